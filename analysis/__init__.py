@@ -1,0 +1,1 @@
+"""Attribution, figures and tables from plain tables of times."""

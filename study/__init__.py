@@ -1,0 +1,1 @@
+"""Running a grid on a target, the run folder, and the command line."""

@@ -1,0 +1,24 @@
+"""The `ablate` command. Command modules import heavy libraries inside their function, so help is quick."""
+
+import sys
+
+import typer
+
+from analysis.errors import AnalysisError
+from variants.errors import AblationError
+
+app = typer.Typer(
+    help="Find out which of a kernel's optimizations bought what.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+def main() -> None:
+    try:
+        app(prog_name="ablate")
+    except (AblationError, AnalysisError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

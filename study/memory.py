@@ -1,0 +1,35 @@
+"""Tensors laid out as a plan says, between guard bands."""
+
+from collections.abc import Mapping
+
+import torch
+
+from variants.plan import Buffer, Plan
+
+# A multiple of 512, so that a buffer keeps the alignment that the allocator gave its storage.
+GUARD_BYTES = 4096
+# Read as any of the float types, this byte gives a finite value that no input holds.
+_GUARD_BYTE = 0x5A
+
+
+def place(buffer: Buffer, values: torch.Tensor) -> torch.Tensor:
+    """Copy values into a new storage in the buffer's layout. Gaps between strided rows are guards too."""
+    size = values.element_size()
+    storage = torch.full((buffer.span * size + 2 * GUARD_BYTES,), _GUARD_BYTE, dtype=torch.uint8)
+    view = storage.view(values.dtype).as_strided(buffer.shape, buffer.strides, GUARD_BYTES // size)
+    return view.copy_(values)
+
+
+def place_all(plan: Plan, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    return {buffer.name: place(buffer, inputs[buffer.name]) for buffer in plan.buffers}
+
+
+def whole_storage(view: torch.Tensor) -> torch.Tensor:
+    """A flat tensor over all of the view's storage, guard bands included."""
+    return view.as_strided((view.untyped_storage().nbytes() // view.element_size(),), (1,), 0)
+
+
+def copy_to(view: torch.Tensor, device: torch.device | str) -> torch.Tensor:
+    """The same view of a copy of the whole storage."""
+    storage = whole_storage(view).to(device, copy=True)
+    return storage.as_strided(view.shape, view.stride(), view.storage_offset())

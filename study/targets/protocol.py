@@ -1,0 +1,108 @@
+"""What the grid runner needs from a target.
+
+A target is one module with `open_target(request: Request) -> Target`. It is opened and used in a child
+process that the runner watches, so a crash or a hang costs one cell.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, Protocol
+
+from variants.errors import AblationError
+from variants.plan import Dialect, Plan
+
+if TYPE_CHECKING:
+    import torch
+
+Kind = Literal["measured", "estimated"]
+Cache = Literal["cold", "warm"]
+
+
+class CellFailure(AblationError):
+    """One cell cannot be timed. It is recorded with this status and reason, and the grid goes on."""
+
+    status = "failed"
+
+
+class NotCompiled(CellFailure):
+    status = "not-compiled"
+
+
+class DoesNotFit(NotCompiled):
+    """The tile needs more on-chip memory than there is. Only this moves on to the next tile."""
+
+
+class NotLaunchable(CellFailure):
+    status = "not-launchable"
+
+
+@dataclass(frozen=True)
+class Request:
+    """The user's choices. None leaves the choice to the target, which refuses any that it cannot honour."""
+
+    chip: str | None = None
+    device: int | None = None
+    cache: Cache | None = None
+    draws: int | None = None
+    seed: int = 0
+    raw_folder: str | None = None  # for output that is kept as it comes, such as a profiler's
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What an opened target is. All of it goes into the manifest, and a resumed run must find it the same."""
+
+    target: str
+    kind: Kind
+    dialect: Dialect
+    device: str
+    cores: int
+    cache: Cache
+    method: str  # how a time is got, in a few sentences, with what the cache policy covers
+    interpreted: bool = False  # `run` is an interpreter: slow, and it truncates where hardware rounds
+    versions: Mapping[str, str] = field(default_factory=dict)
+    settings: Mapping[str, str] = field(default_factory=dict)
+    # Compiler features that cannot be turned off here ("block-mapping", "select-analysis"), with the remedy.
+    forced: Mapping[str, str] = field(default_factory=dict)
+    # For estimates: each constant's value in every draw, in the order of `Timing.samples_us`.
+    draws: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Fact:
+    """A number about a cell. `pipe.NAME` is a pipe's busy time; `scenario.LABEL` is a what-if total."""
+
+    name: str
+    value: float
+    unit: str
+
+
+@dataclass(frozen=True)
+class Compiled:
+    code_hash: str  # of the compiled code, without the kernel's name or line numbers
+    facts: tuple[Fact, ...] = ()
+
+
+@dataclass(frozen=True)
+class Timing:
+    samples_us: tuple[float, ...]  # a measurement's repeats within one block, or one estimate per draw
+    facts: tuple[Fact, ...] = ()
+    warnings: tuple[str, ...] = ()  # anything that makes this time doubtful, such as a busy device
+    forced: Mapping[str, str] = field(default_factory=dict)  # as in `Setup`, but seen only at launch
+
+
+class Target(Protocol):
+    """Tensors are CPU views, keyed by buffer name, into storages with guard bands (`study.memory`)."""
+
+    setup: Setup
+
+    def compile(self, plan: Plan) -> Compiled:
+        """Compile without launching, or raise a `CellFailure`. Called from several threads at once."""
+
+    def run(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> None:
+        """Launch once, and leave in each tensor's whole storage what the kernel left there."""
+
+    def time(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> Timing:
+        """Time the plan on fresh copies of the tensors, which stay as they are."""

@@ -1,0 +1,1 @@
+"""Kernel families and toggles, turned into launch plans."""

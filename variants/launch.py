@@ -1,0 +1,51 @@
+"""Launching a plan with the Triton that is installed in this process."""
+
+import atexit
+import functools
+import hashlib
+import importlib.util
+import shutil
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from variants.errors import MissingRequirement
+from variants.plan import Plan
+
+
+@functools.cache
+def _source_folder() -> Path:
+    folder = Path(tempfile.mkdtemp(prefix="ablate-kernels-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
+@functools.cache
+def load_kernel(source: str, kernel: str) -> Any:
+    """Import generated source through a real file, because `triton.jit` reads its function from one."""
+    if importlib.util.find_spec("triton") is None:
+        raise MissingRequirement(
+            "Triton is not installed. Install this package with its `cuda` extra (NVIDIA GPUs and the CPU "
+            "interpreter) or its `npu` extra (Ascend)."
+        )
+    name = f"ablate_kernel_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
+    path = _source_folder() / f"{name}.py"
+    path.write_text(source, encoding="utf-8")
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return getattr(module, kernel)
+
+
+def arguments(plan: Plan, tensors: Mapping[str, Any]) -> dict[str, Any]:
+    """The keyword arguments of a launch; `tensors` is keyed by buffer name."""
+    pointers = {buffer.parameter: tensors[buffer.name] for buffer in plan.buffers}
+    return {**pointers, **plan.scalars, **plan.constants, **plan.options}
+
+
+def launch(plan: Plan, tensors: Mapping[str, Any]) -> Any:
+    """Enqueue the kernel once and return what Triton compiled."""
+    return load_kernel(plan.source, plan.kernel)[plan.launch_grid](**arguments(plan, tensors))
