@@ -1,0 +1,138 @@
+import dataclasses
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from study.ascend.compiler import Compiler
+from study.memory import GUARD_BYTES, place_all, whole_storage
+from study.targets.protocol import CellFailure, DoesNotFit, NotCompiled
+from variants.plan import Buffer, Plan
+
+HEADER = """\
+import triton
+import triton.language as tl
+
+try:
+    from triton.language.extra.cann.extension import extract_slice, insert_slice
+except ImportError:
+    from triton.language import extract_slice, insert_slice
+
+
+@triton.jit
+def copy(src_ptr, dst_ptr, n, step, TILE: tl.constexpr):
+    at = tl.program_id(0) * TILE + tl.arange(0, TILE)
+    x = tl.load(src_ptr + at * step, mask=at < n)
+"""
+STORE = "tl.store(dst_ptr + at, x, mask=at < n)"
+
+
+def plan_of(*lines, n=48, tile=24, dtype="float32", **changes):
+    source = HEADER + "".join(f"    {line}\n" for line in lines)
+    buffers = tuple(Buffer(name, dtype, (n,), (1,)) for name in ("src", "dst"))
+    plan = Plan("copy", source, (-(-n // tile),), buffers, {"n": n, "step": 1}, {"TILE": tile})
+    return dataclasses.replace(plan, **changes)
+
+
+def interpreted(compiler, plan, values=None):
+    values = torch.arange(48.0) if values is None else values
+    tensors = place_all(plan, {"src": values, "dst": torch.zeros_like(values)})
+    compiler.interpret(plan, tensors)
+    return tensors["dst"]
+
+
+@pytest.fixture(scope="module")
+def compiler():
+    return Compiler("Ascend910_9382")
+
+
+def test_final_ir_calls_the_library_and_keeps_source_lines(compiler):
+    ir = compiler.compile(plan_of(STORE))
+    assert "load_gm_to_ubuf_1d_float" in ir.text
+    assert re.search(r'"func.call".*store_ubuf_to_gm_1d_float.*"kernel.py":14:', ir.generic)
+    assert compiler.library_bitcode.is_file()
+    assert compiler.versions == {"triton-ascend": "3.2.0", "ascendnpu-ir": "1.2.0"}
+
+
+def test_arguments_are_specialized_as_in_a_launch(compiler):
+    plain = compiler.compile(plan_of(STORE))
+    awkward = compiler.compile(plan_of(STORE, scalars={"n": 47, "step": 3}))
+    assert plain.parameters == ("src_ptr", "dst_ptr", "n")
+    assert awkward.parameters == ("src_ptr", "dst_ptr", "n", "step")
+    assert plain.text.count("tt.divisibility") == awkward.text.count("tt.divisibility") + 1
+
+
+def test_hash_ignores_name_and_lines_but_not_code(compiler):
+    plan = plan_of(STORE)
+    moved = dataclasses.replace(plan, kernel="load", source="\n\n" + plan.source.replace("copy", "load"))
+    with ThreadPoolExecutor(3) as pool:
+        first, second, third = pool.map(compiler.compile, [plan, moved, plan_of("x += 1", STORE)])
+    assert first.code_hash == second.code_hash != third.code_hash
+
+
+def test_options_reach_the_compiler(compiler):
+    loop = (
+        "for i in range(n):",
+        "    tl.store(dst_ptr + i * TILE + at, tl.load(src_ptr + i * TILE + at) * 2)",
+    )
+    on, off = (compiler.compile(plan_of(*loop, options={"multibuffer": flag})) for flag in (True, False))
+    assert on.code_hash != off.code_hash
+    with pytest.raises(NotCompiled, match="no_such_option"):
+        compiler.compile(plan_of(STORE, options={"no_such_option": 1}))
+
+
+def test_only_ub_overflow_does_not_fit(compiler):
+    with pytest.raises(DoesNotFit, match="262,144 bytes, and the chip has 196,608"):
+        compiler.compile(plan_of(STORE, n=65536, tile=65536))
+    with pytest.raises(NotCompiled, match=r"nothing is not defined.*x \+= nothing") as refusal:
+        compiler.compile(plan_of("x += nothing", STORE))
+    assert not isinstance(refusal.value, DoesNotFit)
+
+
+@pytest.mark.parametrize("home", ["", "tl."])
+def test_slices_compile_and_interpret(compiler, home):
+    plan = plan_of(
+        f"head = {home}extract_slice(x, (0,), (8,), (1,))",
+        f"x = {home}insert_slice(x, head, (16,), (8,), (1,))",
+        STORE,
+    )
+    expected = torch.arange(48.0).view(2, 24)
+    expected[:, 16:] = expected[:, :8]
+    assert compiler.compile(plan).text
+    assert torch.equal(interpreted(compiler, plan), expected.flatten())
+
+
+def test_a_slice_outside_its_tensor_is_refused(compiler):
+    with pytest.raises(CellFailure, match=r"line 14.*leaves an axis of 24"):
+        interpreted(compiler, plan_of("extract_slice(x, (20,), (8,), (1,))"))
+
+
+def test_bfloat16_arithmetic_rounds_as_torch_does(compiler):
+    values = torch.randn(48, generator=torch.Generator().manual_seed(0)).bfloat16()
+    plan = plan_of("x = tl.where(x > 0, x * x, (x.to(tl.float32) / 3).to(x.dtype))", STORE, dtype="bfloat16")
+    assert torch.equal(interpreted(compiler, plan, values), torch.where(values > 0, values**2, values / 3))
+
+
+def test_writes_to_guard_bands_come_back(compiler):
+    written = interpreted(compiler, plan_of("tl.store(dst_ptr - 1, 7.0)"))
+    assert whole_storage(written)[GUARD_BYTES // 4 - 1] == 7
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("tl.store(dst_ptr + at + 100000, x)", "far outside its buffers"),
+        ("tl.load(src_ptr - 100000)", "far outside its buffers"),
+        ("__import__('ctypes').string_at(0)", "crashed .Segmentation fault"),
+    ],
+)
+def test_a_wild_kernel_costs_only_itself(compiler, line, reason):
+    with pytest.raises(CellFailure, match=reason):
+        interpreted(compiler, plan_of(line))
+    assert torch.equal(interpreted(compiler, plan_of(STORE)), torch.arange(48.0))
+
+
+def test_a_hang_is_cut_short():
+    with pytest.raises(CellFailure, match="more than 1 s to interpret"):
+        interpreted(Compiler("Ascend910_9382", timeout_s=1), plan_of("__import__('time').sleep(600)"))
