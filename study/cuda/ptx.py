@@ -1,0 +1,40 @@
+"""What a compiled Triton kernel's PTX says, apart from its name and its place in a file."""
+
+import hashlib
+import re
+from typing import Any
+
+from study.targets.protocol import Fact
+
+# These change how the same PTX is assembled or launched.
+_BEYOND_PTX = (
+    "shared",
+    "num_ctas",
+    "launch_pdl",
+    "launch_cooperative_grid",
+    "enable_fp_fusion",
+    "ptx_options",
+)
+_DEBUG_LINE = re.compile(r"\.loc\s|\.file\s|\$L__(tmp|func_begin|func_end)\d+:")
+_GLOBAL_ACCESS = re.compile(r"\b(ld|st)\.global\S*?(?:\.v(\d))?\.[bfsu](\d+)\s")
+
+
+def code_hash(kernel: Any) -> str:
+    code = re.split(r"\.section\s+\.debug", kernel.asm["ptx"])[0]
+    code = re.sub(rf"(?<![\w.%]){re.escape(kernel.name)}(?=\(|_param_\d)", "kernel", code)
+    lines = (line.partition("//")[0].strip() for line in code.splitlines())
+    kept = [line for line in lines if line and not _DEBUG_LINE.match(line)]
+    kept += [f"{name}={getattr(kernel.metadata, name, None)}" for name in _BEYOND_PTX]
+    return hashlib.sha256("\n".join(kept).encode()).hexdigest()
+
+
+def access_facts(ptx: str) -> tuple[Fact, ...]:
+    """Global load and store instructions in the code, and the mean bytes that a thread moves with one."""
+    accesses = [(verb, int(lanes or 1) * int(bits) // 8) for verb, lanes, bits in _GLOBAL_ACCESS.findall(ptx)]
+    facts = []
+    for verb, noun in (("ld", "load"), ("st", "store")):
+        sizes = [size for found, size in accesses if found == verb]
+        facts.append(Fact(f"global_{noun}s", len(sizes), "instructions"))
+        if sizes:
+            facts.append(Fact(f"mean_{noun}_size", sum(sizes) / len(sizes), "bytes"))
+    return tuple(facts)

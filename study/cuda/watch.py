@@ -1,0 +1,59 @@
+"""Noticing another process on the GPU, or a throttled clock, through NVIDIA's management library."""
+
+import importlib
+from typing import Any
+
+# Bits of nvmlClocksEventReasons. Idling and clocks fixed by an administrator are not throttling.
+_THROTTLES = {
+    0x04: "power cap",
+    0x08: "hardware slowdown",
+    0x20: "temperature",
+    0x40: "hardware thermal slowdown",
+    0x80: "power brake",
+}
+
+
+class Watch:
+    """Watches the GPU with this UUID, which unlike an index does not depend on CUDA_VISIBLE_DEVICES."""
+
+    def __init__(self, uuid: str) -> None:
+        self.driver_version = "unknown"
+        self._blind_because = ""
+        try:
+            self._nvml: Any = importlib.import_module("pynvml")
+        except ImportError:
+            self._blind_because = "nvidia-ml-py is not installed"
+            return
+        try:
+            self._nvml.nvmlInit()
+            self.driver_version = str(self._nvml.nvmlSystemGetDriverVersion())
+            self._handle = self._nvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")
+        except self._nvml.NVMLError as error:
+            self._blind_because = f"NVML: {error}"
+
+    def warnings(self) -> list[str]:
+        """What is wrong at this moment. The caller already has a context on the device."""
+        if self._blind_because:
+            return [f"Other processes and throttling could not be checked ({self._blind_because})."]
+        found = []
+        for subject, check in (("Other processes", self._neighbours), ("Throttling", self._throttling)):
+            try:
+                found += check()
+            except self._nvml.NVMLError as error:
+                found.append(f"{subject} could not be checked (NVML: {error}).")
+        return found
+
+    def _neighbours(self) -> list[str]:
+        # Counted, not matched by id: inside a container NVML gives the host's process ids.
+        others = len(self._nvml.nvmlDeviceGetComputeRunningProcesses(self._handle)) - 1
+        if others < 1:
+            return []
+        who = "Another process was" if others == 1 else f"{others} other processes were"
+        return [f"{who} on the GPU. Find an idle one with nvidia-smi and choose it with --device."]
+
+    def _throttling(self) -> list[str]:
+        bits = self._nvml.nvmlDeviceGetCurrentClocksEventReasons(self._handle)
+        causes = ", ".join(cause for bit, cause in _THROTTLES.items() if bits & bit)
+        return (
+            [f"The GPU's clock was throttled ({causes}). See nvidia-smi -q -d PERFORMANCE."] if causes else []
+        )
