@@ -1,0 +1,1 @@
+"""Timings that users bring: their own tables, pytest-benchmark JSON and Ascend profiler CSVs."""

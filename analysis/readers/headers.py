@@ -1,0 +1,63 @@
+"""What a column's header says: its words, whether it names a time, and in which unit."""
+
+import re
+import unicodedata
+
+# Each unit's size in microseconds, as a power of ten. Folding turns the micro sign into Greek mu.
+UNIT_EXPONENTS = {
+    spelling: exponent
+    for exponent, spellings in {
+        -3: "ns nsec nsecs nanos nanosecond nanoseconds 纳秒",
+        0: "us μs usec usecs μsec micros microsecond microseconds 微秒",
+        3: "ms msec msecs millis millisecond milliseconds 毫秒",
+        6: "s sec secs second seconds 秒",
+    }.items()
+    for spelling in spellings.split()
+}
+UNITS = "ns, us (or µs), ms or s"
+TIME_WORDS = frozenset(
+    {"time", "times", "timing", "duration", "latency", "elapsed", "runtime", "walltime", "zeit", "dauer"}
+    | {"laufzeit", "temps", "durée", "tiempo", "耗时", "时间", "时延", "延迟", "用时"}
+)
+_CHINESE_WORDS = "|".join(word for word in sorted({*TIME_WORDS, *UNIT_EXPONENTS}) if word >= "\u4e00")
+
+
+def fold(text: str) -> str:
+    """The same string for all spellings that differ only in case, width or spacing."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def words(header: str) -> list[str]:
+    """`Time (µs)`, `time_µs` and `run2 µs` as their words, numbers and slashes."""
+    spaced = re.sub(f"({_CHINESE_WORDS})", r" \1 ", fold(header))
+    found = re.findall(r"\d+|[^\W\d_]+|/", spaced)
+    return [part for word in found for part in _split_joined(word)]
+
+
+def key(header: str) -> str:
+    return " ".join(words(header))
+
+
+def _split_joined(word: str) -> tuple[str, ...]:
+    """`timeUs` and `medianMs`, whose case has been folded away."""
+    if word not in TIME_WORDS and word not in UNIT_EXPONENTS:
+        for stem in (*TIME_WORDS, "mean", "median", "avg"):
+            if word.startswith(stem) and word[len(stem) :] in UNIT_EXPONENTS:
+                return stem, word[len(stem) :]
+    return (word,)
+
+
+def unit_exponent(header: str) -> int | None:
+    """The one unit of time that the header states. `time/ms` states one; the rate `GB/s` does not."""
+    parts = words(header)
+    exponents = set()
+    for place, word in enumerate(parts):
+        before = ["", "", *parts][place : place + 2]
+        quantity = before[0] in TIME_WORDS or (before[0] == "t" and word != "s")
+        if word in UNIT_EXPONENTS and (before[1] not in ("/", "per") or quantity):
+            exponents.add(UNIT_EXPONENTS[word])
+    return exponents.pop() if len(exponents) == 1 else None
+
+
+def names_time(header: str) -> bool:
+    return unit_exponent(header) is not None or not TIME_WORDS.isdisjoint(words(header))

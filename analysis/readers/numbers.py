@@ -1,0 +1,128 @@
+"""Numbers and times as people write them: either decimal mark, grouped digits, a unit after the value."""
+
+import math
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+
+import pandas as pd
+
+from analysis.readers.headers import UNIT_EXPONENTS, UNITS, fold
+from analysis.readers.wording import field_error, quoted
+
+NO_VALUE = frozenset({"", "-", "--", "—", "–", "n/a", "#n/a", "na", "n.a.", "<na>", "nan", "null", "none"})
+_FAILURE = re.compile(r"fail(ed|ure)?|error|crash(ed)?|oom|timeout|timed out|skip(ped)?|missing|失败")
+_NUMBER = re.compile(
+    r"(?P<sign>[-+−]?)(?P<digits>[.,]?\d(?:[\d.,'’ ]*\d)?\.?)(?P<power>e[-+−]?\d{1,3})? ?(?P<unit>[^\W\d_]*)"
+)
+_PLAIN = re.compile(r"\d+(\.\d+)?")
+_EITHER_MARK = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_WITH_MARK = {
+    ".": re.compile(r"(\d*|[1-9]\d{0,2}((,\d\d)*[,'’ ]\d{3})+)(\.\d*)?"),
+    ",": re.compile(r"(\d*|[1-9]\d{0,2}([.'’ ]\d{3})+)(,\d+)?"),
+}
+# Sums and ratios of anything outside this range overflow, and no clock gives such a time.
+_SHORTEST_US, _LONGEST_US = 1e-30, 1e30
+
+
+@dataclass(frozen=True)
+class _Written:
+    sign: str
+    digits: str
+    power: str
+    unit: str
+    marks: frozenset[str]  # the decimal marks under which the digits are a number
+
+
+def is_number(text: str) -> bool:
+    """Whether the text is a number, bare or with a word after it."""
+    return _NUMBER.fullmatch(fold(text)) is not None
+
+
+def read_numbers(column: pd.Series, delimiter: str) -> pd.Series:
+    """Bare numbers, with NaN where the column says that it has none."""
+    values = {}
+    for text, (value, unit) in _parse(column, delimiter).items():
+        if unit:
+            raise _error(column, text, "is not a number.")
+        values[text] = float(value)
+    return column.map(values).astype(float)
+
+
+def read_times_us(column: pd.Series, exponent: int | None, delimiter: str) -> pd.Series:
+    """Positive times, with NaN where a time is absent. A value's own unit comes before the header's."""
+    values = {}
+    for text, (value, unit) in _parse(column, delimiter).items():
+        if unit and unit not in UNIT_EXPONENTS:
+            raise _error(column, text, f"has the unknown unit {quoted(unit)}. Use {UNITS}.")
+        scale = UNIT_EXPONENTS.get(unit, exponent)
+        if scale is None:
+            raise _error(
+                column,
+                text,
+                f"has no unit, and the header states none that is known. Put {UNITS} in the header, "
+                "as in 'time_us' or 'time (ms)'.",
+            )
+        if value <= 0:
+            raise _error(
+                column, text, "is not a positive time. For a cell that failed, leave the time empty."
+            )
+        values[text] = float(value.scaleb(scale))
+        if not _SHORTEST_US < values[text] < _LONGEST_US:
+            raise _error(column, text, "is not a possible time.")
+    return column.map(values).astype(float) if values else pd.Series(math.nan, index=column.index)
+
+
+def _parse(column: pd.Series, delimiter: str) -> dict[str, tuple[Decimal, str]]:
+    """Each distinct text's value and unit."""
+    written = {text: parts for text in column.unique() if (parts := _split(column, text))}
+    shared_mark = _column_mark(list(written.values()), delimiter)
+    parsed = {}
+    for text, parts in written.items():
+        mark = min(parts.marks)
+        if _EITHER_MARK.fullmatch(parts.digits) and len(parts.marks) == 2:
+            if shared_mark is None:
+                whole, decimal = re.sub("[.,]", "", parts.digits), parts.digits.replace(",", ".")
+                raise _error(
+                    column,
+                    text,
+                    f"could be {whole} or {decimal}, and the other values do not tell. "
+                    f"Write {whole} or {decimal}0.",
+                )
+            mark = shared_mark
+        digits = re.sub(rf"[^\d{mark}]", "", parts.digits).replace(",", ".")
+        parsed[text] = Decimal(f"{parts.sign}{digits}{parts.power}".replace("−", "-")), parts.unit
+    return parsed
+
+
+def _split(column: pd.Series, text: str) -> _Written | None:
+    folded = text if _PLAIN.fullmatch(text) else fold(text).lstrip("'")
+    if folded in NO_VALUE or _FAILURE.fullmatch(folded):
+        return None
+    match = _NUMBER.fullmatch(folded)
+    marks = {mark for mark, form in _WITH_MARK.items() if match and form.fullmatch(match["digits"])}
+    if not match or not marks:
+        raise _error(column, text, "is not a number. Keep one number in each field, and remarks in a column.")
+    if match["power"] and len(marks) == 2:
+        marks = marks & set(match["digits"]) or marks  # nobody groups the digits before an exponent
+    return _Written(match["sign"], match["digits"], match["power"] or "", match["unit"], frozenset(marks))
+
+
+def _column_mark(written: list[_Written], delimiter: str) -> str | None:
+    """The decimal mark of values such as 1,234, where the rest of the column or the delimiter settles it."""
+    shown = {mark for parts in written if len(parts.marks) == 1 for mark in parts.marks}
+    if shown:
+        return shown.pop() if len(shown) == 1 else None
+    used = {mark for parts in written for mark in ".," if mark in parts.digits}
+    # Grouping leaves small values bare and marks all large ones; a fixed number of decimals marks them all.
+    could_be_grouped = any(parts.digits.isdigit() for parts in written) and not any(
+        parts.digits.isdigit() and len(parts.digits) > 3 for parts in written
+    )
+    if used == {"."} and (delimiter == "," or not could_be_grouped):
+        return "."
+    # Spreadsheets separate fields with semicolons exactly where the comma is the decimal mark.
+    return "," if used == {","} and delimiter == ";" and not could_be_grouped else None
+
+
+def _error(column: pd.Series, text: str, problem: str) -> Exception:
+    return field_error(column.index[column == text][0], column.name, f"{quoted(text)} {problem}")

@@ -1,0 +1,180 @@
+"""From text to a table of strings: the delimiter, the header and the rows, wherever they stand."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pandas as pd
+
+from analysis.errors import AnalysisError
+from analysis.readers.headers import UNIT_EXPONENTS, fold, key, names_time
+from analysis.readers.limits import MAX_FIELDS
+from analysis.readers.numbers import is_number
+from analysis.readers.wording import quoted
+
+_DELIMITERS = ("\t", ";", "|", ",", "\uff0c")
+_SPACES = " "
+_SAMPLE_ROWS = 100
+_RULE = re.compile(r"[-=:+_ ]*[-=_]{3}[-=:+_ ]*|:-+:?|-+:")
+# Spaces separate fields, except before a unit.
+_GAP = re.compile(r"\s+(?![\s(\[]|(?:[nuµμm]?s)(?:\s|$))")
+
+_Row = tuple[int, list[str]]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """`fields` holds stripped strings under unique headers, indexed by the row's number in the file."""
+
+    fields: pd.DataFrame
+    delimiter: str = ","
+    remarks: str = ""  # the title and the comments
+    short_rows: tuple[int, ...] = ()
+
+
+def read_sheet(text: str) -> Sheet:
+    delimiter, header_row = _find_header(text)
+    remarks, body, numbers, short_rows = [], [], [], []
+    header: list[str] = []
+    for number, row in _rows(text, delimiter):
+        if number == header_row:
+            header = [row[0].lstrip("# "), *row[1:]]
+            first_header = fold(row[0])
+        elif number < header_row or _is_comment(row):
+            remarks.append(" ".join(filter(None, row)))
+        elif not body and _is_units(row):
+            pairs = itertools.zip_longest(header, row, fillvalue="")
+            header = [f"{name} ({unit.strip('()[]')})" if key(unit) else name for name, unit in pairs]
+        elif fold(row[0]) != first_header or list(map(key, row)) != list(map(key, header)):
+            if len(row) < len(header):
+                short_rows.append(number)
+            body.append(_fitted(number, row, len(header), delimiter))
+            numbers.append(number)
+            if len(body) * len(header) > MAX_FIELDS:
+                raise AnalysisError(f"The table has more than the limit of {MAX_FIELDS:,} fields.")
+    if not body:
+        raise AnalysisError(f"There are no rows below the header in row {header_row}.")
+    fields = pd.DataFrame(body, index=numbers, columns=unique_headers(header), dtype=object)
+    return Sheet(fields, delimiter, "\n".join(remarks), tuple(short_rows))
+
+
+def unique_headers(header: list[str]) -> list[str]:
+    """Columns without a header are named as pandas names them; two with the same header are refused."""
+    names = [" ".join(name.split()) or f"Unnamed: {place}" for place, name in enumerate(header)]
+    seen: dict[str, int] = {}
+    for place, name in enumerate(names, start=1):
+        if seen.setdefault(fold(name), place) != place:
+            raise AnalysisError(
+                f"Columns {seen[fold(name)]} and {place} are both named {quoted(name)}. Rename or remove one."
+            )
+    return names
+
+
+def _rows(text: str, delimiter: str) -> Iterator[_Row]:
+    """Rows that hold anything, each with the line on which it starts."""
+    lines: Iterator[str] = io.StringIO(text)
+    if delimiter == _SPACES:
+        lines, delimiter = (_GAP.sub("\t", line.strip()) for line in lines), "\t"
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    number = 1
+    try:
+        for raw in reader:
+            if reader.line_num > number and _swallows_rows(raw, delimiter):
+                raise _open_quote(number)
+            row = [field.strip() for field in raw]
+            if any(row) and not all(_RULE.fullmatch(field) for field in row if field):
+                yield number, row
+            number = reader.line_num + 1
+    except csv.Error:
+        raise _open_quote(number) from None
+
+
+def _swallows_rows(row: list[str], delimiter: str) -> bool:
+    """Whether a quoted field runs on over lines that are rows, and not over the lines of a remark."""
+    later_lines = [line.split(delimiter) for field in row for line in field.split("\n")[1:]]
+    return any(len(line) >= max(2, len(row) - 1) and any(map(is_number, line)) for line in later_lines)
+
+
+def _open_quote(number: int) -> AnalysisError:
+    return AnalysisError(f"In row {number}: a quotation mark is never closed, or a field is far too long.")
+
+
+def _fitted(number: int, row: list[str], width: int, delimiter: str) -> list[str]:
+    if any(row[width:]):
+        advice = "Give every column a header, and put quotation marks around text that holds the delimiter."
+        if delimiter == ",":
+            advice = f"If its numbers have decimal commas, write them with points. {advice}"
+        raise AnalysisError(
+            f"There are {len(row)} fields in row {number} but {width} in the header. {advice}"
+        )
+    return row if len(row) == width else (row + [""] * width)[:width]
+
+
+def _is_comment(row: list[str]) -> bool:
+    return row[0].startswith(("# ", "//")) or (row[0].startswith("#") and not any(row[1:]))
+
+
+def _is_units(row: list[str]) -> bool:
+    units = [key(field) for field in row if key(field)]
+    return bool(units) and all(unit in UNIT_EXPONENTS for unit in units)
+
+
+def _find_header(text: str) -> tuple[str, int]:
+    """The delimiter and the row that name a time and put a header over the most fields."""
+    best: tuple[tuple[bool, bool, int], str, int] | None = None
+    failure = None
+    for delimiter in (*_DELIMITERS, _SPACES):
+        sample: list[_Row] = []
+        try:
+            sample.extend(itertools.islice(_rows(text, delimiter), _SAMPLE_ROWS))
+        except AnalysisError as error:
+            failure = error
+        for number, timed, covered in _candidates(sample):
+            score = (timed and covered > 0, delimiter != _SPACES and covered > 0, covered)
+            if delimiter == _SPACES and not covered:
+                continue
+            if best is None or score > best[0]:
+                best = score, delimiter, number
+    if best is None:
+        raise failure or AnalysisError(
+            "No header was found. A table needs a row that names its columns, such as "
+            "'fuse,unroll,time_us', and below it one row per time."
+        )
+    return best[1:]
+
+
+def _candidates(sample: list[_Row]) -> Iterator[tuple[int, bool, int]]:
+    """For each row that could be the header: its number, whether it names a time, and the fields below it."""
+    numeric = [any(map(is_number, row)) for _, row in sample]
+    wordy = [
+        sum(map(bool, row)) >= 2 and not _is_units(row) and not any(_is_bare_number(field) for field in row)
+        for _, row in sample
+    ]
+    timed = [
+        is_wordy and any(names_time(field) and not is_number(field) for field in row)
+        for is_wordy, (_, row) in zip(wordy, sample, strict=True)
+    ]
+    for place, (number, header) in enumerate(sample):
+        if not wordy[place] or (numeric[place] and not timed[place]):
+            continue
+        covered = full_rows = 0
+        for below, (_, row) in enumerate(sample[place + 1 :], start=place + 1):
+            if timed[below] and not numeric[below] and row != header:
+                break
+            if numeric[below]:
+                covered += sum(bool(name and field) for name, field in zip(header, row, strict=False))
+                full_rows += list(map(bool, row)) == list(map(bool, header))
+        yield number, timed[place], covered
+        if timed[place] and full_rows >= 2 and not _is_comment(header) and _ends_in_time(header):
+            return  # a second table further down must not turn this one into its title
+
+
+def _ends_in_time(header: list[str]) -> bool:
+    return any(names_time(name) and len(name.split()) <= 2 for name in header[1:])
+
+
+def _is_bare_number(field: str) -> bool:
+    return is_number(field) and not field[-1].isalpha()

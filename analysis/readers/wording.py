@@ -1,0 +1,33 @@
+"""Users' text inside messages."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from analysis.errors import AnalysisError
+
+_LONGEST_QUOTE = 60
+
+
+def quoted(text: object) -> str:
+    plain = str(text)
+    return repr(plain if len(plain) <= _LONGEST_QUOTE else plain[:_LONGEST_QUOTE] + "...")
+
+
+def listed(names: Iterable[object], most: int = 8) -> str:
+    names = list(names)
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(quoted(name) for name in names[:most]) + more
+
+
+def field_error(row: object, column: object, problem: str) -> AnalysisError:
+    return AnalysisError(f"In row {row}, column {quoted(column)}: {problem}")
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Start the message of every error raised inside with the file's path."""
+    try:
+        yield
+    except AnalysisError as error:
+        raise AnalysisError(f"{path}: {error}") from None
