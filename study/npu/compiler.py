@@ -1,0 +1,129 @@
+"""The installed triton-ascend, with its automatic versions of hand-made optimizations turned off."""
+
+import dataclasses
+import hashlib
+import importlib
+import math
+import os
+import re
+import threading
+from typing import Any
+
+import torch
+
+from study.targets.ascend_failures import compile_failure
+from study.targets.protocol import CellFailure, NotLaunchable
+from variants.errors import MissingRequirement
+from variants.launch import arguments, load_kernel
+from variants.plan import Buffer, Plan
+
+BLOCK_MAPPING = {"block-mapping": "Use triton-ascend 3.2.0 or 3.2.1, where it can be turned off."}
+SELECT_ANALYSIS = {"select-analysis": "Use triton-ascend 3.2.0 or 3.2.1, where it can be turned off."}
+
+_MOST_PROGRAMS = 65535
+# Graph optimization can merge programs, as block mapping does.
+_AUTOMATIC_OPTIONS = ("enable_select_analysis", "enable_auto_blockify", "enable_graph_optimize")
+_SELECT_PROBE = Plan(
+    kernel="select_probe",
+    source="""\
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def select_probe(head_ptr, tail_ptr):
+    at = tl.arange(0, 64)
+    tl.store(head_ptr + at, tl.where(at < 16, tl.load(head_ptr + at), tl.load(tail_ptr + at)))
+""",
+    launch_grid=(1,),
+    buffers=(Buffer("head", "float32", (64,), (1,)), Buffer("tail", "float32", (64,), (1,))),
+)
+
+
+def turn_off_block_mapping() -> None:
+    os.environ["TRITON_ALL_BLOCKS_PARALLEL"] = "0"  # 3.2.0 checks the launch grid's size only for "0"
+
+
+class CardCompiler:
+    def __init__(self) -> None:
+        import triton
+
+        self._loading = threading.Lock()
+        try:
+            target = triton.runtime.driver.active.get_current_target()
+        except Exception as error:
+            raise MissingRequirement(
+                f"triton-ascend cannot start its driver: {str(error)[-600:]}\nIt needs the CANN release that "
+                "it was built for (8.5 for 3.2.0, 9.0 for 3.2.1, 9.1 for 3.2.2) and Python's headers."
+            ) from error
+        self.chip = str(target.arch)
+        backend = triton.compiler.make_backend(target)
+        defaults = backend.parse_options({})
+        settable = {field.name for field in dataclasses.fields(defaults) if field.init}
+        self._off = {
+            name: False for name in _AUTOMATIC_OPTIONS if name in settable and getattr(defaults, name)
+        }
+        self._options = backend.parse_options(dict(self._off))
+        self.forced = {
+            **(BLOCK_MAPPING if _maps_blocks() else {}),
+            **(SELECT_ANALYSIS if self._rewrites_selects() else {}),
+        }
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """The compile options of a cell that sets none."""
+        plain = (bool, int, float, str)
+        return {f"option.{k}": str(v) for k, v in vars(self._options).items() if isinstance(v, plain)}
+
+    def prepared(self, plan: Plan) -> Plan:
+        """The plan as it is compiled and launched. Its own options win."""
+        return dataclasses.replace(plan, options={**self._off, **plan.options})
+
+    def code_hash(self, plan: Plan) -> str:
+        """Compile the plan. The binary holds the kernel's name, so the last IR and the options stand in."""
+        programs = math.prod(plan.launch_grid)
+        if programs > _MOST_PROGRAMS and not BLOCK_MAPPING.keys() & self.forced:
+            raise NotLaunchable(
+                f"{programs:,} programs are more than the {_MOST_PROGRAMS:,} that Ascend launches without "
+                "automatic block mapping. Choose a smaller workload or a wider tile."
+            )
+        kernel = self._compile(plan)
+        code = re.sub(r"^#loc.*\n?| loc\((?:[^()]|\([^()]*\))*\)", "", _last_ir(kernel), flags=re.MULTILINE)
+        code = re.sub(rf"@{re.escape(plan.kernel)}\b", "@", code)
+        changed = {k: v for k, v in sorted(plan.options.items()) if v != getattr(self._options, k, None)}
+        return hashlib.sha256(f"{code}{changed}".encode()).hexdigest()
+
+    def _compile(self, plan: Plan) -> Any:
+        from triton import MockTensor
+
+        pointers = {buffer.name: MockTensor(getattr(torch, buffer.dtype)) for buffer in plan.buffers}
+        try:
+            with self._loading:
+                function = load_kernel(plan.source, plan.kernel)
+            return function.warmup(grid=plan.launch_grid, **arguments(self.prepared(plan), pointers))
+        except Exception as error:  # the source holds users' code, and Triton's errors share no base
+            cause: BaseException = error
+            while cause.__cause__:
+                cause = cause.__cause__
+            raise compile_failure(f"{type(cause).__name__}: {cause}") from error
+
+    def _rewrites_selects(self) -> bool:
+        """Some releases take the option and ignore it, so the IR of a `tl.where` is checked too."""
+        try:
+            kernel = self._compile(_SELECT_PROBE)
+        except CellFailure as error:
+            raise MissingRequirement(
+                f"triton-ascend cannot compile a two-line kernel: {error}\nCheck that its release goes with "
+                "this CANN."
+            ) from error
+        return getattr(kernel.metadata, "enable_select_analysis", True) or "select " not in _last_ir(kernel)
+
+
+def _maps_blocks() -> bool:
+    """The backend's own answer. Where it has none, the profiler's block count tells at the first launch."""
+    backend = importlib.import_module("triton.backends.ascend.utils")
+    return bool(getattr(backend, "_is_auto_map_parallel_blocks_enabled", bool)())
+
+
+def _last_ir(kernel: Any) -> str:
+    return kernel.asm["ttadapter" if "ttadapter" in kernel.asm else "ttir"]
