@@ -39,6 +39,12 @@ def is_number(text: str) -> bool:
     return _NUMBER.fullmatch(fold(text)) is not None
 
 
+def value_unit(text: str) -> str:
+    """The word after a number, such as `ms`, if there is one."""
+    match = _NUMBER.fullmatch(fold(text))
+    return match["unit"] if match else ""
+
+
 def read_numbers(column: pd.Series, delimiter: str) -> pd.Series:
     """Bare numbers, with NaN where the column says that it has none."""
     values = {}

@@ -1,0 +1,178 @@
+"""pytest-benchmark's JSON, in which each boolean parameter is a toggle."""
+
+import json
+import math
+import statistics
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from analysis.errors import AnalysisError
+from analysis.readers.columns import job_of
+from analysis.readers.grid import NO_INTERVALS, imported_results, workload_names
+from analysis.readers.switches import is_switch, read_switch
+from analysis.readers.wording import listed, quoted
+from analysis.results import Results
+
+_HOST_TIMERS = ("perf_counter", "time", "monotonic", "process_time", "default_timer", "thread_time", "clock")
+_RUN_KEYS = {"workload", "target", "kind", "cache"}
+_PYTEST_REPEAT = "__pytest_repeat_step_number"
+
+
+@dataclass(frozen=True)
+class _Entry:
+    name: str
+    test: str
+    params: dict[str, Any]
+    extra: dict[str, Any]
+    timer: str
+    stats: dict[str, Any]
+
+    @property
+    def is_ours(self) -> bool:
+        return "role" in self.params and self.extra.keys() >= _RUN_KEYS
+
+
+def benchmark_results(text: str) -> Results:
+    document = _document(text)
+    entries = [_entry(place, item) for place, item in enumerate(document["benchmarks"], start=1)]
+    toggles = _toggles(entries)
+    used = [entry for entry in entries if entry.params.keys() >= set(toggles)]
+    params = _parameters(used)
+    rows = pd.DataFrame({"time_us": [_median_us(entry) for entry in used]}, index=params.index)
+    rest = params.drop(columns=toggles)
+    if all(entry.is_ours for entry in used):
+        rows, warnings = _label_ours(rows, used), []
+    else:
+        rows, warnings = _label_foreign(rows, used, rest)
+    if left_out := [entry.name for entry in entries if not entry.params.keys() >= set(toggles)]:
+        warnings.append(f"Left out, for lack of the parameters {listed(toggles)}: {listed(left_out, 3)}.")
+    return imported_results(
+        pd.DataFrame({name: read_switch(params[name]) for name in toggles}),
+        rows,
+        method="Each time is the median that pytest-benchmark recorded for one test.",
+        warnings=warnings,
+        provenance={
+            label: str(document[name])
+            for name, label in (("version", "pytest-benchmark"), ("datetime", "recorded"))
+            if name in document
+        },
+    )
+
+
+def _document(text: str) -> dict[str, Any]:
+    try:
+        document = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise AnalysisError(
+            f"The JSON is damaged or cut short at line {error.lineno}, column {error.colno}: {error.msg}."
+        ) from None
+    except (RecursionError, ValueError):
+        raise AnalysisError("The JSON is nested too deeply, or has a number that is too long.") from None
+    if not isinstance(document, dict) or not isinstance(document.get("benchmarks"), list):
+        raise AnalysisError(
+            "This JSON is not pytest-benchmark's: it has no list named 'benchmarks'. Write one with "
+            "'pytest --benchmark-json FILE'; if the file is part of a run, pass the run folder."
+        )
+    if not document["benchmarks"]:
+        raise AnalysisError("The file holds no benchmarks: no test ran to its end.")
+    return document
+
+
+def _entry(place: int, item: Any) -> _Entry:
+    if not isinstance(item, dict) or not isinstance(item.get("stats"), dict):
+        raise AnalysisError(f"Benchmark {place} has no 'stats', so the file is not pytest-benchmark's own.")
+    params, extra, options = (
+        item[name] if isinstance(item.get(name), dict) else {} for name in ("params", "extra_info", "options")
+    )
+    name = str(item.get("name", f"benchmark {place}"))
+    test = str(item.get("fullname", item.get("name", ""))).partition("[")[0]
+    return _Entry(name, test, params, extra, str(options.get("timer", "")), item["stats"])
+
+
+def _parameters(entries: list[_Entry]) -> pd.DataFrame:
+    texts = [{name: str(value) for name, value in entry.params.items()} for entry in entries]
+    return pd.DataFrame(texts, index=range(1, len(entries) + 1), dtype=object).fillna("")
+
+
+def _toggles(entries: list[_Entry]) -> list[str]:
+    """Parameters that are booleans, or are spelled on and off in some other way."""
+    params = _parameters(entries)
+    booleans = {name for entry in entries for name, value in entry.params.items() if isinstance(value, bool)}
+    toggles = [
+        name
+        for name in params
+        if name in booleans
+        or (
+            _counts_nothing(name)
+            and is_switch(given := params[name][params[name] != ""])
+            and given.nunique() == 2
+        )
+    ]
+    if not toggles:
+        found = f"only the parameters {listed(params.columns)}" if params.shape[1] else "no parameters"
+        raise AnalysisError(
+            f"This is no grid: the benchmarks have {found}, and none that is boolean. Give each toggle one, "
+            "as in @pytest.mark.parametrize('fuse', [False, True])."
+        )
+    if not any(entry.params.keys() >= set(toggles) for entry in entries):
+        raise AnalysisError(
+            f"This is not one grid: no test has all the boolean parameters {listed(toggles)}. "
+            "Save each test's benchmarks to a file of its own, with 'pytest -k'."
+        )
+    return toggles
+
+
+def _counts_nothing(name: str) -> bool:
+    return name != _PYTEST_REPEAT and job_of(name) not in ("block", "replicate", "sample", "target")
+
+
+def _median_us(entry: _Entry) -> float:
+    # The summary comes first: `data` is optional, and some tools shorten it.
+    seconds, data = entry.stats.get("median"), entry.stats.get("data")
+    if seconds is None and isinstance(data, list) and data and all(map(_is_real, data)):
+        seconds = statistics.median(data)
+    if not _is_real(seconds) or not 0 < seconds < math.inf:
+        raise AnalysisError(f"The median of {quoted(entry.name)} is {quoted(seconds)}, not a positive time.")
+    return float(f"{seconds * 1e6:.15g}")
+
+
+def _is_real(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _stated_kind(entry: _Entry) -> str:
+    kind = str(entry.extra.get("kind", "")).lower()
+    return kind if kind in ("estimated", "published") else ""
+
+
+def _label_ours(rows: pd.DataFrame, entries: list[_Entry]) -> pd.DataFrame:
+    labels = {
+        name: [str(entry.extra.get(name, "")) for entry in entries]
+        for name in ("workload", "target", "cache", "block")
+    }
+    roles = [str(entry.params["role"]) for entry in entries]
+    return rows.assign(**labels, role=roles, stated_kind=list(map(_stated_kind, entries)))
+
+
+def _label_foreign(
+    rows: pd.DataFrame, entries: list[_Entry], params: pd.DataFrame
+) -> tuple[pd.DataFrame, list[str]]:
+    """Repeats of a test run back to back in one process, so they are never blocks."""
+    repeats = [name for name in params if name == _PYTEST_REPEAT or job_of(name) in ("replicate", "sample")]
+    parts = params.drop(columns=repeats)
+    tests = {entry.test for entry in entries}
+    functions = {test: test.rpartition("::")[2] for test in tests}
+    names = functions if len(set(functions.values())) == len(tests) else {test: test for test in tests}
+    if len(tests) > 1 or parts.shape[1] == 0:
+        parts.insert(
+            0, "test" if "workload" in parts else "workload", [names[entry.test] for entry in entries]
+        )
+    warnings = [f"{NO_INTERVALS} One pytest-benchmark file gives no confidence intervals."]
+    if timers := sorted({entry.timer for entry in entries if entry.timer.rpartition(".")[2] in _HOST_TIMERS}):
+        warnings.append(
+            f"The timer {listed(timers)} measures the host. For a kernel, these times include the cost of the "
+            "launch, and hold the device's work only if the test waited for it."
+        )
+    return rows.assign(workload=workload_names(parts), stated_kind=list(map(_stated_kind, entries))), warnings

@@ -1,0 +1,150 @@
+"""Which toggles are on in each row, from on/off columns or from cell names such as `fuse+unroll`."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import pandas as pd
+
+from analysis.errors import AnalysisError
+from analysis.readers.headers import fold
+from analysis.readers.limits import ALL_ON, BASELINE, MAX_TOGGLES, RESERVED_NAMES
+from analysis.readers.wording import field_error, listed, quoted
+
+_ON = frozenset(
+    {"1", "+1", "+", "true", "t", "yes", "y", "on", "enabled", "wahr", "ja", "vrai", "oui", "是", "开"}
+    | {"✓", "✔", "√"}
+)
+_OFF = frozenset(
+    {"0", "-1", "-", "false", "f", "no", "n", "off", "disabled", "falsch", "nein", "faux", "non", "否", "关"}
+    | {"✗", "✘", "×"}
+)
+_TICKS = frozenset({"x", "✓", "✔", "√"})
+_SPELLINGS = "0/1, -1/+1, true/false, yes/no or on/off"
+_ALL_OFF_NAMES = frozenset({BASELINE, "base", "none", "all off", "all-off", "all_off"})
+_ALL_ON_NAMES = frozenset({ALL_ON, "all on", "all-on", "all_on"})
+# Forms that name a cell by what it lacks, which would otherwise pass for a toggle's name.
+_LEFT_OUT = re.compile(r"(-|all ?-|all but |w/o |without |no )")
+
+
+def _token(text: str) -> str:
+    """As typed, less what spreadsheets add: `1.00`, `'+1`, `−1`."""
+    return re.sub(r"^([-+]?[01])[.,]0*$", r"\1", re.sub("[−–—]", "-", fold(text).lstrip("'")))
+
+
+def _states(column: pd.Series) -> dict[str, int | None]:
+    tokens = {text: _token(text) for text in column.unique()}
+    written = set(tokens.values()) - {""}
+    if len(written) == 1 and written <= _TICKS:
+        return {text: int(bool(token)) for text, token in tokens.items()}
+    return {text: 1 if token in _ON else 0 if token in _OFF else None for text, token in tokens.items()}
+
+
+def is_switch(column: pd.Series) -> bool:
+    """Whether the column is on/off, give or take slips that `read_switch` will name."""
+    states = column[column != ""].map(_states(column))
+    if states.notna().all():
+        return not states.empty and set(map(_token, column.unique())) - {""} != {"-"}
+    return states.nunique() == 2 and states.notna().mean() > 0.5
+
+
+def is_worded_switch(column: pd.Series) -> bool:
+    """Whether the column is on and off in words, which no counter is."""
+    states = _states(column)
+    return set(states.values()) == {0, 1} and all(text.isalpha() for text in states)
+
+
+def read_switch(column: pd.Series) -> pd.Series:
+    states = column.map(_states(column))
+    if states.isna().any():
+        row = column.index[states.isna()][0]
+        found = quoted(text) if (text := column[states.isna()].iloc[0]) else "an empty field"
+        raise field_error(
+            row,
+            column.name,
+            f"{found} is neither on nor off. Use {_SPELLINGS}; if the column is no toggle, name it 'notes'.",
+        )
+    if {"-1", "0"} <= set(map(_token, column.unique())):
+        raise AnalysisError(
+            f"The column {quoted(column.name)} holds both -1 and 0, but a toggle has only two states. "
+            f"Use {_SPELLINGS}."
+        )
+    return states.astype("int64")
+
+
+def has_cell_names(column: pd.Series) -> bool:
+    """Whether the texts show by themselves that they name cells."""
+    names = [fold(text) for text in column.unique() if text]
+    combined = any(re.fullmatch(r"[^\W\d][^+]*\+ ?[^\W\d].*", name) for name in names)
+    return len(names) > 1 and (combined or not {*_ALL_OFF_NAMES, *_ALL_ON_NAMES}.isdisjoint(names))
+
+
+def toggles_named(column: pd.Series) -> set[str]:
+    """The folded names of the toggles in a column of cell names."""
+    parts = {fold(part) for text in column.unique() for part in text.split("+")}
+    return parts - _ALL_OFF_NAMES - _ALL_ON_NAMES - {""}
+
+
+def read_cell_names(column: pd.Series, known: Sequence[str] = ()) -> pd.DataFrame:
+    """One 0/1 column per toggle: the `known` ones, or else all that are named, in order of appearance."""
+    parts = {text: _parts(column, text) for text in column.unique()}
+    spelling = common_spellings(known or [part for named in parts.values() for part in named])
+    check_toggles(list(spelling.values()))
+    on = {text: set(map(fold, named)) for text, named in parts.items()}
+    everything = [text for text in parts if fold(text) in _ALL_ON_NAMES]
+    spelled_out = [text for text in parts if on[text] == spelling.keys()]
+    if everything and spelled_out and not known:
+        raise AnalysisError(
+            f"The column {quoted(column.name)} has both {quoted(everything[0])} and {quoted(spelled_out[0])}, "
+            f"which names every toggle in the table. Write out what {quoted(everything[0])} stands for."
+        )
+    on.update({text: set(spelling) for text in everything})
+    return pd.DataFrame(
+        {name: column.map({text: int(one in on[text]) for text in on}) for one, name in spelling.items()},
+        index=column.index,
+    )
+
+
+def _parts(column: pd.Series, text: str) -> list[str]:
+    if fold(text) in _ALL_ON_NAMES:
+        return []
+    parts = [" ".join(part.split()) for part in text.split("+")]
+    if fold(text) not in _ALL_OFF_NAMES and any(not part or _LEFT_OUT.match(fold(part)) for part in parts):
+        raise field_error(
+            column.index[column == text][0],
+            column.name,
+            f"{quoted(text)} is no cell name. List every toggle that is on, as in 'fuse+unroll', "
+            f"or write '{BASELINE}' or '{ALL_ON}'.",
+        )
+    return [part for part in parts if fold(part) not in _ALL_OFF_NAMES]
+
+
+def common_spellings(texts: Iterable[str]) -> dict[str, str]:
+    """For each folded text, its commonest spelling, and among equals the one with fewest capitals."""
+    counts = Counter(texts)
+    spellings: dict[str, list[str]] = {}
+    for text in counts:
+        spellings.setdefault(fold(text), []).append(text)
+    return {one: max(group, key=lambda text: (counts[text], text)) for one, group in spellings.items()}
+
+
+def check_toggles(names: Sequence[str]) -> None:
+    if len(names) > MAX_TOGGLES:
+        raise AnalysisError(
+            f"There are {len(names)} toggles ({listed(names)}), and the limit is {MAX_TOGGLES}. "
+            "Keep the rows in which some of them stay on or off."
+        )
+    for name in names:
+        if fold(name) in RESERVED_NAMES:
+            raise AnalysisError(f"A toggle cannot be named {quoted(name)}, which is reserved. Rename it.")
+
+
+def cell_names(switches: pd.DataFrame) -> pd.Series:
+    """Each row's cell: `baseline`, or the toggles that are on, joined by `+`."""
+    bits = [1 << place for place in range(switches.shape[1])]
+    codes = switches.dot(bits)
+    names = {
+        code: "+".join(name for name, bit in zip(switches.columns, bits, strict=True) if code & bit)
+        for code in codes.unique()
+    }
+    return codes.map(names).replace("", BASELINE)
