@@ -1,5 +1,6 @@
 """The `ablate` command. Command modules import heavy libraries inside their function, so help is quick."""
 
+import os
 import sys
 
 import typer
@@ -17,6 +18,8 @@ app = typer.Typer(
 
 
 def main() -> None:
+    # With torch_npu installed and CANN not, `import torch` would fail. The npu target loads it itself.
+    os.environ.setdefault("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
     try:
         app(prog_name="ablate")
     except (AblationError, AnalysisError) as error:

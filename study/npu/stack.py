@@ -74,8 +74,8 @@ def _import_failure(error: Exception) -> MissingRequirement:
         problem = f"torch_npu needs a package that is not installed ({said}). Install it with pip."
     else:
         problem = (
-            f"torch_npu {_version('torch_npu')} does not load with torch {_version('torch')} ({said}). It needs "
-            "the CPU build of torch, with the same first three version numbers as its own."
+            f"torch_npu {_version('torch_npu')} does not load with torch {_version('torch')} ({said}). "
+            "It needs the CPU build of torch, with the same first three version numbers as its own."
         )
     return MissingRequirement(f"{problem} {_WITHOUT_A_CARD}")
 
