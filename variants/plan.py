@@ -1,11 +1,14 @@
 """A launch plan: everything a target needs to compile and launch one cell, as plain data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 Dialect = Literal["ascend", "cuda"]
 Scalar = int | float | bool | str
+
+ELEMENT_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2}
+ELEMENT_BYTES |= {"int64": 8, "int32": 4, "int16": 2, "int8": 1, "uint8": 1}
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,21 @@ class Buffer:
     dtype: str
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+
+    @classmethod
+    def dense(
+        cls, name: str, dtype: str, shape: Sequence[int], order: Sequence[int] | None = None
+    ) -> "Buffer":
+        """A buffer without gaps. `order` lists the axes from outermost to innermost in memory."""
+        strides, step = [0] * len(shape), 1
+        for axis in reversed(order or range(len(shape))):
+            strides[axis] = step
+            step *= shape[axis]
+        return cls(name, dtype, tuple(shape), tuple(strides))
+
+    @property
+    def element_bytes(self) -> int:
+        return ELEMENT_BYTES[self.dtype]
 
     @property
     def parameter(self) -> str:

@@ -1,0 +1,77 @@
+"""conv1d as a Family, written against the same interface as a user's own kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from variants.conv1d import workloads
+from variants.conv1d.workloads import Workload
+from variants.family import Family, Published
+from variants.loading import toggles_in
+from variants.toggle import Context
+
+if TYPE_CHECKING:
+    import torch
+
+_HERE = Path(__file__).parent
+_NOTE_TOGGLES = ("cat", "align", "grid")
+_NOTE = "Ascend/triton-ascend-examples, tutorial/best_practice/003-fused-cat-slice-conv1d.zh.md"
+_ORIGINAL_TILE = 128
+
+
+def _arguments(context: Context) -> dict[str, int]:
+    """Capitals are compile-time values. A kernel takes only those that it names."""
+    w = context.workload
+    sizes = {"DIM": w.dim, "SEQLEN": w.seqlen, "STATE_LEN": w.history, "WIDTH": w.width}
+    sizes["PADDED_LEN"] = 1 << (w.history - 1).bit_length()
+    strides = {
+        f"{buffer.name}_{axis}_stride": stride
+        for buffer in context.buffers.values()
+        for axis, stride in zip(("token", "channel", "row"), reversed(buffer.strides), strict=False)
+    }
+    compile_time = {name.upper(): strides[name] for name in sorted(strides)}
+    return {"batch": w.batch, "dim": w.dim, "slots": w.pool, **strides, **sizes, **compile_time}
+
+
+def _reference(w: Workload, tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    from variants.conv1d.reference import causal_conv1d_update_reference
+
+    out = causal_conv1d_update_reference(
+        tensors["x"],
+        tensors["state"],
+        tensors["weight"],
+        tensors["bias"][:, 0] if w.bias else None,
+        None if w.activation == "none" else w.activation,
+        conv_state_indices=tensors.get("indices"),
+    )
+    return {"out": out, "state": tensors["state"]}
+
+
+def _toggle_files() -> list[Path]:
+    first = [_HERE / "toggles" / f"{name}.py" for name in _NOTE_TOGGLES]
+    return first + sorted(set((_HERE / "toggles").glob("[!_.]*.py")) - set(first))
+
+
+FAMILY = Family(
+    name="conv1d",
+    template=_HERE / "kernel.py.jinja",
+    toggles=[toggle for path in _toggle_files() for toggle in toggles_in(path)],
+    default_toggles=_NOTE_TOGGLES,
+    workloads=workloads.WORKLOADS,
+    workload_groups=workloads.GROUPS,
+    buffers=workloads.buffers,
+    inputs=workloads.inputs,
+    shrink=workloads.shrink,
+    reference=_reference,
+    exact=["state"],
+    # The narrower tiles are for long states, which the original's would not fit on chip.
+    tiles=[_ORIGINAL_TILE, _ORIGINAL_TILE // 2, _ORIGINAL_TILE // 4, _ORIGINAL_TILE // 8],
+    launch_grid=lambda context: (context.workload.batch, -(-context.workload.dim // context.tile)),
+    arguments=_arguments,
+    published=[
+        Published("note", frozenset(on), time_us, chip="Ascend910_93", device="Atlas A3", source=_NOTE)
+        for on, time_us in [((), 1400), (_NOTE_TOGGLES, 12)]
+    ],
+)

@@ -1,0 +1,1 @@
+"""The built-in toggles. Every file here is found by name and read like a user's `--toggle-file`."""

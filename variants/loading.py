@@ -1,0 +1,60 @@
+"""Reading families and toggles from their authors' Python files."""
+
+import dataclasses
+import hashlib
+import sys
+import types
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from variants.errors import DefinitionError, InputError
+from variants.family import Family
+from variants.origin import Origin, blamed_on
+from variants.pieces import check_sources
+from variants.toggle import Toggle
+
+_Defined = TypeVar("_Defined", Family, Toggle)
+
+
+def load_family(family_file: Path | None = None, toggle_files: Sequence[Path] = ()) -> Family:
+    """The built-in family or a file's, with the files' toggles added to it and to its default toggles."""
+    if family_file is None:
+        from variants.conv1d import FAMILY as family
+    else:
+        family, *others = _defined_in(family_file, Family)
+        if others:
+            raise DefinitionError(f"{others[0].origin}: a second Family. Keep one in a file.")
+    if added := [toggle for path in toggle_files for toggle in toggles_in(path)]:
+        family = dataclasses.replace(
+            family,
+            toggles=(*family.toggles, *added),
+            default_toggles=(*(family.default_toggles or ()), *(toggle.name for toggle in added)),
+        )
+    check_sources(family)
+    return family
+
+
+def toggles_in(path: Path) -> list[Toggle]:
+    return _defined_in(path, Toggle)
+
+
+def _defined_in(path: Path, kind: type[_Defined]) -> list[_Defined]:
+    try:
+        source = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Give the path of a Python file.") from None
+    if source.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise InputError(f"{path} is saved as UTF-16, which Python cannot run. Save it as UTF-8.")
+    module = types.ModuleType(f"ablate_file_{hashlib.sha256(source).hexdigest()[:16]}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module  # dataclasses look their module up
+    with blamed_on(Origin(str(path), 1)):
+        exec(compile(source, str(path), "exec"), vars(module))
+    found = {id(value): value for value in vars(module).values() if isinstance(value, kind)}
+    # One that was only imported, to be looked at or copied, is not this file's.
+    own = [value for value in found.values() if value.origin.file == str(path)] or list(found.values())
+    if not own:
+        name = kind.__name__
+        raise DefinitionError(f"{path} defines no {name}. Add `{name.upper()} = {name}(...)` at its top level.")
+    return own

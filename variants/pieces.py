@@ -1,0 +1,130 @@
+"""Pieces: the Jinja macros of a template or a toggle, compiled one by one so that each can be replaced."""
+
+import difflib
+import functools
+import re
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+import jinja2
+from jinja2 import nodes
+
+from variants.errors import DefinitionError
+from variants.family import Family
+from variants.origin import Origin, blamed_on
+from variants.ownership import Layer
+from variants.plan import Dialect
+from variants.toggle import DIALECTS
+
+# The template's text outside its macros. No macro can have this name.
+WHOLE_FILE = "the file"
+_EXPRESSION_LINE = re.compile(r"^( *)\{\{ *((?:(?!\}\}).)+?) *\}\} *\n", re.MULTILINE)
+
+
+def _as_lines(value: object, indent: int) -> str:
+    text = str(value)
+    return textwrap.indent(text, " " * indent) + "\n" if text else ""
+
+
+_ENVIRONMENT = jinja2.Environment(
+    undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
+)
+_ENVIRONMENT.filters["as_lines"] = _as_lines
+
+
+@dataclass(frozen=True)
+class Piece:
+    name: str
+    origin: Origin
+    code: CodeType
+
+    def expand(self, variables: Mapping[str, Any], *args: Any, **kwargs: Any) -> str:
+        template = jinja2.Template.from_code(_ENVIRONMENT, self.code, dict(_ENVIRONMENT.globals))
+        try:
+            module = template.make_module(dict(variables))
+            text = str(module) if self.name == WHOLE_FILE else vars(module)["piece"](*args, **kwargs)
+        except Exception:
+            _ENVIRONMENT.handle_exception()  # puts the template's own lines into the traceback
+        return textwrap.dedent(text).strip("\n").rstrip()
+
+
+def pieces_of(layer: Layer, dialect: Dialect) -> Mapping[str, Piece]:
+    """Names that start with an underscore are the layer's own helpers."""
+    if isinstance(layer, Family):
+        return _template_pieces(layer.template, layer.origin)
+    return {**_toggle_pieces(layer.source, layer.origin), **_toggle_pieces(getattr(layer, dialect), layer.origin)}
+
+
+def check_sources(family: Family) -> None:
+    """Refuse bad Jinja, and pieces that replace nothing."""
+    known = [name for name in _template_pieces(family.template, family.origin) if name != WHOLE_FILE]
+    known = [name for name in known if not name.startswith("_")]
+    layers: list[Layer] = [*family.toggles, *(v for toggle in family.toggles for v in toggle.variations)]
+    for piece in (p for layer in layers for dialect in DIALECTS for p in pieces_of(layer, dialect).values()):
+        if piece.name not in known and not piece.name.startswith("_"):
+            guess = "".join(f" Did you mean {name}?" for name in difflib.get_close_matches(piece.name, known, 1))
+            raise DefinitionError(
+                f"{piece.origin}: {family.name} has no stage or primitive {piece.name!r}.{guess} "
+                f"Its pieces are {', '.join(known)}. A helper of your own must start with an underscore."
+            )
+
+
+@functools.cache
+def _template_pieces(template: str | Path, origin: Origin) -> dict[str, Piece]:
+    if isinstance(template, str):
+        start = origin.of_text(template)
+    else:
+        start = Origin(str(template), 1)
+        with blamed_on(origin):
+            template = Path(template).read_text(encoding="utf-8-sig")
+    pieces, rest = _parse(template, start)
+    return {**pieces, WHOLE_FILE: _compile(WHOLE_FILE, rest, start)}
+
+
+@functools.cache
+def _toggle_pieces(source: str, origin: Origin) -> dict[str, Piece]:
+    if not source:
+        return {}
+    start = origin.of_text(source)
+    pieces, rest = _parse(source, start)
+    for node in rest:
+        for part in node.nodes if isinstance(node, nodes.Output) else [node]:
+            if not isinstance(part, nodes.TemplateData) or part.data.strip():
+                raise DefinitionError(
+                    f"{start.file}:{max(start.line, part.lineno)}: text outside a macro would be lost. "
+                    "Put it between {% macro NAME() %} and {% endmacro %}."
+                )
+    return pieces
+
+
+def _parse(source: str, start: Origin) -> tuple[dict[str, Piece], list[nodes.Node]]:
+    # An expression alone on its line is indented as a block, and leaves no line if it is empty.
+    source = _EXPRESSION_LINE.sub(lambda m: f"{{{{ ({m[2]}) | as_lines({len(m[1])})\n}}}}", source)
+    try:
+        tree = _ENVIRONMENT.parse("\n" * (start.line - 1) + source)
+    except jinja2.TemplateSyntaxError as error:
+        raise _syntax_error(error, start) from None
+    pieces: dict[str, Piece] = {}
+    for macro in (node for node in tree.body if isinstance(node, nodes.Macro)):
+        name, origin = macro.name, Origin(start.file, macro.lineno)
+        if name in pieces:
+            raise DefinitionError(f"{origin}: {name} is already defined on line {pieces[name].origin.line}.")
+        macro.name = "piece"
+        pieces[name] = _compile(name, [macro], origin)
+    return pieces, [node for node in tree.body if not isinstance(node, nodes.Macro)]
+
+
+def _compile(name: str, body: list[nodes.Node], origin: Origin) -> Piece:
+    tree = nodes.Template(body, lineno=origin.line).set_environment(_ENVIRONMENT)
+    try:
+        return Piece(name, origin, _ENVIRONMENT.compile(tree, name, origin.file))  # type: ignore[call-overload]
+    except jinja2.TemplateSyntaxError as error:
+        raise _syntax_error(error, origin) from None
+
+
+def _syntax_error(error: jinja2.TemplateSyntaxError, origin: Origin) -> DefinitionError:
+    return DefinitionError(f"{origin.file}:{error.lineno}: template error: {error.message}")
