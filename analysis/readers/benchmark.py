@@ -11,6 +11,7 @@ import pandas as pd
 from analysis.errors import AnalysisError
 from analysis.readers.columns import job_of
 from analysis.readers.grid import NO_INTERVALS, imported_results, workload_names
+from analysis.readers.kinds import is_kind, stated_kind
 from analysis.readers.switches import is_switch, read_switch
 from analysis.readers.wording import listed, quoted
 from analysis.results import Results
@@ -134,7 +135,7 @@ def _median_us(entry: _Entry) -> float:
     if seconds is None and isinstance(data, list) and data and all(map(_is_real, data)):
         seconds = statistics.median(data)
     if not _is_real(seconds) or not 0 < seconds < math.inf:
-        raise AnalysisError(f"The median of {quoted(entry.name)} is {quoted(seconds)}, not a positive time.")
+        raise AnalysisError(f"{quoted(entry.name)} has the median {quoted(seconds)}, not a positive time.")
     return float(f"{seconds * 1e6:.15g}")
 
 
@@ -143,8 +144,8 @@ def _is_real(value: Any) -> bool:
 
 
 def _stated_kind(entry: _Entry) -> str:
-    kind = str(entry.extra.get("kind", "")).lower()
-    return kind if kind in ("estimated", "published") else ""
+    kind = str(entry.extra.get("kind", ""))
+    return stated_kind(kind) if is_kind(kind) else ""
 
 
 def _label_ours(rows: pd.DataFrame, entries: list[_Entry]) -> pd.DataFrame:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from analysis.errors import AnalysisError
 from analysis.readers.headers import TIME_WORDS, UNIT_EXPONENTS, UNITS, fold, key, unit_exponent, words
+from analysis.readers.kinds import is_kind
 from analysis.readers.numbers import is_number, value_unit
 from analysis.readers.switches import has_cell_names, is_switch, is_worded_switch, toggles_named
 from analysis.readers.wording import listed, quoted
@@ -26,8 +27,7 @@ _JOBS = {
     "replicate": "replicate, replication, rep, repeat, repetition, run, trial, seed, 重复, 轮次",
     "sample": "sample, iteration, iter, round, launch",
     "notes": "note, notes, comment, comments, remark, remarks, description, bemerkung, kommentar, 备注, 说明",
-    "skipped": ", id, index, row, no, order, position, date, timestamp, n, count, rounds, iterations, samples, "
-    "reps, runs, repeats, speedup, 序号, 日期",
+    "skipped": ", id, index, row, no, order, position, date, timestamp, speedup, 序号, 日期",
 }
 _JOB_OF = {header: job for job, headers in _JOBS.items() for header in headers.split(", ")}
 _COUNTED_JOBS = ("block", "replicate", "sample")
@@ -64,6 +64,8 @@ def find_columns(fields: pd.DataFrame) -> Columns:
         if header in times or (column == "").all():
             continue
         job = job_of(header)
+        if job == "kind" and not any(map(is_kind, column.unique())):
+            job = None  # the user's own sort of kind, such as prefill or decode
         if _is_toggle(column, job):
             toggles.append(header)
         elif job:
@@ -110,7 +112,7 @@ def _is_toggle(column: pd.Series, job: str | None) -> bool:
 
 
 def _is_statistic(header: str, column: pd.Series) -> bool:
-    return _states_unit(header, column) or not {*_SPREAD_WORDS, *TIME_WORDS}.isdisjoint(words(header))
+    return _states_unit(header, column) or not _SPREAD_WORDS.isdisjoint(words(header))
 
 
 def _cell_column(fields: pd.DataFrame, candidates: list[str], toggles: list[str]) -> str | None:
@@ -156,6 +158,8 @@ def _time_columns(fields: pd.DataFrame) -> tuple[str, ...]:
     has_unit_column = any(job_of(header) == "unit" for header in filled)
     found = central or (named if has_unit_column else []) or with_unit or named
     found = found or (measures if has_unit_column else [])
+    if all(TIME_WORDS.isdisjoint(words(header)) for header in found):
+        found = [*found, *(header for header in named if header not in with_unit)]  # `time` beside `setup_ms`
     if not found:
         advice = f"If {quoted(measures[-1])} holds times, add their unit" if measures else "Add one"
         raise AnalysisError(

@@ -33,7 +33,7 @@ def profile_results(sheet: Sheet) -> Results:
         raise AnalysisError(f"The cells of {listed(hashed, 3)} are unknown. {_USE_RUN_FOLDER}")
     if not cells:
         raise AnalysisError(
-            f"This profile is no grid: none of its kernels ({listed(names, 4)}) is a generated one, named like "
+            f"This profile is no grid: none of its kernels ({listed(names, 4)}) is named like "
             f"'FAMILY__{BASELINE}' or 'FAMILY__fuse__unroll'. Profile the kernels that 'ablate show' prints, "
             "under their own names, or put the times in a table with one column per toggle."
         )
@@ -100,8 +100,8 @@ def _check(launches: pd.DataFrame, cell: pd.Series) -> None:
     for name, counts in launches["block_count"].groupby(cell).unique().items():
         if len(counts) > 1:
             raise AnalysisError(
-                f"The cell {quoted(name)} was launched with different block counts ({listed(counts)}), so the "
-                "profile mixes workloads. Profile one workload at a time."
+                f"The cell {quoted(name)} was launched with different block counts ({listed(counts)}), "
+                "so the profile mixes workloads. Profile one workload at a time."
             )
 
 

@@ -25,7 +25,7 @@ def is_recorded(sheet: Sheet) -> bool:
 
 def recorded_results(sheet: Sheet) -> Results:
     fields = sheet.fields.rename(columns=lambda name: fold(name) if fold(name) in RESERVED_COLUMNS else name)
-    if sheet.short_rows and (fields.loc[list(sheet.short_rows), "status"] == "").any():
+    if sheet.short_rows == (fields.index[-1],):
         raise AnalysisError(
             f"The file is cut short in row {sheet.short_rows[-1]}. Copy it from the run again."
         )

@@ -5,9 +5,10 @@ import pandas as pd
 from analysis.errors import AnalysisError
 from analysis.readers.columns import Columns
 from analysis.readers.grid import NO_INTERVALS
-from analysis.readers.headers import fold
+from analysis.readers.headers import fold, key
 from analysis.readers.wording import field_error, listed, quoted
 
+_WORKLOAD_FIELDS = frozenset({"batch", "batch size", "shape", "size", "dtype"})
 _MOST_CELLS = 0.75
 _SMALLEST_TILE = 16
 _IF_INDEPENDENT = (
@@ -40,27 +41,17 @@ def labelled_blocks(fields: pd.DataFrame, columns: Columns) -> tuple[pd.Series |
     return labels, []
 
 
-def separating_columns(
-    fields: pd.DataFrame,
-    headers: tuple[str, ...],
-    series: pd.Series,
-    cells: pd.Series,
-    blocks: pd.Series | None,
-) -> list[str]:
-    """The columns, such as `batch`, under whose values the grid is timed again: their rows are never pooled."""
-    found = []
-    for header in headers:
-        values = fields[header].map(fold)
-        if not _differs_within(values, series, cells):
-            continue
-        if blocks is not None and _differs_within(values, series, blocks):
-            if not _differs_within(values, series, blocks, cells):
-                continue  # a reading that changes from row to row, such as a temperature
-        coverage = cells[values != ""].groupby(values).nunique()
-        whole = coverage >= max(2, _MOST_CELLS * cells.nunique())
-        if whole.any():
-            found.append(header)
-    return found
+def separates(column: pd.Series, series: pd.Series, cells: pd.Series, blocks: pd.Series | None) -> bool:
+    """Whether the grid is timed again under each of the column's values, so that they are workloads."""
+    if key(str(column.name)) in _WORKLOAD_FIELDS:
+        return _differs_within(column, series)
+    if not _differs_within(column, series, cells):
+        return False
+    # A reading such as a temperature changes inside a block without any cell being timed again for it.
+    if blocks is not None and _differs_within(column, series, blocks):
+        return _differs_within(column, series, blocks, cells)
+    coverage = cells[column != ""].groupby(column).nunique()
+    return bool((coverage >= max(2, _MOST_CELLS * cells.nunique())).any())
 
 
 def _differs_within(values: pd.Series, *groups: pd.Series) -> bool:
@@ -70,15 +61,19 @@ def _differs_within(values: pd.Series, *groups: pd.Series) -> bool:
 def unlabelled_blocks(
     series: pd.Series, cells: pd.Series, columns: Columns
 ) -> tuple[pd.Series | None, list[str]]:
-    """Rows that go through all cells and then start again are blocks. Other repeats are not."""
-    visit = cells.groupby([series, cells]).cumcount()
-    if visit.max() == 0:
+    """Neighbouring rows of one cell are one visit to it. Only visits count as independent."""
+    if cells.groupby([series, cells]).size().max() == 1:
         return None, []
-    in_passes = visit.groupby(series).apply(lambda numbers: numbers.is_monotonic_increasing).all()
-    if in_passes and "sample" not in columns.jobs:
-        doubt = f"Each run of rows through the cells is taken for an independent pass. {_IF_INDEPENDENT}"
-        return visit.astype(str), [doubt]
-    return None, [f"{NO_INTERVALS} For confidence intervals, add a 'block' column that numbers the passes."]
+    arrivals = cells != cells.groupby(series).shift()
+    visits = arrivals.groupby([series, cells]).cumsum()
+    if visits.max() == 1 or "sample" in columns.jobs:
+        return None, [
+            f"{NO_INTERVALS} For confidence intervals, add a 'block' column that numbers the passes."
+        ]
+    doubt = f"Repeats whose rows stand apart are taken to be independent. {_IF_INDEPENDENT}"
+    in_passes = (visits.groupby(series).diff().fillna(0) >= 0).all()
+    # Labels that no two cells share leave the repeats unpaired.
+    return (visits if in_passes else arrivals.groupby(series).cumsum()).astype(str), [doubt]
 
 
 def column_blocks(columns: Columns) -> tuple[bool, list[str]]:

@@ -93,10 +93,10 @@ def read_cell_names(column: pd.Series, known: Sequence[str] = ()) -> pd.DataFram
     on = {text: set(map(fold, named)) for text, named in parts.items()}
     everything = [text for text in parts if fold(text) in _ALL_ON_NAMES]
     spelled_out = [text for text in parts if on[text] == spelling.keys()]
-    if everything and spelled_out and not known:
+    if everything and spelled_out and spelling and not known:
         raise AnalysisError(
-            f"The column {quoted(column.name)} has both {quoted(everything[0])} and {quoted(spelled_out[0])}, "
-            f"which names every toggle in the table. Write out what {quoted(everything[0])} stands for."
+            f"The column {quoted(column.name)} has {quoted(spelled_out[0])}, which names every toggle, "
+            f"and also {quoted(everything[0])}. Write out the toggles that the second stands for."
         )
     on.update({text: set(spelling) for text in everything})
     return pd.DataFrame(

@@ -10,6 +10,7 @@ from analysis.readers import repeats
 from analysis.readers.columns import Columns, find_columns
 from analysis.readers.grid import SERIES, imported_results, split_toggles, workload_names
 from analysis.readers.headers import UNIT_EXPONENTS, UNITS, fold, key, unit_exponent
+from analysis.readers.kinds import ESTIMATED, says_estimated, stated_kind
 from analysis.readers.numbers import NO_VALUE, is_number, read_times_us, value_unit
 from analysis.readers.recorded import is_recorded, recorded_results
 from analysis.readers.sheet import Sheet, unique_headers
@@ -23,17 +24,17 @@ _GOOD_STATUS = frozenset(
 _SUMMARIES = frozenset(
     {"total", "grand total", "sum", "mean", "average", "avg", "median", "geomean", "合计", "总计", "平均"}
 )
-_ESTIMATE = re.compile(
-    r"(?<![a-z])(?<!not )(estimate[ds]?|est|predicted|predictions?|simulated|modell?ed)(?![a-z])|估计|估算|预测|仿真"
-)
-_MEASURED = frozenset({"", "measured", "measurement", "imported", "实测"})
+_PROSE = re.compile(r"(?!\d+ )[^+]*([ :]|[^\x00-\x7f]{4})[^+]*")
+_ROLE = re.compile("cell|control|variation:.+")
 
 
 def results_from_frame(frame: pd.DataFrame) -> Results:
     """Read a DataFrame as `read_timings` reads a CSV file. Messages name rows by their position, from 0."""
     if frame.empty:
         raise AnalysisError("The table has no rows.")
-    frame = frame.reset_index(drop=not any(name is not None for name in frame.index.names))
+    frame = frame.reset_index(
+        drop=not any(name is not None for name in frame.index.names), allow_duplicates=True
+    )
     fields = pd.DataFrame({place: _as_text(frame.iloc[:, place]) for place in range(frame.shape[1])})
     fields.columns = unique_headers([_header(name) for name in frame.columns])
     return table_results(Sheet(fields.astype(object)))
@@ -64,13 +65,14 @@ def table_results(sheet: Sheet) -> Results:
     cells = cell_names(split_toggles(switches)[0])
     rows = pd.DataFrame({job: _labels(fields, columns.one(job)) for job in SERIES})
     rows["stated_kind"] = _stated_kinds(fields, columns, remarks)
-    rows["role"] = _labels(fields, columns.one("role")).map(fold).replace("", "cell")
+    rows["role"] = _roles(fields, columns.one("role"))
     cells = cells.where(rows["role"] == "cell", cells + " " + rows["role"])
 
     blocks, doubts = repeats.labelled_blocks(fields, columns)
-    separating = repeats.separating_columns(fields, columns.others, _series(rows), cells, blocks)
-    parts = {"workload": rows["workload"], **{header: _labels(fields, header) for header in separating}}
-    rows["workload"] = workload_names(pd.DataFrame(parts))
+    others = pd.DataFrame({header: _labels(fields, header) for header in columns.others})
+    series = _series(rows)
+    separating = [header for header in others if repeats.separates(others[header], series, cells, blocks)]
+    rows["workload"] = workload_names(rows[["workload"]].join(others[separating]))
     if blocks is None and len(columns.times) == 1:
         blocks, doubts = repeats.unlabelled_blocks(_series(rows), cells, columns)
     rows["block"] = "" if blocks is None else blocks
@@ -92,31 +94,21 @@ def table_results(sheet: Sheet) -> Results:
 
 
 def _without_footers(sheet: Sheet) -> tuple[pd.DataFrame, str, list[str]]:
-    """Set aside rows of totals, and sentences that stand alone in a row."""
+    """Set aside rows of totals, and sentences that stand alone in a row. Also gives all the remarks."""
     fields = sheet.fields
     filled = (fields != "").sum(axis=1)
-    first = (
-        fields.mask(fields == "").bfill(axis=1).iloc[:, 0]
-        if (fields.iloc[:, 0] == "").any()
-        else fields.iloc[:, 0]
-    )
-    first = first.fillna("").astype(object)
-    summary = first.map({text: key(text) in _SUMMARIES for text in first.unique()}).astype(bool)
-    if summary.any() and first.str.contains(r"\+").any():  # `sum` is a fair name for a toggle
-        named = {fold(part) for text in first.unique() if "+" in text for part in text.split("+")}
-        summary &= ~first.map(fold).isin(named)
-    summary &= summary[::-1].cummin()[::-1] | (filled <= 1)[::-1].cummin()[::-1] | (filled < filled.median())
-    prose = (
-        (filled == 1) & first.str.contains(r"^[^+]*(?:[ :]|[^\x00-\x7f]{4})[^+]*$") & ~first.map(is_number)
-    )
-    dropped = summary | prose | (filled == 0)
-    remarks = "\n".join([sheet.remarks, *first[prose]])
+    first = pd.Series([next(filter(None, row), "") for row in fields.to_numpy()], fields.index, dtype=object)
+    counts = first.value_counts()
+    # `sum` is also a fair name for a workload, which has several rows, or for a toggle.
+    toggles = {fold(part) for text in counts.index if "+" in text for part in text.split("+")}
+    summary = first.isin([text for text in counts[counts == 1].index if key(text) in _SUMMARIES - toggles])
+    prose = first.isin([text for text in first[filled == 1] if _PROSE.fullmatch(text)]) & (filled == 1)
     left_out = ", ".join(f"{row} ({quoted(text)})" for row, text in first[summary | prose].head(5).items())
-    return (
-        fields[~dropped],
-        remarks,
-        [f"Rows that are no cells were left out: {left_out}."] if left_out else [],
-    )
+    kept = fields[~summary & ~prose & (filled > 0)]
+    if kept.empty:
+        raise AnalysisError("The table has no rows with toggles and times.")
+    warnings = [f"Rows that are no cells were left out: {left_out}."] if left_out else []
+    return kept, "\n".join([sheet.remarks, *first[prose]]), warnings
 
 
 def _check_decimal_commas(fields: pd.DataFrame, columns: Columns, delimiter: str) -> None:
@@ -171,14 +163,26 @@ def _series(rows: pd.DataFrame) -> pd.Series:
 
 def _stated_kinds(fields: pd.DataFrame, columns: Columns, remarks: str) -> pd.Series:
     """What the table calls each time, if not a measurement: in a column, the time's header or the title."""
-    kinds = _labels(fields, columns.one("kind")).map(fold)
-    estimated = pd.Series(bool(_ESTIMATE.search(fold(f"{remarks} {' '.join(columns.times)}"))), fields.index)
-    estimated &= kinds == ""
+    written = _labels(fields, columns.one("kind"))
+    estimated = (written == "") & says_estimated(remarks, columns.times)
     estimated |= _labels(fields, columns.one("draw")) != ""
-    for header in [*columns.jobs.get("kind", ()), *columns.jobs.get("notes", ()), *columns.others]:
-        said = {text: bool(_ESTIMATE.match(fold(text))) for text in fields[header].unique()}
-        estimated |= fields[header].map(said).astype(bool)
-    return kinds.mask(kinds.isin(_MEASURED), "").mask(estimated, "estimated")
+    for header in [*columns.jobs.get("notes", ()), *columns.others]:
+        estimated |= fields[header].isin(
+            [text for text in fields[header].unique() if stated_kind(text) == ESTIMATED]
+        )
+    return written.map({text: stated_kind(text) for text in written.unique()}).mask(estimated, ESTIMATED)
+
+
+def _roles(fields: pd.DataFrame, header: str | None) -> pd.Series:
+    roles = _labels(fields, header).map(fold).replace("", "cell")
+    for row, role in roles.drop_duplicates().items():
+        if not _ROLE.fullmatch(role):
+            raise field_error(
+                row,
+                header,
+                f"{quoted(role)} is neither 'cell' nor 'control'. Correct it, or rename the column.",
+            )
+    return roles
 
 
 def _times(fields: pd.DataFrame, columns: Columns, header: str, delimiter: str) -> dict[str, pd.Series]:

@@ -1,0 +1,131 @@
+"""pytest-benchmark's JSON."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from analysis.errors import AnalysisError
+from analysis.readers import read_timings
+from tests.analysis.readers.samples import read, refusal, times_of
+
+REAL = Path(__file__).parents[4] / "shared/data/pytest-benchmark"
+SUITE = """
+import pytest
+
+@pytest.mark.parametrize("pad", [False, True])
+@pytest.mark.parametrize("fuse", [False, True])
+def test_kernel(benchmark, fuse, pad):
+    benchmark.pedantic(sum, args=(range(100),), rounds=3)
+"""
+
+
+def entry(params, median_us, test="test_kernel", timer="perf_counter", **extra):
+    return {
+        "name": f"{test}[{median_us}]",
+        "fullname": f"bench.py::{test}[{median_us}]",
+        "params": params,
+        "extra_info": extra,
+        "options": {"timer": timer},
+        "stats": {"median": median_us / 1e6, "data": [1.0, "shortened"]},
+    }
+
+
+def document(*entries):
+    return json.dumps({"benchmarks": entries, "machine_info": {"node": "private-host"}})
+
+
+def ours(kind):
+    labels = {"workload": "small", "target": "chip", "kind": kind, "cache": "cold", "timer": "device_clock"}
+    return document(
+        *(
+            entry({"fuse": fuse, "role": role}, us + 2 * block, block=block, **labels)
+            for block in (0, 1)
+            for fuse, role, us in ((False, "cell", 10), (True, "cell", 5), (True, "control", 50))
+        )
+    )
+
+
+def test_what_the_real_plugin_writes_with_and_without_raw_data(tmp_path):
+    (tmp_path / "test_suite.py").write_text(SUITE)
+    command = [sys.executable, "-m", "pytest", "--benchmark-json=raw.json", "--benchmark-save=summary"]
+    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    recorded = json.loads((tmp_path / "raw.json").read_text())["benchmarks"]
+    expected = {
+        "+".join(name for name, on in one["params"].items() if on) or "baseline": sorted(
+            one["stats"]["data"]
+        )[1]
+        * 1e6
+        for one in recorded
+    }
+    for path in (tmp_path / "raw.json", next(tmp_path.rglob("*_summary.json"))):
+        results = read_timings(path)
+        assert times_of(results) == pytest.approx(expected)
+        assert "block" not in results.timings
+        assert "measures the host" in results.warnings[-1]
+
+
+def test_other_parameters_and_other_tests_separate_workloads(tmp_path):
+    entries = [
+        entry({"fuse": fuse, "n": n}, n + fuse, test)
+        for test in ("test_a", "test_b")
+        for n in (8, 64)
+        for fuse in (False, True)
+    ]
+    results = read(tmp_path, document(*entries, entry(None, 3, "test_setup")))
+    assert results.timings.groupby("workload")["time_us"].agg(list).to_dict() == {
+        f"{test},n={n}": [n, n + 1] for test in ("test_a", "test_b") for n in (8, 64)
+    }
+    assert "test_setup" in results.warnings[-1]
+    assert "private-host" not in repr(results)
+
+
+def test_repeats_of_a_test_are_one_time(tmp_path):
+    entries = [entry({"fuse": fuse, "repeat": n}, 10 - 5 * fuse + 2 * n) for fuse in (0, 1) for n in (0, 1)]
+    assert times_of(read(tmp_path, document(*entries))) == {"baseline": 11, "fuse": 6}
+
+
+def test_our_measurements_keep_their_blocks_and_roles(tmp_path):
+    results = read(tmp_path, ours("measured"))
+    first = results.timings[results.timings["block"] == 0]
+    assert first[["workload", "target", "kind", "cache", "cell", "role", "time_us"]].to_numpy().tolist() == [
+        ["small", "chip", "imported", "cold", "baseline", "cell", 10],
+        ["small", "chip", "imported", "cold", "fuse", "cell", 5],
+        ["small", "chip", "imported", "cold", "fuse", "control", 50],
+    ]
+    assert results.warnings == ()
+
+
+def test_our_estimates_are_called_so_and_have_no_blocks(tmp_path):
+    results = read(tmp_path, ours("estimated"))
+    assert set(results.timings["target"]) == {"chip (estimated)"}
+    assert list(results.timings["time_us"]) == [11, 6, 51]
+    assert "block" not in results.timings
+    assert "not measurements" in results.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (document(), "no benchmarks"),
+        (document(entry({"n": 8}, 3)), "only the parameters 'n'"),
+        (document(entry({"a": True}, 3), entry({"b": True}, 3)), "not one grid"),
+        (document(entry({"a": True}, 3), entry({"a": False}, 0)), "'test_kernel[0]' has the median '0.0'"),
+        (document(entry({"a": True}, 3), entry({"a": None}, 2)), "'None' is neither on nor off"),
+        (document({"name": "x"}), "Benchmark 1 has no 'stats'"),
+        (ours("measured")[:-40], "cut short at line 1"),
+        ('{"format": 1}', "pass the run folder"),
+        ("[" * 100_000, "nested too deeply"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_files_that_are_no_grid_are_refused(tmp_path, content, cause):
+    assert cause in refusal(tmp_path, content)
+
+
+@pytest.mark.parametrize("path", sorted(REAL.glob("*.json")), ids=lambda path: path.name)
+def test_real_files_without_boolean_parameters(path):
+    with pytest.raises(AnalysisError, match=r"no grid.*none that is boolean"):
+        read_timings(path)

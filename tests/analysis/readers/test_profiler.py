@@ -1,0 +1,131 @@
+"""The Ascend profiler's CSVs, as launches and as a grid."""
+
+from pathlib import Path
+
+import pytest
+
+from analysis.errors import AnalysisError
+from analysis.readers import read_timings
+from analysis.readers.profiler import read_launches
+from tests.analysis.readers.samples import TIMES_US, read, refusal, times_of
+
+REAL = Path(__file__).parents[4] / "shared/data/profiler"
+PIPES = "aiv_time(us),aiv_vec_time(us),aiv_scalar_time(us),aiv_mte2_time(us),aiv_mte3_time(us)"
+DETAILS = f"Step Id,Name,Type,Start Time(us),Duration(us),Block Num,Input Shapes,aic_mte2_time(us),{PIPES}"
+SUMMARY = (
+    "Task ID,Op Name,OP Type,Task Start Time(us),Task Duration(us),Block Dim,Input Shapes,"
+    f"aic_mte2_time(us),{PIPES}"
+)
+
+
+def row(name, start, duration, blocks=40, counters="5,1,2,3,4"):
+    return f'1,{name},{name},{1781169278949190 + start}.744\t,{duration},{blocks},"""32,64""",0.0,{counters}'
+
+
+def profile(launches, header=DETAILS):
+    return "\n".join([header, *(row(name, place, *rest) for place, (name, *rest) in enumerate(launches))])
+
+
+def launches_of(tmp_path, text):
+    (tmp_path / "profile.csv").write_text(text)
+    return read_launches(tmp_path / "profile.csv")
+
+
+@pytest.mark.parametrize("header", [DETAILS, SUMMARY])
+def test_launches_come_in_launch_order(tmp_path, header):
+    launches = launches_of(tmp_path, "\n".join([header, row("second", 20, "12.500", 8), row("first", 3, 6)]))
+    assert launches.to_dict("list") == {
+        "name": ["first", "second"],
+        "duration_us": [6, 12.5],
+        "block_count": [40, 8],
+        "vector_us": [1, 1],
+        "scalar_us": [2, 2],
+        "load_us": [3, 3],
+        "store_us": [4, 4],
+    }
+
+
+@pytest.mark.parametrize("counters", ["N/A,N/A,NA,,N/A", "747825,1,2,3,4"])
+def test_absent_or_corrupt_counters_give_no_pipe_times(tmp_path, counters):
+    launches = launches_of(tmp_path, profile([("k", 10, "N/A", counters)]))
+    assert launches.iloc[0, :3].tolist() == ["k", 10, 0]
+    assert launches.iloc[0, 3:].isna().all()
+
+
+def test_msprof_op_has_no_start_times_and_ends_lines_with_a_comma(tmp_path):
+    text = "Op Name,Op Type,Task Duration(us),Block Dim,Mix Block Dim,\nk,vector,7.5,40,NA,\n"
+    assert launches_of(tmp_path, text).to_dict("list") == {
+        "name": ["k"],
+        "duration_us": [7.5],
+        "block_count": [40],
+    }
+
+
+def test_a_duration_in_another_unit_is_converted(tmp_path):
+    assert launches_of(tmp_path, "Name,Duration(ns)\nk,7500\n")["duration_us"].tolist() == [7.5]
+
+
+@pytest.mark.parametrize("suffix", ["", "_0", "_mix_aiv", "_1_mix_aic", " aiv", "_0d1d2"])
+def test_a_profile_of_generated_kernels_is_a_grid(tmp_path, suffix):
+    launches = []
+    for cell, us in reversed(TIMES_US.items()):
+        name = f"my_norm__{cell.replace('+', '__')}{suffix}"
+        for duration in (9 * us, us, us, us, us):
+            launches += [("hcom_broadcast__445_0", 3, 0), ("aclnnZero", "N/A", 1), (name, duration)]
+    results = read(tmp_path, profile(launches))
+    assert times_of(results) == TIMES_US
+    assert results.timings[["workload", "kind"]].drop_duplicates().to_numpy().tolist() == [
+        ["my_norm", "imported"]
+    ]
+    assert "block" not in results.timings
+
+
+def test_a_number_in_a_toggles_name_is_no_suffix(tmp_path):
+    text = profile([("k__baseline", 9), ("k__unroll_4", 8)])
+    assert times_of(read(tmp_path, text)) == {"baseline": 9, "unroll_4": 8}
+
+
+def test_a_hashed_name_is_left_out_and_named(tmp_path):
+    results = read(tmp_path, profile([("k__baseline", 9), ("k__a", 8), ("k__0x12ab34cd", 7)]))
+    assert times_of(results) == {"baseline": 9, "a": 8}
+    assert "k__0x12ab34cd" in results.warnings[-1]
+    assert "run folder" in results.warnings[-1]
+
+
+def test_launches_that_differ_widely_are_flagged(tmp_path):
+    results = read(tmp_path, profile([("k__baseline", 9), ("k__baseline", 90), ("k__a", 8)]))
+    assert "'baseline' differ widely" in results.warnings[-1]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (profile([("softmax", 9)]), "no grid: none of its kernels ('softmax')"),
+        (profile([("k__baseline", 9)]), "no grid"),
+        (profile([("k__baseline", 9), ("k__0x12ab34cd", 7)]), "Pass the run folder"),
+        (profile([("k__baseline", 9), ("k__a", 0)]), "row 3"),
+        (profile([("k__baseline", 9), ("k__a", 8), ("k__a", 8, 80)]), "mixes workloads"),
+        (profile([("k__baseline", 9), ("j__baseline", 8)]), "one family at a time"),
+        (profile([("k__baseline", 9), ("k__a", 8)])[:-8], "cut short in row 3"),
+        ("OP Type,Core Type,Count,Avg Time(us)\nk__a,AIV,3,9.5\n", "Pass kernel_details.csv"),
+    ],
+)
+def test_profiles_that_are_no_grid_are_refused(tmp_path, content, cause):
+    assert cause in refusal(tmp_path, content)
+
+
+@pytest.mark.skipif(not REAL.exists(), reason="the real profiles are not here")
+@pytest.mark.parametrize(
+    ("file", "count", "last", "has_pipes"),
+    [
+        ("op_summary_softmax_910b3_cann900.csv", 24, ["softmax_kernel", 265.928, 8192], True),
+        ("op_summary_split_qkv_triton.csv", 11, ["split_qkv_rmsnorm_mrope_kernel", 2433.789, 20], False),
+        ("kernel_details_2023_old_header.csv", 100, ["Add22", 189.2, 48], False),
+    ],
+)
+def test_real_profiles(file, count, last, has_pipes):
+    launches = read_launches(REAL / file)
+    assert (len(launches), launches.iloc[-1, :3].tolist()) == (count, last)
+    assert launches.iloc[-1, 3:].notna().any() == has_pipes
+    with pytest.raises(AnalysisError, match="no grid"):
+        read_timings(REAL / file)
