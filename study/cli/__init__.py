@@ -6,6 +6,7 @@ import sys
 import typer
 
 from analysis.errors import AnalysisError
+from study.cli.report import report
 from variants.errors import AblationError
 
 app = typer.Typer(
@@ -15,6 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.command()(report)
 
 
 def main() -> None:

@@ -1,0 +1,58 @@
+"""Numbers and lists as they are printed."""
+
+from collections.abc import Sequence
+from math import floor, isfinite, log10
+
+UNKNOWN = "–"
+
+
+def number(value: float, digits: int = 3) -> str:
+    if not isfinite(value):
+        return UNKNOWN
+    if abs(value) < 1e-9:
+        return "0"
+    rounded = float(f"{value:.{digits}g}")
+    decimals = max(0, digits - 1 - floor(log10(abs(rounded))))
+    return f"{value:,.{decimals}f}".replace("-", "−")
+
+
+def count(value: float) -> str:
+    return f"{value:,.0f}" if isfinite(value) and value == round(value) else number(value)
+
+
+def ratio(value: float) -> str:
+    """Near 1, what matters is the distance from 1, so there is one more digit."""
+    return f"{value:.3f}" if 0.9995 <= value < 1.0995 else number(value)
+
+
+def times(value: float) -> str:
+    return f"{ratio(value)}×" if isfinite(value) else UNKNOWN
+
+
+def micros(value: float) -> str:
+    return f"{number(value)} µs" if isfinite(value) else UNKNOWN
+
+
+def percent(fraction: float, decimals: int = 0) -> str:
+    if not isfinite(fraction):
+        return UNKNOWN
+    return f"{round(100 * fraction, decimals) + 0.0:.{decimals}f}%".replace("-", "−")
+
+
+def span(low: str, high: str) -> str:
+    return UNKNOWN if UNKNOWN in (low, high) else f"{low} to {high}"
+
+
+def plural(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def listed(items: Sequence[str], most: int = 12) -> str:
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1:,} more"]
+    return " and ".join(items) if len(items) < 3 else f"{', '.join(items[:-1])} and {items[-1]}"
+
+
+def printable(text: str) -> str:
+    """One line, with no control characters to steer a terminal or break a file."""
+    return "".join(char if char.isprintable() else " " for char in text)

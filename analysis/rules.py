@@ -1,0 +1,49 @@
+"""What `requires` and `excludes` allow."""
+
+from collections.abc import Collection, Sequence
+from itertools import combinations
+
+from analysis.results import ToggleInfo
+
+
+def requirements(name: str, toggles: Sequence[ToggleInfo]) -> set[str]:
+    """Those of `toggles` that `name` needs, directly or not. One that is held on is no condition."""
+    needs = {toggle.name: toggle.requires for toggle in toggles}
+    found: set[str] = set()
+    waiting = list(needs[name])
+    while waiting:
+        other = waiting.pop()
+        if other in needs and other not in found:
+            found.add(other)
+            waiting += needs[other]
+    return found - {name}
+
+
+def clash(first: ToggleInfo, second: ToggleInfo) -> bool:
+    return first.name in second.excludes or second.name in first.excludes
+
+
+def allowed(on: Collection[str], toggles: Sequence[ToggleInfo]) -> bool:
+    off = {toggle.name for toggle in toggles}.difference(on)
+    return all(
+        off.isdisjoint(toggle.requires) and not any(other in on for other in toggle.excludes)
+        for toggle in toggles
+        if toggle.name not in off
+    )
+
+
+def separate_grids(toggles: Sequence[ToggleInfo]) -> list[tuple[ToggleInfo, ...]]:
+    """Each largest set of independent toggles that can be on together, with the toggles that build on it."""
+    needs = {toggle.name: requirements(toggle.name, toggles) for toggle in toggles}
+    free = [toggle for toggle in toggles if not needs[toggle.name]]
+    largest: list[set[ToggleInfo]] = []
+    for count in range(len(free), -1, -1):
+        for chosen in combinations(free, count):
+            inside = any(other.issuperset(chosen) for other in largest)
+            if not inside and not any(clash(*pair) for pair in combinations(chosen, 2)):
+                largest.append(set(chosen))
+    grids = []
+    for kept in largest:
+        left_out = {toggle.name for toggle in free if toggle not in kept}
+        grids.append(tuple(t for t in toggles if left_out.isdisjoint({t.name, *needs[t.name]})))
+    return grids

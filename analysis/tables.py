@@ -1,0 +1,285 @@
+"""The report's tables as plain text cells. The terminal, HTML, Markdown and LaTeX all show these."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import isfinite, nan
+
+from rich.cells import cell_len
+
+from analysis.formats import UNKNOWN, count, number, percent, printable, span, times
+from analysis.labels import bounds, caption, caveat, interval_heading, remark, setting, settings
+from analysis.records import Attribution, Cell, Factor, Gain, Share
+
+_COLUMN_GAP = 2
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    title: str
+    caption: str
+    header: tuple[str, ...]
+    rows: tuple[tuple[str, ...], ...]
+    numeric: tuple[bool, ...]
+
+    @property
+    def widths(self) -> list[int]:
+        """In characters, with the gap between columns."""
+        return [
+            max(map(cell_len, column)) + _COLUMN_GAP for column in zip(self.header, *self.rows, strict=True)
+        ]
+
+    def columns(self, kept: Sequence[int]) -> "Table":
+        return replace(
+            self,
+            header=tuple(self.header[i] for i in kept),
+            rows=tuple(tuple(row[i] for i in kept) for row in self.rows),
+            numeric=tuple(self.numeric[i] for i in kept),
+        )
+
+    def split(self, width: int) -> list["Table"]:
+        """Pieces that fit the width if they can, each with the first column."""
+        widths = self.widths
+        pieces = [[0]]
+        for index in range(1, len(widths)):
+            if len(pieces[-1]) > 1 and sum(widths[i] for i in pieces[-1]) + widths[index] > width:
+                pieces.append([0])
+            pieces[-1].append(index)
+        return [self.columns(piece) for piece in pieces]
+
+
+def table(
+    name: str,
+    title: str,
+    about: str,
+    header: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    words: Collection[int] = (),
+) -> Table:
+    """The first column and those in `words` hold text. Columns with nothing in them are left out."""
+    body = tuple(tuple(map(printable, row)) for row in rows)
+    numeric = tuple(index > 0 and index not in words for index in range(len(header)))
+    whole = Table(name, printable(title), printable(about), tuple(map(printable, header)), body, numeric)
+    return whole.columns(
+        [i for i in range(len(header)) if not i or any(r[i] not in ("", UNKNOWN) for r in body)]
+    )
+
+
+def grid_tables(found: Attribution) -> list[Table]:
+    makers = (cells_table, factors_table, scenarios_table, order_table, savings_table, effects_table)
+    return [
+        made
+        for made in (*(make(found) for make in makers), facts_table(found), pipes_table(found))
+        if made.rows
+    ]
+
+
+def cells_table(found: Attribution) -> Table:
+    published = {time.cell: time for time in found.published}
+
+    def row(cell: Cell) -> list[str]:
+        mark = published.get(cell.name)
+        return [
+            cell.name,
+            number(cell.us),
+            span(number(cell.low), number(cell.high)),
+            times(cell.over_baseline.speedup),
+            *([number(mark.us), times(mark.ours_over_published)] if mark else ["", ""]),
+            "" if cell.status == "ok" else cell.status,
+        ]
+
+    header = [
+        "cell",
+        f"{found.kind} µs",
+        interval_heading(found),
+        "speedup",
+        "published µs",
+        "÷ published",
+        "status",
+    ]
+    return table("cells", "Cells", caption(found), header, map(row, found.cells), words=[6])
+
+
+def factors_table(found: Attribution) -> Table:
+    rows = [
+        [
+            name,
+            times(f.speedup),
+            bounds(f),
+            percent(f.share),
+            span(percent(f.share_low), percent(f.share_high)),
+            remark(f),
+        ]
+        for name, f in found.factors.items()
+    ]
+    total = "" if found.verdict == "faster" else found.verdict
+    rows.append(["(total)", times(found.speedup), bounds(found.total), "", "", total])
+    rows += [
+        [
+            name,
+            times(g.speedup),
+            bounds(g),
+            "",
+            "",
+            ", ".join(filter(None, (remark(g), f"on top of {g.on_top_of}"))),
+        ]
+        for name, g in found.gains.items()
+    ]
+    interval = interval_heading(found)
+    header = ["toggle", f"{found.kind} factor", interval, "share", interval, "note"]
+    about = f"The factors multiply to the total, {found.start} to {found.end}; shares are of log time. {caption(found)}"
+    return table("factors", "Shapley factors", about, header, rows, words=[5])
+
+
+def order_table(found: Attribution) -> Table:
+    def row(name: str, credit: Factor | Gain) -> list[str]:
+        ends = [credit.alone, credit.left_out] if isinstance(credit, Factor) else []
+        shown = [text for end in ends for text in (times(end.speedup), bounds(end))] or [""] * 4
+        order = credit.order
+        return [name, *shown, times(order.least), times(order.most), times(order.swing), caveat(credit)]
+
+    interval = interval_heading(found)
+    header = ["toggle", "alone", interval, "left out", interval, "least", "most", "swing", "note"]
+    about = (
+        "A toggle's speedup when added alone, what is lost when it alone is left out, and the least and most "
+        f"that it buys in any timed cell. {caption(found)}"
+    )
+    return table(
+        "order",
+        "Credit by order of adding",
+        about,
+        header,
+        (row(*item) for item in found.credits.items()),
+        [8],
+    )
+
+
+def savings_table(found: Attribution) -> Table:
+    rows = [
+        [
+            name,
+            number(f.saved.us),
+            span(number(f.saved.low), number(f.saved.high)),
+            percent(f.saved.share),
+            caveat(f),
+        ]
+        for name, f in found.factors.items()
+    ]
+    header = ["toggle", f"{found.kind} µs saved", interval_heading(found), "share", "note"]
+    about = f"Shapley values of the time saved from {found.start} to {found.end}. {caption(found)}"
+    known = any(isfinite(factor.saved.us) for factor in found.factors.values())
+    return table("savings", "Microseconds saved", about, header, rows if known else [], words=[4])
+
+
+def effects_table(found: Attribution) -> Table:
+    rows = [
+        [
+            " × ".join(e.toggles),
+            times(e.speedup),
+            bounds(e),
+            percent(e.variation, 1),
+            "" if e.verdict in ("faster", "slower") else e.verdict,
+        ]
+        for e in found.effects
+    ]
+    header = ["term", f"{found.kind} effect", interval_heading(found), "variation", "note"]
+    about = f"Factorial effects on log time, as speedups, and the share of variation that each explains. {caption(found)}"
+    return table(
+        "effects",
+        "Main effects and interactions",
+        about,
+        header,
+        rows + _caveat_rows(found, 5) if rows else [],
+        [4],
+    )
+
+
+def scenarios_table(found: Attribution) -> Table:
+    def row(label: str, speedup: float, factors: Mapping[str, Share]) -> list[str]:
+        shown = (_credit(factors.get(name, factor), caveat(factor)) for name, factor in found.factors.items())
+        return [label, times(speedup), *shown]
+
+    firmness = found.firmness
+    others = {f"scenario: {name}": shares for name, shares in firmness.scenarios.items()}
+    others |= {f"variation: {name}": shares for name, shares in firmness.variations.items()}
+    if (fit := firmness.calibrated) and fit.agreed:
+        others[f"calibrated ({fit.agreed} of {fit.draws} draws)"] = fit
+    rows = [row(label, shares.speedup, shares.factors) for label, shares in others.items()]
+    if rows:
+        rows.insert(0, row("headline", found.speedup, found.factors))
+    about = f"Each toggle's factor and share under other assumptions. {setting(found)}."
+    return table(
+        "scenarios", "Shares under other assumptions", about, [found.kind, "total", *found.factors], rows
+    )
+
+
+def facts_table(found: Attribution) -> Table:
+    names = [name for name in found.fact_units if not name.startswith(("pipe.", "scenario."))]
+    return _fact_table(
+        found, "facts", "Facts about each cell", {name: name.replace("_", " ") for name in names}
+    )
+
+
+def pipes_table(found: Attribution) -> Table:
+    return _fact_table(found, "pipes", f"{found.kind.capitalize()} busy time by pipe", pipe_names(found))
+
+
+def pipe_names(found: Attribution) -> dict[str, str]:
+    return {name: name.removeprefix("pipe.") for name in found.fact_units if name.startswith("pipe.")}
+
+
+def across_table(attributions: Sequence[Attribution]) -> Table:
+    names = list(dict.fromkeys(name for found in attributions for name in found.credits))
+
+    def row(found: Attribution) -> list[str]:
+        credits = [found.credits.get(name) for name in names]
+        return [
+            found.label,
+            found.kind + (", partial" if found.partial else ""),
+            number(found.cell(found.start).us),
+            number(found.cell(found.end).us),
+            times(found.speedup),
+            *(_marked(credit) if credit else "" for credit in credits),
+        ]
+
+    about = (
+        "Shapley factors for each grid; ~ marks one that is unresolved or could go either way, and ^ a gain on "
+        f"top of other toggles, which is outside the total. {'. '.join(settings(attributions))}."
+    )
+    header = ["grid", "kind", "from µs", "to µs", "total", *names]
+    return table("across", "Factors across grids", about, header, map(row, attributions), words=[1])
+
+
+def _fact_table(found: Attribution, name: str, title: str, headings: Mapping[str, str]) -> Table:
+    def shown(fact: str, value: float) -> str:
+        if fact == "unmeasured_share" or found.fact_units[fact] in ("fraction", "share"):
+            return percent(value)
+        return number(value) if found.fact_units[fact] == "us" else count(value)
+
+    def heading(fact: str) -> str:
+        unit = found.fact_units[fact]
+        plain = unit in ("", "count", "fraction", "share") or unit.removesuffix("s") in headings[fact]
+        return (
+            f"{headings[fact]} µs"
+            if unit == "us"
+            else headings[fact]
+            if plain
+            else f"{headings[fact]} ({unit})"
+        )
+
+    cells = [cell for cell in found.cells if headings.keys() & cell.facts.keys()]
+    rows = ([cell.name, *(shown(fact, cell.facts.get(fact, nan)) for fact in headings)] for cell in cells)
+    return table(name, title, f"{setting(found)}.", ["cell", *map(heading, headings)], rows)
+
+
+def _caveat_rows(found: Attribution, width: int) -> list[list[str]]:
+    return [[name, *[UNKNOWN] * (width - 2), caveat(f)] for name, f in found.factors.items() if caveat(f)]
+
+
+def _credit(share: Share, caveat: str) -> str:
+    return caveat or times(share.speedup) + (f" ({percent(share.share)})" if isfinite(share.share) else "")
+
+
+def _marked(credit: Factor | Gain) -> str:
+    marks = "~" * (credit.verdict in ("unresolved", "either way")) + "^" * isinstance(credit, Gain)
+    return caveat(credit) or (marks + times(credit.speedup) if isfinite(credit.speedup) else "unknown")

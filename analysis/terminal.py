@@ -1,0 +1,92 @@
+"""A report in the terminal. Users' text is never read as markup, and piped output is plain."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from analysis.finding import finding, overall_finding
+from analysis.formats import listed, plural, printable
+from analysis.labels import caption
+from analysis.notes import doubts, firmness_notes, notes
+from analysis.records import Attribution
+from analysis.report import Report
+from analysis.tables import Table, across_table, cells_table, factors_table, facts_table, scenarios_table
+
+_PIPED_WIDTH = 120
+_MOST_GRIDS_IN_FULL = 3
+_MOST_CELLS_IN_FULL = 32
+
+
+def print_report(report: Report) -> None:
+    console = open_console()
+    attributions = report.attributions
+    if len(attributions) <= _MOST_GRIDS_IN_FULL:
+        for found in attributions:
+            _print_grid(console, found)
+    if len(attributions) > 1:
+        across = across_table(attributions)
+        print_table(console, across)
+        print_lines(console, [across.caption], "dim")
+        if len(attributions) > _MOST_GRIDS_IN_FULL:
+            serious = [found for found in attributions if found.lacking or _unidentified(found)]
+            print_lines(console, [f"{found.label}: {doubt}" for found in serious for doubt in doubts(found)])
+        print_lines(console, [" ".join(overall_finding(attributions))], "bold")
+    print_lines(console, [f"warning: {warning}" for warning in report.warnings], "yellow")
+    print_lines(console, [*report.notes, f"Report: {report.folder / 'report.html'}"])
+
+
+def open_console() -> Console:
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = _PIPED_WIDTH
+    return console
+
+
+def print_lines(console: Console, lines: Iterable[str], style: str = "") -> None:
+    texts = [Text(_encodable(console, printable(line)), style) for line in lines]
+    for text in texts:
+        console.print(text, soft_wrap=True)
+    if texts:
+        console.print()
+
+
+def print_table(console: Console, table: Table) -> None:
+    for piece in table.split(console.width) if table.rows else ():
+        shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for heading, numeric in zip(piece.header, piece.numeric, strict=True):
+            shown.add_column(
+                Text(_encodable(console, heading)), justify="right" if numeric else "left", overflow="fold"
+            )
+        for row in piece.rows:
+            shown.add_row(*(Text(_encodable(console, cell)) for cell in row))
+        console.print(shown)
+        console.print()
+
+
+def _encodable(console: Console, text: str) -> str:
+    if not console.encoding.startswith("utf"):
+        text = text.translate(str.maketrans("µ×−–÷", "ux--/"))
+    return text.encode(console.encoding, "backslashreplace").decode(console.encoding)
+
+
+def _unidentified(found: Attribution) -> bool:
+    return any(credit.verdict == "not identifiable" for credit in found.credits.values())
+
+
+def _print_grid(console: Console, found: Attribution) -> None:
+    print_lines(console, [caption(found)], "bold")
+    shown = found
+    if len(found.cells) > _MOST_CELLS_IN_FULL:
+        fastest = sorted((cell for cell in found.cells if cell.status == "ok"), key=lambda cell: cell.us)[:8]
+        names = {found.cells[0].name, found.start, found.end, *(cell.name for cell in fastest)}
+        shown = replace(found, cells=tuple(cell for cell in found.cells if cell.name in names))
+        which = listed(["the ends", f"the fastest of {plural(len(found.cells), 'cell')}"])
+        print_lines(console, [f"Showing {which}; the report has them all."], "dim")
+    for table in (facts_table(shown), cells_table(shown), factors_table(found), scenarios_table(found)):
+        print_table(console, table)
+    print_lines(console, [*notes(found), *firmness_notes(found)])
+    print_lines(console, [" ".join(finding(found))], "bold")
