@@ -24,6 +24,7 @@ _COMPILERS = {"triton-ascend": "3.2.0", "ascendnpu-ir": "1.2.0"}
 _PINS = {**_COMPILERS, "numpy": "1.26.4", "pybind11": "2.13.6", "setuptools": "75.8.0"}
 _REQUIREMENTS = [f"{name}=={version}" for name, version in _PINS.items()]
 _PYTHONS = ">=3.10,<3.12"
+_HOST_PYTHON_SERVES = sys.version_info < (3, 12)
 _BY_HAND = (
     "Or make the environment yourself with Python 3.10 or 3.11, and set ABLATE_TOOLCHAIN to its folder:\n"
     f"  python3.11 -m venv FOLDER && FOLDER/bin/pip install {' '.join(_REQUIREMENTS)}\n"
@@ -162,7 +163,7 @@ def _build(staging: Path) -> Toolchain:
 
 def _python() -> str:
     """An interpreter's path, or a range for uv to look for on PATH and else to fetch."""
-    if sys.version_info < (3, 12):
+    if _HOST_PYTHON_SERVES:
         return sys.executable
     # uv sees only the versions of pyenv that are switched on.
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
@@ -198,12 +199,13 @@ def _pip_settings() -> dict[str, str]:
     """pip's mirror settings under uv's names, because uv reads none of them."""
     shared = [Path(path) for path in os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":")]
     personal = Path(os.environ.get("XDG_CONFIG_HOME", Path.home() / ".config"))
-    folders = [*(path / "pip" for path in shared), "/etc", Path.home() / ".pip", personal / "pip", sys.prefix]
+    folders = [*(path / "pip" for path in shared), Path("/etc"), Path.home() / ".pip", personal / "pip"]
+    files = [folder / "pip.conf" for folder in (*folders, Path(sys.prefix))]
     chosen = os.environ.get("PIP_CONFIG_FILE", "")
     config = configparser.RawConfigParser(strict=False)
     if chosen != os.devnull:
         try:
-            config.read([*(Path(folder, "pip.conf") for folder in folders), chosen], encoding="utf-8-sig")
+            config.read([*files, chosen], encoding="utf-8-sig")
         except (configparser.Error, UnicodeError):
             config.clear()
 

@@ -6,6 +6,7 @@ import importlib.metadata
 import importlib.util
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -160,12 +161,14 @@ def versions(torch_npu: ModuleType) -> dict[str, str]:
         banner = subprocess.run(["bishengir-compile", "--version"], capture_output=True, timeout=60).stdout
     except (OSError, subprocess.TimeoutExpired):
         banner = b""
+    # The banner reads "bishengir-compile 1.2.0 (BUILD_PATH COMMIT DATE)".
+    release = re.sub(r"^bishengir-compile |/\S+ ", "", banner.decode(errors="replace").partition("\n")[0])
     return {
         "python": platform.python_version(),
         "torch": str(sys.modules["torch"].__version__),
         "torch_npu": str(torch_npu.__version__),
         "triton-ascend": _version("triton-ascend"),  # `triton.__version__` is the same in several releases
-        "bishengir-compile": " ".join(banner.decode(errors="replace").split())[:200] or "unknown",
+        "bishengir-compile": release.strip() or "unknown",
         "cann": cann("CANN"),
         "driver": cann("DRIVER"),
     }

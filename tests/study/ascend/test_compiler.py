@@ -1,38 +1,20 @@
 import dataclasses
+import os
 import re
+import subprocess
+import sys
+import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 import torch
 
 from study.ascend.compiler import Compiler
 from study.memory import GUARD_BYTES, place_all, whole_storage
 from study.targets.protocol import CellFailure, DoesNotFit, NotCompiled
-from variants.plan import Buffer, Plan
-
-HEADER = """\
-import triton
-import triton.language as tl
-
-try:
-    from triton.language.extra.cann.extension import extract_slice, insert_slice
-except ImportError:
-    from triton.language import extract_slice, insert_slice
-
-
-@triton.jit
-def copy(src_ptr, dst_ptr, n, step, TILE: tl.constexpr):
-    at = tl.program_id(0) * TILE + tl.arange(0, TILE)
-    x = tl.load(src_ptr + at * step, mask=at < n)
-"""
-STORE = "tl.store(dst_ptr + at, x, mask=at < n)"
-
-
-def plan_of(*lines, n=48, tile=24, dtype="float32", **changes):
-    source = HEADER + "".join(f"    {line}\n" for line in lines)
-    buffers = tuple(Buffer(name, dtype, (n,), (1,)) for name in ("src", "dst"))
-    plan = Plan("copy", source, (-(-n // tile),), buffers, {"n": n, "step": 1}, {"TILE": tile})
-    return dataclasses.replace(plan, **changes)
+from tests.study.ascend.plans import STORE, plan_of
 
 
 def interpreted(compiler, plan, values=None):
@@ -136,3 +118,53 @@ def test_a_wild_kernel_costs_only_itself(compiler, line, reason):
 def test_a_hang_is_cut_short():
     with pytest.raises(CellFailure, match="more than 1 s to interpret"):
         interpreted(Compiler("Ascend910_9382", timeout_s=1), plan_of("__import__('time').sleep(600)"))
+
+
+def test_the_users_folder_and_shell_change_nothing(compiler, tmp_path, monkeypatch):
+    folder = tmp_path / "我的 kernels"
+    (folder / "analysis").mkdir(parents=True)
+    for name in ("study.py", "numpy.py", "triton.py", "analysis/__init__.py"):
+        (folder / name).write_text("raise SystemExit('imported from the current folder')")
+    plan = plan_of("x += 2  # 加二", STORE)
+    expected = compiler.compile(plan)
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    for name, value in {"PYTHONPATH": folder, "TRITON_ALL_BLOCKS_PARALLEL": 1, "TRITON_INTERPRET": 1}.items():
+        monkeypatch.setenv(name, str(value))
+    elsewhere = Compiler("Ascend910_9382")
+    assert elsewhere.compile(plan) == expected
+    assert torch.equal(interpreted(elsewhere, plan), torch.arange(48.0) + 2)
+    assert not list(folder.glob("ablate-*"))
+
+
+def test_no_worker_or_file_outlives_a_killed_parent(tmp_path):
+    started = tmp_path / "started"
+    script = f"""
+import dataclasses
+from study.ascend.compiler import Compiler
+from tests.study.ascend.plans import plan_of
+hang = "import subprocess; subprocess.run('touch {started}; sleep 600', shell=True)"
+Compiler("Ascend910_9382").compile(dataclasses.replace(plan_of(), source=hang))
+"""
+    variables = os.environ | {"TMPDIR": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
+    parent = subprocess.Popen([sys.executable, "-c", script], env=variables)
+    while not started.exists():
+        assert parent.poll() is None
+        time.sleep(0.05)
+    family = psutil.Process(parent.pid).children(recursive=True)
+    assert len(family) >= 3
+    parent.kill()
+    parent.wait()
+    for _ in range(400):
+        if not (left := [process for process in family if is_alive(process)]):
+            break
+        time.sleep(0.05)
+    assert not left
+    assert list(tmp_path.iterdir()) == [started]
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -1,0 +1,17 @@
+"""A strict stand-in for torch_npu and for the card beneath the real triton-ascend.
+
+It has only the names that the target uses, with the real signatures (see test_real_wheel.py). Kernels are
+compiled by the real compiler and run by its interpreter. Their durations are made up.
+"""
+
+import torch
+
+from . import _card, npu, profiler
+
+__all__ = ["npu", "profiler"]
+__version__ = "2.7.1"
+
+if missing := _card.SCENE.get("missing_library"):
+    raise ImportError(f"{missing}: cannot open shared object file: No such file or directory")
+torch.npu = npu
+_card.plug_in()

@@ -1,0 +1,29 @@
+from types import SimpleNamespace
+
+from .. import _card
+from . import utils
+from .utils import current_device, set_device, synchronize
+
+__all__ = ["current_device", "set_device", "synchronize", "utils"]
+
+
+def is_available():
+    return device_count() > 0
+
+
+def device_count():
+    return _card.SCENE.get("cards", 2)
+
+
+def get_device_name(device_name=None):
+    return get_device_properties(device_name).name
+
+
+def get_device_properties(device_name=None):
+    assert 0 <= device_name < device_count()
+    return SimpleNamespace(name=_card.CHIP, vector_core_num=_card.CORES, L2_cache_size=_card.L2_BYTES)
+
+
+def utilization(device=None):
+    assert 0 <= device < device_count()
+    return _card.SCENE.get("utilization", 0)
