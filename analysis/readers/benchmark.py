@@ -173,7 +173,7 @@ def _label_foreign(
     warnings = [f"{NO_INTERVALS} One pytest-benchmark file gives no confidence intervals."]
     if timers := sorted({entry.timer for entry in entries if entry.timer.rpartition(".")[2] in _HOST_TIMERS}):
         warnings.append(
-            f"The timer {listed(timers)} measures the host. For a kernel, these times include the cost of the "
-            "launch, and hold the device's work only if the test waited for it."
+            f"The timer {listed(timers)} measures the host. For a kernel, these times include the cost of "
+            "the launch, and hold the device's work only if the test waited for it."
         )
     return rows.assign(workload=workload_names(parts), stated_kind=list(map(_stated_kind, entries))), warnings

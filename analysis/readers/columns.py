@@ -6,7 +6,16 @@ from dataclasses import dataclass
 import pandas as pd
 
 from analysis.errors import AnalysisError
-from analysis.readers.headers import TIME_WORDS, UNIT_EXPONENTS, UNITS, fold, key, unit_exponent, words
+from analysis.readers.headers import (
+    TIME_WORDS,
+    UNIT_EXPONENTS,
+    UNITS,
+    fold,
+    key,
+    names_time,
+    unit_exponent,
+    words,
+)
 from analysis.readers.kinds import is_kind
 from analysis.readers.numbers import is_number, value_unit
 from analysis.readers.switches import has_cell_names, is_switch, is_worded_switch, toggles_named
@@ -160,6 +169,12 @@ def _time_columns(fields: pd.DataFrame) -> tuple[str, ...]:
     found = found or (measures if has_unit_column else [])
     if all(TIME_WORDS.isdisjoint(words(header)) for header in found):
         found = [*found, *(header for header in named if header not in with_unit)]  # `time` beside `setup_ms`
+    if not found and (
+        stated := [header for header in fields.columns if header not in numeric and names_time(header)]
+    ):
+        raise AnalysisError(
+            f"The column {quoted(stated[0])} holds no times. Fill in one number for each row."
+        )
     if not found:
         advice = f"If {quoted(measures[-1])} holds times, add their unit" if measures else "Add one"
         raise AnalysisError(

@@ -59,5 +59,10 @@ def unit_exponent(header: str) -> int | None:
     return exponents.pop() if len(exponents) == 1 else None
 
 
+def has_capital_unit(header: str) -> bool:
+    """As in `TIME_US`."""
+    return any(fold(word) in UNIT_EXPONENTS and word != word.lower() for word in re.split(r"[\W_]+", header))
+
+
 def names_time(header: str) -> bool:
     return unit_exponent(header) is not None or not TIME_WORDS.isdisjoint(words(header))

@@ -6,7 +6,7 @@ import pandas as pd
 
 from analysis.errors import AnalysisError
 from analysis.readers.grid import split_toggles
-from analysis.readers.headers import fold
+from analysis.readers.headers import fold, key
 from analysis.readers.limits import RESERVED_COLUMNS
 from analysis.readers.numbers import read_numbers, read_times_us
 from analysis.readers.sheet import Sheet
@@ -14,17 +14,18 @@ from analysis.readers.switches import cell_names, is_switch, read_switch
 from analysis.readers.wording import field_error, quoted
 from analysis.results import Results, ToggleInfo
 
+_COLUMN_OF = {key(name): name for name in RESERVED_COLUMNS}
 _KINDS = ("measured", "estimated", "imported")
 _FORMULA_GUARD = re.compile(r"^'(?='*[=+\-@])")
 _IDENTITY = ["workload", "target", "kind", "cache", "cell", "role", "block", "draw"]
 
 
 def is_recorded(sheet: Sheet) -> bool:
-    return set(RESERVED_COLUMNS) <= set(map(fold, sheet.fields.columns))
+    return sorted(key(name) for name in sheet.fields if key(name) in _COLUMN_OF) == sorted(_COLUMN_OF)
 
 
 def recorded_results(sheet: Sheet) -> Results:
-    fields = sheet.fields.rename(columns=lambda name: fold(name) if fold(name) in RESERVED_COLUMNS else name)
+    fields = sheet.fields.rename(columns=lambda name: _COLUMN_OF.get(key(name), name))
     if sheet.short_rows == (fields.index[-1],):
         raise AnalysisError(
             f"The file is cut short in row {sheet.short_rows[-1]}. Copy it from the run again."

@@ -18,7 +18,7 @@ from analysis.readers.wording import quoted
 _DELIMITERS = ("\t", ";", "|", ",", "\uff0c")
 _SPACES = " "
 _SAMPLE_ROWS = 100
-_RULE = re.compile(r"[-=:+_ ]*[-=_]{3}[-=:+_ ]*|:-+:?|-+:")
+_RULE = re.compile(r"[-=:+_ ]*")
 # Spaces separate fields, except before a unit.
 _GAP = re.compile(r"\s+(?![\s(\[]|(?:[nuµμm]?s)(?:\s|$))")
 
@@ -85,11 +85,16 @@ def _rows(text: str, delimiter: str) -> Iterator[_Row]:
             if reader.line_num > number and _swallows_rows(raw, delimiter):
                 raise _open_quote(number)
             row = [field.strip() for field in raw]
-            if any(row) and not all(_RULE.fullmatch(field) for field in row if field):
+            if not _is_rule(row):
                 yield number, row
             number = reader.line_num + 1
     except csv.Error:
         raise _open_quote(number) from None
+
+
+def _is_rule(row: list[str]) -> bool:
+    """Blank, or a line drawn across the table. `-,+,-` is neither: it is a cell without a time."""
+    return all(map(_RULE.fullmatch, row)) and "+" not in row
 
 
 def _swallows_rows(row: list[str], delimiter: str) -> bool:

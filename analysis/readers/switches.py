@@ -28,8 +28,8 @@ _LEFT_OUT = re.compile(r"(-|all ?-|all but |w/o |without |no )")
 
 
 def _token(text: str) -> str:
-    """As typed, less what spreadsheets add: `1.00`, `'+1`, `−1`."""
-    return re.sub(r"^([-+]?[01])[.,]0*$", r"\1", re.sub("[−–—]", "-", fold(text).lstrip("'")))
+    """As typed, less what spreadsheets add: `1.00`, `1E+00`, `'+1`, `−1`."""
+    return re.sub(r"^([-+]?[01])([.,]0*)?(e[-+]?0+)?$", r"\1", re.sub("[−–—]", "-", fold(text).lstrip("'")))
 
 
 def _states(column: pd.Series) -> dict[str, int | None]:
@@ -81,7 +81,7 @@ def has_cell_names(column: pd.Series) -> bool:
 
 def toggles_named(column: pd.Series) -> set[str]:
     """The folded names of the toggles in a column of cell names."""
-    parts = {fold(part) for text in column.unique() for part in text.split("+")}
+    parts = {fold(part) for text in column.unique() for part in _split(text)}
     return parts - _ALL_OFF_NAMES - _ALL_ON_NAMES - {""}
 
 
@@ -91,7 +91,7 @@ def read_cell_names(column: pd.Series, known: Sequence[str] = ()) -> pd.DataFram
     spelling = common_spellings(known or [part for named in parts.values() for part in named])
     check_toggles(list(spelling.values()))
     on = {text: set(map(fold, named)) for text, named in parts.items()}
-    everything = [text for text in parts if fold(text) in _ALL_ON_NAMES]
+    everything = [text for text in parts if _is_all_on(text)]
     spelled_out = [text for text in parts if on[text] == spelling.keys()]
     if everything and spelled_out and spelling and not known:
         raise AnalysisError(
@@ -105,10 +105,18 @@ def read_cell_names(column: pd.Series, known: Sequence[str] = ()) -> pd.DataFram
     )
 
 
+def _split(text: str) -> list[str]:
+    return [" ".join(part.split()) for part in re.split("[+\uff0b]", text.rstrip("."))]
+
+
+def _is_all_on(text: str) -> bool:
+    return fold(text).rstrip(".") in _ALL_ON_NAMES
+
+
 def _parts(column: pd.Series, text: str) -> list[str]:
-    if fold(text) in _ALL_ON_NAMES:
+    if _is_all_on(text):
         return []
-    parts = [" ".join(part.split()) for part in text.split("+")]
+    parts = _split(text)
     if fold(text) not in _ALL_OFF_NAMES and any(not part or _LEFT_OUT.match(fold(part)) for part in parts):
         raise field_error(
             column.index[column == text][0],

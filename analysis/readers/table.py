@@ -1,5 +1,6 @@
 """A user's own table of toggles and times."""
 
+import dataclasses
 import re
 from collections.abc import Hashable
 
@@ -8,8 +9,9 @@ import pandas as pd
 from analysis.errors import AnalysisError
 from analysis.readers import repeats
 from analysis.readers.columns import Columns, find_columns
+from analysis.readers.footers import without_footers
 from analysis.readers.grid import SERIES, imported_results, split_toggles, workload_names
-from analysis.readers.headers import UNIT_EXPONENTS, UNITS, fold, key, unit_exponent
+from analysis.readers.headers import UNIT_EXPONENTS, UNITS, fold, has_capital_unit, unit_exponent
 from analysis.readers.kinds import ESTIMATED, says_estimated, stated_kind
 from analysis.readers.numbers import NO_VALUE, is_number, read_times_us, value_unit
 from analysis.readers.recorded import is_recorded, recorded_results
@@ -21,10 +23,6 @@ from analysis.results import Results
 _GOOD_STATUS = frozenset(
     {"", "ok", "pass", "passed", "success", "done", "true", "yes", "y", "1", "成功", "通过"}
 )
-_SUMMARIES = frozenset(
-    {"total", "grand total", "sum", "mean", "average", "avg", "median", "geomean", "合计", "总计", "平均"}
-)
-_PROSE = re.compile(r"(?!\d+ )[^+]*([ :]|[^\x00-\x7f]{4})[^+]*")
 _ROLE = re.compile("cell|control|variation:.+")
 
 
@@ -56,15 +54,21 @@ def _text(value: object) -> str:
 
 
 def table_results(sheet: Sheet) -> Results:
-    if is_recorded(sheet):
-        return recorded_results(sheet)
-    fields, remarks, warnings = _without_footers(sheet)
+    sheet, left_out = without_footers(sheet)
+    results = recorded_results(sheet) if is_recorded(sheet) else _users_results(sheet)
+    return dataclasses.replace(results, warnings=(*results.warnings, *left_out))
+
+
+def _users_results(sheet: Sheet) -> Results:
+    fields = sheet.fields
     columns = find_columns(fields)
     _check_decimal_commas(fields, columns, sheet.delimiter)
     switches = _switches(fields, columns)
+    if has_capital_unit(columns.times[0]):  # such a table's capitals say nothing about its names
+        switches = switches.rename(columns=lambda name: name.lower() if len(name) > 1 else name)
     cells = cell_names(split_toggles(switches)[0])
     rows = pd.DataFrame({job: _labels(fields, columns.one(job)) for job in SERIES})
-    rows["stated_kind"] = _stated_kinds(fields, columns, remarks)
+    rows["stated_kind"] = _stated_kinds(fields, columns, sheet.remarks)
     rows["role"] = _roles(fields, columns.one("role"))
     cells = cells.where(rows["role"] == "cell", cells + " " + rows["role"])
 
@@ -81,8 +85,7 @@ def table_results(sheet: Sheet) -> Results:
     if blocks is None and len(timed) > 1:
         are_blocks, doubts = repeats.column_blocks(columns)
         timed = [one.assign(block=str(place) if are_blocks else "") for place, one in enumerate(timed)]
-    if (rows["stated_kind"] == "").any():
-        warnings += doubts
+    warnings = doubts if (rows["stated_kind"] == "").any() else []
     if unused := [header for header in columns.others if header not in separating]:
         warnings.append(f"Not used, being neither a toggle, a time nor a workload: {listed(unused)}.")
     return imported_results(
@@ -91,24 +94,6 @@ def table_results(sheet: Sheet) -> Results:
         method="The times come from the user's own table, which does not say how they were taken.",
         warnings=warnings,
     )
-
-
-def _without_footers(sheet: Sheet) -> tuple[pd.DataFrame, str, list[str]]:
-    """Set aside rows of totals, and sentences that stand alone in a row. Also gives all the remarks."""
-    fields = sheet.fields
-    filled = (fields != "").sum(axis=1)
-    first = pd.Series([next(filter(None, row), "") for row in fields.to_numpy()], fields.index, dtype=object)
-    counts = first.value_counts()
-    # `sum` is also a fair name for a workload, which has several rows, or for a toggle.
-    toggles = {fold(part) for text in counts.index if "+" in text for part in text.split("+")}
-    summary = first.isin([text for text in counts[counts == 1].index if key(text) in _SUMMARIES - toggles])
-    prose = first.isin([text for text in first[filled == 1] if _PROSE.fullmatch(text)]) & (filled == 1)
-    left_out = ", ".join(f"{row} ({quoted(text)})" for row, text in first[summary | prose].head(5).items())
-    kept = fields[~summary & ~prose & (filled > 0)]
-    if kept.empty:
-        raise AnalysisError("The table has no rows with toggles and times.")
-    warnings = [f"Rows that are no cells were left out: {left_out}."] if left_out else []
-    return kept, "\n".join([sheet.remarks, *first[prose]]), warnings
 
 
 def _check_decimal_commas(fields: pd.DataFrame, columns: Columns, delimiter: str) -> None:

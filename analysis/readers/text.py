@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import unicodedata
 from pathlib import Path
 
 from analysis.errors import AnalysisError
@@ -25,6 +26,8 @@ _MARKS = {
 }
 _INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\u2060\x1a]")
 _CONTROL = re.compile("[\x00-\x08\x0e-\x19\x1c-\x1f]")
+_NUL_PADDING = re.compile('(?<!\0)\0+(?=[,;\t"\r\n])')
+_CODE_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 _SAMPLE_BYTES = 65_536
 
 
@@ -40,12 +43,14 @@ def read_text(path: Path) -> str:
         raise AnalysisError(
             f"The file is binary, damaged or in mixed encodings (at byte {error.start}). {_EXPORT}"
         ) from None
+    text = _NUL_PADDING.sub("", text)
     if _CONTROL.search(text):
         raise AnalysisError(f"The file is binary or damaged, not text. {_EXPORT}")
     text = _INVISIBLE.sub("", text).replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    text = _CODE_FENCE.sub("", text)
     if not text.strip():
         raise AnalysisError("The file is empty.")
-    return text
+    return unicodedata.normalize("NFC", text)
 
 
 def _read_bytes(path: Path) -> bytes:

@@ -51,7 +51,11 @@ FORMS = {
     "total and footer": CLEAN + "Total,,,2808.5\nExported by the lab\n",
     "spread beside the time": table("fuse,pad,wide,time_us,std_us,min_us", extra=["0.5", "3"]),
     "rate beside the time": table("fuse,pad,wide,time_us,GB/s", extra=["812.5"]),
-    "odd case": table("fuse,pad,wide,TIME (ΜS)", states=("oFF", "On")),  # noqa: RUF001
+    "code fence": f"```csv\n{CLEAN}```\n",
+    "padding with NULs": table("fuse,pad,wide,time_us,notes", extra=["fine\0\0"]),
+    "a row of dashes": "\n".join([HEADER, ",,,-", *ROWS]),
+    "toggles with exponents": table(states=("0.00E+00", "1E+00")),
+    "odd case": table("FUSE,Pad,wide,TIME (ΜS)", states=("oFF", "On")),  # noqa: RUF001
 }
 
 
@@ -93,6 +97,7 @@ def test_encodings_keep_names_and_units(tmp_path, encoding, toggle, header):
         ("a,time_us\n0,14\n1,12\n\na,time_ms\n0,14\n1,12\n0,3\n", "row 5"),
         ("0,0,14\n1,0,12\n", "No header"),
         ("a,time_us\n", "no rows"),
+        ("a,time_us\n0,\n1,\n", "'time_us' holds no times"),
         (" \n", "empty"),
         (bytes(range(256)), "binary"),
         (gzip.compress(CLEAN.encode()), "gzip"),

@@ -45,7 +45,7 @@ def test_each_value_may_have_its_own_unit(tmp_path, text):
 
 
 def test_a_column_of_cell_names(tmp_path):
-    names = ["Baseline", "fuse", "pad", "PAD + fuse", "wide", "fuse+wide", "baseline+pad+wide", "ALL"]
+    names = ["Baseline.", "fuse", "pad", "PAD + fuse", "wide", "fuse+wide", "baseline+pad+wide", "ALL"]
     rows = [f"{name},{us}" for name, us in zip(names, TIMES_US.values(), strict=True)]
     results = read(tmp_path, "\n".join(["Times (us),H100", "what,time_us", *rows]))
     assert times_of(results) == TIMES_US
@@ -142,6 +142,12 @@ def test_repeats_within_one_visit_give_one_time_and_no_blocks(tmp_path, text):
     assert times_of(results) == {"baseline": 11, "a": 6}
     assert "block" not in results.timings
     assert "not independent blocks" in results.warnings[0]
+
+
+def test_repeats_in_random_order_are_independent_but_not_paired(tmp_path):
+    timings = read(tmp_path, "a,b,time_us\n0,0,9\n1,0,5\n0,0,8\n0,1,4\n1,0,6\n0,1,3\n").timings
+    assert list(timings["time_us"]) == [9, 5, 8, 4, 6, 3]
+    assert timings["block"].is_unique
 
 
 @pytest.mark.parametrize(
