@@ -60,7 +60,9 @@ def make_grid(
             )
     for name in varying:
         if all(name in cell for cell in cells):
-            raise InputError(f"{name} cannot vary, because a toggle that is held on requires it. Add it to --on.")
+            raise InputError(
+                f"{name} cannot vary, because a toggle that is held on requires it. Add it to --on."
+            )
     return Grid(varying, on, cells)
 
 

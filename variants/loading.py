@@ -56,5 +56,7 @@ def _defined_in(path: Path, kind: type[_Defined]) -> list[_Defined]:
     own = [value for value in found.values() if value.origin.file == str(path)] or list(found.values())
     if not own:
         name = kind.__name__
-        raise DefinitionError(f"{path} defines no {name}. Add `{name.upper()} = {name}(...)` at its top level.")
+        raise DefinitionError(
+            f"{path} defines no {name}. Add `{name.upper()} = {name}(...)` at its top level."
+        )
     return own

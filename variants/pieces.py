@@ -56,7 +56,10 @@ def pieces_of(layer: Layer, dialect: Dialect) -> Mapping[str, Piece]:
     """Names that start with an underscore are the layer's own helpers."""
     if isinstance(layer, Family):
         return _template_pieces(layer.template, layer.origin)
-    return {**_toggle_pieces(layer.source, layer.origin), **_toggle_pieces(getattr(layer, dialect), layer.origin)}
+    return {
+        **_toggle_pieces(layer.source, layer.origin),
+        **_toggle_pieces(getattr(layer, dialect), layer.origin),
+    }
 
 
 def check_sources(family: Family) -> None:
@@ -66,7 +69,9 @@ def check_sources(family: Family) -> None:
     layers: list[Layer] = [*family.toggles, *(v for toggle in family.toggles for v in toggle.variations)]
     for piece in (p for layer in layers for dialect in DIALECTS for p in pieces_of(layer, dialect).values()):
         if piece.name not in known and not piece.name.startswith("_"):
-            guess = "".join(f" Did you mean {name}?" for name in difflib.get_close_matches(piece.name, known, 1))
+            guess = "".join(
+                f" Did you mean {name}?" for name in difflib.get_close_matches(piece.name, known, 1)
+            )
             raise DefinitionError(
                 f"{piece.origin}: {family.name} has no stage or primitive {piece.name!r}.{guess} "
                 f"Its pieces are {', '.join(known)}. A helper of your own must start with an underscore."

@@ -79,7 +79,9 @@ def _sizes(part: str, layers: Sequence[Layer], context: Context) -> tuple[int, .
     owner, sizes = owner_of(f"`{part}`", [offer for offer in offers if offer[1] is not None] or offers[:1])
     whole = isinstance(sizes, list | tuple) and all(type(size) is int and size > 0 for size in sizes)
     if not whole or not sizes or (part == "launch_grid" and len(sizes) > 3):
-        raise DefinitionError(f"{owner.origin}: `{part}` gave {sizes!r}; it must list positive whole numbers.")
+        raise DefinitionError(
+            f"{owner.origin}: `{part}` gave {sizes!r}; it must list positive whole numbers."
+        )
     return tuple(sizes)
 
 

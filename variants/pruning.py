@@ -59,7 +59,9 @@ def undefined_names(source: str) -> list[tuple[str, str]]:
                 return []
             bound.add(node.asname or node.name.partition(".")[0])
     lines = source.splitlines()
-    return [(n.id, lines[n.lineno - 1].strip()) for n in nodes if isinstance(n, ast.Name) and n.id not in bound]
+    return [
+        (n.id, lines[n.lineno - 1].strip()) for n in nodes if isinstance(n, ast.Name) and n.id not in bound
+    ]
 
 
 def _unused(tree: ast.Module, kernel: str) -> list[ast.stmt]:
@@ -83,7 +85,9 @@ def _dead_assignments(function: ast.FunctionDef) -> list[ast.stmt]:
             first_bound[name.id] = min(name.lineno, first_bound.get(name.id, name.lineno))
     for loop in (node for node in nodes if isinstance(node, ast.For | ast.While)):
         # A value that was bound before a loop can be read again on its next trip.
-        for carried in (name for name in names_read(loop) if first_bound.get(name, loop.lineno) < loop.lineno):
+        for carried in (
+            name for name in names_read(loop) if first_bound.get(name, loop.lineno) < loop.lineno
+        ):
             last_read[carried] = max(last_read[carried], (loop.end_lineno or 0) + 1)
 
     def is_dead(statement: ast.stmt) -> bool:

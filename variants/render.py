@@ -111,7 +111,9 @@ def _signature(
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     kernels = [n for n in ast.parse(source).body if isinstance(n, ast.FunctionDef) and n.name == name]
     if not kernels:
-        raise DefinitionError(f"{family.origin}: the template needs `def {{{{ kernel }}}}({{{{ parameters }}}}):`.")
+        raise DefinitionError(
+            f"{family.origin}: the template needs `def {{{{ kernel }}}}({{{{ parameters }}}}):`."
+        )
     parameters = {parameter.arg: parameter.annotation for parameter in kernels[0].args.args}
     if unmatched := (set(pointers) - set(parameters)) | (set(parameters) - {*pointers, *arguments}):
         raise DefinitionError(

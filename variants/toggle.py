@@ -65,7 +65,9 @@ class Parts:
 
     def _expect(self, name: str, holds: bool, expected: str) -> None:
         if not holds:
-            raise DefinitionError(f"{self.origin}: `{name}` is {getattr(self, name)!r}; it must be {expected}.")
+            raise DefinitionError(
+                f"{self.origin}: `{name}` is {getattr(self, name)!r}; it must be {expected}."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)

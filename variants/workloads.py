@@ -49,7 +49,9 @@ def declared_buffers(family: Family, workload: Any) -> tuple[Buffer, ...]:
                 f"{', '.join(ELEMENT_BYTES)}."
             )
         if min(buffer.shape, default=1) < 1:
-            raise InputError(f"The workload gives {buffer.name} the shape {buffer.shape}. Use positive sizes.")
+            raise InputError(
+                f"The workload gives {buffer.name} the shape {buffer.shape}. Use positive sizes."
+            )
     return buffers
 
 
@@ -74,7 +76,9 @@ def expected_outputs(
     with blamed_on(family.origin):
         outputs = family.reference(workload, {name: tensor.clone() for name, tensor in inputs.items()})
     if not isinstance(outputs, Mapping) or not outputs:
-        raise DefinitionError(f"{family.origin}: `reference` must return a dictionary of the written buffers.")
+        raise DefinitionError(
+            f"{family.origin}: `reference` must return a dictionary of the written buffers."
+        )
     _check_tensors(family, "reference", outputs, declared_buffers(family, workload))
     return {name: tensor.to(inputs[name].dtype) for name, tensor in outputs.items()}
 
@@ -121,4 +125,6 @@ def _choices(family: Family) -> str:
 
 
 def _example(workload: Any) -> str:
-    return ",".join(f"{f.name}={str(getattr(workload, f.name)).lower()}" for f in dataclasses.fields(workload))
+    return ",".join(
+        f"{f.name}={str(getattr(workload, f.name)).lower()}" for f in dataclasses.fields(workload)
+    )

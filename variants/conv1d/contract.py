@@ -33,7 +33,9 @@ def check_arguments(
     least = weight.shape[1] - 1
 
     _check_tensor("conv_state", conv_state, FLOAT_TYPES, x)
-    fits = conv_state.ndim == 3 and conv_state.shape[1] == dim and least <= conv_state.shape[2] <= MAX_STATE_LEN
+    fits = (
+        conv_state.ndim == 3 and conv_state.shape[1] == dim and least <= conv_state.shape[2] <= MAX_STATE_LEN
+    )
     expected = f"(slots, {dim}, state_len) with a state_len from {least} to {MAX_STATE_LEN}"
     _expect_shape("conv_state", conv_state, fits, expected)
     if _overlaps_itself(conv_state):
@@ -47,7 +49,9 @@ def check_arguments(
         _expect_shape("bias", bias, bias.shape == (dim,), f"({dim},)")
     if conv_state_indices is not None:
         _check_tensor("conv_state_indices", conv_state_indices, INDEX_TYPES, x)
-        _expect_shape("conv_state_indices", conv_state_indices, conv_state_indices.shape == (batch,), f"({batch},)")
+        _expect_shape(
+            "conv_state_indices", conv_state_indices, conv_state_indices.shape == (batch,), f"({batch},)"
+        )
     else:
         expected = f"at least {batch} slots long, one for each row of x, or come with conv_state_indices"
         _expect_shape("conv_state", conv_state, conv_state.shape[0] >= batch, expected)

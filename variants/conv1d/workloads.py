@@ -90,7 +90,9 @@ GROUPS = {
 
 def buffers(w: Workload) -> list[Buffer]:
     """Every tensor of values ends in the axes (channel, token), so one set of primitives serves them all."""
-    state_dtype, weight_dtype = (w.dtype if name == "same" else name for name in (w.state_dtype, w.weight_dtype))
+    state_dtype, weight_dtype = (
+        w.dtype if name == "same" else name for name in (w.state_dtype, w.weight_dtype)
+    )
     return [
         Buffer.dense("x", w.dtype, (w.batch, w.dim, w.seqlen)),
         Buffer.dense("state", state_dtype, (w.pool, w.dim, w.history)),
