@@ -1,10 +1,9 @@
 """pytest-benchmark's JSON, in which each boolean parameter is a toggle."""
 
 import json
-import math
 import statistics
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 import pandas as pd
 
@@ -17,6 +16,7 @@ from analysis.readers.wording import listed, quoted
 from analysis.results import Results
 
 _HOST_TIMERS = ("perf_counter", "time", "monotonic", "process_time", "default_timer", "thread_time", "clock")
+_LONGEST_SECONDS = 1e9
 _RUN_KEYS = {"workload", "target", "kind", "cache"}
 _PYTEST_REPEAT = "__pytest_repeat_step_number"
 
@@ -43,8 +43,9 @@ def benchmark_results(text: str) -> Results:
     params = _parameters(used)
     rows = pd.DataFrame({"time_us": [_median_us(entry) for entry in used]}, index=params.index)
     rest = params.drop(columns=toggles)
+    warnings: list[str] = []
     if all(entry.is_ours for entry in used):
-        rows, warnings = _label_ours(rows, used), []
+        rows = _label_ours(rows, used)
     else:
         rows, warnings = _label_foreign(rows, used, rest)
     if left_out := [entry.name for entry in entries if not entry.params.keys() >= set(toggles)]:
@@ -84,12 +85,14 @@ def _document(text: str) -> dict[str, Any]:
 def _entry(place: int, item: Any) -> _Entry:
     if not isinstance(item, dict) or not isinstance(item.get("stats"), dict):
         raise AnalysisError(f"Benchmark {place} has no 'stats', so the file is not pytest-benchmark's own.")
-    params, extra, options = (
-        item[name] if isinstance(item.get(name), dict) else {} for name in ("params", "extra_info", "options")
-    )
+    params, extra, options = (_table(item.get(name)) for name in ("params", "extra_info", "options"))
     name = str(item.get("name", f"benchmark {place}"))
     test = str(item.get("fullname", item.get("name", ""))).partition("[")[0]
     return _Entry(name, test, params, extra, str(options.get("timer", "")), item["stats"])
+
+
+def _table(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
 
 
 def _parameters(entries: list[_Entry]) -> pd.DataFrame:
@@ -134,12 +137,12 @@ def _median_us(entry: _Entry) -> float:
     seconds, data = entry.stats.get("median"), entry.stats.get("data")
     if seconds is None and isinstance(data, list) and data and all(map(_is_real, data)):
         seconds = statistics.median(data)
-    if not _is_real(seconds) or not 0 < seconds < math.inf:
+    if not _is_real(seconds) or not 0 < seconds < _LONGEST_SECONDS:
         raise AnalysisError(f"{quoted(entry.name)} has the median {quoted(seconds)}, not a positive time.")
     return float(f"{seconds * 1e6:.15g}")
 
 
-def _is_real(value: Any) -> bool:
+def _is_real(value: Any) -> TypeGuard[float]:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 

@@ -14,7 +14,7 @@ from analysis.readers.wording import quoted
 _SUMMARIES = frozenset(
     {"total", "grand total", "sum", "mean", "average", "avg", "median", "geomean", "合计", "总计", "平均"}
 )
-_PROSE = re.compile(r"(?!\d+ )[^+]*([ :]|[^\x00-\x7f]{4})[^+]*")
+_PROSE = re.compile(r"(?!\d+ )(?=.*([ :]|[^\x00-\x7f]{4}))[^+]*")
 
 
 def without_footers(sheet: Sheet) -> tuple[Sheet, list[str]]:

@@ -12,7 +12,7 @@ from analysis.results import Results, ToggleInfo
 
 SERIES = ["workload", "target", "cache"]
 _DEFAULTS = {
-    "workload": "imported",
+    "workload": "",
     "target": "",
     "cache": "",
     "role": "cell",
@@ -48,7 +48,7 @@ def imported_results(
     states = varying.groupby(rows["cell"].to_numpy()).first()
     timings = pd.concat([timings, states.loc[timings["cell"]].reset_index(drop=True)], axis=1)
     order = [*SERIES, "kind", "cell", *varying, "role", "block", "status", "time_us", "reason"]
-    unstated = [name for name in ("target", "cache", "block") if (rows[name] == "").all()]
+    unstated = [name for name in (*SERIES, "block") if (rows[name] == "").all()]
     notes = [*_kind_warnings(rows), *warnings]
     if held_off:
         notes.append(f"Never on, and so left out: {listed(held_off)}.")
@@ -83,8 +83,8 @@ def workload_names(parts: pd.DataFrame) -> pd.Series:
         parts[name].map(lambda text, name=name: f"{name}={text}" if text and name != "workload" else text)
         for name in parts
     ]
-    names = [",".join(filter(None, row)) or _DEFAULTS["workload"] for row in zip(*pieces, strict=True)]
-    return pd.Series(names or _DEFAULTS["workload"], index=parts.index, dtype=object)
+    names = [",".join(filter(None, row)) for row in zip(*pieces, strict=True)]
+    return pd.Series(names, index=parts.index, dtype=object)
 
 
 def _keep_kinds_apart(rows: pd.DataFrame) -> pd.DataFrame:

@@ -57,6 +57,13 @@ def read_numbers(column: pd.Series, delimiter: str) -> pd.Series:
 
 def read_times_us(column: pd.Series, exponent: int | None, delimiter: str) -> pd.Series:
     """Positive times, with NaN where a time is absent. A value's own unit comes before the header's."""
+    if delimiter == "," and exponent is not None and all(map(_PLAIN.fullmatch, filter(None, column))):
+        # What programs write needs none of the care below, which takes ten times as long.
+        times_us = pd.Series(
+            [float(f"{text}e{exponent}" if text else "nan") for text in column], column.index
+        )
+        if times_us.dropna().between(_SHORTEST_US, _LONGEST_US).all():
+            return times_us
     values = {}
     for text, (value, unit) in _parse(column, delimiter).items():
         if unit and unit not in UNIT_EXPONENTS:

@@ -40,9 +40,10 @@ def recorded_results(sheet: Sheet) -> Results:
     switches, held_on, _ = split_toggles(
         pd.DataFrame({_unguarded(header): read_switch(fields[header]) for header in toggles})
     )
-    timings = pd.DataFrame({name: fields[name].map(_unguarded) for name in ("workload", "target", "reason")})
-    for name in ("kind", "cache", "role", "status"):
-        timings[name] = fields[name].map({text: _keyword(text) for text in fields[name].unique()})
+    timings = pd.DataFrame(index=fields.index)
+    for name in ("workload", "target", "reason", "kind", "cache", "role", "status"):
+        clean = _unguarded if name in ("workload", "target", "reason") else _keyword
+        timings[name] = fields[name].map({text: clean(text) for text in fields[name].unique()})
     timings["cell"] = cell_names(switches)
     for name in ("block", "draw"):
         timings[name] = _counter(fields[name], sheet.delimiter)

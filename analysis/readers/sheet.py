@@ -18,6 +18,7 @@ from analysis.readers.wording import quoted
 _DELIMITERS = ("\t", ";", "|", ",", "\uff0c")
 _SPACES = " "
 _SAMPLE_ROWS = 100
+_SAMPLE_CHARACTERS = 200_000
 _RULE = re.compile(r"[-=:+_ ]*")
 # Spaces separate fields, except before a unit.
 _GAP = re.compile(r"\s+(?![\s(\[]|(?:[nuµμm]?s)(?:\s|$))")
@@ -36,8 +37,9 @@ class Sheet:
 
 
 def read_sheet(text: str) -> Sheet:
-    delimiter, header_row = _find_header(text)
-    remarks, body, numbers, short_rows = [], [], [], []
+    delimiter, header_row = _find_header(text[:_SAMPLE_CHARACTERS])
+    remarks, numbers, short_rows = [], [], []
+    body: list[list[str]] = []
     header: list[str] = []
     for number, row in _rows(text, delimiter):
         if number == header_row:
@@ -84,7 +86,7 @@ def _rows(text: str, delimiter: str) -> Iterator[_Row]:
         for raw in reader:
             if reader.line_num > number and _swallows_rows(raw, delimiter):
                 raise _open_quote(number)
-            row = [field.strip() for field in raw]
+            row = list(map(str.strip, raw))
             if not _is_rule(row):
                 yield number, row
             number = reader.line_num + 1

@@ -76,6 +76,7 @@ def _users_results(sheet: Sheet) -> Results:
     others = pd.DataFrame({header: _labels(fields, header) for header in columns.others})
     series = _series(rows)
     separating = [header for header in others if repeats.separates(others[header], series, cells, blocks)]
+    _check_filled(fields, [*filter(None, map(columns.one, SERIES)), *separating])
     rows["workload"] = workload_names(rows[["workload"]].join(others[separating]))
     if blocks is None and len(columns.times) == 1:
         blocks, doubts = repeats.unlabelled_blocks(_series(rows), cells, columns)
@@ -110,6 +111,17 @@ def _check_decimal_commas(fields: pd.DataFrame, columns: Columns, delimiter: str
                 time.index[split][0],
                 time.name,
                 f"'{whole},{rest}' could be one number or a time and a note. Write decimals with a point.",
+            )
+
+
+def _check_filled(fields: pd.DataFrame, headers: list[str]) -> None:
+    for header in headers:
+        empty = fields[header] == ""
+        if empty.any():
+            raise field_error(
+                empty.idxmax(),
+                header,
+                "the field is empty, as in merged cells. Fill in every row, or name the column 'notes'.",
             )
 
 

@@ -105,6 +105,7 @@ def test_a_failed_cell_has_a_reason_and_no_time(tmp_path):
         ("cell,a,b,time_us\nbaseline,0,0,3\na,0,1,2\na+b,1,1,1\n", "named 'a', but its toggles make it 'b'"),
         (table("fuse,pad,cache,time_us"), "cannot be named 'cache'"),
         ("a,block,time_us\n0,64,3\n1,64,2\n0,128,3\n1,128,2\n", "look like tile sizes"),
+        ("batch,a,time_us\n8,0,3\n,1,2\n16,0,5\n,1,4\n", "row 3, column 'batch': the field is empty"),
         ("a,role,time_us\n0,old,3\n1,new,2\n", "row 2, column 'role'"),
         ("cell,time_us\nbaseline,3\n" + "+".join("abcdefghijklm") + ",2\n", "13 toggles"),
     ],
@@ -164,7 +165,7 @@ def test_workloads_are_never_pooled(tmp_path, header, names):
 
 def test_a_reading_that_changes_from_row_to_row_is_no_workload(tmp_path):
     results = read(tmp_path, "a,block,temp,time_us\n0,1,60,10\n1,1,61,5\n0,2,61,11\n1,2,60,6\n")
-    assert results.timings["workload"].nunique() == 1
+    assert "workload" not in results.timings
     assert "'temp'" in results.warnings[0]
 
 

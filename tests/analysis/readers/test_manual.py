@@ -1,0 +1,20 @@
+"""The manual's examples are true."""
+
+import re
+from pathlib import Path
+
+from tests.analysis.readers.samples import read, times_of
+
+MANUAL = (Path(__file__).parents[3] / "docs/importing.md").read_text(encoding="utf-8")
+
+
+def test_both_tables_give_the_same_times(tmp_path):
+    expected = {"baseline": 140.2, "fuse": 61.5, "unroll": 98, "fuse+unroll": 40.3}
+    tables = re.findall(r"```csv\n(.*?)```", MANUAL, re.DOTALL)
+    assert [times_of(read(tmp_path, table)) for table in tables] == [expected, expected]
+
+
+def test_the_notebook_example():
+    names = {}
+    exec(re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)[-1], names)
+    assert times_of(names["results"]) == {"baseline": 1400, "fuse": 600}
