@@ -1,0 +1,91 @@
+"""The gate: what a launch left in memory, against the reference. It is the same for every target."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+
+from study.memory import copy_to, whole_storage
+from study.targets.protocol import CellFailure, Target
+from variants.plan import Plan
+
+_INTEGER_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+class WrongResult(CellFailure):
+    status = "wrong"
+
+
+@dataclass(frozen=True, eq=False)
+class Expected:
+    """What the written buffers should hold. `exact` and `tolerance` are the family's."""
+
+    outputs: Mapping[str, torch.Tensor]
+    exact: tuple[str, ...]
+    tolerance: float
+
+
+def check(target: Target, plan: Plan, tensors: Mapping[str, torch.Tensor], expected: Expected) -> None:
+    """Launch once on copies of the placed tensors, and raise `WrongResult` with everything that differs."""
+    after = {name: copy_to(view, "cpu") for name, view in tensors.items()}
+    target.run(plan, after)
+    faults = []
+    for name, before in tensors.items():
+        if name in expected.outputs:
+            faults.append(mismatch(name, after[name], expected))
+        else:
+            changed = _bits(after[name]) != _bits(before)
+            faults.append(_elements(name, changed, after[name], before, "changed, but it is read-only"))
+        faults.append(_outside(name, before, after[name]))
+    if any(faults):
+        raise WrongResult("; ".join(filter(None, faults)))
+
+
+def mismatch(name: str, got: torch.Tensor, expected: Expected) -> str:
+    """How one written buffer differs from the reference, or nothing if it passes."""
+    want, tolerance = expected.outputs[name], None if name in expected.exact else expected.tolerance
+    return _elements(name, _differs(got, want, tolerance), got, want, "differ from the reference")
+
+
+def _bits(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.view(_INTEGER_OF_SIZE[tensor.element_size()])
+
+
+def _differs(got: torch.Tensor, want: torch.Tensor, tolerance: float | None) -> torch.Tensor:
+    unequal = (_bits(got) != _bits(want)) | got.isnan()
+    if tolerance is None or not want.is_floating_point() or not unequal.any():
+        return unequal
+    largest = float(want.abs().nan_to_num(0, 0).max())
+    near, exact = got[unequal].double(), want[unequal].double()
+    limits = torch.finfo(want.dtype)
+    exponent = exact.abs().clamp(min=limits.tiny).frexp().exponent - 1
+    last_place = limits.eps * torch.exp2(exponent.double())
+    close = (near - exact).abs() <= last_place + tolerance * largest  # false for NaN and infinity
+    return unequal.masked_scatter(unequal, ~close)
+
+
+def _elements(name: str, wrong: torch.Tensor, got: torch.Tensor, want: torch.Tensor, fault: str) -> str:
+    if not wrong.any():
+        return ""
+    first = tuple(map(int, torch.unravel_index(wrong.flatten().byte().argmax(), wrong.shape)))
+    return (
+        f"{name}: {int(wrong.sum()):,} of {wrong.numel():,} elements {fault}, first at {list(first)} "
+        f"({got[first].item():.9g}, expected {want[first].item():.9g})"
+    )
+
+
+def _outside(name: str, before: torch.Tensor, after: torch.Tensor) -> str:
+    changed = _bits(whole_storage(after)) != _bits(whole_storage(before))
+    start = int(before.storage_offset())
+    changed.as_strided(before.shape, before.stride(), start).fill_(False)
+    if not changed.any():
+        return ""
+    offset = int(changed.byte().argmax()) - start
+    last = sum((size - 1) * stride for size, stride in zip(before.shape, before.stride(), strict=True))
+    if offset < 0:
+        where = f"{-offset} before its start"
+    elif offset > last:
+        where = f"{offset - last} past its end"
+    else:
+        where = f"in a gap, {offset} from its start"
+    return f"{name}: {int(changed.sum()):,} written outside the buffer, the first element {where}"

@@ -1,0 +1,1 @@
+"""A target in a child process, so that a crash or a hang costs one cell."""

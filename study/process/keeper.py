@@ -1,0 +1,71 @@
+"""A process that stands between the command and the target, and leaves nothing behind when either ends.
+
+The target may hang inside a driver and may start compilers in sessions of their own, and the command may
+be killed outright. So the keeper does nothing but wait, on a pipe that closes when the command is gone.
+"""
+
+import contextlib
+import ctypes
+import os
+import select
+import shutil
+import signal
+import sys
+import tempfile
+from pathlib import Path
+from typing import NoReturn
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_POLL_S = 0.05
+
+
+def fork_under_keeper(connection: int, lifeline: int) -> None:
+    """Return in a new process. This one becomes its keeper, and exits with its status (128 + signal)."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # orphans at any depth become our children
+    scratch = tempfile.mkdtemp(prefix="ablate-")
+    child = os.fork()
+    if child:
+        os.close(connection)
+        _keep(child, lifeline, scratch)
+    os.close(lifeline)
+    os.setpgid(0, 0)
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    os.environ["TMPDIR"] = tempfile.tempdir = scratch
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value))
+
+
+def _keep(child: int, lifeline: int, scratch: str) -> NoReturn:
+    # A scheduler signals every process of a job. The keeper ends last, when the pipe closes.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    code = 0
+    while not select.select([lifeline], [], [], _POLL_S)[0]:
+        ended, status = os.waitpid(-1, os.WNOHANG)
+        if ended == child:
+            code = os.waitstatus_to_exitcode(status)
+            break
+    else:
+        os.kill(child, signal.SIGKILL)
+    with contextlib.suppress(OSError):
+        os.killpg(child, signal.SIGKILL)
+    while children := _children():
+        for pid in children:
+            os.kill(pid, signal.SIGKILL)
+        for pid in children:
+            os.waitpid(pid, 0)
+    shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(128 - code if code < 0 else code)
+
+
+def _children() -> list[int]:
+    found = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError, IndexError):
+            # The parent's id is the second field after the name, which may itself hold brackets.
+            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
+                found.append(int(stat.parent.name))
+    return found

@@ -1,0 +1,230 @@
+"""A target seen from the command: every call has a time limit, and a lost process is replaced."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from study.process.child import COMPILE_THREADS, Raised, send
+from study.process.known import find_target
+from study.targets.protocol import CellFailure, Compiled, Request, Setup, Timing
+from variants.errors import AblationError, MissingRequirement
+from variants.plan import Plan
+
+if TYPE_CHECKING:
+    import torch
+
+    from study.gate import Expected
+
+    Inputs = Mapping[str, torch.Tensor]
+
+DEFAULT_TIMEOUT_S = 180.0
+_POLL_S = 0.2
+_LAST_WORDS_S = 10.0
+_Result = TypeVar("_Result")
+# `-c` puts the current folder on the path, where the user may have a study.py. Ours replaces it.
+_START = "import sys; sys.path[:] = sys.argv[3:]; import study.process.child as c; c.main(*sys.argv[1:3])"
+
+
+class Crashed(CellFailure):
+    status = "crashed"
+
+
+class Hung(CellFailure):
+    status = "hung"
+
+
+class _Process:
+    def __init__(self, folder: Path, environment: Mapping[str, str], path: Sequence[str]) -> None:
+        ours, theirs = socket.socketpair()
+        watched, self._lifeline = os.pipe()
+        self.connection = Connection(ours.detach())
+        with theirs:
+            self._keeper = subprocess.Popen(
+                [sys.executable, "-c", _START, str(theirs.fileno()), str(watched), *path],
+                stdin=subprocess.DEVNULL,
+                pass_fds=(theirs.fileno(), watched),
+                cwd=folder,
+                env=environment,
+                start_new_session=True,  # Ctrl-C is for the command alone
+            )
+        os.close(watched)
+
+    def send(self, method: str, *arguments: Any) -> None:
+        try:
+            send(self.connection, (method, arguments))
+        except OSError:
+            raise self._crash() from None
+
+    def receive(self, timeout_s: float | None) -> Any:
+        # Waits are counted, not clocked, so that time spent suspended by Ctrl-Z is no hang.
+        waited_s = 0.0
+        while not self.connection.poll(_POLL_S):
+            waited_s += _POLL_S
+            if timeout_s is not None and waited_s >= timeout_s:
+                raise Hung(f"no answer within {timeout_s:g} s; if it is only slow, raise --timeout")
+        try:
+            return pickle.loads(self.connection.recv_bytes())
+        except (EOFError, OSError):
+            raise self._crash() from None
+
+    def _crash(self) -> Crashed:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._keeper.wait(_LAST_WORDS_S)
+        code = self._keeper.returncode or 0
+        number = code - 128 if code > 128 else -code
+        cause = signal.strsignal(number) if number in signal.valid_signals() else f"exit status {code}"
+        return Crashed(f"the target's process died ({cause})")
+
+    def end(self) -> None:
+        os.close(self._lifeline)
+        self.connection.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):  # a driver can hold a killed process
+            self._keeper.wait(_LAST_WORDS_S)
+
+
+class WatchedTarget:
+    """Use it in a `with` statement, which opens the target. A cell's trouble is raised as a `CellFailure`.
+
+    `inputs` are a workload's plain values (`make_inputs`). They cross to the target's process only when
+    they are another object than in the last call, and are laid out there as each plan says.
+    """
+
+    setup: Setup
+
+    def __init__(self, name: str, request: Request, timeout_s: float = DEFAULT_TIMEOUT_S) -> None:
+        if os.name != "posix":
+            raise MissingRequirement(
+                "Every target needs Linux: use WSL. `ablate report` works here as it is."
+            )
+        self._name, self._module = name, find_target(name).module
+        self._request, self._timeout_s = request, timeout_s
+        path = [str(Path(entry).absolute()) for entry in sys.path]
+        self._surroundings = Path.cwd(), dict(os.environ), path
+        self._process: _Process | None = None
+        self._held: dict[str, Any] = {}
+        self.calls = 0  # answered by the present process
+
+    def __enter__(self) -> WatchedTarget:
+        self.setup = self._open()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._end()
+
+    def compile(self, plans: Sequence[Plan]) -> Iterator[tuple[int, Compiled | CellFailure]]:
+        """Compile in parallel, and yield each plan's index and result as it comes."""
+        waiting, alone = list(range(len(plans))), 0
+        while waiting:
+            batch = waiting[:1] if alone else waiting.copy()
+            alone = max(0, alone - 1)
+            process, suspect = self._running(), False
+            try:
+                with self._ended_unless_finished():
+                    process.send("compile", [plans[index] for index in batch])
+                    while reply := process.receive(self._timeout_s):
+                        place, result = reply
+                        waiting.remove(batch[place])
+                        if isinstance(result, Raised):
+                            suspect |= result.kind is None
+                            result = _error(result)
+                            if not isinstance(result, CellFailure):
+                                raise result
+                        yield batch[place], result
+            except (Crashed, Hung) as failure:
+                # Any plan in flight may be to blame, so those are tried again, each on its own.
+                in_flight = [index for index in batch if index in waiting][:COMPILE_THREADS]
+                if len(in_flight) == 1 and (len(batch) == 1 or isinstance(failure, Hung)):
+                    waiting.remove(in_flight[0])
+                    yield in_flight[0], type(failure)(f"while compiling, {failure}")
+                else:
+                    alone = len(in_flight)
+            if suspect:
+                self._end()
+
+    def gate(self, plan: Plan, inputs: Inputs, expected: Expected) -> None:
+        """Raises `study.gate.WrongResult` unless one launch leaves exactly what is expected."""
+        self._ask("gate", plan, inputs=inputs, expected=expected)
+
+    def time(self, plan: Plan, inputs: Inputs) -> Timing:
+        return self._ask("time", plan, inputs=inputs)
+
+    def call(self, method: str, plan: Plan, inputs: Inputs | None = None) -> Any:
+        """A method that only some targets have: `method(plan)`, or with inputs `method(plan, tensors)`."""
+        return self._ask(
+            "call", method, plan, inputs is not None, **({} if inputs is None else {"inputs": inputs})
+        )
+
+    def apply(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
+        """`function(target, *arguments)` in the target's process. It must be importable by its name."""
+        return self._ask("apply", function, arguments)
+
+    def _ask(self, method: str, *arguments: Any, **held: Any) -> Any:
+        process = self._running()
+        with self._ended_unless_finished():
+            for slot, value in held.items():
+                if self._held.get(slot) is not value:
+                    process.send("hold", slot, value)
+                    process.receive(self._timeout_s)
+                    self._held[slot] = value
+            process.send(method, *arguments)
+            reply = process.receive(self._timeout_s)
+        self.calls += 1
+        if not isinstance(reply, Raised):
+            return reply
+        error = _error(reply)
+        # After an error on a device, its context may fail every later call.
+        wrong = getattr(error, "status", "") == "wrong"
+        if reply.kind is None or (self.setup.kind == "measured" and not wrong):
+            self._end()
+        raise error
+
+    @contextlib.contextmanager
+    def _ended_unless_finished(self) -> Iterator[None]:
+        """A reply that is still to come must never be taken for the next request's."""
+        try:
+            yield
+        except BaseException:
+            self._end()
+            raise
+
+    def _running(self) -> _Process:
+        if self._process is None and self._open() != self.setup:
+            self._end()
+            raise MissingRequirement(f"The {self._name} target changed during the run. Check the device.")
+        assert self._process
+        return self._process
+
+    def _open(self) -> Setup:
+        self._process = _Process(*self._surroundings)
+        with self._ended_unless_finished():
+            try:
+                self._process.send("open", self._module, self._request)
+                reply = self._process.receive(None)  # the toolchain may be installing
+                if isinstance(reply, Raised):
+                    raise _error(reply)
+            except CellFailure as failure:
+                raise MissingRequirement(
+                    f"The {self._name} target did not open: {failure}. `ablate doctor` checks its stack."
+                ) from None
+        return reply
+
+    def _end(self) -> None:
+        process, self._process, self.calls = self._process, None, 0
+        self._held.clear()
+        if process:
+            process.end()
+
+
+def _error(raised: Raised) -> AblationError:
+    kind = raised.kind or CellFailure
+    return kind.__new__(kind, raised.message)  # whatever its constructor takes
