@@ -4,6 +4,7 @@ import atexit
 import functools
 import hashlib
 import importlib.util
+import os
 import shutil
 import sys
 import tempfile
@@ -11,7 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from variants.errors import MissingRequirement
+from variants.errors import MissingRequirement, UnsupportedInput
 from variants.plan import Plan
 
 
@@ -49,3 +50,20 @@ def arguments(plan: Plan, tensors: Mapping[str, Any]) -> dict[str, Any]:
 def launch(plan: Plan, tensors: Mapping[str, Any]) -> Any:
     """Enqueue the kernel once and return what Triton compiled."""
     return load_kernel(plan.source, plan.kernel)[plan.launch_grid](**arguments(plan, tensors))
+
+
+def has_dependent_launch(device: Any) -> bool:
+    """Whether a kernel on this torch device can overlap the one before it."""
+    import torch
+
+    if device.type != "cuda" or torch.version.cuda is None or os.environ.get("TRITON_INTERPRET") == "1":
+        return False
+    return torch.cuda.get_device_capability(device) >= (9, 0)
+
+
+def check_dependent_launch(plan: Plan, device: Any) -> None:
+    if plan.options.get("launch_pdl") and not has_dependent_launch(device):
+        raise UnsupportedInput(
+            f"Dependent launch needs an NVIDIA GPU of compute capability 9.0 or later, and {device} is not "
+            "one. Leave out the toggle that sets launch_pdl."
+        )

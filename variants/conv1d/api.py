@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 
 import torch
 
@@ -10,18 +10,18 @@ from variants.cells import make_cell
 from variants.conv1d.calls import buffers_of, steps_of, workload_of
 from variants.conv1d.contract import check_arguments
 from variants.conv1d.family import FAMILY
+from variants.conv1d.fastest import preferred_cells
 from variants.errors import InputError, MissingRequirement, UnsupportedInput
-from variants.launch import launch
-from variants.plan import Buffer, Dialect, Plan
+from variants.launch import check_dependent_launch, has_dependent_launch, launch
+from variants.plan import Buffer, Plan
 from variants.planning import Machine, candidate_plans
+from variants.repeat import Repeat, repeater, signature
 
-# Fastest first. The baseline serves every input.
-_PREFERRED: Mapping[Dialect, tuple[tuple[str, ...], ...]] = {
-    "cuda": (("cat", "align"), ("cat",), ()),
-    "ascend": (("cat", "align", "grid"), ("grid",)),
-}
 # Few, so that small inputs still exercise the loops of a capped launch grid.
 _INTERPRETER_CORES = 2
+_REMEMBERED_CALLS = 4096
+# Calls that passed the checks and were one CUDA launch, by the signatures of their arguments.
+_repeats: dict[Hashable, Repeat] = {}
 
 
 def causal_conv1d_update(
@@ -43,19 +43,41 @@ def causal_conv1d_update(
     conv_state_indices: each row's slot, all different. A row whose index is outside the pool gives zeros.
     toggles: the cell to run, such as {"cat", "align"}. None picks the fastest that serves the input.
     """
+    tensors = (x, conv_state, weight, bias, conv_state_indices)
+    try:
+        if not (toggles is None or isinstance(toggles, str)):
+            toggles = frozenset(toggles)
+        key: Hashable = (*map(signature, tensors), activation, cache_seqlens is None, toggles)
+        repeat = _repeats.get(key)
+    except (AttributeError, RuntimeError, TypeError):  # not a dense tensor, say: the checks will name it
+        key = repeat = None
+    if repeat is not None:
+        out = torch.empty_like(x, memory_format=torch.contiguous_format)
+        repeat(*[tensor.data_ptr() for tensor in tensors if tensor is not None], out.data_ptr())
+        return out
+
     check_arguments(x, conv_state, weight, bias, activation, cache_seqlens, conv_state_indices)
     if isinstance(toggles, str):
         raise InputError(f"toggles is the string {toggles!r}; it should be a collection of names.")
     cell = None if toggles is None else make_cell(FAMILY, toggles)
-    machine = _machine(x.device)
+    _machine(x.device)  # an empty input on a device that cannot run is refused too
     if not x.numel() or not len(conv_state):
         return torch.zeros(x.shape, dtype=x.dtype, device=x.device)
+    if cell is None and len(x) > 1 and 0 < x.stride(0) < x.stride(1):
+        # Strides are compile-time values, and these would be others at every batch size.
+        return causal_conv1d_update(
+            x.contiguous(), conv_state, weight, bias, activation, None, conv_state_indices
+        )
     out = torch.empty(x.shape, dtype=x.dtype, device=x.device)
     steps = steps_of(x, conv_state, weight, bias, conv_state_indices, out)
     # Plan every step first, so that a refusal comes before any write.
-    plans = [_plans(buffers_of(step), activation, cell, machine) for step in steps]
-    for step, candidates in zip(steps, plans, strict=True):
-        _launch_first_that_fits(candidates, step)
+    plans = [_plans(buffers_of(step), activation, cell, x.device) for step in steps]
+    with torch.cuda.device_of(x):  # Triton launches on the current device
+        launched = list(map(_launch_first_that_fits, plans, steps))
+    if x.is_cuda and len(steps) == 1 and key is not None and (compiled := launched[0]) is not None:
+        if len(_repeats) >= _REMEMBERED_CALLS:
+            _repeats.clear()
+        _repeats[key] = repeater(plans[0][0], compiled, x.device.index)
     return out
 
 
@@ -75,27 +97,32 @@ def _machine(device: torch.device) -> Machine:
 
 @functools.lru_cache(maxsize=1024)
 def _plans(
-    buffers: tuple[Buffer, ...], activation: str | None, cell: tuple[str, ...] | None, machine: Machine
+    buffers: tuple[Buffer, ...], activation: str | None, cell: tuple[str, ...] | None, device: torch.device
 ) -> tuple[Plan, ...]:
-    workload = workload_of(buffers, activation)
+    workload, machine = workload_of(buffers, activation), _machine(device)
 
     def of(cell: tuple[str, ...]) -> Iterator[Plan]:
-        return candidate_plans(FAMILY, workload, cell, machine, buffers=buffers)
+        return candidate_plans(FAMILY, workload, make_cell(FAMILY, cell), machine, buffers=buffers)
 
-    *preferred, last = _PREFERRED[machine.dialect] if cell is None else (cell,)
+    *preferred, last = (
+        preferred_cells(machine.dialect, has_dependent_launch(device)) if cell is None else [cell]
+    )
     for choice in preferred:
         try:
             return tuple(of(choice))
         except UnsupportedInput:
             continue
-    return tuple(of(last))
+    plans = tuple(of(last))
+    check_dependent_launch(plans[0], device)
+    return plans
 
 
-def _launch_first_that_fits(plans: tuple[Plan, ...], tensors: Mapping[str, torch.Tensor]) -> None:
-    for plan in plans:
+def _launch_first_that_fits(plans: tuple[Plan, ...], tensors: Mapping[str, torch.Tensor]) -> object:
+    *wider, last = plans
+    for plan in wider:
         try:
-            launch(plan, tensors)
-            return
+            return launch(plan, tensors)
         except Exception as error:
-            if plan is plans[-1] or "ub overflow" not in str(error).lower():
+            if "ub overflow" not in str(error).lower():
                 raise
+    return launch(last, tensors)

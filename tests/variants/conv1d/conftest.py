@@ -10,6 +10,7 @@ from variants.cells import cell_name
 from variants.conv1d import FAMILY
 from variants.conv1d.calls import buffers_of, steps_of, workload_of
 from variants.errors import MissingRequirement
+from variants.launch import has_dependent_launch
 from variants.planning import Machine, candidate_plans
 
 
@@ -69,6 +70,8 @@ def update(request):
     if way == "ascend":
         function = functools.partial(_interpret_on_ascend, request.getfixturevalue("ascend"), cell)
     elif way == "cuda":
+        if "pdl" in (cell or ()) and not has_dependent_launch(torch.device(DEVICE)):
+            pytest.skip("dependent launch needs an NVIDIA GPU of compute capability 9.0")
         function = functools.partial(causal_conv1d_update, toggles=cell)
     else:
         function = functools.partial(causal_conv1d_update_reference)

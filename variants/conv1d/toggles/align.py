@@ -141,7 +141,7 @@ tl.store({{ name }}_base + {{ name }}_at, to_channel_major({{ tile }}, TILE, {{ 
 # A column is [groups, lanes]: each thread holds 16 bytes' worth of channels. A tile is a tuple of columns.
 CUDA = '''
 {% macro helpers() %}
-{% set lanes = _lanes() | int %}
+{% set lanes = thread_channels() | int %}
 {% set tail = ", channels" if channels_left() else "" %}
 @triton.jit
 def split_lanes(vector):
@@ -200,11 +200,11 @@ def store_columns(base, group, lane, columns, TOKENS: tl.constexpr{{ tail }}):
         tl.store(base + at, vector{{ ", at < channels * TOKENS" if tail else "" }})
 {% endmacro %}
 
-{% macro column_shape() %}[TILE // {{ _lanes() }}, {{ _lanes() }}]{% endmacro %}
+{% macro column_shape() %}[TILE // {{ thread_channels() }}, {{ thread_channels() }}]{% endmacro %}
 
 {% macro index_vectors() %}
-group = tl.arange(0, TILE // {{ _lanes() }})[:, None] * {{ _lanes() }}
-lane = tl.arange(0, {{ _lanes() }})[None, :]
+group = tl.arange(0, TILE // {{ thread_channels() }})[:, None] * {{ thread_channels() }}
+lane = tl.arange(0, {{ thread_channels() }})[None, :]
 channel = group + lane
 empty = tl.zeros({{ column_shape() }}, tl.{{ buffers.state.dtype }})
 {% endmacro %}
@@ -258,8 +258,6 @@ for token in tl.static_range(STATE_LEN):
 {% endmacro %}
 
 {% macro _extent(name) %}{{ length(name) }}{{ ", " ~ channels_left() if channels_left() else "" }}{% endmacro %}
-
-{% macro _lanes() %}{{ 16 // [buffers.x.element_bytes, buffers.state.element_bytes] | max }}{% endmacro %}
 '''
 
 BORROWED_CHANNELS = 16
