@@ -1,19 +1,16 @@
 """Other implementations of a family's operator, to time beside its best cell."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
+
+import torch
 
 from variants.family import Family
 
-if TYPE_CHECKING:
-    import torch
-
-Tensors: TypeAlias = "Mapping[str, torch.Tensor]"
+Tensors = Mapping[str, torch.Tensor]
 # Takes the inputs by buffer name, and returns every buffer that it wrote.
-Operator: TypeAlias = "Callable[[Tensors], Tensors]"
+Operator = Callable[[Tensors], Tensors]
 
 
 def _unchanged(workload: Any, tensors: Tensors) -> Tensors:

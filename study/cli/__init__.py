@@ -6,6 +6,7 @@ import sys
 import typer
 
 from analysis.errors import AnalysisError
+from study.cli.peers import peers
 from study.cli.report import report
 from variants.errors import AblationError
 
@@ -17,6 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(report)
+app.command()(peers)
 
 
 def main() -> None:

@@ -9,8 +9,8 @@ import torch
 from study.cuda.watch import Watch
 from study.memory import whole_storage
 from study.targets.protocol import Cache, CellFailure, Timing
+from variants.peer import Tensors
 
-Tensors = Mapping[str, torch.Tensor]
 Call = Callable[[Tensors], object]
 
 REPLAYS = 15

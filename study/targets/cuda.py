@@ -21,8 +21,8 @@ from study.targets.protocol import (
     Setup,
     Timing,
 )
-from variants.errors import InputError, MissingRequirement
-from variants.launch import arguments, launch, load_kernel
+from variants.errors import InputError, MissingRequirement, UnsupportedInput
+from variants.launch import arguments, check_dependent_launch, launch, load_kernel
 from variants.plan import Plan
 
 _LARGEST_LAUNCH_GRID = (2**31 - 1, 65535, 65535)
@@ -32,7 +32,7 @@ class CudaTarget:
     def __init__(self, index: int, request: Request) -> None:
         import triton
 
-        self._index = index
+        self.device = torch.device("cuda", index)
         self._loading = threading.Lock()
         torch.cuda.set_device(index)
         device = torch.cuda.get_device_properties(index)
@@ -61,12 +61,15 @@ class CudaTarget:
         check_launch_grid(plan.launch_grid)
         pointers = {buffer.name: MockTensor(getattr(torch, buffer.dtype)) for buffer in plan.buffers}
         try:
-            with torch.cuda.device(self._index):  # each thread has its own current device
+            check_dependent_launch(plan, self.device)
+            with torch.cuda.device(self.device):  # each thread has its own current device
                 with self._loading:
                     function = load_kernel(plan.source, plan.kernel)
                 kernel = function.warmup(grid=plan.launch_grid, **arguments(plan, pointers))
                 with self._loading:
                     kernel[(1, 1, 1)]  # loads the binary, which is when Triton checks that it fits
+        except UnsupportedInput as error:
+            raise NotLaunchable(str(error)) from error
         except OutOfResources as error:
             raise (DoesNotFit if "memory" in error.name else NotLaunchable)(str(error)) from error
         except Exception as error:  # generated source holds users' code, and Triton's errors share no base
@@ -80,7 +83,7 @@ class CudaTarget:
         return Compiled(ptx.code_hash(kernel), facts + ptx.access_facts(kernel.asm["ptx"]))
 
     def run(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> None:
-        on_device = {name: copy_to(view, f"cuda:{self._index}") for name, view in tensors.items()}
+        on_device = {name: copy_to(view, self.device) for name, view in tensors.items()}
         launch(plan, on_device)
         for name, view in tensors.items():
             whole_storage(view).copy_(whole_storage(on_device[name]))
