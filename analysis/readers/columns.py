@@ -30,12 +30,13 @@ _JOBS = {
     "draw": "draw",
     "unit": "unit, units, time unit, 单位",
     "reason": "reason",
-    "status": "status, ok, passed, correct, valid, 状态",
+    "status": "status, ok, passed, correct, 状态",
     "cell": "cell, cells, variant, config, configuration, name, toggles, optimizations, kernel, 配置",
     "block": "block",
     "replicate": "replicate, replication, rep, repeat, repetition, run, trial, seed, 重复, 轮次",
     "sample": "sample, iteration, iter, round, launch",
-    "notes": "note, notes, comment, comments, remark, remarks, description, bemerkung, kommentar, 备注, 说明",
+    "notes": "note, notes, comment, comments, remark, remarks, description, outlier, bemerkung, "
+    "kommentar, 备注, 说明",
     "skipped": ", id, index, row, no, order, position, date, timestamp, speedup, 序号, 日期",
 }
 _JOB_OF = {header: job for job, headers in _JOBS.items() for header in headers.split(", ")}
@@ -115,9 +116,21 @@ def _is_toggle(column: pd.Series, job: str | None) -> bool:
         return is_switch(column)
     if job in ("status", "notes") or str(column.name).startswith("Unnamed: "):
         return False
-    if job in ("target", "draw", "skipped", *_COUNTED_JOBS):  # these count from 0
+    if job in ("target", "draw", *_COUNTED_JOBS):  # these may count from 0
+        if is_switch(column) and column.nunique() == 2 and not is_worded_switch(column):
+            _refuse_if_either(column)
         return is_worded_switch(column)
+    if job == "skipped" and column.is_unique:
+        return False
     return is_switch(column) and column.nunique() > 1
+
+
+def _refuse_if_either(column: pd.Series) -> None:
+    if key(str(column.name)) in ("launch", "round"):
+        raise AnalysisError(
+            f"The column {quoted(column.name)} could be a toggle or a count of repeats. "
+            "Write off and on for a toggle, or count from 1."
+        )
 
 
 def _is_statistic(header: str, column: pd.Series) -> bool:

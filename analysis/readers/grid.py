@@ -91,7 +91,7 @@ def _keep_kinds_apart(rows: pd.DataFrame) -> pd.DataFrame:
     """The kind goes into the target's name, which every output shows; without blocks there is no interval."""
     stated = rows["stated_kind"] != ""
     labelled = (rows["target"] + " (" + rows["stated_kind"] + ")").where(
-        rows["target"] != "", rows["stated_kind"]
+        rows["target"] != "", rows["stated_kind"] + " figures"
     )
     return rows.assign(target=rows["target"].mask(stated, labelled), block=rows["block"].mask(stated, ""))
 

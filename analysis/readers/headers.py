@@ -20,6 +20,9 @@ TIME_WORDS = frozenset(
     | {"laufzeit", "temps", "durée", "tiempo", "耗时", "时间", "时延", "延迟", "用时"}
 )
 _CHINESE_WORDS = "|".join(word for word in sorted({*TIME_WORDS, *UNIT_EXPONENTS}) if word >= "\u4e00")
+_LATEX_MU = re.compile(r"\$?\\(?:text)?mu\$? ?")
+_SPLIT_UNIT = re.compile(r"(?<![a-z])(μ|u|nano|micro|milli|(?<=[(\[])[nm])[ _-](?=s(?:ec|\b))")
+_SCALED_UNIT = re.compile(r"[(\[][x×* ]*[\d.^e−-]+ ?[nuμm]?s|s ?[/x×*] ?10")
 
 
 def fold(text: str) -> str:
@@ -30,7 +33,9 @@ def fold(text: str) -> str:
 def words(header: str) -> list[str]:
     """`Time (µs)`, `time_µs` and `run2 µs` as their words, numbers and slashes."""
     spaced = re.sub(f"({_CHINESE_WORDS})", r" \1 ", fold(header))
-    found = re.findall(r"\d+|[^\W\d_]+|/", spaced)
+    joined = _SPLIT_UNIT.sub(r"\1", _LATEX_MU.sub("μ", spaced))
+    # What stands before an s stays with it: `?s` is a µs that lost its µ on export, and is not seconds.
+    found = re.findall(r"\d+|[^\w\s(\[{/,:.\-【]s(?:ec)?\b|[^\W\d_]+|/", joined)
     return [part for word in found for part in _split_joined(word)]
 
 
@@ -49,6 +54,8 @@ def _split_joined(word: str) -> tuple[str, ...]:
 
 def unit_exponent(header: str) -> int | None:
     """The one unit of time that the header states. `time/ms` states one; the rate `GB/s` does not."""
+    if _SCALED_UNIT.search(fold(header)):
+        return None
     parts = words(header)
     exponents = set()
     for place, word in enumerate(parts):

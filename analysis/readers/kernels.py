@@ -18,8 +18,8 @@ _NUMBER_SUFFIX = re.compile(r"_\d+$")
 _HASHED = re.compile(r".+__0x[0-9a-f]{8}")
 _GENERATED = re.compile(r"(?P<family>[A-Za-z_]\w*?)__(?P<cell>[A-Za-z]\w*)")
 _USE_RUN_FOLDER = (
-    "A name over 49 characters, or not ASCII, is replaced by a hash that cannot be decoded from the profile "
-    "alone. Pass the run folder, which knows each kernel's cell."
+    "A name over 49 characters, or not an ASCII identifier, becomes a hash that cannot be decoded from the "
+    "profile alone. Pass the run folder, which knows each kernel's cell."
 )
 _WIDE_SPREAD = 1.25  # upper quartile over lower
 
@@ -57,6 +57,15 @@ def profile_results(sheet: Sheet) -> Results:
         warnings=warnings,
         provenance={"launches per cell": " to ".join(map(str, sorted({counts.min(), counts.max()})))},
     )
+
+
+def as_cell_names(column: pd.Series) -> pd.Series:
+    """A column that holds one family's generated names as cell names, and any other column as it is."""
+    names = list(column.unique())
+    cells = _cells(names) if "__" in names[0] else {}
+    if len(cells) < len(names) or len({family for family, _ in cells.values()}) > 1:
+        return column
+    return column.map({name: cell for name, (_, cell) in cells.items()})
 
 
 def _cells(names: list[str]) -> dict[str, tuple[str, str]]:

@@ -73,7 +73,7 @@ def read_times_us(column: pd.Series, exponent: int | None, delimiter: str) -> pd
             raise _error(
                 column,
                 text,
-                f"has no unit, and the header states none that is known. Put {UNITS} in the header, "
+                f"has no unit, and the header's unit is absent or unknown. Put {UNITS} in the header, "
                 "as in 'time_us' or 'time (ms)'.",
             )
         if value <= 0:

@@ -44,7 +44,9 @@ def read_launches(path: str | os.PathLike[str]) -> pd.DataFrame:
 
 def is_profile(sheet: Sheet) -> bool:
     found = _find_columns(sheet)
-    return "mark" in found or {"name", "duration", "start"} <= found.keys()
+    if not {"name", "duration"} <= found.keys():
+        return "mark" in found
+    return "mark" in found or "start" in found or sheet.fields[found["name"]].str.contains("__").any()
 
 
 def launches_in(sheet: Sheet) -> pd.DataFrame:

@@ -22,7 +22,7 @@ _OFF = frozenset(
 _TICKS = frozenset({"x", "✓", "✔", "√"})
 _SPELLINGS = "0/1, -1/+1, true/false, yes/no or on/off"
 _ALL_OFF_NAMES = frozenset({BASELINE, "base", "none", "all off", "all-off", "all_off"})
-_ALL_ON_NAMES = frozenset({ALL_ON, "all on", "all-on", "all_on"})
+_ALL_ON_NAMES = frozenset({ALL_ON, "both", "all on", "all-on", "all_on"})
 # Forms that name a cell by what it lacks, which would otherwise pass for a toggle's name.
 _LEFT_OUT = re.compile(r"(-|all ?-|all but |w/o |without |no )")
 
@@ -49,9 +49,9 @@ def is_switch(column: pd.Series) -> bool:
 
 
 def is_worded_switch(column: pd.Series) -> bool:
-    """Whether the column is on and off in words, which no counter is."""
+    """Whether the column is on and off in words or signs, which no counter is."""
     states = _states(column)
-    return set(states.values()) == {0, 1} and all(text.isalpha() for text in states)
+    return set(states.values()) == {0, 1} and "0" not in map(_token, states)
 
 
 def read_switch(column: pd.Series) -> pd.Series:
@@ -98,11 +98,31 @@ def read_cell_names(column: pd.Series, known: Sequence[str] = ()) -> pd.DataFram
             f"The column {quoted(column.name)} has {quoted(spelled_out[0])}, which names every toggle, "
             f"and also {quoted(everything[0])}. Write out the toggles that the second stands for."
         )
+    if not known:
+        _check_lone_names(column, on)
     on.update({text: set(spelling) for text in everything})
     return pd.DataFrame(
         {name: column.map({text: int(one in on[text]) for text in on}) for one, name in spelling.items()},
         index=column.index,
     )
+
+
+def _check_lone_names(column: pd.Series, on: dict[str, set[str]]) -> None:
+    """A name that is never combined may be no toggle: `fuse_pad` for `fuse+pad`, `naive` for `baseline`."""
+    combined = set().union(*(names for names in on.values() if len(names) > 1))
+    toggles = set().union(*on.values())
+    has_baseline = any(not names and not _is_all_on(text) for text, names in on.items())
+    for text, names in on.items():
+        if len(names) != 1 or names <= combined:
+            continue
+        pieces = set(re.split(r"[\W_]+", fold(text))) - {"and"}
+        if len(pieces) > 1 and pieces <= toggles:
+            problem = "could be one toggle or several. Join toggles with '+', or give this one another name."
+        elif combined and not has_baseline:
+            problem = f"is combined with no other toggle. If it has them all off, name it '{BASELINE}'."
+        else:
+            continue
+        raise field_error(column.index[column == text][0], column.name, f"{quoted(text)} {problem}")
 
 
 def _split(text: str) -> list[str]:

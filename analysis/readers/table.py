@@ -12,6 +12,7 @@ from analysis.readers.columns import Columns, find_columns
 from analysis.readers.footers import without_footers
 from analysis.readers.grid import SERIES, imported_results, split_toggles, workload_names
 from analysis.readers.headers import UNIT_EXPONENTS, UNITS, fold, has_capital_unit, unit_exponent
+from analysis.readers.kernels import as_cell_names
 from analysis.readers.kinds import ESTIMATED, says_estimated, stated_kind
 from analysis.readers.numbers import NO_VALUE, is_number, read_times_us, value_unit
 from analysis.readers.recorded import is_recorded, recorded_results
@@ -60,7 +61,7 @@ def table_results(sheet: Sheet) -> Results:
 
 
 def _users_results(sheet: Sheet) -> Results:
-    fields = sheet.fields
+    fields = sheet.fields.apply(as_cell_names)
     columns = find_columns(fields)
     _check_decimal_commas(fields, columns, sheet.delimiter)
     switches = _switches(fields, columns)
@@ -89,6 +90,10 @@ def _users_results(sheet: Sheet) -> Results:
     warnings = doubts if (rows["stated_kind"] == "").any() else []
     if unused := [header for header in columns.others if header not in separating]:
         warnings.append(f"Not used, being neither a toggle, a time nor a workload: {listed(unused)}.")
+    if never_alone := _never_switched_alone(split_toggles(switches)[0]):
+        warnings.append(
+            f"No two rows differ only in {listed(never_alone)}. If that is no toggle, name it 'notes'."
+        )
     return imported_results(
         pd.concat([switches] * len(timed), ignore_index=True),
         pd.concat(timed, ignore_index=True),
@@ -112,6 +117,13 @@ def _check_decimal_commas(fields: pd.DataFrame, columns: Columns, delimiter: str
                 time.name,
                 f"'{whole},{rest}' could be one number or a time and a note. Write decimals with a point.",
             )
+
+
+def _never_switched_alone(switches: pd.DataFrame) -> list[str]:
+    cells = switches.drop_duplicates()
+    if cells.shape[1] == 1:
+        return []
+    return [name for name in cells if not cells.drop(columns=name).duplicated().any()]
 
 
 def _check_filled(fields: pd.DataFrame, headers: list[str]) -> None:

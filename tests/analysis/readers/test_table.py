@@ -26,6 +26,8 @@ def test_spellings_of_off_and_on(tmp_path, states):
         ("time_ns", 1e3),
         ("Latency [µs]", 1),
         ("us", 1),
+        ("time ($\\mu$s)", 1),
+        ("time in milli-seconds", 1e-3),
         ("us/iter", 1),
         ("medianMs", 1e-3),
         ("t/ms", 1e-3),
@@ -55,6 +57,25 @@ def test_a_column_of_cell_names(tmp_path):
 def test_toggles_may_have_the_names_of_units_and_statistics(tmp_path):
     results = read(tmp_path, table("s,Sum,compile time,time_us"))
     assert [toggle.name for toggle in results.toggles] == ["s", "Sum", "compile time"]
+
+
+@pytest.mark.parametrize(
+    ("name", "states"), [("order", "01"), ("repeat", ("-1", "1")), ("round", ("no", "yes"))]
+)
+def test_a_toggle_with_a_counters_name_is_a_toggle(tmp_path, name, states):
+    results = read(tmp_path, table(f"fuse,pad,{name},time_us", states=states))
+    assert times_of(results) == {cell.replace("wide", name): us for cell, us in TIMES_US.items()}
+
+
+@pytest.mark.parametrize("header", ["kernel,time_us", "Name,Duration(us)"])
+def test_generated_kernels_names_are_cell_names(tmp_path, header):
+    rows = [f"norm__{cell.replace('+', '__')},{us}" for cell, us in TIMES_US.items()]
+    assert times_of(read(tmp_path, "\n".join([header, *rows]))) == TIMES_US
+
+
+def test_a_column_that_may_be_a_mere_flag_is_pointed_out(tmp_path):
+    results = read(tmp_path, "a,b,spilled,time_us\n0,0,no,9\n1,0,no,5\n0,1,yes,4\n1,1,no,2\n")
+    assert "only in 'spilled'." in results.warnings[0]
 
 
 def test_a_toggle_that_never_changes_is_held(tmp_path):
@@ -106,6 +127,14 @@ def test_a_failed_cell_has_a_reason_and_no_time(tmp_path):
         (table("fuse,pad,cache,time_us"), "cannot be named 'cache'"),
         ("a,block,time_us\n0,64,3\n1,64,2\n0,128,3\n1,128,2\n", "look like tile sizes"),
         ("batch,a,time_us\n8,0,3\n,1,2\n16,0,5\n,1,4\n", "row 3, column 'batch': the field is empty"),
+        *(
+            (f"a,time ({unit})\n0,3\n1,2\n", "absent or unknown")
+            for unit in ("?s", "\ufffds", "10 us", "ms/1000")
+        ),
+        ("a,kernel's time\n0,3\n1,2\n", "absent or unknown"),
+        ("cell,time_us\nbaseline,9\na,5\nb,4\na_b,2\n", "'a_b' could be one toggle or several"),
+        ("cell,time_us\nnaive,9\na,5\nb,4\na+b,2\n", "name it 'baseline'"),
+        (table("fuse,pad,launch,time_us"), "could be a toggle or a count"),
         ("a,role,time_us\n0,old,3\n1,new,2\n", "row 2, column 'role'"),
         ("cell,time_us\nbaseline,3\n" + "+".join("abcdefghijklm") + ",2\n", "13 toggles"),
     ],
@@ -183,7 +212,7 @@ def test_estimates_stay_visible_and_get_no_blocks(tmp_path, text):
     assert times_of(results) == {"baseline": 11, "a": 6}
     assert "block" not in results.timings
     assert results.timings[["kind", "target"]].drop_duplicates().to_numpy().tolist() == [
-        ["imported", "estimated"]
+        ["imported", "estimated figures"]
     ]
     assert "not measurements" in results.warnings[0]
 
@@ -191,7 +220,7 @@ def test_estimates_stay_visible_and_get_no_blocks(tmp_path, text):
 def test_estimates_are_not_pooled_with_measurements(tmp_path):
     text = "a,kind,time_us\n0,measured,10\n1,measured,5\n0,estimated,30\n1,estimated,20\n"
     by_target = read(tmp_path, text).timings.groupby("target")["time_us"].agg(list)
-    assert by_target.to_dict() == {"": [10, 5], "estimated": [30, 20]}
+    assert by_target.to_dict() == {"": [10, 5], "estimated figures": [30, 20]}
 
 
 def test_a_frame_is_read_like_a_file():
