@@ -6,8 +6,11 @@ import sys
 import typer
 
 from analysis.errors import AnalysisError
+from study.cli.compare import compare
+from study.cli.estimate import estimate, validate
 from study.cli.peers import peers
 from study.cli.report import report
+from study.cli.run import run
 from variants.errors import AblationError
 
 app = typer.Typer(
@@ -17,7 +20,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.command()(run)
 app.command()(report)
+app.command()(compare)
+app.command()(estimate)
+app.command()(validate)
 app.command()(peers)
 
 

@@ -1,0 +1,1 @@
+"""The steps of `ablate run`: plan, compile, gate and time."""

@@ -1,0 +1,45 @@
+"""Laying a failure at the right cell's door, in words that fit a table."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from study.process.watched import Hung, WatchedTarget
+from study.record.files import without_user_paths
+from study.record.manifest import CELL
+from study.targets.protocol import CellFailure
+from variants.cells import cell_name
+
+_LONGEST_REASON = 800
+_Result = TypeVar("_Result")
+
+
+def label(on: tuple[str, ...], role: str) -> str:
+    return cell_name(on) if role == CELL else f"{cell_name(on)} ({role})"
+
+
+def reason(text: object) -> str:
+    """One line. A compiler's error has its place at the start and its cause at the end."""
+    printable = "".join(c if c.isprintable() else " " for c in without_user_paths(str(text)))
+    line, half = " ".join(printable.split()), _LONGEST_REASON // 2
+    return line if len(line) <= _LONGEST_REASON else f"{line[:half]} ... {line[-half:]}"
+
+
+def attempt(
+    target: WatchedTarget, name: str, action: Callable[[], _Result]
+) -> tuple[_Result, tuple[str, ...]]:
+    """The action's result, and any warning.
+
+    An earlier cell may have poisoned the device's context. So a failure that cost a used process counts
+    only if it happens again in a new one.
+    """
+    used = target.calls > 0
+    try:
+        return action(), ()
+    except CellFailure as failure:
+        if not used or target.calls > 0 or isinstance(failure, Hung):
+            raise
+        warning = (
+            f"{name} failed once ({reason(failure)}) and then ran in a new process. It or a cell before it "
+            "may be unsound."
+        )
+    return action(), (warning,)

@@ -1,0 +1,87 @@
+"""What a block holds, in which order, and what becomes of a kernel that fails while it is timed."""
+
+from __future__ import annotations
+
+import functools
+import math
+import random
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from study.process.watched import WatchedTarget
+from study.record.manifest import CELL, CONTROL, OK, Outcome, Prepared
+from study.run.benchmark import Turn
+from study.run.blame import attempt, label, reason
+from study.run.prepare import Kernel
+from study.targets.protocol import CellFailure, Setup, Timing
+
+if TYPE_CHECKING:
+    import torch
+
+
+class Timer:
+    """Times one workload's kernels. One that has failed is not launched again."""
+
+    def __init__(
+        self,
+        target: WatchedTarget,
+        kernels: Sequence[Kernel],
+        inputs: Mapping[str, torch.Tensor],
+        earlier: Sequence[Outcome],
+        advance: Callable[[], None],
+    ) -> None:
+        self._target, self._inputs, self._advance = target, inputs, advance
+        self._places = places(kernels, target.setup)
+        records: list[Prepared | Outcome] = [*(kernel.record for kernel in kernels), *earlier]
+        self._failed = {
+            (each.on, CELL if each.role == CONTROL else each.role): (each.status, each.reason)
+            for each in records
+            if each.status != OK
+        }
+
+    def turns(self, shuffle_seed: str) -> list[Turn]:
+        order = list(self._places)
+        if self._target.setup.kind == "measured":
+            random.Random(shuffle_seed).shuffle(order)
+        return [Turn(k.record.on, role, functools.partial(self._take, k, role)) for k, role in order]
+
+    def _take(self, kernel: Kernel, role: str) -> Outcome:
+        on, key = kernel.record.on, (kernel.record.on, kernel.record.role)
+        try:
+            if key not in self._failed:
+                return self._time(kernel, role)
+        except CellFailure as failure:
+            self._failed[key] = failure.status, reason(failure)
+        finally:
+            self._advance()
+        return Outcome(on, role, *self._failed[key])
+
+    def _time(self, kernel: Kernel, role: str) -> Outcome:
+        assert kernel.plan
+        on, time = kernel.record.on, functools.partial(self._target.time, kernel.plan, self._inputs)
+        timing, warnings = attempt(self._target, label(on, role), time)
+        _check_samples(timing, self._target.setup)
+        return Outcome(
+            on,
+            role,
+            samples_us=timing.samples_us,
+            facts=timing.facts,
+            warnings=tuple(map(reason, (*warnings, *timing.warnings))),
+            forced=timing.forced,
+        )
+
+
+def places(kernels: Sequence[Kernel], setup: Setup) -> list[tuple[Kernel, str]]:
+    """Every kernel once. A measurement times both end cells a second time, which shows its noise."""
+    cells = [kernel for kernel in kernels if kernel.record.role == CELL]
+    ends = (cells[0], cells[-1]) if setup.kind == "measured" else ()
+    controls = [(kernel, CONTROL) for kernel in ends if kernel.record.status == OK]
+    return [*((kernel, kernel.record.role) for kernel in kernels), *controls]
+
+
+def _check_samples(timing: Timing, setup: Setup) -> None:
+    samples = timing.samples_us
+    if impossible := [us for us in samples if not 0 < us < math.inf]:
+        raise CellFailure(f"the target gave a time that is not positive and finite: {impossible[0]} µs")
+    if not samples or any(len(values) != len(samples) for values in setup.draws.values()):
+        raise CellFailure(f"the target gave {len(samples)} times, which is not one per repeat or draw")

@@ -1,0 +1,36 @@
+"""Toggles that get no factor: those that change nothing, and those that the compiler applies unasked."""
+
+from collections.abc import Iterator, Sequence
+
+from analysis.results import Caveat
+from study.record.manifest import CELL, Outcome, Prepared
+from study.run.design import Design
+from study.targets.protocol import Setup
+
+
+def find_caveats(
+    design: Design, setup: Setup, workload: str, kernels: Sequence[Prepared], outcomes: Sequence[Outcome]
+) -> Iterator[Caveat]:
+    forced = {feature: remedy for outcome in outcomes for feature, remedy in outcome.forced.items()}
+    forced |= setup.forced
+    cells = {frozenset(kernel.on): _as_launched(kernel) for kernel in kernels if kernel.role == CELL}
+    for toggle in map(design.family.toggle, design.grid.varied):
+        if toggle.automated_by in forced:
+            yield Caveat(workload, toggle.name, "not identifiable", forced[toggle.automated_by])
+            continue
+        pairs = [
+            (cells[on], cells[on - {toggle.name}])
+            for on in cells
+            if toggle.name in on and on - {toggle.name} in cells
+        ]
+        if pairs and all(first is not None and first == second for first, second in pairs):
+            reason = "the compiled code and its launch are the same with it and without it, in every cell"
+            yield Caveat(workload, toggle.name, "no effect", reason)
+
+
+def _as_launched(kernel: Prepared) -> object:
+    """None if the kernel did not compile, and so nothing is known."""
+    if not (kernel.code_hash and kernel.launch):
+        return None
+    launch = kernel.launch
+    return kernel.code_hash, (*launch.launch_grid, 1, 1)[:3], launch.buffers, launch.scalars
