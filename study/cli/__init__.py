@@ -8,9 +8,12 @@ import typer
 from analysis.errors import AnalysisError
 from study.cli.compare import compare
 from study.cli.estimate import estimate, validate
+from study.cli.doctor import doctor
 from study.cli.peers import peers
 from study.cli.report import report
 from study.cli.run import run
+from study.cli.show import show
+from study.cli.toggles import toggles
 from variants.errors import AblationError
 
 app = typer.Typer(
@@ -21,8 +24,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(run)
+app.command()(doctor)
 app.command()(report)
 app.command()(compare)
+app.command()(show)
+app.add_typer(toggles, name="toggles")
 app.command()(estimate)
 app.command()(validate)
 app.command()(peers)

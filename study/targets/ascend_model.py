@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -14,9 +15,10 @@ from study.ascend.compiler import Compiler
 from study.ascend.model import constants, ir
 from study.ascend.model.counts import Counts, count
 from study.ascend.model.estimate import Launch
-from study.ascend.model.explain import annotate, fact_table, number
+from study.ascend.model.explain import annotate, fact_table, headline
 from study.ascend.model.library import open_library
 from study.ascend.model.memory import Contents
+from study.ascend.model.prices import Cause
 from study.ascend.model.trace import Trace, trace
 from study.targets.protocol import Cache, Compiled, Fact, NotLaunchable, Request, Setup, Timing
 from variants.errors import InputError
@@ -28,8 +30,8 @@ if TYPE_CHECKING:
 MAX_PROGRAMS = 65_535
 _METHOD = (
     "Estimated, not measured. Each cell is compiled with triton-ascend, its final IR is traced through the "
-    "vendor's library to hardware instructions, and the trace is priced on a timeline of a core's pipes, once "
-    "for each draw of the constants from their sourced ranges. "
+    "vendor's library to hardware instructions, and the trace is priced on a timeline of a core's pipes, "
+    "once for each draw of the constants from their sourced ranges. "
 )
 _CACHE_METHODS = {
     "warm": "Warm: all buffers, weights included, start in L2 as far as they fit.",
@@ -39,14 +41,26 @@ _CACHE_METHODS = {
 
 @dataclass(frozen=True)
 class Estimate:
-    source: str
+    plan: Plan
+    setup: Setup
     kernel: ir.Kernel
     trace: Trace
     launch: Launch
     timing: Timing
 
-    def annotated_source(self) -> str:
-        return annotate(self.source, self.launch.causes(), lambda line: count(self.kernel, self.trace, line))
+    @functools.cached_property
+    def shares(self) -> dict[tuple[int, Cause], float]:
+        return self.launch.causes()
+
+    def explanation(self, assumptions: Sequence[str] = ()) -> str:
+        facts = [Fact("tile", self.plan.tile, "elements")] if self.plan.tile else []
+        facts += [Fact("programs", len(self.trace.programs), ""), *self.timing.facts]
+        notes = [f"Assumed: {text}" for text in assumptions] + [
+            f"Warning: {text}" for text in self.timing.warnings
+        ]
+        opening = "\n".join([headline(self.setup, self.timing), *notes])
+        source = annotate(self.plan.source, self.shares, lambda line: count(self.kernel, self.trace, line))
+        return "\n\n".join([opening, source, fact_table(facts)])
 
 
 class AscendModel:
@@ -93,18 +107,7 @@ class AscendModel:
 
     def explain(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> str:
         """The source with each line's share of the estimated time and its cause, then the facts."""
-        estimate = self.estimate(plan, _contents(tensors))
-        launch = [Fact("tile", plan.tile, "elements")] if plan.tile else []
-        launch.append(Fact("programs", math.prod(plan.launch_grid), ""))
-        parts = [self.headline(estimate.timing), estimate.annotated_source()]
-        return "\n\n".join([*parts, fact_table([*launch, *estimate.timing.facts]), *estimate.timing.warnings])
-
-    def headline(self, timing: Timing) -> str:
-        low, median, high = map(number, np.percentile(timing.samples_us, [5, 50, 95]))
-        return (
-            f"Estimated {median} µs on {self.setup.device}, {self.setup.cache} cache "
-            f"(sensitivity range {low} to {high} µs over {len(timing.samples_us):,} draws)."
-        )
+        return self.estimate(plan, _contents(tensors)).explanation()
 
     def estimate(self, plan: Plan, contents: Mapping[str, Contents]) -> Estimate:
         """As `time`, for buffers that are described, by name, and need not exist."""
@@ -120,7 +123,7 @@ class AscendModel:
             *count(kernel, traced).facts(),
         )
         timing = Timing(tuple(times_us.tolist()), facts, traced.doubts)
-        return Estimate(plan.source, kernel, traced, launch, timing)
+        return Estimate(plan, self.setup, kernel, traced, launch, timing)
 
     def _trace(self, plan: Plan, contents: Mapping[str, Contents]) -> tuple[ir.Kernel, Trace]:
         programs = math.prod(plan.launch_grid)

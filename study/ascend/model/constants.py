@@ -47,14 +47,14 @@ class Chip:
 
 
 @functools.cache
-def _data() -> dict[str, Any]:
-    return tomllib.loads(DATA_FILE.read_text(encoding="utf-8"))
+def read_toml(path: Path) -> dict[str, Any]:
+    return tomllib.loads(path.read_text(encoding="utf-8"))
 
 
 @functools.cache
 def constants() -> dict[str, Constant]:
     found = {}
-    for group, entries in _data()["constants"].items():
+    for group, entries in read_toml(DATA_FILE)["constants"].items():
         for name, entry in entries.items():
             low, high = entry["range"]
             value = entry.get("value", math.sqrt(low * high))
@@ -65,7 +65,10 @@ def constants() -> dict[str, Constant]:
 
 
 def chips() -> list[Chip]:
-    return [Chip(name, entry["cores"], entry["clock_mhz"]) for name, entry in _data()["chips"].items()]
+    return [
+        Chip(name, entry["cores"], entry["clock_mhz"])
+        for name, entry in read_toml(DATA_FILE)["chips"].items()
+    ]
 
 
 def find_chip(name: str) -> Chip:

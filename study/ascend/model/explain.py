@@ -2,19 +2,38 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
 
 from study.ascend.model.counts import Counts
 from study.ascend.model.prices import NO_LINE, Cause
-from study.targets.protocol import Fact
+from study.targets.protocol import Fact, Setup, Timing
 
 _SMALLEST_SHARE = 0.005
+
+
+def spread_us(timing: Timing) -> list[float]:
+    """The 5th percentile over the draws, the median and the 95th."""
+    return list(map(float, np.percentile(timing.samples_us, [5, 50, 95])))
+
+
+def headline(setup: Setup, timing: Timing) -> str:
+    low, median, high = map(number, spread_us(timing))
+    return (
+        f"Estimated {median} µs on {setup.device}, {setup.cache} cache "
+        f"(sensitivity range {low} to {high} µs over {len(timing.samples_us):,} draws)."
+    )
 
 
 def annotate(source: str, shares: Mapping[tuple[int, Cause], float], counts: Callable[[int], Counts]) -> str:
     """`counts` gives the counts of one line."""
     rows = ["share  line"]
-    for number, text in enumerate(source.split("\n"), 1):
+    texts = ["", *source.rstrip().split("\n")]
+    for number, (above, text) in enumerate(itertools.pairwise(texts), 1):
+        if not text and not above:
+            continue
         causes = {cause: share for (line, cause), share in shares.items() if line == number}
         total = sum(causes.values())
         rows.append(f"{_percent(total) if causes else '':>5}  {number:>4}  {text}".rstrip())
@@ -27,8 +46,6 @@ def annotate(source: str, shares: Mapping[tuple[int, Cause], float], counts: Cal
             )
             if evidence := ", ".join(_evidence(counts(number))):
                 rows.append(f"{indent}  per program: {evidence}")
-    if not source.rpartition("\n")[2]:
-        rows.pop()
     rows += [
         f"{_percent(share):>5}        {cause.words}"
         for (line, cause), share in shares.items()
@@ -62,7 +79,8 @@ def _evidence(counts: Counts) -> Iterator[str]:
         size = f"{min(sizes):,}" if len(sizes) == 1 else f"{min(sizes):,} to {max(sizes):,}"
         yield f"{number(counts.dma_bursts)} × {size}-byte DMA burst"
     if counts.vector_instructions:
-        yield f"{number(counts.vector_instructions)} × vector instruction ({_percent(counts.vector_fill)} full)"
+        fill = _percent(counts.vector_fill)
+        yield f"{number(counts.vector_instructions)} × vector instruction ({fill} full)"
     for amount, what in (
         (counts.ub_copy_bursts, "UB copy burst"),
         (counts.scalar_global_loads, "scalar global load"),

@@ -17,6 +17,7 @@ from xdsl.utils.exceptions import ParseError
 from study.ascend.model.errors import NotModelled
 
 _SOURCE_LINE = re.compile(r'"kernel\.py":(\d+)')
+_REPEATED = re.compile(r"\b(?:memref|array)<(?:[^<>]|<[^<>]*>)*>")
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +85,7 @@ def parse(generic: str) -> Kernel:
     context = Context(allow_unregistered=True)
     context.load_dialect(builtin.Builtin)
     try:
-        module = Parser(context, generic).parse_module()
+        module = Parser(context, _prepared(generic)).parse_module()
     except ParseError as error:
         raise NotModelled(f"the model cannot read this kernel's final IR: {error.msg}") from None
     (entry,) = (function for function in module.ops if "hacc.entry" in function.attributes)
@@ -93,6 +94,17 @@ def parse(generic: str) -> Kernel:
     assert isinstance(described, builtin.ArrayAttr)
     hidden = sum("hacc.arg_type" in attributes.data for attributes in described)
     return Kernel(body, body.arguments[:hidden], body.arguments[hidden:-3], body.arguments[-3:])
+
+
+def _prepared(generic: str) -> str:
+    """xDSL refuses maps that multiply two symbols, so maps become text. Aliases spare it most of its work."""
+    aliases: dict[str, str] = {}
+
+    def alias(found: re.Match[str]) -> str:
+        return aliases.setdefault(found[0], f"{'!' if found[0].startswith('memref') else '#'}a{len(aliases)}")
+
+    text = _REPEATED.sub(alias, re.sub(r"(?<== )affine_map<(.*?\))>", r'"\1"', generic))
+    return "".join(f"{name} = {spelled}\n" for spelled, name in aliases.items()) + text
 
 
 class _Reader:

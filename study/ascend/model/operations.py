@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import ast
 import math
 import operator
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
-
-from xdsl.ir.affine import AffineBinaryOpExpr, AffineConstantExpr, AffineDimExpr, AffineExpr, AffineSymExpr
 
 from study.ascend.model.errors import NotModelled
 from study.ascend.model.ir import Operation, Value
@@ -74,12 +74,15 @@ _FLOAT_PREDICATES: list[Function] = [
     lambda *pair: any(map(math.isnan, pair)),
     lambda *_: True,
 ]
-_AFFINE: dict[str, Function] = {
-    "Add": operator.add,
-    "Mul": operator.mul,
-    "Mod": lambda left, right: left % right if right else 0,
-    "FloorDiv": _ARITHMETIC["floordivsi"],
-    "CeilDiv": _ARITHMETIC["ceildivsi"],
+# Affine maps are read as Python, with an operator of the same precedence standing in for each word.
+_AFFINE_WORDS = {"mod": "%", "floordiv": "//", "ceildiv": "@"}
+_AFFINE: dict[type[ast.operator], Function] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Mod: lambda left, right: left % right if right else 0,
+    ast.FloorDiv: _ARITHMETIC["floordivsi"],
+    ast.MatMult: _ARITHMETIC["ceildivsi"],
 }
 
 
@@ -93,10 +96,7 @@ def meaning(operation: Operation) -> Function:
         return _VIEWS[operation.name](operation)
     name = operation.name.partition(".")[2]
     if operation.name.startswith("affine.") and name in ("apply", "min", "max"):
-        affine_map = operation.attributes["map"]
-        terms = [_affine(result, affine_map.num_dims) for result in affine_map.results]
-        pick = max if name == "max" else min
-        return lambda *values: pick([term(values) for term in terms])
+        return _affine_map(operation.attributes["map"], max if name == "max" else min)
     unsigned = "ui" in name
     if name == "constant":
         function: Function = lambda: operation.attributes["value"]  # noqa: E731
@@ -122,17 +122,26 @@ def meaning(operation: Operation) -> Function:
     return lambda *values: (function(*values) + half) % (2 * half) - half
 
 
-def _affine(expression: AffineExpr, dimensions: int) -> Callable[[Sequence[int]], int]:
-    if isinstance(expression, AffineConstantExpr):
-        return lambda _: expression.value
-    if isinstance(expression, AffineDimExpr):
-        return operator.itemgetter(expression.position)
-    if isinstance(expression, AffineSymExpr):
-        return operator.itemgetter(dimensions + expression.position)
-    assert isinstance(expression, AffineBinaryOpExpr)
-    combine = _AFFINE[expression.kind.name]
-    left, right = _affine(expression.lhs, dimensions), _affine(expression.rhs, dimensions)
-    return lambda values: combine(left(values), right(values))
+def _affine_map(text: str, pick: Function) -> Function:
+    inputs, _, results = text.partition(" -> ")
+    spelled = re.sub("|".join(_AFFINE_WORDS), lambda word: _AFFINE_WORDS[word[0]], results[1:-1])
+    listed = ast.parse(f"[{spelled}]", mode="eval").body
+    assert isinstance(listed, ast.List)
+    terms = [_affine(result, re.findall(r"\w+", inputs)) for result in listed.elts]
+    return lambda *values: pick([term(values) for term in terms])
+
+
+def _affine(expression: ast.expr, inputs: list[str]) -> Callable[[Sequence[int]], int]:
+    match expression:
+        case ast.Name(name):
+            return operator.itemgetter(inputs.index(name))
+        case ast.UnaryOp(_, negated):
+            return _affine(ast.BinOp(ast.Constant(0), ast.Sub(), negated), inputs)
+        case ast.BinOp(first, kind, second):
+            combine, left, right = _AFFINE[type(kind)], _affine(first, inputs), _affine(second, inputs)
+            return lambda values: combine(left(values), right(values))
+    constant = ast.literal_eval(expression)
+    return lambda _: constant
 
 
 def _filled(static: Sequence[int | None], dynamic: Iterator[int]) -> tuple[int, ...]:

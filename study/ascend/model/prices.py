@@ -1,4 +1,4 @@
-"""What each event costs, in nanoseconds. Every price is an array with one column for each set of constants."""
+"""What each event costs, in nanoseconds. A price is an array with one column for each set of constants."""
 
 from __future__ import annotations
 

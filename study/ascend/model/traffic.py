@@ -1,4 +1,4 @@
-"""What the transfers of all cores mean together: lines shared at the same time, and data met for the first time."""
+"""The transfers of all cores together: lines shared at the same time, and data met for the first time."""
 
 from __future__ import annotations
 

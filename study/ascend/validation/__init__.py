@@ -1,0 +1,1 @@
+"""The model beside published timings of Triton kernels on Ascend cards."""

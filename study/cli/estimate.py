@@ -1,0 +1,97 @@
+"""`ablate estimate` and `ablate validate`. The model runs in a watched process, since it runs native code."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from study.targets.protocol import Cache, Request
+
+_TARGET = "ascend-model"
+_Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
+
+
+def estimate(
+    kernel: Annotated[str, typer.Argument(metavar="FILE.py:KERNEL", help="A @triton.jit function.")],
+    grid: Annotated[str, typer.Option(metavar="SIZES", help="The launch grid, such as 512 or 32x16.")],
+    arg: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=VALUE", help="One for each parameter: a number, or a pointer like '*fp32'."
+        ),
+    ] = None,
+    option: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="A compile option: multibuffer=False.")
+    ] = None,
+    chip: Annotated[
+        str | None, typer.Option(metavar="NAME", help="An A2 or A3 chip. Default: Ascend910_9392.")
+    ] = None,
+    cache: Annotated[Cache, typer.Option(help="Whether the buffers start in L2.")] = "warm",
+    draws: Annotated[int | None, typer.Option(metavar="N", help="Sets of constants. Default: 1000.")] = None,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="For the draws.")] = 0,
+    as_json: _Json = False,
+) -> None:
+    """Estimate the time of any vector kernel on an Ascend chip, with no card.
+
+    Only the kernel and what it refers to are taken from the file. Where a loaded value steers an address or a
+    branch, element i of an integer buffer is taken to hold i. Say otherwise after the type: '*i32=7',
+    '*i32=3,0,-1' (repeated), '*i32=random:4096' or '*i32=@slots.npy'.
+
+    \b
+    Example:
+      ablate estimate add.py:add --grid 32 --arg x='*fp32' --arg out='*fp32' --arg n=65536 --arg TILE=2048
+    """
+    from dataclasses import asdict
+
+    from study.ascend.model.explain import spread_us
+    from study.ascend.standalone.arguments import make_plan
+    from study.ascend.standalone.excerpt import read_excerpt
+    from study.ascend.standalone.summary import summarize
+    from study.process.watched import WatchedTarget
+
+    file, _, name = (
+        (kernel, "", "") if kernel.endswith(".py") or ":" not in kernel else kernel.rpartition(":")
+    )
+    plan = make_plan(read_excerpt(Path(file), name), grid, arg or [], option or [])
+    with WatchedTarget(_TARGET, Request(chip=chip, cache=cache, draws=draws, seed=seed)) as target:
+        summary = target.apply(summarize, plan)
+    low, us, high = spread_us(summary.timing)
+    result = {
+        "kind": "estimated",
+        "us": us,
+        "low": low,
+        "high": high,
+        "interval": "sensitivity",
+        "kernel": plan.kernel,
+        "launch_grid": plan.launch_grid,
+        "chip": target.setup.device,
+        "cache": cache,
+        "draws": len(summary.timing.samples_us),
+        "seed": seed,
+        "versions": dict(target.setup.versions),
+        "assumptions": summary.assumptions,
+        "warnings": summary.timing.warnings,
+        "facts": [asdict(fact) for fact in summary.timing.facts],
+        "lines": [{"line": line, "cause": cause, "share": share} for line, cause, share in summary.shares],
+    }
+    typer.echo(json.dumps(result, indent=2) if as_json else summary.text)
+
+
+def validate(as_json: _Json = False) -> None:
+    """Set the Ascend estimate beside published timings of other kernels.
+
+    Rows that a constant was taken from are shown apart, as calibration.
+
+    \b
+    Examples:
+      ablate validate
+      ablate validate --json > validation.json
+    """
+    from study.ascend.validation import table
+    from study.process.watched import WatchedTarget
+
+    typer.echo("Compiling and estimating the published kernels.", err=True)
+    with WatchedTarget(_TARGET, Request(), timeout_s=900) as target:
+        result = target.apply(table.validate)
+    typer.echo(json.dumps(result, indent=2) if as_json else table.as_text(result))
