@@ -37,7 +37,8 @@ def attribute(grid: Grid) -> Attribution:
     shares = share_out(grid, samples, noise.floor)
     cells = _cells(grid)
     effects = _effects(grid, noise)
-    timed = [cell for cell in cells if cell.status == "ok"]
+    best = _best(grid)
+    (further,) = ratios(samples, steps([(grid.cube.end, best)], grid.size)) if best is not None else [Ratio()]
     published_us = {mask: time.time_us for mask, time in grid.published.items()}
     warnings = [*results.warnings, *noise_warnings(samples, noise)]
     if results.partial:
@@ -63,7 +64,9 @@ def attribute(grid: Grid) -> Attribution:
         shares_withheld=shares.shares_withheld,
         factors=_factors(grid, shares, noise),
         gains={name: _gain(grid, name, noise) for name in grid.bits if name not in grid.independent},
-        best=_best(grid, timed),
+        best="" if best is None else grid.name(best),
+        best_over_end=further,
+        best_is_better=judge(further, samples, noise) == "faster",
         cells=cells,
         fact_units=dict(zip(grid.facts["name"], grid.facts["unit"], strict=True)),
         effects=effects,
@@ -100,12 +103,13 @@ def _cells(grid: Grid) -> tuple[Cell, ...]:
     return tuple(cells)
 
 
-def _best(grid: Grid, timed: list[Cell]) -> str:
+def _best(grid: Grid) -> int | None:
     """The fastest cell. A toggle that has no effect gets no place in it by luck."""
     needed = {name for toggle in grid.toggles for name in toggle.requires}
     idle = {name for name, caveat in grid.caveats.items() if caveat.verdict == "no effect"} - needed
-    candidates = [cell for cell in timed if idle.isdisjoint(cell.on)]
-    return min(candidates, key=lambda cell: cell.us).name if candidates else ""
+    medians_us = grid.samples.medians_us
+    candidates = (mask for mask in grid.masks if medians_us[mask] > 0 and not mask & grid.mask(idle))
+    return min(candidates, key=lambda mask: medians_us[mask], default=None)
 
 
 def _swing(grid: Grid, speedups: pd.Series) -> Swing:

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from math import isfinite
 
-from analysis.formats import listed, micros, percent, plural, times
-from analysis.labels import setting, with_interval
+from analysis.formats import as_given, listed, micros, plural, times
+from analysis.labels import setting, with_interval, with_share
 from analysis.records import Attribution, Factor
 
 SWING_WORTH_SAYING = 1.2
@@ -52,9 +52,9 @@ def _series(members: list[Attribution]) -> tuple[str, str]:
         total = _total(first)
     elif known:
         total = (
-            f"{setting(first, workload=False)}: over {plural(len(known), 'workload')}, going from {first.start} "
-            f"to {first.end} gives a speedup between {times(known[0].speedup)} ({known[0].workload}) and "
-            f"{times(known[-1].speedup)} ({known[-1].workload})."
+            f"{setting(first, workload=False)}: over {plural(len(known), 'workload')}, going from "
+            f"{first.start} to {first.end} gives a speedup between {times(known[0].speedup)} "
+            f"({known[0].workload}) and {times(known[-1].speedup)} ({known[-1].workload})."
         )
     leaders = Counter(filter(None, map(leader, members))).most_common()
     if not leaders:
@@ -79,7 +79,7 @@ def _total(found: Attribution) -> str:
     }.get(found.verdict, "no change at")
     published = ""
     if isfinite(found.published_speedup):
-        us = {time.cell: micros(time.us) for time in found.published}
+        us = {time.cell: f"{as_given(time.us)} µs" for time in found.published}
         published = (
             f"; the published times are {us[start.name]} and {us[end.name]}, {times(found.published_speedup)}"
         )
@@ -90,16 +90,14 @@ def _total(found: Attribution) -> str:
 
 
 def _credits(found: Attribution) -> str:
-    def told(name: str, factor: Factor) -> str:
-        share = f" ({percent(factor.share)})" if isfinite(factor.share) and len(ranked(found)) > 1 else ""
-        return f"{name} {times(factor.speedup)}{share}"
-
     def having(verdict: str) -> list[str]:
         return [name for name, factor in found.factors.items() if factor.verdict == verdict]
 
     clauses = []
     for verdict, one, several in (("faster", "gain is", "gains are"), ("slower", "loss is", "losses are")):
-        if items := [told(name, factor) for name, factor in ranked(found) if factor.verdict == verdict]:
+        if items := [
+            f"{name} {with_share(factor)}" for name, factor in ranked(found) if factor.verdict == verdict
+        ]:
             clauses.append(f"the {several if len(items) > 1 else one} {listed(items)}")
     for verdict, one, several in (
         ("unresolved", "is unresolved", "are unresolved"),
@@ -111,7 +109,7 @@ def _credits(found: Attribution) -> str:
     ):
         if names := having(verdict):
             clauses.append(f"{listed(names)} {several if len(names) > 1 else one}")
-    shared = not found.shares_withheld and len(ranked(found)) > 1
+    shared = not found.shares_withheld
     return f"By Shapley factor{' (and share of log time)' if shared else ''}, {'; '.join(clauses)}."
 
 
@@ -121,12 +119,12 @@ def _lacking(found: Attribution) -> str:
 
 
 def _best(found: Attribution) -> str:
-    if found.best in ("", found.end):
+    if not found.best_is_better:
         return ""
-    best = found.cell(found.best)
-    gain = best.over_baseline
-    beside = f", {with_interval(gain, found)} over {found.cells[0].name}" if best != found.cells[0] else ""
-    return f"The lowest time is that of {best.name}: {micros(best.us)}{beside if isfinite(gain.speedup) else ''}."
+    return (
+        f"The fastest cell is {found.best}, at {micros(found.cell(found.best).us)}: a further "
+        f"{with_interval(found.best_over_end, found)}."
+    )
 
 
 def _order(found: Attribution) -> str:

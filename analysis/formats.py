@@ -43,6 +43,17 @@ def span(low: str, high: str) -> str:
     return UNKNOWN if UNKNOWN in (low, high) else f"{low} to {high}"
 
 
+def between(low: float, high: float) -> str:
+    """With one more digit if the two ends would look the same."""
+    digits = 4 if number(low) == number(high) and number(low, 4) != number(high, 4) else 3
+    return span(number(low, digits), number(high, digits))
+
+
+def as_given(value: float) -> str:
+    """Somebody else's figure, with no digit added."""
+    return f"{value:,.10g}"
+
+
 def plural(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 

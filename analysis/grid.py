@@ -21,7 +21,7 @@ OTHER_COLUMNS = frozenset({*_DEFAULTS, "block", "draw", "time_us"})
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """`rows` are the grid's timings in every role, with `mask` and `repeat` in place of toggles and blocks."""
+    """`rows` are its timings in every role, with `mask` for the toggles and `repeat` for block or draw."""
 
     results: Results
     workload: str
@@ -146,12 +146,14 @@ def split_grids(results: Results) -> list[Grid]:
         )
     grids = []
     toggle_sets = rules.separate_grids(results.toggles)
-    for key, group in rows.groupby(list(_KEYS), sort=False):
+    for (workload, target, kind, cache), group in rows.groupby(list(_KEYS), sort=False):
         for toggles in toggle_sets:
             inside = [toggle.name for toggle in toggles]
             mine = group[on.loc[group.index].drop(columns=inside).sum(axis=1) == 0]
             mine = mine.assign(mask=on.loc[mine.index, inside].to_numpy() @ (1 << np.arange(len(inside))))
-            grids.append(Grid(results, *key, toggles=toggles, rows=mine.assign(repeat=_repeats(mine))))
+            grids.append(
+                Grid(results, workload, target, kind, cache, toggles, mine.assign(repeat=_repeats(mine)))
+            )
     return grids
 
 

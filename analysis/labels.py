@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import isfinite
 
-from analysis.formats import listed, plural, ratio, span, times
-from analysis.records import Attribution, Factor, Gain, Ratio
+from analysis.formats import between, listed, percent, plural, ratio, span, times
+from analysis.records import Attribution, Factor, Gain, Ratio, Share
 from analysis.samples import CONFIDENCE, SENSITIVITY_PERCENTILES
 
 _LONGEST_SLUG = 60
@@ -62,12 +62,17 @@ def caption(found: Attribution) -> str:
 
 
 def bounds(value: Ratio) -> str:
-    return span(ratio(value.low), ratio(value.high))
+    low, high = ratio(value.low), ratio(value.high)
+    return between(value.low, value.high) if low == high else span(low, high)
 
 
 def with_interval(value: Ratio, found: Attribution) -> str:
     ranged = f" ({interval_name(found)} {bounds(value)})" if isfinite(value.low) else ""
     return times(value.speedup) + ranged
+
+
+def with_share(value: Share) -> str:
+    return times(value.speedup) + (f" ({percent(value.share)})" if isfinite(value.share) else "")
 
 
 def remark(credit: Factor | Gain) -> str:
@@ -82,7 +87,13 @@ def caveat(credit: Factor | Gain) -> str:
 
 def labelled(attributions: Sequence[Attribution]) -> list[Attribution]:
     """Name each grid by what sets it apart from the others."""
-    facets = [(a.workload, a.target, a.kind, a.cache, a.device, "+".join(a.toggles)) for a in attributions]
+    common = set.intersection(*(set(found.toggles) for found in attributions))
+
+    def extras(found: Attribution) -> str:
+        own = [name for name in found.toggles if name not in common]
+        return f"with {listed(own)}" if own else listed(found.toggles) + " only"
+
+    facets = [(a.workload, a.target, a.kind, a.cache, a.device, extras(a)) for a in attributions]
     kept: list[int] = []
     for index in range(len(facets[0])):
         told_apart = [

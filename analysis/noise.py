@@ -51,8 +51,8 @@ def noise_warnings(samples: Samples, noise: Noise) -> list[str]:
     if abs(log(noise.drift)) > log(DRIFT_LIMIT):
         warnings.append(
             f"The device drifted: times {'rose' if noise.drift > 1 else 'fell'} by "
-            f"{percent(abs(noise.drift - 1), 1)} from the first block to the last. Factors compare cells within "
-            "a block and suffer less than the times do. Let the device settle and run again."
+            f"{percent(abs(noise.drift - 1), 1)} from the first block to the last. Factors compare cells "
+            "within a block and suffer less than the times do. Let the device settle and run again."
         )
     warnings += [
         f"The two timings of {control.cell} differ by {percent(abs(control.ratio - 1), 1)} on average, more "

@@ -100,7 +100,7 @@ def _calibration(found: Attribution) -> list[str]:
     fit = found.firmness.calibrated
     if fit is None:
         return []
-    count = f"{fit.agreed} of {plural(fit.draws, 'draw')} came within {times(fit.tolerance)} of every published time"
+    count = f"{fit.agreed} of {fit.draws} draws came within {fit.tolerance:g}× of every published time"
     if not fit.agreed:
         return [f"No calibrated attribution: {count}. The closest misses by {times(fit.closest)}."]
     few = ", too few to rely on" if fit.agreed < ENOUGH_AGREEING else ""

@@ -197,6 +197,8 @@ class Attribution:
     factors: Mapping[str, Factor]
     gains: Mapping[str, Gain]
     best: str
+    best_over_end: Ratio
+    best_is_better: bool  # than `end`, and not by noise or by the luck of the constants
     cells: tuple[Cell, ...]
     fact_units: Mapping[str, str]
     effects: tuple[Effect, ...]

@@ -18,8 +18,6 @@ from analysis.results import Results
 from analysis.saving import INDEX, save_files
 from analysis.tables import across_table, grid_tables
 
-GRIDS_DRAWN_BY_DEFAULT = 3
-
 
 @dataclass(frozen=True)
 class Report:
@@ -42,7 +40,7 @@ def write_report(
     draw: Collection[str] = (),
     wide: bool = False,
 ) -> Report:
-    """`draw` names the workloads that get figures of their own, or is `all`; `wide` makes all two columns wide.
+    """`draw` names the workloads that get figures of their own, or holds `all`.
 
     Unless `run_folder` is set, a file that no earlier report wrote is never replaced.
     """
@@ -99,13 +97,12 @@ def _choose_drawn(attributions: Sequence[Attribution], draw: Collection[str]) ->
         raise AnalysisError(
             f"There is no workload {unknown[0]!r} to draw. Choose from {listed(['all', *workloads], 50)}."
         )
-    if draw or len(attributions) <= GRIDS_DRAWN_BY_DEFAULT:
+    if draw or len(attributions) <= 2:
         return [
             i for i, found in enumerate(attributions) if not draw or {"all", found.workload} & {*draw}
         ], []
-    note = (
-        "Only the first and last grids have figures of their own. For others: ablate report --draw WORKLOAD."
-    )
+    # Each grid's figures take seconds to save.
+    note = "Only the first and last grids have figures of their own. For others: ablate report --draw all."
     return [0, len(attributions) - 1], [note]
 
 

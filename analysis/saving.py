@@ -34,7 +34,7 @@ def save_files(folder: Path, files: Mapping[str, bytes], *, run_folder: bool) ->
                 (folder / name).unlink(missing_ok=True)
     except OSError as error:
         raise AnalysisError(
-            f"Cannot write the report to {folder}: {error.strerror}. Give ablate report another folder with --out."
+            f"Cannot write the report to {folder}: {error.strerror}. Choose another folder with --out."
         ) from error
 
 

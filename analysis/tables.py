@@ -6,8 +6,8 @@ from math import isfinite, nan
 
 from rich.cells import cell_len
 
-from analysis.formats import UNKNOWN, count, number, percent, printable, span, times
-from analysis.labels import bounds, caption, caveat, interval_heading, remark, setting, settings
+from analysis.formats import UNKNOWN, as_given, between, count, number, percent, printable, span, times
+from analysis.labels import bounds, caption, caveat, interval_heading, remark, setting, settings, with_share
 from analysis.records import Attribution, Cell, Factor, Gain, Share
 
 _COLUMN_GAP = 2
@@ -82,9 +82,9 @@ def cells_table(found: Attribution) -> Table:
         return [
             cell.name,
             number(cell.us),
-            span(number(cell.low), number(cell.high)),
+            between(cell.low, cell.high),
             times(cell.over_baseline.speedup),
-            *([number(mark.us), times(mark.ours_over_published)] if mark else ["", ""]),
+            *([as_given(mark.us), times(mark.ours_over_published)] if mark else ["", ""]),
             "" if cell.status == "ok" else cell.status,
         ]
 
@@ -127,7 +127,10 @@ def factors_table(found: Attribution) -> Table:
     ]
     interval = interval_heading(found)
     header = ["toggle", f"{found.kind} factor", interval, "share", interval, "note"]
-    about = f"The factors multiply to the total, {found.start} to {found.end}; shares are of log time. {caption(found)}"
+    about = (
+        f"The factors multiply to the total, from {found.start} to {found.end}. "
+        f"{'' if found.shares_withheld else 'Shares are of log time. '}{caption(found)}"
+    )
     return table("factors", "Shapley factors", about, header, rows, words=[5])
 
 
@@ -159,7 +162,7 @@ def savings_table(found: Attribution) -> Table:
         [
             name,
             number(f.saved.us),
-            span(number(f.saved.low), number(f.saved.high)),
+            between(f.saved.low, f.saved.high),
             percent(f.saved.share),
             caveat(f),
         ]
@@ -183,7 +186,7 @@ def effects_table(found: Attribution) -> Table:
         for e in found.effects
     ]
     header = ["term", f"{found.kind} effect", interval_heading(found), "variation", "note"]
-    about = f"Factorial effects on log time, as speedups, and the share of variation that each explains. {caption(found)}"
+    about = f"Effects on log time, as speedups, and the variation that each explains. {caption(found)}"
     return table(
         "effects",
         "Main effects and interactions",
@@ -196,7 +199,7 @@ def effects_table(found: Attribution) -> Table:
 
 def scenarios_table(found: Attribution) -> Table:
     def row(label: str, speedup: float, factors: Mapping[str, Share]) -> list[str]:
-        shown = (_credit(factors.get(name, factor), caveat(factor)) for name, factor in found.factors.items())
+        shown = (caveat(factor) or with_share(factors[name]) for name, factor in found.factors.items())
         return [label, times(speedup), *shown]
 
     firmness = found.firmness
@@ -243,8 +246,8 @@ def across_table(attributions: Sequence[Attribution]) -> Table:
         ]
 
     about = (
-        "Shapley factors for each grid; ~ marks one that is unresolved or could go either way, and ^ a gain on "
-        f"top of other toggles, which is outside the total. {'. '.join(settings(attributions))}."
+        "Shapley factors for each grid; ~ marks one that is unresolved or could go either way, and ^ a "
+        f"gain on top of other toggles, outside the total. {'. '.join(settings(attributions))}."
     )
     header = ["grid", "kind", "from µs", "to µs", "total", *names]
     return table("across", "Factors across grids", about, header, map(row, attributions), words=[1])
@@ -274,10 +277,6 @@ def _fact_table(found: Attribution, name: str, title: str, headings: Mapping[str
 
 def _caveat_rows(found: Attribution, width: int) -> list[list[str]]:
     return [[name, *[UNKNOWN] * (width - 2), caveat(f)] for name, f in found.factors.items() if caveat(f)]
-
-
-def _credit(share: Share, caveat: str) -> str:
-    return caveat or times(share.speedup) + (f" ({percent(share.share)})" if isfinite(share.share) else "")
 
 
 def _marked(credit: Factor | Gain) -> str:

@@ -9,16 +9,17 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from analysis.finding import finding, overall_finding
-from analysis.formats import listed, plural, printable
+from analysis.formats import printable
 from analysis.labels import caption
 from analysis.notes import doubts, firmness_notes, notes
 from analysis.records import Attribution
 from analysis.report import Report
 from analysis.tables import Table, across_table, cells_table, factors_table, facts_table, scenarios_table
 
-_PIPED_WIDTH = 120
+_PIPED_WIDTH = 160
 _MOST_GRIDS_IN_FULL = 3
 _MOST_CELLS_IN_FULL = 32
+_MOST_WARNINGS = 12
 
 
 def print_report(report: Report) -> None:
@@ -35,7 +36,10 @@ def print_report(report: Report) -> None:
             serious = [found for found in attributions if found.lacking or _unidentified(found)]
             print_lines(console, [f"{found.label}: {doubt}" for found in serious for doubt in doubts(found)])
         print_lines(console, [" ".join(overall_finding(attributions))], "bold")
-    print_lines(console, [f"warning: {warning}" for warning in report.warnings], "yellow")
+    warnings = list(report.warnings)
+    if len(warnings) > _MOST_WARNINGS + 1:
+        warnings[_MOST_WARNINGS:] = [f"The report has {len(warnings) - _MOST_WARNINGS} more warnings."]
+    print_lines(console, [f"warning: {warning}" for warning in warnings], "yellow")
     print_lines(console, [*report.notes, f"Report: {report.folder / 'report.html'}"])
 
 
@@ -84,8 +88,7 @@ def _print_grid(console: Console, found: Attribution) -> None:
         fastest = sorted((cell for cell in found.cells if cell.status == "ok"), key=lambda cell: cell.us)[:8]
         names = {found.cells[0].name, found.start, found.end, *(cell.name for cell in fastest)}
         shown = replace(found, cells=tuple(cell for cell in found.cells if cell.name in names))
-        which = listed(["the ends", f"the fastest of {plural(len(found.cells), 'cell')}"])
-        print_lines(console, [f"Showing {which}; the report has them all."], "dim")
+        print_lines(console, [f"The ends and the fastest of {len(found.cells):,} cells:"], "dim")
     for table in (facts_table(shown), cells_table(shown), factors_table(found), scenarios_table(found)):
         print_table(console, table)
     print_lines(console, [*notes(found), *firmness_notes(found)])

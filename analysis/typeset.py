@@ -52,7 +52,7 @@ def markdown(table: Table) -> str:
 
 def latex(table: Table, label: str) -> str:
     """Floats that need only booktabs. What is too wide or too long for a page continues in another."""
-    floats = []
+    floats: list[str] = []
     for piece in table.split(_TWO_COLUMNS):
         for first in range(0, len(piece.rows), _ROWS_ON_A_PAGE):
             about = f"{table.title}, continued." if floats else f"{table.title}. {table.caption}"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import groupby
 from math import isfinite, log
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -52,10 +53,10 @@ def draw_across(attributions: Sequence[Attribution], look: Look) -> Chart | None
         log_axis(axes, [1, *np.ravel(values)], panel_inches)
         _draw_panel(axes, grids, column, colour)
         axes.set_title(head, pad=3)
+        axes.set_xlabel("speedup")
     for axes, name in zip(panels, toggles, strict=False):
         _mark_unknown(axes, grids, name, panel_inches)
     panels[0].set_yticks(range(len(grids)), labels)
-    panels[len(panels) // 2].set_xlabel("speedup")
 
     remarks = [
         *settings(grids),
@@ -103,7 +104,7 @@ def _mark_unknown(axes: Axes, grids: Sequence[Attribution], name: str, inches: f
         if name in found.credits and not isfinite(_ratio(found, name).speedup):
             verdict = found.credits[name].verdict
             text = verdict if width_inches(verdict, SMALL_POINTS) < inches else "n/a"
-            where = {"transform": axes.get_yaxis_transform(), "ha": "center", "va": "center"}
+            where: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "ha": "center", "va": "center"}
             axes.text(
                 0.5, place, text, size=SMALL_POINTS, color=MUTED, bbox={"color": "white", "pad": 0}, **where
             )

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from math import inf, isfinite
+from typing import Any
 
 import numpy as np
 import seaborn as sns
 from matplotlib.axes import Axes
 
-from analysis.figures.frame import Chart, chosen_cells, finish, log_axis, new_figure, subtitle
+from analysis.figures.frame import Chart, cell_label, chosen_cells, finish, log_axis, new_figure, subtitle
 from analysis.figures.lettering import height_inches, shorten, width_inches, wrap
 from analysis.figures.style import (
     FAINT,
@@ -20,13 +21,14 @@ from analysis.figures.style import (
     key,
     kind_keys,
 )
-from analysis.formats import listed, micros, number, times
+from analysis.formats import as_given, listed, micros, number, times
 from analysis.frames import cells_frame
 from analysis.labels import caption
 from analysis.records import Attribution, Cell
 
 _MOST_CELLS = 64
 _PLOT_INCHES = 1.7
+_ABOVE: dict[str, Any] = {"ha": "center", "va": "bottom", "size": SMALL_POINTS}
 
 
 def draw_cells(found: Attribution, look: Look) -> Chart | None:
@@ -49,15 +51,17 @@ def draw_cells(found: Attribution, look: Look) -> Chart | None:
     matrix.set_yticks(range(len(names)), names)
     for axes in (plot, matrix):
         axes.set(xlim=(-0.6, len(cells) - 0.4), xticks=[], xlabel="")
+        guides = range(0, len(cells), 1 + len(cells) // 33)
+        axes.vlines(guides, 0, 1, transform=axes.get_xaxis_transform(), color="#f0f0f0", lw=0.5, zorder=0)
 
     best, first = found.cell(found.best), found.cells[0]
-    title = f"The fastest cell is {best.name}, at {micros(best.us)}"
+    title = f"The fastest cell is {cell_label(found, best)}, at {micros(best.us)}"
     if best != first and isfinite(best.over_baseline.speedup):
         title += f": {times(best.over_baseline.speedup)} as fast as {first.name}"
     keys = kind_keys(found)
     if found.published:
         keys.append(
-            key(f"published: {listed([f'{time.us:,g}' for time in found.published], 4)} µs", "*", MUTED)
+            key(f"published: {listed([as_given(time.us) for time in found.published], 4)} µs", "*", MUTED)
         )
     finish(figure, title, subtitle(found, remark), keys)
     about = (
@@ -83,12 +87,19 @@ def _draw_times(
     for place, (cell, mark) in enumerate(zip(cells, marks, strict=True)):
         if cell.status != "ok":
             status = shorten(cell.status, _PLOT_INCHES - 0.2, SMALL_POINTS)
-            where = {"transform": axes.get_xaxis_transform(), "ha": "center", "va": "bottom", "rotation": 90}
-            axes.text(place, 0.03, status, size=SMALL_POINTS, color=MUTED, **where)
+            axes.text(
+                place, 0.03, status, color=MUTED, rotation=90, transform=axes.get_xaxis_transform(), **_ABOVE
+            )
         elif written:
             top = np.nanmax([cell.us, cell.high, mark])
-            where = {"textcoords": "offset points", "ha": "center", "va": "bottom", "rotation": 90 * upright}
-            axes.annotate(number(cell.us), (place, top), (0, 3.5), size=SMALL_POINTS, **where)
+            axes.annotate(
+                number(cell.us),
+                (place, top),
+                (0, 3.5),
+                textcoords="offset points",
+                rotation=90 * upright,
+                **_ABOVE,
+            )
 
 
 def _draw_matrix(axes: Axes, found: Attribution, cells: Sequence[Cell], look: Look, size: float) -> None:

@@ -1,18 +1,19 @@
 """Who bought what: the factors beside their swing with order, the waterfall, and the factorial effects."""
 
+from itertools import pairwise
 from math import isfinite, nan
 
 import numpy as np
 import seaborn as sns
 from matplotlib.axes import Axes
 
-from analysis.figures.frame import Chart, finish, labelled_rows, log_axis, subtitle
+from analysis.figures.frame import Chart, cell_label, finish, labelled_rows, log_axis, subtitle
 from analysis.figures.lettering import shorten
 from analysis.figures.style import INK, MUTED, TEXT_POINTS, Look, draw_points, key, kind_keys
 from analysis.finding import leader, ranked
 from analysis.formats import micros, percent, times
 from analysis.frames import cell_edges, effects_frame, factors_frame, frame
-from analysis.labels import caption, caveat
+from analysis.labels import caption, caveat, with_share
 from analysis.records import Attribution, Effect, Factor, Gain
 
 _MOST_TERMS = 12
@@ -23,8 +24,7 @@ def _credit_label(credit: Factor | Gain) -> str:
         return credit.verdict
     if credit.verdict in ("unresolved", "either way"):
         return f"{times(credit.speedup)}\n{credit.verdict}"
-    shared = isinstance(credit, Factor) and isfinite(credit.share)
-    return times(credit.speedup) + (f" ({percent(credit.share)})" if shared else "")  # type: ignore[union-attr]
+    return with_share(credit) if isinstance(credit, Factor) else times(credit.speedup)
 
 
 def _speedup_axis(axes: Axes, values: list[float], inches: float, label: str) -> None:
@@ -48,14 +48,22 @@ def draw_factors(found: Attribution, look: Look) -> Chart | None:
     if not edges:
         return None
     left = [f"{name} (on top)" if name in found.gains else name for name in credits]
-    axes, inches = labelled_rows(look, left, [_credit_label(credit) for credit in credits.values()])
+    figure, axes, inches = labelled_rows(
+        look, left, [_credit_label(credit) for credit in credits.values()], 0.29
+    )
     values = [(nan,) * 3 if caveat(c) else (c.speedup, c.low, c.high) for c in credits.values()]
     speedups, names = map(list, zip(*edges, strict=True))
-    rows = [places[name] + 0.27 for name in names]
+    rows = [places[name] + 0.25 for name in names]
     sns.scatterplot(
         x=speedups, y=rows, c=[look.colours[n] for n in names], marker="|", s=14, linewidth=0.8, ax=axes
     )
-    draw_points(axes, found, np.arange(len(credits)) - 0.08, values, [look.colours[name] for name in credits])
+    draw_points(
+        axes,
+        found,
+        [place - 0.1 for place in places.values()],
+        values,
+        [look.colours[name] for name in credits],
+    )
     _speedup_axis(axes, [*speedups, *np.ravel(values)], inches, f"{found.kind} speedup")
 
     title = (
@@ -67,9 +75,9 @@ def draw_factors(found: Attribution, look: Look) -> Chart | None:
         if factor.order.swing > 1.01:
             title += f"; by order of adding, {times(factor.order.least)} to {times(factor.order.most)}"
     keys = [*kind_keys(found, "factor"), key("in one cell", "|")]
-    finish(axes.figure, title, subtitle(found), keys)
+    finish(figure, title, subtitle(found), keys)
     about = f"Shapley factors and shares. Each tick is the toggle's speedup in one cell. {caption(found)}"
-    return Chart(title, about, axes.figure, factors_frame(found))
+    return Chart(title, about, figure, factors_frame(found))
 
 
 def draw_waterfall(found: Attribution, look: Look) -> Chart | None:
@@ -77,30 +85,30 @@ def draw_waterfall(found: Attribution, look: Look) -> Chart | None:
         return None
     start, end, best = map(found.cell, (found.start, found.end, found.best))
     # Each row: label, text, colour, time before (NaN for a cell), time after, verdict.
-    rows = [(start.name, micros(start.us), INK, nan, start.us, "")]
+    rows = [(cell_label(found, start), micros(start.us), INK, nan, start.us, "")]
     for name, factor in ranked(found):
         before = rows[-1][4]
         rows.append(
             (name, _credit_label(factor), look.colours[name], before, before / factor.speedup, factor.verdict)
         )
     rows += [(name, caveat(f), INK, nan, nan, f.verdict) for name, f in found.factors.items() if caveat(f)]
-    rows.append((end.name, micros(end.us), INK, nan, end.us, ""))
+    rows.append((cell_label(found, end), micros(end.us), INK, nan, end.us, ""))
     cells = {0: start, len(rows) - 1: end}
-    if best != end:
+    if found.best_is_better:
         moves = [f"add {n}" for n in best.on if n not in end.on] + [
             f"drop {n}" for n in end.on if n not in best.on
         ]
         rows.append((", ".join(moves), times(end.us / best.us), MUTED, end.us, best.us, ""))
-        rows.append((best.name, micros(best.us), INK, nan, best.us, ""))
+        rows.append((cell_label(found, best), micros(best.us), INK, nan, best.us, ""))
         cells[len(rows) - 1] = best
 
     labels, texts, colours, befores, afters, verdicts = zip(*rows, strict=True)
-    axes, inches = labelled_rows(look, labels, texts)
+    figure, axes, inches = labelled_rows(look, labels, texts)
     values = [(cell.us, cell.low, cell.high) for cell in cells.values()]
     log_axis(axes, [*afters, *np.ravel(values)], inches)
     draw_points(axes, found, list(cells), values, [INK] * len(cells))
     known = [place for place, after in enumerate(afters) if isfinite(after)]
-    for above, place in zip(known, known[1:], strict=False):
+    for above, place in pairwise(known):
         axes.plot([afters[above]] * 2, [above, place], color=MUTED, linewidth=0.5, zorder=1)
         if isfinite(befores[place]):
             _draw_step(axes, found, place, befores[place], afters[place], colours[place])
@@ -108,20 +116,20 @@ def draw_waterfall(found: Attribution, look: Look) -> Chart | None:
 
     title = f"From {micros(start.us)} to {micros(end.us)}, a speedup of {times(found.speedup)}"
     title += "" if found.verdict in ("faster", "slower") else f" ({found.verdict})"
-    title += "" if best == end else f"; the best cell takes {micros(best.us)}"
-    finish(axes.figure, title, subtitle(found, "Steps are Shapley factors, not cells"), kind_keys(found))
+    title += f"; the best cell takes {micros(best.us)}" * found.best_is_better
+    finish(figure, title, subtitle(found, "Steps are Shapley factors, not cells"), kind_keys(found))
     columns = ("step", "from_us", "to_us", "verdict")
     data = frame(
         found,
         (dict(zip(columns, row, strict=True)) for row in zip(labels, befores, afters, verdicts, strict=True)),
     )
-    about = f"Each coloured step is a Shapley factor, so its length does not depend on the order. {caption(found)}"
-    return Chart(title, about, axes.figure, data)
+    about = f"Each coloured step is a Shapley factor, the same in any order. {caption(found)}"
+    return Chart(title, about, figure, data)
 
 
 def _draw_step(axes: Axes, found: Attribution, place: int, before: float, after: float, colour: str) -> None:
-    fill = {"facecolor": "white", "hatch": "//////"} if found.kind == "estimated" else {"facecolor": colour}
-    axes.barh(place, after - before, 0.5, left=before, edgecolor=colour, linewidth=0.8, zorder=2, **fill)
+    face, hatch = ("white", "//////") if found.kind == "estimated" else (colour, None)
+    axes.barh(place, after - before, 0.5, left=before, fc=face, ec=colour, hatch=hatch, lw=0.8, zorder=2)
     axes.plot(after, place, marker=4 if after < before else 5, markersize=3.5, color=colour, clip_on=False)
 
 
@@ -130,7 +138,9 @@ def draw_interactions(found: Attribution, look: Look) -> Chart | None:
         return None
     largest = sorted(found.effects, key=lambda effect: -effect.variation)[:_MOST_TERMS]
     effects = [effect for effect in found.effects if effect in largest]
-    axes, inches = labelled_rows(look, list(map(_term, effects)), [percent(e.variation, 1) for e in effects])
+    figure, axes, inches = labelled_rows(
+        look, list(map(_term, effects)), [percent(e.variation, 1) for e in effects]
+    )
     values = [(effect.speedup, effect.low, effect.high) for effect in effects]
     colours = [look.colours[e.toggles[0]] if len(e.toggles) == 1 else MUTED for e in effects]
     draw_points(axes, found, range(len(effects)), values, colours)
@@ -141,7 +151,7 @@ def draw_interactions(found: Attribution, look: Look) -> Chart | None:
         title = "With one toggle there is no interaction"
     shown = "Only the largest terms are shown" * (len(effects) < len(found.effects))
     finish(
-        axes.figure,
+        figure,
         title,
         subtitle(found, "At right, each term's share of the variation", shown),
         kind_keys(found),
@@ -149,7 +159,7 @@ def draw_interactions(found: Attribution, look: Look) -> Chart | None:
     about = (
         f"Main effects and interactions. Two toggles whose term is above 1 help each other. {caption(found)}"
     )
-    return Chart(title, about, axes.figure, effects_frame(found))
+    return Chart(title, about, figure, effects_frame(found))
 
 
 def _term(effect: Effect) -> str:

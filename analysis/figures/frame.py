@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from math import ceil, floor, isfinite, log10
 
 import pandas as pd
@@ -19,6 +20,7 @@ from analysis.labels import setting
 from analysis.records import Attribution, Cell
 
 _MARGIN_INCHES = 0.05
+_CELL_NAME_INCHES = 2.6
 _AXIS_INCHES = 0.42  # ticks and a label under a plot
 
 
@@ -99,41 +101,36 @@ def _tick_label(value: float) -> str:
 
 
 def _round_ticks(low: float, high: float, inches: float, upright: bool) -> list[float]:
-    """The roundest values get their place first."""
-    decades = sorted(range(floor(low), ceil(high) + 1), key=abs)
-    candidates = [10.0**decade for decade in decades]
-    if high - low < 0.7:
-        candidates += [
-            v
-            for bins in (2, 5)
-            for v in MaxNLocator(bins, steps=[1, 2, 5, 10]).tick_values(10**low, 10**high)
-        ]
-    elif high - low < 2.7:
-        candidates += [
-            lead * 10.0**decade for lead in ((2, 5) if high - low < 1.7 else (3,)) for decade in decades
+    """The densest even series of round values whose labels do not touch."""
+    decades = range(floor(low), ceil(high) + 1)
+    series = [[lead * 10.0**decade for decade in decades for lead in leads] for leads in ((1, 2, 5), (1, 3))]
+    series += [[10.0**decade for decade in decades if decade % step == 0] for step in (1, 2, 3, 6)]
+    if high - low < 0.8:
+        series = [
+            list(MaxNLocator(n, steps=[1, 2, 5, 10]).tick_values(10**low, 10**high)) for n in (7, 4, 2, 1)
         ]
 
     def reach(value: float) -> float:
-        return 0.08 if upright else width_inches(_tick_label(value), TEXT_POINTS) / 2 + 0.035
+        return 0.09 if upright else width_inches(_tick_label(value), TEXT_POINTS) / 2 + 0.035
 
-    kept: list[float] = []
-    for value in candidates:
-        inside = value > 0 and low <= log10(value) <= high
-        if inside and all(
-            abs(log10(value / k)) / (high - low) * inches > reach(value) + reach(k) for k in kept
-        ):
-            kept.append(value)
-    return sorted(kept)
+    for values in series:
+        ticks = [value for value in values if value > 0 and low <= log10(value) <= high]
+        if all(log10(b / a) / (high - low) * inches > reach(a) + reach(b) for a, b in pairwise(ticks)):
+            return ticks
+    return ticks[:1]
 
 
-def labelled_rows(look: Look, left: Sequence[str], right: Sequence[str]) -> tuple[Axes, float]:
-    """Axes with a row at 0, 1, ... from the top for each label, and the inches left for the plot."""
+def labelled_rows(
+    look: Look, left: Sequence[str], right: Sequence[str], least_row: float = 0.19
+) -> tuple[Figure, Axes, float]:
+    """A figure with a row at 0, 1, ... from the top for each label, and the inches left for the plot."""
     beside = max(width_inches(text, TEXT_POINTS) for text in right)
     longest = max(width_inches(text, TEXT_POINTS) for text in left)
     width = look.width(min(longest, 0.6 + longest / 3) + beside + 1.45)
     names = [wrap(text, min(2.6, width - beside - 1.45), TEXT_POINTS) for text in left]
-    row = max(0.19, *(height_inches(text, TEXT_POINTS) + 0.04 for text in (*names, *right)))
-    axes = new_figure(width, max(len(left), 2) * row + _AXIS_INCHES).subplots()
+    row = max(least_row, *(height_inches(text, TEXT_POINTS) + 0.04 for text in (*names, *right)))
+    figure = new_figure(width, max(len(left), 2) * row + _AXIS_INCHES)
+    axes = figure.subplots()
     axes.set_ylim(len(left) - 0.5, -0.5)
     axes.set_yticks(range(len(left)), names)
     axes.tick_params(axis="y", length=0)
@@ -145,13 +142,22 @@ def labelled_rows(look: Look, left: Sequence[str], right: Sequence[str]) -> tupl
             (3, 0),
             xycoords=axes.get_yaxis_transform(),
             textcoords="offset points",
-            va="center",
+            va="center" if "\n" in text else "center_baseline",
         )
-    return axes, width - beside - max(width_inches(text, TEXT_POINTS) for text in names) - 0.3
+    return figure, axes, width - beside - max(width_inches(text, TEXT_POINTS) for text in names) - 0.3
+
+
+def cell_label(found: Attribution, cell: Cell) -> str:
+    """A long name is shortened toggle by toggle, so that every toggle in it can still be told."""
+    if width_inches(cell.name, TEXT_POINTS) <= _CELL_NAME_INCHES or not cell.on:
+        return cell.name
+    if len(cell.on) > 1 and set(cell.on) >= set(found.toggles):
+        return "all toggles"
+    return "+".join(shorten(name, 1.5 * _CELL_NAME_INCHES / len(cell.on), TEXT_POINTS) for name in cell.on)
 
 
 def chosen_cells(found: Attribution, most: int) -> tuple[list[Cell], str]:
-    """All cells if they fit, else the ends, some without a time, and the fastest; and a remark that says so."""
+    """All cells if they fit; else the ends, some without a time and the fastest, with a remark."""
     if len(found.cells) <= most:
         return list(found.cells), ""
     fastest = sorted((cell for cell in found.cells if cell.status == "ok"), key=lambda cell: cell.us)

@@ -10,8 +10,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from analysis.figures.frame import Chart, chosen_cells, finish, new_figure, subtitle
-from analysis.figures.lettering import shorten, width_inches
+from analysis.figures.frame import Chart, cell_label, chosen_cells, finish, new_figure, subtitle
+from analysis.figures.lettering import height_inches, shorten, width_inches, wrap
 from analysis.figures.style import FAINT, INK, SMALL_POINTS, TEXT_POINTS, TWO_COLUMNS_INCHES, Look, key
 from analysis.formats import UNKNOWN, micros, number, ratio, times
 from analysis.frames import cell_edges, edges_frame
@@ -33,7 +33,7 @@ def draw_lattice(found: Attribution, look: Look) -> Chart | None:
     if not known:
         return None
     start, name, _, speedup = max(known, key=lambda edge: edge[3])
-    title = f"The best single step adds {name} to {start.name}: {times(speedup)}"
+    title = f"The best single step adds {name} to {cell_label(found, start)}: {times(speedup)}"
     if len(found.toggles) <= _MOST_TOGGLES_IN_A_GRAPH:
         figure = _graph(found, look, edges)
         keys: list[Line2D] = [key(toggle, colour=look.colours[toggle]) for toggle in found.toggles]
@@ -79,10 +79,10 @@ def _graph(found: Attribution, look: Look, edges: Sequence[_Edge]) -> Figure:
     axes.add_collection(
         LineCollection(list(lines), colors=colours, linewidths=0.9, linestyles=dashes, zorder=1)
     )
-    for (*_, speedup), colour, spot in zip(edges, colours, _label_spots(lines), strict=True):
+    for (*_, speedup), colour, (x, y) in zip(edges, colours, _label_spots(lines), strict=True):
         if isfinite(speedup):
             box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": colour, "linewidth": 0.6}
-            axes.text(*spot, times(speedup), size=SMALL_POINTS, ha="center", va="center", bbox=box)
+            axes.text(x, y, times(speedup), size=SMALL_POINTS, ha="center", va="center", bbox=box)
     _draw_nodes(axes, found, look, spots)
     return figure
 
@@ -123,11 +123,12 @@ def _matrix(found: Attribution, look: Look, cells: Sequence[Cell], edges: Sequen
     speedups = {(start.name, name): speedup for start, name, _, speedup in edges}
     reach = max(0.05, np.nanmax(np.abs(np.log(list(speedups.values())))))
     half = (len(cells) + 1) // 2
-    names = [shorten(name, 1.3, TEXT_POINTS) for name in found.toggles]
-    column_inches = (TWO_COLUMNS_INCHES / 2 - 0.6) / len(names)
-    longest = max(width_inches(name, TEXT_POINTS) for name in names)
-    upright = longest > column_inches - 0.04
-    figure = new_figure(TWO_COLUMNS_INCHES, half * 0.125 + 0.25 + (longest if upright else 0.1))
+    column_inches = (TWO_COLUMNS_INCHES / 2 - 0.65) / len(found.toggles)
+    upright = column_inches < 0.4
+    room, lines = (1.3, 1) if upright else (column_inches - 0.04, 5)
+    names = [wrap(name, room, SMALL_POINTS, lines) for name in found.toggles]
+    heading_inches = max((width_inches if upright else height_inches)(name, SMALL_POINTS) for name in names)
+    figure = new_figure(TWO_COLUMNS_INCHES, half * 0.125 + 0.25 + heading_inches)
     points = min(SMALL_POINTS, column_inches * 72 / 3)
     for axes, panel in zip(figure.subplots(1, 2), (cells[:half], cells[half:]), strict=True):
         table = np.array([[speedups.get((cell.name, name), nan) for name in found.toggles] for cell in panel])
@@ -157,7 +158,7 @@ def _matrix(found: Attribution, look: Look, cells: Sequence[Cell], edges: Sequen
             sns.scatterplot(x=xs, y=ys, c=colours, s=18, linewidth=0, ax=axes)
         labels = [number(c.us) if c.status == "ok" else shorten(c.status, 0.5, SMALL_POINTS) for c in panel]
         axes.set_yticks(np.arange(len(panel)) + 0.5, labels, size=SMALL_POINTS)
-        axes.set_xticks(np.arange(len(names)) + 0.5, names, rotation=90 * upright)
+        axes.set_xticks(np.arange(len(names)) + 0.5, names, rotation=90 * upright, size=SMALL_POINTS)
         axes.set(ylim=(half, 0), ylabel=f"{found.kind} time (µs)")
         axes.tick_params(length=0, labeltop=True, labelbottom=False)
         sns.despine(ax=axes, left=True, bottom=True)

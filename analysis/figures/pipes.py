@@ -4,7 +4,7 @@ from itertools import cycle
 
 import seaborn as sns
 
-from analysis.figures.frame import Chart, chosen_cells, finish, labelled_rows, log_axis, subtitle
+from analysis.figures.frame import Chart, cell_label, chosen_cells, finish, labelled_rows, log_axis, subtitle
 from analysis.figures.style import INK, Look, key, marker_style
 from analysis.formats import micros
 from analysis.frames import pipes_frame
@@ -26,7 +26,7 @@ def draw_pipes(found: Attribution, look: Look) -> Chart | None:
     if busy.empty:
         return None
     totals = [micros(cell.us) if cell.status == "ok" else cell.status for cell in cells]
-    axes, inches = labelled_rows(look, list(places), totals)
+    figure, axes, inches = labelled_rows(look, [cell_label(found, cell) for cell in cells], totals, 0.22)
     axes.yaxis.grid(True)
     keys = [key("whole cell", "|")]
     axes.scatter([cell.us for cell in cells], range(len(cells)), marker="|", s=110, color=INK, linewidth=1.1)
@@ -40,7 +40,8 @@ def draw_pipes(found: Attribution, look: Look) -> Chart | None:
 
     busiest = busy.loc[busy.groupby("cell", sort=False)["busy_us"].idxmax()].set_index("cell")["pipe"]
     ends = [name for name in dict.fromkeys((found.start, found.best)) if name in busiest] or busiest.index[:1]
-    title = f"The busiest pipe is {', and '.join(f'{busiest[name]} in {name}' for name in ends)}"
-    finish(axes.figure, title, subtitle(found, remark), keys)
+    told = [f"{busiest[name]} in {cell_label(found, found.cell(name))}" for name in ends]
+    title = f"The busiest pipe is {', and '.join(told)}"
+    finish(figure, title, subtitle(found, remark), keys)
     about = f"How long each pipe is busy. Pipes overlap, so their times need not add up. {setting(found)}."
-    return Chart(title, about, axes.figure, data)
+    return Chart(title, about, figure, data)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import matplotlib as mpl
+import matplotlib.style
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
@@ -70,7 +70,7 @@ def styled(look: Look) -> Iterator[None]:
         "pdf.fonttype": 42 if len(look.fonts) == 1 else 3,
         "svg.hashsalt": "ablate",
     }
-    with mpl.style.context(["default", settings]), warnings.catch_warnings():
+    with matplotlib.style.context(["default", settings]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # the report says so once
         yield
 

@@ -18,7 +18,7 @@ def report(
         list[Path],
         typer.Argument(
             metavar="PATH...",
-            help="Run folders, or timings of your own: a table, pytest-benchmark JSON or an Ascend profiler CSV.",
+            help="Run folders, or your own timings: a table, pytest-benchmark JSON or a profiler CSV.",
         ),
     ],
     out: Annotated[

@@ -1,0 +1,82 @@
+"""The public functions for notebooks.
+
+Each takes `timings`, a DataFrame with one 0/1 column per toggle and `time_us`, such as a run's timings.csv.
+`toggles` holds names or `ToggleInfo`s; by default it is every column that holds both 0 and 1 and
+nothing else.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from analysis.attribution import attribute
+from analysis.errors import AnalysisError
+from analysis.formats import listed
+from analysis.frames import cells_frame, effects_frame, factors_frame
+from analysis.grid import OTHER_COLUMNS, split_grids
+from analysis.labels import labelled
+from analysis.records import Attribution
+from analysis.results import Results, ToggleInfo
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Toggles = Sequence[str | ToggleInfo] | None
+
+
+def cells(timings: pd.DataFrame, toggles: Toggles = None) -> pd.DataFrame:
+    """Each cell's median time, its interval, and its speedup over the baseline."""
+    return _stacked(cells_frame, timings, toggles)
+
+
+def factors(timings: pd.DataFrame, toggles: Toggles = None) -> pd.DataFrame:
+    """Each toggle's Shapley factor, share and verdict, and its credit in other orders of adding."""
+    return _stacked(factors_frame, timings, toggles)
+
+
+def effects(timings: pd.DataFrame, toggles: Toggles = None) -> pd.DataFrame:
+    """Main effects and interactions on log time, with the share of variation that each explains."""
+    return _stacked(effects_frame, timings, toggles)
+
+
+def plot(
+    timings: pd.DataFrame, name: str = "factors", toggles: Toggles = None, *, wide: bool = False
+) -> Figure:
+    """One of the report's figures: factors, cells, waterfall, lattice, interactions or across."""
+    from analysis.figures.across import draw_across
+    from analysis.figures.export import GRID_FIGURES
+    from analysis.figures.style import look_for, styled
+
+    if name not in (*GRID_FIGURES, "across"):
+        raise AnalysisError(f"There is no figure {name!r}. Choose from {listed([*GRID_FIGURES, 'across'])}.")
+    attributions = _attributions(timings, toggles)
+    if name != "across" and len(attributions) > 1:
+        labels = listed([found.label for found in attributions], 4)
+        raise AnalysisError(f"The timings hold several grids: {labels}. Keep one's rows, or plot 'across'.")
+    look = look_for(attributions, wide)
+    with styled(look):
+        chart = (
+            draw_across(attributions, look) if name == "across" else GRID_FIGURES[name](attributions[0], look)
+        )
+    if chart is None:
+        raise AnalysisError(
+            f"These timings lack what the figure {name!r} shows. See cells() for missing times."
+        )
+    return chart.figure
+
+
+def _stacked(
+    to_frame: Callable[[Attribution], pd.DataFrame], timings: pd.DataFrame, toggles: Toggles
+) -> pd.DataFrame:
+    frames = [to_frame(found).assign(grid=found.label) for found in _attributions(timings, toggles)]
+    return pd.concat(frames, ignore_index=True)
+
+
+def _attributions(timings: pd.DataFrame, toggles: Toggles) -> list[Attribution]:
+    if toggles is None:
+        toggles = [name for name in timings if name not in OTHER_COLUMNS and set(timings[name]) == {0, 1}]
+    infos = tuple(ToggleInfo(toggle) if isinstance(toggle, str) else toggle for toggle in toggles)
+    return labelled([attribute(grid) for grid in split_grids(Results(timings, infos))])

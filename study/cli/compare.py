@@ -1,0 +1,34 @@
+"""`ablate compare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from study.cli.report import read_any
+
+
+def compare(
+    first: Annotated[Path, typer.Argument(help="A run folder, or a file that `ablate report` takes.")],
+    second: Annotated[Path, typer.Argument(help="Another.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")] = False,
+) -> None:
+    """Say which cells and factors changed between two runs.
+
+    If one run is an estimate and the other is not, show the estimate's error cell by cell.
+
+    \b
+    Examples:
+      ablate compare runs/monday runs/tuesday
+      ablate compare runs/estimate runs/card
+    """
+    from analysis.comparison import compare_runs
+    from analysis.comparison_text import print_comparisons
+    from analysis.document import to_json
+
+    comparisons, warnings = compare_runs(read_any(first), read_any(second))
+    if as_json:
+        typer.echo(to_json({"comparisons": comparisons, "warnings": warnings}), nl=False)
+    else:
+        print_comparisons(comparisons, warnings)
+    raise typer.Exit(0 if all(comparison.complete for comparison in comparisons) else 1)
