@@ -64,7 +64,7 @@ def _timings(folder: Path, manifest: Manifest, setup: Setup) -> pd.DataFrame:
     text = read_table(folder, files.TIMINGS, timing_columns(toggles))
     if text.empty:
         raise DamagedRun(path, "has no rows", REBUILD)
-    known = {
+    known: dict[str, list[str]] = {
         "workload": list(manifest.workloads),
         "target": [setup.target],
         "kind": [setup.kind],

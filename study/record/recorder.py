@@ -69,7 +69,7 @@ class Recorder:
         for outcome in self.blocks[workload][block]:
             switches = (int(toggle.name in outcome.on) for toggle in self.manifest.toggles)
             labels = (workload, setup.target, setup.kind, setup.cache, cell_name(outcome.on))
-            start = (*labels, *switches, outcome.role)
+            start: Row = (*labels, *switches, outcome.role)
             measured = setup.kind == "measured"
             if outcome.status != OK:
                 yield (*start, block if measured else None, None, outcome.status, None, outcome.reason)

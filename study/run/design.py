@@ -97,7 +97,7 @@ def make_design(settings: Settings, user_files: UserFiles) -> Design:
     design = Design(settings, target, family, grid, workloads)
     check_size(design, settings.blocks or settings.draws or 1)
     for name, workload in workloads.items():
-        _check_bytes(family, name, workload)
+        check_bytes(family, name, workload)
     _check_variation_names(design.variations())
     return design
 
@@ -126,7 +126,7 @@ def workload_bytes(family: Family, workload: Any) -> int:
     return sum(buffer.span * buffer.element_bytes for buffer in declared_buffers(family, workload))
 
 
-def _check_bytes(family: Family, name: str, workload: Any) -> None:
+def check_bytes(family: Family, name: str, workload: Any) -> None:
     if (size := workload_bytes(family, workload)) > MAX_WORKLOAD_BYTES:
         raise InputError(
             f"The buffers of workload {name} take {size >> 20:,} MiB; the limit is "

@@ -124,7 +124,7 @@ def _is_another_kernel(variation: Fit, own: Fit) -> bool:
 
 
 def _record(workload: str, on: tuple[str, ...], role: str, fit: Fit) -> Prepared:
-    launch = fit.plan and launch_record(workload, on, role, fit.plan)
+    launch = launch_record(workload, on, role, fit.plan) if fit.plan else None
     if isinstance(fit.result, CellFailure):
         return Prepared(on, role, fit.result.status, reason(fit.result), launch)
     assert fit.plan
@@ -138,7 +138,7 @@ def _trial(design: Design, workload: Any, cell: Cell, role: str, plan: Plan, tar
     """An interpreter is slow, so it gets a few rows, if those give the very kernel that is timed."""
     family, cores = design.family, target.setup.cores
     if target.setup.interpreted and family.shrink:
-        for few_cores, rows in ((_FEW_CORES, _FEW_ROWS), (cores, cores + 1)):
+        for few_cores, rows in ((_FEW_CORES, _FEW_ROWS), (cores, _FEW_ROWS), (cores, cores + 1)):
             try:
                 with blamed_on(family.origin):
                     small = family.shrink(workload, rows)
@@ -147,7 +147,7 @@ def _trial(design: Design, workload: Any, cell: Cell, role: str, plan: Plan, tar
                 continue
             smaller = workload_bytes(family, small) < workload_bytes(family, workload)
             if smaller and (stand_in.source, stand_in.constants) == (plan.source, plan.constants):
-                return _Trial(f"{rows} rows planned for {few_cores} cores", small, stand_in)
+                return _Trial(f"{rows} rows", small, stand_in)
     return _Trial(WHOLE, workload, plan)
 
 
