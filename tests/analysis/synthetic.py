@@ -1,5 +1,6 @@
 """Made-up runs whose true attribution is known."""
 
+from dataclasses import replace
 from itertools import product
 from math import prod
 
@@ -113,3 +114,14 @@ def estimated(toggles, time_us, *, draws=200, workload="note", published_us=(110
 def attributed(results):
     (grid,) = split_grids(results)
     return attribute(grid)
+
+
+def failing(results, query):
+    rows = results.timings.reset_index(drop=True).assign(status="ok", reason="")
+    rows.loc[rows.eval(query), ["status", "reason", "time_us"]] = ["wrong", "3 elements differ.", np.nan]
+    return replace(results, timings=rows)
+
+
+def workloads(toggles, count):
+    runs = [measured(toggles, tangled(toggles, n, strength=0.2), workload=f"batch-{n}") for n in range(count)]
+    return replace(runs[0], timings=pd.concat([run.timings for run in runs]))
