@@ -37,11 +37,14 @@ def peers(
     from study.peers import record
     from study.peers.contest import hold
     from study.peers.terminal import print_record
+    from study.run.design import check_bytes
     from study.targets.cuda import open_target
     from variants.conv1d.peers import CONTEST
     from variants.workloads import choose_workloads
 
     workloads = choose_workloads(CONTEST.family, workload or CONTEST.workloads)
+    for name, chosen in workloads.items():
+        check_bytes(CONTEST.family, name, chosen)
     target = open_target(Request(device=device, cache=cache, seed=seed))
     if out:
         record.claim_folder(out)

@@ -25,6 +25,8 @@ _WARM_UP_S = 0.05
 # About 1 ms of spinning on the device, during which the host enqueues the replay and both events.
 _HEAD_START_CYCLES = 2_000_000
 _ALIGNMENT_BYTES = 512
+# On an H100 with driver 580, each launch costs 0.36 µs more from a process's fourth timed graph on, for good.
+_SETTLING_GRAPHS = 8
 
 _METHOD = (
     "Device time between two CUDA events around one replay of a graph of back-to-back calls, divided by "
@@ -64,6 +66,12 @@ class Rotation:
     def restore(self) -> None:
         for pool, original in self._pools:
             pool.copy_(original)
+
+
+def settle(watch: Watch) -> None:
+    """Bring a new process to the state that all later timings find, or its first few would look faster."""
+    for _ in range(_SETTLING_GRAPHS):
+        time_call(lambda copy: copy["x"].neg_(), {"x": torch.ones(1)}, "cold", watch)
 
 
 def time_call(call: Call, tensors: Tensors, cache: Cache, watch: Watch) -> Timing:

@@ -57,7 +57,13 @@ def floors(moved_bytes: int, device: torch.device) -> list[Floor]:
         options={"num_warps": _WARPS, "launch_pdl": True},
     )
     return [
-        Floor(COPY, f"torch's copy_, moving {moved_bytes:,} bytes", _copy, tensors, expected),
+        Floor(
+            COPY,
+            "torch's copy_, with as many bytes read and written as the operator's least",
+            _copy,
+            tensors,
+            expected,
+        ),
         Floor(
             "copy, overlapped",
             "a Triton copy with dependent launch, early release and prefetch",

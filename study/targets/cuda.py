@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import torch
 
 from study.cuda import ptx
-from study.cuda.replay import METHODS, Call, time_call
+from study.cuda.replay import METHODS, Call, settle, time_call
 from study.cuda.watch import Watch
 from study.memory import copy_to, whole_storage
 from study.targets.protocol import (
@@ -34,6 +34,7 @@ class CudaTarget:
 
         self.device = torch.device("cuda", index)
         self._loading = threading.Lock()
+        self._settled = False
         torch.cuda.set_device(index)
         device = torch.cuda.get_device_properties(index)
         self._watch = Watch(str(device.uuid))
@@ -94,6 +95,9 @@ class CudaTarget:
     def time_call(self, call: Call, tensors: Mapping[str, torch.Tensor]) -> Timing:
         """Time any function of the tensors that can be captured in a graph, just as a plan is timed."""
         try:
+            if not self._settled:
+                settle(self._watch)
+                self._settled = True
             return time_call(call, tensors, self.setup.cache, self._watch)
         except torch.cuda.OutOfMemoryError as error:
             raise CellFailure(

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -31,6 +32,15 @@ def wait(x_ptr, out_ptr, BLOCK: tl.constexpr):
     while now - start < 100_000:
         now = tl.extra.cuda.globaltimer()
     tl.store(out_ptr, (now - start).to(tl.float32))
+"""
+TEN_TIMINGS = """
+import statistics, torch
+from study.targets.cuda import open_target
+from study.targets.protocol import Request
+
+target = open_target(Request())
+for _ in range(10):
+    print(statistics.median(target.time_call(lambda t: t["x"].neg_(), {"x": torch.ones(4096)}).samples_us))
 """
 
 
@@ -81,6 +91,12 @@ def test_the_first_timing_after_a_pause_agrees_with_the_next(cold):
     tensors = tensors_for(plan)
     time.sleep(2)
     assert median_us(cold.time(plan, tensors)) == pytest.approx(median_us(cold.time(plan, tensors)), rel=0.02)
+
+
+def test_the_first_timing_of_a_process_agrees_with_its_tenth():
+    output = subprocess.check_output([sys.executable, "-c", TEN_TIMINGS], cwd=Path(__file__).parents[3])
+    times_us = list(map(float, output.split()))
+    assert times_us == pytest.approx([times_us[-1]] * 10, rel=0.05)
 
 
 def test_a_call_of_two_kernels_is_charged_for_both(cold):

@@ -140,6 +140,11 @@ def test_the_command_prints_saves_and_never_overwrites(monkeypatch, tmp_path):
     assert isinstance(CliRunner().invoke(app, command).exception, InputError)
 
 
+def test_an_impossible_workload_is_refused_before_memory_is_taken():
+    result = CliRunner().invoke(app, ["peers", "--workload", "batch=1000000,dim=1000000"])
+    assert "the limit is" in str(result.exception)
+
+
 @needs_gpu
 def test_ours_and_the_floors_pass_on_a_gpu():
     from study.targets.cuda import open_target

@@ -15,7 +15,7 @@ CUDA = """
 {% endmacro %}
 
 {% macro before_overwrite() %}
-
+# It is stored last, once every load has arrived.
 {{ convolve() }}
 
 {{ inherited() }}
