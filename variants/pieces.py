@@ -39,6 +39,7 @@ _ENVIRONMENT.filters["as_lines"] = _as_lines
 @dataclass(frozen=True)
 class Piece:
     name: str
+    parameters: tuple[str, ...]
     origin: Origin
     code: CodeType
 
@@ -62,13 +63,18 @@ def pieces_of(layer: Layer, dialect: Dialect) -> Mapping[str, Piece]:
     }
 
 
+def public_pieces(layer: Layer) -> dict[str, Piece]:
+    """What a family lets toggles replace, or what a toggle replaces in either dialect."""
+    pieces = {name: piece for dialect in DIALECTS for name, piece in pieces_of(layer, dialect).items()}
+    return {name: piece for name, piece in pieces.items() if name != WHOLE_FILE and not name.startswith("_")}
+
+
 def check_sources(family: Family) -> None:
     """Refuse bad Jinja, and pieces that replace nothing."""
-    known = [name for name in _template_pieces(family.template, family.origin) if name != WHOLE_FILE]
-    known = [name for name in known if not name.startswith("_")]
+    known = public_pieces(family)
     layers: list[Layer] = [*family.toggles, *(v for toggle in family.toggles for v in toggle.variations)]
-    for piece in (p for layer in layers for dialect in DIALECTS for p in pieces_of(layer, dialect).values()):
-        if piece.name not in known and not piece.name.startswith("_"):
+    for piece in (piece for layer in layers for piece in public_pieces(layer).values()):
+        if piece.name not in known:
             guess = "".join(
                 f" Did you mean {name}?" for name in difflib.get_close_matches(piece.name, known, 1)
             )
@@ -87,7 +93,7 @@ def _template_pieces(template: str | Path, origin: Origin) -> dict[str, Piece]:
         with blamed_on(origin):
             template = Path(template).read_text(encoding="utf-8-sig")
     pieces, rest = _parse(template, start)
-    return {**pieces, WHOLE_FILE: _compile(WHOLE_FILE, rest, start)}
+    return {**pieces, WHOLE_FILE: Piece(WHOLE_FILE, (), start, _compile(rest, start))}
 
 
 @functools.cache
@@ -119,14 +125,14 @@ def _parse(source: str, start: Origin) -> tuple[dict[str, Piece], list[nodes.Nod
         if name in pieces:
             raise DefinitionError(f"{origin}: {name} is already defined on line {pieces[name].origin.line}.")
         macro.name = "piece"
-        pieces[name] = _compile(name, [macro], origin)
+        pieces[name] = Piece(name, tuple(arg.name for arg in macro.args), origin, _compile([macro], origin))
     return pieces, [node for node in tree.body if not isinstance(node, nodes.Macro)]
 
 
-def _compile(name: str, body: list[nodes.Node], origin: Origin) -> Piece:
+def _compile(body: list[nodes.Node], origin: Origin) -> CodeType:
     tree = nodes.Template(body, lineno=origin.line).set_environment(_ENVIRONMENT)
     try:
-        return Piece(name, origin, _ENVIRONMENT.compile(tree, name, origin.file))  # type: ignore[call-overload]
+        return _ENVIRONMENT.compile(tree, filename=origin.file)
     except jinja2.TemplateSyntaxError as error:
         raise _syntax_error(error, origin) from None
 

@@ -1,0 +1,76 @@
+"""`ablate toggles` and `ablate toggles new`."""
+
+import shlex
+import textwrap
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from variants.errors import InputError
+
+FamilyFile = Annotated[
+    Path | None, typer.Option("--family", metavar="FILE.py", help="The kernel family in this file.")
+]
+ToggleFiles = Annotated[
+    list[Path] | None,
+    typer.Option("--toggle-file", metavar="FILE.py", help="Add the toggles in this file. Repeatable."),
+]
+_WIDTH = 100
+
+toggles = typer.Typer(invoke_without_command=True, rich_markup_mode=None)
+
+
+@toggles.callback()
+def list_toggles(context: typer.Context, family: FamilyFile = None, toggle_file: ToggleFiles = None) -> None:
+    """List the toggles, or start one of your own.
+
+    \b
+    Examples:
+      ablate toggles
+      ablate toggles new exp2
+    """
+    if context.invoked_subcommand:
+        return
+    from variants.loading import load_family
+    from variants.summary import describe
+
+    loaded = load_family(family, toggle_file or ())
+    for toggle in loaded.toggles:
+        typer.echo(
+            toggle.name + (" (varied by default)" if toggle.name in (loaded.default_toggles or ()) else "")
+        )
+        for line in (toggle.claim, *describe(toggle)):
+            typer.echo(textwrap.fill(line, _WIDTH, initial_indent="    ", subsequent_indent="      "))
+
+
+@toggles.command()
+def new(
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The toggle's name, and its file's.")],
+    family: FamilyFile = None,
+) -> None:
+    """Write NAME.py here: a commented toggle that works as it stands.
+
+    \b
+    Example:
+      ablate toggles new exp2
+      ablate run --toggle-file exp2.py
+    """
+    from variants.loading import load_family
+    from variants.scaffold import toggle_source
+
+    outer = context.parent.params["family"] if context.parent else None
+    family = family or (outer and Path(outer))
+    name = name.removesuffix(".py")
+    path = Path(f"{name}.py")
+    flags = shlex.join([*(["--family", str(family)] if family else []), "--toggle-file", str(path)])
+    source = toggle_source(load_family(family), name, f" {flags}")
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(source)
+    except FileExistsError:
+        raise InputError(f"{path} already exists, and was left as it is. Choose another name.") from None
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Change to a folder of your own.") from None
+    typer.echo(f"Wrote {path}. Edit it, then: ablate run {flags}")
