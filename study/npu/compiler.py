@@ -17,8 +17,9 @@ from variants.errors import MissingRequirement
 from variants.launch import arguments, load_kernel
 from variants.plan import Buffer, Plan
 
-BLOCK_MAPPING = {"block-mapping": "Use triton-ascend 3.2.0 or 3.2.1, where it can be turned off."}
-SELECT_ANALYSIS = {"select-analysis": "Use triton-ascend 3.2.0 or 3.2.1, where it can be turned off."}
+_REMEDY = "Use triton-ascend 3.2.0 or 3.2.1, where that can be turned off."
+BLOCK_MAPPING = {"block-mapping": f"This compiler maps programs to cores by itself. {_REMEDY}"}
+SELECT_ANALYSIS = {"select-analysis": f"This compiler rewrites tl.where into slices by itself. {_REMEDY}"}
 
 _MOST_PROGRAMS = 65535
 # Graph optimization can merge programs, as block mapping does.

@@ -111,5 +111,5 @@ def _pipe_facts(launches: pd.DataFrame) -> list[Fact]:
         if busy_us is not None and busy_us.notna().any():
             ratio = (busy_us / launches["duration_us"]).median()
             facts.append(Fact(f"pipe.{pipe}", float(busy_us.median()), "us"))
-            facts.append(Fact(f"{pipe}_ratio", float(ratio), "of the duration"))
+            facts.append(Fact(f"{pipe}_busy", float(ratio), "fraction"))
     return facts

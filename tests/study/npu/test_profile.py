@@ -31,7 +31,7 @@ def test_only_the_kernels_last_launches_count_in_their_order(tmp_path, block_hea
 def test_pipes_are_given_as_times_and_ratios(tmp_path):
     facts = {fact.name: fact.value for fact in timing_of(tmp_path, [LAUNCH] * 40).facts}
     assert [facts[f"pipe.{pipe}"] for pipe in ("vector", "scalar", "load", "store")] == [4, 8, 2, 1]
-    assert (facts["scalar_ratio"], facts["launched_blocks"]) == (0.5, 100)
+    assert (facts["scalar_busy"], facts["launched_blocks"]) == (0.5, 100)
 
 
 def test_the_summary_serves_where_the_details_are_missing(tmp_path):

@@ -1,0 +1,67 @@
+"""`ablate doctor`."""
+
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from study.targets.protocol import Cache
+
+
+def doctor(
+    target: Annotated[str, typer.Option(metavar="NAME", help="auto, npu, cuda or ascend-model.")] = "auto",
+    chip: Annotated[str | None, typer.Option(metavar="NAME", help="As for run.")] = None,
+    device: Annotated[int | None, typer.Option(metavar="N", help="As for run.")] = None,
+    cache: Annotated[Cache | None, typer.Option(help="As for run.")] = None,
+    family: Annotated[Path | None, typer.Option(metavar="FILE.py", help="As for run.")] = None,
+    toggles: Annotated[str | None, typer.Option(metavar="a,b,c", help="As for run.")] = None,
+    toggle_file: Annotated[list[Path] | None, typer.Option(metavar="FILE.py", help="As for run.")] = None,
+    workload: Annotated[
+        list[str] | None, typer.Option(metavar="NAME|FIELDS", help="As for run; the first is tried.")
+    ] = None,
+    blocks: Annotated[int | None, typer.Option(metavar="N", help="The blocks to predict for.")] = None,
+) -> None:
+    """Check a target before a run.
+
+    Checks the software, then gates and times both end cells. Reports first what would confound the
+    attribution, and last how long the whole run would take.
+
+    \b
+    Examples:
+      ablate doctor
+      ablate doctor --target npu --device 1 --blocks 5
+    """
+    from study.checkup import check_up, describe
+    from study.process.watched import DEFAULT_TIMEOUT_S
+    from study.record.manifest import Settings
+    from study.run.design import UserFiles, check_definitions, make_design
+    from study.run.progress import say
+    from study.targets.detect import choose_target
+
+    if target == "auto":
+        target, why = choose_target()
+        say(f"Target {target}: {why}.")
+    settings = Settings(
+        target=target,
+        chip=chip,
+        device=device,
+        cache=cache,
+        toggles=tuple(toggles.replace(",", " ").replace("+", " ").split()) if toggles else None,
+        workload=tuple(workload or ()),
+        blocks=blocks,
+    )
+    design = make_design(settings, UserFiles(family, tuple(toggle_file or ())))
+    check_definitions(design)
+    folder, sound = Path(tempfile.mkdtemp(prefix="ablate-doctor-")), False
+    try:
+        checkup = check_up(design, folder, DEFAULT_TIMEOUT_S)
+        typer.echo("\n".join(describe(checkup)))
+        sound = checkup.sound
+    finally:
+        if not sound and any(path.is_dir() for path in folder.iterdir()):
+            say(f"The raw output is kept in {folder}")
+        else:
+            shutil.rmtree(folder)
+    raise typer.Exit(0 if sound else 1)
