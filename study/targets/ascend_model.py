@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 import hashlib
 import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -72,6 +74,7 @@ class AscendModel:
             constants.DEFAULT_DRAWS if request.draws is None else request.draws, request.seed
         )
         self._compiler = Compiler(self._chip.name)
+        self._builds = _library_builds(self._compiler.library_bitcode)
         cache: Cache = request.cache or "warm"
         digest = hashlib.sha256(repr(constants.constants()).encode()).hexdigest()[:12]
         self.setup = Setup(
@@ -84,13 +87,17 @@ class AscendModel:
             method=_METHOD + _CACHE_METHODS[cache],
             interpreted=True,
             versions=self._compiler.versions,
-            settings={"clock_mhz": f"{self._chip.clock_mhz:g}", "constants": digest},
+            settings={
+                "clock_mhz": f"{self._chip.clock_mhz:g}",
+                "constants": digest,
+                "library": self._builds[0].name,
+            },
             draws={name: tuple(row.tolist()) for name, row in self._draws.items() if row.min() < row.max()},
         )
 
     def compile(self, plan: Plan) -> Compiled:
         final = self._compiler.compile(plan)
-        ir.refuse_matrix_kernel(final.text)
+        ir.refuse_unmodelled(final.text)
         return Compiled(final.code_hash)
 
     def run(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> None:
@@ -135,12 +142,21 @@ class AscendModel:
         kernel = ir.parse(final.generic)
         given = {**plan.scalars, **{buffer.parameter: contents[buffer.name] for buffer in plan.buffers}}
         arguments = [given[parameter] for parameter in final.parameters]
-        library = open_library(self._compiler.library_bitcode)
+        library = open_library(self._builds)
         return kernel, trace(kernel, arguments, plan.launch_grid, self._chip.cores, library)
 
 
 def open_target(request: Request) -> AscendModel:
     return AscendModel(request)
+
+
+def _library_builds(default: Path) -> tuple[Path, ...]:
+    """The toolchain ships two builds of the library for these chips. The second fills the first one's gaps."""
+    builds = {build.name: build for build in (default, default.with_name("meta_op.aiv.bc"))}
+    chosen = os.environ.get("ABLATE_LIBRARY") or default.name
+    if chosen not in builds:
+        raise InputError(f"ABLATE_LIBRARY is {chosen!r}. Set it to {' or '.join(builds)}, or unset it.")
+    return builds.pop(chosen), *builds.values()
 
 
 def _contents(tensors: Mapping[str, torch.Tensor]) -> dict[str, Contents]:

@@ -13,8 +13,8 @@ from study.ascend.model import instructions
 from study.ascend.model.events import LINE_BYTES, Event, Graph, Scalar, ScalarKind, Transfer
 from study.ascend.model.ir import Operation
 from study.ascend.model.library import Library
-from study.ascend.model.operations import View
 from study.ascend.model.traffic import Log, Pattern, line_runs
+from study.ascend.model.views import View
 
 CACHE_LINE_BYTES = 64
 _CACHE_LINES = 32 * 1024 // CACHE_LINE_BYTES
@@ -82,7 +82,7 @@ class CallSite:
         self._core, self._operation, self._sized = core, operation, sized_at_run_time
         spaces = [operand.space for operand in operation.operands]
         self._global = spaces.index("gm") if "gm" in spaces else None
-        self._site, self._log = len(core.logs), Log(is_store=bool(self._global))
+        self._site, self._log = len(core.logs), Log(operation.line, is_store=bool(self._global))
         core.logs.append(self._log)
         self._recordings: dict[tuple[View | int, ...], _Recording] = {}
 

@@ -99,6 +99,10 @@ def count(kernel: Kernel, trace: Trace, line: int | None = None) -> Counts:
     )
 
 
+def _only_user(users: list[Operation]) -> Operation | None:
+    return users[0] if len(users) == 1 else None
+
+
 def _ub_use(kernel: Kernel) -> tuple[int, float]:
     """The compiler pads a buffer by allocating a larger one and using it only through one subview."""
     operations = list(kernel.body.walk())
@@ -115,8 +119,10 @@ def _ub_use(kernel: Kernel) -> tuple[int, float]:
             continue
         buffer = operation.results[0]
         elements = used = buffer.elements or 0
-        if [user.name for user in users[buffer]] == ["memref.subview"]:
-            used = users[buffer][0].results[0].elements or elements
+        while (viewer := _only_user(users[buffer])) and viewer.name == "arith.select":  # double buffering
+            buffer = viewer.results[0]
+        if viewer and viewer.name == "memref.subview":
+            used = viewer.results[0].elements or elements
         allocated_bits += elements * buffer.bits
         used_bits += used * buffer.bits
         top_bytes = max(top_bytes, addresses.get(operation.operands[0], 0) + -(-elements * buffer.bits // 8))

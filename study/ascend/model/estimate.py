@@ -98,7 +98,7 @@ class Launch:
         for node, kind in self._kinds.items():
             running = self._queues[:, kind].nonzero()[0]
             cores[running] += self._queues[running, kind, None] * (start + timeline.duration_ns(node))
-        in_turn = start + sum(
-            times * timeline.duration_ns(node) for node, times in self._trace.locked.items()
-        )
-        return (prices.launch() + np.maximum(cores.max(axis=0), in_turn)) / 1000
+        under_lock = sum(times * timeline.duration_ns(node) for node, times in self._trace.locked.items())
+        setback, busiest_line = prices.line_queues()
+        one_at_a_time = start + np.maximum(under_lock, busiest_line)
+        return (prices.launch() + np.maximum(cores.max(axis=0) + setback, one_at_a_time)) / 1000

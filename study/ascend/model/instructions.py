@@ -30,8 +30,8 @@ _PIPES: dict[int, Pipe] = {0: "scalar", 1: "vector", 4: "load", 5: "store"}
 _ALL_PIPES = 6
 _COUNT_MODE_BIT = 56
 _BANK_GROUPS = 16
-_REGISTER_WRITES = re.compile(
-    r"[GS]ET\.CTRL|SBITSET[01]|MOVEMASK|MOVEVA|SET\.(MOV\.PAD\.VAL|CMPMASK)|GET\.MAX\.MIN\.CNT"
+_REGISTER_ACCESSES = re.compile(
+    r"[GS]ET\.CTRL|SBITSET[01]|MOVEMASK|MOVEVA|SET\.(MOV\.PAD\.VAL|CMPMASK)|GET\.(MAX\.MIN\.CNT|ACC\.VAL|RSVD\.CNT)"
 )
 
 
@@ -58,7 +58,7 @@ _FORMS = {
         "VLN VSQRT VRSQRT VREC": _Form("special", 2, _ONE_SOURCE),
         "VCONV": _Form("convert", 2, _ONE_SOURCE),
         "VCADD VCMAX VCMIN": _Form("reduce", 2),
-        "VCGADD VCPADD": _Form("partial_reduce", 2),
+        "VCGADD VCGMAX VCGMIN VCPADD": _Form("partial_reduce", 2),
         "VREDUCEv2": _Form("compress", 3),
         "VGATHER": _Form("gather", 2),
         "VNCHWCONV": _Form("transpose", 2),
@@ -81,7 +81,7 @@ class Context:
 def decode(record: Record, context: Context) -> Event:
     """Any instruction but a scalar access to global memory, whose cost depends on the cache."""
     name, operands, line = record.name, record.operands, context.line
-    if _REGISTER_WRITES.fullmatch(name):
+    if _REGISTER_ACCESSES.fullmatch(name):
         return Scalar(line, "operation")
     if name in ("LOAD.UB", "STORE.UB"):
         return Scalar(line, "ub_access")

@@ -21,9 +21,17 @@ from study.ascend.model.operations import is_pure, meaning
 from study.ascend.model.steering import find_steering, touches_global_memory
 
 MAX_TRIPS = 1 << 20
+_STEPS_PER_READ = 8
 Step = Callable[[list[int]], None]  # appends the nodes that happen
 _PIPES: dict[str, Pipe] = {"PIPE_S": "scalar", "PIPE_V": "vector", "PIPE_MTE2": "load", "PIPE_MTE3": "store"}
-_NO_CODE = ("scf.yield", "scf.condition", "func.return", "annotation.mark", "memref.dealloc")
+_NO_CODE = (
+    "scf.yield",
+    "scf.condition",
+    "func.return",
+    "annotation.mark",
+    "memref.dealloc",
+    "llvm.intr.assume",
+)
 _ONE_INSTRUCTION = ("hivm.hir.set_mask_norm", "hivm.hir.set_ffts_base_addr", "hivm.hir.set_ctrl")
 _LOCK, _UNLOCK = "sync_block_lock", ("sync_block_unlock", "free_lock_var")
 
@@ -167,9 +175,10 @@ class Interpreter:
                     self._memory.write(memref, view.base, position, values[operation.operands[0]])
             if steers:
                 value = float(self._memory.read(memref, view.base, position, line))
-                if not math.isfinite(value) and not memref.is_float:
+                self._core.steps += _STEPS_PER_READ
+                if math.isnan(value) or (math.isinf(value) and not memref.is_float):
                     self.guessed_lines.add(line)
-                    value = 0
+                    value = 1
                 values[operation.results[0]] = value if memref.is_float else int(value)
 
         return [access]
@@ -194,7 +203,7 @@ class Interpreter:
                 self._memory.perform(
                     function, operands, [values[value] for value in operands], operation.line
                 )
-                self._core.steps += 50
+                self._core.steps += 10 * _STEPS_PER_READ
 
         inputs = [value for value in inputs if value in self._steering.values]
         return [call] if is_global or follows_ub else self._settled(call, inputs)

@@ -17,7 +17,7 @@ from xdsl.utils.exceptions import ParseError
 from study.ascend.model.errors import NotModelled
 
 _SOURCE_LINE = re.compile(r'"kernel\.py":(\d+)')
-_REPEATED = re.compile(r"\b(?:memref|array)<(?:[^<>]|<[^<>]*>)*>")
+_REPEATED = re.compile(r"(?<![.\w])(?:memref|array)<(?:[^<>]|<[^<>]*>)*>")
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +71,11 @@ class Kernel:
     launch_grid: tuple[Value, ...]
 
 
-def refuse_matrix_kernel(text: str) -> None:
+def refuse_unmodelled(text: str) -> None:
+    if "init_debug" in text:
+        raise NotModelled(
+            "the kernel prints or asserts on the device (tl.device_print). Take that out first."
+        )
     if re.search(r"core_type<(AIC|MIX)>", text):
         raise NotModelled(
             "the kernel uses the matrix (cube) unit, as tl.dot does, and the model covers vector kernels "
@@ -81,7 +85,7 @@ def refuse_matrix_kernel(text: str) -> None:
 
 def parse(generic: str) -> Kernel:
     """Read IR in MLIR's generic form."""
-    refuse_matrix_kernel(generic)
+    refuse_unmodelled(generic)
     context = Context(allow_unregistered=True)
     context.load_dialect(builtin.Builtin)
     try:

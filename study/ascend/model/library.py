@@ -16,20 +16,20 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 import numpy as np
 
+from study.ascend.model.bitcode import TYPES, Symbols
 from study.ascend.model.errors import NotModelled
-from study.ascend.model.operations import View
+from study.ascend.model.views import View
 
 _ENTRY = "_mlir_ciface_"
 _OPERANDS = 5
 _WORDS = 4 + _OPERANDS
+_PARAMETERS = 16
 _MAX_RECORDS = 1 << 22
 _SYMBOL = re.compile(r"@([\w.$]+)")
 _POINTER = r"ptr addrspace\((?P<space>[16])\) (?P<address>%[\w.]+|null)"
 _LOAD = re.compile(rf"(?P<result>%[\w.]+) = load (?:volatile )?(?P<type>[^,]+), {_POINTER}.*")
 _PLAIN_LOAD = re.compile(r"(?P<head>(?P<result>%[\w.]+) = load [^,]+, ptr )(?P<address>%[\w.]+)")
 _STORE = re.compile(rf"store [^,]+, {_POINTER}.*")
-# Debug metadata, attribute groups and linkage, none of which mean anything on the host.
-_NOISE = re.compile(r", ![\w.]+ !\d+| ![\w.]+ !\d+| #\d+| comdat(?:\(\S+\))?| section \"[^\"]*\"")
 _LINKAGE = re.compile(r"^define (?:(?:dso_local|linkonce_odr|weak_odr|weak|internal) )*")
 # UB address 0 is real, so the library spells its null pointer as -1 in an address space of its own.
 _NULL = "addrspacecast (ptr addrspace(10) inttoptr (i64 -1 to ptr addrspace(10)) to ptr addrspace(6))"
@@ -85,18 +85,12 @@ class Record(NamedTuple):
 
 
 class Library:
-    def __init__(self, bitcode: Path) -> None:
+    """A function comes from the first of the builds that has it."""
+
+    def __init__(self, builds: Sequence[Path]) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        with llvm.create_context() as context, llvm.parse_bitcode(bitcode.read_bytes(), context) as module:
-            text = str(module)
-        self._types = "\n".join(re.findall(r"^%.* = type .*", text[: text.index("\ndefine ")], re.M))
-        self._symbols = {}
-        for start in re.finditer(r"\n(?:(define|declare) [^@\n]*)?@([\w.$]+)", text):
-            end = (
-                text.index("\n}", start.end()) + 2 if start[1] == "define" else text.index("\n", start.end())
-            )
-            self._symbols[start[2]] = text[start.start() + 1 : end]
+        self._builds = builds
         self._names: list[str] = []
         self._engines: list[llvm.ExecutionEngine] = []
         self._entries: dict[str, tuple[ctypes._CFuncPtr, ctypes.Array[ctypes.c_int64]]] = {}
@@ -104,13 +98,17 @@ class Library:
 
     def prepare(self, functions: Iterable[str]) -> None:
         """Compile the functions that a kernel calls. Together they share their helpers."""
-        new = sorted(set(functions) - set(self._entries))
-        if not new:
-            return
-        for function in new:
-            if _ENTRY + function not in self._symbols:
-                raise NotModelled(f"the kernel calls {function}, which the vendor's vector library lacks")
-        parts = [self._types, _RECORDER, _HOST_SUPPORT, *map(self._caller, new), *self._closure(new)]
+        missing = set(functions) - set(self._entries)
+        for build in self._builds:
+            if found := sorted(name for name in missing if _ENTRY + name in _open_symbols(build)):
+                self._compile(_open_symbols(build), found)
+                missing.difference_update(found)
+        if missing:
+            raise NotModelled(f"the kernel calls {min(missing)}, which the vendor's vector library lacks")
+
+    def _compile(self, symbols: Symbols, functions: Sequence[str]) -> None:
+        parts = [symbols[TYPES], _RECORDER, _HOST_SUPPORT, *self._closure(symbols, functions)]
+        parts += [_caller(function, symbols[_ENTRY + function]) for function in functions]
         for name, hook in _SCALAR_ACCESSES.items():
             parts.append(self._instruction(name, hook, "void", [f"ptr addrspace({hook[-1]})"]))
         machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(opt=0)
@@ -124,15 +122,15 @@ class Library:
         self._engines.append(engine)
         state = (ctypes.c_int64 * 6).from_address(engine.get_global_value_address("state"))
         signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-        for function in new:
+        for function in functions:
             self._entries[function] = signature(engine.get_function_address(f"call.{function}")), state
 
     def call(self, function: str, arguments: Sequence[View | int]) -> list[Record]:
-        """What one call issues. Trailing parameters that the IR leaves out are 0."""
-        words = [0] * 16
+        """What one call issues. Trailing parameters that the IR leaves out are 0, or an empty memref."""
+        words = [0] * (2 * _PARAMETERS)
         for position, argument in enumerate(arguments):
             if isinstance(argument, View):
-                words[position] = len(words)
+                words[position] = len(words) - _PARAMETERS
                 words += [argument.base, argument.base, argument.offset, *argument.sizes, *argument.strides]
             else:
                 words[position] = argument
@@ -148,7 +146,7 @@ class Library:
         rows = self._log[: state[2]].tolist()
         return [Record(self._names[row[0]], row[1], row[2] | row[3] << 64, row[4:]) for row in rows]
 
-    def _closure(self, functions: Iterable[str]) -> list[str]:
+    def _closure(self, symbols: Symbols, functions: Iterable[str]) -> list[str]:
         """The functions and all that they reach, rewritten for the host."""
         waiting = [_ENTRY + function for function in functions]
         parts = {}
@@ -156,7 +154,7 @@ class Library:
             name = waiting.pop()
             if name in parts:
                 continue
-            text = _NOISE.sub("", self._symbols[name])
+            text = symbols[name]
             if text.startswith("define"):
                 waiting += _SYMBOL.findall(text)
                 text = _retarget(text)
@@ -183,22 +181,22 @@ class Library:
         parameters = ", ".join(f"{kind} %a{index}" for index, kind in enumerate(types))
         return f"define internal {result} @{symbol}({parameters}) {{ {' '.join(body)} }}"
 
-    def _caller(self, function: str) -> str:
-        """An entry with one signature for all: word i is integer argument i, or where its memref starts."""
-        body, arguments = [], []
-        for index, kind in enumerate(_parameters(self._symbols[_ENTRY + function])):
-            body.append(f"%p{index} = getelementptr i64, ptr %words, i64 {index}")
-            body.append(f"%w{index} = load {kind if kind[0] == 'i' else 'i64'}, ptr %p{index}")
-            if kind == "ptr":
-                body.append(f"%m{index} = getelementptr i64, ptr %words, i64 %w{index}")
-            arguments.append(f"{kind} " + {"p": f"%m{index}", "i": f"%w{index}"}.get(kind[0], "1.0"))
-        body.append(f"call void @{_ENTRY}{function}({', '.join(arguments)}) ret void")
-        return f"define void @call.{function}(ptr %words) {{ {' '.join(body)} }}"
+
+open_library = functools.cache(Library)
+_open_symbols = functools.cache(Symbols)
 
 
-@functools.cache
-def open_library(bitcode: Path) -> Library:
-    return Library(bitcode)
+def _caller(function: str, definition: str) -> str:
+    """An entry with one signature for all: word i is integer argument i, or where its memref starts."""
+    body, arguments = [f"%memrefs = getelementptr i64, ptr %words, i64 {_PARAMETERS}"], []
+    for index, kind in enumerate(_parameters(definition)):
+        body.append(f"%p{index} = getelementptr i64, ptr %words, i64 {index}")
+        body.append(f"%w{index} = load {kind if kind[0] == 'i' else 'i64'}, ptr %p{index}")
+        if kind == "ptr":
+            body.append(f"%m{index} = getelementptr i64, ptr %memrefs, i64 %w{index}")
+        arguments.append(f"{kind} " + {"p": f"%m{index}", "i": f"%w{index}"}.get(kind[0], "1.0"))
+    body.append(f"call void @{_ENTRY}{function}({', '.join(arguments)}) ret void")
+    return f"define void @call.{function}(ptr %words) {{ {' '.join(body)} }}"
 
 
 def _parameters(function: str) -> list[str]:

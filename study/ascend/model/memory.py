@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from study.ascend.model.ir import Value
-from study.ascend.model.operations import View
+from study.ascend.model.views import View
 
 # Buffer i lies at address (i + 1) << BUFFER_BITS, so an address tells its buffer.
 BUFFER_BITS = 44
@@ -50,6 +50,10 @@ _ELEMENTWISE: dict[str, tuple[int, Callable[..., Any]]] = {
     "load_gm|copy_ubuf|vcast|broadcast": (1, np.asarray),
     "vabs": (1, np.abs),
     "vrelu": (1, lambda value: np.maximum(value, 0)),
+    "vexp": (1, np.exp),
+    "vln": (1, np.log),
+    "vsqrt": (1, np.sqrt),
+    "vrec": (1, np.reciprocal),
     "vnot": (1, lambda value: -1 - value),
     "vadd": (2, np.add),
     "vsub": (2, np.subtract),

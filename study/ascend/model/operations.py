@@ -6,23 +6,14 @@ import ast
 import math
 import operator
 import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
 
 from study.ascend.model.errors import NotModelled
 from study.ascend.model.ir import Operation, Value
-
-_DYNAMIC = -(2**63)
-Function = Callable[..., Any]
-
-
-class View(NamedTuple):
-    """A memref at run time. `base` is an address in bytes; the rest is in elements."""
-
-    base: int
-    offset: int
-    sizes: tuple[int, ...]
-    strides: tuple[int, ...]
+from study.ascend.model.views import VIEWS, Function
 
 
 def _quotient(left: int, right: int) -> int:
@@ -31,6 +22,14 @@ def _quotient(left: int, right: int) -> int:
 
 def _remainder(left: int, right: int) -> int:
     return left - right * _quotient(left, right)
+
+
+def _quietly(function: np.ufunc) -> Function:
+    def applied(value: float) -> float:
+        with np.errstate(all="ignore"):
+            return float(function(value))
+
+    return applied
 
 
 def _same(value: Any) -> Any:
@@ -58,9 +57,7 @@ _ARITHMETIC: dict[str, Function] = {
     "xori": operator.xor,
     "negf": operator.neg,
     "divf": lambda left, right: left / right if right else math.inf,
-    "sqrt": lambda value: math.sqrt(value) if value >= 0 else math.nan,
-    "floor": lambda value: value // 1,
-    "ceil": lambda value: -(-value // 1),
+    **{name: _quietly(getattr(np, name)) for name in ("sqrt", "exp", "exp2", "log", "log2", "floor", "ceil")},
     "select": lambda condition, chosen, other: chosen if condition else other,
 }
 _ORDERINGS = [operator.lt, operator.le, operator.gt, operator.ge]
@@ -87,17 +84,23 @@ _AFFINE: dict[type[ast.operator], Function] = {
 
 
 def is_pure(operation: Operation) -> bool:
-    return operation.name in _VIEWS or operation.name.startswith(("arith.", "math.", "affine."))
+    return operation.name in VIEWS or operation.name.startswith(
+        ("arith.", "math.", "affine.", "hivm.hir.bitcast")
+    )
 
 
 def meaning(operation: Operation) -> Function:
     """A function from the operands to the result, or to a tuple if there are several results."""
-    if operation.name in _VIEWS:
-        return _VIEWS[operation.name](operation)
-    name = operation.name.partition(".")[2]
+    if operation.name in VIEWS:
+        return VIEWS[operation.name](operation)
+    name = operation.name.rpartition(".")[2]
     if operation.name.startswith("affine.") and name in ("apply", "min", "max"):
         return _affine_map(operation.attributes["map"], max if name == "max" else min)
     unsigned = "ui" in name
+    if name in ("mulsi_extended", "mului_extended"):
+        return _wide_product(operation.results[0].bits, unsigned)
+    if name == "bitcast":
+        return _bitcast(operation.operands[0], operation.results[0])
     if name == "constant":
         function: Function = lambda: operation.attributes["value"]  # noqa: E731
     elif name == "cmpi":
@@ -122,6 +125,23 @@ def meaning(operation: Operation) -> Function:
     return lambda *values: (function(*values) + half) % (2 * half) - half
 
 
+def _wide_product(bits: int, unsigned: bool) -> Function:
+    half = 1 << (bits - 1)
+
+    def halves(left: int, right: int) -> tuple[int, ...]:
+        product = left % (2 * half) * (right % (2 * half)) if unsigned else left * right
+        return tuple((part + half) % (2 * half) - half for part in (product, product >> bits))
+
+    return halves
+
+
+def _bitcast(source: Value, result: Value) -> Function:
+    if source.space or source.is_float == result.is_float:
+        return _same
+    given, wanted = (f"{'f' if value.is_float else 'i'}{value.bits // 8}" for value in (source, result))
+    return lambda value: np.array(value, given).view(wanted).item()
+
+
 def _affine_map(text: str, pick: Function) -> Function:
     inputs, _, results = text.partition(" -> ")
     spelled = re.sub("|".join(_AFFINE_WORDS), lambda word: _AFFINE_WORDS[word[0]], results[1:-1])
@@ -142,130 +162,3 @@ def _affine(expression: ast.expr, inputs: list[str]) -> Callable[[Sequence[int]]
             return lambda values: combine(left(values), right(values))
     constant = ast.literal_eval(expression)
     return lambda _: constant
-
-
-def _filled(static: Sequence[int | None], dynamic: Iterator[int]) -> tuple[int, ...]:
-    return tuple([next(dynamic) if size is None or size == _DYNAMIC else size for size in static])
-
-
-def _dense(base: int, sizes: tuple[int, ...]) -> View:
-    return View(base, 0, sizes, tuple(math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))))
-
-
-def _window(operation: Operation) -> Callable[[Sequence[int]], list[tuple[int, ...]]]:
-    """From the dynamic operands to offsets, sizes and strides."""
-    parts = [operation.attributes[f"static_{part}"] for part in ("offsets", "sizes", "strides")]
-    open_parts = [_DYNAMIC in part for part in parts]
-
-    def window(values: Sequence[int]) -> list[tuple[int, ...]]:
-        dynamic = iter(values)
-        return [
-            _filled(part, dynamic) if fill else part for part, fill in zip(parts, open_parts, strict=True)
-        ]
-
-    return window
-
-
-def _reinterpret(operation: Operation) -> Function:
-    window = _window(operation)
-
-    def reinterpret(source: View, *values: int) -> View:
-        (offset,), sizes, strides = window(values)
-        return View(source.base, offset, sizes, strides)
-
-    return reinterpret
-
-
-def _subview(operation: Operation) -> Function:
-    window = _window(operation)
-    kept = _kept_axes(operation.attributes["static_sizes"], operation.results[0])
-
-    def subview(source: View, *values: int) -> View:
-        offsets, sizes, steps = window(values)
-        offset = source.offset + sum(map(operator.mul, offsets, source.strides))
-        strides = tuple([source.strides[axis] * steps[axis] for axis in kept])
-        return View(source.base, offset, tuple([sizes[axis] for axis in kept]), strides)
-
-    return subview
-
-
-def _kept_axes(sizes: Sequence[int], result: Value) -> list[int]:
-    """The axes that a rank-reducing subview keeps."""
-    kept: list[int] = []
-    for axis, size in enumerate(sizes):
-        if len(kept) < len(result.shape) and (size != 1 or result.shape[len(kept)] == 1):
-            kept.append(axis)
-    return kept
-
-
-def _collapse(operation: Operation) -> Function:
-    groups = operation.attributes["reassociation"]
-
-    def collapse(source: View) -> View:
-        sizes = tuple(math.prod(source.sizes[axis] for axis in group) for group in groups)
-        inner = [
-            max((axis for axis in group if source.sizes[axis] != 1), default=group[0]) for group in groups
-        ]
-        return source._replace(sizes=sizes, strides=tuple(source.strides[axis] for axis in inner))
-
-    return collapse
-
-
-def _expand(operation: Operation) -> Function:
-    def expand(source: View, *values: int) -> View:
-        sizes = _filled(operation.attributes["static_output_shape"], iter(values))
-        strides = [1] * len(sizes)
-        for group, stride in zip(operation.attributes["reassociation"], source.strides, strict=True):
-            for axis in group:
-                strides[axis] = stride * math.prod(sizes[axis + 1 : group[-1] + 1])
-        return source._replace(sizes=sizes, strides=tuple(strides))
-
-    return expand
-
-
-def _pointer_cast(operation: Operation) -> Function:
-    addresses, shape = operation.attributes["operandSegmentSizes"][0], operation.results[0].shape
-    return lambda *values: _dense(values[0], _filled(shape, iter(values[addresses:])))
-
-
-def _byte_view(operation: Operation) -> Function:
-    shape = operation.results[0].shape
-    return lambda source, shift, *sizes: _dense(
-        source.base + source.offset + shift, _filled(shape, iter(sizes))
-    )
-
-
-def _metadata(view: View) -> tuple[View | int, ...]:
-    return View(view.base, 0, (), ()), view.offset, *view.sizes, *view.strides
-
-
-def _with_declared_strides(build: Callable[[Operation], Function]) -> Callable[[Operation], Function]:
-    """The stride of an axis of size 1 is arbitrary, yet the library branches on it: take the compiler's."""
-
-    def corrected(operation: Operation) -> Function:
-        function, declared = build(operation), operation.results[0].strides
-
-        def view(*values: Any) -> View:
-            base, offset, sizes, strides = function(*values)
-            pairs = zip(strides, declared, strict=True)
-            return View(base, offset, sizes, tuple([own if fixed is None else fixed for own, fixed in pairs]))
-
-        return view
-
-    return corrected
-
-
-_VIEWS: dict[str, Callable[[Operation], Function]] = {
-    "hivm.hir.pointer_cast": _pointer_cast,
-    "hivm.hir.bitcast": lambda _: _same,
-    "memref.cast": lambda _: _same,
-    "memref.memory_space_cast": lambda _: _same,
-    "memref.reinterpret_cast": _reinterpret,
-    "memref.subview": _with_declared_strides(_subview),
-    "memref.collapse_shape": _with_declared_strides(_collapse),
-    "memref.expand_shape": _with_declared_strides(_expand),
-    "memref.view": _byte_view,
-    "memref.dim": lambda _: lambda view, axis: view.sizes[axis],
-    "memref.extract_aligned_pointer_as_index": lambda _: lambda view: view.base,
-    "memref.extract_strided_metadata": lambda _: _metadata,
-}

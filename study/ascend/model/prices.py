@@ -75,9 +75,9 @@ class Prices:
             name: values * 1000 / chip.clock_mhz if constants()[name].unit == "cycles" else values
             for name, values in draws.items()
         }
-        # Warm data stays in L2 only as far as it fits.
-        kept = np.minimum(1, ns["memory.l2_size"] / max(trace.traffic.footprint_bytes, 1))
-        self._absent = 1 - kept if cache == "warm" else np.ones_like(kept)
+        # A repeated launch starts to evict its own data before that fills L2, and then finds none of it.
+        filled, safe = trace.traffic.footprint_bytes / ns["memory.l2_size"], ns["memory.l2_safe_share"]
+        self._absent = np.clip((filled - safe) / (1 - safe), 0, 1) if cache == "warm" else np.ones_like(safe)
         self._l2_rate, self._main_rate = (
             np.minimum(ns["memory.core_bandwidth"], ns[f"memory.{level}_bandwidth"] / trace.active_cores)
             for level in ("l2", "main")
@@ -89,6 +89,16 @@ class Prices:
 
     def program_start(self) -> np.ndarray:
         return self._ns["launch.program_start"] * self._weight(NO_LINE, Cause.PROGRAM_START)
+
+    def line_queues(self) -> tuple[np.ndarray, np.ndarray]:
+        """How far taking turns on a line sets the last core back, and all the turns on the busiest line."""
+        setback = busiest = np.zeros_like(self._absent)
+        for site in self._trace.traffic.sites.values():
+            cause = Cause.STORE_SHARING if site.is_store else Cause.LOAD_SHARING
+            turn = self._ns["memory.line_turn"] * self._weight(site.line, cause)
+            setback = np.maximum(setback, turn * site.sharers)
+            busiest = np.maximum(busiest, turn * site.turns)
+        return setback, busiest
 
     def scalar(self, event: Scalar) -> np.ndarray:
         causes = (cause for prefix, cause in _SCALAR_CAUSES.items() if event.kind.startswith(prefix))
@@ -131,9 +141,7 @@ class Prices:
         slowdown = (ns["memory.shared_line"] - 1) * traffic.sharers / _MEASURED_SHARERS
         busy = busy + np.maximum(bursting, streaming) * slowdown * weight("SHARING")
         if event.atomic:
-            # The cores that update the same lines follow each other through them, a line apart.
             lines = event.bursts * -(-event.burst_bytes // LINE_BYTES)
-            turns = lines + traffic.sharers / 2
-            busy = busy + turns * ns["dma.atomic_line"] * self._weight(event.line, Cause.ATOMIC)
+            busy = busy + lines * ns["memory.line_turn"] * self._weight(event.line, Cause.ATOMIC)
         latency = ns[f"dma.{event.pipe}_latency"] + from_main * ns["dma.main_memory_latency"]
         return Work(event.pipe, busy, latency * weight("LATENCY"))

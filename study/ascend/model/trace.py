@@ -14,8 +14,8 @@ from study.ascend.model.interpreter import Interpreter
 from study.ascend.model.ir import Kernel
 from study.ascend.model.library import Library
 from study.ascend.model.memory import BUFFER_BITS, Contents, Memory
-from study.ascend.model.operations import View
 from study.ascend.model.traffic import Traffic, summarize
+from study.ascend.model.views import View
 
 # About four seconds of tracing and pricing. A new link of the graph costs as much as this many steps.
 _STEP_BUDGET = 4_000_000
@@ -70,7 +70,7 @@ def trace(
     ]
 
     doubts = [
-        f"Line {line} steers an address or a branch with a value that the model does not know; it took 0."
+        f"Line {line} may steer an address or a branch with a value that the model does not know; it took 1."
         for line in sorted(interpreter.guessed_lines)
     ]
     if share < 1:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from array import array
 from collections import defaultdict
 from collections.abc import Sequence
@@ -25,6 +26,7 @@ class Pattern:
 class Log:
     """Every execution of one load or store in the IR: program, first line and pattern, in order."""
 
+    line: int  # in the source
     is_store: bool
     patterns: list[Pattern] = field(default_factory=list)
     visits: array[int] = field(default_factory=lambda: array("q"))
@@ -32,7 +34,10 @@ class Log:
 
 @dataclass(frozen=True)
 class SiteTraffic:
+    line: int
+    is_store: bool
     sharers: float  # other cores on the same line at the same step, on average
+    turns: float  # how often its busiest line is touched, if by several cores at once
     first_touch: float  # the share of its bytes that this launch has not moved before
 
 
@@ -49,7 +54,7 @@ def line_runs(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
 
 def summarize(logs: Sequence[Log], cores: int, traced_share: float) -> Traffic:
     """Cores are taken to run a wave in step, so their nth executions of a call happen together."""
-    sharers, streams = {}, {}
+    sites, streams = {}, {}
     touched: dict[tuple[int, bool], list[np.ndarray]] = defaultdict(list)
     moved: dict[tuple[int, bool], int] = defaultdict(int)
     for site, log in enumerate(logs):
@@ -64,17 +69,18 @@ def summarize(logs: Sequence[Log], cores: int, traced_share: float) -> Traffic:
         within = np.arange(len(visit)) - (np.cumsum(lengths[pattern]) - lengths[pattern])[visit]
         rows = (np.cumsum(lengths) - lengths)[pattern[visit]] + within
         runs = np.concatenate([known.runs for known in log.patterns])[rows] + line[visit, None]
-        sharers[site] = _sharers(runs, moment[visit])
+        cores_on, lines = _coverage(runs, moment[visit])
+        sharers = float(np.average(cores_on - 1, weights=cores_on * lines))
+        turns = _coverage(runs, np.zeros_like(visit))[0].max() / traced_share if sharers else 0
+        sites[site] = functools.partial(SiteTraffic, log.line, log.is_store, sharers, float(turns))
         stream = streams[site] = (int(line[0]) * LINE_BYTES >> BUFFER_BITS, log.is_store)
         touched[stream].append(_union(runs))
         moved[stream] += int(np.array([known.moved_bytes for known in log.patterns])[pattern].sum())
     distinct = {stream: _covered_bytes(runs) for stream, runs in touched.items()}
-    sites = {
-        site: SiteTraffic(sharers[site], min(1.0, distinct[stream] / max(moved[stream], 1)))
-        for site, stream in streams.items()
-    }
+    first_touch = {stream: min(1.0, distinct[stream] / moved[stream]) for stream in touched}
     everything = [runs for stream in touched.values() for runs in stream]
-    return Traffic(sites, _covered_bytes(everything) / traced_share if everything else 0.0)
+    footprint_bytes = _covered_bytes(everything) / traced_share if everything else 0.0
+    return Traffic({site: make(first_touch[streams[site]]) for site, make in sites.items()}, footprint_bytes)
 
 
 def _union(runs: np.ndarray) -> np.ndarray:
@@ -88,9 +94,10 @@ def _covered_bytes(runs: Sequence[np.ndarray]) -> int:
     return int(np.diff(_union(np.concatenate(runs))).sum()) * LINE_BYTES
 
 
-def _sharers(runs: np.ndarray, moment: np.ndarray) -> float:
+def _coverage(runs: np.ndarray, moment: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each stretch of lines at each moment: how many runs cover it, and its length."""
     edges, change = runs.T.ravel(), np.repeat([1, -1], len(runs))
     order = np.lexsort((edges, np.tile(moment, 2)))
-    cores = np.cumsum(change[order])[:-1].astype(float)
-    touches = cores * np.diff(edges[order])
-    return float(touches @ (cores - 1) / touches.sum())
+    depth, lines = np.cumsum(change[order])[:-1], np.diff(edges[order])
+    covered = (depth > 0) & (lines > 0)
+    return depth[covered], lines[covered]
