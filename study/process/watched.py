@@ -174,7 +174,7 @@ class WatchedTarget:
             for slot, value in held.items():
                 if self._held.get(slot) is not value:
                     process.send("hold", slot, value)
-                    process.receive(self._timeout_s)
+                    process.receive(max(self._timeout_s, DEFAULT_TIMEOUT_S))  # it may be importing torch
                     self._held[slot] = value
             process.send(method, *arguments)
             reply = process.receive(self._timeout_s)

@@ -1,4 +1,4 @@
-"""Targets that need no device, and a command line that knows them: `python -m tests.study.run.fakes run`.
+"""Targets that need no device, and a command line that knows them.
 
 They run the plans of `tiny.py` with torch. A plan's `fault` option, and the JSON in the variable FAKE,
 make them misbehave.
@@ -107,10 +107,9 @@ def open_target(request):
     return Fake(request)
 
 
-if __name__ == "__main__":
-    from study.cli import main
+def main():
+    from study import cli
 
     TARGETS.update(KNOWN)
-    if not os.environ.get("FAKE_FIGURES"):
-        sys.modules["seaborn"] = None  # figures take seconds, and are tested with the analysis
-    main()
+    sys.modules["seaborn"] = None
+    cli.main()

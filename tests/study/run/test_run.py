@@ -1,0 +1,150 @@
+import json
+import shlex
+import socket
+from pathlib import Path
+
+import pytest
+
+from study.folder import read_results
+from tests.study.run.driving import ESTIMATE, MEASURE, TINY, ablate, contents, start, toggle_file
+
+TIMES_US = {"baseline": 120, "a": 60, "b": 40, "a+b": 20}
+
+
+@pytest.fixture(scope="module")
+def measured(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("measured") / "run"
+    workloads = ("--workload", "small", "--workload", "rows=3")
+    ended = ablate(*MEASURE, *workloads, "--blocks", 4, "--out", folder, warnings=["The device was busy."])
+    assert ended.code == 0, ended.err
+    return folder, ended, read_results(folder)
+
+
+def test_a_row_is_the_median_of_a_cell_in_a_block(measured):
+    timings = measured[2].timings
+    cells = timings[timings.role == "cell"]
+    assert len(cells) == 2 * 4 * 4
+    assert list(cells.time_us) == [TIMES_US[cell] for cell in cells.cell]
+    assert set(zip(timings.target, timings.kind, timings.cache, strict=True)) == {
+        ("fake", "measured", "cold")
+    }
+
+
+def test_blocks_are_shuffled_and_time_both_ends_twice(measured):
+    blocks = [block for _, block in measured[2].timings.groupby(["workload", "block"])]
+    assert all(sorted(block[block.role == "control"].cell) == ["a+b", "baseline"] for block in blocks)
+    assert len({tuple(block.cell + block.role) for block in blocks}) == 8
+
+
+def test_each_block_is_a_json_file_of_pytest_benchmark(measured):
+    document = json.loads((measured[0] / "benchmarks/small.block-003.json").read_text())
+    [cell] = [
+        each for each in document["benchmarks"] if each["params"] == {"a": True, "b": False, "role": "cell"}
+    ]
+    about = {"workload": "small", "target": "fake", "kind": "measured", "cache": "cold", "block": 3}
+    assert cell["extra_info"] == about
+    assert cell["stats"]["data"] == [60e-6, 75e-6, 30e-6]
+    assert (cell["stats"]["median"], cell["stats"]["rounds"]) == (60e-6, 3)
+
+
+def test_only_a_variation_that_changes_the_kernel_is_timed(measured):
+    results = measured[2]
+    others = results.timings[results.timings.role.str.startswith("variation")]
+    found = set(zip(others.cell, others.role, others.time_us, strict=True))
+    assert found == {("b", "variation:other", 30), ("a+b", "variation:other", 15)}
+    assert [variation.name for variation in results.variations] == ["other"]
+
+
+def test_facts_have_the_first_tile_that_fits_and_their_kind(measured):
+    facts = measured[2].facts.query("workload == 'small' and cell == 'a' and role == 'cell'")
+    assert set(zip(facts.name, facts.value, facts.kind, strict=True)) == {
+        ("tile", 32, "compiled"),
+        ("programs", 3, "compiled"),
+        ("registers", 8, "compiled"),
+        ("pipe.vector", 30, "measured"),
+    }
+
+
+def test_published_times_stand_only_beside_their_own_workload(measured):
+    published = {(time.workload, time.on, time.time_us) for time in measured[2].published}
+    assert published == {("small", frozenset(), 100), ("small", frozenset("ab"), 10)}
+
+
+def test_a_warning_of_the_target_reaches_the_report(measured):
+    folder, ended, results = measured
+    assert "The device was busy. (32 of 32 timings of workload small)" in results.warnings
+    assert "The device was busy." in ended.out
+    assert "The device was busy." in (folder / "report.html").read_text(encoding="utf-8")
+
+
+def test_no_file_names_the_host_or_a_path(measured):
+    for name, data in contents(measured[0]).items():
+        for private in (f'"{socket.gethostname()}"', str(measured[0].parent), str(TINY.parent)):
+            assert private.encode() not in data, name
+
+
+def test_the_recorded_command_repeats_the_run_from_its_own_copies(measured, tmp_path, monkeypatch):
+    folder, _, results = measured
+    monkeypatch.chdir(folder)
+    assert ablate(*shlex.split(results.provenance["command"])[1:], "--out", tmp_path).code == 0
+    assert contents(tmp_path, "timings.csv") == contents(folder, "timings.csv")
+    assert contents(tmp_path / "kernels") == contents(folder / "kernels")
+
+
+def test_an_estimate_has_draws_and_no_controls(tmp_path):
+    assert ablate(*ESTIMATE, "--out", tmp_path, device="Another chip").code == 0
+    results = read_results(tmp_path)
+    cell = results.timings.query("cell == 'a' and role == 'cell'").merge(results.draws, on="draw")
+    assert list(cell.draw) == list(range(1, 21))
+    assert list(cell.time_us) == pytest.approx(list(60 * cell.clock), rel=1e-6)
+    assert "control" not in set(results.timings.role)
+    assert set(results.timings.kind) == {"estimated"}
+    assert results.published == ()
+
+
+def test_toggle_files_vary_beside_named_and_held_toggles(tmp_path):
+    mine = toggle_file(tmp_path, "name='融合', arguments={'A': 5}", "name='left-out'")
+    flags = ("--toggles", "idle", "--on", "b", "--off", "left-out", "--toggle-file", mine, "--tile", 16)
+    assert ablate(*MEASURE, *flags, "--blocks", 2, "--out", tmp_path / "run").code == 0
+    results = read_results(tmp_path / "run")
+    times = dict(zip(results.timings.cell, results.timings.time_us, strict=True))
+    assert times == {"baseline": 40, "idle": 40, "融合": 8, "idle+融合": 8}
+    assert results.held_on == ("b",)
+    assert [(caveat.toggle, caveat.verdict) for caveat in results.caveats] == [("idle", "no effect")]
+    assert set(results.facts.query("name == 'tile'").value) == {16}
+    assert "cell b+融合" in results.sources["small", "融合"]
+    assert (tmp_path / "run/definitions/mine.py").read_bytes() == mine.read_bytes()
+
+
+@pytest.mark.parametrize("seen", ["forced", "forced_at_launch"])
+def test_a_toggle_that_the_compiler_applies_is_not_identifiable(tmp_path, seen):
+    ended = ablate(*MEASURE, "--blocks", 1, "--out", tmp_path, **{seen: {"block-mapping": "Use 3.2.0."}})
+    [caveat] = read_results(tmp_path).caveats
+    assert (caveat.toggle, caveat.verdict, caveat.reason) == ("a", "not identifiable", "Use 3.2.0.")
+    assert "not identifiable" in ended.out
+
+
+def test_an_interpreter_gates_a_few_rows_only_of_the_very_same_kernel(tmp_path):
+    mine = toggle_file(tmp_path, "name='sized', arguments=lambda c: {'B': c.workload.rows}")
+    flags = ("--toggles", "a", "--toggle-file", mine, "--out", tmp_path / "run")
+    assert ablate(*ESTIMATE, *flags, interpreted=True).code == 0
+    kernels = json.loads((tmp_path / "run/kernels/small.plans.json").read_text())["kernels"]
+    assert [kernel["gated_on"] for kernel in kernels] == ["5 rows"] * 2 + ["the whole workload"] * 2
+    assert "5 rows or the whole workload" in read_results(tmp_path / "run").provenance["gate on small"]
+
+
+def test_two_runs_at_once_in_a_folder_full_of_the_users_own_files(tmp_path):
+    home = tmp_path / "我的 项目 [1]"
+    (home / "analysis").mkdir(parents=True)
+    for name in ("analysis/__init__.py", "study.py", "conftest.py", "pytest.py", "my_plugin.py"):
+        (home / name).write_text("raise SystemExit('this file of the user was run')")
+    (home / "pytest.ini").write_text("[pytest]\naddopts = -n 2 --benchmark-disable")
+    env = {"PYTEST_ADDOPTS": "--benchmark-skip", "PYTEST_PLUGINS": "my_plugin", "PYTEST_XDIST_WORKER": "gw0"}
+    before = set(home.iterdir())
+    runs = [start(*MEASURE, "--blocks", 2, cwd=home, env={**env, "TMPDIR": str(home)}) for _ in range(2)]
+    for run in runs:
+        out, err = run.communicate()
+        assert run.returncode == 0, err
+        assert "6.00×" in out and "chatter" not in out and "\x1b" not in out + err
+    assert set(home.iterdir()) - before == {home / "runs"}
+    assert [read_results(folder).partial for folder in Path(home, "runs").iterdir()] == [False, False]
