@@ -1,12 +1,14 @@
 #!/usr/bin/env bash
-# Repeats everything under paper/runs/h100* on an idle GPU, in about six minutes:
-#   paper/record-h100.sh NEW_FOLDER [checks|peers|grid|extended|layouts|qwen]...
+# Repeats everything under paper/runs/h100* on an idle GPU, in about ten minutes:
+#   paper/record-h100.sh NEW_FOLDER [tests|sanitizers|peers|grid|extended|layouts|qwen]...
 # Needs this package's `dev` extra, compute-sanitizer, and for the peers causal-conv1d and fla-core.
 set -euo pipefail
 
 out=$(realpath -m "${1:?Give a new folder for the records.}")
 shift
 python=${PYTHON:-python}
+pytest=("$python" -m pytest -q --tb=short)
+conv1d=tests/variants/conv1d
 sizes=(--workload note --workload "batch=1024,dim=8192")
 cd "$(dirname "$0")/.."
 
@@ -40,23 +42,26 @@ record_peers() {
 }
 
 check() {
+    mkdir -p "$out/h100-peers"
     echo "\$ ${*/#"$python"/python}" >>"$out/h100-peers/checks.txt"
     "$@" 2>&1 | tee /dev/stderr | grep -E '^[0-9]+ (passed|failed)| SUMMARY: ' >>"$out/h100-peers/checks.txt"
 }
 
-record_checks() {
-    mkdir -p "$out/h100-peers"
-    local pytest=("$python" -m pytest -q --tb=short) conv1d=tests/variants/conv1d
+record_tests() {
     check "${pytest[@]}" tests/study/cuda tests/study/peers $conv1d/test_on_gpu.py
     check "${pytest[@]}" -p no:benchmark -n 6 $conv1d --ignore $conv1d/test_on_gpu.py -k "not ascend"
-    # Without torch's cache each tensor is its own allocation, so an overrun shows. The sanitizer holds on to
-    # freed memory, so the tests of 32-bit offsets, which take gigabytes each, run on the default cell alone.
+}
+
+# Without torch's cache each tensor is its own allocation, so an overrun shows. Left out: the tests that take
+# gigabytes, but for the default cell, and the one that only repeats a launch thousands of times.
+record_sanitizers() {
     for tool in memcheck racecheck; do
         check env PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $tool --error-exitcode 1 \
-            "${pytest[@]}" $conv1d/test_faults.py -k "not ascend and (default or not 32_bits)"
+            "${pytest[@]}" -p no:benchmark -n 8 $conv1d/test_faults.py \
+            -k "not ascend and not overwritten and (default or not 32_bits)"
     done
 }
 
-for part in ${@:-checks peers grid extended layouts qwen}; do
+for part in ${@:-tests sanitizers peers grid extended layouts qwen}; do
     "record_$part"
 done
