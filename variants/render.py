@@ -48,7 +48,7 @@ def render(
     if unknown := undefined_names(source):
         missing, line = unknown[0]
         raise DefinitionError(
-            f"{expansion.origin_of(line)}: cell {cell_name(cell)} uses {missing!r}, which nothing defines. "
+            f"{expansion.origin_of(line, missing)}: cell {cell_name(cell)} uses {missing!r}, which nothing defines. "
             f"Correct it, or add it to `arguments`: {line}"
         )
     scalars, constants = _signature(family, name, source, pointers, arguments)
@@ -79,15 +79,22 @@ class _Expansion:
         with blamed_on(self._layers[-1].origin, *self._files):
             return self._variables[WHOLE_FILE]() + "\n"
 
-    def origin_of(self, line: str) -> Origin:
-        """The template line most like a generated one, in the innermost piece that wrote it."""
-        piece = next((piece for piece, text in self._written if line in text), self._written[-1][0])
+    def origin_of(self, line: str, word: str = "") -> Origin:
+        """The template line behind a generated one that has `word` in it."""
+        wrote = [
+            (piece, text)
+            for piece, text in self._written
+            if text and word in text and (line in text or text in line)
+        ]
+        # Inner pieces finish first, and the newest toggle is likelier to be at fault than the template.
+        newest = self._layers[-1].origin.file
+        piece, text = min(wrote or self._written[-1:], key=lambda entry: entry[0].origin.file != newest)
         try:
             lines = Path(piece.origin.file).read_text(encoding="utf-8").splitlines()[piece.origin.line - 1 :]
         except (OSError, UnicodeError):
             return piece.origin
         stripped = [text.strip() for text in lines]
-        like = difflib.get_close_matches(line, stripped, 1)
+        like = difflib.get_close_matches(min(line, text, key=len), stripped, 1, cutoff=0.4)
         return Origin(piece.origin.file, piece.origin.line + (stripped.index(like[0]) if like else 0))
 
     def _expand(self, chain: Sequence[tuple[Layer, Piece]], /, *args: Any, **kwargs: Any) -> str:
