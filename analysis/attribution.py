@@ -141,7 +141,7 @@ def _factors(grid: Grid, shares: Shares, noise: Noise) -> dict[str, Factor]:
         factors[name] = Factor(
             **vars(share),
             verdict=verdict,
-            reason=f"It needs the time of {listed(lacking, 4)}."
+            reason=f"There is no time for {listed(lacking, 4)}."
             if lacking
             else explain(verdict, share, samples, noise),
             saved=Saving(us, low, high, float(us / whole_us)),
@@ -166,7 +166,7 @@ def _gain(grid: Grid, name: str, noise: Noise) -> Gain:
     verdict = judge(gain, grid.samples, noise)
     lacking = [grid.name(mask) for mask in pair if np.isnan(grid.samples.medians_us[mask])]
     reason = (
-        f"It needs the time of {listed(lacking)}." if lacking else explain(verdict, gain, grid.samples, noise)
+        f"There is no time for {listed(lacking)}." if lacking else explain(verdict, gain, grid.samples, noise)
     )
     order = _swing(grid, edges(grid, name))
     return Gain(gain.speedup, gain.low, gain.high, verdict, reason, requires, grid.name(base), order)
@@ -182,21 +182,23 @@ def _effects(grid: Grid, noise: Noise) -> tuple[Effect, ...]:
     others = [term for term in np.argsort(-variation, kind="stable").tolist() if term.bit_count() > 1]
     terms = mains + others[:MOST_INTERACTIONS_KEPT]
     found: list[Ratio] = ratios(grid.samples, grid.cube.effects(terms))
+    verdicts = [judge(effect, grid.samples, noise) for effect in found]
+    if set(verdicts) <= {"unresolved", "no change"}:
+        variation = variation * nan  # shares of nothing but noise
     return tuple(
         Effect(
             **vars(effect),
             toggles=tuple(name for name, bit in zip(grid.sharing, mains, strict=True) if term & bit),
             variation=float(variation[term]),
-            verdict=judge(effect, grid.samples, noise),
+            verdict=verdict,
         )
-        for term, effect in zip(terms, found, strict=True)
+        for term, effect, verdict in zip(terms, found, verdicts, strict=True)
     )
 
 
 def _interaction_variation(effects: tuple[Effect, ...]) -> float:
-    if not any(effect.variation for effect in effects):
-        return nan
-    return max(0.0, 1 - sum(effect.variation for effect in effects if len(effect.toggles) == 1))
+    mains = [effect.variation for effect in effects if len(effect.toggles) == 1]
+    return float(np.clip(1 - sum(mains), 0, 1)) if mains else nan
 
 
 def _published(grid: Grid) -> tuple[Published, ...]:

@@ -5,7 +5,7 @@ from math import isfinite
 
 from analysis.comparison import Change, Comparison, Reading
 from analysis.formats import between, listed, number, plural, times
-from analysis.tables import Table, table
+from analysis.table import Table, table
 from analysis.terminal import open_console, print_lines, print_table
 
 

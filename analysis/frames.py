@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import pandas as pd
 
+from analysis.facts import pipe_names
 from analysis.records import Attribution, Cell, Factor, Gain
-from analysis.tables import pipe_names
 
 
 def frame(found: Attribution, rows: Iterable[Mapping[str, object]]) -> pd.DataFrame:

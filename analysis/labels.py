@@ -63,7 +63,7 @@ def caption(found: Attribution) -> str:
 
 def bounds(value: Ratio) -> str:
     low, high = ratio(value.low), ratio(value.high)
-    return between(value.low, value.high) if low == high else span(low, high)
+    return between(value.low, value.high) if low == high and value.low >= 1.1 else span(low, high)
 
 
 def with_interval(value: Ratio, found: Attribution) -> str:
@@ -93,13 +93,15 @@ def labelled(attributions: Sequence[Attribution]) -> list[Attribution]:
         own = [name for name in found.toggles if name not in common]
         return f"with {listed(own)}" if own else listed(found.toggles) + " only"
 
-    facets = [(a.workload, a.target, a.kind, a.cache, a.device, extras(a)) for a in attributions]
-    kept: list[int] = []
-    for index in range(len(facets[0])):
-        told_apart = [
-            len({tuple(facet[i] for i in chosen) for facet in facets}) for chosen in (kept, [*kept, index])
-        ]
-        if told_apart[1] > told_apart[0]:
+    facets = [(a.workload, a.target, a.cache, a.kind, a.device, extras(a)) for a in attributions]
+
+    def told_apart(indices: list[int]) -> int:
+        return len({tuple(facet[i] for i in indices) for facet in facets})
+
+    # Workload, target and cache are named wherever they vary; the rest only where those leave a tie.
+    kept = [index for index in range(3) if told_apart([index]) > 1]
+    for index in range(3, 6):
+        if told_apart([*kept, index]) > told_apart(kept):
             kept.append(index)
     names = [", ".join(filter(None, (facet[i] for i in kept))) or facet[0] for facet in facets]
     return [replace(a, label=name) for a, name in zip(attributions, distinct(names, " #{}"), strict=True)]

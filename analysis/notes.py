@@ -88,10 +88,10 @@ def _variations(found: Attribution) -> list[str]:
                 [f"{part}, {with_interval(gain, found)}" for part, gain in variation.parts.items()]
             )
             whole = times(found.factors[variation.toggle].speedup)
-            said.append(f"The {whole} of {variation.toggle} splits into {parts}.")
+            said.append(f"By variation {name}, the {whole} of {variation.toggle} splits into {parts}.")
         else:
             said.append(
-                f"The variation {name} rewords {variation.toggle}: {variation.about.removesuffix('.')}."
+                f"Variation {name}, a rewording of {variation.toggle}: {variation.about.removesuffix('.')}."
             )
     return said
 
@@ -100,7 +100,7 @@ def _calibration(found: Attribution) -> list[str]:
     fit = found.firmness.calibrated
     if fit is None:
         return []
-    count = f"{fit.agreed} of {fit.draws} draws came within {fit.tolerance:g}× of every published time"
+    count = f"{fit.agreed} of {fit.draws:,} draws came within {fit.tolerance:g}× of every published time"
     if not fit.agreed:
         return [f"No calibrated attribution: {count}. The closest misses by {times(fit.closest)}."]
     few = ", too few to rely on" if fit.agreed < ENOUGH_AGREEING else ""

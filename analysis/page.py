@@ -12,7 +12,7 @@ from analysis.labels import caption, setting
 from analysis.notes import firmness_notes, notes
 from analysis.records import Attribution
 from analysis.results import Results
-from analysis.tables import Table
+from analysis.table import Table
 
 
 @dataclass(frozen=True)

@@ -1,68 +1,13 @@
-"""The report's tables as plain text cells. The terminal, HTML, Markdown and LaTeX all show these."""
+"""What the report's tables of times and factors hold."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from math import isfinite, nan
+from collections.abc import Mapping, Sequence
+from math import isfinite
 
-from rich.cells import cell_len
-
-from analysis.formats import UNKNOWN, as_given, between, count, number, percent, printable, span, times
+from analysis.facts import facts_table, pipes_table
+from analysis.formats import UNKNOWN, as_given, between, number, percent, span, times
 from analysis.labels import bounds, caption, caveat, interval_heading, remark, setting, settings, with_share
 from analysis.records import Attribution, Cell, Factor, Gain, Share
-
-_COLUMN_GAP = 2
-
-
-@dataclass(frozen=True)
-class Table:
-    name: str
-    title: str
-    caption: str
-    header: tuple[str, ...]
-    rows: tuple[tuple[str, ...], ...]
-    numeric: tuple[bool, ...]
-
-    @property
-    def widths(self) -> list[int]:
-        """In characters, with the gap between columns."""
-        return [
-            max(map(cell_len, column)) + _COLUMN_GAP for column in zip(self.header, *self.rows, strict=True)
-        ]
-
-    def columns(self, kept: Sequence[int]) -> "Table":
-        return replace(
-            self,
-            header=tuple(self.header[i] for i in kept),
-            rows=tuple(tuple(row[i] for i in kept) for row in self.rows),
-            numeric=tuple(self.numeric[i] for i in kept),
-        )
-
-    def split(self, width: int) -> list["Table"]:
-        """Pieces that fit the width if they can, each with the first column."""
-        widths = self.widths
-        pieces = [[0]]
-        for index in range(1, len(widths)):
-            if len(pieces[-1]) > 1 and sum(widths[i] for i in pieces[-1]) + widths[index] > width:
-                pieces.append([0])
-            pieces[-1].append(index)
-        return [self.columns(piece) for piece in pieces]
-
-
-def table(
-    name: str,
-    title: str,
-    about: str,
-    header: Sequence[str],
-    rows: Iterable[Sequence[str]],
-    words: Collection[int] = (),
-) -> Table:
-    """The first column and those in `words` hold text. Columns with nothing in them are left out."""
-    body = tuple(tuple(map(printable, row)) for row in rows)
-    numeric = tuple(index > 0 and index not in words for index in range(len(header)))
-    whole = Table(name, printable(title), printable(about), tuple(map(printable, header)), body, numeric)
-    return whole.columns(
-        [i for i in range(len(header)) if not i or any(r[i] not in ("", UNKNOWN) for r in body)]
-    )
+from analysis.table import Table, table
 
 
 def grid_tables(found: Attribution) -> list[Table]:
@@ -206,29 +151,14 @@ def scenarios_table(found: Attribution) -> Table:
     others = {f"scenario: {name}": shares for name, shares in firmness.scenarios.items()}
     others |= {f"variation: {name}": shares for name, shares in firmness.variations.items()}
     if (fit := firmness.calibrated) and fit.agreed:
-        others[f"calibrated ({fit.agreed} of {fit.draws} draws)"] = fit
+        others[f"calibrated ({fit.agreed} of {fit.draws:,} draws)"] = fit
     rows = [row(label, shares.speedup, shares.factors) for label, shares in others.items()]
     if rows:
         rows.insert(0, row("headline", found.speedup, found.factors))
-    about = f"Each toggle's factor and share under other assumptions. {setting(found)}."
+    about = f"Each toggle's factor, with its share where there is one. {setting(found)}."
     return table(
         "scenarios", "Shares under other assumptions", about, [found.kind, "total", *found.factors], rows
     )
-
-
-def facts_table(found: Attribution) -> Table:
-    names = [name for name in found.fact_units if not name.startswith(("pipe.", "scenario."))]
-    return _fact_table(
-        found, "facts", "Facts about each cell", {name: name.replace("_", " ") for name in names}
-    )
-
-
-def pipes_table(found: Attribution) -> Table:
-    return _fact_table(found, "pipes", f"{found.kind.capitalize()} busy time by pipe", pipe_names(found))
-
-
-def pipe_names(found: Attribution) -> dict[str, str]:
-    return {name: name.removeprefix("pipe.") for name in found.fact_units if name.startswith("pipe.")}
 
 
 def across_table(attributions: Sequence[Attribution]) -> Table:
@@ -251,28 +181,6 @@ def across_table(attributions: Sequence[Attribution]) -> Table:
     )
     header = ["grid", "kind", "from µs", "to µs", "total", *names]
     return table("across", "Factors across grids", about, header, map(row, attributions), words=[1])
-
-
-def _fact_table(found: Attribution, name: str, title: str, headings: Mapping[str, str]) -> Table:
-    def shown(fact: str, value: float) -> str:
-        if fact == "unmeasured_share" or found.fact_units[fact] in ("fraction", "share"):
-            return percent(value)
-        return number(value) if found.fact_units[fact] == "us" else count(value)
-
-    def heading(fact: str) -> str:
-        unit = found.fact_units[fact]
-        plain = unit in ("", "count", "fraction", "share") or unit.removesuffix("s") in headings[fact]
-        return (
-            f"{headings[fact]} µs"
-            if unit == "us"
-            else headings[fact]
-            if plain
-            else f"{headings[fact]} ({unit})"
-        )
-
-    cells = [cell for cell in found.cells if headings.keys() & cell.facts.keys()]
-    rows = ([cell.name, *(shown(fact, cell.facts.get(fact, nan)) for fact in headings)] for cell in cells)
-    return table(name, title, f"{setting(found)}.", ["cell", *map(heading, headings)], rows)
 
 
 def _caveat_rows(found: Attribution, width: int) -> list[list[str]]:

@@ -8,17 +8,20 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from analysis.facts import facts_table
 from analysis.finding import finding, overall_finding
 from analysis.formats import printable
 from analysis.labels import caption
 from analysis.notes import doubts, firmness_notes, notes
 from analysis.records import Attribution
 from analysis.report import Report
-from analysis.tables import Table, across_table, cells_table, factors_table, facts_table, scenarios_table
+from analysis.table import Table
+from analysis.tables import across_table, cells_table, factors_table, scenarios_table
 
-_PIPED_WIDTH = 160
+_PIPED_WIDTH = 140
 _MOST_GRIDS_IN_FULL = 3
 _MOST_CELLS_IN_FULL = 32
+_MOST_CELLS_WITH_FACTS = 8
 _MOST_WARNINGS = 12
 
 
@@ -27,7 +30,7 @@ def print_report(report: Report) -> None:
     attributions = report.attributions
     if len(attributions) <= _MOST_GRIDS_IN_FULL:
         for found in attributions:
-            _print_grid(console, found)
+            _print_grid(console, found, with_facts=len(attributions) == 1)
     if len(attributions) > 1:
         across = across_table(attributions)
         print_table(console, across)
@@ -59,7 +62,7 @@ def print_lines(console: Console, lines: Iterable[str], style: str = "") -> None
 
 
 def print_table(console: Console, table: Table) -> None:
-    for piece in table.split(console.width) if table.rows else ():
+    for piece in table.split(console.width, console.width // 2) if table.rows else ():
         shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for heading, numeric in zip(piece.header, piece.numeric, strict=True):
             shown.add_column(
@@ -81,7 +84,7 @@ def _unidentified(found: Attribution) -> bool:
     return any(credit.verdict == "not identifiable" for credit in found.credits.values())
 
 
-def _print_grid(console: Console, found: Attribution) -> None:
+def _print_grid(console: Console, found: Attribution, *, with_facts: bool) -> None:
     print_lines(console, [caption(found)], "bold")
     shown = found
     if len(found.cells) > _MOST_CELLS_IN_FULL:
@@ -89,7 +92,9 @@ def _print_grid(console: Console, found: Attribution) -> None:
         names = {found.cells[0].name, found.start, found.end, *(cell.name for cell in fastest)}
         shown = replace(found, cells=tuple(cell for cell in found.cells if cell.name in names))
         print_lines(console, [f"The ends and the fastest of {len(found.cells):,} cells:"], "dim")
-    for table in (facts_table(shown), cells_table(shown), factors_table(found), scenarios_table(found)):
+    if with_facts and len(found.cells) <= _MOST_CELLS_WITH_FACTS:
+        print_table(console, facts_table(found))
+    for table in (cells_table(shown), factors_table(found), scenarios_table(found)):
         print_table(console, table)
     print_lines(console, [*notes(found), *firmness_notes(found)])
     print_lines(console, [" ".join(finding(found))], "bold")

@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from math import isfinite
+from math import ceil, isfinite
 
 from analysis.formats import number, percent, printable, ratio
 from analysis.labels import distinct, interval_name, setting
 from analysis.records import Attribution, Factor, Ratio
-from analysis.tables import Table
+from analysis.table import Table
 
 # Characters of \footnotesize text that fit one column, and both, of a conference page.
 _ONE_COLUMN, _TWO_COLUMNS = 58, 122
 _ROWS_ON_A_PAGE = 48
+_LONG_WORD, _WIDEST_COLUMN = 30, 56
 _DIGITS = ("Zero", "One", "Two", "Three", "Four", "Five", "Six", "Seven", "Eight", "Nine")
 _LATEX = str.maketrans(
     {
@@ -31,6 +32,7 @@ _LATEX = str.maketrans(
         "μ": r"\textmu{}",
     }
 )
+_LATEX_BREAKING = {**_LATEX, ord("+"): r"+\allowbreak{}", ord("_"): r"\_\allowbreak{}"}
 
 
 def _markdown_text(text: str) -> str:
@@ -38,7 +40,9 @@ def _markdown_text(text: str) -> str:
 
 
 def _latex_text(text: str) -> str:
-    return printable(text).translate(_LATEX)
+    """A long name may break after its joints."""
+    words = printable(text).split(" ")
+    return " ".join(word.translate(_LATEX_BREAKING if len(word) > _LONG_WORD else _LATEX) for word in words)
 
 
 def markdown(table: Table) -> str:
@@ -53,29 +57,35 @@ def markdown(table: Table) -> str:
 def latex(table: Table, label: str) -> str:
     """Floats that need only booktabs. What is too wide or too long for a page continues in another."""
     floats: list[str] = []
-    for piece in table.split(_TWO_COLUMNS):
-        for first in range(0, len(piece.rows), _ROWS_ON_A_PAGE):
+    for piece in table.split(_TWO_COLUMNS, _WIDEST_COLUMN):
+        rows_on_a_page = max(1, _ROWS_ON_A_PAGE // ceil(max(piece.widths) / _WIDEST_COLUMN))
+        for first in range(0, len(piece.rows), rows_on_a_page):
             about = f"{table.title}, continued." if floats else f"{table.title}. {table.caption}"
-            environment = "table" if sum(piece.widths) <= _ONE_COLUMN else "table*"
-            rows = [
-                " & ".join(map(_latex_text, row)) + r" \\"
-                for row in (piece.header, *piece.rows[first:][:_ROWS_ON_A_PAGE])
-            ]
-            lines = [
-                rf"\begin{{{environment}}}[tp]",
-                r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
-                rf"\caption{{{_latex_text(about)}}}" + ("" if floats else rf"\label{{tab:{label}}}"),
-                rf"\begin{{tabular}}{{{''.join('r' if numeric else 'l' for numeric in piece.numeric)}}}",
-                r"\toprule",
-                rows[0],
-                r"\midrule",
-                *rows[1:],
-                r"\bottomrule",
-                r"\end{tabular}",
-                rf"\end{{{environment}}}",
-            ]
-            floats.append("\n".join(lines) + "\n")
-    return "% Needs \\usepackage{booktabs}.\n" + "\n".join(floats)
+            caption = rf"\caption{{{_latex_text(about)}}}" + ("" if floats else rf"\label{{tab:{label}}}")
+            floats.append(_float(piece, piece.rows[first : first + rows_on_a_page], caption))
+    body = "\n".join(floats)
+    return (
+        f"% Needs booktabs{'' if body.isascii() else ', and for Chinese names XeLaTeX with xeCJK'}.\n{body}"
+    )
+
+
+def _float(table: Table, rows: Sequence[Sequence[str]], caption: str) -> str:
+    environment = "table" if sum(table.widths) <= _ONE_COLUMN else "table*"
+    columns = "".join(
+        r"p{0.46\linewidth}" if width > _WIDEST_COLUMN else "r" if numeric else "l"
+        for numeric, width in zip(table.numeric, table.widths, strict=True)
+    )
+    header, *body = (" & ".join(map(_latex_text, row)) + r" \\" for row in (table.header, *rows))
+    lines = [
+        rf"\begin{{{environment}}}[tp]",
+        r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+        caption,
+        rf"\begin{{tabular}}{{{columns}}}",
+        *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
+        r"\end{tabular}",
+        rf"\end{{{environment}}}",
+    ]
+    return "\n".join(lines) + "\n"
 
 
 def macros(attributions: Sequence[Attribution]) -> str:

@@ -17,6 +17,7 @@ from analysis.labels import caption, caveat, with_share
 from analysis.records import Attribution, Effect, Factor, Gain
 
 _MOST_TERMS = 12
+_MOST_TICKS = 64
 
 
 def _credit_label(credit: Factor | Gain) -> str:
@@ -33,19 +34,27 @@ def _speedup_axis(axes: Axes, values: list[float], inches: float, label: str) ->
     axes.set(xlabel=label, ylabel="")
 
 
+def _ticks(found: Attribution) -> list[tuple[float, str]]:
+    """The speedups that each factor averages. Of very many, evenly spaced ranks from least to most."""
+    credits = found.credits
+    still = {name for name, factor in found.factors.items() if caveat(factor)} | set(found.gains)
+    held = still.intersection(found.cell(found.start).on)
+    speedups: dict[str, list[float]] = {}
+    for start, name, end in cell_edges(found):
+        counts = name in found.gains or still.intersection(start.on) == held
+        if counts and not caveat(credits[name]) and isfinite(start.us / end.us):
+            speedups.setdefault(name, []).append(start.us / end.us)
+    return [
+        (speedup, name)
+        for name, values in speedups.items()
+        for speedup in np.quantile(values, np.linspace(0, 1, min(len(values), _MOST_TICKS)), method="nearest")
+    ]
+
+
 def draw_factors(found: Attribution, look: Look) -> Chart | None:
     credits = found.credits
     places = {name: place for place, name in enumerate(credits)}
-    still = {name for name, factor in found.factors.items() if caveat(factor)} | set(found.gains)
-    held = still.intersection(found.cell(found.start).on)
-    # A factor averages the edges among the sharing toggles; a gain on top has all of its own.
-    edges = [
-        (start.us / end.us, name)
-        for start, name, end in cell_edges(found)
-        if not caveat(credits[name]) and (name in found.gains or still.intersection(start.on) == held)
-    ]
-    edges = [edge for edge in edges if isfinite(edge[0])]
-    if not edges:
+    if not (edges := _ticks(found)):
         return None
     left = [f"{name} (on top)" if name in found.gains else name for name in credits]
     figure, axes, inches = labelled_rows(
@@ -134,7 +143,7 @@ def _draw_step(axes: Axes, found: Attribution, place: int, before: float, after:
 
 
 def draw_interactions(found: Attribution, look: Look) -> Chart | None:
-    if not isfinite(found.interaction_variation):
+    if not found.effects:
         return None
     largest = sorted(found.effects, key=lambda effect: -effect.variation)[:_MOST_TERMS]
     effects = [effect for effect in found.effects if effect in largest]
@@ -149,6 +158,8 @@ def draw_interactions(found: Attribution, look: Look) -> Chart | None:
     title = f"Interactions explain {percent(found.interaction_variation, 1)} of the variation in log time"
     if len(found.effects) == 1:
         title = "With one toggle there is no interaction"
+    elif all(e.verdict in ("unresolved", "no change") for e in found.effects if len(e.toggles) > 1):
+        title = "No interaction between the toggles stands out"
     shown = "Only the largest terms are shown" * (len(effects) < len(found.effects))
     finish(
         figure,

@@ -19,7 +19,7 @@ from analysis.labels import caption, caveat
 from analysis.records import Attribution, Cell
 
 _MOST_TOGGLES_IN_A_GRAPH = 4
-_PANEL_ROWS = 32
+_MOST_ROWS = 64
 _NODE_HALF_INCHES = 0.15
 _LABEL_INCHES = np.array([0.42, 0.13])
 
@@ -41,7 +41,7 @@ def draw_lattice(found: Attribution, look: Look) -> Chart | None:
             figure, title, subtitle(found, "Dots mark the toggles that are on, in the legend's order"), keys
         )
     else:
-        cells, remark = chosen_cells(found, 2 * _PANEL_ROWS)
+        cells, remark = chosen_cells(found, _MOST_ROWS if len(found.cells) <= _MOST_ROWS else _MOST_ROWS // 2)
         figure = _matrix(found, look, cells, edges)
         how = "Each row is a cell: a dot marks a toggle that is on, a number is the speedup of turning it on"
         finish(figure, title, subtitle(found, how, remark))

@@ -77,7 +77,7 @@ def test_a_grids_figures_can_be_read(name):
             assert found.kind.capitalize() in words
             assert set(chart.data["kind"]) == {found.kind}
             assert ("Not identifiable: join" in words) == (name == "caveats")
-    assert len(charts) == {"failed": 3, "all equal": 4}.get(name, 6 if found.kind == "estimated" else 5)
+    assert len(charts) == {"failed": 3}.get(name, 6 if found.kind == "estimated" else 5)
 
 
 @pytest.mark.parametrize(

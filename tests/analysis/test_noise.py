@@ -105,3 +105,9 @@ def test_row_numbers_as_blocks_pair_nothing():
     results = measured("ab", independent({"a": 2, "b": 3}))
     found = attributed(replace(results, timings=results.timings.assign(block=range(60))))
     assert (found.design, found.interval) == ("repeats", "confidence")
+
+
+def test_noise_alone_has_no_shares_of_variation():
+    found = attributed(measured("ab", independent({"a": 1, "b": 1})))
+    assert all(isnan(effect.variation) for effect in found.effects)
+    assert isnan(found.interaction_variation)

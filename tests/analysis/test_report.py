@@ -171,9 +171,9 @@ def test_a_partial_run_is_marked(tmp_path, no_plotting):
 def test_several_runs_keep_their_kinds_apart(tmp_path, no_plotting):
     runs = [estimated("ab", tangled("ab")), measured("ab", tangled("ab"), workload="note")]
     document = json.loads(write_report(runs, tmp_path).json)
-    assert [result["label"] for result in document["results"]] == ["ascend-model", "cuda"]
+    assert [result["label"] for result in document["results"]] == ["ascend-model, warm", "cuda, cold"]
     assert [sentence.split()[0] for sentence in document["finding"]] == ["Estimated", "Measured"]
-    assert {"tables/across.md", "tables/cells-cuda.md"} <= set(document["files"])
+    assert {"tables/across.md", "tables/cells-cuda-cold.md"} <= set(document["files"])
 
 
 def test_a_users_file_is_never_replaced(tmp_path, no_plotting):

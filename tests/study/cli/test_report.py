@@ -1,0 +1,78 @@
+"""`ablate report` and `ablate compare` on a user's own tables."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from analysis.errors import AnalysisError
+from study.cli import app
+
+TABLE = "fuse,tile,time (us)\n0,0,100\n1,0,50\n0,1,20\n1,1,10\n"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("analysis.report.find_spec", lambda name: None)  # figures are tested elsewhere
+    Path("mine.csv").write_text(TABLE)
+
+
+def ablate(*words):
+    return CliRunner().invoke(app, words, catch_exceptions=False)
+
+
+def test_json_is_all_that_is_printed_and_is_what_is_saved():
+    done = ablate("report", "mine.csv", "--json")
+    assert done.exit_code == 0
+    assert done.stdout == Path("mine-report/attribution.json").read_text()
+    (result,) = json.loads(done.stdout)["results"]
+    assert (result["kind"], result["factors"]["tile"]["speedup"]) == ("imported", pytest.approx(5))
+
+
+def test_a_missing_cell_exits_with_1():
+    Path("gap.csv").write_text(TABLE.replace("1,0,50\n", ""))
+    done = ablate("report", "gap.csv")
+    assert done.exit_code == 1
+    assert "no time for fuse (missing)" in done.stdout
+
+
+def test_a_table_in_the_way_of_the_report_is_kept():
+    Path("report.html").write_text("mine")
+    with pytest.raises(AnalysisError, match="--out"):
+        ablate("report", "mine.csv", "--out", ".")
+    assert Path("report.html").read_text() == "mine"
+
+
+def test_another_runs_report_is_kept():
+    Path("run").mkdir()
+    for name in ("manifest.json", "timings.csv"):
+        Path("run", name).touch()
+    with pytest.raises(AnalysisError, match="is a run folder"):
+        ablate("report", "mine.csv", "--out", "run")
+
+
+def test_a_path_that_does_not_exist():
+    with pytest.raises(AnalysisError, match="absent does not exist"):
+        ablate("report", "absent")
+
+
+def test_compare():
+    assert "Unchanged" in ablate("compare", "mine.csv", "mine.csv").stdout
+    (comparison,) = json.loads(ablate("compare", "mine.csv", "mine.csv", "--json").stdout)["comparisons"]
+    assert [cell["ratio"] for cell in comparison["cells"]] == [1, 1, 1, 1]
+
+
+def test_a_report_needs_neither_torch_nor_a_plotting_library_nor_a_unicode_terminal(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[3]))
+    blocked = "import sys; sys.modules.update(dict.fromkeys(['torch', 'triton', 'matplotlib', 'seaborn']))"
+    program = f"{blocked}; from study.cli import main; main()"
+    done = subprocess.run(
+        [sys.executable, "-c", program, "report", "mine.csv"], capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "a speedup of 10.0x" in done.stdout
