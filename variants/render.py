@@ -48,8 +48,8 @@ def render(
     if unknown := undefined_names(source):
         missing, line = unknown[0]
         raise DefinitionError(
-            f"{expansion.origin_of(line, missing)}: cell {cell_name(cell)} uses {missing!r}, which nothing defines. "
-            f"Correct it, or add it to `arguments`: {line}"
+            f"{expansion.origin_of(line, missing)}: cell {cell_name(cell)} uses {missing!r}, "
+            f"which nothing defines. Correct it, or add it to `arguments`: {line}"
         )
     scalars, constants = _signature(family, name, source, pointers, arguments)
     return Kernel(name, _header(family, cell, context) + _spaced(source), scalars, constants)
@@ -124,7 +124,7 @@ def _signature(
     parameters = {parameter.arg: parameter.annotation for parameter in kernels[0].args.args}
     if unmatched := (set(pointers) - set(parameters)) | (set(parameters) - {*pointers, *arguments}):
         raise DefinitionError(
-            f"{family.origin}: the kernel's parameters and the launch differ in {', '.join(sorted(unmatched))}. "
+            f"{family.origin}: the kernel's parameters and the launch differ in {sorted(unmatched)}. "
             "Each buffer NAME is passed as NAME_ptr, and everything else comes from `arguments`."
         )
     values = {key: annotation for key, annotation in parameters.items() if key not in pointers}

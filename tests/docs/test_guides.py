@@ -51,8 +51,8 @@ def times_us(run):
 def test_the_guides_toggle_fills_the_idle_cores(followed):
     run = followed / "runs" / "spread"
     times = times_us(run)
-    assert set(times) == {"", "grid", "grid+spread"}
-    assert times["grid+spread"] < times["grid"]
+    assert set(times) == {"cat+align", "cat+align+grid", "cat+align+grid+spread"}
+    assert times["cat+align+grid+spread"] < times["cat+align+grid"]
     assert [path.read_text() for path in run.rglob("*spread.py") if "Toggle(" in path.read_text()] == [
         (followed / "spread.py").read_text()
     ]

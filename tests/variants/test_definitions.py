@@ -91,7 +91,8 @@ def test_a_mistake_is_reported_at_its_line(write, body, line, words):
 
 def test_lines_are_right_after_a_backslash_and_in_a_named_string(write):
     path = write(
-        'S = """\\\n{% macro join() %}\n{{ nope }}\n{% endmacro %}\n"""\nT = Toggle(name="mine", claim="c", source=S)'
+        'S = """\\\n{% macro join() %}\n{{ nope }}\n{% endmacro %}\n"""\n'
+        'T = Toggle(name="mine", claim="c", source=S)'
     )
     with pytest.raises(DefinitionError, match=r"mine\.py:4: "):
         plan_of("mine", path)
@@ -118,7 +119,8 @@ def test_two_toggles_that_replace_one_thing_must_say_which_wins(write, fields, p
 def test_a_toggle_changes_source_launch_options_and_layout(write):
     fields = """tiles=[512], options={"num_warps": 8}, arguments={"GAIN": 1.0, "shift": 0, "UNUSED": 1},
         launch_grid=lambda c: (c.cores, c.tile), layouts={"weight": (1, 0)},"""
-    source = "{% macro _gain() %}GAIN{% endmacro %}{% macro silu(v) %}{{ _gain() }} * {{ inherited(v) }} + shift{% endmacro %}"
+    source = "{% macro _gain() %}GAIN{% endmacro %}"
+    source += "{% macro silu(v) %}{{ _gain() }} * {{ inherited(v) }} + shift{% endmacro %}"
     plan = plan_of("mine", write(with_source(source, fields)))
     assert "out0 = GAIN * out0 / (1 + tl.exp(-out0)) + shift" in plan.source
     assert (plan.tile, plan.launch_grid, plan.options) == (512, (48, 512), {"num_warps": 8})

@@ -40,8 +40,8 @@ def check_arguments(
     _expect_shape("conv_state", conv_state, fits, expected)
     if _overlaps_itself(conv_state):
         raise InputError(
-            f"conv_state has shape {tuple(conv_state.shape)} and strides {conv_state.stride()}, so its elements "
-            "may share memory. It is updated in place, and should be a view in which they do not."
+            f"conv_state has shape {tuple(conv_state.shape)} and strides {conv_state.stride()}, so its "
+            "elements may share memory. It is updated in place, and should be a view in which they do not."
         )
 
     if bias is not None:

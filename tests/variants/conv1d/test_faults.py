@@ -1,4 +1,4 @@
-"""Faults reported against other implementations. Weights are powers of ten, so a result's digits are its taps."""
+"""Faults reported against other implementations. Weights are powers of ten, so digits show taps."""
 
 import pytest
 import torch
