@@ -23,6 +23,7 @@ _ARGUMENTS = (
     *("test_grid.py", "-c", "pytest.ini", "--noconftest", "--import-mode=importlib", "--assert=plain"),
     *("-p", "pytest_benchmark.plugin", "--benchmark-only", "--benchmark-quiet"),
     *(f"-pno:{name}" for name in ("terminal", "capture", "cacheprovider", "faulthandler", "logging")),
+    "-pno:unraisableexception",  # it collects garbage five times, which takes longer than a GPU's block
 )
 _DIGITS = 7  # more than any device's timer resolves, and half the bytes of a whole float
 
