@@ -48,8 +48,12 @@ class Pointer:
 
 def load_kernel(name: str) -> Any:
     """The file name stays relative, so that locations in the IR do not depend on the folder."""
+    import triton.language as tl
     from triton.runtime import Autotuner
 
+    # Releases after 3.2.0 keep Ascend's own operations here, and kernels are written for those too.
+    sys.modules["triton.language.extra.cann"] = cann = tl.extra.cann = ModuleType("cann")
+    sys.modules["triton.language.extra.cann.extension"] = vars(cann)["extension"] = tl
     module = sys.modules["kernel"] = ModuleType("kernel")
     module.__file__ = SOURCE
     exec(compile(Path(SOURCE).read_text(encoding="utf-8"), SOURCE, "exec"), vars(module))
@@ -132,11 +136,9 @@ def confine_accesses(storages: dict[str, Any]) -> None:
 
     spans = [(storage.ctypes.data, storage.ctypes.data + storage.size) for storage in storages.values()]
 
-    def checked(access: Callable[..., Any], mask_at: int | None, *arguments: Any) -> Any:
-        pointers = arguments[0]
-        addresses = pointers.data
-        if mask_at is not None:
-            addresses = addresses[np.broadcast_to(arguments[mask_at].data, addresses.shape).astype(bool)]
+    def checked(access: Callable[..., Any], mask_at: int, *arguments: Any) -> Any:
+        addresses = arguments[0].data
+        addresses = addresses[np.broadcast_to(arguments[mask_at].data, addresses.shape).astype(bool)]
         if addresses.size:
             low, high = int(addresses.min()), int(addresses.max())
             if not any(start <= low and high < end for start, end in spans):
@@ -147,11 +149,11 @@ def confine_accesses(storages: dict[str, Any]) -> None:
     builder.create_masked_store = functools.partial(checked, builder.create_masked_store, 2)
 
 
-def complete_interpreter() -> None:
-    """Add Ascend's own operations and bfloat16 arithmetic, which the interpreter of 3.2.0 lacks."""
+def add_ascend_operations() -> None:
+    """The interpreter of 3.2.0 lacks these."""
     import triton.language as tl
+    from triton.runtime import interpreter
     from triton.runtime.interpreter import TensorHandle
-    from triton.runtime.interpreter import interpreter_builder as builder
 
     def integer(value: Any) -> int:
         return int(value.handle.data.item() if isinstance(value, tl.tensor) else value)
@@ -181,11 +183,26 @@ def complete_interpreter() -> None:
         data = src.handle.data[window(src, indice, ones, ones)]
         return tl.tensor(TensorHandle(data.reshape(1), src.dtype), src.dtype)
 
-    for operation in (extract_slice, insert_slice, get_element):
+    def gather(src: Any, index: Any, axis: Any) -> Any:
+        return block(np.take_along_axis(src.handle.data, index.handle.data, integer(axis)), src.dtype)
+
+    def patch_tensor(tensor: Any, plain: Any = interpreter._patch_lang_tensor) -> None:
+        plain(tensor)
+        tensor.__index__ = integer  # its own fails on numpy 2.4 and later
+
+    interpreter._patch_lang_tensor = patch_tensor
+    for operation in (extract_slice, insert_slice, get_element, gather):
         setattr(tl, operation.__name__, operation)
         setattr(tl.tensor, operation.__name__, operation)
     tl.compile_hint = tl.multibuffer = lambda *_, **__: None
     tl.parallel = lambda *bounds, **_: range(*map(integer, bounds))
+
+
+def add_bfloat16_arithmetic() -> None:
+    """The interpreter would compute on the bits as integers, and truncate where hardware rounds."""
+    import triton.language as tl
+    from triton.runtime.interpreter import TensorHandle
+    from triton.runtime.interpreter import interpreter_builder as builder
 
     def widen(bits: Any) -> Any:
         return (bits.astype(np.uint32) << 16).view(np.float32)
@@ -273,7 +290,8 @@ def main(task: str) -> None:
     os.dup2(2, 1)  # Triton prints warnings
     if task == "interpret":
         os.environ["TRITON_INTERPRET"] = "1"
-        complete_interpreter()
+        add_ascend_operations()
+        add_bfloat16_arithmetic()
         serve(interpret_plan, replies)
     else:
         from triton.backends.ascend import compiler as ascend

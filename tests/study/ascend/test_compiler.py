@@ -85,6 +85,21 @@ def test_slices_compile_and_interpret(compiler, home):
     assert torch.equal(interpreted(compiler, plan), expected.flatten())
 
 
+def test_ascends_other_operations_work_from_their_newer_home(compiler):
+    plan = plan_of(
+        "for _ in range(n // 24):",
+        "    x += extension.get_element(x, (1,))",
+        "x = tl.gather(x, TILE - 1 - tl.arange(0, TILE), 0)",
+        STORE,
+    )
+    plan = dataclasses.replace(
+        plan, source=f"from triton.language.extra.cann import extension\n{plan.source}"
+    )
+    expected = torch.arange(48.0).view(2, 24)
+    assert compiler.compile(plan).text
+    assert torch.equal(interpreted(compiler, plan), (expected + 3 * expected[:, 1:2]).flip(1).flatten())
+
+
 def test_a_slice_outside_its_tensor_is_refused(compiler):
     with pytest.raises(CellFailure, match=r"line 14.*leaves an axis of 24"):
         interpreted(compiler, plan_of("extract_slice(x, (20,), (8,), (1,))"))
