@@ -78,7 +78,8 @@ def compare_runs(first: Results, second: Results) -> tuple[list[Comparison], lis
             "Run both with the same --workload."
         )
     tests = sum(len(a.cells) + len(a.toggles) + 1 for a, _ in pairs)
-    same_draws = first.draws.equals(second.draws)
+    constants = first.draws.columns.intersection(second.draws.columns)
+    same_draws = len(constants) > 1 and first.draws[constants].equals(second.draws[constants])
     warnings = [
         f"Only the {which} run has {listed(alone, 5)}."
         for index, (which, run) in enumerate((("first", ours), ("second", theirs)))

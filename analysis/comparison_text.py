@@ -43,7 +43,8 @@ def summary(comparison: Comparison) -> str:
     rest = f" For {plural(unsure, 'row')}, there are too few repeats to tell." if unsure else ""
     if parts:
         return f"Changed: {'; '.join(parts)}.{rest}"
-    return rest.strip() or "Unchanged: every cell and factor that can be compared agrees within the noise."
+    noise = "sampling error of the draws" if "estimated" in comparison.kinds else "noise"
+    return rest.strip() or f"Unchanged: all that can be compared agrees within the {noise}."
 
 
 def _other_kind(comparison: Comparison) -> str:

@@ -60,7 +60,11 @@ def _series(members: list[Attribution]) -> tuple[str, str]:
     if not leaders:
         return total, "No toggle is known to be a clear gain."
     if len(members) == 1:
-        return total, f"The largest factor is {leaders[0][0]}, {times(ranked(first)[0][1].speedup)}."
+        best = (
+            f", and the fastest cell is {first.best}, at {micros(first.cell(first.best).us)}"
+            * first.best_is_better
+        )
+        return total, f"The largest factor is {leaders[0][0]}, {times(ranked(first)[0][1].speedup)}{best}."
     wins = listed([f"{name} in {count}" for name, count in leaders])
     return total, f"The largest factor is {wins} of {plural(len(members), 'workload')}."
 

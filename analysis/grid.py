@@ -1,5 +1,6 @@
 """Splitting a run's rows into grids: one per workload, target, kind, cache policy and set of toggles."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -91,17 +92,17 @@ class Grid:
 
     @cached_property
     def facts(self) -> pd.DataFrame:
-        """The cells' facts: `mask`, `name`, `value`, `unit` and `kind`."""
+        """The cells' facts: `mask`, `name`, `value` and `unit`."""
         facts = self.results.facts
         if facts.empty:
-            return pd.DataFrame(columns=["mask", "name", "value", "unit", "kind"])
-        facts = _with_defaults(facts, {"workload": self.workload, "role": "cell", "unit": "", "kind": ""})
+            return pd.DataFrame(columns=["mask", "name", "value", "unit"])
+        facts = _with_defaults(facts, {"workload": self.workload, "role": "cell", "unit": ""})
         masks = facts["cell"].map({self.name(mask): mask for mask in self.masks})
         facts = facts.assign(mask=masks, value=pd.to_numeric(facts["value"], errors="coerce"))
         facts = facts[(facts["workload"] == self.workload) & (facts["role"] == "cell")]
         facts = facts.dropna(subset=["mask", "value"]).astype({"mask": int})
         by_fact = facts.groupby(["mask", "name"], sort=False, as_index=False)
-        return by_fact.agg({"value": "median", "unit": "first", "kind": "first"})
+        return by_fact.agg({"value": "median", "unit": "first"})
 
     @cached_property
     def samples(self) -> Samples:
@@ -154,7 +155,14 @@ def split_grids(results: Results) -> list[Grid]:
             grids.append(
                 Grid(results, workload, target, kind, cache, toggles, mine.assign(repeat=_repeats(mine)))
             )
+            _check_names(grids[-1])
     return grids
+
+
+def _check_names(grid: Grid) -> None:
+    name, cells = Counter(map(grid.name, grid.masks)).most_common(1)[0]
+    if cells > 1:
+        raise AnalysisError(f"Two cells would both be called {name!r}. Rename the toggle that causes it.")
 
 
 def _repeats(rows: pd.DataFrame) -> pd.Series:

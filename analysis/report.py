@@ -18,6 +18,8 @@ from analysis.results import Results
 from analysis.saving import INDEX, save_files
 from analysis.tables import across_table, grid_tables
 
+_MOST_GRIDS_DRAWN = 4
+
 
 @dataclass(frozen=True)
 class Report:
@@ -97,13 +99,17 @@ def _choose_drawn(attributions: Sequence[Attribution], draw: Collection[str]) ->
         raise AnalysisError(
             f"There is no workload {unknown[0]!r} to draw. Choose from {listed(['all', *workloads], 50)}."
         )
-    if draw or len(attributions) <= 2:
-        return [
-            i for i, found in enumerate(attributions) if not draw or {"all", found.workload} & {*draw}
-        ], []
+    if draw:
+        return [i for i, found in enumerate(attributions) if {"all", found.workload} & {*draw}], []
     # Each grid's figures take seconds to save.
-    note = "Only the first and last grids have figures of their own. For others: ablate report --draw all."
-    return [0, len(attributions) - 1], [note]
+    chosen = [i for i, found in enumerate(attributions) if found.workload == workloads[0]][:_MOST_GRIDS_DRAWN]
+    if len(chosen) == 1 < len(attributions):
+        chosen.append(len(attributions) - 1)
+    note = (
+        f"{len(chosen)} of {len(attributions)} grids have figures of their own. "
+        "For more, give ablate report --draw WORKLOAD or --draw all."
+    )
+    return chosen, [note] * (len(chosen) < len(attributions))
 
 
 def _warnings(attributions: Sequence[Attribution]) -> tuple[str, ...]:

@@ -4,9 +4,19 @@ from collections.abc import Mapping, Sequence
 from math import isfinite
 
 from analysis.facts import facts_table, pipes_table
-from analysis.formats import UNKNOWN, as_given, between, number, percent, span, times
-from analysis.labels import bounds, caption, caveat, interval_heading, remark, setting, settings, with_share
-from analysis.records import Attribution, Cell, Factor, Gain, Share
+from analysis.formats import UNKNOWN, as_given, between, listed, number, percent, span, times
+from analysis.labels import (
+    bounds,
+    caption,
+    caveat,
+    interval_heading,
+    interval_name,
+    remark,
+    setting,
+    settings,
+    with_share,
+)
+from analysis.records import Attribution, Cell, Factor, Gain, Ratio, Share, Verdict
 from analysis.table import Table, table
 
 
@@ -163,6 +173,7 @@ def scenarios_table(found: Attribution) -> Table:
 
 def across_table(attributions: Sequence[Attribution]) -> Table:
     names = list(dict.fromkeys(name for found in attributions for name in found.credits))
+    on_top = {name for found in attributions for name in found.gains}
 
     def row(found: Attribution) -> list[str]:
         credits = [found.credits.get(name) for name in names]
@@ -171,22 +182,41 @@ def across_table(attributions: Sequence[Attribution]) -> Table:
             found.kind + (", partial" if found.partial else ""),
             number(found.cell(found.start).us),
             number(found.cell(found.end).us),
-            times(found.speedup),
-            *(_marked(credit) if credit else "" for credit in credits),
+            _bracketed(found.total, found.verdict),
+            *(caveat(credit) or _bracketed(credit, credit.verdict) if credit else "" for credit in credits),
         ]
 
-    about = (
-        "Shapley factors for each grid; ~ marks one that is unresolved or could go either way, and ^ a "
-        f"gain on top of other toggles, outside the total. {'. '.join(settings(attributions))}."
+    intervals = dict.fromkeys(
+        f"{interval_name(a)}s for {a.kind} times" for a in attributions if a.interval != "none"
     )
-    header = ["grid", "kind", "from µs", "to µs", "total", *names]
-    return table("across", "Factors across grids", about, header, map(row, attributions), words=[1])
+    rows = list(map(row, attributions))
+    about = [
+        "Shapley factors, which multiply to the total",
+        f"In brackets, {listed(list(intervals))}" if intervals else "",
+        "A ? marks what is unresolved or could go either way"
+        * any("?" in text for r in rows for text in r[4:]),
+        "Gains on top of other toggles are outside the total" * bool(on_top),
+        *settings(attributions),
+    ]
+    header = [
+        "grid",
+        "kind",
+        "from µs",
+        "to µs",
+        "total",
+        *(name + " (on top)" * (name in on_top) for name in names),
+    ]
+    return table(
+        "across", "Factors across grids", ". ".join(filter(None, about)) + ".", header, rows, words=[1]
+    )
 
 
 def _caveat_rows(found: Attribution, width: int) -> list[list[str]]:
     return [[name, *[UNKNOWN] * (width - 2), caveat(f)] for name, f in found.factors.items() if caveat(f)]
 
 
-def _marked(credit: Factor | Gain) -> str:
-    marks = "~" * (credit.verdict in ("unresolved", "either way")) + "^" * isinstance(credit, Gain)
-    return caveat(credit) or (marks + times(credit.speedup) if isfinite(credit.speedup) else "unknown")
+def _bracketed(value: Ratio, verdict: Verdict) -> str:
+    if not isfinite(value.speedup):
+        return verdict
+    doubt = "?" * (verdict in ("unresolved", "either way"))
+    return times(value.speedup) + doubt + f" ({bounds(value)})" * isfinite(value.low)

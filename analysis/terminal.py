@@ -28,16 +28,15 @@ _MOST_WARNINGS = 12
 def print_report(report: Report) -> None:
     console = open_console()
     attributions = report.attributions
-    if len(attributions) <= _MOST_GRIDS_IN_FULL:
-        for found in attributions:
-            _print_grid(console, found, with_facts=len(attributions) == 1)
+    in_full = [found for found in attributions if found.published or len(attributions) <= _MOST_GRIDS_IN_FULL]
+    for found in in_full:
+        _print_grid(console, found, alone=len(attributions) == 1)
     if len(attributions) > 1:
         across = across_table(attributions)
         print_table(console, across)
         print_lines(console, [across.caption], "dim")
-        if len(attributions) > _MOST_GRIDS_IN_FULL:
-            serious = [found for found in attributions if found.lacking or _unidentified(found)]
-            print_lines(console, [f"{found.label}: {doubt}" for found in serious for doubt in doubts(found)])
+        serious = [found for found in attributions if found not in in_full and _has_gaps(found)]
+        print_lines(console, [f"{found.label}: {doubt}" for found in serious for doubt in doubts(found)])
         print_lines(console, [" ".join(overall_finding(attributions))], "bold")
     warnings = list(report.warnings)
     if len(warnings) > _MOST_WARNINGS + 1:
@@ -80,19 +79,19 @@ def _encodable(console: Console, text: str) -> str:
     return text.encode(console.encoding, "backslashreplace").decode(console.encoding)
 
 
-def _unidentified(found: Attribution) -> bool:
-    return any(credit.verdict == "not identifiable" for credit in found.credits.values())
+def _has_gaps(found: Attribution) -> bool:
+    return bool(found.lacking) or any(c.verdict == "not identifiable" for c in found.credits.values())
 
 
-def _print_grid(console: Console, found: Attribution, *, with_facts: bool) -> None:
-    print_lines(console, [caption(found)], "bold")
+def _print_grid(console: Console, found: Attribution, *, alone: bool) -> None:
+    print_lines(console, [caption(found) if alone else f"[{found.label}] {caption(found)}"], "bold")
     shown = found
     if len(found.cells) > _MOST_CELLS_IN_FULL:
         fastest = sorted((cell for cell in found.cells if cell.status == "ok"), key=lambda cell: cell.us)[:8]
         names = {found.cells[0].name, found.start, found.end, *(cell.name for cell in fastest)}
         shown = replace(found, cells=tuple(cell for cell in found.cells if cell.name in names))
         print_lines(console, [f"The ends and the fastest of {len(found.cells):,} cells:"], "dim")
-    if with_facts and len(found.cells) <= _MOST_CELLS_WITH_FACTS:
+    if alone and len(found.cells) <= _MOST_CELLS_WITH_FACTS:
         print_table(console, facts_table(found))
     for table in (cells_table(shown), factors_table(found), scenarios_table(found)):
         print_table(console, table)

@@ -54,7 +54,7 @@ def listings(subject: Subject, target: str | None, request: Request, ir: bool) -
 
 def difference(names: Sequence[str], texts: Sequence[str]) -> str:
     before, after = (text.splitlines() for text in texts)
-    return "\n".join(difflib.unified_diff(before, after, *names, lineterm="")) or "No difference."
+    return "\n".join(difflib.unified_diff(before, after, names[0], names[1], lineterm="")) or "No difference."
 
 
 def _only_dialect(subject: Subject) -> Dialect:

@@ -130,7 +130,8 @@ def _parse(source: str, start: Origin) -> tuple[dict[str, Piece], list[nodes.Nod
 
 
 def _compile(body: list[nodes.Node], origin: Origin) -> CodeType:
-    tree = nodes.Template(body, lineno=origin.line).set_environment(_ENVIRONMENT)
+    tree = nodes.Template(body, lineno=origin.line)
+    tree.set_environment(_ENVIRONMENT)
     try:
         return _ENVIRONMENT.compile(tree, filename=origin.file)
     except jinja2.TemplateSyntaxError as error:

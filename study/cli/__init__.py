@@ -7,8 +7,8 @@ import typer
 
 from analysis.errors import AnalysisError
 from study.cli.compare import compare
-from study.cli.estimate import estimate, validate
 from study.cli.doctor import doctor
+from study.cli.estimate import estimate, validate
 from study.cli.peers import peers
 from study.cli.report import report
 from study.cli.run import run

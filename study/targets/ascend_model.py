@@ -151,7 +151,7 @@ def open_target(request: Request) -> AscendModel:
 
 
 def _library_builds(default: Path) -> tuple[Path, ...]:
-    """The toolchain ships two builds of the library for these chips. The second fills the first one's gaps."""
+    """The toolchain ships two builds of the library for these chips. Each fills the other's gaps."""
     builds = {build.name: build for build in (default, default.with_name("meta_op.aiv.bc"))}
     chosen = os.environ.get("ABLATE_LIBRARY") or default.name
     if chosen not in builds:

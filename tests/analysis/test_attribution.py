@@ -194,3 +194,9 @@ def test_kinds_and_cache_policies_are_never_pooled():
         ("measured", "warm", 40),
         ("imported", "cold", 40),
     ]
+
+
+@pytest.mark.parametrize("toggles", [["a", "baseline"], ["a", "b", "a+b"]])
+def test_toggles_that_give_two_cells_one_name_are_refused(toggles):
+    with pytest.raises(AnalysisError, match="Rename the toggle"):
+        split_grids(exact(toggles, lambda on: 1.0))

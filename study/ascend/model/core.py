@@ -69,7 +69,7 @@ class Core:
 class _Recording:
     """A call with given arguments. None among the events is a scalar access that may find its line cached."""
 
-    events: list[Event | None]
+    events: list[int | None]
     cache_lines: list[int]  # one for each None, from the call's first 512-byte line
     pattern: int | None
     nodes: dict[tuple[bool, ...], int] = field(default_factory=dict)
@@ -104,8 +104,10 @@ class CallSite:
         hits = tuple([core.cache.hits(origin + line) for line in recording.cache_lines])
         core.steps += len(hits) // 4
         if hits not in recording.nodes:
-            accesses = (Scalar(self._operation.line, _ACCESS_KINDS[self._log.is_store, hit]) for hit in hits)
-            recording.nodes[hits] = core.graph.events(event or next(accesses) for event in recording.events)
+            accesses = (core.access(self._operation.line, self._log.is_store, hit) for hit in hits)
+            recording.nodes[hits] = core.graph.condensed(
+                event or next(accesses) for event in recording.events
+            )
         return recording.nodes[hits]
 
     def _record(self, arguments: Sequence[View | int]) -> _Recording:
@@ -134,9 +136,10 @@ class CallSite:
                 moved_bytes += event.moved_bytes
             events.append(event)
         self._core.steps += 4 * len(events)
+        nodes = [None if event is None else self._core.graph.add(event) for event in events]
         if not starts:
-            return _Recording(events, cache_lines, None)
+            return _Recording(nodes, cache_lines, None)
         self._log.patterns.append(
             Pattern(line_runs(np.concatenate(starts), np.concatenate(ends)), moved_bytes)
         )
-        return _Recording(events, cache_lines, len(self._log.patterns) - 1)
+        return _Recording(nodes, cache_lines, len(self._log.patterns) - 1)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 BLOCK_BYTES = 32
@@ -110,24 +111,19 @@ class Graph:
             nodes = [self.sequence(nodes[start : start + 2]) for start in range(0, len(nodes), 2)]
         return self.sequence(nodes)
 
-    def events(self, events: Iterable[Event]) -> int:
-        """Scalar work between two other events is summed by kind, since its order changes nothing."""
+    def condensed(self, numbers: Iterable[int]) -> int:
+        """A sequence whose runs of scalar work are summed by kind, since their order changes nothing."""
         nodes: list[int] = []
-        scalar: Counter[Scalar] = Counter()
-
-        def flush() -> None:
-            nodes.extend(
-                self.add(replace(event, count=event.count * times)) for event, times in scalar.items()
-            )
-            scalar.clear()
-
-        for event in events:
-            if isinstance(event, Scalar):
-                scalar[event] += 1
-            else:
-                flush()
-                nodes.append(self.add(event))
-        flush()
+        for is_scalar, run in itertools.groupby(
+            numbers, lambda number: isinstance(self.nodes[number], Scalar)
+        ):
+            if not is_scalar:
+                nodes += run
+                continue
+            for number, times in Counter(run).items():
+                event = self.nodes[number]
+                assert isinstance(event, Scalar)
+                nodes.append(self.add(Scalar(event.line, event.kind, event.count * times)))
         return self.loop(nodes) if len(nodes) > 64 else self.sequence(nodes)
 
     def tally(self, roots: Mapping[int, int]) -> Counter[Event]:

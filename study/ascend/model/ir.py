@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -93,7 +93,7 @@ def parse(generic: str) -> Kernel:
     except ParseError as error:
         raise NotModelled(f"the model cannot read this kernel's final IR: {error.msg}") from None
     (entry,) = (function for function in module.ops if "hacc.entry" in function.attributes)
-    body = _Reader().block(entry.regions[0], _line(entry, 0))
+    body = _Reader().block(entry.regions[0], _line(entry, 0), {})
     described = entry.properties["arg_attrs"]
     assert isinstance(described, builtin.ArrayAttr)
     hidden = sum("hacc.arg_type" in attributes.data for attributes in described)
@@ -115,28 +115,30 @@ class _Reader:
     def __init__(self) -> None:
         self._values: dict[ir.SSAValue, Value] = {}
 
-    def block(self, region: ir.Region, line: int) -> Block:
+    def block(self, region: ir.Region, line: int, outer: Mapping[Hashable, tuple[Value, ...]]) -> Block:
+        """Arithmetic that repeats earlier arithmetic is dropped, as the compiler's last stage would drop it."""
         if not region.blocks:
             return Block((), ())
         if len(region.blocks) > 1:
             raise NotModelled("the model does not know unstructured branches (cf.br, cf.cond_br)")
         arguments = tuple(map(self._define, region.block.args))
-        operations = []
+        operations, computed = [], dict(outer)
         for operation in region.block.ops:
             # What the compiler inserts has no line of its own: it serves the operation before it.
             line = _line(operation, line)
             assert isinstance(operation, builtin.UnregisteredOp)
-            attributes = {**operation.properties, **operation.attributes}
-            operations.append(
-                Operation(
-                    operation.op_name.data,
-                    tuple(self._values[operand] for operand in operation.operands),
-                    tuple(map(self._define, operation.results)),
-                    {name: _plain(attribute) for name, attribute in attributes.items()},
-                    tuple(self.block(inner, line) for inner in operation.regions),
-                    line,
-                )
-            )
+            name, operands = operation.op_name.data, tuple(self._values[used] for used in operation.operands)
+            attributes = {
+                key: _plain(raw) for key, raw in (operation.properties | operation.attributes).items()
+            }
+            results = tuple(map(self._define, operation.results))
+            if name.startswith(("arith.", "affine.")) and not operation.regions:
+                key = (name, operands, repr(attributes), tuple(map(str, operation.result_types)))
+                if computed.setdefault(key, results) is not results:
+                    self._values.update(zip(operation.results, computed[key], strict=True))
+                    continue
+            regions = tuple(self.block(inner, line, computed) for inner in operation.regions)
+            operations.append(Operation(name, operands, results, attributes, regions, line))
         return Block(arguments, tuple(operations))
 
     def _define(self, value: ir.SSAValue) -> Value:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -93,7 +93,7 @@ class Library:
         self._builds = builds
         self._names: list[str] = []
         self._engines: list[llvm.ExecutionEngine] = []
-        self._entries: dict[str, tuple[ctypes._CFuncPtr, ctypes.Array[ctypes.c_int64]]] = {}
+        self._entries: dict[str, tuple[Callable[..., None], ctypes.Array[ctypes.c_int64]]] = {}
         self._log = np.empty((1 << 14, _WORDS), np.uint64)
 
     def prepare(self, functions: Iterable[str]) -> None:

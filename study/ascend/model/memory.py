@@ -103,7 +103,8 @@ class Memory:
             view = arguments[index]
             return self.read(types[index], view.base, _positions(view), line) if types[index].space else view
 
-        output, result = None, np.nan
+        output: int | None = None
+        result: Any = np.nan
         with np.errstate(all="ignore"):
             if function.startswith("arange"):
                 steps = View(0, arguments[1], arguments[0].sizes, tuple(arguments[2:]))

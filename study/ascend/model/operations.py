@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import math
 import operator
 import re
@@ -89,6 +90,7 @@ def is_pure(operation: Operation) -> bool:
     )
 
 
+@functools.lru_cache(maxsize=4096)
 def meaning(operation: Operation) -> Function:
     """A function from the operands to the result, or to a tuple if there are several results."""
     if operation.name in VIEWS:

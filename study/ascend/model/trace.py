@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
+import itertools
 import math
 import random
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -55,19 +56,14 @@ def trace(
     interpreter = Interpreter(kernel, values, core, memory)
 
     count = math.prod(launch_grid)
-    starts = range(0, count, cores)
-    traced: dict[int, list[int]] = {}
-    for start in _ends_first(starts):
-        if len(traced) > 2 and core.steps + _STEPS_PER_LINK * core.graph.links > _STEP_BUDGET:
+    traced: dict[int, int] = {}
+    for program in _order(count, cores):
+        # Whole waves show which lines are shared, so a wave is cut short only at twice the budget.
+        spent = (core.steps + _STEPS_PER_LINK * core.graph.links) / _STEP_BUDGET
+        if len(traced) > 2 and spent > (1 if program % cores == 0 and len(traced) > 2 * cores else 2):
             break
-        traced[start] = [interpreter.run(program) for program in range(start, min(start + cores, count))]
-    share = sum(map(len, traced.values())) / count
-    whole = [start for start, wave in traced.items() if len(wave) == cores]
-    programs = [
-        node
-        for start in starts
-        for node in traced.get(start) or traced[min(whole, key=lambda other: abs(other - start))]
-    ]
+        traced[program] = interpreter.run(program)
+    share = len(traced) / count
 
     doubts = [
         f"Line {line} may steer an address or a branch with a value that the model does not know; it took 1."
@@ -75,15 +71,36 @@ def trace(
     ]
     if share < 1:
         doubts.append(
-            f"Only {len(traced):,} of {len(starts):,} waves of programs were traced, the first and the last "
-            "among them. Each of the others is taken to be like the nearest traced one."
+            f"Only {len(traced):,} of {count:,} programs were traced, the first and the last among them. "
+            "Each of the others is taken to be like a traced one nearby."
         )
-    locked = {node: times / share for node, times in Counter(core.locked).items()}
-    traffic = summarize(core.logs, cores, share)
+    locked = {node: times / share for node, times in core.locked.items()}
+    traffic = summarize(
+        core.logs, cores, share, (min(cores, count) - 1) / max(min(cores, len(traced)) - 1, 1)
+    )
+    programs = _filled_in(traced, count, cores)
     return Trace(core.graph, programs, locked, traffic, cores, memory.lines_reading, tuple(doubts))
 
 
-def _ends_first(starts: range) -> list[int]:
+def _order(count: int, cores: int) -> list[int]:
+    """The last program, then wave by wave: the first, the last, and the others in a fixed random order."""
+    starts = range(0, count, cores)
     middle = list(starts[1:-1])
     random.Random(0).shuffle(middle)
-    return list(dict.fromkeys([starts[0], starts[-1], *middle]))
+    waves = (range(start, min(start + cores, count)) for start in (starts[0], starts[-1], *middle))
+    return list(dict.fromkeys(itertools.chain([count - 1], *waves)))
+
+
+def _filled_in(traced: Mapping[int, int], count: int, cores: int) -> list[int]:
+    """An untraced program is like that at its place in the nearest traced wave, but not like the last."""
+    models = sorted(traced)[:-1]
+    by_place = [
+        [program for program in models if program % cores == place] or models for place in range(cores)
+    ]
+
+    def nearest(program: int) -> int:
+        candidates = by_place[program % cores]
+        after = bisect.bisect(candidates, program)
+        return min(candidates[max(after - 1, 0) : after + 1], key=lambda other: abs(other - program))
+
+    return [traced[program if program in traced else nearest(program)] for program in range(count)]

@@ -52,8 +52,11 @@ def line_runs(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     return _union(np.stack([starts // LINE_BYTES, (ends - 1) // LINE_BYTES + 1], axis=1))
 
 
-def summarize(logs: Sequence[Log], cores: int, traced_share: float) -> Traffic:
-    """Cores are taken to run a wave in step, so their nth executions of a call happen together."""
+def summarize(logs: Sequence[Log], cores: int, traced_share: float, untraced_sharers: float) -> Traffic:
+    """Cores are taken to run a wave in step, so their nth executions of a call happen together.
+
+    `untraced_sharers` scales the count of sharing cores up where not even one wave was traced whole.
+    """
     sites, streams = {}, {}
     touched: dict[tuple[int, bool], list[np.ndarray]] = defaultdict(list)
     moved: dict[tuple[int, bool], int] = defaultdict(int)
@@ -70,7 +73,7 @@ def summarize(logs: Sequence[Log], cores: int, traced_share: float) -> Traffic:
         rows = (np.cumsum(lengths) - lengths)[pattern[visit]] + within
         runs = np.concatenate([known.runs for known in log.patterns])[rows] + line[visit, None]
         cores_on, lines = _coverage(runs, moment[visit])
-        sharers = float(np.average(cores_on - 1, weights=cores_on * lines))
+        sharers = float(np.average(cores_on - 1, weights=cores_on * lines)) * untraced_sharers
         turns = _coverage(runs, np.zeros_like(visit))[0].max() / traced_share if sharers else 0
         sites[site] = functools.partial(SiteTraffic, log.line, log.is_store, sharers, float(turns))
         stream = streams[site] = (int(line[0]) * LINE_BYTES >> BUFFER_BITS, log.is_store)

@@ -1,4 +1,4 @@
-"""A launch described in words: the launch grid, scalars, and pointers with what their memory is taken to hold."""
+"""A launch described in words: the launch grid, scalars, and pointers with what they are taken to hold."""
 
 from __future__ import annotations
 

@@ -1,5 +1,5 @@
 # mypy: ignore-errors
-"""The kernels of published.toml, written from their sources' descriptions. They are compiled, never imported."""
+"""The kernels of published.toml, written from their sources' descriptions. Never imported."""
 
 import triton
 import triton.language as tl

@@ -50,18 +50,15 @@ def validate(target: AscendModel) -> dict[str, Any]:
         timing = estimate_alone(targets[case["chip"]], plan).timing
         low, us, high = spread_us(timing)
         pipes = {fact.name[5:]: fact.value for fact in timing.facts if fact.name.startswith("pipe.")}
-        described = (case[key] for key in ("name", "chip", "source", "calibration", "published_us"))
-        rows.append(
-            Row(
-                *described,
-                us,
-                low,
-                high,
-                us / case["published_us"],
-                case.get("published_pipes_us", {}),
-                pipes,
-            )
-        )
+        described = {key: case[key] for key in ("name", "chip", "source", "calibration", "published_us")}
+        estimated = {
+            "us": us,
+            "low": low,
+            "high": high,
+            "ratio": us / case["published_us"],
+            "pipes_us": pipes,
+        }
+        rows.append(Row(**described, **estimated, published_pipes_us=case.get("published_pipes_us", {})))
     return {
         "format": 1,
         "kind": "estimated",
@@ -106,14 +103,15 @@ def as_text(result: Mapping[str, Any]) -> str:
                 lines.append(layout.format(row["name"], chip, *times, spread, f"{row['ratio']:.2f}"))
         errors = result[group]
         lines.append(
-            f"Median error {errors['median_error']:.2f}×, worst {errors['worst_error']:.2f}× ({errors['worst_row']}). "
+            f"Median error {errors['median_error']:.2f}×, worst {errors['worst_error']:.2f}× "
+            f"({errors['worst_row']}).\n"
             f"{errors['inside_range']} of {errors['rows']} published times lie in the range.\n"
         )
     median, worst = (
         "met" if result["validation"][key] <= goal else "missed" for key, goal in result["goal"].items()
     )
     lines += [
-        f"Goals for validation: median within {GOAL_MEDIAN:g}× ({median}), none beyond {GOAL_WORST:g}× ({worst}).",
-        "No published row is from an A3 chip, or rests on scalar stores to global memory or on bursts under 32 bytes.",
+        f"Goals: median within {GOAL_MEDIAN:g}× ({median}), none beyond {GOAL_WORST:g}× ({worst}).",
+        "No row is from an A3 chip, or rests on scalar stores to global memory or on bursts under 32 bytes.",
     ]
     return "\n".join(lines)

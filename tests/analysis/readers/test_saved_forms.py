@@ -100,7 +100,7 @@ def test_encodings_keep_names_and_units(tmp_path, encoding, toggle, header):
         ("a,time_us\n0,\n1,\n", "'time_us' holds no times"),
         (" \n", "empty"),
         (bytes(range(256)), "binary"),
-        (gzip.compress(CLEAN.encode()), "gzip"),
+        (gzip.compress(CLEAN.encode(), mtime=0), "gzip"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1", "Save As"),
         ("<html><table>", "HTML"),
     ],
