@@ -1,0 +1,74 @@
+"""conv1d, cell cat+align+in_order+late_store+narrow+token_major+weights_t, cuda dialect."""
+
+# cat: Join the history and x on chip, instead of merging two shifted, masked loads with a select.
+# align: Move memory in long aligned runs and work token-major, so that no short last axis is padded.
+# in_order: Number the programs along each row, so that those that run together touch neighbouring memory.
+# late_store: Store the output before the state, so that all of a program's loads are in flight together.
+# narrow: Give each thread four channels instead of 16 bytes' worth, in programs of four warps.
+# token_major: Store the state as (slots, state_len, dim), so that each token's channels are contiguous.
+# weights_t: Store the weights as (width, dim), transposed once ahead of time.
+
+import triton
+import triton.language as tl
+
+
+@triton.jit(do_not_specialize=["slots"])
+def conv1d__0x3d663c2c(
+    x_ptr,
+    state_ptr,
+    weight_ptr,
+    indices_ptr,
+    out_ptr,
+    slots,
+    TILE: tl.constexpr,
+    DIM: tl.constexpr,
+    OUT_ROW_STRIDE: tl.constexpr,
+    STATE_ROW_STRIDE: tl.constexpr,
+    STATE_TOKEN_STRIDE: tl.constexpr,
+    WEIGHT_TOKEN_STRIDE: tl.constexpr,
+    X_ROW_STRIDE: tl.constexpr,
+):
+    TILES: tl.constexpr = (DIM + TILE - 1) // TILE
+    row = tl.program_id(0) // TILES
+    start = tl.program_id(0) % TILES * TILE
+    slot = tl.load(indices_ptr + row).to(tl.int64)
+    if (slot >= 0) & (slot < slots):
+        x_base = x_ptr + row * X_ROW_STRIDE + start
+        state_base = state_ptr + slot * STATE_ROW_STRIDE + start
+        weight_base = weight_ptr + start
+        out_base = out_ptr + row * OUT_ROW_STRIDE + start
+        group = tl.arange(0, TILE // 4)[:, None] * 4
+        lane = tl.arange(0, 4)[None, :]
+        channel = group + lane
+
+        state0 = tl.load(state_base + channel)
+        state1 = tl.load(state_base + channel + STATE_TOKEN_STRIDE)
+        state2 = tl.load(state_base + channel + 2 * STATE_TOKEN_STRIDE)
+        x0 = tl.load(x_base + channel)
+
+        # The new state is the last columns of the history and the new tokens.
+        new_state = (state1, state2, x0)
+        # It is stored last, once every load has arrived.
+        weight0 = tl.load(weight_base + channel)
+        weight1 = tl.load(weight_base + channel + WEIGHT_TOKEN_STRIDE)
+        weight2 = tl.load(weight_base + channel + 2 * WEIGHT_TOKEN_STRIDE)
+        weight3 = tl.load(weight_base + channel + 3 * WEIGHT_TOKEN_STRIDE)
+        out0 = state0.to(tl.float32) * weight0.to(tl.float32)
+        out0 += state1.to(tl.float32) * weight1.to(tl.float32)
+        out0 += state2.to(tl.float32) * weight2.to(tl.float32)
+        out0 += x0.to(tl.float32) * weight3.to(tl.float32)
+        out0 = out0 / (1 + tl.exp(-out0))
+        tl.store(out_base + channel, out0)
+
+        tl.debug_barrier()  # other threads may still be reading the old state
+        tl.store(state_base + channel, new_state[0])
+        tl.store(state_base + channel + STATE_TOKEN_STRIDE, new_state[1])
+        tl.store(state_base + channel + 2 * STATE_TOKEN_STRIDE, new_state[2])
+    else:
+        # A padded row has no state, and its output is zero.
+        out_base = out_ptr + row * OUT_ROW_STRIDE + start
+        group = tl.arange(0, TILE // 4)[:, None] * 4
+        lane = tl.arange(0, 4)[None, :]
+        channel = group + lane
+        zero = tl.zeros([TILE // 4, 4], tl.float32)
+        tl.store(out_base + channel, zero)

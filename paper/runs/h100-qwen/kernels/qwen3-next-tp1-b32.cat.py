@@ -1,0 +1,65 @@
+"""conv1d, cell cat, cuda dialect."""
+
+# cat: Join the history and x on chip, instead of merging two shifted, masked loads with a select.
+
+import triton
+import triton.language as tl
+
+
+@triton.jit(do_not_specialize=["slots"])
+def conv1d__cat(
+    x_ptr,
+    state_ptr,
+    weight_ptr,
+    indices_ptr,
+    out_ptr,
+    slots,
+    TILE: tl.constexpr,
+    DIM: tl.constexpr,
+    STATE_LEN: tl.constexpr,
+    PADDED_LEN: tl.constexpr,
+    OUT_ROW_STRIDE: tl.constexpr,
+    STATE_CHANNEL_STRIDE: tl.constexpr,
+    STATE_ROW_STRIDE: tl.constexpr,
+    WEIGHT_CHANNEL_STRIDE: tl.constexpr,
+    X_ROW_STRIDE: tl.constexpr,
+):
+    row = tl.program_id(0)
+    start = tl.program_id(1) * TILE
+    slot = tl.load(indices_ptr + row).to(tl.int64)
+    if (slot >= 0) & (slot < slots):
+        x_base = x_ptr + row * X_ROW_STRIDE + start
+        state_base = state_ptr + slot * STATE_ROW_STRIDE + start * STATE_CHANNEL_STRIDE
+        weight_base = weight_ptr + start * WEIGHT_CHANNEL_STRIDE
+        out_base = out_ptr + row * OUT_ROW_STRIDE + start
+        channel = tl.arange(0, TILE)
+        token = tl.arange(0, PADDED_LEN)[:, None]
+        inside = channel[None, :] < DIM - start
+
+        state0 = tl.load(state_base + channel * STATE_CHANNEL_STRIDE)
+        state1 = tl.load(state_base + channel * STATE_CHANNEL_STRIDE + 1)
+        state2 = tl.load(state_base + channel * STATE_CHANNEL_STRIDE + 2)
+        x0 = tl.load(x_base + channel)
+
+        # The new state is the last columns of the history and the new tokens.
+        new_state = tl.join(tl.join(state1, x0), tl.join(state2, x0))
+        new_state = new_state.reshape(TILE, PADDED_LEN).trans()
+        tl.debug_barrier()  # other threads may still be reading the old state
+        tl.store(state_base + token + channel[None, :] * STATE_CHANNEL_STRIDE, new_state, (token < STATE_LEN) & inside)
+
+        weight0 = tl.load(weight_base + channel * WEIGHT_CHANNEL_STRIDE)
+        weight1 = tl.load(weight_base + channel * WEIGHT_CHANNEL_STRIDE + 1)
+        weight2 = tl.load(weight_base + channel * WEIGHT_CHANNEL_STRIDE + 2)
+        weight3 = tl.load(weight_base + channel * WEIGHT_CHANNEL_STRIDE + 3)
+        out0 = state0.to(tl.float32) * weight0.to(tl.float32)
+        out0 += state1.to(tl.float32) * weight1.to(tl.float32)
+        out0 += state2.to(tl.float32) * weight2.to(tl.float32)
+        out0 += x0.to(tl.float32) * weight3.to(tl.float32)
+        out0 = out0 / (1 + tl.exp(-out0))
+        tl.store(out_base + channel, out0)
+    else:
+        # A padded row has no state, and its output is zero.
+        out_base = out_ptr + row * OUT_ROW_STRIDE + start
+        channel = tl.arange(0, TILE)
+        zero = tl.zeros([TILE], tl.float32)
+        tl.store(out_base + channel, zero)
