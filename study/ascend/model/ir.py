@@ -116,7 +116,7 @@ class _Reader:
         self._values: dict[ir.SSAValue, Value] = {}
 
     def block(self, region: ir.Region, line: int, outer: Mapping[Hashable, tuple[Value, ...]]) -> Block:
-        """Arithmetic that repeats earlier arithmetic is dropped, as the compiler's last stage would drop it."""
+        """Repeated arithmetic is dropped, as the compiler's last stage would drop it."""
         if not region.blocks:
             return Block((), ())
         if len(region.blocks) > 1:

@@ -48,7 +48,8 @@ def ours(kind):
     )
 
 
-def test_what_the_real_plugin_writes_with_and_without_raw_data(tmp_path):
+def test_what_the_real_plugin_writes_with_and_without_raw_data(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # or the plugin would time nothing
     (tmp_path / "test_suite.py").write_text(SUITE)
     command = [sys.executable, "-m", "pytest", "--benchmark-json=raw.json", "--benchmark-save=summary"]
     subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
