@@ -83,6 +83,15 @@ def _has_gaps(found: Attribution) -> bool:
     return bool(found.lacking) or any(c.verdict == "not identifiable" for c in found.credits.values())
 
 
+def _with_common_facts(found: Attribution) -> Attribution:
+    """Facts that only some cells have, such as counts by size, are left to the report's tables."""
+    described = [cell.facts for cell in found.cells if cell.status == "ok"]
+    common = {
+        name: unit for name, unit in found.fact_units.items() if all(name in each for each in described)
+    }
+    return replace(found, fact_units=common)
+
+
 def _print_grid(console: Console, found: Attribution, *, alone: bool) -> None:
     print_lines(console, [caption(found) if alone else f"[{found.label}] {caption(found)}"], "bold")
     shown = found
@@ -92,7 +101,7 @@ def _print_grid(console: Console, found: Attribution, *, alone: bool) -> None:
         shown = replace(found, cells=tuple(cell for cell in found.cells if cell.name in names))
         print_lines(console, [f"The ends and the fastest of {len(found.cells):,} cells:"], "dim")
     if alone and len(found.cells) <= _MOST_CELLS_WITH_FACTS:
-        print_table(console, facts_table(found))
+        print_table(console, facts_table(_with_common_facts(found)))
     for table in (cells_table(shown), factors_table(found), scenarios_table(found)):
         print_table(console, table)
     print_lines(console, [*notes(found), *firmness_notes(found)])

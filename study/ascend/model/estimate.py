@@ -69,7 +69,7 @@ class Launch:
         pipes: tuple[Pipe, ...] = get_args(Pipe)
         draws = central(2 + len(pipes))
         for name, constant in constants().items():
-            if not constant.measured and constant.unit in ("cycles", "ns", "GB/s"):
+            if not constant.measured and constant.unit in ("cycles", "ns", "GB/s", "repeats"):
                 draws[name][1] *= 1 / (1 + _NUDGE) if constant.unit == "GB/s" else 1 + _NUDGE
         weights = {cause: np.array([1, 1, *(cause.pipe == pipe for pipe in pipes)], float) for cause in Cause}
         whole, nudged, *alone = self._price(draws, lambda _, cause: weights[cause]).tolist()

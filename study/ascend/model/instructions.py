@@ -42,6 +42,8 @@ class _Form:
     stride_fields: tuple[tuple[int, int], ...] = ()  # first bit and width of each block stride
 
 
+# These combine a repeat's lanes, so an idle block saves them nothing.
+_ACROSS_LANES = ("reduce", "partial_reduce", "compress")
 _TWO_SOURCES = ((0, 8), (8, 8), (16, 8))
 _ONE_SOURCE = ((0, 16), (16, 16))
 _FORMS = {
@@ -155,4 +157,6 @@ def _vector(record: Record, mnemonic: str, context: Context) -> Vector:
     strides = [_field(word, *field) or 1 for field in form.stride_fields]
     groups = _BANK_GROUPS // max((math.gcd(stride, _BANK_GROUPS) for stride in strides), default=1)
     used_bytes = min(elements, context.elements) * size
-    return Vector(context.line, form.family, repeats, used_bytes, ragged, max(1, math.ceil(blocks / groups)))
+    busy_share = 1.0 if form.family in _ACROSS_LANES else blocks * BLOCK_BYTES / REPEAT_BYTES
+    per_bank = max(1, math.ceil(blocks / groups))
+    return Vector(context.line, form.family, repeats, used_bytes, ragged, per_bank, busy_share)

@@ -119,9 +119,8 @@ class Prices:
             burst = ns["vector.copy_repeat"] * event.burst_bytes / REPEAT_BYTES
             busy, cause = event.bursts * np.maximum(burst, ns["vector.copy_burst"]), Cause.COPY
         else:
-            repeat = np.maximum(
-                ns[f"repeat.{event.family}"], ns["vector.bank_conflict"] * event.blocks_per_bank
-            )
+            lanes = ns[f"repeat.{event.family}"] * np.maximum(event.busy_share, ns["vector.idle_repeat"])
+            repeat = np.maximum(lanes, ns["vector.bank_conflict"] * event.blocks_per_bank)
             busy, cause = event.repeats * repeat + event.ragged * ns["vector.ragged"], Cause.VECTOR_WORK
         busy = np.maximum(busy, ns["vector.minimum"]) * self._weight(event.line, cause)
         return Work("vector", busy, ns["vector.drain"] * self._weight(event.line, Cause.VECTOR_DRAIN))

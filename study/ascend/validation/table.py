@@ -112,6 +112,7 @@ def as_text(result: Mapping[str, Any]) -> str:
     )
     lines += [
         f"Goals: median within {GOAL_MEDIAN:g}× ({median}), none beyond {GOAL_WORST:g}× ({worst}).",
+        "The rows were known while the model was written, so they are no blind test of its structure.",
         "No row is from an A3 chip, or rests on scalar stores to global memory or on bursts under 32 bytes.",
     ]
     return "\n".join(lines)

@@ -1,0 +1,73 @@
+"""Small kernels that each lean on one mechanism of the model. They are read as text, never imported."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def copy(x, out, size, shift, pitch, TILE: tl.constexpr):
+    lane = tl.arange(0, TILE)
+    index = tl.program_id(0) * TILE + lane
+    values = tl.load(x + shift + tl.program_id(0) * pitch + lane, index < size)
+    tl.store(out + index, values, index < size)
+
+
+@triton.jit
+def gather(slots, x, out, TILE: tl.constexpr):
+    index = tl.program_id(0) * TILE + tl.arange(0, TILE)
+    tl.store(out + index, tl.load(x + tl.load(slots + index)))
+
+
+@triton.jit
+def ragged_sum(lengths, x, out, TILE: tl.constexpr):
+    left = tl.load(lengths + tl.program_id(0))
+    pointers = x + tl.program_id(0) * 65536 + tl.arange(0, TILE)
+    total = tl.zeros([TILE], tl.float32)
+    while left > 0:
+        total += tl.load(pointers)
+        pointers += TILE
+        left -= TILE
+    tl.store(out + tl.program_id(0), tl.sum(total, 0))
+
+
+@triton.jit
+def accumulate(x, out, pitch, TILE: tl.constexpr):
+    lane = tl.arange(0, TILE)
+    tl.atomic_add(out + tl.program_id(0) * pitch + lane, tl.load(x + tl.program_id(0) * TILE + lane))
+
+
+@triton.jit
+def online_softmax(x, out, size, TILE: tl.constexpr):
+    largest = -float("inf")
+    total = 0.0
+    for start in range(0, size, TILE):
+        values = tl.load(x + tl.program_id(0) * size + start + tl.arange(0, TILE))
+        larger = tl.maximum(largest, tl.max(values, 0))
+        total = total * tl.exp(largest - larger) + tl.sum(tl.exp(values - larger), 0)
+        largest = larger
+    tl.store(out + tl.program_id(0), largest + tl.log(total))
+
+
+@triton.jit
+def assorted(x, out, WHICH: tl.constexpr, TILE: tl.constexpr):
+    index = tl.program_id(0) * TILE + tl.arange(0, TILE)
+    values = tl.load(x + index)
+    if WHICH == "cumsum":
+        values = tl.cumsum(values, 0)
+    elif WHICH == "sort":
+        values = tl.sort(values)
+    elif WHICH == "argmax":
+        values += tl.argmax(values, 0)
+    elif WHICH == "functions":
+        values = tl.erf(values) * tl.sin(values) + tl.rsqrt(values) + tl.floor(tl.log2(values))
+    elif WHICH == "integers":
+        values = (values.to(tl.int32) // 7 % 5 ^ index >> 2).to(tl.float32)
+    elif WHICH == "transpose":
+        values = values.reshape(16, TILE // 16).trans().reshape(TILE)
+    tl.store(out + index, values)
+
+
+@triton.jit
+def product(x, out, TILE: tl.constexpr):
+    index = tl.arange(0, TILE)[:, None] * TILE + tl.arange(0, TILE)[None, :]
+    tl.store(out + index, tl.dot(tl.load(x + index), tl.load(x + index)))

@@ -1,0 +1,55 @@
+import json
+
+import pytest
+
+from tests.study.run.driving import ablate
+
+SOURCE = """\
+import torch_npu
+from vllm.triton_utils import tl, triton
+
+open("ran", "w")
+
+
+@triton.autotune(configs=[], key=["size"])
+@triton.jit
+def scale(x, out, size, TILE: tl.constexpr = 1024):
+    index = tl.program_id(0) * TILE + tl.arange(0, TILE)
+    tl.store(out + index, tl.exp(tl.load(x + index, index < size)), index < size)
+"""
+POINTERS = ("--arg", "x=*fp32", "--arg", "out=*fp32")
+WHOLE = ("--grid", "64", *POINTERS, "--arg", "size=65536")
+
+
+@pytest.fixture(autouse=True)
+def kernel_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_text(SOURCE, encoding="utf-8-sig", newline="\r\n")
+
+
+def test_only_the_kernel_is_taken_from_a_projects_file(tmp_path):
+    ended = ablate("estimate", "mine.py:scale", *WHOLE, "--json")
+    result = json.loads(ended.out)
+    assert (ended.code, result["kind"]) == (0, "estimated")
+    assert 0 < result["low"] < result["us"] < result["high"]
+    assert {row["line"] for row in result["lines"] if "load" in row["cause"]} == {11}
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("absent.py:scale", *WHOLE), "Cannot read absent.py"),
+        (("mine.py:other", *WHOLE), "one of scale"),
+        (("mine.py", "--grid", "64", *POINTERS), "needs a value for size"),
+        (("mine.py", *WHOLE, "--arg", "sise=3"), "no parameter 'sise'"),
+        (("mine.py", *WHOLE, "--grid", "0x4"), "positive sizes"),
+        (("mine.py", "--grid", "64", "--arg", "x=*fp64", "--arg", "out=*fp32", "--arg", "size=9"), "*fp64"),
+        (("mine.py", *WHOLE, "--chip", "Ascend950"), "does not cover the chip 'Ascend950'"),
+        (("mine.py", *WHOLE, "--arg", "TILE=131072"), "UB overflow"),
+    ],
+)
+def test_bad_input_is_named(arguments, message):
+    ended = ablate("estimate", *arguments)
+    assert (ended.code, ended.out) == (2, "")
+    assert message in ended.err
