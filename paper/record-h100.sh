@@ -11,29 +11,22 @@ pytest=("$python" -m pytest -q --tb=short)
 conv1d=tests/variants/conv1d
 sizes=(--workload note --workload "batch=1024,dim=8192")
 cd "$(dirname "$0")/.."
+source paper/record.sh
 
-# Only the raw record is kept; `ablate report` rebuilds the rest.
-run() {
-    local folder=$out/$1
-    shift
-    "$python" -m study run --target cuda --out "$folder" "$@"
-    rm -r "$folder"/{figures,tables,report.html,attribution.json}
-}
-
-record_grid() { run h100 "${sizes[@]}"; }
+record_grid() { record cuda h100 "${sizes[@]}"; }
 
 record_extended() {
-    run h100-extended "${sizes[@]}" --blocks 5 --on cat,align \
+    record cuda h100-extended "${sizes[@]}" --blocks 5 --on cat,align \
         --toggles narrow,late_store,in_order,pdl,handoff,prefetch
 }
 
 record_layouts() {
-    run h100-layouts "${sizes[@]}" --blocks 5 --on cat,align,narrow,in_order \
+    record cuda h100-layouts "${sizes[@]}" --blocks 5 --on cat,align,narrow,in_order \
         --toggles late_store,token_major,weights_t
 }
 
 record_qwen() {
-    run h100-qwen --blocks 5 --workload=qwen3-next-tp1-b{1,8,32,256} --workload=qwen3-next-tp4-b{1,256}
+    record cuda h100-qwen --blocks 5 --workload=qwen3-next-tp1-b{1,8,32,256} --workload=qwen3-next-tp4-b{1,256}
 }
 
 record_peers() {

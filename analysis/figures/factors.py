@@ -81,6 +81,8 @@ def draw_factors(found: Attribution, look: Look) -> Chart | None:
     if name := leader(found):
         factor = found.factors[name]
         title = f"{name} buys {'the most, ' * (len(ranked(found)) > 1)}{times(factor.speedup)}"
+        if any(gain.speedup > factor.speedup for gain in found.gains.values()):
+            title = f"Of the toggles that need no other, {title}"
         if factor.order.swing > 1.01:
             title += f"; by order of adding, {times(factor.order.least)} to {times(factor.order.most)}"
     keys = [*kind_keys(found, "factor"), key("in one cell", "|")]
@@ -139,7 +141,7 @@ def draw_waterfall(found: Attribution, look: Look) -> Chart | None:
 def _draw_step(axes: Axes, found: Attribution, place: int, before: float, after: float, colour: str) -> None:
     face, hatch = ("white", "//////") if found.kind == "estimated" else (colour, None)
     axes.barh(place, after - before, 0.5, left=before, fc=face, ec=colour, hatch=hatch, lw=0.8, zorder=2)
-    axes.plot(after, place, marker=4 if after < before else 5, markersize=3.5, color=colour, clip_on=False)
+    axes.plot(after, place, marker=8 if after < before else 9, markersize=3.5, color=colour, clip_on=False)
 
 
 def draw_interactions(found: Attribution, look: Look) -> Chart | None:
