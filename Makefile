@@ -19,7 +19,7 @@ lint: .venv/.dev
 	.venv/bin/lint-imports
 
 paper: .venv/.paper
-	.venv/bin/python paper/build.py
+	.venv/bin/python -m paper.build $(if $(CARD),"$(CARD)")
 
 .venv/bin/pip:
 	$(PYTHON) -m venv .venv
