@@ -22,13 +22,14 @@
 ]
 #let grid-of(data, ..options) = figure(
   {
-    set text(size: 8pt, hyphenate: false)
+    set text(size: 7.5pt, hyphenate: false)
+    show "+": "+" + sym.zws
     set par(justify: false)
     table(
       columns: data.header.len(),
       align: data.numeric.map(numeric => bottom + if numeric { right } else { left }),
       stroke: none,
-      inset: (x: 3.5pt, y: 2.6pt),
+      inset: (x: 2.8pt, y: 2.6pt),
       table.hline(), table.header(..data.header), table.hline(stroke: 0.4pt),
       ..data.rows.flatten(), table.hline(),
     )
@@ -117,7 +118,7 @@ check runs in triton-ascend's interpreter, on a few rows.
 == Attribution
 
 Speedups multiply, so we attribute in log time. With $t(S)$ the median time of the cell whose toggles $S$ are on,
-the _factor_ of toggle $i$ among $k$ is its Shapley value [2]:
+the _factor_ of toggle $i$ among $k$ is its Shapley value:
 $ log f_i = sum_(S in.not.rev i) (|S|! (k - |S| - 1)!) / k! log t(S) / t(S union {i}) $
 This is the geometric mean of its speedup over all orders of adding the toggles. The factors multiply to the total,
 and a toggle's _share_ is its part of the total's logarithm.
@@ -132,8 +133,8 @@ in place of performing it.
 
 The trace is priced on a timeline of a core's scalar, vector, load and store pipes, which overlap except where the
 compiler put a barrier or a flag. Programs run in waves. Cores share the bandwidth of L2 or of main memory, and take
-turns where they touch the same 512 bytes. Each constant has a public source [3–6] and a range, and none comes from
-the tutorial's two times. Those that nobody has measured have only a range. We price every cell under the same
+turns where they touch the same 512 bytes. Each constant has a public source [2–5] and a range, and none comes from
+the tutorial's two times. Those with no public figure have only a range. We price every cell under the same
 #warm.repeats draws of the constants, and give the median with a _sensitivity range_, the 5th to 95th percentile.
 It is no confidence interval, and it leaves out errors in the model's structure.
 
@@ -172,8 +173,8 @@ nearly everything.
 The constant that matters most is #raw(warm.constant.name), the price of a scalar store to global memory, with
 #warm.constant.explains of the factors' variance; the table shows its two ends. Constants that nobody has measured
 make up #fact("baseline", "unmeasured_share") of the original's estimate and #fact(rewrite, "unmeasured_share") of the
-rewrite's. The toolchain also ships a second build of its library, in which the original makes no scalar stores; it
-gives #v.other_library.total.x.
+rewrite's. The toolchain also ships a second build of its library, in which the original makes no scalar stores. We do
+not know which build a card links; the second gives #v.other_library.total.x.
 
 The table's last row is _calibrated_: it keeps only the #warm.calibrated.agreed draws that come within
 #warm.calibrated.within of both published times. It says what the shares would be if the model's structure and the
@@ -183,12 +184,12 @@ published times were both right. It validates nothing.
 
 #recorded("validation")
 
-We wrote the kernels of published timings [5, 6] from their descriptions and estimated them (@tab-validation). On the
+We wrote the kernels of published timings [4, 5] from their descriptions and estimated them (@tab-validation). On the
 #v.validation.rows rows that supplied no constant, the median error is #v.validation.median and the worst
-#v.validation.worst. Our goals were 1.3× and 2×. Only #v.validation.inside of those published times lie inside the
-sensitivity range, so the ranges are narrower than the true error. The norms are underestimated mostly in scalar time,
+#v.validation.worst. Our goals were 1.3× and 2×, so the median misses. Only #v.validation.inside of those published times lie inside the
+sensitivity range, so the ranges are narrower than the true error. RMS norm is underestimated mostly in scalar time,
 for a reason that we do not know. The rows were known while the model was written, and the divisions prompted us to
-treat masked-off vector lanes as an unknown, so this is no blind test. No row is from an A3, and none has scalar
+treat masked-off vector lanes as an unknown, so this is no blind test. No row is from an A3, and none rests on scalar
 stores or bursts under 32 bytes, the two costs that matter most here.
 
 #if v.cards.len() > 0 [
@@ -208,7 +209,7 @@ stores or bursts under 32 bytes, the two costs that matter most here.
 @tab-facts counts what the compiler emits. These facts need no constant.
 
 _Negative offsets turn a block load into scalar reads._ Not on this compiler, as the tutorial foresaw for later
-versions. The original makes #fact("baseline", "scalar_global_loads") scalar load a program, of its slot index. The
+versions. The original's scalar loads number #fact("baseline", "scalar_global_loads") a program: its slot index. The
 shifted load becomes an unmasked DMA and a select. The scalar traffic is in the state's _store_:
 #fact("baseline", "scalar_global_stores") stores a program, which `align` removes.
 
@@ -250,16 +251,17 @@ them, and their size rests on the unmeasured price of a short burst.
 The three ideas do not carry over as a set (@tab-h100). At the tutorial's size the baseline takes
 #small.us.baseline~µs, and all three together slow it to #small.us.at(rewrite)~µs. `grid` loses at every size that we
 timed (@fig-across): a GPU needs many programs in flight to hide the wait for memory. At 1024 × 8192, the best cell,
-#raw(large.best), takes #large.us.at(large.best)~µs, which is #v.large_over_copy a copy of the same bytes. No control
-pair differed by more than #small.worst_control at the small size or #large.worst_control at the large one.
+#raw(large.best), takes #large.us.at(large.best)~µs, which is #v.large_over_copy the time of a copy of the same bytes. In no
+block did a control pair differ by more than #small.worst_control at the small size or #large.worst_control at the large one.
 
 #recorded("h100_extended")
-#recorded("peers", scope: "parent")
 
 Six further toggles suit the GPU (@tab-h100_extended). `in_order` starts programs in memory's order, `late_store`
 overwrites the state after all loads, and `narrow` gives each thread four channels. `pdl` uses dependent launch,
-`handoff` lets the next kernel start early, and `prefetch` fills L2 while waiting. The last loses alone and gains up to
-#v.small_extended.most.prefetch with `handoff`.
+`handoff` lets the next kernel start early, and `prefetch` fills L2 while waiting. At the small size the last does little
+alone, and gains up to #v.small_extended.most.prefetch with `handoff`.
+
+#recorded("peers", scope: "parent")
 
 With all of these on, our kernel is #peers.ours.causal_conv1d as fast as causal-conv1d and #peers.ours.fla as fast as
 fla-core, which follows no slot indices (@tab-peers). Part of that comes from overlapping each launch with the one
@@ -283,8 +285,7 @@ same grid on a card.
 #set text(size: 8.5pt)
 #set par(justify: false)
 #set enum(numbering: "[1]")
-+ Ascend/triton-ascend-examples, tutorial/best_practice/ 003-fused-cat-slice-conv1d.zh.md.
-+ L. S. Shapley. A value for _n_-person games. _Contributions to the Theory of Games II_, 1953.
++ Ascend/triton-ascend-examples, tutorial/best_practice/003-fused-cat-slice-conv1d.zh.md.
 + Ascend/mskpp; hw-native-sys/pto-isa; msopmodeling 1.0.9: instruction and transfer costs.
 + cannmirror/asc-devkit: hardware guide and examples. The file constants.toml gives every source and commit.
 + shane-kshongmo/vTriton: profiles of Triton kernels on a 910B3.

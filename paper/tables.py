@@ -13,6 +13,8 @@ from analysis.records import Attribution
 from analysis.table import Table, table
 from analysis.tables import scenarios_table
 from paper.recorded import LARGE, NOTE, Recorded, Run, draws_faster
+from variants.conv1d.family import FAMILY
+from variants.workloads import choose_workloads
 
 _FACTS = (
     *("tile", "programs", "ub_bytes", "ub_padding", "dma_bursts", "dma_mean_burst", "vector_instructions"),
@@ -141,13 +143,12 @@ def _factor_columns(run: Run, toggle: str) -> list[str]:
 
 
 def _size_header(run: Run) -> list[str]:
-    sizes = (_size(run.results.provenance[f"workload {name}"]) for name in run.grids)
-    return [text for size in sizes for text in (size, "95% CI")]
+    return [text for workload in run.grids for text in (_size(workload), "95% CI")]
 
 
-def _size(fields: str) -> str:
-    values = dict(field.split("=") for field in fields.split(","))
-    return f"{values['batch']} × {values['dim']}"
+def _size(name: str) -> str:
+    (workload,) = choose_workloads(FAMILY, [name]).values()
+    return f"{workload.batch} × {workload.dim}"
 
 
 def peer_times_us(peers: dict[str, Any], name: str) -> Sequence[float]:
@@ -162,8 +163,7 @@ def _peers(peers: dict[str, Any]) -> Table:
         for name, version in versions.items()
     ]
     columns = dict.fromkeys((row["workload"], row["layout"]) for row in peers["rows"])
-    sizes = {workload: workload if workload == NOTE else _size(workload) for workload, _ in columns}
-    header = ["", *(f"{sizes[workload]}, {layout}" for workload, layout in columns)]
+    header = ["", *(f"{_size(workload)}, {layout}" for workload, layout in columns)]
     about = (
         f"In µs, by batch × dim and layout of the state. Measured on {peers['device']}, {peers['cache']} cache; "
         f"medians of {peers['blocks']} blocks."

@@ -1,0 +1,57 @@
+"""Time and memory of whole commands. Run it on an idle machine: python -m tests.benchmark"""
+
+import contextlib
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from study.ascend.toolchain import find_toolchain
+from study.ascend.validation.table import KERNELS
+from tests.analysis.synthetic import measured, tangled
+
+
+def tree_bytes(process):
+    """Resident memory of a process and all that it started. Shared pages count in each."""
+    total = 0
+    with contextlib.suppress(psutil.Error):
+        for each in (process, *process.children(recursive=True)):
+            total += each.memory_info().rss
+    return total
+
+
+def measure(label, *arguments):
+    started, peak_bytes = time.perf_counter(), 0
+    process = psutil.Popen([sys.executable, "-m", "study", *map(str, arguments)], stdout=subprocess.DEVNULL)
+    while process.poll() is None:
+        peak_bytes = max(peak_bytes, tree_bytes(process))
+        time.sleep(0.03)
+    if process.returncode:
+        raise SystemExit(f"{label} failed")
+    print(f"{label}: {time.perf_counter() - started:.2f} s, {peak_bytes / 1e6:,.0f} MB", flush=True)
+
+
+def main(folder):
+    find_toolchain()
+    measure("help", "--help")
+    measure("default run", "run", "--target", "ascend-model", "--out", folder / "run")
+    measure("report of that run", "report", folder / "run")
+    for toggles in (3, 10, 12):
+        names, table = [f"toggle{index}" for index in range(toggles)], folder / f"{toggles}.csv"
+        measured(names, tangled(names, strength=0.3), blocks=10).timings.to_csv(table, index=False)
+        measure(f"report of {toggles} toggles, 10 blocks", "report", table, "--out", table.with_suffix(""))
+    for rows in (6000, 60000):
+        values = ("x_ptr=*fp32", "out_ptr=*fp32", "columns=2048", "TILE=2048")
+        flags = [f"--arg={value}" for value in values]
+        measure(f"estimate of softmax, {rows} rows", "estimate", f"{KERNELS}:softmax", "--grid", rows, *flags)
+    for batch in (32, 320):
+        flags = ["--target", "ascend-model", "--workload", f"batch={batch}"]
+        measure(f"show baseline, batch {batch}", "show", "baseline", *flags)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))
