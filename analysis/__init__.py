@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from analysis.errors import AnalysisError
-    from analysis.notebook import cells, effects, factors, plot
+    from analysis.notebook import cells, effects, factors, plot, tidy
     from analysis.results import ToggleInfo
 
-__all__ = ["AnalysisError", "ToggleInfo", "cells", "effects", "factors", "plot"]
+__all__ = ["AnalysisError", "ToggleInfo", "cells", "effects", "factors", "plot", "tidy"]
 
 
 def __getattr__(name: str) -> Any:

@@ -11,13 +11,12 @@ import pandas as pd
 from analysis import rules
 from analysis.contrasts import Cube
 from analysis.errors import AnalysisError
+from analysis.limits import MAX_TOGGLES
 from analysis.results import Caveat, PublishedTime, Results, ToggleInfo
 from analysis.samples import Design, Samples
 
-MAX_TOGGLES = 12
 _KEYS = {"workload": "", "target": "", "kind": "imported", "cache": ""}
 _DEFAULTS = {**_KEYS, "role": "cell", "status": "ok", "reason": "", "cell": ""}
-OTHER_COLUMNS = frozenset({*_DEFAULTS, "block", "draw", "time_us"})
 
 
 @dataclass(frozen=True, eq=False)

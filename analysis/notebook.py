@@ -1,13 +1,16 @@
 """The public functions for notebooks.
 
-Each takes `timings`, a DataFrame with one 0/1 column per toggle and `time_us`, such as a run's timings.csv.
-`toggles` holds names or `ToggleInfo`s; by default it is every column that holds both 0 and 1 and
-nothing else.
+All but `tidy` take `timings`, a DataFrame with one 0/1 column per toggle and `time_us`, such as a run's
+timings.csv. `toggles` holds names or `ToggleInfo`s; by default it is every column that holds both 0 and 1
+and nothing else.
 """
 
 from __future__ import annotations
 
+import os
+import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -16,8 +19,10 @@ from analysis.attribution import attribute
 from analysis.errors import AnalysisError
 from analysis.formats import listed
 from analysis.frames import cells_frame, effects_frame, factors_frame
-from analysis.grid import OTHER_COLUMNS, split_grids
+from analysis.grid import split_grids
 from analysis.labels import labelled
+from analysis.limits import RESERVED_COLUMNS
+from analysis.readers import read_timings, results_from_frame
 from analysis.records import Attribution
 from analysis.results import Results, ToggleInfo
 
@@ -25,6 +30,15 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Toggles = Sequence[str | ToggleInfo] | None
+
+
+def tidy(source: pd.DataFrame | str | os.PathLike[str]) -> pd.DataFrame:
+    """Timings from a file that `ablate report` takes, or from a DataFrame laid out like such a table."""
+    is_frame = isinstance(source, pd.DataFrame)
+    results = results_from_frame(source) if is_frame else read_timings(Path(source))
+    for warning in results.warnings:
+        warnings.warn(warning, stacklevel=2)
+    return results.timings
 
 
 def cells(timings: pd.DataFrame, toggles: Toggles = None) -> pd.DataFrame:
@@ -77,6 +91,6 @@ def _stacked(
 
 def _attributions(timings: pd.DataFrame, toggles: Toggles) -> list[Attribution]:
     if toggles is None:
-        toggles = [name for name in timings if name not in OTHER_COLUMNS and set(timings[name]) == {0, 1}]
+        toggles = [name for name in timings if name not in RESERVED_COLUMNS and set(timings[name]) == {0, 1}]
     infos = tuple(ToggleInfo(toggle) if isinstance(toggle, str) else toggle for toggle in toggles)
     return labelled([attribute(grid) for grid in split_grids(Results(timings, infos))])

@@ -13,7 +13,7 @@ from analysis.figures.export import Exporter
 from analysis.labels import labelled
 from analysis.page import Picture
 from paper.cards import add_card
-from paper.pages import filled_pages
+from paper.quoting import filled_pages
 from paper.recorded import RUNS, Recorded, read_recorded
 from paper.values import Values, quoted_values
 from variants.errors import AblationError

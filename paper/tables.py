@@ -48,8 +48,13 @@ def card_table(card: Run, recorded: Recorded) -> Table:
     estimate = recorded.runs["ascend" if card.note.cache == "warm" else "ascend-cold"]
     (comparison,), _ = compare_runs(estimate.results, card.results)
     rows = [
-        [c.name, c.second.absent or shown(c.second.value), between(c.second.low, c.second.high)]
-        + [shown(c.first.value), times(c.ratio)]
+        [
+            c.name,
+            c.second.absent or shown(c.second.value),
+            between(c.second.low, c.second.high),
+            shown(c.first.value),
+            times(c.ratio),
+        ]
         for changes, shown in ((comparison.cells, number), (comparison.factors, times))
         for c in changes
     ]
@@ -92,8 +97,12 @@ def _facts(found: Attribution) -> Table:
 
 def _validation(validation: dict[str, Any]) -> Table:
     rows = [
-        [row["name"] + " †" * row["calibration"], as_given(row["published_us"]), number(row["us"])]
-        + [f"{row['ratio']:.2f}"]
+        [
+            row["name"] + " †" * row["calibration"],
+            as_given(row["published_us"]),
+            number(row["us"]),
+            f"{row['ratio']:.2f}",
+        ]
         for row in sorted(validation["rows"], key=lambda row: row["calibration"])
     ]
     about = "In µs, on 40-core A2 chips. Constants come from the rows marked †, so those are no evidence."
@@ -105,13 +114,18 @@ def _extended(run: Run) -> Table:
     found = run.note
     cells = [c for c in found.cells if c.name.count("+") == 0 or "double_buffer" not in c.on]
     rows = [
-        [c.name, number(c.us), times(c.over_baseline.speedup), bounds(c.over_baseline)]
-        + [percent(draws_faster(run, c.name))]
+        [
+            c.name,
+            number(c.us),
+            times(c.over_baseline.speedup),
+            bounds(c.over_baseline),
+            percent(draws_faster(run, c.name)),
+        ]
         for c in cells[1:]
     ]
     about = f"Speedups are over the rewrite, and the last column counts draws. {caption(found)}"
     header = ["added", "µs", "speedup", "range", "faster in"]
-    return table("extended", "Past the rewrite", about, header, rows)
+    return table("extended", "Further toggles on Ascend", about, header, rows)
 
 
 def _h100(run: Run) -> Table:
@@ -165,7 +179,7 @@ def _peers(peers: dict[str, Any]) -> Table:
     columns = dict.fromkeys((row["workload"], row["layout"]) for row in peers["rows"])
     header = ["", *(f"{_size(workload)}, {layout}" for workload, layout in columns)]
     about = (
-        f"In µs, by batch × dim and layout of the state. Measured on {peers['device']}, {peers['cache']} cache; "
-        f"medians of {peers['blocks']} blocks."
+        f"In µs, by batch × dim and layout of the state. Measured on {peers['device']}, "
+        f"{peers['cache']} cache; medians of {peers['blocks']} blocks."
     )
     return table("peers", "Our fastest cell and its peers", about, header, rows)

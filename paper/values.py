@@ -109,7 +109,7 @@ def _peers(recorded: Recorded) -> Values:
         return {
             "causal_conv1d": over("causal-conv1d", ours),
             "fla": over("fla-core", ours),
-            "copy": over(ours, "copy"),
+            "plain_copy": over(ours, "copy"),
             "overlapped_copy": over(ours, "copy, overlapped"),
         }
 

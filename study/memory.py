@@ -1,10 +1,8 @@
 """Tensors laid out as a plan says, between guard bands."""
 
-from collections.abc import Mapping
-
 import torch
 
-from variants.plan import Buffer, Plan
+from variants.plan import Buffer
 
 # A multiple of 512, so that a buffer keeps the alignment that the allocator gave its storage.
 GUARD_BYTES = 4096
@@ -18,10 +16,6 @@ def place(buffer: Buffer, values: torch.Tensor) -> torch.Tensor:
     storage = torch.full((buffer.span * size + 2 * GUARD_BYTES,), _GUARD_BYTE, dtype=torch.uint8)
     view = storage.view(values.dtype).as_strided(buffer.shape, buffer.strides, GUARD_BYTES // size)
     return view.copy_(values)
-
-
-def place_all(plan: Plan, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    return {buffer.name: place(buffer, inputs[buffer.name]) for buffer in plan.buffers}
 
 
 def whole_storage(view: torch.Tensor) -> torch.Tensor:

@@ -28,7 +28,8 @@ def measure(label, *arguments):
     process = psutil.Popen([sys.executable, "-m", "study", *map(str, arguments)], stdout=subprocess.DEVNULL)
     while process.poll() is None:
         peak_bytes = max(peak_bytes, tree_bytes(process))
-        time.sleep(0.03)
+        with contextlib.suppress(psutil.TimeoutExpired):
+            process.wait(0.25)  # looking more often would slow the command
     if process.returncode:
         raise SystemExit(f"{label} failed")
     print(f"{label}: {time.perf_counter() - started:.2f} s, {peak_bytes / 1e6:,.0f} MB", flush=True)

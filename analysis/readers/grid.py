@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 
 from analysis.errors import AnalysisError
-from analysis.readers.limits import BASELINE
+from analysis.limits import BASELINE
 from analysis.readers.switches import cell_names, check_toggles
 from analysis.readers.wording import listed, quoted
 from analysis.results import Results, ToggleInfo

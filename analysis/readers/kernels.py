@@ -5,8 +5,8 @@ import re
 import pandas as pd
 
 from analysis.errors import AnalysisError
+from analysis.limits import BASELINE
 from analysis.readers.grid import NO_INTERVALS, imported_results
-from analysis.readers.limits import BASELINE
 from analysis.readers.profiler import launches_in
 from analysis.readers.sheet import Sheet
 from analysis.readers.switches import read_cell_names

@@ -5,9 +5,9 @@ import re
 import pandas as pd
 
 from analysis.errors import AnalysisError
+from analysis.limits import RESERVED_COLUMNS
 from analysis.readers.grid import split_toggles
 from analysis.readers.headers import fold, key
-from analysis.readers.limits import RESERVED_COLUMNS
 from analysis.readers.numbers import read_numbers, read_times_us
 from analysis.readers.sheet import Sheet
 from analysis.readers.switches import cell_names, is_switch, read_switch

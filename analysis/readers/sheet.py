@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import pandas as pd
 
 from analysis.errors import AnalysisError
+from analysis.limits import MAX_FIELDS
 from analysis.readers.headers import UNIT_EXPONENTS, fold, key, names_time
-from analysis.readers.limits import MAX_FIELDS
 from analysis.readers.numbers import is_number
 from analysis.readers.wording import quoted
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 import pandas as pd
 
 from analysis.errors import AnalysisError
+from analysis.limits import ALL_ON, BASELINE, MAX_TOGGLES, RESERVED_NAMES
 from analysis.readers.headers import fold
-from analysis.readers.limits import ALL_ON, BASELINE, MAX_TOGGLES, RESERVED_NAMES
 from analysis.readers.wording import field_error, listed, quoted
 
 _ON = frozenset(

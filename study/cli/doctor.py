@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from study.cli.run import toggle_names
 from study.targets.protocol import Cache
 
 
@@ -16,7 +17,8 @@ def doctor(
     device: Annotated[int | None, typer.Option(metavar="N", help="As for run.")] = None,
     cache: Annotated[Cache | None, typer.Option(help="As for run.")] = None,
     family: Annotated[Path | None, typer.Option(metavar="FILE.py", help="As for run.")] = None,
-    toggles: Annotated[str | None, typer.Option(metavar="a,b,c", help="As for run.")] = None,
+    toggles: Annotated[list[str] | None, typer.Option(metavar="a,b,c", help="As for run.")] = None,
+    on: Annotated[list[str] | None, typer.Option(metavar="a,b", help="As for run.")] = None,
     toggle_file: Annotated[list[Path] | None, typer.Option(metavar="FILE.py", help="As for run.")] = None,
     workload: Annotated[
         list[str] | None, typer.Option(metavar="NAME|FIELDS", help="As for run; the first is tried.")
@@ -48,7 +50,8 @@ def doctor(
         chip=chip,
         device=device,
         cache=cache,
-        toggles=tuple(toggles.replace(",", " ").replace("+", " ").split()) if toggles else None,
+        toggles=toggle_names(toggles),
+        on=toggle_names(on),
         workload=tuple(workload or ()),
         blocks=blocks,
     )

@@ -76,9 +76,9 @@ def run(
         chip=chip,
         device=device,
         cache=cache,  # type: ignore[arg-type]
-        toggles=_names(toggles),
-        on=_names(on),
-        off=_names(off),
+        toggles=toggle_names(toggles),
+        on=toggle_names(on),
+        off=toggle_names(off),
         tile=tile,
         workload=tuple(workload) if workload else None,
         blocks=blocks,
@@ -98,7 +98,7 @@ def run(
     raise typer.Exit(0 if complete else 1)
 
 
-def _names(lists: list[str] | None) -> tuple[str, ...] | None:
+def toggle_names(lists: list[str] | None) -> tuple[str, ...] | None:
     return tuple(",".join(lists).replace(",", " ").replace("+", " ").split()) if lists else None
 
 

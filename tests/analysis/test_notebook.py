@@ -22,6 +22,15 @@ def test_a_toggles_rules_can_be_given():
     assert analysis.factors(TIMINGS.query("a >= b"), toggles)["on_top_of"].tolist() == ["", "a"]
 
 
+def test_a_tidied_file_keeps_its_kind_and_its_warnings(tmp_path):
+    (tmp_path / "mine.csv").write_text(
+        "cell;run;time (ms)\nbaseline;1;1,5\na;1;0,5\nbaseline;2;1,5\na;2;0,5\n"
+    )
+    with pytest.warns(UserWarning, match="run"):
+        factors = analysis.factors(analysis.tidy(tmp_path / "mine.csv"))
+    assert factors[["kind", "toggle", "speedup"]].values.tolist() == [["imported", "a", pytest.approx(3)]]
+
+
 def test_plot_says_what_it_needs():
     with pytest.raises(analysis.AnalysisError, match="no figure 'pie'"):
         analysis.plot(TIMINGS, "pie")

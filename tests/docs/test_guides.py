@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.study.run.driving import ablate
+
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "docs" / "examples" / "rms_norm.py"
 
@@ -74,3 +76,11 @@ def test_the_operators_example_runs():
     variables = {}
     exec(example, variables)
     assert variables["out"].shape == (2, 256)
+
+
+def test_the_models_example_is_estimated(tmp_path, monkeypatch):
+    [kernel] = blocks("model.md", "python")
+    [command] = [block for block in blocks("model.md", "sh") if "add.py" in block]
+    (tmp_path / "add.py").write_text(kernel)
+    monkeypatch.chdir(tmp_path)
+    assert ablate(*shlex.split(command)[1:]).out.startswith("Estimated ")

@@ -1,4 +1,4 @@
-"""The cells that `causal_conv1d_update` runs when no toggles are named. docs/cuda.md has the evidence."""
+"""The cells that `causal_conv1d_update` runs when no toggles are named. docs/results.md has the evidence."""
 
 from variants.cells import Cell
 from variants.plan import Dialect

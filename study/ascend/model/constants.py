@@ -20,7 +20,7 @@ else:
     import tomli as tomllib
 
 DEFAULT_CHIP = "Ascend910_9392"
-DEFAULT_DRAWS, MIN_DRAWS, MAX_DRAWS = 1000, 200, 20_000
+DEFAULT_DRAWS, MIN_DRAWS, MAX_DRAWS = 1000, 200, 10_000
 DATA_FILE = Path(__file__).with_name("constants.toml")
 Draws = dict[str, np.ndarray]
 

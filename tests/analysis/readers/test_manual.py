@@ -17,4 +17,4 @@ def test_both_tables_give_the_same_times(tmp_path):
 def test_the_notebook_example():
     names = {}
     exec(re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)[-1], names)
-    assert times_of(names["results"]) == {"baseline": 1400, "fuse": 600}
+    assert names["timings"]["time_us"].tolist() == [1400, 700]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from analysis.readers import limits
+from analysis import limits
 from tests.analysis.readers.samples import read, refusal
 from variants import cells, toggle
 

@@ -12,9 +12,10 @@ import pytest
 import torch
 
 from study.ascend.compiler import Compiler
-from study.memory import GUARD_BYTES, place_all, whole_storage
+from study.memory import GUARD_BYTES, whole_storage
 from study.targets.protocol import CellFailure, DoesNotFit, NotCompiled
 from tests.study.ascend.plans import STORE, plan_of
+from tests.study.placing import place_all
 
 
 def interpreted(compiler, plan, values=None):

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from study.memory import place_all
+from tests.study.placing import place_all
 from variants.plan import Buffer, Plan
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")

@@ -7,10 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from study.memory import GUARD_BYTES, place_all, whole_storage
+from study.memory import GUARD_BYTES, whole_storage
 from study.targets.npu import open_target
 from study.targets.protocol import CellFailure, Request
 from tests.study.ascend.plans import STORE, plan_of
+from tests.study.placing import place_all
 
 LONG_NAME = "a_kernel_whose_name_is_longer_than_the_runtime_keeps"
 

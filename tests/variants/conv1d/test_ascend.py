@@ -5,8 +5,8 @@ import re
 import pytest
 
 from study.gate import Expected, check
-from study.memory import place_all
 from study.targets.protocol import NotLaunchable, Request
+from tests.study.placing import place_all
 from tests.variants.conv1d.cells import ASCEND_CHIP, NOTE_CELLS, further_cells
 from variants.cells import cell_name
 from variants.conv1d import FAMILY

@@ -1,0 +1,5 @@
+from study.memory import place
+
+
+def place_all(plan, inputs):
+    return {buffer.name: place(buffer, inputs[buffer.name]) for buffer in plan.buffers}
