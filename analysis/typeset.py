@@ -10,7 +10,7 @@ from analysis.records import Attribution, Factor, Ratio
 from analysis.table import Table
 
 # Characters of \footnotesize text that fit one column, and both, of a conference page.
-_ONE_COLUMN, _TWO_COLUMNS = 58, 122
+_ONE_COLUMN, _TWO_COLUMNS = 58, 130
 _ROWS_ON_A_PAGE = 48
 _LONG_WORD, _WIDEST_COLUMN = 30, 56
 _DIGITS = ("Zero", "One", "Two", "Three", "Four", "Five", "Six", "Seven", "Eight", "Nine")

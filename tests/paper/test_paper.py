@@ -13,7 +13,9 @@ from paper.quoting import filled_pages
 from paper.recorded import LARGE, RUNS, draws_faster, read_recorded
 from paper.tables import peer_times_us
 from paper.values import quoted_values
+from variants.conv1d.fastest import preferred_cells
 from variants.errors import InputError
+from variants.planning import Machine
 
 ROOT = Path(__file__).parents[2]
 
@@ -69,6 +71,12 @@ def test_the_words_about_ascend_fit_the_numbers(recorded):
     assert draws_faster(extended, "token_major+weights_t") >= 0.95
     errors = recorded.validation["validation"]
     assert errors["median_error"] > 1.3 and errors["worst_error"] <= 2
+
+
+@pytest.mark.parametrize(("workload", "batch"), [("qwen3-next-tp1-b1", 1), ("qwen3-next-tp1-b256", 256)])
+def test_the_operators_choice_on_ascend_is_the_best_recorded_cell(recorded, workload, batch):
+    first, *_ = preferred_cells(Machine("ascend", 48), batch, dependent_launch=False)
+    assert "+".join(first) == recorded.runs["ascend-qwen"].grids[workload].best
 
 
 def test_the_words_about_the_h100_fit_the_numbers(recorded):

@@ -105,7 +105,7 @@ def _plans(
         return candidate_plans(FAMILY, workload, make_cell(FAMILY, cell), machine, buffers=buffers)
 
     *preferred, last = (
-        preferred_cells(machine.dialect, has_dependent_launch(device)) if cell is None else [cell]
+        preferred_cells(machine, workload.batch, has_dependent_launch(device)) if cell is None else [cell]
     )
     for choice in preferred:
         try:
