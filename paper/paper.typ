@@ -53,7 +53,8 @@
 A vendor's tutorial rewrites a Triton kernel for Ascend with three optimizations and publishes two times,
 #warm.published.before~µs before and #warm.published.after~µs after. We generate all eight combinations from one
 template and share the speedup among the three by their Shapley values in log time. Our Ascend times are
-_estimates_, from the real compiler's output priced with sourced constants. They give #warm.us.baseline~µs and
+_estimates_, from the real compiler's output priced with constants from public sources, the decisive ones only bounded.
+They give #warm.us.baseline~µs and
 #warm.us.at(rewrite)~µs, a speedup of #warm.total.x, of which aligning the data buys #warm.factor.align.x, replacing
 a masked select by a concatenation #warm.factor.cat.x, and reshaping the launch grid #warm.factor.grid.x. Which of
 the first two leads depends on where the line between them is drawn. Changing the memory layout is predicted to buy
@@ -102,12 +103,13 @@ products in float32 and skip padded rows.
 
 The tutorial defines only these two cells, yet the other six set the shares. We fix them by one rule: _each toggle
 changes what it is about and nothing else._ `align` owns the form of every global load and store, the shifted ones
-included. `cat` only removes the shifted loads and the select, so without `align` it keeps the original's store of
+included. `cat` replaces the shifted loads and the select, and convolves a slice of the joined tile;
+without `align` it keeps the original's store of
 the state. Two _variations_ test the rule. In `plain-store`, `cat` owns that store. In `same-tile`, `grid` keeps the
 tile at 128 channels, which separates fewer programs from a wider tile.
 
-On CUDA the same ideas take another form: `cat` joins in registers, `align` moves 16 bytes in each access, and
-`grid` launches at most one program for each multiprocessor.
+On CUDA the same ideas take another form: `cat` joins in registers, `align` moves 16 bytes in each access, with
+a tile and warps to suit, and `grid` launches at most one program for each multiprocessor, looping over wider tiles.
 
 = Method
 
@@ -133,8 +135,9 @@ in place of performing it.
 
 The trace is priced on a timeline of a core's scalar, vector, load and store pipes, which overlap except where the
 compiler put a barrier or a flag. Programs run in waves. Cores share the bandwidth of L2 or of main memory, and take
-turns where they touch the same 512 bytes. Each constant has a public source [2–5] and a range, and none comes from
-the tutorial's two times. Those with no public figure have only a range. We price every cell under the same
+turns where they touch the same 512 bytes. Each constant has a range, taken from public measurements, models and
+simulations [2–5], and none comes from the tutorial's two times. Where there is no direct figure, the range is only a
+bound. We price every cell under the same
 #warm.repeats draws of the constants, and give the median with a _sensitivity range_, the 5th to 95th percentile.
 It is no confidence interval, and it leaves out errors in the model's structure.
 
@@ -152,7 +155,7 @@ log contrasts paired within blocks. We used torch #v.versions.torch and Triton #
 
 @fig-cells and @tab-estimates give the eight cells. The estimate is #warm.published.gap_before the published time for
 the original and #warm.published.gap_after for the rewrite, so the total is #ranged(warm.total) against the published
-#warm.published.total. We report that gap and do not close it. A cold cache changes little (#cold.total.x), because no
+#warm.published.total. Both published times lie outside our ranges. We report that gap and do not close it. A cold cache changes little (#cold.total.x), because no
 cell comes near the bandwidth of memory.
 
 `align` buys #ranged(warm.factor.align) and `cat` #ranged(warm.factor.cat). At #ranged(warm.factor.grid), `grid`
@@ -173,8 +176,9 @@ nearly everything.
 The constant that matters most is #raw(warm.constant.name), the price of a scalar store to global memory, with
 #warm.constant.explains of the factors' variance; the table shows its two ends. Constants that nobody has measured
 make up #fact("baseline", "unmeasured_share") of the original's estimate and #fact(rewrite, "unmeasured_share") of the
-rewrite's. The toolchain also ships a second build of its library, in which the original makes no scalar stores. We do
-not know which build a card links; the second gives #v.other_library.total.x.
+rewrite's. The toolchain also ships a second build of its library, in which the original makes no scalar stores. We trace the
+build that is named for this architecture, but the compiler's binary names the second, and we do not know which a
+card links. The second gives #v.other_library.total.x.
 
 The table's last row is _calibrated_: it keeps only the #warm.calibrated.agreed draws that come within
 #warm.calibrated.within of both published times. It says what the shares would be if the model's structure and the
@@ -210,7 +214,8 @@ stores or bursts under 32 bytes, the two costs that matter most here.
 
 _Negative offsets turn a block load into scalar reads._ Not on this compiler, as the tutorial foresaw for later
 versions. The original's scalar loads number #fact("baseline", "scalar_global_loads") a program: its slot index. The
-shifted load becomes an unmasked DMA and a select. The scalar traffic is in the state's _store_:
+shifted load becomes an unmasked DMA and a select. In the default build of the library, the scalar traffic is in the
+state's _store_:
 #fact("baseline", "scalar_global_stores") stores a program, which `align` removes.
 
 _The masks of the select are computed at run time._ Yes, and one element at a time. The original makes
@@ -218,18 +223,22 @@ _The masks of the select are computed at run time._ Yes, and one element at a ti
 instructions a program. With `cat` these fall to #fact("cat", "one_element_calls") and
 #fact("cat", "vector_instructions").
 
-_Padding a short last axis multiplies the work._ Yes. Padding is #fact("baseline", "ub_padding") of the original's UB
+_Padding a short last axis multiplies the work._ In part. Padding is #fact("baseline", "ub_padding") of the original's UB
 buffers, which keeps the tile at #fact("cat+grid", "tile") channels. With `cat` on, `align` takes the vector
-instructions from #fact("cat", "vector_fill") full to #fact("cat+align", "vector_fill").
+instructions from #fact("cat", "vector_fill") full to #fact("cat+align", "vector_fill"). But `cat+align` is still
+#fact("cat+align", "ub_padding") padding, and most of its gain is the store's new form: after `cat` with `plain-store`,
+`align` adds only #warm.align_after_plain_store.
 
 _A flat load avoids that padding._ No. The compiler folds the reshape back into the load, so the rewrite still moves
 its state and weights in #fact(rewrite, "dma_bursts_under_32_bytes") bursts of 6 or 8 bytes a program, and
 #fact(rewrite, "ub_padding") of its buffers is padding.
 
-_Programs beyond the core count cause long waits._ Not by our estimate. With the tile held, fewer programs give
+_Programs beyond the core count cause long waits._ Not by our estimate, which charges each program the start-up
+cost seen in published kernels, and no wait beyond it. With the tile held, fewer programs give
 #ranged(warm.parts.fewer_programs), because #fact(rewrite, "programs") programs leave cores idle; the wider tile gives
-#ranged(warm.parts.a_wider_tile). At Qwen3-Next's full width, `grid` is #v.many_rows.factor.grid.x at batch 256 and
-#v.one_row.factor.grid.x at batch 1, where it leaves all the work to one core (@fig-across).
+#ranged(warm.parts.a_wider_tile). Where every core has work, at Qwen3-Next's full width and batch 256, fewer programs
+give #ranged(v.many_rows.parts.fewer_programs). At batch 1, `grid` leaves all the work to one core and is
+#v.one_row.factor.grid.x (@fig-across).
 
 = Past the rewrite
 
@@ -250,7 +259,7 @@ them, and their size rests on the unmeasured price of a short burst.
 
 The three ideas do not carry over as a set (@tab-h100). At the tutorial's size the baseline takes
 #small.us.baseline~µs, and all three together slow it to #small.us.at(rewrite)~µs. `grid` loses at every size that we
-timed (@fig-across): a GPU needs many programs in flight to hide the wait for memory. At 1024 × 8192, the best cell,
+timed (@fig-across). At 1024 × 8192, the best cell,
 #raw(large.best), takes #large.us.at(large.best)~µs, which is #v.large_over_copy the time of a copy of the same bytes. In no
 block did a control pair differ by more than #small.worst_control at the small size or #large.worst_control at the large one.
 
@@ -258,15 +267,17 @@ block did a control pair differ by more than #small.worst_control at the small s
 
 Six further toggles suit the GPU (@tab-h100_extended). `in_order` starts programs in memory's order, `late_store`
 overwrites the state after all loads, and `narrow` gives each thread four channels. `pdl` uses dependent launch,
-`handoff` lets the next kernel start early, and `prefetch` fills L2 while waiting. At the small size the last does little
-alone, and gains up to #v.small_extended.most.prefetch with `handoff`.
+`handoff` lets the next kernel start early, and `prefetch` fills L2 while waiting. At the small size the last loses slightly on
+top of the first four, and gains up to #v.small_extended.most.prefetch with `handoff`.
 
-#recorded("peers", scope: "parent")
+#recorded("peers", scope: "parent", placement: bottom)
 
 With all of these on, our kernel is #peers.ours.causal_conv1d as fast as causal-conv1d and #peers.ours.fla as fast as
-fla-core, which follows no slot indices (@tab-peers). Part of that comes from overlapping each launch with the one
+fla-core (@tab-peers). fla-core follows no slot indices, but its cache has a fourth column, so it spans a quarter more
+bytes. Part of our lead comes from overlapping each launch with the one
 before, which the peers do not do, and which needs a predecessor that hands off. Without any overlap the figures are
-#peers.alone.causal_conv1d and #peers.alone.fla, so fla-core is then ahead at the smallest size. Ours takes
+#peers.alone.causal_conv1d and #peers.alone.fla, so fla-core is then ahead at the smallest size, and level per byte at
+the largest. Ours takes
 #peers.ours.overlapped_copy the time of a copy that overlaps in the same way.
 
 = Limits
@@ -287,6 +298,6 @@ same grid on a card.
 #set enum(numbering: "[1]")
 + Ascend/triton-ascend-examples, tutorial/best_practice/003-fused-cat-slice-conv1d.zh.md.
 + Ascend/mskpp; hw-native-sys/pto-isa; msopmodeling 1.0.9: instruction and transfer costs.
-+ cannmirror/asc-devkit: hardware guide and examples. The file constants.toml gives every source and commit.
++ cannmirror/asc-devkit: hardware guide and examples; neo-pan/ascend-msprof-skill: a simulator's report. The file constants.toml gives every source and commit.
 + shane-kshongmo/vTriton: profiles of Triton kernels on a 910B3.
 + mindspore-ai/akg: Triton-Ascend benchmark notes.

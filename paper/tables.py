@@ -33,7 +33,7 @@ def all_tables(recorded: Recorded) -> dict[str, Table]:
     made = [
         _estimates(runs["ascend"].note, runs["ascend-cold"].note),
         _assumptions(recorded),
-        _facts(runs["ascend"].note),
+        _facts(runs["ascend"]),
         _validation(recorded.validation),
         _extended(runs["ascend-extended"]),
         _h100(runs["h100"]),
@@ -87,10 +87,12 @@ def _assumptions(recorded: Recorded) -> Table:
     return replace(made, name="assumptions", rows=(made.rows[0], *rows, *made.rows[1:]))
 
 
-def _facts(found: Attribution) -> Table:
+def _facts(run: Run) -> Table:
+    found = run.note
     made = facts_table(replace(found, fact_units={name: found.fact_units[name] for name in _FACTS}))
     about = (
-        f"From the compiler's output for {found.device}, workload {found.workload}. None needs a constant."
+        f"From the compiler's output for {found.device}, workload {found.workload}, traced through the "
+        f"library {run.results.provenance['library']}. None needs a constant."
     )
     return replace(made, caption=about)
 
@@ -105,7 +107,10 @@ def _validation(validation: dict[str, Any]) -> Table:
         ]
         for row in sorted(validation["rows"], key=lambda row: row["calibration"])
     ]
-    about = "In µs, on 40-core A2 chips. Constants come from the rows marked †, so those are no evidence."
+    about = (
+        "In µs, on a 910B3; the source of the minimum, maximum and divide rows names no chip, and a 910B4 is "
+        "assumed. Constants come from the rows marked †, so those are no evidence."
+    )
     header = ["kernel", "published", "estimated", "ratio"]
     return table("validation", "Estimates of published kernels", about, header, rows)
 
@@ -145,7 +150,10 @@ def _factors_by_size(name: str, title: str, run: Run) -> Table:
         [toggle + " (on top)" * (toggle in found.gains), *_factor_columns(run, toggle)]
         for toggle in found.credits
     ]
-    about = f"A ? marks what is unresolved. {setting(found, workload=False)}, {found.repeats} blocks."
+    about = (
+        "A toggle that requires another is added on top of the independent ones. A ? marks what is "
+        f"unresolved. {setting(found, workload=False)}, {found.repeats} blocks."
+    )
     return table(name, title, about, ["factor of", *_size_header(run)], rows)
 
 

@@ -7,7 +7,7 @@ from analysis.finding import finding
 from analysis.formats import as_given, count, number, percent, times
 from analysis.labels import bounds
 from analysis.records import Attribution, Ratio
-from paper.recorded import LARGE, Recorded, draws_faster
+from paper.recorded import LARGE, Recorded, Run, draws_faster
 from paper.tables import all_tables, card_table, peer_times_us
 
 Values = dict[str, Any]
@@ -18,11 +18,11 @@ def quoted_values(recorded: Recorded) -> Values:
     warm, extended, large = runs["ascend"].note, runs["ascend-extended"], runs["h100"].grids[LARGE]
     one_row, many_rows = runs["ascend-qwen"].grids.values()
     return {
-        "warm": _grid(warm) | _firmness(warm),
+        "warm": _grid(warm) | _firmness(warm) | _parts(warm) | _after_plain_store(runs["ascend"]),
         "cold": _grid(runs["ascend-cold"].note),
         "other_library": _grid(runs["ascend-other-library"].note),
         "one_row": _grid(one_row),
-        "many_rows": _grid(many_rows),
+        "many_rows": _grid(many_rows) | _parts(many_rows),
         "extended": _grid(extended.note)
         | {"faster_in": {c.name: percent(draws_faster(extended, c.name)) for c in extended.note.cells}},
         "small": _grid(runs["h100"].note),
@@ -87,11 +87,18 @@ def _firmness(found: Attribution) -> Values:
             "explains": percent(firmness.constants[0].explains),
         },
         "reworded": {name: _ratio(f) for name, f in firmness.variations["plain-store"].factors.items()},
-        "parts": {
-            re.sub(r"\W", "_", n): _ratio(r) for n, r in firmness.variations["same-tile"].parts.items()
-        },
         "calibrated": {"agreed": firmness.calibrated.agreed, "within": f"{firmness.calibrated.tolerance:g}×"},
     }
+
+
+def _parts(found: Attribution) -> Values:
+    parts = found.firmness.variations["same-tile"].parts
+    return {"parts": {re.sub(r"\W", "_", name): _ratio(part) for name, part in parts.items()}}
+
+
+def _after_plain_store(run: Run) -> Values:
+    before = run.results.timings.query("cell == 'cat' and role == 'variation:plain-store'")
+    return {"align_after_plain_store": times(before["time_us"].median() / run.note.cell("cat+align").us)}
 
 
 def _validation(errors: dict[str, Any]) -> Values:
