@@ -1,6 +1,7 @@
 """Two runs side by side: what changed, or how far an estimate is from a measurement."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import exp, hypot, isfinite, log, nan, sqrt
 from statistics import median
@@ -19,6 +20,7 @@ FALSE_ALARM = 0.01
 # Runs differ from each other by more than their blocks do, so smaller differences are never changes.
 SMALLEST_MEASURED_CHANGE = 1.02
 SMALLEST_ESTIMATED_CHANGE = 1.001
+_MAY_DIFFER_IN_A_REPEAT = ("command", "started", "seed", "file")
 _PLAINLY_DIFFERENT = 1.15
 _SIGMAS_IN_A_SENSITIVITY_RANGE = 3.29
 _ERROR_OF_A_MEDIAN = 1.2533  # times that of a mean
@@ -55,12 +57,13 @@ class Comparison:
     factors: tuple[Change, ...]
     warnings: tuple[str, ...]
     complete: bool
+    other_hardware: bool  # an estimate against times from another maker's device
     median_error: float = nan
     worst_error: float = nan
 
     @property
     def is_an_estimates_error(self) -> bool:
-        return self.kinds.count("estimated") == 1
+        return self.kinds.count("estimated") == 1 and not self.other_hardware
 
 
 def compare_runs(first: Results, second: Results) -> tuple[list[Comparison], list[str]]:
@@ -85,7 +88,18 @@ def compare_runs(first: Results, second: Results) -> tuple[list[Comparison], lis
         for index, (which, run) in enumerate((("first", ours), ("second", theirs)))
         if (alone := [found.label for found in run if all(found is not pair[index] for pair in pairs)])
     ]
+    if any(a.target == b.target for a, b in pairs):
+        warnings += _other_software(first.provenance, second.provenance)
     return [_compare(a, b, tests, same_draws) for a, b in pairs], warnings
+
+
+def _other_software(first: Mapping[str, str], second: Mapping[str, str]) -> list[str]:
+    differences = [
+        f"{name} ({value} against {second[name]})"
+        for name, value in first.items()
+        if second.get(name, value) != value and name not in _MAY_DIFFER_IN_A_REPEAT
+    ]
+    return [f"The runs differ in {listed(differences, 6)}."] if differences else []
 
 
 def _partner(found: Attribution, others: Sequence[Attribution]) -> Attribution | None:
@@ -100,10 +114,16 @@ def _partner(found: Attribution, others: Sequence[Attribution]) -> Attribution |
 
 
 def _compare(first: Attribution, second: Attribution, tests: int, same_draws: bool) -> Comparison:
+    mixed = (first.kind == "estimated") != (second.kind == "estimated")
+    makers = {match[0].lower() for found in (first, second) if (match := re.match("[A-Za-z]+", found.device))}
+    other_hardware = mixed and "measured" in (first.kind, second.kind) and len(makers) > 1
+
     def change(name: str, a: Reading, b: Reading) -> Change:
         if a.absent or b.absent:
             return Change(name, a, b, nan, a.absent or b.absent)
-        if (first.kind == "estimated") != (second.kind == "estimated"):
+        if other_hardware:
+            return Change(name, a, b, b.value / a.value, "other hardware")
+        if mixed:
             return Change(name, a, b, *(_error(a, b) if first.kind == "estimated" else _error(b, a)))
         margin = (
             0.0
@@ -142,6 +162,7 @@ def _compare(first: Attribution, second: Attribution, tests: int, same_draws: bo
         tuple(factors),
         tuple(warnings),
         complete=not any(found.lacking or found.partial for found in (first, second)),
+        other_hardware=other_hardware,
     )
     misses = [abs(log(cell.ratio)) for cell in cells if isfinite(cell.ratio)]
     if comparison.is_an_estimates_error and misses:

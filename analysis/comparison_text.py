@@ -26,6 +26,8 @@ def summary(comparison: Comparison) -> str:
     known = [cell for cell in comparison.cells if isfinite(cell.ratio)]
     if not known:
         return "No cell has a time in both runs."
+    if comparison.other_hardware:
+        return "The estimate is for other hardware, so these ratios are not its error."
     if comparison.is_an_estimates_error:
         worst = max(known, key=lambda cell: max(cell.ratio, 1 / cell.ratio))
         inside = sum(cell.verdict == "inside its range" for cell in known)

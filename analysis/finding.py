@@ -6,7 +6,7 @@ from math import isfinite
 
 from analysis.formats import as_given, listed, micros, plural, times
 from analysis.labels import setting, with_interval, with_share
-from analysis.records import Attribution, Factor
+from analysis.records import Attribution, Factor, Gain
 
 SWING_WORTH_SAYING = 1.2
 _MOST_SENTENCES = 3
@@ -113,8 +113,20 @@ def _credits(found: Attribution) -> str:
     ):
         if names := having(verdict):
             clauses.append(f"{listed(names)} {several if len(names) > 1 else one}")
+    if on_top := [f"{name} {_gain(gain)}" for name, gain in found.gains.items()]:
+        clauses.append(f"on top of those,  {listed(on_top)}")
     shared = not found.shares_withheld
     return f"By Shapley factor{' (and share of log time)' if shared else ''}, {'; '.join(clauses)}."
+
+
+def _gain(gain: Gain) -> str:
+    if gain.verdict in ("faster", "slower"):
+        return f"gives {times(gain.speedup)}"
+    return {
+        "no effect": "has no effect",
+        "no change": "changes nothing",
+        "either way": "could go either way",
+    }.get(gain.verdict, f"is {gain.verdict}")
 
 
 def _lacking(found: Attribution) -> str:
@@ -126,8 +138,8 @@ def _best(found: Attribution) -> str:
     if not found.best_is_better:
         return ""
     return (
-        f"The fastest cell is {found.best}, at {micros(found.cell(found.best).us)}: a further "
-        f"{with_interval(found.best_over_end, found)}."
+        f"The fastest cell is {found.best}, at {micros(found.cell(found.best).us)}: "
+        f"{with_interval(found.best_over_end, found)} as fast as {found.end}."
     )
 
 

@@ -61,7 +61,11 @@ def card_table(card: Run, recorded: Recorded) -> Table:
     about = [
         f"Cells in µs, then factors. {caption(card.note)} {setting(estimate.note)}.",
         summary(comparison),
-        *(warning for warning in comparison.warnings if warning.startswith(("The tiles", "Second run"))),
+        *(
+            warning
+            for warning in comparison.warnings
+            if warning.startswith(("The devices", "The tiles", "Second run"))
+        ),
     ]
     header = ["", "measured", "95% CI", "estimated", "est. ÷ meas."]
     return table("card", "A card against the estimate", " ".join(about), header, rows)

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from analysis.formats import micros, printable
 from study.process.watched import WatchedTarget
+from study.record.blocks import read_block
 from study.record.manifest import CELL, OK, Outcome, Prepared
-from study.run.benchmark import read_block, run_block
+from study.run.benchmark import run_block
 from study.run.blocks import Timer
 from study.run.caveats import find_caveats
 from study.run.design import Design
@@ -86,7 +87,8 @@ def _rehearse(
     [kernel] = prepare(alone, workload, target, inputs)
     prepared = time.monotonic()
     with stage(f"{workload}: timing", 1) as advance:
-        turns = Timer(target, [kernel], inputs(design.workloads[workload]), (), advance).turns("")
+        sizes = design.workloads[workload]
+        turns = Timer(target, [kernel], design.family, sizes, inputs(sizes), (), advance).turns("")
         own = [turn for turn in turns if turn.role == CELL]
         (folder / _BLOCK_FILE).write_bytes(run_block(own, design.grid.varied, {"workload": workload}))
     [outcome] = read_block(folder, _BLOCK_FILE)

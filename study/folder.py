@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from analysis.formats import listed
 from analysis.results import Results
 from study.record import files
+from study.record.audit import audit
 from study.record.files import DamagedRun
 from study.record.manifest import CELL, CONTROL, OK, VARIATION, Manifest, read_manifest
 from study.record.tables import FACT_COLUMNS, REBUILD, numbers, read_table, require, timing_columns
@@ -30,7 +32,8 @@ def read_results(path: str | os.PathLike[str]) -> Results:
             "Finish it with `ablate run --resume --out` and that folder."
         )
     timings = _timings(folder, manifest, setup)
-    contents, warnings = _recorded_files(folder, manifest)
+    contents, damaged = _recorded_files(folder, manifest)
+    warnings = [f"Missing or changed since the run, and left out: {listed(damaged, 4)}."] if damaged else []
     whole = manifest.finished and len(timings) == manifest.timing_rows
     if manifest.finished and not whole:
         warnings.append(f"{files.TIMINGS} has {len(timings)} rows, and the run wrote {manifest.timing_rows}.")
@@ -39,7 +42,7 @@ def read_results(path: str | os.PathLike[str]) -> Results:
     cells = timings[["workload", "cell"]].drop_duplicates().itertuples(index=False, name=None)
     kernels = {key: contents.get(files.kernel_file(*key)) for key in cells}
     roles = set(timings["role"])
-    return Results(
+    results = Results(
         timings=timings,
         toggles=manifest.toggles,
         held_on=manifest.held_on,
@@ -55,6 +58,8 @@ def read_results(path: str | os.PathLike[str]) -> Results:
         warnings=(*manifest.warnings, *warnings),
         partial=not whole,
     )
+    audit(folder, manifest, results, damaged)
+    return results
 
 
 def _timings(folder: Path, manifest: Manifest, setup: Setup) -> pd.DataFrame:
@@ -114,7 +119,7 @@ def _draws(folder: Path) -> pd.DataFrame:
 
 
 def _recorded_files(folder: Path, manifest: Manifest) -> tuple[dict[str, bytes], list[str]]:
-    """The kernels that are as the run wrote them, and a warning about each kernel or block that is not."""
+    """The kernels that are as the run wrote them, and the name of each kernel or block that is not."""
     kernels, damaged = {}, []
     for name, sha256 in manifest.files.items():
         try:
@@ -126,10 +131,7 @@ def _recorded_files(folder: Path, manifest: Manifest) -> tuple[dict[str, bytes],
             damaged.append(name)
         elif name.endswith(".py"):
             kernels[name] = data
-    if not damaged:
-        return kernels, []
-    more = f" and {len(damaged) - 3} more" if len(damaged) > 3 else ""
-    return kernels, [f"Missing or changed since the run, and left out: {', '.join(damaged[:3])}{more}."]
+    return kernels, damaged
 
 
 def _source(data: bytes) -> str:

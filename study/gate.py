@@ -41,10 +41,33 @@ def check(target: Target, plan: Plan, tensors: Mapping[str, torch.Tensor], expec
         raise WrongResult("; ".join(filter(None, faults)))
 
 
+def bytes_to_change(inputs: Mapping[str, torch.Tensor], expected: Expected) -> dict[str, int]:
+    """For each written buffer, the least that a kernel must store to pass."""
+    return {
+        name: int(_wrong(name, inputs[name], expected).sum()) * want.element_size()
+        for name, want in expected.outputs.items()
+    }
+
+
+def check_stored(most_stored_bytes: Mapping[str, float], due_bytes: Mapping[str, int]) -> None:
+    """A kernel that is right on a few rows may still skip some of many, and would look fast for it."""
+    for name, due in due_bytes.items():
+        if most_stored_bytes.get(name, due) < due:
+            raise WrongResult(
+                f"{name}: the whole workload needs {due:,} bytes written, and its launch stores at most "
+                f"{most_stored_bytes[name]:,.0f}. Check that the launch grid and the loops reach every row"
+            )
+
+
 def mismatch(name: str, got: torch.Tensor, expected: Expected) -> str:
     """How one written buffer differs from the reference, or nothing if it passes."""
-    want, tolerance = expected.outputs[name], None if name in expected.exact else expected.tolerance
-    return _elements(name, _differs(got, want, tolerance), got, want, "differ from the reference")
+    return _elements(
+        name, _wrong(name, got, expected), got, expected.outputs[name], "differ from the reference"
+    )
+
+
+def _wrong(name: str, got: torch.Tensor, expected: Expected) -> torch.Tensor:
+    return _differs(got, expected.outputs[name], None if name in expected.exact else expected.tolerance)
 
 
 def _bits(tensor: torch.Tensor) -> torch.Tensor:

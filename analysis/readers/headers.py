@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from itertools import pairwise
 
 # Each unit's size in microseconds, as a power of ten. Folding turns the micro sign into Greek mu.
 UNIT_EXPONENTS = {
@@ -19,6 +20,12 @@ TIME_WORDS = frozenset(
     {"time", "times", "timing", "duration", "latency", "elapsed", "runtime", "walltime", "zeit", "dauer"}
     | {"laufzeit", "temps", "durée", "tiempo", "耗时", "时间", "时延", "延迟", "用时"}
 )
+# Just before a unit of time, these make a rate: `gb_s`, `tokens_sec`.
+_COUNTED = re.compile(
+    r"[kmgtp]i?(b|bit|byte|flop|op)s?|(byte|bit|flop|op|tok|token|img|image|frame|sample|it|iter|iteration|step"
+    r"|item|elem|element|row|req|request|seq|sequence|call|word|pixel)s?|queries"
+)
+_RATE_WORDS = frozenset({"throughput", "bandwidth", "bw", "rate", "speed", "吞吐", "吞吐量", "带宽"})
 _CHINESE_WORDS = "|".join(word for word in sorted({*TIME_WORDS, *UNIT_EXPONENTS}) if word >= "\u4e00")
 _LATEX_MU = re.compile(r"\$?\\(?:text)?mu\$? ?")
 _SPLIT_UNIT = re.compile(r"(?<![a-z])(μ|u|nano|micro|milli|(?<=[(\[])[nm])[ _-](?=s(?:ec|\b))")
@@ -57,6 +64,8 @@ def unit_exponent(header: str) -> int | None:
     if _SCALED_UNIT.search(fold(header)):
         return None
     parts = words(header)
+    if _is_rate(parts):
+        return None
     exponents = set()
     for place, word in enumerate(parts):
         before = ["", "", *parts][place : place + 2]
@@ -64,6 +73,14 @@ def unit_exponent(header: str) -> int | None:
         if word in UNIT_EXPONENTS and (before[1] not in ("/", "per") or quantity):
             exponents.add(UNIT_EXPONENTS[word])
     return exponents.pop() if len(exponents) == 1 else None
+
+
+def _is_rate(parts: list[str]) -> bool:
+    """`time_per_token_s` is a time, and so is `step_ms`: few rates are per millisecond."""
+    if not {*TIME_WORDS, "per"}.isdisjoint(parts):
+        return False
+    counted = any(_COUNTED.fullmatch(a) and UNIT_EXPONENTS.get(b) == 6 for a, b in pairwise(parts))
+    return counted or not _RATE_WORDS.isdisjoint(parts)
 
 
 def has_capital_unit(header: str) -> bool:

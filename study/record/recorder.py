@@ -50,20 +50,20 @@ class Recorder:
         keys = [(name, block) for name in self.manifest.workloads for block in sorted(self.blocks[name])]
         for key in keys:
             if key not in self._timing_rows:
-                rows = list(self._timings(*key))
+                rows = list(self.timings(*key))
                 self._timing_rows[key] = len(rows), csv_bytes(rows)
         count = sum(self._timing_rows[key][0] for key in keys)
         self.update(warnings=tuple(self._warnings()), timing_rows=count, finished=False, **changes)
         if keys:
             header = csv_bytes([timing_columns([toggle.name for toggle in self.manifest.toggles])])
             timings = b"".join([header, *(self._timing_rows[key][1] for key in keys)])
-            files.write_bytes(self.folder, files.FACTS, csv_bytes([FACT_COLUMNS, *self._facts()]))
+            files.write_bytes(self.folder, files.FACTS, csv_bytes([FACT_COLUMNS, *self.facts()]))
             files.write_bytes(self.folder, files.TIMINGS, timings)
 
     def outcomes(self, workload: str) -> list[Outcome]:
         return [outcome for _, block in sorted(self.blocks[workload].items()) for outcome in block]
 
-    def _timings(self, workload: str, block: int) -> Iterator[Row]:
+    def timings(self, workload: str, block: int) -> Iterator[Row]:
         setup = self.manifest.setup
         assert setup
         for outcome in self.blocks[workload][block]:
@@ -78,7 +78,7 @@ class Recorder:
             else:
                 yield from ((*start, None, draw, OK, us, "") for draw, us in enumerate(outcome.samples_us, 1))
 
-    def _facts(self) -> Iterator[Row]:
+    def facts(self) -> Iterator[Row]:
         assert self.manifest.setup
         for workload, kernels in self.prepared.items():
             values: dict[tuple[str, ...], list[float]] = defaultdict(list)

@@ -12,8 +12,9 @@ from typing import Any
 
 import pytest
 
-from study.record.codec import decode, encode, read_json
-from study.record.files import CannotWrite, DamagedRun
+from study.record.blocks import rounded
+from study.record.codec import encode
+from study.record.files import CannotWrite
 from study.record.manifest import OK, Outcome
 from study.run.blame import label
 from variants.errors import MissingRequirement
@@ -25,7 +26,6 @@ _ARGUMENTS = (
     *(f"-pno:{name}" for name in ("terminal", "capture", "cacheprovider", "faulthandler", "logging")),
     "-pno:unraisableexception",  # it collects garbage five times, which takes longer than a GPU's block
 )
-_DIGITS = 7  # more than any device's timer resolves, and half the bytes of a whole float
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class _Block:
         # Set here, because a toggle's name need not be one that a Python parameter can have.
         benchmark.params = {**{name: name in turn.on for name in self._toggles}, "role": turn.role}
         benchmark.extra_info.update(self._about)
-        self._clock.samples_s = (_rounded(us / 1e6) for us in outcome.samples_us)
+        self._clock.samples_s = (rounded(us / 1e6) for us in outcome.samples_us)
         benchmark.pedantic(self._clock.step, setup=self._clock.reset, rounds=len(outcome.samples_us))
         self._benchmarks.append(benchmark.stats)
 
@@ -122,39 +122,6 @@ def run_block(turns: Sequence[Turn], toggles: Sequence[str], about: Mapping[str,
         )
     outcomes = [{key: value for key, value in vars(each).items() if value} for each in block.outcomes]
     return encode({**block.document, "outcomes": [{"on": (), **each} for each in outcomes]}, indent=None)
-
-
-@dataclass(frozen=True)
-class _Stats:
-    data: tuple[float, ...]
-
-
-@dataclass(frozen=True)
-class _Benchmark:
-    stats: _Stats
-
-
-@dataclass(frozen=True)
-class _Document:
-    benchmarks: tuple[_Benchmark, ...]
-    outcomes: tuple[Outcome, ...]
-
-
-def read_block(folder: Path, name: str) -> list[Outcome]:
-    """A block's outcomes in the order of timing, with the samples that pytest-benchmark kept."""
-    document = decode(_Document, read_json(folder, name), folder / name)
-    samples = [tuple(_rounded(s * 1e6) for s in each.stats.data) for each in document.benchmarks]
-    if len(samples) != sum(outcome.status == OK for outcome in document.outcomes) or not all(samples):
-        raise DamagedRun(folder / name, "lacks the times of some of its cells")
-    in_order = iter(samples)
-    return [
-        dataclasses.replace(outcome, samples_us=next(in_order)) if outcome.status == OK else outcome
-        for outcome in document.outcomes
-    ]
-
-
-def _rounded(value: float) -> float:
-    return float(f"{value:.{_DIGITS}g}")
 
 
 @contextlib.contextmanager

@@ -6,14 +6,15 @@ import functools
 import math
 import random
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from study.process.watched import WatchedTarget
 from study.record.manifest import CELL, CONTROL, OK, Outcome, Prepared
 from study.run.benchmark import Turn
 from study.run.blame import attempt, label, reason
-from study.run.prepare import Kernel
+from study.run.prepare import WHOLE, Kernel, expectation
 from study.targets.protocol import CellFailure, Setup, Timing
+from variants.family import Family
 
 if TYPE_CHECKING:
     import torch
@@ -26,11 +27,14 @@ class Timer:
         self,
         target: WatchedTarget,
         kernels: Sequence[Kernel],
+        family: Family,
+        workload: Any,
         inputs: Mapping[str, torch.Tensor],
         earlier: Sequence[Outcome],
         advance: Callable[[], None],
     ) -> None:
         self._target, self._inputs, self._advance = target, inputs, advance
+        self._family, self._workload = family, workload
         self._places = places(kernels, target.setup)
         records: list[Prepared | Outcome] = [*(kernel.record for kernel in kernels), *earlier]
         self._failed = {
@@ -61,6 +65,10 @@ class Timer:
         on, time = kernel.record.on, functools.partial(self._target.time, kernel.plan, self._inputs)
         timing, warnings = attempt(self._target, label(on, role), time)
         _check_samples(timing, self._target.setup)
+        if timing.most_stored_bytes and kernel.record.gated_on != WHOLE:
+            from study.gate import check_stored
+
+            check_stored(timing.most_stored_bytes, self._due_bytes)
         return Outcome(
             on,
             role,
@@ -69,6 +77,12 @@ class Timer:
             warnings=tuple(map(reason, (*warnings, *timing.warnings))),
             forced=timing.forced,
         )
+
+    @functools.cached_property
+    def _due_bytes(self) -> dict[str, int]:
+        from study.gate import bytes_to_change
+
+        return bytes_to_change(self._inputs, expectation(self._family, self._workload, self._inputs))
 
 
 def places(kernels: Sequence[Kernel], setup: Setup) -> list[tuple[Kernel, str]]:

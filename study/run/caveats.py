@@ -24,7 +24,7 @@ def find_caveats(
             if toggle.name in on and on - {toggle.name} in cells
         ]
         if pairs and all(first is not None and first == second for first, second in pairs):
-            reason = "the compiled code and its launch are the same with it and without it, in every cell"
+            reason = "The compiled code and its launch are the same with it and without it, in every cell."
             yield Caveat(workload, toggle.name, "no effect", reason)
 
 

@@ -16,15 +16,18 @@ from study.record.manifest import CELL, OK, VARIATION, Launch, Prepared
 from study.run.blame import attempt, label, reason
 from study.run.design import Design, workload_bytes
 from study.run.progress import stage
-from study.targets.protocol import CellFailure, Fact
+from study.targets.protocol import CellFailure, Fact, UnknownOption
 from variants.cells import Cell, cell_name
-from variants.errors import InputError
+from variants.errors import DefinitionError, InputError
+from variants.family import Family
 from variants.origin import blamed_on
 from variants.plan import Plan
 from variants.workloads import expected_outputs, make_inputs
 
 if TYPE_CHECKING:
     import torch
+
+    from study.gate import Expected
 
 WHOLE = "the whole workload"
 # Odd, and more than the cores, so that a program takes several rows and the last one has a tail.
@@ -61,13 +64,18 @@ def inputs_of(design: Design) -> Inputs:
     return inputs
 
 
-def prepare(design: Design, name: str, target: WatchedTarget, inputs: Inputs) -> list[Kernel]:
+def expectation(family: Family, workload: Any, inputs: Mapping[str, torch.Tensor]) -> Expected:
     from study.gate import Expected  # with torch, which a refusal does not wait for
 
+    return Expected(expected_outputs(family, workload, inputs), tuple(family.exact), family.tolerance)
+
+
+def prepare(design: Design, name: str, target: WatchedTarget, inputs: Inputs) -> list[Kernel]:
     workload, wanted = design.workloads[name], design.kernels()
     with stage(f"{name}: compiling", len(wanted)) as advance:
         candidates = [design.candidates(workload, cell, role, target.setup.cores) for cell, role in wanted]
         fits = dict(zip(wanted, fit_all(target, candidates, advance), strict=True))
+    _refuse_unknown_options(design.family, fits)
     kernels = {
         (cell, role): Kernel(_record(name, design.varied(cell), role, fit), fit.plan)
         for (cell, role), fit in fits.items()
@@ -82,8 +90,7 @@ def prepare(design: Design, name: str, target: WatchedTarget, inputs: Inputs) ->
         for about in sorted({trial.about for trial in trials.values()}):  # the whole workload comes last
             alike = {key: trial for key, trial in trials.items() if trial.about == about}
             gated = next(iter(alike.values())).workload
-            outputs = expected_outputs(design.family, gated, inputs(gated))
-            expected = Expected(outputs, tuple(design.family.exact), design.family.tolerance)
+            expected = expectation(design.family, gated, inputs(gated))
             for key, trial in alike.items():
                 launch = functools.partial(target.gate, trial.plan, inputs(gated), expected)
                 record = _gated(dataclasses.replace(kernels[key].record, gated_on=about), target, launch)
@@ -114,9 +121,17 @@ def launch_record(workload: str, on: tuple[str, ...], role: str, plan: Plan) -> 
 def gate_summary(kernels: Sequence[Prepared], interpreted: bool) -> str:
     abouts = sorted({kernel.gated_on for kernel in kernels if kernel.gated_on})
     if not abouts:
-        return "no kernel reached it"
+        return "no kernel"
     place = "in the interpreter" if interpreted else "on the device"
     return f"the same source and constants, {place}, on {' or '.join(abouts)}"
+
+
+def _refuse_unknown_options(family: Family, fits: Mapping[tuple[Cell, str], Fit]) -> None:
+    """The first cell that has the option has the fewest toggles, so its last with options is to blame."""
+    for (cell, role), fit in fits.items():
+        if role == CELL and isinstance(fit.result, UnknownOption):
+            setters = [toggle for toggle in map(family.toggle, cell) if toggle.options]
+            raise DefinitionError(f"{(setters[-1] if setters else family).origin}: {fit.result}")
 
 
 def _is_another_kernel(variation: Fit, own: Fit) -> bool:

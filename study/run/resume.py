@@ -3,26 +3,20 @@
 import dataclasses
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from study.record import files
-from study.record.codec import decode, encode, read_json
+from study.record.blocks import read_block, read_plans
+from study.record.codec import encode
 from study.record.files import DamagedRun
 from study.record.manifest import Manifest, Prepared, Settings
 from study.record.recorder import Recorder
-from study.run.benchmark import read_block
 from study.run.design import Design, UserFiles
 from study.run.prepare import Kernel, launch_record
 from variants.errors import InputError, UnsupportedInput
 
 _SHOWN_DIFFERENCES = 5
-
-
-@dataclass(frozen=True)
-class PlansFile:
-    kernels: tuple[Prepared, ...]
 
 
 def merged_settings(given: Settings, recorded: Settings) -> Settings:
@@ -81,8 +75,8 @@ def restore(design: Design, recorder: Recorder) -> dict[str, list[Kernel]]:
     for name in design.workloads:
         if files.plans_file(name) not in recorder.manifest.files:
             continue
-        path = _unchanged(recorder, files.plans_file(name), "Restore it from a copy of the run.")
-        records = decode(PlansFile, read_json(recorder.folder, files.plans_file(name)), path).kernels
+        _unchanged(recorder, files.plans_file(name), "Restore it from a copy of the run.")
+        records = read_plans(recorder.folder, files.plans_file(name))
         restored[name] = [_replanned(design, recorder, name, record) for record in records]
         recorder.prepared[name] = records
         for block in range(1, (design.settings.blocks or 1) + 1):
@@ -93,13 +87,12 @@ def restore(design: Design, recorder: Recorder) -> dict[str, list[Kernel]]:
     return restored
 
 
-def _unchanged(recorder: Recorder, name: str, fix: str) -> Path:
+def _unchanged(recorder: Recorder, name: str, fix: str) -> None:
     """A block that the manifest does not know yet was finished just before the run stopped."""
     data = files.read_bytes(recorder.folder, name)
     if recorder.manifest.files.get(name) not in (None, files.digest(data)):
         raise DamagedRun(recorder.folder / name, "has changed since the run wrote it", fix)
     recorder.adopt(name, data)
-    return recorder.folder / name
 
 
 def _replanned(design: Design, recorder: Recorder, name: str, record: Prepared) -> Kernel:

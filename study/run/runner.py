@@ -8,12 +8,13 @@ from pathlib import Path
 
 from study.process.watched import WatchedTarget
 from study.record import files
+from study.record.blocks import PlansFile, read_block
 from study.record.claim import empty_out, locked, new_folder, refuse_if_taken
 from study.record.codec import encode
 from study.record.manifest import OK, Outcome, Prepared, Settings, read_manifest
 from study.record.recorder import Recorder, draws_table
 from study.run import resume
-from study.run.benchmark import read_block, run_block
+from study.run.benchmark import run_block
 from study.run.blame import label
 from study.run.blocks import Timer, places
 from study.run.caveats import find_caveats
@@ -142,7 +143,7 @@ def _prepare(
     for kernel in kernels:
         if kernel.plan and kernel.record.launch:
             recorder.write(kernel.record.launch.file, kernel.plan.source.encode())
-    recorder.write(files.plans_file(name), encode(resume.PlansFile(records), indent=None))
+    recorder.write(files.plans_file(name), encode(PlansFile(records), indent=None))
     recorder.prepared[name] = records
     gate = gate_summary(records, target.setup.interpreted)
     recorder.update(gates={**recorder.manifest.gates, name: gate})
@@ -166,7 +167,10 @@ def _time(
         f"timing {len(blocks)} block{'s' * (len(blocks) > 1)}" if setup.kind == "measured" else "estimating"
     )
     with stage(f"{name}: {title}", len(blocks) * len(places(kernels, setup))) as advance:
-        timer = Timer(target, kernels, inputs(design.workloads[name]), recorder.outcomes(name), advance)
+        workload = design.workloads[name]
+        timer = Timer(
+            target, kernels, design.family, workload, inputs(workload), recorder.outcomes(name), advance
+        )
         for block in blocks:
             about = {"workload": name, "target": setup.target, "kind": setup.kind, "cache": setup.cache}
             turns = timer.turns(f"{design.settings.seed}/{name}/{block}")

@@ -2,12 +2,14 @@
 
 import re
 
-from study.targets.protocol import DoesNotFit, NotCompiled
+from study.targets.protocol import DoesNotFit, NotCompiled, UnknownOption
 
 _REASON_LENGTH = 600
 
 
 def compile_failure(output: str) -> NotCompiled:
+    if unknown := UnknownOption.named_in(output):
+        return unknown
     if overflow := re.search(r"ub overflow, requires (\d+) bits(?: while (\d+) bits)?", output):
         needed, available = (f"{int(bits) // 8:,}" if bits else "fewer" for bits in overflow.groups())
         return DoesNotFit(f"UB overflow: needs {needed} bytes, and the chip has {available}")

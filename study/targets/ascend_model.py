@@ -129,7 +129,9 @@ class AscendModel:
             Fact("unmeasured_share", breakdown.unmeasured, "share"),
             *count(kernel, traced).facts(),
         )
-        timing = Timing(tuple(times_us.tolist()), facts, traced.doubts)
+        timing = Timing(
+            tuple(times_us.tolist()), facts, traced.doubts, most_stored_bytes=traced.most_stored_bytes
+        )
         return Estimate(plan, self.setup, kernel, traced, launch, timing)
 
     def _trace(self, plan: Plan, contents: Mapping[str, Contents]) -> tuple[ir.Kernel, Trace]:

@@ -20,6 +20,7 @@ from study.targets.protocol import (
     Request,
     Setup,
     Timing,
+    UnknownOption,
 )
 from variants.errors import InputError, MissingRequirement, UnsupportedInput
 from variants.launch import arguments, check_dependent_launch, launch, load_kernel
@@ -74,7 +75,7 @@ class CudaTarget:
         except OutOfResources as error:
             raise (DoesNotFit if "memory" in error.name else NotLaunchable)(str(error)) from error
         except Exception as error:  # generated source holds users' code, and Triton's errors share no base
-            raise NotCompiled(_with_causes(error)) from error
+            raise UnknownOption.named_in(str(error)) or NotCompiled(_with_causes(error)) from error
         facts = (
             Fact("registers", kernel.n_regs, "per thread"),
             Fact("spills", kernel.n_spills, "per thread"),

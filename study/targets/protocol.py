@@ -6,6 +6,7 @@ process that the runner watches, so a crash or a hang costs one cell.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, Protocol
@@ -32,6 +33,15 @@ class NotCompiled(CellFailure):
 
 class DoesNotFit(NotCompiled):
     """The tile needs more on-chip memory than there is. Only this moves on to the next tile."""
+
+
+class UnknownOption(NotCompiled):
+    """A mistake in a definition, so a run stops at it."""
+
+    @classmethod
+    def named_in(cls, output: str) -> UnknownOption | None:
+        found = re.search(r"Keyword argument (\w+) was specified but unrecognised", output)
+        return cls(f"this compiler has no option {found[1]!r}. Check its spelling.") if found else None
 
 
 class NotLaunchable(CellFailure):
@@ -91,6 +101,8 @@ class Timing:
     facts: tuple[Fact, ...] = ()
     warnings: tuple[str, ...] = ()  # anything that makes this time doubtful, such as a busy device
     forced: Mapping[str, str] = field(default_factory=dict)  # as in `Setup`, but seen only at launch
+    # By buffer, from a target whose gate may have run only a few rows.
+    most_stored_bytes: Mapping[str, float] = field(default_factory=dict)
 
 
 class Target(Protocol):

@@ -69,6 +69,21 @@ def test_an_estimates_error_is_shown_cell_by_cell_in_either_order(capsys):
     assert "at worst (a+b)" in shown
 
 
+def test_another_makers_device_says_nothing_of_an_estimates_error(capsys):
+    comparison = compared(estimated("ab", TIME_US), replace(measured("ab", TIME_US), device="Other GPU"))
+    print_comparisons([comparison], [])
+    assert set(verdicts(comparison.cells).values()) == {"other hardware"}
+    assert "off by" not in capsys.readouterr().out
+
+
+def test_another_version_or_setting_is_named():
+    first, second = (
+        replace(estimated("ab", TIME_US), provenance={"started": when, "library": build})
+        for when, build in (("Monday", "one"), ("Tuesday", "two"))
+    )
+    assert compare_runs(first, second)[1] == ["The runs differ in library (one against two)."]
+
+
 def test_what_differs_is_warned_of():
     first = estimated("ab", TIME_US)
     wider = first.facts.assign(value=first.facts["value"].mask(first.facts["name"] == "tile", 256))

@@ -112,6 +112,21 @@ def test_timings_that_the_run_cannot_have_written_are_refused(run, change, messa
         read_results(run)
 
 
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("timings.csv", lambda text: text.replace(",ok,", ",ok,9", 1), "cell baseline, role cell, draw 1\\."),
+        ("facts.csv", lambda text: text.replace(",tile,128,", ",tile,64,", 1), "name tile"),
+        ("facts.csv", lambda text: "".join(text.splitlines(keepends=True)[:20]), "does not have the value"),
+        ("draws.csv", lambda text: "".join(text.splitlines(keepends=True)[:31]), "has 30 draws"),
+    ],
+)
+def test_a_table_that_its_raw_record_contradicts_is_refused(run, name, change, message):
+    (run / name).write_text(change((run / name).read_text()))
+    with pytest.raises(DamagedRun, match=f"{name}.*{message}"):
+        read_results(run)
+
+
 def test_lost_rows_make_a_run_partial(run):
     path = run / "timings.csv"
     path.write_text("".join(path.read_text().splitlines(keepends=True)[:-7]))

@@ -13,6 +13,7 @@ from study.ascend.model import instructions
 from study.ascend.model.events import LINE_BYTES, Event, Graph, Scalar, ScalarKind, Transfer
 from study.ascend.model.ir import Operation
 from study.ascend.model.library import Library
+from study.ascend.model.memory import buffer_at
 from study.ascend.model.traffic import Log, Pattern, line_runs
 from study.ascend.model.views import View
 
@@ -54,6 +55,7 @@ class Core:
         self.cache = ScalarCache()
         self.logs: list[Log] = []
         self.locked: Counter[int] = Counter()  # what ran under the lock that all programs share
+        self.stored_bytes: Counter[int] = Counter()  # by buffer
         self.program = 0
         self.steps = 0  # a measure of the work of tracing
 
@@ -72,6 +74,7 @@ class _Recording:
     events: list[int | None]
     cache_lines: list[int]  # one for each None, from the call's first 512-byte line
     pattern: int | None
+    stored_bytes: int
     nodes: dict[tuple[bool, ...], int] = field(default_factory=dict)
 
 
@@ -98,6 +101,8 @@ class CallSite:
         recording = self._recordings.get(key)
         if recording is None:
             recording = self._recordings[key] = self._record(key)
+        if recording.stored_bytes:
+            core.stored_bytes[buffer_at(first_line * LINE_BYTES)] += recording.stored_bytes
         if recording.pattern is not None:
             self._log.visits.extend((core.program, first_line, recording.pattern))
         origin = first_line * (LINE_BYTES // CACHE_LINE_BYTES)
@@ -116,9 +121,11 @@ class CallSite:
         context = instructions.Context(function, line, self._site, largest)
         events: list[Event | None] = [Scalar(line, "sized_call")] if self._sized else []
         cache_lines: list[int] = []
-        starts, ends, moved_bytes = [], [], 0
+        starts, ends, moved_bytes, stored_bytes = [], [], 0, 0
         for record in self._core.library.call(function, arguments):
             if record.name in ("LOAD.GM", "STORE.GM"):
+                if record.name == "STORE.GM":
+                    stored_bytes += max(value.bits for value in self._operation.operands if value.space) // 8
                 cache_line = (record.operands[0] - _STAND_IN) // CACHE_LINE_BYTES
                 if cache_lines[-1:] == [cache_line]:
                     events.append(Scalar(line, _ACCESS_KINDS[self._log.is_store, True]))
@@ -134,12 +141,13 @@ class CallSite:
                 starts.append(addresses - _STAND_IN)
                 ends.append(starts[-1] + size)
                 moved_bytes += event.moved_bytes
+                stored_bytes += event.bursts * size if event.pipe == "store" else 0
             events.append(event)
         self._core.steps += 4 * len(events)
         nodes = [None if event is None else self._core.graph.add(event) for event in events]
         if not starts:
-            return _Recording(nodes, cache_lines, None)
+            return _Recording(nodes, cache_lines, None, stored_bytes)
         self._log.patterns.append(
             Pattern(line_runs(np.concatenate(starts), np.concatenate(ends)), moved_bytes)
         )
-        return _Recording(nodes, cache_lines, len(self._log.patterns) - 1)
+        return _Recording(nodes, cache_lines, len(self._log.patterns) - 1, stored_bytes)

@@ -17,7 +17,7 @@ from study.ascend.model.core import CACHE_LINE_BYTES, CallSite, Core
 from study.ascend.model.errors import NotModelled
 from study.ascend.model.events import Barrier, Event, Flag, Pipe, Scalar
 from study.ascend.model.ir import Block, Kernel, Operation, Value
-from study.ascend.model.memory import Memory
+from study.ascend.model.memory import Memory, buffer_at
 from study.ascend.model.operations import is_pure, meaning
 from study.ascend.model.steering import find_steering, touches_global_memory
 from study.ascend.model.values import Values
@@ -187,6 +187,8 @@ class Interpreter:
             if memref.space == "gm":
                 cache_line = (view.base + position * memref.bits // 8) // CACHE_LINE_BYTES
                 nodes.append(hit if cached and self._core.cache.hits(cache_line) else miss)
+                if is_store:
+                    self._core.stored_bytes[buffer_at(view.base)] += -(-memref.bits // 8)
             else:
                 nodes.append(on_chip)
                 if is_store:

@@ -31,6 +31,11 @@ class Contents:
     misalignment_bytes: int = 0
 
 
+def buffer_at(address: int) -> int:
+    """The nearest buffer, since an address may lie a little before its own."""
+    return ((address + (1 << BUFFER_BITS - 1)) >> BUFFER_BITS) - 1
+
+
 def _on_integers(function: np.ufunc) -> Callable[[Any, Any], np.ndarray]:
     def applied(left: Any, right: Any) -> np.ndarray:
         result = function(np.asarray(left).astype(np.int64), np.asarray(right).astype(np.int64))
@@ -85,7 +90,7 @@ class Memory:
     def read(self, memref: Value, base: int, positions: Any, line: int) -> Any:
         if memref.space != "gm":
             return self._image(memref).take(base * 8 // memref.bits + positions, mode="clip")
-        buffer = ((base + (1 << BUFFER_BITS - 1)) >> BUFFER_BITS) - 1
+        buffer = buffer_at(base)
         if not 0 <= buffer < len(self._buffers) or self._buffers[buffer].element_bits != memref.bits:
             return positions * np.nan
         contents = self._buffers[buffer]

@@ -21,6 +21,7 @@ from study.ascend.model.views import View
 # About four seconds of tracing and pricing. A new link of the graph costs as much as this many steps.
 _STEP_BUDGET = 4_000_000
 _STEPS_PER_LINK = 40
+_UNTRACED_MAY_STORE = 2  # times what the traced programs do
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Trace:
     cores: int
     steering_lines: Mapping[str, set[int]]  # by buffer: where its values decide an address or a branch
     doubts: tuple[str, ...]
+    most_stored_bytes: Mapping[str, float]  # by buffer, where the trace can bound it
 
     @property
     def active_cores(self) -> int:
@@ -79,7 +81,10 @@ def trace(
         core.logs, cores, share, (min(cores, count) - 1) / max(min(cores, len(traced)) - 1, 1)
     )
     programs = _filled_in(traced, count, cores)
-    return Trace(core.graph, programs, locked, traffic, cores, memory.lines_reading, tuple(doubts))
+    scale = 1 if share == 1 else _UNTRACED_MAY_STORE / share
+    stored = {buffer.name: core.stored_bytes[index] * scale for index, buffer in enumerate(buffers)}
+    bounds = {} if interpreter.guessed_lines else stored
+    return Trace(core.graph, programs, locked, traffic, cores, memory.lines_reading, tuple(doubts), bounds)
 
 
 def _order(count: int, cores: int) -> list[int]:

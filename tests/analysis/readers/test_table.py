@@ -247,3 +247,15 @@ def test_a_textbook_table_gives_its_published_coefficients(tmp_path):
     timings = read(tmp_path, text).timings
     assert [((2 * timings[name] - 1) * timings["time_us"]).mean() for name in "AB"] == [21.5, 9.5]
     assert timings["block"].nunique() == 3
+
+
+@pytest.mark.parametrize(
+    "header", ["gb_s", "GiB s", "tok_s", "tokens_sec", "TFLOP_s", "img_sec", "throughput_ms", "tok_per_s"]
+)
+def test_a_rate_is_never_taken_for_a_time(tmp_path, header):
+    with pytest.raises(AnalysisError, match="time"):
+        read(tmp_path, f"fuse,{header}\n0,140\n1,270\n")
+    assert times_of(read(tmp_path, f"fuse,{header},step_ms\n0,140,2\n1,270,1\n")) == {
+        "baseline": 2000,
+        "fuse": 1000,
+    }

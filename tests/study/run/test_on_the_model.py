@@ -1,0 +1,27 @@
+"""Users' mistakes that only the real Ascend toolchain shows."""
+
+import pytest
+
+from study.folder import read_results
+from tests.study.run.driving import ablate, toggle_file
+
+RUN = ("run", "--target", "ascend-model", "--toggles", "mine", "--draws", "200")
+
+
+@pytest.mark.parametrize("held", ["cat", "cat,align"], ids=["scalar stores", "DMA"])
+def test_a_kernel_that_skips_rows_beyond_the_gates_few_is_wrong(tmp_path, held):
+    capped = "launch_grid=lambda c: (min(c.workload.batch, 48), c.workload.dim // c.tile)"
+    file, out = toggle_file(tmp_path, f"name='mine', {capped}"), tmp_path / "run"
+    ended = ablate(*RUN, "--on", held, "--toggle-file", file, "--workload", "batch=49,dim=128", "--out", out)
+    cells = read_results(out).timings.groupby("cell").first()
+    assert (ended.code, dict(cells["status"])) == (1, {"baseline": "ok", "mine": "wrong"})
+    assert "stores at most" in cells["reason"]["mine"]
+
+
+def test_a_misspelt_option_stops_the_run_at_the_users_line(tmp_path):
+    file, out = toggle_file(tmp_path, "name='mine', options={'multibufer': False}"), tmp_path / "run"
+    ended = ablate(
+        *RUN, "--on", "cat,align", "--toggle-file", file, "--workload", "batch=2,dim=128", "--out", out
+    )
+    assert (ended.code, out.exists()) == (2, False)
+    assert "mine.py:2: this compiler has no option 'multibufer'" in ended.err
