@@ -114,7 +114,7 @@ def _credits(found: Attribution) -> str:
         if names := having(verdict):
             clauses.append(f"{listed(names)} {several if len(names) > 1 else one}")
     if on_top := [f"{name} {_gain(gain)}" for name, gain in found.gains.items()]:
-        clauses.append(f"on top of those,  {listed(on_top)}")
+        clauses.append(f"on top of those, {listed(on_top)}")
     shared = not found.shares_withheld
     return f"By Shapley factor{' (and share of log time)' if shared else ''}, {'; '.join(clauses)}."
 

@@ -70,7 +70,7 @@ def test_no_shares_where_they_would_be_absurd(factors, why):
 def test_a_small_loss_keeps_its_share_and_is_called_a_loss():
     found = attributed(measured("ab", independent({"a": 10, "b": 0.9}), noise=0))
     assert "the gain is a 10.0× (105%); the loss is b 0.900× (−5%)" in finding(found)[1]
-    assert finding(found)[2].startswith("The fastest cell is a, at 100 µs: a further 1.11×")
+    assert finding(found)[2].startswith("The fastest cell is a, at 100 µs: 1.11×")
 
 
 def test_a_total_below_one_is_called_a_slowdown():

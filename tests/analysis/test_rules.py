@@ -27,7 +27,8 @@ def test_a_toggle_that_requires_another_is_a_gain_on_top():
     assert speedups(found.gains) == pytest.approx({"c": 5, "d": 7})
     assert [gain.on_top_of for gain in found.gains.values()] == ["a+b", "a+b+c"]
     assert (found.speedup, found.best, found.lacking) == (pytest.approx(6), "a+b+c+d", ())
-    assert "The fastest cell is a+b+c+d, at 4.76 µs: a further 35.0×." in finding(found)
+    assert "The fastest cell is a+b+c+d, at 4.76 µs: 35.0× as fast as a+b." in finding(found)
+    assert finding(found)[1].endswith("; on top of those, c gives 5.00× and d gives 7.00×.")
 
 
 def test_a_gain_is_taken_without_the_toggles_that_it_excludes():
