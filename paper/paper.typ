@@ -263,7 +263,7 @@ timed (@fig-across). At 1024 × 8192, the best cell,
 #raw(large.best), takes #large.us.at(large.best)~µs, which is #v.large_over_copy the time of a copy of the same bytes. In no
 block did a control pair differ by more than #small.worst_control at the small size or #large.worst_control at the large one.
 
-#recorded("h100_extended")
+#recorded("h100_extended", placement: top)
 
 Six further toggles suit the GPU (@tab-h100_extended). `in_order` starts programs in memory's order, `late_store`
 overwrites the state after all loads, and `narrow` gives each thread four channels. `pdl` uses dependent launch,
