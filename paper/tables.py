@@ -49,17 +49,20 @@ def card_table(card: Run, recorded: Recorded) -> Table:
     (comparison,), _ = compare_runs(estimate.results, card.results)
     rows = [
         [
-            c.name,
+            prefix + c.name,
             c.second.absent or shown(c.second.value),
             between(c.second.low, c.second.high),
             shown(c.first.value),
             times(c.ratio),
         ]
-        for changes, shown in ((comparison.cells, number), (comparison.factors, times))
+        for prefix, changes, shown in (
+            ("", comparison.cells, number),
+            ("factor: ", comparison.factors, times),
+        )
         for c in changes
     ]
     about = [
-        f"Cells in µs, then factors. {caption(card.note)} {setting(estimate.note)}.",
+        f"Cells in µs. {caption(card.note)} {setting(estimate.note)}.",
         summary(comparison),
         *(
             warning
