@@ -17,14 +17,18 @@ from variants.conv1d.family import FAMILY
 from variants.workloads import choose_workloads
 
 _FACTS = (
-    *("tile", "programs", "ub_bytes", "ub_padding", "dma_bursts", "dma_mean_burst", "vector_instructions"),
-    *(
-        "vector_fill",
-        "one_element_calls",
-        "scalar_global_loads",
-        "scalar_global_stores",
-        "scalar_ub_accesses",
-    ),
+    "tile",
+    "programs",
+    "ub_bytes",
+    "ub_padding",
+    "dma_bursts",
+    "dma_mean_burst",
+    "vector_instructions",
+    "vector_fill",
+    "one_element_calls",
+    "scalar_global_loads",
+    "scalar_global_stores",
+    "scalar_ub_accesses",
 )
 
 
@@ -37,7 +41,7 @@ def all_tables(recorded: Recorded) -> dict[str, Table]:
         _validation(recorded.validation),
         _extended(runs["ascend-extended"]),
         _h100(runs["h100"]),
-        _factors_by_size("h100_extended", "Further toggles on the H100", runs["h100-extended"]),
+        _h100_extended(runs["h100-extended"]),
         _peers(recorded.peers),
     ]
     return {each.name: each for each in made}
@@ -151,7 +155,7 @@ def _h100(run: Run) -> Table:
     return table("h100", "The grid on an H100", about, ["", *_size_header(run)], rows)
 
 
-def _factors_by_size(name: str, title: str, run: Run) -> Table:
+def _h100_extended(run: Run) -> Table:
     found = run.note
     rows = [
         [toggle + " (on top)" * (toggle in found.gains), *_factor_columns(run, toggle)]
@@ -161,7 +165,9 @@ def _factors_by_size(name: str, title: str, run: Run) -> Table:
         "A toggle that requires another is added on top of the independent ones. A ? marks what is "
         f"unresolved. {setting(found, workload=False)}, {found.repeats} blocks."
     )
-    return table(name, title, about, ["factor of", *_size_header(run)], rows)
+    return table(
+        "h100_extended", "Further toggles on the H100", about, ["factor of", *_size_header(run)], rows
+    )
 
 
 def _factor_columns(run: Run, toggle: str) -> list[str]:

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 from study.memory import copy_to, whole_storage
 from study.targets.protocol import CellFailure, Target
+from variants.family import Family
 from variants.plan import Plan
+from variants.workloads import expected_outputs
 
 _INTEGER_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -23,6 +26,10 @@ class Expected:
     outputs: Mapping[str, torch.Tensor]
     exact: tuple[str, ...]
     tolerance: float
+
+
+def expectation(family: Family, workload: Any, inputs: Mapping[str, torch.Tensor]) -> Expected:
+    return Expected(expected_outputs(family, workload, inputs), tuple(family.exact), family.tolerance)
 
 
 def check(target: Target, plan: Plan, tensors: Mapping[str, torch.Tensor], expected: Expected) -> None:

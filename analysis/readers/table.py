@@ -67,7 +67,8 @@ def _users_results(sheet: Sheet) -> Results:
     switches = _switches(fields, columns)
     if has_capital_unit(columns.times[0]):  # such a table's capitals say nothing about its names
         switches = switches.rename(columns=lambda name: name.lower() if len(name) > 1 else name)
-    cells = cell_names(split_toggles(switches)[0])
+    varying = split_toggles(switches)[0]
+    cells = cell_names(varying)
     rows = pd.DataFrame({job: _labels(fields, columns.one(job)) for job in SERIES})
     rows["stated_kind"] = _stated_kinds(fields, columns, sheet.remarks)
     rows["role"] = _roles(fields, columns.one("role"))
@@ -90,7 +91,7 @@ def _users_results(sheet: Sheet) -> Results:
     warnings = doubts if (rows["stated_kind"] == "").any() else []
     if unused := [header for header in columns.others if header not in separating]:
         warnings.append(f"Not used, being neither a toggle, a time nor a workload: {listed(unused)}.")
-    if never_alone := _never_switched_alone(split_toggles(switches)[0]):
+    if never_alone := _never_switched_alone(varying):
         warnings.append(
             f"No two rows differ only in {listed(never_alone)}. If that is no toggle, name it 'notes'."
         )

@@ -1,8 +1,8 @@
 """The vendor's software stack: whether it is whole, and what in it bears on a time."""
 
+import functools
 import hashlib
 import importlib
-import importlib.metadata
 import importlib.util
 import os
 import platform
@@ -14,6 +14,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 
+from study.versions import installed_version
 from variants.errors import MissingRequirement
 
 _WITHOUT_A_CARD = "`--target ascend-model` needs none of this."
@@ -32,6 +33,7 @@ _REFUSED_VARIABLES = {
 }
 _RECORDED_PREFIXES = ("TRITON_", "ASCEND_RT_", "PYTORCH_NPU_")
 _RECORDED_VARIABLES = ("TASK_QUEUE_ENABLE", "ASCEND_LAUNCH_BLOCKING", "ENABLE_UNPUBLISHED_FEATURE")
+_version = functools.partial(installed_version, absent="unknown")
 _SLICE_OPERATIONS = ("extract_slice", "insert_slice", "get_element")
 _SLICE_HOMES = ("triton.language.extra.cann.extension", "triton.language")
 
@@ -181,10 +183,3 @@ def use_own_kernel_cache(identity: Mapping[str, str]) -> None:
     name = f"ablate-{key.hexdigest()[:16]}"
     folder = Path(os.environ.get("TRITON_CACHE_DIR") or shared)
     os.environ["TRITON_CACHE_DIR"] = str(folder if folder.name == name else folder / name)
-
-
-def _version(distribution: str) -> str:
-    try:
-        return importlib.metadata.version(distribution)
-    except importlib.metadata.PackageNotFoundError:
-        return "unknown"

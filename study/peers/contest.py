@@ -1,7 +1,6 @@
 """Checking each implementation, then timing them all in shuffled blocks."""
 
 import dataclasses
-import importlib.metadata
 import random
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,15 +10,16 @@ from typing import Any, Protocol
 
 import torch
 
-from study.gate import Expected, WrongResult, mismatch
+from study.gate import Expected, WrongResult, expectation, mismatch
 from study.memory import copy_to, place
 from study.peers.floors import COPY, Floor, floors
 from study.peers.record import Record, Row
 from study.targets.protocol import Setup, Timing
+from study.versions import installed_version
 from variants.errors import UnsupportedInput
 from variants.peer import Contest, Operator, Peer, Tensors
 from variants.plan import Buffer
-from variants.workloads import declared_buffers, expected_outputs, make_inputs
+from variants.workloads import declared_buffers, make_inputs
 
 
 class Timer(Protocol):
@@ -53,7 +53,7 @@ def hold(
     rows = []
     for label, workload in workloads.items():
         inputs = make_inputs(family, workload, seed)
-        expected = Expected(expected_outputs(family, workload, inputs), tuple(family.exact), family.tolerance)
+        expected = expectation(family, workload, inputs)
         limits = floors(contest.moved_bytes(workload), timer.device)
         for layout, orders in contest.layouts.items():
             progress(f"Checking and timing {label}, {layout}")
@@ -76,7 +76,8 @@ def hold(
 def _enter(
     peer: Peer, blank: Row, workload: Any, tensors: Tensors, expected: Expected, timer: Timer
 ) -> _Entry:
-    entry = _Entry(dataclasses.replace(blank, name=peer.name, note=peer.note, version=_version(peer.package)))
+    version = installed_version(peer.package, absent="")
+    entry = _Entry(dataclasses.replace(blank, name=peer.name, note=peer.note, version=version))
     with _recording_failure(entry):
         call, adapted = peer.load(workload), peer.adapt(workload, tensors)
         _check(peer.read_back(tensors, _run_once(call, adapted, timer)), expected)
@@ -116,13 +117,6 @@ def _recording_failure(entry: _Entry) -> Iterator[None]:
         status = next((name for kind, name in kinds.items() if isinstance(error, kind)), "failed")
         reason = f"{type(error).__name__}: {error}" if status == "failed" else str(error)
         entry.row, entry.call = dataclasses.replace(entry.row, status=status, reason=reason), None
-
-
-def _version(package: str) -> str:
-    try:
-        return importlib.metadata.version(package)
-    except importlib.metadata.PackageNotFoundError:
-        return ""
 
 
 def _summarized(entry: _Entry) -> Row:

@@ -12,7 +12,7 @@ from study.process.watched import WatchedTarget
 from study.record.manifest import CELL, CONTROL, OK, Outcome, Prepared
 from study.run.benchmark import Turn
 from study.run.blame import attempt, label, reason
-from study.run.prepare import WHOLE, Kernel, expectation
+from study.run.prepare import WHOLE, Kernel
 from study.targets.protocol import CellFailure, Setup, Timing
 from variants.family import Family
 
@@ -80,7 +80,7 @@ class Timer:
 
     @functools.cached_property
     def _due_bytes(self) -> dict[str, int]:
-        from study.gate import bytes_to_change
+        from study.gate import bytes_to_change, expectation
 
         return bytes_to_change(self._inputs, expectation(self._family, self._workload, self._inputs))
 

@@ -5,7 +5,6 @@ import platform
 import shlex
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
-from importlib import metadata
 from pathlib import Path
 
 from analysis.results import PublishedTime, ToggleInfo, VariationInfo
@@ -13,6 +12,7 @@ from study.record.files import DEFINITIONS, digest, without_user_paths
 from study.record.manifest import Definition, Manifest, Settings
 from study.run.design import Design, UserFiles
 from study.targets.protocol import Setup
+from study.versions import installed_version
 
 
 def first_manifest(design: Design, definitions: Sequence[Definition]) -> Manifest:
@@ -23,9 +23,9 @@ def first_manifest(design: Design, definitions: Sequence[Definition]) -> Manifes
         family=design.family.name,
         settings=design.settings,
         versions={
-            "kernel-ablation": _version("kernel-ablation"),
+            "kernel-ablation": installed_version("kernel-ablation", absent="not installed"),
             "python": platform.python_version(),
-            "pytest-benchmark": _version("pytest-benchmark"),
+            "pytest-benchmark": installed_version("pytest-benchmark", absent="not installed"),
         },
         toggles=tuple(
             ToggleInfo(t.name, t.claim, design.varied(tuple(t.requires)), design.varied(tuple(t.excludes)))
@@ -72,13 +72,6 @@ def copy_definitions(design: Design, user_files: UserFiles) -> dict[Definition, 
         data = path.read_bytes()
         copies[Definition(flag, f"{DEFINITIONS}/{f'{number}/' if taken else ''}{name}", digest(data))] = data
     return copies
-
-
-def _version(package: str) -> str:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return "not installed"
 
 
 def _command(settings: Settings, definitions: Sequence[Definition]) -> str:

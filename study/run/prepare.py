@@ -22,12 +22,10 @@ from variants.errors import DefinitionError, InputError
 from variants.family import Family
 from variants.origin import blamed_on
 from variants.plan import Plan
-from variants.workloads import expected_outputs, make_inputs
+from variants.workloads import make_inputs
 
 if TYPE_CHECKING:
     import torch
-
-    from study.gate import Expected
 
 WHOLE = "the whole workload"
 # Odd, and more than the cores, so that a program takes several rows and the last one has a tail.
@@ -64,13 +62,9 @@ def inputs_of(design: Design) -> Inputs:
     return inputs
 
 
-def expectation(family: Family, workload: Any, inputs: Mapping[str, torch.Tensor]) -> Expected:
-    from study.gate import Expected  # with torch, which a refusal does not wait for
-
-    return Expected(expected_outputs(family, workload, inputs), tuple(family.exact), family.tolerance)
-
-
 def prepare(design: Design, name: str, target: WatchedTarget, inputs: Inputs) -> list[Kernel]:
+    from study.gate import expectation  # with torch, which a refusal does not wait for
+
     workload, wanted = design.workloads[name], design.kernels()
     with stage(f"{name}: compiling", len(wanted)) as advance:
         candidates = [design.candidates(workload, cell, role, target.setup.cores) for cell, role in wanted]
