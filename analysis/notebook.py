@@ -15,16 +15,15 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from analysis.attribution import attribute
 from analysis.errors import AnalysisError
 from analysis.formats import listed
-from analysis.frames import cells_frame, effects_frame, factors_frame
-from analysis.grid import split_grids
-from analysis.labels import labelled
-from analysis.limits import RESERVED_COLUMNS
 from analysis.readers import read_timings, results_from_frame
-from analysis.records import Attribution
-from analysis.results import Results, ToggleInfo
+from analysis.report.frames import cells_frame, effects_frame, factors_frame
+from analysis.report.labels import labelled
+from analysis.results import RESERVED_COLUMNS, Results, ToggleInfo
+from analysis.stats.attribution import attribute
+from analysis.stats.grid import split_grids
+from analysis.stats.records import Attribution
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -60,9 +59,9 @@ def plot(
     timings: pd.DataFrame, name: str = "factors", toggles: Toggles = None, *, wide: bool = False
 ) -> Figure:
     """One of the report's figures: factors, cells, waterfall, lattice, interactions or across."""
-    from analysis.figures.across import draw_across
-    from analysis.figures.export import GRID_FIGURES
-    from analysis.figures.style import look_for, styled
+    from analysis.report.figures.across import draw_across
+    from analysis.report.figures.export import GRID_FIGURES
+    from analysis.report.figures.style import look_for, styled
 
     if name not in (*GRID_FIGURES, "across"):
         raise AnalysisError(f"There is no figure {name!r}. Choose from {listed([*GRID_FIGURES, 'across'])}.")

@@ -6,13 +6,44 @@ from typing import Literal
 
 import pandas as pd
 
+MAX_TOGGLES = 12
+MAX_FILE_BYTES = 64_000_000
+MAX_FIELDS = 20_000_000  # rows times columns, which is what a table costs in memory
+
+RESERVED_COLUMNS = (
+    "workload",
+    "target",
+    "kind",
+    "cache",
+    "cell",
+    "role",
+    "block",
+    "draw",
+    "status",
+    "time_us",
+    "reason",
+)
+BASELINE = "baseline"
+ALL_ON = "all"
+RESERVED_NAMES = frozenset({*RESERVED_COLUMNS, BASELINE, ALL_ON})
+
+Level = bool | int | float | str
+
 
 @dataclass(frozen=True)
 class ToggleInfo:
+    """A factor with levels has one of these for each level but its first, named `FACTOR=LEVEL`.
+
+    They exclude each other, and the factor is at `first_level` where none of them is on.
+    """
+
     name: str
     claim: str = ""
     requires: tuple[str, ...] = ()
     excludes: tuple[str, ...] = ()
+    factor: str = ""
+    level: Level | None = None
+    first_level: Level | None = None
 
 
 @dataclass(frozen=True)
@@ -24,6 +55,7 @@ class PublishedTime:
     time_us: float
     device: str
     source: str
+    compiler: str = ""  # the one that it was measured with, which alone may be anchored to it
 
 
 @dataclass(frozen=True)
@@ -76,3 +108,11 @@ class Results:
     provenance: Mapping[str, str] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     partial: bool = False
+    kernel: str = ""
+    workload_fields: Mapping[str, Mapping[str, Level]] = field(default_factory=dict)
+    compiler: str = ""  # tutorial, released, or another build's own version line
+    reconstructed: bool = False
+    older_model: bool = False  # estimated by a model that has since been corrected
+    timing: str = ""  # in-context or back-to-back, where that is a choice
+    ladder: bool = False  # each toggle was added to all before it, and no other cell was timed
+    reading: tuple[str, ...] = ()  # how an imported file was read, in sentences

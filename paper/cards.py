@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from paper.recorded import CARD_PREFIX, NOTE, read_run
-from study.record.files import RAW
+from study.folder.files import RAW
 from variants.conv1d.family import FAMILY
 from variants.errors import InputError
 

@@ -41,7 +41,7 @@ check() {
 }
 
 record_tests() {
-    check "${pytest[@]}" tests/study/cuda tests/study/peers $conv1d/test_on_gpu.py
+    check "${pytest[@]}" tests/study/targets/cuda tests/study/peers $conv1d/test_on_gpu.py
     check "${pytest[@]}" -p no:benchmark -n 6 $conv1d --ignore $conv1d/test_on_gpu.py -k "not ascend"
 }
 

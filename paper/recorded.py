@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from analysis.attribution import attribute
-from analysis.grid import split_grids
-from analysis.records import Attribution
 from analysis.results import Results
-from study.folder import read_results
+from analysis.stats.attribution import attribute
+from analysis.stats.grid import split_grids
+from analysis.stats.records import Attribution
+from study.folder.read import read_results
 
 RUNS = Path(__file__).with_name("runs")
 CARD_PREFIX = "card-"

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from analysis.comparison import compare_runs
-from analysis.comparison_text import summary
-from analysis.facts import facts_table
 from analysis.formats import as_given, between, number, percent, times
-from analysis.labels import bounds, caption, setting, with_share
-from analysis.records import Attribution
-from analysis.table import Table, table
-from analysis.tables import scenarios_table
+from analysis.report.comparison_text import summary
+from analysis.report.facts import facts_table
+from analysis.report.labels import bounds, caption, setting, with_share
+from analysis.report.table import Table, table
+from analysis.report.tables import scenarios_table
+from analysis.stats.comparison import compare_runs
+from analysis.stats.records import Attribution
 from paper.recorded import LARGE, NOTE, Recorded, Run, draws_faster
 from variants.conv1d.family import FAMILY
 from variants.workloads import choose_workloads

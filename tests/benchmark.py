@@ -9,8 +9,8 @@ from pathlib import Path
 
 import psutil
 
-from study.ascend.toolchain import find_toolchain
-from study.ascend.validation.table import KERNELS
+from study.estimate.validation import KERNELS
+from study.targets.ascend_model.toolchain.install import find_toolchain
 from tests.analysis.synthetic import measured, tangled
 
 

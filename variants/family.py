@@ -27,6 +27,7 @@ class Published:
     chip: str
     device: str
     source: str
+    compiler: str = ""  # the one that it was measured with
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 
 from analysis.errors import AnalysisError
-from analysis.limits import BASELINE
 from analysis.readers.switches import cell_names, check_toggles
 from analysis.readers.wording import listed, quoted
-from analysis.results import Results, ToggleInfo
+from analysis.results import BASELINE, Results, ToggleInfo
 
 SERIES = ["workload", "target", "cache"]
 _DEFAULTS = {

@@ -5,13 +5,12 @@ import re
 import pandas as pd
 
 from analysis.errors import AnalysisError
-from analysis.limits import BASELINE
 from analysis.readers.grid import NO_INTERVALS, imported_results
 from analysis.readers.profiler import launches_in
 from analysis.readers.sheet import Sheet
 from analysis.readers.switches import read_cell_names
 from analysis.readers.wording import field_error, listed, quoted
-from analysis.results import Results
+from analysis.results import BASELINE, Results
 
 _CORE_SUFFIX = re.compile(r"(_mix)?[_ ]ai[vc]$")
 _NUMBER_SUFFIX = re.compile(r"_\d+$")

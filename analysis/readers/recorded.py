@@ -5,14 +5,13 @@ import re
 import pandas as pd
 
 from analysis.errors import AnalysisError
-from analysis.limits import RESERVED_COLUMNS
 from analysis.readers.grid import split_toggles
 from analysis.readers.headers import fold, key
 from analysis.readers.numbers import read_numbers, read_times_us
 from analysis.readers.sheet import Sheet
 from analysis.readers.switches import cell_names, is_switch, read_switch
 from analysis.readers.wording import field_error, quoted
-from analysis.results import Results, ToggleInfo
+from analysis.results import RESERVED_COLUMNS, Results, ToggleInfo
 
 _COLUMN_OF = {key(name): name for name in RESERVED_COLUMNS}
 _KINDS = ("measured", "estimated", "imported")

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import pandas as pd
 
 from analysis.errors import AnalysisError
-from analysis.limits import MAX_FIELDS
 from analysis.readers.headers import UNIT_EXPONENTS, fold, key, names_time
 from analysis.readers.numbers import is_number
 from analysis.readers.wording import quoted
+from analysis.results import MAX_FIELDS
 
 _DELIMITERS = ("\t", ";", "|", ",", "\uff0c")
 _SPACES = " "

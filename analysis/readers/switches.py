@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 import pandas as pd
 
 from analysis.errors import AnalysisError
-from analysis.limits import ALL_ON, BASELINE, MAX_TOGGLES, RESERVED_NAMES
 from analysis.readers.headers import fold
 from analysis.readers.wording import field_error, listed, quoted
+from analysis.results import ALL_ON, BASELINE, MAX_TOGGLES, RESERVED_NAMES
 
 _ON = frozenset(
     {"1", "+1", "+", "true", "t", "yes", "y", "on", "enabled", "wahr", "ja", "vrai", "oui", "是", "开"}

@@ -6,7 +6,7 @@ import unicodedata
 from pathlib import Path
 
 from analysis.errors import AnalysisError
-from analysis.limits import MAX_FILE_BYTES
+from analysis.results import MAX_FILE_BYTES
 
 _EXPORT = 'Save the sheet with the times as CSV (in Excel: File > Save As > "CSV UTF-8") and pass that.'
 _BINARY_FORMATS = {

@@ -22,9 +22,9 @@ def compare(
       ablate compare runs/monday runs/tuesday
       ablate compare runs/estimate runs/card
     """
-    from analysis.comparison import compare_runs
-    from analysis.comparison_text import print_comparisons
-    from analysis.document import to_json
+    from analysis.report.comparison_text import print_comparisons
+    from analysis.report.json_file import to_json
+    from analysis.stats.comparison import compare_runs
 
     comparisons, warnings = compare_runs(read_any(first), read_any(second))
     if as_json:

@@ -35,9 +35,9 @@ def doctor(
       ablate doctor
       ablate doctor --target npu --device 1 --blocks 5
     """
-    from study.checkup import check_up, describe
+    from study.folder.manifest import Settings
     from study.process.watched import DEFAULT_TIMEOUT_S
-    from study.record.manifest import Settings
+    from study.run.checkup import check_up, describe
     from study.run.design import UserFiles, check_definitions, make_design
     from study.run.progress import say
     from study.targets.detect import choose_target

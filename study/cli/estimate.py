@@ -44,11 +44,11 @@ def estimate(
     """
     from dataclasses import asdict
 
-    from study.ascend.model.explain import spread_us
-    from study.ascend.standalone.arguments import make_plan
-    from study.ascend.standalone.excerpt import read_excerpt
-    from study.ascend.standalone.summary import summarize
+    from study.estimate.arguments import make_plan
+    from study.estimate.excerpt import read_excerpt
+    from study.estimate.standalone import summarize
     from study.process.watched import WatchedTarget
+    from study.targets.ascend_model.model.explain import spread_us
 
     file, _, name = (
         (kernel, "", "") if kernel.endswith(".py") or ":" not in kernel else kernel.rpartition(":")
@@ -88,7 +88,7 @@ def validate(as_json: _Json = False) -> None:
       ablate validate
       ablate validate --json > validation.json
     """
-    from study.ascend.validation import table
+    from study.estimate import validation as table
     from study.process.watched import WatchedTarget
 
     typer.echo("Compiling and estimating the published kernels.", err=True)

@@ -34,11 +34,11 @@ def peers(
       ablate peers
       ablate peers --workload batch=64,dim=4096 --out runs/peers
     """
-    from study.peers import record
+    from study.peers import rows as record
     from study.peers.contest import hold
-    from study.peers.terminal import print_record
+    from study.peers.printing import print_record
     from study.run.design import check_bytes
-    from study.targets.cuda import open_target
+    from study.targets.cuda.gpu import open_target
     from variants.conv1d.peers import CONTEST
     from variants.workloads import choose_workloads
 

@@ -44,8 +44,8 @@ def report(
       ablate report runs/ascend runs/h100 --out both
       ablate report timings.csv --json
     """
-    from analysis.report import write_report
-    from analysis.terminal import print_report
+    from analysis.report.terminal import print_report
+    from analysis.report.write import write_report
 
     runs = [read_any(path) for path in paths]
     only = paths[0] if len(paths) == 1 else None
@@ -66,7 +66,7 @@ def report(
 
 def read_any(path: Path) -> Results:
     if path.is_dir():
-        from study.folder import read_results
+        from study.folder.read import read_results
 
         return read_results(path)
     if not path.exists():

@@ -66,8 +66,8 @@ def run(
     if resume and out is None:
         raise InputError("--resume needs the folder of the run to finish: add --out DIR.")
 
+    from study.folder.manifest import Settings
     from study.process.watched import DEFAULT_TIMEOUT_S
-    from study.record.manifest import Settings
     from study.run.design import UserFiles
     from study.run.runner import new_run, resumed_run
 
@@ -107,7 +107,7 @@ def _report(folder: Path) -> bool:
     import shlex
 
     from analysis.errors import AnalysisError
-    from study.folder import read_results
+    from study.folder.read import read_results
     from study.run.progress import say
 
     say(f"The run is saved in {folder}")
@@ -115,8 +115,8 @@ def _report(folder: Path) -> bool:
     cells = results.timings[results.timings["role"].isin(["cell", "control"])]
     all_timed = bool((cells["status"] == "ok").all())
     try:
-        from analysis.report import write_report
-        from analysis.terminal import print_report
+        from analysis.report.terminal import print_report
+        from analysis.report.write import write_report
 
         report = write_report(results, folder)
         print_report(report)

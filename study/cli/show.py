@@ -42,7 +42,7 @@ def show(
       ablate show baseline --target ascend-model
       ablate show all --ir
     """
-    from study.listing import Subject, difference, listings
+    from study.run.listing import Subject, difference, listings
     from variants.cells import parse_cell
     from variants.errors import InputError
     from variants.loading import load_family

@@ -10,12 +10,12 @@ from typing import Any, Protocol
 
 import torch
 
-from study.gate import Expected, WrongResult, expectation, mismatch
-from study.memory import copy_to, place
 from study.peers.floors import COPY, Floor, floors
-from study.peers.record import Record, Row
+from study.peers.rows import Record, Row
+from study.targets.gate import Expected, WrongResult, expectation, mismatch
+from study.targets.memory import copy_to, place
 from study.targets.protocol import Setup, Timing
-from study.versions import installed_version
+from study.targets.versions import installed_version
 from variants.errors import UnsupportedInput
 from variants.peer import Contest, Operator, Peer, Tensors
 from variants.plan import Buffer

@@ -60,7 +60,7 @@ class Session:
                 send(self._connection, (places[done], done.result()))
 
     def gate(self, plan: Plan) -> None:
-        from study.gate import check
+        from study.targets.gate import check
 
         if not self.target.setup.interpreted:
             self._compile_once(plan)
@@ -87,7 +87,7 @@ class Session:
             self._compile(plan)
 
     def _tensors(self, plan: Plan) -> Mapping[str, torch.Tensor]:
-        from study.memory import place
+        from study.targets.memory import place
 
         for buffer in plan.buffers:
             if buffer not in self._placed:

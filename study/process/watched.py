@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from study.process.child import COMPILE_THREADS, Raised, send
-from study.process.known import find_target
+from study.targets.known import find_target
 from study.targets.protocol import CellFailure, Compiled, Request, Setup, Timing
 from variants.errors import AblationError, MissingRequirement
 from variants.plan import Plan
@@ -23,7 +23,7 @@ from variants.plan import Plan
 if TYPE_CHECKING:
     import torch
 
-    from study.gate import Expected
+    from study.targets.gate import Expected
 
     Inputs = Mapping[str, torch.Tensor]
 
@@ -152,7 +152,7 @@ class WatchedTarget:
                 self._end()
 
     def gate(self, plan: Plan, inputs: Inputs, expected: Expected) -> None:
-        """Raises `study.gate.WrongResult` unless one launch leaves exactly what is expected."""
+        """Raises `study.targets.gate.WrongResult` unless one launch leaves exactly what is expected."""
         self._ask("gate", plan, inputs=inputs, expected=expected)
 
     def time(self, plan: Plan, inputs: Inputs) -> Timing:

@@ -12,10 +12,10 @@ from typing import Any
 
 import pytest
 
-from study.record.blocks import rounded
-from study.record.codec import encode
-from study.record.files import CannotWrite
-from study.record.manifest import OK, Outcome
+from study.folder.codec import encode
+from study.folder.files import CannotWrite
+from study.folder.manifest import OK, Outcome
+from study.folder.raw import rounded
 from study.run.blame import label
 from variants.errors import MissingRequirement
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+from study.folder.files import without_user_paths
+from study.folder.manifest import CELL
 from study.process.watched import Hung, WatchedTarget
-from study.record.files import without_user_paths
-from study.record.manifest import CELL
 from study.targets.protocol import CellFailure
 from variants.cells import cell_name
 

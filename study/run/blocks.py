@@ -8,8 +8,8 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from study.folder.manifest import CELL, CONTROL, OK, Outcome, Prepared
 from study.process.watched import WatchedTarget
-from study.record.manifest import CELL, CONTROL, OK, Outcome, Prepared
 from study.run.benchmark import Turn
 from study.run.blame import attempt, label, reason
 from study.run.prepare import WHOLE, Kernel
@@ -66,7 +66,7 @@ class Timer:
         timing, warnings = attempt(self._target, label(on, role), time)
         _check_samples(timing, self._target.setup)
         if timing.most_stored_bytes and kernel.record.gated_on != WHOLE:
-            from study.gate import check_stored
+            from study.targets.gate import check_stored
 
             check_stored(timing.most_stored_bytes, self._due_bytes)
         return Outcome(
@@ -80,7 +80,7 @@ class Timer:
 
     @functools.cached_property
     def _due_bytes(self) -> dict[str, int]:
-        from study.gate import bytes_to_change, expectation
+        from study.targets.gate import bytes_to_change, expectation
 
         return bytes_to_change(self._inputs, expectation(self._family, self._workload, self._inputs))
 

@@ -8,11 +8,11 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from analysis.results import PublishedTime, ToggleInfo, VariationInfo
-from study.record.files import DEFINITIONS, digest, without_user_paths
-from study.record.manifest import Definition, Manifest, Settings
+from study.folder.files import DEFINITIONS, digest, without_user_paths
+from study.folder.manifest import Definition, Manifest, Settings
 from study.run.design import Design, UserFiles
 from study.targets.protocol import Setup
-from study.versions import installed_version
+from study.targets.versions import installed_version
 
 
 def first_manifest(design: Design, definitions: Sequence[Definition]) -> Manifest:

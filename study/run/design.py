@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from study.process.known import KnownTarget, find_target
-from study.record.manifest import CELL, VARIATION, Settings
+from study.folder.manifest import CELL, VARIATION, Settings
+from study.targets.known import KnownTarget, find_target
 from variants.cells import Cell, Grid, make_grid
 from variants.errors import DefinitionError, InputError, UnsupportedInput
 from variants.family import Family

@@ -9,12 +9,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from study.fitting import Fit, fit_all
+from study.folder.files import digest, kernel_file
+from study.folder.manifest import CELL, OK, VARIATION, Launch, Prepared
 from study.process.watched import WatchedTarget
-from study.record.files import digest, kernel_file
-from study.record.manifest import CELL, OK, VARIATION, Launch, Prepared
 from study.run.blame import attempt, label, reason
 from study.run.design import Design, workload_bytes
+from study.run.fitting import Fit, fit_all
 from study.run.progress import stage
 from study.targets.protocol import CellFailure, Fact, UnknownOption
 from variants.cells import Cell, cell_name
@@ -63,7 +63,7 @@ def inputs_of(design: Design) -> Inputs:
 
 
 def prepare(design: Design, name: str, target: WatchedTarget, inputs: Inputs) -> list[Kernel]:
-    from study.gate import expectation  # with torch, which a refusal does not wait for
+    from study.targets.gate import expectation  # with torch, which a refusal does not wait for
 
     workload, wanted = design.workloads[name], design.kernels()
     with stage(f"{name}: compiling", len(wanted)) as advance:

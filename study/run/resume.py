@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from study.record import files
-from study.record.blocks import read_block, read_plans
-from study.record.codec import encode
-from study.record.files import DamagedRun
-from study.record.manifest import Manifest, Prepared, Settings
-from study.record.recorder import Recorder
+from study.folder import files
+from study.folder.codec import encode
+from study.folder.files import DamagedRun
+from study.folder.manifest import Manifest, Prepared, Settings
+from study.folder.raw import read_block, read_plans
+from study.folder.recorder import Recorder
 from study.run.design import Design, UserFiles
 from study.run.prepare import Kernel, launch_record
 from variants.errors import InputError, UnsupportedInput

@@ -6,13 +6,13 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from study.folder import files
+from study.folder.claim import empty_out, locked, new_folder, refuse_if_taken
+from study.folder.codec import encode
+from study.folder.manifest import OK, Outcome, Prepared, Settings, read_manifest
+from study.folder.raw import PlansFile, read_block
+from study.folder.recorder import Recorder, draws_table
 from study.process.watched import WatchedTarget
-from study.record import files
-from study.record.blocks import PlansFile, read_block
-from study.record.claim import empty_out, locked, new_folder, refuse_if_taken
-from study.record.codec import encode
-from study.record.manifest import OK, Outcome, Prepared, Settings, read_manifest
-from study.record.recorder import Recorder, draws_table
 from study.run import resume
 from study.run.benchmark import run_block
 from study.run.blame import label

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from study.npu import stack
+from study.targets.npu import stack
 from variants.errors import MissingRequirement
 
 _PROBE_TIMEOUT_S = 180

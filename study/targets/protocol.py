@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 Kind = Literal["measured", "estimated"]
 Cache = Literal["cold", "warm"]
+Neighbours = Literal["in-context", "back-to-back"]
 
 
 class CellFailure(AblationError):
@@ -58,6 +59,8 @@ class Request:
     draws: int | None = None
     seed: int = 0
     raw_folder: str | None = None  # for output that is kept as it comes, such as a profiler's
+    compiler: str | None = None  # tutorial, released or a path
+    timing: Neighbours | None = None
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,10 @@ class Setup:
     forced: Mapping[str, str] = field(default_factory=dict)
     # For estimates: each constant's value in every draw, in the order of `Timing.samples_us`.
     draws: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    compiler: str = ""  # tutorial, released, or another build's own version line
+    reconstructed: bool = False  # the compiler is released binaries with edits between their stages
+    timing: Neighbours | None = None  # what runs before and after a timed call, where that is a choice
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -106,7 +113,7 @@ class Timing:
 
 
 class Target(Protocol):
-    """Tensors are CPU views, keyed by buffer name, into storages with guard bands (`study.memory`)."""
+    """Tensors are CPU views, keyed by buffer name, into storages with guard bands (`memory.py`)."""
 
     setup: Setup
 

@@ -7,10 +7,10 @@ from math import prod
 import numpy as np
 import pandas as pd
 
-from analysis import rules
-from analysis.attribution import attribute
-from analysis.grid import split_grids
 from analysis.results import PublishedTime, Results, ToggleInfo, VariationInfo
+from analysis.stats import rules
+from analysis.stats.attribution import attribute
+from analysis.stats.grid import split_grids
 
 CHINESE = ("拼接与切片", "三十二字节对齐", "分核", "双缓冲", "权重预先转置", "按令牌排布的状态")
 LONG = tuple(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from analysis.finding import leader
+from analysis.report.finding import leader
 from paper.build import draw_figures, typeset
 from paper.cards import add_card
 from paper.quoting import filled_pages

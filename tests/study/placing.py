@@ -1,4 +1,4 @@
-from study.memory import place
+from study.targets.memory import place
 
 
 def place_all(plan, inputs):

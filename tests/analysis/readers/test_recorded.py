@@ -2,7 +2,7 @@
 
 import pytest
 
-from analysis import limits
+from analysis import results as limits
 from tests.analysis.readers.samples import read, refusal
 from variants import cells, toggle
 

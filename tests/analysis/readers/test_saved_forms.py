@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from analysis.errors import AnalysisError
-from analysis.limits import MAX_FILE_BYTES
 from analysis.readers import read_timings
+from analysis.results import MAX_FILE_BYTES
 from tests.analysis.readers.samples import TIMES_US, read, refusal, table, times_of
 
 CLEAN = table()

@@ -17,7 +17,7 @@ TABLE = "fuse,tile,time (us)\n0,0,100\n1,0,50\n0,1,20\n1,1,10\n"
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("analysis.report.find_spec", lambda name: None)  # figures are tested elsewhere
+    monkeypatch.setattr("analysis.report.write.find_spec", lambda name: None)  # figures are tested elsewhere
     Path("mine.csv").write_text(TABLE)
 
 

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 from study.cli import app
 from study.peers.contest import hold
 from study.targets.protocol import CellFailure, Setup, Timing
-from tests.study.cuda.kernels import needs_gpu
+from tests.study.targets.cuda.kernels import needs_gpu
 from variants import causal_conv1d_update_reference
 from variants.conv1d.peers import CONTEST
 from variants.conv1d.workloads import Workload
@@ -122,7 +122,7 @@ def test_the_copy_moves_16_bytes_per_element_of_the_notes_workload():
 
 
 def test_the_command_prints_saves_and_never_overwrites(monkeypatch, tmp_path):
-    monkeypatch.setattr("study.targets.cuda.open_target", lambda request: Clock(("[red]busy",)))
+    monkeypatch.setattr("study.targets.cuda.gpu.open_target", lambda request: Clock(("[red]busy",)))
     monkeypatch.setattr("variants.conv1d.peers.CONTEST", dataclasses.replace(CONTEST, peers=[EAGER]))
     command = ["peers", "--workload", "batch=2,dim=16", "--out", str(tmp_path)]
     result = CliRunner().invoke(app, command)
@@ -147,7 +147,7 @@ def test_an_impossible_workload_is_refused_before_memory_is_taken():
 
 @needs_gpu
 def test_ours_and_the_floors_pass_on_a_gpu():
-    from study.targets.cuda import open_target
+    from study.targets.cuda.gpu import open_target
     from study.targets.protocol import Request
 
     rows, record = rows_of(PEERS["ours"], workload=Workload(dim=2064), clock=open_target(Request()))

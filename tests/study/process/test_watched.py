@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from study.fitting import Unsupported, first_fit
 from study.process.watched import Crashed, WatchedTarget
+from study.run.fitting import Unsupported, first_fit
 from study.targets.protocol import DoesNotFit, Request
 from tests.study.run.driving import fake_targets
 from tests.study.run.tiny import FAMILY, Shape

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from study.cli import main
-from study.process.known import TARGETS
+from study.targets.known import TARGETS
 from tests.study.run.fakes import KNOWN
 
 ROOT = Path(__file__).parents[3]

@@ -13,7 +13,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from study.process.known import TARGETS, KnownTarget
+from study.targets.known import TARGETS, KnownTarget
 from study.targets.protocol import Compiled, DoesNotFit, Fact, NotCompiled, Setup, Timing
 
 KNOWN = {

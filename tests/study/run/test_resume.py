@@ -7,8 +7,8 @@ import signal
 import psutil
 import pytest
 
-from study.folder import read_results
-from study.record import files
+from study.folder import files
+from study.folder.read import read_results
 from tests.study.run.driving import MEASURE, RESUME, TINY, ablate, contents, start, toggle_file, wait_for
 from variants.errors import InputError
 

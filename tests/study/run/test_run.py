@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from study.folder import read_results
+from study.folder.read import read_results
 from tests.study.run.driving import ESTIMATE, MEASURE, TINY, ablate, contents, start, toggle_file
 
 TIMES_US = {"baseline": 120, "a": 60, "b": 40, "a+b": 20}

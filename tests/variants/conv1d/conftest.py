@@ -17,7 +17,7 @@ from variants.planning import Machine, candidate_plans
 @pytest.fixture(scope="session")
 def ascend():
     pytest.importorskip("platformdirs", reason="the Ascend toolchain's installer is not installed")
-    from study.ascend.compiler import Compiler
+    from study.targets.ascend_model.toolchain.compiler import Compiler
 
     try:
         return Compiler(ASCEND_CHIP)

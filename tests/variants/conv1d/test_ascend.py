@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from study.gate import Expected, check
+from study.targets.gate import Expected, check
 from study.targets.protocol import NotLaunchable, Request
 from tests.study.placing import place_all
 from tests.variants.conv1d.cells import ASCEND_CHIP, NOTE_CELLS, further_cells
@@ -19,7 +19,7 @@ BASELINE, REWRITE = NOTE_CELLS[0], NOTE_CELLS[-1]
 
 @pytest.fixture(scope="module")
 def model(ascend):
-    from study.targets.ascend_model import open_target
+    from study.targets.ascend_model.estimator import open_target
 
     return open_target(Request(chip=ASCEND_CHIP, draws=200))
 

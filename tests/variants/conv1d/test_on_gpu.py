@@ -4,7 +4,7 @@ import pytest
 import torch
 import triton
 
-from tests.study.cuda.kernels import needs_gpu
+from tests.study.targets.cuda.kernels import needs_gpu
 from variants import causal_conv1d_update, causal_conv1d_update_reference
 from variants.conv1d import api
 from variants.errors import InputError

@@ -1,0 +1,1 @@
+"""From an attribution to sentences, tables, figures, HTML, JSON and the terminal."""

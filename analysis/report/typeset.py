@@ -1,0 +1,141 @@
+"""Tables as Markdown and LaTeX, and the headline numbers as LaTeX macros."""
+
+import re
+from collections.abc import Iterator, Sequence
+from math import ceil, isfinite
+
+from analysis.formats import number, percent, printable, ratio
+from analysis.report.labels import distinct, interval_name, setting
+from analysis.report.table import Table
+from analysis.stats.records import Attribution, Factor, Ratio
+
+# Characters of \footnotesize text that fit one column, and both, of a conference page.
+_ONE_COLUMN, _TWO_COLUMNS = 58, 130
+_ROWS_ON_A_PAGE = 48
+_LONG_WORD, _WIDEST_COLUMN = 30, 56
+_DIGITS = ("Zero", "One", "Two", "Three", "Four", "Five", "Six", "Seven", "Eight", "Nine")
+_LATEX = str.maketrans(
+    {
+        **{char: "\\" + char for char in "&%$#_{}"},
+        **{char: f"{{{char}}}" for char in "[]*`"},  # after \\, a bracket or a star would be an argument
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "×": r"\ensuremath{\times}",
+        "÷": r"\ensuremath{\div}",
+        "−": r"\ensuremath{-}",
+        "–": "--",
+        "µ": r"\textmu{}",
+        "μ": r"\textmu{}",
+    }
+)
+_LATEX_BREAKING = {**_LATEX, ord("+"): r"+\allowbreak{}", ord("_"): r"\_\allowbreak{}"}
+
+
+def _markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|$&~#])", r"\\\1", text)
+
+
+def _latex_text(text: str) -> str:
+    """A long name may break after its joints."""
+    words = printable(text).split(" ")
+    return " ".join(word.translate(_LATEX_BREAKING if len(word) > _LONG_WORD else _LATEX) for word in words)
+
+
+def markdown(table: Table) -> str:
+    def line(cells: Sequence[str]) -> str:
+        return f"| {' | '.join(map(_markdown_text, cells))} |\n"
+
+    rule = line(["--:" if numeric else ":--" for numeric in table.numeric])
+    body = line(table.header) + rule + "".join(map(line, table.rows))
+    return f"**{_markdown_text(table.title)}.** {_markdown_text(table.caption)}\n\n{body}"
+
+
+def latex(table: Table, label: str) -> str:
+    """Floats that need only booktabs. What is too wide or too long for a page continues in another."""
+    floats: list[str] = []
+    for piece in table.split(_TWO_COLUMNS, _WIDEST_COLUMN):
+        rows_on_a_page = max(1, _ROWS_ON_A_PAGE // ceil(max(piece.widths) / _WIDEST_COLUMN))
+        for first in range(0, len(piece.rows), rows_on_a_page):
+            about = f"{table.title}, continued." if floats else f"{table.title}. {table.caption}"
+            caption = rf"\caption{{{_latex_text(about)}}}" + ("" if floats else rf"\label{{tab:{label}}}")
+            floats.append(_float(piece, piece.rows[first : first + rows_on_a_page], caption))
+    body = "\n".join(floats)
+    return (
+        f"% Needs booktabs{'' if body.isascii() else ', and for Chinese names XeLaTeX with xeCJK'}.\n{body}"
+    )
+
+
+def _float(table: Table, rows: Sequence[Sequence[str]], caption: str) -> str:
+    environment = "table" if sum(table.widths) <= _ONE_COLUMN else "table*"
+    columns = "".join(
+        r"p{0.46\linewidth}" if width > _WIDEST_COLUMN else "r" if numeric else "l"
+        for numeric, width in zip(table.numeric, table.widths, strict=True)
+    )
+    header, *body = (" & ".join(map(_latex_text, row)) + r" \\" for row in (table.header, *rows))
+    lines = [
+        rf"\begin{{{environment}}}[tp]",
+        r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+        caption,
+        rf"\begin{{tabular}}{{{columns}}}",
+        *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
+        r"\end{tabular}",
+        rf"\end{{{environment}}}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def macros(attributions: Sequence[Attribution]) -> str:
+    prefixes = _macro_words([a.label for a in attributions], "Grid") if len(attributions) > 1 else [""]
+    names, values = [], []
+    for prefix, found in zip(prefixes, attributions, strict=True):
+        for name, value in _headlines(found):
+            names.append(f"Ablate{prefix}{name}")
+            values.append(value)
+    return "".join(
+        f"\\newcommand{{\\{_spelled(name)}}}{{{_latex_text(value)}}}\n"
+        for name, value in zip(distinct(list(map(_spelled, names)), "{}"), values, strict=True)
+    )
+
+
+def _headlines(found: Attribution) -> Iterator[tuple[str, str]]:
+    """A macro whose number is unknown holds the reason, so that no paper shows a stale or empty value."""
+
+    def ranged(name: str, value: Ratio, otherwise: str) -> Iterator[tuple[str, str]]:
+        yield (
+            name,
+            f"{ratio(value.speedup)}×" if isfinite(value.speedup) and otherwise != "no effect" else otherwise,
+        )
+        yield f"{name}Low", ratio(value.low)
+        yield f"{name}High", ratio(value.high)
+
+    yield "Kind", found.kind
+    yield "Setting", setting(found)
+    yield "Interval", interval_name(found)
+    yield from ranged("Speedup", found.total, "unknown")
+    for name, cell in (("Start", found.start), ("End", found.end), ("Best", found.best)):
+        time_us = found.cell(cell).us if cell else float("nan")
+        yield f"{name}Cell", cell
+        yield f"{name}Time", f"{number(time_us)} µs" if isfinite(time_us) else "unknown"
+    if isfinite(found.published_speedup):
+        yield "PublishedSpeedup", f"{ratio(found.published_speedup)}×"
+    for word, credit in zip(_macro_words(list(found.credits), "Toggle"), found.credits.values(), strict=True):
+        yield from ranged(
+            f"{'Factor' if isinstance(credit, Factor) else 'Gain'}{word}", credit, credit.verdict
+        )
+        yield f"Verdict{word}", credit.verdict
+        if isinstance(credit, Factor):
+            yield f"Share{word}", percent(credit.share)
+
+
+def _macro_words(names: Sequence[str], stand_in: str) -> list[str]:
+    """A name with no Latin letter or digit goes by its position."""
+    words = ["".join(map(str.capitalize, re.findall("[A-Za-z]+|[0-9]+", name))) for name in names]
+    return distinct([word or f"{stand_in}{index}" for index, word in enumerate(words, 1)], "{}")
+
+
+def _spelled(name: str) -> str:
+    return re.sub("[0-9]", lambda digit: _DIGITS[int(digit[0])], name)

@@ -1,0 +1,124 @@
+"""From results to a folder with attribution.json, figures, tables and report.html."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from analysis.errors import AnalysisError
+from analysis.formats import listed
+from analysis.report import typeset
+from analysis.report.html_page import Picture, Section, render_page
+from analysis.report.json_file import attribution_json
+from analysis.report.labels import file_suffixes, labelled
+from analysis.report.saving import INDEX, save_files
+from analysis.report.tables import across_table, grid_tables
+from analysis.results import Results
+from analysis.stats.attribution import attribute
+from analysis.stats.grid import split_grids
+from analysis.stats.records import Attribution
+
+_MOST_GRIDS_DRAWN = 4
+
+
+@dataclass(frozen=True)
+class Report:
+    attributions: tuple[Attribution, ...]
+    folder: Path
+    json: str
+    warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def complete(self) -> bool:
+        return not any(found.lacking or found.partial for found in self.attributions)
+
+
+def write_report(
+    results: Results | Sequence[Results],
+    folder: Path | str,
+    *,
+    run_folder: bool = True,
+    draw: Collection[str] = (),
+    wide: bool = False,
+) -> Report:
+    """`draw` names the workloads that get figures of their own, or holds `all`.
+
+    Unless `run_folder` is set, a file that no earlier report wrote is never replaced.
+    """
+    runs = [results] if isinstance(results, Results) else list(results)
+    grids = [grid for run in runs for grid in split_grids(run)]
+    attributions = labelled([attribute(grid) for grid in grids])
+    suffixes = file_suffixes(attributions)
+    drawn, notes = _choose_drawn(attributions, draw)
+
+    overview: list[Picture] = []
+    pictures: list[list[Picture]] = [[] for _ in attributions]
+    if find_spec("matplotlib") and find_spec("seaborn"):
+        from analysis.report.figures.export import Exporter
+
+        exporter = Exporter(attributions, wide=wide)
+        overview = exporter.overview()
+        for index in drawn:
+            pictures[index] = exporter.grid(attributions[index], suffixes[index])
+        notes += exporter.notes()
+    else:
+        notes = ["No figures were drawn: seaborn is not installed. Install it and run ablate report."]
+
+    sections = [
+        Section(found, grid.results, grid_tables(found), own)
+        for found, grid, own in zip(attributions, grids, pictures, strict=True)
+    ]
+    tables = {
+        t.name + suffix: t for section, suffix in zip(sections, suffixes, strict=True) for t in section.tables
+    }
+    if len(attributions) > 1:
+        tables["across"] = across_table(attributions)
+    warnings = _warnings(attributions)
+    texts = {
+        **{f"tables/{name}.md": typeset.markdown(table) for name, table in tables.items()},
+        **{f"tables/{name}.tex": typeset.latex(table, name) for name, table in tables.items()},
+        "tables/macros.tex": typeset.macros(attributions),
+        "report.html": render_page(sections, overview, tables.get("across"), warnings, notes),
+    }
+    files = {
+        f"figures/{picture.name}.{extension}": content
+        for group in (overview, *pictures)
+        for picture in group
+        for extension, content in picture.files.items()
+    }
+    texts[INDEX] = attribution_json(attributions, sorted([*files, *texts]))
+    files |= {name: text.encode(errors="replace") for name, text in texts.items()}
+    save_files(Path(folder), files, run_folder=run_folder)
+    return Report(tuple(attributions), Path(folder), texts[INDEX], warnings, tuple(notes))
+
+
+def _choose_drawn(attributions: Sequence[Attribution], draw: Collection[str]) -> tuple[list[int], list[str]]:
+    workloads = list(dict.fromkeys(found.workload for found in attributions))
+    if unknown := [name for name in draw if name not in (*workloads, "all")]:
+        raise AnalysisError(
+            f"There is no workload {unknown[0]!r} to draw. Choose from {listed(['all', *workloads], 50)}."
+        )
+    if draw:
+        return [i for i, found in enumerate(attributions) if {"all", found.workload} & {*draw}], []
+    # Each grid's figures take seconds to save.
+    chosen = [i for i, found in enumerate(attributions) if found.workload == workloads[0]][:_MOST_GRIDS_DRAWN]
+    if len(chosen) == 1 < len(attributions):
+        chosen.append(len(attributions) - 1)
+    note = (
+        f"{len(chosen)} of {len(attributions)} grids have figures of their own. "
+        "For more, give ablate report --draw WORKLOAD or --draw all."
+    )
+    return chosen, [note] * (len(chosen) < len(attributions))
+
+
+def _warnings(attributions: Sequence[Attribution]) -> tuple[str, ...]:
+    """Each once, with the grids that it is about unless that is all of them."""
+    about: dict[str, list[str]] = {}
+    for found in attributions:
+        for warning in found.warnings:
+            about.setdefault(warning, []).append(found.label)
+    return tuple(
+        warning if len(labels) == len(attributions) else f"{listed(labels, 3)}: {warning}"
+        for warning, labels in about.items()
+    )

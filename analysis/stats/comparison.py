@@ -1,0 +1,244 @@
+"""Two runs side by side: what changed, or how far an estimate is from a measurement."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import exp, hypot, isfinite, log, nan, sqrt
+from statistics import median
+
+from analysis.errors import AnalysisError
+from analysis.formats import count, listed
+from analysis.report.labels import caveat, interval_heading, labelled, setting
+from analysis.results import Results
+from analysis.stats.attribution import attribute
+from analysis.stats.grid import split_grids
+from analysis.stats.records import Attribution, Cell, Factor, Gain, Ratio
+from analysis.stats.samples import t_quantile
+
+# The chance that a comparison of a run with its repeat finds any change at all.
+FALSE_ALARM = 0.01
+# Runs differ from each other by more than their blocks do, so smaller differences are never changes.
+SMALLEST_MEASURED_CHANGE = 1.02
+SMALLEST_ESTIMATED_CHANGE = 1.001
+_MAY_DIFFER_IN_A_REPEAT = ("command", "started", "seed", "file")
+_PLAINLY_DIFFERENT = 1.15
+_SIGMAS_IN_A_SENSITIVITY_RANGE = 3.29
+_ERROR_OF_A_MEDIAN = 1.2533  # times that of a mean
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A cell's time or a toggle's factor in one run, or else why there is none."""
+
+    value: float = nan
+    low: float = nan
+    high: float = nan
+    absent: str = ""
+
+
+@dataclass(frozen=True)
+class Change:
+    """`ratio` is the second over the first; for an estimate's error, the estimate over the other."""
+
+    name: str
+    first: Reading
+    second: Reading
+    ratio: float
+    verdict: str
+
+
+@dataclass(frozen=True)
+class Comparison:
+    label: str
+    settings: tuple[str, str]
+    kinds: tuple[str, str]
+    intervals: tuple[str, str]
+    cells: tuple[Change, ...]
+    factors: tuple[Change, ...]
+    warnings: tuple[str, ...]
+    complete: bool
+    other_hardware: bool  # an estimate against times from another maker's device
+    median_error: float = nan
+    worst_error: float = nan
+
+    @property
+    def is_an_estimates_error(self) -> bool:
+        return self.kinds.count("estimated") == 1 and not self.other_hardware
+
+
+def compare_runs(first: Results, second: Results) -> tuple[list[Comparison], list[str]]:
+    """A comparison for each grid that both runs have, and a warning about those that only one has."""
+    ours, theirs = (labelled([attribute(grid) for grid in split_grids(run)]) for run in (first, second))
+    pairs = [(a, b) for a in ours if (b := _partner(a, theirs))]
+    if len(ours) == len(theirs) == 1:
+        pairs = [(ours[0], theirs[0])]
+    if not pairs:
+        names = [
+            listed(list(dict.fromkeys(a.workload or "(unnamed)" for a in run)), 5) for run in (ours, theirs)
+        ]
+        raise AnalysisError(
+            f"The runs share no workload: the first has {names[0]}, the second {names[1]}. "
+            "Run both with the same --workload."
+        )
+    tests = sum(len(a.cells) + len(a.toggles) + 1 for a, _ in pairs)
+    constants = first.draws.columns.intersection(second.draws.columns)
+    same_draws = len(constants) > 1 and first.draws[constants].equals(second.draws[constants])
+    warnings = [
+        f"Only the {which} run has {listed(alone, 5)}."
+        for index, (which, run) in enumerate((("first", ours), ("second", theirs)))
+        if (alone := [found.label for found in run if all(found is not pair[index] for pair in pairs)])
+    ]
+    if any(a.target == b.target for a, b in pairs):
+        warnings += _other_software(first.provenance, second.provenance)
+    return [_compare(a, b, tests, same_draws) for a, b in pairs], warnings
+
+
+def _other_software(first: Mapping[str, str], second: Mapping[str, str]) -> list[str]:
+    differences = [
+        f"{name} ({value} against {second[name]})"
+        for name, value in first.items()
+        if second.get(name, value) != value and name not in _MAY_DIFFER_IN_A_REPEAT
+    ]
+    return [f"The runs differ in {listed(differences, 6)}."] if differences else []
+
+
+def _partner(found: Attribution, others: Sequence[Attribution]) -> Attribution | None:
+    def likeness(other: Attribution) -> tuple[int, bool, bool]:
+        return (
+            -len({*found.toggles} ^ {*other.toggles}),
+            other.target == found.target,
+            other.cache == found.cache,
+        )
+
+    return max((other for other in others if other.workload == found.workload), key=likeness, default=None)
+
+
+def _compare(first: Attribution, second: Attribution, tests: int, same_draws: bool) -> Comparison:
+    mixed = (first.kind == "estimated") != (second.kind == "estimated")
+    makers = {match[0].lower() for found in (first, second) if (match := re.match("[A-Za-z]+", found.device))}
+    other_hardware = mixed and "measured" in (first.kind, second.kind) and len(makers) > 1
+
+    def change(name: str, a: Reading, b: Reading) -> Change:
+        if a.absent or b.absent:
+            return Change(name, a, b, nan, a.absent or b.absent)
+        if other_hardware:
+            return Change(name, a, b, b.value / a.value, "other hardware")
+        if mixed:
+            return Change(name, a, b, *(_error(a, b) if first.kind == "estimated" else _error(b, a)))
+        margin = (
+            0.0
+            if first.kind == "estimated" and same_draws
+            else hypot(_margin(a, first, tests), _margin(b, second, tests))
+        )
+        return Change(name, a, b, b.value / a.value, _verdict(b.value / a.value, margin, first, second))
+
+    theirs = {frozenset(cell.on): cell for cell in second.cells}
+    shared = [(cell, theirs[frozenset(cell.on)]) for cell in first.cells if frozenset(cell.on) in theirs]
+    if not shared or {*first.toggles}.isdisjoint({*second.toggles, *second.held_on}):
+        raise AnalysisError(
+            f"The runs have no toggle or cell in common: the first varies {listed(first.toggles)}, "
+            f"the second {listed(second.toggles)}. Run both with the same --toggles."
+        )
+    cells = tuple(change(a.name, _time(a), _time(b)) for a, b in shared)
+    factors = [
+        change(n, _credit(c), _credit(second.credits[n]))
+        for n, c in first.credits.items()
+        if n in second.credits
+    ]
+    factors.append(change("(total)", _speedup(first.total), _speedup(second.total)))
+    warnings = _differences(first, second, shared)
+    if _ends(first) != _ends(second):
+        warnings.append("The runs share the speedup among different toggles, so only their cells compare.")
+        factors = [
+            replace(c, ratio=nan, verdict=c.first.absent or c.second.absent or "not comparable")
+            for c in factors
+        ]
+    comparison = Comparison(
+        first.label,
+        (setting(first), setting(second)),
+        (first.kind, second.kind),
+        (interval_heading(first), interval_heading(second)),
+        cells,
+        tuple(factors),
+        tuple(warnings),
+        complete=not any(found.lacking or found.partial for found in (first, second)),
+        other_hardware=other_hardware,
+    )
+    misses = [abs(log(cell.ratio)) for cell in cells if isfinite(cell.ratio)]
+    if comparison.is_an_estimates_error and misses:
+        return replace(comparison, median_error=exp(median(misses)), worst_error=exp(max(misses)))
+    return comparison
+
+
+def _ends(found: Attribution) -> list[set[str]]:
+    return [set(found.cell(name).on) for name in (found.start, found.end)]
+
+
+def _time(cell: Cell) -> Reading:
+    return Reading(cell.us, cell.low, cell.high, "" if cell.status == "ok" else cell.status)
+
+
+def _speedup(ratio: Ratio) -> Reading:
+    return Reading(ratio.speedup, ratio.low, ratio.high, "" if isfinite(ratio.speedup) else "unknown")
+
+
+def _credit(credit: Factor | Gain) -> Reading:
+    return Reading(absent=caveat(credit)) if caveat(credit) else _speedup(credit)
+
+
+def _error(estimate: Reading, other: Reading) -> tuple[float, str]:
+    inside = "inside its range" if estimate.low <= other.value <= estimate.high else "outside its range"
+    return estimate.value / other.value, inside if isfinite(estimate.low) else "no range"
+
+
+def _margin(reading: Reading, found: Attribution, tests: int) -> float:
+    """How far, in log units, chance may move a reading in any of that many tests."""
+    if found.interval == "none":
+        return nan
+    width, degrees = log(reading.high / reading.low), found.repeats - 1
+    if found.interval == "sensitivity":
+        error = width / _SIGMAS_IN_A_SENSITIVITY_RANGE / sqrt(found.repeats)
+    else:
+        error = width / 2 / t_quantile(degrees)
+    return float(_ERROR_OF_A_MEDIAN * error * t_quantile(2 * degrees, 1 - FALSE_ALARM / tests))
+
+
+def _verdict(ratio: float, margin: float, first: Attribution, second: Attribution) -> str:
+    smallest = SMALLEST_ESTIMATED_CHANGE if first.kind == "estimated" else SMALLEST_MEASURED_CHANGE
+    floor = max(value for value in (smallest, first.noise.floor, second.noise.floor) if isfinite(value))
+    size = abs(log(ratio))
+    if size <= margin or size <= log(floor):
+        # With few blocks the margin can be so wide that "unchanged" would say nothing.
+        apart = size > log(max(floor, _PLAINLY_DIFFERENT))
+        return "cannot tell" if apart and first.kind != "estimated" else "unchanged"
+    return "changed" if isfinite(margin) else "cannot tell"
+
+
+def _differences(first: Attribution, second: Attribution, shared: Sequence[tuple[Cell, Cell]]) -> list[str]:
+    names = {
+        "kind": "kinds",
+        "device": "devices",
+        "target": "targets",
+        "cache": "cache policies",
+        "workload": "workloads",
+    }
+    warnings = [
+        f"The {noun} differ: {a or 'not stated'} against {b or 'not stated'}."
+        for field, noun in names.items()
+        if (a := getattr(first, field)) != (b := getattr(second, field))
+    ]
+    tiles = [
+        f"{a.name} ({count(a.facts['tile'])} against {count(b.facts['tile'])})"
+        for a, b in shared
+        if "tile" in a.facts and "tile" in b.facts and a.facts["tile"] != b.facts["tile"]
+    ]
+    if tiles:
+        warnings.append(f"The tiles differ in {listed(tiles, 5)}.")
+    for which, found in (("First", first), ("Second", second)):
+        warnings += [f"{which} run: {warning}" for warning in found.warnings]
+        warnings += [
+            f"{which} run: {name} is not identifiable. {credit.reason}"
+            for name, credit in found.credits.items()
+            if credit.verdict == "not identifiable"
+        ]
+    return warnings

@@ -1,0 +1,112 @@
+"""How firm the shares are: over the model's constants, its scenarios, and other wordings of a toggle."""
+
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+from analysis.results import VariationInfo
+from analysis.stats.grid import Grid, failures
+from analysis.stats.records import Calibrated, Firmness, Influence, Ordering, Ratio, Shares, Variation
+from analysis.stats.samples import Samples, around
+from analysis.stats.shares import share_out
+
+NEARLY_ALL = 0.95
+FEWEST_DRAWS_TO_RANK = 20
+TOLERANCES = (1.1, 1.25, 1.5, 2.0)
+ENOUGH_AGREEING = 10
+
+
+def assess_firmness(grid: Grid) -> Firmness:
+    if not grid.sharing or np.isnan(grid.samples.medians_us[grid.cube.corners]).any():
+        return Firmness()
+    roles = set(grid.rows["role"])
+    variations = {
+        v.name: _variation(grid, v) for v in grid.results.variations if f"variation:{v.name}" in roles
+    }
+    if grid.samples.design != "draws":
+        return Firmness(variations=variations)
+    each = grid.samples.per_repeat(grid.cube.shapley())
+    factors = pd.DataFrame(each.T, index=grid.samples.paired_us.index, columns=list(grid.sharing)).dropna()
+    ranked = len(factors) >= FEWEST_DRAWS_TO_RANK
+    return Firmness(
+        _orderings(factors) if ranked else (),
+        _influences(factors, grid.results.draws) if ranked else (),
+        _scenarios(grid),
+        variations,
+        _calibrated(grid),
+    )
+
+
+def _orderings(factors: pd.DataFrame) -> tuple[Ordering, ...]:
+    found = []
+    for pair in combinations(factors.median().sort_values(ascending=False).index, 2):
+        fraction, larger, smaller = max(
+            (float((factors[a] > factors[b] + 1e-12).mean()), a, b) for a, b in (pair, pair[::-1])
+        )
+        found.append(Ordering(larger, smaller, fraction, fraction >= NEARLY_ALL))
+    return tuple(found)
+
+
+def _influences(factors: pd.DataFrame, draws: pd.DataFrame) -> tuple[Influence, ...]:
+    variances = factors.var()
+    if draws.empty or variances.sum() < 1e-18:
+        return ()
+    constants = draws.drop_duplicates("draw").set_index("draw").reindex(factors.index).select_dtypes("number")
+    ranks = factors.loc[:, variances > 1e-18].rank()
+    found = []
+    for name, values in constants.loc[:, constants.nunique() > 1].rank().items():
+        correlations = ranks.corrwith(values)
+        explains = float((correlations**2 * variances).sum() / variances.sum())
+        found.append(Influence(str(name), explains, correlations.to_dict()))
+    return tuple(sorted(found, key=lambda influence: -influence.explains))
+
+
+def _scenarios(grid: Grid) -> dict[str, Shares]:
+    found = {}
+    for name, facts in grid.facts.groupby("name", sort=False):
+        if name.startswith("scenario."):
+            rows = pd.DataFrame({"mask": facts["mask"], "repeat": 0, "time_us": facts["value"]})
+            samples = Samples(rows[rows["time_us"] > 0], grid.size, "draws")
+            found[name.removeprefix("scenario.")] = share_out(grid, samples)
+    return found
+
+
+def _variation(grid: Grid, info: VariationInfo) -> Variation:
+    changed = grid.rows[grid.rows["role"] == f"variation:{info.name}"]
+    kept = grid.rows[(grid.rows["role"] == "cell") & ~grid.rows["mask"].isin(changed["mask"])]
+    samples = grid.samples_of(pd.concat([kept, changed]))
+    shares = share_out(grid, samples)
+    parts = {}
+    if info.remainder and info.toggle in grid.sharing:
+        part = shares.factors[info.toggle]
+        parts = {
+            info.about: Ratio(part.speedup, part.low, part.high),
+            info.remainder: _remainder(grid, samples, info.toggle),
+        }
+    failed = tuple(grid.name(mask) for mask in failures(changed))
+    return Variation(**vars(shares), toggle=info.toggle, about=info.about, failed=failed, parts=parts)
+
+
+def _remainder(grid: Grid, partial: Samples, toggle: str) -> Ratio:
+    """The toggle's whole factor over that of its part, paired by block or draw."""
+    weights = grid.cube.shapley()[grid.sharing.index(toggle)]
+    point = grid.samples.contrast(weights)[:, 0] - partial.contrast(weights)[:, 0]
+    if grid.samples.design == "repeats":
+        return Ratio(float(np.exp(point[0])))
+    whole, part = (pd.Series(s.per_repeat(weights)[0], s.paired_us.index) for s in (grid.samples, partial))
+    return Ratio(*np.exp(around(point, *partial.spread((whole - part).to_numpy()[None])))[0].tolist())
+
+
+def _calibrated(grid: Grid) -> Calibrated | None:
+    """At the tightest tolerance that enough draws meet, or else at the loosest."""
+    if len(grid.published) < 2 or grid.samples.count < 2:
+        return None
+    published_us = pd.Series({mask: time.time_us for mask, time in grid.published.items()})
+    errors = np.log(grid.samples.paired_us[published_us.index] / published_us).abs()
+    miss = np.exp(errors.max(axis=1, skipna=False))
+    tolerance = next((t for t in TOLERANCES if (miss <= t).sum() >= ENOUGH_AGREEING), TOLERANCES[-1])
+    agreeing = miss.index[miss <= tolerance]
+    found = Calibrated(tolerance=tolerance, agreed=len(agreeing), draws=len(miss), closest=float(miss.min()))
+    return replace(found, **vars(share_out(grid, grid.samples.only(agreeing)))) if len(agreeing) else found

@@ -1,0 +1,226 @@
+"""What the analysis finds. Field names are those of attribution.json; NaN is unknown, and null there."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from math import nan
+from typing import Literal
+
+from analysis.stats.samples import Design, IntervalKind
+
+Verdict = Literal[
+    "faster", "slower", "no change", "unresolved", "either way", "no effect", "not identifiable", "unknown"
+]
+
+
+@dataclass(frozen=True)
+class Ratio:
+    speedup: float = nan
+    low: float = nan
+    high: float = nan
+
+
+@dataclass(frozen=True)
+class Saving:
+    us: float = nan
+    low: float = nan
+    high: float = nan
+    share: float = nan
+
+
+@dataclass(frozen=True)
+class Swing:
+    """The least and the most that turning a toggle on buys, and the cells in which it does."""
+
+    least: float = nan
+    least_from: str = ""
+    most: float = nan
+    most_from: str = ""
+    swing: float = nan
+
+
+@dataclass(frozen=True)
+class Share(Ratio):
+    share: float = nan
+    share_low: float = nan
+    share_high: float = nan
+
+
+@dataclass(frozen=True)
+class Factor(Share):
+    verdict: Verdict = "unknown"
+    reason: str = ""
+    saved: Saving = Saving()
+    alone: Ratio = Ratio()
+    left_out: Ratio = Ratio()
+    order: Swing = Swing()
+
+
+@dataclass(frozen=True)
+class Gain(Ratio):
+    """What a toggle that requires others buys in the cell `on_top_of`."""
+
+    verdict: Verdict = "unknown"
+    reason: str = ""
+    requires: tuple[str, ...] = ()
+    on_top_of: str = ""
+    order: Swing = Swing()
+
+
+@dataclass(frozen=True)
+class Effect(Ratio):
+    toggles: tuple[str, ...] = ()
+    variation: float = nan
+    verdict: Verdict = "unknown"
+
+
+@dataclass(frozen=True)
+class Cell:
+    name: str
+    on: tuple[str, ...]
+    status: str
+    reason: str
+    us: float
+    low: float
+    high: float
+    over_baseline: Ratio
+    facts: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Published:
+    cell: str
+    on: tuple[str, ...]
+    us: float
+    device: str
+    source: str
+    ours_over_published: float
+    kind: str = "published"
+
+
+@dataclass(frozen=True)
+class Control:
+    """An end cell's second timing over its first."""
+
+    cell: str
+    ratio: float
+    low: float
+    high: float
+    worst: float
+
+
+@dataclass(frozen=True)
+class Noise:
+    """`floor` and `drift` are ratios: 1.01 is 1%."""
+
+    floor: float = nan
+    controls: tuple[Control, ...] = ()
+    drift: float = nan
+
+
+@dataclass(frozen=True)
+class Shares(Ratio):
+    """The attribution of another table of times for the same cells."""
+
+    factors: Mapping[str, Share] = field(default_factory=dict)
+    shares_withheld: str = ""
+
+
+@dataclass(frozen=True)
+class Variation(Shares):
+    """`parts` splits the toggle's own factor, where the variation keeps only a part of the toggle."""
+
+    toggle: str = ""
+    about: str = ""
+    failed: tuple[str, ...] = ()
+    parts: Mapping[str, Ratio] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Calibrated(Shares):
+    """From the draws that agree with every published time. It is fitted to them, so it validates nothing."""
+
+    tolerance: float = nan
+    agreed: int = 0
+    draws: int = 0
+    closest: float = nan
+    label: str = "calibrated"
+
+
+@dataclass(frozen=True)
+class Ordering:
+    larger: str
+    smaller: str
+    fraction: float
+    firm: bool
+
+
+@dataclass(frozen=True)
+class Influence:
+    """A constant's rank correlation with each factor, and how much of the factors' variance that makes."""
+
+    constant: str
+    explains: float
+    correlations: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Firmness:
+    orderings: tuple[Ordering, ...] = ()
+    constants: tuple[Influence, ...] = ()
+    scenarios: Mapping[str, Shares] = field(default_factory=dict)
+    variations: Mapping[str, Variation] = field(default_factory=dict)
+    calibrated: Calibrated | None = None
+
+
+@dataclass(frozen=True)
+class Attribution:
+    """One grid. `speedup` is from the cell `start` to the cell `end`, and the factors multiply to it."""
+
+    workload: str
+    target: str
+    kind: str
+    cache: str
+    device: str
+    toggles: tuple[str, ...]
+    held_on: tuple[str, ...]
+    partial: bool
+    interval: IntervalKind
+    design: Design
+    repeats: int
+    start: str
+    end: str
+    speedup: float
+    low: float
+    high: float
+    verdict: Verdict
+    shares_withheld: str
+    factors: Mapping[str, Factor]
+    gains: Mapping[str, Gain]
+    best: str
+    best_over_end: Ratio
+    best_is_better: bool  # than `end`, and not by noise or by the luck of the constants
+    cells: tuple[Cell, ...]
+    fact_units: Mapping[str, str]
+    effects: tuple[Effect, ...]
+    interaction_variation: float
+    published: tuple[Published, ...]
+    published_speedup: float
+    noise: Noise
+    firmness: Firmness
+    warnings: tuple[str, ...]
+    label: str = ""  # what sets it apart from the report's other grids
+
+    @property
+    def total(self) -> Ratio:
+        return Ratio(self.speedup, self.low, self.high)
+
+    @property
+    def lacking(self) -> tuple[Cell, ...]:
+        return tuple(cell for cell in self.cells if cell.status != "ok")
+
+    @property
+    def credits(self) -> dict[str, Factor | Gain]:
+        return {**self.factors, **self.gains}
+
+    def cell(self, name: str) -> Cell:
+        return next(cell for cell in self.cells if cell.name == name)

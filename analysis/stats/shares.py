@@ -1,0 +1,59 @@
+"""Shapley factors of one table of times, and their shares where shares make sense."""
+
+from collections.abc import Sequence
+from math import isfinite, log, nan
+
+import numpy as np
+from scipy import sparse
+
+from analysis.stats.grid import Grid
+from analysis.stats.records import Ratio, Share, Shares
+from analysis.stats.samples import Samples, around
+
+SMALLEST_TOTAL_TO_SHARE = 1.05
+# Gains and losses may add up, in size, to this many times their net. Shares then lie in -25% to 125%.
+MOST_CANCELLING = 1.5
+
+
+def ratios(samples: Samples, weights: sparse.csr_matrix) -> list[Ratio]:
+    return [Ratio(*row) for row in np.exp(samples.contrast(weights)).tolist()]
+
+
+def cancel_out(parts: Sequence[float] | np.ndarray) -> bool:
+    return not np.abs(parts).sum() < MOST_CANCELLING * abs(np.sum(parts))
+
+
+def _why_no_shares(total: Ratio, factors: Sequence[Ratio], noise_floor: float) -> str:
+    if not factors:
+        return "no toggle has a factor"
+    if not all(isfinite(factor.speedup) for factor in factors):
+        return "a cell has no time"
+    if (
+        abs(log(total.speedup)) < log(np.fmax(SMALLEST_TOTAL_TO_SHARE, noise_floor))
+        or total.low <= 1 <= total.high
+    ):
+        return "the total is too near 1 to divide"
+    if cancel_out([log(factor.speedup) for factor in factors]):
+        return "gains and losses partly cancel"
+    return ""
+
+
+def share_out(grid: Grid, samples: Samples, noise_floor: float = nan) -> Shares:
+    weights = grid.cube.shapley()
+    (total,) = ratios(samples, grid.cube.total())
+    factors = ratios(samples, weights)
+    shares = np.full((len(factors), 3), np.nan)
+    withheld = _why_no_shares(total, factors, noise_floor)
+    if not withheld:
+        shares[:, 0] = np.log([factor.speedup for factor in factors]) / log(total.speedup)
+        if samples.design != "repeats":
+            each = samples.per_repeat(weights)
+            totals = each.sum(axis=0)
+            low, high = samples.spread(each / np.where(totals == 0, np.nan, totals))
+            if (high - low < MOST_CANCELLING).all():  # wider ones come from totals near 1 and say nothing
+                shares = around(shares[:, 0], low, high)
+    by_toggle = {
+        name: Share(factor.speedup, factor.low, factor.high, *share)
+        for name, factor, share in zip(grid.sharing, factors, shares.tolist(), strict=True)
+    }
+    return Shares(total.speedup, total.low, total.high, by_toggle, withheld)

@@ -1,0 +1,100 @@
+"""Taking a folder for one run: never one that holds something else, and never one that is in use."""
+
+import contextlib
+import itertools
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from study.folder.files import MANIFEST, UNFINISHED_SUFFIX, CannotWrite
+from variants.errors import InputError
+
+_RUNS = Path("runs")
+_LOCK = ".lock"
+
+
+@contextlib.contextmanager
+def new_folder(given: Path | None, target: str) -> Iterator[Path]:
+    """An empty folder, locked. If this made it and it is still empty at the end, it is removed."""
+    made = given is None or not given.exists()
+    if given is not None:
+        refuse_if_taken(given)
+    try:
+        folder = given or _unused_folder(target)
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise CannotWrite(given or _RUNS, error) from None
+    try:
+        with locked(folder):
+            refuse_if_taken(folder)  # another run may have begun and ended since
+            yield folder
+    finally:
+        if made:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+
+
+def refuse_if_taken(folder: Path) -> None:
+    try:
+        if (folder / MANIFEST).exists():
+            raise InputError(
+                f"{folder} already holds a run, which is never overwritten. "
+                "Choose another --out, or add --resume to finish it."
+            )
+        if folder.exists() and (not folder.is_dir() or _contents(folder)):
+            raise InputError(f"{folder} exists and is not an empty folder. Choose another --out.")
+    except OSError as error:
+        raise CannotWrite(folder, error) from None
+
+
+def empty_out(folder: Path) -> None:
+    """Undo `new_folder`'s run, which has recorded nothing of worth."""
+    for path in _contents(folder):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+
+
+def _contents(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if path.name != _LOCK and path.suffix != UNFINISHED_SUFFIX]
+
+
+def _unused_folder(target: str) -> Path:
+    _RUNS.mkdir(exist_ok=True)
+    name = f"{time.strftime('%Y%m%d-%H%M%S')}-{target}"
+    for number in itertools.count(1):
+        folder = _RUNS / (name if number == 1 else f"{name}-{number}")
+        with contextlib.suppress(FileExistsError):
+            folder.mkdir()
+            break
+    return folder
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The system drops the lock when its holder dies, so a killed run leaves none to clear by hand."""
+    import fcntl
+
+    path = folder / _LOCK
+    busy = InputError(f"Another `ablate run` is writing to {folder}. Wait for it, or choose another --out.")
+    try:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+    except OSError as error:
+        raise CannotWrite(path, error) from None
+    with os.fdopen(descriptor, "rb"):
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise busy from None
+        except OSError:
+            pass  # some cluster file systems have no locks, and must still hold a run
+        if os.fstat(descriptor).st_nlink == 0:  # its last holder removed it after we opened it
+            raise busy
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                path.unlink()

@@ -1,0 +1,180 @@
+"""The `ascend-model` target: the real compiler's output, traced and priced. It needs no card."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from study.targets.ascend_model.model import constants, ir
+from study.targets.ascend_model.model.contents import Contents
+from study.targets.ascend_model.model.counts import Counts, count
+from study.targets.ascend_model.model.explain import annotate, fact_table, headline
+from study.targets.ascend_model.model.launch_time import Launch
+from study.targets.ascend_model.model.library import open_library
+from study.targets.ascend_model.model.prices import Cause
+from study.targets.ascend_model.model.trace import Trace, trace
+from study.targets.ascend_model.toolchain.compiler import Compiler
+from study.targets.protocol import Cache, Compiled, Fact, NotLaunchable, Request, Setup, Timing
+from variants.errors import InputError
+from variants.plan import Plan
+
+if TYPE_CHECKING:
+    import torch
+
+MAX_PROGRAMS = 65_535
+_METHOD = (
+    "Estimated, not measured. Each cell is compiled with triton-ascend, its final IR is traced through the "
+    "vendor's library to hardware instructions, and the trace is priced on a timeline of a core's pipes, "
+    "once for each draw of the constants from their sourced ranges. "
+)
+_CACHE_METHODS = {
+    "warm": "Warm: all buffers, weights included, start in L2 as far as they fit.",
+    "cold": "Cold: all buffers, weights included, start in main memory.",
+}
+
+
+@dataclass(frozen=True)
+class Estimate:
+    plan: Plan
+    setup: Setup
+    kernel: ir.Kernel
+    trace: Trace
+    launch: Launch
+    timing: Timing
+
+    @functools.cached_property
+    def shares(self) -> dict[tuple[int, Cause], float]:
+        return self.launch.causes()
+
+    def explanation(self, assumptions: Sequence[str] = ()) -> str:
+        facts = [Fact("tile", self.plan.tile, "elements")] if self.plan.tile else []
+        facts += [Fact("programs", len(self.trace.programs), ""), *self.timing.facts]
+        notes = [f"Assumed: {text}" for text in assumptions] + [
+            f"Warning: {text}" for text in self.timing.warnings
+        ]
+        opening = "\n".join([headline(self.setup, self.timing), *notes])
+        source = annotate(self.plan.source, self.shares, lambda line: count(self.kernel, self.trace, line))
+        return "\n\n".join([opening, source, fact_table(facts)])
+
+
+class AscendModel:
+    def __init__(self, request: Request) -> None:
+        if request.device is not None:
+            raise InputError("ascend-model uses no device: drop --device, and name a chip with --chip.")
+        self._chip = constants.find_chip(request.chip or constants.DEFAULT_CHIP)
+        self._draws = constants.draw(
+            constants.DEFAULT_DRAWS if request.draws is None else request.draws, request.seed
+        )
+        self._compiler = Compiler(self._chip.name)
+        self._builds = _library_builds(self._compiler.library_bitcode)
+        cache: Cache = request.cache or "warm"
+        digest = hashlib.sha256(repr(constants.constants()).encode()).hexdigest()[:12]
+        self.setup = Setup(
+            target="ascend-model",
+            kind="estimated",
+            dialect="ascend",
+            device=self._chip.name,
+            cores=self._chip.cores,
+            cache=cache,
+            method=_METHOD + _CACHE_METHODS[cache],
+            interpreted=True,
+            versions=self._compiler.versions,
+            settings={
+                "clock_mhz": f"{self._chip.clock_mhz:g}",
+                "constants": digest,
+                "library": self._builds[0].name,
+            },
+            draws={name: tuple(row.tolist()) for name, row in self._draws.items() if row.min() < row.max()},
+        )
+
+    def compile(self, plan: Plan) -> Compiled:
+        final = self._compiler.compile(plan)
+        ir.refuse_unmodelled(final.text)
+        return Compiled(final.code_hash)
+
+    def run(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> None:
+        self._compiler.interpret(plan, tensors)
+
+    def time(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> Timing:
+        return self.estimate(plan, _contents(tensors)).timing
+
+    def final_ir(self, plan: Plan) -> str:
+        return self._compiler.compile(plan).text
+
+    def counts(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> Counts:
+        return count(*self._trace(plan, _contents(tensors)))
+
+    def explain(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> str:
+        """The source with each line's share of the estimated time and its cause, then the facts."""
+        return self.estimate(plan, _contents(tensors)).explanation()
+
+    def estimate(self, plan: Plan, contents: Mapping[str, Contents]) -> Estimate:
+        """As `time`, for buffers that are described, by name, and need not exist."""
+        kernel, traced = self._trace(plan, contents)
+        launch = Launch(traced, self._chip, self.setup.cache)
+        times_us, breakdown = launch.time_us(self._draws), launch.breakdown()
+        median_us = float(np.median(times_us))
+        scenarios = launch.scenarios_us(self._draws, times_us)
+        facts = (
+            *(Fact(f"pipe.{pipe}", share * median_us, "us") for pipe, share in breakdown.pipes.items()),
+            *(Fact(f"scenario.{label}", time_us, "us") for label, time_us in scenarios.items()),
+            Fact("unmeasured_share", breakdown.unmeasured, "share"),
+            *count(kernel, traced).facts(),
+        )
+        timing = Timing(
+            tuple(times_us.tolist()), facts, traced.doubts, most_stored_bytes=traced.most_stored_bytes
+        )
+        return Estimate(plan, self.setup, kernel, traced, launch, timing)
+
+    def _trace(self, plan: Plan, contents: Mapping[str, Contents]) -> tuple[ir.Kernel, Trace]:
+        programs = math.prod(plan.launch_grid)
+        if not 0 < programs <= MAX_PROGRAMS:
+            raise NotLaunchable(
+                f"the launch grid has {programs:,} programs, and Ascend launches 1 to {MAX_PROGRAMS:,}"
+            )
+        final = self._compiler.compile(plan)
+        kernel = ir.parse(final.generic)
+        given = {**plan.scalars, **{buffer.parameter: contents[buffer.name] for buffer in plan.buffers}}
+        arguments = [given[parameter] for parameter in final.parameters]
+        library = open_library(self._builds)
+        return kernel, trace(kernel, arguments, plan.launch_grid, self._chip.cores, library)
+
+
+def open_target(request: Request) -> AscendModel:
+    return AscendModel(request)
+
+
+def _library_builds(default: Path) -> tuple[Path, ...]:
+    """The toolchain ships two builds of the library for these chips. Each fills the other's gaps."""
+    builds = {build.name: build for build in (default, default.with_name("meta_op.aiv.bc"))}
+    chosen = os.environ.get("ABLATE_LIBRARY") or default.name
+    if chosen not in builds:
+        raise InputError(f"ABLATE_LIBRARY is {chosen!r}. Set it to {' or '.join(builds)}, or unset it.")
+    return builds.pop(chosen), *builds.values()
+
+
+def _contents(tensors: Mapping[str, torch.Tensor]) -> dict[str, Contents]:
+    return {name: _tensor_contents(name, view) for name, view in tensors.items()}
+
+
+def _tensor_contents(name: str, view: torch.Tensor) -> Contents:
+    from study.targets.memory import whole_storage
+
+    storage, origin, size = whole_storage(view), int(view.storage_offset()), view.element_size()
+    integers = None if view.is_floating_point() else storage.numpy()
+
+    def read(positions: np.ndarray) -> np.ndarray:
+        at = np.asarray(positions + origin)
+        inside = (at >= 0) & (at < len(storage))
+        values = storage[at * inside].double().numpy() if integers is None else integers[at * inside]
+        return np.where(inside, values, np.nan)
+
+    return Contents(name, 8 * size, read, origin * size % 512)

@@ -1,0 +1,153 @@
+"""One core running one program at a time: its library calls, scalar cache and log of transfers."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from study.targets.ascend_model.model import instructions
+from study.targets.ascend_model.model.contents import buffer_at
+from study.targets.ascend_model.model.events import LINE_BYTES, Event, Graph, Scalar, ScalarKind, Transfer
+from study.targets.ascend_model.model.ir import Operation
+from study.targets.ascend_model.model.library import Library
+from study.targets.ascend_model.model.traffic import Log, Pattern, line_runs
+from study.targets.ascend_model.model.views import View
+
+CACHE_LINE_BYTES = 64
+_CACHE_LINES = 32 * 1024 // CACHE_LINE_BYTES
+# A call is recorded as if its data were near here, so one record serves every address that is aligned alike.
+_STAND_IN = 1 << 40
+_ACCESS_KINDS: dict[tuple[bool, bool], ScalarKind] = {
+    (False, True): "gm_load_hit",
+    (False, False): "gm_load_miss",
+    (True, True): "gm_store",
+    (True, False): "gm_store_miss",
+}
+
+
+class ScalarCache:
+    """Least recently used. Each program finds it empty."""
+
+    def __init__(self) -> None:
+        self._lines: OrderedDict[int, None] = OrderedDict()
+
+    def clear(self) -> None:
+        self._lines.clear()
+
+    def hits(self, line: int) -> bool:
+        if line in self._lines:
+            self._lines.move_to_end(line)
+            return True
+        self._lines[line] = None
+        if len(self._lines) > _CACHE_LINES:
+            self._lines.popitem(last=False)
+        return False
+
+
+class Core:
+    def __init__(self, library: Library) -> None:
+        self.library = library
+        self.graph = Graph()
+        self.cache = ScalarCache()
+        self.logs: list[Log] = []
+        self.locked: Counter[int] = Counter()  # what ran under the lock that all programs share
+        self.stored_bytes: Counter[int] = Counter()  # by buffer
+        self.program = 0
+        self.steps = 0  # a measure of the work of tracing
+
+    def start(self, program: int) -> None:
+        self.program = program
+        self.cache.clear()
+
+    def access(self, line: int, is_store: bool, hit: bool) -> int:
+        return self.graph.add(Scalar(line, _ACCESS_KINDS[is_store, hit]))
+
+
+@dataclass(frozen=True)
+class _Recording:
+    """A call with given arguments. None among the events is a scalar access that may find its line cached."""
+
+    events: list[int | None]
+    cache_lines: list[int]  # one for each None, from the call's first 512-byte line
+    pattern: int | None
+    stored_bytes: int
+    nodes: dict[tuple[bool, ...], int] = field(default_factory=dict)
+
+
+class CallSite:
+    """One call in the IR. The library is run once for each distinct set of arguments."""
+
+    def __init__(self, core: Core, operation: Operation, sized_at_run_time: bool) -> None:
+        self._core, self._operation, self._sized = core, operation, sized_at_run_time
+        spaces = [operand.space for operand in operation.operands]
+        self._global = spaces.index("gm") if "gm" in spaces else None
+        self._site, self._log = len(core.logs), Log(operation.line, is_store=bool(self._global))
+        core.logs.append(self._log)
+        self._recordings: dict[tuple[View | int, ...], _Recording] = {}
+
+    def call(self, arguments: list[View | int]) -> int:
+        core, first_line = self._core, 0
+        if self._global is not None:
+            view = arguments[self._global]
+            assert isinstance(view, View)
+            address = view.base + view.offset * self._operation.operands[self._global].bits // 8
+            first_line, misalignment = divmod(address, LINE_BYTES)
+            arguments[self._global] = View(_STAND_IN + misalignment, 0, view.sizes, view.strides)
+        key = tuple(arguments)
+        recording = self._recordings.get(key)
+        if recording is None:
+            recording = self._recordings[key] = self._record(key)
+        if recording.stored_bytes:
+            core.stored_bytes[buffer_at(first_line * LINE_BYTES)] += recording.stored_bytes
+        if recording.pattern is not None:
+            self._log.visits.extend((core.program, first_line, recording.pattern))
+        origin = first_line * (LINE_BYTES // CACHE_LINE_BYTES)
+        hits = tuple([core.cache.hits(origin + line) for line in recording.cache_lines])
+        core.steps += len(hits) // 4
+        if hits not in recording.nodes:
+            accesses = (core.access(self._operation.line, self._log.is_store, hit) for hit in hits)
+            recording.nodes[hits] = core.graph.condensed(
+                event or next(accesses) for event in recording.events
+            )
+        return recording.nodes[hits]
+
+    def _record(self, arguments: Sequence[View | int]) -> _Recording:
+        function, line = self._operation.attributes["callee"], self._operation.line
+        largest = max((math.prod(view.sizes) for view in arguments if isinstance(view, View)), default=1)
+        context = instructions.Context(function, line, self._site, largest)
+        events: list[Event | None] = [Scalar(line, "sized_call")] if self._sized else []
+        cache_lines: list[int] = []
+        starts, ends, moved_bytes, stored_bytes = [], [], 0, 0
+        for record in self._core.library.call(function, arguments):
+            if record.name in ("LOAD.GM", "STORE.GM"):
+                if record.name == "STORE.GM":
+                    stored_bytes += max(value.bits for value in self._operation.operands if value.space) // 8
+                cache_line = (record.operands[0] - _STAND_IN) // CACHE_LINE_BYTES
+                if cache_lines[-1:] == [cache_line]:
+                    events.append(Scalar(line, _ACCESS_KINDS[self._log.is_store, True]))
+                else:
+                    events.append(None)
+                    cache_lines.append(cache_line)
+                continue
+            event = instructions.decode(record, context)
+            if isinstance(event, Transfer):
+                if not event.bursts or not event.burst_bytes:
+                    continue
+                addresses, size = instructions.bursts(record)
+                starts.append(addresses - _STAND_IN)
+                ends.append(starts[-1] + size)
+                moved_bytes += event.moved_bytes
+                stored_bytes += event.bursts * size if event.pipe == "store" else 0
+            events.append(event)
+        self._core.steps += 4 * len(events)
+        nodes = [None if event is None else self._core.graph.add(event) for event in events]
+        if not starts:
+            return _Recording(nodes, cache_lines, None, stored_bytes)
+        self._log.patterns.append(
+            Pattern(line_runs(np.concatenate(starts), np.concatenate(ends)), moved_bytes)
+        )
+        return _Recording(nodes, cache_lines, len(self._log.patterns) - 1, stored_bytes)

@@ -1,0 +1,269 @@
+"""Runs the final IR for one program after another, computing only the values that steer it.
+
+The IR is first turned into steps. A stretch that stays clear of global memory depends on a few scalars at
+most, and is run once for each set of their values, however many programs and trips of a loop meet it.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from study.targets.ascend_model.model.contents import Memory, buffer_at
+from study.targets.ascend_model.model.control import CONTROL, Region
+from study.targets.ascend_model.model.core import CACHE_LINE_BYTES, CallSite, Core
+from study.targets.ascend_model.model.events import Barrier, Event, Flag, Pipe, Scalar
+from study.targets.ascend_model.model.ir import Block, Kernel, Operation, Value
+from study.targets.ascend_model.model.operations import is_pure, meaning
+from study.targets.ascend_model.model.steering import find_steering, touches_global_memory
+from study.targets.ascend_model.model.unmodelled import NotModelled
+from study.targets.ascend_model.model.values import Values
+
+_STEPS_PER_READ = 8
+_PIPES: dict[str, Pipe] = {"PIPE_S": "scalar", "PIPE_V": "vector", "PIPE_MTE2": "load", "PIPE_MTE3": "store"}
+_NO_CODE = ("scf.yield", "scf.condition", "func.return", "annotation.mark", "llvm.intr.assume")
+_ONE_INSTRUCTION = ("hivm.hir.set_mask_norm", "hivm.hir.set_ffts_base_addr", "hivm.hir.set_ctrl")
+_LOCK, _UNLOCK = "sync_block_lock", ("sync_block_unlock", "free_lock_var")
+Step = Callable[[list[int]], None]  # appends the nodes that happen
+
+
+@dataclass(frozen=True)
+class _Repeatable:
+    """Gives the same node whenever its inputs are the same, and does nothing else."""
+
+    node: Callable[[], int]
+    inputs: Sequence[Value] = ()
+
+
+@dataclass(frozen=True)
+class _Computation:
+    """Only computes a value, so it may go ahead of repeatable parts."""
+
+    step: Step
+
+
+_Part = Step | _Repeatable | _Computation
+
+
+class Interpreter:
+    def __init__(self, kernel: Kernel, arguments: Mapping[Value, Any], core: Core, memory: Memory) -> None:
+        self._core, self._graph, self._memory = core, core.graph, memory
+        self._steering = find_steering(kernel.body)
+        self._values = Values(arguments)
+        self._constant: set[Value] = set()  # known to the compiler, so computing it costs nothing
+        self._origins = {result: maker for maker in kernel.body.walk() for result in maker.results}
+        self._lock_start = 0
+        self.guessed_lines: set[int] = set()
+        core.library.prepare(
+            call.attributes["callee"] for call in kernel.body.walk() if call.name == "func.call"
+        )
+        self._body = self._region(kernel.body)
+
+    def run(self, program: int) -> int:
+        self._core.start(program)
+        return self._body()
+
+    def _region(self, block: Block) -> Region:
+        steps: list[Step] = []
+        stretch: list[_Repeatable] = []
+        for part in [part for operation in block.operations for part in self._parts(operation)]:
+            if isinstance(part, _Repeatable):
+                stretch.append(part)
+            elif isinstance(part, _Computation):
+                steps.append(part.step)
+            else:
+                steps += [self._remembered(stretch), part] if stretch else [part]
+                stretch = []
+        steps.append(self._remembered(stretch))
+        core, sequence = self._core, self._graph.sequence
+
+        def run() -> int:
+            nodes: list[int] = []
+            for step in steps:
+                step(nodes)
+            core.steps += len(steps)
+            return sequence(nodes)
+
+        return run
+
+    def _remembered(self, stretch: Sequence[_Repeatable]) -> Step:
+        roots, read = (
+            self._values.roots(value for part in stretch for value in part.inputs),
+            self._values.read,
+        )
+        seen: dict[tuple[Any, ...], int] = {}
+
+        def remembered(nodes: list[int]) -> None:
+            key = read(roots) if roots else ()
+            if key not in seen:
+                seen[key] = self._graph.condensed([part.node() for part in stretch])
+            nodes.append(seen[key])
+
+        return remembered
+
+    def _fixed(self, event: Event) -> _Repeatable:
+        node = self._graph.add(event)
+        return _Repeatable(lambda: node)
+
+    def _parts(self, operation: Operation) -> list[_Part]:
+        name, line = operation.name, operation.line
+        if is_pure(operation):
+            return self._pure(operation)
+        if name in _NO_CODE:
+            return []
+        if name in _ONE_INSTRUCTION:
+            return [self._fixed(Scalar(line, "operation"))]
+        if name == "hivm.hir.get_block_idx":
+            return [_Computation(lambda _: self._values.update({operation.results[0]: self._core.program}))]
+        if name == "hivm.hir.pipe_barrier":
+            everything = operation.attributes["pipe"] == "PIPE_ALL"
+            return [self._fixed(Barrier(line, "all" if everything else _pipe(operation, "pipe")))]
+        if name in ("hivm.hir.set_flag", "hivm.hir.wait_flag"):
+            return [self._flag(operation)]
+        if name in ("memref.load", "memref.store"):
+            return [self._access(operation)]
+        if name == "func.call":
+            return [self._call(operation)]
+        if name in CONTROL:
+            return [self._fixed(Scalar(line, "operation")), self._control(operation)]
+        raise NotModelled(f"line {line}: the model does not know the operation {name}")
+
+    def _pure(self, operation: Operation) -> list[_Part]:
+        operands, results, values = operation.operands, operation.results, self._values
+        parts: list[_Part] = []
+        if self._constant.issuperset(operands):
+            self._constant.update(results)
+        elif any(not operand.space and operand not in self._constant for operand in operands):
+            parts.append(self._fixed(Scalar(operation.line, "operation")))
+        if self._steering.values.isdisjoint(results) and operation.name != "arith.constant":
+            return parts
+        function = meaning(operation)
+
+        def compute(_: list[int]) -> None:
+            made = function(*[values[operand] for operand in operands])
+            if len(results) == 1:
+                values[results[0]] = made
+            else:
+                values.update(zip(results, made, strict=True))
+
+        if values.settled.issuperset(operands):
+            compute([])
+            values.settled.update(results)
+        elif results[0].space == "ub":
+            values.defer(operation)
+        else:
+            parts.append(_Computation(compute))
+        return parts
+
+    def _flag(self, operation: Operation) -> _Repeatable:
+        action: Literal["set", "wait"] = "set" if operation.name.endswith("set_flag") else "wait"
+        pipes = _pipe(operation, "set_pipe"), _pipe(operation, "wait_pipe")
+
+        def flag() -> int:
+            fixed = operation.attributes.get("static_event_id")
+            number = int(fixed.removeprefix("EVENT_ID")) if fixed else self._values[operation.operands[0]]
+            return self._graph.add(Flag(operation.line, action, *pipes, number))
+
+        return _Repeatable(flag, operation.operands)
+
+    def _access(self, operation: Operation) -> _Part:
+        is_store, line, values = operation.name == "memref.store", operation.line, self._values
+        memref, *indices = operation.operands[is_store:]
+        steers = not is_store and operation.results[0] in self._steering.values
+        if memref.space != "gm" and not steers and not (is_store and self._steering.through_ub):
+            return self._fixed(Scalar(line, "ub_access"))
+        cached, on_chip = (
+            "disableDCache" not in operation.attributes,
+            self._graph.add(Scalar(line, "ub_access")),
+        )
+        miss, hit = (self._core.access(line, is_store, hit) for hit in (False, True))
+
+        def access(nodes: list[int]) -> None:
+            view = values[memref]
+            position = view.offset + sum(map(operator.mul, values.read(indices), view.strides))
+            if memref.space == "gm":
+                cache_line = (view.base + position * memref.bits // 8) // CACHE_LINE_BYTES
+                nodes.append(hit if cached and self._core.cache.hits(cache_line) else miss)
+                if is_store:
+                    self._core.stored_bytes[buffer_at(view.base)] += -(-memref.bits // 8)
+            else:
+                nodes.append(on_chip)
+                if is_store:
+                    self._memory.write(memref, view.base, position, values[operation.operands[0]])
+            if steers:
+                value = float(self._memory.read(memref, view.base, position, line))
+                self._core.steps += _STEPS_PER_READ
+                if math.isnan(value) or (math.isinf(value) and not memref.is_float):
+                    self.guessed_lines.add(line)
+                    value = 1
+                values[operation.results[0]] = value if memref.is_float else int(value)
+
+        return access
+
+    def _call(self, operation: Operation) -> _Part:
+        function, operands, values = operation.attributes["callee"], operation.operands, self._values
+        if function.startswith((_LOCK, *_UNLOCK)):
+            return self._lock(operation)
+        site = CallSite(self._core, operation, any(map(self._sized_at_run_time, operands)))
+        is_global, follows_ub = touches_global_memory(operation), self._steering.through_ub
+        integers = [value for value in operands if not value.is_float]
+        # Any other scalar is data, and is passed as 1.
+        shaping = {value for value in integers if value in self._constant or (is_global and value.bits == 64)}
+        shaping.update(value for value in operands if value.space)
+
+        def node() -> int:
+            return site.call([values[value] if value in shaping else 1 for value in operands])
+
+        def call(nodes: list[int]) -> None:
+            nodes.append(node())
+            if follows_ub:
+                self._memory.perform(function, operands, values.read(operands), operation.line)
+            self._core.steps += 10 * _STEPS_PER_READ if follows_ub else 3
+
+        return call if is_global or follows_ub else _Repeatable(node, list(shaping))
+
+    def _sized_at_run_time(self, value: Value) -> bool:
+        while value in self._origins and self._origins[value].name == "memref.cast":
+            value = self._origins[value].operands[0]
+        return None in value.shape or None in value.strides
+
+    def _lock(self, operation: Operation) -> Step:
+        takes = operation.attributes["callee"].startswith(_LOCK)
+        access = self._core.access(operation.line, is_store=not takes, hit=False)
+
+        def lock(nodes: list[int]) -> None:
+            if takes:
+                self._lock_start = len(nodes)
+            nodes.append(access)
+            if not takes:
+                self._core.locked[self._graph.sequence(nodes[self._lock_start :])] += 1
+
+        return lock
+
+    def _control(self, operation: Operation) -> _Part:
+        regions, steering = [self._region(region) for region in operation.regions], self._steering
+
+        def node() -> int:
+            return CONTROL[operation.name](operation, self._values, self._graph, *regions)
+
+        if (
+            steering.through_ub
+            or touches_global_memory(operation)
+            or steering.values & set(operation.results)
+        ):
+            return lambda nodes: nodes.append(node())
+        parts = [operation, *(inner for region in operation.regions for inner in region.walk())]
+        own = {value for part in parts for value in part.results}
+        own |= {value for part in parts for region in part.regions for value in region.arguments}
+        used = {value for part in parts for value in part.operands}
+        return _Repeatable(node, list(used & steering.values - own))
+
+
+def _pipe(operation: Operation, attribute: str) -> Pipe:
+    name = operation.attributes[attribute]
+    if name not in _PIPES:
+        raise NotModelled(f"line {operation.line}: the model does not know the pipe {name}")
+    return _PIPES[name]

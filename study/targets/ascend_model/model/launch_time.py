@@ -1,0 +1,104 @@
+"""The time of a traced launch, over draws of the constants, and what that time is made of."""
+
+from __future__ import annotations
+
+import heapq
+from collections import Counter
+from dataclasses import dataclass
+from typing import get_args
+
+import numpy as np
+
+from study.targets.ascend_model.model.constants import Chip, Draws, central, constants
+from study.targets.ascend_model.model.events import Pipe, Scalar
+from study.targets.ascend_model.model.prices import NO_LINE, Cause, Prices, Weight
+from study.targets.ascend_model.model.timeline import Timeline
+from study.targets.ascend_model.model.trace import Trace
+from study.targets.protocol import Cache
+
+_NUDGE = 1e-6
+_COLUMNS_AT_ONCE = 2000
+_STORE = "scalar.gm_store"
+
+
+def _unweighted(line: int, cause: Cause) -> float:
+    return 1.0
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """Shares of the time, with every constant at its median."""
+
+    pipes: dict[Pipe, float]  # each pipe's time with all other costs at zero
+    unmeasured: float
+
+
+class Launch:
+    """A trace on a chip. Programs go, in order, to the core that is free first at the median constants."""
+
+    def __init__(self, trace: Trace, chip: Chip, cache: Cache) -> None:
+        self._trace, self._chip, self._cache = trace, chip, cache
+        self._events = trace.graph.tally(Counter(trace.programs))
+        prices = Prices(central(), chip, cache, trace, _unweighted)
+        timeline = Timeline(trace.graph, prices)
+        self._kinds = {node: index for index, node in enumerate(dict.fromkeys(trace.programs))}
+        durations = [(prices.program_start() + timeline.duration_ns(node)).item() for node in self._kinds]
+        self._queues = np.zeros((trace.active_cores, len(self._kinds)))
+        free = [(0.0, core) for core in range(trace.active_cores)]
+        for node in trace.programs:
+            (time, core), kind = free[0], self._kinds[node]
+            self._queues[core, kind] += 1
+            heapq.heapreplace(free, (time + durations[kind], core))
+
+    def time_us(self, draws: Draws) -> np.ndarray:
+        starts = range(0, len(draws[_STORE]), _COLUMNS_AT_ONCE)
+        parts = (
+            {name: row[start : start + _COLUMNS_AT_ONCE] for name, row in draws.items()} for start in starts
+        )
+        return np.concatenate([self._price(part, _unweighted) for part in parts])
+
+    def scenarios_us(self, draws: Draws, times_us: np.ndarray) -> dict[str, float]:
+        """The median over the draws with a scalar store's price held at each end of its range."""
+        stores = any(isinstance(event, Scalar) and event.kind == "gm_store" for event in self._events)
+        ends = {"cheap scalar store": constants()[_STORE].low, "dear scalar store": constants()[_STORE].high}
+        held = {label: draws | {_STORE: np.full(len(times_us), price)} for label, price in ends.items()}
+        return {label: float(np.median(self.time_us(held[label]) if stores else times_us)) for label in ends}
+
+    def breakdown(self) -> Breakdown:
+        """The unmeasured share is the fraction by which the time grows when those constants get dearer."""
+        pipes: tuple[Pipe, ...] = get_args(Pipe)
+        draws = central(2 + len(pipes))
+        for name, constant in constants().items():
+            if not constant.measured and constant.unit in ("cycles", "ns", "GB/s", "repeats"):
+                draws[name][1] *= 1 / (1 + _NUDGE) if constant.unit == "GB/s" else 1 + _NUDGE
+        weights = {cause: np.array([1, 1, *(cause.pipe == pipe for pipe in pipes)], float) for cause in Cause}
+        whole, nudged, *alone = self._price(draws, lambda _, cause: weights[cause]).tolist()
+        unmeasured = round((nudged / whole - 1) / _NUDGE, 4)
+        return Breakdown({pipe: time / whole for pipe, time in zip(pipes, alone, strict=True)}, unmeasured)
+
+    def causes(self) -> dict[tuple[int, Cause], float]:
+        """Each line's and cause's share of the critical path: work that hides behind other work has none."""
+        lines = sorted({NO_LINE, *(event.line for event in self._events)})
+        columns = {pair: 1 + index for index, pair in enumerate((line, c) for line in lines for c in Cause)}
+
+        def nudged(line: int, cause: Cause) -> np.ndarray:
+            weight = np.ones(1 + len(columns))
+            weight[columns[line, cause]] += _NUDGE
+            return weight
+
+        times = self._price(central(1 + len(columns)), nudged)
+        growth = np.maximum(times - times[0], 0)
+        shares = {pair: float(growth[column] / growth.sum()) for pair, column in columns.items()}
+        return {pair: share for pair, share in shares.items() if share > 1e-6}
+
+    def _price(self, draws: Draws, weight: Weight) -> np.ndarray:
+        prices = Prices(draws, self._chip, self._cache, self._trace, weight)
+        timeline, start = Timeline(self._trace.graph, prices), prices.program_start()
+        cores = np.zeros((len(self._queues), len(start)))
+        for node, kind in self._kinds.items():
+            running = self._queues[:, kind].nonzero()[0]
+            cores[running] += self._queues[running, kind, None] * (start + timeline.duration_ns(node))
+        under_lock = sum(times * timeline.duration_ns(node) for node, times in self._trace.locked.items())
+        setback, busiest_line = prices.line_queues()
+        one_at_a_time = start + np.maximum(under_lock, busiest_line)
+        return (prices.launch() + np.maximum(cores.max(axis=0) + setback, one_at_a_time)) / 1000

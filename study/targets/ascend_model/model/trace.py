@@ -1,0 +1,111 @@
+"""A whole launch as events: which sequence each program runs, and the traffic that they make together."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import math
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from study.targets.ascend_model.model.contents import BUFFER_BITS, Contents, Memory
+from study.targets.ascend_model.model.core import Core
+from study.targets.ascend_model.model.events import Graph
+from study.targets.ascend_model.model.interpreter import Interpreter
+from study.targets.ascend_model.model.ir import Kernel
+from study.targets.ascend_model.model.library import Library
+from study.targets.ascend_model.model.traffic import Traffic, summarize
+from study.targets.ascend_model.model.views import View
+
+# About four seconds of tracing and pricing. A new link of the graph costs as much as this many steps.
+_STEP_BUDGET = 4_000_000
+_STEPS_PER_LINK = 40
+_UNTRACED_MAY_STORE = 2  # times what the traced programs do
+
+
+@dataclass(frozen=True)
+class Trace:
+    graph: Graph
+    programs: Sequence[int]  # each program's node, in launch order
+    locked: Mapping[int, float]  # nodes that run one program at a time, and how often
+    traffic: Traffic
+    cores: int
+    steering_lines: Mapping[str, set[int]]  # by buffer: where its values decide an address or a branch
+    doubts: tuple[str, ...]
+    most_stored_bytes: Mapping[str, float]  # by buffer, where the trace can bound it
+
+    @property
+    def active_cores(self) -> int:
+        return min(self.cores, len(self.programs))
+
+
+def trace(
+    kernel: Kernel,
+    arguments: Sequence[Contents | int | float],
+    launch_grid: Sequence[int],
+    cores: int,
+    library: Library,
+) -> Trace:
+    buffers = [argument for argument in arguments if isinstance(argument, Contents)]
+    memory, core = Memory(buffers), Core(library)
+    pointers = map(memory.pointer, range(len(buffers)))
+    given = [next(pointers) if isinstance(argument, Contents) else argument for argument in arguments]
+    values = dict(zip(kernel.arguments, given, strict=True))
+    values.update(zip(kernel.launch_grid, [*launch_grid, 1, 1], strict=False))
+    for index, hidden in enumerate(kernel.hidden, len(buffers) + 1):
+        values[hidden] = View(index << BUFFER_BITS, 0, (0,), (1,)) if hidden.space else 0
+    interpreter = Interpreter(kernel, values, core, memory)
+
+    count = math.prod(launch_grid)
+    traced: dict[int, int] = {}
+    for program in _order(count, cores):
+        # Whole waves show which lines are shared, so a wave is cut short only at twice the budget.
+        spent = (core.steps + _STEPS_PER_LINK * core.graph.links) / _STEP_BUDGET
+        if len(traced) > 2 and spent > (1 if program % cores == 0 and len(traced) > 2 * cores else 2):
+            break
+        traced[program] = interpreter.run(program)
+    share = len(traced) / count
+
+    doubts = [
+        f"Line {line} may steer an address or a branch with a value that the model does not know; it took 1."
+        for line in sorted(interpreter.guessed_lines)
+    ]
+    if share < 1:
+        doubts.append(
+            f"Only {len(traced):,} of {count:,} programs were traced, the first and the last among them. "
+            "Each of the others is taken to be like a traced one nearby."
+        )
+    locked = {node: times / share for node, times in core.locked.items()}
+    traffic = summarize(
+        core.logs, cores, share, (min(cores, count) - 1) / max(min(cores, len(traced)) - 1, 1)
+    )
+    programs = _filled_in(traced, count, cores)
+    scale = 1 if share == 1 else _UNTRACED_MAY_STORE / share
+    stored = {buffer.name: core.stored_bytes[index] * scale for index, buffer in enumerate(buffers)}
+    bounds = {} if interpreter.guessed_lines else stored
+    return Trace(core.graph, programs, locked, traffic, cores, memory.lines_reading, tuple(doubts), bounds)
+
+
+def _order(count: int, cores: int) -> list[int]:
+    """The last program, then wave by wave: the first, the last, and the others in a fixed random order."""
+    starts = range(0, count, cores)
+    middle = list(starts[1:-1])
+    random.Random(0).shuffle(middle)
+    waves = (range(start, min(start + cores, count)) for start in (starts[0], starts[-1], *middle))
+    return list(dict.fromkeys(itertools.chain([count - 1], *waves)))
+
+
+def _filled_in(traced: Mapping[int, int], count: int, cores: int) -> list[int]:
+    """An untraced program is like that at its place in the nearest traced wave, but not like the last."""
+    models = sorted(traced)[:-1]
+    by_place = [
+        [program for program in models if program % cores == place] or models for place in range(cores)
+    ]
+
+    def nearest(program: int) -> int:
+        candidates = by_place[program % cores]
+        after = bisect.bisect(candidates, program)
+        return min(candidates[max(after - 1, 0) : after + 1], key=lambda other: abs(other - program))
+
+    return [traced[program if program in traced else nearest(program)] for program in range(count)]

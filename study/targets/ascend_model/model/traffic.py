@@ -1,0 +1,106 @@
+"""The transfers of all cores together: lines shared at the same time, and data met for the first time."""
+
+from __future__ import annotations
+
+import functools
+from array import array
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from study.targets.ascend_model.model.contents import BUFFER_BITS
+from study.targets.ascend_model.model.events import LINE_BYTES
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """The 512-byte lines that one call touches, as rows of [first, last + 1) from its own first line."""
+
+    runs: np.ndarray
+    moved_bytes: int
+
+
+@dataclass(frozen=True)
+class Log:
+    """Every execution of one load or store in the IR: program, first line and pattern, in order."""
+
+    line: int  # in the source
+    is_store: bool
+    patterns: list[Pattern] = field(default_factory=list)
+    visits: array[int] = field(default_factory=lambda: array("q"))
+
+
+@dataclass(frozen=True)
+class SiteTraffic:
+    line: int
+    is_store: bool
+    sharers: float  # other cores on the same line at the same step, on average
+    turns: float  # how often its busiest line is touched, if by several cores at once
+    first_touch: float  # the share of its bytes that this launch has not moved before
+
+
+@dataclass(frozen=True)
+class Traffic:
+    sites: dict[int, SiteTraffic]
+    footprint_bytes: float
+
+
+def line_runs(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """The lines under some ranges of bytes."""
+    return _union(np.stack([starts // LINE_BYTES, (ends - 1) // LINE_BYTES + 1], axis=1))
+
+
+def summarize(logs: Sequence[Log], cores: int, traced_share: float, untraced_sharers: float) -> Traffic:
+    """Cores are taken to run a wave in step, so their nth executions of a call happen together.
+
+    `untraced_sharers` scales the count of sharing cores up where not even one wave was traced whole.
+    """
+    sites, streams = {}, {}
+    touched: dict[tuple[int, bool], list[np.ndarray]] = defaultdict(list)
+    moved: dict[tuple[int, bool], int] = defaultdict(int)
+    for site, log in enumerate(logs):
+        if not log.visits:
+            continue
+        program, line, pattern = np.frombuffer(log.visits, np.int64).reshape(-1, 3).T
+        _, first, inverse = np.unique(program, return_index=True, return_inverse=True)
+        step = np.arange(len(program)) - first[inverse]
+        moment = program // cores * (step.max() + 1) + step
+        lengths = np.array([len(known.runs) for known in log.patterns])
+        visit = np.repeat(np.arange(len(program)), lengths[pattern])
+        within = np.arange(len(visit)) - (np.cumsum(lengths[pattern]) - lengths[pattern])[visit]
+        rows = (np.cumsum(lengths) - lengths)[pattern[visit]] + within
+        runs = np.concatenate([known.runs for known in log.patterns])[rows] + line[visit, None]
+        cores_on, lines = _coverage(runs, moment[visit])
+        sharers = float(np.average(cores_on - 1, weights=cores_on * lines)) * untraced_sharers
+        turns = _coverage(runs, np.zeros_like(visit))[0].max() / traced_share if sharers else 0
+        sites[site] = functools.partial(SiteTraffic, log.line, log.is_store, sharers, float(turns))
+        stream = streams[site] = (int(line[0]) * LINE_BYTES >> BUFFER_BITS, log.is_store)
+        touched[stream].append(_union(runs))
+        moved[stream] += int(np.array([known.moved_bytes for known in log.patterns])[pattern].sum())
+    distinct = {stream: _covered_bytes(runs) for stream, runs in touched.items()}
+    first_touch = {stream: min(1.0, distinct[stream] / moved[stream]) for stream in touched}
+    everything = [runs for stream in touched.values() for runs in stream]
+    footprint_bytes = _covered_bytes(everything) / traced_share if everything else 0.0
+    return Traffic({site: make(first_touch[streams[site]]) for site, make in sites.items()}, footprint_bytes)
+
+
+def _union(runs: np.ndarray) -> np.ndarray:
+    first, end = runs[np.argsort(runs[:, 0])].T
+    end = np.maximum.accumulate(end)
+    opens = np.concatenate([[True], first[1:] > end[:-1]])
+    return np.stack([first[opens], end[np.roll(opens, -1)]], axis=1)
+
+
+def _covered_bytes(runs: Sequence[np.ndarray]) -> int:
+    return int(np.diff(_union(np.concatenate(runs))).sum()) * LINE_BYTES
+
+
+def _coverage(runs: np.ndarray, moment: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each stretch of lines at each moment: how many runs cover it, and its length."""
+    edges, change = runs.T.ravel(), np.repeat([1, -1], len(runs))
+    order = np.lexsort((edges, np.tile(moment, 2)))
+    depth, lines = np.cumsum(change[order])[:-1], np.diff(edges[order])
+    covered = (depth > 0) & (lines > 0)
+    return depth[covered], lines[covered]

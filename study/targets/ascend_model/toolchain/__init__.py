@@ -1,0 +1,1 @@
+"""The Ascend compilers: installing each in a private environment, and compiling with it."""

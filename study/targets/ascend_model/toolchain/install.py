@@ -1,0 +1,188 @@
+"""The private environment that holds the Ascend compiler.
+
+triton-ascend overwrites the `triton` package and needs Python 3.11 or older, so it cannot share ours.
+"""
+
+import csv
+import ctypes
+import hashlib
+import os
+import platform
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from study.targets.ascend_model.toolchain.mirrors import pip_settings
+from variants.errors import MissingRequirement
+
+_COMPILERS = {"triton-ascend": "3.2.0", "ascendnpu-ir": "1.2.0"}
+_PINS = {**_COMPILERS, "numpy": "1.26.4", "pybind11": "2.13.6", "setuptools": "75.8.0"}
+_REQUIREMENTS = [f"{name}=={version}" for name, version in _PINS.items()]
+_PYTHONS = ">=3.10,<3.12"
+_HOST_PYTHON_SERVES = sys.version_info < (3, 12)
+_BY_HAND = (
+    "Or make the environment yourself with Python 3.10 or 3.11, and set ABLATE_TOOLCHAIN to its folder:\n"
+    f"  python3.11 -m venv FOLDER && FOLDER/bin/pip install {' '.join(_REQUIREMENTS)}\n"
+    "With no network, `pip download` those packages elsewhere and add `--no-index --find-links WHEELS`."
+)
+_PR_SET_PDEATHSIG = 1
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    folder: Path
+
+    @property
+    def python(self) -> Path:
+        return self.folder / "bin" / "python"
+
+    @property
+    def packages(self) -> Path:
+        return max(self.folder.glob("lib/python3.*/site-packages"), default=self.folder)
+
+    @property
+    def versions(self) -> Mapping[str, str]:
+        return {name: self._record(name).parent.stem.partition("-")[2] for name in _COMPILERS}
+
+    def _record(self, name: str) -> Path:
+        pattern = f"{name.replace('-', '_')}-*.dist-info/RECORD"
+        return max(self.packages.glob(pattern), default=self.packages / pattern)
+
+    def defect(self) -> str | None:
+        """The first thing that is missing, cut short or of another version."""
+        if not self.python.exists():
+            return f"{self.python} is missing"
+        for name in _PINS:
+            record = self._record(name)
+            if not record.is_file():
+                return f"{name} is not installed in it"
+            for row in csv.reader(record.read_text(encoding="utf-8", errors="replace").splitlines()):
+                if len(row) == 3 and row[2] and not row[0].startswith(".."):
+                    file = self.packages / row[0]
+                    if not file.is_file() or str(file.stat().st_size) != row[2]:
+                        return f"{file} is missing or changed"
+        if self.versions != _COMPILERS:
+            return f"it has {self.versions}, and the model needs {_COMPILERS}"
+        return None
+
+
+def find_toolchain() -> Toolchain:
+    """The environment that ABLATE_TOOLCHAIN names, or else our own, which is installed or mended first."""
+    if given := os.environ.get("ABLATE_TOOLCHAIN"):
+        toolchain = Toolchain(Path(given).expanduser().absolute())
+        if defect := toolchain.defect():
+            raise MissingRequirement(
+                f"ABLATE_TOOLCHAIN={given} is not a usable Ascend toolchain: {defect}. "
+                f"Unset it to have one installed. {_BY_HAND}"
+            )
+        return toolchain
+
+    import platformdirs
+
+    _require_supported_system()
+    pins = hashlib.sha256(" ".join([platform.machine(), *_REQUIREMENTS]).encode()).hexdigest()[:8]
+    toolchain = Toolchain(platformdirs.user_cache_path("kernel-ablation") / f"ascend-{pins}")
+    if toolchain.defect():
+        try:
+            _install_once(toolchain)
+        except OSError as error:
+            raise MissingRequirement(
+                f"Cannot install the Ascend toolchain in {toolchain.folder.parent}: {error}. "
+                "Set XDG_CACHE_HOME to a writable folder with 1 GB free."
+            ) from error
+    return toolchain
+
+
+def _require_supported_system() -> None:
+    system, machine = platform.system(), platform.machine()
+    if system != "Linux" or machine not in ("x86_64", "aarch64") or platform.libc_ver()[0] != "glibc":
+        raise MissingRequirement(
+            f"The Ascend compiler is built only for glibc Linux on x86_64 and aarch64, and this is {system} "
+            f"on {machine}. Use a Debian or Ubuntu container, or WSL. `ablate report` works here as it is."
+        )
+
+
+def _install_once(toolchain: Toolchain) -> None:
+    from filelock import FileLock, Timeout
+
+    folder = toolchain.folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder.with_suffix(".lock"))
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        print("Waiting for another run that is installing the Ascend toolchain.", file=sys.stderr)
+        lock.acquire()
+    try:
+        defect = toolchain.defect()
+        if defect is None:
+            return
+        action = f"Mending ({defect})" if folder.exists() else "Installing"
+        print(
+            f"{action} the Ascend toolchain in {folder}: a 220 MB download, 750 MB on disk.", file=sys.stderr
+        )
+        for leftover in folder.parent.glob(f"{folder.name}.partial-*"):
+            shutil.rmtree(leftover, ignore_errors=True)
+        with tempfile.TemporaryDirectory(prefix=f"{folder.name}.partial-", dir=folder.parent) as staging:
+            built = _build(Path(staging))
+            if folder.exists():
+                folder.rename(Path(staging) / "damaged")
+            built.folder.rename(folder)
+    finally:
+        lock.release()
+
+
+def _build(staging: Path) -> Toolchain:
+    built = Toolchain(staging / "environment")
+    if failure := _uv(staging, "venv", "--no-project", "--python", _python(), str(built.folder)):
+        raise MissingRequirement(
+            f"The Ascend compiler needs Python 3.10 or 3.11, and none was found or could be fetched:\n"
+            f"{failure}\nInstall one (apt, conda or pyenv), put it on PATH and run again. {_BY_HAND}"
+        )
+    if failure := _uv(staging, "pip", "install", "--no-deps", "--python", str(built.python), *_REQUIREMENTS):
+        raise MissingRequirement(
+            f"The Ascend toolchain could not be installed:\n{failure}\nCheck the network and the free disk "
+            f"space, then run again; pip's mirror settings are followed. {_BY_HAND}"
+        )
+    if defect := built.defect():
+        raise MissingRequirement(f"The Ascend toolchain was installed incompletely: {defect}. {_BY_HAND}")
+    return built
+
+
+def _python() -> str:
+    """An interpreter's path, or a range for uv to look for on PATH and else to fetch."""
+    if _HOST_PYTHON_SERVES:
+        return sys.executable
+    # uv sees only the versions of pyenv that are switched on.
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    return str(max(pyenv.glob("versions/3.1[01].*/bin/python"), default=_PYTHONS))
+
+
+def _uv(staging: Path, *arguments: str) -> str | None:
+    """Run uv, and return the end of what it said if it failed."""
+    try:
+        from uv import find_uv_bin
+
+        program = find_uv_bin()
+    except (ImportError, FileNotFoundError) as error:
+        raise MissingRequirement(f"uv is not installed: run `pip install uv`. {_BY_HAND}") from error
+    prctl = ctypes.CDLL(None).prctl
+    done = subprocess.run(
+        # A cache of its own: a shared one would double the disk space and hard-link any damage.
+        [program, *arguments, "--quiet", "--color", "never", "--cache-dir", str(staging / "cache")],
+        cwd=staging,
+        env={**pip_settings(), **os.environ},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
+    )
+    if done.returncode == 0:
+        return None
+    return "\n".join(f"  {line}" for line in done.stderr.splitlines()[-8:]) or f"  exit {done.returncode}"

@@ -1,0 +1,27 @@
+"""The targets by name, with what must be known to refuse a request before one is opened."""
+
+from dataclasses import dataclass
+
+from study.targets.protocol import Kind
+from variants.errors import InputError
+from variants.plan import Dialect
+
+
+@dataclass(frozen=True)
+class KnownTarget:
+    module: str
+    kind: Kind
+    dialect: Dialect
+
+
+TARGETS = {
+    "npu": KnownTarget("study.targets.npu.card", "measured", "ascend"),
+    "cuda": KnownTarget("study.targets.cuda.gpu", "measured", "cuda"),
+    "ascend-model": KnownTarget("study.targets.ascend_model.estimator", "estimated", "ascend"),
+}
+
+
+def find_target(name: str) -> KnownTarget:
+    if name not in TARGETS:
+        raise InputError(f"There is no target {name!r}. Choose auto, {', '.join(TARGETS)}.")
+    return TARGETS[name]

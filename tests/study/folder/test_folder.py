@@ -1,0 +1,186 @@
+import csv
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from study.folder.csv_tables import csv_bytes, read_table
+from study.folder.files import DamagedRun, kernel_file
+from study.folder.read import read_results
+from tests.study.run.driving import ROOT, ablate
+
+# Made by `ablate run` of the first release, and never to be made again: see its manifest for the command.
+FORMAT_1 = ROOT / "tests/fixtures/format-1"
+MEDIANS = {"baseline": 15.7, "cat": 4.24, "grid": 26.9, "cat+grid": 4.97}
+
+
+@pytest.fixture
+def run(tmp_path):
+    return shutil.copytree(FORMAT_1, tmp_path / "moved 运行")
+
+
+def edit_manifest(run, **changes):
+    path = run / "manifest.json"
+    path.write_text(json.dumps({**json.loads(path.read_text(encoding="utf-8")), **changes}))
+
+
+def test_a_format_1_run_opens_and_reports(run):
+    results = read_results(run)
+    assert (results.partial, results.warnings, results.held_on) == (False, (), ("align",))
+    assert [toggle.name for toggle in results.toggles] == ["cat", "grid"]
+    assert len(results.sources) == 4 and len(results.draws) == 200
+    medians = results.timings.query("role == 'cell'").groupby("cell").time_us.median()
+    assert dict(medians) == pytest.approx(MEDIANS, rel=5e-3)
+    ended = ablate("report", run, "--json")
+    [result] = json.loads(ended.out)["results"]
+    assert (ended.code, result["kind"]) == (0, "estimated")
+    assert result["speedup"] == pytest.approx(medians["baseline"] / medians["cat+grid"], rel=1e-3)
+
+
+def test_opening_a_run_imports_no_torch_and_executes_nothing(run):
+    for kernel in run.rglob("*.py"):
+        kernel.write_text("raise SystemExit('it was run')")
+    code = (
+        "import sys, study.folder.read as f;f.read_results(sys.argv[1]);assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code, run], cwd=ROOT, check=True)
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "mark", "encoding"),
+    [(",", ".", "utf-8-sig"), (";", ",", "cp1252"), ("\t", ".", "utf-16"), (",", ",", "gbk")],
+)
+def test_tables_saved_again_by_a_spreadsheet_read_the_same(run, delimiter, mark, encoding):
+    for path in run.glob("*.csv"):
+        header, *rows = csv.reader(io.StringIO(path.read_text(encoding="utf-8")))
+        rows = [[field.replace(".", mark) if field[:1].isdigit() else field for field in row] for row in rows]
+        text = io.StringIO()
+        notes = ["notes"] if path.name != "draws.csv" else []
+        csv.writer(text, delimiter=delimiter).writerows([header + notes, *rows, [""] * len(header)])
+        path.write_bytes(text.getvalue().encode(encoding))
+    saved, clean = read_results(run), read_results(FORMAT_1)
+    for table in ("timings", "facts", "draws"):
+        pd.testing.assert_frame_equal(getattr(saved, table), getattr(clean, table))
+    assert (saved.partial, saved.warnings) == (False, ())
+
+
+def test_a_checkout_with_windows_line_ends_reads_the_same(run):
+    for path in filter(os.path.isfile, run.rglob("*")):
+        path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    assert (read_results(run).sources, read_results(run).warnings) == (read_results(FORMAT_1).sources, ())
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "timings.csv", "facts.csv", "draws.csv"])
+@pytest.mark.parametrize("damage", ["missing", "empty", "binary", "folder", "link out", "pipe"])
+def test_a_damaged_file_is_named(run, name, damage):
+    path = run / name
+    path.unlink()
+    {
+        "missing": lambda: None,
+        "empty": path.touch,
+        "binary": lambda: path.write_bytes(bytes(range(256))),
+        "folder": path.mkdir,
+        "link out": lambda: path.symlink_to(FORMAT_1 / name),
+        "pipe": lambda: os.mkfifo(path),
+    }[damage]()
+    ended = ablate("report", run)
+    assert ended.code == 2
+    assert str(path) in ended.err
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda text: text[:-4], "fields in row"),
+        (lambda text: text.replace("estimated", "measured"), "'measured' as kind in row 2"),
+        (lambda text: text.replace(",ok,", ",ok,-", 1), "row 2, which is not a positive time"),
+        (lambda text: text.replace(",ok,", ",ok,about ", 1), "row 2, which is not a number"),
+        (lambda text: text.replace("baseline,0,0", "baseline,1,0", 1), "its toggles say otherwise"),
+        (lambda text: text.replace("time_us", "time_ms"), "column named 'time_us'"),
+        (lambda text: text + text.splitlines()[1], "a second time"),
+    ],
+)
+def test_timings_that_the_run_cannot_have_written_are_refused(run, change, message):
+    path = run / "timings.csv"
+    path.write_text(change(path.read_text()))
+    with pytest.raises(DamagedRun, match=f"timings.csv.*{message}"):
+        read_results(run)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("timings.csv", lambda text: text.replace(",ok,", ",ok,9", 1), "cell baseline, role cell, draw 1\\."),
+        ("facts.csv", lambda text: text.replace(",tile,128,", ",tile,64,", 1), "name tile"),
+        ("facts.csv", lambda text: "".join(text.splitlines(keepends=True)[:20]), "does not have the value"),
+        ("draws.csv", lambda text: "".join(text.splitlines(keepends=True)[:31]), "has 30 draws"),
+    ],
+)
+def test_a_table_that_its_raw_record_contradicts_is_refused(run, name, change, message):
+    (run / name).write_text(change((run / name).read_text()))
+    with pytest.raises(DamagedRun, match=f"{name}.*{message}"):
+        read_results(run)
+
+
+def test_lost_rows_make_a_run_partial(run):
+    path = run / "timings.csv"
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:-7]))
+    results = read_results(run)
+    assert results.partial
+    assert results.warnings[0].startswith("timings.csv has")
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"format": 2, "toggles": None}, "has format 2.*newer release"),
+        ({"format": "1"}, "names no format"),
+        ({"toggles": [{"name": 7}]}, r"toggles\[0\].name cannot be 7"),
+        ({"toggles": [{"name": "kind"}]}, "toggles cannot be"),
+        ({"setup": {"target": "npu"}}, "setup.kind is missing"),
+    ],
+)
+def test_a_manifest_that_cannot_be_trusted_is_named(run, changes, message):
+    edit_manifest(run, **changes)
+    with pytest.raises(DamagedRun, match=f"manifest.json.*{message}"):
+        read_results(run)
+
+
+def test_keys_of_a_later_release_are_ignored(run):
+    edit_manifest(run, something_new=[1])
+    assert not read_results(run).partial
+
+
+def test_a_changed_kernel_or_one_outside_the_folder_is_named_and_not_shown(run):
+    changed, linked = (kernel_file("batch=4,dim=256", cell) for cell in ("cat", "grid"))
+    (run / changed).write_text("# something else")
+    (run / linked).unlink()
+    (run / linked).symlink_to(FORMAT_1 / linked)
+    results = read_results(run)
+    assert {cell for _, cell in results.sources} == {"baseline", "cat+grid"}
+    assert changed in results.warnings[0] and linked in results.warnings[0]
+
+
+@given(st.text(min_size=1), st.text(min_size=1))
+def test_any_names_make_one_short_file_name_of_their_own(first, second):
+    folder, name = kernel_file(first, second).split("/")
+    assert folder == "kernels" and len(name.encode()) < 200 and not name.startswith(".")
+    assert kernel_file(first, second) != kernel_file(first + "/", second) != kernel_file(first + "_", second)
+
+
+@given(st.lists(st.text("=+-@'\",; a1µ", min_size=1), min_size=1))
+def test_text_is_never_a_formula_and_comes_back_as_it_was(tmp_path_factory, texts):
+    folder, data = (
+        tmp_path_factory.mktemp("table"),
+        csv_bytes([("name", "n"), *((text, 1) for text in texts)]),
+    )
+    (folder / "t.csv").write_bytes(data)
+    assert not any(row[0].startswith(tuple("=+-@")) for row in csv.reader(io.StringIO(data.decode())))
+    assert list(read_table(folder, "t.csv")["name"]) == texts

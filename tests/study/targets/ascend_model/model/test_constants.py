@@ -1,0 +1,35 @@
+import re
+
+import numpy as np
+import pytest
+
+from study.targets.ascend_model.model.constants import DATA_FILE, constants, draw, find_chip, read_toml
+from variants.errors import InputError
+
+
+def test_every_constant_has_a_known_source_and_a_range_around_it():
+    sources = read_toml(DATA_FILE)["sources"]
+    for name, constant in constants().items():
+        assert re.match(r"[A-Z]+", constant.source)[0] in sources, name
+        assert 0 < constant.low <= constant.value <= constant.high, name
+        assert constant.mark != "U" or constant.high >= 2 * constant.low, f"{name} is unknown, yet narrow"
+
+
+def test_draws_fill_each_range_around_its_median():
+    for name, values in draw(1000, 0).items():
+        constant = constants()[name]
+        expected = [constant.low, constant.value, constant.high]
+        assert np.percentile(values, [0, 50, 100]) == pytest.approx(expected, rel=0.01), name
+
+
+def test_draws_are_seeded_and_independent():
+    first, again, other = draw(1000, 1), draw(1000, 1), draw(1000, 2)
+    assert (first["dma.burst"] == again["dma.burst"]).all()
+    assert abs(np.corrcoef(first["dma.burst"], other["dma.burst"])[0, 1]) < 0.15
+    assert abs(np.corrcoef(first["dma.burst"], first["dma.short_load_burst"])[0, 1]) < 0.15
+
+
+def test_another_chip_is_refused_by_name():
+    assert find_chip(" 910b3") == find_chip("Ascend910B3")
+    with pytest.raises(InputError, match=r"'Ascend310P3'.*Ascend910B3"):
+        find_chip("Ascend310P3")

@@ -1,0 +1,156 @@
+"""The real compiler and library under kernels whose traffic can be counted by hand."""
+
+import dataclasses
+import functools
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from study.estimate.arguments import make_plan
+from study.estimate.excerpt import read_excerpt
+from study.estimate.standalone import estimate_alone, summarize
+from study.targets.ascend_model.estimator import AscendModel
+from study.targets.ascend_model.model import instructions
+from study.targets.ascend_model.model import trace as tracing
+from study.targets.ascend_model.model.prices import Cause
+from study.targets.ascend_model.model.unmodelled import NotModelled
+from study.targets.protocol import NotLaunchable, Request
+
+KERNELS = Path(__file__).with_name("kernels.py")
+CORES = 48
+
+
+@functools.cache
+def model(cache="warm", chip=None):
+    return AscendModel(Request(chip=chip, cache=cache, draws=200))
+
+
+def plan_of(kernel, programs, **arguments):
+    given = [f"{name}={value}" for name, value in {"x": "*fp32", "out": "*fp32", **arguments}.items()]
+    return make_plan(read_excerpt(KERNELS, kernel), str(programs), given)
+
+
+def estimate(kernel, programs, cache="warm", chip=None, **arguments):
+    return estimate_alone(model(cache, chip), plan_of(kernel, programs, **arguments))
+
+
+def copy(programs, tile=8192, **changes):
+    return estimate(
+        "copy", programs, **{"size": programs * tile, "shift": 0, "pitch": tile, "TILE": tile, **changes}
+    )
+
+
+def us(found):
+    return float(np.median(found.timing.samples_us))
+
+
+def fact(found, name):
+    return next(each.value for each in found.timing.facts if each.name == name)
+
+
+def share(found, *causes):
+    return sum(part for (_, cause), part in found.shares.items() if cause in causes)
+
+
+def test_a_copy_is_one_burst_each_way():
+    found = copy(4)
+    assert (fact(found, "dma_bursts"), fact(found, "dma_bursts_of_32768_bytes")) == (2, 2)
+    assert fact(found, "scalar_global_stores") == fact(found, "vector_instructions") == 0
+
+
+def test_the_last_program_moves_only_its_tail():
+    found = copy(4, size=3 * 8192 + 16)
+    assert (fact(found, "dma_bursts_of_32768_bytes"), fact(found, "dma_bursts_of_64_bytes")) == (1.5, 0.5)
+
+
+def test_programs_beyond_the_cores_run_in_waves():
+    one, just_over, two, three = (us(copy(count)) for count in (CORES, CORES + 1, 2 * CORES, 3 * CORES))
+    assert just_over == pytest.approx(two)
+    assert three - two == pytest.approx(two - one, rel=0.05)
+
+
+def test_a_chip_with_fewer_cores_needs_more_waves():
+    assert us(copy(CORES, chip="910B3")) > 1.15 * us(copy(CORES, chip="910B2"))
+
+
+def test_a_cold_copy_stays_under_the_bandwidth_of_main_memory():
+    programs, tile = 20 * CORES, 16384
+    cold, warm = (us(copy(programs, tile, cache=cache)) for cache in ("cold", "warm"))
+    gigabytes_per_s = 2 * 4 * programs * tile / cold / 1000
+    assert 1000 < gigabytes_per_s < 1800
+    assert warm < 0.7 * cold
+
+
+def test_data_larger_than_l2_is_never_warm():
+    assert us(copy(4000, 16384, cache="warm")) == pytest.approx(us(copy(4000, 16384, cache="cold")))
+
+
+def test_misaligned_transfers_cost_more():
+    assert us(copy(4 * CORES, shift=16)) > 1.03 * us(copy(4 * CORES, shift=128))
+
+
+def test_cores_that_read_the_same_bytes_slow_each_other():
+    same, apart = copy(4 * CORES, pitch=0), copy(4 * CORES)
+    assert share(apart, Cause.LOAD_SHARING) == 0 < share(same, Cause.LOAD_SHARING)
+    assert us(same) > us(apart)
+
+
+def test_atomics_on_one_line_take_turns():
+    same, apart = (estimate("accumulate", 20 * CORES, pitch=pitch, TILE=128) for pitch in (0, 128))
+    assert share(apart, Cause.ATOMIC) > 0
+    assert us(same) > us(apart)
+
+
+def test_a_gather_costs_what_its_indices_make_the_scalar_cache_miss():
+    near, far = (estimate("gather", 2, slots=slots, TILE=256) for slots in ("*i32", "*i32=random:1000000"))
+    assert fact(near, "scalar_global_loads") == fact(far, "scalar_global_loads") == 256
+    assert us(far) > 4 * us(near)
+
+
+def test_a_loop_runs_as_often_as_memory_says_and_that_is_stated():
+    summary = summarize(model(), plan_of("ragged_sum", 2, lengths="*i32=2560,512", TILE=256))
+    assert fact(summary, "dma_bursts_of_1024_bytes") == (10 + 2) / 2
+    assert "lengths is read on line" in summary.assumptions[0] and "2560,512" in summary.assumptions[0]
+
+
+def test_time_grows_with_the_trips_of_a_loop_that_carries_values():
+    short, middle, long = (us(estimate("online_softmax", 1, size=n * 2048, TILE=2048)) for n in (10, 20, 30))
+    assert long - middle == pytest.approx(middle - short, rel=0.02)
+
+
+@pytest.mark.parametrize("which", ["cumsum", "sort", "argmax", "functions", "integers", "transpose"])
+def test_more_work_takes_longer(which):
+    plain, busy = (estimate("assorted", 8, WHICH=name, TILE=1024) for name in ("nothing", which))
+    assert (np.array(busy.timing.samples_us) > plain.timing.samples_us).all()
+    assert sum(busy.shares.values()) == pytest.approx(1)
+
+
+def test_tracing_a_part_of_the_programs_agrees_with_tracing_all_and_says_so(monkeypatch):
+    whole = copy(1000, size=999 * 8192 + 16)
+    monkeypatch.setattr(tracing, "_STEP_BUDGET", 3000)
+    part = copy(1000, size=999 * 8192 + 16)
+    assert not whole.timing.warnings and "programs were traced" in part.timing.warnings[0]
+    assert us(part) == pytest.approx(us(whole), rel=0.02)
+
+
+def test_a_kernels_name_changes_nothing():
+    plan = plan_of("assorted", 8, WHICH="functions", TILE=1024)
+    renamed = dataclasses.replace(plan, kernel="other", source=plan.source.replace("assorted", "other"))
+    assert estimate_alone(model(), renamed).timing == estimate_alone(model(), plan).timing
+
+
+def test_an_unknown_instruction_is_named(monkeypatch):
+    monkeypatch.delitem(instructions._FORMS, "VEXP")
+    with pytest.raises(NotModelled, match=r"line \d+: .* instruction VEXP\.f32"):
+        estimate("online_softmax", 1, size=4096, TILE=2048)
+
+
+def test_the_matrix_unit_is_refused():
+    with pytest.raises(NotModelled, match="matrix"):
+        estimate("product", 1, x="*fp16", TILE=32)
+
+
+def test_too_many_programs_are_refused():
+    with pytest.raises(NotLaunchable, match="65,535"):
+        copy(65536, 16)

@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from study.targets.ascend_model.model.constants import central, find_chip
+from study.targets.ascend_model.model.events import Barrier, Flag, Graph, Scalar, Transfer, Vector
+from study.targets.ascend_model.model.prices import Prices
+from study.targets.ascend_model.model.timeline import Timeline
+from study.targets.ascend_model.model.trace import Trace
+from study.targets.ascend_model.model.traffic import SiteTraffic, Traffic
+
+CHIP = find_chip("910B3")
+CYCLE_NS = 1 / 1.8
+ADD = Vector(1, "binary", repeats=100, used_bytes=25600)
+LOAD = Transfer(1, "load", 0, bursts=1, burst_bytes=1400, moved_bytes=1400, misaligned_bytes=0, atomic=False)
+HAND_OVER = [Flag(1, action, "load", "vector", 0) for action in ("set", "wait")]
+
+
+def duration_ns(graph, node):
+    traffic = Traffic({0: SiteTraffic(1, False, 0, 0, 1)}, 0)
+    trace = Trace(graph, [node], {}, traffic, CHIP.cores, {}, (), {})
+    return Timeline(graph, Prices(central(), CHIP, "warm", trace, lambda *_: 1.0)).duration_ns(node).item()
+
+
+def one_by_one_ns(events):
+    graph = Graph()
+    return duration_ns(graph, graph.add(tuple(map(graph.add, events))))
+
+
+# At the medians: issuing 4 cycles, a repeat of an add 2, its drain 23; a load starts in 115 ns, at 140 GB/s.
+@pytest.mark.parametrize(
+    ("events", "cycles", "ns"),
+    [
+        ([Scalar(1, "ub_access", 10)], 90, 0),
+        ([ADD], 4 + 200 + 23, 0),
+        ([ADD, ADD], 4 + 400 + 23, 0),
+        ([ADD, Barrier(1, "vector"), ADD], 4 + 2 * (200 + 23), 0),
+        ([ADD, Scalar(1, "ub_access", 10)], 4 + 200 + 23, 0),
+        ([ADD, Barrier(1, "all"), Scalar(1, "ub_access", 10)], 4 + 200 + 23 + 90, 0),
+        ([LOAD, ADD], 4 + 21, 115),
+        ([LOAD, *HAND_OVER, ADD], 4 + 200 + 23, 115 + 21 * CYCLE_NS),
+    ],
+)
+def test_pipes_overlap_unless_a_barrier_or_a_flag_says_otherwise(events, cycles, ns):
+    assert one_by_one_ns(events) == pytest.approx(cycles * CYCLE_NS + ns)
+
+
+def test_a_repeat_that_is_mostly_masked_off_costs_less_than_a_full_one():
+    full, quarter = (one_by_one_ns([Vector(1, "divide", 100, 0, busy_share=part)]) for part in (1, 0.25))
+    assert full == pytest.approx((4 + 400 + 23) * CYCLE_NS)
+    assert quarter == pytest.approx((4 + 400 * np.sqrt(0.125) + 23) * CYCLE_NS)
+
+
+STEPS = [[ADD], [LOAD], HAND_OVER, [Barrier(1, "vector")], [Barrier(1, "all")], [Scalar(1, "operation", 7)]]
+
+
+@given(st.lists(st.sampled_from(STEPS), min_size=1, max_size=8), st.integers(1, 20))
+def test_a_loop_priced_by_its_matrix_takes_as_long_as_its_events_one_by_one(steps, trips):
+    body, graph = [event for step in steps for event in step], Graph()
+    loop = graph.loop([graph.add(tuple(map(graph.add, body)))] * trips)
+    assert duration_ns(graph, loop) == pytest.approx(one_by_one_ns(body * trips))

@@ -1,0 +1,134 @@
+"""The real uv installs small packages of the toolchain's names from a folder, so nothing is downloaded."""
+
+import os
+import platform
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from study.targets.ascend_model.toolchain import install as module
+from study.targets.ascend_model.toolchain.install import find_toolchain
+from variants.errors import MissingRequirement
+
+FIND = "import study.targets.ascend_model.toolchain.install as m; print(m.find_toolchain().folder)"
+    "from study.targets.ascend_model.toolchain.install import find_toolchain; print(find_toolchain().folder)"
+)
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    python = find_toolchain().python.resolve()
+    wheels = tmp_path / "wheels"
+    wheels.mkdir()
+    for name, version in module._PINS.items():
+        stem = f"{name.replace('-', '_')}-{version}"
+        files = {
+            f"{name.replace('-', '_')}_payload.txt": "payload",
+            f"{stem}.dist-info/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+            f"{stem}.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        }
+        record = f"{stem}.dist-info/RECORD"
+        files[record] = "".join(f"{path},,{len(text)}\n" for path, text in files.items()) + f"{record},,\n"
+        with zipfile.ZipFile(wheels / f"{stem}-py3-none-any.whl", "w") as wheel:
+            for path, text in files.items():
+                wheel.writestr(path, text)
+    for name in [name for name in os.environ if name.startswith(("PIP_", "UV_", "ABLATE_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PATH", f"{python.parent}{os.pathsep}{os.defpath}")
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("PIP_FIND_LINKS", f"{tmp_path / 'absent'} {wheels}")
+    monkeypatch.setenv("UV_OFFLINE", "1")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "my 缓存"))
+    return tmp_path / "my 缓存" / "kernel-ablation"
+
+
+def test_it_is_announced_and_installed_once(cache, capsys):
+    first, second = find_toolchain(), find_toolchain()
+    assert first == second and first.folder.parent == cache
+    assert capsys.readouterr().err.count("750 MB") == 1
+    prefix = subprocess.check_output([first.python, "-c", "import sys; print(sys.prefix)"], encoding="utf-8")
+    assert prefix.strip() == str(first.folder)
+
+
+def test_two_first_runs_at_once_share_one_install(cache):
+    runs = [
+        subprocess.Popen([sys.executable, "-c", FIND], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        for _ in range(3)
+    ]
+    folders, said = zip(*(run.communicate() for run in runs), strict=True)
+    assert [run.returncode for run in runs] == [0, 0, 0]
+    assert len(set(folders)) == 1 and b"".join(said).count(b"Installing") == 1
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda found: (found.packages / "ascendnpu_ir_payload.txt").unlink(),
+        lambda found: (found.packages / "ascendnpu_ir_payload.txt").write_text("pay"),
+        lambda found: next(found.packages.glob("numpy-*/RECORD")).unlink(),
+        lambda found: found.python.unlink(),
+        lambda found: found.folder.rename(f"{found.folder}.partial-killed"),
+    ],
+)
+def test_a_half_installed_toolchain_mends_itself(cache, damage):
+    found = find_toolchain()
+    damage(found)
+    assert found.defect()
+    assert find_toolchain().defect() is None
+    assert [path for path in cache.iterdir() if path.is_dir()] == [found.folder]
+
+
+def test_no_network_says_what_to_do_and_leaves_nothing(cache, monkeypatch):
+    monkeypatch.delenv("PIP_FIND_LINKS")
+    with pytest.raises(MissingRequirement, match=r"(?s)Check the network.*ABLATE_TOOLCHAIN.*pip download"):
+        find_toolchain()
+    assert not [path for path in cache.iterdir() if path.is_dir()]
+
+
+def test_a_newer_host_python_finds_an_older_one_or_says_what_to_do(cache, monkeypatch, tmp_path):
+    monkeypatch.setenv("PYENV_ROOT", str(tmp_path))
+    monkeypatch.setenv("UV_PYTHON_INSTALL_DIR", str(tmp_path / "none"))
+    monkeypatch.setattr(module, "_HOST_PYTHON_SERVES", False)
+    with monkeypatch.context() as bare:
+        bare.setattr(module, "_PYTHONS", "==3.10.0")
+        with pytest.raises(MissingRequirement, match=r"(?s)needs Python 3.10 or 3.11.*Install one"):
+            find_toolchain()
+    assert find_toolchain().packages.parent.name in ("python3.10", "python3.11")
+
+
+def test_an_unsupported_system_is_told_so(cache, monkeypatch):
+    monkeypatch.setattr(platform, "system", lambda: "Darwin")
+    with pytest.raises(MissingRequirement, match=r"this is Darwin.*container"):
+        find_toolchain()
+
+
+def test_an_unusable_cache_folder_is_named(cache):
+    cache.parent.write_text("a file")
+    with pytest.raises(MissingRequirement, match="Set XDG_CACHE_HOME"):
+        find_toolchain()
+
+
+def test_a_ready_toolchain_is_used_and_never_changed(cache, monkeypatch, tmp_path):
+    ready = find_toolchain().folder.rename(tmp_path / "ready")
+    monkeypatch.setenv("ABLATE_TOOLCHAIN", str(ready))
+    found = find_toolchain()
+    assert found.folder == ready
+    (found.packages / "numpy_payload.txt").unlink()
+    with pytest.raises(MissingRequirement, match=r"not a usable.*numpy_payload.txt"):
+        find_toolchain()
+
+
+def test_pips_mirror_is_followed(cache, monkeypatch, tmp_path):
+    mirror = tmp_path / "simple"
+    for wheel in (tmp_path / "wheels").iterdir():
+        project = mirror / wheel.name.partition("-")[0].replace("_", "-")
+        project.mkdir(parents=True)
+        (project / "index.html").write_text(f'<a href="{wheel.as_uri()}">{wheel.name}</a>')
+    (tmp_path / "pip.conf").write_text(
+        f"[global]\nindex-url = {mirror.as_uri()}\nextra-index-url = {mirror.as_uri()}\n"
+    )
+    monkeypatch.delenv("PIP_FIND_LINKS")
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    assert find_toolchain().defect() is None

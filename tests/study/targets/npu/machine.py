@@ -1,0 +1,51 @@
+"""A machine with the real triton-ascend and a stand-in card, for commands run in a process of their own."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from study.targets.ascend_model.toolchain.install import find_toolchain
+
+STAND_IN = Path(__file__).with_name("stand_in")
+REPOSITORY = Path(__file__).parents[4]
+
+
+class Machine:
+    def __init__(self, folder, packages=("triton", "triton_ascend-3.2.0.dist-info", "pybind11")):
+        toolchain = find_toolchain()
+        python = toolchain.packages.parent.name
+        if python != f"python3.{sys.version_info.minor}":
+            pytest.skip(f"the stand-in card imports the toolchain's triton-ascend, which is for {python}")
+        self.folder = folder
+        site = folder / "site"
+        site.mkdir()
+        for name in packages:
+            (site / name).symlink_to(toolchain.packages / name)
+        inherited = {
+            k: v for k, v in os.environ.items() if not k.startswith(("TRITON_", "ASCEND_", "TORCH_DEVICE"))
+        }
+        self.variables = inherited | {
+            "PYTHONPATH": os.pathsep.join(map(str, (STAND_IN, site, REPOSITORY))),
+            "PATH": f"{STAND_IN / 'bin'}{os.pathsep}{os.environ['PATH']}",
+            "STAND_IN_COMPILER": str(toolchain.packages / "ascendnpuir" / "bin" / "bishengir-compile"),
+            "ASCEND_HOME_PATH": "/usr/local/Ascend/cann",
+            "TRITON_CACHE_DIR": str(folder / "triton-cache"),
+            "CC": "g++",
+        }
+
+    def python(self, *arguments, variables=None, **scene):
+        return subprocess.run(
+            [sys.executable, *map(str, arguments)],
+            env=self.variables | {"STAND_IN_SCENE": json.dumps(scene)} | (variables or {}),
+            cwd=self.folder,
+            capture_output=True,
+            encoding="utf-8",
+            timeout=900,
+        )
+
+    def ablate(self, *arguments, **conditions):
+        return self.python("-m", "study", *arguments, **conditions)

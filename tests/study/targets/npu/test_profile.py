@@ -1,0 +1,92 @@
+import csv
+import dataclasses
+from pathlib import Path
+
+import pytest
+
+from study.targets.npu.profile import read_timing
+from study.targets.protocol import CellFailure
+from tests.study.targets.ascend_model.plans import plan_of
+from tests.study.targets.npu.profiles import Task, write_profile
+
+PLAN = plan_of(n=1600, tile=16)
+LAUNCH = Task("copy", 16.0, 100)
+REAL_SUMMARY = Path(__file__).parents[5] / "shared/data/profiler/op_summary_softmax_910b3_cann900.csv"
+
+
+def timing_of(folder, tasks, **how):
+    write_profile(folder, tasks, **how)
+    return read_timing(folder, PLAN)
+
+
+@pytest.mark.parametrize("block_header", ["Block Num", "Block Dim"])
+def test_only_the_kernels_last_launches_count_in_their_order(tmp_path, block_header):
+    launches = [Task("copy", 100.0 + index, 100) for index in range(40)]
+    tasks = [task for launch in launches for task in (Task("copy_2", 3.0, 1), launch)]
+    timing = timing_of(tmp_path, tasks, block_header=block_header)
+    assert timing.samples_us == tuple(range(110, 140))
+    assert (timing.warnings, timing.forced) == ((), {})
+
+
+def test_pipes_are_given_as_times_and_ratios(tmp_path):
+    facts = {fact.name: fact.value for fact in timing_of(tmp_path, [LAUNCH] * 40).facts}
+    assert [facts[f"pipe.{pipe}"] for pipe in ("vector", "scalar", "load", "store")] == [4, 8, 2, 1]
+    assert (facts["scalar_busy"], facts["launched_blocks"]) == (0.5, 100)
+
+
+def test_the_summary_serves_where_the_details_are_missing(tmp_path):
+    expected = timing_of(tmp_path, [LAUNCH] * 40)
+    next(tmp_path.rglob("kernel_details.csv")).unlink()
+    assert read_timing(tmp_path, PLAN) == expected
+
+
+def test_fewer_blocks_than_programs_mean_block_mapping(tmp_path):
+    assert set(timing_of(tmp_path, [Task("copy", 16.0, 48)] * 40).forced) == {"block-mapping"}
+
+
+@pytest.mark.parametrize(
+    ("tasks", "warning"),
+    [
+        ([dataclasses.replace(LAUNCH, blocks=0)] * 40, "block mapping cannot be ruled out"),
+        ([dataclasses.replace(LAUNCH, counter_scale=307)] * 40, "absent or corrupt"),
+        ([LAUNCH, dataclasses.replace(LAUNCH, duration_us=30)] * 20, "spans more than 20%"),
+    ],
+)
+def test_doubts_become_warnings(tmp_path, tasks, warning):
+    timing = timing_of(tmp_path, tasks)
+    assert [warning in text for text in timing.warnings] == [True]
+    assert not timing.forced
+
+
+@pytest.mark.parametrize(
+    ("tasks", "parsed", "message"),
+    [
+        ([LAUNCH] * 40, False, "wrote no kernel_details.csv.*msprof --export"),
+        ([LAUNCH] * 39, True, "39 launches of copy, and 40 were made"),
+        ([LAUNCH] * 41, True, "41 launches"),
+        ([Task("other", 1.0, 1)], True, "no launch named copy; it has other"),
+        ([LAUNCH] * 39 + [Task("copy", 0.0, 100)], True, "not positive"),
+    ],
+)
+def test_a_bad_profile_is_refused_and_kept(tmp_path, tasks, parsed, message):
+    with pytest.raises(CellFailure, match=f"{message}.*kept in .*{tmp_path.name}"):
+        timing_of(tmp_path, tasks, parsed=parsed)
+    assert list(tmp_path.rglob("stars_soc.data*"))
+
+
+def test_a_table_cut_off_in_a_row_is_refused(tmp_path):
+    write_profile(tmp_path, [LAUNCH] * 40)
+    table = next(tmp_path.rglob("kernel_details.csv"))
+    table.write_bytes(table.read_bytes()[:-150])
+    with pytest.raises(CellFailure, match="cannot be read"):
+        read_timing(tmp_path, PLAN)
+
+
+@pytest.mark.skipif(not REAL_SUMMARY.exists(), reason="no real profile at hand")
+def test_the_stand_in_writes_the_real_header(tmp_path):
+    write_profile(tmp_path, [LAUNCH])
+    ours, real = (
+        next(csv.reader(path.read_text().splitlines()))
+        for path in (next(tmp_path.rglob("op_summary*.csv")), REAL_SUMMARY)
+    )
+    assert ours == real
