@@ -47,9 +47,7 @@ def test_a_format_1_run_opens_and_reports(run):
 def test_opening_a_run_imports_no_torch_and_executes_nothing(run):
     for kernel in run.rglob("*.py"):
         kernel.write_text("raise SystemExit('it was run')")
-    code = (
-        "import sys, study.folder.read as f;f.read_results(sys.argv[1]);assert 'torch' not in sys.modules"
-    )
+    code = "import sys, study.folder.read as f;f.read_results(sys.argv[1]);assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code, run], cwd=ROOT, check=True)
 
 

@@ -13,8 +13,6 @@ from study.targets.ascend_model.toolchain.install import find_toolchain
 from variants.errors import MissingRequirement
 
 FIND = "import study.targets.ascend_model.toolchain.install as m; print(m.find_toolchain().folder)"
-    "from study.targets.ascend_model.toolchain.install import find_toolchain; print(find_toolchain().folder)"
-)
 
 
 @pytest.fixture
