@@ -71,7 +71,7 @@ FAMILY = Family(
     launch_grid=lambda context: (context.workload.batch, -(-context.workload.dim // context.tile)),
     arguments=_arguments,
     published=[
-        Published("note", frozenset(on), time_us, chip="Ascend910_93", device="Atlas A3", source=_NOTE)
+        Published("note", frozenset(on), time_us, "Ascend910_93", "Atlas A3", _NOTE, compiler="tutorial")
         for on, time_us in [((), 1400), (_NOTE_TOGGLES, 12)]
     ],
 )
