@@ -1,0 +1,50 @@
+"""What `make` and pip would install."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+
+ROOT = Path(__file__).parents[1]
+BOTH = "--compiler tutorial --compiler released"
+
+
+def make(folder, *arguments, gpus="", cpu_build_status=0):
+    """The commands that `make study` starts, with stand-ins that only note their arguments."""
+    scripts = {
+        "nvidia-smi": f"echo '{gpus}'",
+        "python3": "mkdir -p .venv/bin; cp pip ablate .venv/bin",
+        "pip": f'echo pip "$@" >>log; case "$*" in *--index-url*) exit {cpu_build_status};; esac',
+        "ablate": 'echo ablate "$@" >>log',
+    }
+    for name, body in scripts.items():
+        (folder / name).write_text(f"#!/bin/sh\n{body}\n")
+        (folder / name).chmod(0o755)
+    (folder / "pyproject.toml").touch()
+    command = ["make", "-f", ROOT / "Makefile", "study", *arguments]
+    subprocess.run(command, cwd=folder, env={"PATH": f"{folder}:/usr/bin:/bin"}, check=True)
+    return (folder / "log").read_text().splitlines()
+
+
+@pytest.mark.parametrize("status", [0, 1])
+def test_without_a_gpu_the_cpu_build_is_tried_once_and_may_fail(tmp_path, status):
+    first, second, run = make(tmp_path, cpu_build_status=status)
+    assert "whl/cpu" in first and "--retries 0" in first
+    assert "--editable" in second and "whl/cpu" not in second
+    assert run == f"ablate run {BOTH}"
+
+
+def test_with_a_gpu_pip_chooses(tmp_path):
+    assert "whl/cpu" not in "".join(make(tmp_path, gpus="GPU 0: H100"))
+
+
+@pytest.mark.parametrize("choice", ["ARGS=--target cuda", "ARGS=--compiler released", "ABLATE_TOOLCHAIN=/x"])
+def test_the_users_choice_replaces_the_two_compilers(tmp_path, choice):
+    assert BOTH not in make(tmp_path, choice)[-1]
+
+
+def test_no_install_takes_a_pytest_benchmark_that_fails_on_new_pytest():
+    lines = (ROOT / "pyproject.toml").read_text(encoding="utf-8").splitlines()
+    [needed] = [Requirement(line.strip(' ",')) for line in lines if '"pytest-benchmark' in line]
+    assert list(needed.specifier.filter(["5.2.3", "5.3.0", "5.3.1"])) == ["5.3.1"]
