@@ -67,3 +67,17 @@ def listed(items: Sequence[str], most: int = 12) -> str:
 def printable(text: str) -> str:
     """One line, with no control characters to steer a terminal or break a file."""
     return "".join(char if char.isprintable() else " " for char in text)
+
+
+def distinct(names: Sequence[str], suffix: str) -> list[str]:
+    """Number the names that come again, also in another letter case: some file systems ignore it."""
+    taken: set[str] = set()
+    found = []
+    for name in names:
+        candidate, number = name, 1
+        while candidate.casefold() in taken:
+            number += 1
+            candidate = name + suffix.format(number)
+        taken.add(candidate.casefold())
+        found.append(candidate)
+    return found

@@ -19,11 +19,10 @@ from analysis.errors import AnalysisError
 from analysis.formats import listed
 from analysis.readers import read_timings, results_from_frame
 from analysis.report.frames import cells_frame, effects_frame, factors_frame
-from analysis.report.labels import labelled
 from analysis.results import RESERVED_COLUMNS, Results, ToggleInfo
-from analysis.stats.attribution import attribute
-from analysis.stats.grid import split_grids
+from analysis.stats.attribution import attribute, labelled
 from analysis.stats.records import Attribution
+from analysis.stats.timed_grid import split_grids
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

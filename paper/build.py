@@ -9,9 +9,9 @@ from pathlib import Path
 import typst
 
 from analysis.errors import AnalysisError
+from analysis.report.documents import Picture
 from analysis.report.figures.export import Exporter
-from analysis.report.html_page import Picture
-from analysis.report.labels import labelled
+from analysis.stats.attribution import labelled
 from paper.cards import add_card
 from paper.quoting import filled_pages
 from paper.recorded import RUNS, Recorded, read_recorded

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from analysis.report.table import Table
-from analysis.report.typeset import markdown
+from analysis.report.typeset import Table, markdown
 from paper.values import Values
 
 _BLOCK = re.compile(r"(<!-- from paper/pages/(\S+) -->\n).*?(<!-- end -->)", re.S)

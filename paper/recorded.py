@@ -7,8 +7,8 @@ from typing import Any
 
 from analysis.results import Results
 from analysis.stats.attribution import attribute
-from analysis.stats.grid import split_grids
 from analysis.stats.records import Attribution
+from analysis.stats.timed_grid import split_grids
 from study.folder.read import read_results
 
 RUNS = Path(__file__).with_name("runs")

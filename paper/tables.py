@@ -5,11 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from analysis.formats import as_given, between, number, percent, times
+from analysis.report.captions import bounds, caption, setting, with_share
 from analysis.report.comparison_text import summary
-from analysis.report.facts import facts_table
-from analysis.report.labels import bounds, caption, setting, with_share
-from analysis.report.table import Table, table
-from analysis.report.tables import scenarios_table
+from analysis.report.tables import facts_table, scenarios_table
+from analysis.report.typeset import Table, table
 from analysis.stats.comparison import compare_runs
 from analysis.stats.records import Attribution
 from paper.recorded import LARGE, NOTE, Recorded, Run, draws_faster

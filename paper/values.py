@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from analysis.formats import as_given, count, number, percent, times
+from analysis.report.captions import bounds
 from analysis.report.finding import finding
-from analysis.report.labels import bounds
 from analysis.stats.records import Attribution, Ratio
 from paper.recorded import LARGE, Recorded, Run, draws_faster
 from paper.tables import all_tables, card_table, peer_times_us

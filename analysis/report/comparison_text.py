@@ -4,21 +4,36 @@ from collections.abc import Sequence
 from math import isfinite
 
 from analysis.formats import between, listed, number, plural, times
-from analysis.report.table import Table, table
+from analysis.report.captions import interval_heading, setting
+from analysis.report.documents import to_json
 from analysis.report.terminal import open_console, print_lines, print_table
+from analysis.report.typeset import Table, table
 from analysis.stats.comparison import Change, Comparison, Reading
 
 
 def print_comparisons(comparisons: Sequence[Comparison], warnings: Sequence[str]) -> None:
     console = open_console()
     for comparison in comparisons:
-        first, second = comparison.settings
+        first, second = map(setting, comparison.sides)
         print_lines(console, [f"First:  {first}", f"Second: {second}"], "bold")
         print_lines(console, [f"warning: {warning}" for warning in comparison.warnings], "yellow")
         print_table(console, _table(comparison, "cell"))
         print_table(console, _table(comparison, "toggle"))
         print_lines(console, [summary(comparison)], "bold")
     print_lines(console, [f"warning: {warning}" for warning in warnings], "yellow")
+
+
+def comparisons_json(comparisons: Sequence[Comparison], warnings: Sequence[str]) -> str:
+    entries = [
+        {
+            **{key: value for key, value in vars(comparison).items() if key != "sides"},
+            "settings": list(map(setting, comparison.sides)),
+            "kinds": comparison.kinds,
+            "intervals": list(map(interval_heading, comparison.sides)),
+        }
+        for comparison in comparisons
+    ]
+    return to_json({"comparisons": entries, "warnings": warnings})
 
 
 def summary(comparison: Comparison) -> str:
@@ -64,10 +79,8 @@ def _table(comparison: Comparison, subject: str) -> Table:
         return [change.name, *shown(change.first), *shown(change.second), times(change.ratio), change.verdict]
 
     header = [subject]
-    for which, kind, interval in zip(
-        ("first", "second"), comparison.kinds, comparison.intervals, strict=True
-    ):
-        header += [f"{which}: {kind} {unit}", interval]
+    for which, side in zip(("first", "second"), comparison.sides, strict=True):
+        header += [f"{which}: {side.kind} {unit}", interval_heading(side)]
     estimate = comparison.is_an_estimates_error
     header += [f"estimated ÷ {_other_kind(comparison)}" if estimate else "second ÷ first", "verdict"]
     return table(subject, "", "", header, map(row, changes), words=[6])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from math import isfinite
 
 from analysis.formats import as_given, listed, micros, plural, times
-from analysis.report.labels import setting, with_interval, with_share
+from analysis.report.captions import setting, with_interval, with_share
 from analysis.stats.records import Attribution, Factor, Gain
 
 SWING_WORTH_SAYING = 1.2

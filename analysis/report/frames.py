@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import pandas as pd
 
-from analysis.report.facts import pipe_names
+from analysis.report.tables import pipe_names
 from analysis.stats.records import Attribution, Cell, Factor, Gain
 
 

@@ -3,7 +3,7 @@
 from math import isfinite
 
 from analysis.formats import listed, percent, plural, times
-from analysis.report.labels import with_interval
+from analysis.report.captions import with_interval
 from analysis.stats.firmness import ENOUGH_AGREEING, NEARLY_ALL
 from analysis.stats.records import Attribution
 

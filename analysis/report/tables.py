@@ -1,14 +1,13 @@
-"""What the report's tables of times and factors hold."""
+"""What the report's tables hold."""
 
+import re
 from collections.abc import Mapping, Sequence
-from math import isfinite
+from math import isfinite, nan
 
-from analysis.formats import UNKNOWN, as_given, between, listed, number, percent, span, times
-from analysis.report.facts import facts_table, pipes_table
-from analysis.report.labels import (
+from analysis.formats import UNKNOWN, as_given, between, count, listed, number, percent, span, times
+from analysis.report.captions import (
     bounds,
     caption,
-    caveat,
     interval_heading,
     interval_name,
     remark,
@@ -16,8 +15,8 @@ from analysis.report.labels import (
     settings,
     with_share,
 )
-from analysis.report.table import Table, table
-from analysis.stats.records import Attribution, Cell, Factor, Gain, Ratio, Share, Verdict
+from analysis.report.typeset import Table, table
+from analysis.stats.records import Attribution, Cell, Factor, Gain, Ratio, Share, Verdict, caveat
 
 
 def grid_tables(found: Attribution) -> list[Table]:
@@ -220,3 +219,46 @@ def _bracketed(value: Ratio, verdict: Verdict) -> str:
         return verdict
     doubt = "?" * (verdict in ("unresolved", "either way"))
     return times(value.speedup) + doubt + f" ({bounds(value)})" * isfinite(value.low)
+
+
+def pipe_names(found: Attribution) -> dict[str, str]:
+    return {name: name.removeprefix("pipe.") for name in found.fact_units if name.startswith("pipe.")}
+
+
+def pipes_table(found: Attribution) -> Table:
+    return _fact_table(found, "pipes", f"{found.kind.capitalize()} busy time by pipe", pipe_names(found))
+
+
+def facts_table(found: Attribution) -> Table:
+    names = [name for name in found.fact_units if not name.startswith(("pipe.", "scenario."))]
+    stems = [re.sub("[0-9]+", "", name) for name in names]
+
+    def place(name: str) -> tuple[int, list[int]]:
+        """Facts that differ only in a number, such as counts by size, stand together and in order."""
+        return stems.index(stems[names.index(name)]), list(map(int, re.findall("[0-9]+", name)))
+
+    headings = {name: name.replace("_", " ") for name in sorted(names, key=place)}
+    return _fact_table(found, "facts", "Facts about each cell", headings)
+
+
+def _fact_table(found: Attribution, name: str, title: str, headings: Mapping[str, str]) -> Table:
+    """Whichever there are more of, cells or facts, go down the side."""
+    units = {**found.fact_units, "unmeasured_share": "fraction"}
+    formats = {"fraction": percent, "share": percent, "us": number}
+
+    def heading(fact: str) -> str:
+        unit, text = units[fact], headings[fact]
+        if unit == "us":
+            return f"{text} µs"
+        return (
+            text if unit in ("", "count", *formats) or unit.removesuffix("s") in text else f"{text} ({unit})"
+        )
+
+    rows = [
+        [cell.name, *(formats.get(units[fact], count)(cell.facts.get(fact, nan)) for fact in headings)]
+        for cell in found.cells
+        if headings.keys() & cell.facts.keys()
+    ]
+    lines = [["cell", *map(heading, headings)], *rows]
+    header, *body = zip(*lines, strict=True) if len(headings) > len(rows) > 0 else lines
+    return table(name, title, f"{setting(found)}.", header, body)

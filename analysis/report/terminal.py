@@ -9,12 +9,11 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from analysis.formats import printable
-from analysis.report.facts import facts_table
+from analysis.report.captions import caption
 from analysis.report.finding import finding, overall_finding
-from analysis.report.labels import caption
 from analysis.report.notes import doubts, firmness_notes, notes
-from analysis.report.table import Table
-from analysis.report.tables import across_table, cells_table, factors_table, scenarios_table
+from analysis.report.tables import across_table, cells_table, factors_table, facts_table, scenarios_table
+from analysis.report.typeset import Table
 from analysis.report.write import Report
 from analysis.stats.records import Attribution
 

@@ -1,6 +1,9 @@
 """From results to a folder with attribution.json, figures, tables and report.html."""
 
-from collections.abc import Collection, Sequence
+import json
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,17 +11,18 @@ from pathlib import Path
 from analysis.errors import AnalysisError
 from analysis.formats import listed
 from analysis.report import typeset
-from analysis.report.html_page import Picture, Section, render_page
-from analysis.report.json_file import attribution_json
-from analysis.report.labels import file_suffixes, labelled
-from analysis.report.saving import INDEX, save_files
+from analysis.report.captions import file_suffixes
+from analysis.report.documents import GENERATOR, Picture, Section, attribution_json, render_page
 from analysis.report.tables import across_table, grid_tables
 from analysis.results import Results
-from analysis.stats.attribution import attribute
-from analysis.stats.grid import split_grids
+from analysis.saving import write_atomically
+from analysis.stats.attribution import attribute, labelled
 from analysis.stats.records import Attribution
+from analysis.stats.timed_grid import split_grids
 
 _MOST_GRIDS_DRAWN = 4
+INDEX = "attribution.json"
+_REPORT_FILE = re.compile(r"report\.html|(figures|tables)/[\w-]+\.(pdf|svg|png|csv|tex|md)")
 
 
 @dataclass(frozen=True)
@@ -89,7 +93,7 @@ def write_report(
     }
     texts[INDEX] = attribution_json(attributions, sorted([*files, *texts]))
     files |= {name: text.encode(errors="replace") for name, text in texts.items()}
-    save_files(Path(folder), files, run_folder=run_folder)
+    _save(Path(folder), files, run_folder=run_folder)
     return Report(tuple(attributions), Path(folder), texts[INDEX], warnings, tuple(notes))
 
 
@@ -122,3 +126,38 @@ def _warnings(attributions: Sequence[Attribution]) -> tuple[str, ...]:
         warning if len(labels) == len(attributions) else f"{listed(labels, 3)}: {warning}"
         for warning, labels in about.items()
     )
+
+
+def _save(folder: Path, files: Mapping[str, bytes], *, run_folder: bool) -> None:
+    """In a run folder the report's names are ours. Elsewhere only what an earlier report wrote is."""
+    earlier = _earlier_files(folder)
+    for name in files:
+        if (folder / name).parent != folder and (folder / name).parent.is_symlink():
+            raise AnalysisError(
+                f"{(folder / name).parent} is a link. Remove it, or choose another folder with --out."
+            )
+        if not run_folder and name not in earlier and os.path.lexists(folder / name):
+            raise AnalysisError(
+                f"{folder / name} exists and is not from an earlier report. Choose another folder with --out."
+            )
+    try:
+        # The index goes first: whatever is written after it is then known to be ours.
+        for name in sorted(files, key=lambda name: name != INDEX):
+            write_atomically(folder / name, files[name])
+        for name in earlier - files.keys():
+            if not (folder / name).parent.is_symlink():
+                (folder / name).unlink(missing_ok=True)
+    except OSError as error:
+        raise AnalysisError(
+            f"Cannot write the report to {folder}: {error.strerror}. Choose another folder with --out."
+        ) from error
+
+
+def _earlier_files(folder: Path) -> set[str]:
+    try:
+        index = json.loads((folder / INDEX).read_bytes())
+        if index["generator"] != GENERATOR:
+            return set()
+        return {INDEX, *filter(_REPORT_FILE.fullmatch, index["files"])}
+    except (OSError, ValueError, LookupError, TypeError):
+        return set()

@@ -1,16 +1,16 @@
 """From one grid's times to who bought what."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from math import nan
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from analysis.formats import listed
-from analysis.stats import rules
-from analysis.stats.contrasts import steps
+from analysis.formats import distinct, listed
+from analysis.stats.contrasts import around, steps
 from analysis.stats.firmness import assess_firmness
-from analysis.stats.grid import Grid, failures
 from analysis.stats.noise import explain, judge, measure_noise, noise_warnings
 from analysis.stats.records import (
     Attribution,
@@ -19,19 +19,19 @@ from analysis.stats.records import (
     Factor,
     Gain,
     Noise,
-    Published,
+    PublishedCell,
     Ratio,
     Saving,
     Shares,
     Swing,
 )
-from analysis.stats.samples import around
 from analysis.stats.shares import cancel_out, ratios, share_out
+from analysis.stats.timed_grid import TimedGrid, allowed, failures, requirements
 
 MOST_INTERACTIONS_KEPT = 57  # all that six toggles have
 
 
-def attribute(grid: Grid) -> Attribution:
+def attribute(grid: TimedGrid) -> Attribution:
     samples, results = grid.samples, grid.results
     noise = measure_noise(grid)
     shares = share_out(grid, samples, noise.floor)
@@ -79,14 +79,36 @@ def attribute(grid: Grid) -> Attribution:
     )
 
 
-def edges(grid: Grid, toggle: str) -> pd.Series:
+def labelled(attributions: Sequence[Attribution]) -> list[Attribution]:
+    """Name each grid by what sets it apart from the others."""
+    common = set.intersection(*(set(found.toggles) for found in attributions))
+
+    def extras(found: Attribution) -> str:
+        own = [name for name in found.toggles if name not in common]
+        return f"with {listed(own)}" if own else listed(found.toggles) + " only"
+
+    facets = [(a.workload, a.target, a.cache, a.kind, a.device, extras(a)) for a in attributions]
+
+    def told_apart(indices: list[int]) -> int:
+        return len({tuple(facet[i] for i in indices) for facet in facets})
+
+    # Workload, target and cache are named wherever they vary; the rest only where those leave a tie.
+    kept = [index for index in range(3) if told_apart([index]) > 1]
+    for index in range(3, 6):
+        if told_apart([*kept, index]) > told_apart(kept):
+            kept.append(index)
+    names = [", ".join(filter(None, (facet[i] for i in kept))) or facet[0] for facet in facets]
+    return [replace(a, label=name) for a, name in zip(attributions, distinct(names, " #{}"), strict=True)]
+
+
+def edges(grid: TimedGrid, toggle: str) -> pd.Series:
     """The speedup of turning a toggle on, by the mask of each timed cell in which that can be done."""
     bit, medians_us = grid.bits[toggle], grid.samples.medians_us
     masks = np.array([mask for mask in grid.masks if not mask & bit], dtype=int)
     return pd.Series(medians_us[masks] / medians_us[masks | bit], index=masks).dropna()
 
 
-def _cells(grid: Grid) -> tuple[Cell, ...]:
+def _cells(grid: TimedGrid) -> tuple[Cell, ...]:
     _, lows, highs = np.exp(grid.samples.contrast(sparse.identity(grid.size, format="csr"))).T
     times_us = around(grid.samples.medians_us, lows, highs)
     speedups = ratios(grid.samples, steps([(0, mask) for mask in grid.masks], grid.size))
@@ -103,7 +125,7 @@ def _cells(grid: Grid) -> tuple[Cell, ...]:
     return tuple(cells)
 
 
-def _best(grid: Grid) -> int | None:
+def _best(grid: TimedGrid) -> int | None:
     """The fastest cell. A toggle that has no effect gets no place in it by luck."""
     needed = {name for toggle in grid.toggles for name in toggle.requires}
     idle = {name for name, caveat in grid.caveats.items() if caveat.verdict == "no effect"} - needed
@@ -112,14 +134,14 @@ def _best(grid: Grid) -> int | None:
     return min(candidates, key=lambda mask: medians_us[mask], default=None)
 
 
-def _swing(grid: Grid, speedups: pd.Series) -> Swing:
+def _swing(grid: TimedGrid, speedups: pd.Series) -> Swing:
     if speedups.empty:
         return Swing()
     least, most = float(speedups.min()), float(speedups.max())
     return Swing(least, grid.name(speedups.idxmin()), most, grid.name(speedups.idxmax()), most / least)
 
 
-def _factors(grid: Grid, shares: Shares, noise: Noise) -> dict[str, Factor]:
+def _factors(grid: TimedGrid, shares: Shares, noise: Noise) -> dict[str, Factor]:
     samples, cube = grid.samples, grid.cube
     saved_us = samples.contrast(cube.shapley(), log=False)
     shared = not shares.shares_withheld
@@ -152,10 +174,10 @@ def _factors(grid: Grid, shares: Shares, noise: Noise) -> dict[str, Factor]:
     return factors
 
 
-def _gain(grid: Grid, name: str, noise: Noise) -> Gain:
+def _gain(grid: TimedGrid, name: str, noise: Noise) -> Gain:
     """On top of what it requires and of every sharing toggle that can be on with it."""
-    needs = rules.requirements(name, grid.toggles)
-    beside = [other for other in grid.on(grid.cube.end) if rules.allowed({name, other, *needs}, grid.toggles)]
+    needs = requirements(name, grid.toggles)
+    beside = [other for other in grid.on(grid.cube.end) if allowed({name, other, *needs}, grid.toggles)]
     base = grid.mask({*needs, *beside})
     requires = tuple(other for other in grid.bits if other in needs)
     if caveat := grid.caveats.get(name):
@@ -172,7 +194,7 @@ def _gain(grid: Grid, name: str, noise: Noise) -> Gain:
     return Gain(gain.speedup, gain.low, gain.high, verdict, reason, requires, grid.name(base), order)
 
 
-def _effects(grid: Grid, noise: Noise) -> tuple[Effect, ...]:
+def _effects(grid: TimedGrid, noise: Noise) -> tuple[Effect, ...]:
     """Every main effect, then the interactions that explain most."""
     log_times = np.log(grid.samples.medians_us)
     if not grid.sharing or np.isnan(log_times[grid.cube.corners]).any():
@@ -201,9 +223,9 @@ def _interaction_variation(effects: tuple[Effect, ...]) -> float:
     return float(np.clip(1 - sum(mains), 0, 1)) if mains else nan
 
 
-def _published(grid: Grid) -> tuple[Published, ...]:
+def _published(grid: TimedGrid) -> tuple[PublishedCell, ...]:
     return tuple(
-        Published(
+        PublishedCell(
             grid.name(mask),
             (*grid.results.held_on, *grid.on(mask)),
             time.time_us,

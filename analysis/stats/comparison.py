@@ -8,12 +8,11 @@ from statistics import median
 
 from analysis.errors import AnalysisError
 from analysis.formats import count, listed
-from analysis.report.labels import caveat, interval_heading, labelled, setting
 from analysis.results import Results
-from analysis.stats.attribution import attribute
-from analysis.stats.grid import split_grids
-from analysis.stats.records import Attribution, Cell, Factor, Gain, Ratio
-from analysis.stats.samples import t_quantile
+from analysis.stats.attribution import attribute, labelled
+from analysis.stats.contrasts import t_quantile
+from analysis.stats.records import Attribution, Cell, Factor, Gain, Ratio, caveat
+from analysis.stats.timed_grid import split_grids
 
 # The chance that a comparison of a run with its repeat finds any change at all.
 FALSE_ALARM = 0.01
@@ -50,9 +49,7 @@ class Change:
 @dataclass(frozen=True)
 class Comparison:
     label: str
-    settings: tuple[str, str]
-    kinds: tuple[str, str]
-    intervals: tuple[str, str]
+    sides: tuple[Attribution, Attribution]
     cells: tuple[Change, ...]
     factors: tuple[Change, ...]
     warnings: tuple[str, ...]
@@ -60,6 +57,10 @@ class Comparison:
     other_hardware: bool  # an estimate against times from another maker's device
     median_error: float = nan
     worst_error: float = nan
+
+    @property
+    def kinds(self) -> list[str]:
+        return [side.kind for side in self.sides]
 
     @property
     def is_an_estimates_error(self) -> bool:
@@ -155,9 +156,7 @@ def _compare(first: Attribution, second: Attribution, tests: int, same_draws: bo
         ]
     comparison = Comparison(
         first.label,
-        (setting(first), setting(second)),
-        (first.kind, second.kind),
-        (interval_heading(first), interval_heading(second)),
+        (first, second),
         cells,
         tuple(factors),
         tuple(warnings),

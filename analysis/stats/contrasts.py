@@ -1,12 +1,23 @@
-"""Weights over cells. Applied to log times they give log speedups; applied to times, time saved."""
+"""Weights over cells, and the interval of any such contrast between their repeated times.
+
+Applied to log times the weights give log speedups; applied to times, time saved.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import comb
+from typing import Literal
 
 import numpy as np
-from scipy import sparse
+import pandas as pd
+from scipy import sparse, special
+
+CONFIDENCE = 0.95
+SENSITIVITY_PERCENTILES = (5, 95)
+
+Pairing = Literal["draws", "blocks", "repeats"]
+IntervalKind = Literal["sensitivity", "confidence", "none"]
 
 
 def steps(pairs: Sequence[tuple[int, int]], size: int) -> sparse.csr_matrix:
@@ -68,3 +79,105 @@ class Cube:
         wide = np.zeros((len(weights), self.size))
         wide[:, self.corners] = weights
         return sparse.csr_matrix(wide)
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """`rows` has `mask` (one bit per toggle), `repeat` and `time_us`.
+
+    Draws and blocks pair the cells that share a `repeat`. Plain repeats are independent.
+    """
+
+    rows: pd.DataFrame
+    size: int
+    design: Pairing
+
+    @cached_property
+    def medians_us(self) -> np.ndarray:
+        """By mask, with NaN for a cell that has no time."""
+        return self.rows.groupby("mask")["time_us"].median().reindex(range(self.size)).to_numpy(float)
+
+    @cached_property
+    def paired_us(self) -> pd.DataFrame:
+        """One row per block or draw, one column per mask."""
+        times = self.rows.groupby(["repeat", "mask"])["time_us"].median()
+        return times.unstack().reindex(columns=range(self.size))
+
+    @cached_property
+    def count(self) -> int:
+        """Blocks or draws; for plain repeats, the fewest that a timed cell has."""
+        if self.rows.empty:
+            return 0
+        if self.design == "repeats":
+            return int(self.rows.groupby("mask").size().min())
+        return int(self.rows["repeat"].nunique())
+
+    @property
+    def interval(self) -> IntervalKind:
+        if self.count < 2:
+            return "none"
+        return "sensitivity" if self.design == "draws" else "confidence"
+
+    def only(self, repeats: pd.Index) -> "Samples":
+        return replace(self, rows=self.rows[self.rows["repeat"].isin(repeats)])
+
+    def per_repeat(self, weights: sparse.csr_matrix) -> np.ndarray:
+        """Each log contrast (rows) in each block or draw (columns)."""
+        return weights @ np.log(self.paired_us.to_numpy(float)).T
+
+    def contrast(self, weights: sparse.csr_matrix, *, log: bool = True) -> np.ndarray:
+        """Rows of (point, low, high), one per row of weights. NaN where a cell that it needs has no time."""
+        scale = np.log if log else np.asarray
+        point = weights @ scale(self.medians_us)
+        if self.interval == "none":
+            return around(point, point * np.nan, point * np.nan)
+        if self.design == "repeats":
+            return around(point, *_welch_interval(weights, scale(self.rows["time_us"]), self))
+        return around(point, *self.spread(weights @ scale(self.paired_us.to_numpy(float)).T))
+
+    def spread(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Low and high for each row of per-block or per-draw values."""
+        if self.design != "draws":
+            return mean_interval(values)
+        low, high = np.full((2, len(values)), np.nan)
+        counts = np.isfinite(values).sum(axis=1)
+        enough = counts > 1
+        if enough.any():
+            whole = (counts[enough] == values.shape[1]).all()
+            percentile = np.percentile if whole else np.nanpercentile  # the second is far slower
+            low[enough], high[enough] = percentile(values[enough], SENSITIVITY_PERCENTILES, axis=1)
+        return low, high
+
+
+def around(point: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Points come from cell medians and intervals from means, so an interval is widened to hold its point."""
+    return np.column_stack([point, np.minimum(low, point), np.maximum(high, point)])
+
+
+def t_quantile(degrees: np.ndarray | float, confidence: float = CONFIDENCE) -> np.ndarray:
+    return special.stdtrit(degrees, (1 + confidence) / 2)
+
+
+def mean_interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Student's interval for each row's mean, leaving out NaN."""
+    counts = np.isfinite(values).sum(axis=1).astype(float)
+    counts[counts < 2] = np.nan
+    mean = np.nansum(values, axis=1) / counts
+    variance = np.nansum((values - mean[:, None]) ** 2, axis=1) / (counts - 1)
+    half = t_quantile(counts - 1) * np.sqrt(variance / counts)
+    return mean - half, mean + half
+
+
+def _welch_interval(
+    weights: sparse.csr_matrix, values: np.ndarray, samples: Samples
+) -> tuple[np.ndarray, np.ndarray]:
+    by_cell = pd.Series(np.asarray(values)).groupby(samples.rows["mask"].to_numpy())
+    mean, variance, counts = (
+        by_cell.agg(["mean", "var", "size"]).reindex(range(samples.size)).to_numpy(float).T
+    )
+    squares = weights.power(2)
+    total = squares @ (variance / counts)
+    spread = squares.power(2) @ ((variance / counts) ** 2 / (counts - 1))
+    degrees = np.divide(total**2, spread, out=np.ones_like(total), where=spread > 0)
+    half = t_quantile(degrees) * np.sqrt(total)
+    return weights @ mean - half, weights @ mean + half

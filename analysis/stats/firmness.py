@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from analysis.results import VariationInfo
-from analysis.stats.grid import Grid, failures
-from analysis.stats.records import Calibrated, Firmness, Influence, Ordering, Ratio, Shares, Variation
-from analysis.stats.samples import Samples, around
+from analysis.stats.contrasts import Samples, around
+from analysis.stats.records import Calibrated, Firmness, Influence, Ordering, Ratio, Shares, VariationShares
 from analysis.stats.shares import share_out
+from analysis.stats.timed_grid import TimedGrid, failures
 
 NEARLY_ALL = 0.95
 FEWEST_DRAWS_TO_RANK = 20
@@ -18,7 +18,7 @@ TOLERANCES = (1.1, 1.25, 1.5, 2.0)
 ENOUGH_AGREEING = 10
 
 
-def assess_firmness(grid: Grid) -> Firmness:
+def assess_firmness(grid: TimedGrid) -> Firmness:
     if not grid.sharing or np.isnan(grid.samples.medians_us[grid.cube.corners]).any():
         return Firmness()
     roles = set(grid.rows["role"])
@@ -63,7 +63,7 @@ def _influences(factors: pd.DataFrame, draws: pd.DataFrame) -> tuple[Influence, 
     return tuple(sorted(found, key=lambda influence: -influence.explains))
 
 
-def _scenarios(grid: Grid) -> dict[str, Shares]:
+def _scenarios(grid: TimedGrid) -> dict[str, Shares]:
     found = {}
     for name, facts in grid.facts.groupby("name", sort=False):
         if name.startswith("scenario."):
@@ -73,7 +73,7 @@ def _scenarios(grid: Grid) -> dict[str, Shares]:
     return found
 
 
-def _variation(grid: Grid, info: VariationInfo) -> Variation:
+def _variation(grid: TimedGrid, info: VariationInfo) -> VariationShares:
     changed = grid.rows[grid.rows["role"] == f"variation:{info.name}"]
     kept = grid.rows[(grid.rows["role"] == "cell") & ~grid.rows["mask"].isin(changed["mask"])]
     samples = grid.samples_of(pd.concat([kept, changed]))
@@ -86,10 +86,10 @@ def _variation(grid: Grid, info: VariationInfo) -> Variation:
             info.remainder: _remainder(grid, samples, info.toggle),
         }
     failed = tuple(grid.name(mask) for mask in failures(changed))
-    return Variation(**vars(shares), toggle=info.toggle, about=info.about, failed=failed, parts=parts)
+    return VariationShares(**vars(shares), toggle=info.toggle, about=info.about, failed=failed, parts=parts)
 
 
-def _remainder(grid: Grid, partial: Samples, toggle: str) -> Ratio:
+def _remainder(grid: TimedGrid, partial: Samples, toggle: str) -> Ratio:
     """The toggle's whole factor over that of its part, paired by block or draw."""
     weights = grid.cube.shapley()[grid.sharing.index(toggle)]
     point = grid.samples.contrast(weights)[:, 0] - partial.contrast(weights)[:, 0]
@@ -99,7 +99,7 @@ def _remainder(grid: Grid, partial: Samples, toggle: str) -> Ratio:
     return Ratio(*np.exp(around(point, *partial.spread((whole - part).to_numpy()[None])))[0].tolist())
 
 
-def _calibrated(grid: Grid) -> Calibrated | None:
+def _calibrated(grid: TimedGrid) -> Calibrated | None:
     """At the tightest tolerance that enough draws meet, or else at the loosest."""
     if len(grid.published) < 2 or grid.samples.count < 2:
         return None

@@ -5,9 +5,9 @@ from math import ceil, exp, isfinite, log, nan
 import numpy as np
 
 from analysis.formats import percent, plural
-from analysis.stats.grid import Grid
+from analysis.stats.contrasts import Samples, mean_interval, t_quantile
 from analysis.stats.records import Control, Noise, Ratio, Verdict
-from analysis.stats.samples import Samples, mean_interval, t_quantile
+from analysis.stats.timed_grid import TimedGrid
 
 CONTROL_LIMIT = 1.02
 DRIFT_LIMIT = 1.02
@@ -15,7 +15,7 @@ MOST_BLOCKS_WORTH_RUNNING = 200
 _ROUNDING = 1e-9
 
 
-def measure_noise(grid: Grid) -> Noise:
+def measure_noise(grid: TimedGrid) -> Noise:
     if grid.samples.design != "blocks" or not grid.samples.count:
         return Noise()
     second = grid.samples_of(grid.rows[grid.rows["role"] == "control"])

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from math import nan
 from typing import Literal
 
-from analysis.stats.samples import Design, IntervalKind
+from analysis.stats.contrasts import IntervalKind, Pairing
 
 Verdict = Literal[
     "faster", "slower", "no change", "unresolved", "either way", "no effect", "not identifiable", "unknown"
@@ -66,6 +66,11 @@ class Gain(Ratio):
     order: Swing = Swing()
 
 
+def caveat(credit: Factor | Gain) -> str:
+    """The verdict, if it is one that takes the place of a number."""
+    return credit.verdict if credit.verdict in ("no effect", "not identifiable") else ""
+
+
 @dataclass(frozen=True)
 class Effect(Ratio):
     toggles: tuple[str, ...] = ()
@@ -87,7 +92,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Published:
+class PublishedCell:
     cell: str
     on: tuple[str, ...]
     us: float
@@ -126,7 +131,7 @@ class Shares(Ratio):
 
 
 @dataclass(frozen=True)
-class Variation(Shares):
+class VariationShares(Shares):
     """`parts` splits the toggle's own factor, where the variation keeps only a part of the toggle."""
 
     toggle: str = ""
@@ -168,7 +173,7 @@ class Firmness:
     orderings: tuple[Ordering, ...] = ()
     constants: tuple[Influence, ...] = ()
     scenarios: Mapping[str, Shares] = field(default_factory=dict)
-    variations: Mapping[str, Variation] = field(default_factory=dict)
+    variations: Mapping[str, VariationShares] = field(default_factory=dict)
     calibrated: Calibrated | None = None
 
 
@@ -185,7 +190,7 @@ class Attribution:
     held_on: tuple[str, ...]
     partial: bool
     interval: IntervalKind
-    design: Design
+    design: Pairing
     repeats: int
     start: str
     end: str
@@ -203,7 +208,7 @@ class Attribution:
     fact_units: Mapping[str, str]
     effects: tuple[Effect, ...]
     interaction_variation: float
-    published: tuple[Published, ...]
+    published: tuple[PublishedCell, ...]
     published_speedup: float
     noise: Noise
     firmness: Firmness

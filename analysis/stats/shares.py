@@ -6,9 +6,9 @@ from math import isfinite, log, nan
 import numpy as np
 from scipy import sparse
 
-from analysis.stats.grid import Grid
+from analysis.stats.contrasts import Samples, around
 from analysis.stats.records import Ratio, Share, Shares
-from analysis.stats.samples import Samples, around
+from analysis.stats.timed_grid import TimedGrid
 
 SMALLEST_TOTAL_TO_SHARE = 1.05
 # Gains and losses may add up, in size, to this many times their net. Shares then lie in -25% to 125%.
@@ -38,7 +38,7 @@ def _why_no_shares(total: Ratio, factors: Sequence[Ratio], noise_floor: float) -
     return ""
 
 
-def share_out(grid: Grid, samples: Samples, noise_floor: float = nan) -> Shares:
+def share_out(grid: TimedGrid, samples: Samples, noise_floor: float = nan) -> Shares:
     weights = grid.cube.shapley()
     (total,) = ratios(samples, grid.cube.total())
     factors = ratios(samples, weights)

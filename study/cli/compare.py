@@ -22,13 +22,12 @@ def compare(
       ablate compare runs/monday runs/tuesday
       ablate compare runs/estimate runs/card
     """
-    from analysis.report.comparison_text import print_comparisons
-    from analysis.report.json_file import to_json
+    from analysis.report.comparison_text import comparisons_json, print_comparisons
     from analysis.stats.comparison import compare_runs
 
     comparisons, warnings = compare_runs(read_any(first), read_any(second))
     if as_json:
-        typer.echo(to_json({"comparisons": comparisons, "warnings": warnings}), nl=False)
+        typer.echo(comparisons_json(comparisons, warnings), nl=False)
     else:
         print_comparisons(comparisons, warnings)
     raise typer.Exit(0 if all(comparison.complete for comparison in comparisons) else 1)

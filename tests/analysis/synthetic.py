@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from analysis.results import PublishedTime, Results, ToggleInfo, VariationInfo
-from analysis.stats import rules
 from analysis.stats.attribution import attribute
-from analysis.stats.grid import split_grids
+from analysis.stats.timed_grid import allowed, split_grids
 
 CHINESE = ("拼接与切片", "三十二字节对齐", "分核", "双缓冲", "权重预先转置", "按令牌排布的状态")
 LONG = tuple(
@@ -42,7 +41,7 @@ def cells_of(toggles):
     infos = _infos(toggles)
     for flags in product((0, 1), repeat=len(infos)):
         on = [info.name for info, flag in zip(infos, flags, strict=True) if flag]
-        if rules.allowed(on, infos):
+        if allowed(on, infos):
             yield on, {info.name: flag for info, flag in zip(infos, flags, strict=True)}
 
 

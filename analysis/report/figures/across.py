@@ -9,13 +9,13 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from analysis.formats import listed, times
+from analysis.report.captions import settings
 from analysis.report.figures.frame import Chart, finish, log_axis, new_figure
 from analysis.report.figures.lettering import height_inches, width_inches, wrap
 from analysis.report.figures.style import INK, MUTED, SMALL_POINTS, TEXT_POINTS, Look, draw_points, kind_keys
 from analysis.report.finding import leader
 from analysis.report.frames import across_frame
-from analysis.report.labels import caveat, settings
-from analysis.stats.records import Attribution, Ratio
+from analysis.stats.records import Attribution, Ratio, caveat
 
 _MOST_GRIDS = 60
 _MOST_TOGGLES = 7

@@ -9,6 +9,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 
 from analysis.formats import as_given, listed, micros, number, times
+from analysis.report.captions import caption
 from analysis.report.figures.frame import (
     Chart,
     cell_label,
@@ -31,7 +32,6 @@ from analysis.report.figures.style import (
     kind_keys,
 )
 from analysis.report.frames import cells_frame
-from analysis.report.labels import caption
 from analysis.stats.records import Attribution, Cell
 
 _MOST_CELLS = 64

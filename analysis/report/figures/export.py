@@ -5,6 +5,7 @@ from io import BytesIO
 
 import pandas as pd
 
+from analysis.report.documents import Picture
 from analysis.report.figures.across import draw_across
 from analysis.report.figures.cells import draw_cells
 from analysis.report.figures.factors import draw_factors, draw_interactions, draw_waterfall
@@ -13,7 +14,7 @@ from analysis.report.figures.lattice import draw_lattice
 from analysis.report.figures.lettering import undrawable
 from analysis.report.figures.pipes import draw_pipes
 from analysis.report.figures.style import look_for, styled, users_text
-from analysis.report.html_page import Picture
+from analysis.saving import guarded
 from analysis.stats.records import Attribution
 
 GRID_FIGURES = {
@@ -63,5 +64,4 @@ def _saved(name: str, chart: Chart) -> Picture:
 
 
 def _inert(data: pd.DataFrame) -> pd.DataFrame:
-    """A spreadsheet reads text that starts with an apostrophe as text, never as a formula."""
-    return data.replace(r"^(\s*[=+@-])", r"'\1", regex=True)
+    return data.map(lambda value: guarded(value) if isinstance(value, str) else value)

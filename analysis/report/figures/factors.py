@@ -8,13 +8,13 @@ import seaborn as sns
 from matplotlib.axes import Axes
 
 from analysis.formats import micros, percent, times
+from analysis.report.captions import caption, with_share
 from analysis.report.figures.frame import Chart, cell_label, finish, labelled_rows, log_axis, subtitle
 from analysis.report.figures.lettering import shorten
 from analysis.report.figures.style import INK, MUTED, TEXT_POINTS, Look, draw_points, key, kind_keys
 from analysis.report.finding import leader, ranked
 from analysis.report.frames import cell_edges, effects_frame, factors_frame, frame
-from analysis.report.labels import caption, caveat, with_share
-from analysis.stats.records import Attribution, Effect, Factor, Gain
+from analysis.stats.records import Attribution, Effect, Factor, Gain, caveat
 
 _MOST_TERMS = 12
 _MOST_TICKS = 64

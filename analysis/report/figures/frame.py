@@ -14,9 +14,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from analysis.formats import listed
+from analysis.report.captions import setting
 from analysis.report.figures.lettering import LINE_SPACING, height_inches, shorten, width_inches, wrap
 from analysis.report.figures.style import INK, MUTED, SMALL_POINTS, TEXT_POINTS, TITLE_POINTS, Look
-from analysis.report.labels import setting
 from analysis.stats.records import Attribution, Cell
 
 _MARGIN_INCHES = 0.05

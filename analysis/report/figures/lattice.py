@@ -11,12 +11,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from analysis.formats import UNKNOWN, micros, number, ratio, times
+from analysis.report.captions import caption
 from analysis.report.figures.frame import Chart, cell_label, chosen_cells, finish, new_figure, subtitle
 from analysis.report.figures.lettering import height_inches, shorten, width_inches, wrap
 from analysis.report.figures.style import FAINT, INK, SMALL_POINTS, TEXT_POINTS, TWO_COLUMNS_INCHES, Look, key
 from analysis.report.frames import cell_edges, edges_frame
-from analysis.report.labels import caption, caveat
-from analysis.stats.records import Attribution, Cell
+from analysis.stats.records import Attribution, Cell, caveat
 
 _MOST_TOGGLES_IN_A_GRAPH = 4
 _MOST_ROWS = 64

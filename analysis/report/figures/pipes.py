@@ -5,6 +5,7 @@ from itertools import cycle
 import seaborn as sns
 
 from analysis.formats import micros
+from analysis.report.captions import setting
 from analysis.report.figures.frame import (
     Chart,
     cell_label,
@@ -16,7 +17,6 @@ from analysis.report.figures.frame import (
 )
 from analysis.report.figures.style import INK, Look, key, marker_style
 from analysis.report.frames import pipes_frame
-from analysis.report.labels import setting
 from analysis.stats.records import Attribution
 
 _MOST_CELLS = 16

@@ -11,8 +11,8 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from analysis.report.captions import caption, interval_name
 from analysis.report.figures.lettering import fonts_for
-from analysis.report.labels import caption, interval_name
 from analysis.stats.records import Attribution
 
 ONE_COLUMN_INCHES, TWO_COLUMNS_INCHES = 3.33, 7.0

@@ -11,10 +11,9 @@ from analysis.report.figures.across import draw_across
 from analysis.report.figures.export import GRID_FIGURES, Exporter
 from analysis.report.figures.lettering import undrawable, width_inches, wrap
 from analysis.report.figures.style import ONE_COLUMN_INCHES, TWO_COLUMNS_INCHES, look_for, styled
-from analysis.report.labels import labelled
 from analysis.results import Caveat, ToggleInfo
-from analysis.stats.attribution import attribute
-from analysis.stats.grid import split_grids
+from analysis.stats.attribution import attribute, labelled
+from analysis.stats.timed_grid import split_grids
 from tests.analysis.synthetic import (
     CHINESE,
     LONG,

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from analysis.errors import AnalysisError
 from analysis.results import Results, ToggleInfo
-from analysis.stats.grid import split_grids
-from analysis.stats.samples import t_quantile
+from analysis.stats.contrasts import t_quantile
+from analysis.stats.timed_grid import split_grids
 from tests.analysis.synthetic import attributed, cells_of, exact, independent, measured, tangled
 
 TEXTBOOKS = Path(__file__).parents[4] / "shared" / "data" / "factorial"

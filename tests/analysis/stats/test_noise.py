@@ -9,8 +9,7 @@ from scipy import sparse
 
 from analysis.report.finding import finding
 from analysis.report.notes import notes
-from analysis.stats.contrasts import Cube
-from analysis.stats.samples import Samples
+from analysis.stats.contrasts import Cube, Samples
 from tests.analysis.synthetic import attributed, independent, measured
 
 

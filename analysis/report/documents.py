@@ -1,18 +1,23 @@
-"""report.html: one file, with no script and nothing to fetch."""
+"""The report as whole documents: report.html, with no script and nothing to fetch, and attribution.json."""
 
+import json
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
+from math import isfinite
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from analysis.formats import micros
+from analysis.report.captions import caption, setting
 from analysis.report.finding import finding, overall_finding
-from analysis.report.labels import caption, setting
 from analysis.report.notes import firmness_notes, notes
-from analysis.report.table import Table
+from analysis.report.typeset import Table
 from analysis.results import Results
 from analysis.stats.records import Attribution
+
+FORMAT = 1
+GENERATOR = "kernel-ablation"
 
 
 @dataclass(frozen=True)
@@ -65,3 +70,26 @@ def render_page(
         warnings=warnings,
         remarks=remarks,
     )
+
+
+def attribution_json(attributions: Sequence[Attribution], files: Sequence[str]) -> str:
+    results = [
+        {**vars(found), "finding": finding(found), "notes": [*notes(found), *firmness_notes(found)]}
+        for found in attributions
+    ]
+    return to_json({"finding": overall_finding(attributions), "results": results, "files": files})
+
+
+def to_json(fields: Mapping[str, object]) -> str:
+    document = _plain({"format": FORMAT, "generator": GENERATOR, **fields})
+    return json.dumps(document, indent=1, allow_nan=False) + "\n"
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, float):
+        return value if isfinite(value) else None
+    if is_dataclass(value):
+        value = vars(value)
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value

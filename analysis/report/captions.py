@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from math import isfinite
 
-from analysis.formats import between, listed, percent, plural, ratio, span, times
+from analysis.formats import between, distinct, listed, percent, plural, ratio, span, times
+from analysis.stats.contrasts import CONFIDENCE, SENSITIVITY_PERCENTILES
 from analysis.stats.records import Attribution, Factor, Gain, Ratio, Share
-from analysis.stats.samples import CONFIDENCE, SENSITIVITY_PERCENTILES
 
 _LONGEST_SLUG = 60
 
@@ -78,47 +77,6 @@ def with_share(value: Share) -> str:
 def remark(credit: Factor | Gain) -> str:
     """The verdict, unless it is the plain gain that the number already shows."""
     return "" if credit.verdict == "faster" else credit.verdict
-
-
-def caveat(credit: Factor | Gain) -> str:
-    """The verdict, if it is one that takes the place of a number."""
-    return credit.verdict if credit.verdict in ("no effect", "not identifiable") else ""
-
-
-def labelled(attributions: Sequence[Attribution]) -> list[Attribution]:
-    """Name each grid by what sets it apart from the others."""
-    common = set.intersection(*(set(found.toggles) for found in attributions))
-
-    def extras(found: Attribution) -> str:
-        own = [name for name in found.toggles if name not in common]
-        return f"with {listed(own)}" if own else listed(found.toggles) + " only"
-
-    facets = [(a.workload, a.target, a.cache, a.kind, a.device, extras(a)) for a in attributions]
-
-    def told_apart(indices: list[int]) -> int:
-        return len({tuple(facet[i] for i in indices) for facet in facets})
-
-    # Workload, target and cache are named wherever they vary; the rest only where those leave a tie.
-    kept = [index for index in range(3) if told_apart([index]) > 1]
-    for index in range(3, 6):
-        if told_apart([*kept, index]) > told_apart(kept):
-            kept.append(index)
-    names = [", ".join(filter(None, (facet[i] for i in kept))) or facet[0] for facet in facets]
-    return [replace(a, label=name) for a, name in zip(attributions, distinct(names, " #{}"), strict=True)]
-
-
-def distinct(names: Sequence[str], suffix: str) -> list[str]:
-    """Number the names that come again, also in another letter case: some file systems ignore it."""
-    taken: set[str] = set()
-    found = []
-    for name in names:
-        candidate, number = name, 1
-        while candidate.casefold() in taken:
-            number += 1
-            candidate = name + suffix.format(number)
-        taken.add(candidate.casefold())
-        found.append(candidate)
-    return found
 
 
 def file_suffixes(attributions: Sequence[Attribution]) -> list[str]:

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from analysis.report.facts import facts_table
+from analysis.report.tables import facts_table
 from tests.analysis.synthetic import attributed, exact
 
 

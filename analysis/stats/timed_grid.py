@@ -1,25 +1,24 @@
 """Splitting a run's rows into grids: one per workload, target, kind, cache policy and set of toggles."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
 from analysis.errors import AnalysisError
 from analysis.results import MAX_TOGGLES, Caveat, PublishedTime, Results, ToggleInfo
-from analysis.stats import rules
-from analysis.stats.contrasts import Cube
-from analysis.stats.samples import Design, Samples
+from analysis.stats.contrasts import Cube, Pairing, Samples
 
 _KEYS = {"workload": "", "target": "", "kind": "imported", "cache": ""}
 _DEFAULTS = {**_KEYS, "role": "cell", "status": "ok", "reason": "", "cell": ""}
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class TimedGrid:
     """`rows` are its timings in every role, with `mask` for the toggles and `repeat` for block or draw."""
 
     results: Results
@@ -55,7 +54,7 @@ class Grid:
     @cached_property
     def masks(self) -> list[int]:
         """Every cell that the toggles' rules allow, those with fewer toggles first."""
-        valid = (mask for mask in range(self.size) if rules.allowed(self.on(mask), self.toggles))
+        valid = (mask for mask in range(self.size) if allowed(self.on(mask), self.toggles))
         return sorted(valid, key=int.bit_count)
 
     @cached_property
@@ -66,7 +65,7 @@ class Grid:
 
     @cached_property
     def independent(self) -> tuple[str, ...]:
-        return tuple(name for name in self.bits if not rules.requirements(name, self.toggles))
+        return tuple(name for name in self.bits if not requirements(name, self.toggles))
 
     @cached_property
     def sharing(self) -> tuple[str, ...]:
@@ -112,7 +111,7 @@ class Grid:
         return Samples(timed[["mask", "repeat", "time_us"]], self.size, self._design)
 
     @cached_property
-    def _design(self) -> Design:
+    def _design(self) -> Pairing:
         if self.kind == "estimated":
             return "draws"
         timed = self.rows[(self.rows["role"] == "cell") & (self.rows["status"] == "ok")]
@@ -129,7 +128,7 @@ def failures(rows: pd.DataFrame) -> dict[int, tuple[str, str]]:
     return dict(zip(failed["mask"], zip(failed["status"], failed["reason"], strict=True), strict=True))
 
 
-def split_grids(results: Results) -> list[Grid]:
+def split_grids(results: Results) -> list[TimedGrid]:
     names = [toggle.name for toggle in results.toggles]
     _check(results.timings, names)
     timings = results.timings.reset_index(drop=True)
@@ -144,20 +143,20 @@ def split_grids(results: Results) -> list[Grid]:
             "Give a positive time, or remove the row."
         )
     grids = []
-    toggle_sets = rules.separate_grids(results.toggles)
+    toggle_sets = separate_grids(results.toggles)
     for (workload, target, kind, cache), group in rows.groupby(list(_KEYS), sort=False):
         for toggles in toggle_sets:
             inside = [toggle.name for toggle in toggles]
             mine = group[on.loc[group.index].drop(columns=inside).sum(axis=1) == 0]
             mine = mine.assign(mask=on.loc[mine.index, inside].to_numpy() @ (1 << np.arange(len(inside))))
             grids.append(
-                Grid(results, workload, target, kind, cache, toggles, mine.assign(repeat=_repeats(mine)))
+                TimedGrid(results, workload, target, kind, cache, toggles, mine.assign(repeat=_repeats(mine)))
             )
             _check_names(grids[-1])
     return grids
 
 
-def _check_names(grid: Grid) -> None:
+def _check_names(grid: TimedGrid) -> None:
     name, cells = Counter(map(grid.name, grid.masks)).most_common(1)[0]
     if cells > 1:
         raise AnalysisError(f"Two cells would both be called {name!r}. Rename the toggle that causes it.")
@@ -195,3 +194,46 @@ def _check(timings: pd.DataFrame, names: list[str]) -> None:
     for name in names:
         if not timings[name].isin([0, 1]).all():
             raise AnalysisError(f"The toggle column {name!r} must hold only 0 and 1.")
+
+
+def requirements(name: str, toggles: Sequence[ToggleInfo]) -> set[str]:
+    """Those of `toggles` that `name` needs, directly or not. One that is held on is no condition."""
+    needs = {toggle.name: toggle.requires for toggle in toggles}
+    found: set[str] = set()
+    waiting = list(needs[name])
+    while waiting:
+        other = waiting.pop()
+        if other in needs and other not in found:
+            found.add(other)
+            waiting += needs[other]
+    return found - {name}
+
+
+def clash(first: ToggleInfo, second: ToggleInfo) -> bool:
+    return first.name in second.excludes or second.name in first.excludes
+
+
+def allowed(on: Collection[str], toggles: Sequence[ToggleInfo]) -> bool:
+    off = {toggle.name for toggle in toggles}.difference(on)
+    return all(
+        off.isdisjoint(toggle.requires) and not any(other in on for other in toggle.excludes)
+        for toggle in toggles
+        if toggle.name not in off
+    )
+
+
+def separate_grids(toggles: Sequence[ToggleInfo]) -> list[tuple[ToggleInfo, ...]]:
+    """Each largest set of independent toggles that can be on together, with the toggles that build on it."""
+    needs = {toggle.name: requirements(toggle.name, toggles) for toggle in toggles}
+    free = [toggle for toggle in toggles if not needs[toggle.name]]
+    largest: list[set[ToggleInfo]] = []
+    for count in range(len(free), -1, -1):
+        for chosen in combinations(free, count):
+            inside = any(other.issuperset(chosen) for other in largest)
+            if not inside and not any(clash(*pair) for pair in combinations(chosen, 2)):
+                largest.append(set(chosen))
+    grids = []
+    for kept in largest:
+        left_out = {toggle.name for toggle in free if toggle not in kept}
+        grids.append(tuple(t for t in toggles if left_out.isdisjoint({t.name, *needs[t.name]})))
+    return grids
