@@ -24,7 +24,7 @@ _MOST_CELLS_WITH_FACTS = 8
 _MOST_WARNINGS = 12
 
 
-def print_report(report: Report) -> None:
+def print_report(report: Report, details: bool = False) -> None:
     console = open_console()
     attributions = report.attributions
     in_full = [found for found in attributions if found.published or len(attributions) <= _MOST_GRIDS_IN_FULL]

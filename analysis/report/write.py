@@ -45,6 +45,9 @@ def write_report(
     run_folder: bool = True,
     draw: Collection[str] = (),
     wide: bool = False,
+    style: str = "default",
+    lang: str = "en",
+    labels: Mapping[str, str] | None = None,
 ) -> Report:
     """`draw` names the workloads that get figures of their own, or holds `all`.
 

@@ -76,6 +76,14 @@ def attribute(grid: TimedGrid) -> Attribution:
         noise=noise,
         firmness=assess_firmness(grid),
         warnings=tuple(dict.fromkeys(warnings)),
+        kernel=results.kernel,
+        workload_fields=results.workload_fields.get(grid.workload, {}),
+        claims={toggle.name: toggle.claim for toggle in grid.toggles if toggle.claim},
+        compiler=results.compiler,
+        reconstructed=results.reconstructed,
+        older_model=results.older_model,
+        timing=results.timing,
+        reading=results.reading,
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from math import nan
 from typing import Literal
 
+from analysis.results import Level
 from analysis.stats.contrasts import IntervalKind, Pairing
 
 Verdict = Literal[
@@ -53,6 +54,7 @@ class Factor(Share):
     alone: Ratio = Ratio()
     left_out: Ratio = Ratio()
     order: Swing = Swing()
+    level: Level | None = None  # for a factor with levels, the one that it has in the cell `end`
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,16 @@ class Cell:
     high: float
     over_baseline: Ratio
     facts: Mapping[str, float]
+    levels: Mapping[str, Level] = field(default_factory=dict)  # by factor; a plain toggle is True or False
+
+
+@dataclass(frozen=True)
+class Step(Ratio):
+    """What a ladder gains by adding `name`, which takes it to `cell`. It holds for that order only."""
+
+    name: str = ""
+    cell: str = ""
+    verdict: Verdict = "unknown"
 
 
 @dataclass(frozen=True)
@@ -214,6 +226,23 @@ class Attribution:
     firmness: Firmness
     warnings: tuple[str, ...]
     label: str = ""  # what sets it apart from the report's other grids
+    kernel: str = ""
+    workload_fields: Mapping[str, Level] = field(default_factory=dict)
+    claims: Mapping[str, str] = field(default_factory=dict)
+    compiler: str = ""
+    reconstructed: bool = False
+    older_model: bool = False
+    timing: str = ""
+    reading: tuple[str, ...] = ()
+    levels: Mapping[str, tuple[Level, ...]] = field(default_factory=dict)  # of the factors that have levels
+    steps: tuple[Step, ...] = ()
+    next_cells: tuple[str, ...] = ()  # what a ladder lacks for an answer that holds in any order
+    anchored: "Attribution | None" = None  # of kind `anchored`: the estimate given the published end cells
+
+    @property
+    def answer(self) -> "Attribution":
+        """The attribution that leads: the anchored one where there is one."""
+        return self.anchored or self
 
     @property
     def total(self) -> Ratio:
