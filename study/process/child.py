@@ -59,7 +59,7 @@ class Session:
             for done in as_completed(places):
                 send(self._connection, (places[done], done.result()))
 
-    def gate(self, plan: Plan) -> None:
+    def gate(self, plan: Plan, full: bool = False) -> None:
         from study.targets.gate import check
 
         if not self.target.setup.interpreted:
