@@ -2,18 +2,35 @@
 
 import hashlib
 import itertools
+import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from variants.errors import InputError
 from variants.family import Family
-from variants.plan import Dialect
+from variants.plan import Dialect, Scalar
 
 MAX_TOGGLES = 12
+MAX_CELLS = 2**MAX_TOGGLES
 # The Ascend compiler keeps only this much of a kernel's name.
 _MAX_KERNEL_NAME = 49
 
-Cell = tuple[str, ...]  # the toggles that are on, in the family's order
+Cell = tuple[str, ...]  # the toggles that are on, in the family's order, then levels such as TILE=512
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A setting with levels. The first is the baseline's, and each other is on or off like a toggle."""
+
+    name: str
+    levels: tuple[Scalar, ...]
+
+    @property
+    def switches(self) -> dict[str, Scalar]:
+        return {f"{self.name}={level}": level for level in self.levels[1:]}
+
+    def level_in(self, cell: Cell) -> Scalar:
+        return next((level for name, level in self.switches.items() if name in cell), self.levels[0])
 
 
 @dataclass(frozen=True)
@@ -23,6 +40,11 @@ class Grid:
     varied: tuple[str, ...]
     held_on: tuple[str, ...]
     cells: tuple[Cell, ...]
+    factors: tuple[Factor, ...] = ()
+
+    def toggles_in(self, cell: Cell) -> Cell:
+        levels = {name for factor in self.factors for name in factor.switches}
+        return tuple(name for name in cell if name not in levels)
 
 
 def make_grid(
@@ -31,6 +53,7 @@ def make_grid(
     varied: Sequence[str] | None = None,
     held_on: Sequence[str] = (),
     held_off: Sequence[str] = (),
+    factors: Sequence[Factor] = (),
 ) -> Grid:
     """`varied` defaults to the family's own choice. With no dialect, toggles of either are accepted."""
     if varied is None:
@@ -40,17 +63,14 @@ def make_grid(
     if both := [name for name in on if name in off]:
         raise InputError(f"{both[0]} is held both on and off. Choose one.")
     varying = tuple(name for name in _in_order(family, varied) if name not in on + off)
-    if not varying:
+    if not varying and not factors:
         raise InputError("No toggle is left to vary. Name at least one with --toggles.")
-    if len(varying) > MAX_TOGGLES:
-        raise InputError(
-            f"{len(varying)} toggles make {2 ** len(varying):,} cells; the limit is {MAX_TOGGLES} toggles. "
-            "Hold some with --on or --off."
-        )
+    full = full_grid(varying, on, factors)
     check_dialect(family, varying + on, dialect)
-    subsets = (s for size in range(len(varying) + 1) for s in itertools.combinations(varying, size))
-    candidates = [_in_order(family, on + subset) for subset in subsets]
-    cells = tuple(cell for cell in candidates if not _contradiction(family, cell))
+    parts = (
+        (_in_order(family, toggles := full.toggles_in(cell)), cell[len(toggles) :]) for cell in full.cells
+    )
+    cells = tuple(toggles + levels for toggles, levels in parts if not _contradiction(family, toggles))
     for name in on + varying:
         if not any(name in cell for cell in cells):
             needed = _in_order(family, {*on, name, *(set(family.toggle(name).requires) & set(varying))})
@@ -63,7 +83,24 @@ def make_grid(
             raise InputError(
                 f"{name} cannot vary, because a toggle that is held on requires it. Add it to --on."
             )
-    return Grid(varying, on, cells)
+    return Grid(full.varied, on, cells, full.factors)
+
+
+def full_grid(toggles: Sequence[str], held_on: Sequence[str], factors: Sequence[Factor]) -> Grid:
+    """Every combination of the toggles and the factors' levels."""
+    count = 2 ** len(toggles) * math.prod(len(factor.levels) for factor in factors)
+    if count > MAX_CELLS:
+        causes = [f"{len(toggles)} toggles"] if toggles else []
+        causes += [f"{len(factor.levels)} levels of {factor.name}" for factor in factors]
+        raise InputError(
+            f"{' and '.join(causes)} make {count:,} cells; the limit is {MAX_TOGGLES} toggles, or "
+            f"{MAX_CELLS:,} cells. Hold some with --on or --off, or name fewer levels."
+        )
+    axes = [[name] for name in toggles] + [list(factor.switches) for factor in factors]
+    varied = tuple(itertools.chain(*axes))
+    chosen = (some for size in range(len(axes) + 1) for some in itertools.combinations(axes, size))
+    cells = tuple((*held_on, *names) for some in chosen for names in itertools.product(*some))
+    return Grid(varied, tuple(held_on), cells, tuple(factors))
 
 
 def make_cell(family: Family, names: Collection[str]) -> Cell:

@@ -9,11 +9,12 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from variants.errors import MissingRequirement, UnsupportedInput
-from variants.plan import Plan
+from variants.plan import Address, Plan
 
 
 @functools.cache
@@ -43,8 +44,43 @@ def load_kernel(source: str, kernel: str) -> Any:
 
 def arguments(plan: Plan, tensors: Mapping[str, Any]) -> dict[str, Any]:
     """The keyword arguments of a launch; `tensors` is keyed by buffer name."""
-    pointers = {buffer.parameter: tensors[buffer.name] for buffer in plan.buffers}
+    pointers = {name: _at(address, tensors[address.buffer]) for name, address in plan.pointers.items()}
     return {**pointers, **plan.scalars, **plan.constants, **plan.options}
+
+
+def compile_only(plan: Plan) -> Any:
+    """What Triton compiles for a launch on buffers that are aligned as an allocator aligns them."""
+    import torch
+
+    pointers = {
+        name: _Placeholder(getattr(torch, address.dtype), address.offset_bytes)
+        for name, address in plan.pointers.items()
+    }
+    kernel = load_kernel(plan.source, plan.kernel)
+    return kernel.run(
+        grid=plan.launch_grid, warmup=True, **pointers, **plan.scalars, **plan.constants, **plan.options
+    )
+
+
+@dataclass(frozen=True)
+class _Placeholder:
+    """As much of a tensor as Triton looks at when it compiles."""
+
+    dtype: Any
+    address: int
+
+    def data_ptr(self) -> int:
+        return self.address
+
+
+def _at(address: Address, tensor: Any) -> Any:
+    if not address.offset_bytes and str(tensor.dtype) == f"torch.{address.dtype}":
+        return tensor
+    import torch
+
+    start = tensor.storage_offset() * tensor.element_size() + address.offset_bytes
+    pointer = tensor.new_empty(0, dtype=getattr(torch, address.dtype))
+    return pointer.set_(tensor.untyped_storage(), start // pointer.element_size(), (1,))
 
 
 def launch(plan: Plan, tensors: Mapping[str, Any]) -> Any:

@@ -7,8 +7,16 @@ from typing import Literal
 Dialect = Literal["ascend", "cuda"]
 Scalar = int | float | bool | str
 
-ELEMENT_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2}
-ELEMENT_BYTES |= {"int64": 8, "int32": 4, "int16": 2, "int8": 1, "uint8": 1}
+ELEMENT_BYTES = {
+    "float64": 8,
+    "float32": 4,
+    "float16": 2,
+    "bfloat16": 2,
+    "float8_e4m3fn": 1,
+    "float8_e5m2": 1,
+}
+ELEMENT_BYTES |= {"int64": 8, "int32": 4, "int16": 2, "int8": 1, "bool": 1}
+ELEMENT_BYTES |= {"uint64": 8, "uint32": 4, "uint16": 2, "uint8": 1}
 
 
 @dataclass(frozen=True)
@@ -48,14 +56,43 @@ class Buffer:
 
 
 @dataclass(frozen=True)
+class Address:
+    """Where a pointer argument points, from its buffer's first element, and the type that it points to."""
+
+    buffer: str
+    dtype: str
+    offset_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Returned:
+    """A launcher's result, as a view of a buffer in the buffer's type. All numbers are in elements."""
+
+    buffer: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int = 0
+
+
+@dataclass(frozen=True)
 class Plan:
-    """`source` is a whole module that defines `kernel`, whose arguments are all passed by name."""
+    """`source` is a whole module that defines `kernel`, whose arguments are all passed by name.
+
+    Only a launcher's plan has `addresses` and `returned`. Tensors that share memory are one buffer there.
+    """
 
     kernel: str
     source: str
     launch_grid: tuple[int, ...]
     buffers: tuple[Buffer, ...]
     scalars: Mapping[str, int | float] = field(default_factory=dict)
-    constants: Mapping[str, Scalar] = field(default_factory=dict)
+    constants: Mapping[str, Scalar | None] = field(default_factory=dict)
     options: Mapping[str, Scalar] = field(default_factory=dict)
     tile: int | None = None
+    addresses: Mapping[str, Address] = field(default_factory=dict)
+    returned: tuple[Returned, ...] = ()
+
+    @property
+    def pointers(self) -> Mapping[str, Address]:
+        """The pointer arguments, by parameter."""
+        return self.addresses or {each.parameter: Address(each.name, each.dtype) for each in self.buffers}

@@ -10,33 +10,35 @@ from variants.errors import DefinitionError, InputError
 from variants.family import Family
 from variants.origin import blamed_on
 from variants.plan import ELEMENT_BYTES, Buffer
+from variants.sweeps import parse_value, sweep, written
 
 if TYPE_CHECKING:
     import torch
 
-_BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
-_BOOLEANS |= {"false": False, "no": False, "off": False, "0": False}
-
 
 def choose_workloads(family: Family, choices: Sequence[str]) -> dict[str, Any]:
-    """Each choice is a name, a group's name, or fields that replace the default's: `batch=4,dim=512`."""
+    """Each choice is a name, a group's name, or fields that replace the default's: `batch=4,8,dim=512`."""
     default = next(iter(family.workloads))
+    defaults = fields_of(family.workloads[default])
     chosen = {}
     for choice in map(str.strip, choices or [default]):
         if "=" in choice:
-            changes = _parse_fields(family.workloads[default], choice)
-            label = ",".join(f"{name}={str(value).lower()}" for name, value in changes.items())
-            with blamed_on(family.origin):
-                chosen[label] = dataclasses.replace(family.workloads[default], **changes)
+            for label, changes in sweep(choice, defaults, parse_value).items():
+                with blamed_on(family.origin):
+                    chosen[label] = dataclasses.replace(family.workloads[default], **changes)
         elif choice in family.workloads or choice in family.workload_groups:
             names = family.workload_groups.get(choice, [choice])
             chosen |= {name: family.workloads[name] for name in names}
         else:
             raise InputError(
                 f"There is no workload {choice!r}. Choose from {_choices(family)}; or give fields, "
-                f"such as {_example(family.workloads[default])}."
+                f"such as {written(defaults)}."
             )
     return chosen
+
+
+def fields_of(workload: Any) -> dict[str, Any]:
+    return {field.name: getattr(workload, field.name) for field in dataclasses.fields(workload)}
 
 
 def declared_buffers(family: Family, workload: Any) -> tuple[Buffer, ...]:
@@ -94,37 +96,8 @@ def _check_tensors(family: Family, maker: str, tensors: Mapping[str, Any], buffe
             )
 
 
-def _parse_fields(default: Any, text: str) -> dict[str, Any]:
-    defaults = {field.name: getattr(default, field.name) for field in dataclasses.fields(default)}
-    changes = {}
-    for item in filter(None, map(str.strip, text.split(","))):
-        name, _, value = (part.strip() for part in item.partition("="))
-        if name not in defaults or not value:
-            raise InputError(f"{item!r} is not a workload's field. The fields are {_example(default)}.")
-        if name in changes:
-            raise InputError(f"The workload {text!r} gives {name} twice. Keep one.")
-        changes[name] = _parse_value(name, value, defaults[name])
-    return {name: changes[name] for name in defaults if name in changes}
-
-
-def _parse_value(name: str, text: str, default: Any) -> Any:
-    try:
-        if isinstance(default, bool):
-            return _BOOLEANS[text.lower()]
-        return type(default)(text) if isinstance(default, int | float) else text
-    except (KeyError, ValueError):
-        expected = {bool: "true or false", int: "a whole number", float: "a number"}[type(default)]
-        raise InputError(f"The workload's {name} is {text!r}; it must be {expected}.") from None
-
-
 def _choices(family: Family) -> str:
     groups = family.workload_groups
     grouped = {name for names in groups.values() for name in names}
     single = [name for name in family.workloads if name not in grouped]
     return ", ".join(single + [f"{group} ({names[0]} to {names[-1]})" for group, names in groups.items()])
-
-
-def _example(workload: Any) -> str:
-    return ",".join(
-        f"{f.name}={str(getattr(workload, f.name)).lower()}" for f in dataclasses.fields(workload)
-    )

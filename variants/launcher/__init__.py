@@ -1,0 +1,1 @@
+"""Studying a kernel as it is, through a function that launches it."""

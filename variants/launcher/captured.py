@@ -1,0 +1,133 @@
+"""A launcher, called once for each cell in a process of its own, and what it launched there."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from variants.cells import Cell, Grid
+from variants.errors import AblationError, DefinitionError, UnsupportedInput
+from variants.family import Published
+from variants.origin import Origin
+from variants.plan import Plan, Scalar
+
+if TYPE_CHECKING:
+    import torch
+
+ORDER, REPLY = "order.pickle", "reply.pickle"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    """The user's flags as typed. `device` is torch's; "cpu" stands for an Ascend `chip` with `cores`."""
+
+    launcher: str
+    reference: str | None = None
+    vary: Sequence[str] = ()
+    on: Sequence[str] = ()
+    off: Sequence[str] = ()
+    workloads: Sequence[str] = ()
+    seed: int = 0
+    device: str = "cpu"
+    chip: str = ""
+    cores: int = 0
+    max_bytes: int = 1 << 30
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """A launcher's workload: the values of its parameters that do not vary."""
+
+    name: str
+    fields: Mapping[str, Scalar]
+
+
+@dataclass(frozen=True)
+class CapturedCell:
+    """Tensors are named by their files, which cells with the same values share."""
+
+    plan: Plan
+    inputs: Mapping[str, str]
+    reference: tuple[str, ...] | None
+
+
+@dataclass(eq=False, kw_only=True)
+class Launcher:
+    """`cells` is keyed by workload and cell. One that the launcher declined has the reason instead."""
+
+    name: str
+    origin: Origin
+    grid: Grid
+    workloads: Mapping[str, Arguments]
+    cells: Mapping[tuple[str, Cell], CapturedCell | str]
+    modules: tuple[
+        Path, ...
+    ]  # the user's other files that hold a part of a kernel, or lie beside the launcher
+    notes: tuple[str, ...]
+    folder: Path
+    published: Sequence[Published] = ()
+    _last: dict[str, tuple[Any, Any]] = field(default_factory=dict, repr=False)
+
+    def plan(self, workload: Arguments, cell: Cell) -> Plan:
+        return self._captured(workload, cell).plan
+
+    def inputs(self, workload: Arguments, cell: Cell) -> Mapping[str, torch.Tensor]:
+        """The same object for as long as the values are the same."""
+        return self._loaded("inputs", self._captured(workload, cell).inputs)
+
+    def reference(self, workload: Arguments, cell: Cell) -> Sequence[torch.Tensor] | None:
+        files = self._captured(workload, cell).reference
+        return None if files is None else list(self._loaded("reference", dict(enumerate(files))).values())
+
+    def _captured(self, workload: Arguments, cell: Cell) -> CapturedCell:
+        captured = self.cells[workload.name, cell]
+        if isinstance(captured, str):
+            raise UnsupportedInput(captured)
+        return captured
+
+    def _loaded(self, slot: str, files: Mapping[Any, str]) -> Mapping[Any, torch.Tensor]:
+        import torch
+
+        if slot not in self._last or self._last[slot][0] != files:
+            self._last[slot] = files, {key: torch.load(self.folder / file) for key, file in files.items()}
+        return self._last[slot][1]
+
+
+def load_launcher(order: Order) -> Launcher:
+    """The user's code, its imports and its hold on the device all end with that process."""
+    folder = Path(tempfile.mkdtemp(prefix="ablate-launcher-"))
+    try:
+        launcher = _ask(order, folder)
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    weakref.finalize(launcher, shutil.rmtree, folder, ignore_errors=True)
+    return launcher
+
+
+def _ask(order: Order, folder: Path) -> Launcher:
+    (folder / ORDER).write_bytes(pickle.dumps(order))
+    # This process's import path, since a bare checkout is on no other.
+    start = "import sys; sys.path[:] = sys.argv[2:]; import variants.launcher.calling as c; c.main()"
+    command = [sys.executable, "-c", start, str(folder), *(entry or os.curdir for entry in sys.path)]
+    status = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=2).returncode  # stdout is for results
+    if not (folder / REPLY).exists():
+        cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        raise DefinitionError(
+            f"The process that calls {order.launcher} ended ({cause}). Check that the file runs by itself, "
+            "and that the workload fits in memory."
+        )
+    reply = pickle.loads((folder / REPLY).read_bytes())
+    if isinstance(reply, AblationError):
+        raise reply
+    return reply

@@ -1,0 +1,71 @@
+"""Reading what the command line lists: sweeps such as `batch=1,8,dim=2048`, and a factor's levels."""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from variants.cells import Factor
+from variants.errors import InputError
+from variants.plan import Scalar
+
+MAX_SWEEP = 256
+_BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
+_BOOLEANS |= {"false": False, "no": False, "off": False, "0": False}
+
+Parser = Callable[[str, str, Any], Scalar]  # of a name, its text and its default
+
+
+def sweep(text: str, defaults: Mapping[str, Any], parse: Parser) -> dict[str, dict[str, Scalar]]:
+    """Every combination of the listed values, by its label. A bare value continues the field before it."""
+    listed: dict[str, list[Scalar]] = {}
+    name = ""
+    for item in filter(None, map(str.strip, text.split(","))):
+        value = item
+        if "=" in item:
+            name, _, value = (part.strip() for part in item.partition("="))
+            if name in listed:
+                raise InputError(f"The workload {text!r} gives {name} twice. List its values: {name}=1,2.")
+        if name not in defaults or not value or ("=" not in item and item in defaults):
+            known = f"The fields are {written(defaults)}" if defaults else "There are none"
+            raise InputError(f"{item!r} is not a workload's field. {known}.")
+        listed.setdefault(name, []).append(parse(name, value, defaults[name]))
+    if (count := math.prod(map(len, listed.values()))) > MAX_SWEEP:
+        raise InputError(f"That sweep has {count:,} workloads; the limit is {MAX_SWEEP}. List fewer values.")
+    names = [name for name in defaults if name in listed]
+    points = [dict(zip(names, values, strict=True)) for values in itertools.product(*map(listed.get, names))]  # type: ignore[call-overload]
+    return {written(point): point for point in points}
+
+
+def parse_factor(text: str, default: Any, parse: Parser) -> Factor:
+    """`NAME=a,b,c`."""
+    name, _, values = (part.strip() for part in text.partition("="))
+    levels = [parse(name, word, default) for word in filter(None, map(str.strip, values.split(",")))]
+    for index, level in enumerate(levels):
+        if level in levels[:index]:
+            raise InputError(f"{name} has the level {level} twice. Keep one.")
+        if {"+", "="} & set(str(level)):
+            raise InputError(
+                f"{str(level)!r} cannot be a level of {name}, since + and = make up cells' names. "
+                "Give each factor a --vary of its own."
+            )
+    if len(levels) < 2:
+        raise InputError(f"{name} needs two levels or more to vary, the baseline's first: {name}=a,b.")
+    return Factor(name, tuple(levels))
+
+
+def parse_value(name: str, text: str, default: Any) -> Scalar:
+    """A value of the default's type, or else text."""
+    try:
+        if isinstance(default, bool):
+            return _BOOLEANS[text.lower()]
+        return type(default)(text) if isinstance(default, int | float) else text
+    except (KeyError, ValueError):
+        expected = {bool: "true or false", int: "a whole number"}.get(type(default), "a number")
+        raise InputError(f"{name} is {text!r}; it must be {expected}.") from None
+
+
+def written(fields: Mapping[str, Any]) -> str:
+    return ",".join(
+        f"{name}={str(value).lower() if isinstance(value, bool) else value}" for name, value in fields.items()
+    )
