@@ -1,14 +1,14 @@
-"""Pieces: the Jinja macros of a template or a toggle, compiled one by one so that each can be replaced."""
+"""Pieces, the Jinja macros of a template or a toggle, and who owns a part when several offer one."""
 
 import difflib
 import functools
 import re
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType
-from typing import Any
+from typing import Any, TypeVar
 
 import jinja2
 from jinja2 import nodes
@@ -16,9 +16,11 @@ from jinja2 import nodes
 from variants.errors import DefinitionError
 from variants.family import Family
 from variants.origin import Origin, blamed_on
-from variants.ownership import Layer
 from variants.plan import Dialect
-from variants.toggle import DIALECTS
+from variants.toggle import DIALECTS, Toggle, Variation
+
+Layer = Family | Toggle | Variation
+_Value = TypeVar("_Value")
 
 # The template's text outside its macros. No macro can have this name.
 WHOLE_FILE = "the file"
@@ -84,23 +86,53 @@ def check_sources(family: Family) -> None:
             )
 
 
+def owner_of(part: str, offers: Sequence[tuple[Layer, _Value]]) -> tuple[Layer, _Value]:
+    """The offer that beats every other one that differs from it."""
+    for layer, value in offers:
+        if all(theirs == value or beats(layer, other) for other, theirs in offers if other is not layer):
+            return layer, value
+    *_, first, last = (layer for layer, _ in offers if not isinstance(layer, Family))
+    rivals = [layer for layer, _ in offers if isinstance(layer, Toggle) and layer is not last]
+    first = next((rival for rival in rivals if not beats(last, rival)), first)
+    raise DefinitionError(
+        f"{last.origin}: {last.name} and {first.name} ({first.origin}) both replace {part}. "
+        f'Say which wins, in one of them only: wins_over=["{first.name}"] in {last.name}. '
+        f'Or keep them apart: excludes=["{first.name}"].'
+    )
+
+
+def ranked(part: str, offers: Sequence[tuple[Layer, _Value]]) -> list[_Value]:
+    """The owner's offer, then the one that it replaced, and so on for as long as the order is stated."""
+    owner, value = owner_of(part, offers)
+    rest = [offer for offer in offers if offer[0] is not owner]
+    try:
+        return [value, *ranked(part, rest)] if rest else [value]
+    except DefinitionError:
+        return [value]
+
+
+def beats(layer: Layer, other: Layer) -> bool:
+    if isinstance(layer, Family) or isinstance(other, Family):
+        return isinstance(other, Family)
+    if isinstance(layer, Variation):
+        return isinstance(other, Toggle) and layer in other.variations
+    if isinstance(other, Variation):
+        return other not in layer.variations
+    return other.name in layer.wins_over and layer.name not in other.wins_over
+
+
 @functools.cache
 def _template_pieces(template: str | Path, origin: Origin) -> dict[str, Piece]:
-    if isinstance(template, str):
-        start = origin.of_text(template)
-    else:
-        start = Origin(str(template), 1)
-        with blamed_on(origin):
-            template = Path(template).read_text(encoding="utf-8-sig")
-    pieces, rest = _parse(template, start)
+    source, start = _text_of(template, origin)
+    pieces, rest = _parse(source, start)
     return {**pieces, WHOLE_FILE: Piece(WHOLE_FILE, (), start, _compile(rest, start))}
 
 
 @functools.cache
-def _toggle_pieces(source: str, origin: Origin) -> dict[str, Piece]:
-    if not source:
+def _toggle_pieces(macros: str | Path, origin: Origin) -> dict[str, Piece]:
+    if not macros:
         return {}
-    start = origin.of_text(source)
+    source, start = _text_of(macros, origin)
     pieces, rest = _parse(source, start)
     for node in rest:
         for part in node.nodes if isinstance(node, nodes.Output) else [node]:
@@ -110,6 +142,13 @@ def _toggle_pieces(source: str, origin: Origin) -> dict[str, Piece]:
                     "Put it between {% macro NAME() %} and {% endmacro %}."
                 )
     return pieces
+
+
+def _text_of(source: str | Path, origin: Origin) -> tuple[str, Origin]:
+    if isinstance(source, str):
+        return source, origin.of_text(source)
+    with blamed_on(origin):
+        return Path(source).read_text(encoding="utf-8-sig"), Origin(str(source), 1)
 
 
 def _parse(source: str, start: Origin) -> tuple[dict[str, Piece], list[nodes.Node]]:

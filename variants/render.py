@@ -14,8 +14,7 @@ from variants.cells import Cell, cell_name, kernel_name
 from variants.errors import DefinitionError
 from variants.family import Family
 from variants.origin import Origin, blamed_on
-from variants.ownership import Layer, ranked
-from variants.pieces import WHOLE_FILE, Piece, pieces_of
+from variants.pieces import WHOLE_FILE, Layer, Piece, pieces_of, ranked
 from variants.pruning import names_read, prune, undefined_names
 from variants.toggle import Context
 

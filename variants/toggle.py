@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, get_args
 
 from variants.errors import DefinitionError
@@ -42,9 +43,9 @@ class Parts:
     hold those for one dialect. `layouts` gives a buffer's axes from outermost to innermost in memory.
     """
 
-    source: str = ""
-    ascend: str = ""
-    cuda: str = ""
+    source: str | Path = ""
+    ascend: str | Path = ""
+    cuda: str | Path = ""
     tiles: Tiles | None = None
     launch_grid: LaunchGrid | None = None
     arguments: Values = field(default_factory=dict)
@@ -54,7 +55,7 @@ class Parts:
 
     def _check_parts(self) -> None:
         for name in ("source", "ascend", "cuda"):
-            self._expect(name, isinstance(getattr(self, name), str), "a string of Jinja macros")
+            self._expect(name, isinstance(getattr(self, name), str | Path), "a string of Jinja macros")
         for name in ("arguments", "options"):
             value = getattr(self, name)
             self._expect(name, callable(value) or isinstance(value, Mapping), "a dictionary or a function")

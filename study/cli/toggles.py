@@ -32,8 +32,8 @@ def list_toggles(context: typer.Context, family: FamilyFile = None, toggle_file:
     """
     if context.invoked_subcommand:
         return
+    from variants.authoring import describe
     from variants.loading import load_family
-    from variants.summary import describe
 
     loaded = load_family(family, toggle_file or ())
     for toggle in loaded.toggles:
@@ -57,8 +57,8 @@ def new(
       ablate toggles new exp2
       ablate run --toggle-file exp2.py
     """
+    from variants.authoring import toggle_source
     from variants.loading import load_family
-    from variants.scaffold import toggle_source
 
     outer = context.parent.params["family"] if context.parent else None
     family = family or (outer and Path(outer))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,8 +10,7 @@ from typing import TYPE_CHECKING
 from variants.conv1d import workloads
 from variants.conv1d.workloads import Workload
 from variants.family import Family, Published
-from variants.loading import toggles_in
-from variants.toggle import Context
+from variants.toggle import Context, Toggle
 
 if TYPE_CHECKING:
     import torch
@@ -49,15 +49,16 @@ def _reference(w: Workload, tensors: Mapping[str, torch.Tensor]) -> dict[str, to
     return {"out": out, "state": tensors["state"]}
 
 
-def _toggle_files() -> list[Path]:
-    first = [_HERE / "toggles" / f"{name}.py" for name in _NOTE_TOGGLES]
-    return first + sorted(set((_HERE / "toggles").glob("[!_.]*.py")) - set(first))
+def _toggles() -> list[Toggle]:
+    further = {path.stem for path in (_HERE / "toggles").glob("[!_.]*.py")} - set(_NOTE_TOGGLES)
+    names = [*_NOTE_TOGGLES, *sorted(further)]
+    return [importlib.import_module(f"variants.conv1d.toggles.{name}").TOGGLE for name in names]
 
 
 FAMILY = Family(
     name="conv1d",
     template=_HERE / "kernel.py.jinja",
-    toggles=[toggle for path in _toggle_files() for toggle in toggles_in(path)],
+    toggles=_toggles(),
     default_toggles=_NOTE_TOGGLES,
     workloads=workloads.WORKLOADS,
     workload_groups=workloads.GROUPS,

@@ -1,1 +1,1 @@
-"""The built-in toggles. Every file here is found by name and read like a user's `--toggle-file`."""
+"""The built-in toggles. Each file here defines one, as `TOGGLE`, and is found by its name."""

@@ -1,11 +1,11 @@
-"""A first toggle file for its author to edit."""
+"""What a toggle's author is shown: the toggles, the pieces, and a first file to edit."""
 
 import textwrap
 
 from variants.errors import InputError
 from variants.family import Family
 from variants.pieces import Piece, public_pieces
-from variants.toggle import check_name
+from variants.toggle import DIALECTS, Toggle, check_name
 
 _FILE = '''\
 """The toggle {name}. See what it changes, then time it:
@@ -43,10 +43,20 @@ TOGGLE = Toggle(
     # dialects=["ascend"],
 )
 '''
-_BASE_TWO = (
-    "Compute SiLU with a base-2 exponential.",
-    "{% macro silu(value) %}\n{{ value }} / (1 + tl.exp2(-1.442695041 * {{ value }}))\n{% endmacro %}",
-)
+
+
+def describe(toggle: Toggle) -> list[str]:
+    launch = [part for part in ("tiles", "launch_grid", "arguments", "options") if getattr(toggle, part)]
+    lists = {
+        "Only for": toggle.dialects if len(toggle.dialects) < len(DIALECTS) else (),
+        "Requires": toggle.requires,
+        "Excludes": toggle.excludes,
+        "Replaces": [*public_pieces(toggle), *launch],
+        "The caller must change the layout of": toggle.layouts,
+        "Wins over": toggle.wins_over,
+        "Also timed as": [f"{variation.name} ({variation.about})" for variation in toggle.variations],
+    }
+    return [f"{label}: {', '.join(names)}" for label, names in lists.items() if names]
 
 
 def toggle_source(family: Family, name: str, flags: str) -> str:
@@ -55,7 +65,7 @@ def toggle_source(family: Family, name: str, flags: str) -> str:
     if any(toggle.name.lower() == name.lower() for toggle in family.toggles):
         raise InputError(f"{family.name} already has a toggle {name!r}. Choose another name.")
     pieces = public_pieces(family)
-    claim, source = _BASE_TWO if "silu" in pieces else _unchanged(family, pieces)
+    claim, source = _unchanged(family, pieces)
     listed = "The pieces: " + ", ".join(_call(piece.name, piece) for piece in pieces.values()) + "."
     buffer = next(iter(family.buffers(next(iter(family.workloads.values())))))
     return _FILE.format(
