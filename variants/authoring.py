@@ -1,12 +1,20 @@
 """What a toggle's author is shown: the toggles, the pieces, and a first file to edit."""
 
+import contextlib
+import re
 import textwrap
 
 from variants.errors import InputError
 from variants.family import Family
-from variants.pieces import Piece, public_pieces
-from variants.toggle import DIALECTS, Toggle, check_name
+from variants.pieces import ADDITIVE, Piece, public_pieces
+from variants.planning import Machine, candidate_plans
+from variants.pruning import reads_and_sets
+from variants.render import written_pieces
+from variants.toggle import DIALECTS, Context, Toggle, check_name
 
+_ANY_CORES = 48
+_WIDTH = 100
+_EXAMPLE = "For example:"
 _FILE = '''\
 """The toggle {name}. See what it changes, then time it:
 
@@ -20,7 +28,7 @@ from variants import Toggle
 #   {template}
 # A macro can read workload, buffers, tile, dialect and cores, call any other piece, and call the piece that
 # it replaces as inherited(...). A macro whose name starts with an underscore is your own helper.
-{pieces}
+# The pieces are listed at the end of this file.
 SOURCE = """
 {source}
 """
@@ -42,6 +50,9 @@ TOGGLE = Toggle(
     # wins_over=["{other}"],  # needed when both replace the same thing
     # dialects=["ascend"],
 )
+
+# The pieces, with the kernel's variables that each may read and must set:
+{pieces}
 '''
 
 
@@ -51,7 +62,8 @@ def describe(toggle: Toggle) -> list[str]:
         "Only for": toggle.dialects if len(toggle.dialects) < len(DIALECTS) else (),
         "Requires": toggle.requires,
         "Excludes": toggle.excludes,
-        "Replaces": [*public_pieces(toggle), *launch],
+        "Adds": [name for name in public_pieces(toggle) if name in ADDITIVE],
+        "Replaces": [name for name in (*public_pieces(toggle), *launch) if name not in ADDITIVE],
         "The caller must change the layout of": toggle.layouts,
         "Wins over": toggle.wins_over,
         "Also timed as": [f"{variation.name} ({variation.about})" for variation in toggle.variations],
@@ -59,36 +71,72 @@ def describe(toggle: Toggle) -> list[str]:
     return [f"{label}: {', '.join(names)}" for label, names in lists.items() if names]
 
 
+def describe_pieces(family: Family, indent: str) -> str:
+    """Each piece's comment in the template. Where that is silent, what it reads and sets in the baseline."""
+    uses = _baseline_uses(family)
+    pieces = public_pieces(family)
+    words = {f"{name}()": "Every toggle's are kept." for name in ADDITIVE if name not in pieces}
+    for name, piece in pieces.items():
+        comment = piece.comment.partition(_EXAMPLE)[0].strip()
+        stated = name in ADDITIVE or re.search(r"\b(Reads|Sets|An expression)\b", comment)
+        words[_call(name, piece)] = comment if stated else f"{comment} {uses.get(name, '')}".strip()
+    return "\n".join(
+        textwrap.fill(
+            f"{call}  {text}".strip(), _WIDTH, initial_indent=indent, subsequent_indent=indent + "    "
+        )
+        for call, text in words.items()
+    )
+
+
 def toggle_source(family: Family, name: str, flags: str) -> str:
     """`flags` are those that load the file, for the commands in its docstring."""
     check_name(name, "ablate toggles new")
     if any(toggle.name.lower() == name.lower() for toggle in family.toggles):
         raise InputError(f"{family.name} already has a toggle {name!r}. Choose another name.")
-    pieces = public_pieces(family)
-    claim, source = _unchanged(family, pieces)
-    listed = "The pieces: " + ", ".join(_call(piece.name, piece) for piece in pieces.values()) + "."
+    claim, source = _first_macro(family)
     buffer = next(iter(family.buffers(next(iter(family.workloads.values())))))
     return _FILE.format(
         name=name,
-        flags=flags.replace("\\", "\\\\").replace('"', '\\"'),
+        flags=_escaped(flags),
         template=repr(family.origin.file if isinstance(family.template, str) else str(family.template)),
-        pieces=textwrap.fill(listed, 110, initial_indent="# ", subsequent_indent="#   "),
-        source=source.strip(),
+        pieces=describe_pieces(family, "#   "),
+        source=_escaped(source),
         claim=claim,
-        buffer=buffer.name,
+        buffer=_escaped(buffer.name),
         order=tuple(reversed(range(len(buffer.shape)))),
         other=family.toggles[0].name if family.toggles else "other",
     )
 
 
-def _unchanged(family: Family, pieces: dict[str, Piece]) -> tuple[str, str]:
-    taken = {name for toggle in family.toggles for name in public_pieces(toggle)}
-    free = [piece for name, piece in pieces.items() if name not in taken][:1]
-    macros = (
-        f"{{% macro {_call(p.name, p)} %}}\n{{{{ {_call('inherited', p)} }}}}\n{{% endmacro %}}" for p in free
-    )
-    return "Changes nothing yet.", "".join(macros)
+def _first_macro(family: Family) -> tuple[str, str]:
+    """A claim and a macro, for a piece that no toggle replaces: the template's example, if it gives one."""
+    taken = {*ADDITIVE, *(name for toggle in family.toggles for name in public_pieces(toggle))}
+    free = [piece for name, piece in public_pieces(family).items() if name not in taken]
+    if not free:
+        return "Changes nothing yet.", ""
+    piece = max(free, key=lambda piece: _EXAMPLE in piece.comment)
+    example = piece.comment.partition(_EXAMPLE)[2].strip()
+    body = example or f"{{{{ {_call('inherited', piece)} }}}}"
+    claim = f"Write {piece.name} another way." if example else "Changes nothing yet."
+    return claim, f"{{% macro {_call(piece.name, piece)} %}}\n{body}\n{{% endmacro %}}"
+
+
+def _baseline_uses(family: Family) -> dict[str, str]:
+    workload = next(iter(family.workloads.values()))
+    plan = next(candidate_plans(family, workload, (), Machine("ascend", _ANY_CORES)))
+    context = Context(workload, "ascend", _ANY_CORES, {b.name: b for b in plan.buffers}, plan.tile or 0)
+    _, variables = reads_and_sets(plan.source)
+    uses = {}
+    for piece, code in reversed(written_pieces([family], context)):
+        with contextlib.suppress(SyntaxError):  # a part of a statement
+            reads, sets = ([name for name in names if name in variables] for names in reads_and_sets(code))
+            uses[piece.name] = f"Reads {', '.join(reads) or 'nothing'}. Sets {', '.join(sets) or 'nothing'}."
+    return uses
 
 
 def _call(name: str, piece: Piece) -> str:
     return f"{name}({', '.join(piece.parameters)})"
+
+
+def _escaped(text: str) -> str:
+    return text.replace("\\", "\\\\").replace('"', '\\"')

@@ -4,10 +4,11 @@ import dataclasses
 import hashlib
 import sys
 import types
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from variants.conv1d import FAMILY as BUILT_IN
 from variants.errors import DefinitionError, InputError
 from variants.family import Family
 from variants.origin import Origin, blamed_on
@@ -18,14 +19,16 @@ _Defined = TypeVar("_Defined", Family, Toggle)
 
 
 def load_family(family_file: Path | None = None, toggle_files: Sequence[Path] = ()) -> Family:
-    """The built-in family or a file's, with the files' toggles added to it and to its default toggles."""
-    if family_file is None:
-        from variants.conv1d import FAMILY as family
-    else:
-        family, *others = _defined_in(family_file, Family)
-        if others:
-            raise DefinitionError(f"{others[0].origin}: a second Family. Keep one in a file.")
-    if added := [toggle for path in toggle_files for toggle in toggles_in(path)]:
+    """The built-in family or a file's, with the files' toggles added."""
+    family, *others = _defined_in(family_file, Family) if family_file else [BUILT_IN]
+    if others:
+        raise DefinitionError(f"{others[0].origin}: a second Family. Keep one in a file.")
+    return with_toggles(family, [toggle for path in toggle_files for toggle in toggles_in(path)])
+
+
+def with_toggles(family: Family, added: Sequence[Toggle]) -> Family:
+    """The added toggles vary by default."""
+    if added:
         family = dataclasses.replace(
             family,
             toggles=(*family.toggles, *added),
@@ -39,7 +42,7 @@ def toggles_in(path: Path) -> list[Toggle]:
     return _defined_in(path, Toggle)
 
 
-def _defined_in(path: Path, kind: type[_Defined]) -> list[_Defined]:
+def run_file(path: Path) -> types.ModuleType:
     try:
         source = path.read_bytes()
     except OSError as error:
@@ -51,7 +54,11 @@ def _defined_in(path: Path, kind: type[_Defined]) -> list[_Defined]:
     sys.modules[module.__name__] = module  # dataclasses look their module up
     with blamed_on(Origin(str(path), 1)):
         exec(compile(source, str(path), "exec"), vars(module))
-    found = {id(value): value for value in vars(module).values() if isinstance(value, kind)}
+    return module
+
+
+def _defined_in(path: Path, kind: type[_Defined]) -> list[_Defined]:
+    found = {id(value): value for value in _held(vars(run_file(path)).values()) if isinstance(value, kind)}
     # One that was only imported, to be looked at or copied, is not this file's.
     own = [value for value in found.values() if value.origin.file == str(path)] or list(found.values())
     if not own:
@@ -60,3 +67,11 @@ def _defined_in(path: Path, kind: type[_Defined]) -> list[_Defined]:
             f"{path} defines no {name}. Add `{name.upper()} = {name}(...)` at its top level."
         )
     return own
+
+
+def _held(values: Iterable[object], depth: int = 3) -> Iterator[object]:
+    """The values, and what the lists, tuples and dictionaries among them hold."""
+    for value in values:
+        yield value
+        if depth and isinstance(value, list | tuple | dict):
+            yield from _held(value.values() if isinstance(value, dict) else value, depth - 1)

@@ -21,9 +21,13 @@ from variants.toggle import DIALECTS, Toggle, Variation
 
 Layer = Family | Toggle | Variation
 _Value = TypeVar("_Value")
+_Renames = tuple[tuple[str, str], ...]
 
 # The template's text outside its macros. No macro can have this name.
 WHOLE_FILE = "the file"
+# Every family has these two, and each toggle's are added to the others' instead of replacing them.
+ADDITIVE = ("imports", "helpers")
+_COMMENT_ABOVE = re.compile(r"\{#((?:(?!#\}).)*)#\}[ \t]*\n[ \t]*\{%-? *macro +(\w+)", re.DOTALL)
 _EXPRESSION_LINE = re.compile(r"^( *)\{\{ *((?:(?!\}\}).)+?) *\}\} *\n", re.MULTILINE)
 
 
@@ -44,6 +48,7 @@ class Piece:
     parameters: tuple[str, ...]
     origin: Origin
     code: CodeType
+    comment: str = ""
 
     def expand(self, variables: Mapping[str, Any], *args: Any, **kwargs: Any) -> str:
         template = jinja2.Template.from_code(_ENVIRONMENT, self.code, dict(_ENVIRONMENT.globals))
@@ -55,13 +60,13 @@ class Piece:
         return textwrap.dedent(text).strip("\n").rstrip()
 
 
-def pieces_of(layer: Layer, dialect: Dialect) -> Mapping[str, Piece]:
-    """Names that start with an underscore are the layer's own helpers."""
+def pieces_of(layer: Layer, dialect: Dialect, renames: _Renames = ()) -> Mapping[str, Piece]:
+    """Names that start with an underscore are the layer's own. `renames` apply to the code it writes."""
     if isinstance(layer, Family):
         return _template_pieces(layer.template, layer.origin)
     return {
-        **_toggle_pieces(layer.source, layer.origin),
-        **_toggle_pieces(getattr(layer, dialect), layer.origin),
+        **_toggle_pieces(layer.source, layer.origin, renames),
+        **_toggle_pieces(getattr(layer, dialect), layer.origin, renames),
     }
 
 
@@ -73,7 +78,7 @@ def public_pieces(layer: Layer) -> dict[str, Piece]:
 
 def check_sources(family: Family) -> None:
     """Refuse bad Jinja, and pieces that replace nothing."""
-    known = public_pieces(family)
+    known = list(dict.fromkeys([*ADDITIVE, *public_pieces(family)]))
     layers: list[Layer] = [*family.toggles, *(v for toggle in family.toggles for v in toggle.variations)]
     for piece in (piece for layer in layers for piece in public_pieces(layer).values()):
         if piece.name not in known:
@@ -121,6 +126,10 @@ def beats(layer: Layer, other: Layer) -> bool:
     return other.name in layer.wins_over and layer.name not in other.wins_over
 
 
+def rename(code: str, renames: Mapping[str, str]) -> str:
+    return re.sub(r"(?<![\w.])\w+", lambda word: renames.get(word[0], word[0]), code) if renames else code
+
+
 @functools.cache
 def _template_pieces(template: str | Path, origin: Origin) -> dict[str, Piece]:
     source, start = _text_of(template, origin)
@@ -129,11 +138,11 @@ def _template_pieces(template: str | Path, origin: Origin) -> dict[str, Piece]:
 
 
 @functools.cache
-def _toggle_pieces(macros: str | Path, origin: Origin) -> dict[str, Piece]:
+def _toggle_pieces(macros: str | Path, origin: Origin, renames: _Renames) -> dict[str, Piece]:
     if not macros:
         return {}
     source, start = _text_of(macros, origin)
-    pieces, rest = _parse(source, start)
+    pieces, rest = _parse(source, start, renames)
     for node in rest:
         for part in node.nodes if isinstance(node, nodes.Output) else [node]:
             if not isinstance(part, nodes.TemplateData) or part.data.strip():
@@ -151,20 +160,27 @@ def _text_of(source: str | Path, origin: Origin) -> tuple[str, Origin]:
         return Path(source).read_text(encoding="utf-8-sig"), Origin(str(source), 1)
 
 
-def _parse(source: str, start: Origin) -> tuple[dict[str, Piece], list[nodes.Node]]:
+def _parse(source: str, start: Origin, renames: _Renames = ()) -> tuple[dict[str, Piece], list[nodes.Node]]:
+    comments = {name: " ".join(text.split()) for text, name in _COMMENT_ABOVE.findall(source)}
     # An expression alone on its line is indented as a block, and leaves no line if it is empty.
     source = _EXPRESSION_LINE.sub(lambda m: f"{{{{ ({m[2]}) | as_lines({len(m[1])})\n}}}}", source)
     try:
         tree = _ENVIRONMENT.parse("\n" * (start.line - 1) + source)
     except jinja2.TemplateSyntaxError as error:
         raise _syntax_error(error, start) from None
+    for text in tree.find_all(nodes.TemplateData):
+        text.data = rename(text.data, dict(renames))
+    for literal in tree.find_all(nodes.Const):
+        if isinstance(literal.value, str):
+            literal.value = rename(literal.value, dict(renames))
     pieces: dict[str, Piece] = {}
     for macro in (node for node in tree.body if isinstance(node, nodes.Macro)):
         name, origin = macro.name, Origin(start.file, macro.lineno)
         if name in pieces:
             raise DefinitionError(f"{origin}: {name} is already defined on line {pieces[name].origin.line}.")
         macro.name = "piece"
-        pieces[name] = Piece(name, tuple(arg.name for arg in macro.args), origin, _compile([macro], origin))
+        parameters = tuple(argument.name for argument in macro.args)
+        pieces[name] = Piece(name, parameters, origin, _compile([macro], origin), comments.get(name, ""))
     return pieces, [node for node in tree.body if not isinstance(node, nodes.Macro)]
 
 

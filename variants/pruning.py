@@ -4,7 +4,7 @@ import ast
 import builtins
 
 # Other calls may have effects, so their assignments stay even if nothing reads them.
-_PURE_CALLS = {"tl.arange", "tl.zeros"}
+_PURE_CALLS = {"tl.arange", "tl.zeros", "extract_slice"}
 
 
 def prune(source: str, kernel: str) -> str:
@@ -41,6 +41,27 @@ def names_read(tree: ast.AST) -> set[str]:
     updated = {node.target for node in ast.walk(tree) if isinstance(node, ast.AugAssign)}
     names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
     return {name.id for name in names if isinstance(name.ctx, ast.Load) or name in updated}
+
+
+def reads_and_sets(code: str) -> tuple[list[str], list[str]]:
+    """The names that the code reads before it sets them, and those that it sets."""
+    nodes = list(ast.walk(ast.parse(code)))
+    # An assignment takes effect after its value is read.
+    ends = {
+        name: node.end_lineno or 0
+        for node in nodes
+        if isinstance(node, ast.Assign | ast.AugAssign)
+        for name in ast.walk(node)
+    }
+    updated = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
+    reads, sets = [], []
+    names = (node for node in nodes if isinstance(node, ast.Name))
+    for name in sorted(names, key=lambda n: (ends.get(n, n.lineno), isinstance(n.ctx, ast.Store))):
+        if (isinstance(name.ctx, ast.Load) or name in updated) and name.id not in sets:
+            reads.append(name.id)
+        if isinstance(name.ctx, ast.Store):
+            sets.append(name.id)
+    return list(dict.fromkeys(reads)), list(dict.fromkeys(sets))
 
 
 def undefined_names(source: str) -> list[tuple[str, str]]:

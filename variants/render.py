@@ -14,11 +14,13 @@ from variants.cells import Cell, cell_name, kernel_name
 from variants.errors import DefinitionError
 from variants.family import Family
 from variants.origin import Origin, blamed_on
-from variants.pieces import WHOLE_FILE, Layer, Piece, pieces_of, ranked
+from variants.pieces import ADDITIVE, WHOLE_FILE, Layer, Piece, pieces_of, ranked
+from variants.preamble import Preamble
 from variants.pruning import names_read, prune, undefined_names
 from variants.toggle import Context
 
 _PARAMETERS = "ABLATE_PARAMETERS"  # stands in until the body shows which arguments it needs
+_CUT = "# ABLATE_CUT"
 
 
 @dataclass(frozen=True)
@@ -54,40 +56,79 @@ def render(
     return Kernel(name, _header(family, cell, context) + _spaced(source), scalars, constants)
 
 
+def written_pieces(layers: Sequence[Layer], context: Context) -> list[tuple[Piece, str]]:
+    """Each expansion of a piece in a cell, with the code that it wrote."""
+    expansion = _Expansion(layers, context, {"kernel": "kernel", "parameters": ""})
+    expansion.whole_file()
+    return expansion.written
+
+
 class _Expansion:
     """Expands pieces by their owners, and remembers which piece wrote what."""
 
     def __init__(self, layers: Sequence[Layer], context: Context, variables: Mapping[str, Any]) -> None:
+        self.written: list[tuple[Piece, str]] = []
         self._layers = layers
-        self._written: list[tuple[Piece, str]] = []
-        self._variables = {**vars(context), **variables}
-        self._helpers: dict[int, dict[str, Callable[..., str]]] = {id(layer): {} for layer in layers}
-        self._files = {layer.origin.file for layer in layers}
-        offers: dict[str, list[tuple[Layer, tuple[Layer, Piece]]]] = {}
+        self._dialect = context.dialect
+        self._pieces = {id(layer): pieces_of(layer, context.dialect) for layer in layers}
+        self._variables = {"is_set": self._is_set, "split": self._split, **vars(context), **variables}
+        offers: dict[str, list[tuple[Layer, Layer]]] = {}
         for layer in layers:
-            for name, piece in pieces_of(layer, context.dialect).items():
-                self._files.add(piece.origin.file)
-                if name.startswith("_"):
-                    self._helpers[id(layer)][name] = functools.partial(self._expand, [(layer, piece)])
-                else:
-                    offers.setdefault(name, []).append((layer, (layer, piece)))
+            for name in self._pieces[id(layer)]:
+                if not name.startswith("_") and name not in ADDITIVE:
+                    offers.setdefault(name, []).append((layer, layer))
         for name, offered in offers.items():
-            self._variables[name] = functools.partial(self._expand, ranked(f"the piece {name}", offered))
+            owners = ranked(f"the piece {name}", offered)
+            self._variables[name] = functools.partial(self._expand, name, owners)
 
     def whole_file(self) -> str:
-        with blamed_on(self._layers[-1].origin, *self._files):
-            return self._variables[WHOLE_FILE]() + "\n"
+        files = {piece.origin.file for pieces in self._pieces.values() for piece in pieces.values()}
+        with blamed_on(self._layers[-1].origin, *files, *(layer.origin.file for layer in self._layers)):
+            preamble = self._preamble()
+            self._variables |= {name: functools.partial(preamble.text, name) for name in ADDITIVE}
+            source = self._variables[WHOLE_FILE]() + "\n"
+        # What the template has no place for goes above its first function.
+        family_pieces = self._pieces[id(self._layers[0])]
+        unplaced = "".join(f"{preamble.text(name)}\n\n" for name in ADDITIVE if name not in family_pieces)
+        return re.sub(r"(?m)^(?=(#.*\n)*(@|def ))", lambda _: unplaced, source, count=1)
+
+    def _preamble(self) -> Preamble:
+        preamble = Preamble()
+        for layer in self._layers:
+            texts = {
+                name: self._write(layer, name, functools.partial(preamble.text, name, layer), (), {})
+                for name in ADDITIVE
+                if name in self._pieces[id(layer)]
+            }
+            if renames := preamble.add(layer, texts):
+                self._pieces[id(layer)] = pieces_of(layer, self._dialect, tuple(renames.items()))
+        return preamble
+
+    def _is_set(self, name: str) -> bool:
+        """Whether a piece that was expanded earlier assigns this name."""
+        assignment = re.compile(rf"(?m)^ *(?:\w+, *)*{re.escape(name)}(?:, *\w*)* *=(?!=)")
+        return any(assignment.search(text) for piece, text in self.written if piece.name not in ADDITIVE)
+
+    def _split(self, piece: Callable[[], str], at: str) -> tuple[str, str]:
+        """The piece's code before it calls the piece `at`, and the rest. A block is never cut."""
+        inner = self._variables[at]
+        self._variables[at] = lambda *args, **kwargs: f"{_CUT}\n{inner(*args, **kwargs)}".strip()
+        text = "\n" + piece()
+        self._variables[at] = inner
+        before, _, after = text.partition(f"\n{_CUT}")
+        before, after = (re.sub(rf" *{_CUT}\n?", "", part).strip("\n") for part in (before, after))
+        return before, after
 
     def origin_of(self, line: str, word: str = "") -> Origin:
         """The template line behind a generated one that has `word` in it."""
         wrote = [
             (piece, text)
-            for piece, text in self._written
+            for piece, text in self.written
             if text and word in text and (line in text or text in line)
         ]
         # Inner pieces finish first, and the newest toggle is likelier to be at fault than the template.
         newest = self._layers[-1].origin.file
-        piece, text = min(wrote or self._written[-1:], key=lambda entry: entry[0].origin.file != newest)
+        piece, text = min(wrote or self.written[-1:], key=lambda entry: entry[0].origin.file != newest)
         try:
             lines = Path(piece.origin.file).read_text(encoding="utf-8").splitlines()[piece.origin.line - 1 :]
         except (OSError, UnicodeError):
@@ -96,13 +137,24 @@ class _Expansion:
         like = difflib.get_close_matches(min(line, text, key=len), stripped, 1, cutoff=0.4)
         return Origin(piece.origin.file, piece.origin.line + (stripped.index(like[0]) if like else 0))
 
-    def _expand(self, chain: Sequence[tuple[Layer, Piece]], /, *args: Any, **kwargs: Any) -> str:
-        (layer, piece), *replaced = chain
-        variables = {**self._variables, **self._helpers[id(layer)]}
-        if replaced:
-            variables["inherited"] = functools.partial(self._expand, replaced)
-        text = piece.expand(variables, *args, **kwargs)
-        self._written.append((piece, text))
+    def _expand(self, name: str, owners: Sequence[Layer], /, *args: Any, **kwargs: Any) -> str:
+        owner, *replaced = owners
+        inherited = functools.partial(self._expand, name, replaced) if replaced else None
+        return self._write(owner, name, inherited, args, kwargs)
+
+    def _write(
+        self,
+        layer: Layer,
+        name: str,
+        inherited: Callable[..., str] | None,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+    ) -> str:
+        pieces = self._pieces[id(layer)]
+        own = {key: functools.partial(self._expand, key, [layer]) for key in pieces if key.startswith("_")}
+        variables = {**self._variables, **own, **({"inherited": inherited} if inherited else {})}
+        text = pieces[name].expand(variables, *args, **kwargs)
+        self.written.append((pieces[name], text))
         return text
 
 

@@ -23,7 +23,7 @@ toggles = typer.Typer(invoke_without_command=True, rich_markup_mode=None)
 
 @toggles.callback()
 def list_toggles(context: typer.Context, family: FamilyFile = None, toggle_file: ToggleFiles = None) -> None:
-    """List the toggles, or start one of your own.
+    """List the toggles and the template's pieces, or start one of your own.
 
     \b
     Examples:
@@ -32,7 +32,7 @@ def list_toggles(context: typer.Context, family: FamilyFile = None, toggle_file:
     """
     if context.invoked_subcommand:
         return
-    from variants.authoring import describe
+    from variants.authoring import describe, describe_pieces
     from variants.loading import load_family
 
     loaded = load_family(family, toggle_file or ())
@@ -42,6 +42,8 @@ def list_toggles(context: typer.Context, family: FamilyFile = None, toggle_file:
         )
         for line in (toggle.claim, *describe(toggle)):
             typer.echo(textwrap.fill(line, _WIDTH, initial_indent="    ", subsequent_indent="      "))
+    typer.echo("\nThe pieces that a toggle can replace, with the variables that each may read and must set:")
+    typer.echo(describe_pieces(loaded, "    "))
 
 
 @toggles.command()

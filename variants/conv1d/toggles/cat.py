@@ -7,6 +7,9 @@ ASCEND = """
 {% set mixed = buffers.x.dtype != buffers.state.dtype %}
 {{ load("state") }}
 {{ load("x") }}
+{% for token in range(workload.history) if not is_set("state%d" % token) %}
+state{{ token }} = {{ slice("state", token, 1) }}
+{% endfor %}
 
 # Lay the history and the new tokens end to end; the new state is a slice of that.
 joined = {{ zeros("SEQLEN + " ~ state_tokens(), "tl.float32" if mixed else "x.dtype") }}
@@ -17,6 +20,10 @@ new_state = {{ slice("joined", "SEQLEN", state_tokens()) }}
 {% endmacro %}
 
 {% macro convolve() %}
+{{ _convolve_windows() if is_set("joined") else convolve_columns() }}
+{% endmacro %}
+
+{% macro _convolve_windows() %}
 {{ load("weight") }}
 {{ columns("bias") if workload.bias else "" }}
 {% for token in range(workload.seqlen) %}

@@ -10,15 +10,13 @@ from variants import Toggle
 CUDA = """
 {% macro update_tile() %}
 {{ locate(["x", "state", "weight", "bias", "out"]) }}
+{% set reading, overwriting = split(join, at="before_overwrite") %}
 
-{{ join() }}
-{% endmacro %}
-
-{% macro before_overwrite() %}
+{{ reading }}
 # It is stored last, once every load has arrived.
-{{ convolve() }}
+{{ "" if is_set("out0") else convolve() }}
 
-{{ inherited() }}
+{{ overwriting }}
 {% endmacro %}
 """
 

@@ -7,9 +7,7 @@ result, and all writes pass through L2, so a stale index costs only a wasted pre
 from variants import Context, Toggle
 
 CUDA = """
-{% macro imports() %}
-{{ inherited() }}
-
+{% macro helpers() %}
 @triton.jit
 def prefetch(pointers):
     tl.inline_asm_elementwise("prefetch.global.L2 [$1]; // $0", "=r,l", [pointers], tl.int32, False, 1)
