@@ -8,7 +8,7 @@ import torch
 
 from study.targets.cuda import ptx
 from study.targets.cuda.nvml import Watch
-from study.targets.cuda.replay import METHODS, Call, settle, time_call
+from study.targets.cuda.replay import Call, Ends, describe_method, settle, time_call
 from study.targets.memory import copy_to, whole_storage
 from study.targets.protocol import (
     CellFailure,
@@ -40,6 +40,7 @@ class CudaTarget:
         device = torch.cuda.get_device_properties(index)
         self._watch = Watch(str(device.uuid))
         cache = request.cache or "cold"
+        self._neighbours = request.timing or "in-context"
         self.setup = Setup(
             target="cuda",
             kind="measured",
@@ -47,7 +48,8 @@ class CudaTarget:
             device=device.name,
             cores=device.multi_processor_count,
             cache=cache,
-            method=METHODS[cache],
+            method=describe_method(self._neighbours, cache),
+            timing=self._neighbours,
             versions={
                 "torch": str(torch.__version__),
                 "triton": triton.__version__,
@@ -93,13 +95,13 @@ class CudaTarget:
     def time(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> Timing:
         return self.time_call(functools.partial(launch, plan), tensors)
 
-    def time_call(self, call: Call, tensors: Mapping[str, torch.Tensor]) -> Timing:
+    def time_call(self, call: Call, tensors: Mapping[str, torch.Tensor], ends: Ends | None = None) -> Timing:
         """Time any function of the tensors that can be captured in a graph, just as a plan is timed."""
         try:
             if not self._settled:
                 settle(self._watch)
                 self._settled = True
-            return time_call(call, tensors, self.setup.cache, self._watch)
+            return time_call(call, tensors, self.setup.cache, self._neighbours, self._watch, ends)
         except torch.cuda.OutOfMemoryError as error:
             raise CellFailure(
                 "The GPU has too little free memory to time this workload. Choose a smaller one, or another "

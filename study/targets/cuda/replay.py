@@ -3,14 +3,16 @@
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 import torch
 
 from study.targets.cuda.nvml import Watch
 from study.targets.memory import whole_storage
-from study.targets.protocol import Cache, CellFailure, Timing
+from study.targets.protocol import Cache, CellFailure, Neighbours, Timing
 from variants.peer import Tensors
 
+# A call that allocates its results returns them by name.
 Call = Callable[[Tensors], object]
 
 REPLAYS = 15
@@ -28,17 +30,35 @@ _ALIGNMENT_BYTES = 512
 # On an H100 with driver 580, each launch costs 0.36 µs more from a process's fourth timed graph on, for good.
 _SETTLING_GRAPHS = 8
 
-_METHOD = (
-    "Device time between two CUDA events around one replay of a graph of back-to-back calls, divided by "
-    f"their number; {REPLAYS} replays after a warm-up, with the inputs restored before each."
-)
-METHODS: Mapping[Cache, str] = {
-    "cold": f"{_METHOD} Cold: each call of a replay (up to {MOST_CALLS}, within {ROTATION_BYTES >> 30} GiB) "
-    "has its own copy of every buffer, weights and indices included, and L2 is overwritten before the "
-    "replay.",
-    "warm": f"{_METHOD} Warm: all {MOST_CALLS} calls of a replay use the same buffers, which stay in L2 as "
-    "far as they fit.",
+_NEIGHBOURS: Mapping[Neighbours, str] = {
+    "in-context": "In context: the device time that a call adds to a CUDA graph in which an elementwise "
+    "kernel writes its input before it, and another reads its result after it. The graph is replayed with "
+    "and without the calls, and the difference is divided by their number",
+    "back-to-back": "Back to back: the device time of one replay of a CUDA graph that holds only the calls, "
+    "divided by their number",
 }
+_CACHES: Mapping[Cache, str] = {
+    "cold": f"Cold: each call of a replay (up to {MOST_CALLS}, within {ROTATION_BYTES >> 30} GiB) has its "
+    "own copy of every buffer, weights and indices included, and L2 is overwritten before the replay.",
+    "warm": f"Warm: all {MOST_CALLS} calls of a replay use the same buffers, which stay in L2 as far as they "
+    "fit.",
+}
+
+
+def describe_method(neighbours: Neighbours, cache: Cache) -> str:
+    return (
+        f"{_NEIGHBOURS[neighbours]}; {REPLAYS} replays after a warm-up, with the inputs restored before "
+        f"each. {_CACHES[cache]}"
+    )
+
+
+@dataclass(frozen=True)
+class Ends:
+    """The tensor that the kernel before a call writes, and the one that the kernel after it reads."""
+
+    fed: str
+    read: str
+    most_bytes: int | None = None
 
 
 def count_copies(bytes_each: int, free_bytes: int) -> int:
@@ -50,31 +70,42 @@ class Rotation:
     """Copies of some tensors, each with the strides, guard bands and pointer alignment of its original."""
 
     def __init__(self, tensors: Tensors, copies: int, device: torch.device) -> None:
-        self._pools: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._pools: dict[str, tuple[torch.Tensor, torch.Tensor]] = {}
         self.copies: list[dict[str, torch.Tensor]] = [{} for _ in range(copies)]
         for name, view in tensors.items():
             original = whole_storage(view).to(device)
             step = _ALIGNMENT_BYTES // view.element_size()
             pitch = math.ceil(len(original) / step) * step
             pool = original.new_empty((copies, pitch))
-            self._pools.append((pool[:, : len(original)], original))
+            self._pools[name] = pool[:, : len(original)], original
             for index, copy in enumerate(self.copies):
                 offset = index * pitch + int(view.storage_offset())
                 copy[name] = pool.as_strided(view.shape, view.stride(), offset)
         self.restore()
 
     def restore(self) -> None:
-        for pool, original in self._pools:
+        for pool, original in self._pools.values():
             pool.copy_(original)
+
+    def find_ends(self) -> Ends:
+        """The first tensor that a call on the first copy left alone, and the last that it changed."""
+        kept = {
+            name: torch.equal(pool[0].view(torch.uint8), original.view(torch.uint8))
+            for name, (pool, original) in self._pools.items()
+        }
+        fed = next((name for name in kept if kept[name]), next(iter(kept)))
+        return Ends(fed, next((name for name in reversed(kept) if not kept[name]), fed))
 
 
 def settle(watch: Watch) -> None:
     """Bring a new process to the state that all later timings find, or its first few would look faster."""
     for _ in range(_SETTLING_GRAPHS):
-        time_call(lambda copy: copy["x"].neg_(), {"x": torch.ones(1)}, "cold", watch)
+        time_call(lambda copy: copy["x"].neg_(), {"x": torch.ones(1)}, "cold", "back-to-back", watch)
 
 
-def time_call(call: Call, tensors: Tensors, cache: Cache, watch: Watch) -> Timing:
+def time_call(
+    call: Call, tensors: Tensors, cache: Cache, neighbours: Neighbours, watch: Watch, ends: Ends | None = None
+) -> Timing:
     """Microseconds per call on the current device, one sample per replay. The tensors stay as they are."""
     device = torch.device("cuda", torch.cuda.current_device())
     if cache == "cold":
@@ -87,30 +118,67 @@ def time_call(call: Call, tensors: Tensors, cache: Cache, watch: Watch) -> Timin
         turns = rotation.copies * MOST_CALLS
         flush_bytes = 0
     flush = torch.empty(flush_bytes, dtype=torch.uint8, device=device)
-    graph = _capture(call, turns, keep_results=cache == "cold")
+    call(turns[0])  # compiles and autotunes, for the very pointers that are timed
+    steps = between_neighbours(call, ends or rotation.find_ends()) if neighbours == "in-context" else (call,)
+    graphs = [_capture(step, turns, keep_results=cache == "cold") for step in steps]
 
     warm_until = time.perf_counter() + _WARM_UP_S
     while time.perf_counter() < warm_until:
-        graph.replay()
+        for graph in graphs:
+            graph.replay()
         torch.cuda.synchronize()
 
     warnings = watch.warnings()
     events = []
-    for _ in range(REPLAYS):
+    for graph in graphs * REPLAYS:
         rotation.restore()
         flush.zero_()
         events.append(_enqueue_timed(graph))
     warnings += watch.warnings()  # while the replays run
     torch.cuda.synchronize()
     replays_us = [1000 * start.elapsed_time(end) for start, end in events]
+    if neighbours == "in-context":
+        replays_us = [whole - bare for whole, bare in zip(replays_us[::2], replays_us[1::2], strict=True)]
     warnings += judge_replays(replays_us, len(turns))
     return Timing(tuple(us / len(turns) for us in replays_us), warnings=tuple(dict.fromkeys(warnings)))
+
+
+def between_neighbours(call: Call, ends: Ends) -> tuple[Call, Call]:
+    """The call between its neighbours, and the neighbours alone.
+
+    Alone, the second reads what the first wrote. An unwritten result would have to come from memory, and
+    that wait would be taken off the call's time.
+    """
+    read_bytes = 0
+
+    def whole(turn: Tensors) -> object:
+        nonlocal read_bytes
+        fed = _rewrite(turn[ends.fed], ends.most_bytes)
+        results = call(turn)
+        written = {**turn, **results} if isinstance(results, Mapping) else turn
+        read_bytes = _rewrite(written[ends.read], fed)
+        return results
+
+    def bare(turn: Tensors) -> None:
+        _rewrite(turn[ends.fed], ends.most_bytes)
+        _rewrite(turn[ends.fed], read_bytes)
+
+    return whole, bare
+
+
+def _rewrite(view: torch.Tensor, most_bytes: int | None) -> int:
+    """An ordinary kernel that reads the view's first bytes and writes them back. Returns their number."""
+    span = 1 + sum((size - 1) * stride for size, stride in zip(view.shape, view.stride(), strict=True))
+    return len(view.as_strided((span,), (1,)).view(torch.uint8)[:most_bytes].bitwise_or_(0))
 
 
 def judge_replays(replays_us: Sequence[float], calls: int) -> list[str]:
     """Refuse impossible times, and return warnings about doubtful ones."""
     if not all(0 < us < math.inf for us in replays_us):
-        raise CellFailure(f"The device's timer gave times that are not positive and finite: {replays_us}.")
+        raise CellFailure(
+            f"The device's timer gave times that are not positive and finite: {replays_us}. Repeat on an "
+            "idle device, or with --timing back-to-back, which subtracts nothing."
+        )
     ordered = sorted(replays_us)
     low, median, high = (ordered[len(ordered) * quarter // 4] for quarter in (1, 2, 3))
     warnings = []
@@ -129,7 +197,6 @@ def _free_bytes() -> int:
 
 
 def _capture(call: Call, turns: Sequence[Tensors], keep_results: bool) -> torch.cuda.CUDAGraph:
-    call(turns[0])  # compiles and autotunes, for the very pointers that are timed
     graph = torch.cuda.CUDAGraph()
     # A freed result would lend its memory to the next call, whose writes would then never leave L2.
     results = []

@@ -38,7 +38,7 @@ import statistics, torch
 from study.targets.cuda.gpu import open_target
 from study.targets.protocol import Request
 
-target = open_target(Request())
+target = open_target(Request(timing="back-to-back"))
 for _ in range(10):
     print(statistics.median(target.time_call(lambda t: t["x"].neg_(), {"x": torch.ones(4096)}).samples_us))
 """
@@ -46,6 +46,11 @@ for _ in range(10):
 
 @pytest.fixture(scope="module")
 def cold():
+    return open_target(Request(timing="back-to-back"))
+
+
+@pytest.fixture(scope="module")
+def in_context():
     return open_target(Request())
 
 
@@ -56,6 +61,19 @@ def median_us(timing):
 def test_100_us_of_work_reads_as_100_however_quick_the_enqueue(cold):
     plan = dataclasses.replace(elementwise(), kernel="wait", source=WAIT_100_US)
     assert median_us(cold.time(plan, tensors_for(plan))) == pytest.approx(100, abs=4)
+
+
+def test_in_context_is_the_default_and_leaves_out_the_neighbours(in_context):
+    assert in_context.setup.timing == "in-context" and in_context.setup.method.startswith("In context")
+    # The neighbours take about 45 µs over these buffers on an H100.
+    plan = dataclasses.replace(elementwise(8192 * BLOCK), kernel="wait", source=WAIT_100_US, launch_grid=(1,))
+    assert 100 < median_us(in_context.time(plan, tensors_for(plan))) < 110
+
+
+def test_in_context_a_call_that_launches_nothing_gets_next_to_no_time(in_context, monkeypatch):
+    monkeypatch.setattr("study.targets.cuda.replay.judge_replays", lambda replays_us, calls: [])
+    tensors = {name: torch.ones(256 * BLOCK) for name in ("x", "out")}
+    assert abs(median_us(in_context.time_call(lambda copy: None, tensors))) < 0.05
 
 
 def test_host_delay_moves_nothing(cold, monkeypatch):
@@ -78,7 +96,7 @@ def test_host_delay_moves_nothing(cold, monkeypatch):
 
 
 def test_cold_is_the_default_and_is_slower_than_warm(cold):
-    warm = open_target(Request(cache="warm"))
+    warm = open_target(Request(cache="warm", timing="back-to-back"))
     assert (cold.setup.cache, warm.setup.cache) == ("cold", "warm")
     assert "weights" in cold.setup.method
     plan = elementwise(int(cold.setup.settings["l2_bytes"]) // 32 // BLOCK * BLOCK)
@@ -161,7 +179,8 @@ def test_what_the_watch_sees_reaches_the_timing():
         def warnings(self):
             return ["throttled"]
 
-    timing = time_call(lambda copy: copy["x"].neg_(), {"x": torch.ones(BLOCK)}, "warm", Throttled())
+    tensors = {"x": torch.ones(BLOCK)}
+    timing = time_call(lambda copy: copy["x"].neg_(), tensors, "warm", "back-to-back", Throttled())
     assert timing.warnings.count("throttled") == 1
 
 

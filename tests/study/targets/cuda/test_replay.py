@@ -3,7 +3,14 @@ import math
 import pytest
 import torch
 
-from study.targets.cuda.replay import MOST_CALLS, Rotation, count_copies, judge_replays
+from study.targets.cuda.replay import (
+    MOST_CALLS,
+    Ends,
+    Rotation,
+    between_neighbours,
+    count_copies,
+    judge_replays,
+)
 from study.targets.memory import place, whole_storage
 from study.targets.protocol import CellFailure
 from variants.plan import Buffer
@@ -33,6 +40,30 @@ def test_copies_keep_layout_and_alignment_and_are_restored_apart():
     rotation.restore()
     assert torch.equal(second, values)
     assert torch.equal(whole_storage(view), before)
+
+
+@pytest.mark.parametrize(
+    ("written", "ends"),
+    [("bc", Ends("a", "c")), ("a", Ends("b", "a")), ("abc", Ends("a", "c")), ("", Ends("a", "a"))],
+)
+def test_neighbours_feed_an_input_and_read_a_result_in_any_order_of_arguments(written, ends):
+    rotation = Rotation({name: torch.tensor([1.0, math.nan]) for name in "abc"}, 2, torch.device("cpu"))
+    for name in written:
+        rotation.copies[0][name][0] = 2
+    assert rotation.find_ends() == ends
+
+
+@pytest.mark.parametrize(("most_bytes", "fed_bytes", "read_bytes"), [(None, 32, 12), (8, 8, 8)])
+def test_the_neighbours_do_the_same_work_without_the_call(monkeypatch, most_bytes, fed_bytes, read_bytes):
+    launched = []
+    monkeypatch.setattr(
+        torch.Tensor, "bitwise_or_", lambda part, zero: launched.append((part.data_ptr(), len(part))) or part
+    )
+    x, out = torch.ones(2, 4).T, torch.ones(3)
+    for step in between_neighbours(lambda turn: {"out": out}, Ends("x", "out", most_bytes)):
+        step({"x": x})
+    fed = (x.data_ptr(), fed_bytes)
+    assert launched == [fed, (out.data_ptr(), read_bytes), fed, (x.data_ptr(), read_bytes)]
 
 
 @pytest.mark.parametrize("bad", [0.0, -1.0, math.nan, math.inf])
