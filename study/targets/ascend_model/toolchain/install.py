@@ -3,6 +3,7 @@
 triton-ascend overwrites the `triton` package and needs Python 3.11 or older, so it cannot share ours.
 """
 
+import configparser
 import csv
 import ctypes
 import hashlib
@@ -17,7 +18,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from study.targets.ascend_model.toolchain.mirrors import pip_settings
 from variants.errors import MissingRequirement
 
 _COMPILERS = {"triton-ascend": "3.2.0", "ascendnpu-ir": "1.2.0"}
@@ -31,6 +31,13 @@ _BY_HAND = (
     "With no network, `pip download` those packages elsewhere and add `--no-index --find-links WHEELS`."
 )
 _PR_SET_PDEATHSIG = 1
+_UV_NAME_OF_PIP_SETTING = {
+    "index-url": "UV_INDEX_URL",
+    "extra-index-url": "UV_EXTRA_INDEX_URL",
+    "trusted-host": "UV_INSECURE_HOST",
+    "find-links": "UV_FIND_LINKS",
+    "cert": "SSL_CERT_FILE",
+}
 
 
 @dataclass(frozen=True)
@@ -176,7 +183,7 @@ def _uv(staging: Path, *arguments: str) -> str | None:
         # A cache of its own: a shared one would double the disk space and hard-link any damage.
         [program, *arguments, "--quiet", "--color", "never", "--cache-dir", str(staging / "cache")],
         cwd=staging,
-        env={**pip_settings(), **os.environ},
+        env={**_pip_settings(), **os.environ},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         encoding="utf-8",
@@ -186,3 +193,31 @@ def _uv(staging: Path, *arguments: str) -> str | None:
     if done.returncode == 0:
         return None
     return "\n".join(f"  {line}" for line in done.stderr.splitlines()[-8:]) or f"  exit {done.returncode}"
+
+
+def _pip_settings() -> dict[str, str]:
+    """pip's mirror settings under uv's names, because uv reads none of them."""
+    shared = [Path(path) for path in os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":")]
+    personal = Path(os.environ.get("XDG_CONFIG_HOME", Path.home() / ".config"))
+    folders = [*(path / "pip" for path in shared), Path("/etc"), Path.home() / ".pip", personal / "pip"]
+    files = [folder / "pip.conf" for folder in (*folders, Path(sys.prefix))]
+    chosen = os.environ.get("PIP_CONFIG_FILE", "")
+    config = configparser.RawConfigParser(strict=False)
+    if chosen != os.devnull:
+        try:
+            config.read([*files, chosen], encoding="utf-8-sig")
+        except (configparser.Error, UnicodeError):
+            config.clear()
+
+    def setting(name: str) -> list[str]:
+        spellings = (name.replace("-", "_"), name)
+        found = [config.get(part, key, fallback="") for part in ("install", "global") for key in spellings]
+        return next(filter(None, [os.environ.get(f"PIP_{spellings[0].upper()}"), *found]), "").split()
+
+    values = {name: setting(name) for name in _UV_NAME_OF_PIP_SETTING}
+    # pip skips a folder of wheels that is not there; uv would stop.
+    links = [link if "://" in link else str(Path(link).absolute()) for link in values["find-links"]]
+    values["find-links"] = [",".join(link for link in links if "://" in link or Path(link).exists())]
+    settings = {uv_name: " ".join(values[name]) for name, uv_name in _UV_NAME_OF_PIP_SETTING.items()}
+    settings["UV_INDEX_STRATEGY"] = "unsafe-best-match"  # pip's rule; every version is pinned
+    return {name: value for name, value in settings.items() if value}
