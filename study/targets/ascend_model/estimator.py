@@ -5,10 +5,8 @@ from __future__ import annotations
 import functools
 import hashlib
 import math
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -73,8 +71,7 @@ class AscendModel:
         self._draws = constants.draw(
             constants.DEFAULT_DRAWS if request.draws is None else request.draws, request.seed
         )
-        self._compiler = Compiler(self._chip.name)
-        self._builds = _library_builds(self._compiler.library_bitcode)
+        self._compiler = Compiler(self._chip.name, request.compiler)
         cache: Cache = request.cache or "warm"
         digest = hashlib.sha256(repr(constants.constants()).encode()).hexdigest()[:12]
         self.setup = Setup(
@@ -90,9 +87,12 @@ class AscendModel:
             settings={
                 "clock_mhz": f"{self._chip.clock_mhz:g}",
                 "constants": digest,
-                "library": self._builds[0].name,
+                "library": self._compiler.library.name,
             },
             draws={name: tuple(row.tolist()) for name, row in self._draws.items() if row.min() < row.max()},
+            compiler=self._compiler.name,
+            reconstructed=self._compiler.reconstructed,
+            warnings=self._compiler.warnings,
         )
 
     def compile(self, plan: Plan) -> Compiled:
@@ -105,6 +105,9 @@ class AscendModel:
 
     def time(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> Timing:
         return self.estimate(plan, _contents(tensors)).timing
+
+    def triton_ir(self, plan: Plan) -> str:
+        return self._compiler.triton_ir(plan)
 
     def final_ir(self, plan: Plan) -> str:
         return self._compiler.compile(plan).text
@@ -130,7 +133,10 @@ class AscendModel:
             *count(kernel, traced).facts(),
         )
         timing = Timing(
-            tuple(times_us.tolist()), facts, traced.doubts, most_stored_bytes=traced.most_stored_bytes
+            tuple(times_us.tolist()),
+            facts,
+            traced.doubts + self._compiler.compile(plan).warnings,
+            most_stored_bytes=traced.most_stored_bytes,
         )
         return Estimate(plan, self.setup, kernel, traced, launch, timing)
 
@@ -144,21 +150,12 @@ class AscendModel:
         kernel = ir.parse(final.generic)
         given = {**plan.scalars, **{buffer.parameter: contents[buffer.name] for buffer in plan.buffers}}
         arguments = [given[parameter] for parameter in final.parameters]
-        library = open_library(self._builds)
+        library = open_library((self._compiler.library,))
         return kernel, trace(kernel, arguments, plan.launch_grid, self._chip.cores, library)
 
 
 def open_target(request: Request) -> AscendModel:
     return AscendModel(request)
-
-
-def _library_builds(default: Path) -> tuple[Path, ...]:
-    """The toolchain ships two builds of the library for these chips. Each fills the other's gaps."""
-    builds = {build.name: build for build in (default, default.with_name("meta_op.aiv.bc"))}
-    chosen = os.environ.get("ABLATE_LIBRARY") or default.name
-    if chosen not in builds:
-        raise InputError(f"ABLATE_LIBRARY is {chosen!r}. Set it to {' or '.join(builds)}, or unset it.")
-    return builds.pop(chosen), *builds.values()
 
 
 def _contents(tensors: Mapping[str, torch.Tensor]) -> dict[str, Contents]:

@@ -1,10 +1,13 @@
-"""The real Ascend compiler and interpreter, reached through workers in the private environment."""
+"""The real Ascend compiler, reached through workers in its own environment."""
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
+import os
 import re
+import subprocess
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,61 +15,143 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from study.targets.ascend_failures import compile_failure
-from study.targets.ascend_model.toolchain.install import find_toolchain
+from study.targets.ascend_model.toolchain.choice import RELEASED
+from study.targets.ascend_model.toolchain.install import (
+    BACK_END,
+    FRONT_END,
+    Toolchain,
+    cache_folder,
+    find_toolchain,
+)
 from study.targets.ascend_model.toolchain.pool import WorkerPool, scratch_folder
-from study.targets.protocol import CellFailure, NotCompiled
-from variants.plan import Plan
+from study.targets.ascend_model.toolchain.reply_cache import ReplyCache
+from study.targets.protocol import CellFailure, DoesNotFit, NotCompiled
+from variants.errors import MissingRequirement
+from variants.plan import Buffer, Plan
 
 if TYPE_CHECKING:
     import torch
 
+_VALIDATED_COMMIT = "428ab8fdab46"  # ascendnpu-ir 1.1.0, on x86-64 and aarch64 alike
+_LIBRARY_FOLDER = re.compile(r'(?<=_bitcode<")[^"]*/')
+_SMALLEST_PLAN = Plan(
+    "fill",
+    "import triton\nimport triton.language as tl\n@triton.jit\n"
+    "def fill(out_ptr):\n    tl.store(out_ptr + tl.arange(0, 8), 1.0)\n",
+    (1,),
+    (Buffer("out", "float32", (8,), (1,)),),
+    {},
+    {},
+)
+
 
 @dataclass(frozen=True)
 class FinalIR:
-    text: str  # module.hivm.opt.mlir
+    text: str  # what the compiler's last stage is handed
     generic: str  # the same in MLIR's generic form; a location "kernel.py":N is line N of the plan's source
     parameters: tuple[str, ...]  # the run-time arguments that remain, in the IR's order
     code_hash: str  # without the kernel's name or line numbers
+    ttir: str  # Triton's own IR in generic form, before any edit
+    warnings: tuple[str, ...] = ()
 
 
 class Compiler:
-    """Safe to share among threads."""
+    """Safe to share among threads. `name` is tutorial, released or an environment's folder."""
 
-    def __init__(self, chip: str, timeout_s: float = 300) -> None:
+    def __init__(self, chip: str, name: str | None = None, timeout_s: float = 300) -> None:
         self._chip = chip
-        self._toolchain = find_toolchain()
-        self._compiling = WorkerPool(self._toolchain, "compile", timeout_s, NotCompiled)
-        self._interpreting = WorkerPool(self._toolchain, "interpret", timeout_s)
-        self._results: dict[str, dict[str, Any]] = {}
+        self._toolchain = toolchain = find_toolchain(name)
+        self._version_line = _version_line(toolchain)
+        # The version line, less the folder that the vendor built in.
+        self.name = toolchain.name or re.sub(r"\(/\S+ ", "(", self._version_line)
+        self.reconstructed = toolchain.old_front_end is not None
+        self._fingerprint = _fingerprint(toolchain, self._version_line)
+        self._compiling = WorkerPool(toolchain, "compile", timeout_s, NotCompiled)
+        self._interpreting = WorkerPool(toolchain, "interpret", timeout_s)
+        self._kept = ReplyCache(cache_folder() / "compiled")
+        self._replies: dict[str, dict[str, Any]] = {}
         self._locks: dict[str, threading.Lock] = {}
 
     @property
     def versions(self) -> Mapping[str, str]:
-        return self._toolchain.versions
+        versions = {name: self._toolchain.version(name) for name in (FRONT_END, BACK_END)}
+        if old := self._toolchain.old_front_end:
+            versions["triton-adapter-opt"] = old.version(FRONT_END)
+        return {**versions, "bishengir-compile": self._version_line.removeprefix("bishengir-compile ")}
 
     @property
-    def library_bitcode(self) -> Path:
-        """The vendor's library of vector operations for A2 and A3."""
-        return self._toolchain.packages / "ascendnpuir" / "lib" / "meta_op.aiv.c220.bc"
+    def warnings(self) -> tuple[str, ...]:
+        warnings = []
+        if _VALIDATED_COMMIT not in self._version_line:
+            warnings.append(
+                f"The model was not validated with {self._version_line}. Builds can differ severalfold in "
+                f"the code that they emit; --compiler {RELEASED} is the validated one."
+            )
+        if (os.environ.get("ABLATE_LIBRARY") or self.library.name) != self.library.name:
+            warnings.append(f"ABLATE_LIBRARY is ignored: this compiler links {self.library.name}. Unset it.")
+        return tuple(warnings)
+
+    @functools.cached_property
+    def library(self) -> Path:
+        """The vendor's library of vector operations that this compiler links for this chip."""
+        where = f"The compiler in {self._toolchain.folder}"
+        try:
+            named = re.search(r'#hivm\.aiv_bitcode<"([^"]+)"', self.compile(_SMALLEST_PLAN).text)
+        except NotCompiled as error:
+            raise MissingRequirement(f"{where} compiles nothing for {self._chip}: {error}") from None
+        if not named:
+            raise MissingRequirement(
+                f"{where} names no library of vector operations, and the model needs one. "
+                f"Use {BACK_END} 1.1.0 or later, as --compiler {RELEASED} does."
+            )
+        return self._toolchain.packages / "ascendnpuir" / "lib" / named[1]
 
     def compile(self, plan: Plan) -> FinalIR:
         """Raises `DoesNotFit` if the unified buffer overflows, and `NotCompiled` for any other refusal."""
-        request = {
+        reply = self._reply(plan, front_end_only=False)
+        text, generic, bare = (_LIBRARY_FOLDER.sub("", reply[form]) for form in ("text", "generic", "bare"))
+        nameless = re.sub(rf"@{re.escape(plan.kernel)}(?=\(|_infer)", "@", bare)
+        code_hash = hashlib.sha256(nameless.encode()).hexdigest()
+        return FinalIR(text, generic, tuple(reply["parameters"]), code_hash, reply["ttir"])
+
+    def triton_ir(self, plan: Plan) -> str:
+        """As `compile(plan).ttir`, without running the back end."""
+        compiled = self._replies.get(self._key(plan, self._request(plan, front_end_only=False)), {})
+        return compiled.get("ttir") or self._reply(plan, front_end_only=True)["ttir"]
+
+    def _request(self, plan: Plan, front_end_only: bool) -> dict[str, Any]:
+        old = self._toolchain.old_front_end
+        return {
             "chip": self._chip,
-            "buffers": {buffer.parameter: {"dtype": buffer.dtype} for buffer in plan.buffers},
+            "buffers": {
+                name: {"dtype": at.dtype, "offset_bytes": at.offset_bytes}
+                for name, at in plan.pointers.items()
+            },
             "options": dict(plan.options),
+            "front_end_only": front_end_only,
+            "old_adapter": old and str(old.packages / "triton/backends/ascend/triton-adapter-opt"),
         }
-        key = json.dumps([plan.kernel, plan.source, {**plan.scalars, **plan.constants}, request])
+
+    def _key(self, plan: Plan, request: dict[str, Any]) -> str:
+        parts = [self._fingerprint, plan.kernel, plan.source, {**plan.scalars, **plan.constants}, request]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+    def _reply(self, plan: Plan, front_end_only: bool) -> dict[str, Any]:
+        request = self._request(plan, front_end_only)
+        key = self._key(plan, request)
         with self._locks.setdefault(key, threading.Lock()):
-            if key not in self._results:
+            reply = self._replies.get(key) or self._kept.get(key)
+            if reply is None:
                 with scratch_folder() as folder:
-                    self._results[key] = self._compiling.ask(plan, request, folder)
-        reply = self._results[key]
+                    reply = self._compiling.ask(plan, request, folder)
+                # Any other failure may be the machine's, such as a full disk.
+                certain = "error" not in reply or isinstance(compile_failure(reply["error"]), DoesNotFit)
+                if certain and reply.get("self_contained"):
+                    self._kept.put(key, reply)
+            self._replies[key] = reply
         if "error" in reply:
             raise compile_failure(reply["error"])
-        nameless = re.sub(rf"@{re.escape(plan.kernel)}(?=\(|_infer)", "@", reply["bare"])
-        code_hash = hashlib.sha256(nameless.encode()).hexdigest()
-        return FinalIR(reply["text"], reply["generic"], tuple(reply["parameters"]), code_hash)
+        return reply
 
     def interpret(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> None:
         """Run the plan on CPU views, and leave in their whole storages what the kernel left there."""
@@ -90,3 +175,34 @@ class Compiler:
             for name, storage in storages.items():
                 with (folder / name).open("rb") as file:
                     file.readinto(storage.data)
+
+
+def _version_line(toolchain: Toolchain) -> str:
+    """A package's version may stand for different builds on different architectures."""
+    variables = {**os.environ, "PATH": toolchain.search_path}
+    try:
+        done = subprocess.run(
+            ["bishengir-compile", "--version"],
+            env=variables,
+            capture_output=True,
+            errors="replace",
+            timeout=120,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        said = str(error)
+    else:
+        if done.returncode == 0 and done.stdout.strip():
+            return done.stdout.strip().splitlines()[0].strip()
+        said = done.stderr.strip() or f"it ended with status {done.returncode}"
+    raise MissingRequirement(
+        f"bishengir-compile in {toolchain.folder} does not start: {said}. "
+        "It needs glibc 2.28 or later, and must be built for this machine's architecture."
+    )
+
+
+def _fingerprint(toolchain: Toolchain, version_line: str) -> str:
+    """All that bears on a reply besides the request: the vendor's files, and our scripts."""
+    here = Path(__file__).parent
+    files = [*sorted(here.glob("worker*.py")), here / "pool.py", here / "stand_in" / "hivmc"]
+    files += [toolchain.record(name) for name in (FRONT_END, BACK_END)]
+    return hashlib.sha256(b"".join([version_line.encode(), *map(Path.read_bytes, files)])).hexdigest()

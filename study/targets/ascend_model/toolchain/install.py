@@ -18,17 +18,37 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from variants.errors import MissingRequirement
+from study.targets.ascend_model.toolchain.choice import RELEASED, TUTORIAL, default_compiler
+from variants.errors import InputError, MissingRequirement
 
-_COMPILERS = {"triton-ascend": "3.2.0", "ascendnpu-ir": "1.2.0"}
-_PINS = {**_COMPILERS, "numpy": "1.26.4", "pybind11": "2.13.6", "setuptools": "75.8.0"}
-_REQUIREMENTS = [f"{name}=={version}" for name, version in _PINS.items()]
+FRONT_END, BACK_END = "triton-ascend", "ascendnpu-ir"
+
+
+@dataclass(frozen=True)
+class _Download:
+    title: str
+    sizes: str
+    pins: Mapping[str, str]
+
+    @property
+    def requirements(self) -> list[str]:
+        return [f"{name}=={version}" for name, version in self.pins.items()]
+
+
+_RELEASED = _Download(
+    "the Ascend toolchain",
+    "a 220 MB download, 750 MB on disk",
+    {FRONT_END: "3.2.0", BACK_END: "1.1.0", "numpy": "1.26.4", "pybind11": "2.13.6", "setuptools": "75.8.0"},
+)
+_OLD_FRONT_END = _Download(
+    "the tutorial's front end", "a 55 MB download, 170 MB on disk", {FRONT_END: "3.2.0rc4"}
+)
 _PYTHONS = ">=3.10,<3.12"
 _HOST_PYTHON_SERVES = sys.version_info < (3, 12)
 _BY_HAND = (
-    "Or make the environment yourself with Python 3.10 or 3.11, and set ABLATE_TOOLCHAIN to its folder:\n"
-    f"  python3.11 -m venv FOLDER && FOLDER/bin/pip install {' '.join(_REQUIREMENTS)}\n"
-    "With no network, `pip download` those packages elsewhere and add `--no-index --find-links WHEELS`."
+    "Or make an environment yourself with Python 3.10 or 3.11, and give its folder as --compiler or "
+    "ABLATE_TOOLCHAIN:\n"
+    f"  python3.11 -m venv FOLDER && FOLDER/bin/pip install {' '.join(_RELEASED.requirements)}"
 )
 _PR_SET_PDEATHSIG = 1
 _UV_NAME_OF_PIP_SETTING = {
@@ -41,7 +61,7 @@ _UV_NAME_OF_PIP_SETTING = {
 
 
 @dataclass(frozen=True)
-class Toolchain:
+class Environment:
     folder: Path
 
     @property
@@ -52,20 +72,20 @@ class Toolchain:
     def packages(self) -> Path:
         return max(self.folder.glob("lib/python3.*/site-packages"), default=self.folder)
 
-    @property
-    def versions(self) -> Mapping[str, str]:
-        return {name: self._record(name).parent.stem.partition("-")[2] for name in _COMPILERS}
-
-    def _record(self, name: str) -> Path:
-        pattern = f"{name.replace('-', '_')}-*.dist-info/RECORD"
+    def record(self, package: str) -> Path:
+        """The installer's list of the package's files, with their sizes and hashes."""
+        pattern = f"{package.replace('-', '_')}-*.dist-info/RECORD"
         return max(self.packages.glob(pattern), default=self.packages / pattern)
 
-    def defect(self) -> str | None:
-        """The first thing that is missing, cut short or of another version."""
+    def version(self, package: str) -> str:
+        return self.record(package).parent.stem.partition("-")[2]
+
+    def defect(self, download: _Download = _RELEASED) -> str | None:
+        """The first thing that is missing or cut short. The worker is written for one front end."""
         if not self.python.exists():
             return f"{self.python} is missing"
-        for name in _PINS:
-            record = self._record(name)
+        for name in download.pins:
+            record = self.record(name)
             if not record.is_file():
                 return f"{name} is not installed in it"
             for row in csv.reader(record.read_text(encoding="utf-8", errors="replace").splitlines()):
@@ -73,36 +93,63 @@ class Toolchain:
                     file = self.packages / row[0]
                     if not file.is_file() or str(file.stat().st_size) != row[2]:
                         return f"{file} is missing or changed"
-        if self.versions != _COMPILERS:
-            return f"it has {self.versions}, and the model needs {_COMPILERS}"
+        if self.version(FRONT_END) != download.pins[FRONT_END]:
+            return f"it has {FRONT_END} {self.version(FRONT_END)}, and needs {download.pins[FRONT_END]}"
         return None
 
 
-def find_toolchain() -> Toolchain:
-    """The environment that ABLATE_TOOLCHAIN names, or else our own, which is installed or mended first."""
-    if given := os.environ.get("ABLATE_TOOLCHAIN"):
-        toolchain = Toolchain(Path(given).expanduser().absolute())
-        if defect := toolchain.defect():
-            raise MissingRequirement(
-                f"ABLATE_TOOLCHAIN={given} is not a usable Ascend toolchain: {defect}. "
-                f"Unset it to have one installed. {_BY_HAND}"
-            )
-        return toolchain
+@dataclass(frozen=True)
+class Toolchain(Environment):
+    name: str = ""  # empty for a user's own environment
+    old_front_end: Environment | None = None  # lowers Triton's IR in place of the environment's own
 
+    @property
+    def search_path(self) -> str:
+        """The environment's `bin` may wrap the vendor's programs, to run them under an emulator."""
+        folders = Path(__file__).with_name("stand_in"), self.folder / "bin", self.packages / "ascendnpuir/bin"
+        return os.pathsep.join([*map(str, folders), os.defpath])
+
+
+def cache_folder() -> Path:
     import platformdirs
 
-    _require_supported_system()
-    pins = hashlib.sha256(" ".join([platform.machine(), *_REQUIREMENTS]).encode()).hexdigest()[:8]
-    toolchain = Toolchain(platformdirs.user_cache_path("kernel-ablation") / f"ascend-{pins}")
-    if toolchain.defect():
+    return platformdirs.user_cache_path("kernel-ablation")
+
+
+def find_toolchain(compiler: str | None = None) -> Toolchain:
+    """A named compiler is installed or mended first. An environment given by its path is never changed."""
+    compiler = default_compiler() if compiler is None else compiler
+    if compiler in (RELEASED, TUTORIAL):
+        _require_supported_system()
+        folder = _installed(_RELEASED).folder
+        return Toolchain(folder, compiler, _installed(_OLD_FRONT_END) if compiler == TUTORIAL else None)
+    toolchain = Toolchain(Path(os.path.expanduser(compiler)).absolute())  # noqa: PTH111 (Path's raises)
+    from_shell = compiler == os.environ.get("ABLATE_TOOLCHAIN")
+    if not from_shell and not (compiler and toolchain.folder.is_dir()):
+        raise InputError(
+            f"There is no compiler {compiler!r}. Choose {TUTORIAL}, {RELEASED}, or an environment's folder."
+        )
+    if defect := toolchain.defect():
+        given, remedy = ("ABLATE_TOOLCHAIN=", "Unset it") if from_shell else ("", f"Choose {RELEASED}")
+        raise MissingRequirement(
+            f"{given}{compiler} is not a usable Ascend toolchain: {defect}. "
+            f"{remedy} to have one installed. {_BY_HAND}"
+        )
+    return toolchain
+
+
+def _installed(download: _Download) -> Environment:
+    pins = hashlib.sha256(" ".join([platform.machine(), *download.requirements]).encode()).hexdigest()[:8]
+    environment = Environment(cache_folder() / f"ascend-{pins}")
+    if environment.defect(download):
         try:
-            _install_once(toolchain)
+            _install_once(environment, download)
         except OSError as error:
             raise MissingRequirement(
-                f"Cannot install the Ascend toolchain in {toolchain.folder.parent}: {error}. "
+                f"Cannot install {download.title} in {environment.folder.parent}: {error}. "
                 "Set XDG_CACHE_HOME to a writable folder with 1 GB free."
             ) from error
-    return toolchain
+    return environment
 
 
 def _require_supported_system() -> None:
@@ -114,29 +161,27 @@ def _require_supported_system() -> None:
         )
 
 
-def _install_once(toolchain: Toolchain) -> None:
+def _install_once(environment: Environment, download: _Download) -> None:
     from filelock import FileLock, Timeout
 
-    folder = toolchain.folder
+    folder = environment.folder
     folder.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder.with_suffix(".lock"))
     try:
         lock.acquire(timeout=0)
     except Timeout:
-        print("Waiting for another run that is installing the Ascend toolchain.", file=sys.stderr)
+        print(f"Waiting for another run that is installing {download.title}.", file=sys.stderr)
         lock.acquire()
     try:
-        defect = toolchain.defect()
+        defect = environment.defect(download)
         if defect is None:
             return
         action = f"Mending ({defect})" if folder.exists() else "Installing"
-        print(
-            f"{action} the Ascend toolchain in {folder}: a 220 MB download, 750 MB on disk.", file=sys.stderr
-        )
+        print(f"{action} {download.title} in {folder}: {download.sizes}.", file=sys.stderr)
         for leftover in folder.parent.glob(f"{folder.name}.partial-*"):
             shutil.rmtree(leftover, ignore_errors=True)
         with tempfile.TemporaryDirectory(prefix=f"{folder.name}.partial-", dir=folder.parent) as staging:
-            built = _build(Path(staging))
+            built = _build(Path(staging), download)
             if folder.exists():
                 folder.rename(Path(staging) / "damaged")
             built.folder.rename(folder)
@@ -144,20 +189,22 @@ def _install_once(toolchain: Toolchain) -> None:
         lock.release()
 
 
-def _build(staging: Path) -> Toolchain:
-    built = Toolchain(staging / "environment")
+def _build(staging: Path, download: _Download) -> Environment:
+    built, wanted = Environment(staging / "environment"), download.requirements
     if failure := _uv(staging, "venv", "--no-project", "--python", _python(), str(built.folder)):
         raise MissingRequirement(
             f"The Ascend compiler needs Python 3.10 or 3.11, and none was found or could be fetched:\n"
             f"{failure}\nInstall one (apt, conda or pyenv), put it on PATH and run again. {_BY_HAND}"
         )
-    if failure := _uv(staging, "pip", "install", "--no-deps", "--python", str(built.python), *_REQUIREMENTS):
+    if failure := _uv(staging, "pip", "install", "--no-deps", "--python", str(built.python), *wanted):
         raise MissingRequirement(
-            f"The Ascend toolchain could not be installed:\n{failure}\nCheck the network and the free disk "
-            f"space, then run again; pip's mirror settings are followed. {_BY_HAND}"
+            f"Could not install {download.title}:\n{failure}\nCheck the network and the free disk space, "
+            "then run again; pip's mirror settings are followed. With no network, fetch the wheels "
+            "elsewhere, and run with UV_OFFLINE=1 PIP_FIND_LINKS=WHEELS:\n"
+            f"  python3.11 -m pip download --no-deps -d WHEELS {' '.join(wanted)}\n{_BY_HAND}"
         )
-    if defect := built.defect():
-        raise MissingRequirement(f"The Ascend toolchain was installed incompletely: {defect}. {_BY_HAND}")
+    if defect := built.defect(download):
+        raise MissingRequirement(f"The install of {download.title} is incomplete: {defect}. {_BY_HAND}")
     return built
 
 

@@ -74,7 +74,7 @@ class _Worker:
             cwd="/",
             env={
                 **{name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ},
-                "PATH": f"{toolchain.packages / 'ascendnpuir' / 'bin'}:{os.defpath}",
+                "PATH": toolchain.search_path,
                 "TRITON_DISABLE_LINE_INFO": "0",
                 "OPENBLAS_NUM_THREADS": "1",
             },

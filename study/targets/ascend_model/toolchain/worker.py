@@ -7,7 +7,6 @@ that it started end when standard input closes, which also happens when its pare
 """
 
 import contextlib
-import functools
 import json
 import os
 import select
@@ -19,11 +18,10 @@ import traceback
 from collections import UserString
 from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any
 
 SOURCE = "kernel.py"
-FINAL_IR = "module.hivm.opt.mlir"
 
 
 class Pointer:
@@ -44,14 +42,33 @@ class Pointer:
     to = copy_ = cpu
 
 
+def add_other_homes() -> None:
+    """Kernels take Ascend's own operations from where later releases keep them, or through vLLM."""
+    import triton
+    import triton.language as tl
+    from triton.language.extra.ascend import libdevice
+
+    handed_on = {**vars(tl), "triton": triton, "tl": tl, "tldevice": libdevice, "HAS_TRITON": True}
+    homes = {
+        "triton.language.extra.cann.extension": vars(tl),
+        "triton.language.extra.cann.libdevice": vars(libdevice),
+        "vllm_ascend.ops.triton.triton_utils": handed_on,
+        "vllm.triton_utils": handed_on,
+    }
+    for home, names in homes.items():
+        path, *parts = home.split(".")
+        module = sys.modules.setdefault(path, ModuleType(path))
+        for part in parts:
+            path += f".{part}"
+            setattr(module, part, module := sys.modules.setdefault(path, ModuleType(path)))
+        vars(module).update({name: value for name, value in names.items() if not name.startswith("__")})
+
+
 def load_kernel(name: str) -> Any:
     """The file name stays relative, so that locations in the IR do not depend on the folder."""
-    import triton.language as tl
     from triton.runtime import Autotuner
 
-    # Releases after 3.2.0 keep Ascend's own operations here, and kernels are written for those too.
-    sys.modules["triton.language.extra.cann"] = cann = tl.extra.cann = ModuleType("cann")
-    sys.modules["triton.language.extra.cann.extension"] = vars(cann)["extension"] = tl
+    add_other_homes()
     module = sys.modules["kernel"] = ModuleType("kernel")
     module.__file__ = SOURCE
     exec(compile(Path(SOURCE).read_text(encoding="utf-8"), SOURCE, "exec"), vars(module))
@@ -59,60 +76,6 @@ def load_kernel(name: str) -> Any:
     while isinstance(kernel, Autotuner):
         kernel = kernel.fn
     return kernel
-
-
-def compile_plan(request: dict[str, Any]) -> dict[str, Any]:
-    """Go through Triton's own launch and stages, so that specialization and flags are a real launch's."""
-    import triton
-    from triton._C.libtriton import ir
-    from triton.backends.ascend import compiler as ascend
-    from triton.backends.compiler import GPUTarget
-
-    def run_keeping_ir(command: list[str], **how: Any) -> Any:
-        if Path(command[0]).name == "bishengir-compile":
-            command = [*command, f"--save-temps={Path.cwd()}"]
-        return subprocess.run(command, **how)
-
-    def lower(source: Any, target: Any, options: dict[str, Any]) -> list[str]:
-        backend = ascend.AscendBackend(target)
-        parsed = backend.parse_options(options)
-        context = ir.context()
-        ir.load_dialects(context)
-        code = source.make_ir(parsed, backend.get_codegen_implementation(), {}, context)
-        metadata = {"target": target, **vars(parsed)}
-        stages: dict[str, Any] = {}
-        backend.add_stages(stages, parsed)
-        try:
-            for stage in stages.values():
-                code = stage(code, metadata)
-        except subprocess.CalledProcessError as error:
-            # The last step, hivmc, ships only with CANN: its absence alone is no failure.
-            if not (Path(FINAL_IR).exists() and b"hivmc" in error.stderr):
-                raise
-        return [name for name in source.signature if name not in source.constants]
-
-    card = SimpleNamespace(
-        get_current_device=lambda: 0,
-        get_current_stream=lambda _: 0,
-        get_current_target=lambda: GPUTarget("npu", request["chip"], 0),
-        get_arch=lambda: request["chip"],
-    )
-    triton.runtime.driver.set_active(card)
-    triton.compiler.compile = lower
-    ascend.NPUUtils = lambda: card
-    ascend.subprocess = SimpleNamespace(run=run_keeping_ir)
-
-    pointers = {name: Pointer(buffer["dtype"], 0) for name, buffer in request["buffers"].items()}
-    parameters = load_kernel(request["kernel"]).run(
-        grid=None, warmup=True, **pointers, **request["arguments"], **request["options"]
-    )
-    printing = ["--mlir-print-op-generic", "--mlir-print-debuginfo", "--mlir-print-local-scope"]
-    generic, bare = (
-        subprocess.run(["bishengir-opt", FINAL_IR, *flags], capture_output=True, check=True).stdout.decode()
-        for flags in (printing, [])
-    )
-    text = Path(FINAL_IR).read_text(encoding="utf-8")
-    return {"text": text, "generic": generic, "bare": bare, "parameters": parameters}
 
 
 def describe(error: BaseException) -> str:
@@ -136,10 +99,14 @@ def describe(error: BaseException) -> str:
 def answer(handle: Callable[[dict[str, Any]], dict[str, Any]], folder: Path) -> None:
     os.chdir(folder)
     os.environ["TMPDIR"] = os.environ["TRITON_CACHE_DIR"] = str(folder)
+    loaded = {*sys.modules, "kernel"}
     try:
         reply = handle(json.loads(Path("request.json").read_text(encoding="utf-8")))
     except BaseException as error:
         reply = {"error": describe(error)}
+    # A source that imports a file of the user's may compile differently next time.
+    files = [getattr(sys.modules[name], "__file__", None) for name in set(sys.modules) - loaded]
+    reply["self_contained"] = all(file.startswith((sys.prefix, sys.base_prefix)) for file in files if file)
     Path("reply.json").write_text(json.dumps(reply), encoding="utf-8")
 
 
@@ -172,21 +139,14 @@ def serve(handle: Callable[[dict[str, Any]], dict[str, Any]], replies: int) -> N
 def main(task: str) -> None:
     replies = os.dup(1)
     os.dup2(2, 1)  # Triton prints warnings
+    sys.path.append(str(Path(__file__).parent))
     if task == "interpret":
         os.environ["TRITON_INTERPRET"] = "1"
-        sys.path.append(str(Path(__file__).parent))
         from worker_interpret import start
-
-        serve(start(), replies)
     else:
-        from triton.backends.ascend import compiler as ascend
+        from worker_compile import start
 
-        # Each of these starts the compiler to read its help: once is enough.
-        for name in ("_check_bishengir_api_change", "_check_bishengir_is_regbased"):
-            probe = functools.cache(getattr(ascend, name))
-            probe()
-            setattr(ascend, name, probe)
-        serve(compile_plan, replies)
+    serve(start(), replies)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,84 @@
+"""The worker's task of compiling a plan. Like `worker.py`, it imports nothing of this project."""
+
+import os
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import triton
+from triton._C.libtriton import ir
+from triton.backends.ascend import compiler as ascend
+from triton.backends.compiler import GPUTarget
+from worker import Pointer, load_kernel
+from worker_tutorial import lower_as_the_tutorial
+
+_GENERIC = ("--mlir-print-op-generic", "--mlir-print-debuginfo", "--mlir-print-local-scope")
+
+
+def compile_plan(request: dict[str, Any]) -> dict[str, Any]:
+    """Go through Triton's own launch, so that specialization and flags are a real launch's."""
+    card = SimpleNamespace(
+        get_current_device=lambda: 0,
+        get_current_stream=lambda _: 0,
+        get_current_target=lambda: GPUTarget("npu", request["chip"], 0),
+        get_arch=lambda: request["chip"],
+    )
+    triton.runtime.driver.set_active(card)
+    triton.compiler.compile = lambda source, target, options: _lower(source, target, options, request)
+    ascend.NPUUtils = lambda: card
+    pointers = {
+        name: Pointer(buffer["dtype"], buffer["offset_bytes"]) for name, buffer in request["buffers"].items()
+    }
+    return load_kernel(request["kernel"]).run(
+        grid=None, warmup=True, **pointers, **request["arguments"], **request["options"]
+    )
+
+
+def _lower(source: Any, target: Any, options: dict[str, Any], request: dict[str, Any]) -> dict[str, Any]:
+    backend = ascend.AscendBackend(target)
+    parsed = backend.parse_options(options)
+    context = ir.context()
+    ir.load_dialects(context)
+    metadata = {"target": target, **vars(parsed)}
+    module = source.make_ir(parsed, backend.get_codegen_implementation(), {}, context)
+    ttir = str(ascend.make_ttir(module, metadata, parsed))
+    reply: dict[str, Any] = {
+        "ttir": _transform(ascend._get_triton_adapter_opt_path(), ttir, *_GENERIC),
+        "parameters": [name for name in source.signature if name not in source.constants],
+    }
+    if request["front_end_only"]:
+        return reply
+    if old := request["old_adapter"]:
+        linalg = lower_as_the_tutorial(ttir, lambda text, *flags: _transform(old, text, *flags))
+        linalg += '// parallel_mode = "simd"\n'  # 3.2.0 looks for these words, which rc4 does not write
+    else:
+        linalg = ascend.ttir_to_linalg(ttir, metadata, parsed, named_ops=True)
+    final = _back_end(linalg, metadata, parsed)
+    generic, bare = (_transform("bishengir-opt", final, *flags) for flags in (_GENERIC, ()))
+    return {**reply, "text": final, "generic": generic, "bare": bare}
+
+
+def _back_end(linalg: str, metadata: dict[str, Any], options: Any) -> str:
+    final = Path("final.mlir").absolute()
+    os.environ["FINAL_IR"] = str(final)  # where the stand-in for the last stage leaves it
+    try:
+        ascend.linalg_to_bin_enable_npu_compile_A2_A3(linalg, metadata, options)
+    except (FileNotFoundError, subprocess.CalledProcessError):  # the stand-in makes no binary
+        if not final.exists():
+            raise
+    return final.read_text(encoding="utf-8")
+
+
+def _transform(program: str, text: str, *flags: str) -> str:
+    done = subprocess.run([program, *flags], input=text.encode(), capture_output=True, check=True)
+    return done.stdout.decode()
+
+
+def start() -> Callable[[dict[str, Any]], dict[str, Any]]:
+    # Each of these starts the compiler to read its help. The first only names a binary that is never made.
+    ascend._check_bishengir_api_change = lambda: True
+    regbased = ascend._check_bishengir_is_regbased()
+    ascend._check_bishengir_is_regbased = lambda: regbased
+    return compile_plan
