@@ -106,7 +106,7 @@ class AscendModel:
     def time(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> Timing:
         return self.estimate(plan, _contents(tensors)).timing
 
-    def triton_ir(self, plan: Plan) -> str:
+    def triton_ir(self, plan: Plan) -> tuple[str, tuple[str, ...]]:
         return self._compiler.triton_ir(plan)
 
     def final_ir(self, plan: Plan) -> str:

@@ -51,7 +51,6 @@ class FinalIR:
     generic: str  # the same in MLIR's generic form; a location "kernel.py":N is line N of the plan's source
     parameters: tuple[str, ...]  # the run-time arguments that remain, in the IR's order
     code_hash: str  # without the kernel's name or line numbers
-    ttir: str  # Triton's own IR in generic form, before any edit
     warnings: tuple[str, ...] = ()
 
 
@@ -112,12 +111,14 @@ class Compiler:
         text, generic, bare = (_LIBRARY_FOLDER.sub("", reply[form]) for form in ("text", "generic", "bare"))
         nameless = re.sub(rf"@{re.escape(plan.kernel)}(?=\(|_infer)", "@", bare)
         code_hash = hashlib.sha256(nameless.encode()).hexdigest()
-        return FinalIR(text, generic, tuple(reply["parameters"]), code_hash, reply["ttir"])
+        return FinalIR(text, generic, tuple(reply["parameters"]), code_hash)
 
-    def triton_ir(self, plan: Plan) -> str:
-        """As `compile(plan).ttir`, without running the back end."""
-        compiled = self._replies.get(self._key(plan, self._request(plan, front_end_only=False)), {})
-        return compiled.get("ttir") or self._reply(plan, front_end_only=True)["ttir"]
+    def triton_ir(self, plan: Plan) -> tuple[str, tuple[str, ...]]:
+        """Triton's own IR in generic form, before any edit, and its parameters. No back end runs."""
+        reply = self._replies.get(self._key(plan, self._request(plan, front_end_only=False)), {})
+        if "ttir" not in reply:
+            reply = self._reply(plan, front_end_only=True)
+        return reply["ttir"], tuple(reply["parameters"])
 
     def _request(self, plan: Plan, front_end_only: bool) -> dict[str, Any]:
         old = self._toolchain.old_front_end
