@@ -21,7 +21,7 @@ _TYPES |= {f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)}
 
 
 @dataclass(frozen=True)
-class Pointer(Buffer):
+class DescribedBuffer(Buffer):
     """A buffer of unknown size, under its parameter's own name. Element i holds i unless told otherwise."""
 
     assumption: str = "element i holds i"
@@ -110,16 +110,18 @@ def _scalar(name: str, text: str) -> Any:
     return value
 
 
-def _pointer(name: str, text: str) -> Pointer:
+def _pointer(name: str, text: str) -> DescribedBuffer:
     kind, _, filling = (part.strip() for part in text[1:].partition("="))
     dtype = _TYPES.get(kind, kind)
     if dtype not in _TYPES.values():
         raise InputError(f"{name}: the model has no pointer type *{kind}. Use *{', *'.join(_TYPES)}.")
     buffer = (name, dtype, (), ())
     if not filling and dtype in ("int16", "int32", "int64"):
-        return Pointer(*buffer)
+        return DescribedBuffer(*buffer)
     if bound := re.fullmatch(r"random:([1-9][0-9]{0,14})", filling):
-        return Pointer(*buffer, f"elements are random integers below {int(bound[1]):,}", (), int(bound[1]))
+        return DescribedBuffer(
+            *buffer, f"elements are random integers below {int(bound[1]):,}", (), int(bound[1])
+        )
     try:
         from_file = filling.startswith("@")
         values = np.load(Path(filling[1:]), allow_pickle=False) if from_file else (filling or "1").split(",")
@@ -132,4 +134,6 @@ def _pointer(name: str, text: str) -> Pointer:
     if not numbers:
         raise InputError(f"{name}: {filling[1:]} holds no values.")
     several = f"elements hold {filling.removeprefix('@')}, repeated"
-    return Pointer(*buffer, f"every element holds {numbers[0]:g}" if len(numbers) == 1 else several, numbers)
+    return DescribedBuffer(
+        *buffer, f"every element holds {numbers[0]:g}" if len(numbers) == 1 else several, numbers
+    )

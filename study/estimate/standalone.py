@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from study.estimate.arguments import Pointer
+from study.estimate.arguments import DescribedBuffer
 from study.targets.protocol import Timing
 from variants.plan import Plan
 
@@ -21,8 +21,8 @@ class Summary:
     text: str
 
 
-def _pointers(plan: Plan) -> dict[str, Pointer]:
-    return {buffer.name: buffer for buffer in plan.buffers if isinstance(buffer, Pointer)}
+def _pointers(plan: Plan) -> dict[str, DescribedBuffer]:
+    return {buffer.name: buffer for buffer in plan.buffers if isinstance(buffer, DescribedBuffer)}
 
 
 def estimate_alone(target: AscendModel, plan: Plan) -> Estimate:

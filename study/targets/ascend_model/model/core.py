@@ -118,7 +118,7 @@ class CallSite:
     def _record(self, arguments: Sequence[View | int]) -> _Recording:
         function, line = self._operation.attributes["callee"], self._operation.line
         largest = max((math.prod(view.sizes) for view in arguments if isinstance(view, View)), default=1)
-        context = instructions.Context(function, line, self._site, largest)
+        caller = instructions.Caller(function, line, self._site, largest)
         events: list[Event | None] = [Scalar(line, "sized_call")] if self._sized else []
         cache_lines: list[int] = []
         starts, ends, moved_bytes, stored_bytes = [], [], 0, 0
@@ -133,7 +133,7 @@ class CallSite:
                     events.append(None)
                     cache_lines.append(cache_line)
                 continue
-            event = instructions.decode(record, context)
+            event = instructions.decode(record, caller)
             if isinstance(event, Transfer):
                 if not event.bursts or not event.burst_bytes:
                     continue

@@ -23,8 +23,8 @@ from study.targets.ascend_model.model.events import (
     Transfer,
     Vector,
 )
-from study.targets.ascend_model.model.library import Record
-from study.targets.ascend_model.model.unmodelled import NotModelled
+from study.targets.ascend_model.model.ir import NotModelled
+from study.targets.ascend_model.model.library import Instruction
 
 _PIPES: dict[int, Pipe] = {0: "scalar", 1: "vector", 4: "load", 5: "store"}
 _ALL_PIPES = 6
@@ -71,7 +71,7 @@ _FORMS = {
 
 
 @dataclass(frozen=True)
-class Context:
+class Caller:
     """Where a call stands in the kernel, and how many elements its largest operand has."""
 
     function: str
@@ -80,9 +80,9 @@ class Context:
     elements: int
 
 
-def decode(record: Record, context: Context) -> Event:
+def decode(record: Instruction, caller: Caller) -> Event:
     """Any instruction but a scalar access to global memory, whose cost depends on the cache."""
-    name, operands, line = record.name, record.operands, context.line
+    name, operands, line = record.name, record.operands, caller.line
     if _REGISTER_ACCESSES.fullmatch(name):
         return Scalar(line, "operation")
     if name in ("LOAD.UB", "STORE.UB"):
@@ -95,14 +95,14 @@ def decode(record: Record, context: Context) -> Event:
     if name.startswith("MOV.UB.TO.UB"):
         return Copy(line, _field(operands[2], 4, 12), _field(operands[2], 16, 16) * BLOCK_BYTES)
     if name.startswith(("MOV.OUT.TO.UB.ALIGN", "MOV.UB.TO.OUT.ALIGN")):
-        return _transfer(record, context)
+        return _transfer(record, caller)
     mnemonic = name.removeprefix("S.").partition(".")[0]
     if mnemonic in _FORMS:
-        return _vector(record, mnemonic, context)
-    raise NotModelled(f"line {line}: the model does not know the instruction {name} (in {context.function})")
+        return _vector(record, mnemonic, caller)
+    raise NotModelled(f"line {line}: the model does not know the instruction {name} (in {caller.function})")
 
 
-def bursts(record: Record) -> tuple[np.ndarray, int]:
+def bursts(record: Instruction) -> tuple[np.ndarray, int]:
     """Where each burst of a transfer starts in global memory, and the bytes in one."""
     target, source, configuration, gaps = record.operands[:4]
     size = _field(configuration, 16, 21)
@@ -110,7 +110,7 @@ def bursts(record: Record) -> tuple[np.ndarray, int]:
     return address + np.arange(_field(configuration, 4, 12)) * (size + gap), size
 
 
-def _is_load(record: Record) -> bool:
+def _is_load(record: Instruction) -> bool:
     return record.name.startswith("MOV.OUT")
 
 
@@ -118,14 +118,14 @@ def _field(word: int, first_bit: int, width: int) -> int:
     return word >> first_bit & (1 << width) - 1
 
 
-def _transfer(record: Record, context: Context) -> Transfer:
+def _transfer(record: Instruction, caller: Caller) -> Transfer:
     starts, size = bursts(record)
     moved = (-(-(starts + size) // BLOCK_BYTES) - starts // BLOCK_BYTES) * BLOCK_BYTES
     misaligned = moved[starts % LINE_BYTES != 0].sum() if size >= LINE_BYTES else 0
     pipe: Literal["load", "store"] = "load" if _is_load(record) else "store"
     atomic = pipe == "store" and _field(record.control, 6, 3) != 0
     return Transfer(
-        context.line, pipe, context.site, len(starts), size, int(moved.sum()), int(misaligned), atomic
+        caller.line, pipe, caller.site, len(starts), size, int(moved.sum()), int(misaligned), atomic
     )
 
 
@@ -135,7 +135,7 @@ def _element_bytes(name: str) -> int:
     return max(int(bits) for bits in re.findall(r"[fsub](8|16|32|64)", name)) // 8
 
 
-def _vector(record: Record, mnemonic: str, context: Context) -> Vector:
+def _vector(record: Instruction, mnemonic: str, caller: Caller) -> Vector:
     form, size = _FORMS[mnemonic], _element_bytes(record.name)
     word, lanes = record.operands[form.configuration], REPEAT_BYTES // size
     repeats, ragged = word >> 56, False
@@ -156,7 +156,7 @@ def _vector(record: Record, mnemonic: str, context: Context) -> Vector:
     blocks = math.ceil(elements * size / (BLOCK_BYTES * max(repeats, 1)))
     strides = [_field(word, *field) or 1 for field in form.stride_fields]
     groups = _BANK_GROUPS // max((math.gcd(stride, _BANK_GROUPS) for stride in strides), default=1)
-    used_bytes = min(elements, context.elements) * size
+    used_bytes = min(elements, caller.elements) * size
     busy_share = 1.0 if form.family in _ACROSS_LANES else blocks * BLOCK_BYTES / REPEAT_BYTES
     per_bank = max(1, math.ceil(blocks / groups))
-    return Vector(context.line, form.family, repeats, used_bytes, ragged, per_bank, busy_share)
+    return Vector(caller.line, form.family, repeats, used_bytes, ragged, per_bank, busy_share)

@@ -13,20 +13,19 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from study.targets.ascend_model.model.contents import Memory, buffer_at
-from study.targets.ascend_model.model.control import CONTROL, Region
 from study.targets.ascend_model.model.core import CACHE_LINE_BYTES, CallSite, Core
-from study.targets.ascend_model.model.events import Barrier, Event, Flag, Pipe, Scalar
-from study.targets.ascend_model.model.ir import Block, Kernel, Operation, Value
+from study.targets.ascend_model.model.events import Barrier, Event, Flag, Graph, OneElementLoop, Pipe, Scalar
+from study.targets.ascend_model.model.ir import Block, Kernel, NotModelled, Operation, Value
 from study.targets.ascend_model.model.operations import is_pure, meaning
-from study.targets.ascend_model.model.steering import find_steering, touches_global_memory
-from study.targets.ascend_model.model.unmodelled import NotModelled
-from study.targets.ascend_model.model.values import Values
+from study.targets.ascend_model.model.steering import Values, find_steering, touches_global_memory
 
 _STEPS_PER_READ = 8
 _PIPES: dict[str, Pipe] = {"PIPE_S": "scalar", "PIPE_V": "vector", "PIPE_MTE2": "load", "PIPE_MTE3": "store"}
 _NO_CODE = ("scf.yield", "scf.condition", "func.return", "annotation.mark", "llvm.intr.assume")
 _ONE_INSTRUCTION = ("hivm.hir.set_mask_norm", "hivm.hir.set_ffts_base_addr", "hivm.hir.set_ctrl")
 _LOCK, _UNLOCK = "sync_block_lock", ("sync_block_unlock", "free_lock_var")
+_MAX_TRIPS = {"scf.for": 1 << 20, "scf.while": 1 << 15}
+Region = Callable[[], int]  # runs once, and gives the node that happened
 Step = Callable[[list[int]], None]  # appends the nodes that happen
 
 
@@ -127,7 +126,7 @@ class Interpreter:
             return [self._access(operation)]
         if name == "func.call":
             return [self._call(operation)]
-        if name in CONTROL:
+        if name in _CONTROL:
             return [self._fixed(Scalar(line, "operation")), self._control(operation)]
         raise NotModelled(f"line {line}: the model does not know the operation {name}")
 
@@ -247,7 +246,7 @@ class Interpreter:
         regions, steering = [self._region(region) for region in operation.regions], self._steering
 
         def node() -> int:
-            return CONTROL[operation.name](operation, self._values, self._graph, *regions)
+            return _CONTROL[operation.name](operation, self._values, self._graph, *regions)
 
         if (
             steering.through_ub
@@ -267,3 +266,55 @@ def _pipe(operation: Operation, attribute: str) -> Pipe:
     if name not in _PIPES:
         raise NotModelled(f"line {operation.line}: the model does not know the pipe {name}")
     return _PIPES[name]
+
+
+def _if(operation: Operation, values: Values, graph: Graph, *branches: Region) -> int:
+    taken = 0 if values[operation.operands[0]] else 1
+    node = branches[taken]()
+    values.assign(operation.results, operation.regions[taken].yielded)
+    return node
+
+
+def _for(operation: Operation, values: Values, graph: Graph, body: Region) -> int:
+    (region,), (start, stop, step) = operation.regions, values.read(operation.operands[:3])
+    counters = range(start, stop, step) if step > 0 else range(0)
+    if counters[_MAX_TRIPS[operation.name] :]:
+        raise _too_long(operation)
+    carried, advance = region.arguments[1:], graph.add(Scalar(operation.line, "operation", 2))
+    values.assign(carried, operation.operands[3:])
+    trips = []
+    for counter in counters:
+        values[region.arguments[0]] = counter
+        trips.append(graph.add((body(), advance)))
+        values.assign(carried, region.yielded)
+    values.assign(operation.results, carried)
+    calls = (inner for inner in region.operations if inner.name == "func.call")
+    views = (next(values[value] for value in call.operands if value.space) for call in calls)
+    if len(trips) > 1 and any(math.prod(view.sizes) == 1 for view in views):
+        trips.append(graph.add(OneElementLoop(operation.line, len(trips))))
+    return graph.loop(trips)
+
+
+def _while(operation: Operation, values: Values, graph: Graph, test: Region, body: Region) -> int:
+    before, after = operation.regions
+    values.assign(before.arguments, operation.operands)
+    trips = [test()]
+    while values[before.yielded[0]]:
+        if len(trips) > _MAX_TRIPS[operation.name]:
+            raise _too_long(operation)
+        values.assign(after.arguments, before.yielded[1:])
+        done = body()
+        values.assign(before.arguments, after.yielded)
+        trips.append(graph.add((done, test())))
+    values.assign(operation.results, before.yielded[1:])
+    return graph.loop(trips)
+
+
+def _too_long(operation: Operation) -> NotModelled:
+    return NotModelled(
+        f"line {operation.line}: the loop runs more than {_MAX_TRIPS[operation.name]:,} times, which is the "
+        "model's limit. Check its bounds; a loop that waits for a write to global memory never ends here."
+    )
+
+
+_CONTROL: dict[str, Callable[..., int]] = {"scf.if": _if, "scf.for": _for, "scf.while": _while}

@@ -14,10 +14,14 @@ from xdsl.dialects import builtin
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import ParseError
 
-from study.targets.ascend_model.model.unmodelled import NotModelled
+from study.targets.protocol import CellFailure
 
 _SOURCE_LINE = re.compile(r'"kernel\.py":(\d+)')
 _REPEATED = re.compile(r"(?<![.\w])(?:memref|array)<(?:[^<>]|<[^<>]*>)*>")
+
+
+class NotModelled(CellFailure):
+    """The kernel uses something that the model cannot price. The message names it."""
 
 
 @dataclass(frozen=True, eq=False)

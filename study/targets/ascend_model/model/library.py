@@ -17,7 +17,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from study.targets.ascend_model.model.bitcode import TYPES, Symbols
-from study.targets.ascend_model.model.unmodelled import NotModelled
+from study.targets.ascend_model.model.ir import NotModelled
 from study.targets.ascend_model.model.views import View
 
 _ENTRY = "_mlir_ciface_"
@@ -75,7 +75,7 @@ _MEANINGS = {
 }
 
 
-class Record(NamedTuple):
+class Instruction(NamedTuple):
     """One instruction, with the registers as it found them. Operands that are floats read as 0."""
 
     name: str
@@ -125,7 +125,7 @@ class Library:
         for function in functions:
             self._entries[function] = signature(engine.get_function_address(f"call.{function}")), state
 
-    def call(self, function: str, arguments: Sequence[View | int]) -> list[Record]:
+    def call(self, function: str, arguments: Sequence[View | int]) -> list[Instruction]:
         """What one call issues. Trailing parameters that the IR leaves out are 0, or an empty memref."""
         words = [0] * (2 * _PARAMETERS)
         for position, argument in enumerate(arguments):
@@ -144,7 +144,7 @@ class Library:
                 raise NotModelled(f"one call of {function} issues more than {_MAX_RECORDS:,} instructions")
             self._log = np.empty((state[2], _WORDS), np.uint64)
         rows = self._log[: state[2]].tolist()
-        return [Record(self._names[row[0]], row[1], row[2] | row[3] << 64, row[4:]) for row in rows]
+        return [Instruction(self._names[row[0]], row[1], row[2] | row[3] << 64, row[4:]) for row in rows]
 
     def _closure(self, symbols: Symbols, functions: Iterable[str]) -> list[str]:
         """The functions and all that they reach, rewritten for the host."""

@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from study.targets.ascend_model.model.ir import Operation, Value
-from study.targets.ascend_model.model.unmodelled import NotModelled
+from study.targets.ascend_model.model.ir import NotModelled, Operation, Value
 from study.targets.ascend_model.model.views import VIEWS, Function
 
 

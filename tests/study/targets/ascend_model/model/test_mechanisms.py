@@ -13,8 +13,8 @@ from study.estimate.standalone import estimate_alone, summarize
 from study.targets.ascend_model.estimator import AscendModel
 from study.targets.ascend_model.model import instructions
 from study.targets.ascend_model.model import trace as tracing
+from study.targets.ascend_model.model.ir import NotModelled
 from study.targets.ascend_model.model.prices import Cause
-from study.targets.ascend_model.model.unmodelled import NotModelled
 from study.targets.protocol import NotLaunchable, Request
 
 KERNELS = Path(__file__).with_name("kernels.py")
