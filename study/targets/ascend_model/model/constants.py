@@ -19,6 +19,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
+MODEL_NUMBER = 2  # goes up when estimates made before are no longer to be trusted
 DEFAULT_CHIP = "Ascend910_9392"
 DEFAULT_DRAWS, MIN_DRAWS, MAX_DRAWS = 1000, 200, 10_000
 DATA_FILE = Path(__file__).with_name("constants.toml")
@@ -44,6 +45,7 @@ class Chip:
     name: str
     cores: int
     clock_mhz: float
+    memory: str  # the group of constants for its main memory and L2
 
 
 @functools.cache
@@ -66,7 +68,7 @@ def constants() -> dict[str, Constant]:
 
 def chips() -> list[Chip]:
     return [
-        Chip(name, entry["cores"], entry["clock_mhz"])
+        Chip(name, entry["cores"], entry["clock_mhz"], f"{entry['memory']}_memory")
         for name, entry in read_toml(DATA_FILE)["chips"].items()
     ]
 

@@ -57,6 +57,7 @@ class Core:
         self.locked: Counter[int] = Counter()  # what ran under the lock that all programs share
         self.stored_bytes: Counter[int] = Counter()  # by buffer
         self.program = 0
+        self.transfers = 0  # calls with a transfer, in all programs so far
         self.steps = 0  # a measure of the work of tracing
 
     def start(self, program: int) -> None:
@@ -104,7 +105,8 @@ class CallSite:
         if recording.stored_bytes:
             core.stored_bytes[buffer_at(first_line * LINE_BYTES)] += recording.stored_bytes
         if recording.pattern is not None:
-            self._log.visits.extend((core.program, first_line, recording.pattern))
+            core.transfers += 1
+            self._log.visits.extend((core.program, core.transfers, first_line, recording.pattern))
         origin = first_line * (LINE_BYTES // CACHE_LINE_BYTES)
         hits = tuple([core.cache.hits(origin + line) for line in recording.cache_lines])
         core.steps += len(hits) // 4

@@ -33,7 +33,6 @@ class Vector:
     used_bytes: int  # of the `repeats` * 256 that it could have worked on
     ragged: bool = False  # a two-operand instruction whose element count is not whole repeats
     blocks_per_bank: int = 1
-    busy_share: float = 1.0  # of a repeat's blocks, where the mask leaves the others idle
 
 
 @dataclass(frozen=True)
@@ -57,6 +56,7 @@ class Transfer:
     moved_bytes: int  # in whole blocks
     misaligned_bytes: int  # of `moved_bytes`, in long bursts that start off a 512-byte line
     atomic: bool
+    adjacent: bool = False  # each burst starts within a block of the last one's end
 
 
 @dataclass(frozen=True)

@@ -42,8 +42,6 @@ class _Form:
     stride_fields: tuple[tuple[int, int], ...] = ()  # first bit and width of each block stride
 
 
-# These combine a repeat's lanes, so an idle block saves them nothing.
-_ACROSS_LANES = ("reduce", "partial_reduce", "compress")
 _TWO_SOURCES = ((0, 8), (8, 8), (16, 8))
 _ONE_SOURCE = ((0, 16), (16, 16))
 _FORMS = {
@@ -124,9 +122,9 @@ def _transfer(record: Instruction, caller: Caller) -> Transfer:
     misaligned = moved[starts % LINE_BYTES != 0].sum() if size >= LINE_BYTES else 0
     pipe: Literal["load", "store"] = "load" if _is_load(record) else "store"
     atomic = pipe == "store" and _field(record.control, 6, 3) != 0
-    return Transfer(
-        caller.line, pipe, caller.site, len(starts), size, int(moved.sum()), int(misaligned), atomic
-    )
+    adjacent = len(starts) > 1 and bool(starts[1] - starts[0] < size + BLOCK_BYTES)
+    sizes = len(starts), size, int(moved.sum()), int(misaligned)
+    return Transfer(caller.line, pipe, caller.site, *sizes, atomic, adjacent)
 
 
 @functools.cache
@@ -157,6 +155,5 @@ def _vector(record: Instruction, mnemonic: str, caller: Caller) -> Vector:
     strides = [_field(word, *field) or 1 for field in form.stride_fields]
     groups = _BANK_GROUPS // max((math.gcd(stride, _BANK_GROUPS) for stride in strides), default=1)
     used_bytes = min(elements, caller.elements) * size
-    busy_share = 1.0 if form.family in _ACROSS_LANES else blocks * BLOCK_BYTES / REPEAT_BYTES
     per_bank = max(1, math.ceil(blocks / groups))
-    return Vector(caller.line, form.family, repeats, used_bytes, ragged, per_bank, busy_share)
+    return Vector(caller.line, form.family, repeats, used_bytes, ragged, per_bank)

@@ -44,11 +44,14 @@ class Launch:
         self._kinds = {node: index for index, node in enumerate(dict.fromkeys(trace.programs))}
         durations = [(prices.program_start() + timeline.duration_ns(node)).item() for node in self._kinds]
         self._queues = np.zeros((trace.active_cores, len(self._kinds)))
+        self._last = np.zeros(len(self._kinds))  # each kind's last program
+        dispatch = prices.dispatch().item()
         free = [(0.0, core) for core in range(trace.active_cores)]
-        for node in trace.programs:
+        for program, node in enumerate(trace.programs):
             (time, core), kind = free[0], self._kinds[node]
             self._queues[core, kind] += 1
-            heapq.heapreplace(free, (time + durations[kind], core))
+            self._last[kind] = program
+            heapq.heapreplace(free, (max(time, (program + 1) * dispatch) + durations[kind], core))
 
     def time_us(self, draws: Draws) -> np.ndarray:
         starts = range(0, len(draws[_STORE]), _COLUMNS_AT_ONCE)
@@ -94,11 +97,24 @@ class Launch:
     def _price(self, draws: Draws, weight: Weight) -> np.ndarray:
         prices = Prices(draws, self._chip, self._cache, self._trace, weight)
         timeline, start = Timeline(self._trace.graph, prices), prices.program_start()
-        cores = np.zeros((len(self._queues), len(start)))
+        dispatch = prices.dispatch()
+        # A core ends after its first program is handed out and all of its own have run. So does each program.
+        cores, handed_out = np.outer(np.arange(len(self._queues)) + 1, dispatch), dispatch
         for node, kind in self._kinds.items():
-            running = self._queues[:, kind].nonzero()[0]
-            cores[running] += self._queues[running, kind, None] * (start + timeline.duration_ns(node))
+            duration, running = start + timeline.duration_ns(node), self._queues[:, kind].nonzero()[0]
+            cores[running] += self._queues[running, kind, None] * duration
+            handed_out = np.maximum(handed_out, (self._last[kind] + 1) * dispatch + duration)
         under_lock = sum(times * timeline.duration_ns(node) for node, times in self._trace.locked.items())
         setback, busiest_line = prices.line_queues()
+        # Cores that start further apart than a turn on a line takes do not queue for it.
+        setback = np.maximum(setback - (len(cores) - 1) * dispatch, 0)
         one_at_a_time = start + np.maximum(under_lock, busiest_line)
-        return (prices.launch() + np.maximum(cores.max(axis=0) + setback, one_at_a_time)) / 1000
+        on_cores = np.max([cores.max(axis=0) + setback, handed_out, one_at_a_time], axis=0)
+        slowest = _soft_maximum(on_cores, prices.memory(self._events), draws["memory.knee"])
+        return (prices.launch() + slowest) / 1000
+
+
+def _soft_maximum(first: np.ndarray, second: np.ndarray, knee: np.ndarray) -> np.ndarray:
+    """The larger, and a little more where the two are close."""
+    larger = np.maximum(first, second)
+    return larger * (1 + (np.minimum(first, second) / np.maximum(larger, 1e-9)) ** knee) ** (1 / knee)

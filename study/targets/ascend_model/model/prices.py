@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 
@@ -14,6 +14,7 @@ from study.targets.ascend_model.model.events import (
     LINE_BYTES,
     REPEAT_BYTES,
     Copy,
+    Event,
     Pipe,
     Scalar,
     Transfer,
@@ -23,14 +24,16 @@ from study.targets.ascend_model.model.trace import Trace
 from study.targets.protocol import Cache
 
 NO_LINE = 0
-# The slowdown from sharing a line was measured with this many other cores on it.
-_MEASURED_SHARERS = 47
+_ARGUMENT_LINE_BYTES = 64
+# The slowdowns from sharing a line were measured with this many other cores on it.
+_MEASURED_SHARERS = {"memory.shared_line": 47, "memory.shared_short": 39}
 
 
 class Cause(Enum):
     """Why time passes: the words for it, and the pipe that it keeps busy."""
 
     LAUNCH = "launching the kernel", None
+    DISPATCH = "handing out programs, one at a time", None
     PROGRAM_START = "starting each program", "scalar"
     SCALAR_WORK = "scalar arithmetic and issuing instructions", "scalar"
     SCALAR_UB = "scalar accesses to UB", "scalar"
@@ -75,24 +78,49 @@ class Prices:
             name: values * 1000 / chip.clock_mhz if constants()[name].unit == "cycles" else values
             for name, values in draws.items()
         }
-        # A repeated launch starts to evict its own data before that fills L2, and then finds none of it.
-        filled, safe = trace.traffic.footprint_bytes / ns["memory.l2_size"], ns["memory.l2_safe_share"]
-        self._absent = np.clip((filled - safe) / (1 - safe), 0, 1) if cache == "warm" else np.ones_like(safe)
-        self._l2_rate, self._main_rate = (
-            np.minimum(ns["memory.core_bandwidth"], ns[f"memory.{level}_bandwidth"] / trace.active_cores)
-            for level in ("l2", "main")
-        )
+        self._l2_bytes, self._main_rate = ns[f"{chip.memory}.l2_size"], ns[f"{chip.memory}.bandwidth"]
+        # A repeated launch last met its data one whole launch ago.
+        absent = self._evicted((trace.traffic.footprint_bytes,)) if cache == "warm" else 1
+        self._from_main = {
+            number: site.first_touch * absent + (1 - site.first_touch) * self._evicted(site.reuse_bytes)
+            for number, site in trace.traffic.sites.items()
+        }
+
+    def _evicted(self, since_bytes: tuple[float, ...]) -> np.ndarray:
+        """The share of data that has left L2, which starts to evict before it is full."""
+        safe = self._ns["memory.l2_safe_share"]
+        filled = np.array(since_bytes)[:, None] / self._l2_bytes
+        return np.clip((filled - safe) / (1 - safe), 0, 1).mean(axis=0)
 
     def launch(self) -> np.ndarray:
-        cost = self._ns["launch.base"] + self._ns["launch.per_core"] * (self._trace.active_cores - 1)
-        return cost * self._weight(NO_LINE, Cause.LAUNCH)
+        return self._ns["launch.base"] * self._weight(NO_LINE, Cause.LAUNCH)
+
+    def dispatch(self) -> np.ndarray:
+        """From one program's start to the next one's, on any core."""
+        further = (self._trace.argument_bytes - 1) // _ARGUMENT_LINE_BYTES
+        cost = self._ns["launch.dispatch"] + further * self._ns["launch.more_arguments"]
+        return cost * self._weight(NO_LINE, Cause.DISPATCH)
+
+    def memory(self, events: Mapping[Event, int]) -> np.ndarray:
+        """What all cores' transfers take of L2's or main memory's bandwidth, which loads and stores share."""
+        through_l2 = np.zeros_like(self._main_rate)
+        main = {"load": through_l2, "store": through_l2}
+        for event, times in events.items():
+            if isinstance(event, Transfer):
+                charged = times * self._charged_bytes(event)
+                own = charged * self._transfer_weight(event, "BYTES")
+                through_l2 = through_l2 + own + charged * self._sharing(event, "memory.shared_line")
+                main[event.pipe] = main[event.pipe] + own * self._from_main[event.site]
+        alternating = np.minimum(*main.values()) * self._ns["memory.turnaround"]
+        main_ns = (sum(main.values()) + alternating) / self._main_rate
+        return np.maximum(main_ns, through_l2 / self._ns["memory.l2_bandwidth"])
 
     def program_start(self) -> np.ndarray:
         return self._ns["launch.program_start"] * self._weight(NO_LINE, Cause.PROGRAM_START)
 
     def line_queues(self) -> tuple[np.ndarray, np.ndarray]:
         """How far taking turns on a line sets the last core back, and all the turns on the busiest line."""
-        setback = busiest = np.zeros_like(self._absent)
+        setback = busiest = np.zeros_like(self._main_rate)
         for site in self._trace.traffic.sites.values():
             cause = Cause.STORE_SHARING if site.is_store else Cause.LOAD_SHARING
             turn = self._ns["memory.line_turn"] * self._weight(site.line, cause)
@@ -119,28 +147,49 @@ class Prices:
             burst = ns["vector.copy_repeat"] * event.burst_bytes / REPEAT_BYTES
             busy, cause = event.bursts * np.maximum(burst, ns["vector.copy_burst"]), Cause.COPY
         else:
-            lanes = ns[f"repeat.{event.family}"] * np.maximum(event.busy_share, ns["vector.idle_repeat"])
-            repeat = np.maximum(lanes, ns["vector.bank_conflict"] * event.blocks_per_bank)
+            repeat = np.maximum(
+                ns[f"repeat.{event.family}"], ns["vector.bank_conflict"] * event.blocks_per_bank
+            )
             busy, cause = event.repeats * repeat + event.ragged * ns["vector.ragged"], Cause.VECTOR_WORK
         busy = np.maximum(busy, ns["vector.minimum"]) * self._weight(event.line, cause)
         return Work("vector", busy, ns["vector.drain"] * self._weight(event.line, Cause.VECTOR_DRAIN))
 
     def _transfer(self, event: Transfer) -> Work:
-        ns, traffic = self._ns, self._trace.traffic.sites[event.site]
-
-        def weight(cause: str) -> np.ndarray | float:
-            return self._weight(event.line, Cause[f"{event.pipe.upper()}_{cause}"])
-
-        from_main = self._absent * traffic.first_touch
-        charged_bytes = event.moved_bytes + event.misaligned_bytes * (ns["memory.misaligned"] - 1)
-        streaming = charged_bytes * (from_main / self._main_rate + (1 - from_main) / self._l2_rate)
-        burst = ns[f"dma.short_{event.pipe}_burst" if event.burst_bytes < BLOCK_BYTES else "dma.burst"]
+        """On a core that has the memory to itself. `memory` is the limit on all cores together."""
+        ns, short = self._ns, event.burst_bytes < BLOCK_BYTES
+        burst = ns[_burst_constant(event)]
+        streaming = self._charged_bytes(event) / ns["memory.core_bandwidth"]
         bursting = np.maximum(event.bursts * burst, ns["dma.instruction"])
-        busy = np.where(bursting > streaming, bursting * weight("BURSTS"), streaming * weight("BYTES"))
-        slowdown = (ns["memory.shared_line"] - 1) * traffic.sharers / _MEASURED_SHARERS
-        busy = busy + np.maximum(bursting, streaming) * slowdown * weight("SHARING")
+        # A few long bursts are no reason to speak of short ones.
+        cause = "BURSTS" if event.bursts > 1 else "LATENCY"
+        busy = np.maximum(
+            bursting * self._transfer_weight(event, cause), streaming * self._transfer_weight(event, "BYTES")
+        )
+        shared = "memory.shared_short" if short and event.pipe == "load" else "memory.shared_line"
+        busy = busy + np.maximum(bursting, streaming) * self._sharing(event, shared)
         if event.atomic:
             lines = event.bursts * -(-event.burst_bytes // LINE_BYTES)
             busy = busy + lines * ns["memory.line_turn"] * self._weight(event.line, Cause.ATOMIC)
-        latency = ns[f"dma.{event.pipe}_latency"] + from_main * ns["dma.main_memory_latency"]
-        return Work(event.pipe, busy, latency * weight("LATENCY"))
+        # The first burst is part of the wait for a transfer to start.
+        latency = np.maximum(ns[f"dma.{event.pipe}_latency"] - burst, 0)
+        latency = latency + self._from_main[event.site] * ns["dma.main_memory_latency"]
+        return Work(event.pipe, busy, latency * self._transfer_weight(event, "LATENCY"))
+
+    def _transfer_weight(self, event: Transfer, cause: str) -> np.ndarray | float:
+        return self._weight(event.line, Cause[f"{event.pipe.upper()}_{cause}"])
+
+    def _charged_bytes(self, event: Transfer) -> np.ndarray:
+        return event.moved_bytes + event.misaligned_bytes * (self._ns["memory.misaligned"] - 1)
+
+    def _sharing(self, event: Transfer, constant: str) -> np.ndarray:
+        """The fraction by which other cores on the same lines slow a transfer."""
+        sharers = self._trace.traffic.sites[event.site].sharers / _MEASURED_SHARERS[constant]
+        return (self._ns[constant] - 1) * sharers * self._transfer_weight(event, "SHARING")
+
+
+def _burst_constant(event: Transfer) -> str:
+    if event.burst_bytes % BLOCK_BYTES == 0:
+        return "dma.burst"
+    if event.burst_bytes > BLOCK_BYTES:
+        return f"dma.ragged_{event.pipe}_burst"
+    return f"dma.{'adjacent' if event.adjacent and event.pipe == 'load' else 'short'}_{event.pipe}_burst"

@@ -31,6 +31,7 @@ class Trace:
     locked: Mapping[int, float]  # nodes that run one program at a time, and how often
     traffic: Traffic
     cores: int
+    argument_bytes: int
     steering_lines: Mapping[str, set[int]]  # by buffer: where its values decide an address or a branch
     doubts: tuple[str, ...]
     most_stored_bytes: Mapping[str, float]  # by buffer, where the trace can bound it
@@ -84,7 +85,17 @@ def trace(
     scale = 1 if share == 1 else _UNTRACED_MAY_STORE / share
     stored = {buffer.name: core.stored_bytes[index] * scale for index, buffer in enumerate(buffers)}
     bounds = {} if interpreter.guessed_lines else stored
-    return Trace(core.graph, programs, locked, traffic, cores, memory.lines_reading, tuple(doubts), bounds)
+    launched = core.graph, programs, locked, traffic, cores, _argument_bytes(kernel)
+    return Trace(*launched, memory.lines_reading, tuple(doubts), bounds)
+
+
+def _argument_bytes(kernel: Kernel) -> int:
+    """As the launcher packs them: three pointers of its own, the user's arguments, and the launch grid."""
+    total = 3 * 8
+    for argument in (*kernel.arguments, *kernel.launch_grid):
+        size = 8 if argument.space or argument.bits == 64 else 4
+        total += -total % size + size
+    return total
 
 
 def _order(count: int, cores: int) -> list[int]:

@@ -1,4 +1,4 @@
-"""The transfers of all cores together: lines shared at the same time, and data met for the first time."""
+"""The transfers of all cores together: lines shared at the same time, and when data was last met."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ import numpy as np
 from study.targets.ascend_model.model.contents import BUFFER_BITS
 from study.targets.ascend_model.model.events import LINE_BYTES
 
+_QUANTILES = (np.arange(32) + 0.5) / 32
+
 
 @dataclass(frozen=True)
 class Pattern:
@@ -24,7 +26,7 @@ class Pattern:
 
 @dataclass(frozen=True)
 class Log:
-    """Every execution of one load or store in the IR: program, first line and pattern, in order."""
+    """Every execution of one load or store in the IR: program, serial number, first line and pattern."""
 
     line: int  # in the source
     is_store: bool
@@ -39,6 +41,7 @@ class SiteTraffic:
     sharers: float  # other cores on the same line at the same step, on average
     turns: float  # how often its busiest line is touched, if by several cores at once
     first_touch: float  # the share of its bytes that this launch has not moved before
+    reuse_bytes: tuple[float, ...] = (0,)  # quantiles of the traffic since the other bytes were last moved
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ def summarize(logs: Sequence[Log], cores: int, traced_share: float, untraced_sha
     for site, log in enumerate(logs):
         if not log.visits:
             continue
-        program, line, pattern = np.frombuffer(log.visits, np.int64).reshape(-1, 3).T
+        program, _, line, pattern = _columns(log)
         _, first, inverse = np.unique(program, return_index=True, return_inverse=True)
         step = np.arange(len(program)) - first[inverse]
         moment = program // cores * (step.max() + 1) + step
@@ -83,7 +86,34 @@ def summarize(logs: Sequence[Log], cores: int, traced_share: float, untraced_sha
     first_touch = {stream: min(1.0, distinct[stream] / moved[stream]) for stream in touched}
     everything = [runs for stream in touched.values() for runs in stream]
     footprint_bytes = _covered_bytes(everything) / traced_share if everything else 0.0
-    return Traffic({site: make(first_touch[streams[site]]) for site, make in sites.items()}, footprint_bytes)
+    reuse = _reuse_bytes(logs, cores, sum(moved.values()), footprint_bytes) if sites else {}
+    made = {site: make(first_touch[streams[site]], reuse[site]) for site, make in sites.items()}
+    return Traffic(made, footprint_bytes)
+
+
+def _columns(log: Log) -> np.ndarray:
+    return np.frombuffer(log.visits, np.int64).reshape(-1, 4).T
+
+
+def _reuse_bytes(
+    logs: Sequence[Log], cores: int, moved_bytes: float, footprint_bytes: float
+) -> dict[int, tuple[float, ...]]:
+    """By site: how much all cores move between a visit and the last one that began on the same line."""
+    program, serial, line, _ = np.concatenate([_columns(log) for log in logs if log.visits], axis=1)
+    site = np.repeat(np.arange(len(logs)), [len(log.visits) // 4 for log in logs])
+    programs, which, visits = np.unique(program, return_inverse=True, return_counts=True)
+    first = np.full(len(programs), serial.max())
+    np.minimum.at(first, which, serial)
+    waves = program // cores + (serial - first[which]) / visits[which]
+    wave_bytes = moved_bytes / len(programs) * min(cores, programs[-1] + 1)
+    order = np.lexsort((waves, line))
+    again = np.diff(line[order]) == 0
+    distance = np.minimum(np.diff(waves[order])[again] * wave_bytes, footprint_bytes)
+    by_site = {number: distance[site[order][1:][again] == number] for number in range(len(logs))}
+    return {
+        number: tuple(np.quantile(found, _QUANTILES).tolist()) if len(found) else (0,)
+        for number, found in by_site.items()
+    }
 
 
 def _union(runs: np.ndarray) -> np.ndarray:

@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,14 +11,15 @@ from study.targets.ascend_model.model.traffic import SiteTraffic, Traffic
 
 CHIP = find_chip("910B3")
 CYCLE_NS = 1 / 1.8
+BURST = 8.3**0.5  # cycles, which are part of a load's start-up
 ADD = Vector(1, "binary", repeats=100, used_bytes=25600)
-LOAD = Transfer(1, "load", 0, bursts=1, burst_bytes=1400, moved_bytes=1400, misaligned_bytes=0, atomic=False)
+LOAD = Transfer(1, "load", 0, bursts=1, burst_bytes=1408, moved_bytes=1408, misaligned_bytes=0, atomic=False)
 HAND_OVER = [Flag(1, action, "load", "vector", 0) for action in ("set", "wait")]
 
 
 def duration_ns(graph, node):
     traffic = Traffic({0: SiteTraffic(1, False, 0, 0, 1)}, 0)
-    trace = Trace(graph, [node], {}, traffic, CHIP.cores, {}, (), {})
+    trace = Trace(graph, [node], {}, traffic, CHIP.cores, 64, {}, (), {})
     return Timeline(graph, Prices(central(), CHIP, "warm", trace, lambda *_: 1.0)).duration_ns(node).item()
 
 
@@ -38,18 +38,18 @@ def one_by_one_ns(events):
         ([ADD, Barrier(1, "vector"), ADD], 4 + 2 * (200 + 23), 0),
         ([ADD, Scalar(1, "ub_access", 10)], 4 + 200 + 23, 0),
         ([ADD, Barrier(1, "all"), Scalar(1, "ub_access", 10)], 4 + 200 + 23 + 90, 0),
-        ([LOAD, ADD], 4 + 21, 115),
-        ([LOAD, *HAND_OVER, ADD], 4 + 200 + 23, 115 + 21 * CYCLE_NS),
+        ([LOAD, ADD], 4 + 21 - BURST, 115),
+        ([LOAD, *HAND_OVER, ADD], 4 + 200 + 23 - BURST, 115 + 21 * CYCLE_NS),
     ],
 )
 def test_pipes_overlap_unless_a_barrier_or_a_flag_says_otherwise(events, cycles, ns):
     assert one_by_one_ns(events) == pytest.approx(cycles * CYCLE_NS + ns)
 
 
-def test_a_repeat_that_is_mostly_masked_off_costs_less_than_a_full_one():
-    full, quarter = (one_by_one_ns([Vector(1, "divide", 100, 0, busy_share=part)]) for part in (1, 0.25))
-    assert full == pytest.approx((4 + 400 + 23) * CYCLE_NS)
-    assert quarter == pytest.approx((4 + 400 * np.sqrt(0.125) + 23) * CYCLE_NS)
+@pytest.mark.parametrize(("pipe", "each_ns"), [("store", (48, 54)), ("load", (11, 16))])
+def test_short_bursts_cost_what_was_measured(pipe, each_ns):
+    bursts = Transfer(1, pipe, 0, 4000, burst_bytes=4, moved_bytes=128_000, misaligned_bytes=0, atomic=False)
+    assert each_ns[0] < one_by_one_ns([bursts]) / 4000 < each_ns[1]
 
 
 STEPS = [[ADD], [LOAD], HAND_OVER, [Barrier(1, "vector")], [Barrier(1, "all")], [Scalar(1, "operation", 7)]]
