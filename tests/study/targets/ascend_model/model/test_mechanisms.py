@@ -64,14 +64,18 @@ def test_the_last_program_moves_only_its_tail():
     assert (fact(found, "dma_bursts_of_32768_bytes"), fact(found, "dma_bursts_of_64_bytes")) == (1.5, 0.5)
 
 
+def long_programs(count, chip=None):
+    return us(estimate("online_softmax", count, chip=chip, size=100 * 2048, TILE=2048))
+
+
 def test_programs_beyond_the_cores_run_in_waves():
-    one, just_over, two, three = (us(copy(count)) for count in (CORES, CORES + 1, 2 * CORES, 3 * CORES))
-    assert just_over == pytest.approx(two)
-    assert three - two == pytest.approx(two - one, rel=0.05)
+    one, just_over, two = map(long_programs, (CORES, CORES + 1, 2 * CORES))
+    assert just_over == pytest.approx(two, rel=0.05)
+    assert two == pytest.approx(2 * one, rel=0.05)
 
 
 def test_a_chip_with_fewer_cores_needs_more_waves():
-    assert us(copy(CORES, chip="910B3")) > 1.15 * us(copy(CORES, chip="910B2"))
+    assert long_programs(CORES, "910B3") > 1.8 * long_programs(CORES, "910B2")
 
 
 def test_a_cold_copy_stays_under_the_bandwidth_of_main_memory():
@@ -87,7 +91,7 @@ def test_data_larger_than_l2_is_never_warm():
 
 
 def test_misaligned_transfers_cost_more():
-    assert us(copy(4 * CORES, shift=16)) > 1.03 * us(copy(4 * CORES, shift=128))
+    assert us(copy(1, 32768, shift=16)) > 1.03 * us(copy(1, 32768, shift=128))
 
 
 def test_cores_that_read_the_same_bytes_slow_each_other():

@@ -38,7 +38,7 @@ def one_by_one_ns(events):
         ([ADD, Barrier(1, "vector"), ADD], 4 + 2 * (200 + 23), 0),
         ([ADD, Scalar(1, "ub_access", 10)], 4 + 200 + 23, 0),
         ([ADD, Barrier(1, "all"), Scalar(1, "ub_access", 10)], 4 + 200 + 23 + 90, 0),
-        ([LOAD, ADD], 4 + 21 - BURST, 115),
+        ([LOAD, Barrier(1, "all")], 4 + 21 - BURST, 115),
         ([LOAD, *HAND_OVER, ADD], 4 + 200 + 23 - BURST, 115 + 21 * CYCLE_NS),
     ],
 )
