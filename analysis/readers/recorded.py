@@ -1,8 +1,12 @@
-"""A run's own timings.csv, read without its folder. Here alone the file's `kind` is kept."""
+"""The tables that a run writes, in its folder or alone. Only a run's own files keep their `kind`."""
 
+import csv
+import io
 import re
+from collections.abc import Sequence
 
 import pandas as pd
+from charset_normalizer import from_bytes
 
 from analysis.errors import AnalysisError
 from analysis.readers.grid import split_toggles
@@ -12,11 +16,78 @@ from analysis.readers.sheet import Sheet
 from analysis.readers.switches import cell_names, is_switch, read_switch
 from analysis.readers.wording import field_error, quoted
 from analysis.results import RESERVED_COLUMNS, Results, ToggleInfo
+from analysis.saving import unguarded
 
 _COLUMN_OF = {key(name): name for name in RESERVED_COLUMNS}
+_ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
 _KINDS = ("measured", "estimated", "imported")
-_FORMULA_GUARD = re.compile(r"^'(?='*[=+\-@])")
 _IDENTITY = ["workload", "target", "kind", "cache", "cell", "role", "block", "draw"]
+
+
+def timing_columns(toggles: Sequence[str]) -> tuple[str, ...]:
+    at = RESERVED_COLUMNS.index("role")
+    return (*RESERVED_COLUMNS[:at], *toggles, *RESERVED_COLUMNS[at:])
+
+
+def read_table(data: bytes, columns: Sequence[str]) -> Sheet:
+    """Any of a run's CSV files, also after a spreadsheet saved it. It must have these columns."""
+    # Judged by its plain first word alone, a file that is valid UTF-8 is never taken for anything else.
+    text = str(from_bytes(data, steps=1, chunk_size=4, cp_isolation=_ENCODINGS).best() or "")
+    delimiter = next(iter(re.findall("[,;\t]", text[:1000])), ",")
+    try:
+        rows = pd.read_csv(io.StringIO(text), sep=delimiter, header=None, dtype=object, na_filter=False)
+    except ValueError as error:
+        raise AnalysisError(f"It is not a table ({str(error).strip()}).") from None
+    header = [unguarded(title.strip()) for title in rows.iloc[0]]
+    if wrong := [name for name in columns if header.count(name) != 1]:
+        raise AnalysisError(f"It must have one column named {quoted(wrong[0])}.")
+    # Excel may leave out empty fields at the end of a row, but it ends every row.
+    if 0 < len(next(csv.reader([re.split("[\r\n]", text[-10_000:])[-1]], delimiter=delimiter))) < len(header):
+        raise AnalysisError(f"It is cut short in row {len(rows)}.")
+    fields = rows.set_axis(header, axis=1).set_axis(rows.index + 1).iloc[1:]
+    return Sheet(fields.loc[(fields != "").any(axis=1), fields.columns != ""], delimiter)
+
+
+def texts(column: pd.Series) -> pd.Series:
+    return column.map({text: unguarded(text) for text in column.unique()})
+
+
+def read_timing_table(sheet: Sheet, toggles: Sequence[str]) -> pd.DataFrame:
+    """timings.csv with its types. Cells are named from the toggles' columns."""
+    fields = sheet.fields
+    switches = pd.DataFrame({name: read_switch(fields[name]) for name in toggles})
+    timings = pd.DataFrame({name: texts(fields[name]) for name in ("workload", "target", "reason")})
+    for name in ("kind", "cache", "role", "status"):
+        timings[name] = fields[name].map({text: _keyword(text) for text in fields[name].unique()})
+    timings["cell"] = cell_names(switches)
+    for name in ("block", "draw"):
+        counts = read_numbers(fields[name], sheet.delimiter)
+        refuse(counts.notna() & ~counts.between(0, 2**31) | (counts % 1 > 0), name, "this is no count.")
+        timings[name] = counts
+    kinds, ok = timings["kind"], timings["status"] == "ok"
+    timings["time_us"] = read_times_us(fields["time_us"].where(ok, ""), 0, sheet.delimiter)
+    refuse(~kinds.isin(_KINDS), "kind", f"the kind must be one of {', '.join(map(quoted, _KINDS))}.")
+    refuse(timings["status"] == "", "status", "the field is empty. Write 'ok' or why there is no time.")
+    refuse(ok & timings["time_us"].isna(), "time_us", "the status is 'ok', but there is no time.")
+    refuse((kinds != "estimated") & timings["draw"].notna(), "draw", "only an estimate has draws.")
+    refuse(ok & (kinds == "estimated") & timings["draw"].isna(), "draw", "an estimate needs its draw.")
+    refuse(
+        ok & timings.duplicated([*_IDENTITY, "status"]),
+        "cell",
+        "this cell already has a time in the same block or draw. Report each run alone, "
+        "or set two side by side with 'ablate compare'.",
+    )
+    return pd.concat([timings, switches], axis=1)[list(timing_columns(toggles))]
+
+
+def refuse(wrong: pd.Series, column: str, problem: str) -> None:
+    if wrong.any():
+        raise field_error(wrong.idxmax(), column, problem)
+
+
+def _keyword(text: str) -> str:
+    word, colon, name = text.partition(":")
+    return fold(word) + colon + name
 
 
 def is_recorded(sheet: Sheet) -> bool:
@@ -24,7 +95,8 @@ def is_recorded(sheet: Sheet) -> bool:
 
 
 def recorded_results(sheet: Sheet) -> Results:
-    fields = sheet.fields.rename(columns=lambda name: _COLUMN_OF.get(key(name), name))
+    """A run's timings.csv without its folder."""
+    fields = sheet.fields.rename(columns=lambda name: _COLUMN_OF.get(key(name), unguarded(name)))
     if sheet.short_rows == (fields.index[-1],):
         raise AnalysisError(
             f"The file is cut short in row {sheet.short_rows[-1]}. Copy it from the run again."
@@ -36,25 +108,10 @@ def recorded_results(sheet: Sheet) -> Results:
         for header in fields.columns.difference(RESERVED_COLUMNS, sort=False)
         if is_switch(fields[header]) and (header in written_by_run or written_by_run.size <= 2)
     ]
-    switches, held_on, _ = split_toggles(
-        pd.DataFrame({_unguarded(header): read_switch(fields[header]) for header in toggles})
-    )
-    timings = pd.DataFrame(index=fields.index)
-    for name in ("workload", "target", "reason", "kind", "cache", "role", "status"):
-        clean = _unguarded if name in ("workload", "target", "reason") else _keyword
-        timings[name] = fields[name].map({text: clean(text) for text in fields[name].unique()})
-    timings["cell"] = cell_names(switches)
-    for name in ("block", "draw"):
-        timings[name] = _counter(fields[name], sheet.delimiter)
-    timings["time_us"] = read_times_us(
-        fields["time_us"].where(timings["status"] == "ok", ""), 0, sheet.delimiter
-    )
-    _check(timings)
-    order = list(RESERVED_COLUMNS)
-    order[order.index("role") : order.index("role")] = switches.columns
+    varied, held_on, _ = split_toggles(pd.DataFrame({name: read_switch(fields[name]) for name in toggles}))
     return Results(
-        timings=pd.concat([timings, switches], axis=1)[order].reset_index(drop=True),
-        toggles=tuple(map(ToggleInfo, switches)),
+        timings=read_timing_table(Sheet(fields, sheet.delimiter), list(varied)).reset_index(drop=True),
+        toggles=tuple(map(ToggleInfo, varied)),
         held_on=held_on,
         method="The times come from a run's timings.csv; its manifest says how they were taken.",
         warnings=(
@@ -62,41 +119,3 @@ def recorded_results(sheet: Sheet) -> Results:
             "others or which cannot be identified. Pass the run folder for those.",
         ),
     )
-
-
-def _unguarded(text: str) -> str:
-    """Text that a spreadsheet would take for a formula is stored behind an apostrophe."""
-    return _FORMULA_GUARD.sub("", text)
-
-
-def _keyword(text: str) -> str:
-    word, colon, name = text.partition(":")
-    return fold(word) + colon + name
-
-
-def _counter(column: pd.Series, delimiter: str) -> pd.Series:
-    numbers = read_numbers(column, delimiter)
-    _refuse(
-        numbers.notna() & ~numbers.between(0, 2**31) | (numbers % 1 > 0), column.name, "this is no count."
-    )
-    return numbers.astype("Int64")
-
-
-def _check(timings: pd.DataFrame) -> None:
-    kinds, ok = timings["kind"], timings["status"] == "ok"
-    _refuse(~kinds.isin(_KINDS), "kind", f"the kind must be one of {', '.join(map(quoted, _KINDS))}.")
-    _refuse(timings["status"] == "", "status", "the field is empty. Write 'ok' or why there is no time.")
-    _refuse(ok & timings["time_us"].isna(), "time_us", "the status is 'ok', but there is no time.")
-    _refuse((kinds != "estimated") & timings["draw"].notna(), "draw", "only an estimate has draws.")
-    _refuse(ok & (kinds == "estimated") & timings["draw"].isna(), "draw", "an estimate needs its draw.")
-    _refuse(
-        ok & timings.duplicated([*_IDENTITY, "status"]),
-        "cell",
-        "this cell already has a time in the same block or draw. Report each run alone, "
-        "or set two side by side with 'ablate compare'.",
-    )
-
-
-def _refuse(wrong: pd.Series, column: object, problem: str) -> None:
-    if wrong.any():
-        raise field_error(wrong.idxmax(), column, problem)

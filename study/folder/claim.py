@@ -1,14 +1,17 @@
 """Taking a folder for one run: never one that holds something else, and never one that is in use."""
 
 import contextlib
+import errno
 import itertools
-import os
 import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from study.folder.files import MANIFEST, UNFINISHED_SUFFIX, CannotWrite
+import filelock
+
+from analysis.saving import UNFINISHED_SUFFIX
+from study.folder.files import MANIFEST, CannotWrite
 from variants.errors import InputError
 
 _RUNS = Path("runs")
@@ -76,25 +79,19 @@ def _unused_folder(target: str) -> Path:
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """The system drops the lock when its holder dies, so a killed run leaves none to clear by hand."""
-    import fcntl
-
-    path = folder / _LOCK
-    busy = InputError(f"Another `ablate run` is writing to {folder}. Wait for it, or choose another --out.")
+    lock = filelock.FileLock(folder / _LOCK)
     try:
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        raise InputError(
+            f"Another `ablate run` is writing to {folder}. Wait for it, or choose another --out."
+        ) from None
     except OSError as error:
-        raise CannotWrite(path, error) from None
-    with os.fdopen(descriptor, "rb"):
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise busy from None
-        except OSError:
-            pass  # some cluster file systems have no locks, and must still hold a run
-        if os.fstat(descriptor).st_nlink == 0:  # its last holder removed it after we opened it
-            raise busy
-        try:
-            yield
-        finally:
-            with contextlib.suppress(OSError):
-                path.unlink()
+        if error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP):  # some cluster file systems have no locks
+            raise CannotWrite(folder / _LOCK, error) from None
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            (folder / _LOCK).unlink()
+        lock.release()

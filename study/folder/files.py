@@ -1,11 +1,11 @@
 """Names in a run folder, and reading and writing there safely. The names are part of format 1."""
 
-import contextlib
 import hashlib
 import os
 import re
 from pathlib import Path
 
+from analysis.saving import write_atomically
 from variants.errors import AblationError
 
 MANIFEST = "manifest.json"
@@ -14,7 +14,6 @@ FACTS = "facts.csv"
 DRAWS = "draws.csv"
 DEFINITIONS = "definitions"
 RAW = "raw"
-UNFINISHED_SUFFIX = ".writing"
 
 _LARGEST_FILE_BYTES = 1_000_000_000
 _LONGEST_STEM_BYTES = 64
@@ -77,24 +76,13 @@ def read_bytes(folder: Path, name: str) -> bytes:
 
 
 def write_bytes(folder: Path, name: str, data: bytes) -> None:
-    """Whenever the process dies, the file is either as it was or whole."""
     path = folder / name
-    unfinished = path.with_name(f".{path.name}{UNFINISHED_SUFFIX}")
     if not path.parent.resolve().is_relative_to(folder.resolve()):
         raise DamagedRun(path.parent, "leads out of the run folder", "Put the folder itself there.")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        unfinished.unlink(missing_ok=True)
-        with unfinished.open("xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        unfinished.replace(path)
+        write_atomically(path, data)
     except OSError as error:
         raise CannotWrite(path, error) from None
-    finally:
-        with contextlib.suppress(OSError):
-            unfinished.unlink()
 
 
 def without_user_paths(text: str) -> str:

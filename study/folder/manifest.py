@@ -1,12 +1,14 @@
 """What a run records about itself: manifest.json, each workload's plans, and each block's outcomes."""
 
+import dataclasses
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, TypeVar
 
 from analysis.results import Caveat, PublishedTime, ToggleInfo, VariationInfo
-from study.folder.codec import decode, read_json
-from study.folder.files import MANIFEST, DamagedRun
+from study.folder.files import MANIFEST, DamagedRun, read_bytes
 from study.targets.protocol import Cache, Fact, Neighbours, Setup
 from variants.errors import InputError
 from variants.plan import Buffer, Scalar
@@ -14,6 +16,8 @@ from variants.plan import Buffer, Scalar
 FORMAT = 1
 OK = "ok"
 CELL, CONTROL, VARIATION = "cell", "control", "variation:"
+
+_Record = TypeVar("_Record")
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class Settings:
     timing: Neighbours | None = None
     gate: str | None = None
     vary: tuple[str, ...] | None = None
+    tiles: tuple[int, ...] | None = None  # --tile with several values
 
 
 @dataclass(frozen=True)
@@ -116,15 +121,83 @@ class Outcome:
     forced: Mapping[str, str] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class PlansFile:
+    kernels: tuple[Prepared, ...]
+
+
+@dataclass(frozen=True)
+class _Stats:
+    data: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class _Benchmark:
+    stats: _Stats
+
+
+@dataclass(frozen=True)
+class _BlockFile:
+    benchmarks: tuple[_Benchmark, ...]
+    outcomes: tuple[Outcome, ...]
+
+
+def encode(value: Any, indent: int | None = 1) -> bytes:
+    separators = (",", ": " if indent else ":")
+    text = json.dumps(value, default=_plain, ensure_ascii=False, indent=indent, separators=separators)
+    return f"{text}\n".encode(errors="backslashreplace")
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, frozenset):
+        return sorted(value)
+    return float(value)  # numpy's numbers and pytest-benchmark's decimals
+
+
+def rounded(value: float) -> float:
+    """Seven digits are more than any device's timer resolves, and half the bytes of a whole float."""
+    return float(f"{value:.7g}")
+
+
 def read_manifest(folder: Path) -> Manifest:
     if not folder.is_dir():
         raise InputError(f"There is no run folder {folder}.")
-    content, path = read_json(folder, MANIFEST), folder / MANIFEST
-    version = content.get("format") if isinstance(content, dict) else None
+    version, path = _read(dict, folder, MANIFEST).get("format"), folder / MANIFEST
     if type(version) is not int or version < 1:
         raise DamagedRun(path, "names no format, so `ablate run` did not write it as it is")
     if version > FORMAT:
         raise DamagedRun(
             path, f"has format {version}, and this release reads up to {FORMAT}", "Install a newer release."
         )
-    return decode(Manifest, content, path)
+    return _read(Manifest, folder, MANIFEST)
+
+
+def read_plans(folder: Path, name: str) -> tuple[Prepared, ...]:
+    return _read(PlansFile, folder, name).kernels
+
+
+def read_block(folder: Path, name: str) -> list[Outcome]:
+    """A block's outcomes in the order of timing, with the samples that pytest-benchmark kept."""
+    document = _read(_BlockFile, folder, name)
+    samples = [tuple(rounded(s * 1e6) for s in each.stats.data) for each in document.benchmarks]
+    if len(samples) != sum(outcome.status == OK for outcome in document.outcomes) or not all(samples):
+        raise DamagedRun(folder / name, "lacks the times of some of its cells")
+    in_order = iter(samples)
+    return [
+        dataclasses.replace(outcome, samples_us=next(in_order)) if outcome.status == OK else outcome
+        for outcome in document.outcomes
+    ]
+
+
+def _read(kind: type[_Record], folder: Path, name: str) -> _Record:
+    """Unknown keys are ignored, so that a later release can add some without changing the format."""
+    import msgspec  # here, so that a machine without it can still make a run
+
+    try:  # msgspec's own parser refuses the infinities that a kernel's arguments may hold
+        return msgspec.convert(json.loads(read_bytes(folder, name)), kind)
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise DamagedRun(folder / name, f"is damaged ({error})") from None

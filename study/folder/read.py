@@ -1,24 +1,32 @@
 """Reading a run folder. Nothing in it is executed, and neither torch nor Triton is needed."""
 
-import math
+import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
+from analysis.errors import AnalysisError
 from analysis.formats import listed
+from analysis.readers.numbers import read_numbers
+from analysis.readers.recorded import read_table, read_timing_table, refuse, texts, timing_columns
 from analysis.results import Results
 from study.folder import files
-from study.folder.audit import audit
-from study.folder.csv_tables import FACT_COLUMNS, REBUILD, numbers, read_table, require, timing_columns
 from study.folder.files import DamagedRun
-from study.folder.manifest import CELL, CONTROL, OK, VARIATION, Manifest, read_manifest
+from study.folder.manifest import CELL, CONTROL, VARIATION, Manifest, read_block, read_manifest, read_plans
+from study.folder.recorder import FACT_COLUMNS, Recorder
 from study.targets.protocol import Setup
-from variants.cells import cell_name
 from variants.errors import InputError
 
-_FLAGS = {"0": 0, "1": 1, "false": 0, "true": 1}
+_REBUILD = "Restore it from a copy, or rebuild it with `ablate run --resume --out` on the run's machine."
+_SAVED_AGAIN = 1e-4  # a spreadsheet may round this much
+
+
+def read_run(path: str | os.PathLike[str]) -> list[Results]:
+    """One result for each compiler."""
+    return [read_results(path)]
 
 
 def read_results(path: str | os.PathLike[str]) -> Results:
@@ -58,17 +66,22 @@ def read_results(path: str | os.PathLike[str]) -> Results:
         warnings=(*manifest.warnings, *warnings),
         partial=not whole,
     )
-    audit(folder, manifest, results, damaged)
+    _audit(folder, manifest, results, damaged)
     return results
 
 
+@contextlib.contextmanager
+def _table_at(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except AnalysisError as error:
+        raise DamagedRun(path, f"is damaged. {str(error).rstrip('.')}", _REBUILD) from None
+
+
 def _timings(folder: Path, manifest: Manifest, setup: Setup) -> pd.DataFrame:
-    path, toggles = folder / files.TIMINGS, [toggle.name for toggle in manifest.toggles]
+    toggles = [toggle.name for toggle in manifest.toggles]
     if not toggles or len(set(timing_columns(toggles))) != len(timing_columns(toggles)):
         raise DamagedRun(folder / files.MANIFEST, f"is damaged: its toggles cannot be {toggles}")
-    text = read_table(folder, files.TIMINGS, timing_columns(toggles))
-    if text.empty:
-        raise DamagedRun(path, "has no rows", REBUILD)
     known: dict[str, list[str]] = {
         "workload": list(manifest.workloads),
         "target": [setup.target],
@@ -76,46 +89,71 @@ def _timings(folder: Path, manifest: Manifest, setup: Setup) -> pd.DataFrame:
         "cache": [setup.cache],
         "role": [CELL, CONTROL, *(VARIATION + variation.name for variation in manifest.variations)],
     }
-    for name, values in known.items():
-        require(text[name].isin(values), text[name], path, f"but {files.MANIFEST} has {', '.join(values)}")
-    table = text.copy()
-    for name in toggles:
-        flags = text[name].str.strip().str.lower().map(_FLAGS)
-        require(flags.notna(), text[name], path, "which is neither 0 nor 1")
-        table[name] = flags.astype(int)
-    switches = list(table[toggles].itertuples(index=False, name=None))
-    names = {row: cell_name(t for t, on in zip(toggles, row, strict=True) if on) for row in set(switches)}
-    table["cell"] = [names[row] for row in switches]
-    same = table["cell"].str.lower() == text["cell"].str.lower()
-    require(same, text["cell"], path, "but its toggles say otherwise")
-    for name in ("block", "draw", "time_us"):
-        table[name] = numbers(text[name], path)
-    ok, time_us = table["status"] == OK, table["time_us"]
-    timed = (time_us > 0) & (time_us < math.inf)
-    require(text["status"] != "", text["status"], path, "which is empty")
-    require(timed | ~ok, text["time_us"], path, "which is not a positive time")
-    require(time_us.isna() | ok, text["status"], path, "which has a time")
-    repeat = "block" if setup.kind == "measured" else "draw"
-    counted = (table[repeat] >= 1) & (table[repeat] % 1 == 0)
-    require(counted | ~ok, text[repeat], path, "which is not a count from 1")
-    twice = table.duplicated(["workload", "cell", "role", repeat])
-    require(~twice, text["cell"], path, f"a second time for the same {repeat}")
-    return table.drop(columns="draw" if repeat == "block" else "block").reset_index(drop=True)
+    with _table_at(folder / files.TIMINGS):
+        sheet = read_table(files.read_bytes(folder, files.TIMINGS), timing_columns(toggles))
+        if sheet.fields.empty:
+            raise AnalysisError("It has no rows.")
+        table = read_timing_table(sheet, toggles)
+        for name, values in known.items():
+            refuse(~table[name].isin(values), name, f"{files.MANIFEST} has only {', '.join(values)}.")
+    return table.drop(columns="draw" if setup.kind == "measured" else "block").reset_index(drop=True)
 
 
 def _facts(folder: Path) -> pd.DataFrame:
-    table = read_table(folder, files.FACTS, FACT_COLUMNS)
-    return table.assign(value=numbers(table["value"], folder / files.FACTS)).reset_index(drop=True)
+    with _table_at(folder / files.FACTS):
+        sheet = read_table(files.read_bytes(folder, files.FACTS), FACT_COLUMNS)
+        table = pd.DataFrame({name: texts(sheet.fields[name]) for name in FACT_COLUMNS})
+        return table.assign(value=read_numbers(sheet.fields["value"], sheet.delimiter)).reset_index(drop=True)
 
 
 def _draws(folder: Path) -> pd.DataFrame:
-    text, path = read_table(folder, files.DRAWS), folder / files.DRAWS
-    if "draw" not in text:
-        raise DamagedRun(path, "must have one column named 'draw'", REBUILD)
-    table = pd.DataFrame({name: numbers(text[name], path) for name in text})
-    for name in table:
-        require(table[name].abs() < math.inf, text[name], path, "which is not a number")
-    return table.astype({"draw": int}).reset_index(drop=True)
+    with _table_at(folder / files.DRAWS):
+        text = read_table(files.read_bytes(folder, files.DRAWS), ["draw"]).fields
+        table = text.apply(lambda column: pd.to_numeric(column.str.replace(",", "."), errors="coerce"))
+        for name, column in table.items():
+            refuse(~np.isfinite(column.astype(float)), str(name), "this is not a number.")
+    return table.astype(float).astype({"draw": int}).reset_index(drop=True)
+
+
+def _audit(folder: Path, manifest: Manifest, results: Results, damaged: Collection[str]) -> None:
+    """Hold the tables to the blocks. They have no hash, because a spreadsheet may have saved them."""
+    recorder, intact = Recorder(folder, manifest), manifest.files.keys() - damaged
+    for name in manifest.workloads:
+        if files.plans_file(name) in intact:
+            recorder.prepared[name] = read_plans(folder, files.plans_file(name))
+        for block in range(1, min(manifest.settings.blocks or 1, len(intact)) + 1):
+            if files.block_file(name, block) in intact:
+                recorder.blocks[name][block] = read_block(folder, files.block_file(name, block))
+
+    rows = [
+        row for name, blocks in recorder.blocks.items() for n in blocks for row in recorder.timings(name, n)
+    ]
+    timings = pd.DataFrame(rows, columns=timing_columns([toggle.name for toggle in manifest.toggles]))
+    keys = ["workload", "cell", "role", "block" if "block" in results.timings else "draw"]
+    _compare(folder / files.TIMINGS, results.timings, timings, keys, "time_us", all_needed=False)
+
+    if manifest.finished and not any(name.endswith(".json") for name in damaged):
+        facts = pd.DataFrame(list(recorder.facts()), columns=FACT_COLUMNS)
+        keys = [column for column in FACT_COLUMNS if column != "value"]
+        _compare(folder / files.FACTS, results.facts, facts, keys, "value", all_needed=True)
+    if files.DRAWS in manifest.files and len(results.draws) != manifest.settings.draws:
+        problem = f"has {len(results.draws):,} draws, and the run made {manifest.settings.draws}"
+        raise DamagedRun(folder / files.DRAWS, problem, _REBUILD)
+
+
+def _compare(
+    path: Path, found: pd.DataFrame, recorded: pd.DataFrame, keys: list[str], column: str, *, all_needed: bool
+) -> None:
+    both = recorded.astype(found[[*keys, column]].dtypes.to_dict()).merge(
+        found, how="left" if all_needed else "inner", on=keys, suffixes=("", " found")
+    )
+    same = np.isclose(both[f"{column} found"], both[column], rtol=_SAVED_AGAIN, atol=0, equal_nan=True)
+    if not same.all():
+        row = both[~same].iloc[0]
+        place = ", ".join(
+            f"{key} {row[key]}".removesuffix(".0") for key in keys if key not in ("kind", "unit")
+        )
+        raise DamagedRun(path, f"does not have the {column} that the run recorded for {place}", _REBUILD)
 
 
 def _recorded_files(folder: Path, manifest: Manifest) -> tuple[dict[str, bytes], list[str]]:

@@ -1,25 +1,39 @@
 """Writing a run as it goes. A block's JSON is the record; the manifest and the tables follow from it."""
 
+import csv
 import dataclasses
+import io
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from analysis.readers.recorded import timing_columns
+from analysis.saving import guarded
 from study.folder import files
-from study.folder.codec import encode
-from study.folder.csv_tables import FACT_COLUMNS, Row, csv_bytes, timing_columns
-from study.folder.manifest import CONTROL, OK, Manifest, Outcome, Prepared
+from study.folder.manifest import CONTROL, OK, Manifest, Outcome, Prepared, encode, rounded
 from study.targets.protocol import Setup
 from variants.cells import cell_name
 
 COMPILED = "compiled"  # the kind of a fact that needs neither a clock nor a constant
+FACT_COLUMNS = ("workload", "cell", "role", "kind", "name", "value", "unit")
+Row = Sequence[str | float | None]
+
+
+def csv_bytes(rows: Iterable[Row]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_field, row) for row in rows)
+    return text.getvalue().encode(errors="backslashreplace")
+
+
+def _field(value: str | float | None) -> str:
+    return guarded(value) if isinstance(value, str) else "" if value is None else f"{value:.12g}"
 
 
 def draws_table(setup: Setup) -> bytes:
     rows = zip(*setup.draws.values(), strict=True)
-    numbered = ((draw, *(float(f"{value:.7g}") for value in row)) for draw, row in enumerate(rows, start=1))
+    numbered = ((draw, *(rounded(value) for value in row)) for draw, row in enumerate(rows, start=1))
     return csv_bytes([("draw", *setup.draws), *numbered])
 
 

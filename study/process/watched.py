@@ -23,8 +23,6 @@ from variants.plan import Plan
 if TYPE_CHECKING:
     import torch
 
-    from study.targets.gate import Expected
-
     Inputs = Mapping[str, torch.Tensor]
 
 DEFAULT_TIMEOUT_S = 180.0
@@ -151,9 +149,13 @@ class WatchedTarget:
             if suspect:
                 self._end()
 
-    def gate(self, plan: Plan, inputs: Inputs, expected: Expected) -> None:
-        """Raises `study.targets.gate.WrongResult` unless one launch leaves exactly what is expected."""
-        self._ask("gate", plan, inputs=inputs, expected=expected)
+    def gate(self, plan: Plan, inputs: Inputs, expected: Any, full: bool = False) -> Any:
+        """What one launch was checked on. Raises `study.targets.gate.WrongResult` unless it is right."""
+        return self._ask("gate", plan, full, inputs=inputs, expected=expected)
+
+    def observe(self, plan: Plan, inputs: Inputs) -> Any:
+        """What a launcher's baseline leaves in memory, for other cells to be held to."""
+        return self._ask("observe", plan, inputs=inputs)
 
     def time(self, plan: Plan, inputs: Inputs) -> Timing:
         return self._ask("time", plan, inputs=inputs)

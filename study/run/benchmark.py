@@ -12,10 +12,8 @@ from typing import Any
 
 import pytest
 
-from study.folder.codec import encode
 from study.folder.files import CannotWrite
-from study.folder.manifest import OK, Outcome
-from study.folder.raw import rounded
+from study.folder.manifest import OK, Outcome, encode, rounded
 from study.run.blame import label
 from variants.errors import MissingRequirement
 

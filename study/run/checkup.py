@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from analysis.formats import micros, printable
-from study.folder.manifest import CELL, OK, Outcome, Prepared
-from study.folder.raw import read_block
+from study.folder.manifest import CELL, OK, Outcome, Prepared, read_block
 from study.process.watched import WatchedTarget
 from study.run.benchmark import run_block
 from study.run.blocks import Timer

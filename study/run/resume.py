@@ -7,10 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from study.folder import files
-from study.folder.codec import encode
 from study.folder.files import DamagedRun
-from study.folder.manifest import Manifest, Prepared, Settings
-from study.folder.raw import read_block, read_plans
+from study.folder.manifest import Manifest, Prepared, Settings, encode, read_block, read_plans
 from study.folder.recorder import Recorder
 from study.run.design import Design, UserFiles
 from study.run.prepare import Kernel, launch_record

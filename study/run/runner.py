@@ -8,9 +8,16 @@ from pathlib import Path
 
 from study.folder import files
 from study.folder.claim import empty_out, locked, new_folder, refuse_if_taken
-from study.folder.codec import encode
-from study.folder.manifest import OK, Outcome, Prepared, Settings, read_manifest
-from study.folder.raw import PlansFile, read_block
+from study.folder.manifest import (
+    OK,
+    Outcome,
+    PlansFile,
+    Prepared,
+    Settings,
+    encode,
+    read_block,
+    read_manifest,
+)
 from study.folder.recorder import Recorder, draws_table
 from study.process.watched import WatchedTarget
 from study.run import resume

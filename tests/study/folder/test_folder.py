@@ -11,9 +11,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from study.folder.csv_tables import csv_bytes, read_table
+from analysis.readers.recorded import read_table, texts
 from study.folder.files import DamagedRun, kernel_file
 from study.folder.read import read_results
+from study.folder.recorder import csv_bytes
 from tests.study.run.driving import ROOT, ablate
 
 # Made by `ablate run` of the first release, and never to be made again: see its manifest for the command.
@@ -96,13 +97,13 @@ def test_a_damaged_file_is_named(run, name, damage):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda text: text[:-4], "fields in row"),
-        (lambda text: text.replace("estimated", "measured"), "'measured' as kind in row 2"),
-        (lambda text: text.replace(",ok,", ",ok,-", 1), "row 2, which is not a positive time"),
-        (lambda text: text.replace(",ok,", ",ok,about ", 1), "row 2, which is not a number"),
-        (lambda text: text.replace("baseline,0,0", "baseline,1,0", 1), "its toggles say otherwise"),
+        (lambda text: text[:-4], "cut short in row 1201"),
+        (lambda text: text.replace("estimated", "measured"), "row 2.*only an estimate has draws"),
+        (lambda text: text.replace(",ok,", ",ok,-", 1), "row 2.*not a positive time"),
+        (lambda text: text.replace(",ok,", ",ok,about ", 1), "row 2.*not a number"),
+        (lambda text: text.replace("baseline,0,0", "baseline,1,0", 1), "already has a time"),
         (lambda text: text.replace("time_us", "time_ms"), "column named 'time_us'"),
-        (lambda text: text + text.splitlines()[1], "a second time"),
+        (lambda text: text + text.splitlines()[1], "row 1202.*already has a time"),
     ],
 )
 def test_timings_that_the_run_cannot_have_written_are_refused(run, change, message):
@@ -140,9 +141,9 @@ def test_lost_rows_make_a_run_partial(run):
     [
         ({"format": 2, "toggles": None}, "has format 2.*newer release"),
         ({"format": "1"}, "names no format"),
-        ({"toggles": [{"name": 7}]}, r"toggles\[0\].name cannot be 7"),
+        ({"toggles": [{"name": 7}]}, r"toggles\[0\].name"),
         ({"toggles": [{"name": "kind"}]}, "toggles cannot be"),
-        ({"setup": {"target": "npu"}}, "setup.kind is missing"),
+        ({"setup": {"target": "npu"}}, "missing required field `kind`"),
     ],
 )
 def test_a_manifest_that_cannot_be_trusted_is_named(run, changes, message):
@@ -173,12 +174,8 @@ def test_any_names_make_one_short_file_name_of_their_own(first, second):
     assert kernel_file(first, second) != kernel_file(first + "/", second) != kernel_file(first + "_", second)
 
 
-@given(st.lists(st.text("=+-@'\",; a1µ", min_size=1), min_size=1))
-def test_text_is_never_a_formula_and_comes_back_as_it_was(tmp_path_factory, texts):
-    folder, data = (
-        tmp_path_factory.mktemp("table"),
-        csv_bytes([("name", "n"), *((text, 1) for text in texts)]),
-    )
-    (folder / "t.csv").write_bytes(data)
+@given(st.lists(st.text("=+-@'\",; a1µ融", min_size=1), min_size=1))
+def test_text_is_never_a_formula_and_comes_back_as_it_was(names):
+    data = csv_bytes([("name", "n"), *((name, 1) for name in names)])
     assert not any(row[0].startswith(tuple("=+-@")) for row in csv.reader(io.StringIO(data.decode())))
-    assert list(read_table(folder, "t.csv")["name"]) == texts
+    assert list(texts(read_table(data, ["name"]).fields["name"])) == names

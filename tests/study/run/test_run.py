@@ -124,15 +124,6 @@ def test_a_toggle_that_the_compiler_applies_is_not_identifiable(tmp_path, seen):
     assert "not identifiable" in ended.out
 
 
-def test_an_interpreter_gates_a_few_rows_only_of_the_very_same_kernel(tmp_path):
-    mine = toggle_file(tmp_path, "name='sized', arguments=lambda c: {'B': c.workload.rows}")
-    flags = ("--toggles", "a", "--toggle-file", mine, "--out", tmp_path / "run")
-    assert ablate(*ESTIMATE, *flags, interpreted=True).code == 0
-    kernels = json.loads((tmp_path / "run/kernels/small.plans.json").read_text())["kernels"]
-    assert [kernel["gated_on"] for kernel in kernels] == ["5 rows"] * 2 + ["the whole workload"] * 2
-    assert "5 rows or the whole workload" in read_results(tmp_path / "run").provenance["gate on small"]
-
-
 def test_two_runs_at_once_in_a_folder_full_of_the_users_own_files(tmp_path):
     home = tmp_path / "我的 项目 [1]"
     (home / "analysis").mkdir(parents=True)
