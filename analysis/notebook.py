@@ -60,7 +60,8 @@ def plot(
     """One of the report's figures: factors, cells, waterfall, lattice, interactions or across."""
     from analysis.report.figures.across import draw_across
     from analysis.report.figures.export import GRID_FIGURES
-    from analysis.report.figures.style import look_for, styled
+    from analysis.report.figures.look import look_for, styled
+    from analysis.report.figures.style import load_style
 
     if name not in (*GRID_FIGURES, "across"):
         raise AnalysisError(f"There is no figure {name!r}. Choose from {listed([*GRID_FIGURES, 'across'])}.")
@@ -68,7 +69,7 @@ def plot(
     if name != "across" and len(attributions) > 1:
         labels = listed([found.label for found in attributions], 4)
         raise AnalysisError(f"The timings hold several grids: {labels}. Keep one's rows, or plot 'across'.")
-    look = look_for(attributions, wide)
+    look = look_for(attributions, load_style(), wide=wide)
     with styled(look):
         chart = (
             draw_across(attributions, look) if name == "across" else GRID_FIGURES[name](attributions[0], look)

@@ -11,6 +11,7 @@ from analysis.stats.records import Attribution, Cell, Factor, Gain
 def frame(found: Attribution, rows: Iterable[Mapping[str, object]]) -> pd.DataFrame:
     """Every row says what kind of number it holds."""
     about = {key: getattr(found, key) for key in ("workload", "target", "kind", "cache", "interval")}
+    about |= {key: value for key in ("compiler", "timing", "older_model") if (value := getattr(found, key))}
     return pd.DataFrame([{**about, **row} for row in rows])
 
 
@@ -19,6 +20,7 @@ def cells_frame(found: Attribution) -> pd.DataFrame:
     rows = (
         {
             "cell": cell.name,
+            **{f"level of {factor}": cell.levels[factor] for factor in found.levels},
             "status": cell.status,
             "time_us": cell.us,
             "low_us": cell.low,

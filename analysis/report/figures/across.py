@@ -1,130 +1,179 @@
-"""Factors across workloads and across targets: a row for each grid, a panel for each toggle."""
+"""Several grids in one figure: any grids' factors, and one workload under several compilers."""
 
 from collections.abc import Sequence
-from itertools import groupby
-from math import isfinite, log
-from typing import Any
+from dataclasses import replace
+from math import inf, isfinite, log, nan
 
 import numpy as np
-from matplotlib.axes import Axes
+import pandas as pd
 
-from analysis.formats import listed, times
-from analysis.report.captions import settings
-from analysis.report.figures.frame import Chart, finish, log_axis, new_figure
-from analysis.report.figures.lettering import height_inches, width_inches, wrap
-from analysis.report.figures.style import INK, MUTED, SMALL_POINTS, TEXT_POINTS, Look, draw_points, kind_keys
-from analysis.report.finding import leader
-from analysis.report.frames import across_frame
-from analysis.stats.records import Attribution, Ratio, caveat
+from analysis.formats import times
+from analysis.report.figures.cells import time_label
+from analysis.report.figures.frame import (
+    AXIS_EM,
+    Chart,
+    bare_rows,
+    chosen_cells,
+    figure_width,
+    finish,
+    log_axis,
+    most_rows,
+    panels,
+    speedup_axis,
+)
+from analysis.report.figures.lettering import SMALL, height_em, shorten, width_em, wrap
+from analysis.report.figures.look import MARKERS, MUTED, Interval, Look, is_estimate
+from analysis.report.frames import across_frame, cells_frame
+from analysis.stats.records import Attribution, caveat
 
-_MOST_GRIDS = 60
 _MOST_TOGGLES = 7
+_LABEL_EM = 20
+
+
+def credit_interval(found: Attribution, name: str | None) -> Interval:
+    """A toggle's factor, or with no name the total."""
+    if name is None:
+        return found.speedup, found.low, found.high
+    credit = found.credits.get(name)
+    return (nan, nan, nan) if credit is None or caveat(credit) else (credit.speedup, credit.low, credit.high)
+
+
+def largest_toggles(grids: Sequence[Attribution]) -> list[str]:
+    def size(name: str) -> float:
+        return max(
+            (abs(log(s)) for found in grids if isfinite(s := credit_interval(found, name)[0])), default=0
+        )
+
+    toggles = list(dict.fromkeys(name for found in grids for name in found.credits))
+    largest = sorted(toggles, key=size, reverse=True)[:_MOST_TOGGLES]
+    return [name for name in toggles if name in largest]
 
 
 def draw_across(attributions: Sequence[Attribution], look: Look) -> Chart | None:
     workloads = list(dict.fromkeys(found.workload for found in attributions))
-    grids = sorted(attributions, key=lambda found: workloads.index(found.workload))[:_MOST_GRIDS]
+    grids = sorted(attributions, key=lambda found: workloads.index(found.workload))[: most_rows(look, 1.5)]
     if not any(isfinite(found.speedup) for found in grids):
         return None
-    every_toggle = list(dict.fromkeys(name for found in grids for name in found.credits))
-    largest = sorted(every_toggle, key=lambda name: -_size(grids, name))[:_MOST_TOGGLES]
-    toggles = [name for name in every_toggle if name in largest]
-    longest = max(width_inches(found.label, TEXT_POINTS) for found in grids)
-    width = look.width(longest + 0.62 * (len(toggles) + 1))
-    labels = [wrap(found.label, 2.0, TEXT_POINTS, 3 if len(grids) <= 20 else 1) for found in grids]
-    panel_inches = (width - min(longest, 2.0) - 0.15) / (len(toggles) + 1) - 0.12
+    toggles = largest_toggles(grids)
+    longest = min(_LABEL_EM, max(width_em(found.label) for found in grids))
+    width = figure_width(look, longest + 6.4 * (len(toggles) + 1))
+    labels = [wrap(found.label, _LABEL_EM, 3 if len(grids) <= most_rows(look, 4) else 1) for found in grids]
+    ems = max(2.5, (width - longest - 1.5) / (len(toggles) + 1) - 1.2)
     on_top = {name for found in grids for name in found.gains}
-    heads = [
-        wrap(name + " (on top)" * (name in on_top), panel_inches, TEXT_POINTS, 4)
-        for name in (*toggles, "total")
-    ]
-    row_inches = max(0.13 if len(grids) > 8 else 0.22, *(height_inches(text, TEXT_POINTS) for text in labels))
-    figure = new_figure(
-        width, len(grids) * row_inches + 0.55 + max(height_inches(h, TEXT_POINTS) for h in heads)
+    heads = [look.say("{name} (on top)", name=name) if name in on_top else name for name in toggles]
+    heads = [wrap(head, ems, 4) for head in (*heads, look.say("total"))]
+    row_em = max(1.35 if len(grids) > 8 else 2.2, *map(height_em, labels))
+    plots = panels(look, width, len(grids) * row_em + AXIS_EM + 1 + max(map(height_em, heads)), 1, len(heads))
+
+    columns = [*toggles, None]
+    everything = np.ravel([credit_interval(found, name) for found in grids for name in columns])
+    for axes, head, name in zip(plots, heads, columns, strict=True):
+        speedup_axis(look, axes, everything, ems)
+        for row, found in enumerate(grids):
+            value = credit_interval(found, name)
+            look.points(axes, found, [row], [value], look.colour(name or ""), size_em=0.5)
+            if name and name in found.credits and not isfinite(value[0]):
+                text = shorten(look.say(found.credits[name].verdict), ems / SMALL)
+                where = {"transform": axes.get_yaxis_transform(), "ha": "center", "va": "center"}
+                axes.text(0.5, row, text, size=look.pt(SMALL), color=MUTED, **where)
+            if row % 2 == 0:
+                axes.axhspan(row - 0.5, row + 0.5, color=MUTED, alpha=0.06, linewidth=0, zorder=0)
+        bare_rows(axes, labels if axes is plots[0] else [""] * len(labels))
+        axes.set_title(head, pad=look.pt(0.4), size=look.pt(1))
+        axes.set_xlabel(look.say("speedup"))
+
+    everything_shown = len(grids) == len(attributions) and all({*a.credits} <= {*toggles} for a in grids)
+    keys = {entry.get_label(): entry for found in grids for entry in look.kind_keys(found)}
+    return finish(
+        look,
+        plots[0],
+        across_frame(attributions),
+        title=_total_title(look, grids),
+        how=look.say("Each toggle's factor, and the total, on one scale"),
+        setting=[
+            *dict.fromkeys(look.setting(found, workload=False) for found in grids),
+            *look.caveats(*grids),
+            look.say("The CSV has the grids and toggles that are not shown") * (not everything_shown),
+        ],
+        keys=list(keys.values()),
     )
-    panels = figure.subplots(1, len(heads))
-
-    columns = [[_ratio(found, name) for found in grids] for name in toggles] + [
-        [found.total for found in grids]
-    ]
-    values = [[(value.speedup, value.low, value.high) for value in column] for column in columns]
-    colours = [*(look.colours[name] for name in toggles), INK]
-    for axes, head, column, colour in zip(panels, heads, values, colours, strict=True):
-        log_axis(axes, [1, *np.ravel(values)], panel_inches)
-        _draw_panel(axes, grids, column, colour)
-        axes.set_title(head, pad=3)
-        axes.set_xlabel("speedup")
-    for axes, name in zip(panels, toggles, strict=False):
-        _mark_unknown(axes, grids, name, panel_inches)
-    panels[0].set_yticks(range(len(grids)), labels)
-
-    remarks = [
-        *settings(grids),
-        *(f"{verdict.capitalize()}: {listed(names)}" for verdict, names in _caveats(grids).items()),
-        *["The CSV has the grids and toggles that are not shown"]
-        * (len(grids) < len(attributions) or len(toggles) < len(every_toggle)),
-    ]
-    keys = {entry.get_label(): entry for found in grids for entry in kind_keys(found)}
-    title = _title(grids)
-    finish(figure, title, ". ".join(remarks) + ".", list(keys.values()))
-    about = f"Each toggle's Shapley factor, and the total, on one scale. {'. '.join(settings(grids))}."
-    return Chart(title, about, figure, across_frame(attributions))
 
 
-def _ratio(found: Attribution, name: str) -> Ratio:
-    credit = found.credits.get(name)
-    return Ratio() if credit is None or caveat(credit) else credit
-
-
-def _size(grids: Sequence[Attribution], name: str) -> float:
-    return max((abs(log(s)) for found in grids if isfinite(s := _ratio(found, name).speedup)), default=0)
-
-
-def _draw_panel(
-    axes: Axes, grids: Sequence[Attribution], values: Sequence[tuple[float, float, float]], colour: str
-) -> None:
-    def style(place: int) -> tuple[str, str]:
-        return grids[place].kind, grids[place].interval
-
-    for _, group in groupby(sorted(range(len(grids)), key=style), key=style):
-        places = list(group)
-        draw_points(
-            axes, grids[places[0]], places, [values[p] for p in places], [colour] * len(places), size=12
-        )
-    axes.axvline(1, color=MUTED, linewidth=0.6, zorder=1)
-    for place in range(0, len(grids), 2):
-        axes.axhspan(place - 0.5, place + 0.5, color="#f6f6f6", linewidth=0, zorder=0)
-    axes.set(ylim=(len(grids) - 0.5, -0.5), yticks=[])
-    axes.tick_params(axis="y", length=0)
-    axes.spines["left"].set_visible(False)
-
-
-def _mark_unknown(axes: Axes, grids: Sequence[Attribution], name: str, inches: float) -> None:
-    for place, found in enumerate(grids):
-        if name in found.credits and not isfinite(_ratio(found, name).speedup):
-            verdict = found.credits[name].verdict
-            text = verdict if width_inches(verdict, SMALL_POINTS) < inches else "n/a"
-            where: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "ha": "center", "va": "center"}
-            axes.text(
-                0.5, place, text, size=SMALL_POINTS, color=MUTED, bbox={"color": "white", "pad": 0}, **where
-            )
-
-
-def _caveats(grids: Sequence[Attribution]) -> dict[str, list[str]]:
-    names: dict[str, dict[str, None]] = {}
-    for found in grids:
-        for name, credit in found.credits.items():
-            if caveat(credit):
-                names.setdefault(f"{credit.verdict} where marked", {})[name] = None
-    return {verdict: list(toggles) for verdict, toggles in names.items()}
-
-
-def _title(grids: Sequence[Attribution]) -> str:
+def _total_title(look: Look, grids: Sequence[Attribution]) -> str:
     known = sorted((found for found in grids if isfinite(found.speedup)), key=lambda found: found.speedup)
     mixed = len({found.kind for found in grids}) > 1
-    low, high = (times(a.speedup) + f" ({a.kind})" * mixed for a in (known[0], known[-1]))
-    title = f"The total speedup runs from {low} to {high}"
-    leaders = set(map(leader, grids))
-    if len(leaders) == 1 and "" not in leaders:
-        return f"{title}; {leaders.pop()} always buys the most"
-    return title + "; which toggle buys the most varies" * (len(leaders - {""}) > 1)
+    least, most = (times(a.speedup) + f" ({look.say(a.kind)})" * mixed for a in (known[0], known[-1]))
+    return look.say("The total speedup runs from {least} to {most}", least=least, most=most)
+
+
+def by_compiler(attributions: Sequence[Attribution]) -> list[Attribution]:
+    """The first set of grids that differ only in their compiler, with any anchored one first."""
+    sets: dict[object, dict[str, Attribution]] = {}
+    for a in attributions:
+        same = (
+            a.kernel,
+            a.workload,
+            a.target,
+            a.device,
+            a.kind,
+            a.cache,
+            a.toggles,
+            a.held_on,
+            a.older_model,
+        )
+        sets.setdefault(same, {}).setdefault(a.compiler, a)
+    found = next((grids for grids in sets.values() if len(grids) > 1), {})
+    return sorted(found.values(), key=lambda grid: not grid.anchored)[: len(MARKERS)]
+
+
+def draw_compilers(attributions: Sequence[Attribution], look: Look) -> Chart | None:
+    grids = by_compiler(attributions)
+    if not any(isfinite(found.speedup) for found in grids):
+        return None
+    first, look = grids[0], replace(look, wide=True)
+    row_em = 1 + 0.65 * len(grids)
+    cells, remark = chosen_cells(look, first, min(16, most_rows(look, 2)))
+    cells.sort(key=lambda cell: -cell.us if cell.status == "ok" else inf)
+    names, columns = [cell.name for cell in cells], [*largest_toggles(grids), None]
+    width = figure_width(look, 0)
+    left, right = panels(look, width, max(len(cells), len(columns)) * row_em + AXIS_EM, columns=2)
+    bare_rows(left, [shorten(look.cell_name(first, cell), width / 5) for cell in cells])
+    bare_rows(right, [shorten(name or look.say("total"), width / 7) for name in columns])
+    times_us, speedups = [time.us for time in first.published], []
+    for index, (found, marker) in enumerate(zip(grids, MARKERS, strict=False)):
+        shift = 0.66 * ((index + 0.5) / len(grids) - 0.5)
+        own = [cell for cell in found.cells if cell.name in names]
+        values = [(cell.us, cell.low, cell.high) for cell in own]
+        rows = [names.index(cell.name) + shift for cell in own]
+        look.points(left, found, rows, values, look.ink, marker=marker, size_em=0.52)
+        factors = [credit_interval(found, name) for name in columns]
+        colours = [look.colour(name or "") for name in columns]
+        rows = [row + shift for row in range(len(columns))]
+        look.points(right, found, rows, factors, colours, marker=marker, size_em=0.58)
+        times_us += np.ravel(values).tolist()
+        speedups += np.ravel(factors).tolist()
+    shown = [time for time in first.published if time.cell in names]
+    look.stars(left, [time.us for time in shown], [names.index(time.cell) for time in shown])
+    log_axis(left, times_us, width * 0.3)
+    speedup_axis(look, right, speedups, width * 0.3)
+    for axes, count in ((left, len(cells)), (right, len(columns))):
+        for row in range(0, count, 2):
+            axes.axhspan(row - 0.5, row + 0.5, color=MUTED, alpha=0.06, linewidth=0, zorder=0)
+    left.set_xlabel(time_label(look, first))
+    right.set_xlabel(look.say("{kind} speedup", kind=look.say(first.kind)))
+    keys = [
+        look.key(look.compiler(a), m, hollow=is_estimate(a)) for a, m in zip(grids, MARKERS, strict=False)
+    ]
+    return finish(
+        look,
+        left,
+        pd.concat([*map(cells_frame, grids), across_frame(grids)]),
+        title=look.say("{total}, by compiler", total=_total_title(look, grids)),
+        how=look.say("At left each cell's time, and at right each toggle's factor, under each compiler"),
+        setting=[
+            look.setting(first, compiler=False),
+            look.say("No estimate here uses the published times") * bool(first.anchored),
+            remark,
+        ],
+        keys=[*keys, *look.range_keys(first), *[look.key(look.say("published"), "*")] * bool(shown)],
+    )

@@ -1,23 +1,25 @@
 """Drawing a report's figures, and saving each as PDF, SVG, PNG and CSV."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from io import BytesIO
 
-import pandas as pd
-
 from analysis.report.documents import Picture
-from analysis.report.figures.across import draw_across
-from analysis.report.figures.cells import draw_cells
-from analysis.report.figures.factors import draw_factors, draw_interactions, draw_waterfall
+from analysis.report.figures.across import by_compiler, draw_across, draw_compilers
+from analysis.report.figures.cells import draw_cells, draw_levels, draw_pipes
+from analysis.report.figures.factors import draw_factors, draw_interactions
 from analysis.report.figures.frame import Chart
 from analysis.report.figures.lattice import draw_lattice
 from analysis.report.figures.lettering import undrawable
-from analysis.report.figures.pipes import draw_pipes
-from analysis.report.figures.style import look_for, styled, users_text
+from analysis.report.figures.look import Look, all_text, look_for, styled
+from analysis.report.figures.scaling import draw_scaling, sweeps
+from analysis.report.figures.style import STYLES, Style
+from analysis.report.figures.waterfall import draw_main, draw_waterfall
 from analysis.saving import guarded
 from analysis.stats.records import Attribution
 
-GRID_FIGURES = {
+GRID_FIGURES: dict[str, Callable[[Attribution, Look], Chart | None]] = {
+    "main": draw_main,
+    "levels": draw_levels,
     "factors": draw_factors,
     "cells": draw_cells,
     "waterfall": draw_waterfall,
@@ -25,43 +27,68 @@ GRID_FIGURES = {
     "interactions": draw_interactions,
     "pipes": draw_pipes,
 }
-_PNG_DPI = 300
+_MOST_SWEEPS = 4
+_PRINT_DPI, _SCREEN_DPI = 300, 144  # a slide is then 1920 pixels wide
 # Without dates, the same run gives the same bytes.
 _METADATA: dict[str, dict[str, None]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
 
 
+def draw_story(attributions: Sequence[Attribution], look: Look) -> Chart | None:
+    """The main figure of one workload under several compilers."""
+    grids = by_compiler(attributions)
+    return draw_main(grids[0], look, grids[1:]) if grids else None
+
+
+def draw_longest_sweep(attributions: Sequence[Attribution], look: Look) -> Chart | None:
+    return next((draw_scaling(sweep, look) for sweep in sweeps(attributions)), None)
+
+
+OVERVIEWS = {
+    "main": draw_story,
+    "compilers": draw_compilers,
+    "scaling": draw_longest_sweep,
+    "across": draw_across,
+}
+
+
 class Exporter:
-    def __init__(self, attributions: Sequence[Attribution], *, wide: bool) -> None:
+    def __init__(
+        self, attributions: Sequence[Attribution], *, wide: bool, style: Style = STYLES["default"]
+    ) -> None:
         self._attributions = attributions
-        self._look = look_for(attributions, wide)
+        self._look = look_for(attributions, style, wide=wide)
 
     def overview(self) -> list[Picture]:
-        with styled(self._look):
-            chart = draw_across(self._attributions, self._look) if len(self._attributions) > 1 else None
-            return [_saved("across", chart)] if chart else []
+        grids, look = self._attributions, self._look
+        with styled(look):
+            charts = {name: draw(grids, look) for name, draw in OVERVIEWS.items() if len(grids) > 1}
+            for number, sweep in enumerate(sweeps(grids)[1:_MOST_SWEEPS], 2):
+                charts[f"scaling-{number}"] = draw_scaling(sweep, look)
+            return [saved(name, chart, look) for name, chart in charts.items() if chart]
 
     def grid(self, found: Attribution, suffix: str) -> list[Picture]:
         with styled(self._look):
             charts = {name: draw(found, self._look) for name, draw in GRID_FIGURES.items()}
-            return [_saved(name + suffix, chart) for name, chart in charts.items() if chart]
+            return [saved(name + suffix, chart, self._look) for name, chart in charts.items() if chart]
 
     def notes(self) -> list[str]:
-        if missing := undrawable(users_text(self._attributions), self._look.fonts):
-            advice = (
-                "Rename what holds them" if len(self._look.fonts) > 1 else "For Chinese, install mplfonts"
-            )
+        text = all_text(self._attributions, self._look.style)
+        if missing := undrawable(text, self._look.settings["font.family"]):
+            advice = "Rename what holds them with --label, or for Chinese install mplfonts"
             return [f"The figures have no font for {missing[:20]}, and show boxes there. {advice}."]
         return []
 
 
-def _saved(name: str, chart: Chart) -> Picture:
-    files = {"csv": _inert(chart.data).to_csv(index=False, lineterminator="\n").encode(errors="replace")}
+def saved(name: str, chart: Chart, look: Look) -> Picture:
+    """Without a title on it, a figure gets its caption as a text file."""
+    inert = chart.data.map(lambda value: guarded(value) if isinstance(value, str) else value)
+    texts = {"csv": inert.to_csv(index=False, lineterminator="\n")}
+    if not look.style.titles:
+        texts["txt"] = f"{look.say('{sentence}. ', sentence=chart.title)}{chart.caption}\n"
+    files = {extension: text.encode(errors="replace") for extension, text in texts.items()}
+    dpi = _PRINT_DPI if chart.figure.get_figwidth() < 10 else _SCREEN_DPI
     for extension, metadata in _METADATA.items():
         buffer = BytesIO()
-        chart.figure.savefig(buffer, format=extension, dpi=_PNG_DPI, metadata=metadata)
+        chart.figure.savefig(buffer, format=extension, dpi=dpi, metadata=metadata)
         files[extension] = buffer.getvalue()
     return Picture(name, chart.title, chart.caption, chart.figure.get_figwidth(), files)
-
-
-def _inert(data: pd.DataFrame) -> pd.DataFrame:
-    return data.map(lambda value: guarded(value) if isinstance(value, str) else value)

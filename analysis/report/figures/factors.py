@@ -1,37 +1,52 @@
-"""Who bought what: the factors beside their swing with order, the waterfall, and the factorial effects."""
+"""Who bought what: the factors beside their swing with order, and the factorial effects."""
 
-from itertools import pairwise
 from math import isfinite, nan
 
 import numpy as np
+import pandas as pd
 import seaborn as sns
-from matplotlib.axes import Axes
 
-from analysis.formats import micros, percent, times
-from analysis.report.captions import caption, with_share
-from analysis.report.figures.frame import Chart, cell_label, finish, labelled_rows, log_axis, subtitle
+from analysis.formats import percent, times
+from analysis.report.captions import with_share
+from analysis.report.figures.frame import Chart, finish, labelled_rows, most_rows, speedup_axis
 from analysis.report.figures.lettering import shorten
-from analysis.report.figures.style import INK, MUTED, TEXT_POINTS, Look, draw_points, key, kind_keys
+from analysis.report.figures.look import MUTED, Look
 from analysis.report.finding import leader, ranked
-from analysis.report.frames import cell_edges, effects_frame, factors_frame, frame
-from analysis.stats.records import Attribution, Effect, Factor, Gain, caveat
+from analysis.report.frames import cell_edges, effects_frame, factors_frame
+from analysis.stats.records import Attribution, Factor, Gain, Step, caveat
 
 _MOST_TERMS = 12
 _MOST_TICKS = 64
 
 
-def _credit_label(credit: Factor | Gain) -> str:
-    if caveat(credit) or not isfinite(credit.speedup):
-        return credit.verdict
+def credit_label(look: Look, credit: Factor | Gain | Step, joint: str = "\n") -> str:
+    if credit.verdict in ("no effect", "not identifiable") or not isfinite(credit.speedup):
+        return look.say(credit.verdict)
     if credit.verdict in ("unresolved", "either way"):
-        return f"{times(credit.speedup)}\n{credit.verdict}"
+        return times(credit.speedup) + joint + look.say(credit.verdict)
     return with_share(credit) if isinstance(credit, Factor) else times(credit.speedup)
 
 
-def _speedup_axis(axes: Axes, values: list[float], inches: float, label: str) -> None:
-    log_axis(axes, [1, *values], inches)
-    axes.axvline(1, color=MUTED, linewidth=0.6, zorder=1)
-    axes.set(xlabel=label, ylabel="")
+def factor_name(look: Look, found: Attribution, name: str) -> str:
+    if name in found.gains:
+        return look.say("{name} (on top)", name=name)
+    return f"{name}={found.factors[name].level}" if name in found.levels else name
+
+
+def lead_title(look: Look, found: Attribution) -> str:
+    """A lead is claimed only where it is firm."""
+    gains = [name for name, credit in found.credits.items() if credit.verdict == "faster"]
+    name = leader(found)
+    if name and len(gains) > 1 and all(g.speedup < found.factors[name].speedup for g in found.gains.values()):
+        return look.say(
+            "{name} buys the most, {factor}", name=name, factor=times(found.factors[name].speedup)
+        )
+    if gains:
+        told = [f"{name} {times(found.credits[name].speedup)}" for name in gains]
+        return look.say("The clear gains: {gains}", gains=look.listed(told if len(told) < 4 else gains))
+    if ranked(found):
+        return look.say("No toggle is a clear gain")
+    return look.say("With a cell missing, only single steps are known")
 
 
 def _ticks(found: Attribution) -> list[tuple[float, str]]:
@@ -42,7 +57,7 @@ def _ticks(found: Attribution) -> list[tuple[float, str]]:
     speedups: dict[str, list[float]] = {}
     for start, name, end in cell_edges(found):
         counts = name in found.gains or still.intersection(start.on) == held
-        if counts and not caveat(credits[name]) and isfinite(start.us / end.us):
+        if counts and not found.levels and not caveat(credits[name]) and isfinite(start.us / end.us):
             speedups.setdefault(name, []).append(start.us / end.us)
     return [
         (speedup, name)
@@ -51,131 +66,73 @@ def _ticks(found: Attribution) -> list[tuple[float, str]]:
     ]
 
 
-def draw_factors(found: Attribution, look: Look) -> Chart | None:
+def draw_factors(blind: Attribution, look: Look) -> Chart | None:
+    found = blind.answer
+    if found.steps or not ((edges := _ticks(found)) or ranked(found)):
+        return None
     credits = found.credits
-    places = {name: place for place, name in enumerate(credits)}
-    if not (edges := _ticks(found)):
-        return None
-    left = [f"{name} (on top)" if name in found.gains else name for name in credits]
-    figure, axes, inches = labelled_rows(
-        look, left, [_credit_label(credit) for credit in credits.values()], 0.29
-    )
-    values = [(nan,) * 3 if caveat(c) else (c.speedup, c.low, c.high) for c in credits.values()]
-    speedups, names = map(list, zip(*edges, strict=True))
-    rows = [places[name] + 0.25 for name in names]
-    sns.scatterplot(
-        x=speedups, y=rows, c=[look.colours[n] for n in names], marker="|", s=14, linewidth=0.8, ax=axes
-    )
-    draw_points(
+    rows = {name: row for row, name in enumerate(credits)}
+    joint = "\n" if len(rows) <= most_rows(look, 2.9) and not blind.anchored else " "
+    right = [credit_label(look, credit, joint) for credit in credits.values()]
+    if blind.anchored:
+        beside = [look.say("blind: {value}", value=times(blind.credits[name].speedup)) for name in credits]
+        right = ["\n".join(pair) for pair in zip(right, beside, strict=True)]
+    axes, ems = labelled_rows(look, [factor_name(look, found, name) for name in credits], right, 3)
+    keys = look.kind_keys(found)
+    if edges:
+        speedups, names = map(list, zip(*edges, strict=True))
+        how = {"marker": "|", "s": look.pt(0.55) ** 2, "linewidth": look.pt(0.12)}
+        places = [rows[name] + 0.25 for name in names]
+        sns.scatterplot(x=speedups, y=places, c=list(map(look.colour, names)), ax=axes, **how)
+        keys.append(look.key(look.say("in one cell"), "|"))
+    values = [(nan, nan, nan) if caveat(c) else (c.speedup, c.low, c.high) for c in credits.values()]
+    places = [row - 0.1 * bool(edges) for row in rows.values()]
+    look.points(axes, found, places, values, list(map(look.colour, credits)))
+    speedup_axis(look, axes, [*(speedup for speedup, _ in edges), *np.ravel(values)], ems)
+    axes.set(xlabel=look.say("{kind} speedup", kind=look.say(found.kind)), ylabel="")
+    return finish(
+        look,
         axes,
-        found,
-        [place - 0.1 for place in places.values()],
-        values,
-        [look.colours[name] for name in credits],
+        pd.concat(map(factors_frame, [found, blind] if blind.anchored else [found])),
+        title=lead_title(look, found),
+        how=look.say(
+            "Each point is a toggle's speedup averaged over all orders of adding, and each tick its speedup "
+            "in one cell"
+        ),
+        setting=[look.setting(found), *look.caveats(found)],
+        keys=keys,
     )
-    _speedup_axis(axes, [*speedups, *np.ravel(values)], inches, f"{found.kind} speedup")
-
-    title = (
-        "No toggle is a clear gain" if ranked(found) else "With a cell missing, only single steps are known"
-    )
-    if name := leader(found):
-        factor = found.factors[name]
-        title = f"{name} buys {'the most, ' * (len(ranked(found)) > 1)}{times(factor.speedup)}"
-        if any(gain.speedup > factor.speedup for gain in found.gains.values()):
-            title = f"Of the toggles that need no other, {title}"
-        if factor.order.swing > 1.01:
-            title += f"; by order of adding, {times(factor.order.least)} to {times(factor.order.most)}"
-    keys = [*kind_keys(found, "factor"), key("in one cell", "|")]
-    finish(figure, title, subtitle(found), keys)
-    about = f"Shapley factors and shares. Each tick is the toggle's speedup in one cell. {caption(found)}"
-    return Chart(title, about, figure, factors_frame(found))
 
 
-def draw_waterfall(found: Attribution, look: Look) -> Chart | None:
-    if not ranked(found):
-        return None
-    start, end, best = map(found.cell, (found.start, found.end, found.best))
-    # Each row: label, text, colour, time before (NaN for a cell), time after, verdict.
-    rows = [(cell_label(found, start), micros(start.us), INK, nan, start.us, "")]
-    for name, factor in ranked(found):
-        before = rows[-1][4]
-        rows.append(
-            (name, _credit_label(factor), look.colours[name], before, before / factor.speedup, factor.verdict)
-        )
-    rows += [(name, caveat(f), INK, nan, nan, f.verdict) for name, f in found.factors.items() if caveat(f)]
-    rows.append((cell_label(found, end), micros(end.us), INK, nan, end.us, ""))
-    cells = {0: start, len(rows) - 1: end}
-    if found.best_is_better:
-        moves = [f"add {n}" for n in best.on if n not in end.on] + [
-            f"drop {n}" for n in end.on if n not in best.on
-        ]
-        rows.append((", ".join(moves), times(end.us / best.us), MUTED, end.us, best.us, ""))
-        rows.append((cell_label(found, best), micros(best.us), INK, nan, best.us, ""))
-        cells[len(rows) - 1] = best
-
-    labels, texts, colours, befores, afters, verdicts = zip(*rows, strict=True)
-    figure, axes, inches = labelled_rows(look, labels, texts)
-    values = [(cell.us, cell.low, cell.high) for cell in cells.values()]
-    log_axis(axes, [*afters, *np.ravel(values)], inches)
-    draw_points(axes, found, list(cells), values, [INK] * len(cells))
-    known = [place for place, after in enumerate(afters) if isfinite(after)]
-    for above, place in pairwise(known):
-        axes.plot([afters[above]] * 2, [above, place], color=MUTED, linewidth=0.5, zorder=1)
-        if isfinite(befores[place]):
-            _draw_step(axes, found, place, befores[place], afters[place], colours[place])
-    axes.set_xlabel(f"{found.kind} time (µs)")
-
-    title = f"From {micros(start.us)} to {micros(end.us)}, a speedup of {times(found.speedup)}"
-    title += "" if found.verdict in ("faster", "slower") else f" ({found.verdict})"
-    title += f"; the best cell takes {micros(best.us)}" * found.best_is_better
-    finish(figure, title, subtitle(found, "Steps are Shapley factors, not cells"), kind_keys(found))
-    columns = ("step", "from_us", "to_us", "verdict")
-    data = frame(
-        found,
-        (dict(zip(columns, row, strict=True)) for row in zip(labels, befores, afters, verdicts, strict=True)),
-    )
-    about = f"Each coloured step is a Shapley factor, the same in any order. {caption(found)}"
-    return Chart(title, about, figure, data)
-
-
-def _draw_step(axes: Axes, found: Attribution, place: int, before: float, after: float, colour: str) -> None:
-    face, hatch = ("white", "//////") if found.kind == "estimated" else (colour, None)
-    axes.barh(place, after - before, 0.5, left=before, fc=face, ec=colour, hatch=hatch, lw=0.8, zorder=2)
-    axes.plot(after, place, marker=8 if after < before else 9, markersize=3.5, color=colour, clip_on=False)
-
-
-def draw_interactions(found: Attribution, look: Look) -> Chart | None:
+def draw_interactions(blind: Attribution, look: Look) -> Chart | None:
+    found = blind.answer
     if not found.effects:
         return None
-    largest = sorted(found.effects, key=lambda effect: -effect.variation)[:_MOST_TERMS]
+    largest = sorted(found.effects, key=lambda e: -e.variation)[: min(_MOST_TERMS, most_rows(look, 1.7))]
     effects = [effect for effect in found.effects if effect in largest]
-    figure, axes, inches = labelled_rows(
-        look, list(map(_term, effects)), [percent(e.variation, 1) for e in effects]
-    )
+    terms = [" × ".join(shorten(name, 45 / len(e.toggles)) for name in e.toggles) for e in effects]
+    axes, ems = labelled_rows(look, terms, [percent(e.variation, 1) for e in effects])
     values = [(effect.speedup, effect.low, effect.high) for effect in effects]
-    colours = [look.colours[e.toggles[0]] if len(e.toggles) == 1 else MUTED for e in effects]
-    draw_points(axes, found, range(len(effects)), values, colours)
-    _speedup_axis(axes, list(np.ravel(values)), inches, f"{found.kind} effect")
+    colours = [look.colour(e.toggles[0]) if len(e.toggles) == 1 else MUTED for e in effects]
+    look.points(axes, found, range(len(effects)), values, colours)
+    speedup_axis(look, axes, np.ravel(values), ems)
+    axes.set_xlabel(look.say("{kind} effect", kind=look.say(found.kind)))
 
-    title = f"Interactions explain {percent(found.interaction_variation, 1)} of the variation in log time"
-    if len(found.effects) == 1:
-        title = "With one toggle there is no interaction"
-    elif all(e.verdict in ("unresolved", "no change") for e in found.effects if len(e.toggles) > 1):
-        title = "No interaction between the toggles stands out"
-    shown = "Only the largest terms are shown" * (len(effects) < len(found.effects))
-    finish(
-        figure,
-        title,
-        subtitle(found, "At right, each term's share of the variation", shown),
-        kind_keys(found),
+    share = percent(found.interaction_variation, 1)
+    title = look.say("Interactions explain {share} of the variation in log time", share=share)
+    if all(e.verdict in ("unresolved", "no change") for e in found.effects if len(e.toggles) > 1):
+        title = look.say("No interaction between the toggles stands out")
+    return finish(
+        look,
+        axes,
+        effects_frame(found),
+        title=title,
+        how=look.say("Main effects and interactions. Two toggles whose term is above 1 help each other"),
+        setting=[
+            look.setting(found),
+            *look.caveats(found),
+            look.say("At right, each term's share of the variation"),
+            look.say("Only the largest terms are shown") * (len(effects) < len(found.effects)),
+        ],
+        keys=look.kind_keys(found),
     )
-    about = (
-        f"Main effects and interactions. Two toggles whose term is above 1 help each other. {caption(found)}"
-    )
-    return Chart(title, about, figure, effects_frame(found))
-
-
-def _term(effect: Effect) -> str:
-    if len(effect.toggles) == 1:
-        return effect.toggles[0]
-    return " × ".join(shorten(name, 4.4 / len(effect.toggles), TEXT_POINTS) for name in effect.toggles)

@@ -1,25 +1,40 @@
-"""Fonts, and fitting users' text into a given width."""
+"""Fonts, and fitting users' text into a given width. Lengths are in ems: multiples of the type size."""
 
+import hashlib
 import re
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from fontTools.fontBuilder import FontBuilder
+from fontTools.pens.cu2quPen import Cu2QuPen
+from fontTools.pens.ttGlyphPen import TTGlyphPen
+from fontTools.ttLib import TTFont
 from matplotlib import font_manager, ft2font
 from matplotlib.textpath import text_to_path
 
+from analysis.errors import AnalysisError
 from analysis.formats import printable
 
-LATIN_FONT = "DejaVu Sans"  # comes with matplotlib, so figures look the same everywhere
+SMALL, LARGE = 0.86, 1.2
+_PLAIN_FONT = "DejaVu Sans"
 _CHINESE_FILE = "fonts/NotoSansCJKsc-Regular.otf"
-_SYSTEM_CHINESE_FONTS = ("Noto Sans CJK SC", "WenQuanYi Micro Hei", "PingFang SC", "Microsoft YaHei")
-LINE_SPACING = 1.3
 
 
-def fonts_for(text: str) -> list[str]:
-    """The Latin font, and a Chinese one if the text needs more."""
-    fonts = [LATIN_FONT]
-    return fonts + _chinese_fonts() if undrawable(text, fonts) else fonts
+def require_font(name: str) -> None:
+    try:
+        font_manager.findfont(font_manager.FontProperties(family=[name]), fallback_to_default=False)
+    except ValueError:
+        raise AnalysisError(f"The font {name!r} is not installed. Name one that `fc-list` shows.") from None
+
+
+def fonts_for(text: str, chosen: list[str]) -> list[str]:
+    """The chosen fonts, then what the text needs beyond them. An SVG's viewer may have only the last."""
+    fonts = list(dict.fromkeys([*chosen, _PLAIN_FONT]))
+    if missing := undrawable(text, fonts):
+        fonts += _chinese_font(missing)
+    return [*fonts, "sans-serif"]
 
 
 def undrawable(text: str, fonts: list[str]) -> str:
@@ -33,52 +48,81 @@ def _glyphs(font: str) -> frozenset[int]:
 
 
 @cache
-def _chinese_fonts() -> list[str]:
-    # Only the package's font file is used: importing it would change the user's matplotlib settings.
+def _font_folder() -> TemporaryDirectory[str]:
+    return TemporaryDirectory(prefix="ablate-fonts-")
+
+
+@cache
+def _chinese_font(characters: str) -> list[str]:
+    """These characters of Noto Sans CJK as TrueType. Its own outlines would make a PDF's fonts Type 3."""
+    # Only the package's file is used: importing it would change the user's matplotlib settings.
     package = find_spec("mplfonts")
-    if package and package.origin and (path := Path(package.origin).parent / _CHINESE_FILE).exists():
-        font_manager.fontManager.addfont(path)
-    installed = {font.name for font in font_manager.fontManager.ttflist}
-    return [name for name in _SYSTEM_CHINESE_FONTS if name in installed][:1]
+    if not (package and package.origin):
+        return []
+    with TTFont(Path(package.origin).parent / _CHINESE_FILE, lazy=True) as source:
+        outlines, known = source.getGlyphSet(), source.getBestCmap()
+        used = {code: known[code] for code in map(ord, characters) if code in known}
+        glyphs = {}
+        for name in (".notdef", *used.values()):
+            pen = TTGlyphPen(None)
+            outlines[name].draw(Cu2QuPen(pen, max_err=1, reverse_direction=True))
+            glyphs[name] = pen.glyph()
+        metrics = {name: source["hmtx"][name] for name in glyphs}
+    family = f"AblateCJK{hashlib.sha256(characters.encode()).hexdigest()[:8]}"
+    font = FontBuilder(1000)
+    font.setupGlyphOrder(list(glyphs))
+    font.setupCharacterMap(used)
+    font.setupGlyf(glyphs)
+    font.setupHorizontalMetrics(metrics)
+    font.setupHorizontalHeader(ascent=880, descent=-120)
+    font.setupNameTable({"familyName": family, "fullName": family, "psName": family, "styleName": "Regular"})
+    font.setupOS2(sTypoAscender=880, sTypoDescender=-120, fsType=0)
+    font.setupPost()
+    font.updateHead(created=0, modified=0)  # the same run gives the same bytes
+    path = Path(_font_folder().name, f"{family}.ttf")
+    font.save(path)
+    font_manager.fontManager.addfont(path)
+    return [family]
 
 
-def width_inches(text: str, points: float) -> float:
-    return max(sum(map(_advance, line)) for line in text.split("\n")) * points / 72
+def width_em(text: str) -> float:
+    return max(sum(map(_advance, line)) for line in text.split("\n"))
 
 
-def height_inches(text: str, points: float) -> float:
-    return (text.count("\n") + 1) * points * LINE_SPACING / 72
+def height_em(text: str) -> float:
+    return (text.count("\n") + 1) * 1.25
 
 
 @cache
 def _advance(char: str) -> float:
-    """In units of the font size. Chinese characters are square."""
-    if ord(char) not in _glyphs(LATIN_FONT):
+    """Few fonts are wider than the plain one. Chinese characters are square."""
+    if ord(char) not in _glyphs(_PLAIN_FONT):
         return 1.0
-    font = font_manager.FontProperties(family=[LATIN_FONT], size=100)
+    font = font_manager.FontProperties(family=[_PLAIN_FONT], size=100)
     pair, frame = (text_to_path.get_text_width_height_descent(s, font, False)[0] for s in (f"|{char}|", "||"))
     return (pair - frame) / 100
 
 
-def shorten(text: str, inches: float, points: float) -> str:
+def shorten(text: str, ems: float) -> str:
     """Cut out the middle: similar names tend to differ at one end."""
     text = printable(text)
     kept = min(len(text), 200)
     shown = text
-    while width_inches(shown, points) > inches and kept > 2:
+    while width_em(shown) > ems and kept > 2:
         kept -= 1
         shown = f"{text[: kept - kept // 2]}…{text[len(text) - kept // 2 :]}"
     return shown
 
 
-def wrap(text: str, inches: float, points: float, most_lines: int = 3) -> str:
-    """Break after spaces and joints, or anywhere in a word that is longer than a line."""
+def wrap(text: str, ems: float, most_lines: int = 3) -> str:
+    """Break after spaces, joints and Chinese characters, or anywhere in a word longer than a line."""
     lines = [""]
-    for word in re.findall(r"[^ +_,]*(?:[+_] ?|, ?(?![0-9])|,[^ +_]* ?| |$)", printable(text)):
-        for piece in word if width_inches(word.rstrip(), points) > inches else [word]:
-            if lines[-1] and width_inches(lines[-1] + piece.rstrip(), points) > inches:
+    words = r"(?:[^ +_,\u3000-\uffef]|,(?=[0-9]))*(?:[+_,] ?|[\u3000-\uffef][\u3001\u3002\uff09-\uff1b]*| |$)"
+    for word in re.findall(words, printable(text)):
+        for piece in word if width_em(word.rstrip()) > ems else [word]:
+            if lines[-1] and width_em(lines[-1] + piece.rstrip()) > ems:
                 lines.append("")
             lines[-1] += piece
     if len(lines) > most_lines:
-        lines[most_lines - 1 :] = [shorten("".join(lines[most_lines - 1 :]), inches, points)]
+        lines[most_lines - 1 :] = [shorten("".join(lines[most_lines - 1 :]), ems)]
     return "\n".join(line.strip() for line in lines)

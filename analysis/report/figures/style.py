@@ -1,123 +1,129 @@
-"""What all figures share: sizes, colours, and how a measurement and an estimate are drawn."""
+"""The user's choice of sizes, fonts, colours and words. It needs no plotting library."""
 
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from string import Formatter
 from typing import Any
 
-import matplotlib.style
-import seaborn as sns
-from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
+from analysis.errors import AnalysisError
+from analysis.formats import listed
 
-from analysis.report.captions import caption, interval_name
-from analysis.report.figures.lettering import fonts_for
-from analysis.stats.records import Attribution
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
 
-ONE_COLUMN_INCHES, TWO_COLUMNS_INCHES = 3.33, 7.0
-TITLE_POINTS, TEXT_POINTS, SMALL_POINTS = 8.5, 7.0, 6.0
-INK, MUTED, FAINT = "#222222", "#5f5f5f", "#dcdcdc"
-# Okabe and Ito's colours, dark and light in turn so that they differ in grey, then Paul Tol's.
-_COLOURS = (
-    *("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00"),
-    *("#332288", "#999933", "#882255", "#44AA99", "#661100", "#DDCC77"),
-)
+LANGUAGES = ("en", "zh")
+_LIMITS = {"width": (2, 40), "wide_width": (2, 40), "height": (1.5, 40), "font_size": (4, 48)}
+_LEAST_WIDTH_EM = 24
 
 
 @dataclass(frozen=True)
-class Look:
-    """One report's figures give each toggle the same colour."""
+class Style:
+    """Lengths are in inches. Without a `height`, a figure is as tall as its rows need."""
 
-    colours: Mapping[str, str]
-    fonts: list[str]
-    wide: bool
+    titles: bool = True
+    width: float = 3.33
+    wide_width: float = 7.0
+    height: float | None = None
+    font: str = "DejaVu Sans"  # comes with matplotlib, so figures look the same everywhere
+    font_size: float = 7.0
+    colours: Mapping[str, str] = field(default_factory=dict)
+    words: Mapping[str, str] = field(default_factory=dict)
+    translations: Mapping[str, str] = field(default_factory=dict)
 
-    def width(self, needed_inches: float) -> float:
-        return TWO_COLUMNS_INCHES if self.wide or needed_inches > ONE_COLUMN_INCHES else ONE_COLUMN_INCHES
+    def say(self, template: str, **values: object) -> str:
+        """Our words in the chosen language and with the user's replacements; the values stay as they are."""
+        rewritten = template in self.words
+        text = self.words[template] if rewritten else self.translations.get(template, template)
+        if not values:
+            return text if rewritten else self._reworded(text)
+        return "".join(
+            (words if rewritten else self._reworded(words)) + (str(values[name]) if name else "")
+            for words, name, _, _ in Formatter().parse(text)
+        )
+
+    def _reworded(self, text: str) -> str:
+        phrases = "|".join(map(re.escape, sorted(self.words, key=len, reverse=True)))
+        whole = rf"(?:(?<![A-Za-z])|(?![A-Za-z]))(?:{phrases})(?:(?![A-Za-z])|(?<![A-Za-z]))"
+        return re.sub(whole, lambda found: self.words[found[0]], text) if phrases else text
 
 
-def users_text(attributions: Sequence[Attribution]) -> str:
-    return "".join(
-        "".join((caption(a), a.label, *a.toggles, *a.fact_units, *(c.name + c.status for c in a.cells[:64])))
-        for a in attributions
+STYLES = {
+    "default": Style(),
+    "paper": Style(titles=False, font_size=7.5),
+    "slide": Style(width=40 / 3, wide_width=40 / 3, height=7.5, font_size=18),
+}
+
+
+def load_style(
+    name: str | Path = "default", lang: str = "en", labels: Mapping[str, str] | None = None
+) -> Style:
+    """`name` is a built-in style or a TOML file. `labels` also replace any of the figures' own words."""
+    if lang not in LANGUAGES:
+        raise AnalysisError(f"There is no language {lang!r} for figures. Choose {' or '.join(LANGUAGES)}.")
+    style, labels = STYLES.get(str(name)) or _from_file(Path(name)), labels or {}
+    words = {old: new for old, new in {**style.words, **labels}.items() if old}
+    for old, new in words.items():
+        if "{" in old and not _blanks(new) <= _blanks(old):
+            raise AnalysisError(f"The words {new!r} have a {{blank}} that {old!r} lacks. Remove it.")
+    return replace(
+        style,
+        colours={**style.colours, **{labels[n]: c for n, c in style.colours.items() if n in labels}},
+        words=words,
+        translations={} if lang == "en" else _read(Path(__file__).with_name(f"{lang}.toml")),
     )
 
 
-def look_for(attributions: Sequence[Attribution], wide: bool) -> Look:
-    names = dict.fromkeys(name for found in attributions for name in found.toggles)
-    colours = {name: _COLOURS[index % len(_COLOURS)] for index, name in enumerate(names)}
-    return Look(colours, fonts_for(users_text(attributions)), wide)
+def _blanks(template: str) -> set[str]:
+    try:
+        return {name for _, name, _, _ in Formatter().parse(template) if name is not None}
+    except ValueError:
+        raise AnalysisError(f"The words {template!r} have a brace with no partner. Double it.") from None
 
 
-@contextmanager
-def styled(look: Look) -> Iterator[None]:
-    """Our settings in place of the user's, for this block only."""
-    sizes = ("font.size", "axes.labelsize", "axes.titlesize", "xtick.labelsize", "ytick.labelsize")
-    settings = {
-        **sns.axes_style("ticks"),
-        **dict.fromkeys(sizes, TEXT_POINTS),
-        **dict.fromkeys(("axes.linewidth", "xtick.major.width", "ytick.major.width", "grid.linewidth"), 0.5),
-        **dict.fromkeys(("xtick.major.size", "ytick.major.size", "xtick.major.pad", "ytick.major.pad"), 2.5),
-        "font.family": look.fonts,
-        "text.parse_math": False,
-        "text.hinting": "no_hinting",  # so that text is as wide in a PNG as in a PDF
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-        "grid.color": "#ececec",
-        "hatch.linewidth": 0.6,
-        # Publishers ask for TrueType, which matplotlib cannot make from the Chinese font's outlines.
-        "pdf.fonttype": 42 if len(look.fonts) == 1 else 3,
-        "svg.hashsalt": "ablate",
-    }
-    with matplotlib.style.context(["default", settings]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")  # the report says so once
-        yield
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        choices = f"Choose {', '.join(STYLES)} or a TOML file."
+        raise AnalysisError(f"There is no style {str(path)!r} ({error.strerror}). {choices}") from None
+    except ValueError as error:
+        raise AnalysisError(f"{path} is no valid TOML in UTF-8: {error}. Mend it and save it so.") from None
 
 
-def marker_style(found: Attribution, colour: Any) -> dict[str, Any]:
-    """Estimates are hollow, everything else is solid."""
-    return {
-        "facecolor": "white" if found.kind == "estimated" else colour,
-        "edgecolor": colour,
-        "linewidth": 1.0,
-    }
-
-
-def range_style(found: Attribution) -> dict[str, Any]:
-    """A sensitivity range is a pale band, a confidence interval a thin line."""
-    return {"linewidth": 4.5, "alpha": 0.3} if found.interval == "sensitivity" else {"linewidth": 0.9}
-
-
-def draw_points(
-    axes: Axes,
-    found: Attribution,
-    places: Sequence[float],
-    values: Sequence[tuple[float, float, float]],
-    colours: Sequence[str],
-    *,
-    upright: bool = False,
-    size: float = 20,
-) -> None:
-    """Each value is (point, low, high). Unknown ones leave their place empty."""
-    if not values:
-        return
-    points, lows, highs = zip(*values, strict=True)
-    (axes.vlines if upright else axes.hlines)(places, lows, highs, colors=colours, **range_style(found))
-    x, y = (places, points) if upright else (points, places)
-    axes.scatter(x, y, s=size, zorder=3, **marker_style(found, colours))
-
-
-def key(label: str, marker: str = "o", colour: str = INK, *, hollow: bool = False) -> Line2D:
-    face = "white" if hollow else colour
-    return Line2D([], [], label=label, marker=marker, ms=4.5, color=colour, mfc=face, linestyle="none")
-
-
-def kind_keys(found: Attribution, noun: str = "") -> list[Line2D]:
-    keys = [key(f"{found.kind} {noun}".strip(), hollow=found.kind == "estimated")]
-    if found.interval != "none":
-        band = Line2D(
-            [], [], label=interval_name(found), color=INK, solid_capstyle="butt", **range_style(found)
+def _from_file(path: Path) -> Style:
+    given = {key.replace("colors", "colours"): value for key, value in _read(path).items()}
+    for key, value in given.items():
+        if need := _unmet_need(key, value):
+            raise AnalysisError(f"{path}: `{key}` {need}.")
+    if "width" in given:
+        given.setdefault("wide_width", given["width"])
+    style = replace(STYLES[given.pop("base", "default")], **given)
+    if (least := _LEAST_WIDTH_EM * style.font_size / 72) > min(style.width, style.wide_width):
+        raise AnalysisError(
+            f"{path}: type of {style.font_size:g} pt needs figures {least:.1f} in wide or more. "
+            "Raise `width` or lower `font_size`."
         )
-        keys.append(band)
-    return keys
+    return style
+
+
+def _unmet_need(key: str, value: Any) -> str:
+    if key in _LIMITS:
+        least, most = _LIMITS[key]
+        met = type(value) in (int, float) and least <= value <= most
+        return "" if met else f"must be a number from {least} to {most}"
+    is_table = isinstance(value, dict) and all(isinstance(text, str) for text in value.values())
+    others = {
+        "base": (isinstance(value, str) and value in STYLES, f"one of {', '.join(STYLES)}"),
+        "titles": (isinstance(value, bool), "true or false"),
+        "font": (isinstance(value, str), "a font's name in quotes"),
+        "colours": (is_table, 'a table with lines such as fuse = "#0072B2"'),
+        "words": (is_table, 'a table with lines such as "speedup" = "gain"'),
+    }
+    if key not in others:
+        return f"is no setting. The settings are {listed([*others, *_LIMITS])}"
+    return "" if others[key][0] else f"must be {others[key][1]}"

@@ -1,16 +1,21 @@
 """Every figure, with few and many toggles and awkward names: no text overlaps, is cut or lacks a glyph."""
 
+import ast
+import re
 from dataclasses import replace
 from itertools import combinations
+from pathlib import Path
 
 import matplotlib as mpl
 import pytest
 from matplotlib.text import Text
 
-from analysis.report.figures.across import draw_across
-from analysis.report.figures.export import GRID_FIGURES, Exporter
-from analysis.report.figures.lettering import undrawable, width_inches, wrap
-from analysis.report.figures.style import ONE_COLUMN_INCHES, TWO_COLUMNS_INCHES, look_for, styled
+from analysis.errors import AnalysisError
+from analysis.report import figures
+from analysis.report.figures.export import GRID_FIGURES, OVERVIEWS, Exporter
+from analysis.report.figures.lettering import undrawable, width_em, wrap
+from analysis.report.figures.look import look_for, styled
+from analysis.report.figures.style import load_style
 from analysis.results import Caveat, ToggleInfo
 from analysis.stats.attribution import attribute, labelled
 from analysis.stats.timed_grid import split_grids
@@ -43,40 +48,96 @@ RUNS = {
     "all equal": lambda: exact("ab", independent({"a": 1, "b": 1})),
 }
 
+TILES = [
+    ToggleInfo(f"TILE={n}", excludes=(f"TILE={768 - n}",), factor="TILE", level=n, first_level=128)
+    for n in (256, 512)
+]
+RUNS["levels"] = lambda: measured(["fuse", *TILES], independent({"fuse": 2, "TILE=256": 3, "TILE=512": 1.5}))
 
-def check_lettering(figure, fonts):
-    """Looks at the text that is really drawn: a figure also holds tick labels that are not."""
+
+def under(compiler, **fields):
+    run = estimated(SHORT[:3], tangled(SHORT, len(compiler), strength=2))
+    published = tuple(replace(time, compiler="old") for time in run.published)
+    return replace(run, compiler=compiler, published=published, **fields)
+
+
+RUNS["anchored"] = lambda: under("old", reconstructed=True)
+
+
+def sweep():
+    """`cap` loses at batch 1 and 2, and wins from 8."""
+    gains = {batch: {"join": 3, "cap": batch / 4} for batch in (1, 2, 8, 32)}
+    return [
+        measured(
+            ["join", "cap"], independent(gain), workload=f"b{n}", workload_fields={f"b{n}": {"batch": n}}
+        )
+        for n, gain in gains.items()
+    ]
+
+
+def all_attributed(runs):
+    return labelled([attribute(grid) for run in runs for grid in split_grids(run)])
+
+
+def words_of(figure, look):
+    """Checks the text that is really drawn: a figure also holds tick labels that are not."""
     drawn = []
     draw = Text.draw
 
     def record(text, renderer):
         if text.get_visible() and text.get_text():
-            drawn.append((text.get_text(), text.get_window_extent(renderer).padded(-0.5)))
+            box = text.get_window_extent(renderer).padded(-0.12 * text.get_fontsize() * figure.dpi / 72)
+            drawn.append((text.get_text(), box))
         draw(text, renderer)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Text, "draw", record)
         figure.draw_without_rendering()
-    assert figure.get_figwidth() in (ONE_COLUMN_INCHES, TWO_COLUMNS_INCHES)
-    assert figure.get_figheight() < 9
-    assert not undrawable("".join(text for text, _ in drawn), fonts)
+    assert round(figure.get_figwidth(), 2) in (round(look.style.width, 2), round(look.style.wide_width, 2))
+    assert figure.get_figheight() < 9.5
+    assert not undrawable("".join(text for text, _ in drawn), look.settings["font.family"])
     assert not [text for text, box in drawn if not all(figure.bbox.contains(*p) for p in box.corners())]
-    assert not [(a, b) for (a, one), (b, other) in combinations(drawn, 2) if one.overlaps(other)]
+    # A note stands in the blank lines under its row's name.
+    pairs = combinations([(text, box) for text, box in drawn if not text.endswith("\n")], 2)
+    assert not [(a, b) for (a, one), (b, other) in pairs if one.overlaps(other)]
     return " ".join(text for text, _ in drawn).replace("\n", " ")
+
+
+def drawn(attributions, style="default", lang="en"):
+    """Each figure's chart and words."""
+    look = look_for(attributions, load_style(style, lang))
+    one = len(attributions) == 1
+    with styled(look):
+        charts = {
+            name: draw(attributions[0] if one else attributions, look)
+            for name, draw in (GRID_FIGURES if one else OVERVIEWS).items()
+        }
+        return {name: (chart, words_of(chart.figure, look)) for name, chart in charts.items() if chart}
 
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_grids_figures_can_be_read(name):
     found = attributed(RUNS[name]())
-    look = look_for([found], wide=False)
-    with styled(look):
-        charts = [chart for draw in GRID_FIGURES.values() if (chart := draw(found, look))]
-        for chart in charts:
-            words = check_lettering(chart.figure, look.fonts)
-            assert found.kind.capitalize() in words
-            assert set(chart.data["kind"]) == {found.kind}
-            assert ("Not identifiable: join" in words) == (name == "caveats")
-    assert len(charts) == {"failed": 3}.get(name, 6 if found.kind == "estimated" else 5)
+    charts = drawn([found])
+    for chart, words in charts.values():
+        assert found.kind.capitalize() in words
+        assert set(chart.data["kind"]) <= {found.kind, found.answer.kind, "published"}
+        assert ("join: not identifiable" in words) == (name == "caveats")
+    assert {"cells", "factors"} <= set(charts)
+    assert ("main" in charts) == (name != "failed")
+    assert ("levels" in charts) == (name == "levels")
+
+
+@pytest.mark.parametrize("name", ["anchored", "six long"])
+def test_a_slide_is_sixteen_by_nine(name):
+    for chart, _ in drawn([attributed(RUNS[name]())], "slide").values():
+        assert chart.figure.get_figwidth() / chart.figure.get_figheight() == pytest.approx(16 / 9)
+
+
+def test_without_a_title_an_estimate_still_says_so():
+    for chart, words in drawn([attributed(RUNS["anchored"]())], "paper").values():
+        assert re.search("estimated|anchored", words) and "Test NPU" not in words
+        assert "Test NPU" in chart.caption and "old compiler (reconstructed)" in chart.caption
 
 
 @pytest.mark.parametrize(
@@ -88,26 +149,95 @@ def test_a_grids_figures_can_be_read(name):
     ],
 )
 def test_the_figure_across_grids_can_be_read(runs):
-    attributions = labelled([attribute(grid) for run in runs() for grid in split_grids(run)])
-    look = look_for(attributions, wide=False)
-    with styled(look):
-        chart = draw_across(attributions, look)
-        check_lettering(chart.figure, look.fonts)
+    attributions = all_attributed(runs())
+    chart, _ = drawn(attributions)["across"]
     assert set(chart.data["grid"]) == {found.label for found in attributions}
+
+
+def test_the_main_figure_goes_from_one_published_time_to_the_other_and_shows_the_other_compiler():
+    charts = drawn(all_attributed([under("today's"), RUNS["anchored"]()]))
+    chart, words = charts["main"]
+    assert all(text in words for text in ("1,100 µs", "14 µs", "blind estimate", "today's compiler"))
+    steps = chart.data.query("kind == 'anchored' and verdict != ''")
+    assert (steps["from_us"] / steps["to_us"]).prod() == pytest.approx(1100 / 14)
+    assert set(charts["compilers"][0].data["compiler"]) == {"old", "today's"}
+
+
+def test_scaling_says_where_the_best_cell_changes():
+    chart, _ = drawn(all_attributed(sweep()))["scaling"]
+    assert chart.title == "The best cell is join up to batch 2, and join+cap from 8"
+
+
+def test_in_chinese_only_names_and_units_stay_latin():
+    names = {*SHORT, "old", "new", "Test", "NPU", "GPU", "GB", "note", "s", "batch", "b"}
+    for runs in ([RUNS["anchored"]()], [RUNS["anchored"](), under("new")], sweep()):
+        for chart, words in drawn(all_attributed(runs), lang="zh").values():
+            assert set(re.findall("[A-Za-z]+", words + chart.caption)) <= names
+
+
+def test_every_phrase_has_its_chinese():
+    phrases = {
+        call.args[0].value
+        for path in Path(figures.__file__).parent.glob("*.py")
+        for call in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(call, ast.Call) and getattr(call.func, "attr", "") == "say"
+        if isinstance(call.args[0], ast.Constant)
+    }
+    chinese = load_style(lang="zh").translations
+    assert len(phrases) > 50 and not phrases - set(chinese)
+    assert all(set(re.findall("{.*?}", a)) == set(re.findall("{.*?}", b)) for a, b in chinese.items())
+
+
+def test_files_keep_text_as_text_and_have_no_type_3_font():
+    found = attributed(exact(CHINESE[:1], lambda on: 2.0 - len(on)))
+    files = Exporter([found], wide=False, style=load_style("paper", "zh")).grid(found, "")[0].files
+    assert b"/Type3" not in files["pdf"] and b"/FontFile2" in files["pdf"]
+    assert re.search(f"<text[^>]*>{CHINESE[0]}", files["svg"].decode())
+    assert files["txt"].decode().startswith("从 2.00 µs")
+
+
+def test_a_style_file_sets_size_font_colours_and_words(tmp_path):
+    (tmp_path / "ours.toml").write_text(
+        'base = "paper"\nwidth = 5\nfont = "DejaVu Serif"\nfont_size = 9\n[colours]\njoin = "#123456"\n'
+        '[words]\nmeasured = "timed"\n"time (µs)" = "latency $x$ [us]"\n',
+        encoding="utf-8-sig",
+    )
+    found = attributed(RUNS["one"]())
+    picture = Exporter([found], wide=False, style=load_style(tmp_path / "ours.toml")).grid(found, "")[0]
+    svg = picture.files["svg"].decode()
+    assert picture.width_inches == 5
+    assert all(text in svg for text in ("DejaVu Serif", "9px", "#123456", "timed latency $x$ [us]"))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("widht = 3", "`widht` is no setting"),
+        ('width = "3in"', "`width` must be a number"),
+        ("font_size = 20", "6.7 in wide"),
+        ("width = ", "no valid TOML"),
+        ('font = "Nonesuch"', "not installed"),
+        ('colours = {join = "bluish"}', "'bluish' is unknown"),
+        ('words = {"add {name}" = "plus {nom}"}', "blank"),
+    ],
+)
+def test_a_bad_style_names_its_cause(tmp_path, text, cause):
+    (tmp_path / "ours.toml").write_text(text)
+    with pytest.raises(AnalysisError, match=cause):
+        look_for([], load_style(tmp_path / "ours.toml"))
 
 
 def test_three_toggles_fit_one_column_unless_two_are_asked_for():
     found = attributed(RUNS["three"]())
-    for wide, inches in ((False, ONE_COLUMN_INCHES), (True, TWO_COLUMNS_INCHES)):
-        look = look_for([found], wide)
+    for wide, inches in ((False, 3.33), (True, 7)):
+        look = look_for([found], load_style(), wide=wide)
         with styled(look):
-            assert {draw(found, look).figure.get_figwidth() for draw in GRID_FIGURES.values()} == {inches}
+            assert GRID_FIGURES["factors"](found, look).figure.get_figwidth() == inches
 
 
-def test_the_users_settings_are_neither_used_nor_changed():
-    found = attributed(RUNS["one"]())
+def test_a_report_neither_uses_nor_changes_the_users_settings():
     with mpl.rc_context({"text.usetex": True, "font.size": 30}):
-        with styled(look_for([found], wide=False)):
+        with styled(look_for([], load_style())):
             assert not mpl.rcParams["text.usetex"]
         assert mpl.rcParams["font.size"] == 30
 
@@ -119,6 +249,6 @@ def test_a_character_that_no_font_has_is_reported():
 
 @pytest.mark.parametrize("text", ["from 1,400 µs, to 12", "a_b+c" * 9, "汉字" * 20, "batch=1,dim=2,x=3 ,,+_"])
 def test_wrapping_loses_nothing(text):
-    lines = wrap(text, 0.8, 7, most_lines=20)
+    lines = wrap(text, 8, most_lines=20)
     assert "".join(lines.split()) == "".join(text.split())
-    assert width_inches(lines, 7) <= 0.8
+    assert width_em(lines) <= 8
