@@ -1,16 +1,19 @@
 """The gate: what a launch left in memory, against the reference. It is the same for every target."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol, runtime_checkable
 
+import numpy as np
 import torch
 
-from study.targets.memory import copy_to, whole_storage
+from study.targets.memory import copy_to, same_view, whole_storage
 from study.targets.protocol import CellFailure, Target
 from variants.family import Family
 from variants.plan import Plan
 from variants.workloads import expected_outputs
+
+Tensors = Mapping[str, torch.Tensor]
 
 _INTEGER_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -20,71 +23,120 @@ class WrongResult(CellFailure):
 
 
 @dataclass(frozen=True, eq=False)
+class Launched:
+    """What one launch left. Only an interpreter has more to say than `tensors`."""
+
+    tensors: Tensors
+    unjudged: Tensors = field(default_factory=dict)  # true where a value was not computed
+    part: str = ""  # what ran, if not everything
+    race: str = ""  # why the launch ran again in this order
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Checked:
+    part: str = ""  # what was checked, if not everything
+    warnings: tuple[str, ...] = ()
+
+
+@runtime_checkable
+class Interpreting(Protocol):
+    def launches(self, plan: Plan, tensors: Tensors, full: bool) -> Iterator[Launched]:
+        """The launch on copies of the tensors, once for each order of its programs that may matter."""
+
+
+class Standard(Protocol):
+    """What a launch is held to: a family's `Expected`, or a launcher's `ByValue`."""
+
+    def faults(self, plan: Plan, before: Tensors, launched: Launched) -> Iterator[str]:
+        """One text for each buffer or result, empty if it passes."""
+
+
+@dataclass(frozen=True, eq=False)
 class Expected:
     """What the written buffers should hold. `exact` and `tolerance` are the family's."""
 
-    outputs: Mapping[str, torch.Tensor]
+    outputs: Tensors
     exact: tuple[str, ...]
     tolerance: float
 
+    def faults(self, plan: Plan, before: Tensors, launched: Launched) -> Iterator[str]:
+        for name, after in launched.tensors.items():
+            if name in self.outputs:
+                yield mismatch(name, after, self, launched.unjudged.get(name))
+            else:
+                changes = changed(before[name], after)
+                yield described(name, changes, after, before[name], "changed, but it is read-only")
 
-def expectation(family: Family, workload: Any, inputs: Mapping[str, torch.Tensor]) -> Expected:
+
+def expectation(family: Family, workload: Any, inputs: Tensors) -> Expected:
     return Expected(expected_outputs(family, workload, inputs), tuple(family.exact), family.tolerance)
 
 
-def check(target: Target, plan: Plan, tensors: Mapping[str, torch.Tensor], expected: Expected) -> None:
-    """Launch once on copies of the placed tensors, and raise `WrongResult` with everything that differs."""
-    after = {name: copy_to(view, "cpu") for name, view in tensors.items()}
-    target.run(plan, after)
-    faults = []
-    for name, before in tensors.items():
-        if name in expected.outputs:
-            faults.append(mismatch(name, after[name], expected))
-        else:
-            changed = _bits(after[name]) != _bits(before)
-            faults.append(_elements(name, changed, after[name], before, "changed, but it is read-only"))
-        faults.append(_outside(name, before, after[name]))
-    if any(faults):
-        raise WrongResult("; ".join(filter(None, faults)))
+def launch_copies(target: Target, plan: Plan, tensors: Tensors, full: bool) -> Iterator[Launched]:
+    if isinstance(target, Interpreting):
+        yield from target.launches(plan, tensors, full)
+    else:
+        after = {name: copy_to(view, "cpu") for name, view in tensors.items()}
+        target.run(plan, after)
+        yield Launched(after)
 
 
-def bytes_to_change(inputs: Mapping[str, torch.Tensor], expected: Expected) -> dict[str, int]:
-    """For each written buffer, the least that a kernel must store to pass."""
-    return {
-        name: int(_wrong(name, inputs[name], expected).sum()) * want.element_size()
-        for name, want in expected.outputs.items()
-    }
+def check(target: Target, plan: Plan, tensors: Tensors, standard: Standard, full: bool = False) -> Checked:
+    """Launch on copies of the placed tensors, and raise `WrongResult` with everything that differs."""
+    checked = None
+    for launched in launch_copies(target, plan, tensors, full):
+        strays = (_outside(name, before, launched.tensors[name]) for name, before in tensors.items())
+        if faults := list(filter(None, (*standard.faults(plan, tensors, launched), *strays))):
+            race = [f"the result depends on the order of the programs: {launched.race}"] if launched.race else []
+            raise WrongResult("; ".join(faults + race))
+        checked = checked or Checked(_part(launched), launched.warnings)
+    assert checked
+    return checked
 
 
-def check_stored(most_stored_bytes: Mapping[str, float], due_bytes: Mapping[str, int]) -> None:
-    """A kernel that is right on a few rows may still skip some of many, and would look fast for it."""
-    for name, due in due_bytes.items():
-        if most_stored_bytes.get(name, due) < due:
-            raise WrongResult(
-                f"{name}: the whole workload needs {due:,} bytes written, and its launch stores at most "
-                f"{most_stored_bytes[name]:,.0f}. Check that the launch grid and the loops reach every row"
-            )
-
-
-def mismatch(name: str, got: torch.Tensor, expected: Expected) -> str:
+def mismatch(name: str, got: torch.Tensor, expected: Expected, unjudged: torch.Tensor | None = None) -> str:
     """How one written buffer differs from the reference, or nothing if it passes."""
-    return _elements(
-        name, _wrong(name, got, expected), got, expected.outputs[name], "differ from the reference"
-    )
+    want = expected.outputs[name]
+    wrong = changed(want, got) | got.isnan()
+    if unjudged is not None:
+        wrong &= ~unjudged
+    if name not in expected.exact and want.is_floating_point() and wrong.any():
+        wrong = _beyond_tolerance(wrong, got, want, expected.tolerance)
+    return described(name, wrong, got, want, "differ from the reference")
 
 
-def _wrong(name: str, got: torch.Tensor, expected: Expected) -> torch.Tensor:
-    return _differs(got, expected.outputs[name], None if name in expected.exact else expected.tolerance)
+def changed(before: torch.Tensor, after: torch.Tensor) -> torch.Tensor:
+    return bits(before) != bits(after)
 
 
-def _bits(tensor: torch.Tensor) -> torch.Tensor:
+def bits(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.view(_INTEGER_OF_SIZE[tensor.element_size()])
 
 
-def _differs(got: torch.Tensor, want: torch.Tensor, tolerance: float | None) -> torch.Tensor:
-    unequal = (_bits(got) != _bits(want)) | got.isnan()
-    if tolerance is None or not want.is_floating_point() or not unequal.any():
-        return unequal
+def described(name: str, wrong: torch.Tensor, got: torch.Tensor, want: torch.Tensor, fault: str) -> str:
+    if not wrong.any():
+        return ""
+    first = tuple(map(int, np.unravel_index(wrong.numpy().argmax(), wrong.shape)))
+    return (
+        f"{name}: {int(wrong.count_nonzero()):,} of {wrong.numel():,} elements {fault}, first at {list(first)} "
+        f"({_number(got[first])}, expected {_number(want[first])})"
+    )
+
+
+def _number(element: torch.Tensor) -> str:
+    return f"{element.item():.9g}" if element.is_floating_point() else str(element.item())
+
+
+def _part(launched: Launched) -> str:
+    values = [
+        f"{mask.numel() - int(mask.count_nonzero()):,} of {mask.numel():,} values of {name}"
+        for name, mask in launched.unjudged.items()
+    ]
+    return launched.part and f"{launched.part} ({', '.join(values)})"
+
+
+def _beyond_tolerance(unequal: torch.Tensor, got: torch.Tensor, want: torch.Tensor, tolerance: float) -> torch.Tensor:
     largest = float(want.abs().nan_to_num(0, 0).max())
     near, exact = got[unequal].double(), want[unequal].double()
     limits = torch.finfo(want.dtype)
@@ -94,23 +146,13 @@ def _differs(got: torch.Tensor, want: torch.Tensor, tolerance: float | None) -> 
     return unequal.masked_scatter(unequal, ~close)
 
 
-def _elements(name: str, wrong: torch.Tensor, got: torch.Tensor, want: torch.Tensor, fault: str) -> str:
-    if not wrong.any():
-        return ""
-    first = tuple(map(int, torch.unravel_index(wrong.flatten().byte().argmax(), wrong.shape)))
-    return (
-        f"{name}: {int(wrong.sum()):,} of {wrong.numel():,} elements {fault}, first at {list(first)} "
-        f"({got[first].item():.9g}, expected {want[first].item():.9g})"
-    )
-
-
 def _outside(name: str, before: torch.Tensor, after: torch.Tensor) -> str:
-    changed = _bits(whole_storage(after)) != _bits(whole_storage(before))
+    strays = changed(whole_storage(before), whole_storage(after))
     start = int(before.storage_offset())
-    changed.as_strided(before.shape, before.stride(), start).fill_(False)
-    if not changed.any():
+    same_view(before, strays).fill_(False)
+    if not strays.any():
         return ""
-    offset = int(changed.byte().argmax()) - start
+    offset = int(strays.byte().argmax()) - start
     last = sum((size - 1) * stride for size, stride in zip(before.shape, before.stride(), strict=True))
     if offset < 0:
         where = f"{-offset} before its start"
@@ -118,4 +160,4 @@ def _outside(name: str, before: torch.Tensor, after: torch.Tensor) -> str:
         where = f"{offset - last} past its end"
     else:
         where = f"in a gap, {offset} from its start"
-    return f"{name}: {int(changed.sum()):,} written outside the buffer, the first element {where}"
+    return f"{name}: {int(strays.sum()):,} written outside the buffer, the first element {where}"

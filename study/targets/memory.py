@@ -15,7 +15,10 @@ def place(buffer: Buffer, values: torch.Tensor) -> torch.Tensor:
     size = values.element_size()
     storage = torch.full((buffer.span * size + 2 * GUARD_BYTES,), _GUARD_BYTE, dtype=torch.uint8)
     view = storage.view(values.dtype).as_strided(buffer.shape, buffer.strides, GUARD_BYTES // size)
-    return view.copy_(values)
+    # torch refuses to copy into an axis whose elements are all one.
+    once = tuple(slice(None if stride else 1) for stride in buffer.strides)
+    view[once].copy_(values[once])
+    return view
 
 
 def whole_storage(view: torch.Tensor) -> torch.Tensor:
@@ -25,5 +28,9 @@ def whole_storage(view: torch.Tensor) -> torch.Tensor:
 
 def copy_to(view: torch.Tensor, device: torch.device | str) -> torch.Tensor:
     """The same view of a copy of the whole storage."""
-    storage = whole_storage(view).to(device, copy=True)
+    return same_view(view, whole_storage(view).to(device, copy=True))
+
+
+def same_view(view: torch.Tensor, storage: torch.Tensor) -> torch.Tensor:
+    """The elements of another flat tensor that are where the view's are in its own storage."""
     return storage.as_strided(view.shape, view.stride(), view.storage_offset())

@@ -1,0 +1,341 @@
+"""The operations that touch neither memory nor the flow of control.
+
+A value is an array whose first axis is the program. Any axis along which it does not vary may have length 1.
+Integers are held signed, pointers count elements, and floats narrower than 32 bits are held as their bits.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from study.targets.ascend_model.ttir.syntax import Step, Type
+from study.targets.protocol import CellFailure
+
+Array = np.ndarray
+Function = Callable[..., Any]
+
+_NARROW = {"f16": torch.float16, "bf16": torch.bfloat16}
+_NARROW |= {"f8E4M3FN": torch.float8_e4m3fn, "f8E5M2": torch.float8_e5m2}
+_HELD = {"i1": "?", "i8": "i1", "i16": "i2", "i32": "i4", "i64": "i8", "index": "i8", "f32": "f4", "f64": "f8"}
+_HELD |= {name: f"i{dtype.itemsize}" for name, dtype in _NARROW.items()}
+_DYNAMIC = -(1 << 63)
+
+
+class NotInterpreted(CellFailure):
+    """The gate cannot say whether the kernel is right, so it is not timed."""
+
+
+class KernelFault(Exception):
+    """The kernel does what no right one does. `lane` is the program's place among those that are running."""
+
+    def __init__(self, message: str, lane: int = 0) -> None:
+        super().__init__(message)
+        self.lane = lane
+
+
+def held(element: str) -> np.dtype:
+    return np.dtype(_HELD[element])
+
+
+def as_numbers(value: Array, element: str, unsigned: bool = False) -> Array:
+    if element in _NARROW:
+        return _torch(value).view(_NARROW[element]).float().numpy()
+    if element == "i1":
+        return value.view(np.uint8) if unsigned else -value.view(np.int8)
+    return value.view(f"u{value.itemsize}") if unsigned and value.dtype.kind == "i" else value
+
+
+def as_held(numbers: Array, element: str) -> Array:
+    """Floats round to the nearest, and integers wrap."""
+    if element in _NARROW:
+        narrow = _torch(numbers.astype(np.float32, copy=False)).to(_NARROW[element])
+        return narrow.view(torch.int16 if narrow.itemsize == 2 else torch.int8).numpy()
+    if element == "i1" and numbers.dtype != bool:
+        return numbers & 1 != 0
+    return numbers.astype(held(element), copy=False)
+
+
+def spread(value: Array, shape: Sequence[int], lanes: int = 0) -> Array:
+    """With every axis at its full length."""
+    whole = (lanes or len(value), *shape)
+    return value if value.shape == whole else np.broadcast_to(value, whole)
+
+
+def function_of(step: Step) -> Function:
+    """From the values of the operands to that of the result, or to a tuple of several."""
+    name = step.attributes["symbol"] if step.name == "tt.extern_elementwise" else step.name
+    if name in _BITWISE:
+        return _BITWISE[name]
+    if name in _SHAPING:
+        return functools.partial(_SHAPING[name], step)
+    if name == "arith.constant":
+        value = _constant(step)
+        return lambda: value
+    function, unsigned = _numeric(name, step)
+    takes, gives = [each.element for each in step.takes], step.gives[0].element
+    if not unsigned and not {*takes} & {"i1", *_NARROW}:
+        return lambda *values: as_held(function(*values), gives)
+    return lambda *values: as_held(function(*map(as_numbers, values, takes, [unsigned] * len(takes))), gives)
+
+
+def _numeric(name: str, step: Step) -> tuple[Function, bool]:
+    """The function on plain numbers, and whether it takes integers as unsigned."""
+    if name == "arith.cmpi":
+        predicate = int(step.attributes["predicate"])
+        return _COMPARE_INTEGERS[predicate], predicate > 5
+    if name == "arith.cmpf":
+        predicate = int(step.attributes["predicate"])
+        if predicate < len(_COMPARE_ORDERED):
+            return _COMPARE_ORDERED[predicate], False
+        opposite = _COMPARE_ORDERED[_OPPOSITE_OF_UNORDERED[predicate]]
+        return lambda a, b: ~opposite(a, b), False
+    if name == "tt.fp_to_fp" and step.attributes.get("rounding") == "0":
+        return functools.partial(_toward_zero, step.gives[0].element), False
+    if name == "tt.clampf" and step.attributes["propagateNan"] == "0":
+        return lambda x, low, high: np.fmin(np.fmax(x, low), high), False
+    short = name.removeprefix("__hmf_").rpartition(".")[2]
+    for stem in (short, short.removesuffix("Dh"), short.removesuffix("f")):
+        if stem in NUMERIC:
+            return NUMERIC[stem], stem.endswith("ui") or stem == "uitofp"
+    raise NotInterpreted(f"line {step.line}: the gate's interpreter does not know {name}. Check it on a card")
+
+
+def _torch(value: Array) -> torch.Tensor:
+    return torch.from_numpy(value if value.flags.writeable and min(value.strides) >= 0 else value.copy())
+
+
+def _constant(step: Step) -> Array:
+    text, kind = step.attributes["value"], step.gives[0]
+    if text.startswith("0x"):  # the bits of an infinity or a NaN
+        value = np.array([int(text, 16)], f"u{held(kind.element).itemsize}").view(held(kind.element))
+    elif kind.element[0] == "i":
+        value = as_held(np.array([int({"true": 1, "false": 0}.get(text, text))]), kind.element)
+    else:
+        value = as_held(np.array([float(text)]), kind.element)
+    return value.reshape(1, *[1] * len(kind.shape))
+
+
+def _same(value: Array) -> Array:
+    return value
+
+
+def _divide(a: Array, b: Array) -> Array:
+    """Toward zero, as in C."""
+    return a // b if a.min() >= 0 and b.min() >= 0 else (a - np.fmod(a, b)) // b
+
+
+def _high_half(a: Array, b: Array) -> Array:
+    wide = np.uint64 if a.itemsize < 8 else object
+    return (a.astype(wide) * b.astype(wide) >> 8 * a.itemsize).astype(a.dtype)
+
+
+def _toward_zero(element: str, numbers: Array) -> Array:
+    nearest = as_held(numbers, element)
+    beyond = abs(as_numbers(nearest, element)) > abs(numbers)
+    bits = nearest.view(f"i{nearest.itemsize}")
+    return as_numbers((bits - beyond).view(nearest.dtype), element)
+
+
+def _power(base: Array, exponent: Array) -> Array:
+    return torch.pow(_torch(base), _torch(exponent)).numpy()  # numpy refuses an integer's negative powers
+
+
+def _bitcast(step: Step, value: Array) -> Array:
+    before, after = (held(each.element) for each in (step.takes[0], step.gives[0]))
+    if step.gives[0].kind == "value":
+        return value.view(after)
+    if (value * before.itemsize % after.itemsize).any():
+        raise KernelFault(f"casts a pointer that is not aligned to {after.itemsize} bytes")
+    return value * before.itemsize // after.itemsize
+
+
+def _range(step: Step) -> Array:
+    return np.arange(int(step.attributes["start"]), int(step.attributes["end"]), dtype=np.int32)[None]
+
+
+def _whole(step: Step, *values: Array) -> list[Array]:
+    lanes = max(map(len, values))
+    return [spread(value, kind.shape, lanes) for value, kind in zip(values, step.takes, strict=False)]
+
+
+def _axis(step: Step, attribute: str = "axis") -> int:
+    axis = int(step.attributes[attribute])
+    return axis + (axis >= 0)
+
+
+def _sort(step: Step, value: Array) -> Array:
+    element, axis = step.gives[0].element, _axis(step, "dim")
+    ordered = as_held(np.sort(as_numbers(*_whole(step, value), element), axis), element)
+    return np.flip(ordered, axis) if step.attributes["descending"] == "true" else ordered
+
+
+def _gather(step: Step, source: Array, index: Array) -> Array:
+    source, index = _whole(step, source, index)
+    _check_inside(index, source.shape[_axis(step)], "a gather")
+    return np.take_along_axis(source, index, _axis(step))
+
+
+def _histogram(step: Step, value: Array) -> Array:
+    bins = step.gives[0].shape[0]
+    rows = _whole(step, value)[0]
+    return np.array([np.bincount(row[(row >= 0) & (row < bins)], minlength=bins) for row in rows], np.int32)
+
+
+def _dot(step: Step, *values: Array) -> Array:
+    a, b, total = map(as_numbers, _whole(step, *values), (each.element for each in step.takes))
+    return as_held(np.matmul(a, b, dtype=total.dtype) + total, step.gives[0].element)
+
+
+def _check_inside(index: Array, length: int, what: str) -> None:
+    if index.min() < 0 or index.max() >= length:
+        lane = ((index < 0) | (index >= length)).reshape(len(index), -1).any(1).argmax()
+        raise KernelFault(f"takes {what} that leaves an axis of {length}", int(lane))
+
+
+def along(starts: Array, axis: int, shape: Sequence[int], step: Any = 1) -> Array:
+    """Each program's positions on one axis of a block, shaped to broadcast against the other axes."""
+    positions = starts[:, None] + np.arange(shape[axis]) * np.reshape(step, (-1, 1))
+    return positions.reshape(-1, *(size if each == axis else 1 for each, size in enumerate(shape)))
+
+
+def _slice_index(step: Step, values: Sequence[Array], whole: Type, part: Type) -> tuple[Any, ...]:
+    *_, offsets, _sizes, strides = map(iter, step.segments(values))
+    starts, steps = (
+        [next(given) if each == _DYNAMIC else np.array([each]) for each in step.attributes[name]]
+        for name, given in (("static_offsets", offsets), ("static_strides", strides))
+    )
+    index = [along(start, axis, part.shape, steps[axis]) for axis, start in enumerate(starts)]
+    for positions, length in zip(index, whole.shape, strict=True):
+        _check_inside(positions, length, "a slice")
+    if all(len(each) == 1 for each in index) and min(each[0] for each in steps) > 0:
+        ends = [each.flat[-1] + 1 for each in index]
+        return slice(None), *map(slice, (each[0] for each in starts), ends, (each[0] for each in steps))
+    return np.arange(max(map(len, values))).reshape(-1, *[1] * len(index)), *index
+
+
+def _extract_slice(step: Step, *values: Array) -> Array:
+    source = spread(values[0], step.takes[0].shape, max(map(len, values)))
+    return source[_slice_index(step, values, step.takes[0], step.gives[0])]
+
+
+def _insert_slice(step: Step, *values: Array) -> Array:
+    result = spread(values[1], step.takes[1].shape, max(map(len, values))).copy()
+    result[_slice_index(step, values, step.takes[1], step.takes[0])] = values[0]
+    return result
+
+
+def _extract(step: Step, *values: Array) -> Array:
+    source, *index = _whole(step, *values)
+    for positions, length in zip(index, source.shape[1:], strict=True):
+        _check_inside(positions, length, "an element")
+    return source[(np.arange(len(source)), *index)]
+
+
+def _window(step: Step, base: Array, *numbers: Array) -> Array:
+    """For each program: the base, then the shape, the strides and the offsets."""
+    offsets = [np.zeros(1, np.int64)] * (3 * len(step.gives[0].shape) - len(numbers))
+    return np.stack(np.broadcast_arrays(base, *numbers, *offsets), axis=1)
+
+
+def advanced(window: Array, *offsets: Array) -> Array:
+    moved = spread(window, window.shape[1:], max(map(len, (window, *offsets)))).copy()
+    moved[:, -len(offsets) :] += np.stack(np.broadcast_arrays(*offsets), axis=1)
+    return moved
+
+
+def _select(step: Step, condition: Array, a: Array, b: Array) -> Array:
+    return np.where(condition.reshape(*condition.shape, *[1] * (a.ndim - condition.ndim)), a, b)
+
+
+def _reshape(step: Step, value: Array) -> Array:
+    shape = step.gives[0].shape
+    if math.prod(value.shape[1:]) == 1:
+        return value.reshape(-1, *[1] * len(shape))
+    return _whole(step, value)[0].reshape(-1, *shape)
+
+
+_BITWISE: dict[str, Function] = {
+    "arith.andi": np.bitwise_and,
+    "arith.ori": np.bitwise_or,
+    "arith.xori": np.bitwise_xor,
+    "tt.addptr": np.add,
+    "tt.advance": advanced,
+    "tt.broadcast": _same,
+}
+_SHAPING: dict[str, Function] = {
+    "arith.bitcast": _bitcast,
+    "arith.select": _select,
+    "tensor.extract": _extract,
+    "tensor.extract_slice": _extract_slice,
+    "tensor.insert_slice": _insert_slice,
+    "tt.bitcast": _bitcast,
+    "tt.cat": lambda step, *values: np.concatenate(_whole(step, *values), axis=1),
+    "tt.dot": _dot,
+    "tt.expand_dims": lambda step, value: np.expand_dims(value, _axis(step)),
+    "tt.flip": lambda step, value: np.flip(value, _axis(step, "dim")),
+    "tt.gather": _gather,
+    "tt.histogram": _histogram,
+    "tt.int_to_ptr": lambda step, value: value // held(step.gives[0].element).itemsize,
+    "tt.join": lambda step, *values: np.stack(np.broadcast_arrays(*values), axis=-1),
+    "tt.make_range": _range,
+    "tt.make_tensor_descriptor": _window,
+    "tt.make_tensor_ptr": _window,
+    "tt.ptr_to_int": lambda step, value: value * held(step.takes[0].element).itemsize,
+    "tt.reshape": _reshape,
+    "tt.sort": _sort,
+    "tt.splat": _reshape,
+    "tt.split": lambda step, value: (value[..., 0], value[..., -1]),
+    "tt.trans": lambda step, value: value.transpose(0, *(axis + 1 for axis in step.attributes["order"])),
+}
+_SPELLINGS: dict[Function, str] = {
+    _same: "extf truncf extsi extui trunci sitofp uitofp fptosi fptoui index_cast fp_to_fp",
+    np.add: "addi addf",
+    np.subtract: "subi subf",
+    np.multiply: "muli mulf",
+    np.divide: "divf precise_divf",
+    _divide: "divsi divui",
+    np.fmod: "remsi remui remf",
+    np.remainder: "mod",
+    np.left_shift: "shli",
+    np.right_shift: "shrsi shrui",
+    np.maximum: "maxsi maxui maximumf",
+    np.minimum: "minsi minui minimumf",
+    np.fmax: "maxnumf",
+    np.fmin: "minnumf",
+    np.negative: "negf",
+    np.abs: "absi absf",
+    np.sqrt: "sqrt precise_sqrt",
+    np.arctan: "atan",
+    np.reciprocal: "recip",
+    np.clip: "clampf",
+    _high_half: "mulhiui",
+    _power: "pow powi",
+    **{getattr(np, name): name for name in ("exp", "exp2", "log", "log2", "log1p", "floor", "ceil")},
+    **{getattr(np, name): name for name in ("sin", "cos", "tan", "tanh", "isnan", "isinf")},
+}
+# By an operation's name without its dialect, or a library function's without its prefix and type.
+NUMERIC: dict[str, Function] = {name: each for each, names in _SPELLINGS.items() for name in names.split()}
+NUMERIC |= {
+    "erf": lambda x: torch.erf(_torch(x)).numpy(),
+    "fma": lambda a, b, c: a.astype(np.float64) * b + c,
+    "ilogb": lambda x: np.frexp(x)[1] - 1,
+    "ldexp": lambda x, exponent: x * np.exp2(exponent),
+    "relu": lambda x: np.maximum(x, 0),
+    "round": lambda x: np.trunc(x.astype(np.float64) + np.copysign(0.5, x)),
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+}
+# In the order of MLIR's predicates.
+_COMPARE_INTEGERS = (np.equal, np.not_equal, *2 * (np.less, np.less_equal, np.greater, np.greater_equal))
+_COMPARE_ORDERED: tuple[Function, ...] = (
+    lambda a, b: (a < b) & (a > b),
+    *(np.equal, np.greater, np.greater_equal, np.less, np.less_equal),
+    lambda a, b: (a < b) | (a > b),
+    lambda a, b: (a == a) & (b == b),
+)
+_OPPOSITE_OF_UNORDERED = {8: 6, 9: 5, 10: 4, 11: 3, 12: 2, 13: 1, 14: 7, 15: 0}

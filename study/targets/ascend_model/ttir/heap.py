@@ -1,0 +1,221 @@
+"""The buffers as programs see them, with a record of which programs share an element."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from study.targets.ascend_model.ttir.arithmetic import Array, KernelFault, as_held, as_numbers, held, spread
+from study.targets.memory import whole_storage
+
+# Buffers lie this many bits apart, so that no wrong offset lands in another one.
+_SPACING_BITS = 44
+_POISON = 0xA5
+# By Triton's number for the operation: the function, and whether integers are unsigned.
+_ATOMICS: dict[int, tuple[Callable[..., Any], bool]] = {
+    1: (np.bitwise_and, False),
+    2: (np.bitwise_or, False),
+    3: (np.bitwise_xor, False),
+    4: (np.add, False),
+    5: (np.add, False),
+    6: (np.maximum, False),
+    7: (np.minimum, False),
+    8: (np.maximum, True),
+    9: (np.minimum, True),
+    10: (lambda _, new: new, False),
+}
+
+
+class Visitors:
+    """For each element, the last program that came and one other. Programs count from 1 here."""
+
+    def __init__(self, elements: int, programs: int) -> None:
+        self.last, self.other = (np.zeros(elements, np.min_scalar_type(programs)) for _ in range(2))
+        self.shared = False
+
+    def note(self, index: Array, programs: Array) -> None:
+        programs = programs.astype(self.last.dtype, copy=False)
+        before = self.last.take(index)
+        self.last[index] = programs
+        after = self.last.take(index)
+        if before.any() or (after != programs).any():
+            for earlier in (before, np.broadcast_to(programs, index.shape)):
+                displaced = (earlier != after) & (earlier != 0)
+                self.other[index[displaced]] = earlier[displaced]
+                self.shared |= bool(displaced.any())
+
+    def records(self) -> list[Array]:
+        return [self.last, self.other] if self.shared else [self.last]
+
+
+class Storage:
+    """One buffer between its guard bands."""
+
+    def __init__(self, name: str, view: torch.Tensor, place: int) -> None:
+        self.name, self.size = name, view.element_size()
+        self.bytes = whole_storage(view).view(torch.uint8).numpy()
+        self.elements = len(self.bytes) // self.size
+        self.address = (place + 1) << _SPACING_BITS
+        self.first = int(view.storage_offset()) * self.size
+        span = 1 + sum((size - 1) * stride for size, stride in zip(view.shape, view.stride(), strict=True))
+        self.end = self.first + span * self.size
+        self.readers: Visitors | None = None  # and those who update atomically, who need no order either
+        self.writers: Visitors | None = None
+        self.skipped = np.zeros(self.elements, bool)  # written by programs whose values were not computed
+
+    def typed(self, dtype: np.dtype) -> Array:
+        return self.bytes[: len(self.bytes) // dtype.itemsize * dtype.itemsize].view(dtype)
+
+    def covering(self, index: Array, size: int) -> Iterator[Array]:
+        """The buffer's own elements, for an access through a pointer to another type."""
+        for byte in range(0, size, self.size):
+            yield index if size == self.size else (index * size + byte) // self.size
+
+    def races(self) -> Iterator[tuple[Array, Array]]:
+        """Pairs of programs of which one writes an element that the other reads or writes."""
+        if self.writers:
+            writers, readers = self.writers.records(), self.readers.records() if self.readers else []
+            for place, one in enumerate(writers):
+                for other in (*writers[place + 1 :], *readers):
+                    meet = (one != other) & (one != 0) & (other != 0)
+                    yield one[meet] - 1, other[meet] - 1
+
+
+@dataclass(frozen=True)
+class Access:
+    """Where running programs read or write. `programs` count from 1, and `mask` may be None."""
+
+    pointers: Array
+    mask: Array | None
+    element: str
+    shape: Sequence[int]
+    programs: Array
+    line: int
+
+
+@dataclass(frozen=True)
+class _Part:
+    """The elements of an access that fall in one buffer. `chosen` picks them out of a whole block."""
+
+    storage: Storage
+    cells: Array
+    index: Array
+    chosen: Any
+    access: Access
+
+    def of(self, values: Array) -> Array:
+        return spread(values, self.access.shape, len(self.access.programs))[self.chosen]
+
+    def note(self, visitors: Visitors | None) -> None:
+        if visitors:
+            programs = self.access.programs.reshape(-1, *[1] * len(self.access.shape))
+            for index in self.storage.covering(self.index, self.cells.itemsize):
+                visitors.note(index, programs if self.chosen is ... else self.of(programs))
+
+
+class Heap:
+    def __init__(self, storages: Sequence[Storage]) -> None:
+        self.storages = storages
+        self.strays: dict[tuple[int, str], None] = {}  # line and buffer of accesses to guard bands
+        self.moved = 0  # elements read or written
+
+    def load(self, access: Access, other: Array | None) -> Array:
+        dtype, result = held(access.element), None
+        alike = all(len(each) == 1 for each in (access.pointers, access.mask, other) if each is not None)
+        if alike and len(access.programs) > 2:  # two readers are enough to show that the elements are shared
+            return self.load(dataclasses.replace(access, programs=access.programs[[0, -1]]), other)[:1]
+        for part in self._parts(access):
+            part.note(part.storage.readers)
+            values = part.cells.take(part.index)
+            if part.chosen is ...:
+                return values
+            if result is None:
+                result = self._filled(access, other, dtype)
+            result[part.chosen] = values
+        return self._filled(access, other, dtype) if result is None else result
+
+    def store(self, access: Access, values: Array) -> None:
+        for part in self._parts(access):
+            part.note(part.storage.writers)
+            part.cells[part.index] = part.of(values)
+
+    def poison(self, access: Access) -> None:
+        """A store of values that were not computed. The gate still sees it in a place that must not change."""
+        for part in self._parts(access):
+            part.cells[part.index] = np.full(part.cells.itemsize, _POISON, np.uint8).view(part.cells.dtype)
+            for index in part.storage.covering(part.index, part.cells.itemsize):
+                part.storage.skipped[index] = True
+
+    def update(self, access: Access, operation: int, values: Array, old_wanted: bool) -> Array:
+        function, unsigned = _ATOMICS[operation]
+
+        def combine(*pair: Array) -> Array:
+            return as_held(function(*(as_numbers(each, access.element, unsigned) for each in pair)), access.element)
+
+        if old_wanted or not isinstance(function, np.ufunc) or access.element in ("i1", "f16", "bf16"):
+            return self._in_turn(access, combine, values)
+        for part in self._parts(access):
+            part.note(part.storage.readers)
+            cells, given = (as_numbers(each, access.element, unsigned) for each in (part.cells, part.of(values)))
+            function.at(cells, part.index.ravel(), given.ravel())
+        return values
+
+    def swap(self, access: Access, expected: Array, values: Array) -> Array:
+        return self._in_turn(access, lambda old, asked, new: np.where(old == asked, new, old), expected, values)
+
+    def _in_turn(self, access: Access, combine: Callable[..., Array], *operands: Array) -> Array:
+        """Updates of one element happen one after another. Returns what each found."""
+        result = self._filled(access, None, held(access.element))
+        for part in self._parts(access):
+            part.note(part.storage.readers)
+            index, given = part.index.ravel(), [part.of(each).ravel() for each in operands]
+            order = index.argsort(kind="stable")
+            turn = np.arange(len(index)) - index[order].searchsorted(index[order])
+            found = np.empty(len(index), result.dtype)
+            for now in np.split(order[turn.argsort(kind="stable")], np.bincount(turn).cumsum()[:-1]):
+                found[now] = part.cells[index[now]]
+                part.cells[index[now]] = combine(found[now], *(each[now] for each in given))
+            result[part.chosen] = found.reshape(part.index.shape)
+        return result
+
+    def _filled(self, access: Access, other: Array | None, dtype: np.dtype) -> Array:
+        return np.full((len(access.programs), *access.shape), 0 if other is None else other, dtype)
+
+    def _parts(self, access: Access) -> Iterator[_Part]:
+        dtype, lanes = held(access.element), len(access.programs)
+        pointers = spread(access.pointers, access.shape, lanes)
+        self.moved += pointers.size
+        whole = access.mask is None or access.mask.all()
+        chosen: Any = ... if whole or access.mask is None else spread(access.mask, access.shape, lanes)
+        wanted = access.pointers if whole else pointers[chosen]
+        if not wanted.size:
+            return
+        low, high = (int(each) * dtype.itemsize for each in (wanted.min(), wanted.max()))
+        if storage := self._holding(low, high + dtype.itemsize, access.line):
+            index = wanted - storage.address // dtype.itemsize
+            index = spread(index, access.shape, lanes) if whole else index
+            yield _Part(storage, storage.typed(dtype), index, chosen, access)
+            return
+        left = np.ones(pointers.shape, bool) if whole else chosen.copy()
+        for storage in self.storages:
+            cells, index = storage.typed(dtype), pointers - storage.address // dtype.itemsize
+            if (inside := left & (index >= 0) & (index < len(cells))).any():
+                left &= ~inside
+                yield _Part(storage, cells, index[inside], inside, access)
+        if left.any():
+            place = (int(pointers[left][0]) * dtype.itemsize + (1 << _SPACING_BITS - 1) >> _SPACING_BITS) - 1
+            where = self.storages[place].name if 0 <= place < len(self.storages) else "its buffers"
+            raise KernelFault(f"reaches memory far outside {where}", int(np.argwhere(left)[0, 0]))
+
+    def _holding(self, start: int, end: int, line: int) -> Storage | None:
+        for storage in self.storages:
+            if 0 <= start - storage.address and end - storage.address <= len(storage.bytes):
+                if start - storage.address < storage.first or end - storage.address > storage.end:
+                    self.strays[line, storage.name] = None
+                return storage
+        return None

@@ -1,0 +1,168 @@
+"""Which programs of a launch are interpreted, and in which orders."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import math
+import random
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+import torch
+
+from study.targets.ascend_model.ttir.arithmetic import Array, NotInterpreted, as_held, held
+from study.targets.ascend_model.ttir.heap import Heap, Storage, Visitors
+from study.targets.ascend_model.ttir.lockstep import Lockstep, OverBudget
+from study.targets.ascend_model.ttir.syntax import ATOMICS, READS, WRITES, Module
+from study.targets.gate import Launched
+from study.targets.memory import copy_to, same_view
+from variants.plan import Plan
+
+# In operations on one element. After this much, programs are followed only as far as their addresses.
+WORK_BUDGET = 40_000_000_000
+# A program cannot be judged by its first half, so one that has started may go past the budget.
+_OVERDRAFT = 2
+_BATCH_ELEMENTS = 1 << 17
+
+Tensors = Mapping[str, torch.Tensor]
+_module = functools.lru_cache(maxsize=256)(Module)
+
+
+def interpret(text: str, parameters: Sequence[str], plan: Plan, tensors: Tensors) -> None:
+    """Run every program, and leave in each tensor's whole storage what the kernel left there."""
+    launch = _Launch(_module(text), parameters, plan, tensors, math.inf)
+    launch.compute(launch.batches(np.arange(launch.programs)))
+
+
+def launches(text: str, parameters: Sequence[str], plan: Plan, tensors: Tensors, full: bool) -> Iterator[Launched]:
+    """The launch on copies of the tensors. If programs share elements, it runs again in other orders."""
+
+    def fresh() -> _Launch:
+        copies = {name: copy_to(view, "cpu") for name, view in tensors.items()}
+        return _Launch(_module(text), parameters, plan, copies, math.inf if full else WORK_BUDGET)
+
+    launch = fresh()
+    launch.watch()
+    batches = launch.batches(np.arange(launch.programs))
+    if not launch.atomic and len(batches) > 2:
+        first, *middle, last = batches
+        batches = [first, last, *random.Random(0).sample(middle, len(middle))]
+    computed = launch.compute(batches)
+    yield launch.outcome(computed, followed=launch.follow_addresses(batches[len(computed) :]))
+
+    if races := launch.races():
+        groups = _apart(np.concatenate(computed), races)
+        one, other = map(launch.machine.name, races[0])
+        order = f"programs {one} and {other}, for example, share an element that one of them writes"
+        for ordered in (groups, groups[::-1]):
+            launch = fresh()
+            launch.watch(reads=False)
+            again = launch.compute([batch for group in ordered for batch in launch.batches(group)])
+            yield launch.outcome(again, race=order)
+
+
+class _Launch:
+    def __init__(self, module: Module, parameters: Sequence[str], plan: Plan, tensors: Tensors, budget: float) -> None:
+        self._module, self._tensors, self._budget = module, tensors, budget
+        self.programs = math.prod(plan.launch_grid)
+        self._storages = {name: Storage(name, view, place) for place, (name, view) in enumerate(tensors.items())}
+        self._heap = Heap(list(self._storages.values()))
+        self._parameters = dict(zip(module.entry[0].arguments, parameters, strict=True))
+        self._pointers = plan.pointers
+        arguments = [self._argument(name, plan) for name in self._parameters]
+        self.machine = Lockstep(module, plan.launch_grid, self._heap, arguments)
+
+        atomics = [step for step in module.steps if step.name in ATOMICS]
+        self.atomic = bool(atomics)
+        # Programs that hold locks or draw tickets wait for each other, which a batch cannot.
+        self._one_by_one = self.atomic and (
+            any(step.results[0] in module.used for step in atomics)
+            or any(step.name == "scf.while" for step in module.steps)
+        )
+
+    def batches(self, programs: Array) -> list[Array]:
+        largest = max((math.prod(kind.shape) for kind in self._module.types.values()), default=1)
+        size = 1 if self._one_by_one else max(1, _BATCH_ELEMENTS // largest)
+        return [programs[start : start + size] for start in range(0, len(programs), size)]
+
+    def watch(self, reads: bool = True) -> None:
+        if self._one_by_one:
+            return
+        for storage in self._reached_by(WRITES):
+            storage.writers = Visitors(storage.elements, self.programs)
+        for storage in self._reached_by((*READS, *ATOMICS)) if reads else ():
+            storage.readers = storage.writers and Visitors(storage.elements, self.programs)
+
+    def compute(self, batches: Sequence[Array]) -> Sequence[Array]:
+        """Returns the batches that the budget allowed. A sum of atomics means nothing without all of them."""
+        try:
+            for done, batch in enumerate(batches):
+                if self.machine.work > self._budget and not self.atomic:
+                    return batches[:done]
+                self.machine.run(batch, _OVERDRAFT * self._budget)
+        except OverBudget:
+            raise NotInterpreted(
+                "the gate could not check this launch: its programs do not end within the interpreter's "
+                "budget. If no loop is endless, add --gate full, or choose a smaller workload"
+            ) from None
+        return batches
+
+    def follow_addresses(self, batches: Sequence[Array]) -> bool:
+        """Mark where these programs store, without computing what. Returns whether all were followed."""
+        self.machine.idle = self._module.beside_addresses() if batches else frozenset()
+        if self.machine.idle is not None:
+            limit = self.machine.work + self._budget
+            with contextlib.suppress(OverBudget):
+                for batch in batches:
+                    self.machine.run(batch, limit)
+                return True
+        return False
+
+    def races(self) -> list[tuple[int, int]]:
+        codes = [
+            np.unique(np.minimum(*pair).astype(np.int64) * self.programs + np.maximum(*pair))
+            for storage in self._storages.values()
+            for pair in storage.races()
+        ]
+        return [divmod(code, self.programs) for code in sorted({int(code) for code in itertools.chain(*codes)})]
+
+    def outcome(self, computed: Iterable[Array], followed: bool = False, race: str = "") -> Launched:
+        strays = [f"line {line} reaches outside {name}" for line, name in self._heap.strays]
+        warnings = (f"{', and '.join(strays)}, which can crash on a card",) if strays else ()
+        done = sum(map(len, computed))
+        if done == self.programs:
+            return Launched(self._tensors, race=race, warnings=warnings)
+        unjudged = {}
+        for storage in self._reached_by(WRITES):
+            assert storage.writers
+            unknown = storage.skipped if followed else storage.skipped | (storage.writers.last == 0)
+            unjudged[storage.name] = same_view(self._tensors[storage.name], torch.from_numpy(unknown))
+        rest = "only where the others store" if followed else "nothing of the others"
+        return Launched(self._tensors, unjudged, f"{done:,} of {self.programs:,} programs, and {rest}", race, warnings)
+
+    def _reached_by(self, operations: Sequence[str]) -> list[Storage]:
+        names = {self._pointers[self._parameters[each]].buffer for each in self._module.pointed_at(operations)}
+        return [storage for name, storage in self._storages.items() if name in names]
+
+    def _argument(self, name: str, plan: Plan) -> Array:
+        parameter, kind = self._parameters[name], self._module.types[name]
+        if kind.kind == "value":
+            return as_held(np.array([{**plan.constants, **plan.scalars}[parameter]]), kind.element)
+        pointer = self._pointers[parameter]
+        storage = self._storages[pointer.buffer]
+        return np.array([(storage.address + storage.first + pointer.offset_bytes) // held(kind.element).itemsize])
+
+
+def _apart(programs: Array, races: Iterable[tuple[int, int]]) -> list[Array]:
+    """Groups within which no two programs race. Run forwards and backwards, each of a pair comes first once."""
+    earlier = defaultdict(list)
+    for first, second in races:
+        earlier[second].append(first)
+    groups = np.zeros(programs.max() + 1, int)
+    for program in sorted(earlier):
+        taken = set(groups[earlier[program]].tolist())
+        groups[program] = next(group for group in itertools.count() if group not in taken)
+    return [programs[groups[programs] == group] for group in range(groups.max() + 1)]

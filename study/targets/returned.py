@@ -1,0 +1,168 @@
+"""The gate's standard for a launcher: returned tensors by value, whatever their types and layouts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from study.targets.gate import Launched, Tensors, bits, changed, described
+from variants.plan import Plan, Returned
+
+# Sums of float32 in another order differ by more than their last place.
+_LEAST_SHARE = 1e-4
+# In units of the coarsest type's last place. Between types the inputs are rounded too, and errors grow.
+_UNITS_WITHIN_TYPES, _UNITS_ACROSS_TYPES = 2, 8
+_MOST_SHARE = 0.25
+_CHUNK_ELEMENTS = 1 << 20
+_FILLER = 1e9  # values from here on stand for infinity
+
+
+@dataclass(frozen=True, eq=False)
+class Observed:
+    """What the baseline did with its tensors."""
+
+    results: Sequence[torch.Tensor]
+    unwritten: Sequence[torch.Tensor]  # for each result, where it still held what it held before
+    float_types: frozenset[torch.dtype]
+    kept: frozenset[object]  # the marks of tensors that it left alone, outside its results
+    scratch: frozenset[object]  # and of those that it wrote there
+    unchecked: tuple[str, ...]  # the names of the latter
+
+
+def observe(plan: Plan, before: Tensors, after: Tensors) -> Observed:
+    kept: set[object] = set()
+    scratch: set[object] = set()
+    unchecked = []
+    for name, tensor in before.items():
+        others = _beside_results(plan, name, tensor)
+        if (changed(tensor, after[name]) & others).any():
+            scratch |= _marks(plan, name, tensor)
+            unchecked.append(name)
+        elif others.any():
+            kept |= _marks(plan, name, tensor)
+    return Observed(
+        [_view(each, after).clone() for each in plan.returned],
+        [~changed(_view(each, before), _view(each, after)) for each in plan.returned],
+        _float_types(before),
+        frozenset(kept),
+        frozenset(scratch),
+        tuple(unchecked),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class ByValue:
+    """Without a `reference`, the baseline's results are the reference."""
+
+    baseline: Observed
+    reference: Sequence[torch.Tensor] | None = None
+    tolerance: float | None = None  # a share of the largest magnitude, in place of our own choice
+
+    def faults(self, plan: Plan, before: Tensors, launched: Launched) -> Iterator[str]:
+        wanted = self.baseline.results if self.reference is None else self.reference
+        if len(wanted) != len(plan.returned):
+            yield f"it returns {len(plan.returned)} tensors, and {self._source} returns {len(wanted)}"
+            return
+        for place, want in enumerate(wanted):
+            yield self._mismatch(place, plan.returned[place], want, before, launched)
+        for name, tensor in before.items():
+            after = launched.tensors[name]
+            strays = changed(tensor, after) & _beside_results(plan, name, tensor)
+            marks = _marks(plan, name, tensor) if strays.any() else set()
+            if marks & self.baseline.kept and not marks & self.baseline.scratch:
+                yield described(name, strays, after, tensor, "changed, but the baseline leaves it alone")
+
+    @property
+    def _source(self) -> str:
+        return "the baseline" if self.reference is None else "the reference"
+
+    def _mismatch(self, place: int, result: Returned, want: torch.Tensor, before: Tensors, launched: Launched) -> str:
+        got, name = _view(result, launched.tensors), result.buffer
+        if got.numel() != want.numel():
+            return f"{name}: its shape is {list(got.shape)}, and that of {self._source} is {list(want.shape)}"
+        want = want.reshape(got.shape)
+        wrong = self._differs(got, want, _float_types(before))
+        if name in launched.unjudged:
+            wrong &= ~_view(result, launched.unjudged)
+        if not wrong.any():
+            return ""
+        unwritten = ~changed(_view(result, before), got)
+        if self.reference is None:  # what neither cell writes is no result, such as a padded row
+            wrong &= ~(unwritten & self.baseline.unwritten[place].reshape(got.shape))
+        if not (text := described(name, wrong, got, want, f"differ from {self._source}")):
+            return ""
+        if unwritten.all():
+            return f"{text}, as the kernel did not write it. Return the tensor that it writes"
+        if got.is_floating_point():
+            miss = float((got[wrong].double() - want[wrong].double()).abs().max()) / (_scales(want)[0] or math.nan)
+            if miss < 0.05:
+                return f"{text}, by up to {miss:.2g} of the largest value. If that is rounding, raise --tolerance"
+        return text
+
+    def _differs(self, got: torch.Tensor, want: torch.Tensor, float_types: frozenset[torch.dtype]) -> torch.Tensor:
+        if not got.is_floating_point() and not want.is_floating_point() and self.tolerance is None:
+            return got.long() != want.long()
+        if got.dtype == want.dtype and torch.equal(bits(got), bits(want)):
+            return torch.zeros(got.shape, dtype=torch.bool)
+        largest, typical = _scales(want)
+        if self.tolerance is None:
+            theirs = self.baseline.float_types if self.reference is None else float_types
+            units = _UNITS_WITHIN_TYPES if theirs == float_types else _UNITS_ACROSS_TYPES
+            coarsest = max(map(_last_place, (*float_types, *theirs, want.dtype)))
+            share = min(max(units * coarsest, _LEAST_SHARE), _MOST_SHARE)
+            slack = share * typical
+        else:
+            share, slack = _last_place(got.dtype), self.tolerance * largest
+        pairs = zip(_chunks(got), _chunks(want), strict=True)
+        return ~torch.cat([torch.isclose(*pair, share, slack, equal_nan=True) for pair in pairs]).view(got.shape)
+
+
+def _last_place(dtype: torch.dtype) -> float:
+    return torch.finfo(dtype).eps if dtype.is_floating_point else 0.0
+
+
+def _chunks(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
+    return (chunk.double() for chunk in tensor.reshape(-1).split(_CHUNK_ELEMENTS))
+
+
+def _scales(tensor: torch.Tensor) -> tuple[float, float]:
+    """The largest and the typical magnitude of the finite values that are not zero.
+
+    A few huge values, such as a mask's -1e30, must not hide errors in the others: hence a median.
+    """
+    largest, medians = 0.0, []
+    for chunk in _chunks(tensor):
+        sizes = chunk.abs().nan_to_num(0, 0)
+        largest = max(largest, float(sizes.max()))
+        if len(sizes := sizes[(sizes > 0) & (sizes < _FILLER)]):
+            medians.append(sizes[:: len(sizes) // 4096 | 1].median())
+    return largest, float(torch.stack(medians).median()) if medians else 0.0
+
+
+def _view(result: Returned, tensors: Tensors) -> torch.Tensor:
+    buffer = tensors[result.buffer]
+    return buffer.as_strided(result.shape, result.strides, int(buffer.storage_offset()) + result.offset)
+
+
+def _beside_results(plan: Plan, name: str, buffer: torch.Tensor) -> torch.Tensor:
+    """Which of a buffer's elements are in no result."""
+    others = torch.empty_strided(buffer.shape, buffer.stride(), dtype=torch.bool).fill_(True)
+    for result in plan.returned:
+        if result.buffer == name:
+            _view(result, {name: others}).fill_(False)
+    return others
+
+
+def _marks(plan: Plan, name: str, buffer: torch.Tensor) -> set[object]:
+    """How a tensor is known in another cell: by a parameter's name, or by its values in any order."""
+    marks: set[object] = {parameter for parameter, address in plan.pointers.items() if address.buffer == name}
+    if all(result.buffer != name for result in plan.returned) and (total := int(bits(buffer).sum())):
+        marks.add((buffer.numel(), total))
+    return marks
+
+
+def _float_types(tensors: Tensors) -> frozenset[torch.dtype]:
+    return frozenset(tensor.dtype for tensor in tensors.values() if tensor.is_floating_point())
