@@ -21,6 +21,9 @@ from variants.plan import Buffer, Plan
 if TYPE_CHECKING:
     import torch
 
+    from study.targets.gate import Checked
+    from study.targets.returned import Observed
+
 # Each compile may be a process of a few hundred MB.
 COMPILE_THREADS = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1)
 
@@ -59,12 +62,19 @@ class Session:
             for done in as_completed(places):
                 send(self._connection, (places[done], done.result()))
 
-    def gate(self, plan: Plan, full: bool = False) -> None:
+    def gate(self, plan: Plan, full: bool) -> Checked:
         from study.targets.gate import check
 
-        if not self.target.setup.interpreted:
-            self._compile_once(plan)
-        check(self.target, plan, self._tensors(plan), self._held["expected"])
+        self._compile_once(plan)
+        return check(self.target, plan, self._tensors(plan), self._held["expected"], full)
+
+    def observe(self, plan: Plan) -> Observed:
+        from study.targets.gate import launch_copies
+        from study.targets.returned import observe
+
+        self._compile_once(plan)
+        before = self._tensors(plan)
+        return observe(plan, before, next(launch_copies(self.target, plan, before, full=True)).tensors)
 
     def time(self, plan: Plan) -> Timing:
         self._compile_once(plan)

@@ -5,19 +5,15 @@ from __future__ import annotations
 import functools
 import math
 import random
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
 
 from study.folder.manifest import CELL, CONTROL, OK, Outcome, Prepared
 from study.process.watched import WatchedTarget
 from study.run.benchmark import Turn
 from study.run.blame import attempt, label, reason
-from study.run.prepare import WHOLE, Kernel
+from study.run.design import Design
+from study.run.prepare import Kernel
 from study.targets.protocol import CellFailure, Setup, Timing
-from variants.family import Family
-
-if TYPE_CHECKING:
-    import torch
 
 
 class Timer:
@@ -27,14 +23,13 @@ class Timer:
         self,
         target: WatchedTarget,
         kernels: Sequence[Kernel],
-        family: Family,
-        workload: Any,
-        inputs: Mapping[str, torch.Tensor],
+        design: Design,
+        workload: str,
         earlier: Sequence[Outcome],
         advance: Callable[[], None],
     ) -> None:
-        self._target, self._inputs, self._advance = target, inputs, advance
-        self._family, self._workload = family, workload
+        self._target, self._design, self._advance = target, design, advance
+        self._workload = design.workloads[workload]
         self._places = places(kernels, target.setup)
         records: list[Prepared | Outcome] = [*(kernel.record for kernel in kernels), *earlier]
         self._failed = {
@@ -62,13 +57,11 @@ class Timer:
 
     def _time(self, kernel: Kernel, role: str) -> Outcome:
         assert kernel.plan
-        on, time = kernel.record.on, functools.partial(self._target.time, kernel.plan, self._inputs)
+        on = kernel.record.on
+        inputs = self._design.inputs(self._workload, self._design.cell(on))
+        time = functools.partial(self._target.time, kernel.plan, inputs)
         timing, warnings = attempt(self._target, label(on, role), time)
         _check_samples(timing, self._target.setup)
-        if timing.most_stored_bytes and kernel.record.gated_on != WHOLE:
-            from study.targets.gate import check_stored
-
-            check_stored(timing.most_stored_bytes, self._due_bytes)
         return Outcome(
             on,
             role,
@@ -77,12 +70,6 @@ class Timer:
             warnings=tuple(map(reason, (*warnings, *timing.warnings))),
             forced=timing.forced,
         )
-
-    @functools.cached_property
-    def _due_bytes(self) -> dict[str, int]:
-        from study.targets.gate import bytes_to_change, expectation
-
-        return bytes_to_change(self._inputs, expectation(self._family, self._workload, self._inputs))
 
 
 def places(kernels: Sequence[Kernel], setup: Setup) -> list[tuple[Kernel, str]]:

@@ -14,7 +14,7 @@ from study.run.benchmark import run_block
 from study.run.blocks import Timer
 from study.run.caveats import find_caveats
 from study.run.design import Design
-from study.run.prepare import Inputs, inputs_of, prepare
+from study.run.prepare import prepare
 from study.run.progress import say, stage
 from study.targets.protocol import Request, Setup
 from variants.cells import Cell, cell_name
@@ -53,14 +53,12 @@ class _WithoutVariations(Design):
 
 def check_up(design: Design, folder: Path, timeout_s: float) -> Checkup:
     """Take the end cells of the first workload through a run's own steps. Raw output goes to `folder`."""
-    settings, workload, inputs = design.settings, next(iter(design.workloads)), inputs_of(design)
+    settings, workload = design.settings, next(iter(design.workloads))
     request = Request(settings.chip, settings.device, settings.cache, raw_folder=str(folder))
     started = time.monotonic()
     with WatchedTarget(str(settings.target), request, timeout_s) as target:
         # The first pays for all that is done only once, so the second sets the pace.
-        last, first = (
-            _rehearse(design, workload, design.grid.cells[end], target, inputs, folder) for end in (-1, 0)
-        )
+        last, first = (_rehearse(design, workload, design.grid.cells[end], target, folder) for end in (-1, 0))
     spent_s = time.monotonic() - started
 
     records, outcomes = (first.record, last.record), (first.outcome, last.outcome)
@@ -77,17 +75,14 @@ def check_up(design: Design, folder: Path, timeout_s: float) -> Checkup:
     return Checkup(target.setup, workload, tuple(dict.fromkeys(confounds)), outcomes, timings, predicted_s)
 
 
-def _rehearse(
-    design: Design, workload: str, cell: Cell, target: WatchedTarget, inputs: Inputs, folder: Path
-) -> _Rehearsal:
+def _rehearse(design: Design, workload: str, cell: Cell, target: WatchedTarget, folder: Path) -> _Rehearsal:
     alone = _WithoutVariations(**{**vars(design), "grid": dataclasses.replace(design.grid, cells=(cell,))})
     say(f"Trying {cell_name(design.varied(cell))}.")
     started = time.monotonic()
-    [kernel] = prepare(alone, workload, target, inputs)
+    [kernel] = prepare(alone, workload, target)
     prepared = time.monotonic()
     with stage(f"{workload}: timing", 1) as advance:
-        sizes = design.workloads[workload]
-        turns = Timer(target, [kernel], design.family, sizes, inputs(sizes), (), advance).turns("")
+        turns = Timer(target, [kernel], design, workload, (), advance).turns("")
         own = [turn for turn in turns if turn.role == CELL]
         (folder / _BLOCK_FILE).write_bytes(run_block(own, design.grid.varied, {"workload": workload}))
     [outcome] = read_block(folder, _BLOCK_FILE)

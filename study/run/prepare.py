@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -13,25 +13,19 @@ from study.folder.files import digest, kernel_file
 from study.folder.manifest import CELL, OK, VARIATION, Launch, Prepared
 from study.process.watched import WatchedTarget
 from study.run.blame import attempt, label, reason
-from study.run.design import Design, workload_bytes
+from study.run.design import Design
 from study.run.fitting import Fit, fit_all
 from study.run.progress import stage
 from study.targets.protocol import CellFailure, Fact, UnknownOption
 from variants.cells import Cell, cell_name
-from variants.errors import DefinitionError, InputError
+from variants.errors import DefinitionError
 from variants.family import Family
-from variants.origin import blamed_on
 from variants.plan import Plan
-from variants.workloads import make_inputs
 
 if TYPE_CHECKING:
-    import torch
+    from study.targets.gate import Standard
 
 WHOLE = "the whole workload"
-# Odd, and more than the cores, so that a program takes several rows and the last one has a tail.
-_FEW_CORES, _FEW_ROWS = 2, 5
-
-Inputs = Callable[[Any], Mapping[str, "torch.Tensor"]]
 
 
 @dataclass(frozen=True)
@@ -40,56 +34,23 @@ class Kernel:
     plan: Plan | None
 
 
-@dataclass(frozen=True)
-class _Trial:
-    """What the gate launches for one kernel."""
-
-    about: str
-    workload: Any
-    plan: Plan
-
-
-def inputs_of(design: Design) -> Inputs:
-    """Makes a workload's inputs, and keeps the last, so that they are made and sent only once."""
-    last: list[Any] = [None, None]  # a workload need not be hashable
-
-    def inputs(workload: Any) -> Mapping[str, torch.Tensor]:
-        if last[0] != workload:
-            last[:] = None, None
-            last[:] = workload, make_inputs(design.family, workload, design.settings.seed or 0)
-        return last[1]
-
-    return inputs
-
-
-def prepare(design: Design, name: str, target: WatchedTarget, inputs: Inputs) -> list[Kernel]:
-    from study.targets.gate import expectation  # with torch, which a refusal does not wait for
-
+def prepare(design: Design, name: str, target: WatchedTarget) -> list[Kernel]:
     workload, wanted = design.workloads[name], design.kernels()
     with stage(f"{name}: compiling", len(wanted)) as advance:
         candidates = [design.candidates(workload, cell, role, target.setup.cores) for cell, role in wanted]
         fits = dict(zip(wanted, fit_all(target, candidates, advance), strict=True))
-    _refuse_unknown_options(design.family, fits)
+    _refuse_unknown_options(design, fits)
     kernels = {
         (cell, role): Kernel(_record(name, design.varied(cell), role, fit), fit.plan)
         for (cell, role), fit in fits.items()
         if role == CELL or _is_another_kernel(fit, fits[cell, CELL])
     }
-    trials = {
-        key: _trial(design, workload, *key, kernel.plan, target)
-        for key, kernel in kernels.items()
-        if kernel.plan and kernel.record.status == OK
-    }
-    with stage(f"{name}: gating", len(trials)) as advance:
-        for about in sorted({trial.about for trial in trials.values()}):  # the whole workload comes last
-            alike = {key: trial for key, trial in trials.items() if trial.about == about}
-            gated = next(iter(alike.values())).workload
-            expected = expectation(design.family, gated, inputs(gated))
-            for key, trial in alike.items():
-                launch = functools.partial(target.gate, trial.plan, inputs(gated), expected)
-                record = _gated(dataclasses.replace(kernels[key].record, gated_on=about), target, launch)
-                kernels[key] = Kernel(record, kernels[key].plan)
-                advance()
+    compiled = {key: kernel for key, kernel in kernels.items() if kernel.record.status == OK}
+    with stage(f"{name}: gating", len(compiled)) as advance:
+        judge = _Judge(design, workload, target)
+        for (cell, role), kernel in compiled.items():
+            kernels[cell, role] = judge.gated(cell, kernel)
+            advance()
     return [
         kernel
         for (cell, role), kernel in kernels.items()
@@ -113,19 +74,24 @@ def launch_record(workload: str, on: tuple[str, ...], role: str, plan: Plan) -> 
 
 
 def gate_summary(kernels: Sequence[Prepared], interpreted: bool) -> str:
-    abouts = sorted({kernel.gated_on for kernel in kernels if kernel.gated_on})
-    if not abouts:
+    gated = [kernel.gated_on for kernel in kernels if kernel.gated_on]
+    if not gated:
         return "no kernel"
-    place = "in the interpreter" if interpreted else "on the device"
-    return f"the same source and constants, {place}, on {' or '.join(abouts)}"
+    if not interpreted:
+        return "each timed launch on the device"
+    if in_part := len(gated) - gated.count(WHOLE):
+        return (
+            f"each timed launch in the interpreter, {in_part} of {len(gated)} only in part (see the warnings)"
+        )
+    return "every program of each timed launch in the interpreter"
 
 
-def _refuse_unknown_options(family: Family, fits: Mapping[tuple[Cell, str], Fit]) -> None:
+def _refuse_unknown_options(design: Design, fits: Mapping[tuple[Cell, str], Fit]) -> None:
     """The first cell that has the option has the fewest toggles, so its last with options is to blame."""
     for (cell, role), fit in fits.items():
         if role == CELL and isinstance(fit.result, UnknownOption):
-            setters = [toggle for toggle in map(family.toggle, cell) if toggle.options]
-            raise DefinitionError(f"{(setters[-1] if setters else family).origin}: {fit.result}")
+            setters = [toggle for toggle in design.toggles(cell) if toggle.options]
+            raise DefinitionError(f"{(setters[-1] if setters else design.family).origin}: {fit.result}")
 
 
 def _is_another_kernel(variation: Fit, own: Fit) -> bool:
@@ -143,26 +109,93 @@ def _record(workload: str, on: tuple[str, ...], role: str, fit: Fit) -> Prepared
     return Prepared(on, role, launch=launch, code_hash=fit.result.code_hash, facts=(*ours, *theirs))
 
 
-def _trial(design: Design, workload: Any, cell: Cell, role: str, plan: Plan, target: WatchedTarget) -> _Trial:
-    """An interpreter is slow, so it gets a few rows, if those give the very kernel that is timed."""
-    family, cores = design.family, target.setup.cores
-    if target.setup.interpreted and family.shrink:
-        for few_cores, rows in ((_FEW_CORES, _FEW_ROWS), (cores, _FEW_ROWS), (cores, cores + 1)):
-            try:
-                with blamed_on(family.origin):
-                    small = family.shrink(workload, rows)
-                stand_in = next(design.candidates(small, cell, role, few_cores, plan.tile))
-            except InputError:
-                continue
-            smaller = workload_bytes(family, small) < workload_bytes(family, workload)
-            if smaller and (stand_in.source, stand_in.constants) == (plan.source, plan.constants):
-                return _Trial(f"{rows} rows", small, stand_in)
-    return _Trial(WHOLE, workload, plan)
+class _Judge:
+    """Gates one workload's kernels. It imports torch late, since a refusal should not wait for that."""
 
+    def __init__(self, design: Design, workload: Any, target: WatchedTarget) -> None:
+        self._design, self._workload, self._target = design, workload, target
+        self._warnings: list[str] = []
 
-def _gated(record: Prepared, target: WatchedTarget, launch: Callable[[], None]) -> Prepared:
-    try:
-        _, warnings = attempt(target, label(record.on, record.role), launch)
-    except CellFailure as failure:
-        return dataclasses.replace(record, status=failure.status, reason=reason(failure))
-    return dataclasses.replace(record, warnings=warnings)
+    def gated(self, cell: Cell, kernel: Kernel) -> Kernel:
+        assert kernel.plan
+        record, design = kernel.record, self._design
+        name = label(record.on, record.role)
+        try:
+            standard, inputs = self._standard(cell), design.inputs(self._workload, cell)
+            launch = functools.partial(
+                self._target.gate, kernel.plan, inputs, standard, design.settings.gate == "full"
+            )
+            checked, warnings = attempt(self._target, name, launch)
+        except CellFailure as failure:
+            return Kernel(
+                dataclasses.replace(record, status=failure.status, reason=reason(failure)), kernel.plan
+            )
+        warnings += tuple(f"{name}: {text}." for text in checked.warnings)
+        if checked.part:
+            warnings += (
+                f"{name} is long, so the gate checked {checked.part}. --gate full checks everything.",
+            )
+        record = dataclasses.replace(
+            record, gated_on=checked.part or WHOLE, warnings=(*self._warnings, *warnings)
+        )
+        return Kernel(record, kernel.plan)
+
+    def _standard(self, cell: Cell) -> Standard:
+        """The same object for as long as it can be, since only another is sent to the target."""
+        if isinstance(self._common, CellFailure):
+            raise self._common
+        if (reference := self._design.reference(self._workload, cell)) is None:
+            return self._common
+        return dataclasses.replace(self._common, reference=reference, source="the reference")
+
+    @functools.cached_property
+    def _common(self) -> Any:
+        from study.targets.gate import expectation
+
+        design, family = self._design, self._design.family
+        if isinstance(family, Family):
+            return expectation(family, self._workload, design.inputs(self._workload, design.baseline))
+        last = CellFailure("no cell compiled")
+        for cell in family.grid.cells:  # the next stands in for a baseline that does not fit or compile
+            [fit] = fit_all(
+                self._target, [design.candidates(self._workload, cell, CELL, self._target.setup.cores)]
+            )
+            if fit.plan and not isinstance(fit.result, CellFailure):
+                try:
+                    return self._by_value(cell, fit.plan)
+                except CellFailure as failure:
+                    if design.reference(self._workload, cell) is None:
+                        return type(failure)(f"{self._name(cell)}, which is the reference, failed: {failure}")
+                    last = failure
+        return last
+
+    def _name(self, cell: Cell) -> str:
+        return "the baseline" if cell == self._design.baseline else cell_name(self._design.varied(cell))
+
+    def _by_value(self, cell: Cell, plan: Plan) -> Standard:
+        from study.targets.returned import ByValue
+
+        design, name = self._design, self._name(cell)
+        launch = functools.partial(self._target.observe, plan, design.inputs(self._workload, cell))
+        observed, _ = attempt(self._target, name, launch)
+        for result, values, unwritten in zip(
+            plan.returned, observed.results, observed.unwritten, strict=True
+        ):
+            if unwritten.all():
+                raise DefinitionError(
+                    f"{design.family.origin}: in {name}, the launcher returns {result.buffer}, which the "
+                    "kernel did not write. Return the tensors that hold the kernel's result."
+                )
+            if values.isnan().all():
+                raise DefinitionError(
+                    f"{design.family.origin}: in {name}, every value of {result.buffer} is NaN, so a wrong "
+                    "kernel would look right. Give the kernel inputs that have a result."
+                )
+        if cell != design.baseline and design.reference(self._workload, cell) is None:
+            self._warnings.append(f"The baseline did not run, so results were compared with those of {name}.")
+        if observed.unchecked:
+            self._warnings.append(
+                f"The kernel also writes {', '.join(observed.unchecked)} outside what the launcher returns, and "
+                "the gate does not check those values. Return them too, unless they are scratch."
+            )
+        return ByValue(observed, name, getattr(design.settings, "tolerance", None))

@@ -27,7 +27,7 @@ from study.run.blocks import Timer, places
 from study.run.caveats import find_caveats
 from study.run.describe import copy_definitions, first_manifest, with_setup
 from study.run.design import Design, UserFiles, check_definitions, check_size, make_design
-from study.run.prepare import Inputs, Kernel, gate_summary, inputs_of, prepare
+from study.run.prepare import Kernel, gate_summary, prepare
 from study.run.progress import say, stage
 from study.targets.protocol import Request, Setup
 from variants.errors import AblationError, InputError
@@ -115,10 +115,9 @@ def _complete(
     request = Request(settings.chip, settings.device, settings.cache, settings.draws, settings.seed or 0, raw)
     with WatchedTarget(str(settings.target), request, timeout_s) as target:
         _record_setup(design, recorder, target.setup)
-        inputs = inputs_of(design)
         for name in filter(todo.get, design.workloads):
-            kernels = restored.get(name) or _prepare(design, recorder, name, target, inputs)
-            _time(design, recorder, name, target, kernels, inputs, todo[name])
+            kernels = restored.get(name) or _prepare(design, recorder, name, target)
+            _time(design, recorder, name, target, kernels, todo[name])
     _write_tables(design, recorder)
     recorder.update(finished=True)
 
@@ -142,10 +141,8 @@ def _record_setup(design: Design, recorder: Recorder, setup: Setup) -> None:
     )
 
 
-def _prepare(
-    design: Design, recorder: Recorder, name: str, target: WatchedTarget, inputs: Inputs
-) -> list[Kernel]:
-    kernels = prepare(design, name, target, inputs)
+def _prepare(design: Design, recorder: Recorder, name: str, target: WatchedTarget) -> list[Kernel]:
+    kernels = prepare(design, name, target)
     records = tuple(kernel.record for kernel in kernels)
     for kernel in kernels:
         if kernel.plan and kernel.record.launch:
@@ -165,7 +162,6 @@ def _time(
     name: str,
     target: WatchedTarget,
     kernels: Sequence[Kernel],
-    inputs: Inputs,
     blocks: Sequence[int],
 ) -> None:
     setup = target.setup
@@ -174,10 +170,7 @@ def _time(
         f"timing {len(blocks)} block{'s' * (len(blocks) > 1)}" if setup.kind == "measured" else "estimating"
     )
     with stage(f"{name}: {title}", len(blocks) * len(places(kernels, setup))) as advance:
-        workload = design.workloads[name]
-        timer = Timer(
-            target, kernels, design.family, workload, inputs(workload), recorder.outcomes(name), advance
-        )
+        timer = Timer(target, kernels, design, name, recorder.outcomes(name), advance)
         for block in blocks:
             about = {"workload": name, "target": setup.target, "kind": setup.kind, "cache": setup.cache}
             turns = timer.turns(f"{design.settings.seed}/{name}/{block}")

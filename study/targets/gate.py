@@ -88,7 +88,9 @@ def check(target: Target, plan: Plan, tensors: Tensors, standard: Standard, full
     for launched in launch_copies(target, plan, tensors, full):
         strays = (_outside(name, before, launched.tensors[name]) for name, before in tensors.items())
         if faults := list(filter(None, (*standard.faults(plan, tensors, launched), *strays))):
-            race = [f"the result depends on the order of the programs: {launched.race}"] if launched.race else []
+            race = (
+                [f"the result depends on the order of the programs: {launched.race}"] if launched.race else []
+            )
             raise WrongResult("; ".join(faults + race))
         checked = checked or Checked(_part(launched), launched.warnings)
     assert checked
@@ -136,7 +138,9 @@ def _part(launched: Launched) -> str:
     return launched.part and f"{launched.part} ({', '.join(values)})"
 
 
-def _beyond_tolerance(unequal: torch.Tensor, got: torch.Tensor, want: torch.Tensor, tolerance: float) -> torch.Tensor:
+def _beyond_tolerance(
+    unequal: torch.Tensor, got: torch.Tensor, want: torch.Tensor, tolerance: float
+) -> torch.Tensor:
     largest = float(want.abs().nan_to_num(0, 0).max())
     near, exact = got[unequal].double(), want[unequal].double()
     limits = torch.finfo(want.dtype)

@@ -58,13 +58,14 @@ class ByValue:
     """Without a `reference`, the baseline's results are the reference."""
 
     baseline: Observed
-    reference: Sequence[torch.Tensor] | None = None
+    source: str = "the baseline"  # of the right values
     tolerance: float | None = None  # a share of the largest magnitude, in place of our own choice
+    reference: Sequence[torch.Tensor] | None = None
 
     def faults(self, plan: Plan, before: Tensors, launched: Launched) -> Iterator[str]:
         wanted = self.baseline.results if self.reference is None else self.reference
         if len(wanted) != len(plan.returned):
-            yield f"it returns {len(plan.returned)} tensors, and {self._source} returns {len(wanted)}"
+            yield f"it returns {len(plan.returned)} tensors, and {self.source} returns {len(wanted)}"
             return
         for place, want in enumerate(wanted):
             yield self._mismatch(place, plan.returned[place], want, before, launched)
@@ -75,14 +76,12 @@ class ByValue:
             if marks & self.baseline.kept and not marks & self.baseline.scratch:
                 yield described(name, strays, after, tensor, "changed, but the baseline leaves it alone")
 
-    @property
-    def _source(self) -> str:
-        return "the baseline" if self.reference is None else "the reference"
-
-    def _mismatch(self, place: int, result: Returned, want: torch.Tensor, before: Tensors, launched: Launched) -> str:
+    def _mismatch(
+        self, place: int, result: Returned, want: torch.Tensor, before: Tensors, launched: Launched
+    ) -> str:
         got, name = _view(result, launched.tensors), result.buffer
         if got.numel() != want.numel():
-            return f"{name}: its shape is {list(got.shape)}, and that of {self._source} is {list(want.shape)}"
+            return f"{name}: its shape is {list(got.shape)}, and that of {self.source} is {list(want.shape)}"
         want = want.reshape(got.shape)
         wrong = self._differs(got, want, _float_types(before))
         if name in launched.unjudged:
@@ -92,17 +91,23 @@ class ByValue:
         unwritten = ~changed(_view(result, before), got)
         if self.reference is None:  # what neither cell writes is no result, such as a padded row
             wrong &= ~(unwritten & self.baseline.unwritten[place].reshape(got.shape))
-        if not (text := described(name, wrong, got, want, f"differ from {self._source}")):
+        if not (text := described(name, wrong, got, want, f"differ from {self.source}")):
             return ""
+        if self.reference is None and self.baseline.unwritten[place].reshape(got.shape)[wrong].all():
+            return f"{text}, where {self.source} writes nothing. Check which is right with --reference"
         if unwritten.all():
             return f"{text}, as the kernel did not write it. Return the tensor that it writes"
         if got.is_floating_point():
-            miss = float((got[wrong].double() - want[wrong].double()).abs().max()) / (_scales(want)[0] or math.nan)
+            miss = float((got[wrong].double() - want[wrong].double()).abs().max()) / (
+                _scales(want)[0] or math.nan
+            )
             if miss < 0.05:
                 return f"{text}, by up to {miss:.2g} of the largest value. If that is rounding, raise --tolerance"
         return text
 
-    def _differs(self, got: torch.Tensor, want: torch.Tensor, float_types: frozenset[torch.dtype]) -> torch.Tensor:
+    def _differs(
+        self, got: torch.Tensor, want: torch.Tensor, float_types: frozenset[torch.dtype]
+    ) -> torch.Tensor:
         if not got.is_floating_point() and not want.is_floating_point() and self.tolerance is None:
             return got.long() != want.long()
         if got.dtype == want.dtype and torch.equal(bits(got), bits(want)):
@@ -117,7 +122,9 @@ class ByValue:
         else:
             share, slack = _last_place(got.dtype), self.tolerance * largest
         pairs = zip(_chunks(got), _chunks(want), strict=True)
-        return ~torch.cat([torch.isclose(*pair, share, slack, equal_nan=True) for pair in pairs]).view(got.shape)
+        return ~torch.cat([torch.isclose(*pair, share, slack, equal_nan=True) for pair in pairs]).view(
+            got.shape
+        )
 
 
 def _last_place(dtype: torch.dtype) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -26,6 +26,8 @@ from variants.plan import Plan
 
 if TYPE_CHECKING:
     import torch
+
+    from study.targets.gate import Launched
 
 MAX_PROGRAMS = 65_535
 _METHOD = (
@@ -101,7 +103,14 @@ class AscendModel:
         return Compiled(final.code_hash)
 
     def run(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> None:
-        self._compiler.interpret(plan, tensors)
+        from study.targets.ascend_model.ttir import schedule  # with torch, which `estimate` does without
+
+        schedule.interpret(*self._compiler.triton_ir(plan), plan, tensors)
+
+    def launches(self, plan: Plan, tensors: Mapping[str, torch.Tensor], full: bool) -> Iterator[Launched]:
+        from study.targets.ascend_model.ttir import schedule
+
+        return schedule.launches(*self._compiler.triton_ir(plan), plan, tensors, full)
 
     def time(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> Timing:
         return self.estimate(plan, _contents(tensors)).timing

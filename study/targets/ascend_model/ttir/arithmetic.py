@@ -22,7 +22,16 @@ Function = Callable[..., Any]
 
 _NARROW = {"f16": torch.float16, "bf16": torch.bfloat16}
 _NARROW |= {"f8E4M3FN": torch.float8_e4m3fn, "f8E5M2": torch.float8_e5m2}
-_HELD = {"i1": "?", "i8": "i1", "i16": "i2", "i32": "i4", "i64": "i8", "index": "i8", "f32": "f4", "f64": "f8"}
+_HELD = {
+    "i1": "?",
+    "i8": "i1",
+    "i16": "i2",
+    "i32": "i4",
+    "i64": "i8",
+    "index": "i8",
+    "f32": "f4",
+    "f64": "f8",
+}
 _HELD |= {name: f"i{dtype.itemsize}" for name, dtype in _NARROW.items()}
 _DYNAMIC = -(1 << 63)
 

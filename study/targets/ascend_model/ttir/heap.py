@@ -155,18 +155,24 @@ class Heap:
         function, unsigned = _ATOMICS[operation]
 
         def combine(*pair: Array) -> Array:
-            return as_held(function(*(as_numbers(each, access.element, unsigned) for each in pair)), access.element)
+            return as_held(
+                function(*(as_numbers(each, access.element, unsigned) for each in pair)), access.element
+            )
 
         if old_wanted or not isinstance(function, np.ufunc) or access.element in ("i1", "f16", "bf16"):
             return self._in_turn(access, combine, values)
         for part in self._parts(access):
             part.note(part.storage.readers)
-            cells, given = (as_numbers(each, access.element, unsigned) for each in (part.cells, part.of(values)))
+            cells, given = (
+                as_numbers(each, access.element, unsigned) for each in (part.cells, part.of(values))
+            )
             function.at(cells, part.index.ravel(), given.ravel())
         return values
 
     def swap(self, access: Access, expected: Array, values: Array) -> Array:
-        return self._in_turn(access, lambda old, asked, new: np.where(old == asked, new, old), expected, values)
+        return self._in_turn(
+            access, lambda old, asked, new: np.where(old == asked, new, old), expected, values
+        )
 
     def _in_turn(self, access: Access, combine: Callable[..., Array], *operands: Array) -> Array:
         """Updates of one element happen one after another. Returns what each found."""
@@ -214,7 +220,7 @@ class Heap:
 
     def _holding(self, start: int, end: int, line: int) -> Storage | None:
         for storage in self.storages:
-            if 0 <= start - storage.address and end - storage.address <= len(storage.bytes):
+            if start - storage.address >= 0 and end - storage.address <= len(storage.bytes):
                 if start - storage.address < storage.first or end - storage.address > storage.end:
                     self.strays[line, storage.name] = None
                 return storage

@@ -116,7 +116,9 @@ class Lockstep:
         self._computed += results[0].size
         return results
 
-    def _function(self, blocks: Sequence[BasicBlock], lanes: Lanes, arguments: Values, label: str = "") -> Values:
+    def _function(
+        self, blocks: Sequence[BasicBlock], lanes: Lanes, arguments: Values, label: str = ""
+    ) -> Values:
         block = next(each for each in blocks if label in ("", each.label))
         values, last = self._block(block, lanes, arguments), block.steps[-1]
         if last.name == "cf.br":
@@ -191,14 +193,19 @@ class Lockstep:
         if step.takes[0].kind == "window":
             access = _window_access(step, lanes, pointers, rest)
         else:
-            access = _access(step, lanes, pointers, rest[0] if rest and step.name != "tt.atomic_cas" else None)
+            access = _access(
+                step, lanes, pointers, rest[0] if rest and step.name != "tt.atomic_cas" else None
+            )
         if self.idle is not None:
             self._heap.poison(access)
             return [_NOT_COMPUTED] * len(step.results)
         if step.name == "tt.atomic_cas":
             return [self._heap.swap(access, values, *rest)]
         if step.name == "tt.atomic_rmw":
-            operation, old_wanted = int(step.attributes["atomic_rmw_op"]), step.results[0] in self._module.used
+            operation, old_wanted = (
+                int(step.attributes["atomic_rmw_op"]),
+                step.results[0] in self._module.used,
+            )
             return [self._heap.update(access, operation, values, old_wanted)]
         self._heap.store(access, values)
         return ()
@@ -294,7 +301,10 @@ def _either(condition: Array, lanes: Lanes, follow: Callable[[int, Lanes], Value
 
 
 def _loop(
-    lanes: Lanes, state: Values, test: Callable[[Lanes, Values], Values], body: Callable[[Lanes, Values], Values]
+    lanes: Lanes,
+    state: Values,
+    test: Callable[[Lanes, Values], Values],
+    body: Callable[[Lanes, Values], Values],
 ) -> Values:
     """`test` returns who goes on, then the state. Each program leaves with the state that it then has."""
     running, rows, ended = lanes, np.arange(len(lanes.programs)), []

@@ -37,7 +37,9 @@ def interpret(text: str, parameters: Sequence[str], plan: Plan, tensors: Tensors
     launch.compute(launch.batches(np.arange(launch.programs)))
 
 
-def launches(text: str, parameters: Sequence[str], plan: Plan, tensors: Tensors, full: bool) -> Iterator[Launched]:
+def launches(
+    text: str, parameters: Sequence[str], plan: Plan, tensors: Tensors, full: bool
+) -> Iterator[Launched]:
     """The launch on copies of the tensors. If programs share elements, it runs again in other orders."""
 
     def fresh() -> _Launch:
@@ -65,10 +67,14 @@ def launches(text: str, parameters: Sequence[str], plan: Plan, tensors: Tensors,
 
 
 class _Launch:
-    def __init__(self, module: Module, parameters: Sequence[str], plan: Plan, tensors: Tensors, budget: float) -> None:
+    def __init__(
+        self, module: Module, parameters: Sequence[str], plan: Plan, tensors: Tensors, budget: float
+    ) -> None:
         self._module, self._tensors, self._budget = module, tensors, budget
         self.programs = math.prod(plan.launch_grid)
-        self._storages = {name: Storage(name, view, place) for place, (name, view) in enumerate(tensors.items())}
+        self._storages = {
+            name: Storage(name, view, place) for place, (name, view) in enumerate(tensors.items())
+        }
         self._heap = Heap(list(self._storages.values()))
         self._parameters = dict(zip(module.entry[0].arguments, parameters, strict=True))
         self._pointers = plan.pointers
@@ -127,7 +133,9 @@ class _Launch:
             for storage in self._storages.values()
             for pair in storage.races()
         ]
-        return [divmod(code, self.programs) for code in sorted({int(code) for code in itertools.chain(*codes)})]
+        return [
+            divmod(code, self.programs) for code in sorted({int(code) for code in itertools.chain(*codes)})
+        ]
 
     def outcome(self, computed: Iterable[Array], followed: bool = False, race: str = "") -> Launched:
         strays = [f"line {line} reaches outside {name}" for line, name in self._heap.strays]
@@ -141,10 +149,14 @@ class _Launch:
             unknown = storage.skipped if followed else storage.skipped | (storage.writers.last == 0)
             unjudged[storage.name] = same_view(self._tensors[storage.name], torch.from_numpy(unknown))
         rest = "only where the others store" if followed else "nothing of the others"
-        return Launched(self._tensors, unjudged, f"{done:,} of {self.programs:,} programs, and {rest}", race, warnings)
+        return Launched(
+            self._tensors, unjudged, f"{done:,} of {self.programs:,} programs, and {rest}", race, warnings
+        )
 
     def _reached_by(self, operations: Sequence[str]) -> list[Storage]:
-        names = {self._pointers[self._parameters[each]].buffer for each in self._module.pointed_at(operations)}
+        names = {
+            self._pointers[self._parameters[each]].buffer for each in self._module.pointed_at(operations)
+        }
         return [storage for name, storage in self._storages.items() if name in names]
 
     def _argument(self, name: str, plan: Plan) -> Array:
@@ -153,7 +165,9 @@ class _Launch:
             return as_held(np.array([{**plan.constants, **plan.scalars}[parameter]]), kind.element)
         pointer = self._pointers[parameter]
         storage = self._storages[pointer.buffer]
-        return np.array([(storage.address + storage.first + pointer.offset_bytes) // held(kind.element).itemsize])
+        return np.array(
+            [(storage.address + storage.first + pointer.offset_bytes) // held(kind.element).itemsize]
+        )
 
 
 def _apart(programs: Array, races: Iterable[tuple[int, int]]) -> list[Array]:

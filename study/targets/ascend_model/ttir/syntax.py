@@ -78,7 +78,9 @@ class Module:
         self.steps = list(root.walk())
         functions = root.regions[0][0].steps
         self.functions = {each.attributes["sym_name"]: each.regions[0] for each in functions}
-        [self.entry] = (each.regions[0] for each in functions if each.attributes["sym_visibility"] == "public")
+        [self.entry] = (
+            each.regions[0] for each in functions if each.attributes["sym_visibility"] == "public"
+        )
         self.used = {name for step in self.steps for name in step.operands}
         self._sources: dict[str, list[str]] = defaultdict(list)
         for step in self.steps:
@@ -92,7 +94,9 @@ class Module:
         """The kernel's arguments through which operations of these kinds may reach memory."""
         pointers = [step.operands[0] for step in self.steps if step.name in operations]
         found = self._ancestors(pointers, addresses_only=True)
-        return {name for name in self.entry[0].arguments if name in found and self.types[name].kind != "value"}
+        return {
+            name for name in self.entry[0].arguments if name in found and self.types[name].kind != "value"
+        }
 
     def beside_addresses(self) -> frozenset[Step] | None:
         """The steps that have no bearing on where the kernel writes. None if what it writes has one."""
@@ -208,7 +212,9 @@ def _type(spelled: str) -> Type:
 def _attributes(text: str) -> dict[str, Any]:
     """Arrays become tuples of integers. All else stays text."""
     return {
-        found[1]: tuple(map(int, _listed(found[2].strip()))) if found[2] is not None else found[found.lastindex or 0]
+        found[1]: tuple(map(int, _listed(found[2].strip())))
+        if found[2] is not None
+        else found[found.lastindex or 0]
         for found in _ATTRIBUTE.finditer(text)
     }
 
