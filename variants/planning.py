@@ -9,7 +9,7 @@ from variants.cells import Cell, check_dialect
 from variants.errors import DefinitionError, UnsupportedInput
 from variants.family import Family
 from variants.origin import blamed_on
-from variants.ownership import Layer, owner_of
+from variants.pieces import Layer, owner_of
 from variants.plan import Buffer, Dialect, Plan, Scalar
 from variants.render import render
 from variants.toggle import Context, Toggle, Variation

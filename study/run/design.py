@@ -15,7 +15,7 @@ from variants.cells import Cell, Factor, Grid, make_grid
 from variants.errors import DefinitionError, InputError, UnsupportedInput
 from variants.family import Family, Published
 from variants.launcher.captured import Launcher, Order, load_launcher
-from variants.loading import load_family, toggles_in
+from variants.loading import load_family, toggles_in, with_toggles
 from variants.plan import Plan, Scalar
 from variants.planning import Machine, candidate_plans
 from variants.sweeps import parse_factor, parse_value
@@ -170,8 +170,8 @@ def make_design(settings: Settings, user_files: UserFiles) -> Design:
 def _of_family(settings: Settings, target: KnownTarget, user_files: UserFiles) -> Design:
     if user_files.reference:
         raise InputError("--reference goes with a launcher, FILE.py:FUNCTION. A family has its own.")
-    family = load_family(user_files.family, user_files.toggles)
-    added = [toggle.name for path in user_files.toggles for toggle in toggles_in(path)]
+    own = [toggle for path in user_files.toggles for toggle in toggles_in(path)]
+    family, added = with_toggles(load_family(user_files.family), own), [toggle.name for toggle in own]
     defaults = [
         name for name in family.default_toggles or () if target.dialect in family.toggle(name).dialects
     ]

@@ -1,0 +1,284 @@
+"""The process that imports a launcher and calls it for each workload and cell."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import importlib
+import itertools
+import os
+import pickle
+import sys
+import sysconfig
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from variants.cells import Cell, Grid, cell_name
+from variants.errors import AblationError, DefinitionError, InputError, MissingRequirement
+from variants.launcher.capture import Captured, Recorder, intercepting, origin_of, seed_everything
+from variants.launcher.captured import ORDER, REPLY, CapturedCell, Launcher, Order
+from variants.launcher.kernel import Jitted
+from variants.launcher.parameters import AUTOTUNE, CORES, DEVICE, Parameters, call_with
+from variants.launcher.tensors import TooLarge, tensors_in
+from variants.loading import run_file
+from variants.origin import Origin
+
+_NOT_THE_USERS = (
+    *(sysconfig.get_path(part) for part in ("stdlib", "purelib", "platlib")),
+    str(Path(__file__).parents[1]),
+)
+_NOT_RUN = "A launch is only recorded here, so the kernel's results are not there to be used or checked"
+
+
+class Declined(Exception):
+    """The launcher raised NotImplementedError: it has no such cell."""
+
+
+def main() -> None:
+    folder = Path(sys.argv[1])
+    order: Order = pickle.loads((folder / ORDER).read_bytes())
+    sys.argv, sys.dont_write_bytecode = [order.launcher], True
+    reply: Launcher | AblationError
+    try:
+        cores = order.cores or _open_device(order.device)
+        with intercepting(order.chip, cores, order.seed, order.max_bytes):
+            reply = _Calls(order, folder, cores).launcher()
+    except AblationError as error:
+        if os.environ.get("ABLATE_TRACEBACK"):
+            traceback.print_exc()
+        reply = error
+    except KeyboardInterrupt:
+        return
+    (folder / REPLY).write_bytes(pickle.dumps(reply))
+    sys.stdout.flush()
+    os._exit(0)  # without waiting for threads that the user's imports started
+
+
+def _open_device(device: str) -> int:
+    """Makes it the current one, and returns its cores."""
+    kind, _, index = device.partition(":")
+    try:
+        if kind == "npu":
+            importlib.import_module("torch_npu")
+        backend = getattr(torch, kind)
+        backend.set_device(int(index))
+        properties = backend.get_device_properties(int(index))
+    except Exception as error:
+        raise MissingRequirement(
+            f"torch cannot use {device} ({error}). `ablate doctor --target {kind}` says what is missing; "
+            "--target ascend-model needs no device."
+        ) from None
+    return getattr(properties, "vector_core_num" if kind == "npu" else "multi_processor_count", 0)
+
+
+class _Calls:
+    def __init__(self, order: Order, folder: Path, cores: int) -> None:
+        self._order, self._folder = order, folder
+        self._ours = {DEVICE: torch.device(order.device), CORES: cores}
+        self._modules: dict[Path, ModuleType] = {}
+        self._imported_before = set(sys.modules)
+        self._function = self._named(order.launcher)
+        self._reference = self._named(order.reference) if order.reference else None
+        self._parameters = Parameters(self._function, origin_of(self._function))
+        self._configs: dict[str, tuple[str, ...]] = {}
+
+    def launcher(self) -> Launcher:
+        grid, workloads = self._parameters.settle(self._order)
+        cells = {(name, cell): self._cell(grid, name, cell) for name in workloads for cell in grid.cells}
+        chosen = any(f.name == AUTOTUNE for f in grid.factors) or any(
+            AUTOTUNE in w.fields for w in workloads.values()
+        )
+        chosen &= AUTOTUNE not in self._parameters.defaults
+        if chosen and not self._configs:
+            raise InputError(
+                f"{self._function.__name__} launches no kernel with @triton.autotune. Leave that out."
+            )
+        files = [
+            getattr(sys.modules[name], "__file__", None)
+            for name in sys.modules.keys() - self._imported_before
+        ]
+        others = {Path(file).resolve() for file in files if file and _is_users(file)} - self._modules.keys()
+        return Launcher(
+            name=self._function.__name__,
+            origin=origin_of(self._function),
+            grid=grid,
+            workloads=workloads,
+            cells=cells,
+            modules=tuple(sorted(path for path in others if path.suffix == ".py")),
+            notes=tuple(_autotune_note(*each, chosen) for each in self._configs.items()),
+            folder=self._folder,
+        )
+
+    def _cell(self, grid: Grid, workload: str, cell: Cell) -> CapturedCell | str:
+        values = self._parameters.values(grid, workload, cell)
+        config = 1 if AUTOTUNE in self._parameters.defaults else values.pop(AUTOTUNE, 1)
+        values = {**{name: self._ours[name] for name in self._parameters.given_by_us}, **values}
+        label = f"cell {cell_name(cell)}, workload {workload}"
+        try:
+            recorder = Recorder(config, self._order.max_bytes)
+            result = self._call(self._function, values, recorder, label, may_decline=cell != grid.cells[0])
+        except Declined as declined:
+            return str(declined)
+        try:
+            captured: Captured = recorder.captured(self._function, result)
+        except DefinitionError as error:
+            raise DefinitionError(f"{error} (In {label}.)") from None
+        if any(captured.configs):
+            self._configs.setdefault(captured.plan.kernel, captured.configs)
+        inputs = {name: self._saved(tensor) for name, tensor in captured.inputs.items()}
+        return CapturedCell(captured.plan, inputs, self._expected({**self._ours, **values}, label))
+
+    def _expected(self, values: Mapping[str, Any], label: str) -> tuple[str, ...] | None:
+        if self._reference is None:
+            return None
+        recorder, origin = Recorder(), origin_of(self._reference)
+        results = tensors_in(self._call(self._reference, values, recorder, label))
+        if recorder.places:
+            raise DefinitionError(
+                f"{recorder.places[0][1]}: the reference launches a kernel. Compute it with torch; to "
+                "compare two kernels, launch one in the baseline cell and leave out --reference."
+            )
+        if not results:
+            raise DefinitionError(
+                f"{origin}: the reference returns no tensor. Return what the launcher does."
+            )
+        return tuple(self._saved(tensor.to("cpu", copy=True).contiguous()) for tensor in results)
+
+    def _call(
+        self,
+        function: Any,
+        values: Mapping[str, Any],
+        recorder: Recorder,
+        label: str,
+        may_decline: bool = False,
+    ) -> Any:
+        seed_everything(self._order.seed)
+        try:
+            with recorder:
+                return call_with(function, values)
+        except AblationError:
+            raise
+        except (Exception, SystemExit) as error:
+            recorder.refuse_second_launch()
+            where = _deepest_line(error, origin_of(function))
+            if isinstance(error, NotImplementedError) and may_decline and not recorder.places and _own(error):
+                raise Declined(
+                    f"{Path(where.file).name}:{where.line}: {str(error) or 'not implemented'}"
+                ) from None
+            if isinstance(error, TooLarge):
+                raise InputError(
+                    f"{where}: the tensors of {label} take {error.args[0] >> 20:,} MiB or more; the "
+                    f"limit is {self._order.max_bytes >> 20:,} MiB. Choose a smaller workload."
+                ) from None
+            fix = "Mend that line; to skip a cell other than the baseline, raise NotImplementedError"
+            if recorder.recorded:
+                fix = f"{_NOT_RUN}: return right after it"
+            raise DefinitionError(f"{where}: {_said(error)} (in {label}). {fix}.") from error
+
+    def _saved(self, tensor: torch.Tensor) -> str:
+        data = tensor.new_zeros(0, dtype=torch.uint8).set_(tensor.untyped_storage()).numpy()
+        digest = hashlib.sha256(f"{tensor.dtype}{tensor.shape}{tensor.stride()}".encode())
+        digest.update(data.data)
+        path = self._folder / digest.hexdigest()
+        try:
+            if not path.exists():
+                torch.save(tensor, path)
+        except (OSError, RuntimeError):
+            raise MissingRequirement(
+                f"Cannot keep the launcher's tensors in {self._folder.parent}. Free some space, set TMPDIR, or "
+                "run fewer workloads at a time."
+            ) from None
+        return path.name
+
+    def _named(self, text: str) -> Callable[..., Any]:
+        file, colon, name = text.rpartition(":")
+        path = Path(file if colon else name)
+        if path.resolve() not in self._modules:
+            with _blamed_import(path):
+                self._modules[path.resolve()] = _imported(path)
+        module = self._modules[path.resolve()]
+        found = vars(module).get(name) if colon else None
+        if isinstance(found, Jitted):
+            raise InputError(
+                f"{name} is the kernel itself. Name a function that makes its tensors on `{DEVICE}`, "
+                "launches it and returns its result: see docs/your-kernel.md."
+            )
+        if not callable(found) or not hasattr(found, "__name__"):
+            own = [
+                each
+                for each, value in vars(module).items()
+                if type(value) is type(main) and value.__module__ == module.__name__
+            ]
+            problem = f"{path} has no function {name!r}" if colon else f"Name a function of {path}"
+            raise InputError(
+                f"{problem}: write {path}:FUNCTION. It has {', '.join(own) or 'no plain function'}."
+            )
+        return found
+
+
+def _imported(path: Path) -> ModuleType:
+    """As `python FILE` would find its imports, and `python -m` from here or from above its package."""
+    home = path.resolve().parent
+    packages = list(itertools.takewhile(lambda each: (each / "__init__.py").exists(), (home, *home.parents)))
+    sys.path[:0] = [str(packages[-1].parent if packages else home), str(Path.cwd())]
+    sys.path.append(str(home))
+    names = [*(package.name for package in reversed(packages)), path.stem]
+    if packages and path.is_file() and all(map(str.isidentifier, names)):
+        return importlib.import_module(".".join(names))
+    return run_file(path)
+
+
+@contextlib.contextmanager
+def _blamed_import(path: Path) -> Iterator[None]:
+    recorder = Recorder(ignoring=True)
+    try:
+        with recorder:
+            yield
+    except (Exception, SystemExit) as error:
+        cause = error.__cause__ if isinstance(error, AblationError) else error
+        if cause is None:
+            raise
+        fix = "The file must import without an error"
+        if recorder.places or isinstance(cause, TooLarge | SystemExit):
+            fix = 'Put what the file runs by itself under `if __name__ == "__main__":`'
+        elif isinstance(cause, ImportError):
+            fix = "Install it, or add its folder to PYTHONPATH"
+        raise DefinitionError(
+            f"{_deepest_line(cause, Origin(str(path), 1))}: {_said(cause)}. {fix}."
+        ) from cause
+
+
+def _is_users(file: str) -> bool:
+    return not file.startswith(_NOT_THE_USERS) and Path(file).is_file()
+
+
+def _own(error: BaseException) -> bool:
+    """Whether a `raise` of the user's made it: torch raises NotImplementedError too."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return _is_users(frame.filename) and "raise" in (frame.line or "")
+
+
+def _deepest_line(error: BaseException, otherwise: Origin) -> Origin:
+    if isinstance(error, SyntaxError) and error.filename:
+        return Origin(error.filename, error.lineno or 1)
+    frames = [each for each in traceback.extract_tb(error.__traceback__) if _is_users(each.filename)]
+    return Origin(frames[-1].filename, frames[-1].lineno or 1) if frames else otherwise
+
+
+def _said(error: BaseException) -> str:
+    text = " ".join((error.msg if isinstance(error, SyntaxError) else str(error)).split())
+    return f"{type(error).__name__}: {text[:500]}".rstrip(".: ")
+
+
+def _autotune_note(kernel: str, configs: tuple[str, ...], chosen: bool) -> str:
+    if chosen:
+        listed = "; ".join(f"{number} is {config}" for number, config in enumerate(configs, start=1))
+        return f"The autotune configs of {kernel}: {listed}."
+    numbers = ",".join(map(str, range(1, len(configs) + 1)))
+    more = f" To compare them all: --vary {AUTOTUNE}={numbers}" if len(configs) > 1 else ""
+    return f"{kernel} was not autotuned: every cell takes its first config ({configs[0]}).{more}"

@@ -1,0 +1,210 @@
+"""A launcher's parameters: which of them vary, which make the workload, and their values in a cell."""
+
+from __future__ import annotations
+
+import ast
+import enum
+import inspect
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from variants.cells import Cell, Factor, Grid, full_grid
+from variants.errors import DefinitionError, InputError
+from variants.launcher.captured import Arguments, Order
+from variants.origin import Origin
+from variants.plan import Scalar
+from variants.sweeps import parse_factor, parse_value, sweep, written
+from variants.toggle import RESERVED_NAMES
+
+DEVICE, CORES, AUTOTUNE = "device", "cores", "autotune"
+DEFAULT_WORKLOAD = "default"
+_REQUIRED = inspect.Parameter.empty
+
+
+class Parameters:
+    """`device`, and `cores` if it has no default, are ours to give. `autotune` is every launcher's."""
+
+    def __init__(self, function: Callable[..., Any], origin: Origin) -> None:
+        self._name, self._origin = function.__name__, origin
+        self._scope = getattr(inspect.unwrap(function), "__globals__", {})
+        self.defaults = named_parameters(function)
+        self.given_by_us = {DEVICE} & self.defaults.keys()
+        if self.defaults.get(CORES) is _REQUIRED:
+            self.given_by_us.add(CORES)
+        for name in self.given_by_us:
+            del self.defaults[name]
+        self._settable = {**self.defaults, AUTOTUNE: self.defaults.get(AUTOTUNE, 1)}
+
+    def settle(self, order: Order) -> tuple[Grid, dict[str, Arguments]]:
+        points = self._points(order.workloads)
+        in_workloads = {name for point in points.values() for name in point}
+        on, off = self._flags(order.on, "--on"), self._flags(order.off, "--off")
+        if both := set(on) & set(off):
+            raise InputError(f"{min(both)} is held both on and off. Choose one.")
+        unasked = [
+            name for name, value in self.defaults.items() if value is False and name not in in_workloads
+        ]
+        factors = [f for f in self._factors(order.vary or unasked) if f.name not in (*on, *off)]
+        if not factors:
+            raise InputError(
+                f"Nothing of {self._name} varies. Give it a parameter that defaults to False, or name one "
+                f"with its levels: --vary NAME=a,b. {self._listed()}"
+            )
+        varied = {factor.name for factor in factors}
+        if twice := in_workloads & {*varied, *on, *off}:
+            raise InputError(f"{min(twice)} is set by --workload, and also varied or held. Choose one.")
+        toggles = [factor.name for factor in factors if repr(factor.levels) == "(False, True)"]
+        if reserved := [name for name in toggles if name.lower() in RESERVED_NAMES]:
+            raise DefinitionError(
+                f"{self._origin}: {reserved[0]!r} is the name of a column or a cell. Rename that parameter."
+            )
+        grid = full_grid(toggles, on, [factor for factor in factors if factor.name not in toggles])
+        fixed = {name: value for name, value in self.defaults.items() if name not in (*varied, *on)}
+        fixed |= dict.fromkeys(off, False)
+        self._given = {label: {**dict.fromkeys(off, False), **point} for label, point in points.items()}
+        workloads = {}
+        for label, point in points.items():
+            fields = {**fixed, **point}
+            if missing := [name for name, value in fields.items() if value is _REQUIRED]:
+                raise DefinitionError(
+                    f"{self._origin}: {self._name} needs a value for {missing[0]}. Give it a default, "
+                    f"or add --workload {missing[0]}=VALUE. The device goes to a parameter named {DEVICE}."
+                )
+            workloads[label] = Arguments(label, {name: _shown(value) for name, value in fields.items()})
+        return grid, workloads
+
+    def values(self, grid: Grid, workload: str, cell: Cell) -> dict[str, Any]:
+        """Of every parameter but those that we give."""
+        levels: dict[str, Scalar] = {
+            name: name in cell for name in grid.toggles_in(grid.varied + grid.held_on)
+        }
+        levels |= {factor.name: factor.level_in(cell) for factor in grid.factors} | self._given[workload]
+        return {**self.defaults, **{name: self._meant(name, level) for name, level in levels.items()}}
+
+    def _points(self, choices: Sequence[str]) -> dict[str, dict[str, Scalar]]:
+        points: dict[str, dict[str, Scalar]] = {}
+        for choice in map(str.strip, choices or [DEFAULT_WORKLOAD]):
+            if choice == DEFAULT_WORKLOAD:
+                points[choice] = {}
+            elif "=" in choice:
+                settable = self._settable if f"{AUTOTUNE}=" in choice else self.defaults
+                points |= sweep(
+                    choice, {name: _shown(value) for name, value in settable.items()}, self._level
+                )
+            else:
+                raise InputError(
+                    f"There is no workload {choice!r}. Give fields: NAME=VALUE. {self._listed()}"
+                )
+        return points
+
+    def _flags(self, names: Sequence[str], option: str) -> list[str]:
+        for name in names:
+            default = self._default(name, option)
+            if not isinstance(default, bool | None) and default is not _REQUIRED:
+                example = (
+                    f"--vary {name}={_shown(default)},..." if option == "--vary" else f"--workload {name}=..."
+                )
+                raise InputError(f"{option} {name}: that is no False/True parameter. Give values: {example}")
+        return [name for name in self.defaults if name in names]
+
+    def _factors(self, texts: Sequence[str]) -> list[Factor]:
+        factors: dict[str, Factor] = {}
+        for text in texts:
+            name = text.partition("=")[0].strip()
+            if name in factors:
+                raise InputError(f"--vary names {name} twice. List its levels once: --vary {name}=a,b.")
+            if "=" in text:
+                factors[name] = parse_factor(text, self._default(name, "--vary"), self._level)
+            else:
+                factors[name] = Factor(*self._flags([name], "--vary"), (False, True))
+        return [factors[name] for name in self._settable if name in factors]
+
+    def _default(self, name: str, option: str) -> Any:
+        if name not in self._settable:
+            raise InputError(
+                f"{option} {name}: {self._name} ({self._origin}) has no such parameter. Add it there, and "
+                f"pass it on to the kernel. {self._listed()}"
+            )
+        return self._settable[name]
+
+    def _listed(self) -> str:
+        shown = written({name: _shown(value) for name, value in self.defaults.items()})
+        return f"Its parameters are {shown}." if shown else "It has no parameters."
+
+    def _level(self, name: str, text: str, _: Any) -> Scalar:
+        """What is recorded. Anything but a number or a truth value stays text, which `_meant` looks up."""
+        default = self._settable[name]
+        if isinstance(default, bool | float | str) and text != "None":
+            return parse_value(name, text, default)
+        try:
+            level = ast.literal_eval(text.capitalize() if text in ("true", "false") else text)
+        except (ValueError, SyntaxError):
+            level = text
+        level = level if isinstance(level, int | float) and not isinstance(default, tuple) else text
+        self._meant(name, level)
+        return level
+
+    def _meant(self, name: str, level: Scalar) -> Any:
+        default = self._settable[name]
+        if level == "None" and name != AUTOTUNE:
+            return None
+        if not isinstance(level, str) or isinstance(default, str):
+            return level
+        if isinstance(default, int):
+            raise InputError(f"{name} is {level!r}; it must be a number.")
+        if isinstance(default, tuple) and re.fullmatch(r"\d+(x\d+)*", level):
+            return tuple(map(int, level.split("x")))
+        word = level.rpartition(".")[2]
+        if isinstance(default, enum.Enum) and word in type(default).__members__:
+            return type(default)[word]
+        if level in self._scope:
+            return self._scope[level]
+        if level.startswith("tl.") or _is_tritons(default):
+            found = getattr(sys.modules.get("triton.language"), word, None)
+        else:
+            found = dtype if isinstance(dtype := vars(torch).get(word), torch.dtype) else None
+        if found is None and default is not None and default is not _REQUIRED:
+            raise InputError(
+                f"{name} is {level!r}, which names nothing like its default, {_shown(default)}. Give a type "
+                f"such as float16, or a name that {self._origin.file} defines."
+            )
+        return level if found is None else found
+
+
+def named_parameters(function: Callable[..., Any]) -> dict[str, Any]:
+    """Each with its default."""
+    parameters = inspect.signature(function).parameters.values()
+    return {p.name: p.default for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+
+
+def call_with(function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
+    """Passes those values that the function takes."""
+    parameters = inspect.signature(function).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    taken = {name: value for name, value in values.items() if takes_any or name in parameters}
+    positional = [name for name, each in parameters.items() if each.kind is each.POSITIONAL_ONLY]
+    return function(*[taken.pop(name) for name in positional if name in taken], **taken)
+
+
+def _is_tritons(value: Any) -> bool:
+    return (value.__name__ if inspect.ismodule(value) else type(value).__module__).startswith("triton.")
+
+
+def _shown(value: Any) -> Scalar:
+    """As it would be typed, and the same in every process."""
+    if isinstance(value, enum.Enum):
+        return value.name
+    if isinstance(value, Scalar):
+        return value
+    if isinstance(value, tuple | list):
+        return "x".join(str(_shown(item)) for item in value)
+    if value is _REQUIRED:
+        return "VALUE"
+    named = value is None or isinstance(value, torch.dtype) or type(value).__module__.startswith("triton.")
+    return (getattr(value, "__name__", None) or (str(value) if named else type(value).__name__)).rpartition(
+        "."
+    )[2]

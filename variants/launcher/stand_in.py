@@ -1,0 +1,176 @@
+"""Enough of triton-ascend and torch_npu for a launcher's host code to run where neither is installed.
+
+Kernels are never run here, so most of Triton needs only a name, which `source.py` writes back as an import.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from importlib.machinery import ModuleSpec
+from types import ModuleType, SimpleNamespace
+from typing import Any
+from unittest import mock
+
+from variants.launcher.kernel import DECORATORS, Jitted
+
+_PACKAGES = ("triton", "torch_npu")
+_TRITON_VERSION = "3.2.0"
+
+
+class Symbol(ModuleType):
+    """Any module, function or type of those packages. As a decorator, it leaves a kernel as it is."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.__path__: list[str] = []
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        symbol = vars(self)[name] = _KNOWN.get(name) or Symbol(f"{self.__name__}.{name}")
+        return symbol
+
+    def __call__(self, *arguments: Any, **_: Any) -> Any:
+        if self.__name__.endswith(".constexpr"):
+            return Constexpr(unwrapped(*arguments))
+        if self.__name__.removeprefix("triton.") in _HOST_FUNCTIONS:
+            return _HOST_FUNCTIONS[self.__name__.removeprefix("triton.")](*map(unwrapped, arguments))
+        return (
+            arguments[0] if arguments and isinstance(arguments[0], Jitted) else Symbol(f"{self.__name__}()")
+        )
+
+    # For annotations, base classes and `isinstance`.
+    def __or__(self, _: Any) -> Symbol:
+        return self
+
+    __ror__ = __getitem__ = __or__
+    __iter__ = None
+
+    def __mro_entries__(self, _: Any) -> tuple[()]:
+        return ()
+
+    def __instancecheck__(self, value: Any) -> bool:
+        return self.__name__.endswith(".constexpr") and isinstance(value, Constexpr)
+
+
+class Constexpr:
+    """`tl.constexpr(value)`, with the arithmetic that host code does on one."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+
+def unwrapped(value: Any) -> Any:
+    """The value in a `tl.constexpr`, whether that is the stand-in's or Triton's."""
+    return value.value if type(value).__name__.lower() == "constexpr" else value
+
+
+def _add_arithmetic() -> None:
+    def method(operation: Callable[..., Any], order: int = 1) -> Callable[..., Any]:
+        return lambda *operands: operation(*map(unwrapped, operands[::order]))
+
+    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or"):
+        setattr(Constexpr, f"__{name}__", method(getattr(operator, f"__{name}__")))
+        setattr(Constexpr, f"__r{name}__", method(getattr(operator, f"__{name}__"), -1))
+    for name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "index"):
+        setattr(Constexpr, f"__{name}__", method(getattr(operator, name)))
+    for kind in (bool, int, float):
+        setattr(Constexpr, f"__{kind.__name__}__", method(kind))
+
+
+_add_arithmetic()
+
+
+class Config:
+    def __init__(
+        self,
+        kwargs: dict[str, Any],
+        num_warps: int = 4,
+        num_stages: int = 2,
+        pre_hook: Any = None,
+        **more: Any,
+    ) -> None:
+        self.kwargs, self.num_warps, self.num_stages, self.pre_hook = kwargs, num_warps, num_stages, pre_hook
+        self._more = more
+
+    def all_kwargs(self) -> dict[str, Any]:
+        return {**self.kwargs, "num_warps": self.num_warps, "num_stages": self.num_stages, **self._more}
+
+
+_KNOWN: dict[str, Any] = {"Config": Config}
+_HOST_FUNCTIONS: dict[str, Callable[..., int]] = {
+    "cdiv": lambda x, y: (x + y - 1) // y,
+    "next_power_of_2": lambda n: 1 << (int(n) - 1).bit_length() if n > 0 else 0,
+}
+
+
+class _Finder:
+    """Answers for every module of the packages, with the symbol of the same name."""
+
+    def __init__(self, modules: dict[str, Symbol]) -> None:
+        self._modules = modules
+
+    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
+        return ModuleSpec(name, self, is_package=True) if _is_ours(name) else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        parent, _, name = spec.name.rpartition(".")
+        found = getattr(sys.modules[parent], name) if parent else self._modules[name]
+        return found if isinstance(found, Symbol) else Symbol(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        pass
+
+
+def _is_ours(module: str) -> bool:
+    return module.partition(".")[0] in _PACKAGES
+
+
+@contextlib.contextmanager
+def standing_in(chip: str, cores: int) -> Iterator[None]:
+    """An installed Triton is hidden meanwhile: one for CUDA lacks Ascend's names."""
+    import torch
+
+    triton, torch_npu = modules = [Symbol(name) for name in _PACKAGES]
+    properties = {"num_vectorcore": cores, "num_aicore": cores // 2}
+    card = SimpleNamespace(name=chip, vector_core_num=cores, cube_core_num=cores // 2)
+    vars(triton).update(__version__=_TRITON_VERSION)
+    for home in (triton, triton.runtime, triton.runtime.autotuner):
+        vars(home).update(DECORATORS)
+    driver = triton.runtime.driver
+    driver.driver = driver  # the module and the object in it have one name
+    driver.active = SimpleNamespace(
+        get_current_device=lambda: 0,
+        get_active_torch_device=lambda: torch.device("cpu"),
+        get_current_target=lambda: SimpleNamespace(backend="npu", arch=chip, warp_size=0),
+        utils=SimpleNamespace(get_device_properties=lambda *_: properties),
+    )
+    vars(torch_npu.npu).update(
+        is_available=lambda: True,
+        device_count=lambda: 1,
+        current_device=lambda: 0,
+        device=lambda _: contextlib.nullcontext(),
+        get_device_name=lambda *_: chip,
+        get_device_properties=lambda *_: card,
+    )
+    finder: Any = _Finder({module.__name__: module for module in modules})
+    hidden = {name: sys.modules.pop(name) for name in list(filter(_is_ours, sys.modules))}
+    sys.meta_path.insert(0, finder)
+    try:
+        with (
+            mock.patch.object(torch, "npu", torch_npu.npu, create=True),
+            mock.patch.object(torch.Tensor, "npu", lambda tensor, *_, **__: tensor, create=True),
+            mock.patch.object(torch.Tensor, "is_npu", True, create=True),
+        ):
+            yield
+    finally:
+        sys.meta_path.remove(finder)
+        for name in list(filter(_is_ours, sys.modules)):
+            del sys.modules[name]
+        sys.modules.update(hidden)
