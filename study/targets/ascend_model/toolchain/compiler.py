@@ -10,7 +10,7 @@ import re
 import subprocess
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 _VALIDATED_COMMIT = "428ab8fdab46"  # ascendnpu-ir 1.1.0, on x86-64 and aarch64 alike
 _LIBRARY_FOLDER = re.compile(r'(?<=_bitcode<")[^"]*/')
+_TWO_COPIES = "Two copies of the buffers did not fit in UB"
 _SMALLEST_PLAN = Plan(
     "fill",
     "import triton\nimport triton.language as tl\n@triton.jit\n"
@@ -107,11 +108,24 @@ class Compiler:
 
     def compile(self, plan: Plan) -> FinalIR:
         """Raises `DoesNotFit` if the unified buffer overflows, and `NotCompiled` for any other refusal."""
-        reply = self._reply(plan, front_end_only=False)
+        try:
+            reply = self._reply(plan, front_end_only=False)
+        except DoesNotFit as overflow:
+            # A plan with a tile is one of many tried: it gets a second compile only if it asked for copies.
+            if plan.options.get("multibuffer", not plan.tile) and self._fits_single_buffered(plan):
+                raise DoesNotFit(f"{overflow}. {_TWO_COPIES}; with multibuffer=False it compiles") from None
+            raise
         text, generic, bare = (_LIBRARY_FOLDER.sub("", reply[form]) for form in ("text", "generic", "bare"))
         nameless = re.sub(rf"@{re.escape(plan.kernel)}(?=\(|_infer)", "@", bare)
         code_hash = hashlib.sha256(nameless.encode()).hexdigest()
-        return FinalIR(text, generic, tuple(reply["parameters"]), code_hash)
+        return FinalIR(text, generic, tuple(reply["parameters"]), code_hash, _retreats(reply["said"]))
+
+    def _fits_single_buffered(self, plan: Plan) -> bool:
+        try:
+            self._reply(replace(plan, options={**plan.options, "multibuffer": False}), front_end_only=False)
+        except NotCompiled:
+            return False
+        return True
 
     def triton_ir(self, plan: Plan) -> tuple[str, tuple[str, ...]]:
         """Triton's own IR in generic form, before any edit, and its parameters. No back end runs."""
@@ -176,6 +190,14 @@ class Compiler:
             for name, storage in storages.items():
                 with (folder / name).open("rb") as file:
                     file.readinto(storage.data)
+
+
+def _retreats(said: str) -> tuple[str, ...]:
+    """Builds after 1.1.0 turn features off until a kernel fits, and Triton drops their note of it."""
+    dropped = dict.fromkeys(re.findall(r"automatically set (\S+) to false", said))
+    if "enable-auto-multi-buffer" in dropped:
+        return (f"{_TWO_COPIES}, so the compiler turned multibuffering off.",)
+    return tuple(f"The kernel did not fit in UB until the compiler turned {name} off." for name in dropped)
 
 
 def _version_line(toolchain: Toolchain) -> str:

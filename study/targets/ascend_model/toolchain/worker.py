@@ -82,6 +82,8 @@ def describe(error: BaseException) -> str:
     """The innermost cause, with the line of the kernel's source where one is known."""
     if isinstance(error, subprocess.CalledProcessError):
         said = (error.stderr + error.stdout).decode(errors="replace")
+        if error.returncode < 0:
+            return f"{said}\nthe process crashed ({signal.strsignal(-error.returncode)})"
         return said or f"{Path(error.cmd[0]).name} ended with status {error.returncode}"
     line, excerpt = "", ""
     while True:
