@@ -8,14 +8,21 @@ from typing import Annotated
 import typer
 
 from study.cli.run import toggle_names
+from study.targets.ascend_model.toolchain.choice import COMPILER_HELP
 from study.targets.protocol import Cache
 
 
 def doctor(
+    launcher: Annotated[
+        str | None, typer.Argument(metavar="[FILE.py:FUNCTION]", help="A launcher, as for run.")
+    ] = None,
     target: Annotated[str, typer.Option(metavar="NAME", help="auto, npu, cuda or ascend-model.")] = "auto",
     chip: Annotated[str | None, typer.Option(metavar="NAME", help="As for run.")] = None,
     device: Annotated[int | None, typer.Option(metavar="N", help="As for run.")] = None,
     cache: Annotated[Cache | None, typer.Option(help="As for run.")] = None,
+    compiler: Annotated[str | None, typer.Option(metavar="NAME|PATH", help=COMPILER_HELP)] = None,
+    vary: Annotated[list[str] | None, typer.Option(metavar="NAME[=a,b,c]", help="As for run.")] = None,
+    reference: Annotated[str | None, typer.Option(metavar="FILE.py:FUNCTION", help="As for run.")] = None,
     family: Annotated[Path | None, typer.Option(metavar="FILE.py", help="As for run.")] = None,
     toggles: Annotated[list[str] | None, typer.Option(metavar="a,b,c", help="As for run.")] = None,
     on: Annotated[list[str] | None, typer.Option(metavar="a,b", help="As for run.")] = None,
@@ -27,13 +34,14 @@ def doctor(
 ) -> None:
     """Check a target before a run.
 
-    Checks the software, then gates and times both end cells. Reports first what would confound the
-    attribution, and last how long the whole run would take.
+    Checks the software, gates and times both end cells, and compiles the others. Reports first what would
+    confound the attribution, and last how long the whole run would take.
 
     \b
     Examples:
       ablate doctor
       ablate doctor --target npu --device 1 --blocks 5
+      ablate doctor bench.py:add --vary TILE=512,1024
     """
     from study.folder.manifest import Settings
     from study.process.watched import DEFAULT_TIMEOUT_S
@@ -54,8 +62,10 @@ def doctor(
         on=toggle_names(on),
         workload=tuple(workload or ()),
         blocks=blocks,
+        compiler=None if compiler is None else (compiler,),
+        vary=tuple(vary) if vary else None,
     )
-    design = make_design(settings, UserFiles(family, tuple(toggle_file or ())))
+    design = make_design(settings, UserFiles(family, tuple(toggle_file or ()), launcher, reference))
     check_definitions(design)
     folder, sound = Path(tempfile.mkdtemp(prefix="ablate-doctor-")), False
     try:

@@ -5,12 +5,18 @@ from typing import Annotated
 import typer
 
 from study.cli.toggles import FamilyFile, ToggleFiles
+from study.targets.ascend_model.toolchain.choice import COMPILER_HELP
 from study.targets.protocol import Cache, CellFailure, Request
+from variants.errors import InputError
 
 
 def show(
-    cell: Annotated[
-        str, typer.Argument(metavar="CELL", help="baseline, all, or toggles joined by +, as in all+NAME.")
+    words: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="[FILE.py:FUNCTION] CELL",
+            help="A launcher, if any, and the cell: baseline, all, or toggles joined by +, as in all+NAME.",
+        ),
     ],
     target: Annotated[
         str | None,
@@ -30,6 +36,10 @@ def show(
     tile: Annotated[int | None, typer.Option(min=1, metavar="N", help="Instead of the cell's own.")] = None,
     chip: Annotated[str | None, typer.Option(metavar="NAME", help="For ascend-model.")] = None,
     cache: Annotated[Cache | None, typer.Option(help="For ascend-model.")] = None,
+    compiler: Annotated[str | None, typer.Option(metavar="NAME|PATH", help=COMPILER_HELP)] = None,
+    vary: Annotated[
+        list[str] | None, typer.Option(metavar="NAME[=a,b,c]", help="A launcher's factors, as for run.")
+    ] = None,
     family: FamilyFile = None,
     toggle_file: ToggleFiles = None,
 ) -> None:
@@ -40,23 +50,38 @@ def show(
       ablate show all --target cuda
       ablate show all --diff baseline
       ablate show baseline --target ascend-model
-      ablate show all --ir
+      ablate show all --ir --compiler released
+      ablate show bench.py:add FUSE --target ascend-model
     """
-    from study.run.listing import Subject, difference, listings
-    from variants.cells import parse_cell
-    from variants.errors import InputError
+    from study.folder.manifest import Settings
+    from study.run.design import UserFiles
+    from study.run.listing import difference, listings, of_family, of_launcher
     from variants.loading import load_family
-    from variants.workloads import choose_workloads
 
-    loaded = load_family(family, toggle_file or ())
-    chosen, *others = choose_workloads(loaded, [workload] if workload else []).items()
-    if others:
-        raise InputError(f"{workload} is a group of workloads. Name one of them.")
-    names = [diff, cell] if diff else [cell]
-    subject = Subject(loaded, *chosen, [parse_cell(loaded, name) for name in names], tile)
+    launchers, cells = (
+        [word for word in words if _is_file(word)],
+        [word for word in words if not _is_file(word)],
+    )
+    if len(cells) != 1 or len(launchers) > 1:
+        raise InputError("Name one cell, after its launcher if it has one: ablate show bench.py:add baseline")
+    names = [diff, *cells] if diff else cells
+    if launchers:
+        workloads = (workload,) if workload else None
+        settings = Settings(
+            target=target, chip=chip, tile=tile, workload=workloads, vary=tuple(vary or ()) or None
+        )
+        subject = of_launcher(settings, UserFiles(family, tuple(toggle_file or ()), launchers[0]), names)
+    elif vary:
+        raise InputError("--vary goes with a launcher here. For a family, name the toggles in the cell.")
+    else:
+        subject = of_family(load_family(family, toggle_file or ()), names, workload, tile)
     try:
-        texts = listings(subject, target, Request(chip=chip, cache=cache), ir)
+        texts = listings(subject, target, Request(chip=chip, cache=cache, compiler=compiler), ir)
     except CellFailure as failure:
         typer.echo(f"{failure.status}: {failure}", err=True)
         raise typer.Exit(1) from None
     typer.echo(difference(names, texts) if diff else texts[0].rstrip("\n"))
+
+
+def _is_file(word: str) -> bool:
+    return ".py:" in word or word.endswith(".py")

@@ -1,6 +1,5 @@
-"""A rehearsal of a run on its two end cells: what would spoil it, and how long it would take."""
+"""A rehearsal of a run on its end cells: what would spoil it, and how long it would take."""
 
-import dataclasses
 import statistics
 import time
 from collections.abc import Iterator, Sequence
@@ -14,11 +13,13 @@ from study.run.benchmark import run_block
 from study.run.blocks import Timer
 from study.run.caveats import find_caveats
 from study.run.design import Design
+from study.run.fitting import fit_all
 from study.run.prepare import prepare
 from study.run.progress import say, stage
-from study.targets.protocol import Request, Setup
+from study.targets.ascend_model.toolchain.choice import default_compiler
+from study.targets.protocol import CellFailure, Request, Setup
 from variants.cells import Cell, cell_name
-from variants.toggle import Toggle, Variation
+from variants.errors import InputError
 
 _BLOCK_FILE = "block.json"
 _ENDS = 2
@@ -30,12 +31,14 @@ class Checkup:
     workload: str
     confounds: tuple[str, ...]
     ends: tuple[Outcome, ...]
+    others: int  # the cells between the ends, which are only compiled
+    refused: tuple[str, ...]  # of those, each that did not compile, and why
     timings: int  # in the whole run
     predicted_s: float
 
     @property
     def sound(self) -> bool:
-        return all(end.status == OK for end in self.ends)
+        return not self.refused and all(end.status == OK for end in self.ends)
 
 
 @dataclass(frozen=True)
@@ -46,37 +49,63 @@ class _Rehearsal:
     timing_s: float
 
 
-class _WithoutVariations(Design):
-    def variations(self) -> list[tuple[Toggle, Variation]]:
-        return []
-
-
 def check_up(design: Design, folder: Path, timeout_s: float) -> Checkup:
-    """Take the end cells of the first workload through a run's own steps. Raw output goes to `folder`."""
+    """At the first workload, take the end cells through a run's own steps, and compile the others.
+
+    Raw output goes to `folder`.
+    """
     settings, workload = design.settings, next(iter(design.workloads))
-    request = Request(settings.chip, settings.device, settings.cache, raw_folder=str(folder))
+    request = Request(
+        settings.chip, settings.device, settings.cache, raw_folder=str(folder), compiler=_compiler(design)
+    )
     started = time.monotonic()
     with WatchedTarget(str(settings.target), request, timeout_s) as target:
         # The first pays for all that is done only once, so the second sets the pace.
         last, first = (_rehearse(design, workload, design.grid.cells[end], target, folder) for end in (-1, 0))
-    spent_s = time.monotonic() - started
+        spent_s = time.monotonic() - started
+        others = design.grid.cells[1:-1]
+        refused = _compile(design, workload, others, target)
+        compiling_s = (time.monotonic() - started - spent_s) / max(len(others), 1)
 
     records, outcomes = (first.record, last.record), (first.outcome, last.outcome)
     confounds = [
         f"{caveat.toggle}: {caveat.verdict}. {caveat.reason}"
         for caveat in find_caveats(design, target.setup, workload, records, outcomes)
     ]
+    confounds += target.setup.warnings
     confounds += [text for end in (first, last) for text in (*end.record.warnings, *end.outcome.warnings)]
 
     kernels = len(design.kernels()) * len(design.workloads)
     controls = _ENDS * len(design.workloads) if target.setup.kind == "measured" else 0
     timings = (kernels + controls) * (settings.blocks or 1)
-    predicted_s = spent_s + first.preparing_s * (kernels - _ENDS) + first.timing_s * (timings - _ENDS)
-    return Checkup(target.setup, workload, tuple(dict.fromkeys(confounds)), outcomes, timings, predicted_s)
+    preparing_s = max(first.preparing_s, compiling_s)
+    predicted_s = spent_s + preparing_s * (kernels - _ENDS) + first.timing_s * (timings - _ENDS)
+    distinct = tuple(dict.fromkeys(confounds))
+    return Checkup(target.setup, workload, distinct, outcomes, len(others), refused, timings, predicted_s)
+
+
+def _compiler(design: Design) -> str | None:
+    given = design.settings.compiler
+    if design.target.kind == "estimated":
+        return given[0] if given else default_compiler(design.family.published, design.workloads)
+    if given:
+        raise InputError(f"--compiler is for estimates. {design.settings.target} uses the installed one.")
+    return None
+
+
+def _compile(design: Design, workload: str, cells: Sequence[Cell], target: WatchedTarget) -> tuple[str, ...]:
+    sizes, cores = design.workloads[workload], target.setup.cores
+    with stage(f"{workload}: compiling the other cells", len(cells)) as advance:
+        fits = fit_all(target, [design.candidates(sizes, cell, CELL, cores) for cell in cells], advance)
+    return tuple(
+        f"{cell_name(design.varied(cell))}: {fit.result.status}: {fit.result}"
+        for cell, fit in zip(cells, fits, strict=True)
+        if isinstance(fit.result, CellFailure)
+    )
 
 
 def _rehearse(design: Design, workload: str, cell: Cell, target: WatchedTarget, folder: Path) -> _Rehearsal:
-    alone = _WithoutVariations(**{**vars(design), "grid": dataclasses.replace(design.grid, cells=(cell,))})
+    alone = design.only([cell], variations=False)
     say(f"Trying {cell_name(design.varied(cell))}.")
     started = time.monotonic()
     [kernel] = prepare(alone, workload, target)
@@ -93,14 +122,19 @@ def describe(checkup: Checkup) -> Iterator[str]:
     setup = checkup.setup
     yield from _section("Confounds", checkup.confounds or ["none found"])
     about = f"{setup.target}: {setup.device}, {setup.cores} cores, {setup.cache} cache"
+    if setup.compiler:
+        about += f", compiler {setup.compiler}{' (reconstructed)' * setup.reconstructed}"
     yield from _section("Stack", [about, *(f"{name} {version}" for name, version in setup.versions.items())])
     yield from _section(f"End cells of {checkup.workload}", [_end(end, setup) for end in checkup.ends])
+    if checkup.others:
+        compiled = f"{checkup.others - len(checkup.refused):,} of {checkup.others:,} compiled"
+        yield from _section("Other cells", [compiled, *checkup.refused])
     if checkup.sound:
         seconds = checkup.predicted_s
         length = f"{seconds / 60:.0f} min" if seconds >= 120 else f"{seconds:.0f} s"
         verdict = f"about {length} for up to {checkup.timings:,} timings, at the first cell's pace"
     else:
-        verdict = "not predicted, because an end cell failed"
+        verdict = "not predicted, because a cell failed"
     yield from _section("Length of the run", [verdict])
 
 

@@ -4,17 +4,22 @@ import difflib
 import itertools
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+from study.folder.manifest import CELL, Settings
+from study.run.design import Design, UserFiles, check_bytes, make_design
+from study.run.progress import say
+from study.targets.ascend_model.toolchain.choice import default_compiler
 from study.targets.known import TARGETS, find_target
 from study.targets.protocol import Request
-from variants.cells import Cell
+from variants.cells import Cell, parse_cell
 from variants.errors import InputError
 from variants.family import Family
 from variants.plan import Dialect, Plan
 from variants.planning import Machine, candidate_plans
+from variants.workloads import choose_workloads, make_inputs
 
 # Source is shown without asking a device, so for these.
 _ASSUMED = {"ascend": ("an Atlas A3", 48), "cuda": ("an H100", 132)}
@@ -24,14 +29,66 @@ _WIDTH = 110
 
 @dataclass(frozen=True)
 class Subject:
-    family: Family
-    workload_name: str
-    workload: Any
-    cells: Sequence[Cell]
-    tile: int | None
+    """The cells to show, at one workload, of a family or a launcher."""
 
-    def plans(self, cell: Cell, machine: Machine) -> Iterator[Plan]:
-        return candidate_plans(self.family, self.workload, cell, machine, tile=self.tile)
+    cells: Sequence[Cell]
+    plans: Callable[[Cell, Machine], Iterator[Plan]]
+    inputs: Callable[[Cell], Mapping[str, Any]]
+    dialect: Dialect  # where no target is named
+    compiler: str  # where none is named: the one that a run would take
+
+
+def of_family(family: Family, names: Sequence[str], workload: str | None, tile: int | None) -> Subject:
+    name, sizes = _only(choose_workloads(family, [workload] if workload else []), workload)
+    cells = [parse_cell(family, text) for text in names]
+
+    def inputs(_: Cell) -> Mapping[str, Any]:
+        check_bytes(family, name, sizes)
+        return make_inputs(family, sizes, 0)
+
+    return Subject(
+        cells,
+        lambda cell, machine: candidate_plans(family, sizes, cell, machine, tile=tile),
+        inputs,
+        "ascend" if all("ascend" in family.toggle(on).dialects for cell in cells for on in cell) else "cuda",
+        default_compiler(family.published, [name]),
+    )
+
+
+def of_launcher(settings: Settings, files: UserFiles, names: Sequence[str]) -> Subject:
+    design = make_design(replace(settings, target=settings.target or _MODEL), files)
+    _, sizes = _only(design.workloads, " ".join(settings.workload or ()))
+    return Subject(
+        [_launcher_cell(design, text) for text in names],
+        lambda cell, machine: design.candidates(sizes, cell, CELL, machine.cores),
+        lambda cell: design.inputs(sizes, cell),
+        design.target.dialect,
+        default_compiler(),
+    )
+
+
+def _only(workloads: Mapping[str, Any], given: str | None) -> tuple[str, Any]:
+    first, *others = workloads.items()
+    if others:
+        raise InputError(f"{given} is a group of workloads. Name one of them.")
+    return first
+
+
+def _launcher_cell(design: Design, text: str) -> Cell:
+    """`all` has every flag on, and each factor at its last level unless the text names another."""
+    grid, words = design.grid, [word.strip() for word in text.split("+")]
+    levels = {f"{factor.name}={level}": factor for factor in grid.factors for level in factor.levels}
+    if unknown := [word for word in words if word not in ("baseline", "all", *grid.varied, *levels)]:
+        raise InputError(
+            f"{unknown[0]!r} is not in the grid, which varies {', '.join(grid.varied)}. Add it with --vary."
+        )
+    named = [levels[word] for word in dict.fromkeys(words) if word in levels]
+    if len(named) > len(set(named)):
+        raise InputError(f"{text} names two levels of one factor. Choose one.")
+    if "all" in words:
+        words += grid.toggles_in(grid.varied)
+        words += [list(factor.switches)[-1] for factor in grid.factors if factor not in named]
+    return design.cell(word for word in words if word in grid.varied)
 
 
 def listings(subject: Subject, target: str | None, request: Request, ir: bool) -> list[str]:
@@ -41,8 +98,8 @@ def listings(subject: Subject, target: str | None, request: Request, ir: bool) -
     if name == _MODEL:
         return _compiled(subject, request, ir)
     if needs_model:
-        raise InputError(f"--ir, --chip and --cache need --target {_MODEL}, not {target}.")
-    dialect = find_target(name).dialect if name else _only_dialect(subject)
+        raise InputError(f"--ir, --chip, --cache and --compiler need --target {_MODEL}, not {target}.")
+    dialect = find_target(name).dialect if name else subject.dialect
     device, cores = _ASSUMED[dialect]
     texts = []
     for cell in subject.cells:
@@ -57,27 +114,27 @@ def difference(names: Sequence[str], texts: Sequence[str]) -> str:
     return "\n".join(difflib.unified_diff(before, after, names[0], names[1], lineterm="")) or "No difference."
 
 
-def _only_dialect(subject: Subject) -> Dialect:
-    toggles = [subject.family.toggle(name) for cell in subject.cells for name in cell]
-    return "ascend" if all("ascend" in toggle.dialects for toggle in toggles) else "cuda"
-
-
 def _compiled(subject: Subject, request: Request, ir: bool) -> list[str]:
     from study.process.watched import WatchedTarget
-    from study.run.design import check_bytes
     from study.run.fitting import first_fit
-    from variants.workloads import make_inputs
 
-    check_bytes(subject.family, subject.workload_name, subject.workload)
-    with WatchedTarget(_MODEL, request) as target:
-        machine = Machine(target.setup.dialect, target.setup.cores)
+    inputs = subject.inputs(subject.cells[0])
+    compiler = subject.compiler if request.compiler is None else request.compiler
+    with WatchedTarget(_MODEL, replace(request, compiler=compiler)) as target:
+        setup = target.setup
+        machine = Machine(setup.dialect, setup.cores)
+        explaining = not ir and len(subject.cells) == 1
+        if not explaining:  # an explanation says these itself
+            say(f"Compiler: {setup.compiler}{' (reconstructed)' * setup.reconstructed}.")
+            for warning in setup.warnings:
+                say(f"Warning: {warning}")
         plans = [first_fit(target, subject.plans(cell, machine))[0] for cell in subject.cells]
-        if ir:
-            texts = [target.call("final_ir", plan) for plan in plans]
-            return texts if len(plans) == 1 else [_without_locations(text) for text in texts]
-        if len(plans) > 1:
-            return [_with_launch(plan, target.setup.device) for plan in plans]
-        return [target.call("explain", plans[0], make_inputs(subject.family, subject.workload, request.seed))]
+        if explaining:
+            return [target.call("explain", plans[0], inputs)]
+        if not ir:
+            return [_with_launch(plan, setup.device) for plan in plans]
+        texts = [target.call("final_ir", plan) for plan in plans]
+        return texts if len(plans) == 1 else [_without_locations(text) for text in texts]
 
 
 def _without_locations(ir: str) -> str:
@@ -86,7 +143,7 @@ def _without_locations(ir: str) -> str:
 
 def _with_launch(plan: Plan, device: str) -> str:
     values = {**plan.scalars, **plan.constants, **plan.options}
-    arguments = [buffer.name for buffer in plan.buffers] + [
+    arguments = [at.buffer for at in plan.pointers.values()] + [
         f"{name}={value!r}" for name, value in values.items()
     ]
     call = f"{plan.kernel}[{plan.launch_grid}]({', '.join(arguments)})"

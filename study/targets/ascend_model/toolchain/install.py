@@ -89,7 +89,8 @@ class Environment:
             if not record.is_file():
                 return f"{name} is not installed in it"
             for row in csv.reader(record.read_text(encoding="utf-8", errors="replace").splitlines()):
-                if len(row) == 3 and row[2] and not row[0].startswith(".."):
+                # pip writes a wheel's own .pyc files anew.
+                if len(row) == 3 and row[2] and not row[0].startswith("..") and not row[0].endswith(".pyc"):
                     file = self.packages / row[0]
                     if not file.is_file() or str(file.stat().st_size) != row[2]:
                         return f"{file} is missing or changed"
