@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     import torch
 
 _VALIDATED_COMMIT = "428ab8fdab46"  # ascendnpu-ir 1.1.0, on x86-64 and aarch64 alike
+# That build tries a failed compile five times, to the same end. Later ones change flags between tries.
+_ONE_TRY = "--enable-tuning-mode=true"
 _LIBRARY_FOLDER = re.compile(r'(?<=_bitcode<")[^"]*/')
 _TWO_COPIES = "Two copies of the buffers did not fit in UB"
 _SMALLEST_PLAN = Plan(
@@ -64,6 +66,7 @@ class Compiler:
         self._version_line = _version_line(toolchain)
         # The version line, less the folder that the vendor built in.
         self.name = toolchain.name or re.sub(r"\(/\S+ ", "(", self._version_line)
+        self._validated = _VALIDATED_COMMIT in self._version_line
         self.reconstructed = toolchain.old_front_end is not None
         self._fingerprint = _fingerprint(toolchain, self._version_line)
         self._compiling = WorkerPool(toolchain, "compile", timeout_s, NotCompiled)
@@ -82,7 +85,7 @@ class Compiler:
     @property
     def warnings(self) -> tuple[str, ...]:
         warnings = []
-        if _VALIDATED_COMMIT not in self._version_line:
+        if not self._validated:
             warnings.append(
                 f"The model was not validated with {self._version_line}. Builds can differ severalfold in "
                 f"the code that they emit; --compiler {RELEASED} is the validated one."
@@ -143,6 +146,7 @@ class Compiler:
                 for name, at in plan.pointers.items()
             },
             "options": dict(plan.options),
+            "flags": [_ONE_TRY] if self._validated else [],
             "front_end_only": front_end_only,
             "old_adapter": old and str(old.packages / "triton/backends/ascend/triton-adapter-opt"),
         }

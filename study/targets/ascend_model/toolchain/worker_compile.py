@@ -55,18 +55,18 @@ def _lower(source: Any, target: Any, options: dict[str, Any], request: dict[str,
         linalg += '// parallel_mode = "simd"\n'  # 3.2.0 looks for these words, which rc4 does not write
     else:
         linalg = ascend.ttir_to_linalg(ttir, metadata, parsed, named_ops=True)
-    final, said = _back_end(linalg, metadata, parsed)
+    final, said = _back_end(linalg, metadata, parsed, request["flags"])
     generic, bare = (_transform("bishengir-opt", final, *flags) for flags in (_GENERIC, ()))
     return {**reply, "text": final, "generic": generic, "bare": bare, "said": said}
 
 
-def _back_end(linalg: str, metadata: dict[str, Any], options: Any) -> tuple[str, str]:
+def _back_end(linalg: str, metadata: dict[str, Any], options: Any, flags: list[str]) -> tuple[str, str]:
     """The final IR, and what the compiler printed."""
     final, said = Path("final.mlir").absolute(), []
     os.environ["FINAL_IR"] = str(final)  # where the stand-in for the last stage leaves it
 
     def run(command: list[str], **how: Any) -> Any:
-        done = subprocess.run(command, **how)
+        done = subprocess.run([*command, *flags], **how)
         said.append((done.stdout + done.stderr).decode(errors="replace"))
         Path(f"{command[-1]}.o").touch()  # Triton goes on to read the binary
         return done
