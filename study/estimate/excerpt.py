@@ -1,17 +1,24 @@
-"""A kernel and what it needs, cut from a file that may also import torch or launch things. Nothing is run."""
+"""A kernel from a file that may also import torch or launch things: only what it uses is run."""
 
 from __future__ import annotations
 
 import ast
-import importlib.util
+import importlib
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 from variants.errors import InputError
+from variants.launcher.kernel import Jitted
+from variants.launcher.source import parameter_name, write_module
+from variants.launcher.stand_in import standing_in
+from variants.origin import Origin, blamed_on
 
 _MAX_BYTES = 2 << 20
-_STANDARD_IMPORTS = {"triton": "import triton", "tl": "import triton.language as tl"}
+_STANDARD_NAMES = {"triton": "triton", "tl": "triton.language"}
 
 
 @dataclass(frozen=True)
@@ -27,8 +34,7 @@ def read_excerpt(path: Path, kernel: str) -> Excerpt:
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise InputError(f"{path} is larger than the limit of {_MAX_BYTES >> 20} MiB for a source file.")
-        text = importlib.util.decode_source(path.read_bytes())
-        module = ast.parse(text)
+        module = ast.parse(path.read_bytes())
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except (SyntaxError, ValueError) as error:
@@ -41,24 +47,22 @@ def read_excerpt(path: Path, kernel: str) -> Excerpt:
         choice = f"Write FILE.py:KERNEL with one of {', '.join(kernels)}" if kernels else "It has none"
         raise InputError(f"{path} has {wanted} at its top level. {choice}.")
 
-    lines = text.split("\n")
-    kept = [""] * len(lines)
-    for statement in _needed(module, kernel):
-        spans = [*(_jit(statement) or getattr(statement, "decorator_list", [])), statement]
-        for span in spans:
-            kept[span.lineno - 1 : span.end_lineno] = lines[span.lineno - 1 : span.end_lineno]
-        # Projects such as vLLM hand Triton on through a module of their own.
-        if isinstance(statement, ast.ImportFrom) and not (statement.module or "").startswith("triton"):
-            standard = [_STANDARD_IMPORTS[name] for name in _defined(statement) if name in _STANDARD_IMPORTS]
-            if standard:
-                blank = [""] * ((statement.end_lineno or 0) - statement.lineno)
-                kept[statement.lineno - 1 : statement.end_lineno] = ["; ".join(standard), *blank]
+    needed = ast.Module(_needed(module, kernel), [])
+    namespace: dict[str, Any] = {"__name__": path.stem, "__file__": str(path)}
+    with standing_in("", 0), mock.patch.object(sys, "path", [str(path.parent), *sys.path]):
+        namespace |= {name: importlib.import_module(home) for name, home in _STANDARD_NAMES.items()}
+        with blamed_on(Origin(str(path), kernels[kernel].lineno)):
+            exec(compile(needed, str(path), "exec"), namespace)
+        jitted = namespace[kernel]
+        if not isinstance(jitted, Jitted):
+            raise InputError(f"{path} binds {kernel} to something else. Name a @triton.jit function.")
+        source = write_module(jitted)
     signature = kernels[kernel].args
     defaults = [None] * (len(signature.args) - len(signature.defaults)) + list(
         map(ast.unparse, signature.defaults)
     )
-    parameters = {parameter.arg: default for parameter, default in zip(signature.args, defaults, strict=True)}
-    return Excerpt(kernel, "\n".join(kept), parameters)
+    names = [parameter_name(jitted, parameter.arg) for parameter in signature.args]
+    return Excerpt(kernel, source, dict(zip(names, defaults, strict=True)))
 
 
 def _jit(statement: ast.stmt) -> list[ast.expr]:
@@ -96,4 +100,13 @@ def _needed(module: ast.Module, kernel: str) -> list[ast.stmt]:
     while new := [each for each in module.body if each not in needed and defined[each] & names]:
         needed += new
         names.update(*map(_used, new))
-    return needed
+    for statement in list(needed):
+        if isinstance(statement, ast.FunctionDef):
+            statement.decorator_list = _jit(statement) or statement.decorator_list
+        elif isinstance(statement, ast.Import | ast.ImportFrom):
+            # Projects hand Triton on through modules of their own, which need not be here.
+            wanted = names - _STANDARD_NAMES.keys()
+            statement.names = [each for each in statement.names if wanted.intersection(_defined(each))]
+            if not statement.names:
+                needed.remove(statement)
+    return sorted(needed, key=module.body.index)

@@ -60,8 +60,19 @@ def intercepting(
 ) -> Iterator[None]:
     """Import and call the user's code in here. With a `chip`, it needs no Triton and stays on the CPU."""
     with (
-        standing_in(chip, cores) if chip else _installed_triton(),
+        _without_a_card(chip, cores) if chip else _installed_triton(),
         AlikeInEveryCell(seed, bool(chip), max_bytes),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def _without_a_card(chip: str, cores: int) -> Iterator[None]:
+    with (
+        standing_in(chip, cores),
+        mock.patch.object(torch, "npu", importlib.import_module("torch_npu").npu, create=True),
+        mock.patch.object(torch.Tensor, "npu", lambda tensor, *_, **__: tensor, create=True),
+        mock.patch.object(torch.Tensor, "is_npu", True, create=True),
     ):
         yield
 

@@ -6,17 +6,18 @@ Kernels are never run here, so most of Triton needs only a name, which `source.p
 from __future__ import annotations
 
 import contextlib
+import importlib
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType, SimpleNamespace
 from typing import Any
-from unittest import mock
 
 from variants.launcher.kernel import DECORATORS, Jitted
 
 _PACKAGES = ("triton", "torch_npu")
+_VLLM_HOMES = ("vllm.triton_utils", "vllm_ascend.ops.triton.triton_utils")
 _TRITON_VERSION = "3.2.0"
 
 
@@ -132,11 +133,23 @@ def _is_ours(module: str) -> bool:
     return module.partition(".")[0] in _PACKAGES
 
 
+def _vllm_modules(triton: Symbol, cores: int) -> dict[str, ModuleType]:
+    """vLLM hands Triton on through these, so a kernel's file that was copied from there imports them."""
+    names = {"triton": triton, "tl": triton.language, "HAS_TRITON": True}
+    names |= {
+        "tldevice": triton.language.extra.ascend.libdevice,
+        "init_device_properties_triton": lambda: None,
+    }
+    names |= {"get_vectorcore_num": lambda: cores, "get_aicore_num": lambda: cores // 2}
+    module = Symbol(triton.language.__name__)
+    vars(module).update(names)
+    absent = [name for name in _VLLM_HOMES if not PathFinder.find_spec(name.partition(".")[0])]
+    return {name: module for name in absent if name not in sys.modules}
+
+
 @contextlib.contextmanager
 def standing_in(chip: str, cores: int) -> Iterator[None]:
     """An installed Triton is hidden meanwhile: one for CUDA lacks Ascend's names."""
-    import torch
-
     triton, torch_npu = modules = [Symbol(name) for name in _PACKAGES]
     properties = {"num_vectorcore": cores, "num_aicore": cores // 2}
     card = SimpleNamespace(name=chip, vector_core_num=cores, cube_core_num=cores // 2)
@@ -147,7 +160,7 @@ def standing_in(chip: str, cores: int) -> Iterator[None]:
     driver.driver = driver  # the module and the object in it have one name
     driver.active = SimpleNamespace(
         get_current_device=lambda: 0,
-        get_active_torch_device=lambda: torch.device("cpu"),
+        get_active_torch_device=lambda: importlib.import_module("torch").device("cpu"),
         get_current_target=lambda: SimpleNamespace(backend="npu", arch=chip, warp_size=0),
         utils=SimpleNamespace(get_device_properties=lambda *_: properties),
     )
@@ -161,16 +174,13 @@ def standing_in(chip: str, cores: int) -> Iterator[None]:
     )
     finder: Any = _Finder({module.__name__: module for module in modules})
     hidden = {name: sys.modules.pop(name) for name in list(filter(_is_ours, sys.modules))}
+    lent = _vllm_modules(triton, cores)
+    sys.modules.update(lent)
     sys.meta_path.insert(0, finder)
     try:
-        with (
-            mock.patch.object(torch, "npu", torch_npu.npu, create=True),
-            mock.patch.object(torch.Tensor, "npu", lambda tensor, *_, **__: tensor, create=True),
-            mock.patch.object(torch.Tensor, "is_npu", True, create=True),
-        ):
-            yield
+        yield
     finally:
         sys.meta_path.remove(finder)
-        for name in list(filter(_is_ours, sys.modules)):
-            del sys.modules[name]
+        for name in [*filter(_is_ours, sys.modules), *lent]:
+            sys.modules.pop(name, None)
         sys.modules.update(hidden)

@@ -199,3 +199,21 @@ def test_a_mistake_is_told_with_the_users_line(captured, body, words):
 def test_a_helper_without_its_decorator_is_named(captured):
     with pytest.raises(DefinitionError, match=r"bench.py:7: kernel uses `helper`, which is a plain Python"):
         captured("def helper(): ...\n@triton.jit\ndef kernel():\n    helper()\ndef go(): kernel[(1,)]()")
+
+
+def test_a_file_copied_from_vllm_ascend_needs_no_vllm(captured):
+    taken = captured(
+        """
+from vllm.triton_utils import tl, triton
+from vllm_ascend.ops.triton.triton_utils import get_vectorcore_num, insert_slice
+@triton.jit
+def kernel(x):
+    insert_slice(tl.load(x))
+def go():
+    kernel[(get_vectorcore_num(),)](x := torch.ones(4))
+    return x
+"""
+    )
+    assert taken.plan.launch_grid == (40,)
+    assert "from triton.language import insert_slice\n" in taken.plan.source
+    assert "vllm" not in taken.plan.source
