@@ -190,8 +190,8 @@ class _Calls:
                 torch.save(tensor, path)
         except (OSError, RuntimeError):
             raise MissingRequirement(
-                f"Cannot keep the launcher's tensors in {self._folder.parent}. Free some space, set TMPDIR, or "
-                "run fewer workloads at a time."
+                f"Cannot keep the launcher's tensors in {self._folder.parent}. Free some space, set TMPDIR, "
+                "or run fewer workloads at a time."
             ) from None
         return path.name
 
