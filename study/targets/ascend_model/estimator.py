@@ -18,7 +18,7 @@ from study.targets.ascend_model.model.explain import annotate, fact_table, headl
 from study.targets.ascend_model.model.launch_time import Launch
 from study.targets.ascend_model.model.library import open_library
 from study.targets.ascend_model.model.prices import Cause
-from study.targets.ascend_model.model.trace import Trace, trace
+from study.targets.ascend_model.model.trace import Place, Trace, trace
 from study.targets.ascend_model.toolchain.compiler import Compiler
 from study.targets.protocol import Cache, Compiled, Fact, NotLaunchable, Request, Setup, Timing
 from variants.errors import InputError
@@ -88,6 +88,7 @@ class AscendModel:
             versions=self._compiler.versions,
             settings={
                 "clock_mhz": f"{self._chip.clock_mhz:g}",
+                "model": str(constants.MODEL_NUMBER),
                 "constants": digest,
                 "library": self._compiler.library.name,
             },
@@ -145,7 +146,6 @@ class AscendModel:
             tuple(times_us.tolist()),
             facts,
             traced.doubts + self._compiler.compile(plan).warnings,
-            most_stored_bytes=traced.most_stored_bytes,
         )
         return Estimate(plan, self.setup, kernel, traced, launch, timing)
 
@@ -157,10 +157,12 @@ class AscendModel:
             )
         final = self._compiler.compile(plan)
         kernel = ir.parse(final.generic)
-        given = {**plan.scalars, **{buffer.parameter: contents[buffer.name] for buffer in plan.buffers}}
-        arguments = [given[parameter] for parameter in final.parameters]
-        library = open_library((self._compiler.library,))
-        return kernel, trace(kernel, arguments, plan.launch_grid, self._chip.cores, library)
+        names = [buffer.name for buffer in plan.buffers]
+        places = {name: Place(names.index(at.buffer), at.offset_bytes) for name, at in plan.pointers.items()}
+        given = {**plan.scalars, **places}
+        buffers, arguments = [contents[name] for name in names], [given[name] for name in final.parameters]
+        library = open_library(self._compiler.library)
+        return kernel, trace(kernel, buffers, arguments, plan.launch_grid, self._chip.cores, library)
 
 
 def open_target(request: Request) -> AscendModel:

@@ -5,6 +5,7 @@ Values are float64, and NaN stands for one that the model does not know.
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -75,6 +76,21 @@ _ELEMENTWISE: dict[str, tuple[int, Callable[..., Any]]] = {
     **{f"vcmps?_{name}": (2, _comparing(function)) for name, function in _COMPARISONS.items()},
 }
 _REDUCTIONS: dict[str, Callable[..., Any]] = {"sum": np.sum, "max": np.max, "min": np.min, "prod": np.prod}
+_REDUCTION = re.compile(r"reduce_(sum|max|min|prod)_(?!with)")
+
+
+@functools.cache
+def _elementwise(function: str) -> tuple[int, Callable[..., Any]] | None:
+    return next((found for pattern, found in _ELEMENTWISE.items() if re.match(pattern, function)), None)
+
+
+def written_operands(function: str, count: int) -> Sequence[int]:
+    """Which of a library call's operands it may write."""
+    if function.startswith("arange"):
+        return [0]
+    if known := _elementwise(function):
+        return [known[0]]
+    return [1] if _REDUCTION.search(function) else range(1, count)
 
 
 class Memory:
@@ -84,8 +100,9 @@ class Memory:
         self._ub: dict[int, np.ndarray] = {}
         self.lines_reading: dict[str, set[int]] = defaultdict(set)
 
-    def pointer(self, buffer: int) -> View:
-        return View(((buffer + 1) << BUFFER_BITS) + self._buffers[buffer].misalignment_bytes, 0, (0,), (1,))
+    def pointer(self, buffer: int, offset_bytes: int = 0) -> View:
+        start = ((buffer + 1) << BUFFER_BITS) + self._buffers[buffer].misalignment_bytes
+        return View(start + offset_bytes, 0, (0,), (1,))
 
     def read(self, memref: Value, base: int, positions: Any, line: int) -> Any:
         if memref.space != "gm":
@@ -108,22 +125,16 @@ class Memory:
             view = arguments[index]
             return self.read(types[index], view.base, _positions(view), line) if types[index].space else view
 
-        output: int | None = None
         result: Any = np.nan
         with np.errstate(all="ignore"):
             if function.startswith("arange"):
-                steps = View(0, arguments[1], arguments[0].sizes, tuple(arguments[2:]))
-                output, result = 0, _positions(steps)
-            elif reduction := re.search(r"reduce_(sum|max|min|prod)_(?!with)", function):
-                kept = arguments[1].sizes
-                axes = tuple(axis for axis, size in enumerate(kept) if size == 1)
-                if 0 not in arguments[0].sizes:
-                    output, result = 1, _REDUCTIONS[reduction[1]](given(0), axis=axes, keepdims=True)
-            for pattern, (inputs, compute) in _ELEMENTWISE.items():
-                if re.match(pattern, function):
-                    output, result = inputs, compute(*map(given, range(inputs)))
-                    break
-            for index in range(1, len(types)) if output is None else [output]:
+                result = _positions(View(0, arguments[1], arguments[0].sizes, tuple(arguments[2:])))
+            elif known := _elementwise(function):
+                result = known[1](*map(given, range(known[0])))
+            elif (reduction := _REDUCTION.search(function)) and 0 not in arguments[0].sizes:
+                axes = tuple(axis for axis, size in enumerate(arguments[1].sizes) if size == 1)
+                result = _REDUCTIONS[reduction[1]](given(0), axis=axes, keepdims=True)
+            for index in written_operands(function, len(types)):
                 if types[index].space:
                     self._fill(types[index], arguments[index], result, function)
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from study.targets.ascend_model.model import instructions
-from study.targets.ascend_model.model.contents import buffer_at
 from study.targets.ascend_model.model.events import LINE_BYTES, Event, Graph, Scalar, ScalarKind, Transfer
 from study.targets.ascend_model.model.ir import Operation
 from study.targets.ascend_model.model.library import Library
@@ -34,11 +33,13 @@ class ScalarCache:
 
     def __init__(self) -> None:
         self._lines: OrderedDict[int, None] = OrderedDict()
+        self.lookups = 0
 
     def clear(self) -> None:
         self._lines.clear()
 
     def hits(self, line: int) -> bool:
+        self.lookups += 1
         if line in self._lines:
             self._lines.move_to_end(line)
             return True
@@ -55,7 +56,6 @@ class Core:
         self.cache = ScalarCache()
         self.logs: list[Log] = []
         self.locked: Counter[int] = Counter()  # what ran under the lock that all programs share
-        self.stored_bytes: Counter[int] = Counter()  # by buffer
         self.program = 0
         self.transfers = 0  # calls with a transfer, in all programs so far
         self.steps = 0  # a measure of the work of tracing
@@ -75,7 +75,6 @@ class _Recording:
     events: list[int | None]
     cache_lines: list[int]  # one for each None, from the call's first 512-byte line
     pattern: int | None
-    stored_bytes: int
     nodes: dict[tuple[bool, ...], int] = field(default_factory=dict)
 
 
@@ -86,8 +85,9 @@ class CallSite:
         self._core, self._operation, self._sized = core, operation, sized_at_run_time
         spaces = [operand.space for operand in operation.operands]
         self._global = spaces.index("gm") if "gm" in spaces else None
-        self._site, self._log = len(core.logs), Log(operation.line, is_store=bool(self._global))
-        core.logs.append(self._log)
+        self.in_global_memory = None if self._global is None else operation.operands[self._global]
+        self._site, self.log = len(core.logs), Log(operation.line, is_store=bool(self._global))
+        core.logs.append(self.log)
         self._recordings: dict[tuple[View | int, ...], _Recording] = {}
 
     def call(self, arguments: list[View | int]) -> int:
@@ -102,16 +102,14 @@ class CallSite:
         recording = self._recordings.get(key)
         if recording is None:
             recording = self._recordings[key] = self._record(key)
-        if recording.stored_bytes:
-            core.stored_bytes[buffer_at(first_line * LINE_BYTES)] += recording.stored_bytes
         if recording.pattern is not None:
             core.transfers += 1
-            self._log.visits.extend((core.program, core.transfers, first_line, recording.pattern))
+            self.log.visits.extend((core.program, core.transfers, first_line, recording.pattern))
         origin = first_line * (LINE_BYTES // CACHE_LINE_BYTES)
         hits = tuple([core.cache.hits(origin + line) for line in recording.cache_lines])
         core.steps += len(hits) // 4
         if hits not in recording.nodes:
-            accesses = (core.access(self._operation.line, self._log.is_store, hit) for hit in hits)
+            accesses = (core.access(self._operation.line, self.log.is_store, hit) for hit in hits)
             recording.nodes[hits] = core.graph.condensed(
                 event or next(accesses) for event in recording.events
             )
@@ -123,14 +121,12 @@ class CallSite:
         caller = instructions.Caller(function, line, self._site, largest)
         events: list[Event | None] = [Scalar(line, "sized_call")] if self._sized else []
         cache_lines: list[int] = []
-        starts, ends, moved_bytes, stored_bytes = [], [], 0, 0
+        starts, ends, moved_bytes = [], [], 0
         for record in self._core.library.call(function, arguments):
             if record.name in ("LOAD.GM", "STORE.GM"):
-                if record.name == "STORE.GM":
-                    stored_bytes += max(value.bits for value in self._operation.operands if value.space) // 8
                 cache_line = (record.operands[0] - _STAND_IN) // CACHE_LINE_BYTES
                 if cache_lines[-1:] == [cache_line]:
-                    events.append(Scalar(line, _ACCESS_KINDS[self._log.is_store, True]))
+                    events.append(Scalar(line, _ACCESS_KINDS[self.log.is_store, True]))
                 else:
                     events.append(None)
                     cache_lines.append(cache_line)
@@ -143,13 +139,12 @@ class CallSite:
                 starts.append(addresses - _STAND_IN)
                 ends.append(starts[-1] + size)
                 moved_bytes += event.moved_bytes
-                stored_bytes += event.bursts * size if event.pipe == "store" else 0
             events.append(event)
         self._core.steps += 4 * len(events)
         nodes = [None if event is None else self._core.graph.add(event) for event in events]
         if not starts:
-            return _Recording(nodes, cache_lines, None, stored_bytes)
-        self._log.patterns.append(
+            return _Recording(nodes, cache_lines, None)
+        self.log.patterns.append(
             Pattern(line_runs(np.concatenate(starts), np.concatenate(ends)), moved_bytes)
         )
-        return _Recording(nodes, cache_lines, len(self._log.patterns) - 1, stored_bytes)
+        return _Recording(nodes, cache_lines, len(self.log.patterns) - 1)

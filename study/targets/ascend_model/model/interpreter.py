@@ -12,11 +12,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from study.targets.ascend_model.model.contents import Memory, buffer_at
+from study.targets.ascend_model.model.contents import Memory
 from study.targets.ascend_model.model.core import CACHE_LINE_BYTES, CallSite, Core
 from study.targets.ascend_model.model.events import Barrier, Event, Flag, Graph, OneElementLoop, Pipe, Scalar
 from study.targets.ascend_model.model.ir import Block, Kernel, NotModelled, Operation, Value
 from study.targets.ascend_model.model.operations import is_pure, meaning
+from study.targets.ascend_model.model.relocation import RememberedLoop
 from study.targets.ascend_model.model.steering import Values, find_steering, touches_global_memory
 
 _STEPS_PER_READ = 8
@@ -54,6 +55,7 @@ class Interpreter:
         self._values = Values(arguments)
         self._constant: set[Value] = set()  # known to the compiler, so computing it costs nothing
         self._origins = {result: maker for maker in kernel.body.walk() for result in maker.results}
+        self._sites: dict[Operation, CallSite] = {}
         self._lock_start = 0
         self.guessed_lines: set[int] = set()
         core.library.prepare(
@@ -137,7 +139,7 @@ class Interpreter:
             self._constant.update(results)
         elif any(not operand.space and operand not in self._constant for operand in operands):
             parts.append(self._fixed(Scalar(operation.line, "operation")))
-        if self._steering.values.isdisjoint(results) and operation.name != "arith.constant":
+        if not self._steering.needs(operation) and operation.name != "arith.constant":
             return parts
         function = meaning(operation)
 
@@ -172,7 +174,7 @@ class Interpreter:
         is_store, line, values = operation.name == "memref.store", operation.line, self._values
         memref, *indices = operation.operands[is_store:]
         steers = not is_store and operation.results[0] in self._steering.values
-        if memref.space != "gm" and not steers and not (is_store and self._steering.through_ub):
+        if memref.space != "gm" and not steers and operation not in self._steering.followed:
             return self._fixed(Scalar(line, "ub_access"))
         cached, on_chip = (
             "disableDCache" not in operation.attributes,
@@ -186,8 +188,6 @@ class Interpreter:
             if memref.space == "gm":
                 cache_line = (view.base + position * memref.bits // 8) // CACHE_LINE_BYTES
                 nodes.append(hit if cached and self._core.cache.hits(cache_line) else miss)
-                if is_store:
-                    self._core.stored_bytes[buffer_at(view.base)] += -(-memref.bits // 8)
             else:
                 nodes.append(on_chip)
                 if is_store:
@@ -207,7 +207,8 @@ class Interpreter:
         if function.startswith((_LOCK, *_UNLOCK)):
             return self._lock(operation)
         site = CallSite(self._core, operation, any(map(self._sized_at_run_time, operands)))
-        is_global, follows_ub = touches_global_memory(operation), self._steering.through_ub
+        is_global, follows_ub = touches_global_memory(operation), operation in self._steering.followed
+        self._sites[operation] = site
         integers = [value for value in operands if not value.is_float]
         # Any other scalar is data, and is passed as 1.
         shaping = {value for value in integers if value in self._constant or (is_global and value.bits == 64)}
@@ -248,17 +249,20 @@ class Interpreter:
         def node() -> int:
             return _CONTROL[operation.name](operation, self._values, self._graph, *regions)
 
-        if (
-            steering.through_ub
-            or touches_global_memory(operation)
-            or steering.values & set(operation.results)
-        ):
-            return lambda nodes: nodes.append(node())
-        parts = [operation, *(inner for region in operation.regions for inner in region.walk())]
-        own = {value for part in parts for value in part.results}
-        own |= {value for part in parts for region in part.regions for value in region.arguments}
-        used = {value for part in parts for value in part.operands}
-        return _Repeatable(node, list(used & steering.values - own))
+        def unrepeatable(part: Operation) -> bool:
+            """It reads or writes values that steer, goes through the scalar cache, or takes the lock."""
+            if part.name in ("memref.load", "memref.store"):
+                return steering.needs(part) or part in steering.followed or touches_global_memory(part)
+            return part in steering.followed or (part.name == "func.call" and part not in self._sites)
+
+        if not any(map(unrepeatable, operation.walk())):
+            if not touches_global_memory(operation) and not steering.needs(operation):
+                return _Repeatable(node, [value for value in operation.inputs() if value in steering.values])
+            if operation.name == "scf.for":
+                sites = [self._sites[part] for part in operation.walk() if part in self._sites]
+                logs = [(site.in_global_memory, site.log) for site in sites if site.in_global_memory]
+                return RememberedLoop(operation, node, logs, steering, self._values, self._core)
+        return lambda nodes: nodes.append(node())
 
 
 def _pipe(operation: Operation, attribute: str) -> Pipe:

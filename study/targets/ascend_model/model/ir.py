@@ -50,9 +50,7 @@ class Block:
 
     def walk(self) -> Iterator[Operation]:
         for operation in self.operations:
-            yield operation
-            for region in operation.regions:
-                yield from region.walk()
+            yield from operation.walk()
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +61,20 @@ class Operation:
     attributes: Mapping[str, Any]
     regions: tuple[Block, ...]
     line: int  # in the kernel's source
+
+    def walk(self) -> Iterator[Operation]:
+        yield self
+        for region in self.regions:
+            yield from region.walk()
+
+    def defined(self) -> set[Value]:
+        arguments = {value for part in self.walk() for region in part.regions for value in region.arguments}
+        return arguments.union(*(part.results for part in self.walk()))
+
+    def inputs(self) -> list[Value]:
+        """What it and its regions use from outside."""
+        own = self.defined()
+        return [*{value: None for part in self.walk() for value in part.operands if value not in own}]
 
 
 @dataclass(frozen=True)

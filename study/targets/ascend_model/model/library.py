@@ -85,12 +85,10 @@ class Instruction(NamedTuple):
 
 
 class Library:
-    """A function comes from the first of the builds that has it."""
-
-    def __init__(self, builds: Sequence[Path]) -> None:
+    def __init__(self, bitcode: Path) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        self._builds = builds
+        self._symbols = Symbols(bitcode)
         self._names: list[str] = []
         self._engines: list[llvm.ExecutionEngine] = []
         self._entries: dict[str, tuple[Callable[..., None], ctypes.Array[ctypes.c_int64]]] = {}
@@ -98,13 +96,11 @@ class Library:
 
     def prepare(self, functions: Iterable[str]) -> None:
         """Compile the functions that a kernel calls. Together they share their helpers."""
-        missing = set(functions) - set(self._entries)
-        for build in self._builds:
-            if found := sorted(name for name in missing if _ENTRY + name in _open_symbols(build)):
-                self._compile(_open_symbols(build), found)
-                missing.difference_update(found)
+        missing = sorted(set(functions) - set(self._entries))
+        if absent := [name for name in missing if _ENTRY + name not in self._symbols]:
+            raise NotModelled(f"the kernel calls {absent[0]}, which the vendor's vector library lacks")
         if missing:
-            raise NotModelled(f"the kernel calls {min(missing)}, which the vendor's vector library lacks")
+            self._compile(self._symbols, missing)
 
     def _compile(self, symbols: Symbols, functions: Sequence[str]) -> None:
         parts = [symbols[TYPES], _RECORDER, _HOST_SUPPORT, *self._closure(symbols, functions)]
@@ -183,7 +179,6 @@ class Library:
 
 
 open_library = functools.cache(Library)
-_open_symbols = functools.cache(Symbols)
 
 
 def _caller(function: str, definition: str) -> str:

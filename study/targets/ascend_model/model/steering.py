@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
+from study.targets.ascend_model.model.contents import written_operands
 from study.targets.ascend_model.model.ir import Block, Operation, Value
 from study.targets.ascend_model.model.operations import is_pure, meaning
+
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
 class Steering:
     values: frozenset[Value]
-    through_ub: bool  # an address or a branch depends on UB, as in a gather, so its contents are followed
+    # Calls and stores that write a buffer in UB on which an address or a branch depends, as in a gather.
+    followed: frozenset[Operation]
+
+    def needs(self, operation: Operation) -> bool:
+        return not self.values.isdisjoint(operation.results)
 
 
 class Values(dict[Value, Any]):
@@ -65,47 +72,73 @@ def find_steering(body: Block) -> Steering:
     for operation in body.walk():
         for value, source in _flows(operation):
             sources[value].append(source)
-    direct = _reach(body, sources, through_ub=False)
-    loads = (load for load in body.walk() if load.name == "memref.load" and load.operands[0].space != "gm")
-    if any(load.results[0] in direct for load in loads):
-        return Steering(_reach(body, sources, through_ub=True), through_ub=True)
-    return Steering(direct, through_ub=False)
+
+    derived = {value for value, found in sources.items() if any(source.space for source in found)}
+
+    def buffers(view: Value) -> set[Value]:
+        """The allocations in UB that a view may lie in. Those that share an address never live together."""
+        found = _reach([view], lambda value: (source for source in sources[value] if source.space))
+        return {value for value in found if value.space == "ub" and value not in derived}
+
+    writers: dict[Value, list[Operation]] = defaultdict(list)
+    loaded_from = {}
+    for operation in body.walk():
+        if operation.name == "memref.load":
+            loaded_from[operation.results[0]] = operation.operands[0]
+        for view in _written(operation):
+            for buffer in buffers(view):
+                writers[buffer].append(operation)
+
+    def depends_on(needed: Value | Operation) -> Iterator[Value | Operation]:
+        if isinstance(needed, Operation):
+            yield from needed.operands
+            views = [view for view in needed.operands if view.space and view not in _written(needed)]
+        else:
+            yield from sources[needed]
+            views = [loaded_from[needed]] if needed in loaded_from else []
+        yield from (writer for view in views for buffer in buffers(view) for writer in writers[buffer])
+
+    decisive: list[Value | Operation] = [value for operation in body.walk() for value in _decisive(operation)]
+    found = _reach(decisive, depends_on)
+    values = frozenset(each for each in found if isinstance(each, Value))
+    return Steering(values, frozenset(each for each in found if isinstance(each, Operation)))
 
 
 def touches_global_memory(operation: Operation) -> bool:
-    if operation.regions:
-        return any(
-            touches_global_memory(inner) for region in operation.regions for inner in region.operations
-        )
-    return not is_pure(operation) and any(operand.space == "gm" for operand in operation.operands)
+    accesses = (part for part in operation.walk() if not part.regions and not is_pure(part))
+    return any(operand.space == "gm" for part in accesses for operand in part.operands)
 
 
-def _reach(body: Block, sources: dict[Value, list[Value]], through_ub: bool) -> frozenset[Value]:
-    waiting = [value for operation in body.walk() for value in _decisive(operation, through_ub)]
-    found: set[Value] = set()
+def _reach(starts: Iterable[_Item], following: Callable[[_Item], Iterable[_Item]]) -> set[_Item]:
+    waiting, found = list(starts), set()
     while waiting:
-        value = waiting.pop()
-        if value not in found:
-            found.add(value)
-            waiting += sources[value]
-    return frozenset(found)
+        item = waiting.pop()
+        if item not in found:
+            found.add(item)
+            waiting += following(item)
+    return found
 
 
-def _decisive(operation: Operation, through_ub: bool) -> Sequence[Value]:
-    operands, is_global = operation.operands, touches_global_memory(operation)
+def _written(operation: Operation) -> list[Value]:
+    operands = operation.operands
+    if operation.name == "func.call":
+        indices = written_operands(operation.attributes["callee"], len(operands))
+        return [operands[index] for index in indices if operands[index].space == "ub"]
+    return [operands[1]] if operation.name == "memref.store" and operands[1].space == "ub" else []
+
+
+def _decisive(operation: Operation) -> Sequence[Value]:
+    operands = operation.operands
     match operation.name:
         case "scf.for":
             return operands[:3]
         case "scf.if" | "scf.condition" | "hivm.hir.set_flag" | "hivm.hir.wait_flag":
             return operands[:1]
-        case "memref.load":
-            return operands if is_global else ()
-        case "memref.store":
-            return operands[1:] if is_global else operands if through_ub else ()
-        case "func.call" if through_ub:
-            return operands
+        case "memref.load" | "memref.store" if touches_global_memory(operation):
+            return operands[operation.name == "memref.store" :]
         case "func.call":
             # The one scalar that shapes a call at run time is a load's count of padding elements.
+            is_global = touches_global_memory(operation)
             return [value for value in operands if value.space or (is_global and value.bits == 64)]
     return ()
 

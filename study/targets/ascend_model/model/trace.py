@@ -8,6 +8,7 @@ import math
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from study.targets.ascend_model.model.contents import BUFFER_BITS, Contents, Memory
 from study.targets.ascend_model.model.core import Core
@@ -21,7 +22,13 @@ from study.targets.ascend_model.model.views import View
 # About four seconds of tracing and pricing. A new link of the graph costs as much as this many steps.
 _STEP_BUDGET = 4_000_000
 _STEPS_PER_LINK = 40
-_UNTRACED_MAY_STORE = 2  # times what the traced programs do
+
+
+class Place(NamedTuple):
+    """Where a pointer argument points."""
+
+    buffer: int
+    offset_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -34,7 +41,6 @@ class Trace:
     argument_bytes: int
     steering_lines: Mapping[str, set[int]]  # by buffer: where its values decide an address or a branch
     doubts: tuple[str, ...]
-    most_stored_bytes: Mapping[str, float]  # by buffer, where the trace can bound it
 
     @property
     def active_cores(self) -> int:
@@ -43,15 +49,14 @@ class Trace:
 
 def trace(
     kernel: Kernel,
-    arguments: Sequence[Contents | int | float],
+    buffers: Sequence[Contents],
+    arguments: Sequence[Place | int | float],
     launch_grid: Sequence[int],
     cores: int,
     library: Library,
 ) -> Trace:
-    buffers = [argument for argument in arguments if isinstance(argument, Contents)]
     memory, core = Memory(buffers), Core(library)
-    pointers = map(memory.pointer, range(len(buffers)))
-    given = [next(pointers) if isinstance(argument, Contents) else argument for argument in arguments]
+    given = [memory.pointer(*argument) if isinstance(argument, Place) else argument for argument in arguments]
     values = dict(zip(kernel.arguments, given, strict=True))
     values.update(zip(kernel.launch_grid, [*launch_grid, 1, 1], strict=False))
     for index, hidden in enumerate(kernel.hidden, len(buffers) + 1):
@@ -82,11 +87,8 @@ def trace(
         core.logs, cores, share, (min(cores, count) - 1) / max(min(cores, len(traced)) - 1, 1)
     )
     programs = _filled_in(traced, count, cores)
-    scale = 1 if share == 1 else _UNTRACED_MAY_STORE / share
-    stored = {buffer.name: core.stored_bytes[index] * scale for index, buffer in enumerate(buffers)}
-    bounds = {} if interpreter.guessed_lines else stored
     launched = core.graph, programs, locked, traffic, cores, _argument_bytes(kernel)
-    return Trace(*launched, memory.lines_reading, tuple(doubts), bounds)
+    return Trace(*launched, memory.lines_reading, tuple(doubts))
 
 
 def _argument_bytes(kernel: Kernel) -> int:

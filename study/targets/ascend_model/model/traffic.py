@@ -13,6 +13,7 @@ import numpy as np
 from study.targets.ascend_model.model.contents import BUFFER_BITS
 from study.targets.ascend_model.model.events import LINE_BYTES
 
+_FITS_ANY_L2_BYTES = 32 << 20
 _QUANTILES = (np.arange(32) + 0.5) / 32
 
 
@@ -86,8 +87,9 @@ def summarize(logs: Sequence[Log], cores: int, traced_share: float, untraced_sha
     first_touch = {stream: min(1.0, distinct[stream] / moved[stream]) for stream in touched}
     everything = [runs for stream in touched.values() for runs in stream]
     footprint_bytes = _covered_bytes(everything) / traced_share if everything else 0.0
-    reuse = _reuse_bytes(logs, cores, sum(moved.values()), footprint_bytes) if sites else {}
-    made = {site: make(first_touch[streams[site]], reuse[site]) for site, make in sites.items()}
+    fits = footprint_bytes < _FITS_ANY_L2_BYTES
+    reuse = {} if fits else _reuse_bytes(logs, cores, sum(moved.values()), footprint_bytes)
+    made = {site: make(first_touch[streams[site]], reuse.get(site, (0,))) for site, make in sites.items()}
     return Traffic(made, footprint_bytes)
 
 

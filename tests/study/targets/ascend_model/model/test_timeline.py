@@ -19,7 +19,7 @@ HAND_OVER = [Flag(1, action, "load", "vector", 0) for action in ("set", "wait")]
 
 def duration_ns(graph, node):
     traffic = Traffic({0: SiteTraffic(1, False, 0, 0, 1)}, 0)
-    trace = Trace(graph, [node], {}, traffic, CHIP.cores, 64, {}, (), {})
+    trace = Trace(graph, [node], {}, traffic, CHIP.cores, 64, {}, ())
     return Timeline(graph, Prices(central(), CHIP, "warm", trace, lambda *_: 1.0)).duration_ns(node).item()
 
 

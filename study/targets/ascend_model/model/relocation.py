@@ -1,0 +1,116 @@
+"""Loops that do the same work at another place in global memory are run once, and then only moved there."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from study.targets.ascend_model.model.core import Core
+from study.targets.ascend_model.model.events import LINE_BYTES
+from study.targets.ascend_model.model.ir import Operation, Value
+from study.targets.ascend_model.model.operations import is_pure, meaning
+from study.targets.ascend_model.model.steering import Steering, Values
+from study.targets.ascend_model.model.traffic import Log
+
+_SUMS = re.compile(r"arith\.(addi|subi|extsi|index_cast)")
+_SAME_START = re.compile(r"memref\.(cast|subview|collapse_shape|expand_shape)")
+_NOT_LINEAR = re.compile(r"mod|div|\* \(?[sd]")
+_VISITS_PER_STEP = 4
+
+
+class _Run(NamedTuple):
+    node: int
+    results: tuple[Any, ...]
+    transfers: int
+    visits: list[np.ndarray]  # for each log, with serial numbers and lines counted from the run's own start
+
+
+class RememberedLoop:
+    """`run` runs the loop and gives its node. `logs` are those of its calls, by their view of global memory.
+
+    An input that is only ever added to addresses cannot change what the loop does, as long as each call's
+    address stays aligned alike. All other inputs must be the same.
+    """
+
+    def __init__(
+        self,
+        loop: Operation,
+        run: Callable[[], int],
+        logs: Sequence[tuple[Value, Log]],
+        steering: Steering,
+        values: Values,
+        core: Core,
+    ) -> None:
+        self._loop, self._run, self._logs, self._values, self._core = loop, run, logs, values, core
+        self._inside = [part for part in loop.walk() if not is_pure(part) or steering.needs(part)]
+        self._own = loop.defined() - values.settled
+        inputs = [value for value in loop.inputs() if value in steering.values - values.settled]
+        shifts = [value for value in inputs if value.space != "ub" and self._shifted_by(value) is not None]
+        shifted = {part for value in shifts for part in self._shifted_by(value) or ()}
+        self._shifted = [part for part in self._inside if part in shifted]
+        self._views = [value for value in shifts if value.space]
+        self._roots = values.roots(value for value in inputs if value not in shifts)
+        self._runs: dict[tuple[Any, ...], _Run] = {}
+
+    def __call__(self, nodes: list[int]) -> None:
+        values, core = self._values, self._core
+        places = [divmod(address, LINE_BYTES) for address in self._addresses()]
+        shapes = [values[view][2:] for view in self._views]
+        key = (values.read(self._roots), *shapes, *(within for _, within in places))
+        origins = [np.array([core.program, core.transfers, line, 0]) for line, _ in places]
+        run = self._runs.get(key)
+        if run is None:
+            lengths, transfers = [len(log.visits) for _, log in self._logs], core.transfers
+            lookups, node = core.cache.lookups, self._run()
+            visits = [
+                np.array(log.visits[length:], np.int64).reshape(-1, 4) - origin
+                for (_, log), length, origin in zip(self._logs, lengths, origins, strict=True)
+            ]
+            run = _Run(node, values.read(self._loop.results), core.transfers - transfers, visits)
+            if core.cache.lookups == lookups:  # the scalar cache would answer differently another time
+                self._runs[key] = run
+        else:
+            for (_, log), moved, origin in zip(self._logs, run.visits, origins, strict=True):
+                log.visits.frombytes((moved + origin).tobytes())
+            values.update(zip(self._loop.results, run.results, strict=True))
+            core.transfers += run.transfers
+            core.steps += run.transfers // _VISITS_PER_STEP
+        nodes.append(run.node)
+
+    def _addresses(self) -> list[int]:
+        """The part of each call's address that comes from outside the loop."""
+        known: dict[Value, Any] = {}
+
+        def read(value: Value) -> Any:
+            return known.get(value, 0) if value in self._own else self._values[value]
+
+        for part in self._shifted:
+            known[part.results[0]] = meaning(part)(*map(read, part.operands))
+        views = ((read(value), value.bits) for value, _ in self._logs)
+        return [view.base + view.offset * bits // 8 if view else 0 for view, bits in views]
+
+    def _shifted_by(self, value: Value) -> list[Operation] | None:
+        """The operations that carry a value into addresses, or None if it decides anything else."""
+        reached, parts = {value}, []
+        for part in self._inside:
+            used = {index: operand for index, operand in enumerate(part.operands) if operand in reached}
+            if not used or (part.name == "func.call" and all(operand.space for operand in used.values())):
+                continue
+            if not self._only_adds(part, used):
+                return None
+            reached.update(part.results)
+            parts.append(part)
+        return parts
+
+    def _only_adds(self, part: Operation, used: Mapping[int, Value]) -> bool:
+        if part.name == "arith.muli":
+            return not self._values.settled.isdisjoint(part.operands)
+        if part.name == "affine.apply":
+            return not _NOT_LINEAR.search(part.attributes["map"])
+        if part.name == "memref.reinterpret_cast":
+            source, offsets = part.operands[0], part.attributes["operandSegmentSizes"][1]
+            return source.space == "gm" and source not in self._own and min(used) == max(used) == offsets == 1
+        return bool(_SUMS.fullmatch(part.name) or (_SAME_START.fullmatch(part.name) and max(used) == 0))
