@@ -60,3 +60,11 @@ def test_inputs_follow_the_seed_alone_and_survive_the_reference():
     assert all(torch.equal(first[name], again[name]) for name in first)
     assert not torch.equal(first["x"], other["x"])
     assert not torch.equal(expected["state"], first["state"])
+
+
+def test_a_sweep_gives_every_combination_up_to_its_limit():
+    chosen = choose_workloads(FAMILY, ["dim=256,512,batch=1,8,bias=on"])
+    assert list(chosen) == [f"batch={b},dim={d},bias=true" for b in (1, 8) for d in (256, 512)]
+    assert [(each.batch, each.dim) for each in chosen.values()] == [(1, 256), (1, 512), (8, 256), (8, 512)]
+    with pytest.raises(InputError, match="257 workloads; the limit is 256"):
+        choose_workloads(FAMILY, ["batch=" + ",".join(map(str, range(1, 258)))])
