@@ -19,8 +19,8 @@ Cell = tuple[str, ...]  # the toggles that are on, in the family's order, then l
 
 
 @dataclass(frozen=True)
-class Factor:
-    """A setting with levels. The first is the baseline's, and each other is on or off like a toggle."""
+class Levels:
+    """A factor's values. The first is the baseline's, and each other is on or off like a toggle."""
 
     name: str
     levels: tuple[Scalar, ...]
@@ -40,7 +40,7 @@ class Grid:
     varied: tuple[str, ...]
     held_on: tuple[str, ...]
     cells: tuple[Cell, ...]
-    factors: tuple[Factor, ...] = ()
+    factors: tuple[Levels, ...] = ()
 
     def toggles_in(self, cell: Cell) -> Cell:
         levels = {name for factor in self.factors for name in factor.switches}
@@ -53,7 +53,7 @@ def make_grid(
     varied: Sequence[str] | None = None,
     held_on: Sequence[str] = (),
     held_off: Sequence[str] = (),
-    factors: Sequence[Factor] = (),
+    factors: Sequence[Levels] = (),
 ) -> Grid:
     """`varied` defaults to the family's own choice. With no dialect, toggles of either are accepted."""
     if varied is None:
@@ -86,7 +86,7 @@ def make_grid(
     return Grid(full.varied, on, cells, full.factors)
 
 
-def full_grid(toggles: Sequence[str], held_on: Sequence[str], factors: Sequence[Factor]) -> Grid:
+def full_grid(toggles: Sequence[str], held_on: Sequence[str], factors: Sequence[Levels]) -> Grid:
     """Every combination of the toggles and the factors' levels."""
     count = 2 ** len(toggles) * math.prod(len(factor.levels) for factor in factors)
     if count > MAX_CELLS:

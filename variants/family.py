@@ -37,7 +37,7 @@ class Family:
     `reference` returns what every buffer that the kernel writes should hold afterwards. Those named in
     `exact` must match bit for bit, the others within one unit in the last place plus `tolerance` times
     their largest magnitude. `inputs` returns the buffers that random normal values will not do for.
-    `shrink` cuts a workload down to a number of rows, for an interpreter.
+    `shrink` is accepted and ignored, since the gate judges the whole workload.
     """
 
     name: str

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from variants.cells import Factor
+from variants.cells import Levels
 from variants.errors import InputError
 from variants.plan import Scalar
 
@@ -37,21 +37,20 @@ def sweep(text: str, defaults: Mapping[str, Any], parse: Parser) -> dict[str, di
     return {written(point): point for point in points}
 
 
-def parse_factor(text: str, default: Any, parse: Parser) -> Factor:
+def parse_factor(text: str, default: Any, parse: Parser) -> Levels:
     """`NAME=a,b,c`."""
     name, _, values = (part.strip() for part in text.partition("="))
+    if "=" in values:
+        raise InputError(f"{text!r} names two factors. Give each a --vary of its own.")
     levels = [parse(name, word, default) for word in filter(None, map(str.strip, values.split(",")))]
     for index, level in enumerate(levels):
         if level in levels[:index]:
             raise InputError(f"{name} has the level {level} twice. Keep one.")
-        if {"+", "="} & set(str(level)):
-            raise InputError(
-                f"{str(level)!r} cannot be a level of {name}, since + and = make up cells' names. "
-                "Give each factor a --vary of its own."
-            )
+        if "+" in str(level):
+            raise InputError(f"{name} cannot be {level}, since + joins the parts of a cell's name. Avoid it.")
     if len(levels) < 2:
         raise InputError(f"{name} needs two levels or more to vary, the baseline's first: {name}=a,b.")
-    return Factor(name, tuple(levels))
+    return Levels(name, tuple(levels))
 
 
 def parse_value(name: str, text: str, default: Any) -> Scalar:

@@ -12,7 +12,7 @@ from typing import Any
 from unittest import mock
 
 from variants.errors import InputError
-from variants.launcher.kernel import Jitted
+from variants.launcher.jitted import Jitted
 from variants.launcher.source import parameter_name, write_module
 from variants.launcher.stand_in import standing_in
 from variants.origin import Origin, blamed_on

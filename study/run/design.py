@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 from analysis.results import ToggleInfo
 from study.folder.manifest import CELL, VARIATION, Settings
 from study.targets.known import KnownTarget, find_target
-from variants.cells import Cell, Factor, Grid, make_grid
+from variants.cells import Cell, Grid, Levels, make_grid
 from variants.errors import DefinitionError, InputError, UnsupportedInput
 from variants.family import Family, Published
-from variants.launcher.captured import Launcher, Order, load_launcher
+from variants.launcher.loaded import Launcher, Order, load_launcher
 from variants.loading import load_family, toggles_in, with_toggles
 from variants.plan import Plan, Scalar
 from variants.planning import Machine, candidate_plans
@@ -235,7 +235,7 @@ def _with_levels(settings: Settings) -> list[str]:
     return [text for text in settings.vary or () if "=" in text]
 
 
-def _tiles(settings: Settings) -> list[Factor]:
+def _tiles(settings: Settings) -> list[Levels]:
     listed = _with_levels(settings)
     if tiles := getattr(settings, "tiles", None):
         listed.append(f"{TILE}={','.join(map(str, tiles))}")

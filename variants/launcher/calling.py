@@ -20,9 +20,9 @@ import torch
 
 from variants.cells import Cell, Grid, cell_name
 from variants.errors import AblationError, DefinitionError, InputError, MissingRequirement
-from variants.launcher.capture import Captured, Recorder, intercepting, origin_of, seed_everything
-from variants.launcher.captured import ORDER, REPLY, CapturedCell, Launcher, Order
-from variants.launcher.kernel import Jitted
+from variants.launcher.capture import Captured, Interceptor, intercepting, origin_of, seed_everything
+from variants.launcher.jitted import Jitted
+from variants.launcher.loaded import ORDER, REPLY, CapturedCell, Launcher, Order
 from variants.launcher.parameters import AUTOTUNE, CORES, DEVICE, Parameters, call_with
 from variants.launcher.tensors import TooLarge, tensors_in
 from variants.loading import run_file
@@ -120,12 +120,12 @@ class _Calls:
         values = {**{name: self._ours[name] for name in self._parameters.given_by_us}, **values}
         label = f"cell {cell_name(cell)}, workload {workload}"
         try:
-            recorder = Recorder(config, self._order.max_bytes)
-            result = self._call(self._function, values, recorder, label, may_decline=cell != grid.cells[0])
+            interceptor = Interceptor(config, self._order.max_bytes)
+            result = self._call(self._function, values, interceptor, label, may_decline=cell != grid.cells[0])
         except Declined as declined:
             return str(declined)
         try:
-            captured: Captured = recorder.captured(self._function, result)
+            captured: Captured = interceptor.captured(self._function, result)
         except DefinitionError as error:
             raise DefinitionError(f"{error} (In {label}.)") from None
         if any(captured.configs):
@@ -136,12 +136,12 @@ class _Calls:
     def _expected(self, values: Mapping[str, Any], label: str) -> tuple[str, ...] | None:
         if self._reference is None:
             return None
-        recorder, origin = Recorder(), origin_of(self._reference)
-        results = tensors_in(self._call(self._reference, values, recorder, label))
-        if recorder.places:
+        interceptor, origin = Interceptor(), origin_of(self._reference)
+        results = tensors_in(self._call(self._reference, values, interceptor, label))
+        if interceptor.places:
             raise DefinitionError(
-                f"{recorder.places[0][1]}: the reference launches a kernel. Compute it with torch; to "
-                "compare two kernels, launch one in the baseline cell and leave out --reference."
+                f"{interceptor.places[0][1]}: the reference launches a kernel. Compute it with torch; "
+                "to compare two kernels, launch one in the baseline cell and leave out --reference."
             )
         if not results:
             raise DefinitionError(
@@ -153,20 +153,25 @@ class _Calls:
         self,
         function: Any,
         values: Mapping[str, Any],
-        recorder: Recorder,
+        interceptor: Interceptor,
         label: str,
         may_decline: bool = False,
     ) -> Any:
         seed_everything(self._order.seed)
         try:
-            with recorder:
+            with interceptor:
                 return call_with(function, values)
         except AblationError:
             raise
         except (Exception, SystemExit) as error:
-            recorder.refuse_second_launch()
+            interceptor.refuse_second_launch()
             where = _deepest_line(error, origin_of(function))
-            if isinstance(error, NotImplementedError) and may_decline and not recorder.places and _own(error):
+            if (
+                isinstance(error, NotImplementedError)
+                and may_decline
+                and not interceptor.places
+                and _own(error)
+            ):
                 raise Declined(
                     f"{Path(where.file).name}:{where.line}: {str(error) or 'not implemented'}"
                 ) from None
@@ -176,7 +181,7 @@ class _Calls:
                     f"limit is {self._order.max_bytes >> 20:,} MiB. Choose a smaller workload."
                 ) from None
             fix = "Mend that line; to skip a cell other than the baseline, raise NotImplementedError"
-            if recorder.recorded:
+            if interceptor.recorded:
                 fix = f"{_NOT_RUN}: return right after it"
             raise DefinitionError(f"{where}: {_said(error)} (in {label}). {fix}.") from error
 
@@ -235,16 +240,16 @@ def _imported(path: Path) -> ModuleType:
 
 @contextlib.contextmanager
 def _blamed_import(path: Path) -> Iterator[None]:
-    recorder = Recorder(ignoring=True)
+    interceptor = Interceptor(ignoring=True)
     try:
-        with recorder:
+        with interceptor:
             yield
     except (Exception, SystemExit) as error:
         cause = error.__cause__ if isinstance(error, AblationError) else error
         if cause is None:
             raise
         fix = "The file must import without an error"
-        if recorder.places or isinstance(cause, TooLarge | SystemExit):
+        if interceptor.places or isinstance(cause, TooLarge | SystemExit):
             fix = 'Put what the file runs by itself under `if __name__ == "__main__":`'
         elif isinstance(cause, ImportError):
             fix = "Install it, or add its folder to PYTHONPATH"

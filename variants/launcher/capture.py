@@ -19,15 +19,14 @@ import numpy as np
 import torch
 
 from variants.errors import DefinitionError, InputError, MissingRequirement
-from variants.launcher import kernel as kernels
-from variants.launcher.kernel import DECORATORS, Autotune, Jitted
+from variants.launcher.jitted import DECORATORS, Autotune, Jitted, listeners
 from variants.launcher.source import Unwritable, parameter_name, plain, write_module
 from variants.launcher.stand_in import standing_in
 from variants.launcher.tensors import (
     AlikeInEveryCell,
-    Memory,
+    Allocation,
     TooLarge,
-    memories,
+    allocations,
     storage_bytes,
     storage_key,
     tensors_in,
@@ -104,7 +103,7 @@ def seed_everything(seed: int) -> None:
 
 
 @dataclass
-class Recorder:
+class Interceptor:
     """Takes the launches of one call. `config` says which of an autotune's to use, counted from 1."""
 
     config: int = 1
@@ -113,12 +112,12 @@ class Recorder:
     places: list[tuple[str, Origin]] = field(default_factory=list)
     recorded: bool = False
 
-    def __enter__(self) -> Recorder:
-        kernels.listeners.append(self._take)
+    def __enter__(self) -> Interceptor:
+        listeners.append(self._take)
         return self
 
     def __exit__(self, *_: object) -> None:
-        kernels.listeners.pop()
+        listeners.pop()
 
     def refuse_second_launch(self) -> None:
         if len(self.places) > 1:
@@ -140,10 +139,10 @@ class Recorder:
         results = tensors_in(result)
         self._check_results(results, f"{at_return}: {name}")
         # A result's type and shape win, so that it is compared and reported as the user knows it.
-        like = {key: next(iter(memory.arguments.values())) for key, memory in self._memories.items()}
+        like = {key: next(iter(memory.arguments.values())) for key, memory in self._allocations.items()}
         like |= {storage_key(tensor): tensor for tensor in reversed(results)}
-        buffers = [memory.as_buffer(like[key]) for key, memory in self._memories.items()]
-        names = {key: memory.name for key, memory in self._memories.items()}
+        buffers = [memory.as_buffer(like[key]) for key, memory in self._allocations.items()]
+        names = {key: memory.name for key, memory in self._allocations.items()}
         plan = Plan(
             buffers=tuple(buffer for buffer, _ in buffers),
             returned=tuple(_view(names[storage_key(tensor)], tensor) for tensor in results),
@@ -161,7 +160,7 @@ class Recorder:
         types: dict[int, torch.dtype] = {}
         for number, tensor in enumerate(results, start=1):
             memory, which = (
-                self._memories.get(storage_key(tensor)),
+                self._allocations.get(storage_key(tensor)),
                 f" (result {number})" * (len(results) > 1),
             )
             if memory is None:
@@ -220,10 +219,10 @@ class Recorder:
                 f"{where}: an argument of {kernel.__name__} ({', '.join(bound)}) is or holds {error}. "
                 "Pass each tensor by itself; others may be numbers, None, types or jitted functions."
             ) from None
-        self._memories: dict[int, Memory] = memories(tensors)
+        self._allocations: dict[int, Allocation] = allocations(tensors)
         addresses = {
             name: Address(
-                self._memories[storage_key(tensor)].name,
+                self._allocations[storage_key(tensor)].name,
                 type_name(tensor),
                 int(tensor.storage_offset()) * tensor.element_size(),
             )
@@ -283,9 +282,9 @@ class Recorder:
 
 def capture(call: Callable[[], Any]) -> Captured:
     """The one launch of `call`, which returns the tensors that the kernel writes. Use in `intercepting`."""
-    with Recorder() as recorder:
+    with Interceptor() as interceptor:
         result = call()
-    return recorder.captured(call, result)
+    return interceptor.captured(call, result)
 
 
 def _shown(value: Any) -> str:

@@ -12,9 +12,9 @@ from typing import Any
 
 import torch
 
-from variants.cells import Cell, Factor, Grid, full_grid
+from variants.cells import Cell, Grid, Levels, full_grid
 from variants.errors import DefinitionError, InputError
-from variants.launcher.captured import Arguments, Order
+from variants.launcher.loaded import Arguments, Order
 from variants.origin import Origin
 from variants.plan import Scalar
 from variants.sweeps import parse_factor, parse_value, sweep, written
@@ -111,8 +111,8 @@ class Parameters:
                 raise InputError(f"{option} {name}: that is no False/True parameter. Give values: {example}")
         return [name for name in self.defaults if name in names]
 
-    def _factors(self, texts: Sequence[str]) -> list[Factor]:
-        factors: dict[str, Factor] = {}
+    def _factors(self, texts: Sequence[str]) -> list[Levels]:
+        factors: dict[str, Levels] = {}
         for text in texts:
             name = text.partition("=")[0].strip()
             if name in factors:
@@ -120,7 +120,7 @@ class Parameters:
             if "=" in text:
                 factors[name] = parse_factor(text, self._default(name, "--vary"), self._level)
             else:
-                factors[name] = Factor(*self._flags([name], "--vary"), (False, True))
+                factors[name] = Levels(*self._flags([name], "--vary"), (False, True))
         return [factors[name] for name in self._settable if name in factors]
 
     def _default(self, name: str, option: str) -> Any:

@@ -17,7 +17,7 @@ from types import ModuleType
 from typing import Any
 
 from variants.errors import DefinitionError
-from variants.launcher.kernel import Jitted
+from variants.launcher.jitted import Jitted
 from variants.launcher.stand_in import Symbol, unwrapped
 from variants.origin import Origin
 

@@ -14,7 +14,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from variants.launcher.kernel import DECORATORS, Jitted
+from variants.launcher.jitted import DECORATORS, Jitted
 
 _PACKAGES = ("triton", "torch_npu")
 _VLLM_HOMES = ("vllm.triton_utils", "vllm_ascend.ops.triton.triton_utils")

@@ -103,7 +103,7 @@ def storage_bytes(tensor: torch.Tensor) -> torch.Tensor:
 
 
 @dataclass(frozen=True)
-class Memory:
+class Allocation:
     """One allocation at the moment of the launch. A kernel may reach all of it, so all of it is a buffer."""
 
     arguments: Mapping[str, torch.Tensor]
@@ -128,11 +128,13 @@ class Memory:
         return buffer, flat.as_strided(buffer.shape, buffer.strides)
 
 
-def memories(tensors: Mapping[str, torch.Tensor]) -> dict[int, Memory]:
+def allocations(tensors: Mapping[str, torch.Tensor]) -> dict[int, Allocation]:
     shared: dict[int, dict[str, torch.Tensor]] = {}
     for name, tensor in tensors.items():
         shared.setdefault(storage_key(tensor), {})[name] = tensor
-    return {key: Memory(views, storage_bytes(next(iter(views.values())))) for key, views in shared.items()}
+    return {
+        key: Allocation(views, storage_bytes(next(iter(views.values())))) for key, views in shared.items()
+    }
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from variants.errors import AblationError
-from variants.launcher.captured import Order
+from variants.launcher.loaded import Order
 from variants.launcher.parameters import Parameters
 from variants.origin import Origin
 
