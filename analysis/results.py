@@ -7,6 +7,7 @@ from typing import Literal
 import pandas as pd
 
 MAX_TOGGLES = 12
+MAX_CELLS = 2**MAX_TOGGLES
 MAX_FILE_BYTES = 64_000_000
 MAX_FIELDS = 20_000_000  # rows times columns, which is what a table costs in memory
 
@@ -44,6 +45,10 @@ class ToggleInfo:
     factor: str = ""
     level: Level | None = None
     first_level: Level | None = None
+
+    @property
+    def factor_name(self) -> str:
+        return self.factor or self.name
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,7 @@ class Results:
     - `block` (measured: the row is that block's median) or `draw` (estimated);
     - `cell`, the cell's name: `baseline`, or the toggles that are on, joined by `+`;
     - `role`: `cell`, `control` (an end cell's second timing in a block) or `variation:NAME`;
+    - `compiler` and `reconstructed`, if the rows come from several compilers;
     - `status` and `reason`: any status but `ok` has no time.
 
     `facts` has workload, cell, role, kind, name, value and unit. `draws` has `draw` and one column per

@@ -4,7 +4,7 @@ from math import isfinite
 
 from analysis.formats import listed, percent, plural, times
 from analysis.report.captions import with_interval
-from analysis.stats.firmness import ENOUGH_AGREEING, NEARLY_ALL
+from analysis.stats.firmness import ENOUGH_AGREEING
 from analysis.stats.records import Attribution
 
 _MOST_CELLS_EXPLAINED = 16
@@ -50,7 +50,7 @@ def firmness_notes(found: Attribution) -> list[str]:
 
 def _orderings(found: Attribution) -> list[str]:
     said = []
-    for firm, opening in ((True, f"Holds in at least {percent(NEARLY_ALL)} of draws"), (False, "Not firm")):
+    for firm, opening in ((True, "Holds in at least 95% of draws"), (False, "Not firm")):
         pairs = [
             f"{o.larger} > {o.smaller} ({percent(o.fraction, 0 if o.fraction in (0, 1) else 1)})"
             for o in found.firmness.orderings

@@ -9,10 +9,9 @@ from statistics import median
 from analysis.errors import AnalysisError
 from analysis.formats import count, listed
 from analysis.results import Results
-from analysis.stats.attribution import attribute, labelled
+from analysis.stats.attribution import attribute_runs
 from analysis.stats.contrasts import t_quantile
 from analysis.stats.records import Attribution, Cell, Factor, Gain, Ratio, caveat
-from analysis.stats.timed_grid import split_grids
 
 # The chance that a comparison of a run with its repeat finds any change at all.
 FALSE_ALARM = 0.01
@@ -67,10 +66,15 @@ class Comparison:
         return self.kinds.count("estimated") == 1 and not self.other_hardware
 
 
-def compare_runs(first: Results, second: Results) -> tuple[list[Comparison], list[str]]:
+def compare_runs(
+    first: Results | Sequence[Results], second: Results | Sequence[Results]
+) -> tuple[list[Comparison], list[str]]:
     """A comparison for each grid that both runs have, and a warning about those that only one has."""
-    ours, theirs = (labelled([attribute(grid) for grid in split_grids(run)]) for run in (first, second))
+    first, second = ([run] if isinstance(run, Results) else run for run in (first, second))
+    ours, theirs = attribute_runs(first), attribute_runs(second)
     pairs = [(a, b) for a in ours if (b := _partner(a, theirs))]
+    if same_compiler := [(a, b) for a, b in pairs if a.compiler == b.compiler != ""]:
+        pairs = same_compiler
     if len(ours) == len(theirs) == 1:
         pairs = [(ours[0], theirs[0])]
     if not pairs:
@@ -82,16 +86,24 @@ def compare_runs(first: Results, second: Results) -> tuple[list[Comparison], lis
             "Run both with the same --workload."
         )
     tests = sum(len(a.cells) + len(a.toggles) + 1 for a, _ in pairs)
-    constants = first.draws.columns.intersection(second.draws.columns)
-    same_draws = len(constants) > 1 and first.draws[constants].equals(second.draws[constants])
     warnings = [
         f"Only the {which} run has {listed(alone, 5)}."
         for index, (which, run) in enumerate((("first", ours), ("second", theirs)))
         if (alone := [found.label for found in run if all(found is not pair[index] for pair in pairs)])
     ]
-    if any(a.target == b.target for a, b in pairs):
-        warnings += _other_software(first.provenance, second.provenance)
-    return [_compare(a, b, tests, same_draws) for a, b in pairs], warnings
+    comparisons = []
+    for a, b in pairs:
+        one, other = _run_of(a, first), _run_of(b, second)
+        if a.target == b.target:
+            warnings += _other_software(one.provenance, other.provenance)
+        constants = one.draws.columns.intersection(other.draws.columns)
+        same_draws = len(constants) > 1 and one.draws[constants].equals(other.draws[constants])
+        comparisons.append(_compare(a, b, tests, same_draws))
+    return comparisons, list(dict.fromkeys(warnings))
+
+
+def _run_of(found: Attribution, runs: Sequence[Results]) -> Results:
+    return next((run for run in runs if run.compiler == found.compiler), runs[0])
 
 
 def _other_software(first: Mapping[str, str], second: Mapping[str, str]) -> list[str]:
@@ -104,11 +116,13 @@ def _other_software(first: Mapping[str, str], second: Mapping[str, str]) -> list
 
 
 def _partner(found: Attribution, others: Sequence[Attribution]) -> Attribution | None:
-    def likeness(other: Attribution) -> tuple[int, bool, bool]:
+    def likeness(other: Attribution) -> tuple[int, ...]:
         return (
             -len({*found.toggles} ^ {*other.toggles}),
             other.target == found.target,
+            other.compiler == found.compiler,
             other.cache == found.cache,
+            other.timing == found.timing,
         )
 
     return max((other for other in others if other.workload == found.workload), key=likeness, default=None)
@@ -137,14 +151,21 @@ def _compare(first: Attribution, second: Attribution, tests: int, same_draws: bo
     shared = [(cell, theirs[frozenset(cell.on)]) for cell in first.cells if frozenset(cell.on) in theirs]
     if not shared or {*first.toggles}.isdisjoint({*second.toggles, *second.held_on}):
         raise AnalysisError(
-            f"The runs have no toggle or cell in common: the first varies {listed(first.toggles)}, "
-            f"the second {listed(second.toggles)}. Run both with the same --toggles."
+            f"The runs have no toggle or cell in common: the first varies {_varies(first)}, "
+            f"the second varies {_varies(second)}. Run both with the same --toggles and --on. "
+            "A timings.csv alone may not say which toggles were held on: give its run folder."
         )
     cells = tuple(change(a.name, _time(a), _time(b)) for a, b in shared)
     factors = [
         change(n, _credit(c), _credit(second.credits[n]))
         for n, c in first.credits.items()
-        if n in second.credits
+        if n in second.credits and not (first.is_ladder and second.is_ladder)
+    ]
+    steps = {step.cell: step for step in second.steps}
+    factors += [
+        change(f"+ {step.name}", _speedup(step), _speedup(steps[step.cell]))
+        for step in first.steps
+        if step.cell in steps and step.name == steps[step.cell].name
     ]
     factors.append(change("(total)", _speedup(first.total), _speedup(second.total)))
     warnings = _differences(first, second, shared)
@@ -167,6 +188,10 @@ def _compare(first: Attribution, second: Attribution, tests: int, same_draws: bo
     if comparison.is_an_estimates_error and misses:
         return replace(comparison, median_error=exp(median(misses)), worst_error=exp(max(misses)))
     return comparison
+
+
+def _varies(found: Attribution) -> str:
+    return f"{listed(found.toggles)} with {listed(found.held_on) or 'nothing'} held on"
 
 
 def _ends(found: Attribution) -> list[set[str]]:
@@ -221,6 +246,9 @@ def _differences(first: Attribution, second: Attribution, shared: Sequence[tuple
         "cache": "cache policies",
         "workload": "workloads",
     }
+    # Across targets these always differ, and that is said already.
+    if first.target == second.target or (first.compiler and second.compiler):
+        names |= {"compiler": "compilers", "timing": "timing methods"}
     warnings = [
         f"The {noun} differ: {a or 'not stated'} against {b or 'not stated'}."
         for field, noun in names.items()
@@ -234,6 +262,7 @@ def _differences(first: Attribution, second: Attribution, shared: Sequence[tuple
     if tiles:
         warnings.append(f"The tiles differ in {listed(tiles, 5)}.")
     for which, found in (("First", first), ("Second", second)):
+        warnings += [f"{which} run: it was made with an older model, since corrected."] * found.older_model
         warnings += [f"{which} run: {warning}" for warning in found.warnings]
         warnings += [
             f"{which} run: {name} is not identifiable. {credit.reason}"

@@ -15,6 +15,7 @@ from scipy import sparse, special
 
 CONFIDENCE = 0.95
 SENSITIVITY_PERCENTILES = (5, 95)
+FEWEST_DRAWS = 20  # to rank or to anchor by
 
 Pairing = Literal["draws", "blocks", "repeats"]
 IntervalKind = Literal["sensitivity", "confidence", "none"]
@@ -29,31 +30,31 @@ def steps(pairs: Sequence[tuple[int, int]], size: int) -> sparse.csr_matrix:
 
 @dataclass(frozen=True)
 class Cube:
-    """The cells reached from the cell `start` by turning on any of `bits`, among `size` masks."""
+    """The cells reached from the cell `start` by adding any of `offsets`, among `size` masks."""
 
     start: int
-    bits: tuple[int, ...]
+    offsets: tuple[int, ...]
     size: int
 
     @property
     def end(self) -> int:
-        return self.start | sum(self.bits)
+        return self.start + sum(self.offsets)
 
     @cached_property
     def _on(self) -> np.ndarray:
         """Whether each toggle (rows) is on at each corner (columns)."""
-        return (np.arange(2 ** len(self.bits)) >> np.arange(len(self.bits))[:, None]) & 1
+        return (np.arange(2 ** len(self.offsets)) >> np.arange(len(self.offsets))[:, None]) & 1
 
     @cached_property
     def corners(self) -> np.ndarray:
-        return self.start + np.array(self.bits, dtype=int) @ self._on
+        return self.start + np.array(self.offsets, dtype=int) @ self._on
 
     def total(self) -> sparse.csr_matrix:
         return steps([(self.start, self.end)], self.size)
 
     def shapley(self) -> sparse.csr_matrix:
         """Each toggle's gain, averaged over every order of adding them."""
-        count = len(self.bits)
+        count = len(self.offsets)
         chance = np.array([1 / (count * comb(count - 1, others)) for others in range(count)])
         others_on = self._on.sum(axis=0) - self._on
         return self._over_all_masks(chance[others_on] * (1 - 2 * self._on))
@@ -67,7 +68,7 @@ class Cube:
 
     def variation(self, log_times: np.ndarray) -> np.ndarray:
         """Each term's share of the variation among the corners, by the Walsh-Hadamard transform."""
-        table = log_times[self.corners].reshape((2,) * len(self.bits))
+        table = log_times[self.corners].reshape((2,) * len(self.offsets))
         for axis in range(table.ndim):
             off, on = np.moveaxis(table, axis, 0)
             table = np.stack([on + off, on - off], axis=axis)
@@ -83,7 +84,7 @@ class Cube:
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """`rows` has `mask` (one bit per toggle), `repeat` and `time_us`.
+    """`rows` has `mask` (the cell's number), `repeat` and `time_us`.
 
     Draws and blocks pair the cells that share a `repeat`. Plain repeats are independent.
     """

@@ -1,37 +1,48 @@
 """How firm the shares are: over the model's constants, its scenarios, and other wordings of a toggle."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import combinations
+from math import nan
 
 import numpy as np
 import pandas as pd
 
 from analysis.results import VariationInfo
-from analysis.stats.contrasts import Samples, around
-from analysis.stats.records import Calibrated, Firmness, Influence, Ordering, Ratio, Shares, VariationShares
-from analysis.stats.shares import share_out
+from analysis.stats.contrasts import FEWEST_DRAWS, Samples, around
+from analysis.stats.noise import judge
+from analysis.stats.records import (
+    Calibrated,
+    Firmness,
+    Influence,
+    Noise,
+    Ordering,
+    Ratio,
+    Shares,
+    VariationShares,
+)
+from analysis.stats.shares import ratios, share_out
 from analysis.stats.timed_grid import TimedGrid, failures
 
-NEARLY_ALL = 0.95
-FEWEST_DRAWS_TO_RANK = 20
 TOLERANCES = (1.1, 1.25, 1.5, 2.0)
 ENOUGH_AGREEING = 10
 
 
-def assess_firmness(grid: TimedGrid) -> Firmness:
+def assess_firmness(grid: TimedGrid, noise: Noise) -> Firmness:
     if not grid.sharing or np.isnan(grid.samples.medians_us[grid.cube.corners]).any():
         return Firmness()
     roles = set(grid.rows["role"])
-    variations = {
-        v.name: _variation(grid, v) for v in grid.results.variations if f"variation:{v.name}" in roles
-    }
+    varied = {v: _varied(grid, v) for v in grid.results.variations if f"variation:{v.name}" in roles}
+    variations = {info.name: _variation(grid, info, samples) for info, samples in varied.items()}
+    # A variation that keeps only part of a toggle is another toggle, and says nothing of this one's rank.
+    rewordings = {info.name: samples for info, samples in varied.items() if not info.remainder}
     if grid.samples.design != "draws":
-        return Firmness(variations=variations)
+        return Firmness(_orderings(grid, rewordings, noise), variations=variations)
     each = grid.samples.per_repeat(grid.cube.shapley())
     factors = pd.DataFrame(each.T, index=grid.samples.paired_us.index, columns=list(grid.sharing)).dropna()
-    ranked = len(factors) >= FEWEST_DRAWS_TO_RANK
+    ranked = len(factors) >= FEWEST_DRAWS
     return Firmness(
-        _orderings(factors) if ranked else (),
+        _orderings(grid, rewordings, noise) if ranked else (),
         _influences(factors, grid.results.draws) if ranked else (),
         _scenarios(grid),
         variations,
@@ -39,13 +50,27 @@ def assess_firmness(grid: TimedGrid) -> Firmness:
     )
 
 
-def _orderings(factors: pd.DataFrame) -> tuple[Ordering, ...]:
+def _orderings(grid: TimedGrid, rewordings: Mapping[str, Samples], noise: Noise) -> tuple[Ordering, ...]:
+    """One factor over another is a contrast like any other, and is judged as one."""
+    weights, own = grid.cube.shapley(), grid.samples
+    pairs = list(combinations(np.argsort(-own.contrast(weights)[:, 0], kind="stable"), 2))
+    if not pairs or own.interval == "none":
+        return ()
+    leads = weights[[larger for larger, _ in pairs]] - weights[[smaller for _, smaller in pairs]]
+
+    def verdicts(samples: Samples) -> list[str]:
+        return [judge(lead, samples, noise) for lead in ratios(samples, leads)]
+
+    reworded = {name: verdicts(samples) for name, samples in rewordings.items()}
+    fractions = (
+        [nan] * len(pairs) if own.design == "repeats" else (own.per_repeat(leads) > 1e-12).mean(axis=1)
+    )
     found = []
-    for pair in combinations(factors.median().sort_values(ascending=False).index, 2):
-        fraction, larger, smaller = max(
-            (float((factors[a] > factors[b] + 1e-12).mean()), a, b) for a, b in (pair, pair[::-1])
-        )
-        found.append(Ordering(larger, smaller, fraction, fraction >= NEARLY_ALL))
+    for index, (pair, verdict) in enumerate(zip(pairs, verdicts(own), strict=True)):
+        fails_in = tuple(name for name, each in reworded.items() if each[index] not in ("faster", "unknown"))
+        larger, smaller = (grid.sharing[place] for place in pair)
+        firm = verdict == "faster" and not fails_in
+        found.append(Ordering(larger, smaller, float(fractions[index]), firm, fails_in))
     return tuple(found)
 
 
@@ -73,10 +98,13 @@ def _scenarios(grid: TimedGrid) -> dict[str, Shares]:
     return found
 
 
-def _variation(grid: TimedGrid, info: VariationInfo) -> VariationShares:
+def _varied(grid: TimedGrid, info: VariationInfo) -> Samples:
     changed = grid.rows[grid.rows["role"] == f"variation:{info.name}"]
     kept = grid.rows[(grid.rows["role"] == "cell") & ~grid.rows["mask"].isin(changed["mask"])]
-    samples = grid.samples_of(pd.concat([kept, changed]))
+    return grid.samples_of(pd.concat([kept, changed]))
+
+
+def _variation(grid: TimedGrid, info: VariationInfo, samples: Samples) -> VariationShares:
     shares = share_out(grid, samples)
     parts = {}
     if info.remainder and info.toggle in grid.sharing:
@@ -85,7 +113,9 @@ def _variation(grid: TimedGrid, info: VariationInfo) -> VariationShares:
             info.about: Ratio(part.speedup, part.low, part.high),
             info.remainder: _remainder(grid, samples, info.toggle),
         }
-    failed = tuple(grid.name(mask) for mask in failures(changed))
+    failed = tuple(
+        grid.name(mask) for mask in failures(grid.rows[grid.rows["role"] == f"variation:{info.name}"])
+    )
     return VariationShares(**vars(shares), toggle=info.toggle, about=info.about, failed=failed, parts=parts)
 
 

@@ -4,7 +4,7 @@ from math import ceil, exp, isfinite, log, nan
 
 import numpy as np
 
-from analysis.formats import percent, plural
+from analysis.formats import percent, plural, times
 from analysis.stats.contrasts import Samples, mean_interval, t_quantile
 from analysis.stats.records import Control, Noise, Ratio, Verdict
 from analysis.stats.timed_grid import TimedGrid
@@ -43,8 +43,18 @@ def _drift(samples: Samples) -> float:
     return exp(slope) if abs(slope) > t_quantile(len(levels) - 2, 0.99) * error else nan
 
 
-def noise_warnings(samples: Samples, noise: Noise) -> list[str]:
-    warnings = []
+def noise_warnings(grid: TimedGrid, noise: Noise) -> list[str]:
+    samples, blocks, warnings = grid.samples, grid.timed["repeat"].nunique(), []
+    if samples.design == "blocks" and blocks > samples.count:
+        warnings.append(
+            f"Only {samples.count} of {blocks} blocks hold every cell. The others are left out, since "
+            "cells compare fairly only within a block."
+        )
+    if samples.design == "repeats" and blocks:
+        warnings.append(
+            "No block holds every cell, so the times count as unpaired repeats, and drift between blocks "
+            "can pass for an effect. Time every cell in each block."
+        )
     if samples.count == 1 and samples.design != "draws":
         what = "There is a single block" if samples.design == "blocks" else "A cell has a single time"
         warnings.append(f"{what}, so there are no confidence intervals. Time every cell several times.")
@@ -71,6 +81,8 @@ def judge(ratio: Ratio, samples: Samples, noise: Noise) -> Verdict:
         return "no change"
     if ratio.low <= 1 <= ratio.high or size <= log(noise.floor):
         return "either way" if samples.design == "draws" else "unresolved"
+    if times(ratio.speedup) == times(1):
+        return "no change"
     return "faster" if ratio.speedup > 1 else "slower"
 
 

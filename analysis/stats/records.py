@@ -9,7 +9,15 @@ from analysis.results import Level
 from analysis.stats.contrasts import IntervalKind, Pairing
 
 Verdict = Literal[
-    "faster", "slower", "no change", "unresolved", "either way", "no effect", "not identifiable", "unknown"
+    "faster",
+    "slower",
+    "no change",
+    "unresolved",
+    "either way",
+    "kept",  # among factors with levels: the fastest cell has it as the baseline does
+    "no effect",
+    "not identifiable",
+    "unknown",
 ]
 
 
@@ -70,7 +78,7 @@ class Gain(Ratio):
 
 def caveat(credit: Factor | Gain) -> str:
     """The verdict, if it is one that takes the place of a number."""
-    return credit.verdict if credit.verdict in ("no effect", "not identifiable") else ""
+    return credit.verdict if credit.verdict in ("kept", "no effect", "not identifiable") else ""
 
 
 @dataclass(frozen=True)
@@ -92,6 +100,7 @@ class Cell:
     over_baseline: Ratio
     facts: Mapping[str, float]
     levels: Mapping[str, Level] = field(default_factory=dict)  # by factor; a plain toggle is True or False
+    near_best: bool = False  # it is the fastest cell, or not surely slower
 
 
 @dataclass(frozen=True)
@@ -111,6 +120,7 @@ class PublishedCell:
     device: str
     source: str
     ours_over_published: float
+    compiler: str = ""
     kind: str = "published"
 
 
@@ -165,10 +175,13 @@ class Calibrated(Shares):
 
 @dataclass(frozen=True)
 class Ordering:
+    """`fraction` is of the draws or blocks. To be firm it must also hold in each rewording of a toggle."""
+
     larger: str
     smaller: str
     fraction: float
     firm: bool
+    fails_in: tuple[str, ...] = ()  # the variations in which it does not hold
 
 
 @dataclass(frozen=True)
@@ -226,6 +239,7 @@ class Attribution:
     firmness: Firmness
     warnings: tuple[str, ...]
     label: str = ""  # what sets it apart from the report's other grids
+    source: str = ""  # the file or folder that it was read from
     kernel: str = ""
     workload_fields: Mapping[str, Level] = field(default_factory=dict)
     claims: Mapping[str, str] = field(default_factory=dict)
@@ -255,6 +269,11 @@ class Attribution:
     @property
     def credits(self) -> dict[str, Factor | Gain]:
         return {**self.factors, **self.gains}
+
+    @property
+    def is_ladder(self) -> bool:
+        """Whether only one order of adding the toggles was timed."""
+        return bool(self.next_cells)
 
     def cell(self, name: str) -> Cell:
         return next(cell for cell in self.cells if cell.name == name)

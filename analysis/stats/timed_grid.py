@@ -1,17 +1,26 @@
-"""Splitting a run's rows into grids: one per workload, target, kind, cache policy and set of toggles."""
+"""A run's rows as grids: one per compiler, workload, target, kind, cache policy and set of toggles."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations
+from itertools import chain
 
 import numpy as np
 import pandas as pd
 
 from analysis.errors import AnalysisError
-from analysis.results import MAX_TOGGLES, Caveat, PublishedTime, Results, ToggleInfo
+from analysis.results import MAX_CELLS, MAX_TOGGLES, Caveat, Level, PublishedTime, Results, ToggleInfo
 from analysis.stats.contrasts import Cube, Pairing, Samples
+from analysis.stats.toggle_rules import (
+    allowed,
+    by_factor,
+    cell_count,
+    levels_of,
+    mask_offsets,
+    requirements,
+    separate_grids,
+)
 
 _KEYS = {"workload": "", "target": "", "kind": "imported", "cache": ""}
 _DEFAULTS = {**_KEYS, "role": "cell", "status": "ok", "reason": "", "cell": ""}
@@ -19,7 +28,10 @@ _DEFAULTS = {**_KEYS, "role": "cell", "status": "ok", "reason": "", "cell": ""}
 
 @dataclass(frozen=True, eq=False)
 class TimedGrid:
-    """`rows` are its timings in every role, with `mask` for the toggles and `repeat` for block or draw."""
+    """`rows` are its timings in every role, with `mask` for the cell and `repeat` for block or draw.
+
+    A mask has one digit for each factor, in the base of its number of levels: one bit for a plain toggle.
+    """
 
     results: Results
     workload: str
@@ -30,18 +42,39 @@ class TimedGrid:
     rows: pd.DataFrame
 
     @cached_property
-    def bits(self) -> dict[str, int]:
-        return {toggle.name: 1 << index for index, toggle in enumerate(self.toggles)}
+    def factors(self) -> dict[str, list[ToggleInfo]]:
+        return by_factor(self.toggles)
+
+    @cached_property
+    def offsets(self) -> dict[str, int]:
+        return mask_offsets(self.toggles)
 
     @property
     def size(self) -> int:
-        return 1 << len(self.toggles)
+        return cell_count(self.toggles)
+
+    @property
+    def levels(self) -> dict[str, tuple[Level, ...]]:
+        """Of the factors that have levels, with the baseline's first."""
+        return {name: levels_of(own) for name, own in self.factors.items() if own[0].factor}
 
     def mask(self, on: Iterable[str]) -> int:
-        return sum(self.bits[name] for name in set(on))
+        return sum(self.offsets[name] for name in set(on))
+
+    def _digits(self, mask: int) -> Iterator[tuple[str, list[ToggleInfo], int]]:
+        for name, own in self.factors.items():
+            mask, digit = divmod(mask, len(own) + 1)
+            yield name, own, digit
+
+    def moved(self, mask: int) -> dict[str, str]:
+        """Each factor that a cell does not have as the baseline does, with the toggle that moves it."""
+        return {name: own[digit - 1].name for name, own, digit in self._digits(mask) if digit}
 
     def on(self, mask: int) -> tuple[str, ...]:
-        return tuple(name for name, bit in self.bits.items() if mask & bit)
+        return tuple(self.moved(mask).values())
+
+    def levels_at(self, mask: int) -> dict[str, Level]:
+        return {name: levels_of(own)[digit] for name, own, digit in self._digits(mask)}
 
     def name(self, mask: int) -> str:
         return self._given_names.get(mask) or "+".join(self.on(mask)) or "baseline"
@@ -55,28 +88,54 @@ class TimedGrid:
     def masks(self) -> list[int]:
         """Every cell that the toggles' rules allow, those with fewer toggles first."""
         valid = (mask for mask in range(self.size) if allowed(self.on(mask), self.toggles))
-        return sorted(valid, key=int.bit_count)
+        return sorted(valid, key=lambda mask: len(self.on(mask)))
+
+    @cached_property
+    def rungs(self) -> list[int]:
+        """A ladder's cells in order, also those that only another workload has. Else none."""
+        if not self.results.ladder:
+            return []
+        flags = self.results.timings[list(self.offsets)].astype(int)
+        return sorted({0, *(flags @ pd.Series(self.offsets)).tolist()})
 
     @cached_property
     def caveats(self) -> dict[str, Caveat]:
-        mine = (c for c in self.results.caveats if c.workload == self.workload and c.toggle in self.bits)
+        """By toggle. One about a factor holds for each of its levels."""
+        mine = (c for c in self.results.caveats if c.workload == self.workload)
         # A toggle that the compiler applies by itself also looks as if it had no effect.
-        return {c.toggle: c for c in sorted(mine, key=lambda c: c.verdict == "not identifiable")}
+        ranked = sorted(mine, key=lambda c: c.verdict == "not identifiable")
+        return {t.name: c for c in ranked for t in self.toggles if c.toggle in (t.name, t.factor_name)}
 
     @cached_property
     def independent(self) -> tuple[str, ...]:
-        return tuple(name for name in self.bits if not requirements(name, self.toggles))
-
-    @cached_property
-    def sharing(self) -> tuple[str, ...]:
-        """The toggles among which the speedup is shared."""
-        return tuple(name for name in self.independent if name not in self.caveats)
+        return tuple(name for name in self.offsets if not requirements(name, self.toggles))
 
     @cached_property
     def cube(self) -> Cube:
-        """The sharing toggles' cells. A toggle whose off state cannot be had stays on in all of them."""
-        stuck = [n for n in self.independent if n in self.caveats and self.caveats[n].verdict != "no effect"]
-        return Cube(self.mask(stuck), tuple(self.bits[name] for name in self.sharing), self.size)
+        """The cells that set the factors: from the baseline to all toggles on, or with levels to the fastest.
+
+        A toggle whose off state cannot be had stays on in all of them. If a cell on the way to the fastest
+        has no time, the end is the fastest cell whose way is whole.
+        """
+        plain = (t.name for t in self.toggles if not t.factor and t.name in self.independent)
+        start = self.mask(n for n in plain if n in self.caveats and self.caveats[n].verdict != "no effect")
+        free = {name for name in self.independent if name not in self.caveats}
+
+        def towards(on: Collection[str]) -> Cube:
+            return Cube(start, tuple(sorted(self.offsets[name] for name in on)), self.size)
+
+        if not self.levels:
+            return towards(free)
+        times_us = self.samples.medians_us
+        ends = sorted((mask for mask in self.masks if times_us[mask] > 0), key=times_us.__getitem__)
+        cubes = [cube for end in ends if (cube := towards(free.intersection(self.on(end)))).end == end]
+        whole = (cube for cube in cubes if (times_us[cube.corners] > 0).all())
+        return next(chain(whole, cubes), towards(()))
+
+    @cached_property
+    def sharing(self) -> tuple[str, ...]:
+        """The factors among which the speedup is shared, in the cube's order."""
+        return tuple(self.moved(self.cube.end - self.cube.start))
 
     @cached_property
     def published(self) -> dict[int, PublishedTime]:
@@ -84,7 +143,7 @@ class TimedGrid:
         return {
             self.mask(time.on - held): time
             for time in self.results.published
-            if time.workload == self.workload and held <= time.on <= held.union(self.bits)
+            if time.workload == self.workload and held <= time.on <= held.union(self.offsets)
         }
 
     @cached_property
@@ -105,21 +164,35 @@ class TimedGrid:
     def samples(self) -> Samples:
         return self.samples_of(self.rows[self.rows["role"] == "cell"])
 
+    @cached_property
+    def failed(self) -> dict[int, tuple[str, str]]:
+        """A cell that failed even once, if only as a control, has no time: its other repeats are doubtful."""
+        return failures(self.rows[self.rows["role"].isin(["cell", "control"])])
+
     def samples_of(self, rows: pd.DataFrame) -> Samples:
-        """A cell that failed even once has no time: its other repeats are doubtful."""
-        timed = rows[(rows["status"] == "ok") & ~rows["mask"].isin(failures(rows))]
-        return Samples(timed[["mask", "repeat", "time_us"]], self.size, self._design)
+        """Only whole blocks count, or a slow spell would be charged to the cells that were timed in it."""
+        timed = self._timed(rows)
+        if self._pairing == "blocks":
+            timed = _whole_blocks(timed)
+        return Samples(timed[["mask", "repeat", "time_us"]], self.size, self._pairing)
+
+    def _timed(self, rows: pd.DataFrame) -> pd.DataFrame:
+        return rows[(rows["status"] == "ok") & ~rows["mask"].isin([*self.failed, *failures(rows)])]
 
     @cached_property
-    def _design(self) -> Pairing:
+    def timed(self) -> pd.DataFrame:
+        return self._timed(self.rows[self.rows["role"] == "cell"])
+
+    @cached_property
+    def _pairing(self) -> Pairing:
         if self.kind == "estimated":
             return "draws"
-        timed = self.rows[(self.rows["role"] == "cell") & (self.rows["status"] == "ok")]
-        if timed["repeat"].isna().any():
-            return "repeats"
-        # Labels that most cells do not share, such as row numbers, pair nothing.
-        filled = len(timed.drop_duplicates(["repeat", "mask"]))
-        return "blocks" if 2 * filled > timed["repeat"].nunique() * timed["mask"].nunique() else "repeats"
+        paired = self.timed["repeat"].notna().all() and not _whole_blocks(self.timed).empty
+        return "blocks" if paired else "repeats"
+
+
+def _whole_blocks(timed: pd.DataFrame) -> pd.DataFrame:
+    return timed[timed.groupby("repeat")["mask"].transform("nunique") == timed["mask"].nunique()]
 
 
 def failures(rows: pd.DataFrame) -> dict[int, tuple[str, str]]:
@@ -130,7 +203,9 @@ def failures(rows: pd.DataFrame) -> dict[int, tuple[str, str]]:
 
 def split_grids(results: Results) -> list[TimedGrid]:
     names = [toggle.name for toggle in results.toggles]
-    _check(results.timings, names)
+    _check(results.timings, results.toggles)
+    if "compiler" in results.timings and "compiler" not in names:
+        return [grid for one in _by_compiler(results) for grid in split_grids(one)]
     timings = results.timings.reset_index(drop=True)
     on = timings[names].astype(int)
     rows = _with_defaults(timings.drop(columns=names), _DEFAULTS)
@@ -146,14 +221,26 @@ def split_grids(results: Results) -> list[TimedGrid]:
     toggle_sets = separate_grids(results.toggles)
     for (workload, target, kind, cache), group in rows.groupby(list(_KEYS), sort=False):
         for toggles in toggle_sets:
-            inside = [toggle.name for toggle in toggles]
+            offsets = mask_offsets(toggles)
+            inside = list(offsets)
             mine = group[on.loc[group.index].drop(columns=inside).sum(axis=1) == 0]
-            mine = mine.assign(mask=on.loc[mine.index, inside].to_numpy() @ (1 << np.arange(len(inside))))
+            mine = mine.assign(mask=on.loc[mine.index, inside].to_numpy() @ list(offsets.values()))
             grids.append(
                 TimedGrid(results, workload, target, kind, cache, toggles, mine.assign(repeat=_repeats(mine)))
             )
             _check_names(grids[-1])
     return grids
+
+
+def _by_compiler(results: Results) -> Iterator[Results]:
+    timings = _with_defaults(results.timings, {"compiler": results.compiler})
+    for name, rows in timings.groupby("compiler", sort=False):
+        reconstructed = (
+            bool(rows["reconstructed"].any()) if "reconstructed" in rows else results.reconstructed
+        )
+        yield replace(
+            results, timings=rows.drop(columns="compiler"), compiler=name, reconstructed=reconstructed
+        )
 
 
 def _check_names(grid: TimedGrid) -> None:
@@ -181,11 +268,15 @@ def _with_defaults(table: pd.DataFrame, defaults: Mapping[str, str]) -> pd.DataF
     return table
 
 
-def _check(timings: pd.DataFrame, names: list[str]) -> None:
+def _check(timings: pd.DataFrame, toggles: Sequence[ToggleInfo]) -> None:
+    names = [toggle.name for toggle in toggles]
     if not names:
         raise AnalysisError("No toggle varies, so there is nothing to attribute. Give at least one toggle.")
-    if len(names) > MAX_TOGGLES:
-        raise AnalysisError(f"{len(names)} toggles are past the limit of {MAX_TOGGLES}. Hold some on or off.")
+    if cell_count(toggles) > MAX_CELLS:
+        raise AnalysisError(
+            f"The grid has {cell_count(toggles):,} cells, past the limit of {MAX_TOGGLES} toggles or "
+            f"{MAX_CELLS:,} cells. Hold some toggles on or off, or give fewer levels."
+        )
     for column in ("time_us", *names):
         if column not in timings:
             raise AnalysisError(f"The timings have no column {column!r}. They need time_us and each toggle.")
@@ -194,46 +285,6 @@ def _check(timings: pd.DataFrame, names: list[str]) -> None:
     for name in names:
         if not timings[name].isin([0, 1]).all():
             raise AnalysisError(f"The toggle column {name!r} must hold only 0 and 1.")
-
-
-def requirements(name: str, toggles: Sequence[ToggleInfo]) -> set[str]:
-    """Those of `toggles` that `name` needs, directly or not. One that is held on is no condition."""
-    needs = {toggle.name: toggle.requires for toggle in toggles}
-    found: set[str] = set()
-    waiting = list(needs[name])
-    while waiting:
-        other = waiting.pop()
-        if other in needs and other not in found:
-            found.add(other)
-            waiting += needs[other]
-    return found - {name}
-
-
-def clash(first: ToggleInfo, second: ToggleInfo) -> bool:
-    return first.name in second.excludes or second.name in first.excludes
-
-
-def allowed(on: Collection[str], toggles: Sequence[ToggleInfo]) -> bool:
-    off = {toggle.name for toggle in toggles}.difference(on)
-    return all(
-        off.isdisjoint(toggle.requires) and not any(other in on for other in toggle.excludes)
-        for toggle in toggles
-        if toggle.name not in off
-    )
-
-
-def separate_grids(toggles: Sequence[ToggleInfo]) -> list[tuple[ToggleInfo, ...]]:
-    """Each largest set of independent toggles that can be on together, with the toggles that build on it."""
-    needs = {toggle.name: requirements(toggle.name, toggles) for toggle in toggles}
-    free = [toggle for toggle in toggles if not needs[toggle.name]]
-    largest: list[set[ToggleInfo]] = []
-    for count in range(len(free), -1, -1):
-        for chosen in combinations(free, count):
-            inside = any(other.issuperset(chosen) for other in largest)
-            if not inside and not any(clash(*pair) for pair in combinations(chosen, 2)):
-                largest.append(set(chosen))
-    grids = []
-    for kept in largest:
-        left_out = {toggle.name for toggle in free if toggle not in kept}
-        grids.append(tuple(t for t in toggles if left_out.isdisjoint({t.name, *needs[t.name]})))
-    return grids
+    for factor, own in by_factor(toggles).items():
+        if (timings[[toggle.name for toggle in own]].sum(axis=1) > 1).any():
+            raise AnalysisError(f"A row has two levels of {factor} on. Put 1 in at most one of its columns.")
