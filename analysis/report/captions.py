@@ -1,14 +1,20 @@
 """What a grid's numbers are, in the words that every caption and sentence uses."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import is_dataclass, replace
 from math import isfinite
+from typing import Any
 
+from analysis.errors import AnalysisError
 from analysis.formats import between, distinct, listed, percent, plural, ratio, span, times
 from analysis.stats.contrasts import CONFIDENCE, SENSITIVITY_PERCENTILES
 from analysis.stats.records import Attribution, Factor, Gain, Ratio, Share
 
 _LONGEST_SLUG = 60
+# Fields whose words the code reads, which no label may change.
+_NOT_NAMES = {"kind", "interval", "design", "verdict", "status", "facts", "fact_units"}
 
 
 def interval_name(found: Attribution) -> str:
@@ -22,6 +28,12 @@ def interval_heading(found: Attribution) -> str:
     )
 
 
+def range_heading(found: Attribution) -> str:
+    """Short enough for a narrow table."""
+    low, high = SENSITIVITY_PERCENTILES
+    return f"{high - low}% range" if found.interval == "sensitivity" else interval_heading(found)
+
+
 def interval_method(found: Attribution) -> str:
     repeats = plural(found.repeats, found.design.removesuffix("s"))
     if found.interval == "sensitivity":
@@ -32,24 +44,59 @@ def interval_method(found: Attribution) -> str:
 
 def origin(found: Attribution) -> str:
     """The kind of number and where it is from: 'Measured on NVIDIA H100 (cuda)'."""
+    kind = "Anchored estimate" if found.kind == "anchored" else found.kind.capitalize()
     place = (
         f"{found.device} ({found.target})" if found.device and found.target else found.device or found.target
     )
     if not place:
-        return f"{found.kind.capitalize()} times"
-    joint = {"measured": "on", "estimated": "for"}.get(found.kind, "times from")
-    return f"{found.kind.capitalize()} {joint} {place}"
+        return f"{kind} times"
+    joint = {"measured": "on", "imported": "times from"}.get(found.kind, "for")
+    return f"{kind} {joint} {place}"
 
 
-def setting(found: Attribution, *, workload: bool = True) -> str:
+def compiler_name(found: Attribution) -> str:
+    """'tutorial compiler (reconstructed)', or 'compiler' and a build's own version line."""
+    name = f"{found.compiler} compiler" if found.compiler.isalpha() else f"compiler {found.compiler}"
+    marks = ["reconstructed"] * found.reconstructed + ["older model"] * found.older_model
+    if not found.compiler:
+        return ", ".join(marks)
+    return f"{name} ({', '.join(marks)})" if marks else name
+
+
+def setting(found: Attribution, *, workload: bool = True, compiler: bool = True) -> str:
     parts = [
         origin(found),
+        compiler_name(found) if compiler else "",
         f"workload {found.workload}" if workload and found.workload else "",
         f"{found.cache} cache" if found.cache else "",
+        f"timed {found.timing.replace('-', ' ')}" if found.timing else "",
         f"{listed(found.held_on)} held on" if found.held_on else "",
         "partial run" if found.partial else "",
     ]
     return ", ".join(filter(None, parts))
+
+
+def shape(attributions: Sequence[Attribution]) -> str:
+    """The workload's fields, or those that several workloads agree on."""
+    fields = attributions[0].workload_fields.items()
+    common = (f"{k}={v}" for k, v in fields if all(a.workload_fields.get(k) == v for a in attributions))
+    return ", ".join(common)
+
+
+def workload_names(series: Sequence[Attribution]) -> list[str]:
+    """A workload that is named by its fields goes by those that vary in the series."""
+    varying = [k for k in series[0].workload_fields if len({a.workload_fields.get(k) for a in series}) > 1]
+    return [
+        ",".join(f"{k}={a.workload_fields.get(k)}" for k in varying)
+        if varying and "=" in a.workload
+        else a.workload or a.label
+        for a in series
+    ]
+
+
+def factor_name(name: str, credit: Factor | Gain) -> str:
+    """With the level that it moves to, if it has levels."""
+    return f"{name}={credit.level}" if isinstance(credit, Factor) and credit.level is not None else name
 
 
 def settings(attributions: Sequence[Attribution]) -> list[str]:
@@ -66,7 +113,7 @@ def bounds(value: Ratio) -> str:
 
 
 def with_interval(value: Ratio, found: Attribution) -> str:
-    ranged = f" ({interval_name(found)} {bounds(value)})" if isfinite(value.low) else ""
+    ranged = f" ({range_heading(found)} {bounds(value)})" if isfinite(value.low) else ""
     return times(value.speedup) + ranged
 
 
@@ -77,6 +124,35 @@ def with_share(value: Share) -> str:
 def remark(credit: Factor | Gain) -> str:
     """The verdict, unless it is the plain gain that the number already shows."""
     return "" if credit.verdict == "faster" else credit.verdict
+
+
+def relabelled(found: Attribution, labels: Mapping[str, str]) -> Attribution:
+    """With the user's words for toggles, cells, workloads and other names, also inside a cell's name."""
+
+    def part(name: str) -> str:
+        factor, sign, level = name.partition("=")
+        return (
+            labels.get(name)
+            or (labels.get(factor, factor) if factor in found.levels else factor) + sign + level
+        )
+
+    def renamed(value: Any) -> Any:
+        if isinstance(value, str):
+            return labels.get(value) or "+".join(map(part, value.split("+")))
+        if is_dataclass(value) and not isinstance(value, type):
+            named = {key: item for key, item in vars(value).items() if key not in _NOT_NAMES}
+            return replace(value, **{key: renamed(item) for key, item in named.items()})
+        if isinstance(value, Mapping):
+            return {renamed(key): renamed(item) for key, item in value.items()}
+        return tuple(map(renamed, value)) if isinstance(value, tuple) else value
+
+    if not labels:
+        return found
+    for names in (list(found.credits), [cell.name for cell in found.cells]):
+        name, times_used = Counter(map(renamed, names)).most_common(1)[0]
+        if times_used > 1:
+            raise AnalysisError(f"With these labels two things would be called {name!r}. Change one --label.")
+    return renamed(found)
 
 
 def file_suffixes(attributions: Sequence[Attribution]) -> list[str]:

@@ -1,4 +1,4 @@
-"""The report as whole documents: report.html, with no script and nothing to fetch, and attribution.json."""
+"""The report as whole documents: report.html, with no script and nothing to fetch, summary.md and JSON."""
 
 import json
 from base64 import b64encode
@@ -8,16 +8,25 @@ from math import isfinite
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from analysis.formats import micros
-from analysis.report.captions import caption, setting
-from analysis.report.finding import finding, overall_finding
-from analysis.report.notes import firmness_notes, notes
-from analysis.report.typeset import Table
+from analysis.formats import listed
+from analysis.report.answer_tables import across_table, answer_tables
+from analysis.report.briefs import briefs, overall_finding, shortened
+from analysis.report.captions import interval_method, shape
+from analysis.report.finding import finding, sentences
+from analysis.report.notes import cautions, firmness_notes, notes
+from analysis.report.tables import detail_tables
+from analysis.report.typeset import markdown_rows, markdown_text
 from analysis.results import Results
 from analysis.stats.records import Attribution
 
 FORMAT = 1
 GENERATOR = "kernel-ablation"
+_MOST_CELLS_SUMMARIZED = 8
+# The rest of an anchored attribution repeats what the result itself says.
+_ANCHORED_KEYS = (
+    *("kind", "start", "end", "speedup", "low", "high", "verdict", "shares_withheld", "factors", "gains"),
+    *("cells", "best", "best_over_end", "best_is_better", "effects", "firmness"),
+)
 
 
 @dataclass(frozen=True)
@@ -37,18 +46,16 @@ class Picture:
 
 @dataclass(frozen=True)
 class Section:
+    """One grid. `sources` holds each cell's kernel, or nothing, in the order of its cells."""
+
     found: Attribution
     results: Results
-    tables: Sequence[Table]
+    sources: Sequence[str]
     pictures: Sequence[Picture]
 
 
 def render_page(
-    sections: Sequence[Section],
-    overview: Sequence[Picture],
-    across: Table | None,
-    warnings: Sequence[str],
-    remarks: Sequence[str],
+    sections: Sequence[Section], overview: Sequence[Picture], warnings: Sequence[str], remarks: Sequence[str]
 ) -> str:
     environment = Environment(
         loader=PackageLoader("analysis.report", "templates"),
@@ -57,24 +64,62 @@ def render_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    helpers = (caption, finding, firmness_notes, micros, notes, setting)
+    helpers = (answer_tables, detail_tables, firmness_notes, interval_method, notes, sentences)
     environment.filters.update({helper.__name__: helper for helper in helpers})
     attributions = [section.found for section in sections]
+    opening = briefs(attributions)
     return environment.get_template("report.html.jinja").render(
-        opening=overall_finding(attributions),
+        title=_title(attributions),
+        shape=shape(attributions),
+        claims={name: claim for found in attributions for name, claim in found.claims.items()},
+        levels={name: levels for found in attributions for name, levels in found.levels.items()},
+        briefs=opening,
+        cautions=_cautions(attributions),
+        readings=list(dict.fromkeys(" ".join(found.reading) for found in attributions if found.reading)),
+        across=across_table(attributions) if len(opening) > 1 else None,
         sections=sections,
         runs=list({id(section.results): section for section in sections}.values()),
         intervals={found.interval for found in attributions},
         overview=overview,
-        across=across,
         warnings=warnings,
         remarks=remarks,
     )
 
 
+def render_summary(attributions: Sequence[Attribution], warnings: Sequence[str]) -> str:
+    """Short enough for a pull request."""
+    blocks = [f"### {markdown_text(_title(attributions))}"]
+    for brief in briefs(attributions):
+        first = brief.members[0]
+        setting = "; ".join(filter(None, (brief.setting, shape(brief.members))))
+        blocks += [*map(markdown_text, brief.paragraphs), f"*{markdown_text(setting)}.*"]
+        for table in brief.tables:
+            if table.name != "levels":
+                blocks.append(markdown_rows(shortened(table, first, _MOST_CELLS_SUMMARIZED)).rstrip())
+            if len(brief.members) > 1:
+                blocks.append(markdown_text(table.caption))
+    small_print = [*_cautions(attributions), *(f"Warning: {warning}" for warning in warnings)]
+    blocks.append("\n".join(f"- {markdown_text(line)}" for line in small_print))
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _title(attributions: Sequence[Attribution]) -> str:
+    names = list(dict.fromkeys(filter(None, (found.kernel or found.source for found in attributions))))
+    return f"Ablation of {listed(names, 3)}" if names else "Ablation report"
+
+
+def _cautions(attributions: Sequence[Attribution]) -> list[str]:
+    return list(dict.fromkeys(caution for found in attributions for caution in cautions(found)))
+
+
 def attribution_json(attributions: Sequence[Attribution], files: Sequence[str]) -> str:
     results = [
-        {**vars(found), "finding": finding(found), "notes": [*notes(found), *firmness_notes(found)]}
+        {
+            **vars(found),
+            "anchored": found.anchored and {key: getattr(found.anchored, key) for key in _ANCHORED_KEYS},
+            "finding": finding(found),
+            "notes": [*notes(found), *cautions(found), *firmness_notes(found)],
+        }
         for found in attributions
     ]
     return to_json({"finding": overall_finding(attributions), "results": results, "files": files})

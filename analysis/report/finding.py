@@ -1,156 +1,257 @@
-"""The finding in sentences, made from the data."""
+"""The finding in sentences, made from the data. None claims more than is firm."""
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import groupby, pairwise
 from math import isfinite
 
-from analysis.formats import as_given, listed, micros, plural, times
-from analysis.report.captions import setting, with_interval, with_share
-from analysis.stats.records import Attribution, Factor, Gain
+from analysis.formats import as_given, listed, micros, number, plural, times
+from analysis.report.answer_tables import comparable_published
+from analysis.report.captions import factor_name, setting, with_interval, with_share, workload_names
+from analysis.stats.records import Attribution, Factor, Gain, Ordering, caveat
 
-SWING_WORTH_SAYING = 1.2
-_MOST_SENTENCES = 3
+_SWING_WORTH_SAYING = 1.2
+_LEAD_WORTH_SAYING = 1.05  # where no interval says whether it is sure
+_MOST_NAMED = 5
+_NEARLY_ALL = 0.95
+_NO_NUMBER = {
+    "unresolved": ("is unresolved", "are unresolved"),
+    "either way": ("could go either way", "could go either way"),
+    "no change": ("changes nothing", "change nothing"),
+    "kept": ("stays as in the baseline", "stay as in the baseline"),
+    "no effect": ("has no effect", "have no effect"),
+    "not identifiable": ("is not identifiable", "are not identifiable"),
+    "unknown": ("has no known factor", "have no known factor"),
+}
 
 
 def finding(found: Attribution) -> list[str]:
-    """Two or three sentences about one grid."""
-    sentences = (_total(found), _credits(found), _lacking(found) or _best(found) or _order(found))
-    return [sentence for sentence in sentences if sentence]
+    """A few sentences about one grid, which stand alone: the first starts with the setting."""
+    first, *rest = sentences(found)
+    return [f"{setting(found)}. {first}", *rest]
 
 
-def overall_finding(attributions: Sequence[Attribution]) -> list[str]:
-    """Kinds and targets are never pooled: each series of workloads has sentences of its own."""
-    if len(attributions) == 1:
-        return finding(attributions[0])
-    series: dict[tuple[str, tuple[str, ...]], list[Attribution]] = {}
-    for found in attributions:
-        series.setdefault((setting(found, workload=False), found.toggles), []).append(found)
-    told = [_series(members) for members in series.values()]
-    if len(told) == 1:
-        return list(told[0])
-    joined = [f"{total.removesuffix('.')}; {leader[0].lower()}{leader[1:]}" for total, leader in told]
-    if len(joined) > _MOST_SENTENCES:
-        joined[_MOST_SENTENCES - 1 :] = [f"{len(joined) - _MOST_SENTENCES + 1} more series follow below."]
-    return joined
+def sentences(found: Attribution) -> list[str]:
+    answer = found.answer
+    if found.is_ladder:
+        said = [_total(found), _steps(found), _lacking(found)]
+    elif found.anchored:
+        said = [_anchored(answer), firm_order(answer), _blind(found), _lacking(found), _best(answer)]
+    else:
+        action = " ".join(filter(None, (_lacking(found), _best(found))))
+        said = [_total(found), _credits(found), firm_order(found), action or _removal(found)]
+    return list(filter(None, said))
+
+
+def brief_sentences(found: Attribution) -> list[str]:
+    """For a grid that stands beside others, with its numbers in a table."""
+    return (
+        sentences(found)
+        if found.anchored
+        else list(filter(None, (_total(found), _lacking(found), _best(found))))
+    )
+
+
+def sweep_sentences(series: Sequence[Attribution]) -> list[str]:
+    """About several workloads of one setting."""
+    names = workload_names(series)
+    known = sorted((a.speedup, name) for a, name in zip(series, names, strict=True) if isfinite(a.speedup))
+    first = series[0]
+    said = ["No total is known."]
+    if known:
+        (least, at_least), (most, at_most) = known[0], known[-1]
+        extent = f"runs from {times(least)} ({at_least}) to {times(most)} ({at_most})"
+        said = [
+            f"Over {plural(len(known), 'workload')}, the speedup from {first.start} to "
+            f"{'the fastest cell' if first.levels else first.end} "
+            f"{f'is {times(most)}' if times(least) == times(most) else extent}."
+        ]
+    if len(first.factors) > 1 and (leaders := Counter(filter(None, map(leader, series))).most_common()):
+        wins = listed([f"{name} in {count}" for name, count in leaders])
+        said.append(f"The largest factor is {wins} of them.")
+    said.append(_best_by_workload(series, names))
+    said += [f"At {a.workload}: {_anchored(a.anchored)} {_blind(a)}" for a in series if a.anchored]
+    return list(filter(None, [*said, _for_any_order(first) if first.is_ladder else ""]))
 
 
 def ranked(found: Attribution) -> list[tuple[str, Factor]]:
     """The toggles that have a factor, the largest first."""
-    known = [(n, f) for n, f in found.factors.items() if isfinite(f.speedup) and f.verdict != "no effect"]
+    known = [(n, f) for n, f in found.factors.items() if isfinite(f.speedup) and not caveat(f)]
     return sorted(known, key=lambda item: -item[1].speedup)
 
 
 def leader(found: Attribution) -> str:
-    return next((name for name, factor in ranked(found)[:1] if factor.verdict == "faster"), "")
+    """The toggle with the largest factor, if it is a gain and its lead is firm."""
+    if not ranked(found) or ranked(found)[0][1].verdict != "faster":
+        return ""
+    (name, factor), *others = ranked(found)
+    if found.interval == "none" and found.design != "draws":
+        clear = all(factor.speedup > _LEAD_WORTH_SAYING * other.speedup for _, other in others)
+    else:
+        clear = sum(o.firm and o.larger == name for o in found.firmness.orderings) == len(others)
+    return name if clear else ""
 
 
-def _series(members: list[Attribution]) -> tuple[str, str]:
-    first = members[0]
-    known = sorted((found for found in members if isfinite(found.speedup)), key=lambda found: found.speedup)
-    total = f"{setting(first, workload=False)}: no total is known."
-    if len(members) == 1:
-        total = _total(first)
-    elif known:
-        total = (
-            f"{setting(first, workload=False)}: over {plural(len(known), 'workload')}, going from "
-            f"{first.start} to {first.end} gives a speedup between {times(known[0].speedup)} "
-            f"({known[0].workload}) and {times(known[-1].speedup)} ({known[-1].workload})."
-        )
-    leaders = Counter(filter(None, map(leader, members))).most_common()
-    if not leaders:
-        return total, "No toggle is known to be a clear gain."
-    if len(members) == 1:
-        best = (
-            f", and the fastest cell is {first.best}, at {micros(first.cell(first.best).us)}"
-            * first.best_is_better
-        )
-        return total, f"The largest factor is {leaders[0][0]}, {times(ranked(first)[0][1].speedup)}{best}."
-    wins = listed([f"{name} in {count}" for name, count in leaders])
-    return total, f"The largest factor is {wins} of {plural(len(members), 'workload')}."
+def firm_order(found: Attribution) -> str:
+    """What is certain of the factors' order, and why the first doubtful pair is not."""
+    orderings = found.firmness.orderings
+    names = [name for name, _ in ranked(found)]
+    if not any(factor.verdict in ("faster", "slower") for factor in found.factors.values()) or not orderings:
+        return ""
+    firm = {(o.larger, o.smaller) for o in orderings if o.firm}
+    tiers = [names[:1]]
+    for place in range(1, len(names)):
+        if all((above, below) in firm for above in names[:place] for below in names[place:]):
+            tiers.append([])
+        tiers[-1].append(names[place])
+    if len(tiers) == len(names):
+        return f"The order {' > '.join(names)} is firm."
+    steps = list(pairwise(tiers)) or [([o.larger], [o.smaller]) for o in orderings if o.firm]
+    certain = ", and ".join(
+        f"{listed(above, 3)} {'each buy' if len(above) > 1 else 'buys'} more than {listed(below, 3)}"
+        for above, below in steps[:2]
+    )
+    doubt = _doubt(found, next(o for o in orderings if not o.firm))
+    return f"{certain}; whether {doubt}." if certain else f"Whether {doubt}."
+
+
+def _doubt(found: Attribution, ordering: Ordering) -> str:
+    why = "is within the model's error" if found.design == "draws" else "is within the noise"
+    if ordering.fails_in and ordering.fraction >= _NEARLY_ALL:
+        why = f"depends on how {found.firmness.variations[ordering.fails_in[0]].toggle} is written"
+    return f"{ordering.larger} or {ordering.smaller} buys more {why}"
+
+
+def _anchored(anchored: Attribution) -> str:
+    start, end = (as_given(anchored.cell(name).us) for name in (anchored.start, anchored.end))
+    parts = listed([f"{name} {with_share(factor)}" for name, factor in ranked(anchored)])
+    return (
+        f"Anchored to the published {start} and {end} µs, the {times(anchored.speedup)} splits into {parts}."
+    )
+
+
+def _blind(found: Attribution) -> str:
+    def miss(over: float) -> str:
+        return f"{times(max(over, 1 / over))} too {'slow' if over > 1 else 'fast'}"
+
+    ends, published = (found.start, found.end), comparable_published(found)
+    return (
+        f"Blind to those times, the model gives {listed([number(found.cell(end).us) for end in ends])} µs: "
+        f"{listed([miss(published[end].ours_over_published) for end in ends])}."
+    )
 
 
 def _total(found: Attribution) -> str:
     start, end = found.cell(found.start), found.cell(found.end)
-    if start == end:
-        return f"{setting(found)}: {start.name} takes {micros(start.us)}, and there is no speedup to share."
+    if start.name == end.name and start.status == "ok":
+        why = (
+            "no cell is faster"
+            if found.levels and found.best == start.name
+            else "there is no speedup to share"
+        )
+        return f"{start.name} takes {micros(start.us)}, and {why}."
     if not isfinite(found.speedup):
-        return f"{setting(found)}: the speedup from {start.name} to {end.name} is unknown."
+        fastest = f" The fastest cell is {end.name}, at {micros(end.us)}." * bool(found.levels and found.best)
+        return f"The speedup from {start.name} to {end.name} is unknown.{fastest}"
     outcome = {
         "faster": "a speedup of",
         "slower": "a slowdown, with a speedup of only",
         "unresolved": "no resolved change at",
         "either way": "no sure change at",
     }.get(found.verdict, "no change at")
-    published = ""
-    if isfinite(found.published_speedup):
-        us = {time.cell: f"{as_given(time.us)} µs" for time in found.published}
-        published = (
-            f"; the published times are {us[start.name]} and {us[end.name]}, {times(found.published_speedup)}"
-        )
+    published, marks = "", comparable_published(found)
+    if start.name in marks and end.name in marks:
+        us = listed([as_given(marks[cell.name].us) for cell in (start, end)])
+        published = f" The published times are {us} µs, {times(found.published_speedup)}."
+    subject = f"the fastest cell, {end.name}," if found.levels and found.best == end.name else end.name
     return (
-        f"{setting(found)}: {start.name} takes {micros(start.us)} and {end.name} takes {micros(end.us)}, "
-        f"{outcome} {with_interval(found.total, found)}{published}."
+        f"{start.name} takes {micros(start.us)} and {subject} takes {micros(end.us)}, "
+        f"{outcome} {with_interval(found.total, found)}.{published}"
     )
 
 
 def _credits(found: Attribution) -> str:
-    def having(verdict: str) -> list[str]:
-        return [name for name, factor in found.factors.items() if factor.verdict == verdict]
-
+    if len(found.credits) == 1 and (found.levels or ranked(found)):
+        return ""  # the total says it all
     clauses = []
     for verdict, one, several in (("faster", "gain is", "gains are"), ("slower", "loss is", "losses are")):
         if items := [
-            f"{name} {with_share(factor)}" for name, factor in ranked(found) if factor.verdict == verdict
+            f"{factor_name(n, f)} {with_share(f)}" for n, f in ranked(found) if f.verdict == verdict
         ]:
-            clauses.append(f"the {several if len(items) > 1 else one} {listed(items)}")
-    for verdict, one, several in (
-        ("unresolved", "is unresolved", "are unresolved"),
-        ("either way", "could go either way", "could go either way"),
-        ("no change", "changes nothing", "change nothing"),
-        ("no effect", "has no effect", "have no effect"),
-        ("not identifiable", "is not identifiable", "are not identifiable"),
-        ("unknown", "has no known factor", "have no known factor"),
-    ):
-        if names := having(verdict):
-            clauses.append(f"{listed(names)} {several if len(names) > 1 else one}")
+            clauses.append(f"the {several if len(items) > 1 else one} {listed(items, _MOST_NAMED)}")
+    for verdict, (one, several) in _NO_NUMBER.items():
+        if names := [name for name, factor in found.factors.items() if factor.verdict == verdict]:
+            clauses.append(f"{listed(names, _MOST_NAMED)} {several if len(names) > 1 else one}")
     if on_top := [f"{name} {_gain(gain)}" for name, gain in found.gains.items()]:
-        clauses.append(f"on top of those, {listed(on_top)}")
-    shared = not found.shares_withheld
-    return f"By Shapley factor{' (and share of log time)' if shared else ''}, {'; '.join(clauses)}."
+        clauses.append(f"on top of those, {listed(on_top, _MOST_NAMED)}")
+    text = "; ".join(clauses)
+    return f"{'T' + text[1:] if text.startswith('the ') else text}."
 
 
 def _gain(gain: Gain) -> str:
-    if gain.verdict in ("faster", "slower"):
-        return f"gives {times(gain.speedup)}"
-    return {
-        "no effect": "has no effect",
-        "no change": "changes nothing",
-        "either way": "could go either way",
-    }.get(gain.verdict, f"is {gain.verdict}")
+    return _NO_NUMBER[gain.verdict][0] if gain.verdict in _NO_NUMBER else f"gives {times(gain.speedup)}"
+
+
+def _steps(found: Attribution) -> str:
+    gains = [
+        f"{s.name} {times(s.speedup) if isfinite(s.speedup) else 'an unknown gain'}" for s in found.steps
+    ]
+    return f"The steps are {listed(gains)}. {_for_any_order(found)}"
+
+
+def _for_any_order(found: Attribution) -> str:
+    return (
+        "The steps hold for this order only. For factors that hold in any order, "
+        f"also time {listed(found.next_cells, 6)}."
+    )
 
 
 def _lacking(found: Attribution) -> str:
     names = [f"{cell.name} ({cell.status})" for cell in found.lacking]
-    return f"There is no time for {listed(names, 5)}, and none is filled in." if names else ""
+    return f"There is no time for {listed(names, 3)}, and none is filled in." if names else ""
 
 
 def _best(found: Attribution) -> str:
-    if not found.best_is_better:
+    """What a user would act on: that another cell than the last is the fastest, or as fast."""
+    if found.best_is_better or found.best_over_end.speedup > _LEAD_WORTH_SAYING:
+        return (
+            f"The fastest cell {'is' if found.best_is_better else 'may be'} {found.best}, at "
+            f"{micros(found.cell(found.best).us)}: {with_interval(found.best_over_end, found)} "
+            f"as fast as {found.end}."
+        )
+    close = [cell.name for cell in found.cells if cell.near_best and cell.name != found.best]
+    return f"{listed(close, 3)} may be as fast." if close and found.levels else ""
+
+
+def _removal(found: Attribution) -> str:
+    """The toggle whose worth depends most on the others."""
+
+    def swing(item: tuple[str, Factor]) -> float:
+        gap = item[1].left_out.speedup / item[1].alone.speedup
+        return max(gap, 1 / gap)
+
+    if len(ranked(found)) < 2 or max(map(swing, ranked(found))) < _SWING_WORTH_SAYING:
         return ""
+    name, factor = max(ranked(found), key=swing)
     return (
-        f"The fastest cell is {found.best}, at {micros(found.cell(found.best).us)}: "
-        f"{with_interval(found.best_over_end, found)} as fast as {found.end}."
+        f"{name} gives {times(factor.alone.speedup)} alone, but removing it from {found.end} "
+        f"costs {times(factor.left_out.speedup)}."
     )
 
 
-def _order(found: Attribution) -> str:
-    if len(ranked(found)) < 2:
-        return ""
-    name, factor = max(ranked(found), key=lambda item: item[1].order.swing)
-    order = factor.order
-    if order.swing < SWING_WORTH_SAYING:
-        return f"The order of adding them moves no toggle's credit by more than {times(order.swing)}."
-    return (
-        f"Order matters: {name} gives {times(order.least)} when added to {order.least_from}, "
-        f"but {times(order.most)} when added to {order.most_from}."
-    )
+def _best_by_workload(series: Sequence[Attribution], names: Sequence[str]) -> str:
+    timed = [(found, name) for found, name in zip(series, names, strict=True) if found.best]
+    stretches = [
+        (best, [name for _, name in same]) for best, same in groupby(timed, lambda item: item[0].best)
+    ]
+    if len(stretches) < 2:
+        return "".join(f"The fastest cell is {best} throughout." for best, _ in stretches)
+    # A change of the fastest cell that noise alone could make is none.
+    always = set.intersection(*({c.name for c in found.cells if c.near_best} for found, _ in timed))
+    if always and series[0].design != "draws":
+        best = max(sorted(always), key=[found.best for found, _ in timed].count)
+        return f"{best} is the fastest cell throughout, or within the noise of it."
+    if len(stretches) > _MOST_NAMED:
+        return f"The fastest cell changes {len(stretches) - 1} times."
+    parts = [f"{best} at {listed(at) if len(at) < 3 else f'{at[0]} to {at[-1]}'}" for best, at in stretches]
+    return f"The fastest cell is {', then '.join(parts)}."

@@ -1,37 +1,52 @@
 """The small print under a grid's tables: what is unknown and why, and how firm the rest is."""
 
+from collections.abc import Collection
 from math import isfinite
 
-from analysis.formats import listed, percent, plural, times
+from analysis.formats import as_given, listed, percent, plural, times
 from analysis.report.captions import with_interval
-from analysis.stats.firmness import ENOUGH_AGREEING
 from analysis.stats.records import Attribution
 
-_MOST_CELLS_EXPLAINED = 16
+_MOST_REASONS = 16
 
 
-def doubts(found: Attribution) -> list[str]:
-    """Each cell without a time and each toggle without a plain factor, with the reason."""
-    notes = [
-        f"{cell.name}: {cell.status}. {cell.reason}".strip() for cell in found.lacking[:_MOST_CELLS_EXPLAINED]
+def doubts(found: Attribution, verdicts: Collection[str] | None = None) -> list[str]:
+    """Why cells have no time, and why toggles have no plain factor: all, or those with these verdicts."""
+    credits = [
+        (name, credit.verdict, credit.reason)
+        for name, credit in found.answer.credits.items()
+        if credit.reason and not found.is_ladder and (verdicts is None or credit.verdict in verdicts)
     ]
-    if more := found.lacking[_MOST_CELLS_EXPLAINED:]:
-        notes.append(f"attribution.json names {plural(len(more), 'more cell')} without a time.")
-    toggles: dict[tuple[str, str], list[str]] = {}
-    for name, credit in found.credits.items():
-        if credit.reason:
-            toggles.setdefault((credit.verdict, credit.reason), []).append(name)
-    return notes + [f"{listed(names)}: {verdict}. {reason}" for (verdict, reason), names in toggles.items()]
+    about: dict[tuple[str, str], list[str]] = {}
+    for name, state, reason in (*((c.name, c.status, c.reason) for c in found.lacking if c.reason), *credits):
+        about.setdefault((state, reason), []).append(name)
+    said = [f"{listed(names, 6)}: {state}. {reason}".strip() for (state, reason), names in about.items()]
+    if len(said) > _MOST_REASONS:
+        said[_MOST_REASONS:] = [f"attribution.json gives {plural(len(said) - _MOST_REASONS, 'more reason')}."]
+    return said
+
+
+def cautions(found: Attribution) -> list[str]:
+    """What must be said wherever the result is quoted."""
+    anchored = (
+        "Anchored: the end cells are published times, and the cells between are estimates moved to agree "
+        "with them. So the anchored numbers say nothing of how good the model is; the blind ones do."
+    )
+    reconstructed = (
+        "The compiler is a reconstruction: released programs, with behaviours restored from a description. "
+        "Those were chosen with the published times known, so agreement with them is no blind test."
+    )
+    return [anchored] * bool(found.anchored) + [reconstructed] * found.reconstructed
 
 
 def notes(found: Attribution) -> list[str]:
     said = doubts(found)
-    if found.shares_withheld:
-        said.append(f"No shares are given: {found.shares_withheld}.")
+    if found.answer.shares_withheld and not found.is_ladder:
+        said.append(f"No shares are given: {found.answer.shares_withheld}.")
     said += [
         f"{name} requires {listed(gain.requires)}, so it stays out of the shares and the total: "
         f"on top of {gain.on_top_of} it gives {with_interval(gain, found)}."
-        for name, gain in found.gains.items()
+        for name, gain in found.answer.gains.items()
         if isfinite(gain.speedup) and gain.verdict != "no effect"
     ]
     if found.noise.controls:
@@ -40,31 +55,37 @@ def notes(found: Attribution) -> list[str]:
             f"The control pairs differ on average by {listed(pairs)}. "
             f"Effects within {percent(found.noise.floor - 1, 1)} count as noise."
         )
-    sources = dict.fromkeys(f"{time.device}; {time.source}" for time in found.published)
-    return said + [f"Published times: {source.removesuffix('.')}." for source in sources]
+    if found.published:
+        times_us = listed([f"{as_given(time.us)} µs for {time.cell}" for time in found.published])
+        sources = dict.fromkeys(
+            "; ".join(filter(None, (time.device, time.compiler and f"{time.compiler} compiler", time.source)))
+            for time in found.published
+        )
+        said.append(f"Published: {times_us} ({listed(list(sources))}).")
+    return said
 
 
 def firmness_notes(found: Attribution) -> list[str]:
-    return [*_orderings(found), *_constants(found), *_variations(found), *_calibration(found)]
+    return [*_orderings(found.answer), *_constants(found), *_variations(found.answer)]
 
 
 def _orderings(found: Attribution) -> list[str]:
     said = []
-    for firm, opening in ((True, "Holds in at least 95% of draws"), (False, "Not firm")):
-        pairs = [
-            f"{o.larger} > {o.smaller} ({percent(o.fraction, 0 if o.fraction in (0, 1) else 1)})"
-            for o in found.firmness.orderings
-            if o.firm == firm
-        ]
-        if pairs:
-            said.append(f"{opening}: {listed(pairs)}.")
+    for o in [o for o in found.firmness.orderings if not o.firm][:_MOST_REASONS]:
+        among = (
+            f" in {round(o.fraction * found.repeats):,} of {found.repeats:,} {found.design}"
+            if o.fraction >= 0
+            else ""
+        )
+        reworded = f" It is not sure with the variation {listed(o.fails_in)}." if o.fails_in else ""
+        said.append(f"Not firm: {o.larger} buys more than {o.smaller}{among}.{reworded}")
     return said
 
 
 def _constants(found: Attribution) -> list[str]:
     said = [
         f"The constant that matters most is {top.constant}: it explains about {percent(top.explains)} of the "
-        "factors' variance over the draws."
+        f"variance of the {'blind ' * bool(found.anchored)}factors."
         for top in found.firmness.constants[:1]
     ]
     unmeasured = {c.name: c.facts["unmeasured_share"] for c in found.cells if "unmeasured_share" in c.facts}
@@ -73,8 +94,6 @@ def _constants(found: Attribution) -> list[str]:
     ]
     if ends:
         said.append(f"Constants that nobody has measured make up {listed(list(dict.fromkeys(ends)))}.")
-    if found.interval == "sensitivity":
-        said.append("Sensitivity ranges cover the model's constants, not errors in its structure.")
     return said
 
 
@@ -94,14 +113,3 @@ def _variations(found: Attribution) -> list[str]:
                 f"Variation {name}, a rewording of {variation.toggle}: {variation.about.removesuffix('.')}."
             )
     return said
-
-
-def _calibration(found: Attribution) -> list[str]:
-    fit = found.firmness.calibrated
-    if fit is None:
-        return []
-    count = f"{fit.agreed} of {fit.draws:,} draws came within {fit.tolerance:g}× of every published time"
-    if not fit.agreed:
-        return [f"No calibrated attribution: {count}. The closest misses by {times(fit.closest)}."]
-    few = ", too few to rely on" if fit.agreed < ENOUGH_AGREEING else ""
-    return [f"Calibrated: {count}{few}. That row is fitted to the published times, so it is no validation."]

@@ -1,58 +1,65 @@
 """A report in the terminal. Users' text is never read as markup, and piped output is plain."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from textwrap import shorten
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
 from analysis.formats import printable
-from analysis.report.captions import caption
-from analysis.report.finding import finding, overall_finding
-from analysis.report.notes import doubts, firmness_notes, notes
-from analysis.report.tables import across_table, cells_table, factors_table, facts_table, scenarios_table
-from analysis.report.typeset import Table
+from analysis.report.answer_tables import TOTAL, answer_tables, comparable_published
+from analysis.report.briefs import Brief, briefs, shortened
+from analysis.report.captions import caption, shape
+from analysis.report.notes import cautions, doubts, firmness_notes, notes
+from analysis.report.tables import detail_tables
+from analysis.report.typeset import COLUMN_GAP, Table
 from analysis.report.write import Report
 from analysis.stats.records import Attribution
 
+_SCREEN_COLUMNS, _SCREEN_LINES = 80, 24
+_FOOTER_LINES = 2
 _PIPED_WIDTH = 140
-_MOST_GRIDS_IN_FULL = 3
-_MOST_CELLS_IN_FULL = 32
-_MOST_CELLS_WITH_FACTS = 8
+_FEWEST_CELLS_SHOWN, _MOST_CELLS_SHOWN = 8, 64
+_MOST_DOUBTS, _LONGEST_DOUBT = 3, 240
 _MOST_WARNINGS = 12
+_LONGEST_SHAPE = 40
+# The columns that a table too wide for the screen gives up, in this order.
+_DISPENSABLE = ("speedup", "from µs", "published µs", "share", "90% range", "95% CI")
 
 
 def print_report(report: Report, details: bool = False) -> None:
-    console = open_console()
-    attributions = report.attributions
-    in_full = [found for found in attributions if found.published or len(attributions) <= _MOST_GRIDS_IN_FULL]
-    for found in in_full:
-        _print_grid(console, found, alone=len(attributions) == 1)
-    if len(attributions) > 1:
-        across = across_table(attributions)
-        print_table(console, across)
-        print_lines(console, [across.caption], "dim")
-        serious = [found for found in attributions if found not in in_full and _has_gaps(found)]
-        print_lines(console, [f"{found.label}: {doubt}" for found in serious for doubt in doubts(found)])
-        print_lines(console, [" ".join(overall_finding(attributions))], "bold")
+    """The answer in one screen, and with `details` every table and note after it."""
+    console = open_console(_SCREEN_COLUMNS)
+    for index, brief in enumerate(briefs(report.shown)):
+        for block in [Text()] * bool(index) + _screen(console, brief):
+            console.print(block)
+    if details:
+        console.print()
+        for found in report.shown:
+            _print_details(open_console(), found)
     warnings = list(report.warnings)
-    if len(warnings) > _MOST_WARNINGS + 1:
-        warnings[_MOST_WARNINGS:] = [f"The report has {len(warnings) - _MOST_WARNINGS} more warnings."]
-    print_lines(console, [f"warning: {warning}" for warning in warnings], "yellow")
-    print_lines(console, [*report.notes, f"Report: {report.folder / 'report.html'}"])
+    if len(warnings) > _MOST_WARNINGS + 1 and not details:
+        warnings[_MOST_WARNINGS:] = [f"--details prints {len(warnings) - _MOST_WARNINGS} more warnings."]
+    for warning in warnings:
+        console.print(_text(console, f"warning: {warning}", "yellow"))
+    hints = ["For more: --details." * (not details), _other_compiler(report.attributions)]
+    for line in filter(None, (*report.notes, " ".join(filter(None, hints)))):
+        console.print(_text(console, line, "dim"))
+    console.print(_text(console, f"Report: {report.folder / 'report.html'}"), soft_wrap=True)
 
 
-def open_console() -> Console:
+def open_console(piped_width: int = _PIPED_WIDTH) -> Console:
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
-        console.width = _PIPED_WIDTH
+        console.width = piped_width
     return console
 
 
 def print_lines(console: Console, lines: Iterable[str], style: str = "") -> None:
-    texts = [Text(_encodable(console, printable(line)), style) for line in lines]
+    texts = [_text(console, line, style) for line in lines]
     for text in texts:
         console.print(text, soft_wrap=True)
     if texts:
@@ -60,48 +67,104 @@ def print_lines(console: Console, lines: Iterable[str], style: str = "") -> None
 
 
 def print_table(console: Console, table: Table) -> None:
-    for piece in table.split(console.width, console.width // 2) if table.rows else ():
-        shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-        for heading, numeric in zip(piece.header, piece.numeric, strict=True):
-            shown.add_column(
-                Text(_encodable(console, heading)), justify="right" if numeric else "left", overflow="fold"
-            )
-        for row in piece.rows:
-            shown.add_row(*(Text(_encodable(console, cell)) for cell in row))
-        console.print(shown)
+    for piece in _pieces(console, table, box.SIMPLE_HEAD):
+        console.print(piece)
         console.print()
 
 
-def _encodable(console: Console, text: str) -> str:
+def _screen(console: Console, brief: Brief) -> list[RenderableType]:
+    """Where lines are short it gives up the total's row, which the finding repeats, and then blank lines."""
+    first, alone = brief.members[0], len(brief.members) == 1
+    fields = shape(brief.members)
+    said_already = len(fields) > _LONGEST_SHAPE or "=" in first.workload * alone
+    subject = " ".join(filter(None, (first.kernel, f"({fields})" if fields and not said_already else "")))
+    opening = [
+        _text(console, f"{subject}. " * bool(subject) + f"{brief.setting}.", "dim"),
+        *(_text(console, " ".join(first.reading), "dim") for _ in first.reading[:1]),
+        *(_text(console, paragraph, "bold") for paragraph in brief.paragraphs),
+    ]
+    closing = [table.caption for table in brief.tables if not alone] + _doubts(brief.members)
+    tables = [_narrowed(table, console.width) for table in brief.tables]
+    levels = next((table for table in tables if table.name == "levels"), None)
+    if levels:
+        fits = len(levels.rows) <= _FEWEST_CELLS_SHOWN and sum(levels.widths) <= console.width
+        unwanted = "cells" if fits and len(first.factors) > 1 else "levels"
+        tables = [table for table in tables if table.name != unwanted]
+
+    def laid_out(most_cells: int, *, total: bool, spaced: bool) -> list[RenderableType]:
+        blocks: list[RenderableType] = [*opening]
+        for table in tables:
+            rows = tuple(row for row in table.rows if total or not alone or row[0] != TOTAL)
+            blocks += [Text()] * spaced + _pieces(
+                console, shortened(replace(table, rows=rows), first, most_cells)
+            )
+        return blocks + [_text(console, line) for line in closing]
+
+    layouts = (
+        *(laid_out(most, total=True, spaced=True) for most in (16, 12, 10, _FEWEST_CELLS_SHOWN)),
+        *(laid_out(_FEWEST_CELLS_SHOWN, total=False, spaced=spaced) for spaced in (True, False)),
+    )
+    for blocks in layouts:
+        if sum(len(console.render_lines(block)) for block in blocks) <= _SCREEN_LINES - _FOOTER_LINES:
+            return blocks
+    return layouts[-1 if alone else 0]
+
+
+def _doubts(members: Sequence[Attribution]) -> list[str]:
+    """Those that a user can act on and that the finding does not give already."""
+    verdicts = ["not identifiable"] + ["unresolved"] * (len(members) == 1)
+    said = [
+        f"{found.label}: " * (len(members) > 1) + shorten(doubt, _LONGEST_DOUBT, placeholder=" ...")
+        for found in members
+        for doubt in doubts(found, verdicts)
+    ]
+    return said[:_MOST_DOUBTS]
+
+
+def _other_compiler(attributions: Sequence[Attribution]) -> str:
+    if len({found.compiler for found in attributions}) > 1:
+        return ""
+    for found in attributions:
+        if found.reconstructed:
+            return "For today's compiler: ablate run --compiler released"
+        if found.published and not comparable_published(found):
+            return f"For the published times: --compiler {found.published[0].compiler}"
+    return ""
+
+
+def _print_details(console: Console, found: Attribution) -> None:
+    print_lines(console, [caption(found), *filter(None, [shape([found])])], "bold")
+    for table in (*answer_tables(found), *(t for t in detail_tables(found) if not t.says_little)):
+        console.print(_text(console, f"{table.title}. {table.caption}".strip(), "dim"))
+        print_table(console, shortened(table, found, _MOST_CELLS_SHOWN))
+    print_lines(console, [*notes(found), *cautions(found), *firmness_notes(found)])
+
+
+def _narrowed(table: Table, width: int) -> Table:
+    for heading in _DISPENSABLE:
+        if sum(table.widths) - COLUMN_GAP > width:
+            table = table.columns([index for index, text in enumerate(table.header) if text != heading])
+    if table.name == "compilers" and sum(table.widths) - COLUMN_GAP > width:
+        # Side by side, only the first column keeps its intervals.
+        rows = ((*row[:2], *(text.partition(" (")[0] for text in row[2:])) for row in table.rows)
+        return replace(table, rows=tuple(rows))
+    return table
+
+
+def _pieces(console: Console, table: Table, rules: box.Box | None = None) -> list[RenderableType]:
+    pieces: list[RenderableType] = []
+    for piece in table.split(console.width + COLUMN_GAP, console.width * 3 // 5) if table.rows else ():
+        padding = (0, 0, 0, COLUMN_GAP - bool(rules))
+        shown = RichTable(box=rules, show_edge=False, pad_edge=False, padding=padding, header_style="bold")
+        for heading, numeric in zip(piece.header, piece.numeric, strict=True):
+            shown.add_column(_text(console, heading), justify="right" if numeric else "left", overflow="fold")
+        for row in piece.rows:
+            shown.add_row(*(_text(console, cell) for cell in row))
+        pieces.append(shown)
+    return pieces
+
+
+def _text(console: Console, text: str, style: str = "") -> Text:
     if not console.encoding.startswith("utf"):
         text = text.translate(str.maketrans("µ×−–÷", "ux--/"))
-    return text.encode(console.encoding, "backslashreplace").decode(console.encoding)
-
-
-def _has_gaps(found: Attribution) -> bool:
-    return bool(found.lacking) or any(c.verdict == "not identifiable" for c in found.credits.values())
-
-
-def _with_common_facts(found: Attribution) -> Attribution:
-    """Facts that only some cells have, such as counts by size, are left to the report's tables."""
-    described = [cell.facts for cell in found.cells if cell.status == "ok"]
-    common = {
-        name: unit for name, unit in found.fact_units.items() if all(name in each for each in described)
-    }
-    return replace(found, fact_units=common)
-
-
-def _print_grid(console: Console, found: Attribution, *, alone: bool) -> None:
-    print_lines(console, [caption(found) if alone else f"[{found.label}] {caption(found)}"], "bold")
-    shown = found
-    if len(found.cells) > _MOST_CELLS_IN_FULL:
-        fastest = sorted((cell for cell in found.cells if cell.status == "ok"), key=lambda cell: cell.us)[:8]
-        names = {found.cells[0].name, found.start, found.end, *(cell.name for cell in fastest)}
-        shown = replace(found, cells=tuple(cell for cell in found.cells if cell.name in names))
-        print_lines(console, [f"The ends and the fastest of {len(found.cells):,} cells:"], "dim")
-    if alone and len(found.cells) <= _MOST_CELLS_WITH_FACTS:
-        print_table(console, facts_table(_with_common_facts(found)))
-    for table in (cells_table(shown), factors_table(found), scenarios_table(found)):
-        print_table(console, table)
-    print_lines(console, [*notes(found), *firmness_notes(found)])
-    print_lines(console, [" ".join(finding(found))], "bold")
+    return Text(printable(text).encode(console.encoding, "backslashreplace").decode(console.encoding), style)

@@ -7,11 +7,11 @@ from math import ceil, isfinite
 
 from rich.cells import cell_len
 
-from analysis.formats import UNKNOWN, distinct, number, percent, printable, ratio
-from analysis.report.captions import interval_name, setting
+from analysis.formats import UNKNOWN, distinct, number, percent, printable, ratio, times
+from analysis.report.captions import compiler_name, interval_name, setting
 from analysis.stats.records import Attribution, Factor, Ratio
 
-_COLUMN_GAP = 2
+COLUMN_GAP = 2
 # Characters of \footnotesize text that fit one column, and both, of a conference page.
 _ONE_COLUMN, _TWO_COLUMNS = 58, 130
 _ROWS_ON_A_PAGE = 48
@@ -51,8 +51,16 @@ class Table:
     def widths(self) -> list[int]:
         """In characters, with the gap between columns."""
         return [
-            max(map(cell_len, column)) + _COLUMN_GAP for column in zip(self.header, *self.rows, strict=True)
+            max(map(cell_len, column)) + COLUMN_GAP for column in zip(self.header, *self.rows, strict=True)
         ]
+
+    @property
+    def says_little(self) -> bool:
+        """Whether all its rows, or all its columns, hold the same values."""
+        values = [row[1:] for row in self.rows]
+        return any(
+            len(lines) > 1 and len(set(lines)) == 1 for lines in (values, list(zip(*values, strict=True)))
+        )
 
     def columns(self, kept: Sequence[int]) -> "Table":
         return replace(
@@ -90,8 +98,8 @@ def table(
     )
 
 
-def _markdown_text(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|$&~#])", r"\\\1", text)
+def markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|$&~#])", r"\\\1", printable(text))
 
 
 def _latex_text(text: str) -> str:
@@ -101,12 +109,15 @@ def _latex_text(text: str) -> str:
 
 
 def markdown(table: Table) -> str:
+    return f"**{markdown_text(table.title)}.** {markdown_text(table.caption)}\n\n{markdown_rows(table)}"
+
+
+def markdown_rows(table: Table) -> str:
     def line(cells: Sequence[str]) -> str:
-        return f"| {' | '.join(map(_markdown_text, cells))} |\n"
+        return f"| {' | '.join(map(markdown_text, cells))} |\n"
 
     rule = line(["--:" if numeric else ":--" for numeric in table.numeric])
-    body = line(table.header) + rule + "".join(map(line, table.rows))
-    return f"**{_markdown_text(table.title)}.** {_markdown_text(table.caption)}\n\n{body}"
+    return line(table.header) + rule + "".join(map(line, table.rows))
 
 
 def latex(table: Table, label: str) -> str:
@@ -169,6 +180,7 @@ def _headlines(found: Attribution) -> Iterator[tuple[str, str]]:
 
     yield "Kind", found.kind
     yield "Setting", setting(found)
+    yield "Compiler", compiler_name(found) or "not stated"
     yield "Interval", interval_name(found)
     yield from ranged("Speedup", found.total, "unknown")
     for name, cell in (("Start", found.start), ("End", found.end), ("Best", found.best)):
@@ -184,6 +196,13 @@ def _headlines(found: Attribution) -> Iterator[tuple[str, str]]:
         yield f"Verdict{word}", credit.verdict
         if isinstance(credit, Factor):
             yield f"Share{word}", percent(credit.share)
+            yield f"Removal{word}", times(credit.left_out.speedup)
+    for word, step in zip(
+        _macro_words([step.name for step in found.steps], "Toggle"), found.steps, strict=True
+    ):
+        yield from ranged(f"Step{word}", step, "unknown")
+    if found.anchored:
+        yield from ((f"Anchored{name}", value) for name, value in _headlines(found.anchored))
 
 
 def _macro_words(names: Sequence[str], stand_in: str) -> list[str]:

@@ -4,16 +4,27 @@ import json
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
 from analysis.errors import AnalysisError
-from analysis.formats import listed
+from analysis.formats import distinct, listed
 from analysis.report import typeset
-from analysis.report.captions import file_suffixes
-from analysis.report.documents import GENERATOR, Picture, Section, attribution_json, render_page
-from analysis.report.tables import across_table, grid_tables
+from analysis.report.answer_tables import across_table, answer_tables, compilers_table, sweep_table
+from analysis.report.briefs import compiler_groups, series
+from analysis.report.captions import caption, compiler_name, file_suffixes, relabelled, setting, settings
+from analysis.report.documents import (
+    GENERATOR,
+    Picture,
+    Section,
+    attribution_json,
+    render_page,
+    render_summary,
+)
+from analysis.report.figures.style import load_style
+from analysis.report.tables import detail_tables
+from analysis.report.typeset import Table
 from analysis.results import Results
 from analysis.saving import write_atomically
 from analysis.stats.attribution import attribute, labelled
@@ -22,12 +33,15 @@ from analysis.stats.timed_grid import split_grids
 
 _MOST_GRIDS_DRAWN = 4
 INDEX = "attribution.json"
-_REPORT_FILE = re.compile(r"report\.html|(figures|tables)/[\w-]+\.(pdf|svg|png|csv|tex|md)")
+_REPORT_FILE = re.compile(r"report\.html|summary\.md|(figures|tables)/[\w-]+\.(pdf|svg|png|csv|txt|tex|md)")
 
 
 @dataclass(frozen=True)
 class Report:
-    attributions: tuple[Attribution, ...]
+    """`shown` is `attributions` with the user's labels."""
+
+    attributions: Sequence[Attribution]
+    shown: Sequence[Attribution]
     folder: Path
     json: str
     warnings: tuple[str, ...]
@@ -45,7 +59,7 @@ def write_report(
     run_folder: bool = True,
     draw: Collection[str] = (),
     wide: bool = False,
-    style: str = "default",
+    style: str | Path = "default",
     lang: str = "en",
     labels: Mapping[str, str] | None = None,
 ) -> Report:
@@ -53,9 +67,12 @@ def write_report(
 
     Unless `run_folder` is set, a file that no earlier report wrote is never replaced.
     """
+    look = load_style(style, lang, labels)
     runs = [results] if isinstance(results, Results) else list(results)
     grids = [grid for run in runs for grid in split_grids(run)]
     attributions = labelled([attribute(grid) for grid in grids])
+    # File names, macros and the JSON keep the true names, so that a label breaks no script or paper.
+    shown = labelled([relabelled(found, look.words) for found in attributions])
     suffixes = file_suffixes(attributions)
     drawn, notes = _choose_drawn(attributions, draw)
 
@@ -64,29 +81,31 @@ def write_report(
     if find_spec("matplotlib") and find_spec("seaborn"):
         from analysis.report.figures.export import Exporter
 
-        exporter = Exporter(attributions, wide=wide)
+        exporter = Exporter(shown, wide=wide, style=look)
         overview = exporter.overview()
         for index in drawn:
-            pictures[index] = exporter.grid(attributions[index], suffixes[index])
+            pictures[index] = exporter.grid(shown[index], suffixes[index])
         notes += exporter.notes()
     else:
         notes = ["No figures were drawn: seaborn is not installed. Install it and run ablate report."]
 
     sections = [
-        Section(found, grid.results, grid_tables(found), own)
-        for found, grid, own in zip(attributions, grids, pictures, strict=True)
+        Section(
+            renamed,
+            grid.results,
+            [grid.results.sources.get((found.workload, c.name), "") for c in found.cells],
+            own,
+        )
+        for found, renamed, grid, own in zip(attributions, shown, grids, pictures, strict=True)
     ]
-    tables = {
-        t.name + suffix: t for section, suffix in zip(sections, suffixes, strict=True) for t in section.tables
-    }
-    if len(attributions) > 1:
-        tables["across"] = across_table(attributions)
-    warnings = _warnings(attributions)
+    tables = _table_files(shown, suffixes)
+    warnings = _warnings(shown)
     texts = {
         **{f"tables/{name}.md": typeset.markdown(table) for name, table in tables.items()},
         **{f"tables/{name}.tex": typeset.latex(table, name) for name, table in tables.items()},
         "tables/macros.tex": typeset.macros(attributions),
-        "report.html": render_page(sections, overview, tables.get("across"), warnings, notes),
+        "report.html": render_page(sections, overview, warnings, notes),
+        "summary.md": render_summary(shown, warnings),
     }
     files = {
         f"figures/{picture.name}.{extension}": content
@@ -97,7 +116,31 @@ def write_report(
     texts[INDEX] = attribution_json(attributions, sorted([*files, *texts]))
     files |= {name: text.encode(errors="replace") for name, text in texts.items()}
     _save(Path(folder), files, run_folder=run_folder)
-    return Report(tuple(attributions), Path(folder), texts[INDEX], warnings, tuple(notes))
+    return Report(attributions, shown, Path(folder), texts[INDEX], warnings, tuple(notes))
+
+
+def _table_files(attributions: Sequence[Attribution], suffixes: Sequence[str]) -> dict[str, Table]:
+    """By file name. Each leaves the report alone, so its caption says the whole setting."""
+    made = [
+        (table.name + suffix, table, caption(found))
+        for found, suffix in zip(attributions, suffixes, strict=True)
+        for table in (*answer_tables(found), *detail_tables(found))
+    ]
+    if len(attributions) > 1:
+        made.append(("across", across_table(attributions), f"{'. '.join(settings(attributions))}."))
+    for group in compiler_groups(attributions):
+        compilers = "; ".join(map(compiler_name, group))
+        made.append(
+            ("compilers", compilers_table(group), f"{setting(group[0], compiler=False)}; {compilers}.")
+        )
+    for members in series(attributions):
+        if len(members) > 1:
+            made.append(("sweep", sweep_table(members), f"{setting(members[0], workload=False)}."))
+    names = distinct([name for name, _, _ in made], "-{}")
+    return {
+        name: replace(table, caption=f"{table.caption} {about}".strip())
+        for name, (_, table, about) in zip(names, made, strict=True)
+    }
 
 
 def _choose_drawn(attributions: Sequence[Attribution], draw: Collection[str]) -> tuple[list[int], list[str]]:

@@ -57,4 +57,5 @@ def anchor(grid: TimedGrid) -> TimedGrid | None:
     rows = timed.drop(columns="time_us").merge(updated, on=["repeat", "role", "mask"])
     # The facts, and the constants' influence, describe the blind estimate.
     results = replace(grid.results, facts=pd.DataFrame(), draws=pd.DataFrame(), warnings=tuple(warnings))
-    return replace(grid, results=results, rows=pd.concat([rows, grid.rows[grid.rows["status"] != "ok"]]))
+    failed = grid.rows[grid.rows["status"] != "ok"]
+    return replace(grid, results=results, kind="anchored", rows=pd.concat([rows, failed]))

@@ -47,7 +47,6 @@ def attribute(grid: TimedGrid) -> Attribution:
     if anchored is None:
         return blind
     found = _attribute(anchored)
-    found = replace(found, kind="anchored", firmness=replace(found.firmness, calibrated=None))
     return replace(blind, anchored=found, warnings=tuple(dict.fromkeys((*blind.warnings, *found.warnings))))
 
 
@@ -60,6 +59,8 @@ def _attribute(grid: TimedGrid) -> Attribution:
     (further,) = ratios(samples, steps([(grid.cube.end, best)], grid.size)) if best is not None else [Ratio()]
     published_us = {mask: time.time_us for mask, time in grid.published.items()}
     warnings = [*results.warnings, *noise_warnings(grid, noise)]
+    if results.older_model:
+        warnings.insert(0, "These estimates come from an older model, since corrected. Run the study again.")
     if results.partial:
         warnings.insert(0, "This run is partial. Finish it with ablate run --resume.")
     return Attribution(

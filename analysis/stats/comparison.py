@@ -262,7 +262,6 @@ def _differences(first: Attribution, second: Attribution, shared: Sequence[tuple
     if tiles:
         warnings.append(f"The tiles differ in {listed(tiles, 5)}.")
     for which, found in (("First", first), ("Second", second)):
-        warnings += [f"{which} run: it was made with an older model, since corrected."] * found.older_model
         warnings += [f"{which} run: {warning}" for warning in found.warnings]
         warnings += [
             f"{which} run: {name} is not identifiable. {credit.reason}"

@@ -92,11 +92,16 @@ class Samples:
     rows: pd.DataFrame
     size: int
     design: Pairing
+    lognormal: bool = False  # then the geometric mean is the median too, and has less sampling error
 
     @cached_property
     def medians_us(self) -> np.ndarray:
         """By mask, with NaN for a cell that has no time."""
-        return self.rows.groupby("mask")["time_us"].median().reindex(range(self.size)).to_numpy(float)
+        times = self.rows.groupby("mask")["time_us"]
+        medians = times.median()
+        if self.lognormal:
+            medians *= times.agg(lambda us: np.exp(np.log(us / us.median()).mean()))
+        return medians.reindex(range(self.size)).to_numpy(float)
 
     @cached_property
     def paired_us(self) -> pd.DataFrame:

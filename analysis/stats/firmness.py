@@ -131,7 +131,7 @@ def _remainder(grid: TimedGrid, partial: Samples, toggle: str) -> Ratio:
 
 def _calibrated(grid: TimedGrid) -> Calibrated | None:
     """At the tightest tolerance that enough draws meet, or else at the loosest."""
-    if len(grid.published) < 2 or grid.samples.count < 2:
+    if grid.kind == "anchored" or len(grid.published) < 2 or grid.samples.count < 2:
         return None
     published_us = pd.Series({mask: time.time_us for mask, time in grid.published.items()})
     errors = np.log(grid.samples.paired_us[published_us.index] / published_us).abs()

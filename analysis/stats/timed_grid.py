@@ -174,7 +174,9 @@ class TimedGrid:
         timed = self._timed(rows)
         if self._pairing == "blocks":
             timed = _whole_blocks(timed)
-        return Samples(timed[["mask", "repeat", "time_us"]], self.size, self._pairing)
+        return Samples(
+            timed[["mask", "repeat", "time_us"]], self.size, self._pairing, self.kind == "anchored"
+        )
 
     def _timed(self, rows: pd.DataFrame) -> pd.DataFrame:
         return rows[(rows["status"] == "ok") & ~rows["mask"].isin([*self.failed, *failures(rows)])]
@@ -185,7 +187,7 @@ class TimedGrid:
 
     @cached_property
     def _pairing(self) -> Pairing:
-        if self.kind == "estimated":
+        if self.kind in ("estimated", "anchored"):
             return "draws"
         paired = self.timed["repeat"].notna().all() and not _whole_blocks(self.timed).empty
         return "blocks" if paired else "repeats"

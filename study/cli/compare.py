@@ -9,7 +9,9 @@ from study.cli.report import read_any
 
 
 def compare(
-    first: Annotated[Path, typer.Argument(help="A run folder, or a file that `ablate report` takes.")],
+    first: Annotated[
+        Path, typer.Argument(help="A run (a folder or a zip), or a file that `ablate report` takes.")
+    ],
     second: Annotated[Path, typer.Argument(help="Another.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")] = False,
 ) -> None:

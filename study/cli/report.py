@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -12,13 +13,26 @@ from analysis.errors import AnalysisError
 if TYPE_CHECKING:
     from analysis.results import Results
 
+StyleOption = Annotated[
+    str,
+    typer.Option("--style", metavar="STYLE", help="The figures' look: default, paper, slide or FILE.toml."),
+]
+LangOption = Annotated[str, typer.Option("--lang", metavar="LANG", help="The figures' language: en or zh.")]
+LabelOption = Annotated[
+    list[str] | None,
+    typer.Option("--label", metavar="OLD=NEW", help="Show a toggle, cell or other name as NEW. Repeatable."),
+]
+DetailsOption = Annotated[
+    bool, typer.Option("--details", help="Print every table and note after the answer.")
+]
+
 
 def report(
     paths: Annotated[
         list[Path],
         typer.Argument(
             metavar="PATH...",
-            help="Run folders, or your own timings: a table, pytest-benchmark JSON or a profiler CSV.",
+            help="Runs, as folders or zips, or your own table, pytest-benchmark JSON or profiler CSV.",
         ),
     ],
     out: Annotated[
@@ -35,19 +49,31 @@ def report(
         ),
     ] = None,
     wide: Annotated[bool, typer.Option("--wide", help="Make every figure two columns wide.")] = False,
+    details: DetailsOption = False,
+    style: StyleOption = "default",
+    lang: LangOption = "en",
+    label: LabelOption = None,
 ) -> None:
-    """Attribute the speedup, and write figures, tables and report.html.
+    """Attribute the speedup, and write figures, tables, report.html and summary.md.
 
     \b
     Examples:
       ablate report runs/first
       ablate report runs/ascend runs/h100 --out both
+      ablate report runs/first --style paper --label "fuse=Fused loads"
       ablate report timings.csv --json
     """
     from analysis.report.terminal import print_report
     from analysis.report.write import write_report
 
-    runs = [read_any(path) for path in paths]
+    looks = appearance(style, lang, label)
+    names = [path.name for path in paths]
+    names = names if len(set(names)) == len(names) else list(map(str, paths))
+    runs = [
+        replace(run, provenance={**run.provenance, "file": name}) if len(paths) > 1 else run
+        for path, name in zip(paths, names, strict=True)
+        for run in read_any(path)
+    ]
     only = paths[0] if len(paths) == 1 else None
     if out is None:
         out = only if only and only.is_dir() else Path(f"{only.stem if only else 'combined'}-report")
@@ -56,21 +82,35 @@ def report(
         raise AnalysisError(
             f"{out} is a run folder and keeps its own report. Choose another folder with --out."
         )
-    written = write_report(runs, out, run_folder=in_place, draw=draw or (), wide=wide)
+    written = write_report(runs, out, run_folder=in_place, draw=draw or (), wide=wide, **looks)
     if as_json:
         typer.echo(written.json, nl=False)
     else:
-        print_report(written)
+        print_report(written, details)
     raise typer.Exit(0 if written.complete else 1)
 
 
-def read_any(path: Path) -> Results:
-    if path.is_dir():
-        from study.folder.read import read_results
+def appearance(style: str, lang: str, label: list[str] | None) -> dict[str, Any]:
+    """The arguments for `write_report`, checked now so that no run is made in vain."""
+    from analysis.report.figures.style import load_style
 
-        return read_results(path)
+    labels = {}
+    for text in label or ():
+        old, _, new = (part.strip() for part in text.rpartition("="))  # names such as TILE=512 hold one too
+        if not (old and new):
+            raise AnalysisError(f'--label {text!r} needs the form OLD=NEW, as in --label "fuse=Fused loads".')
+        labels[old] = new
+    load_style(style, lang, labels)
+    return {"style": style, "lang": lang, "labels": labels}
+
+
+def read_any(path: Path) -> list[Results]:
     if not path.exists():
-        raise AnalysisError(f"{path} does not exist. Give a run folder or a file of timings.")
+        raise AnalysisError(f"{path} does not exist. Give a run, as a folder or a zip, or a file of timings.")
+    if path.is_dir() or path.suffix.lower() == ".zip":
+        from study.folder.read import read_run
+
+        return read_run(path)
     from analysis.readers import read_timings
 
-    return read_timings(path)
+    return [read_timings(path)]

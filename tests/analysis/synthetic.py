@@ -125,3 +125,27 @@ def failing(results, query):
 def workloads(toggles, count):
     runs = [measured(toggles, tangled(toggles, n, strength=0.2), workload=f"batch-{n}") for n in range(count)]
     return replace(runs[0], timings=pd.concat([run.timings for run in runs]))
+
+
+def levels(factor, first, *others):
+    names = [f"{factor}={level}" for level in others]
+    return [
+        ToggleInfo(name, excludes=tuple(set(names) - {name}), factor=factor, level=level, first_level=first)
+        for name, level in zip(names, others, strict=True)
+    ]
+
+
+def ladder(**times_us):
+    """The first time is the baseline's, and each further one adds the toggle that it is named for."""
+    names = list(times_us)[1:]
+    rows = [
+        {**{name: int(place < rung) for place, name in enumerate(names)}, "time_us": us}
+        for rung, us in enumerate(times_us.values())
+    ]
+    return Results(pd.DataFrame(rows), _infos(names), ladder=True)
+
+
+def for_compiler(results, compiler="then", **fields):
+    """An estimate whose published times were measured with the compiler `then`."""
+    published = tuple(replace(time, compiler="then") for time in results.published)
+    return replace(results, compiler=compiler, published=published, **fields)

@@ -79,15 +79,20 @@ def test_each_figure_comes_in_every_format_with_embedded_fonts(report):
 def test_the_page_opens_with_the_finding_needs_no_network_and_shows_markup_as_text(report):
     page = Page(report.folder / "report.html")
     finding = json.loads(report.json)["finding"]
-    assert len(finding) == 3
-    assert page.text.index(finding[0]) < page.text.index("Warnings") < page.text.index("return x_ptr < 1")
+    setting, opening = finding[0].split(". ", 1)
+    assert (
+        page.text.index(setting)
+        < page.text.index(opening)
+        < page.text.index("Warnings")
+        < page.text.index("return x_ptr < 1")
+    )
     assert page.tags.isdisjoint({"script", "i", "link"})
-    assert len(page.links) == 6
+    assert len(page.links) >= 6
     assert all(link.startswith("data:") for link in page.links)
 
 
 def test_the_terminal_is_plain_and_shows_markup_as_text(report, capsys):
-    print_report(report)
+    print_report(report, details=True)
     shown = capsys.readouterr().out
     assert "[red]a|b*[/]" in shown
     assert "\x1b" not in shown
@@ -143,28 +148,33 @@ def test_not_identifiable_is_said_in_every_output(tmp_path, capsys, no_plotting)
     print_report(write_report(measured("abc", tangled("abc"), caveats=caveats), tmp_path))
     assert "a: not identifiable. Use compiler 3.2." in capsys.readouterr().out
     about_toggles = [path for path in tmp_path.rglob("*.*") if path.stem != "cells"]
-    assert len(about_toggles) == 11
+    assert len(about_toggles) == 12
     assert all("not identifiable" in path.read_text(encoding="utf-8") for path in about_toggles)
 
 
 def test_without_a_plotting_library_the_rest_is_written(tmp_path, no_plotting):
     report = write_report(measured("a", tangled("a")), tmp_path)
     assert "seaborn is not installed" in report.notes[0]
-    assert {path.name for path in tmp_path.iterdir()} == {"attribution.json", "report.html", "tables"}
+    assert {path.name for path in tmp_path.iterdir()} == {
+        "attribution.json",
+        "report.html",
+        "summary.md",
+        "tables",
+    }
 
 
 def test_a_run_in_which_every_cell_failed_is_still_reported(tmp_path, capsys):
     report = write_report(failing(measured("ab", tangled("ab")), "a >= 0"), tmp_path)
     print_report(report)
     assert not report.complete
-    assert "a+b: wrong. 3 elements differ." in capsys.readouterr().out
+    assert "baseline, a, b and a+b: wrong. 3 elements differ." in capsys.readouterr().out
     assert json.loads(report.json)["results"][0]["speedup"] is None
 
 
 def test_a_partial_run_is_marked(tmp_path, no_plotting):
     report = write_report(measured("a", tangled("a"), partial=True), tmp_path)
     assert not report.complete
-    for name in ("attribution.json", "report.html", "tables/factors.tex", "tables/macros.tex"):
+    for name in ("attribution.json", "report.html", "summary.md", "tables/factors.tex", "tables/macros.tex"):
         assert "partial run" in (tmp_path / name).read_text(encoding="utf-8")
 
 

@@ -1,7 +1,6 @@
 from dataclasses import replace
 from itertools import permutations
 from math import exp, isnan, log, prod
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,25 @@ from analysis.stats.contrasts import t_quantile
 from analysis.stats.timed_grid import split_grids
 from tests.analysis.synthetic import attributed, cells_of, exact, independent, measured, tangled
 
-TEXTBOOKS = Path(__file__).parents[4] / "shared" / "data" / "factorial"
+# Responses in standard order (A changes fastest), with a tuple for replicates.
+# R. Jain, The Art of Computer Systems Performance Analysis: chapter 17, example 18.4, and table 18.4.
+JAIN_THREE_FACTORS = (14, 22, 10, 34, 46, 58, 50, 86)
+JAIN_REPLICATED = ((15, 18, 12), (45, 48, 51), (25, 28, 19), (75, 75, 81))
+JAIN_MULTIPLICATIVE = (
+    (85.1, 79.5, 147.9),
+    (0.891, 1.047, 1.072),
+    (0.955, 0.933, 1.122),
+    (0.0148, 0.0126, 0.0118),
+)
+# Montgomery and Runger, Applied Statistics and Probability for Engineers, section 14-7: plasma etch rates.
+MONTGOMERY_ETCH = (550, 669, 604, 650, 633, 642, 601, 635, 1037, 749, 1052, 868, 1075, 860, 1063, 729)
+# Each coalition's value and the Shapley values: from SageMath's manual on cooperative games, the glove
+# game, and the R package coopProductGame.
+COALITION_GAMES = [
+    ((0, 6, 12, 12, 42, 42, 42, 42), (2, 5, 35)),
+    ((0, 0, 0, 0, 0, 1, 1, 1), (1 / 6, 1 / 6, 2 / 3)),
+    ((0, 68, 102, 170, 0, 710, 762, 992), (229, 272, 491)),
+]
 
 
 @st.composite
@@ -86,11 +103,6 @@ def test_a_worked_example():
     assert (found.kind, found.interval, isnan(a.low)) == ("imported", "none", True)
 
 
-def test_the_glove_game():
-    found = log_factors("abc", lambda on: float("c" in on and len(on) > 1))
-    assert found == pytest.approx({"a": 1 / 6, "b": 1 / 6, "c": 2 / 3})
-
-
 def test_points_come_from_cell_medians():
     results = measured("abc", tangled("abc"), noise=0.2)
     found = attributed(results)
@@ -100,32 +112,30 @@ def test_points_come_from_cell_medians():
     assert prod(factor.speedup for factor in found.factors.values()) == pytest.approx(found.speedup)
 
 
-def textbook(name, to_us):
-    if not TEXTBOOKS.exists():
-        pytest.skip("the textbook tables are not here")
-    table = pd.read_csv(TEXTBOOKS / name).drop(columns="replicate", errors="ignore")
-    timings = (table.iloc[:, :-1] > 0).astype(int)
-    toggles = tuple(map(ToggleInfo, timings))
-    return attributed(Results(timings.assign(time_us=to_us(table.iloc[:, -1])), toggles))
+def textbook(responses, to_us):
+    names = "ABCD"[: len(responses).bit_length() - 1]
+    rows = [
+        {**{name: run >> place & 1 for place, name in enumerate(names)}, "time_us": to_us(y)}
+        for run, replicates in enumerate(responses)
+        for y in np.atleast_1d(replicates)
+    ]
+    return attributed(Results(pd.DataFrame(rows), tuple(map(ToggleInfo, names))))
 
 
 def coefficients(found):
     return {"".join(effect.toggles): -100 * log(effect.speedup) / 2 for effect in found.effects}
 
 
-@pytest.mark.parametrize(
-    ("name", "answer"),
-    [("sage", (2, 5, 35)), ("glove", (1 / 6, 1 / 6, 2 / 3)), ("production", (229, 272, 491))],
-)
-def test_published_shapley_values(name, answer):
-    found = textbook(f"shapley_{name}_3.csv", lambda value: 1e6 * np.exp(-value / 100))
+@pytest.mark.parametrize(("values", "answer"), COALITION_GAMES)
+def test_published_shapley_values(values, answer):
+    found = textbook(values, lambda value: 1e6 * np.exp(-value / 100))
     assert [100 * log(factor.speedup) for factor in found.factors.values()] == pytest.approx(answer)
-    found = textbook(f"shapley_{name}_3.csv", lambda value: 1000 - value)
+    found = textbook(values, lambda value: 1000 - value)
     assert [factor.saved.us for factor in found.factors.values()] == pytest.approx(answer)
 
 
 def test_jains_effects_and_variation():
-    found = textbook("jain_2x3.csv", lambda y: np.exp(y / 100))
+    found = textbook(JAIN_THREE_FACTORS, lambda y: np.exp(y / 100))
     assert coefficients(found) == pytest.approx(
         {"A": 10, "B": 5, "C": 20, "AB": 5, "AC": 2, "BC": 3, "ABC": 1}
     )
@@ -134,7 +144,7 @@ def test_jains_effects_and_variation():
 
 
 def test_montgomerys_effects():
-    found = coefficients(textbook("montgomery_etch_2x4.csv", lambda y: np.exp(y / 100)))
+    found = coefficients(textbook(MONTGOMERY_ETCH, lambda y: np.exp(y / 100)))
     answers = {
         "A": -101.625,
         "B": -1.625,
@@ -149,7 +159,7 @@ def test_montgomerys_effects():
 
 def test_jains_intervals():
     """Jain pools the variances (8 degrees of freedom) and we do not (6.97). The errors are the same."""
-    found = textbook("jain_2x2_r3.csv", lambda y: np.exp(y / 100))
+    found = textbook(JAIN_REPLICATED, lambda y: np.exp(y / 100))
     for effect, answer in zip(found.effects, (21.5, 9.5, 5), strict=True):
         low, high = -50 * log(effect.high), -50 * log(effect.low)
         assert (low + high) / 2 == pytest.approx(answer)
@@ -157,7 +167,7 @@ def test_jains_intervals():
 
 
 def test_jains_multiplicative_times_have_no_interaction_in_log_time():
-    found = textbook("jain_2x2_r3_multiplicative.csv", lambda y: y)
+    found = textbook(JAIN_MULTIPLICATIVE, lambda y: y)
     centres = [-np.log10(effect.low * effect.high) / 4 for effect in found.effects]
     assert centres == pytest.approx([-0.97, -0.97, 0.03], abs=0.005)
     assert found.interaction_variation < 0.005

@@ -6,7 +6,7 @@ from analysis.errors import AnalysisError
 from analysis.report.comparison_text import print_comparisons, summary
 from analysis.results import Caveat
 from analysis.stats.comparison import compare_runs
-from tests.analysis.synthetic import estimated, failing, independent, measured, workloads
+from tests.analysis.synthetic import estimated, failing, independent, ladder, measured, workloads
 
 TIME_US = independent({"a": 2, "b": 3, "c": 1.1})
 
@@ -82,6 +82,37 @@ def test_another_version_or_setting_is_named():
         for when, build in (("Monday", "one"), ("Tuesday", "two"))
     )
     assert compare_runs(first, second)[1] == ["The runs differ in library (one against two)."]
+
+
+@pytest.mark.parametrize(
+    ("field", "warning"),
+    [
+        ("compiler", "The compilers differ: one against two."),
+        ("timing", "The timing methods differ: one against two."),
+    ],
+)
+def test_another_compiler_or_timing_method_is_named(field, warning):
+    first, second = (measured("ab", TIME_US, **{field: value}) for value in ("one", "two"))
+    assert compared(first, second).warnings == (warning,)
+
+
+def test_results_are_paired_by_compiler():
+    then, now = (replace(estimated("ab", TIME_US), compiler=name) for name in ("then", "now"))
+    (comparison,), warnings = compare_runs([then, now], [now])
+    assert [side.compiler for side in comparison.sides] == ["now", "now"]
+    assert warnings == ["Only the first run has then."]
+
+
+def test_runs_that_hold_other_toggles_on_are_told_apart():
+    with pytest.raises(AnalysisError, match=r"varies c with a and b held on, .* c with nothing held on"):
+        compare_runs(measured("c", TIME_US, held_on=("a", "b")), measured("c", TIME_US))
+
+
+def test_ladders_are_compared_step_by_step():
+    comparison = compared(ladder(baseline=100, a=50, b=25), ladder(baseline=100, a=50, b=10))
+    assert {c.name: c.ratio for c in comparison.factors} == pytest.approx(
+        {"+ a": 1, "+ b": 2.5, "(total)": 2.5}
+    )
 
 
 def test_what_differs_is_warned_of():

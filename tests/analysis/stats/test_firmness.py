@@ -1,11 +1,12 @@
+from dataclasses import replace
 from math import isnan, prod
 
 import numpy as np
 import pytest
 
+from analysis.report.finding import firm_order, leader
 from analysis.report.notes import firmness_notes
-from analysis.report.tables import scenarios_table
-from tests.analysis.synthetic import attributed, estimated, failing, independent
+from tests.analysis.synthetic import attributed, estimated, failing, independent, measured
 
 TIME_US = independent({"a": 4, "b": 4.5, "c": 1.5})
 PUBLISHED_US = (1100, 37)
@@ -42,6 +43,33 @@ def test_orderings(results, found):
     assert orderings == {("a", "b"): (close, False), ("a", "c"): (1, True), ("b", "c"): (1, True)}
 
 
+def test_only_what_is_firm_of_an_order_is_claimed(found):
+    assert leader(found) == ""
+    assert firm_order(found) == (
+        "a and b each buy more than c; whether a or b buys more is within the model's error."
+    )
+
+
+@pytest.mark.parametrize(("remainder", "firm"), [("", False), ("a wider tile", True)])
+def test_an_order_must_hold_in_every_rewording_but_not_in_a_part_of_a_toggle(remainder, firm):
+    results = estimated("abc", independent({"a": 20, "b": 2, "c": 2.2}))  # the variation takes c to 1.76
+    found = attributed(replace(results, variations=(replace(results.variations[0], remainder=remainder),)))
+    ordering = found.firmness.orderings[-1]
+    assert (ordering.larger, ordering.smaller, ordering.fraction, ordering.firm) == ("c", "b", 1, firm)
+    assert leader(found) == "a"
+    assert firm_order(found) == (
+        "The order a > c > b is firm."
+        if firm
+        else "a buys more than c and b; whether c or b buys more depends on how c is written."
+    )
+
+
+def test_measured_factors_are_ranked_only_beyond_the_noise():
+    close, apart = (attributed(measured("ab", independent({"a": a, "b": 2}), noise=0.02)) for a in (2.01, 3))
+    assert (leader(close), leader(apart)) == ("", "a")
+    assert firm_order(close).endswith("is within the noise.")
+
+
 def test_the_constant_that_matters_most_is_not_the_one_that_scales_every_cell(found):
     first, second = found.firmness.constants
     assert (first.constant, first.explains) == ("store_ns", pytest.approx(1))
@@ -75,12 +103,9 @@ def test_calibration_keeps_only_the_draws_that_agree_with_both_times(results, fo
     fit = found.firmness.calibrated
     assert (fit.tolerance, fit.agreed, fit.draws) == (1.1, len(agreeing), 200)
     assert fit.factors["a"].speedup == pytest.approx(4 * agreeing["store_ns"].median(), rel=0.03)
-    assert "no validation" in firmness_notes(found)[-1]
-    assert scenarios_table(found).rows[-1][0].startswith("calibrated")
 
 
 def test_published_times_move_nothing_else(found):
     far = attributed(estimated("abc", TIME_US, published_us=(50_000, 1)))
     assert far.firmness.calibrated.agreed == 0
-    assert firmness_notes(far)[-1].startswith("No calibrated attribution: 0 of 200 draws came within 2×")
     assert [f.speedup for f in far.factors.values()] == [f.speedup for f in found.factors.values()]

@@ -10,7 +10,7 @@ from scipy import sparse
 from analysis.report.finding import finding
 from analysis.report.notes import notes
 from analysis.stats.contrasts import Cube, Samples
-from tests.analysis.synthetic import attributed, independent, measured
+from tests.analysis.synthetic import attributed, exact, independent, measured
 
 
 @pytest.mark.parametrize(("design", "block_noise"), [("blocks", 0), ("blocks", 0.2), ("repeats", 0)])
@@ -68,8 +68,8 @@ def test_no_shares_where_they_would_be_absurd(factors, why):
 
 def test_a_small_loss_keeps_its_share_and_is_called_a_loss():
     found = attributed(measured("ab", independent({"a": 10, "b": 0.9}), noise=0))
-    assert "the gain is a 10.0× (105%); the loss is b 0.900× (−5%)" in finding(found)[1]
-    assert finding(found)[2].startswith("The fastest cell is a, at 100 µs: 1.11×")
+    assert "The gain is a 10.0× (105%); the loss is b 0.900× (−5%)" in finding(found)[1]
+    assert finding(found)[-1].startswith("The fastest cell is a, at 100 µs: 1.11×")
 
 
 def test_a_total_below_one_is_called_a_slowdown():
@@ -98,6 +98,30 @@ def test_a_half_finished_block_is_used_where_it_can_be():
     found = attributed(replace(results, timings=results.timings.query("block < 3 or a == 0"), partial=True))
     assert found.factors["a"].low < 2 < found.factors["a"].high
     assert "partial" in found.warnings[0]
+
+
+def test_cells_are_compared_only_in_blocks_that_hold_them_all():
+    """The device halves its speed in block 6, and the baseline is missing from the first four."""
+    results = measured("a", independent({"a": 1}))
+    rows = results.timings.query("a == 1 or block > 3")
+    slowed = rows.assign(time_us=rows["time_us"] * np.where(rows["block"] > 5, 2, 1))
+    found = attributed(replace(results, timings=slowed))
+    assert (found.speedup, found.repeats) == (pytest.approx(1, abs=0.01), 6)
+    assert found.warnings[0].startswith("Only 6 of 10 blocks hold every cell")
+
+
+def test_cells_that_share_no_block_are_unpaired_and_that_is_said():
+    results = measured("a", independent({"a": 2}))
+    found = attributed(replace(results, timings=results.timings.query("(a == 1) == (block > 4)")))
+    assert (found.design, found.warnings[0][:25]) == ("repeats", "No block holds every cell")
+
+
+@pytest.mark.parametrize(
+    ("factor", "verdict"), [(0.9999, "no change"), (1.0004, "no change"), (0.999, "slower")]
+)
+def test_a_ratio_that_prints_as_one_is_no_change(factor, verdict):
+    found = attributed(exact("a", independent({"a": factor})))
+    assert (found.verdict, found.factors["a"].verdict) == (verdict, verdict)
 
 
 def test_row_numbers_as_blocks_pair_nothing():

@@ -98,8 +98,9 @@ def test_a_cell_without_a_time_is_named_and_never_filled_in(status):
     assert f"no time for a+c ({status})" in finding(found)[-1]
 
 
-def test_a_cell_that_failed_in_one_block_has_no_time():
-    found = attributed(failing(measured("a", FACTORS), "a == 1 and block == 7"))
+@pytest.mark.parametrize("role", ["cell", "control"])
+def test_a_cell_that_failed_in_one_block_has_no_time(role):
+    found = attributed(failing(measured("a", FACTORS), f"a == 1 and block == 7 and role == '{role}'"))
     assert [(cell.name, cell.reason) for cell in found.lacking] == [("a", "3 elements differ.")]
 
 

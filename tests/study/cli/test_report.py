@@ -37,7 +37,7 @@ def test_a_missing_cell_exits_with_1():
     Path("gap.csv").write_text(TABLE.replace("1,0,50\n", ""))
     done = ablate("report", "gap.csv")
     assert done.exit_code == 1
-    assert "no time for fuse (missing)" in done.stdout
+    assert "no time for fuse (missing)" in " ".join(done.stdout.split())
 
 
 def test_a_table_in_the_way_of_the_report_is_kept():
@@ -76,3 +76,16 @@ def test_a_report_needs_neither_torch_nor_a_plotting_library_nor_a_unicode_termi
     )
     assert (done.returncode, done.stderr) == (0, "")
     assert "a speedup of 10.0x" in done.stdout
+
+
+def test_two_tables_are_named_by_their_files():
+    Path("yours.csv").write_text(TABLE)
+    results = json.loads(ablate("report", "mine.csv", "yours.csv", "--json").stdout)["results"]
+    assert [result["label"] for result in results] == ["mine.csv", "yours.csv"]
+    assert "from yours.csv" in ablate("report", "mine.csv", "yours.csv").stdout
+
+
+def test_a_label_is_used_and_a_malformed_one_is_refused():
+    assert "Fused+tile" in ablate("report", "mine.csv", "--label", "fuse=Fused").stdout
+    with pytest.raises(AnalysisError, match="OLD=NEW"):
+        ablate("report", "mine.csv", "--label", "fuse")

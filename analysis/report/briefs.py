@@ -1,0 +1,111 @@
+"""The answer as it opens the terminal, report.html and summary.md: setting, sentences and tables."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+
+from analysis.formats import listed
+from analysis.report.answer_tables import across_table, answer_tables, compilers_table, sweep_table
+from analysis.report.captions import compiler_name, setting
+from analysis.report.finding import brief_sentences, sentences, sweep_sentences
+from analysis.report.typeset import Table
+from analysis.stats.records import Attribution
+
+_MOST_BRIEFS = 4
+
+
+@dataclass(frozen=True)
+class Brief:
+    members: Sequence[Attribution]
+    setting: str
+    sentences: Sequence[str]
+    tables: Sequence[Table]
+    apart: bool = False  # whether each entry of `sentences` is a paragraph
+
+    @property
+    def paragraphs(self) -> Sequence[str]:
+        return self.sentences if self.apart else [" ".join(self.sentences)]
+
+
+def briefs(attributions: Sequence[Attribution]) -> list[Brief]:
+    """Kinds and targets are never pooled: each series of workloads has a brief of its own."""
+    if [len(group) for group in compiler_groups(attributions)] == [len(attributions)]:
+        return [_across_compilers(attributions)]
+    made = [_sweep(members) if len(members) > 1 else _single(members[0]) for members in series(attributions)]
+    if len(made) == 1:
+        return made
+    made = [replace(each, setting=_told_apart(each, made)) for each in made]
+    if len(made) <= _MOST_BRIEFS:
+        return made
+    said = [f"{each.setting}: {each.sentences[0]}" for each in made[:_MOST_BRIEFS]]
+    return [Brief(attributions, f"{len(made)} settings", said, [across_table(attributions)], apart=True)]
+
+
+def overall_finding(attributions: Sequence[Attribution]) -> list[str]:
+    """Sentences that stand alone, each brief's after its setting."""
+    made = briefs(attributions)
+    if len(made) > 1:
+        return [" ".join([f"{each.setting}.", *each.sentences]) for each in made]
+    first, *rest = made[0].sentences
+    return [f"{made[0].setting}. {first}", *rest]
+
+
+def series(attributions: Sequence[Attribution]) -> list[list[Attribution]]:
+    """Grids that differ only in their workload."""
+    return _grouped(attributions, lambda a: (setting(a, workload=False), a.kernel, a.toggles, a.source))
+
+
+def compiler_groups(attributions: Sequence[Attribution]) -> list[list[Attribution]]:
+    """Grids that differ only in their compiler, with an anchored one first."""
+    groups = _grouped(
+        attributions, lambda a: (setting(a, compiler=False), a.kernel, tuple(cell.name for cell in a.cells))
+    )
+    return [
+        sorted(group, key=lambda found: found.anchored is None)
+        for group in groups
+        if len({found.compiler for found in group}) == len(group) > 1 and all(map(compiler_name, group))
+    ]
+
+
+def shortened(table: Table, found: Attribution, most: int) -> Table:
+    """A table of cells with at most so many rows: the two ends, the fastest, and one that counts the rest."""
+    if table.name != "cells" or len(table.rows) <= most:
+        return table
+    timed = sorted((cell for cell in found.answer.cells if cell.status == "ok"), key=lambda cell: cell.us)
+    kept = list(dict.fromkeys([found.start, found.end, *(cell.name for cell in timed)]))[: most - 1]
+    rows = [row for row, cell in zip(table.rows, found.cells, strict=True) if cell.name in kept]
+    rest = (f"({len(table.rows) - len(rows):,} more)", *[""] * (len(table.header) - 1))
+    return replace(table, rows=(*rows, rest))
+
+
+def _grouped(
+    attributions: Sequence[Attribution], key: Callable[[Attribution], Hashable]
+) -> list[list[Attribution]]:
+    groups: dict[Hashable, list[Attribution]] = {}
+    for found in attributions:
+        groups.setdefault(key(found), []).append(found)
+    return list(groups.values())
+
+
+def _single(found: Attribution) -> Brief:
+    return Brief([found], setting(found), sentences(found), answer_tables(found))
+
+
+def _sweep(members: Sequence[Attribution]) -> Brief:
+    return Brief(
+        members, setting(members[0], workload=False), sweep_sentences(members), [sweep_table(members)]
+    )
+
+
+def _across_compilers(attributions: Sequence[Attribution]) -> Brief:
+    (members,) = compiler_groups(attributions)
+    said = [f"With the {compiler_name(found)}: {' '.join(brief_sentences(found))}" for found in members]
+    return Brief(members, setting(members[0], compiler=False), said, [compilers_table(members)], apart=True)
+
+
+def _told_apart(brief: Brief, among: Sequence[Brief]) -> str:
+    """Its setting, with its file or its toggles if another brief has the same setting."""
+    alike = [other.members[0] for other in among if other.setting == brief.setting]
+    found = brief.members[0]
+    if len({other.source for other in alike}) > 1:
+        return f"{brief.setting}, from {found.source}"
+    return f"{brief.setting}, varying {listed(found.toggles)}" if len(alike) > 1 else brief.setting

@@ -1,0 +1,185 @@
+"""The answer comes first, and says the same in the terminal, the page, the summary and the JSON."""
+
+import json
+from dataclasses import replace
+from math import prod
+
+import pandas as pd
+import pytest
+
+from analysis.errors import AnalysisError
+from analysis.report.terminal import print_report
+from analysis.report.write import write_report
+from analysis.results import ToggleInfo
+from tests.analysis.synthetic import (
+    estimated,
+    exact,
+    for_compiler,
+    independent,
+    ladder,
+    levels,
+    measured,
+    tangled,
+)
+
+NAMES = ("join", "align", "grid")
+TIME_US = independent({"join": 4, "align": 12, "grid": 2})
+CLAIM = "Load both halves at once."
+
+
+@pytest.fixture
+def report(tmp_path, monkeypatch, capsys):
+    """Writes and prints a report, and gives each output as text."""
+    monkeypatch.setattr("analysis.report.write.find_spec", lambda name: None)
+
+    def outputs(results, details=False, **options):
+        written = write_report(results, tmp_path, **options)
+        print_report(replace(written, notes=()), details)
+        files = {path.name: path.read_text(encoding="utf-8") for path in tmp_path.rglob("*.*")}
+        return {**files, "terminal": capsys.readouterr().out, "complete": written.complete}
+
+    return outputs
+
+
+def words(text):
+    return " ".join(text.split())
+
+
+def tutorial(compiler="then"):
+    results = estimated([ToggleInfo("join", CLAIM), *NAMES[1:]], TIME_US, published_us=(1500, 10.4))
+    about = {"kernel": "conv_update", "workload_fields": {"note": {"batch": 32, "dim": 2048}}}
+    return for_compiler(results, compiler, reconstructed=compiler == "then", **about)
+
+
+def sweep(best_at):
+    runs = [
+        measured("ab", independent({"a": 2, "b": b}), workload=f"batch={n},dim=64")
+        for n, b in best_at.items()
+    ]
+    fields = {f"batch={n},dim=64": {"batch": n, "dim": 64} for n in best_at}
+    return replace(runs[0], timings=pd.concat([run.timings for run in runs]), workload_fields=fields)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        tutorial,
+        lambda: tutorial("now"),
+        lambda: measured(NAMES, independent({"join": 4, "align": 12, "grid": 0.8})),
+        lambda: measured("abcde", tangled("abcde")),
+        lambda: exact(["a", *levels("TILE", 1, 2, 4, 8)], tangled(["a", "TILE=2", "TILE=4", "TILE=8"])),
+        lambda: sweep({2**n: 0.5 + n / 5 for n in range(9)}),
+    ],
+)
+def test_the_answer_fits_one_screen(report, make):
+    *lines, last = report(make())["terminal"].splitlines()
+    assert len(lines) < 24
+    assert max(map(len, lines)) <= 80
+    assert last.startswith("Report: ")
+
+
+def test_the_anchored_attribution_leads_with_the_blind_miss_beside_it(report):
+    out = report(tutorial())
+    for name in ("terminal", "summary.md", "report.html", "attribution.json"):
+        text = words(" ".join(json.loads(out[name])["finding"]) if name.endswith("json") else out[name])
+        assert text.index("Anchored to the published 1,500 and 10.4 µs") < text.index("Blind to those times")
+        assert "× too fast" in text
+        assert "then compiler (reconstructed)" in text
+    assert all(f"\n{cell} " in out["terminal"] for cell in ("baseline", "join+grid", "join+align+grid"))
+    assert "removing costs" in out["terminal"]
+    assert "no blind test" in out["summary.md"]
+    assert r"\newcommand{\AblateAnchoredSpeedup}{144" in out["macros.tex"]
+
+
+def test_the_json_stays_blind_and_gains_the_anchored_result(report):
+    (result,) = json.loads(report(tutorial())["attribution.json"])["results"]
+    (other,) = json.loads(report(tutorial("now"))["attribution.json"])["results"]
+    anchored = result["anchored"]
+    assert (result["compiler"], other["compiler"], other["anchored"]) == ("then", "now", None)
+    assert (result["speedup"], result["factors"]) == (other["speedup"], other["factors"])
+    assert anchored["factors"]["join"].keys() == result["factors"]["join"].keys()
+    assert prod(f["speedup"] for f in anchored["factors"].values()) == pytest.approx(1500 / 10.4)
+
+
+def test_an_estimate_for_another_compiler_has_no_miss(report):
+    shown = report(tutorial("now"))["terminal"]
+    assert "÷ published" not in shown
+    assert "--compiler then" in shown
+
+
+def test_the_page_names_the_kernel_its_shape_and_its_toggles_and_says_the_setting_once(report):
+    page = report(tutorial())["report.html"].partition("<body>")[2]
+    places = [page.index(text) for text in ("conv_update", "batch=32, dim=2048", CLAIM, "Anchored to")]
+    assert places == sorted(places)
+    assert page.count("Estimated for Test NPU") == 1
+
+
+def test_a_table_whose_rows_are_all_the_same_is_left_out(report):
+    assert "Credit by order" in report(exact("ab", independent({"a": 2, "b": 3})))["report.html"]
+    assert "Credit by order" not in report(exact("ab", independent({"a": 2, "b": 2})))["report.html"]
+
+
+def test_the_rest_is_behind_details(report):
+    assert "programs" not in report(tutorial())["terminal"]
+    assert "pipe" in report(tutorial(), details=True)["terminal"]
+
+
+def test_compilers_stand_in_one_table_and_in_every_caption(report):
+    out = report([tutorial("now"), tutorial()])
+    header = "| factor | then, anchored | then, blind | now |"
+    assert header in out["compilers.md"]
+    assert header in out["summary.md"]
+    assert "factor then, anchored then, blind now" in words(out["terminal"])
+    assert all("now compiler" in text for name, text in out.items() if name.endswith("-now.tex"))
+
+
+def test_a_table_of_several_compilers_is_never_pooled(report):
+    results = exact("a", independent({"a": 2}))
+    rows = [results.timings.assign(compiler=name, time_us=[100, us]) for name, us in (("x", 50), ("y", 25))]
+    found = json.loads(report(replace(results, timings=pd.concat(rows)))["attribution.json"])["results"]
+    assert {each["compiler"]: each["speedup"] for each in found} == pytest.approx({"x": 2, "y": 4})
+
+
+def test_an_older_models_run_is_marked(report):
+    out = report(replace(estimated("ab", tangled("ab")), older_model=True))
+    assert all("older model" in out[name] for name in ("terminal", "summary.md", "report.html", "cells.tex"))
+
+
+def test_a_sweep_says_where_the_fastest_cell_changes(report):
+    shown = words(report(sweep({1: 0.5, 8: 0.9, 32: 1.5, 64: 2, 128: 2}))["terminal"])
+    assert "The fastest cell is a at batch=1 and batch=8, then a+b at batch=32 to batch=128." in shown
+
+
+def test_noise_is_no_change_of_the_fastest_cell(report):
+    shown = words(report(sweep({1: 0.997, 8: 1.003}))["terminal"])
+    assert "is the fastest cell throughout, or within the noise of it" in shown
+
+
+def test_a_ladder_gets_its_steps_and_the_cells_to_time_next(report):
+    out = report(ladder(baseline=240, a=120, b=80))
+    assert out["complete"]
+    for name in ("terminal", "summary.md", "report.html"):
+        assert "a 2.00× and b 1.50×. The steps hold for this order only." in words(out[name])
+        assert "also time b." in words(out[name])
+        assert "unknown" not in out[name]
+
+
+def test_labels_reach_sentences_and_tables_and_leave_the_json_alone(report):
+    out = report(tutorial(), labels={"join": "Joined loads", "baseline": "original", "faster": "quick"})
+    for name in ("terminal", "summary.md", "cells.tex", "report.html"):
+        assert "Joined loads+align" in out[name]
+        assert "original" in out[name]
+    assert "join" not in out["summary.md"]
+    assert "return x_ptr &lt; 1  # join+align" in out["report.html"]
+    assert "Joined loads" not in out["attribution.json"]
+
+
+def test_a_label_renames_a_factor_with_levels(report):
+    shown = report(exact(levels("T", 1, 2), independent({"T=2": 2})), labels={"T": "tile"})["terminal"]
+    assert "tile=2" in shown
+    assert "T=" not in shown
+
+
+def test_labels_that_would_merge_two_toggles_are_refused(report):
+    with pytest.raises(AnalysisError, match="would be called 'grid'"):
+        report(tutorial(), labels={"join": "grid"})
