@@ -27,6 +27,8 @@ class Buffer:
     dtype: str
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+    # Of a launcher's values, since two of its cells may differ in nothing else.
+    digest: str = field(default="", kw_only=True)
 
     @classmethod
     def dense(

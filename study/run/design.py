@@ -141,11 +141,13 @@ class Design:
         """Each buffer's values before the launch: the same object for as long as they are the same."""
         if isinstance(self.family, Launcher):
             return self.family.inputs(workload, cell)
-        last = self._last_inputs
-        if not last or last[0] != workload:  # a workload need not be hashable
-            last.clear()
-            last += workload, make_inputs(self.family, workload, self.settings.seed or 0)
-        return last[1]
+        held, tensors = self._last_inputs or (None, {})
+        if held != workload:  # a workload need not be hashable
+            self._last_inputs.clear()
+            del tensors  # before the next are made
+            tensors = make_inputs(self.family, workload, self.settings.seed or 0)
+            self._last_inputs[:] = workload, tensors
+        return tensors
 
     def reference(self, workload: Any, cell: Cell) -> Sequence[torch.Tensor] | None:
         """What a launcher's --reference returned. Without one, the baseline's results are the reference."""
@@ -197,7 +199,7 @@ def _of_launcher(settings: Settings, target: KnownTarget, user_files: UserFiles)
     assert user_files.launcher
     if user_files.family or user_files.toggles:
         raise InputError("A launcher takes the kernel as it is. Leave out --family and --toggle-file.")
-    if settings.tile or getattr(settings, "tiles", None):
+    if settings.tile or settings.tiles:
         raise InputError(
             "--tile is for a family. Name the launcher's own parameter: --vary TILE=256,512 to vary it, "
             "or --workload TILE=256 to set it."
@@ -237,7 +239,7 @@ def _with_levels(settings: Settings) -> list[str]:
 
 def _tiles(settings: Settings) -> list[Levels]:
     listed = _with_levels(settings)
-    if tiles := getattr(settings, "tiles", None):
+    if tiles := settings.tiles:
         listed.append(f"{TILE}={','.join(map(str, tiles))}")
     for text in listed:
         if text.partition("=")[0].strip().upper() != TILE:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import hashlib
 import importlib
 import itertools
+import math
 import os
 import pickle
 import sys
@@ -43,11 +45,13 @@ def main() -> None:
     folder = Path(sys.argv[1])
     order: Order = pickle.loads((folder / ORDER).read_bytes())
     sys.argv, sys.dont_write_bytecode = [order.launcher], True
+    os.environ["TORCH_COMPILE_DISABLE"] = "1"  # its kernels would be recorded instead of run
     reply: Launcher | AblationError
     try:
         cores = order.cores or _open_device(order.device)
-        with intercepting(order.chip, cores, order.seed, order.max_bytes):
-            reply = _Calls(order, folder, cores).launcher()
+        with intercepting(order.chip, cores, order.seed, order.max_bytes) as mode:
+            seed_everything(order.seed)  # for tensors that are made on import
+            reply = _Calls(order, folder, cores, mode.drawn).launcher()
     except AblationError as error:
         if os.environ.get("ABLATE_TRACEBACK"):
             traceback.print_exc()
@@ -77,8 +81,10 @@ def _open_device(device: str) -> int:
 
 
 class _Calls:
-    def __init__(self, order: Order, folder: Path, cores: int) -> None:
-        self._order, self._folder = order, folder
+    def __init__(self, order: Order, folder: Path, cores: int, drawn: list[tuple[int, ...]]) -> None:
+        self._order, self._folder, self._drawn = order, folder, drawn
+        self._drawn_by_baseline: list[tuple[int, ...]] = []
+        self._other_draws = ""
         self._ours = {DEVICE: torch.device(order.device), CORES: cores}
         self._modules: dict[Path, ModuleType] = {}
         self._imported_before = set(sys.modules)
@@ -90,10 +96,8 @@ class _Calls:
     def launcher(self) -> Launcher:
         grid, workloads = self._parameters.settle(self._order)
         cells = {(name, cell): self._cell(grid, name, cell) for name in workloads for cell in grid.cells}
-        chosen = any(f.name == AUTOTUNE for f in grid.factors) or any(
-            AUTOTUNE in w.fields for w in workloads.values()
-        )
-        chosen &= AUTOTUNE not in self._parameters.defaults
+        named = {factor.name for factor in grid.factors}.union(*(w.fields for w in workloads.values()))
+        chosen = AUTOTUNE in named - self._parameters.defaults.keys()
         if chosen and not self._configs:
             raise InputError(
                 f"{self._function.__name__} launches no kernel with @triton.autotune. Leave that out."
@@ -103,6 +107,7 @@ class _Calls:
             for name in sys.modules.keys() - self._imported_before
         ]
         others = {Path(file).resolve() for file in files if file and _is_users(file)} - self._modules.keys()
+        notes = [_autotune_note(*each, chosen) for each in self._configs.items()]
         return Launcher(
             name=self._function.__name__,
             origin=origin_of(self._function),
@@ -110,7 +115,7 @@ class _Calls:
             workloads=workloads,
             cells=cells,
             modules=tuple(sorted(path for path in others if path.suffix == ".py")),
-            notes=tuple(_autotune_note(*each, chosen) for each in self._configs.items()),
+            notes=tuple(filter(None, [*notes, self._other_draws])),
             folder=self._folder,
         )
 
@@ -130,8 +135,25 @@ class _Calls:
             raise DefinitionError(f"{error} (In {label}.)") from None
         if any(captured.configs):
             self._configs.setdefault(captured.plan.kernel, captured.configs)
-        inputs = {name: self._saved(tensor) for name, tensor in captured.inputs.items()}
-        return CapturedCell(captured.plan, inputs, self._expected({**self._ours, **values}, label))
+        self._compare_draws(cell, grid)
+        buffers = tuple(
+            dataclasses.replace(buffer, digest=self._saved(captured.inputs[buffer.name]))
+            for buffer in captured.plan.buffers
+        )
+        plan = dataclasses.replace(captured.plan, buffers=buffers)
+        return CapturedCell(plan, self._expected({**self._ours, **values}, label))
+
+    def _compare_draws(self, cell: Cell, grid: Grid) -> None:
+        """The usual reason why a right kernel in another layout is found wrong."""
+        if cell == grid.cells[0]:
+            self._drawn_by_baseline = list(self._drawn)
+        for own, theirs in zip(self._drawn, self._drawn_by_baseline, strict=False):
+            reshaped = len(own) != len(theirs) and math.prod(own) == math.prod(theirs)
+            if own != theirs and not (reshaped or self._reference or self._other_draws):
+                self._other_draws = (
+                    f"Cell {cell_name(cell)} draws a random tensor of shape {own} where the baseline draws "
+                    f"{theirs}, so their inputs may differ. Draw alike in every cell, then rearrange."
+                )
 
     def _expected(self, values: Mapping[str, Any], label: str) -> tuple[str, ...] | None:
         if self._reference is None:
@@ -158,6 +180,7 @@ class _Calls:
         may_decline: bool = False,
     ) -> Any:
         seed_everything(self._order.seed)
+        self._drawn.clear()
         try:
             with interceptor:
                 return call_with(function, values)
@@ -189,7 +212,7 @@ class _Calls:
         data = tensor.new_zeros(0, dtype=torch.uint8).set_(tensor.untyped_storage()).numpy()
         digest = hashlib.sha256(f"{tensor.dtype}{tensor.shape}{tensor.stride()}".encode())
         digest.update(data.data)
-        path = self._folder / digest.hexdigest()
+        path = self._folder / digest.hexdigest()[:32]
         try:
             if not path.exists():
                 torch.save(tensor, path)

@@ -56,13 +56,13 @@ class Captured:
 @contextlib.contextmanager
 def intercepting(
     chip: str = "", cores: int = 0, seed: int = 0, max_bytes: float = math.inf
-) -> Iterator[None]:
+) -> Iterator[AlikeInEveryCell]:
     """Import and call the user's code in here. With a `chip`, it needs no Triton and stays on the CPU."""
     with (
         _without_a_card(chip, cores) if chip else _installed_triton(),
-        AlikeInEveryCell(seed, bool(chip), max_bytes),
+        AlikeInEveryCell(seed, bool(chip), max_bytes) as mode,
     ):
-        yield
+        yield mode
 
 
 @contextlib.contextmanager

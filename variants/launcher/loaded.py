@@ -54,10 +54,9 @@ class Arguments:
 
 @dataclass(frozen=True)
 class CapturedCell:
-    """Tensors are named by their files, which cells with the same values share."""
+    """Each tensor is in a file named by its digest, which cells with the same values share."""
 
     plan: Plan
-    inputs: Mapping[str, str]
     reference: tuple[str, ...] | None
 
 
@@ -83,7 +82,8 @@ class Launcher:
 
     def inputs(self, workload: Arguments, cell: Cell) -> Mapping[str, torch.Tensor]:
         """The same object for as long as the values are the same."""
-        return self._loaded("inputs", self._captured(workload, cell).inputs)
+        buffers = self.plan(workload, cell).buffers
+        return self._loaded("inputs", {buffer.name: buffer.digest for buffer in buffers})
 
     def reference(self, workload: Arguments, cell: Cell) -> Sequence[torch.Tensor] | None:
         files = self._captured(workload, cell).reference
@@ -98,9 +98,11 @@ class Launcher:
     def _loaded(self, slot: str, files: Mapping[Any, str]) -> Mapping[Any, torch.Tensor]:
         import torch
 
-        if slot not in self._last or self._last[slot][0] != files:
-            self._last[slot] = files, {key: torch.load(self.folder / file) for key, file in files.items()}
-        return self._last[slot][1]
+        held, tensors = self._last.get(slot, (None, {}))
+        if held != files:
+            tensors = {key: torch.load(self.folder / file) for key, file in files.items()}
+            self._last[slot] = files, tensors
+        return tensors
 
 
 def load_launcher(order: Order) -> Launcher:

@@ -34,6 +34,7 @@ class AlikeInEveryCell(TorchFunctionMode):
     def __init__(self, seed: int, on_cpu: bool, max_bytes: float) -> None:
         super().__init__()
         self._seed, self._on_cpu, self._max_bytes = seed, on_cpu, max_bytes
+        self.drawn: list[tuple[int, ...]] = []  # the shapes of the random tensors, in order
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -55,14 +56,21 @@ class AlikeInEveryCell(TorchFunctionMode):
                 func(args[0].new_empty(args[0].shape, dtype=torch.float32), *args[1:], **kwargs)
             )
         if func in _RANDOM_REALS | _RANDOM_INTEGERS and "out" not in kwargs:
-            dtype = kwargs.get("dtype") or (getattr(args[0], "dtype", None) if args else None)
-            if isinstance(dtype, torch.dtype) and not dtype.is_complex:
-                drawn = torch.float32 if func in _RANDOM_REALS else torch.int64
-                return func(*args, **{**kwargs, "dtype": drawn}).to(dtype)
+            return self._random(func, args, kwargs)
         result = func(*args, **kwargs)
         if func in _EMPTY and result.numel() and not result.is_meta:
             result.detach().copy_(self._leftovers(result))
         return result
+
+    def _random(self, func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        dtype = kwargs.get("dtype") or (getattr(args[0], "dtype", None) if args else None)
+        if isinstance(dtype, torch.dtype) and not dtype.is_complex:
+            common = torch.float32 if func in _RANDOM_REALS else torch.int64
+            tensor = func(*args, **{**kwargs, "dtype": common}).to(dtype)
+        else:
+            tensor = func(*args, **kwargs)
+        self.drawn.append(tuple(tensor.shape))
+        return tensor
 
     def _leftovers(self, tensor: torch.Tensor) -> torch.Tensor:
         generator = torch.Generator().manual_seed(self._seed + (1 << 31))

@@ -25,6 +25,11 @@ def checks(device, fuse=False):
 
 def huge(device, fuse=False):
     torch.randn(1 << 20, 1 << 20)
+
+def orders(device, ordered=False, flipped=False):
+    x = torch.randn(3, 2).T if flipped else torch.randn(2, 3)
+    kernel[(1,)](x := x.sort().values if ordered else x)
+    return x
 """
 
 
@@ -78,3 +83,14 @@ def test_a_mistake_names_its_place_and_its_fix(tmp_path, monkeypatch, files, fla
     Path("bench.py").write_text(LAUNCHERS)
     with pytest.raises(AblationError, match=words):
         design(files, **flags)
+
+
+def test_cells_that_differ_only_in_values_are_told_apart(tmp_path):
+    (tmp_path / "bench.py").write_text(LAUNCHERS)
+    made = design(UserFiles(launcher=f"{tmp_path}/bench.py:orders"))
+    workload = made.workloads["default"]
+    plain, ordered = (next(made.candidates(workload, cell, CELL, 48)) for cell in made.grid.cells[:2])
+    assert plain.source == ordered.source and plain.buffers != ordered.buffers
+    assert made.inputs(workload, ())["x"].sort().values.equal(made.inputs(workload, ("ordered",))["x"])
+    [note] = made.notes()
+    assert "flipped draws a random tensor of shape (3, 2) where the baseline draws (2, 3)" in note
