@@ -11,13 +11,13 @@ from analysis.errors import AnalysisError
 from analysis.readers.columns import job_of
 from analysis.readers.grid import NO_INTERVALS, imported_results, workload_names
 from analysis.readers.kinds import is_kind, stated_kind
+from analysis.readers.recorded import is_our_json, recorded_benchmarks
 from analysis.readers.switches import is_switch, read_switch
 from analysis.readers.wording import listed, quoted
 from analysis.results import Results
 
 _HOST_TIMERS = ("perf_counter", "time", "monotonic", "process_time", "default_timer", "thread_time", "clock")
 _LONGEST_SECONDS = 1e9
-_RUN_KEYS = {"workload", "target", "kind", "cache"}
 _PYTEST_REPEAT = "__pytest_repeat_step_number"
 
 
@@ -30,24 +30,17 @@ class _Entry:
     timer: str
     stats: dict[str, Any]
 
-    @property
-    def is_ours(self) -> bool:
-        return "role" in self.params and self.extra.keys() >= _RUN_KEYS
-
 
 def benchmark_results(text: str) -> Results:
     document = _document(text)
+    if is_our_json(document):
+        return recorded_benchmarks(document)
     entries = [_entry(place, item) for place, item in enumerate(document["benchmarks"], start=1)]
     toggles = _toggles(entries)
     used = [entry for entry in entries if entry.params.keys() >= set(toggles)]
     params = _parameters(used)
     rows = pd.DataFrame({"time_us": [_median_us(entry) for entry in used]}, index=params.index)
-    rest = params.drop(columns=toggles)
-    warnings: list[str] = []
-    if all(entry.is_ours for entry in used):
-        rows = _label_ours(rows, used)
-    else:
-        rows, warnings = _label_foreign(rows, used, rest)
+    rows, warnings = _label_foreign(rows, used, params.drop(columns=toggles))
     if left_out := [entry.name for entry in entries if not entry.params.keys() >= set(toggles)]:
         warnings.append(f"Left out, for lack of the parameters {listed(toggles)}: {listed(left_out, 3)}.")
     return imported_results(
@@ -149,15 +142,6 @@ def _is_real(value: Any) -> TypeGuard[float]:
 def _stated_kind(entry: _Entry) -> str:
     kind = str(entry.extra.get("kind", ""))
     return stated_kind(kind) if is_kind(kind) else ""
-
-
-def _label_ours(rows: pd.DataFrame, entries: list[_Entry]) -> pd.DataFrame:
-    labels = {
-        name: [str(entry.extra.get(name, "")) for entry in entries]
-        for name in ("workload", "target", "cache", "block")
-    }
-    roles = [str(entry.params["role"]) for entry in entries]
-    return rows.assign(**labels, role=roles, stated_kind=list(map(_stated_kind, entries)))
 
 
 def _label_foreign(

@@ -1,9 +1,13 @@
-"""The tables that a run writes, in its folder or alone. Only a run's own files keep their `kind`."""
+"""The tables and the pytest-benchmark JSON that we write. Only our own files keep their `kind`."""
 
 import csv
 import io
+import json
 import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import pandas as pd
 from charset_normalizer import from_bytes
@@ -15,13 +19,57 @@ from analysis.readers.numbers import read_numbers, read_times_us
 from analysis.readers.sheet import Sheet
 from analysis.readers.switches import cell_names, is_switch, read_switch
 from analysis.readers.wording import field_error, quoted
-from analysis.results import RESERVED_COLUMNS, Results, ToggleInfo
+from analysis.results import (
+    BASELINE,
+    RESERVED_COLUMNS,
+    Caveat,
+    Level,
+    PublishedTime,
+    Results,
+    ToggleInfo,
+    VariationInfo,
+)
 from analysis.saving import unguarded
 
 _COLUMN_OF = {key(name): name for name in RESERVED_COLUMNS}
 _ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
+_OLDER_MODEL = "ascend-model"  # as a target in a file that names no compiler
 _KINDS = ("measured", "estimated", "imported")
 _IDENTITY = ["workload", "target", "kind", "cache", "cell", "role", "block", "draw"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Background:
+    """What is known about a grid's times beside the times. The fields are those of `Results`."""
+
+    toggles: tuple[ToggleInfo, ...]
+    held_on: tuple[str, ...] = ()
+    variations: tuple[VariationInfo, ...] = ()
+    published: tuple[PublishedTime, ...] = ()
+    caveats: tuple[Caveat, ...] = ()
+    device: str = ""
+    method: str = ""
+    warnings: tuple[str, ...] = ()
+    kernel: str = ""
+    workload_fields: Mapping[str, Mapping[str, Level]] = field(default_factory=dict)
+    compiler: str = ""
+    reconstructed: bool = False
+    older_model: bool = False
+    timing: str = ""
+
+    def labels(self) -> dict[str, str]:
+        """The columns that follow `reason` in timings.csv, so that the file can stand alone."""
+        firsts = {f"{toggle.factor}={toggle.first_level}": None for toggle in self.toggles if toggle.factor}
+        return {
+            "compiler": self.compiler,
+            "compiler_note": "reconstructed" * self.reconstructed,
+            "timing": self.timing,
+            "held_on": shlex.join(self.held_on),
+            "first_levels": shlex.join(firsts),
+        }
+
+
+LABELS = tuple(Background(toggles=()).labels())
 
 
 def timing_columns(toggles: Sequence[str]) -> tuple[str, ...]:
@@ -53,10 +101,12 @@ def texts(column: pd.Series) -> pd.Series:
 
 
 def read_timing_table(sheet: Sheet, toggles: Sequence[str]) -> pd.DataFrame:
-    """timings.csv with its types. Cells are named from the toggles' columns."""
+    """timings.csv with its types, and all its `LABELS`. Cells are named from the toggles' columns."""
     fields = sheet.fields
     switches = pd.DataFrame({name: read_switch(fields[name]) for name in toggles})
     timings = pd.DataFrame({name: texts(fields[name]) for name in ("workload", "target", "reason")})
+    labels = [name for name in LABELS if name not in toggles]
+    timings = timings.assign(**{name: texts(fields[name]) if name in fields else "" for name in labels})
     for name in ("kind", "cache", "role", "status"):
         timings[name] = fields[name].map({text: _keyword(text) for text in fields[name].unique()})
     timings["cell"] = cell_names(switches)
@@ -72,12 +122,12 @@ def read_timing_table(sheet: Sheet, toggles: Sequence[str]) -> pd.DataFrame:
     refuse((kinds != "estimated") & timings["draw"].notna(), "draw", "only an estimate has draws.")
     refuse(ok & (kinds == "estimated") & timings["draw"].isna(), "draw", "an estimate needs its draw.")
     refuse(
-        ok & timings.duplicated([*_IDENTITY, "status"]),
+        ok & timings.duplicated([*_IDENTITY, *labels, "status"]),
         "cell",
         "this cell already has a time in the same block or draw. Report each run alone, "
         "or set two side by side with 'ablate compare'.",
     )
-    return pd.concat([timings, switches], axis=1)[list(timing_columns(toggles))]
+    return pd.concat([timings, switches], axis=1)[[*timing_columns(toggles), *labels]]
 
 
 def refuse(wrong: pd.Series, column: str, problem: str) -> None:
@@ -109,13 +159,133 @@ def recorded_results(sheet: Sheet) -> Results:
         if is_switch(fields[header]) and (header in written_by_run or written_by_run.size <= 2)
     ]
     varied, held_on, _ = split_toggles(pd.DataFrame({name: read_switch(fields[name]) for name in toggles}))
+    timings = read_timing_table(Sheet(fields, sheet.delimiter), list(varied))
+    labels = timings.drop(columns=list(varied)).reindex(columns=LABELS, fill_value="")
+    first = labels.iloc[0]
+    for name in ("timing", "held_on", "first_levels"):
+        refuse(labels[name] != first[name], name, "the rows are of two runs. Report each alone.")
+    timings = timings[list(timing_columns(list(varied)))]
+    if labels["compiler"].nunique() > 1:
+        timings = timings.assign(compiler=labels["compiler"], reconstructed=labels["compiler_note"] != "")
     return Results(
-        timings=read_timing_table(Sheet(fields, sheet.delimiter), list(varied)).reset_index(drop=True),
-        toggles=tuple(map(ToggleInfo, varied)),
-        held_on=held_on,
+        timings=timings.reset_index(drop=True),
+        toggles=_with_levels(list(varied), _words(first["first_levels"])),
+        held_on=(*_words(first["held_on"]), *held_on),
         method="The times come from a run's timings.csv; its manifest says how they were taken.",
         warnings=(
             "timings.csv alone does not hold the run's warnings, whether it finished, which toggles require "
             "others or which cannot be identified. Pass the run folder for those.",
         ),
+        compiler=first["compiler"],
+        reconstructed=bool(first["compiler_note"]),
+        older_model=not first["compiler"] and _OLDER_MODEL in set(timings["target"]),
+        timing=first["timing"],
     )
+
+
+def _words(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError:
+        raise AnalysisError(
+            f"{quoted(text)} is not a list of names. Copy the file from the run again."
+        ) from None
+
+
+def _with_levels(names: Sequence[str], first_levels: Sequence[str]) -> tuple[ToggleInfo, ...]:
+    infos = {name: ToggleInfo(name) for name in names}
+    for factor, _, first in (text.partition("=") for text in first_levels):
+        siblings = [name for name in names if name.startswith(f"{factor}=")]
+        for name in siblings:
+            others = tuple(other for other in siblings if other != name)
+            infos[name] = ToggleInfo(
+                name, "", (), others, factor, level(name.partition("=")[2]), level(first)
+            )
+    return tuple(infos.values())
+
+
+def level(text: str) -> Level:
+    """The value that `str` wrote so."""
+    if re.fullmatch(r"True|False|-?(0|[1-9]\d{0,30})(\.\d+)?(e[-+]\d+)?", text, re.ASCII):
+        return json.loads(text.lower())
+    return text
+
+
+@dataclass(frozen=True)
+class _Place:
+    workload: str
+    target: str
+    kind: Literal["measured", "estimated"]
+    cache: str
+    block: int = 1
+
+
+@dataclass(frozen=True)
+class _Summary:
+    median: float
+    data: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Test:
+    params: Mapping[str, Level]
+    extra_info: _Place
+    stats: _Summary
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    on: tuple[str, ...]
+    role: str
+    workload: str = ""
+    status: str = "ok"
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class _Session:
+    benchmarks: tuple[_Test, ...]
+    outcomes: tuple[_Attempt, ...] = ()
+    background: Background | None = None  # the first release wrote none
+
+
+def is_our_json(document: Mapping[str, Any]) -> bool:
+    return "outcomes" in document and bool(document.get("benchmarks"))
+
+
+def recorded_benchmarks(document: Mapping[str, Any]) -> Results:
+    """What `pytest study/test_grid.py` saved, or one block of a run."""
+    import msgspec  # here, so that a machine without it can still make a run
+
+    try:
+        session = msgspec.convert(document, _Session)
+    except msgspec.ValidationError as error:
+        raise AnalysisError(f"The JSON is damaged ({error}). Run the grid again.") from None
+    first = session.benchmarks[0]
+    background = session.background or Background(
+        toggles=tuple(ToggleInfo(name) for name in first.params if name != "role"),
+        older_model=first.extra_info.target == _OLDER_MODEL,
+    )
+    toggles, rows = background.toggles, []
+
+    def row(place: _Place, on: Sequence[str], role: object, **fields: Any) -> dict[str, Any]:
+        switches = {toggle.name: int(toggle.name in on) for toggle in toggles}
+        return {**vars(place), "cell": "+".join(on) or BASELINE, **switches, "role": role, **fields}
+
+    for test in session.benchmarks:
+        on = [
+            t.name for t in toggles if test.params.get(t.factor or t.name) == (t.level if t.factor else True)
+        ]
+        drawn = test.extra_info.kind == "estimated"
+        for draw, seconds in enumerate((drawn and test.stats.data) or [test.stats.median], start=1):
+            repeat = {"block": None, "draw": draw} if drawn else {}
+            time_us = float(f"{seconds * 1e6:.12g}")
+            rows.append(
+                row(test.extra_info, on, test.params.get("role"), **repeat, status="ok", time_us=time_us)
+            )
+    for each in session.outcomes:
+        if each.status != "ok":
+            place = replace(first.extra_info, workload=each.workload or first.extra_info.workload)
+            rows.append(row(place, each.on, each.role, status=each.status, reason=each.reason))
+    timings = pd.DataFrame(rows, columns=timing_columns([toggle.name for toggle in toggles]))
+    return Results(timings.fillna({"reason": ""}), **vars(background))

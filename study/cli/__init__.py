@@ -1,7 +1,10 @@
 """The `ablate` command. Command modules import heavy libraries inside their function, so help is quick."""
 
+import contextlib
+import errno
 import os
 import sys
+from typing import NoReturn, TextIO
 
 import typer
 
@@ -15,6 +18,8 @@ from study.cli.run import run
 from study.cli.show import show
 from study.cli.toggles import toggles
 from variants.errors import AblationError
+
+_OUTPUT_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
 
 app = typer.Typer(
     help="Find out which of a kernel's optimizations bought what.",
@@ -38,7 +43,33 @@ def main() -> None:
     # With torch_npu installed and CANN not, `import torch` would fail. The npu target loads it itself.
     os.environ.setdefault("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
     try:
-        app(prog_name="ablate")
+        try:
+            app(prog_name="ablate")
+        finally:
+            if sys.stdout:
+                sys.stdout.flush()  # here, where a failure can still be told in words
     except (AblationError, AnalysisError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+        _fail(str(error))
+    except BrokenPipeError:  # the reader has seen enough
+        _drop_output(sys.stdout)
+        sys.exit(1)
+    except OSError as error:
+        if os.environ.get("ABLATE_TRACEBACK") or error.errno not in _OUTPUT_ERRORS:
+            raise
+        _drop_output(sys.stdout)
+        where = error.filename or "the output"
+        _fail(f"Cannot write {where}: {error.strerror}. Free some space, or send it elsewhere.")
+
+
+def _fail(message: str) -> NoReturn:
+    try:
+        print(f"error: {message}", file=sys.stderr, flush=True)
+    except OSError:
+        _drop_output(sys.stderr)
+    sys.exit(2)
+
+
+def _drop_output(stream: TextIO) -> None:
+    """Python would try once more to write what is left, on its way out."""
+    with contextlib.suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

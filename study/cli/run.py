@@ -1,11 +1,16 @@
 """`ablate run`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from study.cli.report import DetailsOption, LabelOption, LangOption, StyleOption, appearance
+from study.targets.ascend_model.toolchain.choice import COMPILER_HELP
 from variants.errors import AblationError, InputError
+
+if TYPE_CHECKING:
+    from analysis.results import Results
 
 _INTERRUPTED = 130
 
@@ -15,6 +20,24 @@ def _option(metavar: str, text: str) -> Any:
 
 
 def run(
+    launcher: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[FILE.py:FUNCTION]",
+            help="A function that launches your kernel. Default: the tutorial's causal_conv1d_update.",
+            show_default=False,
+        ),
+    ] = None,
+    vary: Annotated[
+        list[str] | None,
+        _option("NAME[=a,b,c]", "A parameter to vary. Repeatable. Default: those that default to False."),
+    ] = None,
+    reference: Annotated[
+        str | None, _option("FILE.py:FUNCTION", "Gives a launcher's right results. Default: its baseline.")
+    ] = None,
+    tolerance: Annotated[
+        float | None, _option("X", "How far a launcher's results may differ, as a share of the largest.")
+    ] = None,
     target: Annotated[
         str,
         _option(
@@ -23,8 +46,19 @@ def run(
         ),
     ] = "auto",
     chip: Annotated[str | None, _option("NAME", "The chip to estimate for.")] = None,
+    compiler: Annotated[list[str] | None, _option("NAME|PATH", f"{COMPILER_HELP} Repeatable.")] = None,
     device: Annotated[int | None, _option("N", "The card or GPU to measure on. Default: 0.")] = None,
     cache: Annotated[str | None, _option("cold|warm", "Default: cold on cuda, warm on Ascend.")] = None,
+    timing: Annotated[
+        str | None,
+        _option(
+            "in-context|back-to-back", "On cuda: between two ordinary kernels (default), or after itself."
+        ),
+    ] = None,
+    gate: Annotated[
+        str | None,
+        _option("default|full", "full: on ascend-model, interpret every program, however long it takes."),
+    ] = None,
     family: Annotated[Path | None, _option("FILE.py", "Study the kernel family in this file.")] = None,
     toggles: Annotated[
         list[str] | None, _option("a,b,c", "The toggles to vary, at most 12. Default: the family's choice.")
@@ -34,9 +68,12 @@ def run(
     ] = None,
     on: Annotated[list[str] | None, _option("a,b", "Hold these toggles on in every cell.")] = None,
     off: Annotated[list[str] | None, _option("a,b", "Hold these toggles off in every cell.")] = None,
-    tile: Annotated[int | None, _option("N", "One tile for all cells, instead of each cell's own.")] = None,
+    tile: Annotated[
+        str | None, _option("N[,N...]", "One tile for all of a family's cells, or several to vary.")
+    ] = None,
     workload: Annotated[
-        list[str] | None, _option("NAME|FIELDS", "A name, or fields such as batch=32,dim=2048. Repeatable.")
+        list[str] | None,
+        _option("NAME|FIELDS", "A name, or fields such as batch=1,8,32,dim=2048. Repeatable."),
     ] = None,
     blocks: Annotated[int | None, _option("N", "Shuffled passes of a measurement. Default: 10.")] = None,
     draws: Annotated[int | None, _option("N", "Sets of the model's constants, for an estimate.")] = None,
@@ -49,50 +86,42 @@ def run(
     ] = None,
     out: Annotated[Path | None, _option("DIR", "The run folder. Default: a new one under runs/.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Finish the stopped run in --out.")] = False,
+    details: DetailsOption = False,
+    style: StyleOption = "default",
+    lang: LangOption = "en",
+    label: LabelOption = None,
 ) -> None:
     """Gate and time every combination of the toggles, then attribute the speedup.
 
     \b
     Examples:
       ablate run
+      ablate run bench.py:add --vary FUSE --vary TILE=512,1024 --workload n=4096,65536
+      ablate run --compiler tutorial --compiler released
       ablate run --target cuda --workload batch=1024,dim=8192 --out runs/large
       ablate run --toggle-file mine.py --on align
       ablate run --resume --out runs/large
     """
-    if cache not in (None, "cold", "warm"):
-        raise InputError(f"--cache is {cache!r}; it must be cold or warm.")
-    if timeout is not None and not timeout > 0:
-        raise InputError(f"--timeout is {timeout:g}; it must be a positive number of seconds.")
     if resume and out is None:
         raise InputError("--resume needs the folder of the run to finish: add --out DIR.")
 
-    from study.folder.manifest import Settings
-    from study.process.watched import DEFAULT_TIMEOUT_S
-    from study.run.design import UserFiles
+    from study.run.flags import read_flags
     from study.run.runner import new_run, resumed_run
 
-    settings = Settings(
-        target=None if target == "auto" else target,
-        chip=chip,
-        device=device,
-        cache=cache,  # type: ignore[arg-type]
-        toggles=toggle_names(toggles),
-        on=toggle_names(on),
-        off=toggle_names(off),
-        tile=tile,
-        workload=tuple(workload) if workload else None,
-        blocks=blocks,
-        draws=draws,
-        seed=seed,
-    )
-    user_files, timeout_s = UserFiles(family, tuple(toggle_file or ())), timeout or DEFAULT_TIMEOUT_S
+    settings, user_files, timeout_s = read_flags(
+        launcher=launcher, reference=reference, family=family, toggle_file=toggle_file,
+        target=target, chip=chip, compiler=compiler, device=device, cache=cache, timing=timing,
+        vary=vary, toggles=toggles, on=on, off=off, tile=tile, workload=workload,
+        gate=gate, tolerance=tolerance, blocks=blocks, draws=draws, seed=seed, timeout=timeout,
+    )  # fmt: skip
+    look = appearance(style, lang, label)
     if resume and out:
         running = resumed_run(settings, user_files, out, timeout_s)
     else:
         running = new_run(settings, user_files, out, timeout_s)
     try:
-        with running as folder:
-            complete = _report(folder)
+        with running as (folder, results):
+            complete = _report(folder, results, look, details)
     except KeyboardInterrupt:
         raise typer.Exit(_INTERRUPTED) from None
     raise typer.Exit(0 if complete else 1)
@@ -102,27 +131,23 @@ def toggle_names(lists: list[str] | None) -> tuple[str, ...] | None:
     return tuple(",".join(lists).replace(",", " ").replace("+", " ").split()) if lists else None
 
 
-def _report(folder: Path) -> bool:
+def _report(folder: Path, runs: "list[Results]", look: dict[str, Any], details: bool) -> bool:
     """Whether every cell has its time. The run is whole by now, whatever happens here."""
     import shlex
 
     from analysis.errors import AnalysisError
-    from study.folder.read import read_results
     from study.run.progress import say
 
-    say(f"The run is saved in {folder}")
-    results = read_results(folder)
-    cells = results.timings[results.timings["role"].isin(["cell", "control"])]
-    all_timed = bool((cells["status"] == "ok").all())
+    all_timed = all(run.timings.query("role in ('cell', 'control') and status != 'ok'").empty for run in runs)
     try:
         from analysis.report.terminal import print_report
         from analysis.report.write import write_report
 
-        report = write_report(results, folder)
-        print_report(report)
+        report = write_report(runs, folder, **look)
+        print_report(report, details=details)
     except Exception as error:
         if isinstance(error, AnalysisError) and not all_timed:
-            say(f"There is no report: {error}")
+            say(f"The run is saved in {folder}. There is no report: {error}")
             return False
         raise AblationError(
             f"The times are saved, but the report failed ({type(error).__name__}: {error}). "

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import filelock
 
+from analysis.readers.run_files import MANIFEST
 from analysis.saving import UNFINISHED_SUFFIX
-from study.folder.files import MANIFEST, CannotWrite
+from study.folder.files import CannotWrite
 from variants.errors import InputError
 
 _RUNS = Path("runs")

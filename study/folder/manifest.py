@@ -1,80 +1,19 @@
-"""What a run records about itself: manifest.json, each workload's plans, and each block's outcomes."""
+"""The raw record of a run: each workload's plans, and each block's outcomes."""
 
 import dataclasses
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from analysis.results import Caveat, PublishedTime, ToggleInfo, VariationInfo
-from study.folder.files import MANIFEST, DamagedRun, read_bytes
-from study.targets.protocol import Cache, Fact, Neighbours, Setup
-from variants.errors import InputError
-from variants.plan import Buffer, Scalar
+from analysis.readers.recorded import Background
+from analysis.readers.run_files import MANIFEST, DamagedRun, Place, read_json
+from analysis.readers.run_manifest import Manifest, RecordedSetup, Settings, checksum  # noqa: F401
+from study.targets.protocol import Fact
+from variants.plan import Address, Buffer, Returned, Scalar
 
-FORMAT = 1
 OK = "ok"
 CELL, CONTROL, VARIATION = "cell", "control", "variation:"
-
-_Record = TypeVar("_Record")
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The flags of `ablate run` that bear on the result. None is a flag that was not given."""
-
-    target: str | None = None
-    chip: str | None = None
-    device: int | None = None
-    cache: Cache | None = None
-    toggles: tuple[str, ...] | None = None
-    on: tuple[str, ...] | None = None
-    off: tuple[str, ...] | None = None
-    tile: int | None = None
-    workload: tuple[str, ...] | None = None
-    blocks: int | None = None
-    draws: int | None = None
-    seed: int | None = None
-    compiler: tuple[str, ...] | None = None
-    timing: Neighbours | None = None
-    gate: str | None = None
-    vary: tuple[str, ...] | None = None
-    tiles: tuple[int, ...] | None = None  # --tile with several values
-
-
-@dataclass(frozen=True)
-class Definition:
-    """A copy of a user's file, and the flag that gave it: none for a family's template."""
-
-    flag: str
-    file: str
-    sha256: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class Manifest:
-    """`setup` is None until the target has opened. `files` has the hash of each kernel, plan and block."""
-
-    format: int = FORMAT
-    started: str
-    finished: bool = False
-    command: str
-    family: str
-    settings: Settings
-    versions: Mapping[str, str]
-    setup: Setup | None = None
-    toggles: tuple[ToggleInfo, ...]
-    held_on: tuple[str, ...]
-    workloads: Mapping[str, str]  # each one's fields
-    definitions: tuple[Definition, ...] = ()
-    gates: Mapping[str, str] = field(default_factory=dict)  # what each workload's gate ran on
-    variations: tuple[VariationInfo, ...] = ()
-    published: tuple[PublishedTime, ...] = ()
-    caveats: tuple[Caveat, ...] = ()
-    warnings: tuple[str, ...] = ()
-    timing_rows: int = 0
-    files: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -86,10 +25,12 @@ class Launch:
     kernel: str
     tile: int | None
     launch_grid: tuple[int, ...]
-    constants: Mapping[str, Scalar]
-    scalars: Mapping[str, int | float]
+    constants: Mapping[str, Scalar | None]
+    scalars: Mapping[str, int | float | bool]
     options: Mapping[str, Scalar]
     buffers: tuple[Buffer, ...]
+    addresses: Mapping[str, Address] = field(default_factory=dict)
+    returned: tuple[Returned, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -140,6 +81,7 @@ class _Benchmark:
 class _BlockFile:
     benchmarks: tuple[_Benchmark, ...]
     outcomes: tuple[Outcome, ...]
+    background: Background | None = None
 
 
 def encode(value: Any, indent: int | None = 1) -> bytes:
@@ -163,26 +105,22 @@ def rounded(value: float) -> float:
     return float(f"{value:.7g}")
 
 
-def read_manifest(folder: Path) -> Manifest:
-    if not folder.is_dir():
-        raise InputError(f"There is no run folder {folder}.")
-    version, path = _read(dict, folder, MANIFEST).get("format"), folder / MANIFEST
-    if type(version) is not int or version < 1:
-        raise DamagedRun(path, "names no format, so `ablate run` did not write it as it is")
-    if version > FORMAT:
-        raise DamagedRun(
-            path, f"has format {version}, and this release reads up to {FORMAT}", "Install a newer release."
-        )
-    return _read(Manifest, folder, MANIFEST)
+def encode_manifest(manifest: Manifest) -> bytes:
+    content = {"format": manifest.format, "command": manifest.command, **json.loads(encode(manifest))}
+    return encode({**content, "checksum": checksum(content)})
 
 
-def read_plans(folder: Path, name: str) -> tuple[Prepared, ...]:
-    return _read(PlansFile, folder, name).kernels
+def read_plans(folder: Place, name: str) -> tuple[Prepared, ...]:
+    return read_json(PlansFile, folder, name).kernels
 
 
-def read_block(folder: Path, name: str) -> list[Outcome]:
+def read_block(folder: Place, name: str, setup: RecordedSetup) -> list[Outcome]:
     """A block's outcomes in the order of timing, with the samples that pytest-benchmark kept."""
-    document = _read(_BlockFile, folder, name)
+    document = read_json(_BlockFile, folder, name)
+    for label in ("device", "compiler", "timing") if document.background else ():
+        said, recorded = getattr(setup, label) or "", getattr(document.background, label)
+        if said != recorded:
+            raise DamagedRun(folder / MANIFEST, f"has the {label} {said!r}, but {name} has {recorded!r}")
     samples = [tuple(rounded(s * 1e6) for s in each.stats.data) for each in document.benchmarks]
     if len(samples) != sum(outcome.status == OK for outcome in document.outcomes) or not all(samples):
         raise DamagedRun(folder / name, "lacks the times of some of its cells")
@@ -191,13 +129,3 @@ def read_block(folder: Path, name: str) -> list[Outcome]:
         dataclasses.replace(outcome, samples_us=next(in_order)) if outcome.status == OK else outcome
         for outcome in document.outcomes
     ]
-
-
-def _read(kind: type[_Record], folder: Path, name: str) -> _Record:
-    """Unknown keys are ignored, so that a later release can add some without changing the format."""
-    import msgspec  # here, so that a machine without it can still make a run
-
-    try:  # msgspec's own parser refuses the infinities that a kernel's arguments may hold
-        return msgspec.convert(json.loads(read_bytes(folder, name)), kind)
-    except (ValueError, RecursionError, msgspec.ValidationError) as error:
-        raise DamagedRun(folder / name, f"is damaged ({error})") from None

@@ -117,7 +117,7 @@ class WatchedTarget:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._end()
+        self.close()
 
     def compile(self, plans: Sequence[Plan]) -> Iterator[tuple[int, Compiled | CellFailure]]:
         """Compile in parallel, and yield each plan's index and result as it comes."""
@@ -147,7 +147,7 @@ class WatchedTarget:
                 else:
                     alone = len(in_flight)
             if suspect:
-                self._end()
+                self.close()
 
     def gate(self, plan: Plan, inputs: Inputs, expected: Any, full: bool = False) -> Any:
         """What one launch was checked on. Raises `study.targets.gate.WrongResult` unless it is right."""
@@ -187,7 +187,7 @@ class WatchedTarget:
         # After an error on a device, its context may fail every later call.
         wrong = getattr(error, "status", "") == "wrong"
         if reply.kind is None or (self.setup.kind == "measured" and not wrong):
-            self._end()
+            self.close()
         raise error
 
     @contextlib.contextmanager
@@ -196,12 +196,12 @@ class WatchedTarget:
         try:
             yield
         except BaseException:
-            self._end()
+            self.close()
             raise
 
     def _running(self) -> _Process:
         if self._process is None and self._open() != self.setup:
-            self._end()
+            self.close()
             raise MissingRequirement(f"The {self._name} target changed during the run. Check the device.")
         assert self._process
         return self._process
@@ -220,7 +220,8 @@ class WatchedTarget:
                 ) from None
         return reply
 
-    def _end(self) -> None:
+    def close(self) -> None:
+        """End the process. A later call would start another."""
         process, self._process, self.calls = self._process, None, 0
         self._held.clear()
         if process:

@@ -1,26 +1,28 @@
-"""One block through pytest-benchmark, whose clock here moves only by the times that the target gives."""
+"""Timing through pytest-benchmark: what `test_grid.py` is to time, and running it for one block."""
 
-import contextlib
 import dataclasses
 import os
 import platform
-import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from study.folder.files import CannotWrite
+from analysis.readers.recorded import Background
+from analysis.results import Level, ToggleInfo
 from study.folder.manifest import OK, Outcome, encode, rounded
 from study.run.blame import label
+from study.targets.protocol import Setup
 from variants.errors import MissingRequirement
 
-# Neither the user's settings nor their plugins may reach this session: xdist, for one, turns timing off.
+_MODULE = Path(__file__).parents[1] / "test_grid.py"
+# Neither the user's settings nor their plugins may reach a block: xdist, for one, turns timing off.
 _ARGUMENTS = (
-    *("test_grid.py", "-c", "pytest.ini", "--noconftest", "--import-mode=importlib", "--assert=plain"),
+    *("-c", os.devnull, "--noconftest", "--import-mode=importlib", "--assert=plain"),
     *("-p", "pytest_benchmark.plugin", "--benchmark-only", "--benchmark-quiet"),
+    f"--benchmark-storage=file://{os.devnull}",  # or it would leave an empty folder
     *(f"-pno:{name}" for name in ("terminal", "capture", "cacheprovider", "faulthandler", "logging")),
     "-pno:unraisableexception",  # it collects garbage five times, which takes longer than a GPU's block
 )
@@ -35,106 +37,110 @@ class Turn:
     take: Callable[[], Outcome]
 
 
-class _DeviceClock:
-    """Restarts at zero before each round, so that the difference of two readings is the sample itself."""
+class Schedule:
+    """A pytest plugin with the turns to time, each with its workload. It keeps what became of them."""
 
-    def __init__(self) -> None:
-        self.samples_s: Iterator[float] = iter(())
-        self._now_s = 0.0
+    setup: Setup
 
-    def device_time(self) -> float:
-        return self._now_s
+    def __init__(
+        self, turns: Sequence[tuple[str, Turn]], toggles: Sequence[ToggleInfo], block: int = 1
+    ) -> None:
+        self.turns, self.toggles, self.block = turns, toggles, block
+        self.outcomes: list[tuple[str, Outcome]] = []
 
-    def reset(self) -> None:
-        self._now_s = 0.0
+    def name(self, workload: str, turn: Turn) -> str:
+        return f"{workload}-{label(turn.on, turn.role)}"
 
-    def step(self) -> None:
-        self._now_s = next(self.samples_s)
+    def parameters(self, turn: Turn) -> dict[str, Level | None]:
+        """Each toggle's state, and each factor's level."""
+        off = {t.factor or t.name: t.first_level if t.factor else False for t in self.toggles}
+        on = {t.factor or t.name: t.level if t.factor else True for t in self.toggles if t.name in turn.on}
+        return {**off, **on, "role": turn.role}
 
+    def labels(self, workload: str) -> dict[str, Level]:
+        about = {
+            name: getattr(self.setup, name) for name in ("target", "kind", "cache", "compiler", "timing")
+        }
+        return {
+            "workload": workload,
+            **{name: each for name, each in about.items() if each},
+            "block": self.block,
+        }
 
-class _Block:
-    """A pytest plugin that makes one test of each turn."""
+    def take(self, workload: str, turn: Turn) -> Outcome:
+        outcome = turn.take()
+        outcome = dataclasses.replace(outcome, samples_us=tuple(map(rounded, outcome.samples_us)))
+        self.outcomes.append((workload, outcome))
+        return outcome
 
-    def __init__(self, turns: Sequence[Turn], toggles: Sequence[str], about: Mapping[str, Any]) -> None:
-        self._turns, self._toggles, self._about = turns, toggles, about
-        self._clock = _DeviceClock()
-        self._benchmarks: list[Any] = []
-        self.outcomes: list[Outcome] = []
-        self.document: dict[str, Any] = {}
-        self.stopped_by: BaseException | None = None
-
-    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        timer = pytest.mark.benchmark(timer=self._clock.device_time, group=self._about["workload"])
-        cases = [
-            pytest.param((self, turn), id=label(turn.on, turn.role), marks=timer) for turn in self._turns
+    def pytest_benchmark_update_json(self, output_json: dict[str, Any]) -> None:
+        """pytest-benchmark knows only of turns that have a time, so `outcomes` is added for all."""
+        output_json["outcomes"] = [
+            {"workload": workload, "on": each.on}
+            | {key: value for key, value in vars(each).items() if value and key != "samples_us"}
+            for workload, each in self.outcomes
         ]
-        metafunc.parametrize("case", cases)
 
-    def time(self, benchmark: Any, turn: Turn) -> None:
+
+@dataclass(frozen=True)
+class Block:
+    """`outcomes` are in the order of the turns, and `document` is pytest-benchmark's JSON."""
+
+    outcomes: tuple[Outcome, ...]
+    document: Mapping[str, Any]
+
+    def json(self, background: Background | None = None) -> bytes:
+        return encode({**self.document, **({"background": background} if background else {})}, indent=None)
+
+
+class _Hidden(Schedule):
+    """In a session that prints nothing: whatever stops it is raised again outside."""
+
+    stopped_by: BaseException | None = None
+    document: dict[str, Any] | None = None
+
+    def take(self, workload: str, turn: Turn) -> Outcome:
         try:
-            outcome = turn.take()
+            return super().take(workload, turn)
         except BaseException as error:
             self.stopped_by = error
             pytest.exit("the run stops")
-        self.outcomes.append(dataclasses.replace(outcome, samples_us=()))
-        if outcome.status != OK:
-            pytest.fail(outcome.reason, pytrace=False)
-        # Set here, because a toggle's name need not be one that a Python parameter can have.
-        benchmark.params = {**{name: name in turn.on for name in self._toggles}, "role": turn.role}
-        benchmark.extra_info.update(self._about)
-        self._clock.samples_s = (rounded(us / 1e6) for us in outcome.samples_us)
-        benchmark.pedantic(self._clock.step, setup=self._clock.reset, rounds=len(outcome.samples_us))
-        self._benchmarks.append(benchmark.stats)
 
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+    def pytest_sessionfinish(self, session: Any) -> None:
         # The default descriptions name the host and the user's repository, and runs get published.
         machine = {"machine": platform.machine(), "system": platform.system()}
         self.document = session.config.hook.pytest_benchmark_generate_json(
             config=session.config,
-            benchmarks=self._benchmarks,
+            benchmarks=session.config._benchmarksession.benchmarks,
             include_data=True,
             machine_info={**machine, "python_version": platform.python_version()},
             commit_info={},
         )
 
 
-def test_cell(benchmark: Any, case: tuple[_Block, Turn]) -> None:
-    block, turn = case
-    block.time(benchmark, turn)
-
-
-def run_block(turns: Sequence[Turn], toggles: Sequence[str], about: Mapping[str, Any]) -> bytes:
-    """pytest-benchmark's JSON. It knows only of turns that have a time, so `outcomes` is added for all."""
-    block = _Block(turns, toggles, about)
-    with _isolated():
-        status = pytest.main(list(_ARGUMENTS), plugins=[block])
-    if block.stopped_by:
-        raise block.stopped_by
+def run_block(
+    turns: Sequence[Turn], setup: Setup, workload: str, toggles: Sequence[ToggleInfo] = (), block: int = 1
+) -> Block:
+    """Run `test_grid.py` in this process, with one test for each turn, in their order."""
+    schedule = _Hidden([(workload, turn) for turn in turns], toggles, block)
+    schedule.setup = setup
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("PYTEST_")]:
+            patch.delenv(name)
+        patch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+        patch.setenv("GIT_DIR", os.devnull)  # pytest-benchmark would describe the user's repository each time
+        patch.chdir(_MODULE.parent)  # pytest reads brackets in a path as a test's parameters
+        status = pytest.main([_MODULE.name, "--rootdir=.", "--confcutdir=.", *_ARGUMENTS], plugins=[schedule])
+    if schedule.stopped_by:
+        raise schedule.stopped_by
     if status == pytest.ExitCode.INTERRUPTED:
         raise KeyboardInterrupt
-    timed = sum(outcome.status == OK for outcome in block.outcomes)
-    if len(block.outcomes) != len(turns) or len(block.document.get("benchmarks", ())) != timed:
+    outcomes, document = tuple(each for _, each in schedule.outcomes), schedule.document or {}
+    timed = sum(outcome.status == OK for outcome in outcomes)
+    if len(outcomes) != len(turns) or len(document.get("benchmarks", ())) != timed:
         raise MissingRequirement(
             f"pytest-benchmark did not run the block (pytest {pytest.__version__} ended with {status!r}). "
             "Reinstall both: pip install --upgrade pytest pytest-benchmark"
         )
-    outcomes = [{key: value for key, value in vars(each).items() if value} for each in block.outcomes]
-    return encode({**block.document, "outcomes": [{"on": (), **each} for each in outcomes]}, indent=None)
-
-
-@contextlib.contextmanager
-def _isolated() -> Iterator[None]:
-    """An empty folder to run in, and none of the user's variables for pytest."""
-    with contextlib.ExitStack() as stack:
-        try:
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ablate-block-")))
-            (folder / "pytest.ini").write_text("[pytest]\n")
-            (folder / "test_grid.py").write_text(f"from {__name__} import test_cell\n")
-        except OSError as error:
-            raise CannotWrite("a temporary folder (TMPDIR)", error) from None
-        patch = stack.enter_context(pytest.MonkeyPatch.context())
-        for name in [name for name in os.environ if name.startswith("PYTEST_")]:
-            patch.delenv(name)
-        patch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-        patch.chdir(folder)
-        yield
+    schedule.pytest_benchmark_update_json(document)
+    return Block(outcomes, document)

@@ -14,9 +14,12 @@ def find_caveats(
     forced = {feature: remedy for outcome in outcomes for feature, remedy in outcome.forced.items()}
     forced |= setup.forced
     cells = {frozenset(kernel.on): _as_launched(kernel) for kernel in kernels if kernel.role == CELL}
-    for toggle in map(design.family.toggle, design.grid.varied):
-        if toggle.automated_by in forced:
-            yield Caveat(workload, toggle.name, "not identifiable", forced[toggle.automated_by])
+    automated_by = {toggle.name: toggle.automated_by or "" for toggle in design.toggles(design.grid.varied)}
+    for toggle in design.toggle_infos():
+        if remedy := forced.get(automated_by.get(toggle.name, "")):
+            yield Caveat(workload, toggle.name, "not identifiable", remedy)
+            continue
+        if toggle.factor:  # a level that changes nothing still has its time, and its factor a share
             continue
         pairs = [
             (cells[on], cells[on - {toggle.name}])
@@ -33,4 +36,4 @@ def _as_launched(kernel: Prepared) -> object:
     if not (kernel.code_hash and kernel.launch):
         return None
     launch = kernel.launch
-    return kernel.code_hash, (*launch.launch_grid, 1, 1)[:3], launch.buffers, launch.scalars
+    return kernel.code_hash, (*launch.launch_grid, 1, 1)[:3], launch.buffers, launch.addresses, launch.scalars

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from analysis.formats import micros, printable
-from study.folder.manifest import CELL, OK, Outcome, Prepared, read_block
+from study.folder.manifest import CELL, OK, Outcome, Prepared
 from study.process.watched import WatchedTarget
 from study.run.benchmark import run_block
 from study.run.blocks import Timer
@@ -21,7 +21,6 @@ from study.targets.protocol import CellFailure, Request, Setup
 from variants.cells import Cell, cell_name
 from variants.errors import InputError
 
-_BLOCK_FILE = "block.json"
 _ENDS = 2
 
 
@@ -61,7 +60,7 @@ def check_up(design: Design, folder: Path, timeout_s: float) -> Checkup:
     started = time.monotonic()
     with WatchedTarget(str(settings.target), request, timeout_s) as target:
         # The first pays for all that is done only once, so the second sets the pace.
-        last, first = (_rehearse(design, workload, design.grid.cells[end], target, folder) for end in (-1, 0))
+        last, first = (_rehearse(design, workload, design.grid.cells[end], target) for end in (-1, 0))
         spent_s = time.monotonic() - started
         others = design.grid.cells[1:-1]
         refused = _compile(design, workload, others, target)
@@ -104,7 +103,7 @@ def _compile(design: Design, workload: str, cells: Sequence[Cell], target: Watch
     )
 
 
-def _rehearse(design: Design, workload: str, cell: Cell, target: WatchedTarget, folder: Path) -> _Rehearsal:
+def _rehearse(design: Design, workload: str, cell: Cell, target: WatchedTarget) -> _Rehearsal:
     alone = design.only([cell], variations=False)
     say(f"Trying {cell_name(design.varied(cell))}.")
     started = time.monotonic()
@@ -113,8 +112,7 @@ def _rehearse(design: Design, workload: str, cell: Cell, target: WatchedTarget, 
     with stage(f"{workload}: timing", 1) as advance:
         turns = Timer(target, [kernel], design, workload, (), advance).turns("")
         own = [turn for turn in turns if turn.role == CELL]
-        (folder / _BLOCK_FILE).write_bytes(run_block(own, design.grid.varied, {"workload": workload}))
-    [outcome] = read_block(folder, _BLOCK_FILE)
+        [outcome] = run_block(own, target.setup, workload).outcomes
     return _Rehearsal(kernel.record, outcome, prepared - started, time.monotonic() - prepared)
 
 

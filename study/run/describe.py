@@ -1,103 +1,121 @@
-"""From a design to its manifest: the toggles, the user's files, and the command that repeats the run."""
+"""From a design to what a run says of itself: its manifest, the user's files, and its warnings."""
 
 import dataclasses
 import platform
-import shlex
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
 from pathlib import Path
 
-from analysis.results import PublishedTime, ToggleInfo, VariationInfo
-from study.folder.files import DEFINITIONS, digest, without_user_paths
-from study.folder.manifest import Definition, Manifest, Settings
+from analysis.readers.recorded import LABELS
+from analysis.readers.run_files import DEFINITIONS, digest
+from analysis.readers.run_manifest import Definition, Manifest, Part, RecordedSetup
+from analysis.results import PublishedTime, VariationInfo
+from study.folder.files import without_user_paths
+from study.folder.recorder import Ledger
+from study.run.caveats import find_caveats
 from study.run.design import Design, UserFiles
+from study.run.flags import command, named_files
+from study.run.prepare import gate_summary
 from study.targets.protocol import Setup
 from study.targets.versions import installed_version
+from variants.errors import InputError
+from variants.family import Family
 
 
 def first_manifest(design: Design, definitions: Sequence[Definition]) -> Manifest:
-    toggles = map(design.family.toggle, design.grid.varied)
+    compilers = design.settings.compiler and tuple(map(without_user_paths, design.settings.compiler))
+    settings, fields = dataclasses.replace(design.settings, compiler=compilers), design.workload_fields()
     return Manifest(
         started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-        command=_command(design.settings, definitions),
+        command=command(settings, definitions),
         family=design.family.name,
-        settings=design.settings,
+        settings=settings,
         versions={
             "kernel-ablation": installed_version("kernel-ablation", absent="not installed"),
             "python": platform.python_version(),
             "pytest-benchmark": installed_version("pytest-benchmark", absent="not installed"),
         },
-        toggles=tuple(
-            ToggleInfo(t.name, t.claim, design.varied(tuple(t.requires)), design.varied(tuple(t.excludes)))
-            for t in toggles
-        ),
+        toggles=design.toggle_infos(),
         held_on=design.grid.held_on,
-        workloads={
-            name: ",".join(f"{f.name}={getattr(workload, f.name)}" for f in dataclasses.fields(workload))
-            for name, workload in design.workloads.items()
-        },
+        workloads={name: ",".join(f"{key}={v}" for key, v in own.items()) for name, own in fields.items()},
+        workload_fields=fields,
         definitions=tuple(definitions),
         variations=tuple(VariationInfo(v.name, t.name, v.about, v.remainder) for t, v in design.variations()),
     )
 
 
-def with_setup(manifest: Manifest, design: Design, setup: Setup) -> Manifest:
-    """The manifest once the target has opened. The draws go to a table of their own."""
+def with_setup(manifest: Manifest, setup: Setup) -> Manifest:
+    """The manifest with the choices that were left to the target."""
     draws = max(map(len, setup.draws.values()), default=manifest.settings.draws)
-    settings = dataclasses.replace(manifest.settings, cache=setup.cache, draws=draws)
-    public = {name: without_user_paths(value) for name, value in setup.settings.items()}
-    return dataclasses.replace(
-        manifest,
-        setup=dataclasses.replace(setup, settings=public, draws={}),
-        settings=settings,
-        command=_command(settings, manifest.definitions),
-        published=tuple(_published(design, setup)),
-    )
+    settings = dataclasses.replace(manifest.settings, cache=setup.cache, draws=draws, timing=setup.timing)
+    return dataclasses.replace(manifest, settings=settings, command=command(settings, manifest.definitions))
+
+
+def first_part(design: Design, setup: Setup, prefix: str = "") -> Part:
+    """The draws go to a table of their own."""
+    kept = {each.name: getattr(setup, each.name) for each in dataclasses.fields(RecordedSetup)}
+    kept["settings"] = {name: without_user_paths(value) for name, value in setup.settings.items()}
+    return Part(setup=RecordedSetup(**kept), prefix=prefix, published=tuple(_published(design, setup)))
+
+
+def check_labels(manifest: Manifest, part: Part) -> None:
+    labels = manifest.background(part).labels()
+    if taken := [toggle.name for toggle in manifest.toggles if toggle.name in LABELS and labels[toggle.name]]:
+        raise InputError(
+            f"This run's timings.csv needs the name {taken[0]!r} for a column. Rename the toggle."
+        )
+
+
+def with_findings(design: Design, setup: Setup, ledger: Ledger) -> Part:
+    """The ledger's part, with the gates, caveats and warnings that follow from what it holds now."""
+    caveats = [
+        caveat
+        for name, kernels in ledger.prepared.items()
+        for caveat in find_caveats(design, setup, name, kernels, ledger.outcomes(name))
+    ]
+    warnings = (*map(without_user_paths, (*setup.warnings, *design.notes())), *ledger.warnings())
+    gates = {name: gate_summary(kernels, setup.interpreted) for name, kernels in ledger.prepared.items()}
+    return dataclasses.replace(ledger.part, gates=gates, caveats=tuple(caveats), warnings=warnings)
+
+
+def describe_setup(setup: Setup) -> str:
+    words = [f"{setup.kind} {'on' if setup.kind == 'measured' else 'for'} {setup.device}"]
+    if setup.compiler:
+        words.append(f"compiler {setup.compiler}{' (reconstructed)' * setup.reconstructed}")
+    return ", ".join([*words, f"{setup.cache} cache", *filter(None, [setup.timing])])
 
 
 def copy_definitions(design: Design, user_files: UserFiles) -> dict[Definition, bytes]:
-    """The user's files by their place in the run. A family's template keeps its place beside its family."""
-    wanted = [("--toggle-file", path, path.name) for path in user_files.toggles]
-    if family_file := user_files.family:
-        own = [("--family", family_file, family_file.name)]
-        if isinstance(template := design.family.template, Path):
-            beside = template.resolve().is_relative_to(home := family_file.resolve().parent)
-            own.append(
-                ("", template, template.resolve().relative_to(home).as_posix() if beside else template.name)
-            )
-        wanted = own + wanted
+    """The user's files by their place in the run. What the first of them uses keeps its place beside it."""
+    named, used = named_files(user_files), list(design.user_modules())
+    if user_files.family and isinstance(design.family, Family) and isinstance(design.family.template, Path):
+        used.append(design.family.template)
     copies: dict[Definition, bytes] = {}
-    for number, (flag, path, name) in enumerate(wanted, start=1):
-        taken = any(copy.file.lower() == f"{DEFINITIONS}/{name}".lower() for copy in copies)
+    places: dict[Path, str] = {}
+    for number, (flag, given, function) in enumerate([*named, *(("", path, "") for path in used)], start=1):
+        path, home = given.resolve(), named[0][1].resolve().parent
+        if path in places and not flag:
+            continue
+        name = path.relative_to(home).as_posix() if not flag and path.is_relative_to(home) else given.name
+        taken = f"{DEFINITIONS}/{name}".lower() in map(str.lower, places.values())
+        place = places.setdefault(path, f"{DEFINITIONS}/{f'{number}/' if taken else ''}{name}")
         data = path.read_bytes()
-        copies[Definition(flag, f"{DEFINITIONS}/{f'{number}/' if taken else ''}{name}", digest(data))] = data
+        copies[Definition(flag, place, digest(data), function)] = data
     return copies
-
-
-def _command(settings: Settings, definitions: Sequence[Definition]) -> str:
-    words = ["ablate", "run"]
-    for definition in definitions:
-        words += [definition.flag, definition.file] if definition.flag else []
-    for flag, value in dataclasses.asdict(settings).items():
-        if flag == "workload":
-            words += [word for name in value for word in ("--workload", name)]
-        elif value not in (None, ()):
-            words += [f"--{flag}", ",".join(value) if isinstance(value, tuple) else str(value)]
-    return shlex.join(words)
 
 
 def _published(design: Design, setup: Setup) -> Iterator[PublishedTime]:
     """Somebody else's times belong beside ours only if they are of the same workload, chip and kernels."""
-    if design.settings.tile:
+    if not isinstance(family := design.family, Family):
         return
-    family, cells = design.family, set(map(frozenset, design.grid.cells))
+    cells = set(map(frozenset, design.grid.cells))
     for name, workload in design.workloads.items():
         times = [
             time
-            for time in family.published
+            for time in design.published()
             if family.workloads.get(time.workload) == workload and setup.device.startswith(time.chip)
         ]
         if all(frozenset(time.on) in cells for time in times):
             for time in times:
                 on = frozenset(design.varied(tuple(time.on)))
-                yield PublishedTime(name, on, time.time_us, time.device, time.source)
+                yield PublishedTime(name, on, time.time_us, time.device, time.source, time.compiler)

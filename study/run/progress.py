@@ -1,4 +1,4 @@
-"""Progress on standard error: a bar on a terminal, and plain lines anywhere else."""
+"""Progress on standard error: a bar on a terminal, and elsewhere a plain line when a stage takes long."""
 
 import contextlib
 import sys
@@ -24,7 +24,7 @@ def stage(title: str, total: int) -> Iterator[Callable[[], None]]:
     terminal = sys.stderr.isatty()
     bar = Progress(*columns, TimeRemainingColumn(), console=Console(stderr=True), transient=True)
     task = bar.add_task(title, total=total)
-    started = spoke = time.monotonic()
+    spoke = time.monotonic()
 
     def advance() -> None:
         nonlocal spoke
@@ -35,4 +35,3 @@ def stage(title: str, total: int) -> Iterator[Callable[[], None]]:
 
     with bar if terminal else contextlib.nullcontext():
         yield advance
-    say(f"{title}: done in {time.monotonic() - started:.1f} s")

@@ -2,58 +2,72 @@
 
 import dataclasses
 import json
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from study.folder import files
-from study.folder.files import DamagedRun
-from study.folder.manifest import Manifest, Prepared, Settings, encode, read_block, read_plans
-from study.folder.recorder import Recorder
+from analysis.readers import run_files as files
+from analysis.readers.run_manifest import FORMAT, Manifest, Settings, read_manifest
+from study.folder.manifest import Prepared, encode
+from study.folder.recorder import Ledger, Recorder
 from study.run.design import Design, UserFiles
+from study.run.flags import file_words, named_files
 from study.run.prepare import Kernel, launch_record
 from variants.errors import InputError, UnsupportedInput
 
 _SHOWN_DIFFERENCES = 5
 
 
-def merged_settings(given: Settings, recorded: Settings) -> Settings:
+def recorded_run(folder: Path, given: Settings, user_files: UserFiles) -> tuple[Manifest, Settings]:
+    """The run's manifest, and its settings with any that were given again."""
+    recorded = read_manifest(folder)
+    if recorded.format < FORMAT:
+        raise InputError(
+            f"An earlier release made the run in {folder}, and its times would not match today's. "
+            "`ablate report` still opens it. Start a new run with another --out."
+        )
+    _check_user_files(folder, recorded, user_files)
     flags = {flag: value for flag, value in vars(given).items() if value is not None}
-    return dataclasses.replace(recorded, **flags)
+    settings = dataclasses.replace(recorded.settings, **flags)
+    if settings.target != recorded.settings.target:
+        refuse(folder, [f"--target was {recorded.settings.target!r} and is now {settings.target!r}"])
+    return recorded, settings
 
 
-def check_user_files(folder: Path, recorded: Manifest, given: UserFiles) -> None:
+def _check_user_files(folder: Path, recorded: Manifest, user_files: UserFiles) -> None:
     """Before any is loaded. The run's copies are never run: it may be somebody else's."""
-    for flag, paths in (
-        ("--family", [given.family] if given.family else []),
-        ("--toggle-file", given.toggles),
-    ):
-        copies = [definition for definition in recorded.definitions if definition.flag == flag]
-        if len(paths) < len(copies):
-            flags = " ".join(f"{flag} {Path(copy.file).name}" for copy in copies)
-            raise InputError(
-                f"This run used your own files. Give them again: {flags}. There are copies in "
-                f"{folder / files.DEFINITIONS}, but nothing in a run is executed unless you name it."
-            )
-        if len(paths) > len(copies):
-            refuse(folder, [f"it had {len(copies)} of {flag}, and now has {len(paths)}"])
-        for path, copy in zip(paths, copies, strict=True):
-            if path.is_file() and files.digest(path.read_bytes()) != copy.sha256:
-                refuse(folder, [f"{path} differs from {folder / copy.file}"])
+    copies, given = [each for each in recorded.definitions if each.flag], named_files(user_files)
+    words = [word for each in copies for word in file_words(each.flag, Path(each.file).name, each.function)]
+    if len(given) < len(copies):
+        raise InputError(
+            f"This run used your own files. Give them again: {shlex.join(words)}. There are copies in "
+            f"{folder / files.DEFINITIONS}, but nothing in a run is executed unless you name it."
+        )
+    if [(each.flag, each.function) for each in copies] != [(flag, function) for flag, _, function in given]:
+        now = shlex.join(word for each in given for word in file_words(*each))
+        refuse(folder, [f"it was given {shlex.join(words) or 'no files'}, and is now given {now}"])
+    for (_, path, _), copy in zip(given, copies, strict=True):
+        if path.is_file() and files.digest(path.read_bytes()) != copy.sha256:
+            refuse(folder, [f"{path} differs from {folder / copy.file}"])
 
 
 def check_same(folder: Path, recorded: Manifest, now: Manifest) -> None:
-    """The setup is compared only if both have one."""
-    parts = ["family", "settings", "versions", "workloads"] + (
-        ["setup"] if recorded.setup and now.setup else []
+    """Compilers are compared by what they say of themselves once open, since one may have moved."""
+    compared = ("family", "settings", "versions", "workloads")
+    before, after = (
+        json.loads(encode({key: getattr(each, key) for key in compared})) for each in (recorded, now)
     )
-    before, after = ({part: getattr(manifest, part) for part in parts} for manifest in (recorded, now))
+    if len(recorded.settings.compiler or ()) == len(now.settings.compiler or ()):
+        after["settings"]["compiler"] = before["settings"]["compiler"]
     found = [
-        each.replace("settings.", "--", 1) if each.startswith("settings.") else each.removeprefix("setup.")
-        for each in _differences(before, after)
+        text.replace("settings.", "--", 1).replace("--tiles", "--tile") for text in _walk(before, after, "")
     ]
-    pairs = zip(recorded.definitions, now.definitions, strict=False)
-    found += [f"the source of {old.file} has changed" for old, new in pairs if old.sha256 != new.sha256]
+    then, today = ({each.file: each.sha256 for each in own.definitions} for own in (recorded, now))
+    pairs = zip(then.items(), today.values(), strict=False)
+    found += [f"the source of {file} has changed" for (file, old), new in pairs if old != new]
+    for old, new in zip(recorded.parts, now.parts, strict=False):
+        found += _differences(old.setup, new.setup) if old.setup and new.setup else []
     refuse(folder, found)
 
 
@@ -67,41 +81,36 @@ def refuse(folder: Path, differences: Sequence[str]) -> None:
         )
 
 
-def restore(design: Design, recorder: Recorder) -> dict[str, list[Kernel]]:
-    """Load every finished block into the recorder, and return the kernels of each prepared workload."""
-    restored = {}
-    for name in design.workloads:
-        if files.plans_file(name) not in recorder.manifest.files:
-            continue
-        _unchanged(recorder, files.plans_file(name), "Restore it from a copy of the run.")
-        records = read_plans(recorder.folder, files.plans_file(name))
-        restored[name] = [_replanned(design, recorder, name, record) for record in records]
-        recorder.prepared[name] = records
-        for block in range(1, (design.settings.blocks or 1) + 1):
-            file = files.block_file(name, block)
-            if (recorder.folder / file).exists():
-                _unchanged(recorder, file, "Restore it from a copy, or delete it to time that block again.")
-                recorder.blocks[name][block] = read_block(recorder.folder, file)
-    return restored
+def restore(design: Design, recorder: Recorder, ledger: Ledger) -> dict[str, list[Kernel]]:
+    """Load every finished block into the ledger, and return the kernels of each prepared workload."""
+
+    def kept(name: str) -> bool:
+        """A block that the manifest does not know yet was finished just before the run stopped."""
+        is_block = not name.endswith(".plans.json")
+        if not ((recorder.folder / name).exists() if is_block else name in recorder.manifest.files):
+            return False
+        data = files.read_bytes(recorder.folder, name)
+        if recorder.manifest.files.get(name) not in (None, files.digest(data)):
+            fix = "Restore it from a copy of the run" + ", or delete it to time that block again" * is_block
+            raise files.DamagedRun(recorder.folder / name, "has changed since the run wrote it", f"{fix}.")
+        recorder.adopt(name, data)
+        return True
+
+    ledger.load(recorder.folder, recorder.manifest, kept)
+    return {
+        name: [_replanned(design, recorder, ledger, name, record) for record in records]
+        for name, records in ledger.prepared.items()
+    }
 
 
-def _unchanged(recorder: Recorder, name: str, fix: str) -> None:
-    """A block that the manifest does not know yet was finished just before the run stopped."""
-    data = files.read_bytes(recorder.folder, name)
-    if recorder.manifest.files.get(name) not in (None, files.digest(data)):
-        raise DamagedRun(recorder.folder / name, "has changed since the run wrote it", fix)
-    recorder.adopt(name, data)
-
-
-def _replanned(design: Design, recorder: Recorder, name: str, record: Prepared) -> Kernel:
+def _replanned(design: Design, recorder: Recorder, ledger: Ledger, name: str, record: Prepared) -> Kernel:
     """The plan comes from today's definitions, never from the run's own kernel files."""
-    setup, before = recorder.manifest.setup, record.launch
-    if before is None or setup is None:
+    before, cores = record.launch, ledger.setup.cores
+    if before is None:
         return Kernel(record, None)
-    on = (*record.on, *design.grid.held_on)
-    cell = tuple(toggle.name for toggle in design.family.toggles if toggle.name in on)
+    cell = design.cell(record.on)
     try:
-        plan = next(design.candidates(design.workloads[name], cell, record.role, setup.cores, before.tile))
+        plan = next(design.candidates(design.workloads[name], cell, record.role, cores, before.tile))
     except UnsupportedInput as refusal:
         refuse(recorder.folder, [f"{before.file} can no longer be planned ({refusal})"])
     after = launch_record(name, record.on, record.role, plan)

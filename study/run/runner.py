@@ -2,198 +2,228 @@
 
 import contextlib
 import dataclasses
+import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from study.folder import files
+from analysis.errors import AnalysisError
+from analysis.readers import run_files as files
+from analysis.readers.run_folder import read_parts
+from analysis.readers.run_manifest import Settings
+from analysis.results import Results
 from study.folder.claim import empty_out, locked, new_folder, refuse_if_taken
-from study.folder.manifest import (
-    OK,
-    Outcome,
-    PlansFile,
-    Prepared,
-    Settings,
-    encode,
-    read_block,
-    read_manifest,
-)
-from study.folder.recorder import Recorder, draws_table
+from study.folder.files import CannotWrite, write_bytes
+from study.folder.manifest import OK, Outcome, PlansFile, Prepared, encode
+from study.folder.recorder import Ledger, Recorder, draws_table
 from study.process.watched import WatchedTarget
-from study.run import resume
-from study.run.benchmark import run_block
+from study.run import describe, resume
+from study.run.benchmark import Turn, run_block
 from study.run.blame import label
 from study.run.blocks import Timer, places
-from study.run.caveats import find_caveats
-from study.run.describe import copy_definitions, first_manifest, with_setup
 from study.run.design import Design, UserFiles, check_definitions, check_size, make_design
-from study.run.prepare import Kernel, gate_summary, prepare
+from study.run.flags import file_words, named_files
+from study.run.prepare import Kernel, prepare
 from study.run.progress import say, stage
+from study.targets.ascend_model.toolchain.choice import default_compiler
+from study.targets.known import find_target
 from study.targets.protocol import Request, Setup
 from variants.errors import AblationError, InputError
 
+Finished = tuple[Path, list[Results]]
+
 
 @contextlib.contextmanager
-def new_run(settings: Settings, user_files: UserFiles, out: Path | None, timeout_s: float) -> Iterator[Path]:
-    """Run the grid, and yield its folder while it is still locked."""
+def new_run(
+    settings: Settings, user_files: UserFiles, out: Path | None, timeout_s: float
+) -> Iterator[Finished]:
+    """Run the grid, and yield its folder and results while the folder is still locked."""
     if out is not None:
         refuse_if_taken(out)
-    design = make_design(_with_target(settings), user_files)
-    check_definitions(design)
-    copies = copy_definitions(design, user_files)
+    design = settled_design(settings, user_files)
+    copies = describe.copy_definitions(design, user_files)
     with new_folder(out, str(design.settings.target)) as folder:
-        recorder = Recorder(folder.absolute(), first_manifest(design, list(copies)))
+        recorder = Recorder(folder.absolute(), describe.first_manifest(design, list(copies)))
         try:
             recorder.update()
             for definition, data in copies.items():
-                files.write_bytes(folder, definition.file, data)
-            _complete(design, recorder, {}, timeout_s)
-        except (AblationError, KeyboardInterrupt) as error:
-            stopped = isinstance(error, KeyboardInterrupt | files.CannotWrite)
-            if not (stopped or recorder.prepared or any((folder / files.RAW).rglob("*.*"))):
+                write_bytes(folder, definition.file, data)
+            _complete(design, recorder, timeout_s)
+        except (AblationError, AnalysisError, KeyboardInterrupt) as error:
+            stopped = isinstance(error, KeyboardInterrupt | CannotWrite)
+            if not (stopped or recorder.ledgers[0].prepared or any((folder / files.RAW).rglob("*.*"))):
                 empty_out(folder)
             _tell_how_to_resume(folder, user_files)
             raise
-        yield folder
+        yield folder, [results for _, results in read_parts(folder, recorder.manifest)[0]]
 
 
 @contextlib.contextmanager
-def resumed_run(given: Settings, user_files: UserFiles, folder: Path, timeout_s: float) -> Iterator[Path]:
+def resumed_run(given: Settings, user_files: UserFiles, folder: Path, timeout_s: float) -> Iterator[Finished]:
     if not (folder / files.MANIFEST).exists():
         raise InputError(
             f"There is no run to resume: {folder / files.MANIFEST} is missing. Leave out --resume."
         )
     with locked(folder):
-        recorded = read_manifest(folder)
-        resume.check_user_files(folder, recorded, user_files)
-        settings = resume.merged_settings(given, recorded.settings)
-        if settings.target != recorded.settings.target:
-            resume.refuse(
-                folder, [f"--target was {recorded.settings.target!r} and is now {settings.target!r}"]
-            )
-        design = make_design(settings, user_files)
-        copies = copy_definitions(design, user_files)
-        resume.check_same(folder, recorded, first_manifest(design, list(copies)))
-        recorder = Recorder(folder.absolute(), recorded)
-        kernels = resume.restore(design, recorder)
+        recorded, settings = resume.recorded_run(folder, given, user_files)
+        design = settled_design(settings, user_files)
+        copies = describe.copy_definitions(design, user_files)
+        now = describe.first_manifest(design, list(copies))
+        resume.check_same(folder, recorded, now)
+        # What today's definitions say replaces what the manifest says, which may have been edited.
+        renewed = {key: getattr(now, key) for key in ("toggles", "held_on", "variations", "workload_fields")}
+        recorder = Recorder(folder.absolute(), dataclasses.replace(recorded, **renewed))
         try:
             for definition, data in zip(recorded.definitions, copies.values(), strict=False):
                 if not (folder / definition.file).exists():
-                    files.write_bytes(folder, definition.file, data)
-            _complete(design, recorder, kernels, timeout_s)
-        except (KeyboardInterrupt, files.CannotWrite):
+                    write_bytes(folder, definition.file, data)
+            _complete(design, recorder, timeout_s)
+        except (KeyboardInterrupt, CannotWrite):
             _tell_how_to_resume(folder, user_files)
             raise
-        yield folder
+        yield folder, [results for _, results in read_parts(folder, recorder.manifest)[0]]
 
 
-def _with_target(settings: Settings) -> Settings:
-    if settings.target is not None:
-        return settings
-    from study.targets.detect import choose_target
+def settled_design(settings: Settings, user_files: UserFiles) -> Design:
+    """The checked design, with its target and its compilers chosen."""
+    if settings.target is None:
+        from study.targets.detect import choose_target
 
-    name, why = choose_target()
-    say(f"Target {name}: {why}.")
-    return dataclasses.replace(settings, target=name)
+        name, why = choose_target()
+        say(f"Target {name}: {why}.")
+        settings = dataclasses.replace(settings, target=name)
+    estimated = find_target(str(settings.target)).kind == "estimated"
+    if settings.compiler and not estimated:
+        raise InputError(
+            f"--compiler is for estimates, and {settings.target} measures with the compiler that is "
+            "installed. Leave it out, or add --target ascend-model."
+        )
+    design = make_design(settings, user_files)
+    check_definitions(design)
+    if estimated and not settings.compiler:
+        compiler = (default_compiler(design.family.published, design.workloads),)
+        design = dataclasses.replace(design, settings=dataclasses.replace(design.settings, compiler=compiler))
+    return design
+
+
+@contextlib.contextmanager
+def open_targets(design: Design, raw: Path | None, timeout_s: float) -> Iterator[list[WatchedTarget]]:
+    """One for each compiler. All open at the start, so that a mistake in the last costs no time."""
+    settings = design.settings
+    chosen = settings.chip, settings.device, settings.cache, settings.draws, settings.seed or 0
+    with contextlib.ExitStack() as stack:
+        targets: list[WatchedTarget] = []
+        for compiler in settings.compiler or [""]:
+            name = os.path.expanduser(compiler)  # noqa: PTH111 (a recorded path hides the user's home)
+            own = Request(*chosen, str(raw) if raw else None, name or None, settings.timing)
+            target = stack.enter_context(WatchedTarget(str(settings.target), own, timeout_s))
+            if settings.timing not in (None, target.setup.timing):
+                raise InputError(f"{settings.target} has one way to get a time. Leave out --timing.")
+            if any(target.setup.compiler == other.setup.compiler for other in targets):
+                raise InputError(f"--compiler {compiler} is {target.setup.compiler} again. Name each once.")
+            targets.append(target)
+        yield targets
 
 
 def _tell_how_to_resume(folder: Path, user_files: UserFiles) -> None:
     if (folder / files.MANIFEST).exists():
         words = ["ablate", "run", "--resume", "--out", str(folder)]
-        words += ["--family", str(user_files.family)] if user_files.family else []
-        words += [word for path in user_files.toggles for word in ("--toggle-file", str(path))]
+        words += [word for each in named_files(user_files) for word in file_words(*each)]
         say(f"The run stopped, and its finished blocks are kept. To finish it: {shlex.join(words)}")
 
 
-def _complete(
-    design: Design, recorder: Recorder, restored: Mapping[str, Sequence[Kernel]], timeout_s: float
-) -> None:
+def _complete(design: Design, recorder: Recorder, timeout_s: float) -> None:
     """Do whatever the recorder does not have yet."""
-    settings, blocks = design.settings, range(1, (design.settings.blocks or 1) + 1)
-    todo = {name: [b for b in blocks if b not in recorder.blocks[name]] for name in design.workloads}
-    raw = str(recorder.folder / files.RAW)
-    request = Request(settings.chip, settings.device, settings.cache, settings.draws, settings.seed or 0, raw)
-    with WatchedTarget(str(settings.target), request, timeout_s) as target:
-        _record_setup(design, recorder, target.setup)
-        for name in filter(todo.get, design.workloads):
-            kernels = restored.get(name) or _prepare(design, recorder, name, target)
-            _time(design, recorder, name, target, kernels, todo[name])
-    _write_tables(design, recorder)
+    with open_targets(design, recorder.folder / files.RAW, timeout_s) as targets:
+        restored = _begin(design, recorder, [target.setup for target in targets])
+        for target, ledger, kernels in zip(targets, recorder.ledgers, restored, strict=True):
+            held = f", with {', '.join(design.grid.held_on)} held on" if design.grid.held_on else ""
+            say(f"{len(design.grid.cells)} cells{held}, {describe.describe_setup(target.setup)}.")
+            _Leg(design, recorder, ledger, target).finish(kernels)
+            target.close()
+    recorder.write_tables()
     recorder.update(finished=True)
 
 
-def _record_setup(design: Design, recorder: Recorder, setup: Setup) -> None:
-    manifest = with_setup(recorder.manifest, design, setup)
-    draws = draws_table(setup) if setup.draws else b""
-    if recorder.manifest.setup:
-        resume.check_same(recorder.folder, recorder.manifest, manifest)
-        if draws and files.digest(draws) != recorder.manifest.files.get(files.DRAWS):
-            resume.refuse(recorder.folder, [f"the model's constants differ from those in {files.DRAWS}"])
-    check_size(design, manifest.settings.draws or 1)
-    if draws:
-        recorder.write(files.DRAWS, draws)
-    recorder.manifest = manifest
-    recorder.update()
-    held = f", with {', '.join(design.grid.held_on)} held on" if design.grid.held_on else ""
-    say(
-        f"{len(design.grid.cells)} cells of {', '.join(design.grid.varied)}{held}, {setup.kind} "
-        f"{'on' if setup.kind == 'measured' else 'for'} {setup.device}, cache {setup.cache}."
-    )
-
-
-def _prepare(design: Design, recorder: Recorder, name: str, target: WatchedTarget) -> list[Kernel]:
-    kernels = prepare(design, name, target)
-    records = tuple(kernel.record for kernel in kernels)
-    for kernel in kernels:
-        if kernel.plan and kernel.record.launch:
-            recorder.write(kernel.record.launch.file, kernel.plan.source.encode())
-    recorder.write(files.plans_file(name), encode(PlansFile(records), indent=None))
-    recorder.prepared[name] = records
-    gate = gate_summary(records, target.setup.interpreted)
-    recorder.update(gates={**recorder.manifest.gates, name: gate})
-    say(f"{name}: the gate ran {gate}")
-    _tell_failures(name, records, set())
-    return kernels
-
-
-def _time(
-    design: Design,
-    recorder: Recorder,
-    name: str,
-    target: WatchedTarget,
-    kernels: Sequence[Kernel],
-    blocks: Sequence[int],
-) -> None:
-    setup = target.setup
-    told = {record.reason for record in recorder.prepared[name]}
-    title = (
-        f"timing {len(blocks)} block{'s' * (len(blocks) > 1)}" if setup.kind == "measured" else "estimating"
-    )
-    with stage(f"{name}: {title}", len(blocks) * len(places(kernels, setup))) as advance:
-        timer = Timer(target, kernels, design, name, recorder.outcomes(name), advance)
-        for block in blocks:
-            about = {"workload": name, "target": setup.target, "kind": setup.kind, "cache": setup.cache}
-            turns = timer.turns(f"{design.settings.seed}/{name}/{block}")
-            file = files.block_file(name, block)
-            recorder.write(file, run_block(turns, design.grid.varied, {**about, "block": block}))
-            recorder.blocks[name][block] = read_block(recorder.folder, file)
-            _write_tables(design, recorder)
-            _tell_failures(name, recorder.blocks[name][block], told)
-
-
-def _write_tables(design: Design, recorder: Recorder) -> None:
-    setup = recorder.manifest.setup
-    assert setup
-    caveats = [
-        caveat
-        for name, kernels in recorder.prepared.items()
-        for caveat in find_caveats(design, setup, name, kernels, recorder.outcomes(name))
+def _begin(design: Design, recorder: Recorder, setups: Sequence[Setup]) -> list[dict[str, list[Kernel]]]:
+    """Record each compiler's setup. A resumed run must find them the same, and gets its kernels back."""
+    before = recorder.manifest
+    prefixes = ["", *(files.compiler_folder(setup.compiler) for setup in setups[1:])]
+    first, *others = parts = [
+        describe.first_part(design, *each) for each in zip(setups, prefixes, strict=True)
     ]
-    recorder.write_tables(caveats=tuple(caveats))
+    now = dataclasses.replace(
+        describe.with_setup(before, setups[0]), **vars(first), other_compilers=tuple(others)
+    )
+    check_size(design, (now.settings.draws or 1) * len(setups))
+    describe.check_labels(now, first)
+    draws = {
+        prefix + files.DRAWS: draws_table(each)
+        for each, prefix in zip(setups, prefixes, strict=True)
+        if each.draws
+    }
+    if before.setup:
+        resume.check_same(recorder.folder, before, now)
+        if any(files.digest(data) != before.files.get(name) for name, data in draws.items()):
+            resume.refuse(recorder.folder, [f"the model's constants differ from those in {files.DRAWS}"])
+    recorder.manifest, recorder.ledgers = now, list(map(Ledger, parts))
+    restored = [resume.restore(design, recorder, ledger) for ledger in recorder.ledgers]
+    for name, data in draws.items():
+        recorder.write(name, data)
+    for setup, ledger in zip(setups, recorder.ledgers, strict=True):
+        ledger.part = describe.with_findings(design, setup, ledger)
+    recorder.write_tables()
+    return restored
 
 
-def _tell_failures(workload: str, records: Sequence[Prepared | Outcome], told: set[str]) -> None:
-    failed = [record for record in records if record.status != OK and record.reason not in told]
-    for record in failed:
-        say(f"{workload}: {label(record.on, record.role)} is {record.status}: {record.reason}")
-    told.update(record.reason for record in failed)
+@dataclasses.dataclass
+class _Leg:
+    """One compiler's share of a run."""
+
+    design: Design
+    recorder: Recorder
+    ledger: Ledger
+    target: WatchedTarget
+    told: set[str] = dataclasses.field(default_factory=set)
+
+    def finish(self, restored: Mapping[str, Sequence[Kernel]]) -> None:
+        design, ledger, target = self.design, self.ledger, self.target
+        for name in design.workloads:
+            blocks = [n for n in range(1, (design.settings.blocks or 1) + 1) if n not in ledger.blocks[name]]
+            if not blocks:
+                continue
+            kernels = restored.get(name) or self._keep_kernels(name, prepare(design, name, target))
+            with stage(f"{name}: timing", len(blocks) * len(places(kernels, target.setup))) as advance:
+                timer = Timer(target, kernels, design, name, ledger.outcomes(name), advance)
+                for block in blocks:
+                    self._keep_block(name, block, timer.turns(f"{design.settings.seed}/{name}/{block}"))
+
+    def _keep_kernels(self, name: str, kernels: list[Kernel]) -> list[Kernel]:
+        records, prefix = tuple(kernel.record for kernel in kernels), self.ledger.part.prefix
+        for kernel in kernels:
+            if kernel.plan and kernel.record.launch:
+                self.recorder.write(prefix + kernel.record.launch.file, kernel.plan.source.encode())
+        self.recorder.write(prefix + files.plans_file(name), encode(PlansFile(records), indent=None))
+        self.ledger.prepared[name] = records
+        self.ledger.part = describe.with_findings(self.design, self.target.setup, self.ledger)
+        self.recorder.update()
+        self._tell_failures(name, records)
+        return kernels
+
+    def _keep_block(self, name: str, number: int, turns: Sequence[Turn]) -> None:
+        design, ledger, setup, manifest = self.design, self.ledger, self.target.setup, self.recorder.manifest
+        block = run_block(turns, setup, name, manifest.toggles, number)
+        alone = Ledger(ledger.part, {name: ledger.prepared[name]}, {name: {number: block.outcomes}})
+        background = manifest.background(describe.with_findings(design, setup, alone))
+        self.recorder.write(ledger.part.prefix + files.block_file(name, number), block.json(background))
+        ledger.blocks[name][number] = block.outcomes
+        ledger.part = describe.with_findings(design, setup, ledger)
+        self.recorder.write_tables()
+        self._tell_failures(name, block.outcomes)
+
+    def _tell_failures(self, workload: str, records: Sequence[Prepared | Outcome]) -> None:
+        """Each reason once."""
+        for record in records:
+            if record.status != OK and record.reason not in self.told:
+                say(f"{workload}: {label(record.on, record.role)} is {record.status}: {record.reason}")
+                self.told.add(record.reason)

@@ -37,17 +37,6 @@ def document(*entries):
     return json.dumps({"benchmarks": entries, "machine_info": {"node": "private-host"}})
 
 
-def ours(kind):
-    labels = {"workload": "small", "target": "chip", "kind": kind, "cache": "cold", "timer": "device_clock"}
-    return document(
-        *(
-            entry({"fuse": fuse, "role": role}, us + 2 * block, block=block, **labels)
-            for block in (0, 1)
-            for fuse, role, us in ((False, "cell", 10), (True, "cell", 5), (True, "control", 50))
-        )
-    )
-
-
 def test_what_the_real_plugin_writes_with_and_without_raw_data(tmp_path, monkeypatch):
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # or the plugin would time nothing
     (tmp_path / "test_suite.py").write_text(SUITE)
@@ -88,25 +77,6 @@ def test_repeats_of_a_test_are_one_time(tmp_path):
     assert times_of(read(tmp_path, document(*entries))) == {"baseline": 11, "fuse": 6}
 
 
-def test_our_measurements_keep_their_blocks_and_roles(tmp_path):
-    results = read(tmp_path, ours("measured"))
-    first = results.timings[results.timings["block"] == 0]
-    assert first[["workload", "target", "kind", "cache", "cell", "role", "time_us"]].to_numpy().tolist() == [
-        ["small", "chip", "imported", "cold", "baseline", "cell", 10],
-        ["small", "chip", "imported", "cold", "fuse", "cell", 5],
-        ["small", "chip", "imported", "cold", "fuse", "control", 50],
-    ]
-    assert results.warnings == ()
-
-
-def test_our_estimates_are_called_so_and_have_no_blocks(tmp_path):
-    results = read(tmp_path, ours("estimated"))
-    assert set(results.timings["target"]) == {"chip (estimated)"}
-    assert list(results.timings["time_us"]) == [11, 6, 51]
-    assert "block" not in results.timings
-    assert "not measurements" in results.warnings[0]
-
-
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
@@ -116,7 +86,7 @@ def test_our_estimates_are_called_so_and_have_no_blocks(tmp_path):
         (document(entry({"a": True}, 3), entry({"a": False}, 0)), "'test_kernel[0]' has the median '0.0'"),
         (document(entry({"a": True}, 3), entry({"a": None}, 2)), "'None' is neither on nor off"),
         (document({"name": "x"}), "Benchmark 1 has no 'stats'"),
-        (ours("measured")[:-40], "cut short at line 1"),
+        (document(entry({"a": True}, 3))[:-40], "cut short at line 1"),
         ('{"format": 1}', "pass the run folder"),
         ("[" * 100_000, "nested too deeply"),
     ],

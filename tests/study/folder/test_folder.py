@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from analysis.readers.recorded import read_table, texts
-from study.folder.files import DamagedRun, kernel_file
+from analysis.readers.run_files import DamagedRun, kernel_file
 from study.folder.read import read_results
 from study.folder.recorder import csv_bytes
 from tests.study.run.driving import ROOT, ablate
@@ -48,7 +48,7 @@ def test_a_format_1_run_opens_and_reports(run):
 def test_opening_a_run_imports_no_torch_and_executes_nothing(run):
     for kernel in run.rglob("*.py"):
         kernel.write_text("raise SystemExit('it was run')")
-    code = "import sys, study.folder.read as f;f.read_results(sys.argv[1]);assert 'torch' not in sys.modules"
+    code = "import sys, study.folder.read as f;f.read_run(sys.argv[1]);assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code, run], cwd=ROOT, check=True)
 
 
@@ -139,7 +139,7 @@ def test_lost_rows_make_a_run_partial(run):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format": 2, "toggles": None}, "has format 2.*newer release"),
+        ({"format": 3, "toggles": None}, "has format 3.*newer release"),
         ({"format": "1"}, "names no format"),
         ({"toggles": [{"name": 7}]}, r"toggles\[0\].name"),
         ({"toggles": [{"name": "kind"}]}, "toggles cannot be"),

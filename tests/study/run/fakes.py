@@ -15,6 +15,7 @@ from pathlib import Path
 
 from study.targets.known import TARGETS, KnownTarget
 from study.targets.protocol import Compiled, DoesNotFit, Fact, NotCompiled, Setup, Timing
+from variants.errors import InputError
 
 KNOWN = {
     "fake": KnownTarget("tests.study.run.fakes", "measured", "cuda"),
@@ -42,7 +43,12 @@ class Fake:
             interpreted=self.script.get("interpreted", False),
             forced=self.script.get("forced", {}),
             draws=draws,
+            compiler=request.compiler or "",
+            reconstructed=request.compiler == "tutorial",
+            versions={"fake-compile": self.script.get("build", "1.0")},
         )
+        if request.compiler == "absent":
+            raise InputError("There is no compiler 'absent'.")
         print("chatter from a driver")
 
     def compile(self, plan):
@@ -63,6 +69,8 @@ class Fake:
             self._hang()
         self._misbehave(plan, "time")
         us = BASELINE_US / plan.constants.get("A", 1) / plan.constants.get("B", 1)
+        us *= self.script.get("slowdown", 1) * (10 if self.setup.compiler == "tutorial" else 1)
+        us *= 2 if plan.tile == 8 else 1
         us = 0.0 if plan.options.get("fault") == "zero" else us
         scales = self.setup.draws.get("clock", (1.0, 1.25, 0.5))
         return Timing(
@@ -107,9 +115,14 @@ def open_target(request):
     return Fake(request)
 
 
+def pytest_configure():
+    TARGETS.update(KNOWN)
+
+
 def main():
     from study import cli
 
     TARGETS.update(KNOWN)
-    sys.modules["seaborn"] = None
+    for name in ("seaborn", *json.loads(os.environ["FAKE"]).get("lacking", ())):
+        sys.modules[name] = None
     cli.main()

@@ -73,7 +73,7 @@ def test_a_failed_variation_leaves_the_run_complete(tmp_path):
 
 
 def test_a_report_that_fails_does_not_lose_the_run(tmp_path, monkeypatch):
-    monkeypatch.setattr("analysis.report.write.write_report", lambda *_: 1 / 0)
+    monkeypatch.setattr("analysis.report.write.write_report", lambda *_, **__: 1 / 0)
     ended = ablate(*MEASURE, "--blocks", 1, "--out", tmp_path)
     assert ended.code == 2
     assert f"ablate report {tmp_path}" in ended.err

@@ -7,10 +7,10 @@ import signal
 import psutil
 import pytest
 
+from analysis.errors import AnalysisError
 from study.folder import files
 from study.folder.read import read_results
 from tests.study.run.driving import MEASURE, RESUME, TINY, ablate, contents, start, toggle_file, wait_for
-from variants.errors import InputError
 
 RUN = (*MEASURE, "--blocks", 3, "--out")
 TURNS = 8  # in a block: four cells, two controls, and a variation of two cells
@@ -19,14 +19,15 @@ TURNS = 8  # in a block: four cells, two controls, and a variation of two cells
 @pytest.fixture(scope="module")
 def history(tmp_path_factory):
     """A whole run, and its folder as a kill just after each write would have left it."""
-    home, stops, write = tmp_path_factory.mktemp("history"), [], files.write_bytes
+    home, stops, write = tmp_path_factory.mktemp("history"), [], files.write_atomically
 
-    def write_and_copy(folder, name, data):
-        write(folder, name, data)
-        stops.append((name, shutil.copytree(folder, home / str(len(stops)))))
+    def write_and_copy(path, data):
+        write(path, data)
+        name = str(path.relative_to(home / "whole"))
+        stops.append((name, shutil.copytree(home / "whole", home / str(len(stops)))))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(files, "write_bytes", write_and_copy)
+        patch.setattr(files, "write_atomically", write_and_copy)
         assert ablate(*RUN, home / "whole").code == 0
     return home / "whole", stops
 
@@ -54,7 +55,7 @@ def test_a_run_killed_after_any_write_reads_as_partial(history):
         blocks = len(list(folder.glob("benchmarks/*.json")))
         try:
             results = read_results(folder)
-        except InputError as error:
+        except AnalysisError as error:
             assert "partial" in str(error) and blocks <= 1
         else:
             assert results.partial and results.warnings == ()

@@ -1,12 +1,15 @@
 import json
 import shlex
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from analysis.readers import read_timings
 from study.folder.read import read_results
-from tests.study.run.driving import ESTIMATE, MEASURE, TINY, ablate, contents, start, toggle_file
+from tests.study.run.driving import ESTIMATE, MEASURE, ROOT, TINY, ablate, contents, start, toggle_file
 
 TIMES_US = {"baseline": 120, "a": 60, "b": 40, "a+b": 20}
 
@@ -139,3 +142,34 @@ def test_two_runs_at_once_in_a_folder_full_of_the_users_own_files(tmp_path):
         assert "6.00×" in out and "chatter" not in out and "\x1b" not in out + err
     assert set(home.iterdir()) - before == {home / "runs"}
     assert [read_results(folder).partial for folder in Path(home, "runs").iterdir()] == [False, False]
+
+
+def test_a_run_reports_without_msgspec_as_it_would_with_it(tmp_path):
+    run = start(*MEASURE, "--blocks", 2, "--out", tmp_path, lacking=["msgspec", "platformdirs", "openpyxl"])
+    _, err = run.communicate()
+    assert run.returncode == 0, err
+    fresh = (tmp_path / "attribution.json").read_text(encoding="utf-8")
+    assert ablate("report", tmp_path, "--json").out == fresh
+
+
+def test_a_level_that_does_not_fit_is_recorded_and_the_others_count(tmp_path):
+    flags = ("--toggles", "a", "--on", "b", "--tile", "8,16,64", "--workload", "rows=4,12", "--blocks", 2)
+    ablate(*MEASURE, *flags, "--out", tmp_path)
+    folder, alone = read_results(tmp_path), read_timings(tmp_path / "timings.csv")
+    cells = folder.timings.query("role == 'cell' and a == 1").groupby("cell").first()
+    assert dict(cells.status) == {"a": "ok", "a+TILE=16": "ok", "a+TILE=64": "not-compiled"}
+    assert dict(cells.time_us.dropna()) == {"a": 40, "a+TILE=16": 20}
+    assert "--tile 8,16,64" in folder.provenance["command"]
+    assert [fields["rows"] for fields in folder.workload_fields.values()] == [4, 12]
+    assert (alone.toggles[1:], alone.held_on) == (folder.toggles[1:], ("b",))
+    assert (alone.toggles[1].factor, alone.toggles[1].level, alone.toggles[1].first_level) == ("TILE", 16, 8)
+
+
+@pytest.mark.parametrize("arguments", [("show", "all"), ("toggles",), ("--help",)])
+def test_output_that_cannot_be_written_is_an_error_without_a_traceback(arguments):
+    with Path("/dev/full").open("w") as full:
+        command = [sys.executable, "-m", "study", *arguments]
+        done = subprocess.run(command, cwd=ROOT, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 2
+    assert done.stderr.splitlines()[-1].startswith("error: Cannot write the output: No space left")
+    assert "Traceback" not in done.stderr

@@ -1,0 +1,151 @@
+"""manifest.json: what a run records about itself."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from analysis.readers.recorded import Background, level
+from analysis.readers.run_files import MANIFEST, DamagedRun, Place, digest, read_json
+from analysis.results import Caveat, Level, PublishedTime, ToggleInfo, VariationInfo
+
+FORMAT = 2
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The flags of `ablate run` that bear on the result. None is a flag that was not given."""
+
+    target: str | None = None
+    chip: str | None = None
+    device: int | None = None
+    cache: Literal["cold", "warm"] | None = None
+    toggles: tuple[str, ...] | None = None
+    on: tuple[str, ...] | None = None
+    off: tuple[str, ...] | None = None
+    tile: int | None = None
+    workload: tuple[str, ...] | None = None
+    blocks: int | None = None
+    draws: int | None = None
+    seed: int | None = None
+    compiler: tuple[str, ...] | None = None
+    timing: Literal["in-context", "back-to-back"] | None = None
+    gate: str | None = None
+    vary: tuple[str, ...] | None = None
+    tiles: tuple[int, ...] | None = None  # --tile with several values
+    tolerance: float | None = None
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A copy of a user's file, and the flag that gave it: none for a template or an imported module."""
+
+    flag: str
+    file: str
+    sha256: str
+    function: str = ""  # of a launcher or a reference
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordedSetup:
+    """What the target said of itself when it opened."""
+
+    target: str
+    kind: Literal["measured", "estimated"]
+    dialect: str
+    device: str
+    cores: int
+    cache: str
+    method: str
+    interpreted: bool = False
+    versions: Mapping[str, str] = field(default_factory=dict)
+    settings: Mapping[str, str] = field(default_factory=dict)
+    forced: Mapping[str, str] = field(default_factory=dict)
+    compiler: str = ""
+    reconstructed: bool = False
+    timing: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Part:
+    """What is one compiler's own in a run. `setup` is None until the target has opened."""
+
+    setup: RecordedSetup | None = None
+    prefix: str = ""  # before the names of its kernels, blocks and draws
+    gates: Mapping[str, str] = field(default_factory=dict)  # what each workload's gate ran on
+    published: tuple[PublishedTime, ...] = ()
+    caveats: tuple[Caveat, ...] = ()
+    warnings: tuple[str, ...] = ()
+    timing_rows: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest(Part):
+    """The whole run, and its first compiler's part. `files` has the hash of each kernel, plan and block."""
+
+    format: int = FORMAT
+    started: str
+    finished: bool = False
+    command: str
+    family: str
+    settings: Settings
+    versions: Mapping[str, str]
+    toggles: tuple[ToggleInfo, ...]
+    held_on: tuple[str, ...]
+    workloads: Mapping[str, str]  # each one's fields
+    workload_fields: Mapping[str, Mapping[str, Level]] = field(default_factory=dict)
+    definitions: tuple[Definition, ...] = ()
+    variations: tuple[VariationInfo, ...] = ()
+    other_compilers: tuple[Part, ...] = ()
+    files: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        first = Part(**{each.name: getattr(self, each.name) for each in dataclasses.fields(Part)})
+        return first, *self.other_compilers
+
+    def background(self, part: Part) -> Background:
+        setup, old = part.setup, self.format == 1
+        assert setup
+        fields = self.workload_fields or {
+            name: {key: level(value) for key, _, value in (pair.partition("=") for pair in text.split(","))}
+            for name, text in self.workloads.items()
+            if text
+        }
+        return Background(
+            toggles=self.toggles,
+            held_on=self.held_on,
+            variations=self.variations,
+            published=part.published,
+            caveats=part.caveats,
+            device=setup.device,
+            method=setup.method,
+            warnings=part.warnings,
+            kernel=self.family,
+            workload_fields=fields,
+            compiler=setup.compiler,
+            reconstructed=setup.reconstructed,
+            older_model=old and setup.target == "ascend-model",
+            timing="back-to-back" if old and setup.target == "cuda" else setup.timing or "",
+        )
+
+
+def was_edited(folder: Place) -> bool:
+    content = read_json(dict, folder, MANIFEST)
+    return content["format"] > 1 and content.pop("checksum", "") != checksum(content)
+
+
+def checksum(content: Mapping[str, Any]) -> str:
+    return digest(json.dumps(content, sort_keys=True).encode())
+
+
+def read_manifest(folder: Place) -> Manifest:
+    version, path = read_json(dict, folder, MANIFEST).get("format"), folder / MANIFEST
+    if type(version) is not int or version < 1:
+        raise DamagedRun(path, "names no format, so `ablate run` did not write it as it is")
+    if version > FORMAT:
+        raise DamagedRun(
+            path, f"has format {version}, and this release reads up to {FORMAT}", "Install a newer release."
+        )
+    return read_json(Manifest, folder, MANIFEST)

@@ -1,0 +1,57 @@
+"""The options of `test_grid.py`. pytest takes options only from a conftest.py or a plugin."""
+
+import sys
+from typing import Any
+
+import pytest
+
+_REPEATED = {"action": "append"}
+_NUMBER = {"type": int, "metavar": "N"}
+_OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
+    "target": ("npu, cuda or ascend-model. Default: npu if a card answers, else the model.", {}),
+    "toggles": ("The toggles to vary, as a,b,c. Default: the family's choice.", _REPEATED),
+    "workload": ("A name, or fields such as batch=1,8,32,dim=2048. Repeatable.", _REPEATED),
+    "on": ("Hold these toggles on in every cell.", _REPEATED),
+    "off": ("Hold these toggles off in every cell.", _REPEATED),
+    "tile": ("One tile for all cells, or several to vary, as 256,512.", {}),
+    "family": ("Study the kernel family in this file.", {}),
+    "toggle-file": ("Also vary the toggles in this file. Repeatable.", _REPEATED),
+    "launcher": ("Study the kernel that FILE.py:FUNCTION launches.", {}),
+    "vary": ("A launcher's parameter to vary, as NAME or NAME=a,b,c. Repeatable.", _REPEATED),
+    "reference": ("FILE.py:FUNCTION that gives a launcher's right results.", {}),
+    "tolerance": ("How far a launcher's results may differ, as a share of the largest.", {"type": float}),
+    "gate": ("full: on ascend-model, interpret every program of a launch.", {}),
+    "compiler": ("For ascend-model: released, tutorial or a path.", _REPEATED),
+    "chip": ("The chip to estimate for.", {}),
+    "draws": ("Sets of the model's constants, for an estimate.", _NUMBER),
+    "device": ("The card or GPU to measure on. Default: 0.", _NUMBER),
+    "cache": ("cold or warm.", {}),
+    "timing": ("For cuda: in-context or back-to-back.", {}),
+    "seed": ("Seeds the inputs and the draws. Default: 0.", _NUMBER),
+    "cell-timeout": (
+        "Seconds after which a compile, gate or timing has hung. Default: 180.",
+        {"type": float},
+    ),
+}
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("ablate", "the grid to time, as for `ablate run`")
+    for flag, (text, more) in _OPTIONS.items():
+        name = flag.replace("-", "_")
+        group.addoption(f"--{flag}", dest=f"ablate_{name}", help=text, **{"metavar": name.upper(), **more})
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_benchmark_update_machine_info(machine_info: dict[str, Any]) -> None:
+    machine_info.pop("node", None)  # the host's name, and results get published
+
+
+class OnRequest:
+    """The installed plugin. With --pyargs, pytest finds this file only after it has read the options."""
+
+    @staticmethod
+    def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> None:
+        """Other projects' tests never see our options, which might clash with theirs."""
+        if any(argument.startswith("study.test_grid") for argument in args):
+            early_config.pluginmanager.register(sys.modules[__name__], __file__)  # as pytest names a conftest

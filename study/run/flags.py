@@ -1,0 +1,90 @@
+"""From the flags of `ablate run` and `test_grid.py` to settings, and back to a command."""
+
+import dataclasses
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from analysis.readers.run_manifest import Definition, Settings
+from study.process.watched import DEFAULT_TIMEOUT_S
+from study.run.design import UserFiles
+from variants.errors import InputError
+
+LAUNCHER = "launcher"  # stands for the flag of an argument that has none
+_CHOICES = {"cache": ("cold", "warm"), "timing": ("in-context", "back-to-back"), "gate": ("default", "full")}
+_REPEATED = ("workload", "compiler", "vary")
+
+
+def read_flags(
+    *,
+    family: Path | str | None = None,
+    toggle_file: Sequence[Path | str] | None = None,
+    launcher: str | None = None,
+    reference: str | None = None,
+    timeout: float | None = None,
+    **flags: Any,
+) -> tuple[Settings, UserFiles, float]:
+    """Each flag as it was typed, or None. The last result is the time limit in seconds."""
+    flags = {name: value for name, value in flags.items() if value not in (None, [])}
+    for name, choices in _CHOICES.items():
+        if flags.get(name, choices[0]) not in choices:
+            raise InputError(f"--{name} is {flags[name]!r}; it must be {' or '.join(choices)}.")
+    if timeout is not None and not timeout > 0:
+        raise InputError(f"--timeout is {timeout:g}; it must be a positive number of seconds.")
+    if not 0 <= flags.get("tolerance", 0) < 1:
+        raise InputError(f"--tolerance is {flags['tolerance']:g}; it must be from 0 to less than 1.")
+    for name, default in (("target", "auto"), ("gate", "default")):
+        if flags.get(name) == default:
+            del flags[name]
+    for name in flags.keys() & {"toggles", "on", "off"}:
+        flags[name] = tuple(",".join(flags[name]).replace(",", " ").replace("+", " ").split())
+    for name in flags.keys() & set(_REPEATED):
+        flags[name] = tuple(dict.fromkeys(flags[name]))
+    if "tile" in flags:
+        tiles = _whole_numbers(flags.pop("tile"))
+        flags |= {"tiles": tiles} if len(tiles) > 1 else {"tile": tiles[0]}
+    files = UserFiles(
+        Path(family) if family else None, tuple(map(Path, toggle_file or ())), launcher, reference
+    )
+    return Settings(**flags), files, timeout or DEFAULT_TIMEOUT_S
+
+
+def _whole_numbers(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(map(int, text.split(",")))
+    except ValueError:
+        raise InputError(
+            f"--tile is {text!r}; it must be a whole number, or several, as in 256,512."
+        ) from None
+
+
+def named_files(user_files: UserFiles) -> list[tuple[str, Path, str]]:
+    """Each file that the user named: its flag, its path, and the function in it, if any."""
+    named = [("--family", user_files.family, "")] if user_files.family else []
+    for flag, text in ((LAUNCHER, user_files.launcher), ("--reference", user_files.reference)):
+        if text:
+            file, _, function = text.rpartition(":")
+            named.append((flag, Path(file), function))
+    return named + [("--toggle-file", path, "") for path in user_files.toggles]
+
+
+def file_words(flag: str, file: Path | str, function: str) -> list[str]:
+    argument = f"{file}:{function}" if function else str(file)
+    return [argument] if flag == LAUNCHER else [flag, argument]
+
+
+def command(settings: Settings, definitions: Sequence[Definition]) -> str:
+    """What repeats a run, from inside its folder."""
+    words = ["ablate", "run"]
+    for each in definitions:
+        words += file_words(each.flag, each.file, each.function) if each.flag else []
+    for flag, value in dataclasses.asdict(settings).items():
+        if value in (None, ()):
+            continue
+        if flag in _REPEATED:
+            words += [word for each in value for word in (f"--{flag}", each)]
+        else:
+            text = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+            words += ["--tile" if flag == "tiles" else f"--{flag}", text]
+    return shlex.join(words)

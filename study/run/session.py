@@ -1,0 +1,126 @@
+"""A user's own pytest session: the grid that its options name, gated and timed as its tests ask."""
+
+import contextlib
+import functools
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import pytest
+
+from analysis.errors import AnalysisError
+from analysis.formats import printable
+from analysis.readers.recorded import Background
+from study.folder.manifest import CELL, Outcome, encode
+from study.folder.recorder import Ledger
+from study.process.watched import WatchedTarget
+from study.run.benchmark import Schedule, Turn
+from study.run.blocks import Timer
+from study.run.describe import describe_setup, first_manifest, first_part, with_findings
+from study.run.design import Design
+from study.run.flags import read_flags
+from study.run.prepare import prepare
+from study.run.runner import open_targets, settled_design
+from variants.errors import AblationError, InputError
+
+_PREFIX = "ablate_"
+
+
+def open_session(config: pytest.Config) -> Schedule:
+    flags = {
+        name.removeprefix(_PREFIX): v for name, v in vars(config.option).items() if name.startswith(_PREFIX)
+    }
+    with _ending_the_session():
+        settings, user_files, timeout_s = read_flags(timeout=flags.pop("cell_timeout", None), **flags)
+        if len(settings.compiler or ()) > 1:
+            raise InputError("One pytest session takes one --compiler. `ablate run` takes several.")
+        session = _Session(settled_design(settings, user_files), timeout_s)
+    config.pluginmanager.register(session)
+    return session
+
+
+@contextlib.contextmanager
+def _ending_the_session() -> Iterator[None]:
+    """Bad input or a missing requirement is no cell's failure."""
+    try:
+        yield
+    except (AblationError, AnalysisError) as error:
+        pytest.exit(f"error: {error}", pytest.ExitCode.USAGE_ERROR)
+
+
+class _Session(Schedule):
+    _target: WatchedTarget
+
+    def __init__(self, design: Design, timeout_s: float) -> None:
+        turns = [
+            (name, Turn(on, CELL, functools.partial(self._time, name, on)))
+            for name in design.workloads
+            for on in map(design.varied, design.grid.cells)
+        ]
+        super().__init__(turns, design.toggle_infos())
+        self._design, self._timeout_s = design, timeout_s
+        self._chosen: set[tuple[str, tuple[str, ...]]] = set()
+        self._ready: dict[str, dict[tuple[str, ...], Turn]] = {}
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: Any) -> None:
+        """The target opens before any test, so that what it installs can be watched."""
+        cases = [item.callspec.params for item in session.items if hasattr(item, "callspec")]
+        self._chosen = {(case["workload"], case["turn"].on) for case in cases if case.get("schedule") is self}
+        if not self._chosen or session.config.option.collectonly:
+            return
+        stack = contextlib.ExitStack()
+        session.config.add_cleanup(stack.close)
+        with _ending_the_session():
+            [self._target] = stack.enter_context(open_targets(self._design, None, self._timeout_s))
+        self.setup = self._target.setup
+        self._ledger = Ledger(first_part(self._design, self.setup))
+        if self.setup.kind == "estimated":  # without its draws, a saved estimate would have no ranges
+            session.config._benchmarksession.save_data = True
+
+    def _time(self, name: str, on: tuple[str, ...]) -> Outcome:
+        """A workload's first test compiles and gates all its chosen cells, since they compile in parallel."""
+        with _ending_the_session():
+            if name not in self._ready:
+                whole = self._design
+                cells = [cell for cell in whole.grid.cells if (name, whole.varied(cell)) in self._chosen]
+                design = whole.only(cells, variations=False)
+                kernels = prepare(design, name, self._target)
+                self._ledger.prepared[name] = [kernel.record for kernel in kernels]
+                turns = Timer(self._target, kernels, design, name, (), lambda: None).turns("")
+                self._ready[name] = {turn.on: turn for turn in turns if turn.role == CELL}
+            return self._ready[name][on].take()
+
+    def _background(self) -> Background:
+        for name in self._ready:
+            self._ledger.blocks[name][1] = [each for workload, each in self.outcomes if workload == name]
+        manifest = first_manifest(self._design.only(self._design.grid.cells, variations=False), ())
+        return manifest.background(with_findings(self._design, self.setup, self._ledger))
+
+    def pytest_benchmark_update_json(self, output_json: dict[str, Any]) -> None:
+        if self.outcomes:
+            super().pytest_benchmark_update_json(output_json)
+            ours = {"outcomes": output_json["outcomes"], "background": self._background()}
+            output_json.update(json.loads(encode(ours)))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_terminal_summary(self, terminalreporter: Any, config: Any) -> None:
+        if not self.outcomes:
+            return
+        background = self._background()
+        rounds = "an estimate from one draw of the model's constants, not a measurement"
+        if self.setup.kind == "measured":
+            rounds = "the device's time for one launch"
+        lines = [f"Times are {describe_setup(self.setup)}. Each round is {rounds}."]
+        lines += [f"{each.toggle}: {each.verdict}. {each.reason}" for each in background.caveats]
+        lines += [f"Warning: {text}" for text in background.warnings]
+        now = {each.fullname: each.group for each in config._benchmarksession.benchmarks}
+        for saved in (config._benchmarksession.compared_mapping or {}).values():
+            unlike = {
+                each["group"] for name, each in saved.items() if now.get(name, each["group"]) != each["group"]
+            }
+            lines += [
+                f"Warning: the saved times are not of the same setting. They are {group}." for group in unlike
+            ]
+        for line in dict.fromkeys(lines):
+            terminalreporter.write_line(printable(line))
