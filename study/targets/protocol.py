@@ -108,8 +108,6 @@ class Timing:
     facts: tuple[Fact, ...] = ()
     warnings: tuple[str, ...] = ()  # anything that makes this time doubtful, such as a busy device
     forced: Mapping[str, str] = field(default_factory=dict)  # as in `Setup`, but seen only at launch
-    # By buffer, from a target whose gate may have run only a few rows.
-    most_stored_bytes: Mapping[str, float] = field(default_factory=dict)
 
 
 class Target(Protocol):
