@@ -33,7 +33,8 @@ def sweep(text: str, defaults: Mapping[str, Any], parse: Parser) -> dict[str, di
     if (count := math.prod(map(len, listed.values()))) > MAX_SWEEP:
         raise InputError(f"That sweep has {count:,} workloads; the limit is {MAX_SWEEP}. List fewer values.")
     names = [name for name in defaults if name in listed]
-    points = [dict(zip(names, values, strict=True)) for values in itertools.product(*map(listed.get, names))]  # type: ignore[call-overload]
+    combinations = itertools.product(*(listed[name] for name in names))
+    points = [dict(zip(names, values, strict=True)) for values in combinations]
     return {written(point): point for point in points}
 
 

@@ -83,8 +83,8 @@ class Design:
     def toggle_infos(self) -> tuple[ToggleInfo, ...]:
         infos = {name: ToggleInfo(name) for name in self.grid.varied}
         for toggle in self.toggles(self.grid.varied):
-            relations = (self.varied(tuple(names)) for names in (toggle.requires, toggle.excludes))
-            infos[toggle.name] = ToggleInfo(toggle.name, toggle.claim, *relations)
+            requires, excludes = (self.varied(tuple(names)) for names in (toggle.requires, toggle.excludes))
+            infos[toggle.name] = ToggleInfo(toggle.name, toggle.claim, requires, excludes)
         for factor in self.grid.factors:
             for name, level in factor.switches.items():
                 siblings = tuple(other for other in factor.switches if other != name)

@@ -109,7 +109,7 @@ class Parameters:
                     f"--vary {name}={_shown(default)},..." if option == "--vary" else f"--workload {name}=..."
                 )
                 raise InputError(f"{option} {name}: that is no False/True parameter. Give values: {example}")
-        return [name for name in self.defaults if name in names]
+        return [name for name in self._settable if name in names]
 
     def _factors(self, texts: Sequence[str]) -> list[Levels]:
         factors: dict[str, Levels] = {}
@@ -120,7 +120,7 @@ class Parameters:
             if "=" in text:
                 factors[name] = parse_factor(text, self._default(name, "--vary"), self._level)
             else:
-                factors[name] = Levels(*self._flags([name], "--vary"), (False, True))
+                factors[name] = Levels(self._flags([name], "--vary")[0], (False, True))
         return [factors[name] for name in self._settable if name in factors]
 
     def _default(self, name: str, option: str) -> Any:

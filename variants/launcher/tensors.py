@@ -128,7 +128,7 @@ class Allocation:
         missing = -len(self.contents) % size if len(self.contents) else size
         padded = torch.cat([self.contents, self.contents.new_zeros(missing)]) if missing else self.contents
         flat = padded.view(like.dtype)
-        order = sorted(range(like.dim()), key=lambda axis: -like.stride(axis))
+        order = sorted(range(like.dim()), key=lambda axis: -like.stride()[axis])
         if like.dim() and like.numel() == len(flat) and like.permute(order).is_contiguous():
             buffer = Buffer.dense(self.name, type_name(like), like.shape, order)
         else:
