@@ -102,5 +102,4 @@ FAMILY = Family(
         "COLS": context.workload.cols,
         "EPSILON": EPSILON,
     },
-    shrink=lambda w, rows: Workload(min(rows, w.rows), w.cols, w.dtype),
 )

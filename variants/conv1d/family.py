@@ -64,7 +64,6 @@ FAMILY = Family(
     workload_groups=workloads.GROUPS,
     buffers=workloads.buffers,
     inputs=workloads.inputs,
-    shrink=workloads.shrink,
     reference=_reference,
     exact=["state"],
     # The narrower tiles are for long states, which the original's would not fit on chip.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -113,9 +112,3 @@ def inputs(w: Workload) -> dict[str, torch.Tensor]:
         live = torch.arange(w.batch - w.padded).roll(-1)
         values["indices"] = torch.cat([live, torch.full((w.padded,), -1)])
     return values
-
-
-def shrink(w: Workload, rows: int) -> Workload:
-    if rows >= w.batch:
-        return w
-    return dataclasses.replace(w, batch=rows, slots=0, padded=min(w.padded, rows // 2))

@@ -1,13 +1,14 @@
 """The Ascend dialect through the real compiler."""
 
 import re
+import statistics
 
 import pytest
 
 from study.targets.gate import Expected, check
 from study.targets.protocol import NotLaunchable, Request
 from tests.study.placing import place_all
-from tests.variants.conv1d.cells import ASCEND_CHIP, NOTE_CELLS, further_cells
+from tests.variants.conv1d.cells import ASCEND_CHIP, FASTEST, NOTE_CELLS, further_cells
 from variants.cells import cell_name
 from variants.conv1d import FAMILY
 from variants.conv1d.workloads import Workload
@@ -28,23 +29,18 @@ def tensors(plan, workload=NOTE):
     return place_all(plan, make_inputs(FAMILY, workload, seed=0))
 
 
-@pytest.mark.parametrize(
-    ("cell", "launch_grid", "fingerprint"),
-    [(BASELINE, (32, 16), (5, 1666, 384, 1676)), (REWRITE, (32,), (0, 6146, 0, 0))],
-    ids=["original", "rewrite"],
-)
-def test_the_end_cells_trace_like_the_tutorials_own_kernels(
-    model, fitting_plan, cell, launch_grid, fingerprint
-):
-    plan = fitting_plan(NOTE, cell)
+@pytest.mark.parametrize("layout", [(), ("token_major",), ("token_major", "weights_t")], ids=cell_name)
+def test_the_fastest_cell_moves_memory_only_in_long_runs(model, fitting_plan, layout):
+    plan = fitting_plan(NOTE, (*FASTEST, *layout))
     counts = model.counts(plan, tensors(plan))
-    assert plan.launch_grid == launch_grid
-    assert fingerprint == (
-        counts.one_element_loops_by_trips.get(512, 0),
-        sum(counts.bursts_by_bytes.values()),
-        counts.scalar_global_stores,
-        counts.scalar_ub_accesses,
-    )
+    assert min(counts.bursts_by_bytes) >= 2 * plan.tile
+    assert counts.scalar_ub_accesses == counts.scalar_global_stores == 0
+
+
+def test_in_the_tutorials_layout_the_fastest_cell_is_estimated_at_8_times_the_rewrite(model, fitting_plan):
+    plans = [fitting_plan(NOTE, cell) for cell in (REWRITE, FASTEST)]
+    rewrite_us, fastest_us = (statistics.median(model.time(plan, tensors(plan)).samples_us) for plan in plans)
+    assert rewrite_us > 8 * fastest_us
 
 
 @pytest.mark.parametrize(("toggle", "bursts"), [("flat_load", 5), ("weights_t", 4099), ("token_major", 2052)])

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.variants.conv1d.cells import NOTE_CELLS, further_cells
+from tests.variants.conv1d.cells import FASTEST, NOTE_CELLS, further_cells
 from variants.cells import cell_name
 from variants.conv1d import FAMILY
 from variants.conv1d.workloads import Workload
@@ -57,6 +57,23 @@ def test_grid_tries_divisors_of_dim_first_and_caps_the_programs():
 def test_on_cuda_grid_takes_the_widest_tile_that_leaves_no_multiprocessor_idle(batch, dim, tile):
     [plan] = plans(("grid",), "cuda", Workload(batch=batch, dim=dim), cores=132)
     assert (plan.tile, plan.launch_grid) == (tile, (min(132, batch * dim // tile),))
+
+
+def test_strips_loads_the_weights_once_and_before_the_rows():
+    before, _, inside = body(FASTEST, workload=Workload(bias=True)).partition("for row")
+    assert "tl.load(weight_base" in before and "tl.load(bias_base" in before
+    assert "weight_base" not in inside and "bias_base" not in inside
+
+
+@pytest.mark.parametrize("dim", [7, 1024, 2560, 8192])
+def test_strips_covers_the_channels_with_more_programs_as_the_batch_grows(dim):
+    programs = []
+    for batch in (1, 16, 4096):
+        for plan in reversed(plans(FASTEST, workload=Workload(batch=batch, dim=dim))):
+            groups, strips = plan.launch_grid
+            assert groups <= batch and (strips - 1) * plan.tile < dim <= strips * plan.tile
+        programs.append(groups * strips)
+    assert programs[0] < programs[1] < programs[2] == 48
 
 
 @pytest.mark.skipif(not shutil.which("ruff", path=f"{sys.prefix}/bin"), reason="ruff is not installed")

@@ -86,7 +86,7 @@ TOGGLE = Toggle(
     variations=[
         Variation(
             name="plain-store",
-            about="cat also owns the state's store: unmasked, in memory's order",
+            about="cat also changes how the state is written back, to one unmasked store in memory's order",
             ascend=STORE_AS_IN_MEMORY,
         )
     ],
