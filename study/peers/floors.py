@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import torch
 
-from variants.launch import check_dependent_launch, launch
+from variants.launch import launch
+from variants.nvidia import check_dependent_launch
 from variants.peer import Operator, Tensors
 from variants.plan import Buffer, Plan
 

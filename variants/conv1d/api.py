@@ -2,20 +2,27 @@
 
 import functools
 import os
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Mapping
 
 import torch
 
 from variants.cells import make_cell
 from variants.conv1d.calls import buffers_of, steps_of, workload_of
-from variants.conv1d.contract import check_arguments
+from variants.conv1d.contract import check_arguments, check_slots
 from variants.conv1d.family import FAMILY
-from variants.conv1d.fastest import preferred_cells
-from variants.errors import InputError, MissingRequirement, UnsupportedInput
-from variants.launch import check_dependent_launch, has_dependent_launch, launch
+from variants.conv1d.fastest import plans_of_first, preferred_cells
+from variants.errors import InputError, MissingRequirement
+from variants.launch import launch
+from variants.nvidia import (
+    Repeat,
+    check_dependent_launch,
+    has_dependent_launch,
+    has_tuples,
+    repeater,
+    signature,
+)
 from variants.plan import Buffer, Plan
-from variants.planning import Machine, candidate_plans
-from variants.repeat import Repeat, repeater, signature
+from variants.planning import Machine
 
 # Few, so that small inputs still exercise the loops of a capped launch grid.
 _INTERPRETER_CORES = 2
@@ -40,13 +47,55 @@ def causal_conv1d_update(
     x: (batch, dim) or (batch, dim, seqlen). The result is a new tensor of its shape and type.
     conv_state: (slots, dim, state_len), with state_len at least width - 1.
     weight: (dim, width), oldest tap first. bias: (dim,). activation: None, "silu" or "swish".
-    conv_state_indices: each row's slot, all different. A row whose index is outside the pool gives zeros.
+    conv_state_indices: each row's slot, all different, which is checked only on the CPU. A row whose index
+        is outside the pool gives zeros.
     toggles: the cell to run, such as {"cat", "align"}. None picks the fastest that serves the input.
     """
+    if isinstance(toggles, str):
+        raise InputError(f"toggles is the string {toggles!r}; it should be a collection of names.")
+    if torch.compiler.is_compiling():
+        # Only here, because the dispatcher would double a plain call's host time.
+        names = None if toggles is None else " ".join(sorted(toggles))
+        with torch.no_grad():
+            return _operator(
+                x, conv_state, weight, bias, activation, cache_seqlens, conv_state_indices, names
+            )
+    return _update(x, conv_state, weight, bias, activation, cache_seqlens, conv_state_indices, toggles)
+
+
+@torch.library.custom_op("kernel_ablation::causal_conv1d_update", mutates_args=["conv_state"])
+def _operator(
+    x: torch.Tensor,
+    conv_state: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None,
+    activation: str | None,
+    cache_seqlens: torch.Tensor | None,
+    conv_state_indices: torch.Tensor | None,
+    toggles: str | None,
+) -> torch.Tensor:
+    names = None if toggles is None else toggles.split()
+    return _update(x, conv_state, weight, bias, activation, cache_seqlens, conv_state_indices, names)
+
+
+@_operator.register_fake
+def _result_like(x: torch.Tensor, *_: object) -> torch.Tensor:
+    return x.new_empty(x.shape)
+
+
+def _update(
+    x: torch.Tensor,
+    conv_state: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None,
+    activation: str | None,
+    cache_seqlens: torch.Tensor | None,
+    conv_state_indices: torch.Tensor | None,
+    toggles: Collection[str] | None,
+) -> torch.Tensor:
     tensors = (x, conv_state, weight, bias, conv_state_indices)
     try:
-        if not (toggles is None or isinstance(toggles, str)):
-            toggles = frozenset(toggles)
+        toggles = None if toggles is None else frozenset(toggles)
         key: Hashable = (*map(signature, tensors), activation, cache_seqlens is None, toggles)
         repeat = _repeats.get(key)
     except (AttributeError, RuntimeError, TypeError):  # not a dense tensor, say: the checks will name it
@@ -57,27 +106,25 @@ def causal_conv1d_update(
         return out
 
     check_arguments(x, conv_state, weight, bias, activation, cache_seqlens, conv_state_indices)
-    if isinstance(toggles, str):
-        raise InputError(f"toggles is the string {toggles!r}; it should be a collection of names.")
+    if x.is_cpu:  # elsewhere, reading the indices would wait for the device
+        check_slots(conv_state_indices, len(conv_state))
     cell = None if toggles is None else make_cell(FAMILY, toggles)
     _machine(x.device)  # an empty input on a device that cannot run is refused too
     if not x.numel() or not len(conv_state):
         return torch.zeros(x.shape, dtype=x.dtype, device=x.device)
     if cell is None and len(x) > 1 and 0 < x.stride(0) < x.stride(1):
         # Strides are compile-time values, and these would be others at every batch size.
-        return causal_conv1d_update(
-            x.contiguous(), conv_state, weight, bias, activation, None, conv_state_indices
-        )
+        return _update(x.contiguous(), conv_state, weight, bias, activation, None, conv_state_indices, None)
     out = torch.empty(x.shape, dtype=x.dtype, device=x.device)
     steps = steps_of(x, conv_state, weight, bias, conv_state_indices, out)
     # Plan every step first, so that a refusal comes before any write.
     plans = [_plans(buffers_of(step), activation, cell, x.device) for step in steps]
     with torch.cuda.device_of(x):  # Triton launches on the current device
         launched = list(map(_launch_first_that_fits, plans, steps))
-    if x.is_cuda and len(steps) == 1 and key is not None and (compiled := launched[0]) is not None:
+    if x.is_cuda and has_tuples() and len(steps) == 1 and key is not None and launched[0] is not None:
         if len(_repeats) >= _REMEMBERED_CALLS:
             _repeats.clear()
-        _repeats[key] = repeater(plans[0][0], compiled, x.device.index)
+        _repeats[key] = repeater(plans[0][0], launched[0], x.device.index)
     return out
 
 
@@ -100,19 +147,10 @@ def _plans(
     buffers: tuple[Buffer, ...], activation: str | None, cell: tuple[str, ...] | None, device: torch.device
 ) -> tuple[Plan, ...]:
     workload, machine = workload_of(buffers, activation), _machine(device)
-
-    def of(cell: tuple[str, ...]) -> Iterator[Plan]:
-        return candidate_plans(FAMILY, workload, make_cell(FAMILY, cell), machine, buffers=buffers)
-
-    *preferred, last = (
-        preferred_cells(machine, workload.batch, has_dependent_launch(device)) if cell is None else [cell]
-    )
-    for choice in preferred:
-        try:
-            return tuple(of(choice))
-        except UnsupportedInput:
-            continue
-    plans = tuple(of(last))
+    cells = preferred_cells(machine, workload, has_dependent_launch(device)) if cell is None else [cell]
+    if cell is None and machine.dialect == "cuda" and not has_tuples():
+        cells = [each for each in cells if "align" not in each]
+    plans = plans_of_first(cells, workload, buffers, machine)
     check_dependent_launch(plans[0], device)
     return plans
 

@@ -57,6 +57,19 @@ def check_arguments(
         _expect_shape("conv_state", conv_state, conv_state.shape[0] >= batch, expected)
 
 
+def check_slots(conv_state_indices: torch.Tensor | None, slots: int) -> None:
+    """Two rows would race for one slot's state. This reads the indices, so it waits for their device."""
+    if conv_state_indices is None:
+        return
+    rows: dict[int, int] = {}
+    for row, slot in enumerate(conv_state_indices.tolist()):
+        if 0 <= slot < slots and rows.setdefault(slot, row) != row:
+            raise InputError(
+                f"conv_state_indices has slot {slot} in rows {rows[slot]} and {row}; it should have no slot "
+                "twice. Mark a padded row with a negative index."
+            )
+
+
 def type_name(tensor: torch.Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 

@@ -1,18 +1,43 @@
 """The cells that `causal_conv1d_update` runs when no toggles are named. docs/results.md has the evidence."""
 
-from variants.cells import Cell
-from variants.planning import Machine
+from collections.abc import Sequence
+
+from variants.cells import Cell, make_cell
+from variants.conv1d.family import FAMILY
+from variants.conv1d.workloads import Workload
+from variants.errors import UnsupportedInput
+from variants.plan import Buffer, Plan
+from variants.planning import Machine, candidate_plans
 
 # None of these asks the caller for another layout: the kernel is generated for the strides that it is given.
-FASTEST_WITHOUT_OVERLAP = ("cat", "align", "narrow", "late_store", "in_order")
-FASTEST_ON_HOPPER = (*FASTEST_WITHOUT_OVERLAP, "pdl", "handoff", "prefetch")
+FASTEST_ON_ASCEND = ("cat", "align", "by_column", "strips", "trans_2d")
+FASTEST_ON_CUDA = ("cat", "align", "narrow", "late_store", "in_order", "evict")
+OVERLAP = ("pdl", "handoff", "prefetch")
+# Of batch × dim. On an H100, overlap saves up to 0.8 µs after a kernel that hands off, and costs 0.3 µs after
+# one that does not. Past this size the saving shrinks and the cost grows.
+OVERLAP_UP_TO_CHANNELS = 8 * 8192
 
 
-def preferred_cells(machine: Machine, batch: int, dependent_launch: bool) -> tuple[Cell, ...]:
-    """Fastest first. The last serves every input."""
+def preferred_cells(machine: Machine, workload: Workload, dependent_launch: bool = False) -> list[Cell]:
+    """Fastest first. The second serves strides that `align` refuses, and the last every input."""
     if machine.dialect == "ascend":
-        # `grid` gives each core whole rows. By the estimate, that pays once about half the cores have one.
-        rewrite = ("cat", "align", "grid") if 2 * batch >= machine.cores else ("cat", "align")
-        return rewrite, ("grid",)
-    fastest = FASTEST_ON_HOPPER if dependent_launch else FASTEST_WITHOUT_OVERLAP
-    return fastest, ("cat", "late_store", "in_order"), ("in_order",)
+        return [FASTEST_ON_ASCEND, ("cat", "by_column", "strips"), ("grid",)]
+    fastest: Cell = FASTEST_ON_CUDA
+    if workload.seqlen == 1:  # with more tokens it takes registers that cost a multiprocessor some warps
+        fastest += ("branchless",)
+    if dependent_launch and workload.batch * workload.dim <= OVERLAP_UP_TO_CHANNELS:
+        fastest += OVERLAP
+    return [fastest, ("cat", "late_store", "in_order"), ("in_order",)]
+
+
+def plans_of_first(
+    cells: Sequence[Cell], workload: Workload, buffers: Sequence[Buffer], machine: Machine
+) -> tuple[Plan, ...]:
+    """The candidate plans of the first cell that serves these buffers."""
+    first, *others = cells
+    try:
+        return tuple(candidate_plans(FAMILY, workload, make_cell(FAMILY, first), machine, buffers=buffers))
+    except UnsupportedInput:
+        if not others:
+            raise
+    return plans_of_first(others, workload, buffers, machine)

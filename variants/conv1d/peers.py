@@ -7,7 +7,7 @@ import torch
 
 from variants.conv1d.api import causal_conv1d_update
 from variants.conv1d.family import FAMILY
-from variants.conv1d.fastest import FASTEST_ON_HOPPER, FASTEST_WITHOUT_OVERLAP
+from variants.conv1d.fastest import FASTEST_ON_CUDA
 from variants.conv1d.workloads import Workload, buffers
 from variants.errors import UnsupportedInput
 from variants.peer import Contest, Operator, Peer, Tensors
@@ -129,13 +129,13 @@ CONTEST = Contest(
             "ours, no handoff",
             "kernel-ablation",
             "dependent launch only, as after a kernel that does not release its successor early",
-            _ours(set(FASTEST_ON_HOPPER) - {"handoff"}),
+            _ours((*FASTEST_ON_CUDA, "pdl")),
         ),
         Peer(
             "ours, no overlap",
             "kernel-ablation",
             "without dependent launch, like every other implementation here",
-            _ours(FASTEST_WITHOUT_OVERLAP),
+            _ours(FASTEST_ON_CUDA),
         ),
         Peer("torch eager", "torch", "gather, cat, scatter, and products in float32", _eager),
         Peer("torch.compile", "torch", "the same function, with static shapes", _compiled),

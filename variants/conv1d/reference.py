@@ -2,7 +2,7 @@
 
 import torch
 
-from variants.conv1d.contract import check_arguments
+from variants.conv1d.contract import check_arguments, check_slots
 
 
 def causal_conv1d_update_reference(
@@ -14,8 +14,9 @@ def causal_conv1d_update_reference(
     cache_seqlens: torch.Tensor | None = None,
     conv_state_indices: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """`causal_conv1d_update` without Triton: the same arguments, checks, result and update of the state."""
+    """`causal_conv1d_update` without Triton. It waits for the device, and refuses a repeated slot."""
     check_arguments(x, conv_state, weight, bias, activation, cache_seqlens, conv_state_indices)
+    check_slots(conv_state_indices, len(conv_state))
     tokens = x if x.ndim == 3 else x.unsqueeze(-1)
     seqlen, width, state_len = tokens.shape[2], weight.shape[1], conv_state.shape[2]
     slots = torch.arange(len(x), device=x.device) if conv_state_indices is None else conv_state_indices.long()

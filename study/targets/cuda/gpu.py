@@ -23,7 +23,8 @@ from study.targets.protocol import (
     UnknownOption,
 )
 from variants.errors import InputError, MissingRequirement, UnsupportedInput
-from variants.launch import arguments, check_dependent_launch, launch, load_kernel
+from variants.launch import compile_only, launch, load_kernel
+from variants.nvidia import check_dependent_launch
 from variants.plan import Plan
 
 _LARGEST_LAUNCH_GRID = (2**31 - 1, 65535, 65535)
@@ -60,16 +61,15 @@ class CudaTarget:
         )
 
     def compile(self, plan: Plan) -> Compiled:
-        from triton import MockTensor, OutOfResources
+        from triton import OutOfResources
 
         check_launch_grid(plan.launch_grid)
-        pointers = {buffer.name: MockTensor(getattr(torch, buffer.dtype)) for buffer in plan.buffers}
         try:
             check_dependent_launch(plan, self.device)
             with torch.cuda.device(self.device):  # each thread has its own current device
                 with self._loading:
-                    function = load_kernel(plan.source, plan.kernel)
-                kernel = function.warmup(grid=plan.launch_grid, **arguments(plan, pointers))
+                    load_kernel(plan.source, plan.kernel)
+                kernel = compile_only(plan)
                 with self._loading:
                     kernel[(1, 1, 1)]  # loads the binary, which is when Triton checks that it fits
         except UnsupportedInput as error:

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from variants import causal_conv1d_update
-from variants.conv1d.fastest import FASTEST_ON_HOPPER, FASTEST_WITHOUT_OVERLAP
+from variants.conv1d.fastest import FASTEST_ON_CUDA, OVERLAP
 from variants.errors import UnsupportedInput
 
 # Triton does not compile in a process that interprets.
@@ -24,17 +24,25 @@ from variants.conv1d.workloads import Workload
 from variants.launch import load_kernel
 from variants.planning import Machine, candidate_plans
 
-def ptx(cell):
-    plan = next(candidate_plans(FAMILY, Workload(), make_cell(FAMILY, cell), Machine("cuda", 132)))
+def ptx(cell, seqlen=1):
+    workload = Workload(seqlen=seqlen)
+    plan = next(candidate_plans(FAMILY, workload, make_cell(FAMILY, cell), Machine("cuda", 132)))
     types = {b.parameter: "*i32" if b.name == "indices" else "*bf16" for b in plan.buffers}
     types |= dict.fromkeys(plan.scalars, "i32") | dict.fromkeys(plan.constants, "constexpr")
     aligned = {(i,): [["tt.divisibility", 16]] for i in range(len(plan.buffers))}
     source = triton.compiler.ASTSource(load_kernel(plan.source, plan.kernel), types, plan.constants, aligned)
     return triton.compile(source, GPUTarget("cuda", 90, 32), dict(plan.options)).asm["ptx"]
 
-print(json.dumps({name: ptx(cell) for name, cell in json.loads(sys.argv[1]).items()}))
+print(json.dumps({name: ptx(*cell) for name, cell in json.loads(sys.argv[1]).items()}))
 """
-CELLS = {"aligned": ("cat", "align"), "plain": FASTEST_WITHOUT_OVERLAP, "fastest": FASTEST_ON_HOPPER}
+PLAIN = ("cat", "align", "narrow", "late_store", "in_order")
+CELLS = {
+    "aligned": [("cat", "align")],
+    "plain": [PLAIN],
+    "fastest": [PLAIN + OVERLAP],
+    "four tokens": [PLAIN, 4],
+    "masked": [(*FASTEST_ON_CUDA, "branchless")],
+}
 MEMORY_INSTRUCTION = r"\b(?:ld|st|prefetch)\.\S*(?:global|shared)\S*|griddepcontrol\.\w+|shfl\S*"
 
 
@@ -48,9 +56,26 @@ def code():
     return {name: re.findall(MEMORY_INSTRUCTION, ptx) for name, ptx in json.loads(output).items()}
 
 
-@pytest.mark.parametrize(("cell", "vector"), [("aligned", "v4.b32"), ("plain", "v2.b32")])
-def test_all_but_the_index_moves_in_vectors_and_is_rearranged_in_registers(code, cell, vector):
-    assert set(code[cell][1:]) == {f"ld.global.{vector}", f"st.global.{vector}"}
+@pytest.mark.parametrize(
+    ("cell", "accesses"),
+    [
+        ("aligned", {"ld.global.v4.b32", "st.global.v4.b32"}),
+        ("plain", {"ld.global.v4.b32", "ld.global.v2.b32", "st.global.v2.b32"}),
+    ],
+)
+def test_all_but_the_index_moves_in_vectors_and_is_rearranged_in_registers(code, cell, accesses):
+    assert set(code[cell][1:]) == accesses
+
+
+def test_a_thread_moves_four_tokens_of_x_and_of_the_output_in_one_access_each(code):
+    wide = [instruction[:2] for instruction in code["four tokens"] if ".v4." in instruction]
+    assert wide == ["ld", "ld", "st", "st"]  # x and the weights; the output, and a padded row's
+
+
+def test_branchless_has_one_store_of_the_output_and_evict_marks_only_the_states(code):
+    stores = [instruction for instruction in code["masked"] if instruction.startswith("st")]
+    assert ["evict_first" in instruction for instruction in stores] == [False, True, True, True]
+    assert all(instruction.endswith("v2.b32") for instruction in stores)
 
 
 def test_late_store_puts_every_load_before_the_first_store(code):

@@ -7,8 +7,10 @@ import triton
 from tests.study.targets.cuda.kernels import needs_gpu
 from variants import causal_conv1d_update, causal_conv1d_update_reference
 from variants.conv1d import api
+from variants.conv1d.fastest import FASTEST_ON_CUDA, OVERLAP
 from variants.errors import InputError
-from variants.launch import has_dependent_launch, load_kernel
+from variants.launch import load_kernel
+from variants.nvidia import has_dependent_launch
 
 pytestmark = needs_gpu
 
@@ -92,13 +94,15 @@ def test_a_call_returns_while_the_device_is_busy():
 
 
 @pytest.mark.parametrize(("dim", "batch_innermost"), [(2560, False), (3072, True)])
-def test_all_batch_and_pool_sizes_share_one_compilation(compilations, dim, batch_innermost):
+def test_batch_and_pool_sizes_share_one_compilation_with_overlap_and_one_without(
+    compilations, dim, batch_innermost
+):
     for batch in (1, 2, 3, 16, 17, 32, 133, 256, 1024):
         call = random_call(batch, dim, slots=batch)
         if batch_innermost and batch > 1:
             call["x"] = call["x"].T.contiguous().T
         assert_right(call)
-    assert len(compilations) == 1
+    assert len(compilations) == 1 + has_dependent_launch(torch.device("cuda"))
 
 
 def test_a_repeated_call_skips_the_checks_and_any_other_does_not(monkeypatch):
@@ -156,15 +160,45 @@ def test_every_input_may_still_be_written_by_the_previous_kernel():
 
 @pytest.mark.parametrize("batch", [8, 256])
 def test_overlapping_steps_on_one_state_see_each_other(batch):
+    toggles = FASTEST_ON_CUDA + OVERLAP * has_dependent_launch(torch.device("cuda"))
     call = random_call(batch, 4096, slots=batch)
     tokens = torch.randn(64, batch, 4096, dtype=torch.bfloat16, device="cuda")
     out, state = expected({**call, "x": tokens.permute(1, 2, 0)})
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        steps = [causal_conv1d_update(**{**call, "x": x}, activation="silu") for x in tokens]
+        steps = [causal_conv1d_update(**{**call, "x": x}, activation="silu", toggles=toggles) for x in tokens]
     graph.replay()
     torch.testing.assert_close(torch.stack(steps, -1), out)
     assert torch.equal(call["conv_state"], state)
+
+
+@pytest.mark.parametrize("seqlen", [1, 2, 3, 4])
+@pytest.mark.parametrize("token_major", [False, True])
+@pytest.mark.parametrize(("batch", "dim"), [(4, 2064), (72, 8192)])
+def test_each_shape_that_the_default_takes_is_right(batch, dim, token_major, seqlen):
+    call = random_call(batch, dim, slots=batch) | {"x": torch.randn(batch, dim, seqlen).bfloat16().cuda()}
+    call["conv_state_indices"][1] = -1
+    if token_major:
+        call |= {name: call[name].mT.contiguous().mT for name in ("x", "conv_state")}
+    assert_right(call)
+
+
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_inductor_updates_the_state_in_place_without_copying_the_pool(mode):
+    call = random_call(slots=4096)
+    torch._dynamo.mark_static_address(call["conv_state"])
+    step = torch.compile(
+        lambda: causal_conv1d_update(**call, activation="silu") * 2, fullgraph=True, mode=mode
+    )
+    for _ in range(4):
+        out, state = expected(call)
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        result = step()
+        grown = torch.cuda.max_memory_allocated() - before
+        torch.testing.assert_close(result, out * 2)
+        assert torch.equal(call["conv_state"], state)
+    assert grown < state.nbytes / 2
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
