@@ -69,7 +69,8 @@ def factors_table(found: Attribution) -> Table:
     about = [
         f"The factors multiply to the total, from {found.start} to {found.end}.",
         "Shares are of log time." * (not answer.shares_withheld),
-        f"Removing one toggle from {found.end} makes it so many times slower." * (len(answer.factors) > 1),
+        f"Removing costs: how many times slower {found.end} is without the toggle."
+        * (len(answer.factors) > 1),
         "Anchored factors use the published times; blind ones use none." * bool(found.anchored),
     ]
     return table("factors", "Shapley factors", " ".join(filter(None, about)), header, rows, words=[6])
@@ -133,7 +134,7 @@ def levels_table(found: Attribution) -> Table:
 
 def compilers_table(attributions: Sequence[Attribution]) -> Table:
     """One workload's factors and times, with a column for each compiler, and another where it is anchored."""
-    columns = {}
+    columns: dict[str, Attribution] = {}
     for found in attributions:
         name = found.compiler or compiler_name(found)
         columns |= (

@@ -130,11 +130,10 @@ def relabelled(found: Attribution, labels: Mapping[str, str]) -> Attribution:
     """With the user's words for toggles, cells, workloads and other names, also inside a cell's name."""
 
     def part(name: str) -> str:
-        factor, sign, level = name.partition("=")
-        return (
-            labels.get(name)
-            or (labels.get(factor, factor) if factor in found.levels else factor) + sign + level
-        )
+        factor, _, level = name.partition("=")
+        if name in labels or not level or factor not in found.levels:
+            return labels.get(name, name)
+        return f"{renamed(factor)}={renamed(level) if level in found.levels[factor] else level}"
 
     def renamed(value: Any) -> Any:
         if isinstance(value, str):

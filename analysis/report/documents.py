@@ -38,10 +38,11 @@ class Picture:
     caption: str
     width_inches: float
     files: Mapping[str, bytes]
+    inline_svg: bytes = b""  # for the page, which says the setting itself
 
     @property
     def address(self) -> str:
-        return f"data:image/svg+xml;base64,{b64encode(self.files['svg']).decode()}"
+        return f"data:image/svg+xml;base64,{b64encode(self.inline_svg or self.files['svg']).decode()}"
 
 
 @dataclass(frozen=True)

@@ -71,14 +71,15 @@ def firmness_notes(found: Attribution) -> list[str]:
 
 def _orderings(found: Attribution) -> list[str]:
     said = []
-    for o in [o for o in found.firmness.orderings if not o.firm][:_MOST_REASONS]:
-        among = (
-            f" in {round(o.fraction * found.repeats):,} of {found.repeats:,} {found.design}"
-            if o.fraction >= 0
-            else ""
-        )
-        reworded = f" It is not sure with the variation {listed(o.fails_in)}." if o.fails_in else ""
-        said.append(f"Not firm: {o.larger} buys more than {o.smaller}{among}.{reworded}")
+    for pair in [each for each in found.firmness.orderings if not each.firm][:_MOST_REASONS]:
+        claim = f"That {pair.larger} buys more than {pair.smaller} is not firm"
+        if isfinite(pair.fraction):
+            claim += (
+                f": it holds in {round(pair.fraction * found.repeats):,} of {found.repeats:,} {found.design}"
+            )
+        if pair.fails_in:
+            claim += f", and is in doubt with the variation {listed(pair.fails_in)}"
+        said.append(f"{claim}.")
     return said
 
 
@@ -110,6 +111,7 @@ def _variations(found: Attribution) -> list[str]:
             said.append(f"By variation {name}, the {whole} of {variation.toggle} splits into {parts}.")
         else:
             said.append(
-                f"Variation {name}, a rewording of {variation.toggle}: {variation.about.removesuffix('.')}."
+                f"The variation {name} writes {variation.toggle} another way: "
+                f"{variation.about.removesuffix('.')}."
             )
     return said

@@ -39,7 +39,7 @@ def print_report(report: Report, details: bool = False) -> None:
     if details:
         console.print()
         for found in report.shown:
-            _print_details(open_console(), found)
+            _print_details(open_console(), found, alone=len(report.shown) == 1)
     warnings = list(report.warnings)
     if len(warnings) > _MOST_WARNINGS + 1 and not details:
         warnings[_MOST_WARNINGS:] = [f"--details prints {len(warnings) - _MOST_WARNINGS} more warnings."]
@@ -132,9 +132,11 @@ def _other_compiler(attributions: Sequence[Attribution]) -> str:
     return ""
 
 
-def _print_details(console: Console, found: Attribution) -> None:
+def _print_details(console: Console, found: Attribution, *, alone: bool) -> None:
+    shown_already = alone and len(found.cells) <= _FEWEST_CELLS_SHOWN and not found.levels
+    answer = [] if shown_already else answer_tables(found)
     print_lines(console, [caption(found), *filter(None, [shape([found])])], "bold")
-    for table in (*answer_tables(found), *(t for t in detail_tables(found) if not t.says_little)):
+    for table in (*answer, *(t for t in detail_tables(found) if not t.says_little)):
         console.print(_text(console, f"{table.title}. {table.caption}".strip(), "dim"))
         print_table(console, shortened(table, found, _MOST_CELLS_SHOWN))
     print_lines(console, [*notes(found), *cautions(found), *firmness_notes(found)])

@@ -89,6 +89,12 @@ def write_report(
     else:
         notes = ["No figures were drawn: seaborn is not installed. Install it and run ablate report."]
 
+    notes += [
+        f"No toggle, cell or workload is called {old!r}, so its label can change only a figure's own words."
+        for old, new in (labels or {}).items()
+        if old != new and all(relabelled(found, {old: new}) == found for found in attributions)
+    ]
+
     sections = [
         Section(
             renamed,

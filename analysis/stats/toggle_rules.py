@@ -27,7 +27,8 @@ def cell_count(toggles: Sequence[ToggleInfo]) -> int:
 
 def mask_offsets(toggles: Sequence[ToggleInfo]) -> dict[str, int]:
     """What turning each toggle on adds to a mask."""
-    offsets, place = {}, 1
+    offsets: dict[str, int] = {}
+    place = 1
     for own in by_factor(toggles).values():
         offsets |= {toggle.name: digit * place for digit, toggle in enumerate(own, 1)}
         place *= len(own) + 1

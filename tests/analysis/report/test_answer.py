@@ -180,6 +180,11 @@ def test_a_label_renames_a_factor_with_levels(report):
     assert "T=" not in shown
 
 
+def test_a_label_that_matches_no_name_is_pointed_out(report):
+    page = report(tutorial(), labels={"jion": "Joined", "grid": "Cores"})["report.html"]
+    assert page.count("No toggle, cell or workload is called") == page.count("jion") == 1
+
+
 def test_labels_that_would_merge_two_toggles_are_refused(report):
     with pytest.raises(AnalysisError, match="would be called 'grid'"):
         report(tutorial(), labels={"join": "grid"})

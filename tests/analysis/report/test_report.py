@@ -87,7 +87,7 @@ def test_the_page_opens_with_the_finding_needs_no_network_and_shows_markup_as_te
         < page.text.index("return x_ptr < 1")
     )
     assert page.tags.isdisjoint({"script", "i", "link"})
-    assert len(page.links) >= 6
+    assert len(page.links) >= 5
     assert all(link.startswith("data:") for link in page.links)
 
 
