@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 TILE = "TILE"  # the one factor with levels that a family has
 DEFAULT_BLOCKS = 10
 MAX_BLOCKS = 1_000
-MAX_DRAWS = 10_000
 MAX_TILE = 1 << 20  # Triton's own limit on a tensor's elements
 MAX_SEED = (1 << 32) - 1
 MAX_WORKLOAD_BYTES = 1 << 30
@@ -293,9 +292,13 @@ def _check_numbers(settings: Settings, target: KnownTarget) -> None:
         raise InputError(f"--blocks is for measurements, and {settings.target} estimates. Use --draws.")
     if settings.draws is not None and target.kind == "measured":
         raise InputError(f"--draws is for estimates, and {settings.target} measures. Use --blocks.")
+    if settings.draws is not None:
+        from study.targets.ascend_model.model.constants import MAX_DRAWS, MIN_DRAWS
+
+        if not 1 <= settings.draws <= MAX_DRAWS:  # the model itself refuses too few
+            _check_range("draws", settings.draws, MIN_DRAWS, MAX_DRAWS)
     ranges = {
         "blocks": (1, MAX_BLOCKS),
-        "draws": (1, MAX_DRAWS),
         "tile": (1, MAX_TILE),
         "seed": (0, MAX_SEED),
     }

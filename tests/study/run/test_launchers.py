@@ -66,7 +66,7 @@ def reference(device, n):
 def target(request):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs an NVIDIA GPU")
-    return ("--target", request.param, *(("--blocks", 2) if request.param == "cuda" else ("--draws", 20)))
+    return ("--target", request.param, *(("--blocks", 2) if request.param == "cuda" else ("--draws", 200)))
 
 
 def cells(run):
@@ -150,7 +150,7 @@ def test_autotunes_configs_are_levels_and_a_changed_kernel_is_not_resumed(projec
 def test_a_level_that_does_not_fit_is_recorded_and_the_rest_count(project):
     Path("bench.py").write_text((EXAMPLES / "change_type.py").read_text().replace("2048", "TILE"))
     Path("bench.py").write_text(Path("bench.py").read_text().replace("int64):", "int32, TILE=0):"))
-    flags = ("--vary", "TILE=128,2048,65536", "--target", "ascend-model", "--draws", 20)
+    flags = ("--vary", "TILE=128,2048,65536", "--target", "ascend-model", "--draws", 200)
     ended = ablate("run", "bench.py:advance", *flags, "--out", project)
     assert statuses(project) == {"": "ok", "TILE=2048": "ok", "TILE=65536": "not-compiled"}, ended.err
     [result] = json.loads((project / "attribution.json").read_text())["results"]
