@@ -1,15 +1,16 @@
 """The public functions for notebooks.
 
-All but `tidy` take `timings`, a DataFrame with one 0/1 column per toggle and `time_us`, such as a run's
-timings.csv. `toggles` holds names or `ToggleInfo`s; by default it is every column that holds both 0 and 1
-and nothing else.
+All but `tidy` take `timings`: the path of a run or of a table, or a DataFrame with one 0/1 column per toggle
+and `time_us`. For a DataFrame, `toggles` holds names or `ToggleInfo`s; by default it is every column that
+holds both 0 and 1 and nothing else.
 """
 
 from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,61 +19,82 @@ import pandas as pd
 from analysis.errors import AnalysisError
 from analysis.formats import listed
 from analysis.readers import read_timings, results_from_frame
+from analysis.readers.run_folder import read_recorded_run
+from analysis.report.captions import relabelled
 from analysis.report.frames import cells_frame, effects_frame, factors_frame
 from analysis.results import RESERVED_COLUMNS, Results, ToggleInfo
-from analysis.stats.attribution import attribute, labelled
+from analysis.stats.attribution import attribute_runs, labelled
 from analysis.stats.records import Attribution
-from analysis.stats.timed_grid import split_grids
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+Timings = pd.DataFrame | str | os.PathLike[str]
 Toggles = Sequence[str | ToggleInfo] | None
 
 
-def tidy(source: pd.DataFrame | str | os.PathLike[str]) -> pd.DataFrame:
+def tidy(source: Timings) -> pd.DataFrame:
     """Timings from a file that `ablate report` takes, or from a DataFrame laid out like such a table."""
-    is_frame = isinstance(source, pd.DataFrame)
-    results = results_from_frame(source) if is_frame else read_timings(Path(source))
-    for warning in results.warnings:
-        warnings.warn(warning, stacklevel=2)
-    return results.timings
+    return pd.concat(run.timings for run in _read(source))
 
 
-def cells(timings: pd.DataFrame, toggles: Toggles = None) -> pd.DataFrame:
+def cells(timings: Timings, toggles: Toggles = None) -> pd.DataFrame:
     """Each cell's median time, its interval, and its speedup over the baseline."""
     return _stacked(cells_frame, timings, toggles)
 
 
-def factors(timings: pd.DataFrame, toggles: Toggles = None) -> pd.DataFrame:
+def factors(timings: Timings, toggles: Toggles = None) -> pd.DataFrame:
     """Each toggle's Shapley factor, share and verdict, and its credit in other orders of adding."""
     return _stacked(factors_frame, timings, toggles)
 
 
-def effects(timings: pd.DataFrame, toggles: Toggles = None) -> pd.DataFrame:
+def effects(timings: Timings, toggles: Toggles = None) -> pd.DataFrame:
     """Main effects and interactions on log time, with the share of variation that each explains."""
     return _stacked(effects_frame, timings, toggles)
 
 
 def plot(
-    timings: pd.DataFrame, name: str = "factors", toggles: Toggles = None, *, wide: bool = False
+    timings: Timings,
+    name: str = "factors",
+    toggles: Toggles = None,
+    *,
+    wide: bool = False,
+    ax: Axes | None = None,
+    title: str | None = None,
+    style: str | os.PathLike[str] | None = None,
+    lang: str = "en",
+    labels: Mapping[str, str] | None = None,
+    grid: str | None = None,
 ) -> Figure:
-    """One of the report's figures: factors, cells, waterfall, lattice, interactions or across."""
-    from analysis.report.figures.across import draw_across
-    from analysis.report.figures.export import GRID_FIGURES
-    from analysis.report.figures.look import look_for, styled
+    """One of the report's figures, in a new figure or in `ax`.
+
+    It follows your rcParams unless you name a `style`. An empty `title` leaves the title out. Of several
+    workloads or compilers, `grid` chooses one by its name in the column `grid` of `factors`.
+    """
+    from analysis.report.figures.export import GRID_FIGURES, OVERVIEWS
+    from analysis.report.figures.look import look_for, styled, with_users_sizes
     from analysis.report.figures.style import load_style
 
-    if name not in (*GRID_FIGURES, "across"):
-        raise AnalysisError(f"There is no figure {name!r}. Choose from {listed([*GRID_FIGURES, 'across'])}.")
-    attributions = _attributions(timings, toggles)
-    if name != "across" and len(attributions) > 1:
-        labels = listed([found.label for found in attributions], 4)
-        raise AnalysisError(f"The timings hold several grids: {labels}. Keep one's rows, or plot 'across'.")
-    look = look_for(attributions, load_style(), wide=wide)
+    if name not in (known := [*{**GRID_FIGURES, **OVERVIEWS}]):
+        raise AnalysisError(f"There is no figure {name!r}. Choose from {listed(known)}.")
+    every = _attributions(timings, toggles)
+    names = listed([found.label for found in every], 4)
+    if not (chosen := [found for found in every if grid in (None, found.label)]):
+        raise AnalysisError(f"There is no grid {grid!r}. The timings hold {names}.")
+    chosen_style = load_style(os.fspath(style or "default"), lang, labels)
+    chosen = labelled([relabelled(found, chosen_style.words) for found in chosen])
+    if not style:
+        chosen_style = with_users_sizes(chosen_style)
+    look = look_for(chosen, chosen_style, own_settings=bool(style), wide=wide, ax=ax, title=title)
     with styled(look):
-        chart = (
-            draw_across(attributions, look) if name == "across" else GRID_FIGURES[name](attributions[0], look)
+        if name in GRID_FIGURES and len(chosen) == 1:
+            chart = GRID_FIGURES[name](chosen[0], look)
+        else:
+            chart = OVERVIEWS[name](chosen, look) if name in OVERVIEWS else None
+    if chart is None and name in GRID_FIGURES and len(chosen) > 1:
+        raise AnalysisError(
+            f"The timings hold several grids: {names}. Choose one with grid=, or plot 'across'."
         )
     if chart is None:
         raise AnalysisError(
@@ -82,14 +104,31 @@ def plot(
 
 
 def _stacked(
-    to_frame: Callable[[Attribution], pd.DataFrame], timings: pd.DataFrame, toggles: Toggles
+    to_frame: Callable[[Attribution], pd.DataFrame], timings: Timings, toggles: Toggles
 ) -> pd.DataFrame:
     frames = [to_frame(found).assign(grid=found.label) for found in _attributions(timings, toggles)]
     return pd.concat(frames, ignore_index=True)
 
 
-def _attributions(timings: pd.DataFrame, toggles: Toggles) -> list[Attribution]:
-    if toggles is None:
-        toggles = [name for name in timings if name not in RESERVED_COLUMNS and set(timings[name]) == {0, 1}]
-    infos = tuple(ToggleInfo(toggle) if isinstance(toggle, str) else toggle for toggle in toggles)
-    return labelled([attribute(grid) for grid in split_grids(Results(timings, infos))])
+def _attributions(timings: Timings, toggles: Toggles) -> list[Attribution]:
+    infos = tuple(ToggleInfo(toggle) if isinstance(toggle, str) else toggle for toggle in toggles or ())
+    if isinstance(timings, pd.DataFrame):
+        flags = [name for name in timings if name not in RESERVED_COLUMNS and set(timings[name]) == {0, 1}]
+        runs = [Results(timings, tuple(map(ToggleInfo, flags)) if toggles is None else infos)]
+    else:
+        runs = [replace(run, toggles=infos or run.toggles) for run in _read(timings)]
+    return attribute_runs(runs)
+
+
+def _read(source: Timings) -> list[Results]:
+    if isinstance(source, pd.DataFrame):
+        runs = [results_from_frame(source)]
+    elif isinstance(source, str | os.PathLike):
+        path = Path(source)
+        is_run = path.is_dir() or path.suffix.lower() == ".zip"
+        runs = read_recorded_run(path) if is_run else [read_timings(path)]
+    else:
+        raise AnalysisError(f"The timings are a {type(source).__name__}. Give a DataFrame or a path.")
+    for warning in dict.fromkeys(warning for run in runs for warning in run.warnings):
+        warnings.warn(warning, stacklevel=3)
+    return runs

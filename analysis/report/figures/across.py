@@ -91,7 +91,7 @@ def draw_across(attributions: Sequence[Attribution], look: Look) -> Chart | None
         title=_total_title(look, grids),
         how=look.say("Each toggle's factor, and the total, on one scale"),
         setting=[
-            *dict.fromkeys(look.setting(found, workload=False) for found in grids),
+            look.say("; ").join(dict.fromkeys(look.setting(found, workload=False) for found in grids)),
             *look.caveats(*grids),
             look.say("The CSV has the grids and toggles that are not shown") * (not everything_shown),
         ],

@@ -3,6 +3,9 @@
 from collections.abc import Callable, Sequence
 from io import BytesIO
 
+from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
+
 from analysis.report.documents import Picture
 from analysis.report.figures.across import by_compiler, draw_across, draw_compilers
 from analysis.report.figures.cells import draw_cells, draw_levels, draw_pipes
@@ -83,12 +86,23 @@ def saved(name: str, chart: Chart, look: Look) -> Picture:
     """Without a title on it, a figure gets its caption as a text file."""
     inert = chart.data.map(lambda value: guarded(value) if isinstance(value, str) else value)
     texts = {"csv": inert.to_csv(index=False, lineterminator="\n")}
+    opening = look.say("{sentence}. ", sentence=chart.title)
     if not look.style.titles:
-        texts["txt"] = f"{look.say('{sentence}. ', sentence=chart.title)}{chart.caption}\n"
+        texts["txt"] = f"{opening}{chart.caption}\n"
     files = {extension: text.encode(errors="replace") for extension, text in texts.items()}
     dpi = _PRINT_DPI if chart.figure.get_figwidth() < 10 else _SCREEN_DPI
     for extension, metadata in _METADATA.items():
         buffer = BytesIO()
         chart.figure.savefig(buffer, format=extension, dpi=dpi, metadata=metadata)
         files[extension] = buffer.getvalue()
-    return Picture(name, chart.title, chart.caption, chart.figure.get_figwidth(), files)
+    inches = chart.figure.get_figwidth()
+    return Picture(name, chart.title, opening + chart.how, inches, files, _headless(chart.figure))
+
+
+def _headless(figure: Figure) -> bytes:
+    """For the page, which gives the title as text and the setting only once."""
+    tops = [axes.get_tightbbox().y1 / figure.dpi for axes in figure.axes]  # type: ignore[union-attr]
+    figure.texts.clear()
+    buffer, box = BytesIO(), Bbox.from_extents(0, 0, figure.get_figwidth(), max(tops) + 0.04)
+    figure.savefig(buffer, format="svg", bbox_inches=box, metadata=_METADATA["svg"])
+    return buffer.getvalue()

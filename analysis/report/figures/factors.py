@@ -20,7 +20,7 @@ _MOST_TICKS = 64
 
 
 def credit_label(look: Look, credit: Factor | Gain | Step, joint: str = "\n") -> str:
-    if credit.verdict in ("no effect", "not identifiable") or not isfinite(credit.speedup):
+    if credit.verdict in ("no effect", "not identifiable", "kept") or not isfinite(credit.speedup):
         return look.say(credit.verdict)
     if credit.verdict in ("unresolved", "either way"):
         return times(credit.speedup) + joint + look.say(credit.verdict)

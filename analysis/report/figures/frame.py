@@ -8,11 +8,11 @@ from typing import Any, cast
 
 import matplotlib as mpl
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
-from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from analysis.report.figures.lettering import LARGE, SMALL, height_em, shorten, width_em, wrap
@@ -29,7 +29,8 @@ _PAGE_INCHES = 8.6
 @dataclass(frozen=True)
 class Chart:
     title: str
-    caption: str
+    how: str  # to read it, with any remarks
+    caption: str  # that, and the setting
     figure: Figure
     data: pd.DataFrame
 
@@ -77,9 +78,9 @@ def finish(
     title: str,
     how: str,
     setting: Sequence[str],
-    keys: Sequence[Line2D] = (),
+    keys: Sequence[Artist] = (),
 ) -> Chart:
-    """Add the title and the legend. `how` to read the figure goes in its caption only."""
+    """Add the title and the legend. Remarks follow the `setting`; `how` to read it is for the caption."""
     figure = cast(Figure, axes.get_figure())
     title = title if look.title is None else look.title
     under_title = look.sentences(*setting)
@@ -90,11 +91,11 @@ def finish(
     else:
         heads = [(title, LARGE, look.ink), (under_title, SMALL, MUTED)]
         _surround(look, figure, heads if look.style.titles and title else [], keys)
-    return Chart(title, look.sentences(how, *setting), figure, data)
+    return Chart(title, look.sentences(how, *setting[1:]), look.sentences(how, *setting), figure, data)
 
 
 def _surround(
-    look: Look, figure: Figure, heads: list[tuple[str, float, Any]], keys: Sequence[Line2D]
+    look: Look, figure: Figure, heads: list[tuple[str, float, Any]], keys: Sequence[Artist]
 ) -> None:
     """Grow the figure by its title and legend, and fix the layout so that saving need not repeat it."""
     width, body = figure.get_size_inches() * 72 / look.pt(1)
@@ -114,7 +115,7 @@ def _surround(
     ConstrainedLayoutEngine(rect=rect, h_pad=pad, w_pad=pad, hspace=0, wspace=0).execute(figure)
 
 
-def _legend(look: Look, figure: Figure, keys: Sequence[Line2D], room: float) -> float:
+def _legend(look: Look, figure: Figure, keys: Sequence[Artist], room: float) -> float:
     labels = [shorten(str(entry.get_label()), room / SMALL - 4) for entry in keys]
     widths = [(width_em(label) + 3.1) * SMALL for label in labels]
     columns = len(keys) if sum(widths) < room + 1 else max(1, int(room / max(widths)))

@@ -20,6 +20,10 @@ from analysis.formats import printable
 SMALL, LARGE = 0.86, 1.2
 _PLAIN_FONT = "DejaVu Sans"
 _CHINESE_FILE = "fonts/NotoSansCJKsc-Regular.otf"
+_WORD = re.compile(
+    r"(?:[^ +_,\u3000-\uffef]|,(?=[0-9])| (?=µs))*"
+    r"(?:[+_,] ?|[\u3000-\uffef][\u3001\u3002\uff09-\uff1b]*| |$)"
+)
 
 
 def require_font(name: str) -> None:
@@ -117,8 +121,7 @@ def shorten(text: str, ems: float) -> str:
 def wrap(text: str, ems: float, most_lines: int = 3) -> str:
     """Break after spaces, joints and Chinese characters, or anywhere in a word longer than a line."""
     lines = [""]
-    words = r"(?:[^ +_,\u3000-\uffef]|,(?=[0-9]))*(?:[+_,] ?|[\u3000-\uffef][\u3001\u3002\uff09-\uff1b]*| |$)"
-    for word in re.findall(words, printable(text)):
+    for word in _WORD.findall(printable(text)):
         for piece in word if width_em(word.rstrip()) > ems else [word]:
             if lines[-1] and width_em(lines[-1] + piece.rstrip()) > ems:
                 lines.append("")

@@ -18,7 +18,7 @@ from analysis.errors import AnalysisError
 from analysis.report.figures.lettering import fonts_for, require_font, shorten, width_em
 from analysis.report.figures.style import Style
 from analysis.results import BASELINE
-from analysis.stats.contrasts import CONFIDENCE
+from analysis.stats.contrasts import CONFIDENCE, SENSITIVITY_PERCENTILES
 from analysis.stats.records import Attribution, Cell, caveat
 
 MUTED, FAINT = "#6b6b6b", "#d4d4d4"
@@ -82,7 +82,9 @@ class Look:
     def compiler(self, found: Attribution) -> str:
         if found.reconstructed:
             return self.say("{name} compiler (reconstructed)", name=found.compiler)
-        return self.say("{name} compiler", name=found.compiler) if found.compiler else ""
+        if found.compiler.isalpha():
+            return self.say("{name} compiler", name=found.compiler)
+        return self.say("compiler {build}", build=found.compiler) if found.compiler else ""
 
     def setting(self, found: Attribution, *, workload: bool = True, compiler: bool = True) -> str:
         """What the numbers are and where they are from."""
@@ -92,10 +94,15 @@ class Look:
             "estimated": self.say("Estimated for {device}", device=place),
             "anchored": self.say("Estimated for {device} and anchored to the published times", device=place),
         }.get(found.kind, self.say("Imported times from {device}", device=place))
+        sizes = [f"{field}={value}" for field, value in found.workload_fields.items()][:2]
+        shape = f" ({', '.join(sizes)})" if sizes and "=" not in found.workload else ""
+        named = (
+            self.say("workload {name}", name=found.workload + shape) if workload and found.workload else ""
+        )
         parts = [
             origin if place else self.say("{kind} times", kind=self.say(found.kind).capitalize()),
             found.kernel,
-            self.say("workload {name}", name=found.workload) if workload and found.workload else "",
+            named,
             self.compiler(found) * compiler,
             self.say("{state} cache", state=self.say(found.cache)) if found.cache else "",
             self.say("timed {method}", method=self.say(found.timing.replace("-", " "))) * bool(found.timing),
@@ -157,9 +164,10 @@ class Look:
         )
 
     def range_keys(self, found: Attribution) -> list[Line2D]:
+        low, high = SENSITIVITY_PERCENTILES
         names = {
             "confidence": self.say("{level} confidence interval", level=f"{CONFIDENCE:.0%}"),
-            "sensitivity": self.say("sensitivity range"),
+            "sensitivity": self.say("{level} range", level=f"{high - low}%"),
         }
         if found.interval not in names:
             return []

@@ -72,7 +72,7 @@ def load_style(
             raise AnalysisError(f"The words {new!r} have a {{blank}} that {old!r} lacks. Remove it.")
     return replace(
         style,
-        colours={**style.colours, **{labels[n]: c for n, c in style.colours.items() if n in labels}},
+        colours={**style.colours, **{words[n]: c for n, c in style.colours.items() if n in words}},
         words=words,
         translations={} if lang == "en" else _read(Path(__file__).with_name(f"{lang}.toml")),
     )

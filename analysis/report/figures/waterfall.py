@@ -6,7 +6,9 @@ from itertools import pairwise
 from math import isfinite, nan
 
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.patches import Patch
 
 from analysis.formats import as_given, micros, number, times
 from analysis.report.figures.factors import credit_label, factor_name
@@ -15,6 +17,8 @@ from analysis.report.figures.look import FAINT, MUTED, Look, is_estimate
 from analysis.report.finding import ranked
 from analysis.report.frames import frame
 from analysis.stats.records import Attribution, Cell, Factor, Step, caveat
+
+_HATCH = "//////"
 
 
 @dataclass(frozen=True)
@@ -69,15 +73,19 @@ def _draw(blind: Attribution, look: Look, others: Sequence[Attribution], *, told
     total = {"start": start, "end": end, "speedup": times(found.speedup)}
     title = look.say("From {start} to {end}, a speedup of {speedup}", **total)
     if blind.anchored:
-        title = look.say("How the published {speedup}, from {start} to {end}, splits", **total)
+        title = look.say("Where the published {speedup} comes from: {start} to {end}", **total)
     elif found.verdict not in ("faster", "slower"):
         title += f" ({look.say(found.verdict)})"
     steps = look.say("Each step is a toggle's speedup averaged over all orders of adding")
     if found.steps:
         steps = look.say("The steps hold for this order of adding only")
-    keys = [*look.kind_keys(blind), *[look.key(look.say("published"), "*")] * bool(blind.published)]
+    keys: list[Artist] = [
+        *look.kind_keys(blind),
+        *[look.key(look.say("published"), "*")] * bool(blind.published),
+    ]
     if blind.anchored:
-        keys.insert(0, look.key(look.say("anchored: estimated between the published ends"), "s", hollow=True))
+        hatched = {"fc": look.paper, "ec": look.ink, "hatch": _HATCH, "lw": look.pt(0.1)}
+        keys.insert(0, Patch(label=look.say("anchored estimate"), **hatched))
     return finish(
         look,
         axes,
@@ -163,7 +171,7 @@ def _draw_row(look: Look, axes: Axes, place: int, row: _Row) -> None:
     if row.cells or row.published:
         axes.plot([row.from_us, row.to_us], [place] * 2, ":", color=MUTED, linewidth=look.pt(0.12), zorder=1)
         return
-    face, hatch = (look.paper, "//////") if is_estimate(row.found) else (row.colour, None)
+    face, hatch = (look.paper, _HATCH) if is_estimate(row.found) else (row.colour, None)
     how = {"fc": face, "ec": row.colour, "hatch": hatch, "lw": look.pt(0.12), "zorder": 2}
     axes.barh(place, row.to_us - row.from_us, 0.5, left=row.from_us, **how)
     tip = 8 if row.to_us < row.from_us else 9

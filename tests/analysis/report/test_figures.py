@@ -17,8 +17,7 @@ from analysis.report.figures.lettering import undrawable, width_em, wrap
 from analysis.report.figures.look import look_for, styled
 from analysis.report.figures.style import load_style
 from analysis.results import Caveat, ToggleInfo
-from analysis.stats.attribution import attribute, labelled
-from analysis.stats.timed_grid import split_grids
+from analysis.stats.attribution import attribute_runs
 from tests.analysis.synthetic import (
     CHINESE,
     LONG,
@@ -73,10 +72,6 @@ def sweep():
         )
         for n, gain in gains.items()
     ]
-
-
-def all_attributed(runs):
-    return labelled([attribute(grid) for run in runs for grid in split_grids(run)])
 
 
 def words_of(figure, look):
@@ -149,29 +144,29 @@ def test_without_a_title_an_estimate_still_says_so():
     ],
 )
 def test_the_figure_across_grids_can_be_read(runs):
-    attributions = all_attributed(runs())
+    attributions = attribute_runs(runs())
     chart, _ = drawn(attributions)["across"]
     assert set(chart.data["grid"]) == {found.label for found in attributions}
 
 
 def test_the_main_figure_goes_from_one_published_time_to_the_other_and_shows_the_other_compiler():
-    charts = drawn(all_attributed([under("today's"), RUNS["anchored"]()]))
+    charts = drawn(attribute_runs([under("new"), RUNS["anchored"]()]))
     chart, words = charts["main"]
-    assert all(text in words for text in ("1,100 µs", "14 µs", "blind estimate", "today's compiler"))
+    assert all(text in words for text in ("1,100 µs", "14 µs", "blind estimate", "new compiler"))
     steps = chart.data.query("kind == 'anchored' and verdict != ''")
     assert (steps["from_us"] / steps["to_us"]).prod() == pytest.approx(1100 / 14)
-    assert set(charts["compilers"][0].data["compiler"]) == {"old", "today's"}
+    assert set(charts["compilers"][0].data["compiler"]) == {"old", "new"}
 
 
 def test_scaling_says_where_the_best_cell_changes():
-    chart, _ = drawn(all_attributed(sweep()))["scaling"]
+    chart, _ = drawn(attribute_runs(sweep()))["scaling"]
     assert chart.title == "The best cell is join up to batch 2, and join+cap from 8"
 
 
 def test_in_chinese_only_names_and_units_stay_latin():
     names = {*SHORT, "old", "new", "Test", "NPU", "GPU", "GB", "note", "s", "batch", "b"}
     for runs in ([RUNS["anchored"]()], [RUNS["anchored"](), under("new")], sweep()):
-        for chart, words in drawn(all_attributed(runs), lang="zh").values():
+        for chart, words in drawn(attribute_runs(runs), lang="zh").values():
             assert set(re.findall("[A-Za-z]+", words + chart.caption)) <= names
 
 
