@@ -3,6 +3,7 @@ import functools
 import pytest
 import torch
 
+from study.targets.ascend_model.ttir import schedule
 from study.targets.protocol import DoesNotFit
 from tests.variants.conv1d.cells import ASCEND_CHIP, DEVICE, cells_that_keep_layouts
 from variants import causal_conv1d_update, causal_conv1d_update_reference
@@ -48,7 +49,8 @@ def _interpret_on_ascend(
         plans = candidate_plans(
             FAMILY, workload_of(buffers, activation), cell, Machine("ascend", 2), buffers=buffers
         )
-        compiler.interpret(next(plans), step)
+        plan = next(plans)
+        schedule.interpret(*compiler.triton_ir(plan), plan, step)
     return out
 
 

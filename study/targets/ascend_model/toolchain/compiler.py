@@ -12,7 +12,7 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from study.targets.ascend_failures import compile_failure
 from study.targets.ascend_model.toolchain.choice import RELEASED
@@ -23,14 +23,11 @@ from study.targets.ascend_model.toolchain.install import (
     cache_folder,
     find_toolchain,
 )
-from study.targets.ascend_model.toolchain.pool import WorkerPool, scratch_folder
+from study.targets.ascend_model.toolchain.pool import WorkerPool
 from study.targets.ascend_model.toolchain.reply_cache import ReplyCache
-from study.targets.protocol import CellFailure, DoesNotFit, NotCompiled
+from study.targets.protocol import DoesNotFit, NotCompiled
 from variants.errors import MissingRequirement
 from variants.plan import Buffer, Plan
-
-if TYPE_CHECKING:
-    import torch
 
 _VALIDATED_COMMIT = "428ab8fdab46"  # ascendnpu-ir 1.1.0, on x86-64 and aarch64 alike
 # That build tries a failed compile five times, to the same end. Later ones change flags between tries.
@@ -69,8 +66,7 @@ class Compiler:
         self._validated = _VALIDATED_COMMIT in self._version_line
         self.reconstructed = toolchain.old_front_end is not None
         self._fingerprint = _fingerprint(toolchain, self._version_line)
-        self._compiling = WorkerPool(toolchain, "compile", timeout_s, NotCompiled)
-        self._interpreting = WorkerPool(toolchain, "interpret", timeout_s)
+        self._workers = WorkerPool(toolchain, timeout_s)
         self._kept = ReplyCache(cache_folder() / "compiled")
         self._replies: dict[str, dict[str, Any]] = {}
         self._locks: dict[str, threading.Lock] = {}
@@ -141,6 +137,8 @@ class Compiler:
         old = self._toolchain.old_front_end
         return {
             "chip": self._chip,
+            "kernel": plan.kernel,
+            "arguments": {**plan.scalars, **plan.constants},
             "buffers": {
                 name: {"dtype": at.dtype, "offset_bytes": at.offset_bytes}
                 for name, at in plan.pointers.items()
@@ -152,7 +150,7 @@ class Compiler:
         }
 
     def _key(self, plan: Plan, request: dict[str, Any]) -> str:
-        parts = [self._fingerprint, plan.kernel, plan.source, {**plan.scalars, **plan.constants}, request]
+        parts = [self._fingerprint, plan.source, request]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
     def _reply(self, plan: Plan, front_end_only: bool) -> dict[str, Any]:
@@ -161,8 +159,7 @@ class Compiler:
         with self._locks.setdefault(key, threading.Lock()):
             reply = self._replies.get(key) or self._kept.get(key)
             if reply is None:
-                with scratch_folder() as folder:
-                    reply = self._compiling.ask(plan, request, folder)
+                reply = self._workers.ask(plan.source, request)
                 # Any other failure may be the machine's, such as a full disk.
                 certain = "error" not in reply or isinstance(compile_failure(reply["error"]), DoesNotFit)
                 if certain and reply.get("self_contained"):
@@ -171,29 +168,6 @@ class Compiler:
         if "error" in reply:
             raise compile_failure(reply["error"])
         return reply
-
-    def interpret(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> None:
-        """Run the plan on CPU views, and leave in their whole storages what the kernel left there."""
-        import torch
-
-        from study.targets.memory import whole_storage
-
-        views = {buffer.parameter: tensors[buffer.name] for buffer in plan.buffers}
-        storages = {name: whole_storage(view).view(torch.uint8).numpy() for name, view in views.items()}
-        buffers = {
-            name: {"dtype": str(view.dtype), "offset_bytes": view.storage_offset() * view.element_size()}
-            for name, view in views.items()
-        }
-        with scratch_folder() as folder:
-            for name, storage in storages.items():
-                (folder / name).write_bytes(storage.data)
-            request = {"buffers": buffers, "launch_grid": plan.launch_grid}
-            reply = self._interpreting.ask(plan, request, folder)
-            if "error" in reply:
-                raise CellFailure(f"in the interpreter: {reply['error']}")
-            for name, storage in storages.items():
-                with (folder / name).open("rb") as file:
-                    file.readinto(storage.data)
 
 
 def _retreats(said: str) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Worker processes in the toolchain's environment, which do one task on launch plans."""
+"""Worker processes in the toolchain's environment, which compile kernels."""
 
 import contextlib
 import json
@@ -8,65 +8,57 @@ import signal
 import subprocess
 import tempfile
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from study.targets.ascend_model.toolchain.install import Toolchain
-from study.targets.protocol import CellFailure
+from study.targets.protocol import NotCompiled
 from variants.errors import MissingRequirement
-from variants.plan import Plan
 
 # Whatever else the user's shell holds for Triton, CANN or Python must not change an estimate.
 _INHERITED_VARIABLES = ("HOME", "LD_LIBRARY_PATH")
 
 
 class WorkerPool:
-    """Safe to share among threads. Workers start on demand, one per call in flight, and are kept.
+    """Safe to share among threads. Workers start on demand, one per call in flight, and are kept."""
 
-    The task is done by `worker_TASK.py`, whose `start()` returns a function from a request to a reply.
-    """
-
-    def __init__(
-        self, toolchain: Toolchain, task: str, timeout_s: float, too_slow: type[CellFailure] = CellFailure
-    ) -> None:
-        self._toolchain, self._task, self._timeout_s, self._too_slow = toolchain, task, timeout_s, too_slow
+    def __init__(self, toolchain: Toolchain, timeout_s: float) -> None:
+        self._toolchain, self._timeout_s = toolchain, timeout_s
         self._idle: list[_Worker] = []
         weakref.finalize(self, _close_all, self._idle)
 
-    def ask(self, plan: Plan, request: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-        """The reply, which has the key `error` if the task failed. The task runs in `folder`."""
-        request = {**request, "kernel": plan.kernel, "arguments": {**plan.scalars, **plan.constants}}
-        (folder / "kernel.py").write_text(plan.source, encoding="utf-8")
-        (folder / "request.json").write_text(json.dumps(request), encoding="utf-8")
+    def ask(self, source: str, request: Mapping[str, Any]) -> dict[str, Any]:
+        """The reply, which has the key `error` if the kernel did not compile."""
+        with tempfile.TemporaryDirectory(prefix="ablate-ascend-") as name:
+            folder = Path(name)
+            (folder / "kernel.py").write_text(source, encoding="utf-8")
+            (folder / "request.json").write_text(json.dumps(request), encoding="utf-8")
+            return self._ask(folder)
+
+    def _ask(self, folder: Path) -> dict[str, Any]:
         try:
             worker = self._idle.pop()
         except IndexError:
-            worker = _Worker(self._toolchain, self._task)
+            worker = _Worker(self._toolchain)
         try:
             reply = worker.ask(folder, self._timeout_s)
         except BaseException as error:
             worker.close()
             if isinstance(error, TimeoutError):
-                raise self._too_slow(f"took more than {self._timeout_s:g} s to {self._task}") from None
+                raise NotCompiled(f"took more than {self._timeout_s:g} s to compile") from None
             raise
         self._idle.append(worker)
         return reply
 
 
-@contextlib.contextmanager
-def scratch_folder() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="ablate-ascend-") as folder:
-        yield Path(folder)
-
-
 class _Worker:
-    def __init__(self, toolchain: Toolchain, task: str) -> None:
+    def __init__(self, toolchain: Toolchain) -> None:
         self._toolchain = toolchain
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the worker)
         self._process = subprocess.Popen(
             # -I keeps the current folder, this folder and PYTHONPATH out of the worker's imports.
-            [toolchain.python, "-I", "-X", "utf8", Path(__file__).with_name("worker.py"), task],
+            [toolchain.python, "-I", "-X", "utf8", Path(__file__).with_name("worker.py")],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,

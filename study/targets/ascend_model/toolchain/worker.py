@@ -1,4 +1,4 @@
-"""Compiles or interprets launch plans with triton-ascend, without a card.
+"""Compiles launch plans with triton-ascend, without a card.
 
 This script runs in the toolchain's environment and imports nothing of this project. Each line on standard
 input names a folder with `kernel.py` and `request.json`; a line on standard output says that `reply.json` is
@@ -15,67 +15,11 @@ import signal
 import subprocess
 import sys
 import traceback
-from collections import UserString
 from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 SOURCE = "kernel.py"
-
-
-class Pointer:
-    """As much of a tensor as Triton asks for."""
-
-    device = None
-
-    def __init__(self, dtype: str, address: int) -> None:
-        self.dtype = UserString(dtype)  # Triton would take a real string for one of its own type names
-        self.address, self.data = address, self
-
-    def data_ptr(self) -> int:
-        return self.address
-
-    def cpu(self, *_: Any) -> "Pointer":
-        return self
-
-    to = copy_ = cpu
-
-
-def add_other_homes() -> None:
-    """Kernels take Ascend's own operations from where later releases keep them, or through vLLM."""
-    import triton
-    import triton.language as tl
-    from triton.language.extra.ascend import libdevice
-
-    handed_on = {**vars(tl), "triton": triton, "tl": tl, "tldevice": libdevice, "HAS_TRITON": True}
-    homes = {
-        "triton.language.extra.cann.extension": vars(tl),
-        "triton.language.extra.cann.libdevice": vars(libdevice),
-        "vllm_ascend.ops.triton.triton_utils": handed_on,
-        "vllm.triton_utils": handed_on,
-    }
-    for home, names in homes.items():
-        path, *parts = home.split(".")
-        module = sys.modules.setdefault(path, ModuleType(path))
-        for part in parts:
-            path += f".{part}"
-            setattr(module, part, module := sys.modules.setdefault(path, ModuleType(path)))
-        vars(module).update({name: value for name, value in names.items() if not name.startswith("__")})
-
-
-def load_kernel(name: str) -> Any:
-    """The file name stays relative, so that locations in the IR do not depend on the folder."""
-    from triton.runtime import Autotuner
-
-    add_other_homes()
-    module = sys.modules["kernel"] = ModuleType("kernel")
-    module.__file__ = SOURCE
-    exec(compile(Path(SOURCE).read_text(encoding="utf-8"), SOURCE, "exec"), vars(module))
-    kernel = getattr(module, name)
-    while isinstance(kernel, Autotuner):
-        kernel = kernel.fn
-    return kernel
 
 
 def describe(error: BaseException) -> str:
@@ -138,18 +82,14 @@ def serve(handle: Callable[[dict[str, Any]], dict[str, Any]], replies: int) -> N
         os.write(replies, f"{status}\n".encode())
 
 
-def main(task: str) -> None:
+def main() -> None:
     replies = os.dup(1)
     os.dup2(2, 1)  # Triton prints warnings
     sys.path.append(str(Path(__file__).parent))
-    if task == "interpret":
-        os.environ["TRITON_INTERPRET"] = "1"
-        from worker_interpret import start
-    else:
-        from worker_compile import start
+    from worker_compile import start
 
     serve(start(), replies)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main()

@@ -1,20 +1,62 @@
-"""The worker's task of compiling a plan. Like `worker.py`, it imports nothing of this project."""
+"""How the worker compiles a plan. Like `worker.py`, it imports nothing of this project."""
 
 import os
 import subprocess
+import sys
+from collections import UserString
 from collections.abc import Callable
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import triton
+import triton.language as tl
 from triton._C.libtriton import ir
 from triton.backends.ascend import compiler as ascend
 from triton.backends.compiler import GPUTarget
-from worker import Pointer, load_kernel
+from triton.language.extra.ascend import libdevice
+from triton.runtime import Autotuner
+from worker import SOURCE
 from worker_tutorial import lower_as_the_tutorial
 
 _GENERIC = ("--mlir-print-op-generic", "--mlir-print-debuginfo", "--mlir-print-local-scope")
+
+
+class Pointer:
+    """As much of a tensor as Triton asks for."""
+
+    def __init__(self, dtype: str, address: int) -> None:
+        self.dtype = UserString(dtype)  # Triton would take a real string for one of its own type names
+        self.data_ptr = lambda: address
+
+
+def add_other_homes() -> None:
+    """Kernels take Ascend's own operations from where later releases keep them, or through vLLM."""
+    handed_on = {**vars(tl), "triton": triton, "tl": tl, "tldevice": libdevice, "HAS_TRITON": True}
+    homes = {
+        "triton.language.extra.cann.extension": vars(tl),
+        "triton.language.extra.cann.libdevice": vars(libdevice),
+        "vllm_ascend.ops.triton.triton_utils": handed_on,
+        "vllm.triton_utils": handed_on,
+    }
+    for home, names in homes.items():
+        path, *parts = home.split(".")
+        module = sys.modules.setdefault(path, ModuleType(path))
+        for part in parts:
+            path += f".{part}"
+            setattr(module, part, module := sys.modules.setdefault(path, ModuleType(path)))
+        vars(module).update({name: value for name, value in names.items() if not name.startswith("__")})
+
+
+def load_kernel(name: str) -> Any:
+    """The file name stays relative, so that locations in the IR do not depend on the folder."""
+    module = sys.modules["kernel"] = ModuleType("kernel")
+    module.__file__ = SOURCE
+    exec(compile(Path(SOURCE).read_text(encoding="utf-8"), SOURCE, "exec"), vars(module))
+    kernel = getattr(module, name)
+    while isinstance(kernel, Autotuner):
+        kernel = kernel.fn
+    return kernel
 
 
 def compile_plan(request: dict[str, Any]) -> dict[str, Any]:
@@ -86,4 +128,5 @@ def start() -> Callable[[dict[str, Any]], dict[str, Any]]:
     ascend._check_bishengir_api_change = lambda: True
     regbased = ascend._check_bishengir_is_regbased()
     ascend._check_bishengir_is_regbased = lambda: regbased
+    add_other_homes()
     return compile_plan

@@ -1,5 +1,6 @@
 import dataclasses
 import os
+import random
 import re
 import subprocess
 import sys
@@ -9,33 +10,75 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
-import torch
 
+from study.targets.ascend_model.toolchain import compiler as compiler_module
 from study.targets.ascend_model.toolchain.compiler import Compiler
-from study.targets.memory import GUARD_BYTES, whole_storage
-from study.targets.protocol import CellFailure, DoesNotFit, NotCompiled
-from tests.study.placing import place_all
+from study.targets.ascend_model.toolchain.install import find_toolchain
+from study.targets.ascend_model.toolchain.pool import WorkerPool
+from study.targets.ascend_model.toolchain.reply_cache import ReplyCache
+from study.targets.protocol import DoesNotFit, NotCompiled
 from tests.study.targets.ascend_model.plans import STORE, plan_of
+from variants.errors import MissingRequirement
 
-
-def interpreted(compiler, plan, values=None):
-    values = torch.arange(48.0) if values is None else values
-    tensors = place_all(plan, {"src": values, "dst": torch.zeros_like(values)})
-    compiler.interpret(plan, tensors)
-    return tensors["dst"]
+CHIP = "Ascend910_9382"
 
 
 @pytest.fixture(scope="module")
 def compiler():
-    return Compiler("Ascend910_9382")
+    return Compiler(CHIP, "released")
 
 
 def test_final_ir_calls_the_library_and_keeps_source_lines(compiler):
     ir = compiler.compile(plan_of(STORE))
     assert "load_gm_to_ubuf_1d_float" in ir.text
     assert re.search(r'"func.call".*store_ubuf_to_gm_1d_float.*"kernel.py":14:', ir.generic)
-    assert compiler.library_bitcode.is_file()
-    assert compiler.versions == {"triton-ascend": "3.2.0", "ascendnpu-ir": "1.2.0"}
+
+
+def test_the_build_and_its_library_are_named_by_the_compiler_itself(compiler):
+    assert (compiler.name, compiler.reconstructed, compiler.warnings) == ("released", False, ())
+    assert re.fullmatch(r"1.1.0 \(\S+ 428ab8fdab46 2026-04-30\)", compiler.versions["bishengir-compile"])
+    assert compiler.library.name == "meta_op.aiv.bc" and compiler.library.is_file()
+    assert 'aiv_bitcode<"meta_op.aiv.bc">' in compiler.compile(plan_of(STORE)).text
+    tutorial = Compiler(CHIP, "tutorial")
+    assert tutorial.reconstructed and tutorial.versions["triton-adapter-opt"] == "3.2.0rc4"
+
+
+def test_an_old_choice_of_library_is_ignored_with_a_warning(compiler, monkeypatch):
+    monkeypatch.setenv("ABLATE_LIBRARY", "meta_op.aiv.bc")
+    assert not compiler.warnings
+    monkeypatch.setenv("ABLATE_LIBRARY", "meta_op.aiv.c220.bc")
+    assert compiler.warnings == ("ABLATE_LIBRARY is ignored: this compiler links meta_op.aiv.bc. Unset it.",)
+
+
+def another_build(folder, script):
+    """The released environment, with a script in front of its back end."""
+    released = find_toolchain("released")
+    (folder / "bin").mkdir()
+    for name in ("lib", "pyvenv.cfg", "bin/python"):
+        (folder / name).symlink_to(released.folder / name)
+    wrapper = folder / "bin" / "bishengir-compile"
+    wrapper.write_text(
+        f'#!/bin/sh\n{script}\nexec "{released.packages}/ascendnpuir/bin/{wrapper.name}" "$@"\n'
+    )
+    wrapper.chmod(0o755)
+    return str(folder)
+
+
+def test_another_build_is_labelled_by_its_version_line_and_its_retreats_are_told(compiler, tmp_path):
+    script = """
+    [ "$1" = --version ] && { echo 'bishengir-compile 1.2.0 (/usr1/src 0123456789ab 2026-07-29) '; exit; }
+    echo '[NOTE] Ub overflow detected; automatically set enable-auto-multi-buffer to false and retrying' >&2
+    """
+    other = Compiler(CHIP, another_build(tmp_path, script))
+    assert other.name == "bishengir-compile 1.2.0 (0123456789ab 2026-07-29)"
+    assert "not validated with bishengir-compile 1.2.0" in other.warnings[0]
+    assert not compiler.compile(plan_of(STORE)).warnings
+    assert "Two copies of the buffers did not fit" in other.compile(plan_of(STORE)).warnings[0]
+
+
+def test_a_build_that_cannot_start_is_named(tmp_path):
+    with pytest.raises(MissingRequirement, match="does not start: no libz"):
+        Compiler(CHIP, another_build(tmp_path, "echo no libz >&2; exit 127"))
 
 
 def test_arguments_are_specialized_as_in_a_launch(compiler):
@@ -73,67 +116,106 @@ def test_only_ub_overflow_does_not_fit(compiler):
     assert not isinstance(refusal.value, DoesNotFit)
 
 
-@pytest.mark.parametrize("home", ["", "tl."])
-def test_slices_compile_and_interpret(compiler, home):
-    plan = plan_of(
-        f"head = {home}extract_slice(x, (0,), (8,), (1,))",
-        f"x = {home}insert_slice(x, head, (16,), (8,), (1,))",
-        STORE,
+def test_an_overflow_says_when_one_copy_would_fit(compiler):
+    loop = (
+        "for i in range(n):",
+        "    tl.store(dst_ptr + i * TILE + at, tl.load(src_ptr + i * TILE + at) + 1)",
     )
-    expected = torch.arange(48.0).view(2, 24)
-    expected[:, 16:] = expected[:, :8]
-    assert compiler.compile(plan).text
-    assert torch.equal(interpreted(compiler, plan), expected.flatten())
+    with pytest.raises(DoesNotFit, match=r"Two copies of the buffers did not fit.*multibuffer=False"):
+        compiler.compile(plan_of(*loop, tile=48000))
+    with pytest.raises(DoesNotFit, match=r"has 196,608$"):
+        compiler.compile(plan_of(*loop, tile=50000))
 
 
-def test_ascends_other_operations_work_from_their_newer_home(compiler):
-    plan = plan_of(
-        "for _ in range(n // 24):",
-        "    x += extension.get_element(x, (1,))",
-        "x = tl.gather(x, TILE - 1 - tl.arange(0, TILE), 0)",
-        STORE,
+def test_a_crash_of_the_compiler_is_called_one(compiler):
+    pairs = plan_of(
+        "start, h = src_ptr + tl.program_id(0) * 128 + 64, tl.arange(0, 32)",
+        "tl.store(dst_ptr + h, tl.load(start + h * 2) * tl.load(start + h * 2 + 1))",
     )
-    plan = dataclasses.replace(
-        plan, source=f"from triton.language.extra.cann import extension\n{plan.source}"
-    )
-    expected = torch.arange(48.0).view(2, 24)
-    assert compiler.compile(plan).text
-    assert torch.equal(interpreted(compiler, plan), (expected + 3 * expected[:, 1:2]).flip(1).flatten())
-
-
-def test_a_slice_outside_its_tensor_is_refused(compiler):
-    with pytest.raises(CellFailure, match=r"line 14.*leaves an axis of 24"):
-        interpreted(compiler, plan_of("extract_slice(x, (20,), (8,), (1,))"))
-
-
-def test_bfloat16_arithmetic_rounds_as_torch_does(compiler):
-    values = torch.randn(48, generator=torch.Generator().manual_seed(0)).bfloat16()
-    plan = plan_of("x = tl.where(x > 0, x * x, (x.to(tl.float32) / 3).to(x.dtype))", STORE, dtype="bfloat16")
-    assert torch.equal(interpreted(compiler, plan, values), torch.where(values > 0, values**2, values / 3))
-
-
-def test_writes_to_guard_bands_come_back(compiler):
-    written = interpreted(compiler, plan_of("tl.store(dst_ptr - 1, 7.0)"))
-    assert whole_storage(written)[GUARD_BYTES // 4 - 1] == 7
+    with pytest.raises(
+        NotCompiled, match=r"^the Ascend compiler crashed on this kernel \(Interl.*stride of 2"
+    ):
+        compiler.compile(pairs)
+    with pytest.raises(NotCompiled, match=r"crashed on this kernel \(Segmentation fault\)"):
+        compiler.compile(dataclasses.replace(pairs, source="__import__('ctypes').string_at(0)"))
 
 
 @pytest.mark.parametrize(
-    ("line", "reason"),
+    ("imported", "call"),
     [
-        ("tl.store(dst_ptr + at + 100000, x)", "far outside its buffers"),
-        ("tl.load(src_ptr - 100000)", "far outside its buffers"),
-        ("__import__('ctypes').string_at(0)", "crashed .Segmentation fault"),
+        ("import triton.language.extra.cann.libdevice as maths", "maths.tan(x)"),
+        ("from triton.language.extra.cann import libdevice", "libdevice.tan(x)"),
+        ("from vllm.triton_utils import tldevice", "tldevice.tan(x)"),
+        ("from triton.language.extra.cann import extension", "x + extension.get_element(x, (1,))"),
+        ("from vllm_ascend.ops.triton.triton_utils import get_element", "x + get_element(x, (1,))"),
+        ("import vllm_ascend.ops.triton.triton_utils as utils", "x + utils.get_element(x, (1,))"),
     ],
 )
-def test_a_wild_kernel_costs_only_itself(compiler, line, reason):
-    with pytest.raises(CellFailure, match=reason):
-        interpreted(compiler, plan_of(line))
-    assert torch.equal(interpreted(compiler, plan_of(STORE)), torch.arange(48.0))
+def test_ascends_operations_are_found_in_their_other_homes(compiler, imported, call):
+    def code(imported, call):
+        plan = plan_of(f"x = {call}", STORE)
+        return compiler.compile(dataclasses.replace(plan, source=f"{imported}\n{plan.source}")).code_hash
+
+    usual = "libdevice.tan(x)" if "tan" in call else "x + tl.get_element(x, (1,))"
+    assert code(imported, call) == code("from triton.language.extra.ascend import libdevice", usual)
 
 
 def test_a_hang_is_cut_short():
-    with pytest.raises(CellFailure, match="more than 1 s to interpret"):
-        interpreted(Compiler("Ascend910_9382", timeout_s=1), plan_of("__import__('time').sleep(600)"))
+    with pytest.raises(NotCompiled, match="more than 1 s to compile"):
+        Compiler(CHIP, timeout_s=1).compile(
+            dataclasses.replace(plan_of(), source="__import__('time').sleep(600)")
+        )
+
+
+@pytest.fixture
+def compiles(monkeypatch, tmp_path):
+    """What the workers are asked, with nothing on disk at first."""
+    asked, plain = [], WorkerPool.ask
+    monkeypatch.setattr(compiler_module, "cache_folder", lambda: tmp_path)
+    monkeypatch.setattr(WorkerPool, "ask", lambda *given: asked.append(given) or plain(*given))
+    return asked
+
+
+def test_a_later_run_compiles_only_what_changed(compiles):
+    plan, too_large = plan_of(STORE), plan_of(STORE, tile=65536, options={"multibuffer": False})
+    results = []
+    for later in (Compiler(CHIP, "released"), Compiler(CHIP, "released")):
+        results.append(later.compile(plan))
+        with pytest.raises(DoesNotFit):
+            later.compile(too_large)
+    assert results[0] == results[1] and len(compiles) == 2
+
+    later.compile(plan_of("x += 1", STORE))
+    later.compile(plan_of(STORE, dtype="float16"))
+    later.compile(plan_of(STORE, options={"multibuffer": False}))
+    Compiler("Ascend910B4", "released").compile(plan)
+    Compiler(CHIP, "tutorial").compile(plan)
+    assert len(compiles) == 7
+
+
+def test_a_kernel_that_imports_a_users_file_is_compiled_anew(compiles, tmp_path):
+    plan = plan_of("x += STEP", STORE)
+    opening = f"import sys; sys.path.append({str(tmp_path)!r}); from mine import STEP\n"
+    hashes = set()
+    for step in ("1", "22"):
+        (tmp_path / "mine.py").write_text(f"import triton.language as tl\nSTEP = tl.constexpr({step})")
+        hashes.add(Compiler(CHIP).compile(dataclasses.replace(plan, source=opening + plan.source)).code_hash)
+    assert len(hashes) == 2
+
+
+def test_the_cache_survives_damage_and_keeps_what_was_used_last(tmp_path):
+    cache, reply = ReplyCache(tmp_path, max_bytes=16 * 3000), {"text": random.Random(0).randbytes(1000).hex()}
+    for age, key in enumerate(("a1", "a2")):
+        cache.put(key, reply)
+        os.utime(tmp_path / "a" / f"{key}.json.gz", (age, age))
+    assert cache.get("a1") == reply
+    cache.put("a3", reply)
+    assert [cache.get(key) for key in ("a1", "a2", "a3")] == [reply, None, reply]
+    os.truncate(tmp_path / "a" / "a1.json.gz", 500)
+    assert cache.get("a1") is None
+    unwritable = ReplyCache(tmp_path / "a" / "a3.json.gz")
+    unwritable.put("a1", reply)
+    assert unwritable.get("a1") is None
 
 
 def test_the_users_folder_and_shell_change_nothing(compiler, tmp_path, monkeypatch):
@@ -143,13 +225,13 @@ def test_the_users_folder_and_shell_change_nothing(compiler, tmp_path, monkeypat
         (folder / name).write_text("raise SystemExit('imported from the current folder')")
     plan = plan_of("x += 2  # 加二", STORE)
     expected = compiler.compile(plan)
+    monkeypatch.setattr(compiler_module, "cache_folder", lambda: folder)
     monkeypatch.chdir(folder)
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     for name, value in {"PYTHONPATH": folder, "TRITON_ALL_BLOCKS_PARALLEL": 1, "TRITON_INTERPRET": 1}.items():
         monkeypatch.setenv(name, str(value))
-    elsewhere = Compiler("Ascend910_9382")
+    elsewhere = Compiler(CHIP, "released")
     assert elsewhere.compile(plan) == expected
-    assert torch.equal(interpreted(elsewhere, plan), torch.arange(48.0) + 2)
     assert not list(folder.glob("ablate-*"))
 
 

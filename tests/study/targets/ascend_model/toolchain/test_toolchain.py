@@ -9,8 +9,10 @@ import zipfile
 import pytest
 
 from study.targets.ascend_model.toolchain import install as module
+from study.targets.ascend_model.toolchain.choice import default_compiler
 from study.targets.ascend_model.toolchain.install import find_toolchain
-from variants.errors import MissingRequirement
+from variants.errors import InputError, MissingRequirement
+from variants.family import Published
 
 FIND = "import study.targets.ascend_model.toolchain.install as m; print(m.find_toolchain().folder)"
 
@@ -20,7 +22,7 @@ def cache(tmp_path, monkeypatch):
     python = find_toolchain().python.resolve()
     wheels = tmp_path / "wheels"
     wheels.mkdir()
-    for name, version in module._PINS.items():
+    for name, version in [*module._RELEASED.pins.items(), *module._OLD_FRONT_END.pins.items()]:
         stem = f"{name.replace('-', '_')}-{version}"
         files = {
             f"{name.replace('-', '_')}_payload.txt": "payload",
@@ -48,6 +50,30 @@ def test_it_is_announced_and_installed_once(cache, capsys):
     assert capsys.readouterr().err.count("750 MB") == 1
     prefix = subprocess.check_output([first.python, "-c", "import sys; print(sys.prefix)"], encoding="utf-8")
     assert prefix.strip() == str(first.folder)
+
+
+def test_the_tutorials_compiler_adds_only_its_front_end(cache, capsys):
+    released, tutorial = find_toolchain("released"), find_toolchain("tutorial")
+    assert tutorial.folder == released.folder and released.old_front_end is None
+    assert tutorial.old_front_end.version("triton-ascend") == "3.2.0rc4"
+    assert capsys.readouterr().err.count("Installing") == 2
+    with pytest.raises(MissingRequirement, match="not a usable Ascend toolchain"):
+        find_toolchain(str(tutorial.old_front_end.folder))
+
+
+@pytest.mark.parametrize("name", ["relased", "", "~nobody-at-all/x"])
+def test_an_unknown_compiler_gets_the_choices(name):
+    with pytest.raises(InputError, match="Choose tutorial, released, or"):
+        find_toolchain(name)
+
+
+def test_only_a_lone_published_workload_defaults_to_its_own_compiler(monkeypatch):
+    monkeypatch.delenv("ABLATE_TOOLCHAIN", raising=False)
+    published = [Published("small", frozenset(), 1.0, "chip", "card", "source", compiler="tutorial")]
+    chosen = [default_compiler(published, names) for names in (["small"], ["small", "large"], ["large"], [])]
+    assert chosen == ["tutorial", "released", "released", "released"]
+    monkeypatch.setenv("ABLATE_TOOLCHAIN", "/opt/mine")
+    assert default_compiler(published, ["small"]) == default_compiler() == "/opt/mine"
 
 
 def test_two_first_runs_at_once_share_one_install(cache):
@@ -80,7 +106,7 @@ def test_a_half_installed_toolchain_mends_itself(cache, damage):
 
 def test_no_network_says_what_to_do_and_leaves_nothing(cache, monkeypatch):
     monkeypatch.delenv("PIP_FIND_LINKS")
-    with pytest.raises(MissingRequirement, match=r"(?s)Check the network.*ABLATE_TOOLCHAIN.*pip download"):
+    with pytest.raises(MissingRequirement, match=r"(?s)Check the network.*pip download.*ABLATE_TOOLCHAIN"):
         find_toolchain()
     assert not [path for path in cache.iterdir() if path.is_dir()]
 
@@ -112,7 +138,10 @@ def test_a_ready_toolchain_is_used_and_never_changed(cache, monkeypatch, tmp_pat
     ready = find_toolchain().folder.rename(tmp_path / "ready")
     monkeypatch.setenv("ABLATE_TOOLCHAIN", str(ready))
     found = find_toolchain()
-    assert found.folder == ready
+    assert found.folder == ready and found == find_toolchain(str(ready))
+    with found.record("numpy").open("a") as record:
+        record.write("numpy/__pycache__/compiled_anew_by_pip.pyc,,123\n")
+    assert found.defect() is None
     (found.packages / "numpy_payload.txt").unlink()
     with pytest.raises(MissingRequirement, match=r"not a usable.*numpy_payload.txt"):
         find_toolchain()
@@ -122,8 +151,9 @@ def test_pips_mirror_is_followed(cache, monkeypatch, tmp_path):
     mirror = tmp_path / "simple"
     for wheel in (tmp_path / "wheels").iterdir():
         project = mirror / wheel.name.partition("-")[0].replace("_", "-")
-        project.mkdir(parents=True)
-        (project / "index.html").write_text(f'<a href="{wheel.as_uri()}">{wheel.name}</a>')
+        project.mkdir(parents=True, exist_ok=True)
+        with (project / "index.html").open("a") as page:
+            page.write(f'<a href="{wheel.as_uri()}">{wheel.name}</a>')
     (tmp_path / "pip.conf").write_text(
         f"[global]\nindex-url = {mirror.as_uri()}\nextra-index-url = {mirror.as_uri()}\n"
     )

@@ -14,6 +14,7 @@ from pathlib import Path
 import torch
 
 from study.targets.ascend_model.toolchain.compiler import Compiler
+from study.targets.ascend_model.ttir import schedule
 from tests.study.targets.npu.profiles import CHIP, COLD_EXTRA_US, CORES, Task, made_up_us
 from variants.plan import Buffer, Plan
 
@@ -50,7 +51,7 @@ def finish_tasks():
 
 
 @functools.cache
-def _interpreter():
+def _compiler():
     return Compiler(CHIP)
 
 
@@ -58,7 +59,8 @@ def _execute_for(tensor):
     storage = tensor.untyped_storage().data_ptr()
     for plan, tensors in _unexecuted:
         if any(view.untyped_storage().data_ptr() == storage for view in tensors.values()):
-            _interpreter().interpret(plan, {k: v.as_subclass(torch.Tensor) for k, v in tensors.items()})
+            plain = {k: v.as_subclass(torch.Tensor) for k, v in tensors.items()}
+            schedule.interpret(*_compiler().triton_ir(plan), plan, plain)
     _unexecuted.clear()
 
 
