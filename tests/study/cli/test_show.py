@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from typer.testing import CliRunner
 
@@ -33,10 +35,10 @@ def test_a_difference_runs_from_the_other_cell_to_this_one():
 
 
 def test_the_model_annotates_the_source_and_gives_the_ir():
-    annotated = ablate("show", "all", "--target", "ascend-model")
+    annotated = ablate("show", "all", "--target", "ascend-model", "--compiler", "released")
     assert annotated.startswith("Estimated ")
     assert "2,048 × 6-byte DMA burst" in annotated
-    assert "@load_gm_to_ubuf_2d_bfloat16_t" in ablate("show", "all", "--ir")
+    assert "@load_gm_to_ubuf_2d_bfloat16_t" in ablate("show", "all", "--ir", "--compiler", "released")
 
 
 def test_a_cell_that_does_not_compile_exits_with_1():
@@ -76,3 +78,49 @@ def test_a_new_toggle_changes_the_kernel_and_is_never_overwritten(tmp_path, monk
         with pytest.raises(InputError, match=words):
             ablate("toggles", "new", name)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["edited"]
+
+
+def test_the_published_workload_is_shown_on_its_own_compiler_unless_another_is_named():
+    flat, padded = "@load_gm_to_ubuf_1d_bfloat16_t", "@load_gm_to_ubuf_2d_bfloat16_t"
+    shown = CliRunner().invoke(app, ["show", "all", "--ir"])
+    assert "tutorial (reconstructed)" in shown.stderr
+    assert flat in shown.stdout and padded not in shown.stdout
+    assert padded in ablate("show", "all", "--ir", "--workload", "batch=31")
+
+
+LAUNCHER = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def scale_kernel(x, out, FAST: tl.constexpr, TILE: tl.constexpr):
+    at = tl.program_id(0) * TILE + tl.arange(0, TILE)
+    tl.static_assert(FAST or TILE != 256)
+    tl.store(out + at, tl.load(x + at) * 0.5 if FAST else tl.load(x + at) / 2)
+
+def scale(device, FAST=False, TILE=128):
+    x = torch.randn(1024, device=device)
+    out = torch.empty_like(x)
+    scale_kernel[(1024 // TILE,)](x, out, FAST=FAST, TILE=TILE)
+    return out
+"""
+
+
+@pytest.fixture
+def launcher(tmp_path):
+    (tmp_path / "bench.py").write_text(LAUNCHER)
+    return f"{tmp_path / 'bench.py'}:scale", "--vary", "FAST", "--vary", "TILE=128,256,512"
+
+
+def test_a_launchers_cells_are_named_by_flags_and_levels(launcher):
+    shown = ablate("show", *launcher, "all", "--diff", "TILE=128")
+    assert re.search(r"(?m)^-#.*\[\(8,.*FAST=False, TILE=128", shown)
+    assert re.search(r"(?m)^\+#.*\[\(2,.*FAST=True, TILE=512", shown)
+    with pytest.raises(InputError, match="'SLOW' is not in the grid, which varies FAST, TILE=256"):
+        ablate("show", *launcher, "SLOW")
+
+
+def test_doctor_finds_a_cell_between_the_ends_that_does_not_compile(launcher):
+    done = CliRunner().invoke(app, ["doctor", *launcher, "--target", "ascend-model"], catch_exceptions=False)
+    assert done.exit_code == 1
+    assert done.stdout.count("passed the gate") == 2 and "compiler released" in done.stdout
+    assert "3 of 4 compiled\n  TILE=256: not-compiled" in done.stdout
