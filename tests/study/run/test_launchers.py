@@ -24,10 +24,10 @@ SHIFT = tl.constexpr(3)
 @triton.autotune([triton.Config({"TILE": 256}), triton.Config({"TILE": 512})], key=["n"])
 @triton.heuristics({"HAS_BIAS": lambda given: given["bias"] is not None})
 @triton.jit
-def update(X, Y, keep, bias, Out, n, floor, KIND: tl.constexpr, ACT: tl.constexpr, TILE: tl.constexpr,
+def update(X, Y, keep, bias, Out, n, floor, KIND: tl.constexpr, TILE: tl.constexpr,
            HAS_BIAS: tl.constexpr):
     at = tl.program_id(0) * TILE + tl.arange(0, TILE)
-    y = ACT(tl.load(X + at, at < n).to(KIND)) + tl.load(Y + at, at < n) + SHIFT
+    y = twice(tl.load(X + at, at < n).to(KIND)) + tl.load(Y + at, at < n) + SHIFT
     if HAS_BIAS:
         y += tl.load(bias)
     tl.store(Out + at, tl.where(tl.load(keep + at, at < n), tl.maximum(y, floor), 0.0), at < n)
@@ -35,7 +35,7 @@ def update(X, Y, keep, bias, Out, n, floor, KIND: tl.constexpr, ACT: tl.constexp
 
 def launch(x, y, keep, bias, n):
     grid = lambda meta: (triton.cdiv(n, meta["TILE"]),)
-    update[grid](x, y, keep, bias, x, n, float("-inf"), tl.float32, twice)
+    update[grid](x, y, keep, bias, x, n, float("-inf"), tl.float32)
 """
 MATHS = "import triton\n\n\n@triton.jit\ndef twice(x):\n    return 2 * x\n"
 BENCH = """\
@@ -89,8 +89,8 @@ def test_an_example_runs_as_its_first_lines_say(name, target, tmp_path, monkeypa
     command = ast.get_docstring(ast.parse(Path(f"{name}.py").read_text())).partition("ablate ")[2]
     words = shlex.split(command.partition("`")[0].replace("--target cuda", "").replace("4,1,2,8,16", "4,8"))
     smaller = {
-        "rotary": ["--workload", "tokens=8"],
-        "cross_entropy": ["--workload", "tokens=4,vocab=5001", "--on", "wide_tile,more_warps"],
+        "rotary": ["--workload", "tokens=140,heads=2", "--on", "all_heads"],
+        "cross_entropy": ["--workload", "tokens=4,vocab=5001", "--on", "wide_tile,more_warps,padded"],
     }
     ended = ablate(*words, *smaller.get(name, []), *target, "--out", tmp_path / "run")
     assert ended.code == 0, ended.err
@@ -154,6 +154,6 @@ def test_a_level_that_does_not_fit_is_recorded_and_the_rest_count(project):
     ended = ablate("run", "bench.py:advance", *flags, "--out", project)
     assert statuses(project) == {"": "ok", "TILE=2048": "ok", "TILE=65536": "not-compiled"}, ended.err
     [result] = json.loads((project / "attribution.json").read_text())["results"]
-    assert result["speedup"]["value"] == pytest.approx(
+    assert result["speedup"] == pytest.approx(
         cells(project)[""]["us"] / cells(project)["TILE=2048"]["us"], 0.2
     )
