@@ -20,6 +20,7 @@ CACHE_LINE_BYTES = 64
 _CACHE_LINES = 32 * 1024 // CACHE_LINE_BYTES
 # A call is recorded as if its data were near here, so one record serves every address that is aligned alike.
 _STAND_IN = 1 << 40
+_STEPS_PER_CALL = 20
 _ACCESS_KINDS: dict[tuple[bool, bool], ScalarKind] = {
     (False, True): "gm_load_hit",
     (False, False): "gm_load_miss",
@@ -89,6 +90,7 @@ class CallSite:
         self._site, self.log = len(core.logs), Log(operation.line, is_store=bool(self._global))
         core.logs.append(self.log)
         self._recordings: dict[tuple[View | int, ...], _Recording] = {}
+        self._by_log: dict[tuple[bytes, int], _Recording] = {}
 
     def call(self, arguments: list[View | int]) -> int:
         core, first_line = self._core, 0
@@ -116,13 +118,21 @@ class CallSite:
         return recording.nodes[hits]
 
     def _record(self, arguments: Sequence[View | int]) -> _Recording:
-        function, line = self._operation.attributes["callee"], self._operation.line
+        """Calls that differ only in where they work in UB mostly leave the same log."""
         largest = max((math.prod(view.sizes) for view in arguments if isinstance(view, View)), default=1)
+        key = self._core.library.call(self._operation.attributes["callee"], arguments), largest
+        self._core.steps += _STEPS_PER_CALL
+        if key not in self._by_log:
+            self._by_log[key] = self._decode(*key)
+        return self._by_log[key]
+
+    def _decode(self, log: bytes, largest: int) -> _Recording:
+        function, line = self._operation.attributes["callee"], self._operation.line
         caller = instructions.Caller(function, line, self._site, largest)
         events: list[Event | None] = [Scalar(line, "sized_call")] if self._sized else []
         cache_lines: list[int] = []
         starts, ends, moved_bytes = [], [], 0
-        for record in self._core.library.call(function, arguments):
+        for record in self._core.library.instructions(function, log):
             if record.name in ("LOAD.GM", "STORE.GM"):
                 cache_line = (record.operands[0] - _STAND_IN) // CACHE_LINE_BYTES
                 if cache_lines[-1:] == [cache_line]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +18,12 @@ from xdsl.utils.exceptions import ParseError
 from study.targets.protocol import CellFailure
 
 _SOURCE_LINE = re.compile(r'"kernel\.py":(\d+)')
-_REPEATED = re.compile(r"(?<![.\w])(?:memref|array)<(?:[^<>]|<[^<>]*>)*>")
+_FUNCTION = re.compile(r'^(?P<start>  "func\.func".*)\n(?P<body>(?:  [ ^].*\n)*)(?P<end>  }\).*)', re.M)
+_ARGUMENT = re.compile(r"(%\w+): (.*?) loc\(")
+_OPERATION = re.compile(
+    r'(?:(?P<result>%\w+)(?::\d+)? = )?"(?P<name>[\w.]+)"\((?P<operands>[^)]*)\)(?P<attributes>.*)'
+    r" : \(.*\) -> (?P<types>.*?) loc\((?P<location>.*)"
+)
 
 
 class NotModelled(CellFailure):
@@ -100,81 +106,104 @@ def refuse_unmodelled(text: str) -> None:
 
 
 def parse(generic: str) -> Kernel:
-    """Read IR in MLIR's generic form."""
+    """Read IR in MLIR's generic form, as MLIR prints it: an operation a line, and regions indented.
+
+    xDSL reads each distinct type and set of attributes once. Given the whole text, it would take longer than
+    all the rest of an estimate.
+    """
     refuse_unmodelled(generic)
-    context = Context(allow_unregistered=True)
-    context.load_dialect(builtin.Builtin)
+    (function,) = (found for found in _FUNCTION.finditer(generic) if "hacc.entry" in found["end"])
     try:
-        module = Parser(context, _prepared(generic)).parse_module()
+        body = _Reader().block(function["body"].splitlines(), _line(function["end"], 0), {})
     except ParseError as error:
         raise NotModelled(f"the model cannot read this kernel's final IR: {error.msg}") from None
-    (entry,) = (function for function in module.ops if "hacc.entry" in function.attributes)
-    body = _Reader().block(entry.regions[0], _line(entry, 0), {})
-    described = entry.properties["arg_attrs"]
-    assert isinstance(described, builtin.ArrayAttr)
-    hidden = sum("hacc.arg_type" in attributes.data for attributes in described)
+    hidden = function["start"].count("hacc.arg_type = ")
     return Kernel(body, body.arguments[:hidden], body.arguments[hidden:-3], body.arguments[-3:])
-
-
-def _prepared(generic: str) -> str:
-    """xDSL refuses maps that multiply two symbols, so maps become text. Aliases spare it most of its work."""
-    aliases: dict[str, str] = {}
-
-    def alias(found: re.Match[str]) -> str:
-        return aliases.setdefault(found[0], f"{'!' if found[0].startswith('memref') else '#'}a{len(aliases)}")
-
-    text = _REPEATED.sub(alias, re.sub(r"(?<== )affine_map<(.*?\))>", r'"\1"', generic))
-    return "".join(f"{name} = {spelled}\n" for spelled, name in aliases.items()) + text
 
 
 class _Reader:
     def __init__(self) -> None:
-        self._values: dict[ir.SSAValue, Value] = {}
+        self._values: dict[str, Value] = {}
 
-    def block(self, region: ir.Region, line: int, outer: Mapping[Hashable, tuple[Value, ...]]) -> Block:
+    def block(self, texts: Sequence[str], line: int, outer: Mapping[Hashable, tuple[Value, ...]]) -> Block:
         """Repeated arithmetic is dropped, as the compiler's last stage would drop it."""
-        if not region.blocks:
-            return Block((), ())
-        if len(region.blocks) > 1:
-            raise NotModelled("the model does not know unstructured branches (cf.br, cf.cond_br)")
-        arguments = tuple(map(self._define, region.block.args))
+        named = _ARGUMENT.findall(texts[0]) if texts and texts[0].lstrip().startswith("^") else []
+        arguments = tuple(Value(*_types(kind)[0]) for _, kind in named)
+        self._values.update(zip((name for name, _ in named), arguments, strict=True))
         operations, computed = [], dict(outer)
-        for operation in region.block.ops:
+        for text, regions in _statements(texts[bool(named) :]):
+            found = _OPERATION.fullmatch(text)
+            if not found or found["name"].startswith("cf."):
+                raise NotModelled("the model does not know unstructured branches (cf.br, cf.cond_br)")
             # What the compiler inserts has no line of its own: it serves the operation before it.
-            line = _line(operation, line)
-            assert isinstance(operation, builtin.UnregisteredOp)
-            name, operands = operation.op_name.data, tuple(self._values[used] for used in operation.operands)
-            attributes = {
-                key: _plain(raw) for key, raw in (operation.properties | operation.attributes).items()
-            }
-            results = tuple(map(self._define, operation.results))
-            if name.startswith(("arith.", "affine.")) and not operation.regions:
-                key = (name, operands, repr(attributes), tuple(map(str, operation.result_types)))
-                if computed.setdefault(key, results) is not results:
-                    self._values.update(zip(operation.results, computed[key], strict=True))
-                    continue
-            regions = tuple(self.block(inner, line, computed) for inner in operation.regions)
-            operations.append(Operation(name, operands, results, attributes, regions, line))
+            line, name = _line(found["location"], line), found["name"]
+            operands = tuple(self._values[used] for used in found["operands"].split(", ") if used)
+            results = made = tuple(Value(*kind) for kind in _types(found["types"]))
+            if name.startswith(("arith.", "affine.")) and not regions:
+                results = computed.setdefault((name, operands, found["attributes"], found["types"]), made)
+            if results is made:
+                blocks = tuple(self.block(region, line, computed) for region in regions)
+                operations.append(
+                    Operation(name, operands, made, _attributes(found["attributes"]), blocks, line)
+                )
+            for index, result in enumerate(results):
+                self._values[found["result"] + (f"#{index}" if len(results) > 1 else "")] = result
         return Block(arguments, tuple(operations))
 
-    def _define(self, value: ir.SSAValue) -> Value:
-        element, space = value.type, None
-        shape: tuple[int | None, ...] = ()
-        strides: tuple[int | None, ...] = ()
+
+def _statements(texts: Sequence[str]) -> Iterator[tuple[str, list[list[str]]]]:
+    """Each operation on one line, and the lines of its regions."""
+    rest = iter(texts)
+    for text in rest:
+        regions: list[list[str]] = []
+        if text.endswith(" ({"):
+            closing, regions = text[: -len(text.lstrip())] + "}", [[]]
+            while not (inner := next(rest)).startswith(closing + ")"):
+                if inner.startswith(closing):
+                    regions.append([])
+                else:
+                    regions[-1].append(inner)
+            text = text.removesuffix(" ({") + inner.removeprefix(closing + ")")
+        yield text.strip(), regions
+
+
+@functools.cache
+def _context() -> Context:
+    context = Context(allow_unregistered=True)
+    context.load_dialect(builtin.Builtin)
+    return context
+
+
+@functools.cache
+def _attributes(text: str) -> Mapping[str, Any]:
+    # xDSL refuses maps that multiply two symbols, so maps become text.
+    parser = Parser(_context(), re.sub(r"(?<== )affine_map<(.*?\))>", r'"\1"', text))
+    found = parser.parse_optional_properties_dict() | parser.parse_optional_attr_dict()
+    return {key: _plain(raw) for key, raw in found.items()}
+
+
+@functools.cache
+def _types(text: str) -> list[tuple[Any, ...]]:
+    """The fields of a `Value` for each type."""
+    fields = []
+    for element in Parser(_context(), f"() -> {text}").parse_function_type().outputs:
+        layout: tuple[Any, ...] = ()
         if isinstance(element, builtin.MemRefType):
-            named = _plain(element.memory_space)
-            space = named if isinstance(named, str) else "ub"
+            space = _plain(element.memory_space)
             shape = tuple(None if size < 0 else size for size in element.get_shape())
             strides = tuple(element.get_strides() or [None] * len(shape))
-            element = element.element_type
+            layout, element = (
+                (space if isinstance(space, str) else "ub", shape, strides),
+                element.element_type,
+            )
         is_float = not isinstance(element, builtin.IntegerType | builtin.IndexType)
-        self._values[value] = Value(getattr(element, "bitwidth", 64), is_float, space, shape, strides)
-        return self._values[value]
+        fields.append((getattr(element, "bitwidth", 64), is_float, *layout))
+    return fields
 
 
-def _line(operation: ir.Operation, fallback: int) -> int:
+def _line(location: str, fallback: int) -> int:
     """The innermost frame that is in the user's source."""
-    found = _SOURCE_LINE.search(str(operation.location))
+    found = _SOURCE_LINE.search(location)
     return int(found[1]) if found else fallback
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import hashlib
 import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -16,7 +17,7 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 import numpy as np
 
-from study.targets.ascend_model.model.bitcode import TYPES, Symbols
+from study.targets.ascend_model.model.bitcode import TYPES, Symbols, kept
 from study.targets.ascend_model.model.ir import NotModelled
 from study.targets.ascend_model.model.views import View
 
@@ -76,7 +77,7 @@ _MEANINGS = {
 
 
 class Instruction(NamedTuple):
-    """One instruction, with the registers as it found them. Operands that are floats read as 0."""
+    """One instruction, with the registers as it found them. Floats and addresses in UB read as 0."""
 
     name: str
     control: int
@@ -88,41 +89,34 @@ class Library:
     def __init__(self, bitcode: Path) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        self._symbols = Symbols(bitcode)
-        self._names: list[str] = []
+        self._bitcode = bitcode.read_bytes()
+        self._key = hashlib.sha256(self._bitcode + Path(__file__).read_bytes()).hexdigest()
         self._engines: list[llvm.ExecutionEngine] = []
-        self._entries: dict[str, tuple[Callable[..., None], ctypes.Array[ctypes.c_int64]]] = {}
+        self._entries: dict[str, tuple[Callable[..., None], ctypes.Array[ctypes.c_int64], list[str]]] = {}
         self._log = np.empty((1 << 14, _WORDS), np.uint64)
 
-    def prepare(self, functions: Iterable[str]) -> None:
-        """Compile the functions that a kernel calls. Together they share their helpers."""
-        missing = sorted(set(functions) - set(self._entries))
-        if absent := [name for name in missing if _ENTRY + name not in self._symbols]:
-            raise NotModelled(f"the kernel calls {absent[0]}, which the vendor's vector library lacks")
-        if missing:
-            self._compile(self._symbols, missing)
+    @functools.cached_property
+    def _symbols(self) -> Symbols:
+        return Symbols(self._bitcode)
 
-    def _compile(self, symbols: Symbols, functions: Sequence[str]) -> None:
-        parts = [symbols[TYPES], _RECORDER, _HOST_SUPPORT, *self._closure(symbols, functions)]
-        parts += [_caller(function, symbols[_ENTRY + function]) for function in functions]
-        for name, hook in _SCALAR_ACCESSES.items():
-            parts.append(self._instruction(name, hook, "void", [f"ptr addrspace({hook[-1]})"]))
-        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(opt=0)
-        module = llvm.parse_assembly("\n".join(parts), llvm.create_context())
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0)))
-        engine = llvm.create_mcjit_compiler(module, machine)
+    def prepare(self, called: Iterable[str]) -> None:
+        """Build the functions that a kernel calls, or take them from an earlier run. They share helpers."""
+        functions = sorted(set(called) - set(self._entries))
+        if not functions:
+            return
+        key = repr([self._key, llvm.get_process_triple(), functions]).encode()
+        built = kept("built/calls", key, lambda: _Build(self._symbols, functions).parts())
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly("", llvm.create_context()), _machine())
+        engine.add_object_file(llvm.ObjectFileRef.from_data(built.read("code")))
         engine.finalize_object()
         self._engines.append(engine)
         state = (ctypes.c_int64 * 6).from_address(engine.get_global_value_address("state"))
-        signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+        signature, names = ctypes.CFUNCTYPE(None, ctypes.c_void_p), built.read("names").decode().split()
         for function in functions:
-            self._entries[function] = signature(engine.get_function_address(f"call.{function}")), state
+            self._entries[function] = signature(engine.get_function_address(f"call.{function}")), state, names
 
-    def call(self, function: str, arguments: Sequence[View | int]) -> list[Instruction]:
-        """What one call issues. Trailing parameters that the IR leaves out are 0, or an empty memref."""
+    def call(self, function: str, arguments: Sequence[View | int]) -> bytes:
+        """The log of one call. Trailing parameters that the IR leaves out are 0, or an empty memref."""
         words = [0] * (2 * _PARAMETERS)
         for position, argument in enumerate(arguments):
             if isinstance(argument, View):
@@ -130,7 +124,7 @@ class Library:
                 words += [argument.base, argument.base, argument.offset, *argument.sizes, *argument.strides]
             else:
                 words[position] = argument
-        entry, state = self._entries[function]
+        entry, state, _ = self._entries[function]
         while True:
             state[:] = [self._log.ctypes.data, len(self._log), 0, 0, -1, -1]
             entry((ctypes.c_int64 * len(words))(*words))
@@ -139,8 +133,39 @@ class Library:
             if state[2] > _MAX_RECORDS:
                 raise NotModelled(f"one call of {function} issues more than {_MAX_RECORDS:,} instructions")
             self._log = np.empty((state[2], _WORDS), np.uint64)
-        rows = self._log[: state[2]].tolist()
-        return [Instruction(self._names[row[0]], row[1], row[2] | row[3] << 64, row[4:]) for row in rows]
+        return self._log[: state[2]].tobytes()
+
+    def instructions(self, function: str, log: bytes) -> list[Instruction]:
+        names, rows = self._entries[function][2], np.frombuffer(log, np.uint64).reshape(-1, _WORDS).tolist()
+        return [Instruction(names[row[0]], row[1], row[2] | row[3] << 64, row[4:]) for row in rows]
+
+
+open_library = functools.cache(Library)
+
+
+def _machine() -> llvm.TargetMachine:
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(opt=0)
+
+
+class _Build:
+    """Some functions as the host's object code, and the names of the instructions that they record."""
+
+    def __init__(self, symbols: Symbols, functions: Sequence[str]) -> None:
+        if absent := [name for name in functions if _ENTRY + name not in symbols]:
+            raise NotModelled(f"the kernel calls {absent[0]}, which the vendor's vector library lacks")
+        self._names: list[str] = []
+        self._texts = [symbols[TYPES], _RECORDER, _HOST_SUPPORT, *self._closure(symbols, functions)]
+        self._texts += [_caller(function, symbols[_ENTRY + function]) for function in functions]
+        for name, hook in _SCALAR_ACCESSES.items():
+            self._texts.append(self._instruction(name, hook, "void", [f"ptr addrspace({hook[-1]})"]))
+
+    def parts(self) -> list[tuple[str, str | bytes]]:
+        machine, module = _machine(), llvm.parse_assembly("\n".join(self._texts), llvm.create_context())
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0)))
+        return [("code", machine.emit_object(module)), ("names", " ".join(self._names))]
 
     def _closure(self, symbols: Symbols, functions: Iterable[str]) -> list[str]:
         """The functions and all that they reach, rewritten for the host."""
@@ -167,7 +192,7 @@ class Library:
             self._names.append(name)
         body, words = [], ["0"] * _OPERANDS
         for index, kind in enumerate(types[:_OPERANDS]):
-            if kind.startswith("ptr"):
+            if kind == "ptr addrspace(1)":
                 body.append(f"%w{index} = ptrtoint {kind} %a{index} to i64")
                 words[index] = f"%w{index}"
             elif kind == "i64":
@@ -176,9 +201,6 @@ class Library:
         body.append(_MEANINGS.get(name, "ret void" if result == "void" else f"ret {result} zeroinitializer"))
         parameters = ", ".join(f"{kind} %a{index}" for index, kind in enumerate(types))
         return f"define internal {result} @{symbol}({parameters}) {{ {' '.join(body)} }}"
-
-
-open_library = functools.cache(Library)
 
 
 def _caller(function: str, definition: str) -> str:
