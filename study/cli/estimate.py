@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from study.targets.ascend_model.toolchain.choice import COMPILER_HELP
 from study.targets.protocol import Cache, Request
 
 _TARGET = "ascend-model"
@@ -27,9 +28,17 @@ def estimate(
     chip: Annotated[
         str | None, typer.Option(metavar="NAME", help="An A2 or A3 chip. Default: Ascend910_9392.")
     ] = None,
+    compiler: Annotated[
+        str | None, typer.Option(metavar="NAME|PATH", help=f"{COMPILER_HELP} Default: released.")
+    ] = None,
     cache: Annotated[Cache, typer.Option(help="Whether the buffers start in L2.")] = "warm",
-    draws: Annotated[int | None, typer.Option(metavar="N", help="Sets of constants. Default: 1000.")] = None,
+    draws: Annotated[
+        int | None, typer.Option(metavar="N", help="Sets of constants: 200 to 10,000. Default: 1000.")
+    ] = None,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="For the draws.")] = 0,
+    details: Annotated[
+        bool, typer.Option("--details", help="Add every line's share, and the counts.")
+    ] = False,
     as_json: _Json = False,
 ) -> None:
     """Estimate the time of any vector kernel on an Ascend chip, with no card.
@@ -54,8 +63,9 @@ def estimate(
         (kernel, "", "") if kernel.endswith(".py") or ":" not in kernel else kernel.rpartition(":")
     )
     plan = make_plan(read_excerpt(Path(file), name), grid, arg or [], option or [])
-    with WatchedTarget(_TARGET, Request(chip=chip, cache=cache, draws=draws, seed=seed)) as target:
-        summary = target.apply(summarize, plan)
+    request = Request(chip=chip, cache=cache, draws=draws, seed=seed, compiler=compiler)
+    with WatchedTarget(_TARGET, request) as target:
+        summary = target.apply(summarize, plan, details)
     low, us, high = spread_us(summary.timing)
     result = {
         "kind": "estimated",
@@ -66,12 +76,14 @@ def estimate(
         "kernel": plan.kernel,
         "launch_grid": plan.launch_grid,
         "chip": target.setup.device,
+        "compiler": target.setup.compiler,
+        "reconstructed": target.setup.reconstructed,
         "cache": cache,
         "draws": len(summary.timing.samples_us),
         "seed": seed,
         "versions": dict(target.setup.versions),
         "assumptions": summary.assumptions,
-        "warnings": summary.timing.warnings,
+        "warnings": target.setup.warnings + summary.timing.warnings,
         "facts": [asdict(fact) for fact in summary.timing.facts],
         "lines": [{"line": line, "cause": cause, "share": share} for line, cause, share in summary.shares],
     }
@@ -81,17 +93,20 @@ def estimate(
 def validate(as_json: _Json = False) -> None:
     """Set the Ascend estimate beside published timings of other kernels.
 
-    Rows that a constant was taken from are shown apart, as calibration.
+    It gives the error by mechanism and by source, how often the ranges hold the published time, and how often
+    configurations are ranked rightly. Rows that a constant was taken from are marked.
 
     \b
     Examples:
       ablate validate
       ablate validate --json > validation.json
     """
-    from study.estimate import validation as table
+    from study.estimate import validation
+    from study.estimate.scorecard import as_text
     from study.process.watched import WatchedTarget
 
-    typer.echo("Compiling and estimating the published kernels.", err=True)
-    with WatchedTarget(_TARGET, Request(), timeout_s=900) as target:
-        result = target.apply(table.validate)
-    typer.echo(json.dumps(result, indent=2) if as_json else table.as_text(result))
+    cases = validation.read_cases()
+    typer.echo(f"Compiling and estimating {len(cases)} published launches, which takes a minute.", err=True)
+    with WatchedTarget(_TARGET, Request(), timeout_s=1800) as target:
+        result = target.apply(validation.validate, cases)
+    typer.echo(json.dumps(result, indent=2) if as_json else as_text(result))

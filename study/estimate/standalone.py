@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import ast
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from study.estimate.arguments import DescribedBuffer
-from study.targets.protocol import Timing
+from study.targets.protocol import DoesNotFit, NotCompiled, Timing
 from variants.plan import Plan
 
 if TYPE_CHECKING:
@@ -26,10 +29,49 @@ def _pointers(plan: Plan) -> dict[str, DescribedBuffer]:
 
 
 def estimate_alone(target: AscendModel, plan: Plan) -> Estimate:
-    return target.estimate(plan, {name: pointer.contents() for name, pointer in _pointers(plan).items()})
+    """A kernel that overflows UB is estimated in the nearest form that fits, with a warning."""
+    contents = {name: pointer.contents() for name, pointer in _pointers(plan).items()}
+    try:
+        return target.estimate(plan, contents)
+    except DoesNotFit as overflow:
+        for changes, leaner in _leaner_forms(plan):
+            with contextlib.suppress(NotCompiled):
+                found = target.estimate(leaner, contents)
+                said = f"This compiler refuses the kernel as it is ({overflow}). Estimated {changes}."
+                return replace(found, timing=replace(found.timing, warnings=(said, *found.timing.warnings)))
+        raise
 
 
-def summarize(target: AscendModel, plan: Plan) -> Summary:
+def _leaner_forms(plan: Plan) -> Iterator[tuple[str, Plan]]:
+    """What other versions of the compiler do by themselves, so that such a kernel runs on a card."""
+    single = {**plan.options, "multibuffer": False}
+    one_copy = "with multibuffer=False, since two copies of its buffers do not fit"
+    no_test = "with propagate_nan=tl.PropagateNan.ALL in tl.maximum and tl.minimum, which needs fewer buffers"
+    yield one_copy, replace(plan, options=single)
+    if (source := _propagating_nan(plan.source)) != plan.source:
+        yield no_test, replace(plan, source=source)
+        yield f"{no_test}, and {one_copy}", replace(plan, source=source, options=single)
+
+
+def _propagating_nan(source: str) -> str:
+    """Every line keeps its number."""
+    lines = source.encode().split(b"\n")
+    ends = [
+        (node.end_lineno or 0, (node.end_col_offset or 0) - 1)
+        for node in ast.walk(ast.parse(source))
+        if isinstance(node, ast.Call)
+        and ast.unparse(node.func) in ("tl.maximum", "tl.minimum")
+        and len(node.args) + len(node.keywords) == 2
+    ]
+    for line, column in sorted(ends, reverse=True):
+        before = b"\n".join([*lines[: line - 1], lines[line - 1][:column]])
+        comma = b"" if before.rstrip().endswith(b",") else b", "
+        added = comma + b"propagate_nan=tl.PropagateNan.ALL"
+        lines[line - 1] = lines[line - 1][:column] + added + lines[line - 1][column:]
+    return b"\n".join(lines).decode()
+
+
+def summarize(target: AscendModel, plan: Plan, details: bool = False) -> Summary:
     estimate, pointers = estimate_alone(target, plan), _pointers(plan)
     assumptions = [
         f"{name} is read on line {', '.join(map(str, sorted(lines)))} and may steer an address or a branch: "
@@ -39,4 +81,4 @@ def summarize(target: AscendModel, plan: Plan) -> Summary:
     assumptions.append("Buffers start on 512-byte boundaries and do not overlap.")
     ranked = sorted(estimate.shares.items(), key=lambda pair: -pair[1])
     shares = tuple((line or None, cause.words, share) for (line, cause), share in ranked)
-    return Summary(estimate.timing, tuple(assumptions), shares, estimate.explanation(assumptions))
+    return Summary(estimate.timing, tuple(assumptions), shares, estimate.explanation(assumptions, details))

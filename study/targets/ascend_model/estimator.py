@@ -14,8 +14,8 @@ import numpy as np
 from study.targets.ascend_model.model import constants, ir
 from study.targets.ascend_model.model.contents import Contents
 from study.targets.ascend_model.model.counts import Counts, count
-from study.targets.ascend_model.model.explain import annotate, fact_table, headline
-from study.targets.ascend_model.model.launch_time import Launch
+from study.targets.ascend_model.model.explain import annotate, fact_table, headline, hottest
+from study.targets.ascend_model.model.launch_time import PricedLaunch
 from study.targets.ascend_model.model.library import open_library
 from study.targets.ascend_model.model.prices import Cause
 from study.targets.ascend_model.model.trace import Place, Trace, trace
@@ -33,11 +33,13 @@ MAX_PROGRAMS = 65_535
 _METHOD = (
     "Estimated, not measured. Each cell is compiled with triton-ascend, its final IR is traced through the "
     "vendor's library to hardware instructions, and the trace is priced on a timeline of a core's pipes, "
-    "once for each draw of the constants from their sourced ranges. "
+    "once for each draw of the constants from their sourced ranges. A draw also scales each cause of "
+    "time by the error that it shows against published timings of other kernels. "
 )
+_parsed = functools.lru_cache(64)(ir.parse)  # workloads and chips often share their IR
 _CACHE_METHODS = {
     "warm": "Warm: all buffers, weights included, start in L2 as far as they fit.",
-    "cold": "Cold: all buffers, weights included, start in main memory.",
+    "cold": "Cold: all buffers, weights included, and the kernel's code start in main memory.",
 }
 
 
@@ -47,22 +49,24 @@ class Estimate:
     setup: Setup
     kernel: ir.Kernel
     trace: Trace
-    launch: Launch
+    launch: PricedLaunch
     timing: Timing
 
     @functools.cached_property
     def shares(self) -> dict[tuple[int, Cause], float]:
         return self.launch.causes()
 
-    def explanation(self, assumptions: Sequence[str] = ()) -> str:
-        facts = [Fact("tile", self.plan.tile, "elements")] if self.plan.tile else []
-        facts += [Fact("programs", len(self.trace.programs), ""), *self.timing.facts]
-        notes = [f"Assumed: {text}" for text in assumptions] + [
-            f"Warning: {text}" for text in self.timing.warnings
-        ]
-        opening = "\n".join([headline(self.setup, self.timing), *notes])
-        source = annotate(self.plan.source, self.shares, lambda line: count(self.kernel, self.trace, line))
-        return "\n\n".join([opening, source, fact_table(facts)])
+    def explanation(self, assumptions: Sequence[str] = (), details: bool = True) -> str:
+        """The time and its hottest lines. The details are the whole source with its shares, and the facts."""
+        lines = self.plan.source, self.shares, lambda line: count(self.kernel, self.trace, line)
+        notes = [f"Warning: {text}" for text in (*self.setup.warnings, *self.timing.warnings)]
+        notes += [f"Assumed: {text}" for text in assumptions]
+        parts = [headline(self.setup, self.timing), hottest(*lines), "\n".join(notes)]
+        if details:
+            facts = [Fact("tile", self.plan.tile, "elements")] if self.plan.tile else []
+            facts += [Fact("programs", len(self.trace.programs), ""), *self.timing.facts]
+            parts += [annotate(*lines), fact_table(facts)]
+        return "\n\n".join(filter(None, parts))
 
 
 class AscendModel:
@@ -75,7 +79,7 @@ class AscendModel:
         )
         self._compiler = Compiler(self._chip.name, request.compiler)
         cache: Cache = request.cache or "warm"
-        digest = hashlib.sha256(repr(constants.constants()).encode()).hexdigest()[:12]
+        digest = hashlib.sha256(repr(constants.data()).encode()).hexdigest()[:12]
         self.setup = Setup(
             target="ascend-model",
             kind="estimated",
@@ -132,13 +136,15 @@ class AscendModel:
     def estimate(self, plan: Plan, contents: Mapping[str, Contents]) -> Estimate:
         """As `time`, for buffers that are described, by name, and need not exist."""
         kernel, traced = self._trace(plan, contents)
-        launch = Launch(traced, self._chip, self.setup.cache)
+        launch = PricedLaunch(traced, self._chip, self.setup.cache)
         times_us, breakdown = launch.time_us(self._draws), launch.breakdown()
         median_us = float(np.median(times_us))
-        scenarios = launch.scenarios_us(self._draws, times_us)
         facts = (
             *(Fact(f"pipe.{pipe}", share * median_us, "us") for pipe, share in breakdown.pipes.items()),
-            *(Fact(f"scenario.{label}", time_us, "us") for label, time_us in scenarios.items()),
+            *(
+                Fact(f"scenario.{label}", ratio * median_us, "us")
+                for label, ratio in breakdown.scenarios.items()
+            ),
             Fact("unmeasured_share", breakdown.unmeasured, "share"),
             *count(kernel, traced).facts(),
         )
@@ -156,7 +162,7 @@ class AscendModel:
                 f"the launch grid has {programs:,} programs, and Ascend launches 1 to {MAX_PROGRAMS:,}"
             )
         final = self._compiler.compile(plan)
-        kernel = ir.parse(final.generic)
+        kernel = _parsed(final.generic)
         names = [buffer.name for buffer in plan.buffers]
         places = {name: Place(names.index(at.buffer), at.offset_bytes) for name, at in plan.pointers.items()}
         given = {**plan.scalars, **places}

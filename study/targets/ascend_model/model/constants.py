@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import fnmatch
 import functools
 import math
-import random
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -22,7 +24,7 @@ else:
 MODEL_NUMBER = 2  # goes up when estimates made before are no longer to be trusted
 DEFAULT_CHIP = "Ascend910_9392"
 DEFAULT_DRAWS, MIN_DRAWS, MAX_DRAWS = 1000, 200, 10_000
-DATA_FILE = Path(__file__).with_name("constants.toml")
+ERROR = "error."  # starts the name of a draw's factor for one cause of time
 Draws = dict[str, np.ndarray]
 
 
@@ -34,6 +36,7 @@ class Constant:
     unit: str
     mark: str
     source: str
+    error: str | None  # the factor that scales it, if it is a cost or a bandwidth
 
     @property
     def measured(self) -> bool:
@@ -49,27 +52,40 @@ class Chip:
 
 
 @functools.cache
-def read_toml(path: Path) -> dict[str, Any]:
-    return tomllib.loads(path.read_text(encoding="utf-8"))
+def data() -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_name("constants.toml").read_text(encoding="utf-8"))
 
 
 @functools.cache
 def constants() -> dict[str, Constant]:
     found = {}
-    for group, entries in read_toml(DATA_FILE)["constants"].items():
+    for group, entries in data()["constants"].items():
         for name, entry in entries.items():
             low, high = entry["range"]
             value = entry.get("value", math.sqrt(low * high))
-            found[f"{group}.{name}"] = Constant(
-                value, low, high, entry["unit"], entry["mark"], entry["source"]
-            )
+            error = _error_of(f"{group}.{name}") if entry["unit"] in ("cycles", "ns", "GB/s") else None
+            described = entry["unit"], entry["mark"], entry["source"]
+            found[f"{group}.{name}"] = Constant(value, low, high, *described, error)
     return found
+
+
+def _error_of(name: str) -> str:
+    (cause,) = (
+        cause
+        for cause, entry in data()["errors"].items()
+        if any(fnmatch.fnmatchcase(name, pattern) for pattern in entry["constants"])
+    )
+    return ERROR + cause
+
+
+def error_spreads() -> dict[str, float]:
+    return {cause: entry["spread"] for cause, entry in data()["errors"].items()}
 
 
 def chips() -> list[Chip]:
     return [
         Chip(name, entry["cores"], entry["clock_mhz"], f"{entry['memory']}_memory")
-        for name, entry in read_toml(DATA_FILE)["chips"].items()
+        for name, entry in data()["chips"].items()
     ]
 
 
@@ -83,17 +99,53 @@ def find_chip(name: str) -> Chip:
 
 
 def central(columns: int = 1) -> Draws:
-    return {name: np.full(columns, float(constant.value)) for name, constant in constants().items()}
+    medians = {name: np.full(columns, float(constant.value)) for name, constant in constants().items()}
+    return medians | {ERROR + cause: np.ones(columns) for cause in error_spreads()}
 
 
-def draw(count: int, seed: int) -> Draws:
-    """A Latin hypercube. Each constant has a stream of its own, so adding one moves no other."""
+def draw(count: int, seed: int, spreads: Mapping[str, float] | None = None) -> Draws:
+    """`spreads` replaces the errors' own, and changes nothing else."""
     if not MIN_DRAWS <= count <= MAX_DRAWS:
         raise InputError(f"--draws must be from {MIN_DRAWS} to {MAX_DRAWS:,}, not {count:,}.")
+    ranks = dict(zip(central(), _ranks(len(central()), count, seed), strict=True))
     draws = {}
     for name, constant in constants().items():
-        stream = random.Random(f"{seed}/{name}")
-        side = (np.argsort([stream.random() for _ in range(count)]) + 0.5) / count * 2 - 1
+        side = (ranks[name] + 0.5) / count * 2 - 1
         reach = np.where(side < 0, constant.value / constant.low, constant.high / constant.value)
         draws[name] = constant.value * reach**side
+    for cause, spread in (spreads or error_spreads()).items():
+        draws[ERROR + cause] = np.exp(spread * _normal_scores(count)[ranks[ERROR + cause]])
     return draws
+
+
+@functools.cache
+def _normal_scores(count: int) -> np.ndarray:
+    return np.array([NormalDist().inv_cdf((rank + 0.5) / count) for rank in range(count)])
+
+
+@functools.cache
+def _ranks(rows: int, count: int, seed: int) -> np.ndarray:
+    """A Latin hypercube of mirrored pairs, with chance correlations taken out (Iman and Conover, 1982).
+
+    Those correlations would make the covariance of two cells, and all that rests on it, depend on the seed.
+    """
+    half = np.random.default_rng(abs(seed)).standard_normal((rows, count // 2))
+    scores = np.hstack([half, -half, np.zeros((rows, count % 2))])
+    for _ in range(6):
+        ranks = np.linalg.solve(np.linalg.cholesky(np.cov(scores)), scores).argsort().argsort()
+        scores = _normal_scores(count)[ranks]
+    return ranks
+
+
+def in_nanoseconds(draws: Draws, chip: Chip) -> Draws:
+    """Each constant with its error applied, though never past a peak rate or under one cycle."""
+    found = {}
+    for name, constant in constants().items():
+        values, error = draws[name], draws[constant.error] if constant.error else 1
+        if constant.unit == "GB/s":
+            found[name] = np.minimum(values / error, constant.high)
+        elif constant.unit == "cycles":
+            found[name] = np.maximum(values * error, min(constant.low, 1)) * 1000 / chip.clock_mhz
+        else:
+            found[name] = values * error
+    return found

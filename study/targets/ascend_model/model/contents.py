@@ -19,7 +19,8 @@ from study.targets.ascend_model.model.views import View
 
 # Buffer i lies at address (i + 1) << BUFFER_BITS, so an address tells its buffer.
 BUFFER_BITS = 44
-_UB_BITS = 8 << 18
+_UB_BYTES = 192 << 10
+_IMAGE_BITS = 8 << 18  # UB, and after it the kernel's own variables
 
 
 @dataclass(frozen=True)
@@ -98,11 +99,17 @@ class Memory:
         self._buffers = buffers
         # One image of UB for each element width: a buffer is read as the type it was written as.
         self._ub: dict[int, np.ndarray] = {}
+        self._free = _UB_BYTES
         self.lines_reading: dict[str, set[int]] = defaultdict(set)
 
     def pointer(self, buffer: int, offset_bytes: int = 0) -> View:
         start = ((buffer + 1) << BUFFER_BITS) + self._buffers[buffer].misalignment_bytes
         return View(start + offset_bytes, 0, (0,), (1,))
+
+    def reserve(self, memref: Value) -> int:
+        """An address for a variable."""
+        address, self._free = self._free, self._free + 8 * (memref.elements or 1)
+        return address
 
     def read(self, memref: Value, base: int, positions: Any, line: int) -> Any:
         if memref.space != "gm":
@@ -154,7 +161,7 @@ class Memory:
 
     def _image(self, memref: Value) -> np.ndarray:
         if memref.bits not in self._ub:
-            self._ub[memref.bits] = np.full(_UB_BITS // memref.bits, np.nan)
+            self._ub[memref.bits] = np.full(_IMAGE_BITS // memref.bits, np.nan)
         return self._ub[memref.bits]
 
 

@@ -33,6 +33,7 @@ class Vector:
     used_bytes: int  # of the `repeats` * 256 that it could have worked on
     ragged: bool = False  # a two-operand instruction whose element count is not whole repeats
     blocks_per_bank: int = 1
+    busy_share: float = 1.0  # of a repeat's blocks, where the mask leaves the others idle
 
 
 @dataclass(frozen=True)

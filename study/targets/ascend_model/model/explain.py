@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -11,7 +12,8 @@ from study.targets.ascend_model.model.counts import Counts
 from study.targets.ascend_model.model.prices import NO_LINE, Cause
 from study.targets.protocol import Fact, Setup, Timing
 
-_SMALLEST_SHARE = 0.005
+_SMALLEST_SHARE, _HOT_SHARE, _HOT_PARTS = 0.005, 0.02, 6
+Shares = Mapping[tuple[int, Cause], float]  # of the time, by line and cause
 
 
 def spread_us(timing: Timing) -> list[float]:
@@ -21,37 +23,59 @@ def spread_us(timing: Timing) -> list[float]:
 
 def headline(setup: Setup, timing: Timing) -> str:
     low, median, high = map(number, spread_us(timing))
+    compiler = setup.compiler + (" (reconstructed)" if setup.reconstructed else "")
     return (
-        f"Estimated {median} µs on {setup.device}, {setup.cache} cache "
-        f"(sensitivity range {low} to {high} µs over {len(timing.samples_us):,} draws)."
+        f"Estimated {median} µs on {setup.device}, {setup.cache} cache; compiler: {compiler}.\n"
+        f"Range: {low} to {high} µs, which holds 90% of {len(timing.samples_us):,} draws of the model."
     )
 
 
-def annotate(source: str, shares: Mapping[tuple[int, Cause], float], counts: Callable[[int], Counts]) -> str:
-    """`counts` gives the counts of one line."""
+def hottest(source: str, shares: Shares, counts: Callable[[int], Counts]) -> str:
+    """The largest shares of the time. `counts` gives the counts of one line."""
+    texts = source.split("\n")
+    parts = [(share, [cause.words]) for (line, cause), share in shares.items() if line == NO_LINE]
+    for line in {line for line, _ in shares} - {NO_LINE}:
+        causes = _causes_on(line, shares)
+        if sum(causes.values()) >= _HOT_SHARE:
+            quoted = textwrap.shorten(
+                f"line {line}: {''.join(texts[line - 1 : line])}", 72, placeholder=" ..."
+            )
+            parts.append((sum(causes.values()), [quoted, *_reasons(causes, counts(line))]))
+    shown = [part for part in sorted(parts, reverse=True)[:_HOT_PARTS] if part[0] >= _HOT_SHARE]
+    if (rest := 1 - sum(share for share, _ in shown)) >= _SMALLEST_SHARE:
+        shown.append((rest, ["everything else"]))
+    rows = (f"{_percent(share):>6}  " + "\n          ".join(said) for share, said in shown)
+    return "\n".join(["Where the time goes", *rows])
+
+
+def annotate(source: str, shares: Shares, counts: Callable[[int], Counts]) -> str:
     rows = ["share  line"]
     texts = ["", *source.rstrip().split("\n")]
-    for number, (above, text) in enumerate(itertools.pairwise(texts), 1):
+    for line, (above, text) in enumerate(itertools.pairwise(texts), 1):
         if not text and not above:
             continue
-        causes = {cause: share for (line, cause), share in shares.items() if line == number}
+        causes = _causes_on(line, shares)
         total = sum(causes.values())
-        rows.append(f"{_percent(total) if causes else '':>5}  {number:>4}  {text}".rstrip())
+        rows.append(f"{_percent(total) if causes else '':>5}  {line:>4}  {text}".rstrip())
         if total >= _SMALLEST_SHARE:
             indent = " " * (13 + len(text) - len(text.lstrip()))
-            ranked = sorted(causes, key=causes.__getitem__, reverse=True)
-            named = [cause for cause in ranked if causes[cause] >= total / 10]
-            rows.append(
-                f"{indent}^ " + "; ".join(f"{cause.words} {_percent(causes[cause])}" for cause in named)
-            )
-            if evidence := ", ".join(_evidence(counts(number))):
-                rows.append(f"{indent}  per program: {evidence}")
+            rows.append(f"{indent}^ " + f"\n{indent}  ".join(_reasons(causes, counts(line))))
     rows += [
-        f"{_percent(share):>5}        {cause.words}"
-        for (line, cause), share in shares.items()
-        if line == NO_LINE
+        f"{_percent(share):>5}        {cause.words}" for cause, share in _causes_on(NO_LINE, shares).items()
     ]
     return "\n".join(rows)
+
+
+def _causes_on(line: int, shares: Shares) -> dict[Cause, float]:
+    return {cause: share for (where, cause), share in shares.items() if where == line}
+
+
+def _reasons(causes: Mapping[Cause, float], counts: Counts) -> Iterator[str]:
+    ranked = sorted(causes, key=causes.__getitem__, reverse=True)
+    named = [cause for cause in ranked if causes[cause] >= sum(causes.values()) / 10]
+    yield "; ".join(f"{cause.words} {_percent(causes[cause])}" for cause in named)
+    if evidence := ", ".join(_evidence(counts)):
+        yield f"per program: {evidence}"
 
 
 def fact_table(facts: Sequence[Fact]) -> str:

@@ -20,6 +20,7 @@ from study.targets.ascend_model.model.events import (
     Flag,
     Pipe,
     Scalar,
+    ScalarKind,
     Transfer,
     Vector,
 )
@@ -42,6 +43,8 @@ class _Form:
     stride_fields: tuple[tuple[int, int], ...] = ()  # first bit and width of each block stride
 
 
+# These combine a repeat's lanes, so an idle block saves them nothing.
+_ACROSS_LANES = ("reduce", "partial_reduce", "compress")
 _TWO_SOURCES = ((0, 8), (8, 8), (16, 8))
 _ONE_SOURCE = ((0, 16), (16, 16))
 _FORMS = {
@@ -78,13 +81,19 @@ class Caller:
     elements: int
 
 
+@functools.cache
+def scalar_kind(name: str) -> ScalarKind | None:
+    """For an instruction whose operands do not matter."""
+    if name in ("LOAD.UB", "STORE.UB"):
+        return "ub_access"
+    return "operation" if _REGISTER_ACCESSES.fullmatch(name) else None
+
+
 def decode(record: Instruction, caller: Caller) -> Event:
     """Any instruction but a scalar access to global memory, whose cost depends on the cache."""
     name, operands, line = record.name, record.operands, caller.line
-    if _REGISTER_ACCESSES.fullmatch(name):
-        return Scalar(line, "operation")
-    if name in ("LOAD.UB", "STORE.UB"):
-        return Scalar(line, "ub_access")
+    if kind := scalar_kind(name):
+        return Scalar(line, kind)
     if name == "BARRIER" and (operands[0] in _PIPES or operands[0] == _ALL_PIPES):
         return Barrier(line, _PIPES.get(operands[0], "all"))
     if name in ("SET.FLAG.IMM", "WAIT.FLAG.IMM") and operands[0] in _PIPES and operands[1] in _PIPES:
@@ -156,4 +165,6 @@ def _vector(record: Instruction, mnemonic: str, caller: Caller) -> Vector:
     groups = _BANK_GROUPS // max((math.gcd(stride, _BANK_GROUPS) for stride in strides), default=1)
     used_bytes = min(elements, caller.elements) * size
     per_bank = max(1, math.ceil(blocks / groups))
-    return Vector(caller.line, form.family, repeats, used_bytes, ragged, per_bank)
+    busy_share = 1.0 if form.family in _ACROSS_LANES else blocks * BLOCK_BYTES / REPEAT_BYTES
+    family = "pick" if form.family == "compress" and blocks == 1 else form.family
+    return Vector(caller.line, family, repeats, used_bytes, ragged, per_bank, busy_share)

@@ -19,6 +19,7 @@ from study.targets.ascend_model.model.ir import Block, Kernel, NotModelled, Oper
 from study.targets.ascend_model.model.operations import is_pure, meaning
 from study.targets.ascend_model.model.relocation import RememberedLoop
 from study.targets.ascend_model.model.steering import Values, find_steering, touches_global_memory
+from study.targets.ascend_model.model.views import dense
 
 _STEPS_PER_READ = 8
 _PIPES: dict[str, Pipe] = {"PIPE_S": "scalar", "PIPE_V": "vector", "PIPE_MTE2": "load", "PIPE_MTE3": "store"}
@@ -56,6 +57,7 @@ class Interpreter:
         self._constant: set[Value] = set()  # known to the compiler, so computing it costs nothing
         self._origins = {result: maker for maker in kernel.body.walk() for result in maker.results}
         self._sites: dict[Operation, CallSite] = {}
+        self._variables: set[Value] = set()
         self._lock_start = 0
         self.guessed_lines: set[int] = set()
         core.library.prepare(
@@ -117,6 +119,8 @@ class Interpreter:
             return []
         if name in _ONE_INSTRUCTION:
             return [self._fixed(Scalar(line, "operation"))]
+        if name == "memref.alloca":
+            return self._variable(operation.results[0])
         if name == "hivm.hir.get_block_idx":
             return [_Computation(lambda _: self._values.update({operation.results[0]: self._core.program}))]
         if name == "hivm.hir.pipe_barrier":
@@ -159,6 +163,13 @@ class Interpreter:
             parts.append(_Computation(compute))
         return parts
 
+    def _variable(self, memref: Value) -> list[_Part]:
+        """A few scalars of the kernel's own, which the last stage keeps in registers."""
+        self._variables.add(memref)
+        self._values[memref] = dense(self._memory.reserve(memref), tuple(size or 0 for size in memref.shape))
+        self._values.settled.add(memref)
+        return []
+
     def _flag(self, operation: Operation) -> _Repeatable:
         action: Literal["set", "wait"] = "set" if operation.name.endswith("set_flag") else "wait"
         pipes = _pipe(operation, "set_pipe"), _pipe(operation, "wait_pipe")
@@ -174,12 +185,10 @@ class Interpreter:
         is_store, line, values = operation.name == "memref.store", operation.line, self._values
         memref, *indices = operation.operands[is_store:]
         steers = not is_store and operation.results[0] in self._steering.values
+        local = Scalar(line, "operation" if memref in self._variables else "ub_access")
         if memref.space != "gm" and not steers and operation not in self._steering.followed:
-            return self._fixed(Scalar(line, "ub_access"))
-        cached, on_chip = (
-            "disableDCache" not in operation.attributes,
-            self._graph.add(Scalar(line, "ub_access")),
-        )
+            return self._fixed(local)
+        cached, on_chip = "disableDCache" not in operation.attributes, self._graph.add(local)
         miss, hit = (self._core.access(line, is_store, hit) for hit in (False, True))
 
         def access(nodes: list[int]) -> None:

@@ -9,8 +9,8 @@ from typing import get_args
 
 import numpy as np
 
-from study.targets.ascend_model.model.constants import Chip, Draws, central, constants
-from study.targets.ascend_model.model.events import Pipe, Scalar
+from study.targets.ascend_model.model.constants import ERROR, Chip, Draws, central, constants, error_spreads
+from study.targets.ascend_model.model.events import Pipe
 from study.targets.ascend_model.model.prices import NO_LINE, Cause, Prices, Weight
 from study.targets.ascend_model.model.timeline import Timeline
 from study.targets.ascend_model.model.trace import Trace
@@ -18,7 +18,6 @@ from study.targets.protocol import Cache
 
 _NUDGE = 1e-6
 _COLUMNS_AT_ONCE = 2000
-_STORE = "scalar.gm_store"
 
 
 def _unweighted(line: int, cause: Cause) -> float:
@@ -30,10 +29,11 @@ class Breakdown:
     """Shares of the time, with every constant at its median."""
 
     pipes: dict[Pipe, float]  # each pipe's time with all other costs at zero
+    scenarios: dict[str, float]
     unmeasured: float
 
 
-class Launch:
+class PricedLaunch:
     """A trace on a chip. Programs go, in order, to the core that is free first at the median constants."""
 
     def __init__(self, trace: Trace, chip: Chip, cache: Cache) -> None:
@@ -54,30 +54,35 @@ class Launch:
             heapq.heapreplace(free, (max(time, (program + 1) * dispatch) + durations[kind], core))
 
     def time_us(self, draws: Draws) -> np.ndarray:
-        starts = range(0, len(draws[_STORE]), _COLUMNS_AT_ONCE)
+        starts = range(0, len(draws["launch.base"]), _COLUMNS_AT_ONCE)
         parts = (
             {name: row[start : start + _COLUMNS_AT_ONCE] for name, row in draws.items()} for start in starts
         )
         return np.concatenate([self._price(part, _unweighted) for part in parts])
 
-    def scenarios_us(self, draws: Draws, times_us: np.ndarray) -> dict[str, float]:
-        """The median over the draws with a scalar store's price held at each end of its range."""
-        stores = any(isinstance(event, Scalar) and event.kind == "gm_store" for event in self._events)
-        ends = {"cheap scalar store": constants()[_STORE].low, "dear scalar store": constants()[_STORE].high}
-        held = {label: draws | {_STORE: np.full(len(times_us), price)} for label, price in ends.items()}
-        return {label: float(np.median(self.time_us(held[label]) if stores else times_us)) for label in ends}
-
     def breakdown(self) -> Breakdown:
         """The unmeasured share is the fraction by which the time grows when those constants get dearer."""
         pipes: tuple[Pipe, ...] = get_args(Pipe)
-        draws = central(2 + len(pipes))
+        draws = central(4 + len(pipes))
         for name, constant in constants().items():
-            if not constant.measured and constant.unit in ("cycles", "ns", "GB/s", "repeats"):
+            if constant.error and not constant.measured:
                 draws[name][1] *= 1 / (1 + _NUDGE) if constant.unit == "GB/s" else 1 + _NUDGE
-        weights = {cause: np.array([1, 1, *(cause.pipe == pipe for pipe in pipes)], float) for cause in Cause}
-        whole, nudged, *alone = self._price(draws, lambda _, cause: weights[cause]).tolist()
-        unmeasured = round((nudged / whole - 1) / _NUDGE, 4)
-        return Breakdown({pipe: time / whole for pipe, time in zip(pipes, alone, strict=True)}, unmeasured)
+            if constant.mark == "U" and constant.unit in ("cycles", "ns", "factor"):
+                draws[name][2:4] = constant.low, constant.high
+        weights = {cause: np.array([1] * 4 + [cause.pipe == pipe for pipe in pipes]) for cause in Cause}
+        times = self._price(draws, lambda _, cause: weights[cause])
+        nudged, cheap, dear, *alone = (times[1:] / times[0]).tolist()
+        scenarios = {"if unpublished costs are low": cheap, "if unpublished costs are high": dear}
+        return Breakdown(dict(zip(pipes, alone, strict=True)), scenarios, round((nudged - 1) / _NUDGE, 4))
+
+    def error_shares(self) -> dict[str, float]:
+        """The share of the time that each of the draws' error factors scales."""
+        causes = list(error_spreads())
+        draws = central(1 + len(causes))
+        for column, cause in enumerate(causes, 1):
+            draws[ERROR + cause][column] += _NUDGE
+        times = self._price(draws, _unweighted)
+        return dict(zip(causes, ((times[1:] / times[0] - 1) / _NUDGE).round(4).tolist(), strict=True))
 
     def causes(self) -> dict[tuple[int, Cause], float]:
         """Each line's and cause's share of the critical path: work that hides behind other work has none."""

@@ -8,7 +8,7 @@ from enum import Enum
 
 import numpy as np
 
-from study.targets.ascend_model.model.constants import Chip, Draws, constants
+from study.targets.ascend_model.model.constants import Chip, Draws, in_nanoseconds
 from study.targets.ascend_model.model.events import (
     BLOCK_BYTES,
     LINE_BYTES,
@@ -74,11 +74,12 @@ class Work:
 class Prices:
     def __init__(self, draws: Draws, chip: Chip, cache: Cache, trace: Trace, weight: Weight) -> None:
         self._weight, self._trace = weight, trace
-        self._ns = ns = {
-            name: values * 1000 / chip.clock_mhz if constants()[name].unit == "cycles" else values
-            for name, values in draws.items()
-        }
+        self._ns = ns = in_nanoseconds(draws, chip)
+        self._cold_cores = trace.active_cores if cache == "cold" else 0
         self._l2_bytes, self._main_rate = ns[f"{chip.memory}.l2_size"], ns[f"{chip.memory}.bandwidth"]
+        # One core's rate falls as others join in, until half of them are busy.
+        crowded = min(1, (trace.traffic.busy_cores - 1) / (chip.cores / 2 - 1))
+        self._byte_ns = (1 - crowded) / ns["memory.core_bandwidth"] + crowded / ns["memory.crowded_bandwidth"]
         # A repeated launch last met its data one whole launch ago.
         absent = self._evicted((trace.traffic.footprint_bytes,)) if cache == "warm" else 1
         self._from_main = {
@@ -93,7 +94,8 @@ class Prices:
         return np.clip((filled - safe) / (1 - safe), 0, 1).mean(axis=0)
 
     def launch(self) -> np.ndarray:
-        return self._ns["launch.base"] * self._weight(NO_LINE, Cause.LAUNCH)
+        cost = self._ns["launch.base"] + self._cold_cores * self._ns["launch.cold_code"]
+        return cost * self._weight(NO_LINE, Cause.LAUNCH)
 
     def dispatch(self) -> np.ndarray:
         """From one program's start to the next one's, on any core."""
@@ -147,20 +149,19 @@ class Prices:
             burst = ns["vector.copy_repeat"] * event.burst_bytes / REPEAT_BYTES
             busy, cause = event.bursts * np.maximum(burst, ns["vector.copy_burst"]), Cause.COPY
         else:
-            repeat = np.maximum(
-                ns[f"repeat.{event.family}"], ns["vector.bank_conflict"] * event.blocks_per_bank
-            )
+            lanes = ns[f"repeat.{event.family}"] * np.maximum(event.busy_share, ns["vector.idle_repeat"])
+            repeat = np.maximum(lanes, ns["vector.bank_conflict"] * event.blocks_per_bank)
             busy, cause = event.repeats * repeat + event.ragged * ns["vector.ragged"], Cause.VECTOR_WORK
         busy = np.maximum(busy, ns["vector.minimum"]) * self._weight(event.line, cause)
         return Work("vector", busy, ns["vector.drain"] * self._weight(event.line, Cause.VECTOR_DRAIN))
 
     def _transfer(self, event: Transfer) -> Work:
-        """On a core that has the memory to itself. `memory` is the limit on all cores together."""
+        """On one core. `memory` is the limit on all cores together."""
         ns, short = self._ns, event.burst_bytes < BLOCK_BYTES
         burst = ns[_burst_constant(event)]
-        streaming = self._charged_bytes(event) / ns["memory.core_bandwidth"]
+        streaming = self._charged_bytes(event) * self._byte_ns
         bursting = np.maximum(event.bursts * burst, ns["dma.instruction"])
-        # A few long bursts are no reason to speak of short ones.
+        # A single burst is no reason to speak of short ones.
         cause = "BURSTS" if event.bursts > 1 else "LATENCY"
         busy = np.maximum(
             bursting * self._transfer_weight(event, cause), streaming * self._transfer_weight(event, "BYTES")

@@ -49,6 +49,7 @@ class SiteTraffic:
 class Traffic:
     sites: dict[int, SiteTraffic]
     footprint_bytes: float
+    busy_cores: float = 1  # how many cores share the transfers, were they to share them evenly
 
 
 def line_runs(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
@@ -64,6 +65,7 @@ def summarize(logs: Sequence[Log], cores: int, traced_share: float, untraced_sha
     sites, streams = {}, {}
     touched: dict[tuple[int, bool], list[np.ndarray]] = defaultdict(list)
     moved: dict[tuple[int, bool], int] = defaultdict(int)
+    by_core = np.zeros(cores)
     for site, log in enumerate(logs):
         if not log.visits:
             continue
@@ -82,7 +84,9 @@ def summarize(logs: Sequence[Log], cores: int, traced_share: float, untraced_sha
         sites[site] = functools.partial(SiteTraffic, log.line, log.is_store, sharers, float(turns))
         stream = streams[site] = (int(line[0]) * LINE_BYTES >> BUFFER_BITS, log.is_store)
         touched[stream].append(_union(runs))
-        moved[stream] += int(np.array([known.moved_bytes for known in log.patterns])[pattern].sum())
+        sizes = np.array([known.moved_bytes for known in log.patterns])[pattern]
+        moved[stream] += int(sizes.sum())
+        by_core += np.bincount(program % cores, sizes, cores)
     distinct = {stream: _covered_bytes(runs) for stream, runs in touched.items()}
     first_touch = {stream: min(1.0, distinct[stream] / moved[stream]) for stream in touched}
     everything = [runs for stream in touched.values() for runs in stream]
@@ -90,7 +94,8 @@ def summarize(logs: Sequence[Log], cores: int, traced_share: float, untraced_sha
     fits = footprint_bytes < _FITS_ANY_L2_BYTES
     reuse = {} if fits else _reuse_bytes(logs, cores, sum(moved.values()), footprint_bytes)
     made = {site: make(first_touch[streams[site]], reuse.get(site, (0,))) for site, make in sites.items()}
-    return Traffic(made, footprint_bytes)
+    others = by_core.sum() ** 2 / (by_core**2).sum() - 1 if sites else 0
+    return Traffic(made, footprint_bytes, 1 + float(others) * untraced_sharers)
 
 
 def _columns(log: Log) -> np.ndarray:

@@ -26,7 +26,7 @@ def _filled(static: Sequence[int | None], dynamic: Iterator[int]) -> tuple[int, 
     return tuple([next(dynamic) if size is None or size == _DYNAMIC else size for size in static])
 
 
-def _dense(base: int, sizes: tuple[int, ...]) -> View:
+def dense(base: int, sizes: tuple[int, ...]) -> View:
     return View(base, 0, sizes, tuple(math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))))
 
 
@@ -103,12 +103,12 @@ def _expand(operation: Operation) -> Function:
 
 def _pointer_cast(operation: Operation) -> Function:
     addresses, shape = operation.attributes["operandSegmentSizes"][0], operation.results[0].shape
-    return lambda *values: _dense(values[0], _filled(shape, iter(values[addresses:])))
+    return lambda *values: dense(values[0], _filled(shape, iter(values[addresses:])))
 
 
 def _byte_view(operation: Operation) -> Function:
     shape = operation.results[0].shape
-    return lambda source, shift, *sizes: _dense(
+    return lambda source, shift, *sizes: dense(
         source.base + source.offset + shift, _filled(shape, iter(sizes))
     )
 

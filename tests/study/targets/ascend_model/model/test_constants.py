@@ -3,12 +3,12 @@ import re
 import numpy as np
 import pytest
 
-from study.targets.ascend_model.model.constants import DATA_FILE, constants, draw, find_chip, read_toml
+from study.targets.ascend_model.model.constants import constants, data, draw, find_chip
 from variants.errors import InputError
 
 
 def test_every_constant_has_a_known_source_and_a_range_around_it():
-    sources = read_toml(DATA_FILE)["sources"]
+    sources = data()["sources"]
     for name, constant in constants().items():
         assert re.match(r"[A-Z]+", constant.source)[0] in sources, name
         assert 0 < constant.low <= constant.value <= constant.high, name
@@ -16,8 +16,9 @@ def test_every_constant_has_a_known_source_and_a_range_around_it():
 
 
 def test_draws_fill_each_range_around_its_median():
-    for name, values in draw(1000, 0).items():
-        constant = constants()[name]
+    draws = draw(1000, 0)
+    for name, constant in constants().items():
+        values = draws[name]
         expected = [constant.low, constant.value, constant.high]
         assert np.percentile(values, [0, 50, 100]) == pytest.approx(expected, rel=0.01), name
 
