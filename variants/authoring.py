@@ -4,9 +4,10 @@ import contextlib
 import re
 import textwrap
 
-from variants.errors import InputError
+from variants.errors import DefinitionError, InputError
 from variants.family import Family
 from variants.pieces import ADDITIVE, Piece, public_pieces
+from variants.plan import Dialect
 from variants.planning import Machine, candidate_plans
 from variants.pruning import reads_and_sets
 from variants.render import written_pieces
@@ -73,7 +74,7 @@ def describe(toggle: Toggle) -> list[str]:
 
 def describe_pieces(family: Family, indent: str) -> str:
     """Each piece's comment in the template. Where that is silent, what it reads and sets in the baseline."""
-    uses = _baseline_uses(family)
+    uses = _baseline_uses(family, "ascend") or _baseline_uses(family, "cuda")
     pieces = public_pieces(family)
     words = {f"{name}()": "Every toggle's are kept." for name in ADDITIVE if name not in pieces}
     for name, piece in pieces.items():
@@ -121,10 +122,13 @@ def _first_macro(family: Family) -> tuple[str, str]:
     return claim, f"{{% macro {_call(piece.name, piece)} %}}\n{body}\n{{% endmacro %}}"
 
 
-def _baseline_uses(family: Family) -> dict[str, str]:
+def _baseline_uses(family: Family, dialect: Dialect) -> dict[str, str]:
     workload = next(iter(family.workloads.values()))
-    plan = next(candidate_plans(family, workload, (), Machine("ascend", _ANY_CORES)))
-    context = Context(workload, "ascend", _ANY_CORES, {b.name: b for b in plan.buffers}, plan.tile or 0)
+    try:
+        plan = next(candidate_plans(family, workload, (), Machine(dialect, _ANY_CORES)))
+    except DefinitionError:  # the family may be written for the other dialect only
+        return {}
+    context = Context(workload, dialect, _ANY_CORES, {b.name: b for b in plan.buffers}, plan.tile or 0)
     _, variables = reads_and_sets(plan.source)
     uses = {}
     for piece, code in reversed(written_pieces([family], context)):

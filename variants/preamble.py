@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from variants.pieces import Layer, beats, rename
+from variants.pieces import Layer, beats, owner_of, rename
 
 
 @dataclass(frozen=True)
@@ -18,12 +18,14 @@ class _Statement:
 
 
 class Preamble:
-    """Nothing here can clash. Of two definitions of a name, the winner's replaces the loser's, and where
-    neither toggle wins, the later one's is renamed, so that each toggle keeps calling its own.
+    """Of two definitions of a name, the winner's replaces the loser's.
+
+    Where neither toggle wins, the later one's is renamed, so that each toggle keeps calling its own.
     """
 
     def __init__(self) -> None:
         self._added: list[tuple[Layer, str, _Statement]] = []
+        self._definers: dict[str, list[Layer]] = {}
 
     def text(self, piece: str, beaten_by: Layer | None = None) -> str:
         return "\n".join(
@@ -35,6 +37,10 @@ class Preamble:
     def add(self, layer: Layer, texts: Mapping[str, str]) -> dict[str, str]:
         """Returns the new names that the layer's other pieces must use."""
         renames = self._renames(layer, texts.values())
+        for name in filter(self._definers.get, renames):
+            first, rival = self._definers[name][0], self._definers[name][-1]
+            if beats(layer, first) and beats(rival, first):  # renamed, it would replace nothing
+                owner_of(f"the helper {name}", [(rival, "theirs"), (layer, "ours")])
         for piece, text in texts.items():
             for statement in _statements(text, tuple(renames.items())):
                 if any(statement.code == theirs.code for *_, theirs in self._added):
@@ -45,6 +51,8 @@ class Preamble:
                     entry for entry in self._added if entry[0] is layer or not _hides(statement, entry[2])
                 ]
                 self._added.append((layer, piece, statement))
+                for name in () if statement.is_import else statement.names:
+                    self._definers.setdefault(name, []).append(layer)
         return renames
 
     def _renames(self, layer: Layer, texts: Iterable[str]) -> dict[str, str]:

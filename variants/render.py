@@ -72,10 +72,12 @@ class _Expansion:
         self._dialect = context.dialect
         self._pieces = {id(layer): pieces_of(layer, context.dialect) for layer in layers}
         self._variables = {"is_set": self._is_set, "split": self._split, **vars(context), **variables}
+        own = self._pieces[id(layers[0])]
+        self._additive = [name for name in ADDITIVE if name not in own or not own[name].parameters]
         offers: dict[str, list[tuple[Layer, Layer]]] = {}
         for layer in layers:
             for name in self._pieces[id(layer)]:
-                if not name.startswith("_") and name not in ADDITIVE:
+                if not name.startswith("_") and name not in self._additive:
                     offers.setdefault(name, []).append((layer, layer))
         for name, offered in offers.items():
             owners = ranked(f"the piece {name}", offered)
@@ -85,11 +87,11 @@ class _Expansion:
         files = {piece.origin.file for pieces in self._pieces.values() for piece in pieces.values()}
         with blamed_on(self._layers[-1].origin, *files, *(layer.origin.file for layer in self._layers)):
             preamble = self._preamble()
-            self._variables |= {name: functools.partial(preamble.text, name) for name in ADDITIVE}
+            texts = {name: preamble.text(name) for name in self._additive}
+            self._variables |= {name: functools.partial(texts.pop, name, "") for name in texts}
             source = self._variables[WHOLE_FILE]() + "\n"
         # What the template has no place for goes above its first function.
-        family_pieces = self._pieces[id(self._layers[0])]
-        unplaced = "".join(f"{preamble.text(name)}\n\n" for name in ADDITIVE if name not in family_pieces)
+        unplaced = "".join(f"{text}\n\n" for text in texts.values() if text)
         return re.sub(r"(?m)^(?=(#.*\n)*(@|def ))", lambda _: unplaced, source, count=1)
 
     def _preamble(self) -> Preamble:
@@ -97,7 +99,7 @@ class _Expansion:
         for layer in self._layers:
             texts = {
                 name: self._write(layer, name, functools.partial(preamble.text, name, layer), (), {})
-                for name in ADDITIVE
+                for name in self._additive
                 if name in self._pieces[id(layer)]
             }
             if renames := preamble.add(layer, texts):

@@ -11,6 +11,7 @@ from variants.authoring import describe_pieces, toggle_source
 from variants.cells import make_cell, make_grid
 from variants.conv1d import FAMILY
 from variants.conv1d.workloads import Workload
+from variants.errors import DefinitionError
 from variants.loading import load_family, toggles_in, with_toggles
 from variants.pieces import public_pieces
 from variants.planning import Machine, candidate_plans
@@ -75,6 +76,12 @@ def test_the_winners_helper_replaces_one_of_its_name():
     text = source("align", toggle("mine", ["align"], helpers=helper("to_token_major", "v")))
     assert functions(text)["to_token_major"] == "return v"
     assert "to_channel_major" in functions(text)
+
+
+def test_two_toggles_that_replace_a_third_ones_helper_must_say_which_wins():
+    rivals = [toggle(name, ["align"], helpers=helper("to_token_major", repr(name))) for name in "ab"]
+    with pytest.raises(DefinitionError, match=r"b and a .* both replace the helper to_token_major"):
+        source("align", *rivals)
 
 
 def test_a_template_needs_no_place_for_helpers():

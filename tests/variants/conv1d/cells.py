@@ -4,18 +4,18 @@ import torch
 
 from variants.cells import make_cell, make_grid
 from variants.conv1d import FAMILY
+from variants.conv1d.fastest import FASTEST_ON_ASCEND
 
 ASCEND_CHIP = "Ascend910_9392"
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 NOTE_CELLS = make_grid(FAMILY, None).cells
-FASTEST = ("cat", "align", "by_column", "strips", "trans_2d")  # on Ascend
 
 
 def further_cells(dialect):
     """Each toggle beyond the note's, on top of as much of the rewrite as it allows."""
     further = [t for t in FAMILY.toggles if t.name not in FAMILY.default_toggles and dialect in t.dialects]
     cells = [make_cell(FAMILY, _with_rewrite(toggle)) for toggle in further]
-    return [*cells, FASTEST] if dialect == "ascend" else cells
+    return [*cells, FASTEST_ON_ASCEND] if dialect == "ascend" else cells
 
 
 def cells_that_keep_layouts(dialect):

@@ -11,7 +11,7 @@ from variants.cells import cell_name
 from variants.conv1d import FAMILY
 from variants.conv1d.calls import buffers_of, steps_of, workload_of
 from variants.errors import MissingRequirement
-from variants.launch import has_dependent_launch
+from variants.nvidia import has_dependent_launch
 from variants.planning import Machine, candidate_plans
 
 

@@ -8,9 +8,10 @@ import pytest
 from study.targets.gate import Expected, check
 from study.targets.protocol import NotLaunchable, Request
 from tests.study.placing import place_all
-from tests.variants.conv1d.cells import ASCEND_CHIP, FASTEST, NOTE_CELLS, further_cells
+from tests.variants.conv1d.cells import ASCEND_CHIP, NOTE_CELLS, further_cells
 from variants.cells import cell_name
 from variants.conv1d import FAMILY
+from variants.conv1d.fastest import FASTEST_ON_ASCEND
 from variants.conv1d.workloads import Workload
 from variants.workloads import expected_outputs, make_inputs
 
@@ -31,14 +32,14 @@ def tensors(plan, workload=NOTE):
 
 @pytest.mark.parametrize("layout", [(), ("token_major",), ("token_major", "weights_t")], ids=cell_name)
 def test_the_fastest_cell_moves_memory_only_in_long_runs(model, fitting_plan, layout):
-    plan = fitting_plan(NOTE, (*FASTEST, *layout))
+    plan = fitting_plan(NOTE, (*FASTEST_ON_ASCEND, *layout))
     counts = model.counts(plan, tensors(plan))
     assert min(counts.bursts_by_bytes) >= 2 * plan.tile
     assert counts.scalar_ub_accesses == counts.scalar_global_stores == 0
 
 
 def test_in_the_tutorials_layout_the_fastest_cell_is_estimated_at_8_times_the_rewrite(model, fitting_plan):
-    plans = [fitting_plan(NOTE, cell) for cell in (REWRITE, FASTEST)]
+    plans = [fitting_plan(NOTE, cell) for cell in (REWRITE, FASTEST_ON_ASCEND)]
     rewrite_us, fastest_us = (statistics.median(model.time(plan, tensors(plan)).samples_us) for plan in plans)
     assert rewrite_us > 8 * fastest_us
 

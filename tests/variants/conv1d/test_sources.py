@@ -6,9 +6,10 @@ import sys
 
 import pytest
 
-from tests.variants.conv1d.cells import FASTEST, NOTE_CELLS, further_cells
+from tests.variants.conv1d.cells import NOTE_CELLS, further_cells
 from variants.cells import cell_name
 from variants.conv1d import FAMILY
+from variants.conv1d.fastest import FASTEST_ON_ASCEND
 from variants.conv1d.workloads import Workload
 from variants.planning import Machine, candidate_plans
 
@@ -60,7 +61,7 @@ def test_on_cuda_grid_takes_the_widest_tile_that_leaves_no_multiprocessor_idle(b
 
 
 def test_strips_loads_the_weights_once_and_before_the_rows():
-    before, _, inside = body(FASTEST, workload=Workload(bias=True)).partition("for row")
+    before, _, inside = body(FASTEST_ON_ASCEND, workload=Workload(bias=True)).partition("for row")
     assert "tl.load(weight_base" in before and "tl.load(bias_base" in before
     assert "weight_base" not in inside and "bias_base" not in inside
 
@@ -69,7 +70,7 @@ def test_strips_loads_the_weights_once_and_before_the_rows():
 def test_strips_covers_the_channels_with_more_programs_as_the_batch_grows(dim):
     programs = []
     for batch in (1, 16, 4096):
-        for plan in reversed(plans(FASTEST, workload=Workload(batch=batch, dim=dim))):
+        for plan in reversed(plans(FASTEST_ON_ASCEND, workload=Workload(batch=batch, dim=dim))):
             groups, strips = plan.launch_grid
             assert groups <= batch and (strips - 1) * plan.tile < dim <= strips * plan.tile
         programs.append(groups * strips)
