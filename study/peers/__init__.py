@@ -1,1 +1,1 @@
-"""`ablate peers`: other implementations and the hardware's floors, timed beside ours on a GPU."""
+"""`ablate peers`: other implementations and the hardware's floors, timed beside ours."""

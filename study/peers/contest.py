@@ -1,6 +1,7 @@
 """Checking each implementation, then timing them all in shuffled blocks."""
 
 import dataclasses
+import functools
 import random
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,104 +9,144 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-import torch
+import numpy as np
 
-from study.peers.floors import COPY, Floor, floors
-from study.peers.rows import Record, Row
-from study.targets.gate import Expected, WrongResult, expectation, mismatch
-from study.targets.memory import copy_to, place
+from analysis.stats.contrasts import SENSITIVITY_PERCENTILES
+from study.folder.files import without_user_paths
+from study.folder.manifest import CELL, OK, Outcome
+from study.peers.sources import Source, Sources
+from study.peers.standings import COPY, Row, Standings
+from study.run.benchmark import Turn, run_block
+from study.targets.gate import Checked, Expected, WrongResult, expectation
+from study.targets.memory import place
 from study.targets.protocol import Setup, Timing
-from study.targets.versions import installed_version
 from variants.errors import UnsupportedInput
-from variants.peer import Contest, Operator, Peer, Tensors
+from variants.peer import Contest, Operator, OwnCell, Peer, Tensors
 from variants.plan import Buffer
 from variants.workloads import declared_buffers, make_inputs
 
+_STATUSES = {ModuleNotFoundError: "missing", UnsupportedInput: "unsupported", WrongResult: "wrong"}
 
-class Timer(Protocol):
-    """The cuda target, as far as it is needed here."""
+
+@dataclass(frozen=True)
+class Heat:
+    """One workload in one layout. The tensors are on the CPU."""
+
+    contest: Contest
+    workload: Any
+    buffers: Sequence[Buffer]
+    tensors: Tensors
+    expected: Expected
+
+    def operators(self, peer: Peer, source: Source) -> Sequence[Operator]:
+        return peer.load(self.workload, source.path()) if peer.file else peer.load(self.workload)
+
+    def expected_of(self, peer: Peer) -> Expected:
+        return dataclasses.replace(self.expected, tolerance=max(self.expected.tolerance, peer.tolerance))
+
+
+@dataclass(frozen=True)
+class Runner:
+    """One configuration of an implementation. `check` raises `WrongResult`."""
+
+    check: Callable[[], Checked]
+    time: Callable[[], Timing]
+
+
+@dataclass(frozen=True)
+class Floor:
+    """What no implementation can beat by much: a launch, or a copy of the same bytes."""
+
+    name: str
+    note: str
+    runners: Callable[[], Sequence[Runner]]
+
+
+class Track(Protocol):
+    """How implementations are run on one kind of target."""
 
     setup: Setup
-    device: torch.device
 
-    def time_call(self, call: Operator, tensors: Tensors) -> Timing: ...
+    def runners(self, peer: Peer | OwnCell, source: Source, heat: Heat) -> Sequence[Runner]: ...
+
+    def floors(self, heat: Heat) -> Sequence[Floor]: ...
 
 
 @dataclass
 class _Entry:
-    """A row while it is being measured. Only an entry that has passed its check has a call."""
+    """A row while it is being timed. Only one that has passed its check has a runner."""
 
     row: Row
-    call: Operator | None = None
-    tensors: Tensors = field(default_factory=dict)
-    timings: list[Timing] = field(default_factory=list)
+    runner: Runner | None = None
+    outcomes: list[Outcome] = field(default_factory=list)
 
 
 def hold(
     contest: Contest,
     workloads: Mapping[str, Any],
-    timer: Timer,
+    track: Track,
+    sources: Sources,
     blocks: int,
     seed: int,
     progress: Callable[[str], None],
-) -> Record:
-    family, order = contest.family, random.Random(seed)
-    rows = []
+) -> Standings:
+    order, rows = random.Random(seed), []
     for label, workload in workloads.items():
-        inputs = make_inputs(family, workload, seed)
-        expected = expectation(family, workload, inputs)
-        limits = floors(contest.moved_bytes(workload), timer.device)
-        for layout, orders in contest.layouts.items():
+        for layout, heat in _heats(contest, workload, seed):
             progress(f"Checking and timing {label}, {layout}")
-            tensors = {
-                b.name: place(Buffer.dense(b.name, b.dtype, b.shape, orders.get(b.name)), inputs[b.name])
-                for b in declared_buffers(family, workload)
-            }
-            blank = Row(label, layout, name="", status="ok")
-            entries = [_enter(peer, blank, workload, tensors, expected, timer) for peer in contest.peers]
-            entries += [_enter_floor(floor, blank, timer) for floor in limits]
-            for _ in range(blocks):
-                for entry in order.sample(entries, len(entries)):
-                    if entry.call:
-                        with _recording_failure(entry):
-                            entry.timings.append(timer.time_call(entry.call, entry.tensors))
-            rows += _with_ratios([_summarized(entry) for entry in entries])
-    return Record(timer.setup, blocks, seed, rows)
+            entries = _entries(heat, track, sources, functools.partial(Row, label, layout, status=OK))
+            for block in range(1, blocks + 1):
+                racing = [entry for entry in order.sample(entries, len(entries)) if entry.runner]
+                turns = [Turn((each.row.name,), CELL, functools.partial(_take, each)) for each in racing]
+                outcomes = run_block(turns, track.setup, label, block=block).outcomes if turns else ()
+                for entry, outcome in zip(racing, outcomes, strict=True):
+                    entry.outcomes.append(outcome)
+            rows += _with_ratios([_summarized(entry, track.setup) for entry in entries])
+    return Standings(track.setup, blocks, seed, rows)
 
 
-def _enter(
-    peer: Peer, blank: Row, workload: Any, tensors: Tensors, expected: Expected, timer: Timer
-) -> _Entry:
-    version = installed_version(peer.package, absent="")
-    entry = _Entry(dataclasses.replace(blank, name=peer.name, note=peer.note, version=version))
+def _heats(contest: Contest, workload: Any, seed: int) -> Iterator[tuple[str, Heat]]:
+    inputs = make_inputs(contest.family, workload, seed)
+    expected = expectation(contest.family, workload, inputs)
+    for layout, orders in contest.layouts.items():
+        declared = declared_buffers(contest.family, workload)
+        buffers = [Buffer.dense(b.name, b.dtype, b.shape, _order(b, orders)) for b in declared]
+        tensors = {buffer.name: place(buffer, inputs[buffer.name]) for buffer in buffers}
+        yield layout, Heat(contest, workload, buffers, tensors, expected)
+
+
+def _order(buffer: Buffer, orders: Mapping[str, Sequence[int]]) -> Sequence[int] | None:
+    """Moving a last axis of length 1 would change no address, only the stride that a kernel is told."""
+    return orders.get(buffer.name) if buffer.shape[-1] > 1 else None
+
+
+def _entries(heat: Heat, track: Track, sources: Sources, row: Callable[..., Row]) -> list[_Entry]:
+    entries = []
+    for peer in heat.contest.peers:
+        source = sources[peer.name]
+        runners = functools.partial(track.runners, peer, source, heat)
+        entries.append(_enter(row(peer.name, note=peer.note, version=source.version), runners))
+    return entries + [_enter(row(floor.name, note=floor.note), floor.runners) for floor in track.floors(heat)]
+
+
+def _enter(row: Row, runners: Callable[[], Sequence[Runner]]) -> _Entry:
+    entry = _Entry(row)
     with _recording_failure(entry):
-        call, adapted = peer.load(workload), peer.adapt(workload, tensors)
-        _check(peer.read_back(tensors, _run_once(call, adapted, timer)), expected)
-        entry.call, entry.tensors = call, _on_device(adapted, timer)
+        fastest, *others = runners()
+        if others:
+            fastest = min([fastest, *others], key=lambda runner: statistics.median(runner.time().samples_us))
+        checked = fastest.check()
+        entry.row = dataclasses.replace(row, checked_on=checked.part, warnings=checked.warnings)
+        entry.runner = fastest
     return entry
 
 
-def _enter_floor(floor: Floor, blank: Row, timer: Timer) -> _Entry:
-    entry = _Entry(dataclasses.replace(blank, name=floor.name, note=floor.note))
+def _take(entry: _Entry) -> Outcome:
+    assert entry.runner
     with _recording_failure(entry):
-        _check(
-            _run_once(floor.call, floor.tensors, timer), Expected(floor.expected, tuple(floor.expected), 0)
-        )
-        entry.call, entry.tensors = floor.call, _on_device(floor.tensors, timer)
-    return entry
-
-
-def _on_device(tensors: Tensors, timer: Timer) -> Tensors:
-    return {name: copy_to(view, timer.device) for name, view in tensors.items()}
-
-
-def _run_once(call: Operator, tensors: Tensors, timer: Timer) -> Tensors:
-    return {name: written.cpu() for name, written in call(_on_device(tensors, timer)).items()}
-
-
-def _check(written: Tensors, expected: Expected) -> None:
-    if faults := [fault for name in expected.outputs if (fault := mismatch(name, written[name], expected))]:
-        raise WrongResult("; ".join(faults))
+        timing = entry.runner.time()
+        return Outcome((entry.row.name,), CELL, samples_us=timing.samples_us, warnings=timing.warnings)
+    return Outcome((entry.row.name,), CELL, entry.row.status, entry.row.reason)
 
 
 @contextmanager
@@ -113,23 +154,28 @@ def _recording_failure(entry: _Entry) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # another project's code may raise anything, and the others still get a time
-        kinds = {ModuleNotFoundError: "missing", UnsupportedInput: "unsupported", WrongResult: "wrong"}
-        status = next((name for kind, name in kinds.items() if isinstance(error, kind)), "failed")
-        reason = f"{type(error).__name__}: {error}" if status == "failed" else str(error)
-        entry.row, entry.call = dataclasses.replace(entry.row, status=status, reason=reason), None
+        status = next((name for kind, name in _STATUSES.items() if isinstance(error, kind)), "failed")
+        reason = without_user_paths(f"{type(error).__name__}: {error}" if status == "failed" else str(error))
+        entry.row, entry.runner = dataclasses.replace(entry.row, status=status, reason=reason), None
 
 
-def _summarized(entry: _Entry) -> Row:
-    if not entry.call:
+def _summarized(entry: _Entry, setup: Setup) -> Row:
+    if not entry.runner:
         return entry.row
-    blocks_us = tuple(round(statistics.median(timing.samples_us), 4) for timing in entry.timings)
+    medians_us = tuple(round(statistics.median(outcome.samples_us), 4) for outcome in entry.outcomes)
+    if setup.kind == "measured":
+        blocks_us, (low_us, high_us) = medians_us, (min(medians_us), max(medians_us))
+    else:
+        draws_us = entry.outcomes[0].samples_us
+        blocks_us, (low_us, high_us) = (), np.percentile(draws_us, SENSITIVITY_PERCENTILES).round(4).tolist()
+    warnings = (*entry.row.warnings, *(warning for outcome in entry.outcomes for warning in outcome.warnings))
     return dataclasses.replace(
         entry.row,
-        time_us=statistics.median(blocks_us),
-        low_us=min(blocks_us),
-        high_us=max(blocks_us),
+        time_us=statistics.median(medians_us),
+        low_us=low_us,
+        high_us=high_us,
         blocks_us=blocks_us,
-        warnings=tuple(dict.fromkeys(warning for timing in entry.timings for warning in timing.warnings)),
+        warnings=tuple(dict.fromkeys(warnings)),
     )
 
 

@@ -1,27 +1,42 @@
 """The implementations of causal_conv1d_update that `ablate peers` compares."""
 
 import functools
-from collections.abc import Callable, Collection
+import importlib
+import inspect
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+from typing import Any
+from unittest import mock
 
 import torch
 
 from variants.conv1d.api import causal_conv1d_update
 from variants.conv1d.family import FAMILY
-from variants.conv1d.fastest import FASTEST_ON_CUDA
+from variants.conv1d.fastest import plans_of_first, preferred_cells
 from variants.conv1d.workloads import Workload, buffers
 from variants.errors import UnsupportedInput
-from variants.peer import Contest, Operator, Peer, Tensors
+from variants.nvidia import has_dependent_launch
+from variants.peer import Contest, Operator, OwnCell, Peer, Tensors, import_alone
+from variants.plan import Buffer, Dialect, Plan
+from variants.planning import Machine
+
+_PAD_SLOT = -1
+_CHANNELS_LAST = (0, 2, 1)
 
 
 def _operator(update: Callable[..., torch.Tensor], w: Workload) -> Operator:
     """For any function with the causal-conv1d package's arguments."""
 
     def call(t: Tensors) -> Tensors:
-        bias = t["bias"][:, 0] if w.bias else None
-        out = update(t["x"], t["state"], t["weight"], bias, _activation(w), None, t.get("indices"))
+        out = update(t["x"], t["state"], t["weight"], _bias(t), _activation(w), None, t.get("indices"))
         return {"out": out, "state": t["state"]}
 
     return call
+
+
+def _bias(t: Tensors) -> torch.Tensor | None:
+    return t["bias"][:, 0] if "bias" in t else None
 
 
 def _activation(w: Workload) -> str | None:
@@ -33,8 +48,21 @@ def _require(holds: bool, what: str) -> None:
         raise UnsupportedInput(f"it takes only {what}")
 
 
-def _ours(toggles: Collection[str] | None) -> Callable[[Workload], Operator]:
-    return functools.partial(_operator, functools.partial(causal_conv1d_update, toggles=toggles))
+def _ours(w: Workload) -> list[Operator]:
+    return [_operator(causal_conv1d_update, w)]
+
+
+def _ours_without_overlap(w: Workload) -> list[Operator]:
+    toggles = preferred_cells(Machine("cuda", cores=0), w, dependent_launch=False)[0]
+    return [_operator(functools.partial(causal_conv1d_update, toggles=toggles), w)]
+
+
+def _our_plans(w: Workload, laid_out: Sequence[Buffer], machine: Machine) -> Sequence[Plan]:
+    return plans_of_first(preferred_cells(machine, w), w, laid_out, machine)
+
+
+def _rewrites_plans(w: Workload, laid_out: Sequence[Buffer], machine: Machine) -> Sequence[Plan]:
+    return plans_of_first([tuple(FAMILY.default_toggles or ())], w, laid_out, machine)
 
 
 def _plain_torch(
@@ -58,43 +86,107 @@ def _plain_torch(
     return (torch.nn.functional.silu(total) if activation else total).to(x.dtype)
 
 
-def _eager(w: Workload) -> Operator:
+def _eager(w: Workload) -> list[Operator]:
     _require(not w.padded, "batches without padded rows")
-    return _operator(_plain_torch, w)
+    return [_operator(_plain_torch, w)]
 
 
-def _compiled(w: Workload) -> Operator:
+def _compiled(w: Workload) -> list[Operator]:
     _require(not w.padded, "batches without padded rows")
     torch.compiler.reset()  # or earlier workloads would count toward its limit on recompiling
-    return _operator(torch.compile(_plain_torch, fullgraph=True, dynamic=False), w)
+    return [_operator(torch.compile(_plain_torch, fullgraph=True, dynamic=False), w)]
 
 
-def _causal_conv1d(w: Workload) -> Operator:
+def _causal_conv1d(w: Workload) -> list[Operator]:
     from causal_conv1d import causal_conv1d_update as update
 
     _require(w.width <= 4, "widths up to 4")
     _require(w.indices != "int64", "int32 indices")
     _require(w.state_dtype in ("same", w.dtype), "a state of x's type")
-    return _operator(update, w)
+    return [_operator(update, w)]
 
 
-def _fla(w: Workload) -> Operator:
-    try:
-        from fla.modules.causal_conv1d import causal_conv1d_update as update
-    except ModuleNotFoundError:  # its home in earlier releases
-        from fla.modules.convolution import causal_conv1d_update as update
+def _from_vllm(file: Path) -> ModuleType:
+    """The kernels' files need only a few names from the rest of vLLM, whose import takes a whole engine."""
+    import triton.language
 
-    _require(w.seqlen == 1 and w.history == w.width - 1, "one token and a state of width - 1")
-    _require(not w.padded, "batches without padded rows")
+    platform = SimpleNamespace(
+        is_arch_support_pdl=lambda: torch.cuda.is_available() and has_dependent_launch(torch.device("cuda")),
+        is_cpu=lambda: False,
+    )
+    slots = {"NULL_BLOCK_ID": 0, "PAD_SLOT_ID": _PAD_SLOT}
+    return import_alone(
+        file,
+        {
+            "vllm.platforms": {"current_platform": platform},
+            "vllm.triton_utils": {"triton": triton, "tl": triton.language, "HAS_TRITON": True},
+            "vllm.v1.attention.backends.utils": slots,
+            "vllm.attention.backends.utils": slots,
+            "vllm_ascend.ops.triton.triton_utils": {"get_vectorcore_num": _vector_cores},
+        },
+    )
+
+
+def _vector_cores() -> int:
+    return torch.npu.get_device_properties(0).vector_core_num  # type: ignore[attr-defined]
+
+
+def _require_vllms_conventions(w: Workload, widest: int) -> None:
+    _require(w.width <= widest, f"widths up to {widest}")
+    _require(w.history == w.width - 1, "a state of width - 1, or else the front of a longer one")
+    _require(w.indices != "none" and not w.padded, "slot indices, and leaves a padded row's output unwritten")
+    _require(w.state_dtype in ("same", w.dtype), "a state of x's type")
+
+
+def _vllm(w: Workload, file: Path) -> list[Operator]:
+    _require_vllms_conventions(w, widest=7)
+    update = _from_vllm(file).causal_conv1d_update
+    if not {"out", "null_block_id"} <= inspect.signature(update).parameters.keys():
+        raise UnsupportedInput("this release lacks `out` or `null_block_id`; 0.35 has both")
 
     def call(t: Tensors) -> Tensors:
-        bias = t["bias"][:, 0] if w.bias else None
-        out, cache = update(
-            t["x"][..., 0], t["cache"], weight=t["weight"], bias=bias, activation=_activation(w)
-        )
+        out = torch.empty_like(t["x"])
+        arguments = (t["x"], t["state"], t["weight"], _bias(t), _activation(w))
+        update(*arguments, conv_state_indices=t["indices"], null_block_id=_PAD_SLOT, out=out)
+        return {"out": out, "state": t["state"]}
+
+    return [call]
+
+
+def _vllm_ascend(w: Workload, file: Path) -> list[Operator]:
+    _require_vllms_conventions(w, widest=6)
+    update = getattr(_from_vllm(file), "causal_conv1d_update_npu", None)
+    if update is None:
+        raise UnsupportedInput("this release lacks `causal_conv1d_update_npu`; 0.23 has it")
+
+    def call(t: Tensors) -> Tensors:
+        # Its wrapper would update a copy of any other state.
+        _require(t["state"].mT.is_contiguous(), "a token-major state")
+        arguments = (t["x"].mT, t["state"], t["weight"], _bias(t), _activation(w))
+        return {"out": update(*arguments, conv_state_indices=t["indices"]).mT, "state": t["state"]}
+
+    return [call]
+
+
+def _fla(w: Workload) -> list[Operator]:
+    try:
+        fla = importlib.import_module("fla.modules.causal_conv1d.ops")
+    except ModuleNotFoundError:  # its home in earlier releases
+        fla = importlib.import_module("fla.modules.convolution")
+    _require(w.seqlen == 1 and w.history == w.width - 1, "one token and a state of width - 1")
+    _require(not w.padded, "batches without padded rows")
+    tuner = fla.causal_conv1d_update_kernel.fn
+
+    def call(config: Any, t: Tensors) -> Tensors:
+        with mock.patch.object(tuner, "configs", [config]):
+            out, cache = fla.causal_conv1d_update(
+                t["x"][..., 0], t["cache"], weight=t["weight"], bias=_bias(t), activation=_activation(w)
+            )
         return {"out": out[..., None], "cache": cache}
 
-    return call
+    # Its autotuner chooses once for all batches, at times badly. Configs with idle threads never won.
+    busy = [config for config in tuner.configs if 32 * config.num_warps <= config.kwargs["BD"]]
+    return [functools.partial(call, config) for config in busy]
 
 
 def _slots(t: Tensors) -> torch.Tensor:
@@ -121,35 +213,59 @@ def _moved_bytes(w: Workload) -> int:
     )
 
 
-CONTEST = Contest(
-    family=FAMILY,
-    peers=[
-        Peer("ours", "kernel-ablation", "variants.causal_conv1d_update with no toggles named", _ours(None)),
-        Peer(
-            "ours, no handoff",
-            "kernel-ablation",
-            "dependent launch only, as after a kernel that does not release its successor early",
-            _ours((*FASTEST_ON_CUDA, "pdl")),
-        ),
-        Peer(
-            "ours, no overlap",
-            "kernel-ablation",
-            "without dependent launch, like every other implementation here",
-            _ours(FASTEST_ON_CUDA),
-        ),
-        Peer("torch eager", "torch", "gather, cat, scatter, and products in float32", _eager),
-        Peer("torch.compile", "torch", "the same function, with static shapes", _compiled),
-        Peer("causal-conv1d", "causal-conv1d", "its CUDA kernel", _causal_conv1d),
-        Peer(
-            "fla-core",
-            "fla-core",
-            "its own contiguous cache of `width` columns in either layout, and no slot indices",
-            _fla,
-            adapt=_to_fla_cache,
-            read_back=_from_fla_cache,
-        ),
-    ],
-    workloads=["note", "batch=256,dim=8192", "batch=1024,dim=8192"],
-    layouts={"channel-major": {}, "token-major": FAMILY.toggle("token_major").layouts},
-    moved_bytes=_moved_bytes,
-)
+_OURS = "what variants.causal_conv1d_update runs with no toggles named"
+_ON_CUDA = [
+    Peer("ours", "kernel-ablation", _OURS, _ours),
+    Peer(
+        "ours, no overlap",
+        "kernel-ablation",
+        "without dependent launch, which only small batches use",
+        _ours_without_overlap,
+    ),
+    Peer(
+        "vllm",
+        "vllm",
+        "its Triton kernel, writing to a new tensor. It rounds its products, so its check is looser",
+        _vllm,
+        file="vllm/model_executor/layers/mamba/ops/causal_conv1d.py",
+        tolerance=2**-7,
+    ),
+    Peer(
+        "fla-core",
+        "fla-core",
+        "its fastest configuration, with no slot indices, on a contiguous cache of its own in either layout",
+        _fla,
+        adapt=_to_fla_cache,
+        read_back=_from_fla_cache,
+    ),
+    Peer("causal-conv1d", "causal-conv1d", "its CUDA kernel", _causal_conv1d),
+    Peer("torch.compile", "torch", "the function of torch eager, with static shapes", _compiled),
+    Peer("torch eager", "torch", "gather, cat, scatter, and products in float32", _eager),
+]
+_ON_ASCEND: list[Peer | OwnCell] = [
+    OwnCell("ours", _OURS, _our_plans),
+    Peer(
+        "vllm-ascend",
+        "vllm-ascend",
+        "its tiled Triton kernel, launched as its own wrapper does. It overwrites x",
+        _vllm_ascend,
+        file="vllm_ascend/ops/triton/mamba/causal_conv1d.py",
+    ),
+    OwnCell("tutorial's rewrite", "the cell cat+align+grid", _rewrites_plans),
+]
+_TOKEN_MAJOR = {"x": _CHANNELS_LAST, "state": _CHANNELS_LAST}
+_contest = functools.partial(Contest, FAMILY, moved_bytes=_moved_bytes, fed="x", read="out")
+
+CONTESTS: dict[Dialect, Contest] = {
+    "cuda": _contest(
+        peers=_ON_CUDA,
+        workloads=["note", "batch=256,dim=8192", "batch=1024,dim=8192"],
+        layouts={"channel-major": {}, "token-major": _TOKEN_MAJOR},
+    ),
+    "ascend": _contest(
+        peers=_ON_ASCEND,
+        workloads=["note", "qwen3-next-tp1-b1", "qwen3-next-tp1-b256"],
+        # vllm-ascend transposes any other weights at each call, in a kernel that the estimate would miss.
+        layouts={"channel-major": {}, "token-major": {**_TOKEN_MAJOR, "weight": (1, 0)}},
+    ),
+}
