@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from study.cli.run import toggle_names
 from study.targets.ascend_model.toolchain.choice import COMPILER_HELP
 from study.targets.protocol import Cache
 
@@ -26,6 +25,9 @@ def doctor(
     family: Annotated[Path | None, typer.Option(metavar="FILE.py", help="As for run.")] = None,
     toggles: Annotated[list[str] | None, typer.Option(metavar="a,b,c", help="As for run.")] = None,
     on: Annotated[list[str] | None, typer.Option(metavar="a,b", help="As for run.")] = None,
+    off: Annotated[list[str] | None, typer.Option(metavar="a,b", help="As for run.")] = None,
+    tile: Annotated[str | None, typer.Option(metavar="N[,N...]", help="As for run.")] = None,
+    tolerance: Annotated[float | None, typer.Option(metavar="X", help="As for run.")] = None,
     toggle_file: Annotated[list[Path] | None, typer.Option(metavar="FILE.py", help="As for run.")] = None,
     workload: Annotated[
         list[str] | None, typer.Option(metavar="NAME|FIELDS", help="As for run; the first is tried.")
@@ -43,34 +45,22 @@ def doctor(
       ablate doctor --target npu --device 1 --blocks 5
       ablate doctor bench.py:add --vary TILE=512,1024
     """
-    from study.folder.manifest import Settings
-    from study.process.watched import DEFAULT_TIMEOUT_S
-    from study.run.checkup import check_up, describe
-    from study.run.design import UserFiles, check_definitions, make_design
+    from study.run.checkup import check_up, report_lines
+    from study.run.flags import read_flags
     from study.run.progress import say
-    from study.targets.detect import choose_target
+    from study.run.runner import settled_design
 
-    if target == "auto":
-        target, why = choose_target()
-        say(f"Target {target}: {why}.")
-    settings = Settings(
-        target=target,
-        chip=chip,
-        device=device,
-        cache=cache,
-        toggles=toggle_names(toggles),
-        on=toggle_names(on),
-        workload=tuple(workload or ()),
-        blocks=blocks,
-        compiler=None if compiler is None else (compiler,),
-        vary=tuple(vary) if vary else None,
-    )
-    design = make_design(settings, UserFiles(family, tuple(toggle_file or ()), launcher, reference))
-    check_definitions(design)
+    settings, user_files, timeout_s = read_flags(
+        launcher=launcher, reference=reference, family=family, toggle_file=toggle_file,
+        target=target, chip=chip, compiler=None if compiler is None else [compiler], device=device,
+        cache=cache, vary=vary, toggles=toggles, on=on, off=off, tile=tile, workload=workload,
+        tolerance=tolerance, blocks=blocks,
+    )  # fmt: skip
+    design = settled_design(settings, user_files)
     folder, sound = Path(tempfile.mkdtemp(prefix="ablate-doctor-")), False
     try:
-        checkup = check_up(design, folder, DEFAULT_TIMEOUT_S)
-        typer.echo("\n".join(describe(checkup)))
+        checkup = check_up(design, folder, timeout_s)
+        typer.echo("\n".join(report_lines(checkup)))
         sound = checkup.sound
     finally:
         if not sound and any(path.is_dir() for path in folder.iterdir()):

@@ -53,7 +53,7 @@ def show(
       ablate show all --ir --compiler released
       ablate show bench.py:add FUSE --target ascend-model
     """
-    from study.folder.manifest import Settings
+    from analysis.readers.run_manifest import Settings
     from study.run.design import UserFiles
     from study.run.listing import difference, listings, of_family, of_launcher
     from variants.loading import load_family

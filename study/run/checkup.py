@@ -12,14 +12,14 @@ from study.process.watched import WatchedTarget
 from study.run.benchmark import run_block
 from study.run.blocks import Timer
 from study.run.caveats import find_caveats
+from study.run.describe import describe_setup
 from study.run.design import Design
 from study.run.fitting import fit_all
 from study.run.prepare import prepare
 from study.run.progress import say, stage
-from study.targets.ascend_model.toolchain.choice import default_compiler
-from study.targets.protocol import CellFailure, Request, Setup
+from study.run.runner import open_targets
+from study.targets.protocol import CellFailure, Setup
 from variants.cells import Cell, cell_name
-from variants.errors import InputError
 
 _ENDS = 2
 
@@ -54,11 +54,8 @@ def check_up(design: Design, folder: Path, timeout_s: float) -> Checkup:
     Raw output goes to `folder`.
     """
     settings, workload = design.settings, next(iter(design.workloads))
-    request = Request(
-        settings.chip, settings.device, settings.cache, raw_folder=str(folder), compiler=_compiler(design)
-    )
     started = time.monotonic()
-    with WatchedTarget(str(settings.target), request, timeout_s) as target:
+    with open_targets(design, folder, timeout_s) as [target]:
         # The first pays for all that is done only once, so the second sets the pace.
         last, first = (_rehearse(design, workload, design.grid.cells[end], target) for end in (-1, 0))
         spent_s = time.monotonic() - started
@@ -81,15 +78,6 @@ def check_up(design: Design, folder: Path, timeout_s: float) -> Checkup:
     predicted_s = spent_s + preparing_s * (kernels - _ENDS) + first.timing_s * (timings - _ENDS)
     distinct = tuple(dict.fromkeys(confounds))
     return Checkup(target.setup, workload, distinct, outcomes, len(others), refused, timings, predicted_s)
-
-
-def _compiler(design: Design) -> str | None:
-    given = design.settings.compiler
-    if design.target.kind == "estimated":
-        return given[0] if given else default_compiler(design.family.published, design.workloads)
-    if given:
-        raise InputError(f"--compiler is for estimates. {design.settings.target} uses the installed one.")
-    return None
 
 
 def _compile(design: Design, workload: str, cells: Sequence[Cell], target: WatchedTarget) -> tuple[str, ...]:
@@ -116,12 +104,10 @@ def _rehearse(design: Design, workload: str, cell: Cell, target: WatchedTarget) 
     return _Rehearsal(kernel.record, outcome, prepared - started, time.monotonic() - prepared)
 
 
-def describe(checkup: Checkup) -> Iterator[str]:
+def report_lines(checkup: Checkup) -> Iterator[str]:
     setup = checkup.setup
     yield from _section("Confounds", checkup.confounds or ["none found"])
-    about = f"{setup.target}: {setup.device}, {setup.cores} cores, {setup.cache} cache"
-    if setup.compiler:
-        about += f", compiler {setup.compiler}{' (reconstructed)' * setup.reconstructed}"
+    about = f"{setup.target}: {describe_setup(setup)}, {setup.cores} cores"
     yield from _section("Stack", [about, *(f"{name} {version}" for name, version in setup.versions.items())])
     yield from _section(f"End cells of {checkup.workload}", [_end(end, setup) for end in checkup.ends])
     if checkup.others:
