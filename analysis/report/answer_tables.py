@@ -9,7 +9,7 @@ from analysis.report.captions import (
     bounds,
     compiler_name,
     factor_name,
-    range_heading,
+    interval_heading,
     remark,
     workload_names,
 )
@@ -65,7 +65,7 @@ def factors_table(found: Attribution) -> Table:
         *(row(*item) for item in answer.gains.items()),
     ]
     kind = "anchored" if found.anchored else f"{found.kind} factor"
-    header = ["toggle", kind, range_heading(found), "share", "removing costs", "blind", "note"]
+    header = ["toggle", kind, interval_heading(found), "share", "removing costs", "blind", "note"]
     about = [
         f"The factors multiply to the total, from {found.start} to {found.end}.",
         "Shares are of log time." * (not answer.shares_withheld),
@@ -81,13 +81,13 @@ def steps_table(found: Attribution) -> Table:
         [f"+ {s.name}", times(s.speedup), bounds(s), s.verdict * (s.verdict != "faster")] for s in found.steps
     ]
     rows.append([TOTAL, times(found.speedup), bounds(found.total), ""])
-    header = ["step", f"{found.kind} speedup", range_heading(found), "note"]
+    header = ["step", f"{found.kind} speedup", interval_heading(found), "note"]
     about = "What each toggle buys on top of those above it. Another order may give other numbers."
     return table("steps", "Steps, for this order only", about, header, rows, words=[3])
 
 
 def cells_table(found: Attribution) -> Table:
-    published, interval = comparable_published(found), range_heading(found)
+    published, interval = comparable_published(found), interval_heading(found)
 
     def row(cell: Cell, leading: Cell) -> list[str]:
         mark = published.get(cell.name)
@@ -200,7 +200,7 @@ def sweep_table(series: Sequence[Attribution]) -> Table:
         for name, found in zip(workload_names(series), series, strict=True)
     ]
     first = series[0]
-    header = ["workload", "from µs", "to µs", "total", *credits(first), "fastest cell"]
+    header = ["workload", "before µs", "after µs", "total", *credits(first), "fastest cell"]
     about = f"{first.kind.capitalize()} times and factors, from {first.start} to "
     about += "the fastest cell." if first.levels else f"{first.end}."
     about += " A ? marks what is not sure." * any(text.endswith("?") for row in rows for text in row[1:])
@@ -227,12 +227,19 @@ def across_table(attributions: Sequence[Attribution]) -> Table:
         _legend(attributions, rows),
         "Gains on top of other toggles are outside the total." * bool(on_top),
     ]
-    header = ["grid", "kind", "from µs", "to µs", "total", *(n + " (on top)" * (n in on_top) for n in names)]
+    header = [
+        "grid",
+        "kind",
+        "before µs",
+        "after µs",
+        "total",
+        *(n + " (on top)" * (n in on_top) for n in names),
+    ]
     return table("across", "Factors across grids", " ".join(filter(None, about)), header, rows, words=[1])
 
 
 def _legend(attributions: Sequence[Attribution], rows: Sequence[Sequence[str]]) -> str:
-    intervals = list(dict.fromkeys(f"{range_heading(a)}s" for a in attributions if a.interval != "none"))
+    intervals = list(dict.fromkeys(f"{interval_heading(a)}s" for a in attributions if a.interval != "none"))
     unsure = any("?" in text for row in rows for text in row[1:])
     said = [
         f"In brackets, {' or '.join(intervals)}." * bool(intervals),

@@ -18,27 +18,19 @@ _NOT_NAMES = {"kind", "interval", "design", "verdict", "status", "facts", "fact_
 
 
 def interval_name(found: Attribution) -> str:
-    names = {"confidence": f"{CONFIDENCE:.0%} confidence interval", "sensitivity": "sensitivity range"}
+    low, high = SENSITIVITY_PERCENTILES
+    names = {"confidence": f"{CONFIDENCE:.0%} confidence interval", "sensitivity": f"{high - low}% range"}
     return names.get(found.interval, "no interval")
 
 
 def interval_heading(found: Attribution) -> str:
-    return {"confidence": f"{CONFIDENCE:.0%} CI", "sensitivity": "sensitivity range"}.get(
-        found.interval, "interval"
-    )
-
-
-def range_heading(found: Attribution) -> str:
-    """Short enough for a narrow table."""
-    low, high = SENSITIVITY_PERCENTILES
-    return f"{high - low}% range" if found.interval == "sensitivity" else interval_heading(found)
+    return interval_name(found).replace("confidence interval", "CI")
 
 
 def interval_method(found: Attribution) -> str:
     repeats = plural(found.repeats, found.design.removesuffix("s"))
     if found.interval == "sensitivity":
-        low, high = SENSITIVITY_PERCENTILES
-        return f"sensitivity ranges: {low}th to {high}th percentile of {repeats}"
+        return f"{interval_name(found)}s show the sensitivity to the model, over {repeats}"
     return f"{interval_name(found)}s over {repeats}" if found.interval == "confidence" else "no intervals"
 
 
@@ -113,7 +105,7 @@ def bounds(value: Ratio) -> str:
 
 
 def with_interval(value: Ratio, found: Attribution) -> str:
-    ranged = f" ({range_heading(found)} {bounds(value)})" if isfinite(value.low) else ""
+    ranged = f" ({interval_heading(found)} {bounds(value)})" if isfinite(value.low) else ""
     return times(value.speedup) + ranged
 
 

@@ -48,7 +48,7 @@ def summary(comparison: Comparison) -> str:
         inside = sum(cell.verdict == "inside its range" for cell in known)
         return (
             f"The estimate is off by {times(comparison.median_error)} in the median cell and by "
-            f"{times(comparison.worst_error)} at worst ({worst.name}). Its sensitivity range holds the "
+            f"{times(comparison.worst_error)} at worst ({worst.name}). Its range holds the "
             f"{_other_kind(comparison)} time in {inside} of {plural(len(known), 'cell')}."
         )
     parts = [

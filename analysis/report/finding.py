@@ -66,8 +66,11 @@ def sweep_sentences(series: Sequence[Attribution]) -> list[str]:
             f"{'the fastest cell' if first.levels else first.end} "
             f"{f'is {times(most)}' if times(least) == times(most) else extent}."
         ]
-    if len(first.factors) > 1 and (leaders := Counter(filter(None, map(leader, series))).most_common()):
-        wins = listed([f"{name} in {count}" for name, count in leaders])
+    leaders = list(map(leader, series))
+    if len(first.factors) > 1 and all(leaders):
+        said.append(f"The largest factor {_by_workload(leaders, names)}.")
+    elif len(first.factors) > 1 and any(leaders):
+        wins = listed([f"{name} in {count}" for name, count in Counter(filter(None, leaders)).most_common()])
         said.append(f"The largest factor is {wins} of them.")
     said.append(_best_by_workload(series, names))
     said += [f"At {a.workload}: {_anchored(a.anchored)} {_blind(a)}" for a in series if a.anchored]
@@ -241,17 +244,24 @@ def _removal(found: Attribution) -> str:
 
 def _best_by_workload(series: Sequence[Attribution], names: Sequence[str]) -> str:
     timed = [(found, name) for found, name in zip(series, names, strict=True) if found.best]
-    stretches = [
-        (best, [name for _, name in same]) for best, same in groupby(timed, lambda item: item[0].best)
-    ]
-    if len(stretches) < 2:
-        return "".join(f"The fastest cell is {best} throughout." for best, _ in stretches)
+    if not timed:
+        return ""
+    bests = [found.best for found, _ in timed]
     # A change of the fastest cell that noise alone could make is none.
     always = set.intersection(*({c.name for c in found.cells if c.near_best} for found, _ in timed))
-    if always and series[0].design != "draws":
-        best = max(sorted(always), key=[found.best for found, _ in timed].count)
+    if always and len(set(bests)) > 1 and series[0].design != "draws":
+        best = max(sorted(always), key=bests.count)
         return f"{best} is the fastest cell throughout, or within the noise of it."
+    return f"The fastest cell {_by_workload(bests, [name for _, name in timed])}."
+
+
+def _by_workload(winners: Sequence[str], workloads: Sequence[str]) -> str:
+    """'is a at n=1 to n=8, then b at n=16'."""
+    pairs = groupby(zip(winners, workloads, strict=True), key=lambda pair: pair[0])
+    stretches = [(winner, [name for _, name in same]) for winner, same in pairs]
+    if len(stretches) == 1:
+        return f"is {winners[0]} throughout"
     if len(stretches) > _MOST_NAMED:
-        return f"The fastest cell changes {len(stretches) - 1} times."
-    parts = [f"{best} at {listed(at) if len(at) < 3 else f'{at[0]} to {at[-1]}'}" for best, at in stretches]
-    return f"The fastest cell is {', then '.join(parts)}."
+        return f"changes {len(stretches) - 1} times"
+    parts = (f"{won} at {listed(at) if len(at) < 3 else f'{at[0]} to {at[-1]}'}" for won, at in stretches)
+    return f"is {', then '.join(parts)}"

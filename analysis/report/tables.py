@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from math import isfinite, nan
 
 from analysis.formats import UNKNOWN, between, count, number, percent, times
-from analysis.report.captions import bounds, range_heading
+from analysis.report.captions import bounds, interval_heading
 from analysis.report.typeset import Table, table
 from analysis.stats.records import Attribution, Factor, Gain, Share, caveat
 
@@ -24,7 +24,7 @@ def order_table(found: Attribution) -> Table:
         order = credit.order
         return [name, *shown, times(order.least), times(order.most), times(order.swing), caveat(credit)]
 
-    interval = range_heading(found)
+    interval = interval_heading(found)
     header = ["toggle", "alone", interval, "left out", interval, "least", "most", "swing", "note"]
     about = (
         f"A toggle's {found.kind} speedup when added alone, what is lost when it alone is left out, and the "
@@ -39,7 +39,7 @@ def savings_table(found: Attribution) -> Table:
         [name, number(f.saved.us), between(f.saved.low, f.saved.high), caveat(f)]
         for name, f in found.factors.items()
     ]
-    header = ["toggle", f"{found.kind} µs saved", range_heading(found), "note"]
+    header = ["toggle", f"{found.kind} µs saved", interval_heading(found), "note"]
     about = f"The time saved from {found.start} to {found.end}, averaged over every order of adding."
     known = any(isfinite(factor.saved.us) for factor in found.factors.values())
     return table("savings", "Microseconds saved", about, header, rows if known else [], words=[3])
@@ -56,7 +56,7 @@ def effects_table(found: Attribution) -> Table:
         for e in found.effects
     ]
     caveats = [[name, UNKNOWN, UNKNOWN, caveat(f)] for name, f in found.factors.items() if caveat(f)]
-    header = ["term", f"{found.kind} effect", range_heading(found), "note"]
+    header = ["term", f"{found.kind} effect", interval_heading(found), "note"]
     about = "Effects on log time, as speedups. An interaction above 1 means that its toggles help each other."
     return table(
         "effects", "Main effects and interactions", about, header, rows and rows + caveats, words=[3]

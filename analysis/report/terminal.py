@@ -5,7 +5,7 @@ from dataclasses import replace
 from textwrap import shorten
 
 from rich import box
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
@@ -20,34 +20,36 @@ from analysis.report.write import Report
 from analysis.stats.records import Attribution
 
 _SCREEN_COLUMNS, _SCREEN_LINES = 80, 24
-_FOOTER_LINES = 2
 _PIPED_WIDTH = 140
 _FEWEST_CELLS_SHOWN, _MOST_CELLS_SHOWN = 8, 64
 _MOST_DOUBTS, _LONGEST_DOUBT = 3, 240
 _MOST_WARNINGS = 12
 _LONGEST_SHAPE = 40
 # The columns that a table too wide for the screen gives up, in this order.
-_DISPENSABLE = ("speedup", "from µs", "published µs", "share", "90% range", "95% CI")
+_DISPENSABLE = ("speedup", "before µs", "published µs", "share", "90% range", "95% CI")
 
 
 def print_report(report: Report, details: bool = False) -> None:
     """The answer in one screen, and with `details` every table and note after it."""
     console = open_console(_SCREEN_COLUMNS)
+    warnings = [f"warning: {warning}" for warning in report.warnings]
+    if len(warnings) > _MOST_WARNINGS + 1 and not details:
+        warnings[_MOST_WARNINGS:] = [f"--details prints {len(warnings) - _MOST_WARNINGS} more warnings."]
+    hints = " ".join(
+        filter(None, ("For more: --details." * (not details), _other_compiler(report.attributions)))
+    )
+    footer = [
+        *(_text(console, line, "yellow") for line in warnings),
+        *(_text(console, line, "dim") for line in (*report.notes, hints) if line),
+    ]
+    room = _SCREEN_LINES - _height(console, footer) - 1
     for index, brief in enumerate(briefs(report.shown)):
-        for block in [Text()] * bool(index) + _screen(console, brief):
-            console.print(block)
+        console.print(Group(*[Text()] * bool(index), *_screen(console, brief, room)))
     if details:
         console.print()
         for found in report.shown:
             _print_details(open_console(), found, alone=len(report.shown) == 1)
-    warnings = list(report.warnings)
-    if len(warnings) > _MOST_WARNINGS + 1 and not details:
-        warnings[_MOST_WARNINGS:] = [f"--details prints {len(warnings) - _MOST_WARNINGS} more warnings."]
-    for warning in warnings:
-        console.print(_text(console, f"warning: {warning}", "yellow"))
-    hints = ["For more: --details." * (not details), _other_compiler(report.attributions)]
-    for line in filter(None, (*report.notes, " ".join(filter(None, hints)))):
-        console.print(_text(console, line, "dim"))
+    console.print(Group(*footer))
     console.print(_text(console, f"Report: {report.folder / 'report.html'}"), soft_wrap=True)
 
 
@@ -72,7 +74,7 @@ def print_table(console: Console, table: Table) -> None:
         console.print()
 
 
-def _screen(console: Console, brief: Brief) -> list[RenderableType]:
+def _screen(console: Console, brief: Brief, room: int) -> list[RenderableType]:
     """Where lines are short it gives up the total's row, which the finding repeats, and then blank lines."""
     first, alone = brief.members[0], len(brief.members) == 1
     fields = shape(brief.members)
@@ -104,10 +106,13 @@ def _screen(console: Console, brief: Brief) -> list[RenderableType]:
         *(laid_out(most, total=True, spaced=True) for most in (16, 12, 10, _FEWEST_CELLS_SHOWN)),
         *(laid_out(_FEWEST_CELLS_SHOWN, total=False, spaced=spaced) for spaced in (True, False)),
     )
-    for blocks in layouts:
-        if sum(len(console.render_lines(block)) for block in blocks) <= _SCREEN_LINES - _FOOTER_LINES:
-            return blocks
-    return layouts[-1 if alone else 0]
+    return next(
+        (blocks for blocks in layouts if _height(console, blocks) <= room), layouts[-1 if alone else 0]
+    )
+
+
+def _height(console: Console, blocks: Sequence[RenderableType]) -> int:
+    return len(console.render_lines(Group(*blocks)))
 
 
 def _doubts(members: Sequence[Attribution]) -> list[str]:

@@ -89,7 +89,7 @@ def judge(ratio: Ratio, samples: Samples, noise: Noise) -> Verdict:
 def explain(verdict: Verdict, ratio: Ratio, samples: Samples, noise: Noise) -> str:
     """Why a verdict is no plain gain or loss, and what to run next."""
     if verdict == "either way":
-        return "Its sensitivity range includes 1: whether it helps depends on the model's constants."
+        return "Its range includes 1: whether it helps depends on the model's constants."
     if verdict != "unresolved":
         return ""
     size = abs(log(ratio.speedup))

@@ -99,7 +99,7 @@ def test_the_terminal_is_plain_and_shows_markup_as_text(report, capsys):
     for words in (
         "estimated µs",
         "published µs",
-        "sensitivity range",
+        "90% range",
         "warning: <script>",
         "unmeasured share",
     ):
