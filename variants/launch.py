@@ -4,7 +4,6 @@ import atexit
 import functools
 import hashlib
 import importlib.util
-import os
 import shutil
 import sys
 import tempfile
@@ -13,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from variants.errors import MissingRequirement, UnsupportedInput
+from variants.errors import MissingRequirement
 from variants.plan import Address, Plan
 
 
@@ -86,20 +85,3 @@ def _at(address: Address, tensor: Any) -> Any:
 def launch(plan: Plan, tensors: Mapping[str, Any]) -> Any:
     """Enqueue the kernel once and return what Triton compiled."""
     return load_kernel(plan.source, plan.kernel)[plan.launch_grid](**arguments(plan, tensors))
-
-
-def has_dependent_launch(device: Any) -> bool:
-    """Whether a kernel on this torch device can overlap the one before it."""
-    import torch
-
-    if device.type != "cuda" or torch.version.cuda is None or os.environ.get("TRITON_INTERPRET") == "1":
-        return False
-    return torch.cuda.get_device_capability(device) >= (9, 0)
-
-
-def check_dependent_launch(plan: Plan, device: Any) -> None:
-    if plan.options.get("launch_pdl") and not has_dependent_launch(device):
-        raise UnsupportedInput(
-            f"Dependent launch needs an NVIDIA GPU of compute capability 9.0 or later, and {device} is not "
-            "one. Leave out the toggle that sets launch_pdl."
-        )

@@ -204,9 +204,11 @@ def _of_launcher(settings: Settings, target: KnownTarget, user_files: UserFiles)
             "or --workload TILE=256 to set it."
         )
     device, chip, cores = f"{settings.target}:{settings.device or 0}", "", 0
+    repeats = settings.blocks or 1
     if target.kind == "estimated":
-        from study.targets.ascend_model.model.constants import DEFAULT_CHIP, find_chip
+        from study.targets.ascend_model.model.constants import DEFAULT_CHIP, DEFAULT_DRAWS, find_chip
 
+        repeats = settings.draws or DEFAULT_DRAWS
         found = find_chip(settings.chip or DEFAULT_CHIP)
         device, chip, cores = "cpu", found.name, found.cores
     order = Order(
@@ -221,6 +223,7 @@ def _of_launcher(settings: Settings, target: KnownTarget, user_files: UserFiles)
         chip=chip,
         cores=cores,
         max_bytes=MAX_WORKLOAD_BYTES,
+        max_calls=MAX_TIMES // repeats,
     )
     launcher = load_launcher(order)
     settings = dataclasses.replace(settings, workload=tuple(launcher.workloads))

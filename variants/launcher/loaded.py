@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from variants.cells import Cell, Grid
+from variants.cells import MAX_CELLS, Cell, Grid
 from variants.errors import AblationError, DefinitionError, UnsupportedInput
 from variants.family import Published
 from variants.origin import Origin
@@ -42,6 +42,7 @@ class Order:
     chip: str = ""
     cores: int = 0
     max_bytes: int = 1 << 30
+    max_calls: int = MAX_CELLS
 
 
 @dataclass(frozen=True)

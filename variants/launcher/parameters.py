@@ -63,6 +63,11 @@ class Parameters:
                 f"{self._origin}: {reserved[0]!r} is the name of a column or a cell. Rename that parameter."
             )
         grid = full_grid(toggles, on, [factor for factor in factors if factor.name not in toggles])
+        if len(grid.cells) * len(points) > order.max_calls:
+            raise InputError(
+                f"{len(grid.cells):,} cells and {len(points):,} workloads make more than this run's limit of "
+                f"{order.max_calls:,} launches. Vary less, or split the workloads."
+            )
         fixed = {name: value for name, value in self.defaults.items() if name not in (*varied, *on)}
         fixed |= dict.fromkeys(off, False)
         self._given = {label: {**dict.fromkeys(off, False), **point} for label, point in points.items()}

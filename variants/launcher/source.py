@@ -147,6 +147,9 @@ class _Module:
                 else:
                     if isinstance(node, ast.arg) and node.arg in renamed:
                         yield node, renamed[node.arg]
+                    if isinstance(node, ast.arg) and node.annotation and _is_foreign(node.annotation, scope):
+                        yield node.annotation, repr(ast.unparse(node.annotation))
+                        continue
                     pending += ast.iter_child_nodes(node)
             except Unwritable as error:
                 where = Origin(kernel.fn.__code__.co_filename, first_line + getattr(node, "lineno", 1) - 1)
@@ -236,6 +239,12 @@ def _dotted(node: ast.AST) -> list[str]:
     if isinstance(node, ast.Attribute) and (before := _dotted(node.value)):
         return [*before, node.attr]
     return [node.id] if isinstance(node, ast.Name) else []
+
+
+def _is_foreign(annotation: ast.expr, scope: Mapping[str, Any]) -> bool:
+    """Such as `torch.Tensor`, which means nothing to Triton and is not worth an import."""
+    names = [node.id for node in ast.walk(annotation) if isinstance(node, ast.Name) and node.id in scope]
+    return any(not _import_path(scope[name]).startswith(_TRITON) for name in names)
 
 
 def _stands_alone(value: Any) -> bool:

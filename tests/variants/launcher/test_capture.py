@@ -207,7 +207,7 @@ def test_a_file_copied_from_vllm_ascend_needs_no_vllm(captured):
 from vllm.triton_utils import tl, triton
 from vllm_ascend.ops.triton.triton_utils import get_vectorcore_num, insert_slice
 @triton.jit
-def kernel(x):
+def kernel(x: torch.Tensor):
     insert_slice(tl.load(x))
 def go():
     kernel[(get_vectorcore_num(),)](x := torch.ones(4))
@@ -216,4 +216,4 @@ def go():
     )
     assert taken.plan.launch_grid == (40,)
     assert "from triton.language import insert_slice\n" in taken.plan.source
-    assert "vllm" not in taken.plan.source
+    assert "vllm" not in taken.plan.source and "import torch" not in taken.plan.source

@@ -84,6 +84,7 @@ def test_a_workload_records_all_that_does_not_vary_and_its_name_gives_it_again()
         ({"vary": ["dtype=int64,int33"]}, "names nothing like its default, int64"),
         ({"vary": ["TILE=1,2"], "workloads": ["TILE=4"]}, "TILE is set by --workload, and also varied"),
         ({"on": ["fuse"], "off": ["skip"]}, "Nothing of bench varies"),
+        ({"workloads": ["n=1,2,3"], "max_calls": 11}, "4 cells and 3 workloads .* limit of 11"),
         ({"workloads": ["large"]}, "no workload 'large'"),
         ({"workloads": ["m=1"]}, "'m=1' is not a workload's field"),
         (
