@@ -37,13 +37,15 @@ def main() -> None:
     x, state, weight, out = (torch.randn(shape, dtype=torch.bfloat16, device="cuda") for shape in shapes)
     indices = torch.arange(32, dtype=torch.int32, device="cuda")
     bare = load_kernel(BARE, "bare")
+    dispatched = torch.ops.kernel_ablation.causal_conv1d_update.default  # as compiled code calls it
     calls = {
         "ours_us": lambda: causal_conv1d_update(x, state, weight, None, "silu", conv_state_indices=indices),
+        "dispatched_us": lambda: dispatched(x, state, weight, None, "silu", None, indices, None),
         "bare_launch_us": lambda: bare[(128,)](x, state, weight, indices, out),
     }
     rounds = [{name: host_us(call) for name, call in calls.items()} for _ in range(ROUNDS)]
-    ours, launch = (statistics.median(times[name] for times in rounds) for name in calls)
-    figures = {"ours_us": ours, "bare_launch_us": launch, "ratio": ours / launch}
+    figures = {name: statistics.median(times[name] for times in rounds) for name in calls}
+    figures["ratio"] = figures["ours_us"] / figures["bare_launch_us"]
     method = f"host time to enqueue, median of {ROUNDS} alternating rounds of {CALLS} calls"
     about = {"kind": "measured", "device": torch.cuda.get_device_name(), "method": method}
     print(json.dumps(about | {name: round(value, 2) for name, value in figures.items()}, indent=1))

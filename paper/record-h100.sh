@@ -1,60 +1,83 @@
 #!/usr/bin/env bash
-# Repeats everything under paper/runs/h100* on an idle GPU, in about ten minutes:
-#   paper/record-h100.sh NEW_FOLDER [tests|sanitizers|peers|grid|extended|layouts|qwen]...
-# Needs this package's `dev` extra, compute-sanitizer, and for the peers causal-conv1d and fla-core.
+# Repeats paper/runs/h100*.zip on an idle GPU, in about a quarter of an hour:
+#   VLLM=WHEEL paper/record-h100.sh NEW_FOLDER [grid|extended|overlap|qwen|launcher|peers|sizes|checks]...
+# Needs this package's `dev` extra, compute-sanitizer, causal-conv1d and fla-core. VLLM is vLLM's wheel or its
+# causal_conv1d.py, and can be left out where vLLM is installed.
 set -euo pipefail
 
 out=$(realpath -m "${1:?Give a new folder for the records.}")
 shift
 python=${PYTHON:-python}
-pytest=("$python" -m pytest -q --tb=short)
+vllm=()
+[[ -z ${VLLM:-} ]] || vllm=(--source "vllm=$(realpath "$VLLM")")
 conv1d=tests/variants/conv1d
-sizes=(--workload note --workload "batch=1024,dim=8192")
+ends=(--workload note --workload "batch=1024,dim=8192")
 cd "$(dirname "$0")/.."
-source paper/record.sh
 
-record_grid() { record cuda h100 "${sizes[@]}"; }
+pack() { "$python" -m zipfile -c "$out/$1.zip" "$out/$1"/* && rm -r "${out:?}/$1"; }
 
-record_extended() {
-    record cuda h100-extended "${sizes[@]}" --blocks 5 --on cat,align \
-        --toggles narrow,late_store,in_order,pdl,handoff,prefetch
+# Only the raw record is kept: `ablate report` rebuilds the rest.
+run() {
+    "$python" -m study run --target cuda --out "$out/$1" "${@:2}"
+    rm -r "${out:?}/$1"/{figures,tables,report.html,attribution.json}
+    pack "$1"
 }
 
-record_layouts() {
-    record cuda h100-layouts "${sizes[@]}" --blocks 5 --on cat,align,narrow,in_order \
-        --toggles late_store,token_major,weights_t
-}
-
-record_qwen() {
-    record cuda h100-qwen --blocks 5 --workload=qwen3-next-tp1-b{1,8,32,256} --workload=qwen3-next-tp4-b{1,256}
-}
-
-record_peers() {
-    "$python" -m study peers --out "$out/h100-peers"
-    "$python" -m paper.host_time | tee "$out/h100-peers/host-time.json"
-}
-
-check() {
-    mkdir -p "$out/h100-peers"
-    echo "\$ ${*/#"$python"/python}" >>"$out/h100-peers/checks.txt"
-    "$@" 2>&1 | tee /dev/stderr | grep -E '^[0-9]+ (passed|failed)| SUMMARY: ' >>"$out/h100-peers/checks.txt"
-}
-
-record_tests() {
-    check "${pytest[@]}" tests/study/targets/cuda tests/study/peers $conv1d/test_on_gpu.py
-    check "${pytest[@]}" -p no:benchmark -n 6 $conv1d --ignore $conv1d/test_on_gpu.py -k "not ascend"
-}
-
-# Without torch's cache each tensor is its own allocation, so an overrun shows. Left out: the tests that take
-# gigabytes, but for the default cell, and the one that only repeats a launch thousands of times.
-record_sanitizers() {
-    for tool in memcheck racecheck; do
-        check env PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $tool --error-exitcode 1 \
-            "${pytest[@]}" -p no:benchmark -n 8 $conv1d/test_faults.py \
-            -k "not ascend and not overwritten and (default or not 32_bits)"
+race() {
+    for timing in in-context back-to-back; do
+        "$python" -m study peers "${vllm[@]}" --timing $timing --blocks 3 --out "$out/$1/$timing" "${@:2}"
     done
 }
 
-for part in ${@:-tests sanitizers peers grid extended layouts qwen}; do
+record_grid() { run h100 "${ends[@]}"; }
+
+record_extended() {
+    run h100-extended "${ends[@]}" --blocks 3 --on cat,align --toggles narrow,late_store,in_order,branchless,evict
+}
+
+record_overlap() {
+    for timing in in-context back-to-back; do
+        run h100-overlap-$timing --timing $timing --workload note --workload batch=64,dim=8192 --blocks 3 \
+            --on cat,align,narrow,late_store,in_order,branchless,evict --toggles pdl,handoff,prefetch
+    done
+}
+
+record_qwen() { run h100-qwen --blocks 3 --workload=qwen3-next-tp1-b{1,8,32,256}; }
+
+record_launcher() {
+    local file=docs/examples/cross_entropy.py
+    run h100-cross-entropy $file:loss --reference $file:reference --blocks 3
+}
+
+record_peers() {
+    race h100-peers
+    "$python" -m paper.host_time | tee "$out/h100-peers/host-time.json"
+    pack h100-peers
+}
+
+# The last workload takes away the slot indices, which fla-core never has.
+record_sizes() {
+    race h100-sizes --skip={torch.compile,"torch eager","ours, no overlap"} \
+        --workload batch=1,8,32,64,256,1024,dim=8192,seqlen=1,2,4 --workload batch=1,8,dim=8192,indices=none
+    pack h100-sizes
+}
+
+check() {
+    { echo "\$ ${*/#"$python"/python}" && "$@" 2>&1 | tee -a /dev/stderr | grep -E '^[0-9]+ (passed|failed)| SUMMARY: '; } \
+        >>"$out/h100-checks.txt"
+}
+
+# Without torch's cache each tensor is its own allocation, so an overrun shows. Left out: the tests that take
+# gigabytes, and the one that only repeats a launch thousands of times.
+record_checks() {
+    mkdir -p "$out"
+    for tool in memcheck racecheck; do
+        check env PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $tool --error-exitcode 1 \
+            "$python" -m pytest -q --tb=short -p no:benchmark -n 8 $conv1d/test_{faults,on_gpu}.py \
+            -k "(default or branchless or evict) and not (overwritten or 32_bits or inductor)"
+    done
+}
+
+for part in ${@:-checks grid extended overlap qwen launcher peers sizes}; do
     "record_$part"
 done

@@ -11,7 +11,7 @@ from variants.planning import Machine, candidate_plans
 
 # None of these asks the caller for another layout: the kernel is generated for the strides that it is given.
 FASTEST_ON_ASCEND = ("cat", "align", "by_column", "strips", "trans_2d")
-FASTEST_ON_CUDA = ("cat", "align", "narrow", "late_store", "in_order")
+FASTEST_ON_CUDA = ("cat", "align", "narrow", "late_store", "in_order", "evict")
 OVERLAP = ("pdl", "handoff", "prefetch")
 # Of batch × dim. On an H100, overlap saves up to 0.8 µs after a kernel that hands off, and costs 0.3 µs after
 # one that does not. Past this size the saving shrinks and the cost grows.
@@ -23,6 +23,8 @@ def preferred_cells(machine: Machine, workload: Workload, dependent_launch: bool
     if machine.dialect == "ascend":
         return [FASTEST_ON_ASCEND, ("cat", "by_column", "strips"), ("grid",)]
     fastest: Cell = FASTEST_ON_CUDA
+    if workload.seqlen == 1:  # with more tokens it takes registers that cost a multiprocessor some warps
+        fastest += ("branchless",)
     if dependent_launch and workload.batch * workload.dim <= OVERLAP_UP_TO_CHANNELS:
         fastest += OVERLAP
     return [fastest, ("cat", "late_store", "in_order"), ("in_order",)]
