@@ -37,23 +37,22 @@ def render(
     name = kernel_name(family, cell)
     expansion = _Expansion(layers, context, {"kernel": name, "parameters": _PARAMETERS})
     source = expansion.whole_file()
+    pointers = tuple(buffer.parameter for buffer in context.buffers.values())
     try:
-        source = prune(source, name)
+        source, unknown, parameters = _finished(source, name, pointers, tuple(arguments))
     except SyntaxError as error:
         line = (error.text or "").strip()
         raise DefinitionError(
             f"{expansion.origin_of(line)}: cell {cell_name(cell)} is not valid Python ({error.msg}): {line}"
         ) from None
-    pointers = [buffer.parameter for buffer in context.buffers.values()]
-    source = source.replace(_PARAMETERS, _parameter_list(pointers, arguments, names_read(ast.parse(source))))
-    if unknown := undefined_names(source):
+    if unknown:
         missing, line = unknown[0]
         raise DefinitionError(
             f"{expansion.origin_of(line, missing)}: cell {cell_name(cell)} uses {missing!r}, "
             f"which nothing defines. Correct it, or add it to `arguments`: {line}"
         )
-    scalars, constants = _signature(family, name, source, pointers, arguments)
-    return Kernel(name, _header(family, cell, context) + _spaced(source), scalars, constants)
+    scalars, constants = _signature(family, parameters, pointers, arguments)
+    return Kernel(name, _header(family, cell, context) + source, scalars, constants)
 
 
 def written_pieces(layers: Sequence[Layer], context: Context) -> list[tuple[Piece, str]]:
@@ -160,21 +159,33 @@ class _Expansion:
         return text
 
 
-def _parameter_list(pointers: Sequence[str], arguments: Mapping[str, Any], used: set[str]) -> str:
+@functools.lru_cache(
+    maxsize=256
+)  # parsing is most of planning, and a cell's text seldom depends on the sizes
+def _finished(
+    source: str, name: str, pointers: tuple[str, ...], arguments: tuple[str, ...]
+) -> tuple[str, list[tuple[str, str]], list[ast.arg] | None]:
+    """The final source, its undefined names, and the kernel's parameters if it has a kernel."""
+    source = prune(source, name)
+    source = source.replace(_PARAMETERS, _parameter_list(pointers, arguments, names_read(ast.parse(source))))
+    kernels = (n for n in ast.parse(source).body if isinstance(n, ast.FunctionDef) and n.name == name)
+    return _spaced(source), undefined_names(source), next((kernel.args.args for kernel in kernels), None)
+
+
+def _parameter_list(pointers: Sequence[str], arguments: Sequence[str], used: set[str]) -> str:
     scalars = [name for name in arguments if name in used and not name.isupper()]
     constants = [f"{name}: tl.constexpr" for name in arguments if name in used and name.isupper()]
     return "".join(f"\n    {parameter}," for parameter in (*pointers, *scalars, *constants)) + "\n"
 
 
 def _signature(
-    family: Family, name: str, source: str, pointers: Sequence[str], arguments: Mapping[str, Any]
+    family: Family, declared: list[ast.arg] | None, pointers: Sequence[str], arguments: Mapping[str, Any]
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    kernels = [n for n in ast.parse(source).body if isinstance(n, ast.FunctionDef) and n.name == name]
-    if not kernels:
+    if declared is None:
         raise DefinitionError(
             f"{family.origin}: the template needs `def {{{{ kernel }}}}({{{{ parameters }}}}):`."
         )
-    parameters = {parameter.arg: parameter.annotation for parameter in kernels[0].args.args}
+    parameters = {parameter.arg: parameter.annotation for parameter in declared}
     if unmatched := (set(pointers) - set(parameters)) | (set(parameters) - {*pointers, *arguments}):
         raise DefinitionError(
             f"{family.origin}: the kernel's parameters and the launch differ in {sorted(unmatched)}. "
