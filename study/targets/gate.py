@@ -1,5 +1,6 @@
 """The gate: what a launch left in memory, against the reference. It is the same for every target."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
@@ -28,6 +29,8 @@ class Launched:
 
     tensors: Tensors
     unjudged: Tensors = field(default_factory=dict)  # true where a value was not computed
+    # True where no program stored. What was there cannot pass by being close to the result, unless it is 0.
+    unstored: Tensors = field(default_factory=dict)
     part: str = ""  # what ran, if not everything
     race: str = ""  # why the launch ran again in this order
     warnings: tuple[str, ...] = ()
@@ -60,10 +63,16 @@ class Expected:
     exact: tuple[str, ...]
     tolerance: float
 
+    @functools.cached_property
+    def survey(self) -> dict[str, tuple[float, bool]]:
+        """Each output's largest finite magnitude, and whether it holds a NaN, which nothing matches."""
+        sizes = {name: want.float().abs() for name, want in self.outputs.items()}
+        return {name: (float(each.nan_to_num(0, 0).max()), any_of(each.isnan())) for name, each in sizes.items()}
+
     def faults(self, plan: Plan, before: Tensors, launched: Launched) -> Iterator[str]:
         for name, after in launched.tensors.items():
             if name in self.outputs:
-                yield mismatch(name, after, self, launched.unjudged.get(name))
+                yield mismatch(name, after, self, launched)
             else:
                 changes = changed(before[name], after)
                 yield described(name, changes, after, before[name], "changed, but it is read-only")
@@ -97,19 +106,36 @@ def check(target: Target, plan: Plan, tensors: Tensors, standard: Standard, full
     return checked
 
 
-def mismatch(name: str, got: torch.Tensor, expected: Expected, unjudged: torch.Tensor | None = None) -> str:
+def mismatch(name: str, got: torch.Tensor, expected: Expected, launched: Launched | None = None) -> str:
     """How one written buffer differs from the reference, or nothing if it passes."""
-    want = expected.outputs[name]
-    wrong = changed(want, got) | got.isnan()
-    if unjudged is not None:
-        wrong &= ~unjudged
-    if name not in expected.exact and want.is_floating_point() and wrong.any():
-        wrong = _beyond_tolerance(wrong, got, want, expected.tolerance)
+    want, launched = expected.outputs[name], launched or Launched({})
+    largest, has_nan = expected.survey[name]
+    wrong = changed(want, got)
+    if has_nan:
+        wrong |= want.isnan()
+    if name in launched.unjudged:
+        wrong &= ~launched.unjudged[name]
+    if name not in expected.exact and want.is_floating_point() and any_of(wrong):
+        at = torch.from_numpy(np.flatnonzero(wrong.numpy()))
+        near, exact = got.reshape(-1)[at].double(), want.reshape(-1)[at].double()
+        limits = torch.finfo(want.dtype)
+        exponent = exact.abs().clamp(min=limits.tiny).frexp().exponent - 1
+        slack = limits.eps * torch.exp2(exponent.double()) + expected.tolerance * largest
+        close = (near - exact).abs() <= slack  # false for NaN and infinity
+        if name in launched.unstored:
+            close &= ~launched.unstored[name].reshape(-1)[at] | (near == 0)
+        wrong = wrong.contiguous()
+        wrong.view(-1)[at] = ~close
     return described(name, wrong, got, want, "differ from the reference")
 
 
 def changed(before: torch.Tensor, after: torch.Tensor) -> torch.Tensor:
-    return bits(before) != bits(after)
+    """Here and in `any_of`, numpy is several times as fast as torch."""
+    return torch.from_numpy(np.asarray(bits(before).numpy() != bits(after).numpy()))
+
+
+def any_of(mask: torch.Tensor) -> bool:
+    return bool(mask.numpy().any())
 
 
 def bits(tensor: torch.Tensor) -> torch.Tensor:
@@ -117,7 +143,7 @@ def bits(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def described(name: str, wrong: torch.Tensor, got: torch.Tensor, want: torch.Tensor, fault: str) -> str:
-    if not wrong.any():
+    if not any_of(wrong):
         return ""
     first = tuple(map(int, np.unravel_index(wrong.numpy().argmax(), wrong.shape)))
     return (
@@ -138,23 +164,11 @@ def _part(launched: Launched) -> str:
     return launched.part and f"{launched.part} ({', '.join(values)})"
 
 
-def _beyond_tolerance(
-    unequal: torch.Tensor, got: torch.Tensor, want: torch.Tensor, tolerance: float
-) -> torch.Tensor:
-    largest = float(want.abs().nan_to_num(0, 0).max())
-    near, exact = got[unequal].double(), want[unequal].double()
-    limits = torch.finfo(want.dtype)
-    exponent = exact.abs().clamp(min=limits.tiny).frexp().exponent - 1
-    last_place = limits.eps * torch.exp2(exponent.double())
-    close = (near - exact).abs() <= last_place + tolerance * largest  # false for NaN and infinity
-    return unequal.masked_scatter(unequal, ~close)
-
-
 def _outside(name: str, before: torch.Tensor, after: torch.Tensor) -> str:
     strays = changed(whole_storage(before), whole_storage(after))
     start = int(before.storage_offset())
     same_view(before, strays).fill_(False)
-    if not strays.any():
+    if not any_of(strays):
         return ""
     offset = int(strays.byte().argmax()) - start
     last = sum((size - 1) * stride for size, stride in zip(before.shape, before.stride(), strict=True))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import torch
 
-from study.targets.gate import Launched, Tensors, bits, changed, described
+from study.targets.gate import Launched, Tensors, any_of, bits, changed, described
 from variants.plan import Plan, Returned
 
 # Sums of float32 in another order differ by more than their last place.
@@ -72,7 +72,7 @@ class ByValue:
         for name, tensor in before.items():
             after = launched.tensors[name]
             strays = changed(tensor, after) & _beside_results(plan, name, tensor)
-            marks = _marks(plan, name, tensor) if strays.any() else set()
+            marks = _marks(plan, name, tensor) if any_of(strays) else set()
             if marks & self.baseline.kept and not marks & self.baseline.scratch:
                 yield described(name, strays, after, tensor, "changed, but the baseline leaves it alone")
 
@@ -84,9 +84,11 @@ class ByValue:
             return f"{name}: its shape is {list(got.shape)}, and that of {self.source} is {list(want.shape)}"
         want = want.reshape(got.shape)
         wrong = self._differs(got, want, _float_types(before))
+        if name in launched.unstored and any_of(unstored := _view(result, launched.unstored)):
+            wrong |= unstored & changed(want.to(got.dtype), got) & (got.double() != 0)
         if name in launched.unjudged:
             wrong &= ~_view(result, launched.unjudged)
-        if not wrong.any():
+        if not any_of(wrong):
             return ""
         unwritten = ~changed(_view(result, before), got)
         if self.reference is None:  # what neither cell writes is no result, such as a padded row
@@ -110,7 +112,7 @@ class ByValue:
     ) -> torch.Tensor:
         if not got.is_floating_point() and not want.is_floating_point() and self.tolerance is None:
             return got.long() != want.long()
-        if got.dtype == want.dtype and torch.equal(bits(got), bits(want)):
+        if got.dtype == want.dtype and not any_of(changed(want, got)):
             return torch.zeros(got.shape, dtype=torch.bool)
         largest, typical = _scales(want)
         if self.tolerance is None:

@@ -89,11 +89,14 @@ class Lockstep:
         """Returns the operands of the block's last step."""
         lanes.update(zip(block.arguments, arguments, strict=True))
         for step in block.steps[:-1]:
+            if self.idle and step in self.idle:
+                lanes.update(dict.fromkeys(step.results, _NOT_COMPUTED))
+                self._computed += _WORK_OF_STEP // 10
+                continue
             values = [lanes[name] for name in step.operands]
+            self._computed += _WORK_OF_STEP
             try:
-                if self.idle and step in self.idle:
-                    results: Values = [_NOT_COMPUTED] * len(step.results)
-                elif handler := self._handlers.get(step.name):
+                if handler := self._handlers.get(step.name):
                     results = handler(step, lanes, *values)
                 else:
                     results = self._compute(step, values)
@@ -103,7 +106,7 @@ class Lockstep:
             lanes.update(zip(step.results, results, strict=True))
             for name in step.last_uses:
                 del lanes[name]
-        self._computed += _WORK_OF_STEP * len(block.steps)
+        self._computed += _WORK_OF_STEP
         if self.work > self._limit:
             raise OverBudget
         return [lanes[name] for name in block.yielded]

@@ -22,7 +22,7 @@ from study.targets.memory import copy_to, same_view
 from variants.plan import Plan
 
 # In operations on one element. After this much, programs are followed only as far as their addresses.
-WORK_BUDGET = 40_000_000_000
+WORK_BUDGET = 20_000_000_000
 # A program cannot be judged by its first half, so one that has started may go past the budget.
 _OVERDRAFT = 2
 _BATCH_ELEMENTS = 1 << 17
@@ -140,18 +140,19 @@ class _Launch:
     def outcome(self, computed: Iterable[Array], followed: bool = False, race: str = "") -> Launched:
         strays = [f"line {line} reaches outside {name}" for line, name in self._heap.strays]
         warnings = (f"{', and '.join(strays)}, which can crash on a card",) if strays else ()
-        done = sum(map(len, computed))
-        if done == self.programs:
-            return Launched(self._tensors, race=race, warnings=warnings)
-        unjudged = {}
-        for storage in self._reached_by(WRITES):
-            assert storage.writers
-            unknown = storage.skipped if followed else storage.skipped | (storage.writers.last == 0)
-            unjudged[storage.name] = same_view(self._tensors[storage.name], torch.from_numpy(unknown))
-        rest = "only where the others store" if followed else "nothing of the others"
-        return Launched(
-            self._tensors, unjudged, f"{done:,} of {self.programs:,} programs, and {rest}", race, warnings
-        )
+        done, part = sum(map(len, computed)), ""
+        if done < self.programs:
+            rest = "where the others store" if followed else "nothing of the others"
+            part = f"{done:,} of {self.programs:,} programs, and {rest}"
+        unjudged, unstored = {}, {}
+        for storage in self._storages.values():
+            if storage.writers and storage not in self._reached_by(ATOMICS):
+                view, untouched = self._tensors[storage.name], storage.writers.last == 0
+                unstored[storage.name] = same_view(view, torch.from_numpy(untouched))
+                if part:
+                    unknown = storage.skipped if followed else storage.skipped | untouched
+                    unjudged[storage.name] = same_view(view, torch.from_numpy(unknown))
+        return Launched(self._tensors, unjudged, unstored, part, race, warnings)
 
     def _reached_by(self, operations: Sequence[str]) -> list[Storage]:
         names = {
