@@ -70,6 +70,8 @@ def launch_record(workload: str, on: tuple[str, ...], role: str, plan: Plan) -> 
         plan.scalars,
         plan.options,
         plan.buffers,
+        plan.addresses,
+        plan.returned,
     )
 
 
@@ -118,27 +120,19 @@ class _Judge:
 
     def gated(self, cell: Cell, kernel: Kernel) -> Kernel:
         assert kernel.plan
-        record, design = kernel.record, self._design
+        record, full = kernel.record, self._design.settings.gate == "full"
         name = label(record.on, record.role)
         try:
-            standard, inputs = self._standard(cell), design.inputs(self._workload, cell)
-            launch = functools.partial(
-                self._target.gate, kernel.plan, inputs, standard, design.settings.gate == "full"
-            )
+            standard, inputs = self._standard(cell), self._design.inputs(self._workload, cell)
+            launch = functools.partial(self._target.gate, kernel.plan, inputs, standard, full)
             checked, warnings = attempt(self._target, name, launch)
         except CellFailure as failure:
-            return Kernel(
-                dataclasses.replace(record, status=failure.status, reason=reason(failure)), kernel.plan
-            )
-        warnings += tuple(f"{name}: {text}." for text in checked.warnings)
-        if checked.part:
-            warnings += (
-                f"{name} is long, so the gate checked {checked.part}. --gate full checks everything.",
-            )
-        record = dataclasses.replace(
-            record, gated_on=checked.part or WHOLE, warnings=(*self._warnings, *warnings)
-        )
-        return Kernel(record, kernel.plan)
+            failed = dataclasses.replace(record, status=failure.status, reason=reason(failure))
+            return Kernel(failed, kernel.plan)
+        warnings = (*self._warnings, *warnings, *(f"{name}: {text}." for text in checked.warnings))
+        if part := checked.part:
+            warnings += (f"{name} is long, so the gate checked only {part}. --gate full checks everything.",)
+        return Kernel(dataclasses.replace(record, gated_on=part or WHOLE, warnings=warnings), kernel.plan)
 
     def _standard(self, cell: Cell) -> Standard:
         """The same object for as long as it can be, since only another is sent to the target."""
@@ -150,6 +144,7 @@ class _Judge:
 
     @functools.cached_property
     def _common(self) -> Any:
+        """The standard, or the failure that leaves every cell without one."""
         from study.targets.gate import expectation
 
         design, family = self._design, self._design.family
@@ -157,9 +152,8 @@ class _Judge:
             return expectation(family, self._workload, design.inputs(self._workload, design.baseline))
         last = CellFailure("no cell compiled")
         for cell in family.grid.cells:  # the next stands in for a baseline that does not fit or compile
-            [fit] = fit_all(
-                self._target, [design.candidates(self._workload, cell, CELL, self._target.setup.cores)]
-            )
+            plans = design.candidates(self._workload, cell, CELL, self._target.setup.cores)
+            [fit] = fit_all(self._target, [plans])
             if fit.plan and not isinstance(fit.result, CellFailure):
                 try:
                     return self._by_value(cell, fit.plan)
@@ -178,9 +172,8 @@ class _Judge:
         design, name = self._design, self._name(cell)
         launch = functools.partial(self._target.observe, plan, design.inputs(self._workload, cell))
         observed, _ = attempt(self._target, name, launch)
-        for result, values, unwritten in zip(
-            plan.returned, observed.results, observed.unwritten, strict=True
-        ):
+        results = zip(plan.returned, observed.results, observed.unwritten, strict=True)
+        for result, values, unwritten in results:
             if unwritten.all():
                 raise DefinitionError(
                     f"{design.family.origin}: in {name}, the launcher returns {result.buffer}, which the "
@@ -195,7 +188,7 @@ class _Judge:
             self._warnings.append(f"The baseline did not run, so results were compared with those of {name}.")
         if observed.unchecked:
             self._warnings.append(
-                f"The kernel also writes {', '.join(observed.unchecked)} outside what the launcher returns, and "
-                "the gate does not check those values. Return them too, unless they are scratch."
+                f"The kernel also writes {', '.join(observed.unchecked)} outside what the launcher returns, "
+                "and the gate does not check those values. Return them too, unless they are scratch."
             )
-        return ByValue(observed, name, getattr(design.settings, "tolerance", None))
+        return ByValue(observed, name, design.settings.tolerance)

@@ -67,7 +67,9 @@ class Expected:
     def survey(self) -> dict[str, tuple[float, bool]]:
         """Each output's largest finite magnitude, and whether it holds a NaN, which nothing matches."""
         sizes = {name: want.float().abs() for name, want in self.outputs.items()}
-        return {name: (float(each.nan_to_num(0, 0).max()), any_of(each.isnan())) for name, each in sizes.items()}
+        return {
+            name: (float(each.nan_to_num(0, 0).max()), any_of(each.isnan())) for name, each in sizes.items()
+        }
 
     def faults(self, plan: Plan, before: Tensors, launched: Launched) -> Iterator[str]:
         for name, after in launched.tensors.items():
@@ -147,8 +149,8 @@ def described(name: str, wrong: torch.Tensor, got: torch.Tensor, want: torch.Ten
         return ""
     first = tuple(map(int, np.unravel_index(wrong.numpy().argmax(), wrong.shape)))
     return (
-        f"{name}: {int(wrong.count_nonzero()):,} of {wrong.numel():,} elements {fault}, first at {list(first)} "
-        f"({_number(got[first])}, expected {_number(want[first])})"
+        f"{name}: {int(wrong.count_nonzero()):,} of {wrong.numel():,} elements {fault}, "
+        f"first at {list(first)} ({_number(got[first])}, expected {_number(want[first])})"
     )
 
 

@@ -13,7 +13,8 @@ _GUARD_BYTE = 0x5A
 def place(buffer: Buffer, values: torch.Tensor) -> torch.Tensor:
     """Copy values into a new storage in the buffer's layout. Gaps between strided rows are guards too."""
     size = values.element_size()
-    storage = torch.full((buffer.span * size + 2 * GUARD_BYTES,), _GUARD_BYTE, dtype=torch.uint8)
+    guard = 1 if values.dtype == torch.bool else _GUARD_BYTE  # torch copies any other byte of a bool as 1
+    storage = torch.full((buffer.span * size + 2 * GUARD_BYTES,), guard, dtype=torch.uint8)
     view = storage.view(values.dtype).as_strided(buffer.shape, buffer.strides, GUARD_BYTES // size)
     # torch refuses to copy into an axis whose elements are all one.
     once = tuple(slice(None if stride else 1) for stride in buffer.strides)

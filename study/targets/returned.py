@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -16,6 +15,7 @@ _LEAST_SHARE = 1e-4
 # In units of the coarsest type's last place. Between types the inputs are rounded too, and errors grow.
 _UNITS_WITHIN_TYPES, _UNITS_ACROSS_TYPES = 2, 8
 _MOST_SHARE = 0.25
+_NEAR_MISS = 0.05
 _CHUNK_ELEMENTS = 1 << 20
 _FILLER = 1e9  # values from here on stand for infinity
 
@@ -99,12 +99,9 @@ class ByValue:
             return f"{text}, where {self.source} writes nothing. Check which is right with --reference"
         if unwritten.all():
             return f"{text}, as the kernel did not write it. Return the tensor that it writes"
-        if got.is_floating_point():
-            miss = float((got[wrong].double() - want[wrong].double()).abs().max()) / (
-                _scales(want)[0] or math.nan
-            )
-            if miss < 0.05:
-                return f"{text}, by up to {miss:.2g} of the largest value. If that is rounding, raise --tolerance"
+        gap = float((got[wrong].double() - want[wrong].double()).abs().max())
+        if got.is_floating_point() and gap < _NEAR_MISS * (largest := _scales(want)[0]):
+            text += f", by up to {gap / largest:.2g} of the largest value. For rounding, set --tolerance"
         return text
 
     def _differs(

@@ -192,6 +192,8 @@ ODDITIES = {
 def _applies(subject, kind, wrong):
     if "slot" in kind:
         return subject.name == "state update"
+    if "too long" in kind:
+        return subject.name != "binned sum"  # which would add zeros, and still be right
     if "twice" in kind:
         return subject.name != "state update" and wrong != subject.repeatable
     return subject.repeatable or "overlaps" not in kind

@@ -4,10 +4,10 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from study.folder.read import read_results
+from study.folder.read import read_run
 from study.targets.gate import Expected, WrongResult, check
-from study.targets.memory import place, whole_storage
-from tests.study.run.driving import TINY, ablate, toggle_file
+from study.targets.memory import copy_to, place, whole_storage
+from tests.study.run.driving import ROOT, TINY, ablate, toggle_file
 from variants.plan import Buffer
 
 # Each is added to a kernel that is right. `at` is a program's elements, and `size` is 96.
@@ -26,17 +26,50 @@ def test_real_kernels_that_are_wrong_in_the_interpreter_are_never_timed(tmp_path
         f"name={name!r}, excludes={names[:n]}, source='{{% macro finish() %}}{line}{{% endmacro %}}'"
         for n, (name, (line, _, _)) in enumerate(MISTAKES.items())
     ]
-    family = tmp_path / "tiny.py"
-    family.write_text(TINY.read_text().replace("    shrink=", "    # shrink="))
-    flags = ("--family", family, "--toggles", "", "--toggle-file", toggle_file(tmp_path, *toggles))
+    flags = ("--family", TINY, "--toggles", "", "--toggle-file", toggle_file(tmp_path, *toggles))
     ended = ablate("run", "--target", "ascend-model", *flags, "--draws", 200, "--out", tmp_path / "run")
     assert ended.code == 1, ended.err
-    timings = read_results(tmp_path / "run").timings
+    [results] = read_run(tmp_path / "run")
+    timings = results.timings
     assert set(timings[timings.time_us > 0].cell) == {"baseline"}
     for name, (_, count, place_of_first) in MISTAKES.items():
         [row] = timings[timings.cell == name].itertuples()
         assert row.status == "wrong"
         assert row.reason.startswith(count) and place_of_first in row.reason
+
+
+def rows_dealt(name, row, **more):
+    body = f"row = {row}\nstart = tl.program_id(1) * TILE\n{{{{ update_row() }}}}"
+    source = f"{{% macro schedule() %}}\n{body}\n{{% endmacro %}}"
+    return f"name={name!r}, source={source!r}, **{more}"
+
+
+def statuses(folder, *flags):
+    ablate(
+        "run", "--target", "ascend-model", "--toggles", "", *flags, "--draws", 200, "--out", folder / "run"
+    )
+    [results] = read_run(folder / "run")
+    return dict(zip(results.timings.cell, results.timings.status, strict=True))
+
+
+def test_a_kernel_is_judged_at_the_size_asked_for(tmp_path):
+    stagger = rows_dealt("stagger", "tl.program_id(0) * 2 % batch")  # right for odd batches only
+    eighths = "tl.program_id(0) % 8 * (batch // 8) + tl.program_id(0) // 8"  # for multiples of 8 only
+    mine = toggle_file(tmp_path, stagger, rows_dealt("swizzle", eighths, excludes=["stagger"]))
+    found = statuses(tmp_path, "--toggle-file", mine, "--workload", "batch=16,dim=128")
+    assert found == {"baseline": "ok", "stagger": "wrong", "swizzle": "ok"}
+
+
+def test_a_launch_grid_that_stops_short_of_many_rows_is_wrong(tmp_path):
+    mine = toggle_file(tmp_path, "name='capped', launch_grid=lambda c: (min(c.workload.rows, 10000),)")
+    flags = ("--family", ROOT / "docs/examples/rms_norm.py", "--workload", "rows=16384,cols=64")
+    assert statuses(tmp_path, "--toggle-file", mine, *flags) == {"baseline": "ok", "capped": "wrong"}
+
+
+def test_a_copy_of_booleans_keeps_its_guard_bands():
+    view = place(Buffer("keep", "bool", (2, 3), (0, 1)), torch.tensor([True, False, True]).expand(2, 3))
+    assert view.tolist() == [[True, False, True]] * 2
+    assert torch.equal(*(whole_storage(each).view(torch.uint8) for each in (view, copy_to(view, "cpu"))))
 
 
 def gate(got, want, dtype="bfloat16", exact=(), tolerance=0.0, also=lambda view: None):

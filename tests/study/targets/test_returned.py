@@ -67,7 +67,10 @@ def test_another_layout_is_compared_by_value():
     plain = cell(lambda out: out.copy_(X), out=X * 0)
     transposed = {"returns": lambda t: [t["out"].T], "out": torch.zeros(48, 64)}
     gate(plain, cell(lambda out: out.copy_(X.T), **transposed))
-    gate(plain, cell(lambda out: out.copy_(X.repeat(1, 2)), lambda t: [t["out"][:, 48:]], out=X.repeat(1, 2) * 0))
+    gate(
+        plain,
+        cell(lambda out: out.copy_(X.repeat(1, 2)), lambda t: [t["out"][:, 48:]], out=X.repeat(1, 2) * 0),
+    )
     with pytest.raises(WrongResult):
         gate(plain, cell(lambda out: out.copy_(X.view(48, 64)), **transposed))
 
@@ -108,7 +111,9 @@ def test_what_neither_cell_writes_is_no_result():
 
 def test_what_the_baseline_leaves_alone_must_stay_and_scratch_need_not():
     baseline = cell(lambda x, work, out: (out.fill_(1), work.fill_(2)), x=X, work=X * 0, out=-X)
-    free = cell(lambda work, new, out: (out.fill_(1), work.fill_(3), new.fill_(4)), work=X * 0, new=X + 1, out=-X)
+    free = cell(
+        lambda work, new, out: (out.fill_(1), work.fill_(3), new.fill_(4)), work=X * 0, new=X + 1, out=-X
+    )
     assert gate(baseline, free).unchecked == ("work",)
     for name, values in (("x", X.half()), ("renamed", X.T.contiguous())):
         spoiling = cell(lambda out, **t: (out.fill_(1), t.popitem()[1][3].zero_()), **{name: values}, out=-X)

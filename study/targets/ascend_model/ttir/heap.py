@@ -145,7 +145,7 @@ class Heap:
             part.cells[part.index] = part.of(values)
 
     def poison(self, access: Access) -> None:
-        """A store of values that were not computed. The gate still sees it in a place that must not change."""
+        """A store of values that were not computed. The gate still sees it where nothing may change."""
         for part in self._parts(access):
             part.cells[part.index] = np.full(part.cells.itemsize, _POISON, np.uint8).view(part.cells.dtype)
             for index in part.storage.covering(part.index, part.cells.itemsize):

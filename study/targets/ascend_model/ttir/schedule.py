@@ -172,7 +172,7 @@ class _Launch:
 
 
 def _apart(programs: Array, races: Iterable[tuple[int, int]]) -> list[Array]:
-    """Groups within which no two programs race. Run forwards and backwards, each of a pair comes first once."""
+    """Groups with no race inside. Run forwards and backwards, each program of a pair comes first once."""
     earlier = defaultdict(list)
     for first, second in races:
         earlier[second].append(first)

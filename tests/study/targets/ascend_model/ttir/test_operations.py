@@ -73,10 +73,12 @@ FLOATS = {
     "y = libdevice.tanh(x) + libdevice.pow(x * x, x) + libdevice.log1p(x * x) + libdevice.atan(x)": (
         lambda x: x.tanh() + (x * x) ** x + (x * x).log1p() + x.atan()
     ),
-    "y = libdevice.round(at - 7.5) + libdevice.relu(x) + libdevice.isnan(tl.sqrt(x)) + tl.clamp(x, -1, 0.5)": (
-        lambda x: AT - 8 + (AT > 7).int() + x.relu() + (x < 0) + x.clamp(-1, 0.5)
+    "y = libdevice.round(at - 7.5) + libdevice.relu(x) + libdevice.isnan(tl.sqrt(x)) + tl.clamp(x, -1, 1)": (
+        lambda x: AT - 8 + (AT > 7).int() + x.relu() + (x < 0) + x.clamp(-1, 1)
     ),
-    "y = tl.where(tl.sqrt(x) != 1, tl.where(x > 0, x, float('-inf')), 0)": lambda x: x.where(x > 0, -math.inf),
+    "y = tl.where(tl.sqrt(x) != 1, tl.where(x > 0, x, float('-inf')), 0)": lambda x: x.where(
+        x > 0, -math.inf
+    ),
     "y = tl.softmax(x) + tl.argmax(x, 0) + tl.min(x, 0)": (
         lambda x: x.softmax(1) + x.argmax(1, True) + x.amin(1, True)
     ),
@@ -96,7 +98,8 @@ FLOATS = {
     " + tl.get_element(x, (row,))": (
         lambda x: torch.cat([x[:, :12], x.gather(1, ROW + 2 * AT[:4])], 1) + x.gather(1, ROW)
     ),
-    "y = tl.load(tl.where(at < row, x_ptr, out_ptr) + at, at > 0, -1); tl.store(out_ptr + N + at, y, row == 5)": (
+    "y = tl.load(tl.where(at < row, x_ptr, out_ptr) + at, at > 0, -1)\n"
+    "tl.store(out_ptr + N + at, y, row == 5)": (
         lambda x: (ROW == 1) * x[0].where(AT < 5, 0).where(AT > 0, -1)
     ),
     """
@@ -121,8 +124,8 @@ FLOATS = {
     tl.make_tensor_descriptor(out_ptr, [6, 11], [N, 1], [1, N]).store([row, 0], source.load([5 - row, 0]))
     """: lambda x: x.flip(0) * (AT < 11),
     """
-    rows = libdevice.index_select_simd(x_ptr, 0, 5 - row - tl.arange(0, 2) * (row < 5), [6, N], [-1, 8], [-1, 8])
-    y = rows.reshape(N)
+    rows = 5 - row - tl.arange(0, 2) * (row < 5)
+    y = libdevice.index_select_simd(x_ptr, 0, rows, [6, N], [-1, 8], [-1, 8]).reshape(N)
     """: lambda x: torch.cat([x.flip(0)[:, 8:], x[[4, 3, 2, 1, 0, 0], 8:]], 1),
     "tl.atomic_add(out_ptr + at % 4, x); tl.atomic_max(out_ptr + N + at, x)": (
         lambda x: (ROW == 0) * (AT < 4) * x.view(-1, 4).sum(0).repeat(4) + (ROW == 1) * x.amax(0).relu()
@@ -187,10 +190,16 @@ def test_booleans_are_stored_as_torch_holds_them(target):
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
-        ("tl.store(out_ptr + at + 100000 * (row == 4), x)", "line 20: program 4 reaches memory far outside out"),
+        (
+            "tl.store(out_ptr + at + 100000 * (row == 4), x)",
+            "line 20: program 4 reaches memory far outside out",
+        ),
         ("y = tl.load(x_ptr - 100000 + at)", "program 0 reaches memory far outside x"),
         ("y = x + tl.get_element(x, (row * 4,))", "program 4 takes an element that leaves an axis of 16"),
-        ("y = x + tl.sum(tl.extract_slice(x, (row * 2,), (8,), (1,)))", "program 5 takes a slice that leaves"),
+        (
+            "y = x + tl.sum(tl.extract_slice(x, (row * 2,), (8,), (1,)))",
+            "program 5 takes a slice that leaves",
+        ),
     ],
 )
 def test_a_wild_access_names_its_line_and_program(target, body, reason):

@@ -77,7 +77,9 @@ def test_addresses_that_come_from_the_kernels_own_stores_are_not_guessed(target,
     assert "nothing of the others" in gate(target, *BUSY, *lines).part
 
 
-@pytest.mark.parametrize("lines", [("while n > 0:", f"    {STORE}"), (*BUSY, "tl.atomic_add(dst_ptr + at, x)")])
+@pytest.mark.parametrize(
+    "lines", [("while n > 0:", f"    {STORE}"), (*BUSY, "tl.atomic_add(dst_ptr + at, x)")]
+)
 def test_what_cannot_be_judged_in_part_is_refused(target, tight_budget, lines):
     with pytest.raises(NotInterpreted, match="--gate full"):
         gate(target, *lines)
