@@ -55,8 +55,8 @@ def _compare(path: Place, rows: pd.DataFrame, others: pd.DataFrame, keys: list[s
     """Each of the rows must be among the others, with the same value."""
     others = others[[*keys, column]].astype(rows[[*keys, column]].dtypes.to_dict())
     both = rows[[*keys, column]].merge(others, how="left", on=keys, suffixes=("", " other"))
-    values = both[[column, f"{column} other"]].to_numpy(float).T
-    same = np.isclose(*values, rtol=_SAVED_AGAIN, atol=0, equal_nan=True)
+    ours, theirs = both[[column, f"{column} other"]].to_numpy(float).T
+    same = np.isclose(ours, theirs, rtol=_SAVED_AGAIN, atol=0, equal_nan=True)
     if not same.all():
         row = both[~same].iloc[0]
         place = ", ".join(

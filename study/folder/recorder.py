@@ -145,7 +145,8 @@ class Recorder:
         columns = [name for name in LABELS if any(own[name] for own in labels)]
         compiler = ["compiler"] * ("compiler" in columns)
         header = (*timing_columns([toggle.name for toggle in self.manifest.toggles]), *columns)
-        timings, facts = [], [(*FACT_COLUMNS, *compiler)]
+        timings: list[bytes] = []
+        facts: list[Row] = [(*FACT_COLUMNS, *compiler)]
         for ledger, own in zip(self.ledgers, labels, strict=True):
             blocks = [
                 self._block_rows(ledger, name, block, [own[column] for column in columns])

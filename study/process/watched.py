@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -42,7 +43,10 @@ class Hung(CellFailure):
 
 
 class _Process:
-    def __init__(self, folder: Path, environment: Mapping[str, str], path: Sequence[str]) -> None:
+    def __init__(
+        self, folder: Path, environment: Mapping[str, str], path: Sequence[str], stopping: threading.Event
+    ) -> None:
+        self._stopping = stopping
         ours, theirs = socket.socketpair()
         watched, self._lifeline = os.pipe()
         self.connection = Connection(ours.detach())
@@ -68,6 +72,8 @@ class _Process:
         waited_s = 0.0
         while not self.connection.poll(_POLL_S):
             waited_s += _POLL_S
+            if self._stopping.is_set():
+                raise Hung("its answer is no longer wanted")
             if timeout_s is not None and waited_s >= timeout_s:
                 raise Hung(f"no answer within {timeout_s:g} s; if it is only slow, raise --timeout")
         try:
@@ -111,6 +117,7 @@ class WatchedTarget:
         self._process: _Process | None = None
         self._held: dict[str, Any] = {}
         self.calls = 0  # answered by the present process
+        self.stopping = threading.Event()  # set it to end a call that another thread waits in
 
     def __enter__(self) -> WatchedTarget:
         self.setup = self._open()
@@ -207,7 +214,7 @@ class WatchedTarget:
         return self._process
 
     def _open(self) -> Setup:
-        self._process = _Process(*self._surroundings)
+        self._process = _Process(*self._surroundings, self.stopping)
         with self._ended_unless_finished():
             try:
                 self._process.send("open", self._module, self._request)

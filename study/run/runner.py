@@ -16,7 +16,7 @@ from study.folder.claim import empty_out, locked, new_folder, refuse_if_taken
 from study.folder.files import CannotWrite, write_bytes
 from study.folder.manifest import OK, Outcome, PlansFile, Prepared, encode
 from study.folder.recorder import Ledger, Recorder, draws_table
-from study.process.watched import WatchedTarget
+from study.process.crew import MOST_HELPERS, Crew
 from study.run import describe, resume
 from study.run.benchmark import Turn, run_block
 from study.run.blame import label
@@ -30,6 +30,7 @@ from study.targets.known import find_target
 from study.targets.protocol import Request, Setup
 from variants.errors import AblationError, InputError
 
+_FEW_KERNELS = 8  # these are estimated before a helper would have started
 Finished = tuple[Path, list[Results]]
 
 
@@ -107,16 +108,19 @@ def settled_design(settings: Settings, user_files: UserFiles) -> Design:
 
 
 @contextlib.contextmanager
-def open_targets(design: Design, raw: Path | None, timeout_s: float) -> Iterator[list[WatchedTarget]]:
+def open_targets(design: Design, raw: Path | None, timeout_s: float) -> Iterator[list[Crew]]:
     """One for each compiler. All open at the start, so that a mistake in the last costs no time."""
     settings = design.settings
     chosen = settings.chip, settings.device, settings.cache, settings.draws, settings.seed or 0
+    many = len(design.kernels()) * len(design.workloads) > _FEW_KERNELS
+    helpers = MOST_HELPERS if many and design.target.kind == "estimated" else 0
     with contextlib.ExitStack() as stack:
-        targets: list[WatchedTarget] = []
+        targets: list[Crew] = []
         for compiler in settings.compiler or [""]:
             name = os.path.expanduser(compiler)  # noqa: PTH111 (a recorded path hides the user's home)
             own = Request(*chosen, str(raw) if raw else None, name or None, settings.timing)
-            target = stack.enter_context(WatchedTarget(str(settings.target), own, timeout_s))
+            target = Crew(str(settings.target), own, timeout_s, helpers)
+            stack.enter_context(target)
             if settings.timing not in (None, target.setup.timing):
                 raise InputError(f"{settings.target} has one way to get a time. Leave out --timing.")
             if any(target.setup.compiler == other.setup.compiler for other in targets):
@@ -140,7 +144,7 @@ def _complete(design: Design, recorder: Recorder, timeout_s: float) -> None:
             held = f", with {', '.join(design.grid.held_on)} held on" if design.grid.held_on else ""
             say(f"{len(design.grid.cells)} cells{held}, {describe.describe_setup(target.setup)}.")
             _Leg(design, recorder, ledger, target).finish(kernels)
-            target.close()
+            target.dismiss()
     recorder.write_tables()
     recorder.update(finished=True)
 
@@ -183,20 +187,34 @@ class _Leg:
     design: Design
     recorder: Recorder
     ledger: Ledger
-    target: WatchedTarget
+    target: Crew
     told: set[str] = dataclasses.field(default_factory=set)
 
     def finish(self, restored: Mapping[str, Sequence[Kernel]]) -> None:
-        design, ledger, target = self.design, self.ledger, self.target
-        for name in design.workloads:
-            blocks = [n for n in range(1, (design.settings.blocks or 1) + 1) if n not in ledger.blocks[name]]
-            if not blocks:
-                continue
-            kernels = restored.get(name) or self._keep_kernels(name, prepare(design, name, target))
-            with stage(f"{name}: timing", len(blocks) * len(places(kernels, target.setup))) as advance:
-                timer = Timer(target, kernels, design, name, ledger.outcomes(name), advance)
-                for block in blocks:
-                    self._keep_block(name, block, timer.turns(f"{design.settings.seed}/{name}/{block}"))
+        design, blocks = self.design, range(1, (self.design.settings.blocks or 1) + 1)
+        todo = {name: [n for n in blocks if n not in self.ledger.blocks[name]] for name in design.workloads}
+        waiting: list[tuple[str, Sequence[Kernel]]] = []
+        if any(todo.values()):
+            self.target.warm_up()
+        for name in filter(todo.get, design.workloads):
+            kernels = restored.get(name) or self._keep_kernels(name, prepare(design, name, self.target))
+            self.target.work_ahead(
+                (each.plan, design.inputs(design.workloads[name], design.cell(each.record.on)))
+                for each in kernels
+                if each.plan and each.record.status == OK
+            )
+            waiting.append((name, kernels))
+            # Helpers estimate one workload while the next is compiled and gated.
+            if len(waiting) > bool(self.target.helpers):
+                self._time(*waiting.pop(0), todo)
+        for name, kernels in waiting:
+            self._time(name, kernels, todo)
+
+    def _time(self, name: str, kernels: Sequence[Kernel], todo: Mapping[str, Sequence[int]]) -> None:
+        with stage(f"{name}: timing", len(todo[name]) * len(places(kernels, self.target.setup))) as advance:
+            timer = Timer(self.target, kernels, self.design, name, self.ledger.outcomes(name), advance)
+            for block in todo[name]:
+                self._keep_block(name, block, timer.turns(f"{self.design.settings.seed}/{name}/{block}"))
 
     def _keep_kernels(self, name: str, kernels: list[Kernel]) -> list[Kernel]:
         records, prefix = tuple(kernel.record for kernel in kernels), self.ledger.part.prefix

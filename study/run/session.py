@@ -30,22 +30,24 @@ def open_session(config: pytest.Config) -> Schedule:
     flags = {
         name.removeprefix(_PREFIX): v for name, v in vars(config.option).items() if name.startswith(_PREFIX)
     }
-    with _ending_the_session():
+    try:
         settings, user_files, timeout_s = read_flags(timeout=flags.pop("cell_timeout", None), **flags)
         if len(settings.compiler or ()) > 1:
             raise InputError("One pytest session takes one --compiler. `ablate run` takes several.")
         session = _Session(settled_design(settings, user_files), timeout_s)
+    except (AblationError, AnalysisError) as error:
+        raise pytest.Collector.CollectError(f"error: {error}") from None
     config.pluginmanager.register(session)
     return session
 
 
 @contextlib.contextmanager
 def _ending_the_session() -> Iterator[None]:
-    """Bad input or a missing requirement is no cell's failure."""
+    """Bad input or a missing requirement is no cell's failure. Its status is 2, as from `ablate`."""
     try:
         yield
     except (AblationError, AnalysisError) as error:
-        pytest.exit(f"error: {error}", pytest.ExitCode.USAGE_ERROR)
+        pytest.exit(f"error: {error}", 2)
 
 
 class _Session(Schedule):

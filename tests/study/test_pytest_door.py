@@ -102,7 +102,7 @@ def test_levels_are_parameters_and_a_toggle_may_be_named_like_the_file(tmp_path)
 )
 def test_bad_input_ends_the_session_without_a_traceback(tmp_path, flags, message):
     code, out = run_pytest(tmp_path, *ESTIMATED, *flags)
-    assert code == pytest.ExitCode.USAGE_ERROR and message in out and "Traceback" not in out
+    assert code == 2 and message in out and "Error" not in out, out
 
 
 def test_other_projects_do_not_see_our_options(tmp_path):
