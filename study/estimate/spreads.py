@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize
+
+# A row that is further off ran other code than ours, which no range on prices should cover.
+_FURTHEST = math.log(3)
+_LEAST_SPREAD = 0.01
 
 
 @dataclass(frozen=True)
@@ -18,20 +23,35 @@ class Miss:
     distance: float  # from the median
     variance: float
     shares: Mapping[str, float]  # of the estimate, by cause
+    supplied: Sequence[str] = ()  # constants that were taken from the row
 
 
 def fit_spreads(misses: Sequence[Miss]) -> dict[str, float]:
-    """The likeliest spreads, each kernel counting once. A cause that few kernels show stays near the rest."""
-    causes, rows = list(misses[0].shares), Counter(miss.kernel for miss in misses)
-    weights = np.array([1 / rows[miss.kernel] for miss in misses])
-    squares = np.array([[miss.shares[cause] ** 2 for cause in causes] for miss in misses])
-    distances, own = np.array([(miss.distance, miss.variance) for miss in misses]).T
+    """The likeliest standard deviation of each cause's log error.
 
-    def unlikeliness(logs: np.ndarray) -> float:
-        variances = own + squares @ np.exp(2 * logs)
-        return (
-            weights @ (np.log(variances) + distances**2 / variances) + ((logs - logs.mean()) ** 2).sum()
-        ) / 2
+    Each cause also gets one made-up kernel that misses as the average kernel does, so a cause that the corpus
+    hardly shows is not taken to be exact.
+    """
+    causes, weights = list(misses[0].shares), _weights(misses)
+    shares = np.array([[miss.shares[cause] for cause in causes] for miss in misses])
+    squares = np.array([min(abs(miss.distance), _FURTHEST) ** 2 for miss in misses])
+    own = np.array([miss.variance for miss in misses])
+    average = max(np.average(squares, weights=weights if weights.any() else None), _LEAST_SPREAD**2)
 
-    spreads = np.exp(minimize(unlikeliness, np.full(len(causes), -1.5)).x)
+    def deviance(logs: np.ndarray) -> float:
+        variances = own + shares**2 @ np.exp(2 * logs)
+        made_up = 2 * logs + average * np.exp(-2 * logs)
+        return weights @ (np.log(variances) + squares / variances) + made_up.sum()
+
+    spreads = np.exp(minimize(deviance, np.full(len(causes), math.log(average) / 2)).x)
     return dict(zip(causes, spreads.round(2).tolist(), strict=True))
+
+
+def _weights(misses: Sequence[Miss]) -> np.ndarray:
+    """A kernel's rows count as one. Each constant uses up one of the kernels that supplied it."""
+    rows, suppliers = Counter(miss.kernel for miss in misses), defaultdict(set)
+    for miss in misses:
+        for constant in miss.supplied:
+            suppliers[constant].add(miss.kernel)
+    used_up = np.array([sum(1 / len(suppliers[constant]) for constant in miss.supplied) for miss in misses])
+    return np.maximum(1 - used_up, 0) / [rows[miss.kernel] for miss in misses]

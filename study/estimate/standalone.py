@@ -37,7 +37,7 @@ def estimate_alone(target: AscendModel, plan: Plan) -> Estimate:
         for changes, leaner in _leaner_forms(plan):
             with contextlib.suppress(NotCompiled):
                 found = target.estimate(leaner, contents)
-                said = f"This compiler refuses the kernel as it is ({overflow}). Estimated {changes}."
+                said = f"Estimated {changes}. As it is, this compiler refuses the kernel: {overflow}."
                 return replace(found, timing=replace(found.timing, warnings=(said, *found.timing.warnings)))
         raise
 
@@ -45,7 +45,7 @@ def estimate_alone(target: AscendModel, plan: Plan) -> Estimate:
 def _leaner_forms(plan: Plan) -> Iterator[tuple[str, Plan]]:
     """What other versions of the compiler do by themselves, so that such a kernel runs on a card."""
     single = {**plan.options, "multibuffer": False}
-    one_copy = "with multibuffer=False, since two copies of its buffers do not fit"
+    one_copy = "with multibuffer=False, which keeps one copy of each buffer and not two"
     no_test = "with propagate_nan=tl.PropagateNan.ALL in tl.maximum and tl.minimum, which needs fewer buffers"
     yield one_copy, replace(plan, options=single)
     if (source := _propagating_nan(plan.source)) != plan.source:

@@ -110,7 +110,7 @@ def validate(target: AscendModel, cases: Sequence[Case]) -> dict[str, Any]:
         "rows": [
             asdict(row)
             | {"calibration": bool(row.supplied), "ratio": row.us / row.published_us, "error": row.error}
-            | {"variance": miss.variance, "distance": miss.distance, "shares": miss.shares}
+            | {"unwidened": {"distance": miss.distance, "variance": miss.variance}, "shares": miss.shares}
             for row, miss in zip(rows, misses, strict=True)
         ],
         "refused": refused,
@@ -127,7 +127,8 @@ def validate(target: AscendModel, cases: Sequence[Case]) -> dict[str, Any]:
 def _miss(case: Case, estimate: Estimate) -> Miss:
     logs = np.log(estimate.launch.time_us(draw(DEFAULT_DRAWS, 0, dict.fromkeys(error_spreads(), 0))))
     distance = math.log(float(case["us"])) - float(np.median(logs))
-    return Miss(case["kernel"], distance, float(logs.var()), estimate.launch.error_shares())
+    shares = estimate.launch.error_shares()
+    return Miss(case["kernel"], distance, float(logs.var()), shares, case["supplied"].split())
 
 
 def _row(case: Case, estimate: Estimate) -> CheckedRow:
