@@ -35,7 +35,11 @@ def describe(error: BaseException) -> str:
             if frame.filename == SOURCE:
                 line = f"line {frame.lineno}: "
         if getattr(error, "src", None) and hasattr(getattr(error, "node", None), "lineno"):
-            excerpt = f" in `{error.src.splitlines()[error.node.lineno - 1].strip()}`"  # type: ignore[attr-defined]
+            function, number = error.src.splitlines(), error.node.lineno  # type: ignore[attr-defined]
+            excerpt = f" in `{function[number - 1].strip()}`"
+            source = [text.strip() for text in Path(SOURCE).read_text(encoding="utf-8").split("\n")]
+            if source.count(function[0].strip()) == 1:  # Triton counts from the function's first line
+                line = f"line {source.index(function[0].strip()) + number}: "
         if error.__cause__ is None:
             message = getattr(error, "error_message", None) or f"{type(error).__name__}: {error}"
             return f"{line}{message}{excerpt}"

@@ -32,6 +32,7 @@ class Machine:
             "PYTHONPATH": os.pathsep.join(map(str, (STAND_IN, site, REPOSITORY))),
             "PATH": f"{STAND_IN / 'bin'}{os.pathsep}{os.environ['PATH']}",
             "STAND_IN_COMPILER": str(toolchain.packages / "ascendnpuir" / "bin" / "bishengir-compile"),
+            "STAND_IN_PATH": toolchain.search_path,
             "ASCEND_HOME_PATH": "/usr/local/Ascend/cann",
             "TRITON_CACHE_DIR": str(folder / "triton-cache"),
             "CC": "g++",

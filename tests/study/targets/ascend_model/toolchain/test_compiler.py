@@ -111,7 +111,7 @@ def test_options_reach_the_compiler(compiler):
 def test_only_ub_overflow_does_not_fit(compiler):
     with pytest.raises(DoesNotFit, match="262,144 bytes, and the chip has 196,608"):
         compiler.compile(plan_of(STORE, n=65536, tile=65536))
-    with pytest.raises(NotCompiled, match=r"nothing is not defined.*x \+= nothing") as refusal:
+    with pytest.raises(NotCompiled, match=r"^line 14: .*nothing is not defined.*x \+= nothing") as refusal:
         compiler.compile(plan_of("x += nothing", STORE))
     assert not isinstance(refusal.value, DoesNotFit)
 
