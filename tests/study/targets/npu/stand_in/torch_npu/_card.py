@@ -74,7 +74,7 @@ class _Launcher:
         given = dict(zip(self._source.signature, values, strict=True))
         tensors = {k.removesuffix("_ptr"): v for k, v in given.items() if isinstance(v, torch.Tensor)}
         assert all(isinstance(tensor, CardTensor) for tensor in tensors.values()), "a host pointer"
-        buffers = tuple(Buffer(name, "", (), ()) for name in tensors)
+        buffers = tuple(Buffer(k, str(v.dtype).removeprefix("torch."), (), ()) for k, v in tensors.items())
         scalars = {k: v for k, v in given.items() if not isinstance(v, torch.Tensor)}
         plan = Plan(self._source.name, self._text, (x, y, z), buffers, scalars, self._source.constants)
         _unexecuted[:] = [*_unexecuted[-3:], (plan, tensors)]
