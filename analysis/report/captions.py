@@ -59,7 +59,7 @@ def setting(found: Attribution, *, workload: bool = True, compiler: bool = True)
     parts = [
         origin(found),
         compiler_name(found) if compiler else "",
-        f"workload {found.workload}" if workload and found.workload else "",
+        f"workload {found.workload}" if workload and found.workload not in ("", "default") else "",
         f"{found.cache} cache" if found.cache else "",
         f"timed {found.timing.replace('-', ' ')}" if found.timing else "",
         f"{listed(found.held_on)} held on" if found.held_on else "",

@@ -33,7 +33,9 @@ def finding(found: Attribution) -> list[str]:
 
 def sentences(found: Attribution) -> list[str]:
     answer = found.answer
-    if found.is_ladder:
+    if len(found.lacking) == len(found.cells):
+        said = ["No cell has a time."]
+    elif found.is_ladder:
         said = [_total(found), _steps(found), _lacking(found)]
     elif found.anchored:
         said = [_anchored(answer), firm_order(answer), _blind(found), _lacking(found), _best(answer)]
@@ -216,12 +218,13 @@ def _lacking(found: Attribution) -> str:
 
 def _best(found: Attribution) -> str:
     """What a user would act on: that another cell than the last is the fastest, or as fast."""
+    gap = bool(found.levels and found.lacking and not found.gains)
     if found.best_is_better or found.best_over_end.speedup > _LEAD_WORTH_SAYING:
         return (
             f"The fastest cell {'is' if found.best_is_better else 'may be'} {found.best}, at "
             f"{micros(found.cell(found.best).us)}: {with_interval(found.best_over_end, found)} "
             f"as fast as {found.end}."
-        )
+        ) + " The factors stop short of it, as a cell on the way has no time." * gap
     close = [cell.name for cell in found.cells if cell.near_best and cell.name != found.best]
     return f"{listed(close, 3)} may be as fast." if close and found.levels else ""
 
@@ -252,7 +255,9 @@ def _best_by_workload(series: Sequence[Attribution], names: Sequence[str]) -> st
     if always and len(set(bests)) > 1 and series[0].design != "draws":
         best = max(sorted(always), key=bests.count)
         return f"{best} is the fastest cell throughout, or within the noise of it."
-    return f"The fastest cell {_by_workload(bests, [name for _, name in timed])}."
+    tied = any(sum(cell.near_best for cell in found.cells) > 1 for found, _ in timed)
+    doubt = ", though in places another may be as fast" * tied
+    return f"The fastest cell {_by_workload(bests, [name for _, name in timed])}{doubt}."
 
 
 def _by_workload(winners: Sequence[str], workloads: Sequence[str]) -> str:

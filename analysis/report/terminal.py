@@ -93,18 +93,17 @@ def _screen(console: Console, brief: Brief, room: int) -> list[RenderableType]:
         unwanted = "cells" if fits and len(first.factors) > 1 else "levels"
         tables = [table for table in tables if table.name != unwanted]
 
-    def laid_out(most_cells: int, *, total: bool, spaced: bool) -> list[RenderableType]:
+    def laid_out(most_cells: int, *, total: bool, blanks: int) -> list[RenderableType]:
         blocks: list[RenderableType] = [*opening]
-        for table in tables:
+        for index, table in enumerate(tables):
             rows = tuple(row for row in table.rows if total or not alone or row[0] != TOTAL)
-            blocks += [Text()] * spaced + _pieces(
-                console, shortened(replace(table, rows=rows), first, most_cells)
-            )
+            blocks += [Text()] * (index >= len(tables) - blanks)
+            blocks += _pieces(console, shortened(replace(table, rows=rows), first, most_cells))
         return blocks + [_text(console, line) for line in closing]
 
     layouts = (
-        *(laid_out(most, total=True, spaced=True) for most in (16, 12, 10, _FEWEST_CELLS_SHOWN)),
-        *(laid_out(_FEWEST_CELLS_SHOWN, total=False, spaced=spaced) for spaced in (True, False)),
+        *(laid_out(most, total=True, blanks=2) for most in (16, 12, 10, _FEWEST_CELLS_SHOWN)),
+        *(laid_out(_FEWEST_CELLS_SHOWN, total=False, blanks=blanks) for blanks in (2, 1, 0)),
     )
     return next(
         (blocks for blocks in layouts if _height(console, blocks) <= room), layouts[-1 if alone else 0]

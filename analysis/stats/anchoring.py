@@ -50,8 +50,8 @@ def anchor(grid: TimedGrid) -> TimedGrid | None:
     miss = misses.mean(axis=0)
     distance = np.sqrt(miss @ np.linalg.solve(among_anchors, miss))
     warnings = [
-        f"The published times lie {distance:.1f} standard deviations from the blind estimate. The model may "
-        "lack a cause of time, so the anchored ranges may be too narrow."
+        f"The published times lie {distance:.1f} standard deviations from the blind estimate, so the "
+        "anchored ranges may be too narrow."
     ] * bool(distance > _FARTHEST_PLAUSIBLE)
     updated = times_us.melt(value_name="time_us", ignore_index=False).reset_index()
     rows = timed.drop(columns="time_us").merge(updated, on=["repeat", "role", "mask"])

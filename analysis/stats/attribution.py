@@ -225,7 +225,7 @@ def _factors(grid: TimedGrid, shares: Shares, noise: Noise) -> dict[str, Factor]
         toggles = [toggle.name for toggle in own if toggle.name in grid.independent]
         if not toggles:
             continue
-        level = grid.levels_at(cube.end)[name] if name in grid.levels else None
+        level = grid.levels_at(cube.end)[name] if name in grid.levels and grid.samples.count else None
         if name not in grid.sharing:
             factors[name] = replace(_unshared(grid, toggles, shared), level=level)
             continue
@@ -253,7 +253,8 @@ def _unshared(grid: TimedGrid, toggles: Sequence[str], shared: bool) -> Factor:
     """A factor that is the same at both ends of the cube."""
     share = 0.0 if shared else nan
     if not grid.caveats.keys() >= set(toggles):
-        return Factor(1.0, share=share, verdict="kept")
+        timed = grid.samples.medians_us[grid.cube.start] > 0
+        return Factor(1.0, share=share, verdict="kept") if timed else Factor()
     caveat = grid.caveats[toggles[0]]
     if caveat.verdict == "no effect":
         return Factor(1.0, share=share, verdict=caveat.verdict, reason=caveat.reason)

@@ -61,6 +61,7 @@ def test_a_level_that_failed_does_not_void_the_rest():
 def test_a_gap_on_the_way_to_the_fastest_cell_is_not_filled_in():
     found = attributed(failing(exact(TOGGLES, TIME_US), "`TILE=512` == 1 and FUSE == 0"))
     assert (found.end, found.best, found.best_is_better) == ("FUSE+TILE=1024", "FUSE+TILE=512", True)
+    assert "The factors stop short of it" in sentences(found)[-1]
     assert speedups(found) == pytest.approx({"FUSE": 2, "TILE": 1.5})
 
 
@@ -68,6 +69,12 @@ def test_without_a_baseline_the_fastest_cell_is_still_named():
     found = attributed(failing(exact(TOGGLES, TIME_US), "`TILE=512` + `TILE=1024` == 0"))
     assert isnan(found.speedup)
     assert sentences(found)[0].endswith("The fastest cell is FUSE+TILE=512, at 167 µs.")
+
+
+def test_without_any_time_no_factor_gets_a_number():
+    found = attributed(failing(exact(TOGGLES, TIME_US), "FUSE >= 0"))
+    assert all(map(isnan, speedups(found).values()))
+    assert sentences(found) == ["No cell has a time."]
 
 
 def test_a_factor_with_no_effect_gets_no_level_by_luck():
