@@ -36,6 +36,15 @@ def test_only_the_kernel_is_taken_from_a_projects_file(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_the_text_names_the_compiler_and_starts_with_the_hottest_line():
+    ended = ablate(
+        "estimate", "mine.py", *WHOLE, "--grid", "2", "--arg", "TILE=16384", "--compiler", "tutorial"
+    )
+    lines = ended.out.splitlines()
+    assert "compiler: tutorial (reconstructed)" in lines[0]
+    assert "line 11: tl.store(out + index" in lines[4] and "dma_bursts" not in ended.out
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -45,6 +54,7 @@ def test_only_the_kernel_is_taken_from_a_projects_file(tmp_path):
         (("mine.py", *WHOLE, "--arg", "sise=3"), "no parameter 'sise'"),
         (("mine.py", *WHOLE, "--grid", "0x4"), "positive sizes"),
         (("mine.py", "--grid", "64", "--arg", "x=*fp64", "--arg", "out=*fp32", "--arg", "size=9"), "*fp64"),
+        (("mine.py", *WHOLE, "--draws", "0"), "from 200 to 10,000"),
         (("mine.py", *WHOLE, "--chip", "Ascend950"), "does not cover the chip 'Ascend950'"),
         (("mine.py", *WHOLE, "--arg", "TILE=131072"), "UB overflow"),
     ],

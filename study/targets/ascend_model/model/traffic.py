@@ -14,6 +14,7 @@ from study.targets.ascend_model.model.contents import BUFFER_BITS
 from study.targets.ascend_model.model.events import LINE_BYTES
 
 _FITS_ANY_L2_BYTES = 32 << 20
+_SAMPLED_VISITS = 20_000
 _QUANTILES = (np.arange(32) + 0.5) / 32
 
 
@@ -70,17 +71,10 @@ def summarize(logs: Sequence[Log], cores: int, traced_share: float, untraced_sha
         if not log.visits:
             continue
         program, _, line, pattern = _columns(log)
-        _, first, inverse = np.unique(program, return_index=True, return_inverse=True)
-        step = np.arange(len(program)) - first[inverse]
-        moment = program // cores * (step.max() + 1) + step
-        lengths = np.array([len(known.runs) for known in log.patterns])
-        visit = np.repeat(np.arange(len(program)), lengths[pattern])
-        within = np.arange(len(visit)) - (np.cumsum(lengths[pattern]) - lengths[pattern])[visit]
-        rows = (np.cumsum(lengths) - lengths)[pattern[visit]] + within
-        runs = np.concatenate([known.runs for known in log.patterns])[rows] + line[visit, None]
-        cores_on, lines = _coverage(runs, moment[visit])
-        sharers = float(np.average(cores_on - 1, weights=cores_on * lines)) * untraced_sharers
-        turns = _coverage(runs, np.zeros_like(visit))[0].max() / traced_share if sharers else 0
+        sharers = _sharers(log, cores) * untraced_sharers
+        places, times = np.unique(line * len(log.patterns) + pattern, return_counts=True)
+        runs, place = _runs(log, *np.divmod(places, len(log.patterns)))
+        turns = _coverage(runs, np.zeros_like(place), times[place])[0].max() / traced_share if sharers else 0
         sites[site] = functools.partial(SiteTraffic, log.line, log.is_store, sharers, float(turns))
         stream = streams[site] = (int(line[0]) * LINE_BYTES >> BUFFER_BITS, log.is_store)
         touched[stream].append(_union(runs))
@@ -100,6 +94,28 @@ def summarize(logs: Sequence[Log], cores: int, traced_share: float, untraced_sha
 
 def _columns(log: Log) -> np.ndarray:
     return np.frombuffer(log.visits, np.int64).reshape(-1, 4).T
+
+
+def _runs(log: Log, line: np.ndarray, pattern: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The runs of lines that some visits touch, and the visit of each run."""
+    lengths = np.array([len(known.runs) for known in log.patterns])
+    visit = np.repeat(np.arange(len(line)), lengths[pattern])
+    within = np.arange(len(visit)) - (np.cumsum(lengths[pattern]) - lengths[pattern])[visit]
+    rows = (np.cumsum(lengths) - lengths)[pattern[visit]] + within
+    return np.concatenate([known.runs for known in log.patterns])[rows] + line[visit, None], visit
+
+
+def _sharers(log: Log, cores: int) -> float:
+    """Of a very long log, from a sample of its moments."""
+    program, _, line, pattern = _columns(log)
+    index = np.arange(len(program))
+    step = index - np.maximum.accumulate(index * (np.diff(program, prepend=-1) != 0))
+    moment = program // cores * (step.max() + 1) + step
+    lots = np.random.default_rng(0).random(moment.max() + 1)[moment]
+    taken = lots <= max(_SAMPLED_VISITS / len(program), lots.min())
+    runs, visit = _runs(log, line[taken], pattern[taken])
+    cores_on, lines = _coverage(runs, moment[taken][visit], np.ones_like(visit))
+    return float(np.average(cores_on - 1, weights=cores_on * lines))
 
 
 def _reuse_bytes(
@@ -134,9 +150,9 @@ def _covered_bytes(runs: Sequence[np.ndarray]) -> int:
     return int(np.diff(_union(np.concatenate(runs))).sum()) * LINE_BYTES
 
 
-def _coverage(runs: np.ndarray, moment: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _coverage(runs: np.ndarray, moment: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each stretch of lines at each moment: how many runs cover it, and its length."""
-    edges, change = runs.T.ravel(), np.repeat([1, -1], len(runs))
+    edges, change = runs.T.ravel(), np.concatenate([times, -times])
     order = np.lexsort((edges, np.tile(moment, 2)))
     depth, lines = np.cumsum(change[order])[:-1], np.diff(edges[order])
     covered = (depth > 0) & (lines > 0)

@@ -71,3 +71,56 @@ def assorted(x, out, WHICH: tl.constexpr, TILE: tl.constexpr):
 def product(x, out, TILE: tl.constexpr):
     index = tl.arange(0, TILE)[:, None] * TILE + tl.arange(0, TILE)[None, :]
     tl.store(out + index, tl.dot(tl.load(x + index), tl.load(x + index)))
+
+
+@triton.jit
+def stream(x, out, size, passes, STORE: tl.constexpr, TILE: tl.constexpr):
+    total = tl.zeros([TILE], tl.float32)
+    for _ in range(passes):
+        for start in range(tl.program_id(0) * TILE, size, tl.num_programs(0) * TILE):
+            values = tl.load(x + start + tl.arange(0, TILE))
+            if STORE:
+                tl.store(out + start + tl.arange(0, TILE), values)
+            else:
+                total += values
+    if not STORE:
+        tl.store(out + tl.program_id(0) * TILE + tl.arange(0, TILE), total)
+
+
+@triton.jit
+def ragged_stream(x, lengths, out, TILE: tl.constexpr):
+    total = tl.zeros([TILE], tl.float32)
+    for step in range(tl.load(lengths + tl.program_id(0))):
+        total += tl.load(x + (tl.program_id(0) * 4096 + step).to(tl.int64) * TILE + tl.arange(0, TILE))
+    tl.store(out + tl.program_id(0) * TILE + tl.arange(0, TILE), total)
+
+
+@triton.jit
+def slabs(x, out, pitch, size, MASKED: tl.constexpr, TILE: tl.constexpr):
+    for start in range(0, 8 * TILE, TILE):
+        index = tl.program_id(0) * pitch + start + tl.arange(0, TILE)
+        inside = index < size if MASKED else None
+        tl.store(out + index, tl.load(x + index, inside) + tl.load(x + start + tl.arange(0, TILE)), inside)
+
+
+@triton.jit
+def many_arguments(x, out, a, b, c, d, e, f):
+    tl.store(out + tl.program_id(0) * 128 + tl.arange(0, 128), tl.load(x) + a + b + c + d + e + f)
+
+
+@triton.jit
+def running_maximum(x, out, steps, TILE: tl.constexpr):
+    largest = tl.zeros([TILE], tl.float32)
+    for step in range(steps):
+        largest = tl.maximum(
+            largest,
+            (tl.load(x + step * TILE + tl.arange(0, TILE))),
+        )
+    tl.store(out + tl.arange(0, TILE), largest)
+
+
+@triton.jit
+def bump(x, out, steps, TILE: tl.constexpr):
+    for step in range(steps):
+        index = step * TILE + tl.arange(0, TILE)
+        tl.store(out + index, tl.load(x + index) + 1.0)

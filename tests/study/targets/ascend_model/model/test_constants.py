@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from study.targets.ascend_model.model.constants import constants, data, draw, find_chip
+from study.targets.ascend_model.model.constants import constants, data, draw, error_spreads, find_chip
 from variants.errors import InputError
 
 
@@ -23,11 +23,20 @@ def test_draws_fill_each_range_around_its_median():
         assert np.percentile(values, [0, 50, 100]) == pytest.approx(expected, rel=0.01), name
 
 
-def test_draws_are_seeded_and_independent():
-    first, again, other = draw(1000, 1), draw(1000, 1), draw(1000, 2)
+def test_each_cause_of_time_is_spread_as_far_as_its_error():
+    draws = draw(1000, 0)
+    for cause, spread in error_spreads().items():
+        assert np.log(draws[f"error.{cause}"]).std() == pytest.approx(spread, rel=0.01)
+        assert any(constant.error == f"error.{cause}" for constant in constants().values())
+
+
+@pytest.mark.parametrize("count", [200, 201, 1000])
+def test_draws_are_seeded_and_have_no_chance_correlations(count):
+    first, again, other = draw(count, 1), draw(count, 1), draw(count, 2)
     assert (first["dma.burst"] == again["dma.burst"]).all()
-    assert abs(np.corrcoef(first["dma.burst"], other["dma.burst"])[0, 1]) < 0.15
-    assert abs(np.corrcoef(first["dma.burst"], first["dma.short_load_burst"])[0, 1]) < 0.15
+    assert abs(np.corrcoef(first["dma.burst"], other["dma.burst"])[0, 1]) < 0.3
+    correlations = np.corrcoef([np.log(row) for name, row in first.items() if name.startswith("error.")])
+    assert abs(np.triu(correlations, 1)).max() < 0.2 / count**0.5
 
 
 def test_another_chip_is_refused_by_name():

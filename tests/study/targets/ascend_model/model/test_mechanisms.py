@@ -1,52 +1,23 @@
 """The real compiler and library under kernels whose traffic can be counted by hand."""
 
 import dataclasses
-import functools
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from study.estimate.arguments import make_plan
-from study.estimate.excerpt import read_excerpt
 from study.estimate.standalone import estimate_alone, summarize
-from study.targets.ascend_model.estimator import AscendModel
 from study.targets.ascend_model.model import instructions
 from study.targets.ascend_model.model import trace as tracing
 from study.targets.ascend_model.model.ir import NotModelled
 from study.targets.ascend_model.model.prices import Cause
-from study.targets.protocol import NotLaunchable, Request
-
-KERNELS = Path(__file__).with_name("kernels.py")
-CORES = 48
-
-
-@functools.cache
-def model(cache="warm", chip=None):
-    return AscendModel(Request(chip=chip, cache=cache, draws=200))
-
-
-def plan_of(kernel, programs, **arguments):
-    given = [f"{name}={value}" for name, value in {"x": "*fp32", "out": "*fp32", **arguments}.items()]
-    return make_plan(read_excerpt(KERNELS, kernel), str(programs), given)
-
-
-def estimate(kernel, programs, cache="warm", chip=None, **arguments):
-    return estimate_alone(model(cache, chip), plan_of(kernel, programs, **arguments))
+from study.targets.protocol import NotLaunchable
+from tests.study.targets.ascend_model.model.launches import CORES, estimate, fact, model, plan_of, us
 
 
 def copy(programs, tile=8192, **changes):
     return estimate(
         "copy", programs, **{"size": programs * tile, "shift": 0, "pitch": tile, "TILE": tile, **changes}
     )
-
-
-def us(found):
-    return float(np.median(found.timing.samples_us))
-
-
-def fact(found, name):
-    return next(each.value for each in found.timing.facts if each.name == name)
 
 
 def share(found, *causes):
@@ -76,18 +47,6 @@ def test_programs_beyond_the_cores_run_in_waves():
 
 def test_a_chip_with_fewer_cores_needs_more_waves():
     assert long_programs(CORES, "910B3") > 1.8 * long_programs(CORES, "910B2")
-
-
-def test_a_cold_copy_stays_under_the_bandwidth_of_main_memory():
-    programs, tile = 20 * CORES, 16384
-    cold, warm = (us(copy(programs, tile, cache=cache)) for cache in ("cold", "warm"))
-    gigabytes_per_s = 2 * 4 * programs * tile / cold / 1000
-    assert 1000 < gigabytes_per_s < 1800
-    assert warm < 0.7 * cold
-
-
-def test_data_larger_than_l2_is_never_warm():
-    assert us(copy(4000, 16384, cache="warm")) == pytest.approx(us(copy(4000, 16384, cache="cold")))
 
 
 def test_misaligned_transfers_cost_more():

@@ -1,0 +1,65 @@
+import json
+import math
+import random
+
+import pytest
+
+from study.estimate.scorecard import as_text
+from study.estimate.spreads import Miss, fit_spreads
+from study.estimate.validation import plan_of, read_cases, validate
+from study.targets.ascend_model.model.constants import constants
+from tests.study.targets.ascend_model.model.launches import model
+
+CASES = {case["case"]: case for case in read_cases()}
+
+
+def test_every_row_describes_a_launch_and_names_real_constants():
+    assert len(CASES) == len(read_cases())
+    for case in CASES.values():
+        assert set(case["supplied"].split()) <= set(constants()), case["case"]
+    for case in {case["kernel"]: case for case in CASES.values()}.values():
+        assert plan_of(case).kernel == case["kernel"]
+
+
+def test_rows_are_counted_ranked_and_refused_as_their_times_say():
+    few, some, many = (CASES[f"akg_prod_003_16x{width}"] for width in (128, 64, 32))
+    cases = [
+        few,
+        some | {"us": "2.2"},  # within a tenth of `few`
+        many | {"us": "0.5", "supplied": ""},  # far off, and out of order with both
+        CASES["akg_amax_small_16x16"],
+        few | {"case": "huge", "grid": "70000"},
+    ]
+    result = json.loads(json.dumps(validate(model(), cases)))
+    whole = result["all"]
+    assert (whole["rows"], whole["within_worst"], whole["worst_row"]) == (4, 3, many["case"])
+    assert (whole["pairs"], whole["ranked_rightly"]) == (2, 0)
+    assert (result["validation"]["rows"], result["calibration"]["rows"]) == (2, 2)
+    assert list(result["by_source"]) == ["mindspore-ai/akg"]
+    assert [row["name"] for row in result["refused"]] == ["huge"]
+    # Left out, the kernel that is far off cannot widen its own range. It widens the other's.
+    far, other = result["rows"][2:]
+    assert far["left_out_low"] > 0.5
+    assert other["left_out_high"] / other["left_out_low"] > far["left_out_high"] / far["left_out_low"]
+    text = " ".join(as_text(result).split())
+    assert "90% of rows within 2× 75% missed" in text and "huge was refused" in text
+
+
+def test_the_fit_finds_each_causes_own_spread():
+    truth, stream = {"sure": 0.1, "unsure": 0.5}, random.Random(0)
+    misses = []
+    for kernel in range(600):
+        share = stream.choice([0, 0.5, 1])
+        shares = {"sure": share, "unsure": 1 - share}
+        distance = stream.gauss(0, math.hypot(0.05, *(shares[cause] * truth[cause] for cause in truth)))
+        misses.append(Miss(str(kernel), distance, 0.05**2, shares))
+    assert fit_spreads(misses) == pytest.approx(truth, rel=0.2)
+
+
+def test_rows_that_alone_supplied_a_constant_do_not_narrow_its_cause():
+    def spread(supplied):
+        fitted = [Miss(f"fitted {n}", 0, 1e-4, {"a": 1, "b": 0}, supplied(n)) for n in range(9)]
+        return fit_spreads([*fitted, Miss("other", 0.3, 1e-4, {"a": 0, "b": 1})])["a"]
+
+    assert spread(lambda n: [f"constant {n}"]) == pytest.approx(0.3, abs=0.01)
+    assert spread(lambda _: ["one constant"]) < 0.05
