@@ -16,6 +16,7 @@ from variants.workloads import expected_outputs
 
 Tensors = Mapping[str, torch.Tensor]
 
+_CHUNK_ELEMENTS = 1 << 18
 _INTEGER_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -118,17 +119,25 @@ def mismatch(name: str, got: torch.Tensor, expected: Expected, launched: Launche
     if name in launched.unjudged:
         wrong &= ~launched.unjudged[name]
     if name not in expected.exact and want.is_floating_point() and any_of(wrong):
-        at = torch.from_numpy(np.flatnonzero(wrong.numpy()))
-        near, exact = got.reshape(-1)[at].double(), want.reshape(-1)[at].double()
-        limits = torch.finfo(want.dtype)
-        exponent = exact.abs().clamp(min=limits.tiny).frexp().exponent - 1
-        slack = limits.eps * torch.exp2(exponent.double()) + expected.tolerance * largest
-        close = (near - exact).abs() <= slack  # false for NaN and infinity
-        if name in launched.unstored:
-            close &= ~launched.unstored[name].reshape(-1)[at] | (near == 0)
-        wrong = wrong.contiguous()
-        wrong.view(-1)[at] = ~close
+        wrong, unstored = wrong.contiguous(), launched.unstored.get(name, torch.tensor(False))
+        for unequal, *others in in_chunks(wrong, got, want, unstored.expand(wrong.shape)):
+            at = torch.from_numpy(np.flatnonzero(unequal.numpy()))
+            near, exact, stale = (each[at] for each in others)
+            close = _close(near.double(), exact.double(), want.dtype, expected.tolerance * largest)
+            unequal[at] = ~close | stale & (bits(near) != 0)
     return described(name, wrong, got, want, "differ from the reference")
+
+
+def _close(got: torch.Tensor, want: torch.Tensor, dtype: torch.dtype, slack: float) -> torch.Tensor:
+    """Within one unit in the type's last place, plus the slack. False for NaN and infinity."""
+    limits = torch.finfo(dtype)
+    exponent = want.abs().clamp(min=limits.tiny).frexp().exponent - 1
+    return (got - want).abs() <= limits.eps * torch.exp2(exponent.double()) + slack
+
+
+def in_chunks(*tensors: torch.Tensor) -> Iterator[tuple[torch.Tensor, ...]]:
+    """Flat pieces of tensors of one shape, since a whole workload in float64 may not fit in memory."""
+    return zip(*(each.reshape(-1).split(_CHUNK_ELEMENTS) for each in tensors), strict=True)
 
 
 def changed(before: torch.Tensor, after: torch.Tensor) -> torch.Tensor:

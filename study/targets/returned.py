@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
-from study.targets.gate import Launched, Tensors, any_of, bits, changed, described
+from study.targets.gate import Launched, Tensors, any_of, bits, changed, described, in_chunks
 from variants.plan import Plan, Returned
 
 # Sums of float32 in another order differ by more than their last place.
@@ -16,7 +16,6 @@ _LEAST_SHARE = 1e-4
 _UNITS_WITHIN_TYPES, _UNITS_ACROSS_TYPES = 2, 8
 _MOST_SHARE = 0.25
 _NEAR_MISS = 0.05
-_CHUNK_ELEMENTS = 1 << 20
 _FILLER = 1e9  # values from here on stand for infinity
 
 
@@ -85,7 +84,7 @@ class ByValue:
         want = want.reshape(got.shape)
         wrong = self._differs(got, want, _float_types(before))
         if name in launched.unstored and any_of(unstored := _view(result, launched.unstored)):
-            wrong |= unstored & changed(want.to(got.dtype), got) & (got.double() != 0)
+            wrong |= unstored & changed(want.to(got.dtype), got) & (bits(got) != 0)
         if name in launched.unjudged:
             wrong &= ~_view(result, launched.unjudged)
         if not any_of(wrong):
@@ -99,7 +98,10 @@ class ByValue:
             return f"{text}, where {self.source} writes nothing. Check which is right with --reference"
         if unwritten.all():
             return f"{text}, as the kernel did not write it. Return the tensor that it writes"
-        gap = float((got[wrong].double() - want[wrong].double()).abs().max())
+        pieces = in_chunks(got, want, wrong)
+        gap = float(
+            torch.stack([(a.double() - b.double()).abs().where(at, 0).max() for a, b, at in pieces]).max()
+        )
         if got.is_floating_point() and gap < _NEAR_MISS * (largest := _scales(want)[0]):
             text += f", by up to {gap / largest:.2g} of the largest value. For rounding, set --tolerance"
         return text
@@ -120,18 +122,12 @@ class ByValue:
             slack = share * typical
         else:
             share, slack = _last_place(got.dtype), self.tolerance * largest
-        pairs = zip(_chunks(got), _chunks(want), strict=True)
-        return ~torch.cat([torch.isclose(*pair, share, slack, equal_nan=True) for pair in pairs]).view(
-            got.shape
-        )
+        close = [torch.isclose(a.double(), b.double(), share, slack, True) for a, b in in_chunks(got, want)]
+        return ~torch.cat(close).view(got.shape)
 
 
 def _last_place(dtype: torch.dtype) -> float:
     return torch.finfo(dtype).eps if dtype.is_floating_point else 0.0
-
-
-def _chunks(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
-    return (chunk.double() for chunk in tensor.reshape(-1).split(_CHUNK_ELEMENTS))
 
 
 def _scales(tensor: torch.Tensor) -> tuple[float, float]:
@@ -140,11 +136,12 @@ def _scales(tensor: torch.Tensor) -> tuple[float, float]:
     A few huge values, such as a mask's -1e30, must not hide errors in the others: hence a median.
     """
     largest, medians = 0.0, []
-    for chunk in _chunks(tensor):
-        sizes = chunk.abs().nan_to_num(0, 0)
+    for [chunk] in in_chunks(tensor):
+        sizes = chunk.double().abs().nan_to_num(0, 0)
         largest = max(largest, float(sizes.max()))
-        if len(sizes := sizes[(sizes > 0) & (sizes < _FILLER)]):
-            medians.append(sizes[:: len(sizes) // 4096 | 1].median())
+        sample = sizes[:: len(sizes) // 4096 | 1]
+        if len(sample := sample[(sample > 0) & (sample < _FILLER)]):
+            medians.append(sample.median())
     return largest, float(torch.stack(medians).median()) if medians else 0.0
 
 

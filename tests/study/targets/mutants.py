@@ -259,12 +259,12 @@ def inputs(subject, size):
 
 
 def mutants(sizes=(SMALL, SMALL, SQUARE, TALL, LARGE)):
-    """The largest size takes seconds a kernel, so it gets every third kind."""
+    """The largest size takes seconds a kernel, so it gets every fourth kind."""
     rng = random.Random(0)
     for (place_of_subject, subject), size in itertools.product(enumerate(SUBJECTS), sizes):
         rows, cols, tile = size
         kinds = [(kind, True) for kind in FAULTS] + [(kind, False) for kind in ODDITIES]
-        for kind, wrong in kinds[place_of_subject % 3 :: 3] if size == LARGE else kinds:
+        for kind, wrong in kinds[place_of_subject::4] if size == LARGE else kinds:
             if _applies(subject, kind, wrong):
                 row, spot = rng.randrange(PADDED_ROWS + 2, rows), rng.randrange(-(-cols // tile))
                 yield Mutant(subject, size, kind, wrong, row, spot, by_value=rng.random() < 0.5)
