@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 from study.targets.gate import Launched, Tensors, any_of, bits, changed, described, in_chunks
@@ -131,18 +132,17 @@ def _last_place(dtype: torch.dtype) -> float:
 
 
 def _scales(tensor: torch.Tensor) -> tuple[float, float]:
-    """The largest and the typical magnitude of the finite values that are not zero.
+    """The largest finite magnitude, and a typical one: that which nine in ten of those above 0 stay within.
 
-    A few huge values, such as a mask's -1e30, must not hide errors in the others: hence a median.
+    A few huge values, such as a mask's -1e30, must not hide errors in the others.
     """
-    largest, medians = 0.0, []
+    largest, tops = 0.0, []
     for [chunk] in in_chunks(tensor):
-        sizes = chunk.double().abs().nan_to_num(0, 0)
-        largest = max(largest, float(sizes.max()))
-        sample = sizes[:: len(sizes) // 4096 | 1]
-        if len(sample := sample[(sample > 0) & (sample < _FILLER)]):
-            medians.append(sample.median())
-    return largest, float(torch.stack(medians).median()) if medians else 0.0
+        sizes = chunk.double().abs().nan_to_num(0, 0).numpy()
+        largest = max(largest, sizes.max())
+        if len(sizes := sizes[(sizes > 0) & (sizes < _FILLER)]):
+            tops.append(np.quantile(sizes[:: len(sizes) // 4096 | 1], 0.9, method="lower"))
+    return float(largest), float(np.median(tops)) if tops else 0.0
 
 
 def _view(result: Returned, tensors: Tensors) -> torch.Tensor:

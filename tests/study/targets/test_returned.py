@@ -57,6 +57,15 @@ def test_the_tolerance_follows_the_coarsest_type(first, second, too_much):
         gate(formula(first), formula(second, too_much))
 
 
+def test_arithmetic_in_the_tensors_own_narrow_type_is_no_fault():
+    def gelu(inner):
+        x = torch.linspace(-4, 4, 4096).bfloat16()
+        wide = x.to(inner)
+        return cell(lambda x, out: out.copy_(wide / 2 * (1 + (wide / 2**0.5).erf())), x=x, out=-x)
+
+    gate(gelu(torch.float32), gelu(torch.bfloat16))
+
+
 def test_a_near_miss_names_the_flag_that_admits_it():
     with pytest.raises(WrongResult, match=r"by up to 0\.001 of the largest value.*--tolerance"):
         gate(formula(), formula(factor=1.001))
