@@ -66,7 +66,9 @@ def reference(device, n):
 def target(request):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs an NVIDIA GPU")
-    return ("--target", request.param, *(("--blocks", 2) if request.param == "cuda" else ("--draws", 200)))
+    # Back to back, since other tests may share the GPU.
+    quick = ("--blocks", 2, "--timing", "back-to-back") if request.param == "cuda" else ("--draws", 200)
+    return ("--target", request.param, *quick)
 
 
 def cells(run):
