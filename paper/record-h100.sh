@@ -25,11 +25,11 @@ run() {
 
 race() {
     for timing in in-context back-to-back; do
-        "$python" -m study peers "${vllm[@]}" --timing $timing --blocks 3 --out "$out/$1/$timing" "${@:2}"
+        "$python" -m study peers "${vllm[@]}" --timing $timing --out "$out/$1/$timing" "${@:2}"
     done
 }
 
-record_grid() { run h100 "${ends[@]}"; }
+record_grid() { run h100 "${ends[@]}" --blocks 5; }
 
 record_extended() {
     run h100-extended "${ends[@]}" --blocks 3 --on cat,align --toggles narrow,late_store,in_order,branchless,evict
@@ -42,7 +42,7 @@ record_overlap() {
     done
 }
 
-record_qwen() { run h100-qwen --blocks 3 --workload=qwen3-next-tp1-b{1,8,32,256}; }
+record_qwen() { run h100-qwen --blocks 3 --workload=qwen3-next-tp1-b{1,32,256}; }
 
 record_launcher() {
     local file=docs/examples/cross_entropy.py
@@ -50,15 +50,15 @@ record_launcher() {
 }
 
 record_peers() {
-    race h100-peers
+    race h100-peers --blocks 3
     "$python" -m paper.host_time | tee "$out/h100-peers/host-time.json"
     pack h100-peers
 }
 
 # The last workload takes away the slot indices, which fla-core never has.
 record_sizes() {
-    race h100-sizes --skip={torch.compile,"torch eager","ours, no overlap"} \
-        --workload batch=1,8,32,64,256,1024,dim=8192,seqlen=1,2,4 --workload batch=1,8,dim=8192,indices=none
+    race h100-sizes --blocks 2 --skip={torch.compile,"torch eager"} \
+        --workload batch=1,16,64,256,1024,dim=8192,seqlen=1,2,4 --workload batch=1,dim=8192,indices=none
     pack h100-sizes
 }
 

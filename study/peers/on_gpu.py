@@ -68,6 +68,7 @@ class GpuTrack:
         size = heat.contest.moved_bytes(heat.workload) // 2
         source = torch.randint(256, (size,), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
         tensors = {"source": source, "target": torch.zeros_like(source)}
+        few = {"source": source[:_BLOCK_BYTES].clone()}
         overlapped = Plan(
             "overlapped_copy",
             _KERNELS,
@@ -77,10 +78,12 @@ class GpuTrack:
             options={"num_warps": _WARPS, "launch_pdl": True},
         )
 
-        def runners(call: Operator, result: str) -> Callable[[], Sequence[Runner]]:
+        def runners(
+            call: Operator, result: str, tensors: Tensors = tensors
+        ) -> Callable[[], Sequence[Runner]]:
             # The neighbours leave as much in L2 for a floor as they do for the operator.
             ends = Ends("source", result, heat.tensors[heat.contest.fed].nbytes)
-            expected = Expected({result: source}, (result,), 0)
+            expected = Expected({result: tensors["source"]}, (result,), 0)
             return lambda: [self._runner(call, self._on_device(tensors), ends, expected)]
 
         return [
@@ -93,7 +96,7 @@ class GpuTrack:
             Floor(
                 EMPTY,
                 "one program",
-                runners(functools.partial(self._launch, Plan("empty", _KERNELS, (1,), ())), "source"),
+                runners(functools.partial(self._launch, Plan("empty", _KERNELS, (1,), ())), "source", few),
             ),
         ]
 

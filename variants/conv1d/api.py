@@ -147,10 +147,11 @@ def _plans(
     buffers: tuple[Buffer, ...], activation: str | None, cell: tuple[str, ...] | None, device: torch.device
 ) -> tuple[Plan, ...]:
     workload, machine = workload_of(buffers, activation), _machine(device)
-    cells = preferred_cells(machine, workload, has_dependent_launch(device)) if cell is None else [cell]
-    if cell is None and machine.dialect == "cuda" and not has_tuples():
+    token_major = any(buffer.name == "state" and buffer.strides[1] == 1 for buffer in buffers)
+    cells = preferred_cells(machine, workload, has_dependent_launch(device), token_major)
+    if machine.dialect == "cuda" and not has_tuples():
         cells = [each for each in cells if "align" not in each]
-    plans = plans_of_first(cells, workload, buffers, machine)
+    plans = plans_of_first(cells if cell is None else [cell], workload, buffers, machine)
     check_dependent_launch(plans[0], device)
     return plans
 

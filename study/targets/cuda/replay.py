@@ -1,6 +1,7 @@
 """Device time of a call, from replays of a CUDA graph that repeats it."""
 
 import math
+import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -27,7 +28,8 @@ _WARM_UP_S = 0.05
 # About 1 ms of spinning on the device, during which the host enqueues the replay and both events.
 _HEAD_START_CYCLES = 2_000_000
 _ALIGNMENT_BYTES = 512
-# On an H100 with driver 580, each launch costs 0.36 µs more from a process's fourth timed graph on, for good.
+# On an H100 with driver 580, each launch costs 0.36 µs more, for good, once a process has captured four
+# graphs on one stream and replayed them on another, which is how torch.cuda.graph is normally used.
 _SETTLING_GRAPHS = 8
 
 _NEIGHBOURS: Mapping[Neighbours, str] = {
@@ -138,7 +140,8 @@ def time_call(
     torch.cuda.synchronize()
     replays_us = [1000 * start.elapsed_time(end) for start, end in events]
     if neighbours == "in-context":
-        replays_us = [whole - bare for whole, bare in zip(replays_us[::2], replays_us[1::2], strict=True)]
+        bare_us = statistics.median(replays_us[1::2])  # or one disturbed replay would give a negative time
+        replays_us = [whole_us - bare_us for whole_us in replays_us[::2]]
     warnings += judge_replays(replays_us, len(turns))
     return Timing(tuple(us / len(turns) for us in replays_us), warnings=tuple(dict.fromkeys(warnings)))
 
@@ -174,18 +177,18 @@ def _rewrite(view: torch.Tensor, most_bytes: int | None) -> int:
 
 def judge_replays(replays_us: Sequence[float], calls: int) -> list[str]:
     """Refuse impossible times, and return warnings about doubtful ones."""
-    if not all(0 < us < math.inf for us in replays_us):
+    if impossible := [us for us in replays_us if not 0 < us < math.inf]:
         raise CellFailure(
-            f"The device's timer gave times that are not positive and finite: {replays_us}. Repeat on an "
-            "idle device, or with --timing back-to-back, which subtracts nothing."
+            f"The device's timer gave {impossible[0]:.3g} µs, which is not positive and finite. Repeat on "
+            "an idle device, or with --timing back-to-back, which subtracts nothing."
         )
     ordered = sorted(replays_us)
     low, median, high = (ordered[len(ordered) * quarter // 4] for quarter in (1, 2, 3))
     warnings = []
     if median < SHORTEST_REPLAY_US:
         warnings.append(
-            f"A replay of {calls} calls lasted under {SHORTEST_REPLAY_US:.0f} µs, so the cost of starting "
-            "a graph inflates this time. Use smaller buffers, free some device memory, or time it warm."
+            f"The {calls} calls of a replay took under {SHORTEST_REPLAY_US:.0f} µs, so the cost of starting "
+            "a graph blurs this time. Use smaller buffers, free some device memory, or time it warm."
         )
     if high > 1.1 * low:
         warnings.append("The middle half of the replays spans more than 10%. Repeat on an idle device.")

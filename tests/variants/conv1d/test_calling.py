@@ -10,10 +10,14 @@ import triton
 import variants
 from tests.variants.conv1d.cells import DEVICE
 from variants import AblationError, causal_conv1d_update, causal_conv1d_update_reference
-from variants.conv1d import api
+from variants.cells import make_cell
+from variants.conv1d import FAMILY, api
 from variants.conv1d.calls import buffers_of, steps_of
+from variants.conv1d.fastest import FASTEST_ON_ASCEND, OVERLAP, preferred_cells
+from variants.conv1d.workloads import Workload
 from variants.errors import UnsupportedInput
-from variants.planning import Machine
+from variants.plan import Buffer
+from variants.planning import Machine, candidate_plans
 
 MANUAL = Path(__file__).parents[3] / "docs" / "calling.md"
 
@@ -102,6 +106,29 @@ def test_the_default_uses_only_what_this_triton_and_gpu_have(
     if not overlaps:
         with pytest.raises(UnsupportedInput, match=r"Triton 3\.5"):
             plan(("pdl",))
+
+
+@pytest.mark.parametrize("batch", [1, 32, 256])
+@pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1)])
+def test_a_call_on_an_npu_plans_the_fastest_ascend_cell(monkeypatch, batch, order):
+    machine, workload = Machine("ascend", 48), Workload(batch=batch)
+    monkeypatch.setattr(api, "_machine", lambda device: machine)
+    buffers = tuple(
+        Buffer.dense(b.name, b.dtype, b.shape, order if b.name == "state" else None)
+        for b in FAMILY.buffers(workload)
+    )
+    best = candidate_plans(FAMILY, workload, make_cell(FAMILY, FASTEST_ON_ASCEND), machine, buffers=buffers)
+    assert api._plans.__wrapped__(buffers, "silu", None, torch.device("cpu"))[0] == next(best)
+
+
+@pytest.mark.parametrize(
+    ("batch", "seqlen", "token_major", "overlap"),
+    [(8, 4, False, 3), (9, 1, True, 0), (64, 2, True, 2), (64, 2, False, 0), (65, 2, True, 0)],
+)
+def test_only_small_batches_overlap_their_launches(batch, seqlen, token_major, overlap):
+    workload = Workload(batch=batch, dim=8192, seqlen=seqlen)
+    cell = make_cell(FAMILY, preferred_cells(Machine("cuda", 132), workload, True, token_major)[0])
+    assert set(cell) & set(OVERLAP) == set(OVERLAP[:overlap])
 
 
 @pytest.mark.parametrize("function", [causal_conv1d_update, causal_conv1d_update_reference])

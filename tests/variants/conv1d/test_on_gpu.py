@@ -174,7 +174,7 @@ def test_overlapping_steps_on_one_state_see_each_other(batch):
 
 @pytest.mark.parametrize("seqlen", [1, 2, 3, 4])
 @pytest.mark.parametrize("token_major", [False, True])
-@pytest.mark.parametrize(("batch", "dim"), [(4, 2064), (72, 8192)])
+@pytest.mark.parametrize(("batch", "dim"), [(4, 2064), (40, 2064), (72, 8192)])
 def test_each_shape_that_the_default_takes_is_right(batch, dim, token_major, seqlen):
     call = random_call(batch, dim, slots=batch) | {"x": torch.randn(batch, dim, seqlen).bfloat16().cuda()}
     call["conv_state_indices"][1] = -1
