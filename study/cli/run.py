@@ -127,10 +127,6 @@ def run(
     raise typer.Exit(0 if complete else 1)
 
 
-def toggle_names(lists: list[str] | None) -> tuple[str, ...] | None:
-    return tuple(",".join(lists).replace(",", " ").replace("+", " ").split()) if lists else None
-
-
 def _report(folder: Path, runs: "list[Results]", look: dict[str, Any], details: bool) -> bool:
     """Whether every cell has its time. The run is whole by now, whatever happens here."""
     import shlex

@@ -96,12 +96,19 @@ def copy_definitions(design: Design, user_files: UserFiles) -> dict[Definition, 
         path, home = given.resolve(), named[0][1].resolve().parent
         if path in places and not flag:
             continue
-        name = path.relative_to(home).as_posix() if not flag and path.is_relative_to(home) else given.name
+        name = given.name if flag else _place_of(path, home)
         taken = f"{DEFINITIONS}/{name}".lower() in map(str.lower, places.values())
         place = places.setdefault(path, f"{DEFINITIONS}/{f'{number}/' if taken else ''}{name}")
         data = path.read_bytes()
         copies[Definition(flag, place, digest(data), function)] = data
     return copies
+
+
+def _place_of(path: Path, home: Path) -> str:
+    """A module from elsewhere keeps its packages, so that the copy of a launcher can import it."""
+    if not path.is_relative_to(home):
+        home = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
+    return path.relative_to(home).as_posix()
 
 
 def _published(design: Design, setup: Setup) -> Iterator[PublishedTime]:

@@ -2,23 +2,28 @@ import csv
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+import zipfile
 
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from analysis.errors import AnalysisError
+from analysis.readers import read_timings
 from analysis.readers.recorded import read_table, texts
 from analysis.readers.run_files import DamagedRun, kernel_file
-from study.folder.read import read_results
+from study.folder.read import read_run
 from study.folder.recorder import csv_bytes
-from tests.study.run.driving import ROOT, ablate
+from tests.study.run.driving import ROOT, ablate, contents, read_results
 
-# Made by `ablate run` of the first release, and never to be made again: see its manifest for the command.
+# Made by the release of each format, and never to be made again: see their manifests for the commands.
 FORMAT_1 = ROOT / "tests/fixtures/format-1"
+FORMAT_2 = ROOT / "tests/fixtures/format-2.zip"
 MEDIANS = {"baseline": 15.7, "cat": 4.24, "grid": 26.9, "cat+grid": 4.97}
 
 
@@ -43,6 +48,92 @@ def test_a_format_1_run_opens_and_reports(run):
     [result] = json.loads(ended.out)["results"]
     assert (ended.code, result["kind"]) == (0, "estimated")
     assert result["speedup"] == pytest.approx(medians["baseline"] / medians["cat+grid"], rel=1e-3)
+
+
+def test_a_format_1_estimate_is_marked_as_the_older_models():
+    results = read_results(FORMAT_1)
+    assert results.older_model and read_timings(FORMAT_1 / "timings.csv").older_model
+    assert (
+        results.workload_fields["batch=4,dim=256"].items()
+        >= {"batch": 4, "bias": False, "dtype": "bfloat16"}.items()
+    )
+    block = read_timings(next(FORMAT_1.glob("benchmarks/*.json")))
+    assert block.older_model and set(block.timings.kind) == {"estimated"}
+    assert list(block.timings.time_us) == pytest.approx(list(results.timings.time_us))
+
+
+def test_a_format_2_run_opens_from_its_zip_file():
+    runs = read_run(FORMAT_2)
+    assert [(each.compiler, each.reconstructed) for each in runs] == [("tutorial", True), ("released", False)]
+    for results in runs:
+        assert (results.partial, results.older_model, results.warnings) == (False, False, ())
+        assert (results.held_on, len(results.sources), len(results.draws)) == (("align",), 4, 200)
+        assert [(each.name, each.first_level) for each in results.toggles] == [
+            ("cat", None),
+            ("TILE=256", 128),
+        ]
+
+
+def zipped(path, *tops, extra=()):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for top in tops:
+            for name, data in contents(FORMAT_1).items():
+                archive.writestr(top + name, data)
+        for name in extra:
+            archive.writestr(name, "x")
+    return path
+
+
+@pytest.mark.parametrize("top", ["", "我的 run/"])
+def test_a_zip_file_reads_as_its_folder_and_is_not_unpacked(tmp_path, top):
+    path = zipped(tmp_path / "run.zip", top, extra=["__MACOSX/._manifest.json", "../outside"])
+    packed, plain = read_results(path), read_results(FORMAT_1)
+    for table in ("timings", "facts", "draws"):
+        pd.testing.assert_frame_equal(getattr(packed, table), getattr(plain, table))
+    assert (packed.sources, packed.warnings, list(tmp_path.iterdir())) == (plain.sources, (), [path])
+
+
+@pytest.mark.parametrize(
+    ("tops", "change", "message"),
+    [
+        (["a/", "b/"], bytes, "holds 2 runs"),
+        (["a/b/"], bytes, "holds no runs"),
+        ([""], lambda data: data[: len(data) // 2], "cannot be read as a zip file"),
+        (
+            [""],
+            lambda data: re.sub(rb"(?s)(timings.csv.{99}).", rb"\1?", data, count=1),
+            "timings.csv cannot be read",
+        ),
+    ],
+)
+def test_a_zip_file_that_is_no_whole_run_is_refused(tmp_path, tops, change, message):
+    path = zipped(tmp_path / "run.zip", *tops)
+    path.write_bytes(change(path.read_bytes()))
+    with pytest.raises(AnalysisError, match=message):
+        read_run(path)
+
+
+def test_a_zip_file_past_the_limit_is_refused_unread(tmp_path, monkeypatch):
+    path = zipped(tmp_path / "run.zip", "")
+    monkeypatch.setattr("analysis.readers.run_files._LARGEST_ZIP_BYTES", 2 * path.stat().st_size)
+    monkeypatch.setattr(zipfile.ZipFile, "open", lambda *_: pytest.fail("a file was read"))
+    with pytest.raises(AnalysisError, match="unpacks to more than the limit"):
+        read_run(path)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("Ascend910_9392", "Ascend910B4", "has the device 'Ascend910B4', but .* has 'Ascend910_9392'"),
+        ('"cores": 48', '"cores": 40', "manifest.json has been edited"),
+    ],
+)
+def test_an_edited_manifest_is_noticed(tmp_path, old, new, message):
+    shutil.unpack_archive(FORMAT_2, tmp_path)
+    path = tmp_path / "manifest.json"
+    path.write_text(path.read_text(encoding="utf-8").replace(old, new), encoding="utf-8")
+    ended = ablate("report", tmp_path)
+    assert re.search(message, " ".join((ended.out + ended.err).split()))
 
 
 def test_opening_a_run_imports_no_torch_and_executes_nothing(run):

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from study.cli import main
+from study.folder.read import read_run
 from study.targets.known import TARGETS
 from tests.study.run.fakes import KNOWN
 
@@ -48,6 +49,11 @@ def ablate(*arguments, **script):
         with pytest.raises(SystemExit) as stop:
             main()
     return Ended(stop.value.code, out.getvalue(), err.getvalue())
+
+
+def read_results(path):
+    [results] = read_run(path)
+    return results
 
 
 def start(*arguments, cwd=ROOT, env=None, **script):

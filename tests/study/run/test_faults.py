@@ -4,8 +4,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from study.folder.read import read_results
-from tests.study.run.driving import MEASURE, ablate, toggle_file
+from tests.study.run.driving import MEASURE, ablate, read_results, toggle_file
 
 FAULTS = {
     "miscomputes": ("options={'fault': 'wrong'}", "wrong", "out: 96 of 96 elements differ"),

@@ -2,8 +2,7 @@
 
 import pytest
 
-from study.folder.read import read_results
-from tests.study.run.driving import ablate, toggle_file
+from tests.study.run.driving import ablate, read_results, toggle_file
 
 RUN = ("run", "--target", "ascend-model", "--toggles", "mine", "--draws", "200")
 

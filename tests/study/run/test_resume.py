@@ -9,8 +9,17 @@ import pytest
 
 from analysis.errors import AnalysisError
 from study.folder import files
-from study.folder.read import read_results
-from tests.study.run.driving import MEASURE, RESUME, TINY, ablate, contents, start, toggle_file, wait_for
+from tests.study.run.driving import (
+    MEASURE,
+    RESUME,
+    TINY,
+    ablate,
+    contents,
+    read_results,
+    start,
+    toggle_file,
+    wait_for,
+)
 
 RUN = (*MEASURE, "--blocks", 3, "--out")
 TURNS = 8  # in a block: four cells, two controls, and a variation of two cells

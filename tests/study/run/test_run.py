@@ -1,5 +1,6 @@
 import json
 import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -8,8 +9,17 @@ from pathlib import Path
 import pytest
 
 from analysis.readers import read_timings
-from study.folder.read import read_results
-from tests.study.run.driving import ESTIMATE, MEASURE, ROOT, TINY, ablate, contents, start, toggle_file
+from tests.study.run.driving import (
+    ESTIMATE,
+    MEASURE,
+    ROOT,
+    TINY,
+    ablate,
+    contents,
+    read_results,
+    start,
+    toggle_file,
+)
 
 TIMES_US = {"baseline": 120, "a": 60, "b": 40, "a+b": 20}
 
@@ -173,3 +183,9 @@ def test_output_that_cannot_be_written_is_an_error_without_a_traceback(arguments
     assert done.returncode == 2
     assert done.stderr.splitlines()[-1].startswith("error: Cannot write the output: No space left")
     assert "Traceback" not in done.stderr
+
+
+def test_an_edited_definition_is_named(measured, tmp_path):
+    folder = shutil.copytree(measured[0], tmp_path / "run")
+    (folder / "definitions/tiny.py").write_text("# something else")
+    assert "changed since the run, and left out: definitions/tiny.py." in read_results(folder).warnings[-1]
