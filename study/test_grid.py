@@ -54,6 +54,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def test_cell(benchmark: Any, schedule: Schedule, workload: str, turn: Turn) -> None:
     outcome = schedule.take(workload, turn)  # a cell is timed only once it has passed the gate
     if outcome.status != OK:
+        benchmark.skipped = True  # or it would warn that it was not used
         pytest.fail(f"{outcome.status}: {outcome.reason}", pytrace=False)
     benchmark.params = schedule.parameters(turn)  # a toggle's name need not suit a Python parameter
     benchmark.extra_info.update(schedule.labels(workload))

@@ -1,6 +1,7 @@
 """Time and memory of whole commands. Run it on an idle machine: python -m tests.benchmark"""
 
 import contextlib
+import os
 import subprocess
 import sys
 import tempfile
@@ -25,6 +26,7 @@ def tree_bytes(process):
 
 def measure(label, *arguments):
     started, peak_bytes = time.perf_counter(), 0
+    cpu_before_s = sum(os.times()[2:4])
     process = psutil.Popen([sys.executable, "-m", "study", *map(str, arguments)], stdout=subprocess.DEVNULL)
     while process.poll() is None:
         peak_bytes = max(peak_bytes, tree_bytes(process))
@@ -32,14 +34,20 @@ def measure(label, *arguments):
             process.wait(0.25)  # looking more often would slow the command
     if process.returncode:
         raise SystemExit(f"{label} failed")
-    print(f"{label}: {time.perf_counter() - started:.2f} s, {peak_bytes / 1e6:,.0f} MB", flush=True)
+    wall_s, cpu_s = time.perf_counter() - started, sum(os.times()[2:4]) - cpu_before_s
+    print(f"{label}: {wall_s:.1f} s, {cpu_s:.1f} s of CPU, {peak_bytes / 1e6:,.0f} MB", flush=True)
 
 
 def main(folder):
     find_toolchain()
     measure("help", "--help")
     measure("default run", "run", "--target", "ascend-model", "--out", folder / "run")
-    measure("report of that run", "report", folder / "run")
+    measure("the same again", "run", "--target", "ascend-model", "--out", folder / "again")
+    both = ("--compiler", "tutorial", "--compiler", "released")
+    measure("both compilers", "run", *both, "--out", folder / "both")
+    batches = ("--workload", "batch=1,2,4,8,16,32,64,128,256")
+    measure("nine batches", "run", "--target", "ascend-model", *batches, "--out", folder / "sweep")
+    measure("report of the default run", "report", folder / "run")
     for toggles in (3, 10, 12):
         names, table = [f"toggle{index}" for index in range(toggles)], folder / f"{toggles}.csv"
         measured(names, tangled(names, strength=0.3), blocks=10).timings.to_csv(table, index=False)

@@ -212,7 +212,7 @@ def level(text: str) -> Level:
 
 
 @dataclass(frozen=True)
-class _Place:
+class _ExtraInfo:
     workload: str
     target: str
     kind: Literal["measured", "estimated"]
@@ -221,7 +221,7 @@ class _Place:
 
 
 @dataclass(frozen=True)
-class _Summary:
+class _Statistics:
     median: float
     data: tuple[float, ...] = ()
 
@@ -229,8 +229,8 @@ class _Summary:
 @dataclass(frozen=True)
 class _Test:
     params: Mapping[str, Level]
-    extra_info: _Place
-    stats: _Summary
+    extra_info: _ExtraInfo
+    stats: _Statistics
 
 
 @dataclass(frozen=True)
@@ -243,7 +243,7 @@ class _Attempt:
 
 
 @dataclass(frozen=True)
-class _Session:
+class _SavedJson:
     benchmarks: tuple[_Test, ...]
     outcomes: tuple[_Attempt, ...] = ()
     background: Background | None = None  # the first release wrote none
@@ -258,7 +258,7 @@ def recorded_benchmarks(document: Mapping[str, Any]) -> Results:
     import msgspec  # here, so that a machine without it can still make a run
 
     try:
-        session = msgspec.convert(document, _Session)
+        session = msgspec.convert(document, _SavedJson)
     except msgspec.ValidationError as error:
         raise AnalysisError(f"The JSON is damaged ({error}). Run the grid again.") from None
     first = session.benchmarks[0]
@@ -268,7 +268,7 @@ def recorded_benchmarks(document: Mapping[str, Any]) -> Results:
     )
     toggles, rows = background.toggles, []
 
-    def row(place: _Place, on: Sequence[str], role: object, **fields: Any) -> dict[str, Any]:
+    def row(place: _ExtraInfo, on: Sequence[str], role: object, **fields: Any) -> dict[str, Any]:
         switches = {toggle.name: int(toggle.name in on) for toggle in toggles}
         return {**vars(place), "cell": "+".join(on) or BASELINE, **switches, "role": role, **fields}
 

@@ -15,14 +15,14 @@ from analysis.readers import run_files as files
 from analysis.readers.numbers import read_numbers
 from analysis.readers.recorded import LABELS, read_table, read_timing_table, refuse, texts, timing_columns
 from analysis.readers.run_files import DamagedRun, Place
-from analysis.readers.run_manifest import Manifest, Part, RecordedSetup, read_manifest, was_edited
+from analysis.readers.run_manifest import CompilerPart, Manifest, RecordedSetup, read_manifest, was_edited
 from analysis.results import Results
 
 FACT_COLUMNS = ("workload", "cell", "role", "kind", "name", "value", "unit")
 REBUILD = "Restore it from a copy, or rebuild it with `ablate run --resume --out` on the run's machine."
 _EDITED = f"{files.MANIFEST} has been edited since the run, so what it says of these times may be untrue."
 
-Audit = Callable[[Place, Manifest, Part, Results, Collection[str]], None]
+Audit = Callable[[Place, Manifest, CompilerPart, Results, Collection[str]], None]
 
 
 def read_recorded_run(path: str | os.PathLike[str], audit: Audit | None = None) -> list[Results]:
@@ -40,7 +40,7 @@ def read_recorded_run(path: str | os.PathLike[str], audit: Audit | None = None) 
     return [dataclasses.replace(results, warnings=(*edited, *results.warnings)) for _, results in found]
 
 
-def read_parts(folder: Place, manifest: Manifest) -> tuple[list[tuple[Part, Results]], list[str]]:
+def read_parts(folder: Place, manifest: Manifest) -> tuple[list[tuple[CompilerPart, Results]], list[str]]:
     """Each compiler that has times, and the files that are not as the run wrote them. Decodes no JSON."""
     setup = manifest.setup
     if setup is None or not (manifest.finished or (folder / files.TIMINGS).exists()):
@@ -164,7 +164,7 @@ def _recorded_files(folder: Place, manifest: Manifest) -> tuple[dict[str, str], 
     return kernels, damaged
 
 
-def _provenance(manifest: Manifest, part: Part) -> Mapping[str, str]:
+def _provenance(manifest: Manifest, part: CompilerPart) -> Mapping[str, str]:
     assert part.setup
     return {
         "command": manifest.command,

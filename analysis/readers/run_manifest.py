@@ -68,7 +68,7 @@ class RecordedSetup:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Part:
+class CompilerPart:
     """What is one compiler's own in a run. `setup` is None until the target has opened."""
 
     setup: RecordedSetup | None = None
@@ -81,7 +81,7 @@ class Part:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Manifest(Part):
+class Manifest(CompilerPart):
     """The whole run, and its first compiler's part. `files` has the hash of each kernel, plan and block."""
 
     format: int = FORMAT
@@ -97,15 +97,17 @@ class Manifest(Part):
     workload_fields: Mapping[str, Mapping[str, Level]] = field(default_factory=dict)
     definitions: tuple[Definition, ...] = ()
     variations: tuple[VariationInfo, ...] = ()
-    other_compilers: tuple[Part, ...] = ()
+    other_compilers: tuple[CompilerPart, ...] = ()
     files: Mapping[str, str] = field(default_factory=dict)
 
     @property
-    def parts(self) -> tuple[Part, ...]:
-        first = Part(**{each.name: getattr(self, each.name) for each in dataclasses.fields(Part)})
+    def parts(self) -> tuple[CompilerPart, ...]:
+        first = CompilerPart(
+            **{each.name: getattr(self, each.name) for each in dataclasses.fields(CompilerPart)}
+        )
         return first, *self.other_compilers
 
-    def background(self, part: Part) -> Background:
+    def background(self, part: CompilerPart) -> Background:
         setup, old = part.setup, self.format == 1
         assert setup
         fields = self.workload_fields or {

@@ -10,7 +10,7 @@ from analysis.readers import run_files as files
 from analysis.readers.recorded import timing_columns
 from analysis.readers.run_files import DamagedRun, Place
 from analysis.readers.run_folder import FACT_COLUMNS, REBUILD, read_recorded_run
-from analysis.readers.run_manifest import Manifest, Part
+from analysis.readers.run_manifest import CompilerPart, Manifest
 from analysis.results import Results
 from study.folder.recorder import Ledger
 
@@ -28,7 +28,9 @@ def read_results(path: str | os.PathLike[str]) -> Results:
     return results
 
 
-def _audit(folder: Place, manifest: Manifest, part: Part, results: Results, damaged: Collection[str]) -> None:
+def _audit(
+    folder: Place, manifest: Manifest, part: CompilerPart, results: Results, damaged: Collection[str]
+) -> None:
     """Hold the tables to the blocks. They have no hash, because a spreadsheet may have saved them."""
     ledger = Ledger(part)
     ledger.load(folder, manifest, (manifest.files.keys() - damaged).__contains__)

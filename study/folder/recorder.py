@@ -14,7 +14,7 @@ from typing import Any
 from analysis.readers import run_files as files
 from analysis.readers.recorded import LABELS, timing_columns
 from analysis.readers.run_folder import FACT_COLUMNS
-from analysis.readers.run_manifest import Manifest, Part, RecordedSetup
+from analysis.readers.run_manifest import CompilerPart, Manifest, RecordedSetup
 from analysis.results import ToggleInfo
 from analysis.saving import guarded
 from study.folder.files import write_bytes
@@ -56,7 +56,7 @@ def draws_table(setup: Setup) -> bytes:
 class Ledger:
     """What one compiler has given so far, by workload."""
 
-    part: Part
+    part: CompilerPart
     prepared: dict[str, Sequence[Prepared]] = field(default_factory=dict)
     blocks: dict[str, dict[int, Sequence[Outcome]]] = field(default_factory=lambda: defaultdict(dict))
 

@@ -83,7 +83,7 @@ class Schedule:
 
 
 @dataclass(frozen=True)
-class Block:
+class TimedBlock:
     """`outcomes` are in the order of the turns, and `document` is pytest-benchmark's JSON."""
 
     outcomes: tuple[Outcome, ...]
@@ -93,7 +93,7 @@ class Block:
         return encode({**self.document, **({"background": background} if background else {})}, indent=None)
 
 
-class _Hidden(Schedule):
+class _BlockSchedule(Schedule):
     """In a session that prints nothing: whatever stops it is raised again outside."""
 
     stopped_by: BaseException | None = None
@@ -120,9 +120,9 @@ class _Hidden(Schedule):
 
 def run_block(
     turns: Sequence[Turn], setup: Setup, workload: str, toggles: Sequence[ToggleInfo] = (), block: int = 1
-) -> Block:
+) -> TimedBlock:
     """Run `test_grid.py` in this process, with one test for each turn, in their order."""
-    schedule = _Hidden([(workload, turn) for turn in turns], toggles, block)
+    schedule = _BlockSchedule([(workload, turn) for turn in turns], toggles, block)
     schedule.setup = setup
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("PYTEST_")]:
@@ -143,4 +143,4 @@ def run_block(
             "Reinstall both: pip install --upgrade pytest pytest-benchmark"
         )
     schedule.pytest_benchmark_update_json(document)
-    return Block(outcomes, document)
+    return TimedBlock(outcomes, document)

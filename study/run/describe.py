@@ -8,7 +8,7 @@ from pathlib import Path
 
 from analysis.readers.recorded import LABELS
 from analysis.readers.run_files import DEFINITIONS, digest
-from analysis.readers.run_manifest import Definition, Manifest, Part, RecordedSetup
+from analysis.readers.run_manifest import CompilerPart, Definition, Manifest, RecordedSetup
 from analysis.results import PublishedTime, VariationInfo
 from study.folder.files import without_user_paths
 from study.folder.recorder import Ledger
@@ -51,14 +51,16 @@ def with_setup(manifest: Manifest, setup: Setup) -> Manifest:
     return dataclasses.replace(manifest, settings=settings, command=command(settings, manifest.definitions))
 
 
-def first_part(design: Design, setup: Setup, prefix: str = "") -> Part:
+def first_part(design: Design, setup: Setup, prefix: str = "") -> CompilerPart:
     """The draws go to a table of their own."""
     kept = {each.name: getattr(setup, each.name) for each in dataclasses.fields(RecordedSetup)}
     kept["settings"] = {name: without_user_paths(value) for name, value in setup.settings.items()}
-    return Part(setup=RecordedSetup(**kept), prefix=prefix, published=tuple(_published(design, setup)))
+    return CompilerPart(
+        setup=RecordedSetup(**kept), prefix=prefix, published=tuple(_published(design, setup))
+    )
 
 
-def check_labels(manifest: Manifest, part: Part) -> None:
+def check_labels(manifest: Manifest, part: CompilerPart) -> None:
     labels = manifest.background(part).labels()
     if taken := [toggle.name for toggle in manifest.toggles if toggle.name in LABELS and labels[toggle.name]]:
         raise InputError(
@@ -66,7 +68,7 @@ def check_labels(manifest: Manifest, part: Part) -> None:
         )
 
 
-def with_findings(design: Design, setup: Setup, ledger: Ledger) -> Part:
+def with_findings(design: Design, setup: Setup, ledger: Ledger) -> CompilerPart:
     """The ledger's part, with the gates, caveats and warnings that follow from what it holds now."""
     caveats = [
         caveat

@@ -12,8 +12,7 @@ from analysis.readers import run_files as files
 from analysis.readers.run_folder import read_parts
 from analysis.readers.run_manifest import Settings
 from analysis.results import Results
-from study.folder.claim import empty_out, locked, new_folder, refuse_if_taken
-from study.folder.files import CannotWrite, write_bytes
+from study.folder.files import CannotWrite, empty_out, locked, new_folder, refuse_if_taken, write_bytes
 from study.folder.manifest import OK, Outcome, PlansFile, Prepared, encode
 from study.folder.recorder import Ledger, Recorder, draws_table
 from study.process.crew import MOST_HELPERS, Crew
@@ -87,6 +86,8 @@ def resumed_run(given: Settings, user_files: UserFiles, folder: Path, timeout_s:
 
 def settled_design(settings: Settings, user_files: UserFiles) -> Design:
     """The checked design, with its target and its compilers chosen."""
+    if settings.target is None and settings.compiler:
+        settings = dataclasses.replace(settings, target="ascend-model")  # a card has its own compiler
     if settings.target is None:
         from study.targets.detect import choose_target
 
@@ -97,7 +98,7 @@ def settled_design(settings: Settings, user_files: UserFiles) -> Design:
     if settings.compiler and not estimated:
         raise InputError(
             f"--compiler is for estimates, and {settings.target} measures with the compiler that is "
-            "installed. Leave it out, or add --target ascend-model."
+            "installed. Leave out one of the two."
         )
     design = make_design(settings, user_files)
     check_definitions(design)
