@@ -106,7 +106,7 @@ def validate(as_json: _Json = False) -> None:
     from study.process.watched import WatchedTarget
 
     cases = validation.read_cases()
-    typer.echo(f"Compiling and estimating {len(cases)} published launches, which takes a minute.", err=True)
+    typer.echo(f"Compiling and estimating {len(cases)} published launches: a minute or two.", err=True)
     with WatchedTarget(_TARGET, Request(), timeout_s=1800) as target:
         result = target.apply(validation.validate, cases)
     typer.echo(json.dumps(result, indent=2) if as_json else as_text(result))
