@@ -19,7 +19,7 @@ pack() { "$python" -m zipfile -c "$out/$1.zip" "$out/$1"/* && rm -r "${out:?}/$1
 # Only the raw record is kept: `ablate report` rebuilds the rest.
 run() {
     "$python" -m study run --target cuda --out "$out/$1" "${@:2}"
-    rm -r "${out:?}/$1"/{figures,tables,report.html,attribution.json}
+    rm -rf "${out:?}/$1"/{figures,tables,report.html,attribution.json}
     pack "$1"
 }
 
