@@ -1,5 +1,6 @@
 """The operator as a function of torch tensors."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Collection, Hashable, Mapping
@@ -119,9 +120,11 @@ def _update(
     steps = steps_of(x, conv_state, weight, bias, conv_state_indices, out)
     # Plan every step first, so that a refusal comes before any write.
     plans = [_plans(buffers_of(step), activation, cell, x.device) for step in steps]
-    with torch.cuda.device_of(x):  # Triton launches on the current device
+    # Triton launches on the current device.
+    with contextlib.nullcontext() if x.is_cpu else getattr(torch, x.device.type).device(x.device.index):
         launched = list(map(_launch_first_that_fits, plans, steps))
-    if x.is_cuda and has_tuples() and len(steps) == 1 and key is not None and launched[0] is not None:
+    on_cuda = x.device.type == "cuda"  # torch_npu's transfer_to_npu makes `is_cuda` true on Ascend
+    if on_cuda and has_tuples() and len(steps) == 1 and key is not None and launched[0] is not None:
         if len(_repeats) >= _REMEMBERED_CALLS:
             _repeats.clear()
         _repeats[key] = repeater(plans[0][0], launched[0], x.device.index)
@@ -145,7 +148,7 @@ def _machine(device: torch.device) -> Machine:
 @functools.lru_cache(maxsize=1024)
 def _plans(
     buffers: tuple[Buffer, ...], activation: str | None, cell: tuple[str, ...] | None, device: torch.device
-) -> tuple[Plan, ...]:
+) -> list[Plan]:
     workload, machine = workload_of(buffers, activation), _machine(device)
     token_major = any(buffer.name == "state" and buffer.strides[1] == 1 for buffer in buffers)
     cells = preferred_cells(machine, workload, has_dependent_launch(device), token_major)
@@ -153,15 +156,17 @@ def _plans(
         cells = [each for each in cells if "align" not in each]
     plans = plans_of_first(cells if cell is None else [cell], workload, buffers, machine)
     check_dependent_launch(plans[0], device)
-    return plans
+    return list(plans)
 
 
-def _launch_first_that_fits(plans: tuple[Plan, ...], tensors: Mapping[str, torch.Tensor]) -> object:
+def _launch_first_that_fits(plans: list[Plan], tensors: Mapping[str, torch.Tensor]) -> object:
+    """A tile that overflows leaves the cached list: Triton caches no failure, and would compile it again."""
     *wider, last = plans
-    for plan in wider:
+    for number, plan in enumerate(wider, start=1):
         try:
             return launch(plan, tensors)
         except Exception as error:
             if "ub overflow" not in str(error).lower():
                 raise
+            plans[:] = [*wider[number:], last]
     return launch(last, tensors)
