@@ -46,12 +46,12 @@ def sentences(found: Attribution) -> list[str]:
 
 
 def brief_sentences(found: Attribution) -> list[str]:
-    """For a grid that stands beside others, with its numbers in a table."""
-    return (
-        sentences(found)
-        if found.anchored
-        else list(filter(None, (_total(found), _lacking(found), _best(found))))
-    )
+    """For a grid that stands beside others, with its factors and times in a table."""
+    if not found.anchored:
+        return list(filter(None, (_total(found), _lacking(found), _best(found))))
+    costs = listed([f"{times(f.left_out.speedup)} for {name}" for name, f in ranked(found.anchored)])
+    first, *rest = sentences(found)
+    return [first, f"Removing one from {found.end} costs {costs}.", *rest]
 
 
 def sweep_sentences(series: Sequence[Attribution]) -> list[str]:
@@ -68,10 +68,10 @@ def sweep_sentences(series: Sequence[Attribution]) -> list[str]:
             f"{'the fastest cell' if first.levels else first.end} "
             f"{f'is {times(most)}' if times(least) == times(most) else extent}."
         ]
-    leaders = list(map(leader, series))
-    if len(first.factors) > 1 and all(leaders):
+    leaders = [leader(found) if len(ranked(found)) > 1 else "" for found in series]
+    if all(leaders):
         said.append(f"The largest factor {_by_workload(leaders, names)}.")
-    elif len(first.factors) > 1 and any(leaders):
+    elif any(leaders):
         wins = listed([f"{name} in {count}" for name, count in Counter(filter(None, leaders)).most_common()])
         said.append(f"The largest factor is {wins} of them.")
     said.append(_best_by_workload(series, names))

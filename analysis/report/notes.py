@@ -1,6 +1,6 @@
 """The small print under a grid's tables: what is unknown and why, and how firm the rest is."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable, Sequence
 from math import isfinite
 
 from analysis.formats import as_given, listed, percent, plural, times
@@ -8,6 +8,20 @@ from analysis.report.captions import with_interval
 from analysis.stats.records import Attribution
 
 _MOST_REASONS = 16
+
+
+def once_each(
+    attributions: Sequence[Attribution], says: Callable[[Attribution], Iterable[str]]
+) -> tuple[str, ...]:
+    """Each remark once, with the grids that it is about unless that is all of them."""
+    about: dict[str, list[str]] = {}
+    for found in attributions:
+        for remark in says(found):
+            about.setdefault(remark, []).append(found.label)
+    return tuple(
+        remark if len(labels) == len(attributions) else f"{listed(labels, 3)}: {remark}"
+        for remark, labels in about.items()
+    )
 
 
 def doubts(found: Attribution, verdicts: Collection[str] | None = None) -> list[str]:

@@ -13,7 +13,7 @@ from analysis.formats import printable
 from analysis.report.answer_tables import TOTAL, answer_tables, comparable_published
 from analysis.report.briefs import Brief, briefs, shortened
 from analysis.report.captions import caption, shape
-from analysis.report.notes import cautions, doubts, firmness_notes, notes
+from analysis.report.notes import cautions, doubts, firmness_notes, notes, once_each
 from analysis.report.tables import detail_tables
 from analysis.report.typeset import COLUMN_GAP, Table
 from analysis.report.write import Report
@@ -48,7 +48,7 @@ def print_report(report: Report, details: bool = False) -> None:
     if details:
         console.print()
         for found in report.shown:
-            _print_details(open_console(), found, alone=len(report.shown) == 1)
+            _print_details(open_console(), found)
     console.print(Group(*footer))
     console.print(_text(console, f"Report: {report.folder / 'report.html'}"), soft_wrap=True)
 
@@ -117,12 +117,8 @@ def _height(console: Console, blocks: Sequence[RenderableType]) -> int:
 def _doubts(members: Sequence[Attribution]) -> list[str]:
     """Those that a user can act on and that the finding does not give already."""
     verdicts = ["not identifiable"] + ["unresolved"] * (len(members) == 1)
-    said = [
-        f"{found.label}: " * (len(members) > 1) + shorten(doubt, _LONGEST_DOUBT, placeholder=" ...")
-        for found in members
-        for doubt in doubts(found, verdicts)
-    ]
-    return said[:_MOST_DOUBTS]
+    said = once_each(members, lambda found: doubts(found, verdicts))
+    return [shorten(doubt, _LONGEST_DOUBT, placeholder=" ...") for doubt in said[:_MOST_DOUBTS]]
 
 
 def _other_compiler(attributions: Sequence[Attribution]) -> str:
@@ -136,11 +132,9 @@ def _other_compiler(attributions: Sequence[Attribution]) -> str:
     return ""
 
 
-def _print_details(console: Console, found: Attribution, *, alone: bool) -> None:
-    shown_already = alone and len(found.cells) <= _FEWEST_CELLS_SHOWN and not found.levels
-    answer = [] if shown_already else answer_tables(found)
+def _print_details(console: Console, found: Attribution) -> None:
     print_lines(console, [caption(found), *filter(None, [shape([found])])], "bold")
-    for table in (*answer, *(t for t in detail_tables(found) if not t.says_little)):
+    for table in (*answer_tables(found), *(t for t in detail_tables(found) if not t.says_little)):
         console.print(_text(console, f"{table.title}. {table.caption}".strip(), "dim"))
         print_table(console, shortened(table, found, _MOST_CELLS_SHOWN))
     print_lines(console, [*notes(found), *cautions(found), *firmness_notes(found)])

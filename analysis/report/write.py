@@ -23,6 +23,7 @@ from analysis.report.documents import (
     render_summary,
 )
 from analysis.report.figures.style import load_style
+from analysis.report.notes import once_each
 from analysis.report.tables import detail_tables
 from analysis.report.typeset import Table
 from analysis.results import Results
@@ -105,7 +106,7 @@ def write_report(
         for found, renamed, grid, own in zip(attributions, shown, grids, pictures, strict=True)
     ]
     tables = _table_files(shown, suffixes)
-    warnings = _warnings(shown)
+    warnings = once_each(shown, lambda found: found.warnings)
     texts = {
         **{f"tables/{name}.md": typeset.markdown(table) for name, table in tables.items()},
         **{f"tables/{name}.tex": typeset.latex(table, name) for name, table in tables.items()},
@@ -166,18 +167,6 @@ def _choose_drawn(attributions: Sequence[Attribution], draw: Collection[str]) ->
         "For more, give ablate report --draw WORKLOAD or --draw all."
     )
     return chosen, [note] * (len(chosen) < len(attributions))
-
-
-def _warnings(attributions: Sequence[Attribution]) -> tuple[str, ...]:
-    """Each once, with the grids that it is about unless that is all of them."""
-    about: dict[str, list[str]] = {}
-    for found in attributions:
-        for warning in found.warnings:
-            about.setdefault(warning, []).append(found.label)
-    return tuple(
-        warning if len(labels) == len(attributions) else f"{listed(labels, 3)}: {warning}"
-        for warning, labels in about.items()
-    )
 
 
 def _save(folder: Path, files: Mapping[str, bytes], *, run_folder: bool) -> None:

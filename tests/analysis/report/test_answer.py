@@ -129,6 +129,7 @@ def test_compilers_stand_in_one_table_and_in_every_caption(report):
     header = "| factor | then, anchored | then, blind | now |"
     assert header in out["compilers.md"]
     assert header in out["summary.md"]
+    assert "Removing one from join+align+grid costs 12.0× for align" in out["summary.md"]
     assert "factor then, anchored then, blind now" in words(out["terminal"])
     assert all("now compiler" in text for name, text in out.items() if name.endswith("-now.tex"))
 
