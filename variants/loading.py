@@ -31,11 +31,30 @@ def with_toggles(family: Family, added: Sequence[Toggle]) -> Family:
     if added:
         family = dataclasses.replace(
             family,
-            toggles=(*family.toggles, *added),
+            toggles=(*_not_shadowed(family, {toggle.name.lower() for toggle in added}), *added),
             default_toggles=(*(family.default_toggles or ()), *(toggle.name for toggle in added)),
         )
     check_sources(family)
     return family
+
+
+def _not_shadowed(family: Family, taken: set[str]) -> list[Toggle]:
+    """A release may add a toggle under a name that a user already has. Ours then steps aside."""
+    optional = [
+        t for t in family.toggles if family is BUILT_IN and t.name not in (family.default_toggles or ())
+    ]
+    gone = {toggle.name for toggle in optional if toggle.name.lower() in taken}
+    while needing := {toggle.name for toggle in optional if gone & {*toggle.requires}} - gone:
+        gone |= needing
+    return [
+        dataclasses.replace(
+            toggle,
+            excludes=[name for name in toggle.excludes if name not in gone],
+            wins_over=[name for name in toggle.wins_over if name not in gone],
+        )
+        for toggle in family.toggles
+        if toggle.name not in gone
+    ]
 
 
 def toggles_in(path: Path) -> list[Toggle]:

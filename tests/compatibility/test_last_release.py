@@ -159,3 +159,10 @@ def test_a_toggle_file_and_a_family_file(flags, cells, tmp_path):
 
 def test_bad_input_ends_with_status_two():
     ablate("run", "--toggles", "nonesuch", status=2)
+
+
+@pytest.mark.parametrize("name", ["strips", "by_column", "trans_2d", "branchless", "evict"])
+def test_a_users_toggle_keeps_a_name_that_a_later_built_in_took(name, tmp_path):
+    mine = tmp_path / "mine.py"
+    mine.write_text((THEN / "spread.py").read_text().replace('"spread"', repr(name)))
+    assert "task % TILES * TILE" in ablate("show", f"grid+{name}", "--target", "npu", "--toggle-file", mine)
