@@ -1,1 +1,1 @@
-"""The parts of the `npu` target: the software stack, the compiler, the profiler, and watching the card."""
+"""The `npu` target: the card, its software stack, its compiler and its profiler."""

@@ -1,9 +1,11 @@
-"""The `npu` target: times measured on an Ascend card."""
+"""The `npu` target: launching and timing on an Ascend card, and watching it meanwhile."""
 
 import contextlib
 import dataclasses
 import os
+import re
 import shutil
+import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -15,8 +17,7 @@ import torch
 
 from study.targets.memory import copy_to, whole_storage
 from study.targets.npu import profile, stack
-from study.targets.npu.smi import Watch
-from study.targets.npu.triton_ascend import CardCompiler, turn_off_block_mapping
+from study.targets.npu.triton_ascend import CardCompiler
 from study.targets.protocol import Cache, Compiled, Request, Setup, Timing
 from variants.errors import InputError, MissingRequirement
 from variants.launch import launch
@@ -26,6 +27,7 @@ _WARM_UP_S = 0.1
 _FLUSH_L2_SIZES = 2
 _ASSUMED_L2_BYTES = 192 << 20  # the size of triton-ascend's own flush buffer
 _BUSY_PERCENT = 10
+_SLOWEST_CLOCK_SHARE = 0.95
 
 _METHOD = (
     f"The profiler's task duration of each of {profile.TIMED_LAUNCHES} launches, synchronized one by one, "
@@ -44,10 +46,10 @@ class NpuTarget:
         self._torch_npu, self._npu, self._index = torch_npu, torch_npu.npu, index
         self._raw_folder = request.raw_folder
         self._npu.set_device(index)
-        self._watch = Watch(index)
+        self._watch = CardWatch(index)
         self._warnings_at_start = self._load_from_others()
 
-        turn_off_block_mapping()
+        os.environ["TRITON_ALL_BLOCKS_PARALLEL"] = "0"  # 3.2.0 checks the launch grid's size only for "0"
         versions, variables = stack.versions(torch_npu), stack.recorded_variables()
         stack.use_own_kernel_cache({**versions, **variables})
         slice_home = stack.bind_slice_operations()
@@ -59,7 +61,7 @@ class NpuTarget:
         if os.environ.get("TRITON_ASCEND_ARCH", "") not in ("", chip):
             raise MissingRequirement(f"TRITON_ASCEND_ARCH names another chip than this {chip}. Unset it.")
         device = self._npu.get_device_properties(index)
-        l2_bytes = int(getattr(device, "L2_cache_size", 0)) or _ASSUMED_L2_BYTES
+        l2_bytes = int(device.L2_cache_size) or _ASSUMED_L2_BYTES
         cache = request.cache or "warm"
         self._flush = None
         if cache == "cold":
@@ -69,7 +71,7 @@ class NpuTarget:
             kind="measured",
             dialect="ascend",
             device=chip,
-            cores=int(getattr(device, "vector_core_num", 0)) or _cores_known_to_triton(index),
+            cores=int(device.vector_core_num),
             cache=cache,
             method=_METHODS[cache],
             versions=versions,
@@ -149,10 +151,77 @@ class NpuTarget:
             shutil.rmtree(folder)
 
 
-def _cores_known_to_triton(index: int) -> int:
-    from triton.runtime import driver
+class _Unreadable(Exception):
+    pass
 
-    return int(driver.active.utils.get_device_properties(index)["num_vectorcore"])
+
+class CardWatch:
+    """Notices, through npu-smi, another process or a slow clock on the chip of torch's device `index`."""
+
+    def __init__(self, index: int) -> None:
+        visible = re.findall(r"\d+", os.environ.get("ASCEND_RT_VISIBLE_DEVICES", ""))
+        self._logic_id = int(visible[index]) if index < len(visible) else index
+        self._card_and_chip: tuple[int, int] | None = None
+
+    def warnings(self) -> list[str]:
+        """What is wrong at this moment. The caller keeps the card busy, for an idle one lowers its clock."""
+        found = []
+        for subject, check in (("Other processes", self._neighbours), ("The clock", self._clock)):
+            try:
+                self._card_and_chip = self._card_and_chip or self._locate()
+                found += check(*self._card_and_chip)
+            except _Unreadable as error:
+                found.append(f"{subject} could not be checked ({error}).")
+        return found
+
+    def _locate(self) -> tuple[int, int]:
+        header, *rows = _npu_smi("-m").strip().splitlines() or [""]
+        columns = re.split(r"\s{2,}|\t", header.strip())
+        for row in rows:
+            fields = dict(zip(columns, row.split(), strict=False))
+            card, chip = fields.get("NPU ID", ""), fields.get("Chip ID", "0")
+            if fields.get("Chip Logic ID", card) == str(self._logic_id) and (card + chip).isdigit():
+                return int(card), int(chip)
+        raise _Unreadable(f"`npu-smi info -m` does not list device {self._logic_id}")
+
+    def _neighbours(self, card: int, chip: int) -> list[str]:
+        _, heading, table = _npu_smi().partition("Process id")
+        if not heading:
+            raise _Unreadable("`npu-smi info` lists no processes")
+        rows = re.findall(r"^\|\s*(\d+)\s*(\d*)\s*\|\s*(\d+)\s*\|", table, re.MULTILINE)
+        # Counted, not matched by id: inside a container the ids can be the host's.
+        others = sum((int(row[0]), int(row[1] or 0)) == (card, chip) for row in rows) - 1
+        if others < 1:
+            return []
+        who = "Another process was" if others == 1 else f"{others} other processes were"
+        return [f"{who} on the card. Find an idle one with `npu-smi info` and choose it with --device."]
+
+    def _clock(self, card: int, chip: int) -> list[str]:
+        report = _npu_smi("-t", "common", "-i", str(card))
+        rated, current = (
+            re.findall(rf"Aicore {label}\(MHZ\)\s*:\s*(\d+)", report, re.IGNORECASE)
+            for label in ("Freq", "curFreq")
+        )
+        if chip >= min(len(rated), len(current)):
+            raise _Unreadable("`npu-smi info -t common` gives no frequency")
+        if int(current[chip]) >= _SLOWEST_CLOCK_SHARE * int(rated[chip]):
+            return []
+        return [
+            f"The card's clock was {current[chip]} MHz of its rated {rated[chip]} MHz. Check its temperature "
+            "and power with `npu-smi info`."
+        ]
+
+
+def _npu_smi(*arguments: str) -> str:
+    try:
+        done = subprocess.run(["npu-smi", "info", *arguments], capture_output=True, timeout=30)
+    except FileNotFoundError:
+        raise _Unreadable("npu-smi is not on PATH") from None
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise _Unreadable("npu-smi does not answer") from error
+    if done.returncode:
+        raise _Unreadable(f"npu-smi ended with status {done.returncode}")
+    return done.stdout.decode(errors="replace")
 
 
 def open_target(request: Request) -> NpuTarget:

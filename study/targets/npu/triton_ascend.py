@@ -4,7 +4,6 @@ import dataclasses
 import hashlib
 import importlib
 import math
-import os
 import re
 import threading
 from typing import Any
@@ -39,10 +38,6 @@ def select_probe(head_ptr, tail_ptr):
     launch_grid=(1,),
     buffers=(Buffer("head", "float32", (64,), (1,)), Buffer("tail", "float32", (64,), (1,))),
 )
-
-
-def turn_off_block_mapping() -> None:
-    os.environ["TRITON_ALL_BLOCKS_PARALLEL"] = "0"  # 3.2.0 checks the launch grid's size only for "0"
 
 
 class CardCompiler:

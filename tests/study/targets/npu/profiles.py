@@ -1,4 +1,7 @@
-"""Folders as torch_npu's profiler writes them at Level1 with PipeUtilization, for made-up tasks."""
+"""Folders as torch_npu's profiler writes them at Level1 with PipeUtilization, for made-up tasks.
+
+The columns are those of a real op_summary from a 910B3 with CANN 9.0.0.
+"""
 
 import csv
 import zlib

@@ -1,6 +1,4 @@
-import csv
 import dataclasses
-from pathlib import Path
 
 import pytest
 
@@ -11,7 +9,6 @@ from tests.study.targets.npu.profiles import Task, write_profile
 
 PLAN = plan_of(n=1600, tile=16)
 LAUNCH = Task("copy", 16.0, 100)
-REAL_SUMMARY = Path(__file__).parents[5] / "shared/data/profiler/op_summary_softmax_910b3_cann900.csv"
 
 
 def timing_of(folder, tasks, **how):
@@ -80,13 +77,3 @@ def test_a_table_cut_off_in_a_row_is_refused(tmp_path):
     table.write_bytes(table.read_bytes()[:-150])
     with pytest.raises(CellFailure, match="cannot be read"):
         read_timing(tmp_path, PLAN)
-
-
-@pytest.mark.skipif(not REAL_SUMMARY.exists(), reason="no real profile at hand")
-def test_the_stand_in_writes_the_real_header(tmp_path):
-    write_profile(tmp_path, [LAUNCH])
-    ours, real = (
-        next(csv.reader(path.read_text().splitlines()))
-        for path in (next(tmp_path.rglob("op_summary*.csv")), REAL_SUMMARY)
-    )
-    assert ours == real

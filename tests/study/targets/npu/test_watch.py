@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from study.targets.npu.smi import Watch
+from study.targets.npu.card import CardWatch
 from tests.study.targets.npu.machine import STAND_IN
 
 
@@ -15,18 +15,18 @@ def troubled_second_chip(monkeypatch):
 
 
 def test_only_the_chosen_chip_is_judged(troubled_second_chip):
-    neighbour, clock = Watch(1).warnings()
+    neighbour, clock = CardWatch(1).warnings()
     assert neighbour.startswith("Another process") and "1200 MHz of its rated 1800" in clock
-    assert Watch(0).warnings() == []
+    assert CardWatch(0).warnings() == []
 
 
 def test_visible_devices_renumber_the_chips(troubled_second_chip, monkeypatch):
-    expected = Watch(1).warnings()
+    expected = CardWatch(1).warnings()
     monkeypatch.setenv("ASCEND_RT_VISIBLE_DEVICES", "1")
-    assert Watch(0).warnings() == expected
+    assert CardWatch(0).warnings() == expected
 
 
 def test_what_cannot_be_checked_is_said(troubled_second_chip, monkeypatch, tmp_path):
-    assert ["does not list device 7" in text for text in Watch(7).warnings()] == [True, True]
+    assert ["does not list device 7" in text for text in CardWatch(7).warnings()] == [True, True]
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert ["npu-smi is not on PATH" in text for text in Watch(0).warnings()] == [True, True]
+    assert ["npu-smi is not on PATH" in text for text in CardWatch(0).warnings()] == [True, True]
