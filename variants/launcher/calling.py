@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import faulthandler
 import hashlib
 import importlib
 import itertools
 import math
 import os
 import pickle
+import signal
 import sys
-import sysconfig
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -24,16 +25,12 @@ from variants.cells import Cell, Grid, cell_name
 from variants.errors import AblationError, DefinitionError, InputError, MissingRequirement
 from variants.launcher.capture import Captured, Interceptor, intercepting, origin_of, seed_everything
 from variants.launcher.jitted import Jitted
-from variants.launcher.loaded import ORDER, REPLY, CapturedCell, Launcher, Order
+from variants.launcher.loaded import ORDER, REPLY, STACK, STEPS, CapturedCell, Launcher, Order, is_users
 from variants.launcher.parameters import AUTOTUNE, CORES, DEVICE, Parameters, call_with
 from variants.launcher.tensors import TooLarge, tensors_in
 from variants.loading import run_file
 from variants.origin import Origin
 
-_NOT_THE_USERS = (
-    *(sysconfig.get_path(part) for part in ("stdlib", "purelib", "platlib")),
-    str(Path(__file__).parents[1]),
-)
 _NOT_RUN = "A launch is only recorded here, so the kernel's results are not there to be used or checked"
 
 
@@ -46,6 +43,7 @@ def main() -> None:
     order: Order = pickle.loads((folder / ORDER).read_bytes())
     sys.argv, sys.dont_write_bytecode = [order.launcher], True
     os.environ["TORCH_COMPILE_DISABLE"] = "1"  # its kernels would be recorded instead of run
+    faulthandler.register(signal.SIGTERM, (folder / STACK).open("w"), all_threads=False, chain=True)
     reply: Launcher | AblationError
     try:
         cores = order.cores or _open_device(order.device)
@@ -106,7 +104,7 @@ class _Calls:
             getattr(sys.modules[name], "__file__", None)
             for name in sys.modules.keys() - self._imported_before
         ]
-        others = {Path(file).resolve() for file in files if file and _is_users(file)} - self._modules.keys()
+        others = {Path(file).resolve() for file in files if file and is_users(file)} - self._modules.keys()
         notes = [_autotune_note(*each, chosen) for each in self._configs.items()]
         return Launcher(
             name=self._function.__name__,
@@ -179,6 +177,7 @@ class _Calls:
         label: str,
         may_decline: bool = False,
     ) -> Any:
+        self._begin(f"{function.__name__} ({label})")
         seed_everything(self._order.seed)
         self._drawn.clear()
         try:
@@ -208,6 +207,10 @@ class _Calls:
                 fix = f"{_NOT_RUN}: return right after it"
             raise DefinitionError(f"{where}: {_said(error)} (in {label}). {fix}.") from error
 
+    def _begin(self, step: str) -> None:
+        with (self._folder / STEPS).open("a", encoding="utf-8", errors="replace") as steps:
+            print(step, file=steps)
+
     def _saved(self, tensor: torch.Tensor) -> str:
         data = tensor.new_zeros(0, dtype=torch.uint8).set_(tensor.untyped_storage()).numpy()
         digest = hashlib.sha256(f"{tensor.dtype}{tensor.shape}{tensor.stride()}".encode())
@@ -227,6 +230,7 @@ class _Calls:
         file, colon, name = text.rpartition(":")
         path = Path(file if colon else name)
         if path.resolve() not in self._modules:
+            self._begin(f"importing {path}")
             with _blamed_import(path):
                 self._modules[path.resolve()] = _imported(path)
         module = self._modules[path.resolve()]
@@ -281,20 +285,16 @@ def _blamed_import(path: Path) -> Iterator[None]:
         ) from cause
 
 
-def _is_users(file: str) -> bool:
-    return not file.startswith(_NOT_THE_USERS) and Path(file).is_file()
-
-
 def _own(error: BaseException) -> bool:
     """Whether a `raise` of the user's made it: torch raises NotImplementedError too."""
     frame = traceback.extract_tb(error.__traceback__)[-1]
-    return _is_users(frame.filename) and "raise" in (frame.line or "")
+    return is_users(frame.filename) and "raise" in (frame.line or "")
 
 
 def _deepest_line(error: BaseException, otherwise: Origin) -> Origin:
     if isinstance(error, SyntaxError) and error.filename:
         return Origin(error.filename, error.lineno or 1)
-    frames = [each for each in traceback.extract_tb(error.__traceback__) if _is_users(each.filename)]
+    frames = [each for each in traceback.extract_tb(error.__traceback__) if is_users(each.filename)]
     return Origin(frames[-1].filename, frames[-1].lineno or 1) if frames else otherwise
 
 

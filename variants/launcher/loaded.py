@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 import os
 import pickle
+import re
 import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import weakref
 from collections.abc import Mapping, Sequence
@@ -25,6 +29,14 @@ if TYPE_CHECKING:
     import torch
 
 ORDER, REPLY = "order.pickle", "reply.pickle"
+# The process adds a line to the first before each import and call, and writes its stack to the second.
+STEPS, STACK = "steps.txt", "stack.txt"
+_POLL_S = 0.2
+_LAST_WORDS_S = 2.0
+_NOT_THE_USERS = (
+    *(sysconfig.get_path(part) for part in ("stdlib", "purelib", "platlib")),
+    str(Path(__file__).parents[1]),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +55,7 @@ class Order:
     cores: int = 0
     max_bytes: int = 1 << 30
     max_calls: int = MAX_CELLS
+    timeout_s: float = math.inf  # for each import and call
 
 
 @dataclass(frozen=True)
@@ -123,7 +136,14 @@ def _ask(order: Order, folder: Path) -> Launcher:
     # This process's import path, since a bare checkout is on no other.
     start = "import sys; sys.path[:] = sys.argv[2:]; import variants.launcher.calling as c; c.main()"
     command = [sys.executable, "-c", start, str(folder), *(entry or os.curdir for entry in sys.path)]
-    status = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=2).returncode  # stdout is for results
+    (folder / STEPS).touch()
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=2) as process:  # stdout is for results
+        try:
+            status = _wait(process, folder / STEPS, order.timeout_s)
+        finally:
+            _stop(process)
+    if status is None:
+        raise _hang(order, folder)
     if not (folder / REPLY).exists():
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         raise DefinitionError(
@@ -134,3 +154,44 @@ def _ask(order: Order, folder: Path) -> Launcher:
     if isinstance(reply, AblationError):
         raise reply
     return reply
+
+
+def _wait(process: subprocess.Popen[bytes], steps: Path, timeout_s: float) -> int | None:
+    """Its exit status, or None if one step took too long. Waits are counted, so Ctrl-Z is no hang."""
+    waited_s, written = 0.0, 0
+    while waited_s < timeout_s:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return process.wait(_POLL_S)
+        before, written = written, steps.stat().st_size
+        waited_s = waited_s + _POLL_S if 0 < before == written else 0.0
+    return None
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    """With whatever it started and may be waiting for. SIGTERM makes it write its stack."""
+    if process.poll() is not None:
+        return
+    import psutil
+
+    started = psutil.Process(process.pid).children(recursive=True)
+    process.terminate()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(_LAST_WORDS_S)
+    for each in (process, *started):
+        with contextlib.suppress(psutil.Error):
+            each.kill()
+
+
+def _hang(order: Order, folder: Path) -> DefinitionError:
+    step = (folder / STEPS).read_text(encoding="utf-8").splitlines()[-1]
+    # faulthandler escapes a path's other characters as Python does.
+    frames = re.findall(r'File "(.*)", line (\d+)', (folder / STACK).read_text(encoding="unicode_escape"))
+    where = next((f"{Origin(file, int(line))}: " for file, line in frames if is_users(file)), "")
+    return DefinitionError(
+        f"{where}{step} did not finish in {order.timeout_s:g} s. Launches are only recorded here, so nothing "
+        "may wait for a kernel's result. If it is only slow, raise --timeout."
+    )
+
+
+def is_users(file: str) -> bool:
+    return not file.startswith(_NOT_THE_USERS) and Path(file).is_file()
