@@ -71,7 +71,8 @@ def resumed_run(given: Settings, user_files: UserFiles, folder: Path, timeout_s:
         now = describe.first_manifest(design, list(copies))
         resume.check_same(folder, recorded, now)
         # What today's definitions say replaces what the manifest says, which may have been edited.
-        renewed = {key: getattr(now, key) for key in ("toggles", "held_on", "variations", "workload_fields")}
+        keys = ("settings", "toggles", "held_on", "variations", "workload_fields")
+        renewed = {key: getattr(now, key) for key in keys}
         recorder = Recorder(folder.absolute(), dataclasses.replace(recorded, **renewed))
         try:
             for definition, data in zip(recorded.definitions, copies.values(), strict=False):

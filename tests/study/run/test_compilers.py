@@ -9,7 +9,7 @@ import pytest
 
 from analysis.readers import read_timings
 from study.folder.read import read_run
-from tests.study.run.driving import ESTIMATE, MEASURE, RESUME, ablate, contents
+from tests.study.run.driving import ESTIMATE, MEASURE, RESUME, ablate, contents, toggle_file
 
 BOTH = ("--compiler", "tutorial", "--compiler", "released")
 SECOND_BLOCK = "compilers/released/benchmarks/small.block-001.json"
@@ -108,3 +108,13 @@ def test_a_choice_that_cannot_be_honoured_stops_the_run_before_any_work(tmp_path
     ended = ablate(*arguments, "--out", tmp_path / "run")
     assert ended.code == 2 and message in ended.err
     assert not (tmp_path / "run").exists()
+
+
+def test_a_toggle_may_have_a_labels_name_only_where_the_run_has_no_such_label(tmp_path):
+    mine = toggle_file(tmp_path, "name='compiler', arguments={'B': 5}")
+    flags = ("--toggles", "a", "--toggle-file", mine, "--out", tmp_path / "run")
+    assert "Rename the toggle" in ablate(*ESTIMATE, *flags).err
+    assert ablate(*MEASURE, *flags, "--blocks", 2).code == 0
+    for name in ("", "timings.csv"):
+        reported = ablate("report", tmp_path / "run" / name, "--json", "--out", tmp_path / "report")
+        assert summary(reported.out) == [("", "measured", 10)]
