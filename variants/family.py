@@ -41,6 +41,7 @@ class Family:
     """
 
     name: str
+    title: str = ""  # what reports call the kernel, if not `name`
     template: str | Path
     toggles: Sequence[Toggle]
     workloads: Mapping[str, Any]

@@ -89,6 +89,7 @@ class Manifest(CompilerPart):
     finished: bool = False
     command: str
     family: str
+    title: str = ""  # what reports call the kernel, if not by its family
     settings: Settings
     versions: Mapping[str, str]
     toggles: tuple[ToggleInfo, ...]
@@ -124,7 +125,7 @@ class Manifest(CompilerPart):
             device=setup.device,
             method=setup.method,
             warnings=part.warnings,
-            kernel=self.family,
+            kernel=self.title or self.family,
             workload_fields=fields,
             compiler=setup.compiler,
             reconstructed=setup.reconstructed,

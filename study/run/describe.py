@@ -29,6 +29,7 @@ def first_manifest(design: Design, definitions: Sequence[Definition]) -> Manifes
         started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         command=command(settings, definitions),
         family=design.family.name,
+        title=design.family.title if isinstance(design.family, Family) else "",
         settings=settings,
         versions={
             "kernel-ablation": installed_version("kernel-ablation", absent="not installed"),

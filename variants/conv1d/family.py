@@ -57,6 +57,7 @@ def _toggles() -> list[Toggle]:
 
 FAMILY = Family(
     name="conv1d",
+    title="causal_conv1d_update",
     template=_HERE / "kernel.py.jinja",
     toggles=_toggles(),
     default_toggles=_NOTE_TOGGLES,

@@ -83,6 +83,10 @@ def test_published_times_stand_only_beside_their_own_workload(measured):
     assert published == {("small", frozenset(), 100), ("small", frozenset("ab"), 10)}
 
 
+def test_the_report_calls_the_kernel_by_its_familys_title(measured):
+    assert measured[2].kernel == "tiny_update" and measured[1].out.startswith("tiny_update")
+
+
 def test_a_warning_of_the_target_reaches_the_report(measured):
     folder, ended, results = measured
     assert "The device was busy. (32 of 32 timings of workload small)" in results.warnings

@@ -31,6 +31,7 @@ class Shape:
 
 FAMILY = Family(
     name="tiny",
+    title="tiny_update",
     template=TEMPLATE,
     workloads={"small": Shape(), "wide": Shape(dim=16)},
     buffers=lambda w: [Buffer.dense(name, "float32", (w.rows, w.dim)) for name in ("x", "out", "state")],
