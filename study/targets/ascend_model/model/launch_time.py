@@ -26,10 +26,10 @@ def _unweighted(line: int, cause: Cause) -> float:
 
 @dataclass(frozen=True)
 class Breakdown:
-    """Shares of the time, with every constant at its median."""
+    """Relative to the whole time, with every constant at its median."""
 
     pipes: dict[Pipe, float]  # each pipe's time with all other costs at zero
-    scenarios: dict[str, float]
+    scenarios: dict[str, float]  # the time under each what-if
     unmeasured: float
 
 
