@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import importlib
 import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -209,6 +210,9 @@ class _Leg:
             # Helpers estimate one workload while the next is compiled and gated.
             if len(waiting) > bool(self.target.helpers):
                 self._time(*waiting.pop(0), todo)
+        if waiting:  # the report will need these seconds, and now the helpers can work meanwhile
+            with contextlib.suppress(ImportError):
+                importlib.import_module("analysis.report.figures.export")
         for name, kernels in waiting:
             self._time(name, kernels, todo)
 
