@@ -1,16 +1,20 @@
 """The Ascend profiler's per-launch CSVs: kernel_details.csv, op_summary_*.csv and OpBasicInfo.csv."""
 
 import os
+import re
 from pathlib import Path
 
 import pandas as pd
 
 from analysis.errors import AnalysisError
+from analysis.readers.grid import NO_INTERVALS, imported_results
 from analysis.readers.headers import UNIT_EXPONENTS, UNITS, unit_exponent, words
 from analysis.readers.numbers import read_numbers
 from analysis.readers.sheet import Sheet, read_sheet
+from analysis.readers.switches import read_cell_names
 from analysis.readers.text import read_text
-from analysis.readers.wording import listed, naming, quoted
+from analysis.readers.wording import field_error, listed, naming, quoted
+from analysis.results import BASELINE, Results
 
 # Each quantity's headers, without their unit, in the profiler's several files and releases.
 _HEADERS = {
@@ -29,6 +33,15 @@ _PIPES = ("vector_us", "scalar_us", "load_us", "store_us")
 # Counters come from cycles at a nominal clock and are rounded up to whole waves, so they may pass the
 # task's duration a little. Corrupt ones pass it hundreds of times.
 _CORRUPT_RATIO = 2.0
+_CORE_SUFFIX = re.compile(r"(_mix)?[_ ]ai[vc]$")
+_NUMBER_SUFFIX = re.compile(r"_\d+$")
+_HASHED = re.compile(r".+__0x[0-9a-f]{8}")
+_GENERATED = re.compile(r"(?P<family>[A-Za-z_]\w*?)__(?P<cell>[A-Za-z]\w*)")
+_USE_RUN_FOLDER = (
+    "A name over 49 characters, or not an ASCII identifier, becomes a hash that cannot be decoded from the "
+    "profile alone. Pass the run folder, which knows each kernel's cell."
+)
+_WIDE_SPREAD = 1.25  # upper quartile over lower
 
 
 def read_launches(path: str | os.PathLike[str]) -> pd.DataFrame:
@@ -98,3 +111,104 @@ def _us(sheet: Sheet, header: str) -> pd.Series:
     if exponent is None:
         raise AnalysisError(f"The column {quoted(header)} states no known unit ({UNITS}).")
     return read_numbers(sheet.fields[header], sheet.delimiter) * 10.0**exponent
+
+
+def profile_results(sheet: Sheet) -> Results:
+    launches = launches_in(sheet)
+    names = list(launches["name"].unique())
+    cells = _cells(names)
+    hashed = [name for name in names if _HASHED.match(name)]
+    if hashed and len(set(cells.values())) < 2:
+        raise AnalysisError(f"The cells of {listed(hashed, 3)} are unknown. {_USE_RUN_FOLDER}")
+    if not cells:
+        raise AnalysisError(
+            f"This profile is no grid: none of its kernels ({listed(names, 4)}) is named like "
+            f"'FAMILY__{BASELINE}' or 'FAMILY__fuse__unroll'. Profile the kernels that 'ablate show' prints, "
+            "under their own names, or put the times in a table with one column per toggle."
+        )
+    families = sorted({family for family, _ in cells.values()})
+    if len(families) > 1:
+        raise AnalysisError(
+            f"The profile holds the kernels of {listed(families)}. Profile one family at a time."
+        )
+    ours = launches[launches["name"].isin(cells.keys())]
+    cell = ours["name"].map({name: one for name, (_, one) in cells.items()}).rename("Name")
+    _check(ours, cell)
+    warnings = [f"{NO_INTERVALS} One profile gives no confidence intervals.", *_spread_warnings(ours, cell)]
+    if hashed:
+        warnings.append(f"{listed(hashed, 3)} were left out. {_USE_RUN_FOLDER}")
+    counts = cell.value_counts()
+    return imported_results(
+        read_cell_names(cell, _toggle_order(list(counts.index))),
+        pd.DataFrame({"workload": families[0], "time_us": ours["duration_us"]}),
+        method="Each time is the median of a kernel's per-launch durations in one Ascend profile, which does "
+        "not say what the workload and the cache policy were, or whether the results were checked.",
+        warnings=warnings,
+        provenance={"launches per cell": " to ".join(map(str, sorted({counts.min(), counts.max()})))},
+    )
+
+
+def as_cell_names(column: pd.Series) -> pd.Series:
+    """A column that holds one family's generated names as cell names, and any other column as it is."""
+    names = list(column.unique())
+    cells = _cells(names) if "__" in names[0] else {}
+    if len(cells) < len(names) or len({family for family, _ in cells.values()}) > 1:
+        return column
+    return column.map({name: cell for name, (_, cell) in cells.items()})
+
+
+def _cells(names: list[str]) -> dict[str, tuple[str, str]]:
+    """The family and the cell of each name that is a generated kernel's."""
+    families: dict[str, dict[str, str]] = {}
+    for name in names:
+        match = _GENERATED.fullmatch(_CORE_SUFFIX.sub("", name))
+        if match and not _HASHED.match(name):
+            families.setdefault(match["family"], {})[name] = match["cell"]
+    return {
+        name: (family, cell.replace("__", "+"))
+        for family, tails in families.items()
+        # A library's kernel may have two underscores in its name too.
+        if any(tail.startswith(BASELINE) for tail in tails.values())
+        or (len(tails) > 1 and any("__" in tail for tail in tails.values()))
+        for name, cell in _without_suffixes(tails).items()
+    }
+
+
+def _without_suffixes(tails: dict[str, str]) -> dict[str, str]:
+    """The baseline shows what the profiler adds, so that a toggle named `unroll_4` keeps its number."""
+    added = [tail.removeprefix(BASELINE) for tail in tails.values() if tail.startswith(BASELINE)]
+    suffix = min(added, key=len, default="")
+    numbered = all(map(_NUMBER_SUFFIX.search, tails.values()))
+    if _NUMBER_SUFFIX.fullmatch(suffix) or (numbered and not added):
+        return {name: _NUMBER_SUFFIX.sub("", tail) for name, tail in tails.items()}
+    return {name: tail.removesuffix(suffix) for name, tail in tails.items()}
+
+
+def _toggle_order(cells: list[str]) -> list[str]:
+    """The family's own order, which the longest name shows, whatever the order of the launches."""
+    longest_first = sorted(cells, key=lambda cell: (-cell.count("+"), cell))
+    return list(dict.fromkeys(part for cell in longest_first if cell != BASELINE for part in cell.split("+")))
+
+
+def _check(launches: pd.DataFrame, cell: pd.Series) -> None:
+    unusable = ~(launches["duration_us"] > 0)
+    if unusable.any():
+        row = unusable.idxmax()
+        raise field_error(row, "Duration", f"{quoted(launches.at[row, 'name'])} has no positive duration.")
+    for name, counts in launches["block_count"].groupby(cell).unique().items():
+        if len(counts) > 1:
+            raise AnalysisError(
+                f"The cell {quoted(name)} was launched with different block counts ({listed(counts)}), "
+                "so the profile mixes workloads. Profile one workload at a time."
+            )
+
+
+def _spread_warnings(launches: pd.DataFrame, cell: pd.Series) -> list[str]:
+    durations = launches["duration_us"].groupby(cell)
+    ratios = durations.quantile(0.75) / durations.quantile(0.25)
+    if ratios.max() <= _WIDE_SPREAD:
+        return []
+    return [
+        f"The launches of {quoted(ratios.idxmax())} differ widely: the upper quartile is {ratios.max():.2f} "
+        "times the lower. The profile may mix workloads, or cold launches with warm ones."
+    ]

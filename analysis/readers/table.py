@@ -12,9 +12,9 @@ from analysis.readers.columns import Columns, find_columns
 from analysis.readers.footers import without_footers
 from analysis.readers.grid import SERIES, imported_results, split_toggles, workload_names
 from analysis.readers.headers import UNIT_EXPONENTS, UNITS, fold, has_capital_unit, unit_exponent
-from analysis.readers.kernels import as_cell_names
 from analysis.readers.kinds import ESTIMATED, says_estimated, stated_kind
 from analysis.readers.numbers import NO_VALUE, is_number, read_times_us, value_unit
+from analysis.readers.profiler import as_cell_names
 from analysis.readers.recorded import is_recorded, recorded_results
 from analysis.readers.sheet import Sheet, unique_headers
 from analysis.readers.switches import cell_names, common_spellings, read_cell_names, read_switch

@@ -1,9 +1,10 @@
 """From a file's bytes to its text, however it was saved."""
 
-import codecs
 import re
 import unicodedata
 from pathlib import Path
+
+from charset_normalizer import from_bytes
 
 from analysis.errors import AnalysisError
 from analysis.results import MAX_FILE_BYTES
@@ -17,18 +18,17 @@ _BINARY_FORMATS = {
     b"SQLite format 3": "an SQLite database. From a profile, pass kernel_details.csv or op_summary_*.csv.",
     b"%PDF": "a PDF. Copy the table into a spreadsheet, save it as CSV and pass that.",
 }
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp1252"]
+# One sign in a short table is too little to tell the encoding by, so its garbled forms are spellings too.
+_GARBLED = {
+    sign.encode(saved_as).decode(read_as): sign
+    for saved_as, read_as, signs in [("gb18030", "cp1252", "μs √ × ±"), ("cp1252", "gb18030", "µs")]
+    for sign in signs.split()
 }
 _INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\u2060\x1a]")
 _CONTROL = re.compile("[\x00-\x08\x0e-\x19\x1c-\x1f]")
 _NUL_PADDING = re.compile('(?<!\0)\0+(?=[,;\t"\r\n])')
 _CODE_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
-_SAMPLE_BYTES = 65_536
 
 
 def read_text(path: Path) -> str:
@@ -37,14 +37,11 @@ def read_text(path: Path) -> str:
     for signature, advice in _BINARY_FORMATS.items():
         if data.startswith(signature):
             raise AnalysisError(f"The file is {advice}")
-    try:
-        text = data.decode(_encoding(data))
-    except UnicodeDecodeError as error:
-        raise AnalysisError(
-            f"The file is binary, damaged or in mixed encodings (at byte {error.start}). {_EXPORT}"
-        ) from None
-    text = _NUL_PADDING.sub("", text)
-    if _CONTROL.search(text):
+    # Tables of signs and digits look like noise, so noise rules out no encoding, and UTF-8 comes first.
+    found = from_bytes(data, steps=1, threshold=10, cp_isolation=_ENCODINGS, preemptive_behaviour=False)
+    best = max(found, key=lambda match: match.encoding == "utf_8" and match.chaos < 2, default=None)
+    text = re.sub("|".join(_GARBLED), lambda match: _GARBLED[match[0]], _NUL_PADDING.sub("", str(best)))
+    if best is None or _CONTROL.search(text):
         raise AnalysisError(f"The file is binary or damaged, not text. {_EXPORT}")
     text = _INVISIBLE.sub("", text).replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     text = _CODE_FENCE.sub("", text)
@@ -68,35 +65,3 @@ def _read_bytes(path: Path) -> bytes:
     if len(data) > MAX_FILE_BYTES:
         raise too_large
     return data
-
-
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS.items():
-        if data.startswith(mark):
-            return encoding
-    even, odd = data[0:_SAMPLE_BYTES:2], data[1:_SAMPLE_BYTES:2]
-    if abs(odd.count(0) - even.count(0)) > len(even) / 3:
-        return "utf-16-le" if odd.count(0) > even.count(0) else "utf-16-be"
-    if _decodes(data, "utf-8"):
-        return "utf-8"
-    # Detectors fail on a short table with one such character: Windows-1252's "µs" is also valid GBK.
-    # Western letters stand alone or in pairs inside a word; Chinese characters come in runs of byte pairs.
-    sample = data[:_SAMPLE_BYTES]
-    runs = len(re.findall(rb"[\x80-\xff]+", sample))
-    western = len(re.findall(rb"(?<![\x80-\xff])[\x80-\xff](?![\x80-\xff])|[a-z][\xc0-\xff]{2}[a-z]", sample))
-    if western > runs / 2:
-        return "cp1252"
-    if _decodes(data, "gb2312") or b"\0" in sample:
-        return "gb18030"
-    from charset_normalizer import from_bytes
-
-    best = from_bytes(data, cp_isolation=["gb18030", "big5", "cp932", "cp1251", "cp1252"]).best()
-    return best.encoding if best else "gb18030"
-
-
-def _decodes(data: bytes, encoding: str) -> bool:
-    try:
-        data.decode(encoding)
-    except UnicodeDecodeError:
-        return False
-    return True
