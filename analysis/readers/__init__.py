@@ -7,20 +7,21 @@ from pathlib import Path
 
 from analysis.errors import AnalysisError
 from analysis.readers.benchmark import benchmark_results
+from analysis.readers.grid import ImportOptions
 from analysis.readers.profiler import is_profile, profile_results
-from analysis.readers.sheet import read_sheet
+from analysis.readers.sheet import read_sheets
 from analysis.readers.table import results_from_frame, table_results
-from analysis.readers.text import read_text
+from analysis.readers.text import read_texts
 from analysis.readers.wording import naming
 from analysis.results import Results
 
-__all__ = ["read_timings", "results_from_frame"]
+__all__ = ["ImportOptions", "read_timings", "results_from_frame"]
 
 _JSON = re.compile(r'\s*(\{|\[\s*([\[{\]"]|\d+\s*[,\]]))')
 _MARKUP = re.compile(r"\s*<(\?xml|!doctype|html|table)", re.IGNORECASE)
 
 
-def read_timings(path: str | os.PathLike[str]) -> Results:
+def read_timings(path: str | os.PathLike[str], options: ImportOptions | None = None) -> Results:
     """Read a table of toggles and times, pytest-benchmark's JSON or an Ascend profiler CSV.
 
     The times' kind is `imported`, except in a run's own timings.csv. Raises `AnalysisError` for a file that
@@ -28,14 +29,20 @@ def read_timings(path: str | os.PathLike[str]) -> Results:
     """
     file = Path(path)
     with naming(file):
-        results = _results(read_text(file))
+        results = _results(read_texts(file), options or ImportOptions())
     return dataclasses.replace(results, provenance={"file": file.name, **results.provenance})
 
 
-def _results(text: str) -> Results:
-    if _JSON.match(text):
-        return benchmark_results(text)
-    if _MARKUP.match(text):
+def _results(texts: dict[str, str], options: ImportOptions) -> Results:
+    if _JSON.match(text := texts.get("", "")):
+        results = benchmark_results(text, options)
+    elif _MARKUP.match(text):
         raise AnalysisError("The file is HTML or XML. Save its table as CSV and pass that.")
-    sheet = read_sheet(text)
-    return profile_results(sheet) if is_profile(sheet) else table_results(sheet)
+    elif is_profile(sheet := read_sheets(texts)) and not options.toggles:
+        results = profile_results(sheet, options)
+    else:
+        return table_results(sheet, options)
+    unused = ("--time and --unit were not used: this format fixes both.",) * bool(
+        options.time or options.unit
+    )
+    return dataclasses.replace(results, warnings=(*results.warnings, *unused))

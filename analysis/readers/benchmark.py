@@ -8,9 +8,8 @@ from typing import Any, TypeGuard
 import pandas as pd
 
 from analysis.errors import AnalysisError
-from analysis.readers.columns import job_of
-from analysis.readers.grid import NO_INTERVALS, imported_results, workload_names
-from analysis.readers.kinds import is_kind, stated_kind
+from analysis.readers.columns import job_of, named_columns
+from analysis.readers.grid import NO_INTERVALS, ImportOptions, imported_results, is_kind, stated_kind
 from analysis.readers.recorded import is_our_json, recorded_benchmarks
 from analysis.readers.switches import is_switch, read_switch
 from analysis.readers.wording import listed, quoted
@@ -31,21 +30,33 @@ class _Entry:
     stats: dict[str, Any]
 
 
-def benchmark_results(text: str) -> Results:
+def benchmark_results(text: str, options: ImportOptions) -> Results:
     document = _document(text)
     if is_our_json(document):
         return recorded_benchmarks(document)
     entries = [_entry(place, item) for place, item in enumerate(document["benchmarks"], start=1)]
-    toggles = _toggles(entries)
+    toggles = _toggles(entries, options)
     used = [entry for entry in entries if entry.params.keys() >= set(toggles)]
     params = _parameters(used)
-    rows = pd.DataFrame({"time_us": [_median_us(entry) for entry in used]}, index=params.index)
-    rows, warnings = _label_foreign(rows, used, params.drop(columns=toggles))
+    rows = pd.DataFrame(
+        {"time_us": list(map(_median_us, used)), "stated_kind": list(map(_stated_kind, used))}, params.index
+    )
+    by = named_columns(params, "--by", options.by)
+    repeats = [name for name in params if _counts_repeats(name) and name not in (*by, *toggles)]
+    warnings = [f"{NO_INTERVALS} One pytest-benchmark file gives no confidence intervals."]
+    if timers := sorted({entry.timer for entry in used if entry.timer.rpartition(".")[2] in _HOST_TIMERS}):
+        warnings.append(
+            f"The timer {listed(timers)} measures the host. For a kernel, these times include the cost of "
+            "the launch, and hold the device's work only if the test waited for it."
+        )
     if left_out := [entry.name for entry in entries if not entry.params.keys() >= set(toggles)]:
         warnings.append(f"Left out, for lack of the parameters {listed(toggles)}: {listed(left_out, 3)}.")
     return imported_results(
         pd.DataFrame({name: read_switch(params[name]) for name in toggles}),
         rows,
+        _with_tests(params.drop(columns=[*toggles, *repeats]), used),
+        time="each test's median, in seconds",
+        repeats="a test's rounds" + f" and the values of {listed(repeats)}" * bool(repeats),
         method="Each time is the median that pytest-benchmark recorded for one test.",
         warnings=warnings,
         provenance={
@@ -93,16 +104,16 @@ def _parameters(entries: list[_Entry]) -> pd.DataFrame:
     return pd.DataFrame(texts, index=range(1, len(entries) + 1), dtype=object).fillna("")
 
 
-def _toggles(entries: list[_Entry]) -> list[str]:
+def _toggles(entries: list[_Entry], options: ImportOptions) -> list[str]:
     """Parameters that are booleans, or are spelled on and off in some other way."""
     params = _parameters(entries)
     booleans = {name for entry in entries for name, value in entry.params.items() if isinstance(value, bool)}
-    toggles = [
+    toggles = named_columns(params, "--toggles", options.toggles) or [
         name
-        for name in params
+        for name in params.columns.drop(named_columns(params, "--by", options.by))
         if name in booleans
         or (
-            _counts_nothing(name)
+            not (_counts_repeats(name) or job_of(name) in ("block", "target"))
             and is_switch(given := params[name][params[name] != ""])
             and given.nunique() == 2
         )
@@ -121,8 +132,9 @@ def _toggles(entries: list[_Entry]) -> list[str]:
     return toggles
 
 
-def _counts_nothing(name: str) -> bool:
-    return name != _PYTEST_REPEAT and job_of(name) not in ("block", "replicate", "sample", "target")
+def _counts_repeats(name: str) -> bool:
+    """Repeats of a test run back to back in one process, so they are never blocks."""
+    return name == _PYTEST_REPEAT or job_of(name) in ("replicate", "sample")
 
 
 def _median_us(entry: _Entry) -> float:
@@ -144,12 +156,7 @@ def _stated_kind(entry: _Entry) -> str:
     return stated_kind(kind) if is_kind(kind) else ""
 
 
-def _label_foreign(
-    rows: pd.DataFrame, entries: list[_Entry], params: pd.DataFrame
-) -> tuple[pd.DataFrame, list[str]]:
-    """Repeats of a test run back to back in one process, so they are never blocks."""
-    repeats = [name for name in params if name == _PYTEST_REPEAT or job_of(name) in ("replicate", "sample")]
-    parts = params.drop(columns=repeats)
+def _with_tests(parts: pd.DataFrame, entries: list[_Entry]) -> pd.DataFrame:
     tests = {entry.test for entry in entries}
     functions = {test: test.rpartition("::")[2] for test in tests}
     names = functions if len(set(functions.values())) == len(tests) else {test: test for test in tests}
@@ -157,10 +164,4 @@ def _label_foreign(
         parts.insert(
             0, "test" if "workload" in parts else "workload", [names[entry.test] for entry in entries]
         )
-    warnings = [f"{NO_INTERVALS} One pytest-benchmark file gives no confidence intervals."]
-    if timers := sorted({entry.timer for entry in entries if entry.timer.rpartition(".")[2] in _HOST_TIMERS}):
-        warnings.append(
-            f"The timer {listed(timers)} measures the host. For a kernel, these times include the cost of "
-            "the launch, and hold the device's work only if the test waited for it."
-        )
-    return rows.assign(workload=workload_names(parts), stated_kind=list(map(_stated_kind, entries))), warnings
+    return parts

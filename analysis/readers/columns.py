@@ -1,146 +1,178 @@
-"""The job of each column in a user's table, from its header and its values."""
+"""The job of each column in a user's table, from the options, its header and its values."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
 from analysis.errors import AnalysisError
+from analysis.readers.grid import ImportOptions, is_kind
 from analysis.readers.headers import (
     TIME_WORDS,
     UNIT_EXPONENTS,
     UNITS,
     fold,
+    is_rate,
     key,
     names_time,
+    subject,
     unit_exponent,
     words,
 )
-from analysis.readers.kinds import is_kind
-from analysis.readers.numbers import is_number, value_unit
-from analysis.readers.switches import has_cell_names, is_switch, is_worded_switch, toggles_named
+from analysis.readers.numbers import FAILURE, NO_VALUE, NOT_RUN, is_number, value_unit
+from analysis.readers.switches import has_cell_names, is_baseline, is_switch, toggles_named
 from analysis.readers.wording import listed, quoted
+from analysis.results import BASELINE
 
+NO_OTHERS = "none"
+GOOD_STATUS = frozenset({"ok", "pass", "passed", "success", "done", "correct", "成功", "通过"})
 _JOBS = {
     "workload": "workload, workloads, 负载",
     "target": "target, device, chip, 设备",
-    "cache": "cache",
-    "kind": "kind",
-    "role": "role",
-    "draw": "draw",
+    **{job: job for job in ("cache", "kind", "role", "draw", "reason", "block")},
     "unit": "unit, units, time unit, 单位",
-    "reason": "reason",
-    "status": "status, ok, passed, correct, 状态",
-    "cell": "cell, cells, variant, config, configuration, name, toggles, optimizations, kernel, 配置",
-    "block": "block",
+    "status": "status, ok, pass, passed, correct, correctness, valid, success, 状态",
+    "failure": "failed, failure, wrong, crashed, oom, error, exception",
+    "cell": "cell, cells, variant, config, configuration, name, toggles, optimizations, kernel, step, 配置",
     "replicate": "replicate, replication, rep, repeat, repetition, run, trial, seed, 重复, 轮次",
     "sample": "sample, iteration, iter, round, launch",
     "notes": "note, notes, comment, comments, remark, remarks, description, outlier, bemerkung, "
     "kommentar, 备注, 说明",
-    "skipped": ", id, index, row, no, order, position, date, timestamp, speedup, 序号, 日期",
+    "counter": ", id, index, row, no, order, position, 序号",
+    "date": "date, timestamp, 日期",
 }
 _JOB_OF = {header: job for job, headers in _JOBS.items() for header in headers.split(", ")}
 _COUNTED_JOBS = ("block", "replicate", "sample")
-_SPREAD_WORDS = frozenset(
-    {"std", "stdev", "stddev", "sd", "sem", "stderr", "err", "error", "ci", "iqr", "mad", "var", "variance"}
-    | {"deviation", "spread", "delta", "diff", "saved", "标准差"}
+_DERIVED = re.compile(
+    r"\b(std|stdd?ev|sd|sem|stderr|err|error|ci|iqr|mad|var|variance|deviation|spread|delta|diff|saved"
+    r"|speed ?up|gain|ratio|improvement|标准差|加速比)\b"
 )
-_EXTREME_WORDS = frozenset({"min", "max", "low", "high", "lower", "upper"})
-_REPLICATE_WORDS = frozenset({"t", "r", "run", "rep", "repeat", "replicate", "trial", "block"})
-_SAMPLE_WORDS = frozenset({"sample", "iter", "iteration", "round", "launch"})
+_EXTREME = re.compile(r"\b(min|max|low|high|lower|upper|[pq] \d+)\b")
+_OF_THE_KERNEL = re.compile(
+    r"((kernel|gpu|npu|cuda|device|wall|total|step|call|fwd|bwd|forward|backward|exec|execution|run|best|in|per"
+    r"|iter|min|max|est|estimated|predicted|measured|sample|rep|trial|[tyrp]|\d+)( |$))*"
+)
+_REPEAT_WORDS = {"t", "r", "run", "rep", "repeat", "replicate", "trial", "block"}
+SAMPLE_WORDS = frozenset({"sample", "iter", "iteration", "round", "launch"})
+_BEFORE = ("before", "old", "original", "main", "master", "naive")
 
 
 @dataclass(frozen=True)
 class Columns:
-    times: tuple[str, ...]  # several are repeats of one another
-    toggles: tuple[str, ...]
+    times: dict[str, str]  # each with its cell's name if cells are columns; else several are repeats
+    toggles: list[str]
+    by: list[str]
     jobs: dict[str, list[str]]
-    others: tuple[str, ...]
+    others: list[str]
 
     def one(self, job: str) -> str | None:
         return self.jobs[job][0] if job in self.jobs else None
 
-    @property
-    def times_are_samples(self) -> bool:
-        return not _SAMPLE_WORDS.isdisjoint(words(self.times[0]))
+
+def named_columns(fields: pd.DataFrame, option: str, names: Sequence[str]) -> list[str]:
+    """The headers that an option's values stand for."""
+    headers = {spell(header): header for spell in (key, fold) for header in fields}
+    found = {name: headers.get(fold(name)) or headers.get(key(name)) for name in names}
+    for name, header in found.items():
+        if not header and (option, name) != ("--by", NO_OTHERS):
+            raise AnalysisError(f"{option}: there is no column {quoted(name)}, only {listed(fields, 20)}.")
+    return list(dict.fromkeys(filter(None, found.values())))
 
 
-def find_columns(fields: pd.DataFrame) -> Columns:
-    times = _time_columns(fields)
-    jobs: dict[str, list[str]] = {}
-    toggles, others = [], []
-    for header in fields.columns:
+def find_columns(fields: pd.DataFrame, options: ImportOptions) -> Columns:
+    by = named_columns(fields, "--by", options.by)
+    timed = named_columns(fields, "--time", [options.time] if options.time else [])
+    free = fields.drop(columns=[*by, *timed])
+    times = dict.fromkeys(timed, "") or _cells_as_columns(free, options.toggles)
+    wide = any(times.values())
+    asked = {} if wide else {fold(name): name for name in options.toggles}
+    given = [header for header in free if fold(header) in asked]
+    times = times or dict.fromkeys(_time_columns(free.drop(columns=given), options), "")
+    jobs = {job: [header] for header in by if (job := job_of(header)) in ("workload", "target", "cache")}
+    by = [header for header in by if [header] not in jobs.values()]
+    toggles, others = given, []
+    for header in free.columns.drop([*times, *given]):
         column = fields[header]
-        if header in times or (column == "").all():
+        if (column == "").all():
             continue
-        job = job_of(header)
-        if job == "kind" and not any(map(is_kind, column.unique())):
-            job = None  # the user's own sort of kind, such as prefill or decode
-        if _is_toggle(column, job):
+        job = _job(column, wide)
+        if not (asked or wide) and _is_toggle(column, job):
             toggles.append(header)
-        elif job:
+        elif job and not (job in jobs and job in ("workload", "target")):
             jobs.setdefault(job, []).append(header)
-        elif _is_statistic(header, column):
-            jobs.setdefault("skipped", []).append(header)
         else:
             others.append(header)
     # Only a column that shows cell names counts as one. A `kernel` or `name` column may hold anything.
     others = [*jobs.pop("cell", []), *others]
-    cell = _cell_column(fields, others, toggles)
-    if cell:
+    if not wide and (cell := _cell_column(fields, others, toggles)):
         jobs["cell"] = [cell]
         others.remove(cell)
-        named = toggles_named(fields[cell])
-        if named.isdisjoint(map(fold, toggles)):
+        if toggles_named(fields[cell]).isdisjoint(map(fold, toggles)):
             toggles, others = [], others + toggles
-    if not cell and not toggles:
+    elif asked:
+        named_columns(free, "--toggles", options.toggles)
+    if not (wide or toggles or "cell" in jobs):
         raise AnalysisError(
-            f"This is no grid: none of the columns {listed(fields.columns)} is a toggle. Give each toggle an "
+            f"This is no grid: none of the columns {listed(fields)} is a toggle. Give each toggle an "
             "on/off column (0/1, -1/+1, true/false, yes/no or on/off), or give one column of cell names such "
             "as 'baseline', 'fuse' and 'fuse+unroll'."
         )
-    # A second column for a job, such as `device` beside `target`, may still tell rows apart.
-    others += [header for job in ("workload", "target") for header in jobs.get(job, [])[1:]]
-    return Columns(times, tuple(toggles), jobs, tuple(others))
+    return Columns(times, toggles, by, jobs, others)
 
 
 def job_of(header: str) -> str | None:
     if header.startswith("Unnamed: "):
-        return "skipped"
+        return "counter"
     counted = _JOB_OF.get(re.sub(r" (id|no|nr|num|number|index|idx)$", "", key(header)))
     return counted if counted in _COUNTED_JOBS else _JOB_OF.get(key(header))
 
 
+def _job(column: pd.Series, wide: bool) -> str | None:
+    """The header's job, if the values bear it out."""
+    job, texts = job_of(str(column.name)), set(map(fold, column.unique())) - NO_VALUE
+    if job == "kind" and not any(map(is_kind, texts)):
+        return None  # the user's own sort of kind, such as prefill or decode
+    if job == "counter":
+        counts = column.is_unique and all(text.isdecimal() for text in texts)
+        return job if counts and not (wide and max(map(float, texts), default=0) > len(column)) else None
+    if job == "failure" and all(map(is_number, texts)) and not is_switch(column):
+        return "derived"  # an error bar, or the distance from a reference
+    failures = set(filter(FAILURE.fullmatch, texts))
+    if failures and job in (None, "notes") and not any(map(is_number, texts)):
+        return "status" if all(map(NOT_RUN.fullmatch, texts - failures - GOOD_STATUS)) else job
+    measured = _is_derived(column) or (_EXTREME.search(key(str(column.name))) and _states_unit(column))
+    return job or ("derived" if measured and not is_switch(column) else None)
+
+
+def _is_derived(column: pd.Series) -> bool:
+    """A spread, a ratio or a rate: it goes with the time, and describes no workload."""
+    header, texts = str(column.name), set(map(fold, column.unique()[:100])) - NO_VALUE
+    ratios = bool(texts) and all(re.fullmatch(r"[-+−]?[\d.,]+ ?[x×%]( \w+)?", text) for text in texts)
+    return ratios or "%" in header or is_rate(header) or bool(_DERIVED.search(key(header)))
+
+
 def _is_toggle(column: pd.Series, job: str | None) -> bool:
-    if job is None:
+    if job in ("status", "failure", "notes", "counter") or str(column.name).startswith("Unnamed: "):
+        return False
+    if job is None or not is_switch(column):
         return is_switch(column)
-    if job in ("status", "notes") or str(column.name).startswith("Unnamed: "):
-        return False
-    if job in ("target", "draw", *_COUNTED_JOBS):  # these may count from 0
-        if is_switch(column) and column.nunique() == 2 and not is_worded_switch(column):
-            _refuse_if_either(column)
-        return is_worded_switch(column)
-    if job == "skipped" and column.is_unique:
-        return False
-    return is_switch(column) and column.nunique() > 1
-
-
-def _refuse_if_either(column: pd.Series) -> None:
-    if key(str(column.name)) in ("launch", "round"):
+    from_zero = any(re.fullmatch(r"0[.,0e+]*", fold(text)) for text in column.unique())
+    if (
+        from_zero
+        and column.nunique() == 2
+        and (job == "target" or key(str(column.name)) in ("launch", "round"))
+    ):
         raise AnalysisError(
-            f"The column {quoted(column.name)} could be a toggle or a count of repeats. "
-            "Write off and on for a toggle, or count from 1."
+            f"The column {quoted(column.name)} could be a toggle or a count of devices or repeats. List it "
+            "with the other toggles in --toggles, or leave it out of that list."
         )
-
-
-def _is_statistic(header: str, column: pd.Series) -> bool:
-    return _states_unit(header, column) or not _SPREAD_WORDS.isdisjoint(words(header))
+    return column.nunique() > 1 and not (from_zero and job in ("draw", *_COUNTED_JOBS))
 
 
 def _cell_column(fields: pd.DataFrame, candidates: list[str], toggles: list[str]) -> str | None:
     found = [header for header in candidates if has_cell_names(fields[header])]
-    varying = [header for header in toggles if fields[header].nunique() > 1]
-    if varying:
+    if varying := [header for header in toggles if fields[header].nunique() > 1]:
         # Beside toggle columns, cell names either say the same or are the grid while those columns are not.
         names = set(map(fold, toggles))
         repeating = [header for header in found if set() < toggles_named(fields[header]) <= names]
@@ -154,52 +186,102 @@ def _cell_column(fields: pd.DataFrame, candidates: list[str], toggles: list[str]
         return next(iter(repeating + own_grid), None)
     found = [header for header in found if job_of(header) == "cell"] or found
     if len(found) > 1:
-        raise AnalysisError(f"The columns {listed(found)} could each name the cells. Keep one of them.")
+        raise AnalysisError(
+            f"The columns {listed(found)} could each name the cells. Pass the others to --by."
+        )
     return next(iter(found), None)
 
 
-def _states_unit(header: str, column: pd.Series) -> bool:
-    if unit_exponent(header) is not None:
-        return not TIME_WORDS.isdisjoint(words(header)) or not (is_switch(column) and column.nunique() > 1)
-    values = [text for text in column.unique()[:100] if text]
-    return sum(value_unit(text) in UNIT_EXPONENTS for text in values) > len(values) / 2
+def _states_unit(column: pd.Series) -> bool:
+    values = [text for text in column.unique()[:100] if is_number(text)]
+    in_values = sum(value_unit(text) in UNIT_EXPONENTS for text in values) > len(values) / 2
+    return in_values or unit_exponent(str(column.name)) is not None
 
 
-def _time_columns(fields: pd.DataFrame) -> tuple[str, ...]:
-    filled = [header for header in fields.columns if (fields[header] != "").any()]
-    numeric = [header for header in filled if any(map(is_number, fields[header].unique()[:100]))]
-    open_to_time = [
+def _measures(fields: pd.DataFrame) -> list[str]:
+    """The columns that could hold times."""
+    return [
         header
-        for header in numeric or filled
-        if job_of(header) in (None, "skipped") and _SPREAD_WORDS.isdisjoint(words(header))
+        for header, column in fields.items()
+        if job_of(header) is None
+        and any(is_number(text) or FAILURE.fullmatch(fold(text)) for text in column.unique()[:100])
+        and not (is_switch(column) and (column.nunique() > 1 or not names_time(header)))
+        and not _is_derived(column)
     ]
-    with_unit = [header for header in open_to_time if _states_unit(header, fields[header])]
-    measures = [header for header in open_to_time if job_of(header) is None and not is_switch(fields[header])]
+
+
+def _cells_as_columns(fields: pd.DataFrame, toggles: Sequence[str]) -> dict[str, str]:
+    """As in `N, baseline, fuse, fuse+unroll` or `rows, before, after`: each column's cell, or nothing."""
+    measures = _measures(fields)
+    names = {header: subject(header) for header in measures if subject(header)}
+    for header, name in list(names.items()):  # `fuse-min` beside `fuse`
+        if (stem := " ".join(_EXTREME.sub("", key(name)).split())) != key(name) and stem in map(
+            key, names.values()
+        ):
+            del names[header]
+    start = [header for header in names if is_baseline(names[header])]
+    start = start or [header for header in names if fold(names[header]) in _BEFORE][:1]
+    combined = toggles_named(pd.Series([name for name in names.values() if "+" in name], dtype=object))
+    known = set(map(fold, toggles)) or combined
+    sure = [
+        header for header in names if header in start or toggles_named(pd.Series([names[header]])) <= known
+    ]
+    has_rows = any(is_switch(column) or has_cell_names(column) for _, column in fields.items())
+    if not sure or (has_rows and not known):
+        return {}
+    if toggles:  # the one other column of times, whatever its name, is the baseline
+        rest = [header for header in names if header not in sure and header != fields.columns[0]]
+        start = start or rest[:1] * (len(rest) == 1)
+        cells = [*start, *sure]
+    elif _states_unit(fields[sure[0]]):
+        cells = [header for header in names if header in sure or _states_unit(fields[header])]
+    else:
+        cells = list(names)[list(names).index(sure[0]) :]
+        if len(cells) > 2 and (doubtful := [header for header in cells if header not in sure]):
+            raise AnalysisError(
+                f"Cells seem to be columns, but {listed(doubtful)} could hold times or something else. "
+                "List the toggles with --toggles, and give the times' unit with --unit."
+            )
+    found = {header: BASELINE if header in start else names[header] for header in cells}
+    return found if len(found) > 1 else {}
+
+
+def _time_columns(fields: pd.DataFrame, options: ImportOptions) -> list[str]:
+    measures = _measures(fields)
+    with_unit = [header for header in measures if _states_unit(fields[header])]
     named = [header for header in measures if not TIME_WORDS.isdisjoint(words(header))]
-    central = [header for header in with_unit if _EXTREME_WORDS.isdisjoint(words(header))]
-    has_unit_column = any(job_of(header) == "unit" for header in filled)
-    found = central or (named if has_unit_column else []) or with_unit or named
-    found = found or (measures if has_unit_column else [])
-    if all(TIME_WORDS.isdisjoint(words(header)) for header in found):
-        found = [*found, *(header for header in named if header not in with_unit)]  # `time` beside `setup_ms`
-    if not found and (
-        stated := [header for header in fields.columns if header not in numeric and names_time(header)]
-    ):
+    found = [header for header in measures if header in (*with_unit, *named)]
+    if not set(with_unit).isdisjoint(named):
+        found = with_unit
+    if options.unit or "unit" in map(job_of, fields):
+        found = found or measures
+    central = [header for header in found if not _EXTREME.search(key(header))]
+    if len(central) == 1 and _OF_THE_KERNEL.fullmatch(key(subject(central[0]))):
+        found = central  # `min_us` and `max_us` describe `mean_us`, but not `compile_s`
+    if len(found) > 1 and not _are_replicates(found):
+        raise AnalysisError(
+            f"The columns {listed(found)} could each be the time. Choose one with --time. If they are cells, "
+            "list all but the baseline with --toggles; if repeats, name them 'run1_us', 'run2_us' and so on."
+        )
+    if found and not _may_be_rate(found[0]):
+        return found
+    if not measures and (stated := [header for header in fields if unit_exponent(header) is not None]):
         raise AnalysisError(
             f"The column {quoted(stated[0])} holds no times. Fill in one number for each row."
         )
-    if not found:
-        advice = f"If {quoted(measures[-1])} holds times, add their unit" if measures else "Add one"
-        raise AnalysisError(
-            f"None of the columns {listed(fields.columns)} holds times with a known unit. "
-            f"{advice}, as in 'time_us' or 'time (ms)'; the units are {UNITS}."
-        )
-    if len(found) > 1 and not _are_replicates(found):
-        raise AnalysisError(
-            f"The columns {listed(found)} could each be the time. Keep one; if they are repeats, "
-            "name them 'run1_us', 'run2_us' and so on; if they are workloads, give each its own rows."
-        )
-    return tuple(found)
+    raise AnalysisError(
+        (f"{quoted(found[0])} could be a rate. " if found else "")
+        + f"None of the columns {listed(fields)} clearly holds times with a known unit. Name the column with "
+        f"--time and its unit with --unit: {UNITS}. If cells are columns, list all but the baseline with "
+        "--toggles. A rate, such as GB/s, has to be turned into a time first."
+    )
+
+
+def _may_be_rate(header: str) -> bool:
+    """`events_sec` and `ops_ms` may count something in a unit of time."""
+    counted = re.search(r"[^\W\d_][ _](s|secs?)$|[a-z]s[ _][nuμm]s$", fold(header))
+    plain = not TIME_WORDS.isdisjoint(words(header)) or _OF_THE_KERNEL.fullmatch(key(subject(header)))
+    return bool(counted and not plain)
 
 
 def _are_replicates(headers: list[str]) -> bool:
@@ -208,4 +290,4 @@ def _are_replicates(headers: list[str]) -> bool:
     stems = {frozenset(word for word in one if not word.isdecimal()) for one in parts}
     numbers = sorted([int(word) for word in one if word.isdecimal()] for one in parts)
     counted = any(numbers == [[first + step] for step in range(len(parts))] for first in (0, 1))
-    return counted and len(stems) == 1 and stems.pop() <= {*TIME_WORDS, *_REPLICATE_WORDS, *_SAMPLE_WORDS}
+    return counted and len(stems) == 1 and stems.pop() <= {*TIME_WORDS, *_REPEAT_WORDS, *SAMPLE_WORDS}

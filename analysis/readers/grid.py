@@ -1,65 +1,109 @@
 """The last step of every import: rows of times become one time per cell and block, labelled imported."""
 
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import pandas as pd
 
 from analysis.errors import AnalysisError
+from analysis.readers.headers import fold
 from analysis.readers.switches import cell_names, check_toggles
 from analysis.readers.wording import listed, quoted
-from analysis.results import BASELINE, Results, ToggleInfo
+from analysis.results import BASELINE, Level, Results, ToggleInfo
 
 SERIES = ["workload", "target", "cache"]
-_DEFAULTS = {
-    "workload": "",
-    "target": "",
-    "cache": "",
-    "role": "cell",
-    "block": "",
-    "stated_kind": "",
-    "reason": "",
-}
+_DEFAULTS = {"role": "cell", **dict.fromkeys([*SERIES, "block", "stated_kind", "failure", "reason"], "")}
 NO_INTERVALS = "Each cell's time is the median of its repeats, which are not independent blocks."
+ESTIMATED = "estimated"
+ESTIMATE = re.compile(
+    r"(estimate[ds]?|predicted|predictions?|simulated|modell?ed|est|pred|sim)\b|估计|估算|预测|仿真"
+)
+_MEASURED = frozenset({"measured", "measurement", "imported", "实测"})
+
+
+@dataclass(frozen=True)
+class ImportOptions:
+    """What settles a table that could be read in two ways."""
+
+    time: str | None = None  # the column of times
+    unit: str | None = None  # their unit, where the table states none
+    by: Sequence[str] = ()  # columns that separate workloads; with `none` among them, no other does
+    toggles: Sequence[str] = ()
 
 
 def imported_results(
     switches: pd.DataFrame,
     rows: pd.DataFrame,
+    workloads: pd.DataFrame,
     *,
+    time: str,
+    repeats: str,
     method: str,
+    notes: Sequence[str] = (),
     warnings: Sequence[str] = (),
-    device: str = "",
     provenance: Mapping[str, str] | None = None,
+    shortest_ladder: int = 3,
 ) -> Results:
-    """`switches` has a 0/1 column per toggle. `rows` has `time_us`, NaN where there is none, and may have:
+    """`switches` has a 0/1 column per toggle, and `workloads` the columns of text that separate workloads.
 
-    - `workload`, `target`, `cache`, `role`, and the `reason` for an absent time;
-    - `block`, any label that rows from one independent pass share;
-    - `stated_kind`, what the file calls the time, if that is not a measurement.
+    `rows` has `time_us`, NaN where there is none, and may have `target`, `cache` and `role`; `block`, any
+    label that the rows of one independent pass share; `failure`, the status of a row that failed; the
+    `reason` for an absent time; and `stated_kind`, what the file calls a time that is no measurement.
+    `time`, `repeats` and `notes` go into the account of how the file was read.
     """
     rows = rows.assign(**{name: value for name, value in _DEFAULTS.items() if name not in rows})
     if rows["time_us"].isna().all():
         reason = rows["reason"].iloc[0]
         raise AnalysisError("No row has a usable time." + (f" The first: {reason}" if reason else ""))
     varying, held_on, held_off = split_toggles(switches)
-    rows = _keep_kinds_apart(rows).assign(cell=cell_names(varying))
+    if ladder := _is_ladder(varying) and varying.shape[1] >= shortest_ladder:
+        varying = varying[varying.drop_duplicates().sum().sort_values(ascending=False).index]
+    rows = _keep_kinds_apart(rows).assign(cell=cell_names(varying), workload=_workload_names(workloads))
     timings = _medians(rows).assign(kind="imported")
     states = varying.groupby(rows["cell"].to_numpy()).first()
     timings = pd.concat([timings, states.loc[timings["cell"]].reset_index(drop=True)], axis=1)
     order = [*SERIES, "kind", "cell", *varying, "role", "block", "status", "time_us", "reason"]
     unstated = [name for name in (*SERIES, "block") if (rows[name] == "").all()]
-    notes = [*_kind_warnings(rows), *warnings]
-    if held_off:
-        notes.append(f"Never on, and so left out: {listed(held_off)}.")
+    apart = [*workloads, *(name for name in ("target", "cache") if rows[name].nunique() > 1)]
+    count = len(rows[SERIES].drop_duplicates())
     return Results(
         timings=timings[order].drop(columns=unstated),
         toggles=tuple(map(ToggleInfo, varying)),
         held_on=held_on,
-        device=device,
         method=method,
         provenance=dict(provenance or {}),
-        warnings=tuple(notes),
+        warnings=(
+            *_kind_warnings(rows),
+            *warnings,
+            *[f"Never on, and so left out: {listed(held_off)}."] * bool(held_off),
+        ),
+        workload_fields=_workload_fields(workloads.set_axis(rows["workload"])),
+        ladder=ladder,
+        reading=(
+            f"Times: {time}.",
+            f"Toggles: {listed(varying, 12)}{', each added to those before it' * ladder}.",
+            f"Workloads: {count}, told apart by {listed(apart)}." if count > 1 else "Workloads: one.",
+            f"Repeats: {repeats}.",
+            *notes,
+        ),
     )
+
+
+def _is_ladder(switches: pd.DataFrame) -> bool:
+    cells = switches.drop_duplicates()
+    steps = list(range(cells.shape[1] + 1))
+    return sorted(cells.sum(axis=1)) == steps and sorted(cells.sum()) == steps[1:]
+
+
+def stated_kind(text: str) -> str:
+    """Nothing for a measurement, `estimated` for any word that means so, and otherwise the text itself."""
+    folded = fold(text)
+    return ESTIMATED if ESTIMATE.match(folded) else "" if folded in _MEASURED else folded
+
+
+def is_kind(text: str) -> bool:
+    return bool(text) and stated_kind(text) in ("", ESTIMATED, "published")
 
 
 def split_toggles(switches: pd.DataFrame) -> tuple[pd.DataFrame, tuple[str, ...], tuple[str, ...]]:
@@ -76,14 +120,29 @@ def split_toggles(switches: pd.DataFrame) -> tuple[pd.DataFrame, tuple[str, ...]
     return varying, held_on, tuple(name for name in held if name not in held_on)
 
 
-def workload_names(parts: pd.DataFrame) -> pd.Series:
-    """`batch=32,dim=2048` from columns of text. The values of a column named `workload` stand alone."""
-    pieces = [
-        parts[name].map(lambda text, name=name: f"{name}={text}" if text and name != "workload" else text)
-        for name in parts
-    ]
-    names = [",".join(filter(None, row)) for row in zip(*pieces, strict=True)]
-    return pd.Series(names, index=parts.index, dtype=object)
+def _workload_names(parts: pd.DataFrame) -> list[str]:
+    """`batch=32,dim=2048`. The values of a column named `workload` or `table` stand alone."""
+    starts = ["" if name in ("workload", "table") else f"{name}=" for name in parts]
+    rows = parts.to_numpy().tolist()
+    return [",".join(start + text for start, text in zip(starts, row, strict=True) if text) for row in rows]
+
+
+def _workload_fields(parts: pd.DataFrame) -> dict[str, dict[str, Level]]:
+    """Columns that are always equal, such as the sides of a square matrix, are one field: `M=N=K`."""
+    parts = parts[~parts.index.duplicated()]
+    if list(parts) in ([], ["workload"], ["table"]):
+        return {}
+    names = {"=".join(other for other in parts if parts[other].equals(parts[name])): name for name in parts}
+    return {
+        str(workload): {joined: _level(row[name]) for joined, name in names.items() if row[name]}
+        for workload, row in parts.iterrows()
+    }
+
+
+def _level(text: str) -> Level:
+    """1.024 stays text, since it may stand for 1024."""
+    number = re.fullmatch(r"\d{1,18}|(0\.\d+|\d{1,18}\.(?!\d{3}$)\d+)", text, re.ASCII)
+    return text if not number else float(text) if number[1] else int(text)
 
 
 def _keep_kinds_apart(rows: pd.DataFrame) -> pd.DataFrame:
@@ -105,13 +164,18 @@ def _kind_warnings(rows: pd.DataFrame) -> list[str]:
 
 
 def _medians(rows: pd.DataFrame) -> pd.DataFrame:
-    numbered = rows.groupby(SERIES, sort=False)["block"].transform(lambda labels: _block_numbers(labels))
-    groups = rows.assign(block=numbered).groupby([*SERIES, "cell", "role", "block"], sort=False)
-    timings = groups.agg(time_us=("time_us", "median"), reason=("reason", "first")).reset_index()
-    timed = timings["time_us"].notna()
+    """One failure among a block's rows is the block's: its other times are doubtful."""
+    rows = rows.assign(block=rows.groupby(SERIES, sort=False)["block"].transform(_block_numbers))
+    keys = [*SERIES, "cell", "role", "block"]
+    rows["time_us"] = rows.groupby(keys, sort=False)["time_us"].transform("median")
+    timings = rows.sort_values("failure", ascending=False, kind="stable").drop_duplicates(keys).sort_index()
+    failed = timings["failure"] != ""
+    timed = timings["time_us"].notna() & ~failed
     return timings.assign(
-        status=timed.map({True: "ok", False: "missing"}), reason=timings["reason"].mask(timed, "")
-    )
+        status=timed.map({True: "ok", False: "missing"}).mask(failed, timings["failure"]),
+        time_us=timings["time_us"].where(timed),
+        reason=timings["reason"].mask(timed, ""),
+    ).reset_index(drop=True)
 
 
 def _block_numbers(labels: pd.Series) -> pd.Series:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 from itertools import pairwise
 
 # Each unit's size in microseconds, as a power of ten. Folding turns the micro sign into Greek mu.
@@ -20,12 +21,15 @@ TIME_WORDS = frozenset(
     {"time", "times", "timing", "duration", "latency", "elapsed", "runtime", "walltime", "zeit", "dauer"}
     | {"laufzeit", "temps", "durée", "tiempo", "耗时", "时间", "时延", "延迟", "用时"}
 )
+_ABOUT_TIME = frozenset({*TIME_WORDS, *UNIT_EXPONENTS, "mean", "median", "avg", "average", "/"})
 # Just before a unit of time, these make a rate: `gb_s`, `tokens_sec`.
 _COUNTED = re.compile(
     r"[kmgtp]i?(b|bit|byte|flop|op)s?|(byte|bit|flop|op|tok|token|img|image|frame|sample|it|iter|iteration|step"
     r"|item|elem|element|row|req|request|seq|sequence|call|word|pixel)s?|queries"
 )
-_RATE_WORDS = frozenset({"throughput", "bandwidth", "bw", "rate", "speed", "吞吐", "吞吐量", "带宽"})
+_RATE_WORDS = frozenset(
+    {"throughput", "bandwidth", "bw", "rate", "speed", "tflops", "gflops", "gbps", "吞吐", "吞吐量", "带宽"}
+)
 _CHINESE_WORDS = "|".join(word for word in sorted({*TIME_WORDS, *UNIT_EXPONENTS}) if word >= "\u4e00")
 _LATEX_MU = re.compile(r"\$?\\(?:text)?mu\$? ?")
 _SPLIT_UNIT = re.compile(r"(?<![a-z])(μ|u|nano|micro|milli|(?<=[(\[])[nm])[ _-](?=s(?:ec|\b))")
@@ -46,6 +50,7 @@ def words(header: str) -> list[str]:
     return [part for word in found for part in _split_joined(word)]
 
 
+@lru_cache(maxsize=4096)
 def key(header: str) -> str:
     return " ".join(words(header))
 
@@ -64,7 +69,7 @@ def unit_exponent(header: str) -> int | None:
     if _SCALED_UNIT.search(fold(header)):
         return None
     parts = words(header)
-    if _is_rate(parts):
+    if is_rate(header):
         return None
     exponents = set()
     for place, word in enumerate(parts):
@@ -75,12 +80,23 @@ def unit_exponent(header: str) -> int | None:
     return exponents.pop() if len(exponents) == 1 else None
 
 
-def _is_rate(parts: list[str]) -> bool:
+def is_rate(header: str) -> bool:
     """`time_per_token_s` is a time, and so is `step_ms`: few rates are per millisecond."""
-    if not {*TIME_WORDS, "per"}.isdisjoint(parts):
+    parts = words(header)
+    if not TIME_WORDS.isdisjoint(parts):
         return False
-    counted = any(_COUNTED.fullmatch(a) and UNIT_EXPONENTS.get(b) == 6 for a, b in pairwise(parts))
+    counted = any(
+        (_COUNTED.fullmatch(a) or a in ("/", "per")) and UNIT_EXPONENTS.get(b) == 6
+        for a, b in pairwise(parts)
+    )
     return counted or not _RATE_WORDS.isdisjoint(parts)
+
+
+def subject(header: str) -> str:
+    """What is left as it was written, once the unit and the words for time are gone: `fuse time (us)`."""
+    pieces = re.split(r"([ _()\[\]/]+)", header)
+    kept = [piece for piece in pieces if not (words(piece) and set(words(piece)) <= _ABOUT_TIME)]
+    return re.sub(r"[(\[] *[)\]]", "", "".join(kept)).strip(" _/")
 
 
 def has_capital_unit(header: str) -> bool:

@@ -11,9 +11,15 @@ from analysis.readers.headers import UNIT_EXPONENTS, UNITS, fold
 from analysis.readers.wording import field_error, quoted
 
 NO_VALUE = frozenset({"", "-", "--", "—", "–", "n/a", "#n/a", "na", "n.a.", "<na>", "nan", "null", "none"})
-_FAILURE = re.compile(r"fail(ed|ure)?|error|crash(ed)?|oom|timeout|timed out|skip(ped)?|missing|失败")
+FAILURE = re.compile(
+    r"(fail(ed|ure|s)?|\w*error|crash(ed|es)?|oom|out of memory|timeout|timed out|wrong|incorrect|mismatch"
+    r"|segfault|失败|错误)"
+)
+NOT_RUN = re.compile(r"skip(ped)?|missing")
 _NUMBER = re.compile(
     r"(?P<sign>[-+−]?)(?P<digits>[.,]?\d(?:[\d.,'’ ]*\d)?\.?)(?P<power>e[-+−]?\d{1,3})? ?(?P<unit>[^\W\d_]*)"
+    r"(?: ?\(?(?:±|\+/?-) ?[\d.,]+(?:e[-+]?\d+)? ?(?:%|(?P<spread_unit>[^\W\d_]*))\)?)?"
+    r"(?: ?\([-+−]?[\d.,]+ ?[x×%]\))?"
 )
 _PLAIN = re.compile(r"\d+(\.\d+)?")
 _EITHER_MARK = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
@@ -35,14 +41,14 @@ class _Written:
 
 
 def is_number(text: str) -> bool:
-    """Whether the text is a number, bare or with a word after it."""
+    """Whether the text is a number, bare or with a word, a spread or a ratio after it."""
     return _NUMBER.fullmatch(fold(text)) is not None
 
 
 def value_unit(text: str) -> str:
     """The word after a number, such as `ms`, if there is one."""
     match = _NUMBER.fullmatch(fold(text))
-    return match["unit"] if match else ""
+    return (match["unit"] or match["spread_unit"] or "") if match else ""
 
 
 def read_numbers(column: pd.Series, delimiter: str) -> pd.Series:
@@ -73,8 +79,7 @@ def read_times_us(column: pd.Series, exponent: int | None, delimiter: str) -> pd
             raise _error(
                 column,
                 text,
-                f"has no unit, and the header's unit is absent or unknown. Put {UNITS} in the header, "
-                "as in 'time_us' or 'time (ms)'.",
+                f"has no unit, and the header's unit is absent or unknown. Give it with --unit: {UNITS}.",
             )
         if value <= 0:
             raise _error(
@@ -110,7 +115,7 @@ def _parse(column: pd.Series, delimiter: str) -> dict[str, tuple[Decimal, str]]:
 
 def _split(column: pd.Series, text: str) -> _Written | None:
     folded = text if _PLAIN.fullmatch(text) else fold(text).lstrip("'")
-    if folded in NO_VALUE or _FAILURE.fullmatch(folded):
+    if folded in NO_VALUE or FAILURE.fullmatch(folded) or NOT_RUN.fullmatch(folded):
         return None
     match = _NUMBER.fullmatch(folded)
     marks = {mark for mark, form in _WITH_MARK.items() if match and form.fullmatch(match["digits"])}
@@ -118,7 +123,8 @@ def _split(column: pd.Series, text: str) -> _Written | None:
         raise _error(column, text, "is not a number. Keep one number in each field, and remarks in a column.")
     if match["power"] and len(marks) == 2:
         marks = marks & set(match["digits"]) or marks  # nobody groups the digits before an exponent
-    return _Written(match["sign"], match["digits"], match["power"] or "", match["unit"], frozenset(marks))
+    unit = match["unit"] or match["spread_unit"] or ""
+    return _Written(match["sign"], match["digits"], match["power"] or "", unit, frozenset(marks))
 
 
 def _column_mark(written: list[_Written], delimiter: str) -> str | None:

@@ -7,12 +7,13 @@ from pathlib import Path
 import pandas as pd
 
 from analysis.errors import AnalysisError
-from analysis.readers.grid import NO_INTERVALS, imported_results
-from analysis.readers.headers import UNIT_EXPONENTS, UNITS, unit_exponent, words
+from analysis.readers.columns import named_columns
+from analysis.readers.grid import NO_INTERVALS, ImportOptions, imported_results
+from analysis.readers.headers import UNIT_EXPONENTS, UNITS, key, unit_exponent, words
 from analysis.readers.numbers import read_numbers
-from analysis.readers.sheet import Sheet, read_sheet
+from analysis.readers.sheet import Sheet, read_sheets
 from analysis.readers.switches import read_cell_names
-from analysis.readers.text import read_text
+from analysis.readers.text import read_texts
 from analysis.readers.wording import field_error, listed, naming, quoted
 from analysis.results import BASELINE, Results
 
@@ -29,6 +30,7 @@ _HEADERS = {
     "store_us": ("aiv mte 3 time", "mte 3 time"),
     "mark": ("accelerator core", "task type", "op type", "core type", "stream id", "task id"),
 }
+_WORKLOAD_HEADERS = ("input shapes", "input data types", "device id")
 _PIPES = ("vector_us", "scalar_us", "load_us", "store_us")
 # Counters come from cycles at a nominal clock and are rounded up to whole waves, so they may pass the
 # task's duration a little. Corrupt ones pass it hundreds of times.
@@ -52,14 +54,16 @@ def read_launches(path: str | os.PathLike[str]) -> pd.DataFrame:
     NaN for a launch whose counters are absent or contradict its duration.
     """
     with naming(Path(path)):
-        return launches_in(read_sheet(read_text(Path(path)))).reset_index(drop=True)
+        return launches_in(read_sheets(read_texts(Path(path)))).reset_index(drop=True)
 
 
 def is_profile(sheet: Sheet) -> bool:
     found = _find_columns(sheet)
     if not {"name", "duration"} <= found.keys():
         return "mark" in found
-    return "mark" in found or "start" in found or sheet.fields[found["name"]].str.contains("__").any()
+    only_launches = len(found) == sheet.fields.shape[1] or "input shapes" in map(key, sheet.fields)
+    generated = only_launches and sheet.fields[found["name"]].str.contains("__").any()
+    return "mark" in found or "start" in found or generated
 
 
 def launches_in(sheet: Sheet) -> pd.DataFrame:
@@ -71,7 +75,11 @@ def launches_in(sheet: Sheet) -> pd.DataFrame:
             f"'Task Duration(us)'; this file has {listed(sheet.fields.columns)}. "
             "Pass kernel_details.csv or op_summary_*.csv from the same profile."
         )
-    _check_rows_are_whole(sheet)
+    if sheet.short_rows:
+        raise AnalysisError(
+            f"The profile is cut short in row {sheet.short_rows[0]}, which has fewer fields than the header. "
+            "Export or copy it again."
+        )
     fields = sheet.fields
     launches = pd.DataFrame({"name": fields[found["name"]], "duration_us": _us(sheet, found["duration"])})
     counts = read_numbers(fields[found["block_count"]], ",") if "block_count" in found else 0
@@ -97,15 +105,6 @@ def _find_columns(sheet: Sheet) -> dict[str, str]:
     return {name: headers[0] for name, headers in present.items() if headers}
 
 
-def _check_rows_are_whole(sheet: Sheet) -> None:
-    # `msprof op` ends its lines with a comma, and a row that lacks only that is whole.
-    if sheet.short_rows and not sheet.fields.columns[-1].startswith("Unnamed: "):
-        raise AnalysisError(
-            f"The profile is cut short in row {sheet.short_rows[0]}, which has fewer fields than the header. "
-            "Export or copy it again."
-        )
-
-
 def _us(sheet: Sheet, header: str) -> pd.Series:
     exponent = unit_exponent(header)
     if exponent is None:
@@ -113,7 +112,7 @@ def _us(sheet: Sheet, header: str) -> pd.Series:
     return read_numbers(sheet.fields[header], sheet.delimiter) * 10.0**exponent
 
 
-def profile_results(sheet: Sheet) -> Results:
+def profile_results(sheet: Sheet, options: ImportOptions) -> Results:
     launches = launches_in(sheet)
     names = list(launches["name"].unique())
     cells = _cells(names)
@@ -133,14 +132,25 @@ def profile_results(sheet: Sheet) -> Results:
         )
     ours = launches[launches["name"].isin(cells.keys())]
     cell = ours["name"].map({name: one for name, (_, one) in cells.items()}).rename("Name")
-    _check(ours, cell)
-    warnings = [f"{NO_INTERVALS} One profile gives no confidence intervals.", *_spread_warnings(ours, cell)]
+    fields = sheet.fields.loc[ours.index].apply(lambda column: column.str.strip('"'))
+    by = named_columns(fields, "--by", options.by)
+    # A toggle may change the layout, so shapes separate workloads only if one cell has several.
+    described = [name for name in fields if key(name) in _WORKLOAD_HEADERS and name not in by]
+    by += [name for name in described if fields[name].groupby(cell).nunique().max() > 1]
+    groups = [cell, *(fields[name] for name in by)]
+    _check(ours, groups)
+    warnings = [f"{NO_INTERVALS} One profile gives no confidence intervals.", *_spread_warnings(ours, groups)]
+    if unlike := [name for name in described if name not in by and fields[name].nunique() > 1]:
+        warnings.append(f"The cells differ in {listed(unlike)}. If no toggle causes that, pass it to --by.")
     if hashed:
         warnings.append(f"{listed(hashed, 3)} were left out. {_USE_RUN_FOLDER}")
     counts = cell.value_counts()
     return imported_results(
         read_cell_names(cell, _toggle_order(list(counts.index))),
-        pd.DataFrame({"workload": families[0], "time_us": ours["duration_us"]}),
+        pd.DataFrame({"time_us": ours["duration_us"]}),
+        fields[by] if by else pd.DataFrame({"workload": families[0]}, ours.index),
+        time=f"the column {quoted(_find_columns(sheet)['duration'])}, for the kernels of {quoted(families[0])}",
+        repeats="a kernel's launches, which give one median",
         method="Each time is the median of a kernel's per-launch durations in one Ascend profile, which does "
         "not say what the workload and the cache policy were, or whether the results were checked.",
         warnings=warnings,
@@ -190,22 +200,22 @@ def _toggle_order(cells: list[str]) -> list[str]:
     return list(dict.fromkeys(part for cell in longest_first if cell != BASELINE for part in cell.split("+")))
 
 
-def _check(launches: pd.DataFrame, cell: pd.Series) -> None:
+def _check(launches: pd.DataFrame, groups: list[pd.Series]) -> None:
     unusable = ~(launches["duration_us"] > 0)
     if unusable.any():
         row = unusable.idxmax()
         raise field_error(row, "Duration", f"{quoted(launches.at[row, 'name'])} has no positive duration.")
-    for name, counts in launches["block_count"].groupby(cell).unique().items():
-        if len(counts) > 1:
+    for (name, *_), group in launches.groupby(groups):
+        if len(counts := group["block_count"].unique()) > 1:
             raise AnalysisError(
                 f"The cell {quoted(name)} was launched with different block counts ({listed(counts)}), "
-                "so the profile mixes workloads. Profile one workload at a time."
+                "so the profile mixes workloads. Name the column that separates them with --by."
             )
 
 
-def _spread_warnings(launches: pd.DataFrame, cell: pd.Series) -> list[str]:
-    durations = launches["duration_us"].groupby(cell)
-    ratios = durations.quantile(0.75) / durations.quantile(0.25)
+def _spread_warnings(launches: pd.DataFrame, groups: list[pd.Series]) -> list[str]:
+    durations = launches["duration_us"].groupby(groups)
+    ratios = (durations.quantile(0.75) / durations.quantile(0.25)).groupby(level=0).max()
     if ratios.max() <= _WIDE_SPREAD:
         return []
     return [

@@ -3,11 +3,12 @@
 import pandas as pd
 
 from analysis.errors import AnalysisError
-from analysis.readers.columns import Columns
+from analysis.readers.columns import NO_OTHERS, SAMPLE_WORDS, Columns
 from analysis.readers.grid import NO_INTERVALS
-from analysis.readers.headers import fold, key
+from analysis.readers.headers import key, words
 from analysis.readers.wording import field_error, listed, quoted
 
+TIME_COLUMN = "\0"  # among the labels: the column that a row's time stood in
 _WORKLOAD_FIELDS = frozenset({"batch", "batch size", "shape", "size", "dtype"})
 _MOST_CELLS = 0.75
 _SMALLEST_TILE = 16
@@ -17,69 +18,95 @@ _IF_INDEPENDENT = (
 )
 
 
-def labelled_blocks(fields: pd.DataFrame, columns: Columns) -> tuple[pd.Series | None, list[str]]:
-    """Each row's block, where a column gives it, and a warning if that column may mean something else."""
-    headers = columns.jobs.get("block") or columns.jobs.get("replicate")
-    if not headers:
-        return None, []
-    # Of several counters, the others may count within it, so the one with fewest values is the safe choice.
-    header = min(headers, key=lambda name: (fields[name].nunique() < 2, fields[name].nunique()))
-    labels = fields[header].map(fold)
-    if (labels == "").any():
-        raise field_error(
-            labels.index[labels == ""][0], header, "the field is empty. Number every row's block."
-        )
-    if "block" not in columns.jobs:
-        doubt = f"Each {quoted(header)} is taken for an independent pass over the cells. {_IF_INDEPENDENT}"
-        return labels, [doubt] if labels.nunique() > 1 else []
-    values = labels.unique()
-    if len(values) > 1 and all(value.isdecimal() and int(value) % _SMALLEST_TILE == 0 for value in values):
-        raise AnalysisError(
-            f"The column {quoted(header)} holds {listed(values)}, which look like tile sizes, but a block is "
-            "one pass over the cells. Rename it to 'tile', or number the passes 1, 2, 3."
-        )
-    return labels, []
+def workload_columns(labels: pd.DataFrame, columns: Columns, rows: pd.DataFrame) -> list[str]:
+    """The columns under whose values the grid is timed again. `rows` has `series`, `cell` and `line`.
+
+    Rows of one cell that differ in any other column are refused, unless something marks them as repeats.
+    """
+    series, cells = rows["series"], rows["cell"]
+    marks = [
+        labels[name] for job in ("block", "replicate", "sample", "draw") for name in columns.jobs.get(job, ())
+    ]
+    block = _block_column(labels, columns)
+
+    def separates(column: pd.Series, *given: pd.Series) -> bool:
+        if key(str(column.name)) in _WORKLOAD_FIELDS:
+            return _differs(column, series).any()
+        if not _differs(column, series, cells, *given).any():
+            return False
+        # A reading such as a temperature changes inside a block without any cell being timed again for it.
+        if block and _differs(column, series, labels[block]).any():
+            return _differs(column, series, labels[block], cells).any()
+        coverage = cells[column != ""].groupby(column).nunique()
+        return (coverage >= max(2, _MOST_CELLS * cells.nunique())).any()
+
+    found = [name for name in columns.others if separates(labels[name])]
+    notes = columns.jobs.get("notes", [])
+    for name in notes:
+        if (labels[name] != "").all() and separates(labels[name], *(labels[one] for one in found)):
+            found.append(name)
+    same = [series, cells, *marks, *(labels[name] for name in found)]
+    for name in (*columns.others, *notes, *columns.jobs.get("breaks", ())):
+        if (differs := _differs(labels[name], *same)).any():
+            raise field_error(
+                rows["line"][differs].iloc[0],
+                name,
+                f"this cell is timed again under another value ({listed(labels[name][differs].unique(), 4)}). "
+                f"If these are workloads, pass --by {quoted(name)}; if repeats, --by {NO_OTHERS}.",
+            )
+    return found
 
 
-def separates(column: pd.Series, series: pd.Series, cells: pd.Series, blocks: pd.Series | None) -> bool:
-    """Whether the grid is timed again under each of the column's values, so that they are workloads."""
-    if key(str(column.name)) in _WORKLOAD_FIELDS:
-        return _differs_within(column, series)
-    if not _differs_within(column, series, cells):
-        return False
-    # A reading such as a temperature changes inside a block without any cell being timed again for it.
-    if blocks is not None and _differs_within(column, series, blocks):
-        return _differs_within(column, series, blocks, cells)
-    coverage = cells[column != ""].groupby(column).nunique()
-    return bool((coverage >= max(2, _MOST_CELLS * cells.nunique())).any())
+def _differs(values: pd.Series, *groups: pd.Series) -> pd.Series:
+    return values.groupby(list(groups)).transform("nunique") > 1
 
 
-def _differs_within(values: pd.Series, *groups: pd.Series) -> bool:
-    return bool(values.groupby(list(groups)).nunique().max() > 1)
+def _block_column(labels: pd.DataFrame, columns: Columns) -> str | None:
+    """Of several counters, the others may count within it, so the one with fewest values is the safe one."""
+    headers = columns.jobs.get("block") or columns.jobs.get("replicate", [])
+    return min(headers, key=lambda name: (labels[name].nunique() < 2, labels[name].nunique()), default=None)
 
 
-def unlabelled_blocks(
-    series: pd.Series, cells: pd.Series, columns: Columns
-) -> tuple[pd.Series | None, list[str]]:
-    """Neighbouring rows of one cell are one visit to it. Only visits count as independent."""
-    if cells.groupby([series, cells]).size().max() == 1:
-        return None, []
+def find_blocks(
+    labels: pd.DataFrame, columns: Columns, rows: pd.DataFrame
+) -> tuple[pd.Series | str, str, str]:
+    """Each row's block, what counted as a repeat, and a warning if that was assumed."""
+    if header := _block_column(labels, columns):
+        blocks, values = labels[header], labels[header].unique()
+        if "" in values:
+            raise field_error(
+                rows["line"][blocks == ""].iloc[0], header, "it is empty. Number every row's block."
+            )
+        said = f"each {quoted(header)} is an independent pass ({len(values)} in all)"
+        if "block" not in columns.jobs:
+            doubt = (
+                f"Each {quoted(header)} is taken for an independent pass over the cells. {_IF_INDEPENDENT}"
+            )
+            return blocks, said, doubt * (len(values) > 1)
+        if len(values) > 1 and all(
+            value.isdecimal() and int(value) % _SMALLEST_TILE == 0 for value in values
+        ):
+            raise AnalysisError(
+                f"The column {quoted(header)} holds {listed(values)}, which look like tile sizes, but a block "
+                f"is one pass over the cells. Pass --by {quoted(header)}, or number the passes 1, 2, 3."
+            )
+        return blocks, said, ""
+    if len(columns.times) > 1 and not any(columns.times.values()):
+        said = f"the columns {listed(columns.times, 3)}"
+        if not SAMPLE_WORDS.isdisjoint(words(next(iter(columns.times)))):
+            return "", f"{said}, which give one median", NO_INTERVALS
+        return labels[TIME_COLUMN], said, f"They are taken for independent passes: {said}. {_IF_INDEPENDENT}"
+    series, cells = rows["series"], rows["cell"]
+    if not rows.duplicated(["series", "cell"]).any():
+        return "", "none", ""
+    # Neighbouring rows of one cell are one visit to it. Only visits count as independent.
     arrivals = cells != cells.groupby(series).shift()
     visits = arrivals.groupby([series, cells]).cumsum()
     if visits.max() == 1 or "sample" in columns.jobs:
-        return None, [
-            f"{NO_INTERVALS} For confidence intervals, add a 'block' column that numbers the passes."
-        ]
-    doubt = f"Repeats whose rows stand apart are taken to be independent. {_IF_INDEPENDENT}"
+        advice = "For confidence intervals, add a 'block' column that numbers the passes."
+        return "", "a cell's rows, which give one median", f"{NO_INTERVALS} {advice}"
     in_passes = (visits.groupby(series).diff().fillna(0) >= 0).all()
     # Labels that no two cells share leave the repeats unpaired.
-    return (visits if in_passes else arrivals.groupby(series).cumsum()).astype(str), [doubt]
-
-
-def column_blocks(columns: Columns) -> tuple[bool, list[str]]:
-    """Whether the several time columns are blocks."""
-    if columns.times_are_samples:
-        return False, [NO_INTERVALS]
-    return True, [
-        f"The columns {listed(columns.times, 3)} are taken for independent passes. {_IF_INDEPENDENT}"
-    ]
+    blocks = (visits if in_passes else arrivals.groupby(series).cumsum()).astype(str)
+    doubt = f"Repeats whose rows stand apart are taken to be independent. {_IF_INDEPENDENT}"
+    return blocks, "a cell's rows that stand apart", doubt

@@ -4,15 +4,16 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 import pandas as pd
 
 from analysis.errors import AnalysisError
 from analysis.readers.headers import UNIT_EXPONENTS, fold, key, names_time
 from analysis.readers.numbers import is_number
-from analysis.readers.wording import quoted
+from analysis.readers.wording import listed, quoted
 from analysis.results import MAX_FIELDS
 
 _DELIMITERS = ("\t", ";", "|", ",", "\uff0c")
@@ -22,8 +23,13 @@ _SAMPLE_CHARACTERS = 200_000
 _RULE = re.compile(r"[-=:+_ ]*")
 # Spaces separate fields, except before a unit.
 _GAP = re.compile(r"\s+(?![\s(\[]|(?:[nuµμm]?s)(?:\s|$))")
+_MARKDOWN = re.compile(r"\*\*|`|</?(?:b|strong|code|br ?/?)>|\\(?=[_*+])")
 
 _Row = tuple[int, list[str]]
+
+
+class _NoTable(AnalysisError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -32,35 +38,54 @@ class Sheet:
 
     fields: pd.DataFrame
     delimiter: str = ","
-    remarks: str = ""  # the title and the comments
     short_rows: tuple[int, ...] = ()
+    asides: Mapping[int, str] = field(default_factory=dict)  # titles and comments, by row
+    header_rows: tuple[int, ...] = ()
+
+
+def read_sheets(texts: Mapping[str, str]) -> Sheet:
+    """Several sheets with the same columns are tables one below the other, each under its sheet's name."""
+    sheets = {}
+    for name, text in texts.items() if len(texts) > 1 else ():
+        with suppress(_NoTable):
+            sheets[name] = read_sheet(text)
+    names = [name for name in sheets if any(map(names_time, sheets[name].fields))] or list(sheets)
+    if len(names) < 2:
+        return sheets[names[0]] if names else read_sheet(max(texts.values(), key=len))
+    if len({frozenset(sheets[name].fields) for name in names}) > 1:
+        raise AnalysisError(f"The sheets {listed(names)} have different columns. Save one of them as CSV.")
+    tables = {name: sheets[name].fields[sheets[names[0]].fields.columns] for name in names}
+    return read_sheet("".join(f"# {name}\n{rows.to_csv(index=False)}" for name, rows in tables.items()))
 
 
 def read_sheet(text: str) -> Sheet:
     delimiter, header_row = _find_header(text[:_SAMPLE_CHARACTERS])
-    remarks, numbers, short_rows = [], [], []
-    body: list[list[str]] = []
+    body: dict[int, list[str]] = {}
     header: list[str] = []
+    asides, header_rows, short_rows = {}, [header_row], []
     for number, row in _rows(text, delimiter):
         if number == header_row:
             header = [row[0].lstrip("# "), *row[1:]]
-            first_header = fold(row[0])
-        elif number < header_row or _is_comment(row):
-            remarks.append(" ".join(filter(None, row)))
+            written = list(map(key, filter(None, row)))
+            named = max(place for place, name in enumerate(row, start=1) if name)
+        elif number < header_row or _is_comment(row) or (delimiter == "|" and len(row) == 1):
+            asides[number] = " ".join(filter(None, row))
         elif not body and _is_units(row):
             pairs = itertools.zip_longest(header, row, fillvalue="")
             header = [f"{name} ({unit.strip('()[]')})" if key(unit) else name for name, unit in pairs]
-        elif fold(row[0]) != first_header or list(map(key, row)) != list(map(key, header)):
-            if len(row) < len(header):
+        elif key(next(filter(None, row))) == written[0] and list(map(key, filter(None, row))) == written:
+            header_rows.append(number)
+        else:
+            if len(row) < named:
                 short_rows.append(number)
-            body.append(_fitted(number, row, len(header), delimiter))
-            numbers.append(number)
+            body[number] = _fitted(number, row, len(header), delimiter)
             if len(body) * len(header) > MAX_FIELDS:
                 raise AnalysisError(f"The table has more than the limit of {MAX_FIELDS:,} fields.")
     if not body:
-        raise AnalysisError(f"There are no rows below the header in row {header_row}.")
-    fields = pd.DataFrame(body, index=numbers, columns=unique_headers(header), dtype=object)
-    return Sheet(fields, delimiter, "\n".join(remarks), tuple(short_rows))
+        raise _NoTable(f"There are no rows below the header in row {header_row}.")
+    fields = pd.DataFrame(list(body.values()), list(body), unique_headers(header), dtype=object)
+    used = [bool(name) or (fields.iloc[:, place] != "").any() for place, name in enumerate(header)]
+    return Sheet(fields.loc[:, used], delimiter, tuple(short_rows), asides, tuple(header_rows))
 
 
 def unique_headers(header: list[str]) -> list[str]:
@@ -80,6 +105,8 @@ def _rows(text: str, delimiter: str) -> Iterator[_Row]:
     lines: Iterator[str] = io.StringIO(text)
     if delimiter == _SPACES:
         lines, delimiter = (_GAP.sub("\t", line.strip()) for line in lines), "\t"
+    if delimiter == "|":
+        lines = (_MARKDOWN.sub("", line) for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     number = 1
     try:
@@ -101,7 +128,7 @@ def _is_rule(row: list[str]) -> bool:
 
 def _swallows_rows(row: list[str], delimiter: str) -> bool:
     """Whether a quoted field runs on over lines that are rows, and not over the lines of a remark."""
-    later_lines = [line.split(delimiter) for field in row for line in field.split("\n")[1:]]
+    later_lines = [line.split(delimiter) for text in row for line in text.split("\n")[1:]]
     return any(len(line) >= max(2, len(row) - 1) and any(map(is_number, line)) for line in later_lines)
 
 
@@ -125,7 +152,7 @@ def _is_comment(row: list[str]) -> bool:
 
 
 def _is_units(row: list[str]) -> bool:
-    units = [key(field) for field in row if key(field)]
+    units = [key(text) for text in row if key(text)]
     return bool(units) and all(unit in UNIT_EXPONENTS for unit in units)
 
 
@@ -146,7 +173,7 @@ def _find_header(text: str) -> tuple[str, int]:
             if best is None or score > best[0]:
                 best = score, delimiter, number
     if best is None:
-        raise failure or AnalysisError(
+        raise failure or _NoTable(
             "No header was found. A table needs a row that names its columns, such as "
             "'fuse,unroll,time_us', and below it one row per time."
         )
@@ -157,11 +184,11 @@ def _candidates(sample: list[_Row]) -> Iterator[tuple[int, bool, int]]:
     """For each row that could be the header: its number, whether it names a time, and the fields below it."""
     numeric = [any(map(is_number, row)) for _, row in sample]
     wordy = [
-        sum(map(bool, row)) >= 2 and not _is_units(row) and not any(_is_bare_number(field) for field in row)
+        sum(map(bool, row)) >= 2 and not _is_units(row) and not any(_is_bare_number(text) for text in row)
         for _, row in sample
     ]
     timed = [
-        is_wordy and any(names_time(field) and not is_number(field) for field in row)
+        is_wordy and any(names_time(text) and not is_number(text) for text in row)
         for is_wordy, (_, row) in zip(wordy, sample, strict=True)
     ]
     for place, (number, header) in enumerate(sample):
@@ -172,7 +199,7 @@ def _candidates(sample: list[_Row]) -> Iterator[tuple[int, bool, int]]:
             if timed[below] and not numeric[below] and row != header:
                 break
             if numeric[below]:
-                covered += sum(bool(name and field) for name, field in zip(header, row, strict=False))
+                covered += sum(bool(name and text) for name, text in zip(header, row, strict=False))
                 full_rows += list(map(bool, row)) == list(map(bool, header))
         yield number, timed[place], covered
         if timed[place] and full_rows >= 2 and not _is_comment(header) and _ends_in_time(header):
@@ -183,5 +210,5 @@ def _ends_in_time(header: list[str]) -> bool:
     return any(names_time(name) and len(name.split()) <= 2 for name in header[1:])
 
 
-def _is_bare_number(field: str) -> bool:
-    return is_number(field) and not field[-1].isalpha()
+def _is_bare_number(text: str) -> bool:
+    return is_number(text) and not text[-1].isalpha()

@@ -13,13 +13,13 @@ from analysis.results import ALL_ON, BASELINE, MAX_TOGGLES, RESERVED_NAMES
 
 _ON = frozenset(
     {"1", "+1", "+", "true", "t", "yes", "y", "on", "enabled", "wahr", "ja", "vrai", "oui", "是", "开"}
-    | {"✓", "✔", "√"}
+    | {"✓", "✔", "√", "✅", "☑", ":white_check_mark:", ":heavy_check_mark:"}
 )
 _OFF = frozenset(
     {"0", "-1", "-", "false", "f", "no", "n", "off", "disabled", "falsch", "nein", "faux", "non", "否", "关"}
-    | {"✗", "✘", "×"}
+    | {"✗", "✘", "×", "✕", "✖", "❌", "❎", "☐", ":x:"}
 )
-_TICKS = frozenset({"x", "✓", "✔", "√"})
+_TICKS = frozenset({"x", "✓", "✔", "√", "✅", ":white_check_mark:", ":heavy_check_mark:"})
 _SPELLINGS = "0/1, -1/+1, true/false, yes/no or on/off"
 _ALL_OFF_NAMES = frozenset({BASELINE, "base", "none", "all off", "all-off", "all_off"})
 _ALL_ON_NAMES = frozenset({ALL_ON, "both", "all on", "all-on", "all_on"})
@@ -48,10 +48,16 @@ def is_switch(column: pd.Series) -> bool:
     return states.nunique() == 2 and states.notna().mean() > 0.5
 
 
-def is_worded_switch(column: pd.Series) -> bool:
-    """Whether the column is on and off in words or signs, which no counter is."""
-    states = _states(column)
-    return set(states.values()) == {0, 1} and "0" not in map(_token, states)
+def is_on(text: str) -> bool:
+    return _token(text) in _ON
+
+
+def is_off(text: str) -> bool:
+    return _token(text) in _OFF
+
+
+def is_baseline(text: str) -> bool:
+    return fold(text).rstrip(".") in _ALL_OFF_NAMES
 
 
 def read_switch(column: pd.Series) -> pd.Series:
@@ -62,7 +68,7 @@ def read_switch(column: pd.Series) -> pd.Series:
         raise field_error(
             row,
             column.name,
-            f"{found} is neither on nor off. Use {_SPELLINGS}; if the column is no toggle, name it 'notes'.",
+            f"{found} is neither on nor off. Use {_SPELLINGS}; if it is no toggle, list those that are with --toggles.",
         )
     if {"-1", "0"} <= set(map(_token, column.unique())):
         raise AnalysisError(
@@ -75,7 +81,7 @@ def read_switch(column: pd.Series) -> pd.Series:
 def has_cell_names(column: pd.Series) -> bool:
     """Whether the texts show by themselves that they name cells."""
     names = [fold(text) for text in column.unique() if text]
-    combined = any(re.fullmatch(r"[^\W\d][^+]*\+ ?[^\W\d].*", name) for name in names)
+    combined = any(re.fullmatch(r"([^\W\d][^+]*)?\+ ?[^\W\d].*", name) for name in names)
     return len(names) > 1 and (combined or not {*_ALL_OFF_NAMES, *_ALL_ON_NAMES}.isdisjoint(names))
 
 
@@ -85,44 +91,69 @@ def toggles_named(column: pd.Series) -> set[str]:
     return parts - _ALL_OFF_NAMES - _ALL_ON_NAMES - {""}
 
 
+def ladder_steps(column: pd.Series) -> list[str]:
+    """The texts in order, if they are a start and then `+ coalesce`, `+ prefetch`, each added to the last."""
+    texts = list(dict.fromkeys(map(_step, column.unique())))
+    added = [text for text in texts if text.startswith("+")]
+    parts = [part for text in added for part in _split(text)[1:]]
+    if not added or len(set(parts)) < len(parts):  # beside `+a+b`, `+a` and `+b` each add to the baseline
+        return []
+    if added != texts[1:]:
+        raise AnalysisError(
+            f"The column {quoted(column.name)} has steps such as {quoted(added[0])}, but is no ladder: only its "
+            "first row, the baseline, may lack a '+'. Or spell out each cell, as in 'fuse+unroll'."
+        )
+    return texts
+
+
+def _step(text: str) -> str:
+    return re.sub(r"^'?\+ ?", "+", fold(text)).rstrip(".")
+
+
 def read_cell_names(column: pd.Series, known: Sequence[str] = ()) -> pd.DataFrame:
     """One 0/1 column per toggle: the `known` ones, or else all that are named, in order of appearance."""
+    if steps := ladder_steps(column):
+        height = {text: steps.index(_step(text)) for text in column.unique()}
+        names = {up: " and ".join(_split(text)[1:]) for text, up in height.items() if up}
+        return pd.DataFrame({name: (column.map(height) >= up).astype("int64") for up, name in names.items()})
     parts = {text: _parts(column, text) for text in column.unique()}
     spelling = common_spellings(known or [part for named in parts.values() for part in named])
     check_toggles(list(spelling.values()))
     on = {text: set(map(fold, named)) for text, named in parts.items()}
-    everything = [text for text in parts if _is_all_on(text)]
-    spelled_out = [text for text in parts if on[text] == spelling.keys()]
-    if everything and spelled_out and spelling and not known:
-        raise AnalysisError(
-            f"The column {quoted(column.name)} has {quoted(spelled_out[0])}, which names every toggle, "
-            f"and also {quoted(everything[0])}. Write out the toggles that the second stands for."
-        )
-    if not known:
-        _check_lone_names(column, on)
-    on.update({text: set(spelling) for text in everything})
+    for text in on:
+        if problem := _doubt(text, on, set(map(fold, known))):
+            raise field_error(column.index[column == text][0], column.name, f"{quoted(text)} {problem}")
+    on.update({text: set(spelling) for text in on if _is_all_on(text)})
     return pd.DataFrame(
         {name: column.map({text: int(one in on[text]) for text in on}) for one, name in spelling.items()},
         index=column.index,
     )
 
 
-def _check_lone_names(column: pd.Series, on: dict[str, set[str]]) -> None:
-    """A name that is never combined may be no toggle: `fuse_pad` for `fuse+pad`, `naive` for `baseline`."""
-    combined = set().union(*(names for names in on.values() if len(names) > 1))
-    toggles = set().union(*on.values())
-    has_baseline = any(not names and not _is_all_on(text) for text, names in on.items())
-    for text, names in on.items():
-        if len(names) != 1 or names <= combined:
-            continue
-        pieces = set(re.split(r"[\W_]+", fold(text))) - {"and"}
-        if len(pieces) > 1 and pieces <= toggles:
-            problem = "could be one toggle or several. Join toggles with '+', or give this one another name."
-        elif combined and not has_baseline:
-            problem = f"is combined with no other toggle. If it has them all off, name it '{BASELINE}'."
-        else:
-            continue
-        raise field_error(column.index[column == text][0], column.name, f"{quoted(text)} {problem}")
+def _doubt(text: str, on: dict[str, set[str]], known: set[str]) -> str:
+    """Why a name may not be what it seems: `fuse_pad` for `fuse+pad`, `naive` for `baseline`, or prose."""
+    names = on[text]
+    if known:
+        return f"names {listed(sorted(names - known))}, which is not among the toggles." * bool(names - known)
+    if len(names) > 1 and " " not in text:
+        return ""
+    others = [other for other in on.values() if other and other != names]
+    elsewhere = set().union(*others)
+    if _is_all_on(text) and elsewhere in others:
+        return "stands beside a cell that names every toggle. Write out the toggles that it stands for."
+    if len(names) > 1 and not (names <= elsewhere or any(other < names for other in others)):
+        return (
+            "could be several toggles or a sentence. If it is toggles, list them all with --toggles. If each "
+            "row adds a change to the row above, start each with '+'. Otherwise name it without '+'."
+        )
+    if len(names) != 1 or names <= elsewhere:
+        return ""
+    pieces = set(re.split(r"[\W_]+", fold(text))) - {"and"}
+    if len(pieces) > 1 and pieces <= elsewhere:
+        return "could be one toggle or several. Join toggles with '+', or list them all with --toggles."
+    if any(len(other) > 1 for other in others) and not any(map(is_baseline, on)):
+        return f"is combined with no other toggle. If it has them all off, name it '{BASELINE}'."
+    return ""
 
 
 def _split(text: str) -> list[str]:
@@ -136,7 +167,7 @@ def _is_all_on(text: str) -> bool:
 def _parts(column: pd.Series, text: str) -> list[str]:
     if _is_all_on(text):
         return []
-    parts = _split(text)
+    parts = _split(re.sub(r"^'?\+", "", text))
     if fold(text) not in _ALL_OFF_NAMES and any(not part or _LEFT_OUT.match(fold(part)) for part in parts):
         raise field_error(
             column.index[column == text][0],

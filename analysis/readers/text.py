@@ -1,18 +1,22 @@
-"""From a file's bytes to its text, however it was saved."""
+"""From a file to its text, however it was saved."""
 
+import io
 import re
 import unicodedata
+import warnings
+import zipfile
 from pathlib import Path
 
+import pandas as pd
 from charset_normalizer import from_bytes
 
 from analysis.errors import AnalysisError
 from analysis.results import MAX_FILE_BYTES
 
 _EXPORT = 'Save the sheet with the times as CSV (in Excel: File > Save As > "CSV UTF-8") and pass that.'
+_TOO_LARGE = f"larger than the limit of {MAX_FILE_BYTES // 1_000_000} MB"
 _BINARY_FORMATS = {
-    b"PK\x03\x04": f"an Excel or OpenDocument workbook, or a zip archive. {_EXPORT}",
-    b"\xd0\xcf\x11\xe0": f"an Excel or WPS workbook. {_EXPORT}",
+    b"\xd0\xcf\x11\xe0": f"an old Excel or WPS workbook, or has a password. {_EXPORT}",
     b"\x1f\x8b": "compressed with gzip. Unpack it and pass the CSV or JSON file inside.",
     b"PAR1": "a Parquet file. Export it with DataFrame.to_csv and pass that.",
     b"SQLite format 3": "an SQLite database. From a profile, pass kernel_details.csv or op_summary_*.csv.",
@@ -25,15 +29,37 @@ _GARBLED = {
     for saved_as, read_as, signs in [("gb18030", "cp1252", "μs √ × ±"), ("cp1252", "gb18030", "µs")]
     for sign in signs.split()
 }
-_INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\u2060\x1a]")
+_INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\u2060\ufe0f\x1a]")
 _CONTROL = re.compile("[\x00-\x08\x0e-\x19\x1c-\x1f]")
 _NUL_PADDING = re.compile('(?<!\0)\0+(?=[,;\t"\r\n])')
 _CODE_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 
 
-def read_text(path: Path) -> str:
-    """The file's text, with newlines as `\\n` and without invisible marks."""
+def read_texts(path: Path) -> dict[str, str]:
+    """A workbook's sheets by name, each as CSV, or any other file's text under no name."""
     data = _read_bytes(path)
+    texts = _sheets(data) if data.startswith(b"PK\x03\x04") else {"": _decoded(data)}
+    texts = {name: _plain(text) for name, text in texts.items()}
+    if not any(map(str.strip, texts.values())):
+        raise AnalysisError("The file is empty.")
+    return texts
+
+
+def _sheets(data: bytes) -> dict[str, str]:
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive, warnings.catch_warnings():
+            if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:
+                raise AnalysisError(f"unpacked, it is {_TOO_LARGE}")
+            warnings.simplefilter("ignore")  # about styles and other things that hold no values
+            sheets = pd.read_excel(
+                io.BytesIO(data), None, header=None, dtype=object, na_filter=False, engine="openpyxl"
+            )
+    except Exception as error:  # a damaged workbook fails in any of several parsers
+        raise AnalysisError(f"The file cannot be read as an .xlsx workbook ({error}). {_EXPORT}") from None
+    return {str(name): rows.to_csv(header=False, index=False) for name, rows in sheets.items()}
+
+
+def _decoded(data: bytes) -> str:
     for signature, advice in _BINARY_FORMATS.items():
         if data.startswith(signature):
             raise AnalysisError(f"The file is {advice}")
@@ -43,18 +69,16 @@ def read_text(path: Path) -> str:
     text = re.sub("|".join(_GARBLED), lambda match: _GARBLED[match[0]], _NUL_PADDING.sub("", str(best)))
     if best is None or _CONTROL.search(text):
         raise AnalysisError(f"The file is binary or damaged, not text. {_EXPORT}")
-    text = _INVISIBLE.sub("", text).replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    text = _CODE_FENCE.sub("", text)
-    if not text.strip():
-        raise AnalysisError("The file is empty.")
-    return unicodedata.normalize("NFC", text)
+    return text
+
+
+def _plain(text: str) -> str:
+    text = re.sub("\r\r?\n|\r", "\n", _INVISIBLE.sub("", text))
+    return unicodedata.normalize("NFC", _CODE_FENCE.sub("", text))
 
 
 def _read_bytes(path: Path) -> bytes:
-    too_large = AnalysisError(
-        f"The file is larger than the limit of {MAX_FILE_BYTES // 1_000_000} MB. "
-        "Keep one row per cell and block, or split the file by workload."
-    )
+    too_large = AnalysisError(f"The file is {_TOO_LARGE}. Keep one row per cell and block, or split it.")
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise too_large
