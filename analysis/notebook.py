@@ -12,13 +12,13 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import pandas as pd
 
 from analysis.errors import AnalysisError
 from analysis.formats import listed
-from analysis.readers import read_timings, results_from_frame
+from analysis.readers import ImportOptions, read_timings, results_from_frame
 from analysis.readers.run_folder import read_recorded_run
 from analysis.report.captions import relabelled
 from analysis.report.frames import cells_frame, effects_frame, factors_frame
@@ -30,13 +30,26 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-Timings = pd.DataFrame | str | os.PathLike[str]
+Timings: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 Toggles = Sequence[str | ToggleInfo] | None
 
 
-def tidy(source: Timings) -> pd.DataFrame:
-    """Timings from a file that `ablate report` takes, or from a DataFrame laid out like such a table."""
-    return pd.concat(run.timings for run in _read(source))
+def tidy(
+    source: Timings,
+    *,
+    time: str | None = None,
+    unit: str | None = None,
+    by: str | Sequence[str] = (),
+    toggles: str | Sequence[str] = (),
+) -> pd.DataFrame:
+    """Timings from a file that `ablate report` takes, or from a DataFrame laid out like such a table.
+
+    The options are that command's. The result's `attrs["reading"]` says how the table was read.
+    """
+    runs = _read(source, ImportOptions.of(time, unit, by, toggles))
+    timings = pd.concat(run.timings for run in runs)
+    timings.attrs = {"reading": " ".join(runs[0].reading), "ladder": runs[0].ladder}
+    return timings
 
 
 def cells(timings: Timings, toggles: Toggles = None) -> pd.DataFrame:
@@ -114,19 +127,20 @@ def _attributions(timings: Timings, toggles: Toggles) -> list[Attribution]:
     infos = tuple(ToggleInfo(toggle) if isinstance(toggle, str) else toggle for toggle in toggles or ())
     if isinstance(timings, pd.DataFrame):
         flags = [name for name in timings if name not in RESERVED_COLUMNS and set(timings[name]) == {0, 1}]
-        runs = [Results(timings, tuple(map(ToggleInfo, flags)) if toggles is None else infos)]
+        ladder = timings.attrs.get("ladder", False)
+        runs = [Results(timings, tuple(map(ToggleInfo, flags)) if toggles is None else infos, ladder=ladder)]
     else:
         runs = [replace(run, toggles=infos or run.toggles) for run in _read(timings)]
     return attribute_runs(runs)
 
 
-def _read(source: Timings) -> list[Results]:
+def _read(source: Timings, options: ImportOptions | None = None) -> list[Results]:
     if isinstance(source, pd.DataFrame):
-        runs = [results_from_frame(source)]
+        runs = [results_from_frame(source, options)]
     elif isinstance(source, str | os.PathLike):
         path = Path(source)
         is_run = path.is_dir() or path.suffix.lower() == ".zip"
-        runs = read_recorded_run(path) if is_run else [read_timings(path)]
+        runs = read_recorded_run(path) if is_run else [read_timings(path, options)]
     else:
         raise AnalysisError(f"The timings are a {type(source).__name__}. Give a DataFrame or a path.")
     for warning in dict.fromkeys(warning for run in runs for warning in run.warnings):

@@ -42,7 +42,5 @@ def _results(texts: dict[str, str], options: ImportOptions) -> Results:
         results = profile_results(sheet, options)
     else:
         return table_results(sheet, options)
-    unused = ("--time and --unit were not used: this format fixes both.",) * bool(
-        options.time or options.unit
-    )
+    unused = ("--time and --unit do not apply to this format.",) * bool(options.time or options.unit)
     return dataclasses.replace(results, warnings=(*results.warnings, *unused))

@@ -22,21 +22,29 @@ _PYTEST_REPEAT = "__pytest_repeat_step_number"
 
 @dataclass(frozen=True)
 class _Entry:
-    name: str
-    test: str
-    params: dict[str, Any]
-    extra: dict[str, Any]
-    timer: str
     stats: dict[str, Any]
+    name: str = ""
+    fullname: str = ""
+    params: dict[str, Any] | None = None
+    extra_info: dict[str, Any] | None = None
+    options: dict[str, Any] | None = None
+
+    def has(self, names: list[str]) -> bool:
+        return set(names) <= set(self.params or ())
 
 
 def benchmark_results(text: str, options: ImportOptions) -> Results:
+    import msgspec  # here, so that a machine without it can still make a run
+
     document = _document(text)
     if is_our_json(document):
         return recorded_benchmarks(document)
-    entries = [_entry(place, item) for place, item in enumerate(document["benchmarks"], start=1)]
+    try:
+        entries = msgspec.convert(document["benchmarks"], list[_Entry])
+    except msgspec.ValidationError as error:
+        raise AnalysisError(f"The benchmarks are not as pytest-benchmark writes them: {error}.") from None
     toggles = _toggles(entries, options)
-    used = [entry for entry in entries if entry.params.keys() >= set(toggles)]
+    used = [entry for entry in entries if entry.has(toggles)]
     params = _parameters(used)
     rows = pd.DataFrame(
         {"time_us": list(map(_median_us, used)), "stated_kind": list(map(_stated_kind, used))}, params.index
@@ -44,12 +52,13 @@ def benchmark_results(text: str, options: ImportOptions) -> Results:
     by = named_columns(params, "--by", options.by)
     repeats = [name for name in params if _counts_repeats(name) and name not in (*by, *toggles)]
     warnings = [f"{NO_INTERVALS} One pytest-benchmark file gives no confidence intervals."]
-    if timers := sorted({entry.timer for entry in used if entry.timer.rpartition(".")[2] in _HOST_TIMERS}):
+    timers = {str((entry.options or {}).get("timer")) for entry in used}
+    if on_host := sorted(timer for timer in timers if timer.rpartition(".")[2] in _HOST_TIMERS):
         warnings.append(
-            f"The timer {listed(timers)} measures the host. For a kernel, these times include the cost of "
+            f"The timer {listed(on_host)} measures the host. For a kernel, these times include the cost of "
             "the launch, and hold the device's work only if the test waited for it."
         )
-    if left_out := [entry.name for entry in entries if not entry.params.keys() >= set(toggles)]:
+    if left_out := [entry.name for entry in entries if not entry.has(toggles)]:
         warnings.append(f"Left out, for lack of the parameters {listed(toggles)}: {listed(left_out, 3)}.")
     return imported_results(
         pd.DataFrame({name: read_switch(params[name]) for name in toggles}),
@@ -86,28 +95,15 @@ def _document(text: str) -> dict[str, Any]:
     return document
 
 
-def _entry(place: int, item: Any) -> _Entry:
-    if not isinstance(item, dict) or not isinstance(item.get("stats"), dict):
-        raise AnalysisError(f"Benchmark {place} has no 'stats', so the file is not pytest-benchmark's own.")
-    params, extra, options = (_table(item.get(name)) for name in ("params", "extra_info", "options"))
-    name = str(item.get("name", f"benchmark {place}"))
-    test = str(item.get("fullname", item.get("name", ""))).partition("[")[0]
-    return _Entry(name, test, params, extra, str(options.get("timer", "")), item["stats"])
-
-
-def _table(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
 def _parameters(entries: list[_Entry]) -> pd.DataFrame:
-    texts = [{name: str(value) for name, value in entry.params.items()} for entry in entries]
+    texts = [{name: str(value) for name, value in (entry.params or {}).items()} for entry in entries]
     return pd.DataFrame(texts, index=range(1, len(entries) + 1), dtype=object).fillna("")
 
 
 def _toggles(entries: list[_Entry], options: ImportOptions) -> list[str]:
     """Parameters that are booleans, or are spelled on and off in some other way."""
     params = _parameters(entries)
-    booleans = {name for entry in entries for name, value in entry.params.items() if isinstance(value, bool)}
+    booleans = {name for one in entries for name, value in (one.params or {}).items() if type(value) is bool}
     toggles = named_columns(params, "--toggles", options.toggles) or [
         name
         for name in params.columns.drop(named_columns(params, "--by", options.by))
@@ -124,7 +120,7 @@ def _toggles(entries: list[_Entry], options: ImportOptions) -> list[str]:
             f"This is no grid: the benchmarks have {found}, and none that is boolean. Give each toggle one, "
             "as in @pytest.mark.parametrize('fuse', [False, True])."
         )
-    if not any(entry.params.keys() >= set(toggles) for entry in entries):
+    if not any(entry.has(toggles) for entry in entries):
         raise AnalysisError(
             f"This is not one grid: no test has all the boolean parameters {listed(toggles)}. "
             "Save each test's benchmarks to a file of its own, with 'pytest -k'."
@@ -152,16 +148,14 @@ def _is_real(value: Any) -> TypeGuard[float]:
 
 
 def _stated_kind(entry: _Entry) -> str:
-    kind = str(entry.extra.get("kind", ""))
+    kind = str((entry.extra_info or {}).get("kind", ""))
     return stated_kind(kind) if is_kind(kind) else ""
 
 
 def _with_tests(parts: pd.DataFrame, entries: list[_Entry]) -> pd.DataFrame:
-    tests = {entry.test for entry in entries}
-    functions = {test: test.rpartition("::")[2] for test in tests}
-    names = functions if len(set(functions.values())) == len(tests) else {test: test for test in tests}
-    if len(tests) > 1 or parts.shape[1] == 0:
-        parts.insert(
-            0, "test" if "workload" in parts else "workload", [names[entry.test] for entry in entries]
-        )
+    tests = [(entry.fullname or entry.name).partition("[")[0] for entry in entries]
+    functions = [test.rpartition("::")[2] for test in tests]
+    if len(set(tests)) > 1 or parts.shape[1] == 0:
+        names = functions if len(set(functions)) == len(set(tests)) else tests
+        parts.insert(0, "test" if "workload" in parts else "workload", names)
     return parts

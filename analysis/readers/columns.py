@@ -66,6 +66,10 @@ class Columns:
     jobs: dict[str, list[str]]
     others: list[str]
 
+    @property
+    def are_cells(self) -> bool:
+        return any(self.times.values())
+
     def one(self, job: str) -> str | None:
         return self.jobs[job][0] if job in self.jobs else None
 
@@ -92,7 +96,7 @@ def find_columns(fields: pd.DataFrame, options: ImportOptions) -> Columns:
     jobs = {job: [header] for header in by if (job := job_of(header)) in ("workload", "target", "cache")}
     by = [header for header in by if [header] not in jobs.values()]
     toggles, others = given, []
-    for header in free.columns.drop([*times, *given]):
+    for header in free.columns.drop([*times, *given], errors="ignore"):
         column = fields[header]
         if (column == "").all():
             continue
@@ -141,7 +145,8 @@ def _job(column: pd.Series, wide: bool) -> str | None:
     failures = set(filter(FAILURE.fullmatch, texts))
     if failures and job in (None, "notes") and not any(map(is_number, texts)):
         return "status" if all(map(NOT_RUN.fullmatch, texts - failures - GOOD_STATUS)) else job
-    measured = _is_derived(column) or (_EXTREME.search(key(str(column.name))) and _states_unit(column))
+    extreme = _EXTREME.search(key(str(column.name))) and (wide or _states_unit(column))
+    measured = extreme or _is_derived(column)
     return job or ("derived" if measured and not is_switch(column) else None)
 
 
@@ -158,11 +163,8 @@ def _is_toggle(column: pd.Series, job: str | None) -> bool:
     if job is None or not is_switch(column):
         return is_switch(column)
     from_zero = any(re.fullmatch(r"0[.,0e+]*", fold(text)) for text in column.unique())
-    if (
-        from_zero
-        and column.nunique() == 2
-        and (job == "target" or key(str(column.name)) in ("launch", "round"))
-    ):
+    either = job == "target" or key(str(column.name)) in ("launch", "round")
+    if either and from_zero and column.nunique() == 2:
         raise AnalysisError(
             f"The column {quoted(column.name)} could be a toggle or a count of devices or repeats. List it "
             "with the other toggles in --toggles, or leave it out of that list."
@@ -186,9 +188,7 @@ def _cell_column(fields: pd.DataFrame, candidates: list[str], toggles: list[str]
         return next(iter(repeating + own_grid), None)
     found = [header for header in found if job_of(header) == "cell"] or found
     if len(found) > 1:
-        raise AnalysisError(
-            f"The columns {listed(found)} could each name the cells. Pass the others to --by."
-        )
+        raise AnalysisError(f"The columns {listed(found)} could each name the cells. Pass the rest to --by.")
     return next(iter(found), None)
 
 
@@ -214,18 +214,13 @@ def _cells_as_columns(fields: pd.DataFrame, toggles: Sequence[str]) -> dict[str,
     """As in `N, baseline, fuse, fuse+unroll` or `rows, before, after`: each column's cell, or nothing."""
     measures = _measures(fields)
     names = {header: subject(header) for header in measures if subject(header)}
-    for header, name in list(names.items()):  # `fuse-min` beside `fuse`
-        if (stem := " ".join(_EXTREME.sub("", key(name)).split())) != key(name) and stem in map(
-            key, names.values()
-        ):
-            del names[header]
+    extremes = {f"{key(name)} {end}" for name in names.values() for end in ("min", "max")}
+    names = {header: name for header, name in names.items() if key(name) not in extremes}
     start = [header for header in names if is_baseline(names[header])]
     start = start or [header for header in names if fold(names[header]) in _BEFORE][:1]
-    combined = toggles_named(pd.Series([name for name in names.values() if "+" in name], dtype=object))
+    combined = toggles_named(name for name in names.values() if "+" in name)
     known = set(map(fold, toggles)) or combined
-    sure = [
-        header for header in names if header in start or toggles_named(pd.Series([names[header]])) <= known
-    ]
+    sure = [one for one in names if one in start or toggles_named([names[one]]) <= known]
     has_rows = any(is_switch(column) or has_cell_names(column) for _, column in fields.items())
     if not sure or (has_rows and not known):
         return {}
@@ -266,9 +261,7 @@ def _time_columns(fields: pd.DataFrame, options: ImportOptions) -> list[str]:
     if found and not _may_be_rate(found[0]):
         return found
     if not measures and (stated := [header for header in fields if unit_exponent(header) is not None]):
-        raise AnalysisError(
-            f"The column {quoted(stated[0])} holds no times. Fill in one number for each row."
-        )
+        raise AnalysisError(f"The column {quoted(stated[0])} holds no times. Fill in a number for each row.")
     raise AnalysisError(
         (f"{quoted(found[0])} could be a rate. " if found else "")
         + f"None of the columns {listed(fields)} clearly holds times with a known unit. Name the column with "

@@ -16,9 +16,7 @@ SERIES = ["workload", "target", "cache"]
 _DEFAULTS = {"role": "cell", **dict.fromkeys([*SERIES, "block", "stated_kind", "failure", "reason"], "")}
 NO_INTERVALS = "Each cell's time is the median of its repeats, which are not independent blocks."
 ESTIMATED = "estimated"
-ESTIMATE = re.compile(
-    r"(estimate[ds]?|predicted|predictions?|simulated|modell?ed|est|pred|sim)\b|估计|估算|预测|仿真"
-)
+ESTIMATE = re.compile(r"(est(imate[ds]?)?|pred(icted|ictions?)?|sim(ulated)?|modell?ed)\b|估[计算]|预测|仿真")
 _MEASURED = frozenset({"measured", "measurement", "imported", "实测"})
 
 
@@ -31,6 +29,15 @@ class ImportOptions:
     by: Sequence[str] = ()  # columns that separate workloads; with `none` among them, no other does
     toggles: Sequence[str] = ()
 
+    @classmethod
+    def of(
+        cls, time: str | None, unit: str | None, by: Sequence[str], toggles: Sequence[str]
+    ) -> "ImportOptions":
+        """As users give them: `by` may be one name, and `toggles` one text with commas."""
+        names = toggles.split(",") if isinstance(toggles, str) else toggles
+        by = (by,) if isinstance(by, str) else tuple(by)
+        return cls(time, unit, by, tuple(filter(None, map(str.strip, names))))
+
 
 def imported_results(
     switches: pd.DataFrame,
@@ -40,7 +47,7 @@ def imported_results(
     time: str,
     repeats: str,
     method: str,
-    notes: Sequence[str] = (),
+    unused: Sequence[str] = (),
     warnings: Sequence[str] = (),
     provenance: Mapping[str, str] | None = None,
     shortest_ladder: int = 3,
@@ -50,7 +57,7 @@ def imported_results(
     `rows` has `time_us`, NaN where there is none, and may have `target`, `cache` and `role`; `block`, any
     label that the rows of one independent pass share; `failure`, the status of a row that failed; the
     `reason` for an absent time; and `stated_kind`, what the file calls a time that is no measurement.
-    `time`, `repeats` and `notes` go into the account of how the file was read.
+    `time`, `repeats` and `unused` go into the account of how the file was read.
     """
     rows = rows.assign(**{name: value for name, value in _DEFAULTS.items() if name not in rows})
     if rows["time_us"].isna().all():
@@ -85,7 +92,7 @@ def imported_results(
             f"Toggles: {listed(varying, 12)}{', each added to those before it' * ladder}.",
             f"Workloads: {count}, told apart by {listed(apart)}." if count > 1 else "Workloads: one.",
             f"Repeats: {repeats}.",
-            *notes,
+            *[f"Not used: {listed(unused)}."] * bool(unused),
         ),
     )
 
@@ -121,8 +128,8 @@ def split_toggles(switches: pd.DataFrame) -> tuple[pd.DataFrame, tuple[str, ...]
 
 
 def _workload_names(parts: pd.DataFrame) -> list[str]:
-    """`batch=32,dim=2048`. The values of a column named `workload` or `table` stand alone."""
-    starts = ["" if name in ("workload", "table") else f"{name}=" for name in parts]
+    """`batch=32,dim=2048`. The values of a column named `workload`, `table` or nothing stand alone."""
+    starts = ["" if re.fullmatch(r"workload|table|Unnamed: \d+", name) else f"{name}=" for name in parts]
     rows = parts.to_numpy().tolist()
     return [",".join(start + text for start, text in zip(starts, row, strict=True) if text) for row in rows]
 
@@ -130,7 +137,7 @@ def _workload_names(parts: pd.DataFrame) -> list[str]:
 def _workload_fields(parts: pd.DataFrame) -> dict[str, dict[str, Level]]:
     """Columns that are always equal, such as the sides of a square matrix, are one field: `M=N=K`."""
     parts = parts[~parts.index.duplicated()]
-    if list(parts) in ([], ["workload"], ["table"]):
+    if list(parts) in ([], ["workload"], ["table"]) or any(name.startswith("Unnamed: ") for name in parts):
         return {}
     names = {"=".join(other for other in parts if parts[other].equals(parts[name])): name for name in parts}
     return {

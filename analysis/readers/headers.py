@@ -27,9 +27,7 @@ _COUNTED = re.compile(
     r"[kmgtp]i?(b|bit|byte|flop|op)s?|(byte|bit|flop|op|tok|token|img|image|frame|sample|it|iter|iteration|step"
     r"|item|elem|element|row|req|request|seq|sequence|call|word|pixel)s?|queries"
 )
-_RATE_WORDS = frozenset(
-    {"throughput", "bandwidth", "bw", "rate", "speed", "tflops", "gflops", "gbps", "吞吐", "吞吐量", "带宽"}
-)
+_RATE_WORD = re.compile("throughput|bandwidth|bw|rate|speed|[gt]flops|gbps|吞吐量?|带宽")
 _CHINESE_WORDS = "|".join(word for word in sorted({*TIME_WORDS, *UNIT_EXPONENTS}) if word >= "\u4e00")
 _LATEX_MU = re.compile(r"\$?\\(?:text)?mu\$? ?")
 _SPLIT_UNIT = re.compile(r"(?<![a-z])(μ|u|nano|micro|milli|(?<=[(\[])[nm])[ _-](?=s(?:ec|\b))")
@@ -85,11 +83,9 @@ def is_rate(header: str) -> bool:
     parts = words(header)
     if not TIME_WORDS.isdisjoint(parts):
         return False
-    counted = any(
-        (_COUNTED.fullmatch(a) or a in ("/", "per")) and UNIT_EXPONENTS.get(b) == 6
-        for a, b in pairwise(parts)
-    )
-    return counted or not _RATE_WORDS.isdisjoint(parts)
+    per_second = (before for before, word in pairwise(parts) if UNIT_EXPONENTS.get(word) == 6)
+    counted = any(_COUNTED.fullmatch(word) or word in ("/", "per") for word in per_second)
+    return counted or any(map(_RATE_WORD.fullmatch, parts))
 
 
 def subject(header: str) -> str:

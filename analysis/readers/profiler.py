@@ -149,7 +149,7 @@ def profile_results(sheet: Sheet, options: ImportOptions) -> Results:
         read_cell_names(cell, _toggle_order(list(counts.index))),
         pd.DataFrame({"time_us": ours["duration_us"]}),
         fields[by] if by else pd.DataFrame({"workload": families[0]}, ours.index),
-        time=f"the column {quoted(_find_columns(sheet)['duration'])}, for the kernels of {quoted(families[0])}",
+        time=f"{quoted(_find_columns(sheet)['duration'])}, of the kernels of {quoted(families[0])}",
         repeats="a kernel's launches, which give one median",
         method="Each time is the median of a kernel's per-launch durations in one Ascend profile, which does "
         "not say what the workload and the cache policy were, or whether the results were checked.",

@@ -4,11 +4,10 @@ import pandas as pd
 
 from analysis.errors import AnalysisError
 from analysis.readers.columns import NO_OTHERS, SAMPLE_WORDS, Columns
-from analysis.readers.grid import NO_INTERVALS
+from analysis.readers.grid import NO_INTERVALS, SERIES
 from analysis.readers.headers import key, words
 from analysis.readers.wording import field_error, listed, quoted
 
-TIME_COLUMN = "\0"  # among the labels: the column that a row's time stood in
 _WORKLOAD_FIELDS = frozenset({"batch", "batch size", "shape", "size", "dtype"})
 _MOST_CELLS = 0.75
 _SMALLEST_TILE = 16
@@ -18,15 +17,27 @@ _IF_INDEPENDENT = (
 )
 
 
-def workload_columns(labels: pd.DataFrame, columns: Columns, rows: pd.DataFrame) -> list[str]:
-    """The columns under whose values the grid is timed again. `rows` has `series`, `cell` and `line`.
+def refuse_row(rows: pd.DataFrame, wrong: pd.Series, header: str | None, problem: str) -> None:
+    if wrong.any():
+        raise field_error(rows["line"][wrong].iloc[0], header, problem)
 
-    Rows of one cell that differ in any other column are refused, unless something marks them as repeats.
-    """
-    series, cells = rows["series"], rows["cell"]
-    marks = [
-        labels[name] for job in ("block", "replicate", "sample", "draw") for name in columns.jobs.get(job, ())
-    ]
+
+def series_numbers(rows: pd.DataFrame, workloads: pd.DataFrame) -> pd.Series:
+    return rows.groupby([*SERIES, "stated_kind", *(workloads[name] for name in workloads)]).ngroup()
+
+
+def workload_columns(labels: pd.DataFrame, columns: Columns, rows: pd.DataFrame, infer: bool) -> list[str]:
+    """The columns that were asked for, and those under whose values the grid is timed again."""
+    found = {*columns.by, *(_separating(labels, columns, rows) if infer else ())}
+    for header in [*filter(None, map(columns.one, SERIES)), *sorted(found)]:
+        refuse_row(rows, labels[header] == "", header, "the field is empty, as in merged cells. Fill it in.")
+    return [name for name in labels if name in found]
+
+
+def _separating(labels: pd.DataFrame, columns: Columns, rows: pd.DataFrame) -> list[str]:
+    """Rows of one cell that differ in any other column are refused, unless they are marked as repeats."""
+    series, cells = series_numbers(rows, labels[columns.by]), rows["cell"]
+    marks = [name for job in ("block", "replicate", "sample", "draw") for name in columns.jobs.get(job, ())]
     block = _block_column(labels, columns)
 
     def separates(column: pd.Series, *given: pd.Series) -> bool:
@@ -45,15 +56,13 @@ def workload_columns(labels: pd.DataFrame, columns: Columns, rows: pd.DataFrame)
     for name in notes:
         if (labels[name] != "").all() and separates(labels[name], *(labels[one] for one in found)):
             found.append(name)
-    same = [series, cells, *marks, *(labels[name] for name in found)]
     for name in (*columns.others, *notes, *columns.jobs.get("breaks", ())):
-        if (differs := _differs(labels[name], *same)).any():
-            raise field_error(
-                rows["line"][differs].iloc[0],
-                name,
-                f"this cell is timed again under another value ({listed(labels[name][differs].unique(), 4)}). "
-                f"If these are workloads, pass --by {quoted(name)}; if repeats, --by {NO_OTHERS}.",
-            )
+        differs = _differs(labels[name], series, cells, *(labels[one] for one in (*marks, *found)))
+        problem = (
+            f"this cell is timed again under another value ({listed(labels[name][differs].unique(), 4)})."
+        )
+        advice = f"If these are workloads, pass --by {quoted(name)}; if repeats, --by {NO_OTHERS}."
+        refuse_row(rows, differs, name, f"{problem} {advice}")
     return found
 
 
@@ -67,44 +76,37 @@ def _block_column(labels: pd.DataFrame, columns: Columns) -> str | None:
     return min(headers, key=lambda name: (labels[name].nunique() < 2, labels[name].nunique()), default=None)
 
 
-def find_blocks(
-    labels: pd.DataFrame, columns: Columns, rows: pd.DataFrame
-) -> tuple[pd.Series | str, str, str]:
+def find_blocks(labels: pd.DataFrame, columns: Columns, rows: pd.DataFrame) -> tuple[pd.Series, str, str]:
     """Each row's block, what counted as a repeat, and a warning if that was assumed."""
+    no_blocks = pd.Series("", rows.index, dtype=object)
     if header := _block_column(labels, columns):
         blocks, values = labels[header], labels[header].unique()
-        if "" in values:
-            raise field_error(
-                rows["line"][blocks == ""].iloc[0], header, "it is empty. Number every row's block."
-            )
+        refuse_row(rows, blocks == "", header, "the field is empty. Number every row's block.")
         said = f"each {quoted(header)} is an independent pass ({len(values)} in all)"
+        if len(values) == 1:
+            return blocks, said, ""
         if "block" not in columns.jobs:
-            doubt = (
-                f"Each {quoted(header)} is taken for an independent pass over the cells. {_IF_INDEPENDENT}"
-            )
-            return blocks, said, doubt * (len(values) > 1)
-        if len(values) > 1 and all(
-            value.isdecimal() and int(value) % _SMALLEST_TILE == 0 for value in values
-        ):
+            return blocks, said, f"Each {quoted(header)} is taken for an independent pass. {_IF_INDEPENDENT}"
+        if all(value.isdecimal() and int(value) % _SMALLEST_TILE == 0 for value in values):
             raise AnalysisError(
-                f"The column {quoted(header)} holds {listed(values)}, which look like tile sizes, but a block "
-                f"is one pass over the cells. Pass --by {quoted(header)}, or number the passes 1, 2, 3."
+                f"The column {quoted(header)} holds {listed(values)}, which look like tile sizes, but a "
+                f"block is one pass over the cells. Pass --by {quoted(header)}, or number the passes 1, 2, 3."
             )
         return blocks, said, ""
-    if len(columns.times) > 1 and not any(columns.times.values()):
+    if len(columns.times) > 1 and not columns.are_cells:
         said = f"the columns {listed(columns.times, 3)}"
-        if not SAMPLE_WORDS.isdisjoint(words(next(iter(columns.times)))):
-            return "", f"{said}, which give one median", NO_INTERVALS
-        return labels[TIME_COLUMN], said, f"They are taken for independent passes: {said}. {_IF_INDEPENDENT}"
+        if not SAMPLE_WORDS.isdisjoint(words(rows["header"][0])):
+            return no_blocks, f"{said}, which give one median", NO_INTERVALS
+        return rows["header"], said, f"The columns are taken for independent passes. {_IF_INDEPENDENT}"
     series, cells = rows["series"], rows["cell"]
     if not rows.duplicated(["series", "cell"]).any():
-        return "", "none", ""
+        return no_blocks, "none", ""
     # Neighbouring rows of one cell are one visit to it. Only visits count as independent.
     arrivals = cells != cells.groupby(series).shift()
     visits = arrivals.groupby([series, cells]).cumsum()
     if visits.max() == 1 or "sample" in columns.jobs:
         advice = "For confidence intervals, add a 'block' column that numbers the passes."
-        return "", "a cell's rows, which give one median", f"{NO_INTERVALS} {advice}"
+        return no_blocks, "a cell's rows, which give one median", f"{NO_INTERVALS} {advice}"
     in_passes = (visits.groupby(series).diff().fillna(0) >= 0).all()
     # Labels that no two cells share leave the repeats unpaired.
     blocks = (visits if in_passes else arrivals.groupby(series).cumsum()).astype(str)

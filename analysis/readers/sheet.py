@@ -6,13 +6,14 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
 from analysis.errors import AnalysisError
 from analysis.readers.headers import UNIT_EXPONENTS, fold, key, names_time
 from analysis.readers.numbers import is_number
+from analysis.readers.switches import toggles_named
 from analysis.readers.wording import listed, quoted
 from analysis.results import MAX_FIELDS
 
@@ -24,6 +25,8 @@ _RULE = re.compile(r"[-=:+_ ]*")
 # Spaces separate fields, except before a unit.
 _GAP = re.compile(r"\s+(?![\s(\[]|(?:[nuµμm]?s)(?:\s|$))")
 _MARKDOWN = re.compile(r"\*\*|`|</?(?:b|strong|code|br ?/?)>|\\(?=[_*+])")
+_SUMMARY = re.compile("(grand )?total|sum|(geo)?mean|average|avg|median|合计|总计|平均")
+_PROSE = re.compile(r"(?!\d+ )(?=.*([ :]|[^\x00-\x7f]{4}))[^+]*")
 
 _Row = tuple[int, list[str]]
 
@@ -83,12 +86,59 @@ def read_sheet(text: str) -> Sheet:
                 raise AnalysisError(f"The table has more than the limit of {MAX_FIELDS:,} fields.")
     if not body:
         raise _NoTable(f"There are no rows below the header in row {header_row}.")
-    fields = pd.DataFrame(list(body.values()), list(body), unique_headers(header), dtype=object)
+    fields = pd.DataFrame(list(body.values()), list(body), _unique_headers(header), dtype=object)
     used = [bool(name) or (fields.iloc[:, place] != "").any() for place, name in enumerate(header)]
     return Sheet(fields.loc[:, used], delimiter, tuple(short_rows), asides, tuple(header_rows))
 
 
-def unique_headers(header: list[str]) -> list[str]:
+def frame_sheet(frame: pd.DataFrame) -> Sheet:
+    if frame.empty:
+        raise AnalysisError("The table has no rows.")
+    frame = frame.reset_index(drop=all(name is None for name in frame.index.names), allow_duplicates=True)
+    headers = [" ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in frame.columns]
+    texts = [list(map(_text, row)) for row in frame.astype(object).mask(frame.isna(), "").to_numpy()]
+    return Sheet(pd.DataFrame(texts, columns=_unique_headers(headers), dtype=object))
+
+
+def _text(value: object) -> str:
+    if isinstance(value, pd.Timedelta):
+        return f"{value.value} ns"
+    # A column of whole numbers turns to floats as soon as one is absent.
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value).strip()
+
+
+def without_footers(sheet: Sheet) -> tuple[Sheet, list[str]]:
+    """The sheet without totals, or titles and sentences that stand alone in a row, and a warning of them."""
+    fields = sheet.fields
+    filled = (fields != "").sum(axis=1)
+    first = pd.Series([next(filter(None, row), "") for row in fields.to_numpy()], fields.index, dtype=object)
+    # `sum` is also a fair name for a workload, which has several rows, or for a toggle.
+    once, toggles = first.drop_duplicates(keep=False), toggles_named(first[first.str.contains(r"\+")])
+    totals = [row for row, text in once.items() if _SUMMARY.fullmatch(key(text)) and key(text) not in toggles]
+    lone = first[filled == 1].items()
+    asides = {row: text for row, text in lone if _PROSE.fullmatch(text) or row + 1 in sheet.header_rows}
+    left_out = first.index.isin([*totals, *asides])
+    if (kept := fields[~left_out & (filled > 0)]).empty:
+        raise AnalysisError("The table has no rows with toggles and times.")
+    named = ", ".join(f"{row} ({quoted(text)})" for row, text in first[left_out].head(5).items())
+    warnings = [f"Rows that are no cells were left out: {named}."] if named else []
+    return replace(sheet, fields=kept, asides={**sheet.asides, **asides}), warnings
+
+
+def table_names(sheet: Sheet) -> tuple[pd.Series, bool]:
+    """The part of the file that each row is in, and whether each part has its own title and header."""
+    breaks = sorted({*sheet.asides, *sheet.header_rows})
+    places = pd.Series(pd.Index(breaks).searchsorted(sheet.fields.index), sheet.fields.index)
+    titles = {}
+    for start, end in itertools.pairwise([0, *places.unique()]):
+        lines = [sheet.asides[row] for row in reversed(breaks[start:end]) if row in sheet.asides]
+        titles[end] = max(lines, key=lambda line: line.startswith("#"), default="").strip("#/*: ")
+    if len(set(titles.values()) - {""}) < len(titles):
+        return places.map({end: f"table {number}" for number, end in enumerate(titles, start=1)}), False
+    return places.map(titles), len(sheet.header_rows) >= len(titles)
+
+
+def _unique_headers(header: list[str]) -> list[str]:
     """Columns without a header are named as pandas names them; two with the same header are refused."""
     names = [" ".join(name.split()) or f"Unnamed: {place}" for place, name in enumerate(header)]
     seen: dict[str, int] = {}

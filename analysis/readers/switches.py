@@ -68,7 +68,7 @@ def read_switch(column: pd.Series) -> pd.Series:
         raise field_error(
             row,
             column.name,
-            f"{found} is neither on nor off. Use {_SPELLINGS}; if it is no toggle, list those that are with --toggles.",
+            f"{found} is neither on nor off. Use {_SPELLINGS}, or list the toggles with --toggles.",
         )
     if {"-1", "0"} <= set(map(_token, column.unique())):
         raise AnalysisError(
@@ -85,9 +85,9 @@ def has_cell_names(column: pd.Series) -> bool:
     return len(names) > 1 and (combined or not {*_ALL_OFF_NAMES, *_ALL_ON_NAMES}.isdisjoint(names))
 
 
-def toggles_named(column: pd.Series) -> set[str]:
-    """The folded names of the toggles in a column of cell names."""
-    parts = {fold(part) for text in column.unique() for part in _split(text)}
+def toggles_named(texts: Iterable[str]) -> set[str]:
+    """The folded names of the toggles in some cell names."""
+    parts = {fold(part) for text in set(texts) for part in _split(text)}
     return parts - _ALL_OFF_NAMES - _ALL_ON_NAMES - {""}
 
 
@@ -100,8 +100,8 @@ def ladder_steps(column: pd.Series) -> list[str]:
         return []
     if added != texts[1:]:
         raise AnalysisError(
-            f"The column {quoted(column.name)} has steps such as {quoted(added[0])}, but is no ladder: only its "
-            "first row, the baseline, may lack a '+'. Or spell out each cell, as in 'fuse+unroll'."
+            f"The column {quoted(column.name)} has steps such as {quoted(added[0])}, but is no ladder: only "
+            "its first row, the baseline, may lack a '+'. Or spell out each cell, as in 'fuse+unroll'."
         )
     return texts
 

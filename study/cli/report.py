@@ -11,6 +11,7 @@ import typer
 from analysis.errors import AnalysisError
 
 if TYPE_CHECKING:
+    from analysis.readers import ImportOptions
     from analysis.results import Results
 
 StyleOption = Annotated[
@@ -53,6 +54,13 @@ def report(
     style: StyleOption = "default",
     lang: LangOption = "en",
     label: LabelOption = None,
+    time: Annotated[str | None, typer.Option(metavar="COLUMN", help="A table's column of times.")] = None,
+    unit: Annotated[str | None, typer.Option(metavar="U", help="Their unit: ns, us, ms or s.")] = None,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="A column that separates workloads, or 'none'. Repeatable."),
+    ] = None,
+    toggles: Annotated[str, typer.Option(metavar="A,B", help="A table's toggles, and no others.")] = "",
 ) -> None:
     """Attribute the speedup, and write figures, tables, report.html and summary.md.
 
@@ -61,18 +69,22 @@ def report(
       ablate report runs/first
       ablate report runs/ascend runs/h100 --out both
       ablate report runs/first --style paper --label "fuse=Fused loads"
-      ablate report timings.csv --json
+      ablate report mine.csv --time min_us --by batch --json
     """
+    from analysis.readers import ImportOptions
     from analysis.report.terminal import print_report
     from analysis.report.write import write_report
 
     looks = appearance(style, lang, label)
+    options = ImportOptions.of(time, unit, by or (), toggles)
+    if options != ImportOptions() and all(map(_is_run, paths)):
+        raise AnalysisError("--time, --unit, --by and --toggles are for tables. Report a run without them.")
     names = [path.name for path in paths]
     names = names if len(set(names)) == len(names) else list(map(str, paths))
     runs = [
         replace(run, provenance={**run.provenance, "file": name}) if len(paths) > 1 else run
         for path, name in zip(paths, names, strict=True)
-        for run in read_any(path)
+        for run in read_any(path, options)
     ]
     only = paths[0] if len(paths) == 1 else None
     if out is None:
@@ -104,13 +116,17 @@ def appearance(style: str, lang: str, label: list[str] | None) -> dict[str, Any]
     return {"style": style, "lang": lang, "labels": labels}
 
 
-def read_any(path: Path) -> list[Results]:
+def _is_run(path: Path) -> bool:
+    return path.is_dir() or path.suffix.lower() == ".zip"
+
+
+def read_any(path: Path, options: ImportOptions | None = None) -> list[Results]:
     if not path.exists():
         raise AnalysisError(f"{path} does not exist. Give a run, as a folder or a zip, or a file of timings.")
-    if path.is_dir() or path.suffix.lower() == ".zip":
+    if _is_run(path):
         from study.folder.read import read_run
 
         return read_run(path)
     from analysis.readers import read_timings
 
-    return [read_timings(path)]
+    return [read_timings(path, options)]

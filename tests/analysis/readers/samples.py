@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from analysis.errors import AnalysisError
-from analysis.readers import read_timings
+from analysis.readers import ImportOptions, read_timings
 
 TOGGLES = ("fuse", "pad", "wide")
 STATES = [state[::-1] for state in itertools.product((0, 1), repeat=3)]
@@ -21,15 +21,15 @@ def table(header="fuse,pad,wide,time_us", states=("0", "1"), time=str, delimiter
     return "\n".join(delimiter.join(row) for row in [header.split(","), *rows]) + "\n"
 
 
-def read(folder, content, encoding="utf-8"):
+def read(folder, content, encoding="utf-8", **options):
     path = folder / "times.csv"
     path.write_bytes(content if isinstance(content, bytes) else content.encode(encoding))
-    return read_timings(path)
+    return read_timings(path, ImportOptions(**options))
 
 
-def refusal(folder, content):
+def refusal(folder, content, **options):
     with pytest.raises(AnalysisError) as caught:
-        read(folder, content)
+        read(folder, content, **options)
     return str(caught.value).replace(str(folder), "")
 
 

@@ -3,15 +3,12 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from analysis.errors import AnalysisError
 from analysis.readers import read_timings
 from tests.analysis.readers.samples import read, refusal, times_of
 
-REAL = Path(__file__).parents[4] / "shared/data/pytest-benchmark"
 SUITE = """
 import pytest
 
@@ -85,7 +82,7 @@ def test_repeats_of_a_test_are_one_time(tmp_path):
         (document(entry({"a": True}, 3), entry({"b": True}, 3)), "not one grid"),
         (document(entry({"a": True}, 3), entry({"a": False}, 0)), "'test_kernel[0]' has the median '0.0'"),
         (document(entry({"a": True}, 3), entry({"a": None}, 2)), "'None' is neither on nor off"),
-        (document({"name": "x"}), "Benchmark 1 has no 'stats'"),
+        (document({"name": "x"}), "missing required field `stats`"),
         (document(entry({"a": True}, 3))[:-40], "cut short at line 1"),
         ('{"format": 1}', "pass the run folder"),
         ("[" * 100_000, "nested too deeply"),
@@ -96,7 +93,16 @@ def test_files_that_are_no_grid_are_refused(tmp_path, content, cause):
     assert cause in refusal(tmp_path, content)
 
 
-@pytest.mark.parametrize("path", sorted(REAL.glob("*.json")), ids=lambda path: path.name)
-def test_real_files_without_boolean_parameters(path):
-    with pytest.raises(AnalysisError, match=r"no grid.*none that is boolean"):
-        read_timings(path)
+def test_version_3_wrote_null_for_a_test_without_parameters(tmp_path):
+    old = {**entry(None, 3), "group": None, "param": None}
+    assert "no parameters" in refusal(tmp_path, json.dumps({"benchmarks": [old], "version": "3.2.2"}))
+
+
+def test_options_choose_the_toggles_among_the_parameters(tmp_path):
+    entries = [entry({"fuse": a, "causal": b}, 8 - 4 * a + b) for b in (False, True) for a in (False, True)]
+    for options in ({"toggles": ["fuse"]}, {"by": ["causal"]}):
+        timings = read(tmp_path, document(*entries), **options).timings
+        assert timings.groupby("workload")["time_us"].agg(list).to_dict() == {
+            "causal=False": [8, 4],
+            "causal=True": [9, 5],
+        }

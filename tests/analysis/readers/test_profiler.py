@@ -1,15 +1,10 @@
 """The Ascend profiler's CSVs, as launches and as a grid."""
 
-from pathlib import Path
-
 import pytest
 
-from analysis.errors import AnalysisError
-from analysis.readers import read_timings
 from analysis.readers.profiler import read_launches
 from tests.analysis.readers.samples import TIMES_US, read, refusal, times_of
 
-REAL = Path(__file__).parents[4] / "shared/data/profiler"
 PIPES = "aiv_time(us),aiv_vec_time(us),aiv_scalar_time(us),aiv_mte2_time(us),aiv_mte3_time(us)"
 DETAILS = f"Step Id,Name,Type,Start Time(us),Duration(us),Block Num,Input Shapes,aic_mte2_time(us),{PIPES}"
 SUMMARY = (
@@ -114,18 +109,21 @@ def test_profiles_that_are_no_grid_are_refused(tmp_path, content, cause):
     assert cause in refusal(tmp_path, content)
 
 
-@pytest.mark.skipif(not REAL.exists(), reason="the real profiles are not here")
-@pytest.mark.parametrize(
-    ("file", "count", "last", "has_pipes"),
-    [
-        ("op_summary_softmax_910b3_cann900.csv", 24, ["softmax_kernel", 265.928, 8192], True),
-        ("op_summary_split_qkv_triton.csv", 11, ["split_qkv_rmsnorm_mrope_kernel", 2433.789, 20], False),
-        ("kernel_details_2023_old_header.csv", 100, ["Add22", 189.2, 48], False),
-    ],
-)
-def test_real_profiles(file, count, last, has_pipes):
-    launches = read_launches(REAL / file)
-    assert (len(launches), launches.iloc[-1, :3].tolist()) == (count, last)
-    assert launches.iloc[-1, 3:].notna().any() == has_pipes
-    with pytest.raises(AnalysisError, match="no grid"):
-        read_timings(REAL / file)
+def test_the_header_of_2023_has_no_pipe_times_and_gaps_for_communication(tmp_path):
+    text = (
+        "Step Id,Task ID,Name,Type,Accelerator Core,Start Time(us),Duration(us),Wait Time(us),Block Dim,"
+        "Mix Block Dim,Input Shapes,aicore_time(us),aiv_time(us),aiv_vec_fp32_ratio\n"
+        '1,7,Add3,Add,AI_VECTOR_CORE,1690000000000900.5,21.25,0,48,0,"""64;64""",0,20.5,0.1\n'
+        "1,N/A,hcom_send__3_0,hcom_send_,HCCL,1690000000000100.5,700.5,12.5,0,N/A,N/A,N/A,N/A,N/A\n"
+    )
+    assert launches_of(tmp_path, text).to_numpy().tolist() == [
+        ["hcom_send__3_0", 700.5, 0],
+        ["Add3", 21.25, 48],
+    ]
+    assert "no grid" in refusal(tmp_path, text)
+
+
+def test_shapes_that_follow_the_cell_are_pointed_out_and_separate_nothing(tmp_path):
+    results = read(tmp_path, profile([("k__baseline", 9), ("k__a", 8)]).replace("32,64", "64,32", 1))
+    assert times_of(results) == {"baseline": 9, "a": 8}
+    assert "differ in 'Input Shapes'" in results.warnings[-1]

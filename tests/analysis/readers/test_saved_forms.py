@@ -3,6 +3,7 @@
 import gzip
 import zipfile
 
+import pandas as pd
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -109,11 +110,23 @@ def test_what_cannot_be_read_in_one_way_is_refused(tmp_path, content, cause):
     assert cause in refusal(tmp_path, content)
 
 
-def test_a_workbook_is_told_how_to_export(tmp_path):
+def test_an_archive_that_is_no_workbook_is_told_how_to_export(tmp_path):
     with zipfile.ZipFile(tmp_path / "times.xlsx", "w") as workbook:
         workbook.writestr("xl/workbook.xml", "<workbook/>")
     with pytest.raises(AnalysisError, match=r"times\.xlsx.*Excel.*CSV UTF-8"):
         read_timings(tmp_path / "times.xlsx")
+
+
+@pytest.mark.parametrize("sheets", [["small"], ["small", "large"]])
+def test_each_sheet_of_a_workbook_is_a_workload(tmp_path, sheets):
+    with pd.ExcelWriter(tmp_path / "times.xlsx") as workbook:
+        pd.DataFrame({"Read me": ["Taken on Monday"]}).to_excel(workbook, sheet_name="cover", index=False)
+        for name in sheets:
+            frame = pd.DataFrame({"fuse": [False, True], "time (ms)": [1.234, 1]})
+            frame.to_excel(workbook, sheet_name=name, startrow=2, startcol=1, index=False)
+    timings = read_timings(tmp_path / "times.xlsx").timings
+    assert timings["time_us"].tolist() == [1234, 1000] * len(sheets)
+    assert list(dict.fromkeys(timings.get("workload", ["small"]))) == sheets
 
 
 def test_a_file_past_the_limit_is_refused_unopened(tmp_path, monkeypatch):

@@ -1,15 +1,11 @@
 """What the columns of a user's table mean."""
 
-from pathlib import Path
-
 import pandas as pd
 import pytest
 
 from analysis.errors import AnalysisError
 from analysis.readers import results_from_frame
 from tests.analysis.readers.samples import CELLS, STATES, TIMES_US, TOGGLES, read, refusal, table, times_of
-
-FACTORIAL = Path(__file__).parents[4] / "shared/data/factorial"
 
 
 @pytest.mark.parametrize(
@@ -99,7 +95,7 @@ def test_a_failed_cell_has_a_reason_and_no_time(tmp_path):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (table("fuse,pad,wide,y"), "If 'y' holds times, add their unit"),
+        (table("fuse,pad,wide,y"), "with --time and its unit with --unit"),
         (table("fuse,pad,wide,time"), "column 'time': '1400.5' has no unit"),
         (table("fuse,pad,wide,time (cycles)"), "column 'time (cycles)'"),
         (table("fuse,pad,wide,time (min)"), "column 'time (min)'"),
@@ -110,7 +106,7 @@ def test_a_failed_cell_has_a_reason_and_no_time(tmp_path):
         ("Title\n\na,time_us\n0,-3\n1,2\n", "row 4, column 'time_us': '-3' is not a positive time"),
         ("a,time_us\n0,3\n1,inf\n", "row 3, column 'time_us': 'inf' is not a number"),
         ("a,time_us\n0,3\n1,1e999\n", "not a possible time"),
-        ("a,time_us\n0,3\n1,2 ± 1\n", "is not a number"),
+        ("a,time_us\n0,3\n1,2 or 1\n", "is not a number"),
         (table("fuse,pad,wide,cold_us,warm_us", extra=["3"]), "'cold_us', 'warm_us' could each be the time"),
         (table("fuse,pad,wide,p50_us,p90_us", extra=["3"]), "could each be the time"),
         (table("fuse,pad,wide,time,setup_ms", extra=["3"]), "could each be the time"),
@@ -120,7 +116,7 @@ def test_a_failed_cell_has_a_reason_and_no_time(tmp_path):
         ("size,time_us\n32,3\n64,5\n", "no grid"),
         ("a,time_us\n1,3\n1,5\n", "no grid"),
         ("cell,time_us\nbaseline,3\nall,2\n", "no grid"),
-        ("cell,time_us\nbaseline,3\n+a,2\n", "row 3, column 'cell': '+a' is no cell name"),
+        ("cell,time_us\nbaseline,3\na+,2\n", "row 3, column 'cell': 'a+' is no cell name"),
         ("cell,time_us\nall,3\nw/o a,2\n", "'w/o a' is no cell name"),
         ("cell,time_us\nbaseline,3\na+b,2\nall,1\n", "Write out the toggles"),
         ("cell,a,b,time_us\nbaseline,0,0,3\na,0,1,2\na+b,1,1,1\n", "named 'a', but its toggles make it 'b'"),
@@ -195,7 +191,7 @@ def test_workloads_are_never_pooled(tmp_path, header, names):
 def test_a_reading_that_changes_from_row_to_row_is_no_workload(tmp_path):
     results = read(tmp_path, "a,block,temp,time_us\n0,1,60,10\n1,1,61,5\n0,2,61,11\n1,2,60,6\n")
     assert "workload" not in results.timings
-    assert "'temp'" in results.warnings[0]
+    assert "Not used: 'temp'." in results.reading
 
 
 @pytest.mark.parametrize(
@@ -204,7 +200,6 @@ def test_a_reading_that_changes_from_row_to_row_is_no_workload(tmp_path):
         "a,kind,block,time_us\n0,Estimated,1,10\n0,Estimated,2,12\n1,Estimated,1,5\n1,Estimated,2,7\n",
         "a,draw,time_us\n0,0,10\n1,0,5\n0,1,12\n1,1,7\n",
         "a,block,predicted_us\n0,1,10\n0,2,12\n1,1,5\n1,2,7\n",
-        "Estimates from a model\na,block,time_us\n0,1,10\n0,2,12\n1,1,5\n1,2,7\n",
     ],
 )
 def test_estimates_stay_visible_and_get_no_blocks(tmp_path, text):
@@ -241,10 +236,11 @@ def test_a_frames_bad_row_is_named():
         results_from_frame(pd.DataFrame({"a": [0, 1], "time_ms": [1.234, -1.0]}))
 
 
-@pytest.mark.skipif(not FACTORIAL.exists(), reason="the textbook tables are not here")
 def test_a_textbook_table_gives_its_published_coefficients(tmp_path):
-    text = (FACTORIAL / "jain_2x2_r3.csv").read_text().replace(",y", ",y_us")
-    timings = read(tmp_path, text).timings
+    """R. Jain, The Art of Computer Systems Performance Analysis, example 18.4."""
+    responses = {"-1,-1": (15, 18, 12), "1,-1": (45, 48, 51), "-1,1": (25, 28, 19), "1,1": (75, 75, 81)}
+    rows = [f"{cell},{n},{y}" for cell, ys in responses.items() for n, y in enumerate(ys, start=1)]
+    timings = read(tmp_path, "\n".join(["A,B,replicate,y", *rows]), time="y", unit="us").timings
     assert [((2 * timings[name] - 1) * timings["time_us"]).mean() for name in "AB"] == [21.5, 9.5]
     assert timings["block"].nunique() == 3
 

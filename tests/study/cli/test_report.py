@@ -89,3 +89,11 @@ def test_a_label_is_used_and_a_malformed_one_is_refused():
     assert "Fused+tile" in ablate("report", "mine.csv", "--label", "fuse=Fused").stdout
     with pytest.raises(AnalysisError, match="OLD=NEW"):
         ablate("report", "mine.csv", "--label", "fuse")
+
+
+def test_options_settle_how_a_table_is_read_and_the_report_says_how():
+    Path("two.csv").write_text("fuse,causal,best,compile_s\n0,0,8,2\n1,0,4,3\n0,1,9,2\n1,1,3,3\n")
+    options = ["--time", "best", "--unit", "ms", "--by", "causal", "--toggles", "fuse"]
+    results = json.loads(ablate("report", "two.csv", *options, "--json").stdout)["results"]
+    assert [result["speedup"] for result in results] == pytest.approx([2, 3])
+    assert "Times: 'best', in ms." in ablate("report", "two.csv", *options).stdout
