@@ -28,8 +28,8 @@ def load_kernel(source: str, kernel: str) -> Any:
     """Import generated source through a real file, because `triton.jit` reads its function from one."""
     if importlib.util.find_spec("triton") is None:
         raise MissingRequirement(
-            "Triton is not installed. Install this package with its `cuda` extra (NVIDIA GPUs and the CPU "
-            "interpreter) or its `npu` extra (Ascend)."
+            "Triton is not installed. For NVIDIA GPUs and the CPU interpreter, install this package with its "
+            "`cuda` extra. For Ascend, install triton-ascend as docs/ascend-card.md says."
         )
     name = f"ablate_kernel_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
     path = _source_folder() / f"{name}.py"

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from study.targets.ascend_model.toolchain.choice import COMPILER_HELP
-from study.targets.protocol import Cache
+from study.targets.protocol import Cache, Neighbours
 
 
 def doctor(
@@ -33,6 +33,8 @@ def doctor(
         list[str] | None, typer.Option(metavar="NAME|FIELDS", help="As for run; the first is tried.")
     ] = None,
     blocks: Annotated[int | None, typer.Option(metavar="N", help="The blocks to predict for.")] = None,
+    timing: Annotated[Neighbours | None, typer.Option(help="As for run.")] = None,
+    timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="As for run.")] = None,
 ) -> None:
     """Check a target before a run.
 
@@ -54,7 +56,7 @@ def doctor(
         launcher=launcher, reference=reference, family=family, toggle_file=toggle_file,
         target=target, chip=chip, compiler=None if compiler is None else [compiler], device=device,
         cache=cache, vary=vary, toggles=toggles, on=on, off=off, tile=tile, workload=workload,
-        tolerance=tolerance, blocks=blocks,
+        tolerance=tolerance, blocks=blocks, timing=timing, timeout=timeout,
     )  # fmt: skip
     design = settled_design(settings, user_files)
     folder, sound = Path(tempfile.mkdtemp(prefix="ablate-doctor-")), False

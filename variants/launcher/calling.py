@@ -75,7 +75,7 @@ def _open_device(device: str) -> int:
             f"torch cannot use {device} ({error}). `ablate doctor --target {kind}` says what is missing; "
             "--target ascend-model needs no device."
         ) from None
-    return getattr(properties, "vector_core_num" if kind == "npu" else "multi_processor_count", 0)
+    return properties.vector_core_num if kind == "npu" else properties.multi_processor_count
 
 
 class _Calls:

@@ -82,8 +82,8 @@ def _installed_triton() -> Iterator[None]:
         homes = [importlib.import_module(name) for name in _DECORATOR_HOMES]
     except ImportError as error:
         raise MissingRequirement(
-            f"Triton cannot be imported ({error}). Install this package with its `cuda` or `npu` extra; "
-            "--target ascend-model needs no Triton."
+            f"Triton cannot be imported ({error}). `ablate doctor` with this --target and no launcher says "
+            "what to install; --target ascend-model needs no Triton."
         ) from None
     with contextlib.ExitStack() as patches:
         for home in homes:

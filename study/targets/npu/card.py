@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import ModuleType
@@ -24,14 +24,21 @@ from variants.launch import launch
 from variants.plan import Plan
 
 _WARM_UP_S = 0.1
+_WARM_UP_MATRIX = (4096, 4096)
 _FLUSH_L2_SIZES = 2
 _ASSUMED_L2_BYTES = 192 << 20  # the size of triton-ascend's own flush buffer
 _BUSY_PERCENT = 10
 _SLOWEST_CLOCK_SHARE = 0.95
 
+_REFUSED_FLAGS = {
+    "draws": "measures, as often as --blocks says",
+    "compiler": "uses the compiler that is installed",
+    "timing": "takes each launch's time from the profiler",
+}
+
 _METHOD = (
     f"The profiler's task duration of each of {profile.TIMED_LAUNCHES} launches, synchronized one by one, "
-    f"after a warm-up and {profile.DISCARDED_LAUNCHES} discarded launches. "
+    f"after matrix products that raise the clock and {profile.DISCARDED_LAUNCHES} discarded launches. "
 )
 _METHODS: Mapping[Cache, str] = {
     "warm": _METHOD + "Warm: every launch uses the same buffers, weights included, which stay in L2 as far "
@@ -63,6 +70,8 @@ class NpuTarget:
         device = self._npu.get_device_properties(index)
         l2_bytes = int(device.L2_cache_size) or _ASSUMED_L2_BYTES
         cache = request.cache or "warm"
+        self._launched: set[str] = set()
+        self._matrix = torch.zeros(_WARM_UP_MATRIX, dtype=torch.float16, device=f"npu:{index}")
         self._flush = None
         if cache == "cold":
             self._flush = torch.zeros(_FLUSH_L2_SIZES * l2_bytes // 4, device=f"npu:{index}")
@@ -75,6 +84,10 @@ class NpuTarget:
             cache=cache,
             method=_METHODS[cache],
             versions=versions,
+            # Either half changes the code, and `compare` tells runs apart by this.
+            compiler=" + ".join(
+                f"{name} {versions[name]}" for name in ("bishengir-compile", "triton-ascend")
+            ),
             settings={
                 "compiled_for": self._compiler.chip,
                 "l2_bytes": str(l2_bytes),
@@ -91,42 +104,49 @@ class NpuTarget:
 
     def run(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> None:
         on_card = self._upload(tensors)
-        launch(self._compiler.prepared(plan), on_card)
-        self._npu.synchronize()
+        self._launch(plan, on_card)
         for name, view in tensors.items():
             storage = whole_storage(view)
             storage.copy_(on_card[name].as_strided(storage.shape, (1,), 0).cpu())
 
     def time(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> Timing:
-        on_card, prepared = self._upload(tensors), self._compiler.prepared(plan)
+        on_card = self._upload(tensors)
 
         def step() -> None:
             if self._flush is not None:
                 self._flush.sum()  # reading leaves no dirty lines for the kernel to write back
                 self._npu.synchronize()
-            launch(prepared, on_card)
-            self._npu.synchronize()
+            self._launch(plan, on_card)
 
-        warnings = self._warm_up(step)
+        step()  # the first launch builds the launcher
+        warnings = self._look_under_load()
         with self._profile_folder(plan) as folder:
-            profile.record(self._torch_npu, step, folder)
-            timing = profile.read_timing(folder, plan)
+            profile.record(self._torch_npu, self._raise_clock, step, folder)
+            timing = profile.read_timing(folder, plan, self._launched)
         return dataclasses.replace(timing, warnings=(*self._warnings_at_start, *warnings, *timing.warnings))
+
+    def _launch(self, plan: Plan, on_card: Mapping[str, torch.Tensor]) -> None:
+        self._launched.add(plan.kernel)
+        launch(self._compiler.prepared(plan), on_card)
+        self._npu.synchronize()
 
     def _upload(self, tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         self._npu.set_device(self._index)
         return {name: copy_to(view, f"npu:{self._index}") for name, view in tensors.items()}
 
-    def _warm_up(self, step: Callable[[], None]) -> list[str]:
-        """Raise the clock, and keep launching while the card is looked at."""
-        step()  # the first launch builds the launcher
+    def _raise_clock(self) -> None:
+        """A card idles at under half its clock, and short kernels may not wake it."""
         warm_at = time.perf_counter() + _WARM_UP_S
         while time.perf_counter() < warm_at:
-            step()
+            torch.matmul(self._matrix, self._matrix)
+            self._npu.synchronize()
+
+    def _look_under_load(self) -> list[str]:
+        self._raise_clock()
         with ThreadPoolExecutor(1) as pool:
             look = pool.submit(self._watch.warnings)
             while not look.done():
-                step()
+                self._raise_clock()
         return look.result()
 
     def _load_from_others(self) -> list[str]:
@@ -225,8 +245,9 @@ def _npu_smi(*arguments: str) -> str:
 
 
 def open_target(request: Request) -> NpuTarget:
-    if request.draws is not None:
-        raise InputError("--draws is for estimates; npu measures. Set the number of repeats with --blocks.")
+    for flag, reason in _REFUSED_FLAGS.items():
+        if getattr(request, flag) is not None:
+            raise InputError(f"--{flag} is not for npu, which {reason}. Leave it out.")
     stack.refuse_distorting_variables()
     torch_npu = stack.load_torch_npu()
     stack.require_triton_ascend()

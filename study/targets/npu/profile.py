@@ -4,7 +4,7 @@ import math
 import re
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from types import ModuleType
 
@@ -24,7 +24,9 @@ _PIPES = ("vector", "scalar", "load", "store")
 _WIDEST_QUARTILE_RATIO = 1.2
 
 
-def record(torch_npu: ModuleType, step: Callable[[], None], folder: Path) -> None:
+def record(
+    torch_npu: ModuleType, warm_up: Callable[[], None], step: Callable[[], None], folder: Path
+) -> None:
     """Profile repeats of `step`. Whatever the profiler writes ends up in `folder`, even after an error."""
     profiler = torch_npu.profiler
     # torch_npu refuses, and only logs that it did, a path with other characters than these.
@@ -42,6 +44,7 @@ def record(torch_npu: ModuleType, step: Callable[[], None], folder: Path) -> Non
             on_trace_ready=profiler.tensorboard_trace_handler(dir_name=str(scratch), worker_name="ablate"),
             experimental_config=config,
         ):
+            warm_up()  # only now, since the card idles while the profiler starts
             for _ in range(_LAUNCHES):
                 step()
     finally:
@@ -50,8 +53,10 @@ def record(torch_npu: ModuleType, step: Callable[[], None], folder: Path) -> Non
             shutil.rmtree(scratch)
 
 
-def read_timing(folder: Path, plan: Plan) -> Timing:
-    launches = _launches_of(plan.kernel[-_NAME_LENGTH:], folder).tail(TIMED_LAUNCHES)
+def read_timing(folder: Path, plan: Plan, earlier: Collection[str] = ()) -> Timing:
+    """Some builds name a launch after an `earlier` kernel of the process that had the same argument types."""
+    name, *aliases = (kernel[-_NAME_LENGTH:] for kernel in (plan.kernel, *earlier))
+    launches = _launches_of(name, aliases, folder).tail(TIMED_LAUNCHES)
     durations = launches["duration_us"]
     facts, warnings = _pipe_facts(launches), []
     if not facts:
@@ -73,7 +78,7 @@ def read_timing(folder: Path, plan: Plan) -> Timing:
     return Timing(tuple(durations.tolist()), tuple(facts), tuple(warnings), forced)
 
 
-def _launches_of(name: str, folder: Path) -> pd.DataFrame:
+def _launches_of(name: str, aliases: Collection[str], folder: Path) -> pd.DataFrame:
     kept = f"The raw output is kept in {folder.parent.name}/{folder.name}."
     # torch_npu makes the first table from the second, and can fail in between.
     tables = [*folder.rglob("kernel_details.csv"), *folder.rglob("op_summary*.csv")]
@@ -87,7 +92,7 @@ def _launches_of(name: str, folder: Path) -> pd.DataFrame:
         everything = read_launches(tables[0])
     except AnalysisError as error:
         raise CellFailure(f"The profile cannot be read: {error} {kept}") from error
-    launches = everything[everything["name"] == name]
+    launches = everything[everything["name"].isin([name, *aliases])]
     if launches.empty:
         seen = ", ".join(everything["name"].unique()[:5]) or "nothing"
         raise CellFailure(

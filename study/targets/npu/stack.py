@@ -18,6 +18,8 @@ from study.targets.versions import installed_version
 from variants.errors import MissingRequirement
 
 _WITHOUT_A_CARD = "`--target ascend-model` needs none of this."
+_WHICH_RELEASES = "docs/ascend-card.md lists the releases that go with each CANN."
+_OLDEST_TORCH = (2, 6)
 _SOURCE_CANN = (
     "Run `source /usr/local/Ascend/cann/set_env.sh` in this shell (before CANN 8.5, the folder is "
     "ascend-toolkit), or install CANN if there is none."
@@ -31,6 +33,7 @@ _REFUSED_VARIABLES = {
     "TRITON_DEVICE_PRINT": "launches would open a debugging channel",
     "TRITON_KERNEL_OVERRIDE": "other code than the gated source could run",
 }
+_MSPROF_VARIABLES = ("PROFILER_SAMPLECONFIG", "PROFILING_MODE")
 _RECORDED_PREFIXES = ("TRITON_", "ASCEND_RT_", "PYTORCH_NPU_")
 _RECORDED_VARIABLES = ("TASK_QUEUE_ENABLE", "ASCEND_LAUNCH_BLOCKING", "ENABLE_UNPUBLISHED_FEATURE")
 _version = functools.partial(installed_version, absent="unknown")
@@ -46,8 +49,8 @@ def load_torch_npu() -> ModuleType:
     """Import torch_npu and see that a card answers."""
     if importlib.util.find_spec("torch_npu") is None:
         raise NoCard(
-            "torch_npu is not installed. Use the vendor's container, or install this package with its `npu` "
-            f"extra. {_WITHOUT_A_CARD}"
+            "torch_npu is not installed. Use the vendor's container, or install the CPU build of torch and "
+            f"then `pip install --no-deps torch_npu==VERSION`. {_WHICH_RELEASES} {_WITHOUT_A_CARD}"
         )
     try:
         torch_npu = importlib.import_module("torch_npu")
@@ -57,6 +60,12 @@ def load_torch_npu() -> ModuleType:
         raise NoCard(
             "torch_npu works but finds no Ascend card. Check `npu-smi info` and ASCEND_RT_VISIBLE_DEVICES; a "
             f"container must be started with its /dev/davinci* devices. {_WITHOUT_A_CARD}"
+        )
+    # Not a requirement of the package, since pip would meet it by replacing the vendor's torch.
+    if tuple(map(int, torch_npu.__version__.split(".")[:2])) < _OLDEST_TORCH:
+        raise MissingRequirement(
+            f"torch_npu {torch_npu.__version__} is older than any that triton-ascend runs with. Use a newer "
+            f"container. {_WHICH_RELEASES}"
         )
     return torch_npu
 
@@ -88,7 +97,8 @@ def require_triton_ascend() -> None:
     repair = "pip uninstall -y triton triton-ascend && pip install --no-deps triton-ascend"
     if version == "unknown":
         raise MissingRequirement(
-            f"triton-ascend is not installed. It replaces community Triton: `{repair}`. {_WITHOUT_A_CARD}"
+            f"triton-ascend is not installed. It replaces community Triton: `{repair}==VERSION`. "
+            f"{_WHICH_RELEASES} {_WITHOUT_A_CARD}"
         )
     try:
         problem = (
@@ -111,18 +121,46 @@ def require_triton_ascend() -> None:
 def require_tools() -> None:
     if shutil.which("msprof") is None:
         raise MissingRequirement(f"msprof, which parses profiles, is not on PATH. {_SOURCE_CANN}")
-    if not (shutil.which("bishengir-compile") or os.environ.get("TRITON_NPU_COMPILER_PATH")):
-        raise MissingRequirement(f"bishengir-compile, the Ascend compiler, is not on PATH. {_SOURCE_CANN}")
     if not (os.environ.get("CC") or shutil.which("clang++") or shutil.which("g++")):
         raise MissingRequirement("triton-ascend builds its launcher with a C++ compiler. Install g++.")
     if not os.environ.get("ASCEND_HOME_PATH"):
         raise MissingRequirement(f"ASCEND_HOME_PATH is not set. {_SOURCE_CANN}")
+    _compiler_path()
+
+
+def _compiler_path() -> str:
+    """The backend's own choice: from 3.2.1 it prefers a compiler in its package to the one on PATH."""
+    try:
+        found = importlib.import_module("triton.backends.ascend.utils")._get_npucompiler_path()
+    except OSError:
+        found = ""
+    if path := shutil.which(found[0] if isinstance(found, tuple) else found):  # some add an environment
+        return path
+    raise MissingRequirement(f"bishengir-compile, the Ascend compiler, is not on PATH. {_SOURCE_CANN}")
+
+
+def _compiler_build() -> str:
+    """What its version line says, less its name and the vendor's build folder; failing that, its hash."""
+    path = _compiler_path()
+    try:
+        said = subprocess.run([path, "--version"], capture_output=True, errors="replace", timeout=60).stdout
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise MissingRequirement(f"{path} does not start ({error}). {_SOURCE_CANN}") from None
+    if line := re.match(r"bishengir-compile (.+)", said):
+        return re.sub(r"/\S+ ", "", line[1]).strip()
+    return f"sha256:{hashlib.sha256(Path(path).read_bytes()).hexdigest()[:12]}"
 
 
 def refuse_distorting_variables() -> None:
     for name, effect in _REFUSED_VARIABLES.items():
         if os.environ.get(name, "").lower() not in ("", "0", "false", "off"):
             raise MissingRequirement(f"{name} is set, so {effect}. Unset it.")
+    for name in _MSPROF_VARIABLES:
+        if os.environ.get(name):  # even to "false"
+            raise MissingRequirement(
+                f"{name} is set, so torch_npu would turn its profiler off. Unset it, and do not start this "
+                "command under msprof."
+            )
 
 
 def recorded_variables() -> dict[str, str]:
@@ -159,18 +197,12 @@ def versions(torch_npu: ModuleType) -> dict[str, str]:
         except (AttributeError, RuntimeError):
             return "unknown"
 
-    try:
-        banner = subprocess.run(["bishengir-compile", "--version"], capture_output=True, timeout=60).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        banner = b""
-    # The banner reads "bishengir-compile 1.2.0 (BUILD_PATH COMMIT DATE)".
-    release = re.sub(r"^bishengir-compile |/\S+ ", "", banner.decode(errors="replace").partition("\n")[0])
     return {
         "python": platform.python_version(),
         "torch": str(sys.modules["torch"].__version__),
         "torch_npu": str(torch_npu.__version__),
         "triton-ascend": _version("triton-ascend"),  # `triton.__version__` is the same in several releases
-        "bishengir-compile": release.strip() or "unknown",
+        "bishengir-compile": _compiler_build(),
         "cann": cann("CANN"),
         "driver": cann("DRIVER"),
     }

@@ -5,18 +5,18 @@ import hashlib
 import importlib
 import math
 import re
+import signal
+import subprocess
 import threading
 from typing import Any
-
-import torch
 
 from study.targets.ascend_failures import compile_failure
 from study.targets.protocol import CellFailure, NotLaunchable
 from variants.errors import MissingRequirement
-from variants.launch import arguments, load_kernel
+from variants.launch import compile_only, load_kernel
 from variants.plan import Buffer, Plan
 
-_REMEDY = "Use triton-ascend 3.2.0 or 3.2.1, where that can be turned off."
+_REMEDY = "Use triton-ascend 3.2.0, 3.2.1 or 3.2.2, where that can be turned off."
 BLOCK_MAPPING = {"block-mapping": f"This compiler maps programs to cores by itself. {_REMEDY}"}
 SELECT_ANALYSIS = {"select-analysis": f"This compiler rewrites tl.where into slices by itself. {_REMEDY}"}
 
@@ -90,18 +90,12 @@ class CardCompiler:
         return hashlib.sha256(f"{code}{changed}".encode()).hexdigest()
 
     def _compile(self, plan: Plan) -> Any:
-        from triton import MockTensor
-
-        pointers = {buffer.name: MockTensor(getattr(torch, buffer.dtype)) for buffer in plan.buffers}
         try:
             with self._loading:
-                function = load_kernel(plan.source, plan.kernel)
-            return function.warmup(grid=plan.launch_grid, **arguments(self.prepared(plan), pointers))
+                load_kernel(plan.source, plan.kernel)
+            return compile_only(self.prepared(plan))
         except Exception as error:  # the source holds users' code, and Triton's errors share no base
-            cause: BaseException = error
-            while cause.__cause__:
-                cause = cause.__cause__
-            raise compile_failure(f"{type(cause).__name__}: {cause}") from error
+            raise compile_failure(_said(error)) from error
 
     def _rewrites_selects(self) -> bool:
         """Some releases take the option and ignore it, so the IR of a `tl.where` is checked too."""
@@ -113,6 +107,22 @@ class CardCompiler:
                 "this CANN."
             ) from error
         return getattr(kernel.metadata, "enable_select_analysis", True) or "select " not in _last_ir(kernel)
+
+
+def _said(error: BaseException) -> str:
+    """The innermost cause. A failed process is none: its output is in the error that was made from it."""
+    excerpt = ""
+    while True:
+        if getattr(error, "src", None) and (line := getattr(getattr(error, "node", None), "lineno", 0)):
+            excerpt = f" in `{error.src.splitlines()[line - 1].strip()}`"  # type: ignore[attr-defined]
+        if error.__cause__ is None or isinstance(error.__cause__, subprocess.CalledProcessError):
+            break
+        error = error.__cause__
+    said = f"{getattr(error, 'error_message', None) or f'{type(error).__name__}: {error}'}{excerpt}"
+    process = error.__cause__ or error.__context__
+    if isinstance(process, subprocess.CalledProcessError) and process.returncode < 0:
+        said += f"\nthe process crashed ({signal.strsignal(-process.returncode)})"
+    return said
 
 
 def _maps_blocks() -> bool:

@@ -16,6 +16,10 @@ from tests.study.targets.ascend_model.plans import STORE, plan_of
 LONG_NAME = "a_kernel_whose_name_is_longer_than_the_runtime_keeps"
 
 
+def named(plan, name):
+    return dataclasses.replace(plan, kernel=name, source="\n" + plan.source.replace("copy", name))
+
+
 def main(request):
     target = open_target(Request(**request))
 
@@ -27,9 +31,7 @@ def main(request):
 
     lines = ("x = tl.insert_slice(x, extract_slice(x, (0,), (8,), (1,)), (8,), (8,), (1,))", STORE)
     plan = plan_of(*lines, "tl.store(dst_ptr + n, 7.0)", n=1600, tile=16)
-    renamed = dataclasses.replace(
-        plan, kernel=LONG_NAME, source="\n" + plan.source.replace("copy", LONG_NAME)
-    )
+    renamed = named(plan, LONG_NAME)
     plans = {
         "plain": plan,
         "renamed": renamed,
@@ -37,14 +39,16 @@ def main(request):
         "too_wide": plan_of(STORE, n=65536, tile=65536),
         "too_many": dataclasses.replace(plan, launch_grid=(1024, 64)),
         "mistaken": plan_of("x += nothing"),
+        "crashing": named(plan, "crashes"),
     }
     with ThreadPoolExecutor(2) as pool:
         seen = dict(zip(plans, pool.map(outcome, plans.values()), strict=True))
     tensors = place_all(plan, {"src": torch.arange(1600.0), "dst": torch.zeros(1600)})
-    seen["timing"] = dataclasses.asdict(target.time(renamed, tensors))
-    seen["timing_left_inputs"] = not tensors["dst"].any()
     target.run(plan, tensors)
     seen["output_and_guard"] = whole_storage(tensors["dst"])[GUARD_BYTES // 4 + 1583 :][:18].tolist()
+    tensors["dst"].zero_()
+    seen["timing"] = dataclasses.asdict(target.time(renamed, tensors))
+    seen["timing_left_inputs"] = not tensors["dst"].any()
     print(json.dumps({**seen, "setup": dataclasses.asdict(target.setup)}))
 
 

@@ -14,8 +14,19 @@ STAND_IN = Path(__file__).with_name("stand_in")
 REPOSITORY = Path(__file__).parents[4]
 
 
+def write_record(site, name, version, requires=()):
+    """Makes a package count as installed."""
+    record = site / f"{name}-{version}.dist-info"
+    record.mkdir()
+    lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+    (record / "METADATA").write_text(
+        "\n".join([*lines, *(f"Requires-Dist: {each}" for each in requires), ""])
+    )
+    return record
+
+
 class Machine:
-    def __init__(self, folder, packages=("triton", "triton_ascend-3.2.0.dist-info", "pybind11")):
+    def __init__(self, folder, release="3.2.0", packages=("triton", "pybind11")):
         toolchain = find_toolchain()
         python = toolchain.packages.parent.name
         if python != f"python3.{sys.version_info.minor}":
@@ -25,6 +36,8 @@ class Machine:
         site.mkdir()
         for name in packages:
             (site / name).symlink_to(toolchain.packages / name)
+        if release:
+            write_record(site, "triton_ascend", release)
         inherited = {
             k: v for k, v in os.environ.items() if not k.startswith(("TRITON_", "ASCEND_", "TORCH_DEVICE"))
         }
@@ -32,6 +45,7 @@ class Machine:
             "PYTHONPATH": os.pathsep.join(map(str, (STAND_IN, site, REPOSITORY))),
             "PATH": f"{STAND_IN / 'bin'}{os.pathsep}{os.environ['PATH']}",
             "STAND_IN_COMPILER": str(toolchain.packages / "ascendnpuir" / "bin" / "bishengir-compile"),
+            "STAND_IN_RELEASE": release or "3.2.0",
             "STAND_IN_PATH": toolchain.search_path,
             "ASCEND_HOME_PATH": "/usr/local/Ascend/cann",
             "TRITON_CACHE_DIR": str(folder / "triton-cache"),

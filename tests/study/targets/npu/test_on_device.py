@@ -5,6 +5,8 @@ import importlib.util
 import math
 import os
 import statistics
+import subprocess
+import sys
 
 import pytest
 
@@ -13,6 +15,7 @@ from study.run.fitting import first_fit
 from study.targets.detect import choose_target
 from study.targets.protocol import DoesNotFit, Request
 from tests.study.targets.ascend_model.plans import STORE, plan_of
+from tests.study.targets.npu.test_commands import VIEWS
 
 pytestmark = pytest.mark.skipif(
     importlib.util.find_spec("torch_npu") is None, reason="needs an Ascend card: torch_npu is not installed"
@@ -101,3 +104,20 @@ def test_cold_is_slower_than_warm(card, open_card):
     warm_us = median_us(card, 1024)
     with open_card("cold") as cold:
         assert median_us(cold, 1024) > 1.1 * warm_us
+
+
+def test_a_launcher_with_offset_views_passes_the_gate(open_card, tmp_path):
+    (tmp_path / "views.py").write_text(VIEWS)
+    device = os.environ.get("ABLATE_TEST_DEVICE", "0")
+    arguments = (
+        "views.py:bench",
+        "--reference",
+        "views.py:reference",
+        "--off",
+        "short",
+        "--vary",
+        "TILE=64,128",
+    )
+    command = [sys.executable, "-m", "study", "doctor", *arguments, "--target", "npu", "--device", device]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.count("passed the gate") == 2, done.stdout + done.stderr

@@ -1,12 +1,14 @@
 """The stand-in has only what the target uses. All of that must exist, alike, in torch_npu's real wheels."""
 
 import ast
+import re
 import subprocess
 import sys
 import zipfile
 
 import pytest
 
+from study.targets.npu import stack
 from tests.study.targets.npu.machine import STAND_IN
 
 REAL_FILES = {
@@ -60,9 +62,15 @@ def test_names_and_arguments_exist(wheel, ours):
 
 def test_names_are_reachable_where_the_target_looks(wheel):
     assert set(interface((STAND_IN / "torch_npu/profiler.py").read_text())) <= exported(wheel, "profiler")
-    assert {"set_device", "synchronize"} <= exported(wheel, "npu")
+    assert {"device", "set_device", "synchronize"} <= exported(wheel, "npu")
     assert b"ProfilerActivity.NPU" in wheel.read("torch_npu/profiler/profiler_interface.py")
     assert b"DRIVER" in wheel.read("torch_npu/npu/utils.py")
     assert b"__version__" in wheel.read("torch_npu/__init__.py")
     library = wheel.read("torch_npu/lib/libtorch_npu.so")
     assert b"vector_core_num\0" in library and b"L2_cache_size\0" in library
+
+
+def test_every_variable_that_turns_the_profiler_off_is_known(wheel):
+    constants = wheel.read("torch_npu/profiler/analysis/prof_common_func/_constant.py").decode()
+    found = set(re.findall(r'MSPROF_\w+_ENV = "(\w+)"', constants))
+    assert found == (set() if "2.7.1" in wheel.filename.rpartition("/")[2] else set(stack._MSPROF_VARIABLES))

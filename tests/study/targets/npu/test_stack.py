@@ -4,6 +4,8 @@ import importlib.util
 import os
 import re
 import shutil
+import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -19,7 +21,6 @@ try:
 except MissingRequirement as error:
     print("stopped:", error)
 """
-RECORD_ONLY = ("triton_ascend-3.2.0.dist-info",)
 
 
 @pytest.mark.parametrize(
@@ -29,6 +30,7 @@ RECORD_ONLY = ("triton_ascend-3.2.0.dist-info",)
         ({"cards": 0}, "ascend-model torch_npu is installed, but no Ascend card"),
         ({"missing_library": "libascend_hal.so"}, "ascend-model torch_npu is installed, but no Ascend card"),
         ({"missing_library": "libhccl.so"}, "stopped: .*cannot load CANN .libhccl.*set_env.sh.*ascend-model"),
+        ({"torch_npu": "2.5.1.post1"}, "stopped: torch_npu 2.5.1.post1 is older.*newer container"),
     ],
 )
 def test_auto_takes_a_card_and_stops_at_a_broken_stack(tmp_path, scene, verdict):
@@ -47,14 +49,14 @@ def test_auto_without_torch_npu_mentions_a_gpu(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("packages", "message"),
+    ("release", "message"),
     [
-        (RECORD_ONLY, "another Triton has overwritten.*pip install --no-deps triton-ascend==3.2.0"),
-        ((), "triton-ascend is not installed"),
+        ("3.2.0", "another Triton has overwritten.*pip install --no-deps triton-ascend==3.2.0"),
+        (None, "triton-ascend is not installed.*pip install --no-deps triton-ascend==VERSION"),
     ],
 )
-def test_community_triton_in_the_place_of_triton_ascend(tmp_path, packages, message):
-    assert re.search(message, Machine(tmp_path, packages).python("-c", CHOOSE).stdout)
+def test_community_triton_in_the_place_of_triton_ascend(tmp_path, release, message):
+    assert re.search(message, Machine(tmp_path, release, packages=()).python("-c", CHOOSE).stdout)
 
 
 def test_a_torch_npu_that_crashes_is_reported(tmp_path, monkeypatch):
@@ -64,18 +66,38 @@ def test_a_torch_npu_that_crashes_is_reported(tmp_path, monkeypatch):
         choose_target()
 
 
+def backend_chooses(monkeypatch, path):
+    backend = SimpleNamespace(_get_npucompiler_path=lambda: str(path))
+    monkeypatch.setitem(sys.modules, "triton.backends.ascend.utils", backend)
+
+
+def test_compilers_without_a_version_line_are_still_told_apart(monkeypatch, tmp_path):
+    def recorded(script):
+        (tmp_path / "npuc").write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / "npuc").chmod(0o755)
+        return stack.versions(SimpleNamespace(__version__="2.7.1"))["bishengir-compile"]
+
+    backend_chooses(monkeypatch, tmp_path / "npuc")
+    assert recorded("echo LLVM") == recorded("echo LLVM") != recorded("echo LLVM # rebuilt")
+
+
 @pytest.mark.parametrize("absent", ["msprof", "bishengir-compile", "g++", "ASCEND_HOME_PATH"])
 def test_a_missing_tool_is_named(monkeypatch, absent):
     variables = {} if absent == "ASCEND_HOME_PATH" else {"ASCEND_HOME_PATH": "/cann"}
     monkeypatch.setattr(os, "environ", variables)
     monkeypatch.setattr(shutil, "which", lambda name: None if name in (absent, "clang++") else name)
+    backend_chooses(monkeypatch, "bishengir-compile")
     with pytest.raises(MissingRequirement, match=re.escape(absent)):
         stack.require_tools()
 
 
-def test_variables_that_distort_a_time_are_refused(monkeypatch):
-    monkeypatch.setattr(os, "environ", {"TRITON_DEBUG": "0", "TRITON_COMPILE_ONLY": "True"})
-    with pytest.raises(MissingRequirement, match="TRITON_COMPILE_ONLY is set"):
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("TRITON_COMPILE_ONLY", "True"), ("PROFILER_SAMPLECONFIG", "{}"), ("PROFILING_MODE", "false")],
+)
+def test_variables_that_spoil_a_time_or_a_profile_are_refused(monkeypatch, name, value):
+    monkeypatch.setattr(os, "environ", {"TRITON_DEBUG": "0", name: value})
+    with pytest.raises(MissingRequirement, match=f"{name} is set.*Unset it"):
         stack.refuse_distorting_variables()
 
 

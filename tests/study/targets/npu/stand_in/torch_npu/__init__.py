@@ -6,12 +6,14 @@ compiled by the real compiler and run by its interpreter. Their durations are ma
 
 import torch
 
-from . import _card, npu, profiler
+from . import _card, _triton, npu, profiler
 
 __all__ = ["npu", "profiler"]
-__version__ = "2.7.1"
+__version__ = _card.SCENE.get("torch_npu", _card.RELEASE.torch_npu)
 
 if missing := _card.SCENE.get("missing_library"):
     raise ImportError(f"{missing}: cannot open shared object file: No such file or directory")
-torch.npu = npu
-_card.plug_in()
+torch.utils.rename_privateuse1_backend("npu")
+torch._register_device_module("npu", npu)
+_card.CardMemory().__enter__()
+_triton.plug_in()

@@ -35,7 +35,7 @@ def tensorboard_trace_handler(dir_name=None, worker_name=None):
     def handler(tasks):
         folder = Path(dir_name) / f"{worker_name}_{os.getpid()}_20260101000000000_ascend_pt"
         parsed = not multiprocessing.current_process().daemon and not _card.SCENE.get("unparsed")
-        write_profile(folder, tasks, parsed=parsed)
+        write_profile(folder, tasks, parsed=parsed, block_header=_card.RELEASE.block_header)
         print("[INFO] profiler.py: All profiling data parsed in a total time of 0:00:01")
 
     return handler
@@ -48,7 +48,7 @@ class profile:
 
     def __enter__(self):
         _card.finished.clear()
-        _card.profiled_launches = 0
+        _card.profiled_launches, _card.idle = 0, True  # starting takes long enough for the clock to fall
         return self
 
     def __exit__(self, exe_type, exe_val, exc_tb):

@@ -2,9 +2,9 @@ from types import SimpleNamespace
 
 from .. import _card
 from . import utils
-from .utils import current_device, set_device, synchronize
+from .utils import current_device, device, set_device, synchronize
 
-__all__ = ["current_device", "set_device", "synchronize", "utils"]
+__all__ = ["current_device", "device", "set_device", "synchronize", "utils"]
 
 
 def is_available():
@@ -20,8 +20,12 @@ def get_device_name(device_name=None):
 
 
 def get_device_properties(device_name=None):
-    assert 0 <= device_name < device_count()
+    assert 0 <= getattr(device_name, "index", device_name) < device_count()
     return SimpleNamespace(name=_card.CHIP, vector_core_num=_card.CORES, L2_cache_size=_card.L2_BYTES)
+
+
+# For torch.manual_seed. Tensors on the card are drawn by the CPU's generator.
+_is_in_bad_fork, manual_seed_all = bool, int
 
 
 def utilization(device=None):
