@@ -58,7 +58,7 @@ def doctor(
         cache=cache, vary=vary, toggles=toggles, on=on, off=off, tile=tile, workload=workload,
         tolerance=tolerance, blocks=blocks, timing=timing, timeout=timeout,
     )  # fmt: skip
-    design = settled_design(settings, user_files)
+    design = settled_design(settings, user_files, timeout_s)
     folder, sound = Path(tempfile.mkdtemp(prefix="ablate-doctor-")), False
     try:
         checkup = check_up(design, folder, timeout_s)

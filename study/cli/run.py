@@ -82,7 +82,10 @@ def run(
     ] = None,
     timeout: Annotated[
         float | None,
-        _option("SECONDS", "A compile, gate or timing that takes longer has hung. Default: 180."),
+        _option(
+            "SECONDS",
+            "A launcher's call, a compile, a gate or a timing that takes longer has hung. Default: 180.",
+        ),
     ] = None,
     out: Annotated[Path | None, _option("DIR", "The run folder. Default: a new one under runs/.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Finish the stopped run in --out.")] = False,

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from analysis.results import ToggleInfo
 from study.folder.manifest import CELL, VARIATION, Settings
+from study.process.watched import DEFAULT_TIMEOUT_S
 from study.targets.known import KnownTarget, find_target
 from variants.cells import Cell, Grid, Levels, make_grid
 from variants.errors import DefinitionError, InputError, UnsupportedInput
@@ -153,7 +154,7 @@ class Design:
         return self.family.reference(workload, cell) if isinstance(self.family, Launcher) else None
 
 
-def make_design(settings: Settings, user_files: UserFiles) -> Design:
+def make_design(settings: Settings, user_files: UserFiles, timeout_s: float = DEFAULT_TIMEOUT_S) -> Design:
     assert settings.target
     target = find_target(settings.target)
     _check_numbers(settings, target)
@@ -162,7 +163,10 @@ def make_design(settings: Settings, user_files: UserFiles) -> Design:
         blocks=(settings.blocks or DEFAULT_BLOCKS) if target.kind == "measured" else None,
         seed=settings.seed or 0,
     )
-    design = (_of_launcher if user_files.launcher else _of_family)(settings, target, user_files)
+    if user_files.launcher:
+        design = _of_launcher(settings, target, user_files, timeout_s)
+    else:
+        design = _of_family(settings, target, user_files)
     check_size(design, settings.blocks or settings.draws or 1)
     _check_variation_names(design.variations())
     return design
@@ -194,7 +198,7 @@ def _of_family(settings: Settings, target: KnownTarget, user_files: UserFiles) -
     return Design(settings, target, family, grid, workloads, grid.cells[0])
 
 
-def _of_launcher(settings: Settings, target: KnownTarget, user_files: UserFiles) -> Design:
+def _of_launcher(settings: Settings, target: KnownTarget, user_files: UserFiles, timeout_s: float) -> Design:
     assert user_files.launcher
     if user_files.family or user_files.toggles:
         raise InputError("A launcher takes the kernel as it is. Leave out --family and --toggle-file.")
@@ -224,6 +228,7 @@ def _of_launcher(settings: Settings, target: KnownTarget, user_files: UserFiles)
         cores=cores,
         max_bytes=MAX_WORKLOAD_BYTES,
         max_calls=MAX_TIMES // repeats,
+        timeout_s=timeout_s,
     )
     launcher = load_launcher(order)
     settings = dataclasses.replace(settings, workload=tuple(launcher.workloads))

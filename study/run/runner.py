@@ -41,7 +41,7 @@ def new_run(
     """Run the grid, and yield its folder and results while the folder is still locked."""
     if out is not None:
         refuse_if_taken(out)
-    design = settled_design(settings, user_files)
+    design = settled_design(settings, user_files, timeout_s)
     copies = describe.copy_definitions(design, user_files)
     with new_folder(out, str(design.settings.target)) as folder:
         recorder = Recorder(folder.absolute(), describe.first_manifest(design, list(copies)))
@@ -67,7 +67,7 @@ def resumed_run(given: Settings, user_files: UserFiles, folder: Path, timeout_s:
         )
     with locked(folder):
         recorded, settings = resume.recorded_run(folder, given, user_files)
-        design = settled_design(settings, user_files)
+        design = settled_design(settings, user_files, timeout_s)
         copies = describe.copy_definitions(design, user_files)
         now = describe.first_manifest(design, list(copies))
         resume.check_same(folder, recorded, now)
@@ -86,7 +86,7 @@ def resumed_run(given: Settings, user_files: UserFiles, folder: Path, timeout_s:
         yield folder, [results for _, results in read_parts(folder, recorder.manifest)[0]]
 
 
-def settled_design(settings: Settings, user_files: UserFiles) -> Design:
+def settled_design(settings: Settings, user_files: UserFiles, timeout_s: float) -> Design:
     """The checked design, with its target and its compilers chosen."""
     if settings.target is None and settings.compiler:
         settings = dataclasses.replace(settings, target="ascend-model")  # a card has its own compiler
@@ -102,7 +102,7 @@ def settled_design(settings: Settings, user_files: UserFiles) -> Design:
             f"--compiler is for estimates, and {settings.target} measures with the compiler that is "
             "installed. Leave out one of the two."
         )
-    design = make_design(settings, user_files)
+    design = make_design(settings, user_files, timeout_s)
     check_definitions(design)
     if estimated and not settings.compiler:
         compiler = (default_compiler(design.family.published, design.workloads),)

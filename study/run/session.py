@@ -34,7 +34,7 @@ def open_session(config: pytest.Config) -> Schedule:
         settings, user_files, timeout_s = read_flags(timeout=flags.pop("cell_timeout", None), **flags)
         if len(settings.compiler or ()) > 1:
             raise InputError("One pytest session takes one --compiler. `ablate run` takes several.")
-        session = _UsersSchedule(settled_design(settings, user_files), timeout_s)
+        session = _UsersSchedule(settled_design(settings, user_files, timeout_s), timeout_s)
     except (AblationError, AnalysisError) as error:
         raise pytest.Collector.CollectError(f"error: {error}") from None
     config.pluginmanager.register(session)
