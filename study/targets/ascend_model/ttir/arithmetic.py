@@ -180,7 +180,7 @@ def _axis(step: Step, attribute: str = "axis") -> int:
 
 def _sort(step: Step, value: Array) -> Array:
     element, axis = step.gives[0].element, _axis(step, "dim")
-    ordered = as_held(np.sort(as_numbers(*_whole(step, value), element), axis), element)
+    ordered = as_held(np.sort(as_numbers(_whole(step, value)[0], element), axis), element)
     return np.flip(ordered, axis) if step.attributes["descending"] == "true" else ordered
 
 

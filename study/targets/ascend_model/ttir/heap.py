@@ -170,9 +170,10 @@ class Heap:
         return values
 
     def swap(self, access: Access, expected: Array, values: Array) -> Array:
-        return self._in_turn(
-            access, lambda old, asked, new: np.where(old == asked, new, old), expected, values
-        )
+        def combine(old: Array, asked: Array, new: Array) -> Array:
+            return np.where(old == asked, new, old)
+
+        return self._in_turn(access, combine, expected, values)
 
     def _in_turn(self, access: Access, combine: Callable[..., Array], *operands: Array) -> Array:
         """Updates of one element happen one after another. Returns what each found."""

@@ -310,7 +310,8 @@ def _loop(
     body: Callable[[Lanes, Values], Values],
 ) -> Values:
     """`test` returns who goes on, then the state. Each program leaves with the state that it then has."""
-    running, rows, ended = lanes, np.arange(len(lanes.programs)), []
+    running, rows = lanes, np.arange(len(lanes.programs))
+    ended: list[tuple[Array, Values]] = []
     while True:
         going, *state = test(running, state)
         if not going.any():
