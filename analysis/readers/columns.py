@@ -32,7 +32,7 @@ _JOBS = {
     "target": "target, device, chip, 设备",
     **{job: job for job in ("cache", "kind", "role", "draw", "reason", "block")},
     "unit": "unit, units, time unit, 单位",
-    "status": "status, ok, pass, passed, correct, correctness, valid, success, 状态",
+    "status": "status, ok, passed, correct, correctness, success, allclose, verified, 状态",
     "failure": "failed, failure, wrong, crashed, oom, error, exception",
     "cell": "cell, cells, variant, config, configuration, name, toggles, optimizations, kernel, step, 配置",
     "replicate": "replicate, replication, rep, repeat, repetition, run, trial, seed, 重复, 轮次",
@@ -53,6 +53,7 @@ _OF_THE_KERNEL = re.compile(
     r"((kernel|gpu|npu|cuda|device|wall|total|step|call|fwd|bwd|forward|backward|exec|execution|run|best|in|per"
     r"|iter|min|max|est|estimated|predicted|measured|sample|rep|trial|[tyrp]|\d+)( |$))*"
 )
+_OVERHEAD = re.compile("compil|build|setup|warm ?up|tun(e|ing)|jit|init|编译")
 _REPEAT_WORDS = {"t", "r", "run", "rep", "repeat", "replicate", "trial", "block"}
 SAMPLE_WORDS = frozenset({"sample", "iter", "iteration", "round", "launch"})
 _BEFORE = ("before", "old", "original", "main", "master", "naive")
@@ -85,8 +86,8 @@ def named_columns(fields: pd.DataFrame, option: str, names: Sequence[str]) -> li
 
 
 def find_columns(fields: pd.DataFrame, options: ImportOptions) -> Columns:
-    by = named_columns(fields, "--by", options.by)
     timed = named_columns(fields, "--time", [options.time] if options.time else [])
+    by = named_columns(fields.drop(columns=timed), "--by", options.by)
     free = fields.drop(columns=[*by, *timed])
     times = dict.fromkeys(timed, "") or _cells_as_columns(free, options.toggles)
     wide = any(times.values())
@@ -142,9 +143,9 @@ def _job(column: pd.Series, wide: bool) -> str | None:
         return job if counts and not (wide and max(map(float, texts), default=0) > len(column)) else None
     if job == "failure" and all(map(is_number, texts)) and not is_switch(column):
         return "derived"  # an error bar, or the distance from a reference
-    failures = set(filter(FAILURE.fullmatch, texts))
-    if failures and job in (None, "notes") and not any(map(is_number, texts)):
-        return "status" if all(map(NOT_RUN.fullmatch, texts - failures - GOOD_STATUS)) else job
+    bad = texts - GOOD_STATUS
+    if job is None and bad and all(re.match(rf"({FAILURE.pattern}|{NOT_RUN.pattern})\b", one) for one in bad):
+        return "status"
     extreme = _EXTREME.search(key(str(column.name))) and (wide or _states_unit(column))
     measured = extreme or _is_derived(column)
     return job or ("derived" if measured and not is_switch(column) else None)
@@ -221,18 +222,19 @@ def _cells_as_columns(fields: pd.DataFrame, toggles: Sequence[str]) -> dict[str,
     combined = toggles_named(name for name in names.values() if "+" in name)
     known = set(map(fold, toggles)) or combined
     sure = [one for one in names if one in start or toggles_named([names[one]]) <= known]
-    has_rows = any(is_switch(column) or has_cell_names(column) for _, column in fields.items())
-    if not sure or (has_rows and not known):
+    has_rows = (_is_toggle(column, job_of(name)) or has_cell_names(column) for name, column in fields.items())
+    if not sure or (not known and any(has_rows)):
         return {}
     if toggles:  # the one other column of times, whatever its name, is the baseline
         rest = [header for header in names if header not in sure and header != fields.columns[0]]
+        rest = [one for one in rest if not fields[one].str.fullmatch(r"\d+(\.0*)?").all()] or rest
         start = start or rest[:1] * (len(rest) == 1)
         cells = [*start, *sure]
     elif _states_unit(fields[sure[0]]):
         cells = [header for header in names if header in sure or _states_unit(fields[header])]
     else:
         cells = list(names)[list(names).index(sure[0]) :]
-        if len(cells) > 2 and (doubtful := [header for header in cells if header not in sure]):
+        if len(cells) > 2 and (doubtful := cells[cells.index(sure[-1]) + 1 :]):
             raise AnalysisError(
                 f"Cells seem to be columns, but {listed(doubtful)} could hold times or something else. "
                 "List the toggles with --toggles, and give the times' unit with --unit."
@@ -246,35 +248,43 @@ def _time_columns(fields: pd.DataFrame, options: ImportOptions) -> list[str]:
     with_unit = [header for header in measures if _states_unit(fields[header])]
     named = [header for header in measures if not TIME_WORDS.isdisjoint(words(header))]
     found = [header for header in measures if header in (*with_unit, *named)]
-    if not set(with_unit).isdisjoint(named):
+    if any(header in named and _is_plain(header) for header in with_unit):
         found = with_unit
-    if options.unit or "unit" in map(job_of, fields):
+    if (options.unit or "unit" in map(job_of, fields)) and not any(map(is_rate, fields)):
         found = found or measures
+    # `min_us` and `max_us` describe `mean_us`, but `min_us` alone does not describe `compile_s`.
     central = [header for header in found if not _EXTREME.search(key(header))]
-    if len(central) == 1 and _OF_THE_KERNEL.fullmatch(key(subject(central[0]))):
-        found = central  # `min_us` and `max_us` describe `mean_us`, but not `compile_s`
+    bracketed = len(found) > 2 and len(set(map(unit_exponent, found))) == 1
+    if len(central) == 1 and (_is_plain(central[0]) or bracketed):
+        found = central
     if len(found) > 1 and not _are_replicates(found):
         raise AnalysisError(
             f"The columns {listed(found)} could each be the time. Choose one with --time. If they are cells, "
-            "list all but the baseline with --toggles; if repeats, name them 'run1_us', 'run2_us' and so on."
+            "list all but the baseline with --toggles, and any that describe the workload with --by. "
+            "If they are repeats, name them 'run1_us', 'run2_us' and so on."
         )
-    if found and not _may_be_rate(found[0]):
+    if found and not _is_doubtful(found[0]):
         return found
     if not measures and (stated := [header for header in fields if unit_exponent(header) is not None]):
         raise AnalysisError(f"The column {quoted(stated[0])} holds no times. Fill in a number for each row.")
     raise AnalysisError(
-        (f"{quoted(found[0])} could be a rate. " if found else "")
+        (f"{quoted(found[0])} could be a rate or an overhead. " if found else "")
         + f"None of the columns {listed(fields)} clearly holds times with a known unit. Name the column with "
         f"--time and its unit with --unit: {UNITS}. If cells are columns, list all but the baseline with "
         "--toggles. A rate, such as GB/s, has to be turned into a time first."
     )
 
 
-def _may_be_rate(header: str) -> bool:
-    """`events_sec` and `ops_ms` may count something in a unit of time."""
+def _is_plain(header: str) -> bool:
+    """Whether the header says no more than that this is the kernel's time."""
+    return bool(_OF_THE_KERNEL.fullmatch(key(subject(header))))
+
+
+def _is_doubtful(header: str) -> bool:
+    """`events_sec` and `ops_ms` may count something in a unit of time, and `compile_ms` is no launch's."""
     counted = re.search(r"[^\W\d_][ _](s|secs?)$|[a-z]s[ _][nuμm]s$", fold(header))
-    plain = not TIME_WORDS.isdisjoint(words(header)) or _OF_THE_KERNEL.fullmatch(key(subject(header)))
-    return bool(counted and not plain)
+    rate = counted and TIME_WORDS.isdisjoint(words(header)) and not _is_plain(header)
+    return bool(rate or _OVERHEAD.search(key(header)))
 
 
 def _are_replicates(headers: list[str]) -> bool:

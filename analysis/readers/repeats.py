@@ -56,8 +56,12 @@ def _separating(labels: pd.DataFrame, columns: Columns, rows: pd.DataFrame) -> l
     for name in notes:
         if (labels[name] != "").all() and separates(labels[name], *(labels[one] for one in found)):
             found.append(name)
-    for name in (*columns.others, *notes, *columns.jobs.get("breaks", ())):
-        differs = _differs(labels[name], series, cells, *(labels[one] for one in (*marks, *found)))
+    same = [labels[name] for name in (*marks, *found)]
+    # A rate or a ratio differs between repeats, but does not keep one value over the whole grid.
+    readings = [name for job in ("derived", "reason") for name in columns.jobs.get(job, ())]
+    settings = [name for name in readings if separates(labels[name], *same)]
+    for name in (*columns.others, *notes, *settings, *columns.jobs.get("breaks", ())):
+        differs = _differs(labels[name], series, cells, *same)
         problem = (
             f"this cell is timed again under another value ({listed(labels[name][differs].unique(), 4)})."
         )

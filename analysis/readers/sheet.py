@@ -78,7 +78,11 @@ def read_sheet(text: str) -> Sheet:
             header = [f"{name} ({unit.strip('()[]')})" if key(unit) else name for name, unit in pairs]
         elif key(next(filter(None, row))) == written[0] and list(map(key, filter(None, row))) == written:
             header_rows.append(number)
+        elif body and number - 1 not in body and _is_header(row):
+            raise AnalysisError(f"Row {number} starts a table with other columns. Give it a file of its own.")
         else:
+            if delimiter == _SPACES and not body and len(row) == len(header) + 1 and row[0] == "0":
+                header.insert(0, "")  # as pandas prints a table
             if len(row) < named:
                 short_rows.append(number)
             body[number] = _fitted(number, row, len(header), delimiter)
@@ -199,6 +203,10 @@ def _fitted(number: int, row: list[str], width: int, delimiter: str) -> list[str
 
 def _is_comment(row: list[str]) -> bool:
     return row[0].startswith(("# ", "//")) or (row[0].startswith("#") and not any(row[1:]))
+
+
+def _is_header(row: list[str]) -> bool:
+    return any(row[:-1]) and _ends_in_time(row) and not any(map(is_number, row))
 
 
 def _is_units(row: list[str]) -> bool:

@@ -195,7 +195,9 @@ def check_toggles(names: Sequence[str]) -> None:
         )
     for name in names:
         if fold(name) in RESERVED_NAMES:
-            raise AnalysisError(f"A toggle cannot be named {quoted(name)}, which is reserved. Rename it.")
+            raise AnalysisError(
+                f"A toggle cannot be named {quoted(name)}, which is reserved. Rename it, or see --by."
+            )
 
 
 def cell_names(switches: pd.DataFrame) -> pd.Series:

@@ -26,7 +26,7 @@ from analysis.readers.headers import (
     unit_exponent,
     words,
 )
-from analysis.readers.numbers import NO_VALUE, NOT_RUN, is_number, read_times_us, value_unit
+from analysis.readers.numbers import FAILURE, NO_VALUE, NOT_RUN, is_number, read_times_us, value_unit
 from analysis.readers.profiler import as_cell_names
 from analysis.readers.recorded import is_recorded, recorded_results
 from analysis.readers.repeats import find_blocks, refuse_row, series_numbers, workload_columns
@@ -167,7 +167,7 @@ def _times(
 ) -> pd.DataFrame:
     """One column's times, with each one's unit, and for each that is absent the failure and the reason."""
     status = pd.Series("", fields.index, dtype=object)
-    for job in ("failure", "status"):
+    for job in ("notes", "failure", "status"):
         for name in columns.jobs.get(job, ()):
             status = status.mask(fields[name].map(lru_cache(partial(_is_bad, job=job))), fields[name])
     written = fields[header].mask(status != "", "")
@@ -190,6 +190,8 @@ def _times(
 
 
 def _is_bad(text: str, job: str) -> bool:
+    if job == "notes":
+        return bool(FAILURE.fullmatch(fold(text)))
     if job == "failure":
         return not (is_off(text) or fold(text) in NO_VALUE or fold(text) in GOOD_STATUS)
     return not (text == "" or is_on(text) or fold(text) in GOOD_STATUS)

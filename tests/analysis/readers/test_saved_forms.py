@@ -95,7 +95,7 @@ def test_encodings_keep_names_and_units(tmp_path, encoding, toggle, header):
         ("a,time_us,notes\n0,14,5\n1,12,5\n", "row 2, column 'time_us': '14,5' could be one number"),
         ('a,time_us,notes\n0,14,"oops\n1,12,\n', "row 2: a quotation mark is never closed"),
         ("a,a,time_us\n0,0,1\n1,1,2\n", "Columns 1 and 2 are both named 'a'"),
-        ("a,time_us\n0,14\n1,12\n\na,time_ms\n0,14\n1,12\n0,3\n", "row 5"),
+        ("a,time_us\n0,14\n1,12\n\na,time_ms\n0,14\n1,12\n0,3\n", "Row 5"),
         ("0,0,14\n1,0,12\n", "No header"),
         ("a,time_us\n", "no rows"),
         ("a,time_us\n0,\n1,\n", "'time_us' holds no times"),
