@@ -120,8 +120,9 @@ def read_cell_names(column: pd.Series, known: Sequence[str] = ()) -> pd.DataFram
     spelling = common_spellings(known or [part for named in parts.values() for part in named])
     check_toggles(list(spelling.values()))
     on = {text: set(map(fold, named)) for text, named in parts.items()}
+    uses = Counter(name for names in set(map(frozenset, on.values())) for name in names)
     for text in on:
-        if problem := _doubt(text, on, set(map(fold, known))):
+        if problem := _doubt(text, on, uses, set(map(fold, known))):
             raise field_error(column.index[column == text][0], column.name, f"{quoted(text)} {problem}")
     on.update({text: set(spelling) for text in on if _is_all_on(text)})
     return pd.DataFrame(
@@ -130,18 +131,18 @@ def read_cell_names(column: pd.Series, known: Sequence[str] = ()) -> pd.DataFram
     )
 
 
-def _doubt(text: str, on: dict[str, set[str]], known: set[str]) -> str:
+def _doubt(text: str, on: dict[str, set[str]], uses: Counter[str], known: set[str]) -> str:
     """Why a name may not be what it seems: `fuse_pad` for `fuse+pad`, `naive` for `baseline`, or prose."""
     names = on[text]
     if known:
         return f"names {listed(sorted(names - known))}, which is not among the toggles." * bool(names - known)
-    if len(names) > 1 and " " not in text:
+    if len(names) > 1 and (" " not in text or min(uses[name] for name in names) > 1):
         return ""
     others = [other for other in on.values() if other and other != names]
     elsewhere = set().union(*others)
     if _is_all_on(text) and elsewhere in others:
         return "stands beside a cell that names every toggle. Write out the toggles that it stands for."
-    if len(names) > 1 and not (names <= elsewhere or any(other < names for other in others)):
+    if len(names) > 1 and not any(other < names for other in others):
         return (
             "could be several toggles or a sentence. If it is toggles, list them all with --toggles. If each "
             "row adds a change to the row above, start each with '+'. Otherwise name it without '+'."
