@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import pandas as pd
-from charset_normalizer import from_bytes
 
 from analysis.errors import AnalysisError
 from analysis.readers.grid import split_toggles
@@ -18,6 +17,7 @@ from analysis.readers.headers import fold, key
 from analysis.readers.numbers import read_numbers, read_times_us
 from analysis.readers.sheet import Sheet
 from analysis.readers.switches import cell_names, is_switch, read_switch
+from analysis.readers.text import decoded
 from analysis.readers.wording import field_error, quoted
 from analysis.results import (
     BASELINE,
@@ -32,7 +32,6 @@ from analysis.results import (
 from analysis.saving import unguarded
 
 _COLUMN_OF = {key(name): name for name in RESERVED_COLUMNS}
-_ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
 _OLDER_MODEL = "ascend-model"  # as a target in a file that names no compiler
 _KINDS = ("measured", "estimated", "imported")
 _IDENTITY = ["workload", "target", "kind", "cache", "cell", "role", "block", "draw"]
@@ -79,8 +78,7 @@ def timing_columns(toggles: Sequence[str]) -> tuple[str, ...]:
 
 def read_table(data: bytes, columns: Sequence[str]) -> Sheet:
     """Any of a run's CSV files, also after a spreadsheet saved it. It must have these columns."""
-    # Judged by its plain first word alone, a file that is valid UTF-8 is never taken for anything else.
-    text = str(from_bytes(data, steps=1, chunk_size=4, cp_isolation=_ENCODINGS).best() or "")
+    text = decoded(data)
     delimiter = next(iter(re.findall("[,;\t]", text[:1000])), ",")
     try:
         rows = pd.read_csv(io.StringIO(text), sep=delimiter, header=None, dtype=object, na_filter=False)
@@ -288,4 +286,4 @@ def recorded_benchmarks(document: Mapping[str, Any]) -> Results:
             place = replace(first.extra_info, workload=each.workload or first.extra_info.workload)
             rows.append(row(place, each.on, each.role, status=each.status, reason=each.reason))
     timings = pd.DataFrame(rows, columns=timing_columns([toggle.name for toggle in toggles]))
-    return Results(timings.fillna({"reason": ""}), **vars(background))
+    return Results(timings.astype({"reason": object}).fillna({"reason": ""}), **vars(background))

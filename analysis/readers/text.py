@@ -38,7 +38,7 @@ _CODE_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 def read_texts(path: Path) -> dict[str, str]:
     """A workbook's sheets by name, each as CSV, or any other file's text under no name."""
     data = _read_bytes(path)
-    texts = _sheets(data) if data.startswith(b"PK\x03\x04") else {"": _decoded(data)}
+    texts = _sheets(data) if data.startswith(b"PK\x03\x04") else {"": decoded(data)}
     texts = {name: _plain(text) for name, text in texts.items()}
     if not any(map(str.strip, texts.values())):
         raise AnalysisError("The file is empty.")
@@ -59,7 +59,7 @@ def _sheets(data: bytes) -> dict[str, str]:
     return {str(name): rows.to_csv(header=False, index=False) for name, rows in sheets.items()}
 
 
-def _decoded(data: bytes) -> str:
+def decoded(data: bytes) -> str:
     for signature, advice in _BINARY_FORMATS.items():
         if data.startswith(signature):
             raise AnalysisError(f"The file is {advice}")

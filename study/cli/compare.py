@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from study.cli.report import read_any
+from study.cli.report import ByOption, TimeOption, TogglesOption, UnitOption, read_any
 
 
 def compare(
@@ -14,6 +14,10 @@ def compare(
     ],
     second: Annotated[Path, typer.Argument(help="Another.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")] = False,
+    time: TimeOption = None,
+    unit: UnitOption = None,
+    by: ByOption = None,
+    toggles: TogglesOption = "",
 ) -> None:
     """Say which cells and factors changed between two runs.
 
@@ -24,10 +28,12 @@ def compare(
       ablate compare runs/monday runs/tuesday
       ablate compare runs/estimate runs/card
     """
+    from analysis.readers import ImportOptions
     from analysis.report.comparison_text import comparisons_json, print_comparisons
     from analysis.stats.comparison import compare_runs
 
-    comparisons, warnings = compare_runs(read_any(first), read_any(second))
+    options = ImportOptions.of(time, unit, by or (), toggles)
+    comparisons, warnings = compare_runs(read_any(first, options), read_any(second, options))
     if as_json:
         typer.echo(comparisons_json(comparisons, warnings), nl=False)
     else:

@@ -26,6 +26,17 @@ LabelOption = Annotated[
 DetailsOption = Annotated[
     bool, typer.Option("--details", help="Print every table and note after the answer.")
 ]
+TimeOption = Annotated[
+    str | None, typer.Option("--time", metavar="COLUMN", help="A table's column of times.")
+]
+UnitOption = Annotated[str | None, typer.Option("--unit", metavar="U", help="Their unit: ns, us, ms or s.")]
+ByOption = Annotated[
+    list[str] | None,
+    typer.Option("--by", metavar="COLUMN", help="A column that separates workloads, or 'none'. Repeatable."),
+]
+TogglesOption = Annotated[
+    str, typer.Option("--toggles", metavar="A,B", help="A table's toggles, and no others.")
+]
 
 
 def report(
@@ -54,13 +65,10 @@ def report(
     style: StyleOption = "default",
     lang: LangOption = "en",
     label: LabelOption = None,
-    time: Annotated[str | None, typer.Option(metavar="COLUMN", help="A table's column of times.")] = None,
-    unit: Annotated[str | None, typer.Option(metavar="U", help="Their unit: ns, us, ms or s.")] = None,
-    by: Annotated[
-        list[str] | None,
-        typer.Option(metavar="COLUMN", help="A column that separates workloads, or 'none'. Repeatable."),
-    ] = None,
-    toggles: Annotated[str, typer.Option(metavar="A,B", help="A table's toggles, and no others.")] = "",
+    time: TimeOption = None,
+    unit: UnitOption = None,
+    by: ByOption = None,
+    toggles: TogglesOption = "",
 ) -> None:
     """Attribute the speedup, and write figures, tables, report.html and summary.md.
 

@@ -97,3 +97,10 @@ def test_options_settle_how_a_table_is_read_and_the_report_says_how():
     results = json.loads(ablate("report", "two.csv", *options, "--json").stdout)["results"]
     assert [result["speedup"] for result in results] == pytest.approx([2, 3])
     assert "Times: 'best', in ms." in ablate("report", "two.csv", *options).stdout
+
+
+def test_compare_takes_the_options_that_its_refusals_name():
+    Path("bare.csv").write_text(TABLE.replace("time (us)", "median"))
+    with pytest.raises(AnalysisError, match="--unit"):
+        ablate("compare", "bare.csv", "mine.csv")
+    assert ablate("compare", "bare.csv", "bare.csv", "--time", "median", "--unit", "us").exit_code == 0
