@@ -70,7 +70,8 @@ def setting(found: Attribution, *, workload: bool = True, compiler: bool = True)
 
 def shape(attributions: Sequence[Attribution]) -> str:
     """The workload's fields, or those that several workloads agree on."""
-    fields = attributions[0].workload_fields.items()
+    # A 0 often stands for "derived from the others", and would read as a size.
+    fields = [(k, v) for k, v in attributions[0].workload_fields.items() if v is False or v != 0]
     common = (f"{k}={v}" for k, v in fields if all(a.workload_fields.get(k) == v for a in attributions))
     return ", ".join(common)
 

@@ -1,10 +1,8 @@
 """Drawing a report's figures, and saving each as PDF, SVG, PNG and CSV."""
 
+import re
 from collections.abc import Callable, Sequence
 from io import BytesIO
-
-from matplotlib.figure import Figure
-from matplotlib.transforms import Bbox
 
 from analysis.report.documents import Picture
 from analysis.report.figures.across import by_compiler, draw_across, draw_compilers
@@ -96,13 +94,12 @@ def saved(name: str, chart: Chart, look: Look) -> Picture:
         chart.figure.savefig(buffer, format=extension, dpi=dpi, metadata=metadata)
         files[extension] = buffer.getvalue()
     inches = chart.figure.get_figwidth()
-    return Picture(name, chart.title, opening + chart.how, inches, files, _headless(chart.figure))
+    return Picture(name, chart.title, opening + chart.how, inches, files, _headless(files["svg"], chart))
 
 
-def _headless(figure: Figure) -> bytes:
-    """For the page, which gives the title as text and the setting only once."""
-    tops = [axes.get_tightbbox().y1 / figure.dpi for axes in figure.axes]  # type: ignore[union-attr]
-    figure.texts.clear()
-    buffer, box = BytesIO(), Bbox.from_extents(0, 0, figure.get_figwidth(), max(tops) + 0.04)
-    figure.savefig(buffer, format="svg", bbox_inches=box, metadata=_METADATA["svg"])
-    return buffer.getvalue()
+def _headless(svg: bytes, chart: Chart) -> bytes:
+    """For the page, which gives the title as text and the setting only once. Cropping saves a drawing."""
+    width, height = chart.figure.get_size_inches() * 72
+    shown = height - chart.head_points
+    window = f'height="{shown:f}pt" viewBox="0 {height - shown:f} {width:f} {shown:f}"'
+    return re.sub(rb'height="[^"]*" viewBox="[^"]*"', window.encode(), svg, count=1)

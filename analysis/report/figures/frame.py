@@ -33,6 +33,7 @@ class Chart:
     caption: str  # that, and the setting
     figure: Figure
     data: pd.DataFrame
+    head_points: float  # the height of the title and the setting
 
 
 class _PortableFigure(Figure):
@@ -83,20 +84,22 @@ def finish(
     """Add the title and the legend. Remarks follow the `setting`; `how` to read it is for the caption."""
     figure = cast(Figure, axes.get_figure())
     title = title if look.title is None else look.title
-    under_title = look.sentences(*setting)
+    under_title, head = look.sentences(*setting), 0.0
     if look.ax:
         look.ax.set_title(wrap(title, figure_width(look, 0) / LARGE) * look.style.titles)
         if keys:
             look.ax.legend(handles=keys, fontsize=look.pt(SMALL))
     else:
         heads = [(title, LARGE, look.ink), (under_title, SMALL, MUTED)]
-        _surround(look, figure, heads if look.style.titles and title else [], keys)
-    return Chart(title, look.sentences(how, *setting[1:]), look.sentences(how, *setting), figure, data)
+        head = _surround(look, figure, heads if look.style.titles and title else [], keys)
+    return Chart(
+        title, look.sentences(how, *setting[1:]), look.sentences(how, *setting), figure, data, look.pt(head)
+    )
 
 
 def _surround(
     look: Look, figure: Figure, heads: list[tuple[str, float, Any]], keys: Sequence[Artist]
-) -> None:
+) -> float:
     """Grow the figure by its title and legend, and fix the layout so that saving need not repeat it."""
     width, body = figure.get_size_inches() * 72 / look.pt(1)
     room = width - 3 * _MARGIN_EM
@@ -113,6 +116,7 @@ def _surround(
     pad = look.pt(0.42) / 72
     rect = (0, foot / height, 1, (top - foot) / height)
     ConstrainedLayoutEngine(rect=rect, h_pad=pad, w_pad=pad, hspace=0, wspace=0).execute(figure)
+    return head
 
 
 def _legend(look: Look, figure: Figure, keys: Sequence[Artist], room: float) -> float:

@@ -20,6 +20,7 @@ from analysis.formats import printable
 SMALL, LARGE = 0.86, 1.2
 _PLAIN_FONT = "DejaVu Sans"
 _CHINESE_FILE = "fonts/NotoSansCJKsc-Regular.otf"
+_UNIX_EPOCH = 2_082_844_800  # fonts count seconds from 1904
 _WORD = re.compile(
     r"(?:[^ +_,\u3000-\uffef]|,(?=[0-9])| (?=µs))*"
     r"(?:[+_,] ?|[\u3000-\uffef][\u3001\u3002\uff09-\uff1b]*| |$)"
@@ -82,7 +83,7 @@ def _chinese_font(characters: str) -> list[str]:
     font.setupNameTable({"familyName": family, "fullName": family, "psName": family, "styleName": "Regular"})
     font.setupOS2(sTypoAscender=880, sTypoDescender=-120, fsType=0)
     font.setupPost()
-    font.updateHead(created=0, modified=0)  # the same run gives the same bytes
+    font.updateHead(created=_UNIX_EPOCH, modified=_UNIX_EPOCH)  # the same run gives the same bytes
     path = Path(_font_folder().name, f"{family}.ttf")
     font.save(path)
     font_manager.fontManager.addfont(path)

@@ -94,7 +94,7 @@ def draw_scaling(sweep: Sweep, look: Look) -> Chart:
         title = look.say("The best cell is {one} up to {field} {low}, and {other} from {high}", **words)
     elif changes:
         title = look.say("The best cell changes {count} times with {field}", count=len(changes), field=field)
-    held = [f"{name}={value}" for name, value in first.workload_fields.items() if name != field]
+    held = [f"{name}={value}" for name, value in first.workload_fields.items() if name != field and value]
     return finish(
         look,
         above,

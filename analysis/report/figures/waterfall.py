@@ -18,8 +18,6 @@ from analysis.report.finding import ranked
 from analysis.report.frames import frame
 from analysis.stats.records import Attribution, Cell, Factor, Step, caveat
 
-_HATCH = "//////"
-
 
 @dataclass(frozen=True)
 class _Row:
@@ -84,7 +82,7 @@ def _draw(blind: Attribution, look: Look, others: Sequence[Attribution], *, told
         *[look.key(look.say("published"), "*")] * bool(blind.published),
     ]
     if blind.anchored:
-        hatched = {"fc": look.paper, "ec": look.ink, "hatch": _HATCH, "lw": look.pt(0.1)}
+        hatched = {"fc": look.paper, "ec": look.ink, "hatch": _hatch(look), "lw": look.pt(0.1)}
         keys.insert(0, Patch(label=look.say("anchored estimate"), **hatched))
     return finish(
         look,
@@ -95,6 +93,10 @@ def _draw(blind: Attribution, look: Look, others: Sequence[Attribution], *, told
         setting=[look.setting(found), *look.caveats(found), steps],
         keys=keys,
     )
+
+
+def _hatch(look: Look) -> str:
+    return "/" * max(1, round(42 / look.pt(1)))
 
 
 def _time(found: Attribution, cell: Cell) -> str:
@@ -171,7 +173,7 @@ def _draw_row(look: Look, axes: Axes, place: int, row: _Row) -> None:
     if row.cells or row.published:
         axes.plot([row.from_us, row.to_us], [place] * 2, ":", color=MUTED, linewidth=look.pt(0.12), zorder=1)
         return
-    face, hatch = (look.paper, _HATCH) if is_estimate(row.found) else (row.colour, None)
+    face, hatch = (look.paper, _hatch(look)) if is_estimate(row.found) else (row.colour, None)
     how = {"fc": face, "ec": row.colour, "hatch": hatch, "lw": look.pt(0.12), "zorder": 2}
     axes.barh(place, row.to_us - row.from_us, 0.5, left=row.from_us, **how)
     tip = 8 if row.to_us < row.from_us else 9

@@ -247,3 +247,15 @@ def test_wrapping_loses_nothing(text):
     lines = wrap(text, 8, most_lines=20)
     assert "".join(lines.split()) == "".join(text.split())
     assert width_em(lines) <= 8
+
+
+def test_the_page_crops_a_figures_heading_and_nothing_else():
+    found = attributed(RUNS["one"]())
+    titled, bare = (
+        Exporter([found], wide=False, style=replace(load_style(), titles=titles)).grid(found, "")[0]
+        for titles in (True, False)
+    )
+    heights = [
+        float(re.search(rb'height="([0-9.]+)pt"', svg)[1]) for svg in (titled.inline_svg, bare.files["svg"])
+    ]
+    assert heights[0] == pytest.approx(heights[1])
