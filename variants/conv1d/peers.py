@@ -103,7 +103,9 @@ def _causal_conv1d(w: Workload) -> list[Operator]:
     _require(w.width <= 4, "widths up to 4")
     _require(w.indices != "int64", "int32 indices")
     _require(w.state_dtype in ("same", w.dtype), "a state of x's type")
-    return [_operator(update, w)]
+    # Without indices it wants exactly one slot for each row.
+    slots = w.batch if w.indices == "none" else w.pool
+    return [_operator(lambda x, state, *others: update(x, state[:slots], *others), w)]
 
 
 def _from_vllm(file: Path) -> ModuleType:

@@ -148,6 +148,16 @@ def test_plain_torch_serves_the_contract(fields):
     assert rows["torch eager"].status == "ok"
 
 
+def test_without_indices_causal_conv1d_gets_one_slot_for_each_row(monkeypatch):
+    def update(x, state, *others):
+        assert len(state) == len(x)
+        return causal_conv1d_update_reference(x, state, *others)
+
+    monkeypatch.setitem(sys.modules, "causal_conv1d", types.SimpleNamespace(causal_conv1d_update=update))
+    rows, _ = rows_of(PEERS["causal-conv1d"], workload=dataclasses.replace(SMALL, indices="none"))
+    assert rows["causal-conv1d"].status == "ok"
+
+
 def test_fla_is_checked_through_its_own_cache(monkeypatch):
     def update(x, cache, residual=None, weight=None, bias=None, activation=None):
         assert cache.shape == (*x.shape, 4) and cache.is_contiguous()
