@@ -84,10 +84,7 @@ class NpuTarget:
             cache=cache,
             method=_METHODS[cache],
             versions=versions,
-            # Either half changes the code, and `compare` tells runs apart by this.
-            compiler=" + ".join(
-                f"{name} {versions[name]}" for name in ("bishengir-compile", "triton-ascend")
-            ),
+            compiler=f"bishengir-compile {versions['bishengir-compile']}",
             settings={
                 "compiled_for": self._compiler.chip,
                 "l2_bytes": str(l2_bytes),

@@ -94,9 +94,7 @@ def test_a_launcher_runs_as_it_is_and_its_times_name_their_compiler(tmp_path):
     cells = pd.read_csv(tmp_path / "run/timings.csv").query("role == 'cell'")
     assert len(cells[["RECIPROCAL", "WHOLE_ROW"]].drop_duplicates()) == 4
     assert set(cells["time_us"]) == {made_up_us("scale_kernel")}
-    assert set(cells["compiler"]) == {
-        "bishengir-compile 7.0.0 (0123456789ab 2026-07-29) + triton-ascend 3.2.2"
-    }
+    assert set(cells["compiler"]) == {"bishengir-compile 7.0.0 (0123456789ab 2026-07-29)"}
 
 
 def test_a_launcher_with_views_and_decorators_is_gated_on_the_card(machine):

@@ -52,7 +52,8 @@ def test_the_recorded_compiler_is_the_one_that_the_backend_runs(seen, release):
     build = "1.1.0 (428ab8fdab46 2026-04-30)" if release == "3.2.0" else "7.0.0 (0123456789ab 2026-07-29)"
     setup = seen(release)["setup"]
     assert setup["versions"]["bishengir-compile"] == build
-    assert setup["compiler"] == f"bishengir-compile {build} + triton-ascend {release}"
+    assert setup["compiler"] == f"bishengir-compile {build}"
+    assert setup["versions"]["triton-ascend"] == release
 
 
 @pytest.mark.parametrize("release", ["3.2.0", "3.2.1", "3.2.2"])
