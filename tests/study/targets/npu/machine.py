@@ -36,6 +36,8 @@ class Machine:
         site.mkdir()
         for name in packages:
             (site / name).symlink_to(toolchain.packages / name)
+        # Figures take seconds, and are tested with the analysis.
+        (site / "sitecustomize.py").write_text("import sys; sys.modules['seaborn'] = None")
         if release:
             write_record(site, "triton_ascend", release)
         inherited = {

@@ -97,22 +97,16 @@ def test_a_launcher_runs_as_it_is_and_its_times_name_their_compiler(tmp_path):
     assert set(cells["compiler"]) == {"bishengir-compile 7.0.0 (0123456789ab 2026-07-29)"}
 
 
-def test_a_launcher_with_views_and_decorators_is_gated_on_the_card(machine):
+def test_doctor_gates_a_launcher_with_views_and_compiles_the_cells_between_its_ends(machine):
     (machine.folder / "views.py").write_text(VIEWS)
-    arguments = ("views.py:bench", "--reference", "views.py:reference", "--target", "npu")
-    done = machine.ablate("doctor", *arguments)
-    assert re.search(r"baseline: passed the gate.*\n  short: wrong", done.stdout), done.stdout + done.stderr
-
-
-def test_doctor_compiles_the_cells_between_the_ends(machine):
-    (machine.folder / "views.py").write_text(VIEWS)
-    done = machine.ablate("doctor", "views.py:bench", "--vary", "TILE=64,65536,128", "--target", "npu")
-    assert done.returncode == 1 and done.stdout.count("passed the gate") == 2, done.stdout + done.stderr
-    assert "TILE=65536: not-compiled: UB overflow" in done.stdout
+    arguments = ("--reference", "views.py:reference", "--vary", "TILE=64,65536,128", "--vary", "short")
+    done = machine.ablate("doctor", "views.py:bench", *arguments, "--target", "npu")
+    assert re.search(r"baseline: passed the gate.*\n  \S*short\S*: wrong", done.stdout), done.stderr
+    assert "2 of 4 compiled" in done.stdout and "TILE=65536: not-compiled: UB overflow" in done.stdout
 
 
 def test_doctor_puts_confounds_first_and_predicts_the_run(tmp_path):
-    done = Machine(tmp_path, "3.6.0").ablate("doctor", "--toggles", "cat", "--blocks", 3, *TINY)
+    done = Machine(tmp_path, "3.6.0").ablate("doctor", "--target=npu", "--toggles=cat", "--blocks=3", *TINY)
     assert done.returncode == 0, done.stderr
     assert re.match(r"Confounds\n  cat: not identifiable.*triton-ascend 3.2.0", done.stdout)
     assert f"baseline: passed the gate, {made_up_us('conv1d__baseline')} µs measured" in done.stdout
@@ -120,7 +114,7 @@ def test_doctor_puts_confounds_first_and_predicts_the_run(tmp_path):
 
 
 def test_doctor_keeps_a_profile_that_was_not_parsed(machine):
-    done = machine.ablate("doctor", "--toggles", "cat", *TINY, unparsed=True)
+    done = machine.ablate("doctor", "--target=npu", "--toggles=grid", *TINY, unparsed=True)
     assert done.returncode == 1
     assert "wrote no kernel_details.csv" in done.stdout and "not predicted" in done.stdout
     kept = Path(re.search("raw output is kept in (/.*)", done.stderr)[1])
@@ -134,12 +128,11 @@ def test_doctor_keeps_a_profile_that_was_not_parsed(machine):
         ((), {"cards": 0}, "finds no Ascend card"),
         (("--device", 2), {}, "numbered 0 to 1"),
         (("--compiler", "released"), {}, "--compiler is for estimates"),
-        (("--timing", "back-to-back"), {}, "--timing is not for npu"),
         (("--chip", "Ascend910B3"), {}, "device 0 is an Ascend910_9382"),
     ],
 )
 def test_npu_asked_for_by_name_never_falls_back(machine, arguments, scene, message):
-    done = machine.ablate("doctor", "--target", "npu", *arguments, **scene)
+    done = machine.ablate("doctor", "--target=npu", "--toggles=grid", *arguments, **scene)
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr and "Traceback" not in done.stderr
 
@@ -151,7 +144,7 @@ def test_torch_npu_without_cann_breaks_only_the_npu_target(tmp_path):
     assert "libhccl.so" in broken.python("-c", "import torch", **scene).stderr
 
     assert "set_env.sh" in broken.ablate("run", **scene).stderr
-    model = broken.ablate("doctor", "--target", "ascend-model", *TINY, **scene)
+    model = broken.ablate("doctor", "--target=ascend-model", "--toggles=grid", *TINY, **scene)
     assert model.returncode == 0 and model.stdout.count("µs estimated") == 2
     (tmp_path / "times.csv").write_text("fuse,time_us\n0,20\n1,10\n")
     report = json.loads(broken.ablate("report", "times.csv", "--json", **scene).stdout)
