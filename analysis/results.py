@@ -1,6 +1,6 @@
 """What the analysis takes in: one run, or one imported table, as plain tables and text."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -29,6 +29,11 @@ ALL_ON = "all"
 RESERVED_NAMES = frozenset({*RESERVED_COLUMNS, BASELINE, ALL_ON})
 
 Level = bool | int | float | str
+
+
+def label_column(label: str, toggles: Collection[str]) -> str:
+    """The column of a label such as `compiler`. It is not reserved, so it gives way to a toggle."""
+    return f"{label} of the run" if label in toggles else label
 
 
 @dataclass(frozen=True)
@@ -93,7 +98,7 @@ class Results:
     - `block` (measured: the row is that block's median) or `draw` (estimated);
     - `cell`, the cell's name: `baseline`, or the toggles that are on, joined by `+`;
     - `role`: `cell`, `control` (an end cell's second timing in a block) or `variation:NAME`;
-    - `compiler` and `reconstructed`, if the rows come from several compilers;
+    - `compiler` and `reconstructed`, if the rows come from several compilers (see `label_column`);
     - `status` and `reason`: any status but `ok` has no time.
 
     `facts` has workload, cell, role, kind, name, value and unit. `draws` has `draw` and one column per

@@ -28,6 +28,7 @@ from analysis.results import (
     Results,
     ToggleInfo,
     VariationInfo,
+    label_column,
 )
 from analysis.saving import unguarded
 
@@ -103,7 +104,7 @@ def read_timing_table(sheet: Sheet, toggles: Sequence[str]) -> pd.DataFrame:
     fields = sheet.fields
     switches = pd.DataFrame({name: read_switch(fields[name]) for name in toggles})
     timings = pd.DataFrame({name: texts(fields[name]) for name in ("workload", "target", "reason")})
-    labels = [name for name in LABELS if name not in toggles]
+    labels = [label_column(name, toggles) for name in LABELS]
     timings = timings.assign(**{name: texts(fields[name]) if name in fields else "" for name in labels})
     for name in ("kind", "cache", "role", "status"):
         timings[name] = fields[name].map({text: _keyword(text) for text in fields[name].unique()})
@@ -157,14 +158,18 @@ def recorded_results(sheet: Sheet) -> Results:
         if is_switch(fields[header]) and (header in written_by_run or written_by_run.size <= 2)
     ]
     varied, held_on, _ = split_toggles(pd.DataFrame({name: read_switch(fields[name]) for name in toggles}))
+    columns = {name: label_column(name, varied) for name in (*LABELS, "reconstructed")}
+    fields = fields.drop(columns=[name for name in toggles if name not in varied])
+    fields = fields.rename(columns={label_column(name, toggles): columns[name] for name in LABELS})
     timings = read_timing_table(Sheet(fields, sheet.delimiter), list(varied))
-    labels = timings.drop(columns=list(varied)).reindex(columns=LABELS, fill_value="")
+    labels = timings[[columns[name] for name in LABELS]].set_axis(LABELS, axis=1)
     first = labels.iloc[0]
     for name in ("timing", "held_on", "first_levels"):
         refuse(labels[name] != first[name], name, "the rows are of two runs. Report each alone.")
     timings = timings[list(timing_columns(list(varied)))]
     if labels["compiler"].nunique() > 1:
-        timings = timings.assign(compiler=labels["compiler"], reconstructed=labels["compiler_note"] != "")
+        by_row = {"compiler": labels["compiler"], "reconstructed": labels["compiler_note"] != ""}
+        timings = timings.assign(**{columns[name]: values for name, values in by_row.items()})
     return Results(
         timings=timings.reset_index(drop=True),
         toggles=_with_levels(list(varied), _words(first["first_levels"])),

@@ -16,7 +16,7 @@ from analysis.readers.numbers import read_numbers
 from analysis.readers.recorded import LABELS, read_table, read_timing_table, refuse, texts, timing_columns
 from analysis.readers.run_files import DamagedRun, Place
 from analysis.readers.run_manifest import CompilerPart, Manifest, RecordedSetup, read_manifest, was_edited
-from analysis.results import Results
+from analysis.results import Results, label_column
 
 FACT_COLUMNS = ("workload", "cell", "role", "kind", "name", "value", "unit")
 REBUILD = "Restore it from a copy, or rebuild it with `ablate run --resume --out` on the run's machine."
@@ -114,7 +114,7 @@ def _timings(folder: Place, manifest: Manifest, setup: RecordedSetup) -> list[pd
         "role": ["cell", "control", *(f"variation:{each.name}" for each in manifest.variations)],
     }
     if manifest.format > 1:
-        known |= {name: [own[name] for own in labels] for name in LABELS if name not in toggles}
+        known |= {label_column(name, toggles): [own[name] for own in labels] for name in LABELS}
     with _table_at(folder / files.TIMINGS):
         sheet = read_table(files.read_bytes(folder, files.TIMINGS), columns)
         if sheet.fields.empty:
@@ -125,7 +125,8 @@ def _timings(folder: Place, manifest: Manifest, setup: RecordedSetup) -> list[pd
                 ~table[name].isin(values), name, f"{files.MANIFEST} has only {listed([*map(repr, values)])}."
             )
     kept = [name for name in columns if name != ("draw" if setup.kind == "measured" else "block")]
-    own = [table[table["compiler"] == each["compiler"]] for each in labels] if len(labels) > 1 else [table]
+    compilers = table[label_column("compiler", toggles)]
+    own = [table[compilers == each["compiler"]] for each in labels] if len(labels) > 1 else [table]
     return [rows[kept].reset_index(drop=True) for rows in own]
 
 

@@ -10,7 +10,16 @@ import numpy as np
 import pandas as pd
 
 from analysis.errors import AnalysisError
-from analysis.results import MAX_CELLS, MAX_TOGGLES, Caveat, Level, PublishedTime, Results, ToggleInfo
+from analysis.results import (
+    MAX_CELLS,
+    MAX_TOGGLES,
+    Caveat,
+    Level,
+    PublishedTime,
+    Results,
+    ToggleInfo,
+    label_column,
+)
 from analysis.stats.contrasts import Cube, Pairing, Samples
 from analysis.stats.toggle_rules import (
     allowed,
@@ -206,8 +215,8 @@ def failures(rows: pd.DataFrame) -> dict[int, tuple[str, str]]:
 def split_grids(results: Results) -> list[TimedGrid]:
     names = [toggle.name for toggle in results.toggles]
     _check(results.timings, results.toggles)
-    if "compiler" in results.timings and "compiler" not in names:
-        return [grid for one in _by_compiler(results) for grid in split_grids(one)]
+    if label_column("compiler", names) in results.timings:
+        return [grid for one in _by_compiler(results, names) for grid in split_grids(one)]
     timings = results.timings.reset_index(drop=True)
     on = timings[names].astype(int)
     rows = _with_defaults(timings.drop(columns=names), _DEFAULTS)
@@ -234,14 +243,13 @@ def split_grids(results: Results) -> list[TimedGrid]:
     return grids
 
 
-def _by_compiler(results: Results) -> Iterator[Results]:
-    timings = _with_defaults(results.timings, {"compiler": results.compiler})
-    for name, rows in timings.groupby("compiler", sort=False):
-        reconstructed = (
-            bool(rows["reconstructed"].any()) if "reconstructed" in rows else results.reconstructed
-        )
+def _by_compiler(results: Results, toggles: Sequence[str]) -> Iterator[Results]:
+    compiler, mark = (label_column(name, toggles) for name in ("compiler", "reconstructed"))
+    timings = _with_defaults(results.timings, {compiler: results.compiler})
+    for name, rows in timings.groupby(compiler, sort=False):
+        reconstructed = bool(rows[mark].any()) if mark in rows else results.reconstructed
         yield replace(
-            results, timings=rows.drop(columns="compiler"), compiler=name, reconstructed=reconstructed
+            results, timings=rows.drop(columns=compiler), compiler=name, reconstructed=reconstructed
         )
 
 

@@ -15,7 +15,7 @@ from analysis.readers import run_files as files
 from analysis.readers.recorded import LABELS, timing_columns
 from analysis.readers.run_folder import FACT_COLUMNS
 from analysis.readers.run_manifest import CompilerPart, Manifest, RecordedSetup
-from analysis.results import ToggleInfo
+from analysis.results import ToggleInfo, label_column
 from analysis.saving import guarded
 from study.folder.files import write_bytes
 from study.folder.manifest import (
@@ -144,7 +144,8 @@ class Recorder:
         labels = [self.manifest.background(ledger.part).labels() for ledger in self.ledgers]
         columns = [name for name in LABELS if any(own[name] for own in labels)]
         compiler = ["compiler"] * ("compiler" in columns)
-        header = (*timing_columns([toggle.name for toggle in self.manifest.toggles]), *columns)
+        toggles = [toggle.name for toggle in self.manifest.toggles]
+        header = (*timing_columns(toggles), *(label_column(name, toggles) for name in columns))
         timings: list[bytes] = []
         facts: list[Row] = [(*FACT_COLUMNS, *compiler)]
         for ledger, own in zip(self.ledgers, labels, strict=True):

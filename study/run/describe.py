@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
 from pathlib import Path
 
-from analysis.readers.recorded import LABELS
 from analysis.readers.run_files import DEFINITIONS, digest
 from analysis.readers.run_manifest import CompilerPart, Definition, Manifest, RecordedSetup
 from analysis.results import PublishedTime, VariationInfo
@@ -18,7 +17,6 @@ from study.run.flags import command, named_files
 from study.run.prepare import gate_summary
 from study.targets.protocol import Setup
 from study.targets.versions import installed_version
-from variants.errors import InputError
 from variants.family import Family
 
 
@@ -59,14 +57,6 @@ def first_part(design: Design, setup: Setup, prefix: str = "") -> CompilerPart:
     return CompilerPart(
         setup=RecordedSetup(**kept), prefix=prefix, published=tuple(_published(design, setup))
     )
-
-
-def check_labels(manifest: Manifest, part: CompilerPart) -> None:
-    labels = manifest.background(part).labels()
-    if taken := [toggle.name for toggle in manifest.toggles if toggle.name in LABELS and labels[toggle.name]]:
-        raise InputError(
-            f"This run's timings.csv needs the name {taken[0]!r} for a column. Rename the toggle."
-        )
 
 
 def with_findings(design: Design, setup: Setup, ledger: Ledger) -> CompilerPart:

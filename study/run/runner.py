@@ -163,7 +163,6 @@ def _begin(design: Design, recorder: Recorder, setups: Sequence[Setup]) -> list[
         describe.with_setup(before, setups[0]), **vars(first), other_compilers=tuple(others)
     )
     check_size(design, (now.settings.draws or 1) * len(setups))
-    describe.check_labels(now, first)
     draws = {
         prefix + files.DRAWS: draws_table(each)
         for each, prefix in zip(setups, prefixes, strict=True)

@@ -110,11 +110,27 @@ def test_a_choice_that_cannot_be_honoured_stops_the_run_before_any_work(tmp_path
     assert not (tmp_path / "run").exists()
 
 
-def test_a_toggle_may_have_a_labels_name_only_where_the_run_has_no_such_label(tmp_path):
+@pytest.mark.parametrize("name", ["compiler", "compiler_note", "reconstructed", "held_on"])
+def test_a_toggle_may_have_a_labels_name(tmp_path, name):
+    mine = toggle_file(tmp_path, f"name='{name}', arguments={{'B': 5}}")
+    flags = ("--toggles", "a", "--on", "idle", "--toggle-file", mine, "--out", tmp_path / "run")
+    ended = ablate(*ESTIMATE, *BOTH, *flags)
+    assert ended.code == 0, ended.err
+    for file in ("", "timings.csv"):
+        reported = ablate("report", tmp_path / "run" / file, "--json", "--out", tmp_path / "report")
+        results = json.loads(reported.out)["results"]
+        assert summary(reported.out) == [("tutorial", "estimated", 10), ("released", "estimated", 10)]
+        assert [(each["reconstructed"], each["held_on"]) for each in results] == [
+            (True, ["idle"]),
+            (False, ["idle"]),
+        ]
+        assert all(round(each["factors"][name]["speedup"], 3) == 5 for each in results)
+
+
+def test_a_toggle_that_is_on_in_every_row_is_not_taken_for_a_label(tmp_path):
     mine = toggle_file(tmp_path, "name='compiler', arguments={'B': 5}")
-    flags = ("--toggles", "a", "--toggle-file", mine, "--out", tmp_path / "run")
-    assert "Rename the toggle" in ablate(*ESTIMATE, *flags).err
-    assert ablate(*MEASURE, *flags, "--blocks", 2).code == 0
-    for name in ("", "timings.csv"):
-        reported = ablate("report", tmp_path / "run" / name, "--json", "--out", tmp_path / "report")
-        assert summary(reported.out) == [("", "measured", 10)]
+    assert ablate(*ESTIMATE, "--toggles", "a", "--toggle-file", mine, "--out", tmp_path / "run").code == 0
+    table = pd.read_csv(tmp_path / "run" / "timings.csv")
+    table[table["compiler"] == 1].to_csv(tmp_path / "part.csv", index=False)
+    results = read_timings(tmp_path / "part.csv")
+    assert (results.compiler, results.held_on) == (table["compiler of the run"][0], ("compiler",))
