@@ -175,7 +175,9 @@ class Lockstep:
             other = as_held(np.array([padding]), step.gives[0].element)
             return [self._heap.load(_window_access(step, lanes, pointers, rest), other)]
         access = _access(step, lanes, pointers, rest[0] if rest else None)
-        return [self._heap.load(access, rest[1] if len(rest) > 1 else None)]
+        # The front end supplies zeros itself, so a mask stands alone only with `care_padding=False`.
+        other = rest[1] if len(rest) > 1 else _leftovers(access) if rest else None
+        return [self._heap.load(access, other)]
 
     def _index_select(self, step: Step, lanes: Lanes, *values: Array) -> Values:
         [base], [index], sizes, starts = step.segments(values)
@@ -263,6 +265,13 @@ def _plain_fold(step: Step) -> np.ufunc | None:
 
 def _access(step: Step, lanes: Lanes, pointers: Array, mask: Array | None) -> Access:
     return Access(pointers, mask, step.takes[0].element, step.takes[0].shape, lanes.programs, step.line)
+
+
+def _leftovers(access: Access) -> Array:
+    """What a buffer on chip may hold by chance. A maximum or a minimum would ignore NaN alone."""
+    integers = [0x5B5B5B5B5B5B5B5B, -0x3333333333333333]  # large, odd and of these signs at every width
+    values = integers if access.element.startswith("i") else [np.nan, 3e4, -2e4]
+    return as_held(np.resize(values, (1, *access.shape)), access.element)
 
 
 def _window_access(step: Step, lanes: Lanes, window: Array, offsets: Values) -> Access:

@@ -205,3 +205,15 @@ def test_booleans_are_stored_as_torch_holds_them(target):
 def test_a_wild_access_names_its_line_and_program(target, body, reason):
     with pytest.raises(WrongResult, match=reason):
         run(target, body, values(torch.float32))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int32])
+@pytest.mark.parametrize(("reduction", "sign"), [("sum", 1), ("max", 1), ("min", -1)])
+def test_padding_that_a_load_does_not_care_for_is_not_zero(target, dtype, reduction, sign):
+    x = (sign * (1 + AT % 2)).expand(ROWS, COLS).to(dtype).contiguous()
+    load = "padded = tl.load(x_ptr + row * N + at, mask=at < 12, care_padding={})\n".format
+    reduced = f"y = x * 0 + tl.{reduction}({{}})".format
+    right = run(target, load(True) + reduced("padded"), x)
+    assert (right == getattr(torch, reduction)(x[0, :12])).all()
+    assert torch.equal(run(target, load(False) + reduced("tl.where(at < 12, padded, 0)"), x), right)
+    assert (run(target, load(False) + reduced("padded"), x) != right).all()
