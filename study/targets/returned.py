@@ -17,6 +17,7 @@ _LEAST_SHARE = 1e-4
 _UNITS_WITHIN_TYPES, _UNITS_ACROSS_TYPES = 2, 8
 _MOST_SHARE = 0.25
 _NEAR_MISS = 0.05
+_FEWEST_THAT_LEAN, _MOST_SAMPLED = 16, 1 << 16
 _FILLER = 1e9  # values from here on stand for infinity
 
 
@@ -83,18 +84,19 @@ class ByValue:
         if got.numel() != want.numel():
             return f"{name}: its shape is {list(got.shape)}, and that of {self.source} is {list(want.shape)}"
         want = want.reshape(got.shape)
-        wrong = self._differs(got, want, _float_types(before))
+        share = self._share(_float_types(before), want.dtype)
+        wrong = self._differs(got, want, share)
         if name in launched.unstored and any_of(unstored := _view(result, launched.unstored)):
             wrong |= unstored & changed(want.to(got.dtype), got) & (bits(got) != 0)
         if name in launched.unjudged:
             wrong &= ~_view(result, launched.unjudged)
         if not any_of(wrong):
-            return ""
+            return self._leaning(result, want, before, launched, share)
         unwritten = ~changed(_view(result, before), got)
         if self.reference is None:  # what neither cell writes is no result, such as a padded row
             wrong &= ~(unwritten & self.baseline.unwritten[place].reshape(got.shape))
         if not (text := described(name, wrong, got, want, f"differ from {self.source}")):
-            return ""
+            return self._leaning(result, want, before, launched, share)
         if self.reference is None and self.baseline.unwritten[place].reshape(got.shape)[wrong].all():
             return f"{text}, where {self.source} writes nothing. Check which is right with --reference"
         if unwritten.all():
@@ -107,19 +109,39 @@ class ByValue:
             text += f", by up to {gap / largest:.2g} of the largest value. For rounding, set --tolerance"
         return text
 
-    def _differs(
-        self, got: torch.Tensor, want: torch.Tensor, float_types: frozenset[torch.dtype]
-    ) -> torch.Tensor:
+    def _leaning(
+        self, result: Returned, want: torch.Tensor, before: Tensors, launched: Launched, share: float
+    ) -> str:
+        """Rounding errs both ways. A wrong scale does not, so it shows well within the tolerance."""
+        got, old, want = map(_sample, (_view(result, launched.tensors), _view(result, before), want))
+        judged = (got != old) & (want != 0) & (want.abs() < _FILLER)
+        if result.buffer in launched.unjudged:
+            judged &= _sample(_view(result, launched.unjudged)) == 0
+        if self.tolerance is not None or judged.sum() < _FEWEST_THAT_LEAN:
+            return ""
+        judged &= want.abs() >= want[judged].abs().median()  # the small ones may be noise around zero
+        lean = float((got[judged] / want[judged]).median()) - 1
+        if abs(lean) <= max(share / 2, _LEAST_SHARE):
+            return ""
+        return (
+            f"{result.buffer}: its values are typically {100 * abs(lean):.2g}% "
+            f"{'larger' if lean > 0 else 'smaller'} than those of {self.source}, which rounding does not "
+            "explain. If that is intended, set --tolerance"
+        )
+
+    def _share(self, float_types: frozenset[torch.dtype], wanted: torch.dtype) -> float:
+        theirs = self.baseline.float_types if self.reference is None else float_types
+        units = _UNITS_WITHIN_TYPES if theirs == float_types else _UNITS_ACROSS_TYPES
+        coarsest = max(map(_last_place, (*float_types, *theirs, wanted)))
+        return min(max(units * coarsest, _LEAST_SHARE), _MOST_SHARE)
+
+    def _differs(self, got: torch.Tensor, want: torch.Tensor, share: float) -> torch.Tensor:
         if not got.is_floating_point() and not want.is_floating_point() and self.tolerance is None:
             return got.long() != want.long()
         if got.dtype == want.dtype and not any_of(changed(want, got)):
             return torch.zeros(got.shape, dtype=torch.bool)
         largest, typical = _scales(want)
         if self.tolerance is None:
-            theirs = self.baseline.float_types if self.reference is None else float_types
-            units = _UNITS_WITHIN_TYPES if theirs == float_types else _UNITS_ACROSS_TYPES
-            coarsest = max(map(_last_place, (*float_types, *theirs, want.dtype)))
-            share = min(max(units * coarsest, _LEAST_SHARE), _MOST_SHARE)
             slack = share * typical
         else:
             share, slack = _last_place(got.dtype), self.tolerance * largest
@@ -129,6 +151,10 @@ class ByValue:
 
 def _last_place(dtype: torch.dtype) -> float:
     return torch.finfo(dtype).eps if dtype.is_floating_point else 0.0
+
+
+def _sample(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.reshape(-1)[:: tensor.numel() // _MOST_SAMPLED | 1].double()
 
 
 def _scales(tensor: torch.Tensor) -> tuple[float, float]:

@@ -66,6 +66,17 @@ def test_arithmetic_in_the_tensors_own_narrow_type_is_no_fault():
     gate(gelu(torch.float32), gelu(torch.bfloat16))
 
 
+@pytest.mark.parametrize(("factor", "words"), [(1.012, "larger"), (0.988, "smaller")])
+def test_a_wrong_scale_within_the_tolerance_is_no_rounding(factor, words):
+    def norms(scale):
+        return cell(lambda x, out: out.copy_(x.float().norm(dim=1) * scale), x=X.bfloat16(), out=X[:, 0] * 0)
+
+    gate(norms(1), norms(1 + (factor - 1) * X[:, 0].clamp(-1, 1)))
+    gate(norms(1), norms(factor), tolerance=0.02)
+    with pytest.raises(WrongResult, match=rf"typically 1\.2% {words} than those of the baseline"):
+        gate(norms(1), norms(factor))
+
+
 def test_a_near_miss_names_the_flag_that_admits_it():
     with pytest.raises(WrongResult, match=r"by up to 0\.001 of the largest value.*--tolerance"):
         gate(formula(), formula(factor=1.001))
