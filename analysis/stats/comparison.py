@@ -147,9 +147,19 @@ def _compare(first: Attribution, second: Attribution, tests: int, same_draws: bo
         )
         return Change(name, a, b, b.value / a.value, _verdict(b.value / a.value, margin, first, second))
 
-    theirs = {frozenset(cell.on): cell for cell in second.cells}
-    shared = [(cell, theirs[frozenset(cell.on)]) for cell in first.cells if frozenset(cell.on) in theirs]
-    if not shared or {*first.toggles}.isdisjoint({*second.toggles, *second.held_on}):
+    def meaning(cell: Cell) -> frozenset[str]:
+        """A cell's name leaves out first levels, and those may differ between the runs."""
+        both = first.levels.keys() & second.levels.keys()
+        return frozenset((*cell.on, *(f"{factor}={cell.levels[factor]}" for factor in both)))
+
+    def ends(found: Attribution) -> list[frozenset[str]]:
+        return [meaning(found.cell(name)) for name in (found.start, found.end)]
+
+    theirs = {meaning(cell): cell for cell in second.cells}
+    shared = [(cell, theirs[meaning(cell)]) for cell in first.cells if meaning(cell) in theirs]
+    if not shared or {*first.toggles, *first.levels}.isdisjoint(
+        {*second.toggles, *second.levels, *second.held_on}
+    ):
         raise AnalysisError(
             f"The runs have no toggle or cell in common: the first varies {_varies(first)}, "
             f"the second varies {_varies(second)}. Run both with the same --toggles and --on. "
@@ -169,7 +179,7 @@ def _compare(first: Attribution, second: Attribution, tests: int, same_draws: bo
     ]
     factors.append(change("(total)", _speedup(first.total), _speedup(second.total)))
     warnings = _differences(first, second, shared)
-    if _ends(first) != _ends(second):
+    if ends(first) != ends(second):
         warnings.append("The runs share the speedup among different toggles, so only their cells compare.")
         factors = [
             replace(c, ratio=nan, verdict=c.first.absent or c.second.absent or "not comparable")
@@ -194,8 +204,9 @@ def _varies(found: Attribution) -> str:
     return f"{listed(found.toggles)} with {listed(found.held_on) or 'nothing'} held on"
 
 
-def _ends(found: Attribution) -> list[set[str]]:
-    return [set(found.cell(name).on) for name in (found.start, found.end)]
+def _baseline_values(found: Attribution) -> dict[str, str]:
+    firsts = {factor: levels[0] for factor, levels in found.levels.items()}
+    return {name: str(value) for name, value in {**found.workload_fields, **firsts}.items()}
 
 
 def _time(cell: Cell) -> Reading:
@@ -254,6 +265,10 @@ def _differences(first: Attribution, second: Attribution, shared: Sequence[tuple
         for field, noun in names.items()
         if (a := getattr(first, field)) != (b := getattr(second, field))
     ]
+    ours, theirs = _baseline_values(first), _baseline_values(second)
+    unlike = [f"{n} ({v} against {theirs[n]})" for n, v in ours.items() if theirs.get(n, v) != v]
+    if unlike and first.workload == second.workload:
+        warnings.append(f"The baselines differ in {listed(unlike, 5)}. Cells have the first run's names.")
     tiles = [
         f"{a.name} ({count(a.facts['tile'])} against {count(b.facts['tile'])})"
         for a, b in shared

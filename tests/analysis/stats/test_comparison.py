@@ -6,7 +6,7 @@ from analysis.errors import AnalysisError
 from analysis.report.comparison_text import print_comparisons, summary
 from analysis.results import Caveat
 from analysis.stats.comparison import compare_runs
-from tests.analysis.synthetic import estimated, failing, independent, ladder, measured, workloads
+from tests.analysis.synthetic import estimated, failing, independent, ladder, levels, measured, workloads
 
 TIME_US = independent({"a": 2, "b": 3, "c": 1.1})
 
@@ -94,6 +94,27 @@ def test_another_version_or_setting_is_named():
 def test_another_compiler_or_timing_method_is_named(field, warning):
     first, second = (measured("ab", TIME_US, **{field: value}) for value in ("one", "two"))
     assert compared(first, second).warnings == (warning,)
+
+
+def test_cells_are_paired_by_their_levels_whichever_is_the_first():
+    first = measured(levels("TILE", 256, 512), independent({"TILE=512": 2}), noise=0)
+    second = measured(levels("TILE", 512, 256), lambda on: 1000 if on else 500, noise=0)
+    comparison = compared(first, second)
+    assert {cell.name: cell.ratio for cell in comparison.cells} == pytest.approx(
+        {"baseline": 1, "TILE=512": 1}
+    )
+    assert "The baselines differ in TILE (256 against 512)." in comparison.warnings[0]
+    other = measured(levels("TILE", 1024, 512), independent({"TILE=512": 2}), noise=0)
+    assert [cell.name for cell in compared(first, other).cells] == ["TILE=512"]
+    assert verdicts(compared(first, other).factors)["(total)"] == "not comparable"
+
+
+def test_workloads_of_one_name_and_two_sizes_are_told_apart():
+    first, second = (
+        replace(measured("ab", TIME_US, workload="default"), workload_fields={"default": {"rows": rows}})
+        for rows in (8, 16)
+    )
+    assert "differ in rows (8 against 16)" in compared(first, second).warnings[0]
 
 
 def test_results_are_paired_by_compiler():
