@@ -50,11 +50,11 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         node.name = ""
 
 
+@pytest.mark.filterwarnings("ignore:Benchmark fixture was not used")  # by a cell that fails
 @pytest.mark.benchmark(timer=CLOCK.device_time)
 def test_cell(benchmark: Any, schedule: Schedule, workload: str, turn: Turn) -> None:
     outcome = schedule.take(workload, turn)  # a cell is timed only once it has passed the gate
     if outcome.status != OK:
-        benchmark.skipped = True  # or it would warn that it was not used
         pytest.fail(f"{outcome.status}: {outcome.reason}", pytrace=False)
     benchmark.params = schedule.parameters(turn)  # a toggle's name need not suit a Python parameter
     benchmark.extra_info.update(schedule.labels(workload))

@@ -12,6 +12,7 @@ from typing import Any, Literal
 import pandas as pd
 
 from analysis.errors import AnalysisError
+from analysis.formats import listed
 from analysis.readers.grid import split_toggles
 from analysis.readers.headers import fold, key
 from analysis.readers.numbers import read_numbers, read_times_us
@@ -256,6 +257,35 @@ def is_our_json(document: Mapping[str, Any]) -> bool:
     return "outcomes" in document and bool(document.get("benchmarks"))
 
 
+def _selected(whole: Background, cells: Sequence[Sequence[str]]) -> Background:
+    """The smaller grid that `-k` chose: a toggle that is alike in all its cells is held."""
+    varied = {t.name for t in whole.toggles if len({t.name in cell for cell in cells}) > 1}
+    if len(varied) in (0, len(whole.toggles)):
+        return whole
+    held = [t.name for t in whole.toggles if t.name not in varied and t.name in cells[0]]
+    alike = [
+        f"{t.name} is {'on' if t.name in held else 'off'}" for t in whole.toggles if t.name not in varied
+    ]
+    same_ends = not held and all(time.on <= varied for time in whole.published)
+
+    def among(names: Sequence[str]) -> tuple[str, ...]:
+        return tuple(name for name in names if name in varied)
+
+    return replace(
+        whole,
+        toggles=tuple(
+            replace(t, requires=among(t.requires), excludes=among(t.excludes))
+            for t in whole.toggles
+            if t.name in varied
+        ),
+        held_on=(*whole.held_on, *held),
+        warnings=(*whole.warnings, f"Only a part of the grid was run, in which {listed(alike, 5)}."),
+        published=whole.published if same_ends else (),
+        variations=tuple(each for each in whole.variations if each.toggle in varied),
+        caveats=tuple(each for each in whole.caveats if each.toggle in varied),
+    )
+
+
 def recorded_benchmarks(document: Mapping[str, Any]) -> Results:
     """What `pytest study/test_grid.py` saved, or one block of a run."""
     import msgspec  # here, so that a machine without it can still make a run
@@ -269,11 +299,13 @@ def recorded_benchmarks(document: Mapping[str, Any]) -> Results:
         toggles=tuple(ToggleInfo(name) for name in first.params if name != "role"),
         older_model=first.extra_info.target == _OLDER_MODEL,
     )
+    background = _selected(background, [each.on for each in session.outcomes])
     toggles, rows = background.toggles, []
 
     def row(place: _ExtraInfo, on: Sequence[str], role: object, **fields: Any) -> dict[str, Any]:
         switches = {toggle.name: int(toggle.name in on) for toggle in toggles}
-        return {**vars(place), "cell": "+".join(on) or BASELINE, **switches, "role": role, **fields}
+        cell = "+".join(name for name in on if name in switches) or BASELINE
+        return {**vars(place), "cell": cell, **switches, "role": role, **fields}
 
     for test in session.benchmarks:
         on = [

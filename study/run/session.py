@@ -64,6 +64,12 @@ class _UsersSchedule(Schedule):
         self._chosen: set[tuple[str, tuple[str, ...]]] = set()
         self._ready: dict[str, dict[tuple[str, ...], Turn]] = {}
 
+    def pytest_itemcollected(self, item: Any) -> None:
+        """`-k` takes no `=`, and a cell's name leaves out first levels. So `TILE:256` selects a level."""
+        if hasattr(item, "callspec") and item.callspec.params.get("schedule") is self:
+            levels = self.parameters(item.callspec.params["turn"])
+            item.extra_keyword_matches |= {f"{t.factor}:{levels[t.factor]}" for t in self.toggles if t.factor}
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> None:
         """The target opens before any test, so that what it installs can be watched."""

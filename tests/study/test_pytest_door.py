@@ -80,6 +80,7 @@ def test_a_wrong_cell_fails_its_test_and_is_not_lost_from_the_json(tmp_path):
     flags = ("--toggles", "a", "--on", "b", "--toggle-file", mine, "--benchmark-json", "grid.json")
     code, out = run_pytest(tmp_path, *MEASURED, *flags, "-k", "baseline or not grid or not a+grid")
     assert code == 1 and "1 failed, 2 passed, 1 deselected" in out and "elements differ" in out
+    assert "was not used" not in out
     results = read_timings(tmp_path / "grid.json")
     rows = results.timings[["cell", "kind", "status"]].to_numpy().tolist()
     assert rows == [["baseline", "measured", "ok"], ["a", "measured", "ok"], ["grid", "measured", "wrong"]]
@@ -94,7 +95,17 @@ def test_levels_are_parameters_and_a_toggle_may_be_named_like_the_file(tmp_path)
     tests = json.loads((tmp_path / "grid.json").read_text())["benchmarks"]
     assert [(each["params"]["grid"], each["params"]["TILE"]) for each in tests] == [(True, 16), (True, 8)]
     timings = read_timings(tmp_path / "grid.json").timings
-    assert dict(zip(timings.cell, timings.time_us, strict=True)) == {"grid": 24, "grid+TILE=8": 48}
+    assert dict(zip(timings.cell, timings.time_us, strict=True)) == {"baseline": 24, "TILE=8": 48}
+    assert read_timings(tmp_path / "grid.json").held_on == ("grid",)
+
+
+@pytest.mark.parametrize(("level", "held_on"), [(16, []), (8, ["TILE=8"])])
+def test_the_cells_of_one_level_are_a_grid_of_their_own(tmp_path, level, held_on):
+    flags = ("--toggles", "a", "--tile", "16,8", "--benchmark-json", "grid.json")
+    code, out = run_pytest(tmp_path, *MEASURED, *flags, "-k", f"TILE:{level}")
+    assert code == 0 and "2 passed, 2 deselected" in out
+    code, result = attribution(tmp_path / "grid.json")
+    assert (code, result["held_on"], result["speedup"]) == (0, held_on, pytest.approx(2))
 
 
 @pytest.mark.parametrize(
