@@ -36,6 +36,8 @@ from variants.origin import Origin
 from variants.plan import ELEMENT_BYTES, Address, Plan, Returned, Scalar
 
 _DECORATOR_HOMES = ("triton", "triton.runtime", "triton.runtime.jit", "triton.runtime.autotuner")
+# What a wrapper that was written for a GPU asks of `torch.cuda` around its launch.
+_HOUSEKEEPING = ("device", "current_device", "set_device", "get_device_properties", "synchronize")
 
 
 @dataclass(frozen=True)
@@ -69,9 +71,10 @@ def intercepting(
 def _without_a_card(chip: str, cores: int) -> Iterator[None]:
     with (
         standing_in(chip, cores),
-        mock.patch.object(torch, "npu", importlib.import_module("torch_npu").npu, create=True),
+        mock.patch.object(torch, "npu", importlib.import_module("torch_npu").npu, create=True) as npu,
         mock.patch.object(torch.Tensor, "npu", lambda tensor, *_, **__: tensor, create=True),
         mock.patch.object(torch.Tensor, "is_npu", True, create=True),
+        mock.patch.multiple(torch.cuda, **{name: getattr(npu, name) for name in _HOUSEKEEPING}),
     ):
         yield
 
@@ -111,6 +114,7 @@ class Interceptor:
     ignoring: bool = False  # note where launches are, and take none down
     places: list[tuple[str, Origin]] = field(default_factory=list)
     recorded: bool = False
+    _callers: list[list[Origin]] = field(default_factory=list)  # of each launch, the outermost first
 
     def __enter__(self) -> Interceptor:
         listeners.append(self._take)
@@ -122,6 +126,9 @@ class Interceptor:
     def refuse_second_launch(self) -> None:
         if len(self.places) > 1:
             (first, before), (second, where), *_ = self.places
+            # Where the two ways part, since both may end in one helper.
+            parted = (pair for pair in zip(*self._callers[:2], strict=False) if pair[0] != pair[1])
+            before, where = next(parted, (before, where))
             raise DefinitionError(
                 f"{where}: {second} is a second launch, after {first} at {before}. A study times one: make "
                 "its inputs with torch, and write one launcher for each kernel."
@@ -181,8 +188,9 @@ class Interceptor:
                 )
 
     def _take(self, kernel: Jitted, grid: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> None:
-        frame = next(each for each in _frames() if each.f_globals.get("__package__") != __package__)
-        where = Origin(frame.f_code.co_filename, frame.f_lineno)
+        frames = (each for each in _frames() if each.f_globals.get("__package__") != __package__)
+        where, *callers = (Origin(each.f_code.co_filename, each.f_lineno) for each in frames)
+        self._callers.append([*reversed(callers), where])
         self.places.append((kernel.__name__, where))
         if self.ignoring or len(self.places) > 1:
             return

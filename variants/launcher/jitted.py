@@ -45,6 +45,12 @@ class Jitted:
         if not warmup:
             self._launch(grid, *arguments, **keywords)
 
+    def warmup(self, *_: Any, **__: Any) -> None:
+        raise TypeError(
+            "nothing is compiled while a launcher runs, so there is no warmup. To size the launch grid for "
+            "the device, give the launcher a parameter `cores`"
+        )
+
     def _launch(self, grid: Any, /, *arguments: Any, **keywords: Any) -> None:
         if listeners:
             listeners[-1](self, grid, arguments, keywords)

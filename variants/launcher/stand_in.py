@@ -151,8 +151,10 @@ def _vllm_modules(triton: Symbol, cores: int) -> dict[str, ModuleType]:
 def standing_in(chip: str, cores: int) -> Iterator[None]:
     """An installed Triton is hidden meanwhile: one for CUDA lacks Ascend's names."""
     triton, torch_npu = modules = [Symbol(name) for name in _PACKAGES]
-    properties = {"num_vectorcore": cores, "num_aicore": cores // 2}
-    card = SimpleNamespace(name=chip, vector_core_num=cores, cube_core_num=cores // 2)
+    properties = {"num_vectorcore": cores, "num_aicore": cores // 2, "multiprocessor_count": cores}
+    card = SimpleNamespace(
+        name=chip, vector_core_num=cores, cube_core_num=cores // 2, multi_processor_count=cores
+    )
     vars(triton).update(__version__=_TRITON_VERSION)
     for home in (triton, triton.runtime, triton.runtime.autotuner):
         vars(home).update(DECORATORS)

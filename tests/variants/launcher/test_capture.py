@@ -65,6 +65,34 @@ def test_tensors_that_share_memory_still_do_when_launched(captured):
     assert given["out"].data_ptr() == placed[4:].data_ptr()
 
 
+def test_a_wrapper_for_a_gpu_runs_without_one(captured):
+    taken = captured(
+        f"""{COPY}
+def go():
+    x = torch.ones(8, device="cuda")
+    with torch.cuda.device(x.device.index):
+        count = torch.cuda.get_device_properties(torch.cuda.current_device()).multi_processor_count
+        again = triton.runtime.driver.active.utils.get_device_properties(0)["multiprocessor_count"]
+        copy[(count, again)](x, x)
+    torch.cuda.synchronize()
+    return x
+"""
+    )
+    assert taken.plan.launch_grid == (40, 40)
+    assert torch.cuda.synchronize.__module__ == "torch.cuda"
+
+
+def test_a_second_launch_through_one_helper_names_both_calls(captured):
+    helper = "def helper(x):\n    copy[(1,)](x, x)\n    return x\n"
+    with pytest.raises(DefinitionError, match=r"bench.py:13: copy is a second launch, after .*bench.py:12"):
+        captured(f"{COPY}{helper}def go():\n    x = helper(torch.ones(8))\n    return helper(x)\n")
+
+
+def test_warmup_says_what_to_do_instead(captured):
+    with pytest.raises(TypeError, match="parameter `cores`"):
+        captured("copy.warmup(torch.ones(8), torch.ones(8), grid=(1,))")
+
+
 def test_values_do_not_depend_on_their_type_and_empty_is_seeded():
     def made(real, whole):
         with intercepting("Ascend910B3", 40):
