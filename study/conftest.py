@@ -19,13 +19,16 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "launcher": ("Study the kernel that FILE.py:FUNCTION launches.", {}),
     "vary": ("A launcher's parameter to vary, as NAME or NAME=a,b,c. Repeatable.", _REPEATED),
     "reference": ("FILE.py:FUNCTION that gives a launcher's right results.", {}),
-    "tolerance": ("How far a launcher's results may differ, as a share of the largest.", {"type": float}),
+    "tolerance": (
+        "How far a launcher's results may differ, as a share of the largest value.",
+        {"type": float},
+    ),
     "gate": ("full: on ascend-model, interpret every program of a launch.", {}),
     "compiler": ("For ascend-model: released, tutorial or a path.", _REPEATED),
     "chip": ("The chip to estimate for.", {}),
     "draws": ("Sets of the model's constants, for an estimate.", _NUMBER),
     "device": ("The card or GPU to measure on. Default: 0.", _NUMBER),
-    "cache": ("cold or warm.", {}),
+    "cache": ("cold or warm: whether buffers start in L2.", {}),
     "timing": ("For cuda: in-context or back-to-back.", {}),
     "seed": ("Seeds the inputs and the draws. Default: 0.", _NUMBER),
     "cell-timeout": (

@@ -226,7 +226,7 @@ def _best(found: Attribution) -> str:
             f"as fast as {found.end}."
         ) + " The factors stop short of it, as a cell on the way has no time." * gap
     close = [cell.name for cell in found.cells if cell.near_best and cell.name != found.best]
-    return f"{listed(close, 3)} may be as fast." if close and found.levels else ""
+    return f"{listed(close, 3)} may be as fast as {found.best}." if close and found.levels else ""
 
 
 def _removal(found: Attribution) -> str:

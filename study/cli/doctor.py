@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from study.targets.ascend_model.toolchain.choice import COMPILER_HELP
+from study.targets.ascend_model.toolchain.choice import USUAL_COMPILER_HELP
 from study.targets.protocol import Cache, Neighbours
 
 
@@ -19,7 +19,7 @@ def doctor(
     chip: Annotated[str | None, typer.Option(metavar="NAME", help="As for run.")] = None,
     device: Annotated[int | None, typer.Option(metavar="N", help="As for run.")] = None,
     cache: Annotated[Cache | None, typer.Option(help="As for run.")] = None,
-    compiler: Annotated[str | None, typer.Option(metavar="NAME|PATH", help=COMPILER_HELP)] = None,
+    compiler: Annotated[str | None, typer.Option(metavar="NAME|PATH", help=USUAL_COMPILER_HELP)] = None,
     vary: Annotated[list[str] | None, typer.Option(metavar="NAME[=a,b,c]", help="As for run.")] = None,
     reference: Annotated[str | None, typer.Option(metavar="FILE.py:FUNCTION", help="As for run.")] = None,
     family: Annotated[Path | None, typer.Option(metavar="FILE.py", help="As for run.")] = None,
@@ -38,7 +38,7 @@ def doctor(
 ) -> None:
     """Check a target before a run.
 
-    Checks the software, gates and times both end cells, and compiles the others. Reports first what would
+    Looks at the software, checks and times both end cells, and compiles the others. Reports first what would
     confound the attribution, and last how long the whole run would take.
 
     \b

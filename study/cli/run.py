@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from study.cli.report import DetailsOption, LabelOption, LangOption, StyleOption, appearance
-from study.targets.ascend_model.toolchain.choice import COMPILER_HELP
+from study.targets.ascend_model.toolchain.choice import USUAL_COMPILER_HELP
 from variants.errors import AblationError, InputError
 
 if TYPE_CHECKING:
@@ -36,7 +36,8 @@ def run(
         str | None, _option("FILE.py:FUNCTION", "Gives a launcher's right results. Default: its baseline.")
     ] = None,
     tolerance: Annotated[
-        float | None, _option("X", "How far a launcher's results may differ, as a share of the largest.")
+        float | None,
+        _option("X", "How far a launcher's results may differ, as a share of the largest value."),
     ] = None,
     target: Annotated[
         str,
@@ -45,10 +46,13 @@ def run(
             "npu, cuda or ascend-model. Default: auto, which is npu if a card answers, else the model.",
         ),
     ] = "auto",
-    chip: Annotated[str | None, _option("NAME", "The chip to estimate for.")] = None,
-    compiler: Annotated[list[str] | None, _option("NAME|PATH", f"{COMPILER_HELP} Repeatable.")] = None,
+    chip: Annotated[str | None, _option("NAME", "The chip to estimate for. Default: Ascend910_9392.")] = None,
+    compiler: Annotated[list[str] | None, _option("NAME|PATH", f"{USUAL_COMPILER_HELP} Repeatable.")] = None,
     device: Annotated[int | None, _option("N", "The card or GPU to measure on. Default: 0.")] = None,
-    cache: Annotated[str | None, _option("cold|warm", "Default: cold on cuda, warm on Ascend.")] = None,
+    cache: Annotated[
+        str | None,
+        _option("cold|warm", "Whether buffers start in L2. Default: cold on cuda, warm on Ascend."),
+    ] = None,
     timing: Annotated[
         str | None,
         _option(
@@ -73,10 +77,16 @@ def run(
     ] = None,
     workload: Annotated[
         list[str] | None,
-        _option("NAME|FIELDS", "A name, or fields such as batch=1,8,32,dim=2048. Repeatable."),
+        _option(
+            "NAME|FIELDS",
+            "A name, or fields such as batch=1,8,32,dim=2048. Repeatable. "
+            "Default: note, or your own kernel's defaults.",
+        ),
     ] = None,
     blocks: Annotated[int | None, _option("N", "Shuffled passes of a measurement. Default: 10.")] = None,
-    draws: Annotated[int | None, _option("N", "Sets of the model's constants, for an estimate.")] = None,
+    draws: Annotated[
+        int | None, _option("N", "Sets of the model's constants, for an estimate. Default: 1,000.")
+    ] = None,
     seed: Annotated[
         int | None, _option("N", "Seeds the inputs, the order and the draws. Default: 0.")
     ] = None,
@@ -94,7 +104,7 @@ def run(
     lang: LangOption = "en",
     label: LabelOption = None,
 ) -> None:
-    """Gate and time every combination of the toggles, then attribute the speedup.
+    """Check and time every combination of the toggles, then attribute the speedup.
 
     \b
     Examples:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from study.cli.toggles import FamilyFile, ToggleFiles
-from study.targets.ascend_model.toolchain.choice import COMPILER_HELP
+from study.targets.ascend_model.toolchain.choice import USUAL_COMPILER_HELP
 from study.targets.protocol import Cache, CellFailure, Request
 from variants.errors import InputError
 
@@ -35,10 +35,12 @@ def show(
     ] = None,
     tile: Annotated[int | None, typer.Option(min=1, metavar="N", help="Instead of the cell's own.")] = None,
     chip: Annotated[str | None, typer.Option(metavar="NAME", help="For ascend-model.")] = None,
-    cache: Annotated[Cache | None, typer.Option(help="For ascend-model.")] = None,
-    compiler: Annotated[str | None, typer.Option(metavar="NAME|PATH", help=COMPILER_HELP)] = None,
+    cache: Annotated[
+        Cache | None, typer.Option(help="For ascend-model: whether buffers start in L2.")
+    ] = None,
+    compiler: Annotated[str | None, typer.Option(metavar="NAME|PATH", help=USUAL_COMPILER_HELP)] = None,
     vary: Annotated[
-        list[str] | None, typer.Option(metavar="NAME[=a,b,c]", help="A launcher's factors, as for run.")
+        list[str] | None, typer.Option(metavar="NAME[=a,b,c]", help="A launcher's parameters, as for run.")
     ] = None,
     family: FamilyFile = None,
     toggle_file: ToggleFiles = None,

@@ -49,7 +49,7 @@ def test_the_baseline_may_be_the_fastest_cell():
 def test_a_cell_as_fast_within_the_noise_is_named():
     found = attributed(measured(TOGGLES, independent({"FUSE": 2, "TILE=512": 3, "TILE=1024": 3})))
     assert {cell.name for cell in found.cells if cell.near_best} == {"FUSE+TILE=512", "FUSE+TILE=1024"}
-    assert sentences(found)[-1].endswith(" may be as fast.")
+    assert sentences(found)[-1].endswith(f" may be as fast as {found.best}.")
 
 
 def test_a_level_that_failed_does_not_void_the_rest():

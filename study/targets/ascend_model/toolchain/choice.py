@@ -10,6 +10,7 @@ COMPILER_HELP = (
     "For ascend-model: released (installable today), tutorial (a reconstruction of October 2025's), "
     "or the path of a ready environment."
 )
+USUAL_COMPILER_HELP = f"{COMPILER_HELP} Default: tutorial for the workload note alone, else released."
 
 
 def default_compiler(published: Iterable[Published] = (), workloads: Collection[str] = ()) -> str:
