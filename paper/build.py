@@ -10,24 +10,13 @@ import typst
 
 from analysis.errors import AnalysisError
 from analysis.report.documents import Picture
-from analysis.report.figures.export import Exporter
-from analysis.stats.attribution import labelled
-from paper.cards import add_card
+from paper.pictures import paper_pictures, readme_picture
 from paper.quoting import filled_pages
-from paper.recorded import RUNS, Recorded, read_recorded
+from paper.recorded import RUNS, add_card, read_recorded
 from paper.values import Values, quoted_values
 from variants.errors import AblationError
 
 HOME = Path(__file__).parent
-
-
-def draw_figures(recorded: Recorded) -> dict[str, Picture]:
-    runs = recorded.runs
-    warm = runs["ascend"].note
-    compared = ["ascend", "ascend-cold", "ascend-qwen", *recorded.cards, "h100", "h100-qwen"]
-    across = labelled([found for name in compared for found in runs[name].grids.values()])
-    pictures = [*Exporter([warm], wide=False).grid(warm, ""), *Exporter(across, wide=True).overview()]
-    return {picture.name: picture for picture in pictures}
 
 
 def typeset(values: Values, figures: dict[str, Picture]) -> bytes:
@@ -43,9 +32,9 @@ def main(cards: list[str]) -> None:
     for card in cards:
         print(f"Added {add_card(Path(card), RUNS)}")
     recorded = read_recorded()
-    values, figures = quoted_values(recorded), draw_figures(recorded)
+    values, figures = quoted_values(recorded), paper_pictures(recorded)
     (HOME / "paper.pdf").write_bytes(typeset(values, figures))
-    (HOME / "cells.png").write_bytes(figures["cells"].files["png"])
+    (HOME / "main.png").write_bytes(readme_picture(recorded))
     for page, text in filled_pages(HOME.parent, values).items():
         page.write_text(text, encoding="utf-8")
     print(f"Wrote {HOME / 'paper.pdf'}")

@@ -1,9 +1,9 @@
 // Built by `make paper`, which writes values.json and the figures from the runs in runs/.
 #let v = json("values.json")
-#let (warm, cold, extended, small, large, peers) = (v.warm, v.cold, v.extended, v.small, v.large, v.peers)
+#let (published, anchored, blind, released, august) = (v.published, v.anchored, v.blind, v.released, v.august)
+#let (fastest, small, large, peers, errors) = (v.fastest, v.small, v.large, v.peers, v.validation)
 #let rewrite = "cat+align+grid"
-#let relaid = "token_major+weights_t"
-#let title = [Which optimization bought what? \ Ablating a Triton `causal_conv1d_update` kernel]
+#let title = [Which optimization bought what? \ A Triton kernel's #published.total on Ascend, and what its compiler had to do with it]
 
 #set document(title: "Which optimization bought what?", author: "kernel-ablation", date: none)
 #set page(paper: "us-letter", margin: (x: 0.75in, y: 0.85in), columns: 2, numbering: "1")
@@ -18,7 +18,7 @@
 #show figure.where(kind: table): set figure.caption(position: top)
 
 #let picture(name, caption, ..options) = [
-  #figure(image(name + ".pdf"), caption: caption, placement: auto, ..options) #label("fig-" + name)
+  #figure(image(name + ".pdf"), caption: caption, ..(placement: auto) + options.named()) #label("fig-" + name)
 ]
 #let grid-of(data, ..options) = figure(
   {
@@ -40,161 +40,209 @@
 )
 #let recorded(name, ..options) = [#grid-of(v.tables.at(name), ..options) #label("tab-" + name)]
 #let ranged(ratio) = [#ratio.x (#ratio.range)]
-#let fact(cell, name) = warm.facts.at(cell).at(name)
+#let fact(grid, cell, name) = grid.facts.at(cell).at(name)
 
 #place(top + center, float: true, scope: "parent")[
-  #text(size: 17pt, { show raw: set text(size: 14pt); title })
+  #set par(justify: false)
+  #text(size: 16pt, title)
 
   The kernel-ablation project
 ]
 
 #heading(numbering: none)[Abstract]
 
-A vendor's tutorial rewrites a Triton kernel for Ascend with three optimizations and publishes two times,
-#warm.published.before~µs before and #warm.published.after~µs after. We generate all eight combinations from one
-template and share the speedup among the three by their Shapley values in log time. Our Ascend times are
-_estimates_, from the real compiler's output priced with constants from public sources, the decisive ones only bounded.
-They give #warm.us.baseline~µs and
-#warm.us.at(rewrite)~µs, a speedup of #warm.total.x, of which aligning the data buys #warm.factor.align.x, replacing
-a masked select by a concatenation #warm.factor.cat.x, and reshaping the launch grid #warm.factor.grid.x. Which of
-the first two leads depends on where the line between them is drawn. Changing the memory layout is predicted to buy
-a further #extended.speedup.at(relaid).x. _Measured_ on an H100, the same three ideas together give #small.total.x at
-the tutorial's size and #large.total.x at a large one.
+A vendor's tutorial takes a Triton kernel on Ascend from #published.before to #published.after~µs with three
+optimizations, and does not say which bought what. We generate all eight combinations and estimate their times from a
+real compiler's output, since we have no Ascend card. Anchored to the two published times, joining two tensors on chip
+buys #anchored.factor.cat.x, aligning the data #anchored.factor.align.x, and a new launch grid
+#anchored.factor.grid.x. That split belongs to the compiler of October 2025, which we reconstruct. With a compiler
+that can be installed today, we predict that the same rewrite takes #released.ends.end~µs, and that only
+#released.total.x of the speedup is left. Another wording wins the loss back. Measured on an H100, the three ideas
+together give #small.total.x at the tutorial's size.
 #if v.cards.len() > 0 [@card gives times measured on an Ascend card.]
+
+#picture("main", scope: "parent", placement: bottom)[
+  Where the published speedup comes from, on an Atlas A3 at batch 32 × 2048 channels. Stars are published times, and
+  everything else is estimated. The steps are for the reconstructed tutorial compiler, and are anchored: they are made to
+  multiply to the published ratio. Beside each stand its share of log time and its 90% range.
+]
 
 = The question
 
-A kernel is rarely improved by one change at a time, and its write-up usually reports the two ends. The reader who
-wants to carry one of the ideas to another kernel is left to guess which one matters. A cumulative chart, which adds
-the changes in one order, does not settle it: when changes interact, each one's credit depends on its place in that
-order.
+A kernel is rarely improved by one change at a time, and its write-up usually reports only the two ends. A reader who
+wants to carry one idea to another kernel is left to guess which one matters. A chart that adds the changes one after
+another does not settle it: when changes interact, each one's credit depends on its place in that order.
 
-Our case is a tutorial in Ascend's Triton examples [1]. It takes the `causal_conv1d_update` kernel of Qwen3-Next
-from #warm.published.before to #warm.published.after~µs on an Atlas A3, a factor of #warm.published.total, and gives a
-reason for each of its three changes. It names neither its timing method nor its compiler. We ask how the three
-share the speedup, whether today's compiler bears out the reasons, and what is left to gain.
+Our case is a tutorial among Ascend's Triton examples [1]. It rewrites `causal_conv1d_update`, a kernel of Qwen3-Next,
+for an Atlas A3. It gives a reason for each of its three changes, but names neither its timing method nor its compiler.
+We ask how the three share the speedup, and how much of that is still true.
 
-= The operator
+= The kernel and its toggles
 
-The operator is one decoding step of a causal depthwise convolution. Each row $b$ of a batch owns a slot in a pool
-of states, which holds the last few inputs of every channel $c$. The step appends the new token $x$, drops the
-oldest, and convolves:
-$ h_(b c) &= "state"_("slot"(b), c) thin || thin x_(b c) \
-  y_(b c) &= "SiLU"(sum_(k = 0)^(W - 1) w_(c k) h_(b c k) + "bias"_c) $
-The workload `note` is the tutorial's: 32 rows, 2048 channels, width $W = 4$, bfloat16 and no bias. The state is
-stored as (slot, channel, 3) and the weights as (channel, 4). There is almost no arithmetic, and a row moves 16 bytes
-a channel. What makes the kernel hard is the last axis, which is 6 or 8 bytes long on a chip whose vector unit and
-on-chip unified buffer (UB) work in blocks of 32.
+The kernel is one decoding step of a causal depthwise convolution. Each row of a batch owns a _state_, which holds the
+last three inputs of every channel. The step appends the new token, drops the oldest, multiplies by four weights a
+channel, sums, and applies SiLU. The tutorial uses 32 rows and 2048 channels in bfloat16.
 
-= The toggles
+There is almost no arithmetic. What makes the kernel hard is its last axis, which is 6 or 8 bytes long. The chip's
+vector unit and its on-chip memory, the unified buffer (UB), work in blocks of 32 bytes.
 
-We write each optimization as a _toggle_, and call a combination of toggles a _cell_.
+We write each optimization as a _toggle_ that can be on or off (@listing), and call a combination of toggles a _cell_.
+The cell with all three off has the structure of the tutorial's original, and the cell with all on that of its rewrite.
 
-/ `cat`: Off, the new state is two shifted, masked loads merged by `tl.where`. On, unmasked loads are joined on
-  chip, and the new state and the window are slices of the result.
-/ `align`: Off, tiles follow memory. On, data is loaded flat and transposed to token-major, with 16 channels lent to
-  the short axis so that the transpose needs no padding.
-/ `grid`: Off, there is one program for each row and 128 channels. On, there is at most one program for each core,
-  and it loops over the widest tile, up to 2048 channels, that the compiler can fit in UB.
+#figure(
+  placement: auto,
+  kind: raw,
+  caption: [What each toggle takes out (−) and puts in (+), abridged from the generated kernels.],
+  {
+    show raw: set text(size: 7pt)
+    set align(left)
+    ```diff
+    # cat: join on chip, instead of selecting by mask
+    - kept = tl.load(state + token + 1, kept_mask)
+    - arrived = tl.load(x + token - 2, arrived_mask)
+    - new_state = tl.where(is_kept, kept, arrived)
+    + joined = insert_slice(joined, state, ...)
+    + joined = insert_slice(joined, x, ...)
+    + new_state = extract_slice(joined, ...)
 
-The cell with all three off has the structure of the tutorial's original and the cell with all on that of its
-rewrite; tests hold their instruction counts to those of the tutorial's own kernels. In all cells alike we form
-products in float32 and skip padded rows.
+    # align: load flat, and transpose on chip
+    - s0 = tl.load(state + channel * 3)  # s1, s2 alike
+    + s = tl.load(state + tl.arange(0, TILE * 3))
+    + s = s.reshape(TILE // 16, 48).trans()
+    + s = s.reshape(16, 3 * TILE // 16).trans()
 
-The tutorial defines only these two cells, yet the other six set the shares. We fix them by one rule: _each toggle
-changes what it is about and nothing else._ `align` owns the form of every global load and store, the shifted ones
-included. `cat` replaces the shifted loads and the select, and convolves a slice of the joined tile;
-without `align` it keeps the original's store of
-the state. Two _variations_ test the rule. In `plain-store`, `cat` owns that store. In `same-tile`, `grid` keeps the
-tile at 128 channels, which separates fewer programs from a wider tile.
+    # grid: fewer programs, each with a wider tile
+    - kernel[32, 16](..., TILE=128)
+    + kernel[32,](..., TILE=2048)  # or the widest that fits
+    ```
+  },
+) <listing>
 
-On CUDA the same ideas take another form: `cat` joins in registers, `align` moves 16 bytes in each access, with
-a tile and warps to suit, and `grid` launches at most one program for each multiprocessor, looping over wider tiles.
+The tutorial defines only those two cells, yet the other six set the shares. We fix them by one rule: a toggle changes
+what it is about and nothing else. So `align` owns the form of every load and store, and `cat` owns the removal of the
+negative offsets, as the tutorial has it. We also estimate a rewording in which `cat` owns the state's store.
 
 = Method
 
-Every cell is a plain Triton file generated from one template. It is timed only after its exact source has matched a
-reference in its output, in the whole pool of states, and in guard bands around every buffer. For the estimate this
-check runs in triton-ascend's interpreter, on a few rows.
+Every cell is a plain Triton file, generated from one template. It gets a time only after the very launch that is timed
+has matched a reference in every buffer. For an estimate, that launch is interpreted.
 
-== Attribution
+== Sharing a speedup
 
-Speedups multiply, so we attribute in log time. With $t(S)$ the median time of the cell whose toggles $S$ are on,
-the _factor_ of toggle $i$ among $k$ is its Shapley value:
+Speedups multiply, so we work in log time. Let $t(S)$ be the time of the cell whose toggles $S$ are on. The _factor_ of
+toggle $i$ among $k$ is its Shapley value [2]:
 $ log f_i = sum_(S in.not.rev i) (|S|! (k - |S| - 1)!) / k! log t(S) / t(S union {i}) $
-This is the geometric mean of its speedup over all orders of adding the toggles. The factors multiply to the total,
-and a toggle's _share_ is its part of the total's logarithm.
+This is its speedup averaged over all orders of adding the toggles. The factors multiply to the total.
 
-== Estimating Ascend
+== Three compilers
 
-We compile each cell with triton-ascend #v.versions.at("triton-ascend") and ascendnpu-ir
-#v.versions.at("ascendnpu-ir") for #warm.device, an A3 with #v.versions.cores vector cores. All but the last stage
-runs without a card. Its output calls a vendor library, where the same call is one DMA for some strides and a
-scalar loop for others. We therefore run the library's own bitcode on the host, recording each hardware instruction
-in place of performing it.
+_Released_ is triton-ascend 3.2.0 with the back end ascendnpu-ir 1.1.0, of April 2026. We also run the back end of
+31 August 2026, under emulation.
 
-The trace is priced on a timeline of a core's scalar, vector, load and store pipes, which overlap except where the
-compiler put a barrier or a flag. Programs run in waves. Cores share the bandwidth of L2 or of main memory, and take
-turns where they touch the same 512 bytes. Each constant has a range, taken from public measurements, models and
-simulations [2–5], and none comes from the tutorial's two times. Where there is no direct figure, the range is only a
-bound. We price every cell under the same
-#warm.repeats draws of the constants, and give the median with a _sensitivity range_, the 5th to 95th percentile.
-It is no confidence interval, and it leaves out errors in the model's structure.
+No published back end is as old as the tutorial, so its compiler is a _reconstruction_. The tutorial describes two
+behaviours that later compilers lack. A subtraction in an address made a load go element by element, and a flat load
+stayed flat. We restore both by editing the intermediate code between the stages of unmodified binaries. The first edit
+also has source history behind it; the second rests on the tutorial's words alone. We chose both knowing the published
+times, so agreement with those times is no test.
 
-== Measuring the H100
+== Estimating a time
 
-A time is the device time of one CUDA graph of back-to-back calls, divided by their number. Each call has its own
-copy of every buffer, weights included, and L2 is overwritten before each replay, so the cache is cold. A _block_
-times all cells in a shuffled order, and both end cells twice as controls. Confidence intervals are Student's, on
-log contrasts paired within blocks. We used torch #v.versions.torch and Triton #v.versions.triton.
+All but the compiler's last stage runs without a card. Its output calls a vendor library, where the same call is one
+transfer for some strides and a loop over elements for others. So we run that library's own code on the host, and record
+each hardware instruction in place of performing it.
 
-= The Ascend estimate
+The trace is priced on a timeline of a core's scalar, vector, load and store units. The prices come from public
+measurements, models and simulations [3–7], and none from the tutorial. Short transfers matter most here: a store of a
+few bytes costs about 88 cycles [5].
 
-#picture("cells")[Estimated time of each cell. A coloured dot marks a toggle that is on; stars are the published times.]
-#picture("factors")[Estimated Shapley factors and shares. Each tick is the toggle's speedup in one cell.]
+Each price has a range, and we price every cell under the same #blind.repeats random _draws_ from those ranges. A draw also
+scales each cause of time by the error that it shows on other kernels. We report the median, and the range that holds
+90% of the draws.
 
-@fig-cells and @tab-estimates give the eight cells. The estimate is #warm.published.gap_before the published time for
-the original and #warm.published.gap_after for the rewrite, so the total is #ranged(warm.total) against the published
-#warm.published.total. Both published times lie outside our ranges. We report that gap and do not close it. A cold cache changes little (#cold.total.x), because no
-cell comes near the bandwidth of memory.
+== Blind and anchored
 
-`align` buys #ranged(warm.factor.align) and `cat` #ranged(warm.factor.cat). At #ranged(warm.factor.grid), `grid`
-could go either way (@fig-factors). A cumulative chart would hide how much order matters: `align` buys from
-#warm.least.align to #warm.most.align, and `grid` from #warm.least.grid to #warm.most.grid. `grid` helps only when
-added last, because without the other two toggles a wide tile overflows UB or leaves the per-element work as it was.
+That estimate is _blind_: it uses no time from the tutorial. But the question is how the published ratio splits. So we
+also condition each draw on the two published times, by a Gaussian update of its log times. A cell then follows each end
+as far as it shares that end's causes of time. The factors of this _anchored_ result multiply to exactly
+#published.total. It is the answer, and never evidence for the model.
 
-#recorded("estimates")
+= How the speedup splits
+
+#recorded("answer")
+
+`cat` buys #ranged(anchored.factor.cat) and `align` #ranged(anchored.factor.align), which leaves
+#anchored.factor.grid.x for `grid` (@fig-main). That the first two each buy more than `grid` is firm. Their own order is
+not: `cat` leads in #anchored.ordering.at("cat>align") of the draws, short of the 95% that we ask for. If `cat` owns the
+state's store, its factor rises to #anchored.reworded.cat.x (@tab-assumptions).
+
+The toggles need each other (@tab-answer). Alone, `cat` gives #anchored.alone.cat, but removing it from the rewrite costs
+#anchored.removing.cat. The small factor of `grid` hides a change of sign. It slows the original down, at
+#anchored.alone.grid, yet removing it from the rewrite costs #anchored.removing.grid. Starting many small programs matters only once no work is
+left that goes element by element.
+
+Blind, the model gives #blind.ends.start~µs for the original and #blind.ends.end~µs for the rewrite. The first is
+#published.miss_before too slow, and the second #published.miss_after too fast. We report that miss, and have not tuned it away.
+
 #recorded("assumptions")
 
-== How firm the shares are
+= What the compiler's date changes
 
-Both `cat` and `align` beat `grid` in #warm.ordering.at("cat>grid") of the draws. `align` beats `cat` in only
-#warm.ordering.at("align>cat"), and the order turns over when `cat` owns the state's store: `cat` then has
-#warm.reworded.cat.x and `align` #warm.reworded.align.x (@tab-assumptions). What holds is that the two together buy
-nearly everything.
+#picture("compilers", scope: "parent")[
+  Blind estimates under three compilers: each cell's time at left, and each toggle's factor at right. Stars are the
+  published times.
+]
+#recorded("facts")
 
-The constant that matters most is #raw(warm.constant.name), the price of a scalar store to global memory, with
-#warm.constant.explains of the factors' variance; the table shows its two ends. Constants that nobody has measured
-make up #fact("baseline", "unmeasured_share") of the original's estimate and #fact(rewrite, "unmeasured_share") of the
-rewrite's. The toolchain also ships a second build of its library, in which the original makes no scalar stores. We trace the
-build that is named for this architecture, but the compiler's binary names the second, and we do not know which a
-card links. The second gives #v.other_library.total.x.
+With the released compiler the speedup is #ranged(released.total), and with August's it is #august.total.x
+(@fig-compilers). Both ends have moved. The original has sped up, to #released.ends.start and then #august.ends.start~µs, as
+the compiler learned to do without its loops over single elements. The rewrite has slowed down, because its flat transfers are now split into
+#fact(released, rewrite, "dma_bursts_under_32_bytes") pieces of 6 or 8 bytes (@tab-facts).
 
-The table's last row is _calibrated_: it keeps only the #warm.calibrated.agreed draws that come within
-#warm.calibrated.within of both published times. It says what the shares would be if the model's structure and the
-published times were both right. It validates nothing.
+*A prediction that a card can refute.* With the released compiler, the tutorial's rewrite takes
+#released.ends.end~µs (#released.end_range), about ten times its published time. On an A3,
+`ablate run --target npu` tests it.
 
-== Validation
+The tutorial's five claims fare as follows.
 
-#recorded("validation")
+_Negative offsets make a load go element by element._ True then, by the compiler's source history; our reconstruction
+assumes it. It is false now, as the tutorial foresaw. A program of the original issues
+#fact(blind, "baseline", "dma_instructions") transfers then, and #fact(released, "baseline", "dma_instructions") now.
 
-We wrote the kernels of published timings [4, 5] from their descriptions and estimated them (@tab-validation). On the
-#v.validation.rows rows that supplied no constant, the median error is #v.validation.median and the worst
-#v.validation.worst. Our goals were 1.3× and 2×, so the median misses. Only #v.validation.inside of those published times lie inside the
-sensitivity range, so the ranges are narrower than the true error. RMS norm is underestimated mostly in scalar time,
-for a reason that we do not know. The rows were known while the model was written, and the divisions prompted us to
-treat masked-off vector lanes as an unknown, so this is no blind test. No row is from an A3, and none rests on scalar
-stores or bursts under 32 bytes, the two costs that matter most here.
+_The masks of a select are computed at run time._ True then and with the released compiler, where the original makes
+#fact(released, "baseline", "one_element_calls") calls for one element each, and `cat` removes them all. August's back end
+has no such calls left.
+
+_Padding a short last axis multiplies the work._ True then and with the released compiler. Padding is #fact(blind, "baseline", "ub_padding") of the
+original's UB, which keeps its tile narrow. Much of `align`'s gain, though, comes from longer transfers.
+
+_A flat load avoids the padding._ We assume that it did, since #published.after~µs leaves no room for short transfers. It
+is false now: the back end folds the reshape into the load, and #fact(released, rewrite, "ub_padding") of the rewrite's UB is
+padding again.
+
+_Programs beyond the core count cause long waits._ True then, but only once the other costs were gone. With the tile held
+narrow, fewer programs give #v.queueing.then on top of the other two toggles, and #anchored.parts.fewer_programs.x averaged over
+all orders. It is false now, at #v.queueing.now: 32 programs leave a third of the cores idle. At batch 1, `grid` leaves all the
+work to one core, and its factor is #v.one_row.factor.grid.x (@fig-scaling).
+
+#picture("scaling")[
+  Estimated times and factors by batch, with 2048 channels and the released compiler. A dotted line marks where the best
+  cell changes.
+]
+
+= How far to trust the model
+
+#picture("validation")[
+  Estimates of #errors.all.rows launches that others timed on cards [6–9]. The band is within 2× of the published time.
+]
+
+We wrote #errors.kernels kernels from the descriptions of others who had timed them (@fig-validation). Over all
+#errors.all.rows launches, the median error is #errors.all.median, and #errors.all.within are within 2×. Of the pairs of
+configurations that differ by a tenth or more, #errors.all.ranked are in the right order.
+
+Most of those launches supplied a price, so they flatter the model. On the #errors.unfitted.rows that did not, the median
+error is #errors.unfitted.median and #errors.unfitted.within are within 2×. The worst is off by #errors.all.worst: our compilers emit
+scalar loops there, for which the published time leaves no room. With a kernel left out of the fit of the ranges,
+#errors.all.inside of the published times lie inside their range. All rows were known while the model was written, so this is no blind test.
 
 #if v.cards.len() > 0 [
   == Measured on a card <card>
@@ -206,98 +254,74 @@ stores or bursts under 32 bytes, the two costs that matter most here.
   ]
 ]
 
-= Which of the tutorial's claims hold
+= Beside the kernels that people run
 
-#recorded("facts", scope: "parent")
+Neither vllm-ascend nor sgl-kernel-npu decodes with the tutorial's kernel today. So we compare with what those who serve
+such models ship.
 
-@tab-facts counts what the compiler emits. These facts need no constant.
+== On Ascend, predicted
 
-_Negative offsets turn a block load into scalar reads._ Not on this compiler, as the tutorial foresaw for later
-versions. The original's scalar loads number #fact("baseline", "scalar_global_loads") a program: its slot index. The
-shifted load becomes an unmasked DMA and a select. In the default build of the library, the scalar traffic is in the
-state's _store_:
-#fact("baseline", "scalar_global_stores") stores a program, which `align` removes.
+#recorded("ascend_peers")
 
-_The masks of the select are computed at run time._ Yes, and one element at a time. The original makes
-#fact("baseline", "one_element_calls") one-element calls and #fact("baseline", "vector_instructions") vector
-instructions a program. With `cat` these fall to #fact("cat", "one_element_calls") and
-#fact("cat", "vector_instructions").
+Three more toggles win back what the released compiler loses. They take columns with plain transposes, which leave each
+transfer flat, and they launch only as many programs as pay their way. In the tutorial's own layout that gives an estimated
+#fastest.us~µs, #fastest.over_rewrite the rewrite's speed.
 
-_Padding a short last axis multiplies the work._ In part. Padding is #fact("baseline", "ub_padding") of the original's UB
-buffers, which keeps the tile at #fact("cat+grid", "tile") channels. With `cat` on, `align` takes the vector
-instructions from #fact("cat", "vector_fill") full to #fact("cat+align", "vector_fill"). But `cat+align` is still
-#fact("cat+align", "ub_padding") padding, and most of its gain is the store's new form: after `cat` with `plain-store`,
-`align` adds only #warm.align_after_plain_store.
+vllm-ascend 0.23 [8] ships a Triton kernel for another layout, with channels side by side. Over Qwen3-Next's
+#fastest.shapes shapes, we predict #fastest.lead its speed (@tab-ascend_peers). The lead is 2× or more at #fastest.twice of them,
+and smallest where a launch's own cost is most of the time. Our kernel was tuned on the model that judges it, which favours
+ours. That release itself decodes with a native operator, which we cannot estimate.
 
-_A flat load avoids that padding._ No. The compiler folds the reshape back into the load, so the rewrite still moves
-its state and weights in #fact(rewrite, "dma_bursts_under_32_bytes") bursts of 6 or 8 bytes a program, and
-#fact(rewrite, "ub_padding") of its buffers is padding.
+== On an H100, measured
 
-_Programs beyond the core count cause long waits._ Not by our estimate, which charges each program the start-up
-cost seen in published kernels, and no wait beyond it. With the tile held, fewer programs give
-#ranged(warm.parts.fewer_programs), because #fact(rewrite, "programs") programs leave cores idle; the wider tile gives
-#ranged(warm.parts.a_wider_tile). Where every core has work, at Qwen3-Next's full width and batch 256, fewer programs
-give #ranged(v.many_rows.parts.fewer_programs). At batch 1, `grid` leaves all the work to one core and is
-#v.one_row.factor.grid.x (@fig-across).
+#recorded("peers", scope: "parent")
 
-= Past the rewrite
+We time a call by what it adds to a CUDA graph between two ordinary kernels, with its state and weights out of cache. Timing a
+call after itself, _back to back_, flatters a kernel that overlaps its launch with the one before.
 
-#recorded("extended")
+The three ideas do not carry over as a set. Together they give #small.total.x at the tutorial's size and
+#large.total.x at a large one, where `align` buys #large.factor.align.x. `grid` loses at every size that we timed.
 
-The short bursts are what remains, and a layout can remove them. `token_major` stores the state as (slot, token,
-channel), as vLLM does by default, and `weights_t` transposes the weights once. Together they give an estimated
-#extended.us.at(relaid)~µs, #ranged(extended.speedup.at(relaid)) over the rewrite, and are faster in
-#extended.faster_in.at(relaid) of the draws (@tab-extended). Both ask the caller for another layout. `flat_load` does
-not: a mask that the compiler cannot fold keeps the load flat, for #ranged(extended.speedup.flat_load).
-`double_buffer` halves the tile so that loads can overlap work, and loses. These are predictions until a card confirms
-them, and their size rests on the unmeasured price of a short burst.
+With toggles of its own for the GPU, our kernel runs at #peers.in_context.vllm the speed of vLLM's (@tab-peers). From
+256 × 8192 up it takes #peers.in_context.copy_from_256 the time of a copy of the same bytes. At the smallest sizes fla-core
+is faster than ours; it follows no slot indices, which saves it a trip to memory. There we also overlap launches, to lead
+vLLM by both methods: that gives #v.overlap.back_to_back back to back, but #v.overlap.in_context in context.
 
-= The H100 measurement
+= Related work
 
-#recorded("h100")
-#picture("across", scope: "parent")[Factors across workloads and targets, on one scale. Hollow points are estimates.]
-
-The three ideas do not carry over as a set (@tab-h100). At the tutorial's size the baseline takes
-#small.us.baseline~µs, and all three together slow it to #small.us.at(rewrite)~µs. `grid` loses at every size that we
-timed (@fig-across). At 1024 × 8192, the best cell,
-#raw(large.best), takes #large.us.at(large.best)~µs, which is #v.large_over_copy the time of a copy of the same bytes. In no
-block did a control pair differ by more than #small.worst_control at the small size or #large.worst_control at the large one.
-
-#recorded("h100_extended", placement: top)
-
-Six further toggles suit the GPU (@tab-h100_extended). `in_order` starts programs in memory's order, `late_store`
-overwrites the state after all loads, and `narrow` gives each thread four channels. `pdl` uses dependent launch,
-`handoff` lets the next kernel start early, and `prefetch` fills L2 while waiting. At the small size the last loses slightly on
-top of the first four, and gains up to #v.small_extended.most.prefetch with `handoff`.
-
-#recorded("peers", scope: "parent", placement: bottom)
-
-With all of these on, our kernel is #peers.ours.causal_conv1d as fast as causal-conv1d and #peers.ours.fla as fast as
-fla-core (@tab-peers). fla-core follows no slot indices, but its cache has a fourth column, so it spans a quarter more
-bytes. Part of our lead comes from overlapping each launch with the one
-before, which the peers do not do, and which needs a predecessor that hands off. Without any overlap the figures are
-#peers.alone.causal_conv1d and #peers.alone.fla, so fla-core is then ahead at the smallest size, and level per byte at
-the largest. Ours takes
-#peers.ours.overlapped_copy the time of a copy that overlaps in the same way.
+Fawcett and Hoos [10] explain the difference between two configurations of an algorithm along one greedy path, so credit
+depends on the order. Fréchette et al. [11] share a portfolio's performance among its solvers by Shapley value, as we do among
+optimizations. Kernel Tuner [12] searches an existing kernel's parameters for the fastest, and checks its output; we ask why the
+fastest is fast. uiCA [13] predicts the throughput of basic blocks on Intel processors, usually within 1%, from
+microbenchmarks. Our model of Triton [14] kernels has only others' figures to go on, and is far coarser.
 
 = Limits
 
-#if v.cards.len() == 0 [We had no Ascend card, and no Ascend time in this paper is a measurement of ours.]
-The model does not see the compiler's last stage or the instruction cache, and its validation does not cover the
-costs that decide these cells. It describes one compiler version; later ones apply `grid` and part of `cat` by
-themselves. The shares depend on our rule for the mixed cells. The H100 times are of kernels back to back in a graph,
-not inside a model, and their intervals cover the noise within one run on one device.
+#if v.cards.len() == 0 [No Ascend time in this paper is a measurement of ours.]
+The split rests on the reconstruction, which only the compiler of CANN 8.2 or 8.3 could confirm. It also rests on our rule
+for the mixed cells. The ranges cover neither. The model does not see the compiler's last stage or the instruction cache. The H100's
+intervals cover the noise within one run on one device, with torch #v.versions.torch and Triton #v.versions.triton.
 
-`make paper` rebuilds every number and figure here from the recorded runs, and `ablate run --target npu` measures the
-same grid on a card.
+`make paper` rebuilds every number and figure here from the recorded runs.
 
+// No table or figure may float into the references.
+#place.flush()
 #heading(numbering: none)[References]
 
 #set text(size: 8.5pt)
 #set par(justify: false)
 #set enum(numbering: "[1]")
-+ Ascend/triton-ascend-examples, tutorial/best_practice/003-fused-cat-slice-conv1d.zh.md.
-+ Ascend/mskpp; hw-native-sys/pto-isa; msopmodeling 1.0.9: instruction and transfer costs.
-+ cannmirror/asc-devkit: hardware guide and examples; neo-pan/ascend-msprof-skill: a simulator's report. The file constants.toml gives every source and commit.
++ Ascend/triton-ascend-examples, tutorial/best_practice/003-fused-cat-slice-conv1d.zh.md, 2025.
++ L. S. Shapley. A value for n-person games. _Contributions to the Theory of Games II_, 307–317, 1953.
++ Ascend/mskpp; hw-native-sys/pto-isa; msopmodeling 1.0.9: instruction and transfer costs. Our constants.toml gives every source and commit.
++ cannmirror/asc-devkit: hardware guide and examples; neo-pan/ascend-msprof-skill: a simulator's report.
++ CaiJichang212/CANN-S9-910B: profiles of transposes on a 910B.
 + shane-kshongmo/vTriton: profiles of Triton kernels on a 910B3.
 + mindspore-ai/akg: Triton-Ascend benchmark notes.
++ vllm-project/vllm-ascend: release 0.23.0, and timings in its pull requests.
++ triton-lang/triton-ascend, issues 1670 and 1673.
++ C. Fawcett and H. H. Hoos. Analysing differences between algorithm configurations through ablation. _Journal of Heuristics_ 22(4):431–458, 2016.
++ A. Fréchette, L. Kotthoff, T. Michalak, T. Rahwan, H. Hoos and K. Leyton-Brown. Using the Shapley value to analyze algorithm portfolios. _AAAI_, 2016.
++ B. van Werkhoven. Kernel Tuner: a search-optimizing GPU code auto-tuner. _Future Generation Computer Systems_ 90:347–358, 2019.
++ A. Abel and J. Reineke. uiCA: accurate throughput prediction of basic blocks on recent Intel microarchitectures. arXiv:2107.14210.
++ P. Tillet, H. T. Kung and D. Cox. Triton: an intermediate language and compiler for tiled neural network computations. _MAPL_, 2019.

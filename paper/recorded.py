@@ -1,62 +1,119 @@
-"""The recorded runs, read and attributed."""
+"""The recorded runs, read and attributed, and adding a run from an Ascend card to them."""
 
 import json
-from dataclasses import dataclass
+import re
+import zipfile
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from analysis.readers.run_files import RAW
 from analysis.results import Results
-from analysis.stats.attribution import attribute
+from analysis.stats.attribution import attribute_runs
 from analysis.stats.records import Attribution
-from analysis.stats.timed_grid import split_grids
-from study.folder.read import read_results
+from study.folder.read import read_run
+from variants.conv1d import FAMILY
+from variants.errors import InputError
 
 RUNS = Path(__file__).with_name("runs")
 CARD_PREFIX = "card-"
 NOTE, LARGE = "note", "batch=1024,dim=8192"
+TIMINGS = ("in-context", "back-to-back")
+_RACES = ("h100-peers", "h100-sizes")
+# Raw profiles name the host, and the rest is the report, which can be rebuilt.
+_LEFT_OUT = {RAW, "figures", "tables", "report.html", "summary.md", "attribution.json", ".lock"}
+
+Document = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Run:
-    results: Results
-    grids: dict[str, Attribution]  # by workload
+class RecordedRun:
+    results: list[Results]
+    grids: list[Attribution]
 
-    @property
-    def note(self) -> Attribution:
-        return self.grids[NOTE]
+    def grid(self, workload: str = NOTE, compiler: str | None = None) -> Attribution:
+        [found] = [a for a in self.grids if a.workload == workload and compiler in (None, a.compiler)]
+        return found
 
 
 @dataclass(frozen=True)
 class Recorded:
-    runs: dict[str, Run]  # by folder
-    validation: dict[str, Any]
-    peers: dict[str, Any]
-    host_time: dict[str, Any]
+    runs: dict[str, RecordedRun]  # by the zip file's name
+    validation: Document
+    ascend_peers: Document
+    peers: dict[str, Document]  # by timing
+    sizes: dict[str, Document]  # by timing
+    host_time: Document
 
     @property
-    def cards(self) -> dict[str, Run]:
+    def cards(self) -> dict[str, RecordedRun]:
         return {name: run for name, run in self.runs.items() if name.startswith(CARD_PREFIX)}
 
+    @property
+    def compilers(self) -> list[Attribution]:
+        """The tutorial's workload under each compiler, oldest first. The last is named by its date."""
+        august = self.runs["ascend-august"].grid()
+        assert "2026-08-31" in august.compiler
+        return [*self.runs["ascend"].grids, replace(august, compiler="2026-08-31")]
 
-def read_run(folder: Path) -> Run:
-    results = read_results(folder)
-    return Run(results, {grid.workload: attribute(grid) for grid in split_grids(results)})
+
+def read_recorded_zip(path: Path) -> RecordedRun:
+    results = read_run(path)
+    return RecordedRun(results, attribute_runs(results))
 
 
 def read_recorded(folder: Path = RUNS) -> Recorded:
-    def document(name: str) -> dict[str, Any]:
-        return json.loads((folder / name).read_text(encoding="utf-8"))
+    def document(name: str, member: str = "") -> Document:
+        return json.loads((zipfile.Path(folder / name, member) if member else folder / name).read_bytes())
 
+    peers, sizes = ({t: document(f"{race}.zip", f"{t}/peers.json") for t in TIMINGS} for race in _RACES)
     return Recorded(
-        {path.parent.name: read_run(path.parent) for path in sorted(folder.glob("*/manifest.json"))},
+        {
+            path.stem: read_recorded_zip(path)
+            for path in sorted(folder.glob("*.zip"))
+            if path.stem not in _RACES
+        },
         document("validation.json"),
-        document("h100-peers/peers.json"),
-        document("h100-peers/host-time.json"),
+        document("ascend-peers.json"),
+        peers,
+        sizes,
+        document("h100-peers.zip", "host-time.json"),
     )
 
 
-def draws_faster(run: Run, cell: str) -> float:
-    """The fraction of draws in which a cell beats the run's baseline."""
-    timings = run.results.timings.query("role == 'cell'")
-    times_us = timings.pivot(index="draw", columns="cell", values="time_us")
-    return float((times_us[cell] < times_us[run.note.start]).mean())
+def race_times_us(race: Document, layout: str | None = None) -> dict[tuple[str, str], dict[str, float]]:
+    """By workload and layout, each implementation's time."""
+    times_us: dict[tuple[str, str], dict[str, float]] = {}
+    for row in race["rows"]:
+        if row["time_us"] and layout in (None, row["layout"]):
+            times_us.setdefault((row["workload"], row["layout"]), {})[row["name"]] = row["time_us"]
+    return times_us
+
+
+def add_card(path: Path, runs: Path) -> Path:
+    """`path` is a run's folder or zip file."""
+    run = read_recorded_zip(path)
+    found, settings = next((a for a in run.grids if a.workload == NOTE), None), run.results[0].provenance
+    fix = "Record one with: ablate run --target npu"
+    if not found or (found.target, found.kernel) != ("npu", FAMILY.title):
+        raise InputError(f"{path} is no run of the workload {NOTE} on a card. {fix}")
+    if found.toggles != FAMILY.default_toggles or found.held_on or "--tile" in settings["command"]:
+        raise InputError(f"{path} does not time the paper's cells: it ran `{settings['command']}`. {fix}")
+    if found.partial:
+        raise InputError(f"{path} is partial. Finish it with: ablate run --resume --out FOLDER")
+    home = runs / (CARD_PREFIX + re.sub(r"[^\w-]", "_", path.resolve().stem) + ".zip")
+    if home.exists():
+        raise InputError(f"{home} exists and is never overwritten. Rename {path}, or remove the old record.")
+    with zipfile.ZipFile(home, "w", zipfile.ZIP_DEFLATED) as kept:
+        _copy_record(path if path.is_dir() else zipfile.Path(path), kept)
+    return home
+
+
+def _copy_record(folder: Path | zipfile.Path, kept: zipfile.ZipFile, prefix: str = "") -> None:
+    for entry in folder.iterdir():
+        if entry.name in _LEFT_OUT:
+            continue
+        if entry.is_dir():
+            _copy_record(entry, kept, f"{prefix}{entry.name}/")
+        else:
+            kept.writestr(prefix + entry.name, entry.read_bytes())

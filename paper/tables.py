@@ -1,55 +1,50 @@
 """The tables that the paper and the manual share."""
 
-from collections.abc import Sequence
+import re
 from dataclasses import replace
-from typing import Any
 
-from analysis.formats import as_given, between, number, percent, times
-from analysis.report.captions import bounds, caption, setting, with_share
+from analysis.formats import between, count, number, percent, times
+from analysis.report.answer_tables import compilers_table
+from analysis.report.captions import bounds, caption, setting
 from analysis.report.comparison_text import summary
-from analysis.report.tables import facts_table, scenarios_table
 from analysis.report.typeset import Table, table
 from analysis.stats.comparison import compare_runs
-from analysis.stats.records import Attribution
-from paper.recorded import LARGE, NOTE, Recorded, Run, draws_faster
-from variants.conv1d.family import FAMILY
-from variants.workloads import choose_workloads
+from analysis.stats.records import Attribution, Shares
+from paper.recorded import LARGE, NOTE, Document, Recorded, RecordedRun, race_times_us
 
-_FACTS = (
-    "tile",
-    "programs",
-    "ub_bytes",
-    "ub_padding",
-    "dma_bursts",
-    "dma_mean_burst",
-    "vector_instructions",
-    "vector_fill",
-    "one_element_calls",
-    "scalar_global_loads",
-    "scalar_global_stores",
-    "scalar_ub_accesses",
-)
+GPU_PEERS = ("vllm", "fla-core", "causal-conv1d")
+_FACTS = {
+    "programs": "programs",
+    "dma_instructions": "transfers",
+    "dma_bursts_under_32_bytes": "short bursts",
+    "vector_instructions": "vector instructions",
+    "one_element_calls": "one-element calls",
+    "ub_padding": "padding in UB",
+}
 
 
 def all_tables(recorded: Recorded) -> dict[str, Table]:
     runs = recorded.runs
     made = [
-        _estimates(runs["ascend"].note, runs["ascend-cold"].note),
+        _answer(runs["ascend"].grid(compiler="tutorial")),
+        _compilers(recorded),
         _assumptions(recorded),
-        _facts(runs["ascend"]),
+        _facts(recorded),
         _validation(recorded.validation),
-        _extended(runs["ascend-extended"]),
+        _ascend_peers(recorded.ascend_peers),
         _h100(runs["h100"]),
         _h100_extended(runs["h100-extended"]),
-        _peers(recorded.peers),
+        _peers(recorded),
+        _sizes(recorded),
     ]
     return {each.name: each for each in made}
 
 
-def card_table(card: Run, recorded: Recorded) -> Table:
-    """A card's times beside the estimate for the same cache policy."""
-    estimate = recorded.runs["ascend" if card.note.cache == "warm" else "ascend-cold"]
-    (comparison,), _ = compare_runs(estimate.results, card.results)
+def card_table(card: RecordedRun, recorded: Recorded) -> Table:
+    """A card's times beside the released compiler's estimate for the same cache policy."""
+    measured = card.grid()
+    estimate = recorded.runs["ascend" if measured.cache == "warm" else "ascend-cold"]
+    (comparison,), _ = compare_runs([r for r in estimate.results if r.compiler == "released"], card.results)
     rows = [
         [
             prefix + c.name,
@@ -65,86 +60,123 @@ def card_table(card: Run, recorded: Recorded) -> Table:
         for c in changes
     ]
     about = [
-        f"Cells in µs. {caption(card.note)} {setting(estimate.note)}.",
+        f"Cells in µs. {caption(measured)} {setting(estimate.grid(compiler='released'))}.",
         summary(comparison),
         *(
-            warning
-            for warning in comparison.warnings
-            if warning.startswith(("The devices", "The tiles", "Second run"))
+            text
+            for text in comparison.warnings
+            if text.startswith(("The devices", "The tiles", "Second run"))
         ),
     ]
     header = ["", "measured", "95% CI", "estimated", "est. ÷ meas."]
     return table("card", "A card against the estimate", " ".join(about), header, rows)
 
 
-def _estimates(warm: Attribution, cold: Attribution) -> Table:
-    published = {time.cell: as_given(time.us) for time in warm.published}
+def _answer(blind: Attribution) -> Table:
     rows = [
-        [a.name, number(a.us), between(a.low, a.high), number(b.us), published.get(a.name, "")]
-        for a, b in zip(warm.cells, cold.cells, strict=True)
+        [
+            name,
+            times(f.speedup),
+            bounds(f),
+            percent(f.share),
+            times(f.alone.speedup),
+            times(f.left_out.speedup),
+        ]
+        for name, f in blind.answer.factors.items()
     ]
     about = (
-        f"In µs, for {warm.device}, workload {warm.workload}. The sensitivity range is the warm estimate's."
+        "Anchored estimates for the reconstructed tutorial compiler. The last two columns give each toggle's "
+        "speedup when it is added to the original, and what removing it from the rewrite costs."
     )
-    return table("estimates", "Estimated times", about, ["cell", "warm", "range", "cold", "published"], rows)
+    header = ["toggle", "factor", "90% range", "share", "alone", "removing"]
+    return table("answer", "How the published speedup splits", about, header, rows)
+
+
+def _compilers(recorded: Recorded) -> Table:
+    made, first = compilers_table(recorded.compilers), recorded.compilers[0]
+    about = (
+        f"Estimated for {first.device}, workload {first.workload}, {first.cache} cache. The tutorial "
+        f"compiler is reconstructed; the last one ran under emulation. {made.caption}"
+    )
+    return replace(made, title="Factors and times by compiler", caption=about)
 
 
 def _assumptions(recorded: Recorded) -> Table:
-    made = scenarios_table(recorded.runs["ascend"].note)
-    others = {"cold cache": "ascend-cold", "the library's other build": "ascend-other-library"}
-    found = {label: recorded.runs[name].note for label, name in others.items()}
-    rows = [(label, times(a.speedup), *map(with_share, a.factors.values())) for label, a in found.items()]
-    return replace(made, name="assumptions", rows=(made.rows[0], *rows, *made.rows[1:]))
+    def row(label: str, found: Attribution | Shares) -> list[str]:
+        return [label, *(times(factor.speedup) for factor in found.factors.values())]
 
-
-def _facts(run: Run) -> Table:
-    found = run.note
-    made = facts_table(replace(found, fact_units={name: found.fact_units[name] for name in _FACTS}))
-    about = (
-        f"From the compiler's output for {found.device}, workload {found.workload}, traced through the "
-        f"library {run.results.provenance['library']}. None needs a constant."
-    )
-    return replace(made, caption=about)
-
-
-def _validation(validation: dict[str, Any]) -> Table:
-    rows = [
-        [
-            row["name"] + " †" * row["calibration"],
-            as_given(row["published_us"]),
-            number(row["us"]),
-            f"{row['ratio']:.2f}",
+    rows = []
+    for compiler in ("tutorial", "released"):
+        warm, cold = (
+            recorded.runs[name].grid(compiler=compiler).answer for name in ("ascend", "ascend-cold")
+        )
+        rows += [
+            row(f"{compiler}, {'anchored' if warm.kind == 'anchored' else 'blind'}", warm),
+            row("… cat owns the state's store", warm.firmness.variations["plain-store"]),
+            row("… cold cache", cold),
+            *(row(f"… {label}", shares) for label, shares in warm.firmness.scenarios.items()),
         ]
-        for row in sorted(validation["rows"], key=lambda row: row["calibration"])
+    about = "Estimated factors, with one assumption changed in each row."
+    return table("assumptions", "How firm the factors are", about, ["", *warm.factors], rows)
+
+
+def _facts(recorded: Recorded) -> Table:
+    def fact(found: Attribution, cell: str, name: str) -> str:
+        return (percent if found.fact_units[name] == "share" else count)(found.cell(cell).facts.get(name, 0))
+
+    rows = [
+        [words, *(f"{fact(a, a.start, name)} → {fact(a, a.end, name)}" for a in recorded.compilers)]
+        for name, words in _FACTS.items()
     ]
     about = (
-        "In µs, on a 910B3; the source of the minimum, maximum and divide rows names no chip, and a 910B4 is "
-        "assumed. Constants come from the rows marked †, so those are no evidence."
+        "From the original to the rewrite. Counts are for one program, and need no price. A burst is one "
+        "contiguous piece of a transfer, and a short one has under 32 bytes."
     )
-    header = ["kernel", "published", "estimated", "ratio"]
-    return table("validation", "Estimates of published kernels", about, header, rows)
+    return table(
+        "facts", "What each compiler emits", about, ["", *(a.compiler for a in recorded.compilers)], rows
+    )
 
 
-def _extended(run: Run) -> Table:
-    found = run.note
-    cells = [c for c in found.cells if c.name.count("+") == 0 or "double_buffer" not in c.on]
+def _validation(validation: Document) -> Table:
+    def row(label: str, errors: Document) -> list[str]:
+        rows = errors["rows"]
+        shares = (percent(errors[name] / rows) for name in ("within_worst", "inside_left_out"))
+        ranked = percent(errors["ranked_rightly"] / errors["pairs"]) if errors["pairs"] else ""
+        return [label, str(rows), times(errors["median_error"]), *shares, ranked]
+
+    rows = [row("all", validation["all"]), row("supplied no constant", validation["validation"])]
+    rows.append(["goal", "", "1.20×", "90%", "80 to 95%", "90%"])
+    about = (
+        "Estimates against times that others published. A row's range is judged with its kernel left out of "
+        "the fit. Pairs are configurations of one kernel whose published times differ by a tenth or more."
+    )
+    header = ["rows", "count", "median error", "within 2×", "inside range", "pairs in order"]
+    return table("validation", "The model's error", about, header, rows)
+
+
+def _ascend_peers(race: Document) -> Table:
+    own_layout = race_times_us(race, "channel-major")
     rows = [
         [
-            c.name,
-            number(c.us),
-            times(c.over_baseline.speedup),
-            bounds(c.over_baseline),
-            percent(draws_faster(run, c.name)),
+            f"{batch} × {8192 // ranks}",
+            number(own_layout[workload, "channel-major"]["ours"]),
+            *(number(us[name]) for name in ("ours", "vllm-ascend", "copy")),
+            times(us["vllm-ascend"] / us["ours"]),
         ]
-        for c in cells[1:]
+        for (workload, _), us in race_times_us(race, "token-major").items()
+        for ranks, batch in [map(int, re.findall(r"-(?:tp|b)(\d+)", workload))]
+        if ranks in (1, 4) and batch in (1, 8, 32, 256)
     ]
-    about = f"Speedups are over the rewrite, and the last column counts draws. {caption(found)}"
-    header = ["added", "µs", "speedup", "range", "faster in"]
-    return table("extended", "Further toggles on Ascend", about, header, rows)
+    about = (
+        f"Estimated µs for {race['device']}, {race['compiler']} compiler, {race['cache']} cache. The first "
+        "column of times has the tutorial's layout, and the others vLLM's."
+    )
+    header = ["batch × dim", "ours, tutorial's", "ours", "vllm-ascend", "copy", "lead"]
+    return table("ascend_peers", "Our Ascend kernel and vllm-ascend's", about, header, rows)
 
 
-def _h100(run: Run) -> Table:
-    small, large = run.grids[NOTE], run.grids[LARGE]
+def _h100(run: RecordedRun) -> Table:
+    small, large = run.grid(NOTE), run.grid(LARGE)
     rows = [
         [a.name, number(a.us), between(a.low, a.high), number(b.us), between(b.low, b.high)]
         for a, b in zip(small.cells, large.cells, strict=True)
@@ -154,52 +186,67 @@ def _h100(run: Run) -> Table:
     return table("h100", "The grid on an H100", about, ["", *_size_header(run)], rows)
 
 
-def _h100_extended(run: Run) -> Table:
-    found = run.note
-    rows = [
-        [toggle + " (on top)" * (toggle in found.gains), *_factor_columns(run, toggle)]
-        for toggle in found.credits
-    ]
-    about = (
-        "A toggle that requires another is added on top of the independent ones. A ? marks what is "
-        f"unresolved. {setting(found, workload=False)}, {found.repeats} blocks."
-    )
+def _h100_extended(run: RecordedRun) -> Table:
+    found = run.grid()
+    rows = [[toggle, *_factor_columns(run, toggle)] for toggle in found.credits]
+    about = f"A ? marks what is unresolved. {setting(found, workload=False)}, {found.repeats} blocks."
     return table(
         "h100_extended", "Further toggles on the H100", about, ["factor of", *_size_header(run)], rows
     )
 
 
-def _factor_columns(run: Run, toggle: str) -> list[str]:
-    credits = [found.credits[toggle] for found in run.grids.values()]
+def _factor_columns(run: RecordedRun, toggle: str) -> list[str]:
+    credits = [found.credits[toggle] for found in run.grids]
     return [
         text for c in credits for text in (times(c.speedup) + "?" * (c.verdict == "unresolved"), bounds(c))
     ]
 
 
-def _size_header(run: Run) -> list[str]:
-    return [text for workload in run.grids for text in (_size(workload), "95% CI")]
+def _size_header(run: RecordedRun) -> list[str]:
+    return [text for found in run.grids for text in (_size(found.workload), "95% CI")]
 
 
-def _size(name: str) -> str:
-    (workload,) = choose_workloads(FAMILY, [name]).values()
-    return f"{workload.batch} × {workload.dim}"
+def _size(workload: str) -> str:
+    return " × ".join(["32", "2048"] if workload == NOTE else re.findall(r"=(\d+)", workload))
 
 
-def peer_times_us(peers: dict[str, Any], name: str) -> Sequence[float]:
-    """Smallest size first, and in each size the layouts in turn."""
-    return [row["time_us"] for row in peers["rows"] if row["name"] == name]
-
-
-def _peers(peers: dict[str, Any]) -> Table:
-    versions = {row["name"]: row["version"] for row in peers["rows"]}
-    rows = [
-        [f"{name} {version}".strip(), *map(number, peer_times_us(peers, name))]
-        for name, version in versions.items()
+def _peers(recorded: Recorded) -> Table:
+    races = {timing: race_times_us(race, "token-major") for timing, race in recorded.peers.items()}
+    columns = [
+        (f"{_size(w)}, {t.replace('-', ' ')}", us) for t, race in races.items() for (w, _), us in race.items()
     ]
-    columns = dict.fromkeys((row["workload"], row["layout"]) for row in peers["rows"])
-    header = ["", *(f"{_size(workload)}, {layout}" for workload, layout in columns)]
+    first = recorded.peers["in-context"]
+    versions = {row["name"]: row["version"] for row in first["rows"]}
+    rows = [
+        [f"{name} {versions[name] * (name in GPU_PEERS)}".strip(), *(number(us[name]) for _, us in columns)]
+        for name in ("ours", "ours, no overlap", *GPU_PEERS, "torch.compile", "copy")
+    ]
     about = (
-        f"In µs, by batch × dim and layout of the state. Measured on {peers['device']}, "
-        f"{peers['cache']} cache; medians of {peers['blocks']} blocks."
+        f"In µs by batch × dim, with one token and vLLM's layout. Measured on {first['device']}, "
+        f"{first['cache']} cache; medians of {first['blocks']} blocks."
     )
-    return table("peers", "Our fastest cell and its peers", about, header, rows)
+    return table("peers", "Our CUDA kernel and its peers", about, ["", *(head for head, _ in columns)], rows)
+
+
+def leads(us: dict[str, float]) -> float:
+    """Our speedup over the best peer."""
+    return min(us[name] for name in GPU_PEERS if name in us) / us["ours"]
+
+
+def _sizes(recorded: Recorded) -> Table:
+    races = [race_times_us(race) for race in recorded.sizes.values()]
+    workloads = dict.fromkeys(workload for workload, _ in races[0] if "indices" not in workload)
+    layouts = ("channel-major", "token-major")
+
+    def both(race: dict[tuple[str, str], dict[str, float]], workload: str, over_copy: bool = False) -> str:
+        found = (race[workload, layout] for layout in layouts)
+        return ", ".join(f"{us['ours'] / us['copy'] if over_copy else leads(us):.2f}" for us in found)
+
+    rows = [[_size(w), *(both(race, w) for race in races), both(races[0], w, True)] for w in workloads]
+    first, second = recorded.sizes.values()
+    about = (
+        f"Each entry gives the tutorial's layout, then vLLM's. Measured on {first['device']}, "
+        f"{first['cache']} cache; {first['blocks']} blocks in context, and {second['blocks']} back to back."
+    )
+    header = ["batch × dim × tokens", "lead in context", "lead back to back", "time ÷ copy, in context"]
+    return table("sizes", "Our speedup over the best peer", about, header, rows)

@@ -245,16 +245,22 @@ def _removal(found: Attribution) -> str:
     )
 
 
+def steady_bests(series: Sequence[Attribution]) -> list[str]:
+    """Each workload's fastest cell. A change that noise alone could make is none."""
+    bests = [found.best for found in series]
+    always = set.intersection(*({c.name for c in found.cells if c.near_best} for found in series))
+    if always and series[0].design != "draws":
+        return [max(sorted(always), key=bests.count)] * len(bests)
+    return bests
+
+
 def _best_by_workload(series: Sequence[Attribution], names: Sequence[str]) -> str:
     timed = [(found, name) for found, name in zip(series, names, strict=True) if found.best]
     if not timed:
         return ""
-    bests = [found.best for found, _ in timed]
-    # A change of the fastest cell that noise alone could make is none.
-    always = set.intersection(*({c.name for c in found.cells if c.near_best} for found, _ in timed))
-    if always and len(set(bests)) > 1 and series[0].design != "draws":
-        best = max(sorted(always), key=bests.count)
-        return f"{best} is the fastest cell throughout, or within the noise of it."
+    bests = steady_bests([found for found, _ in timed])
+    if bests != [found.best for found, _ in timed]:
+        return f"{bests[0]} is the fastest cell throughout, or within the noise of it."
     tied = any(sum(cell.near_best for cell in found.cells) > 1 for found, _ in timed)
     doubt = ", though in places another may be as fast" * tied
     return f"The fastest cell {_by_workload(bests, [name for _, name in timed])}{doubt}."

@@ -22,12 +22,6 @@ def read_run(path: str | os.PathLike[str]) -> list[Results]:
     return read_recorded_run(path, _audit)
 
 
-def read_results(path: str | os.PathLike[str]) -> Results:
-    """Of a run with one compiler."""
-    [results] = read_run(path)
-    return results
-
-
 def _audit(
     folder: Place, manifest: Manifest, part: CompilerPart, results: Results, damaged: Collection[str]
 ) -> None:

@@ -39,10 +39,11 @@ SIGNATURES = {
     "variants.causal_conv1d_update_reference": OPERATOR,
     "variants.Buffer": "name dtype shape strides",
     "variants.Context": "workload dialect cores buffers tile",
-    "variants.Toggle": f"* name claim requires excludes wins_over dialects refuses automated_by variations {PARTS}",
+    "variants.Toggle": f"* name claim requires excludes wins_over dialects {PARTS} "
+    "refuses automated_by variations",
     "variants.Variation": f"* name about remainder {PARTS}",
-    "variants.Family": "* name template toggles workloads buffers reference tiles launch_grid arguments options "
-    "inputs exact tolerance shrink default_toggles workload_groups published",
+    "variants.Family": "* name template toggles workloads buffers reference tiles launch_grid "
+    "arguments options inputs exact tolerance shrink default_toggles workload_groups published",
     "analysis.ToggleInfo": "name claim requires excludes",
     "analysis.tidy": "source",
     "analysis.cells": "timings toggles",

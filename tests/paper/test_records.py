@@ -1,20 +1,21 @@
-"""Today's code, with the real compiler, still gives the recorded estimates."""
+"""Today's code, with the real compilers, still gives the recorded estimates."""
 
 import json
 
 import pytest
 
-from paper.recorded import RUNS, read_run
+from paper.recorded import RUNS, read_recorded_zip
 from tests.study.run.driving import ablate
 
 STALE = "record again with paper/record-ascend.sh, then run `make paper`"
 
 
-def test_the_default_run_is_the_recorded_one(tmp_path):
-    assert ablate("run", "--target", "ascend-model", "--out", tmp_path).code == 0
-    now, then = (read_run(folder).note for folder in (tmp_path, RUNS / "ascend"))
-    assert [cell.us for cell in now.cells] == pytest.approx([cell.us for cell in then.cells], rel=1e-4), STALE
-    assert now.published_speedup == then.published_speedup
+def test_the_study_is_the_recorded_one(tmp_path):
+    assert ablate("run", "--compiler", "tutorial", "--compiler", "released", "--out", tmp_path).code == 0
+    now, then = (read_recorded_zip(path).grids for path in (tmp_path, RUNS / "ascend.zip"))
+    for ours, recorded in zip(now, then, strict=True):
+        times_us = [[cell.us for cell in (*a.cells, *a.answer.cells)] for a in (ours, recorded)]
+        assert times_us[0] == pytest.approx(times_us[1], rel=1e-4), STALE
 
 
 def test_the_validation_is_the_recorded_one():
@@ -22,4 +23,6 @@ def test_the_validation_is_the_recorded_one():
         json.loads(ablate("validate", "--json").out),
         json.loads((RUNS / "validation.json").read_bytes()),
     )
+    assert not now["refused"]
     assert [row["us"] for row in now["rows"]] == pytest.approx([row["us"] for row in then["rows"]]), STALE
+    assert now["spreads"]["used"] == pytest.approx(now["spreads"]["fitted"], abs=0.011)

@@ -20,6 +20,7 @@ from analysis.report.figures.frame import (
     most_rows,
     panels,
     speedup_axis,
+    write,
 )
 from analysis.report.figures.lettering import SMALL, height_em, shorten, width_em, wrap
 from analysis.report.figures.look import MARKERS, MUTED, Interval, Look, is_estimate
@@ -74,8 +75,8 @@ def draw_across(attributions: Sequence[Attribution], look: Look) -> Chart | None
             look.points(axes, found, [row], [value], look.colour(name or ""), size_em=0.5)
             if name and name in found.credits and not isfinite(value[0]):
                 text = shorten(look.say(found.credits[name].verdict), ems / SMALL)
-                where = {"transform": axes.get_yaxis_transform(), "ha": "center", "va": "center"}
-                axes.text(0.5, row, text, size=look.pt(SMALL), color=MUTED, **where)
+                where = {"xycoords": axes.get_yaxis_transform(), "ha": "center", "va": "center"}
+                write(look, axes, text, (0.5, row), (0, 0), color=MUTED, **where)
             if row % 2 == 0:
                 axes.axhspan(row - 0.5, row + 0.5, color=MUTED, alpha=0.06, linewidth=0, zorder=0)
         bare_rows(axes, labels if axes is plots[0] else [""] * len(labels))

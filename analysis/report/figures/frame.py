@@ -66,7 +66,8 @@ def panels(look: Look, width: float, height: float, rows: int = 1, columns: int 
         corners = [(c * across, 1 - (r + 1) * down) for r in range(rows) for c in range(columns)]
         size = (across * (0.8 if columns > 1 else 1), down * (0.8 if rows > 1 else 1))
         return [look.ax.inset_axes((*corner, *size)) for corner in corners]
-    figure = _PortableFigure(figsize=(round(look.pt(width) / 72, 9), look.pt(height) / 72), layout="none")
+    figure = _PortableFigure(figsize=(round(look.pt(width) / 72, 9), look.pt(height) / 72))
+    figure.set_layout_engine("none")
     FigureCanvasAgg(figure)
     return list(figure.subplots(rows, columns, squeeze=False).flat)
 

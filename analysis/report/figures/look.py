@@ -30,7 +30,7 @@ _COLOURS = (
 )
 _CELL_NAME_EM = 27
 # Text stays text, in fonts that publishers accept.
-FILE_SETTINGS: dict[str, Any] = {"pdf.fonttype": 42, "svg.fonttype": "none", "svg.hashsalt": "ablate"}
+FILE_SETTINGS: dict[Any, Any] = {"pdf.fonttype": 42, "svg.fonttype": "none", "svg.hashsalt": "ablate"}
 Interval = tuple[float, float, float]  # a point, and its low and high ends
 
 

@@ -23,11 +23,13 @@ from analysis.report.figures.frame import (
 )
 from analysis.report.figures.lettering import shorten, width_em
 from analysis.report.figures.look import MARKERS, MUTED, Interval, Look, is_estimate
+from analysis.report.finding import steady_bests
 from analysis.report.frames import across_frame, cells_frame
 from analysis.stats.records import Attribution
 
 _PLOT_EM = 13
 _MOST_CELLS = 6
+_HALO = "#F0E442"
 
 Sweep = tuple[str, dict[float, Attribution]]  # a field, and the grid at each of its values in rising order
 
@@ -51,11 +53,7 @@ def draw_scaling(sweep: Sweep, look: Look) -> Chart:
     first, width = grids[0], figure_width(look, 0)
     rows, columns = (1, 2) if width > 45 else (2, 1)
     above, below = panels(look, width, rows * (_PLOT_EM + AXIS_EM), rows, columns)
-    # A cell that is ahead only by noise does not take over.
-    best = [
-        found.best if found.best_is_better or found.cell(found.end).status != "ok" else found.end
-        for found in grids
-    ]
+    best = steady_bests(grids)
     keys, times_us, speedups = [], [], []
     names = list(dict.fromkeys([first.start, first.end, *best]))[:_MOST_CELLS]
     for name, marker in zip(names, MARKERS, strict=False):
@@ -67,9 +65,8 @@ def draw_scaling(sweep: Sweep, look: Look) -> Chart:
         )
         times_us += line
     fastest_us = [found.cell(name).us for found, name in zip(grids, best, strict=True)]
-    halo = {"s": look.pt(1.3) ** 2, "color": "#F0E442", "linewidth": 0, "zorder": 1.5}
-    above.scatter(values, fastest_us, **halo)
-    keys.append(look.key(look.say("best cell"), "o", halo["color"]))
+    above.scatter(values, fastest_us, s=look.pt(1.3) ** 2, color=_HALO, linewidth=0, zorder=1.5)
+    keys.append(look.key(look.say("best cell"), "o", _HALO))
     for name, marker in zip(largest_toggles(grids), cycle(MARKERS)):
         line = [credit_interval(found, name) for found in grids]
         _draw_line(look, below, first, values, line, look.colour(name), marker)
@@ -89,8 +86,8 @@ def draw_scaling(sweep: Sweep, look: Look) -> Chart:
     opening, closing = (look.cell_name(first, first.cell(name)) for name in (best[0], best[-1]))
     title = look.say("No cell clearly beats {cell} at any {field}", cell=opening, field=field)
     if len(changes) == 1:
-        low, high = map(tick_label, changes[0])
-        words = {"one": opening, "other": closing, "field": field, "low": low, "high": high}
+        until, since = map(tick_label, changes[0])
+        words = {"one": opening, "other": closing, "field": field, "low": until, "high": since}
         title = look.say("The best cell is {one} up to {field} {low}, and {other} from {high}", **words)
     elif changes:
         title = look.say("The best cell changes {count} times with {field}", count=len(changes), field=field)

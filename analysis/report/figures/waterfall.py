@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import isfinite, nan
+from typing import Any
 
 import pandas as pd
 from matplotlib.artist import Artist
@@ -174,7 +175,7 @@ def _draw_row(look: Look, axes: Axes, place: int, row: _Row) -> None:
         axes.plot([row.from_us, row.to_us], [place] * 2, ":", color=MUTED, linewidth=look.pt(0.12), zorder=1)
         return
     face, hatch = (look.paper, _hatch(look)) if is_estimate(row.found) else (row.colour, None)
-    how = {"fc": face, "ec": row.colour, "hatch": hatch, "lw": look.pt(0.12), "zorder": 2}
+    how: dict[str, Any] = {"fc": face, "ec": row.colour, "hatch": hatch, "lw": look.pt(0.12), "zorder": 2}
     axes.barh(place, row.to_us - row.from_us, 0.5, left=row.from_us, **how)
     tip = 8 if row.to_us < row.from_us else 9
     axes.plot(row.to_us, place, marker=tip, markersize=look.pt(0.5), color=row.colour, clip_on=False)
