@@ -62,6 +62,7 @@ def intercepting(
     """Import and call the user's code in here. With a `chip`, it needs no Triton and stays on the CPU."""
     with (
         _without_a_card(chip, cores) if chip else _installed_triton(),
+        mock.patch.object(torch.library, "wrap_triton", lambda kernel: kernel, create=True),  # for tracing
         AlikeInEveryCell(seed, bool(chip), max_bytes) as mode,
     ):
         yield mode

@@ -88,6 +88,11 @@ def test_a_second_launch_through_one_helper_names_both_calls(captured):
         captured(f"{COPY}{helper}def go():\n    x = helper(torch.ones(8))\n    return helper(x)\n")
 
 
+def test_a_kernel_may_be_wrapped_for_torch_compile(captured):
+    taken = captured("x = torch.ones(8); torch.library.wrap_triton(copy)[(3,)](x, x); return x")
+    assert taken.plan.launch_grid == (3,)
+
+
 def test_warmup_says_what_to_do_instead(captured):
     with pytest.raises(TypeError, match="parameter `cores`"):
         captured("copy.warmup(torch.ones(8), torch.ones(8), grid=(1,))")

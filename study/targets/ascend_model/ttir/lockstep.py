@@ -176,8 +176,8 @@ class Lockstep:
             return [self._heap.load(_window_access(step, lanes, pointers, rest), other)]
         access = _access(step, lanes, pointers, rest[0] if rest else None)
         # The front end supplies zeros itself, so a mask stands alone only with `care_padding=False`.
-        other = rest[1] if len(rest) > 1 else _leftovers(access) if rest else None
-        return [self._heap.load(access, other)]
+        filling = rest[1] if len(rest) > 1 else _leftovers(access) if rest else None
+        return [self._heap.load(access, filling)]
 
     def _index_select(self, step: Step, lanes: Lanes, *values: Array) -> Values:
         [base], [index], sizes, starts = step.segments(values)
