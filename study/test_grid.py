@@ -11,9 +11,9 @@ from typing import Any
 
 import pytest
 
-from study.folder.manifest import OK, rounded
-from study.run.benchmark import Schedule, Turn
+from study.folder.schema import OK, rounded
 from study.run.describe import describe_setup
+from study.run.schedule import Schedule, Turn
 from study.run.session import open_session
 
 

@@ -24,7 +24,7 @@ _CUT = "# ABLATE_CUT"
 
 
 @dataclass(frozen=True)
-class Kernel:
+class RenderedKernel:
     name: str
     source: str
     scalars: tuple[str, ...]
@@ -33,7 +33,7 @@ class Kernel:
 
 def render(
     family: Family, cell: Cell, layers: Sequence[Layer], context: Context, arguments: Mapping[str, Any]
-) -> Kernel:
+) -> RenderedKernel:
     name = kernel_name(family, cell)
     expansion = _Expansion(layers, context, {"kernel": name, "parameters": _PARAMETERS})
     source = expansion.whole_file()
@@ -52,7 +52,7 @@ def render(
             f"which nothing defines. Correct it, or add it to `arguments`: {line}"
         )
     scalars, constants = _signature(family, parameters, pointers, arguments)
-    return Kernel(name, _header(family, cell, context) + source, scalars, constants)
+    return RenderedKernel(name, _header(family, cell, context) + source, scalars, constants)
 
 
 def written_pieces(layers: Sequence[Layer], context: Context) -> list[tuple[Piece, str]]:

@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 
 from analysis.errors import AnalysisError
+from analysis.readers.assembly import ImportOptions
 from analysis.readers.benchmark import benchmark_results
-from analysis.readers.grid import ImportOptions
 from analysis.readers.profiler import is_profile, profile_results
 from analysis.readers.sheet import read_sheets
 from analysis.readers.table import results_from_frame, table_results

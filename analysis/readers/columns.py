@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from analysis.errors import AnalysisError
-from analysis.readers.grid import ImportOptions, is_kind
+from analysis.readers.assembly import ImportOptions, is_kind
 from analysis.readers.headers import (
     TIME_WORDS,
     UNIT_EXPONENTS,

@@ -7,8 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 from analysis.errors import AnalysisError
+from analysis.readers.assembly import NO_INTERVALS, ImportOptions, imported_results
 from analysis.readers.columns import named_columns
-from analysis.readers.grid import NO_INTERVALS, ImportOptions, imported_results
 from analysis.readers.headers import UNIT_EXPONENTS, UNITS, key, unit_exponent, words
 from analysis.readers.numbers import read_numbers
 from analysis.readers.sheet import Sheet, read_sheets

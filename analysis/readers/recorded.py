@@ -13,7 +13,7 @@ import pandas as pd
 
 from analysis.errors import AnalysisError
 from analysis.formats import listed
-from analysis.readers.grid import split_toggles
+from analysis.readers.assembly import split_toggles
 from analysis.readers.headers import fold, key
 from analysis.readers.numbers import read_numbers, read_times_us
 from analysis.readers.sheet import Sheet

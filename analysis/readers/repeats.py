@@ -3,8 +3,8 @@
 import pandas as pd
 
 from analysis.errors import AnalysisError
+from analysis.readers.assembly import NO_INTERVALS, SERIES
 from analysis.readers.columns import NO_OTHERS, SAMPLE_WORDS, Columns
-from analysis.readers.grid import NO_INTERVALS, SERIES
 from analysis.readers.headers import key, words
 from analysis.readers.wording import field_error, listed, quoted
 

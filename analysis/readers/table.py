@@ -7,8 +7,7 @@ from functools import lru_cache, partial
 import pandas as pd
 
 from analysis.errors import AnalysisError
-from analysis.readers.columns import GOOD_STATUS, NO_OTHERS, Columns, find_columns
-from analysis.readers.grid import (
+from analysis.readers.assembly import (
     ESTIMATE,
     ESTIMATED,
     SERIES,
@@ -17,6 +16,7 @@ from analysis.readers.grid import (
     split_toggles,
     stated_kind,
 )
+from analysis.readers.columns import GOOD_STATUS, NO_OTHERS, Columns, find_columns
 from analysis.readers.headers import (
     UNIT_EXPONENTS,
     UNITS,

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import filelock
 
-from analysis.readers.run_files import MANIFEST, RAW, DamagedRun, digest, kernel_file  # noqa: F401
+from analysis.readers.run_files import MANIFEST, DamagedRun
 from analysis.saving import UNFINISHED_SUFFIX, write_atomically
 from variants.errors import AblationError, InputError
 

@@ -18,7 +18,7 @@ from analysis.readers.run_manifest import CompilerPart, Manifest, RecordedSetup
 from analysis.results import ToggleInfo, label_column
 from analysis.saving import guarded
 from study.folder.files import write_bytes
-from study.folder.manifest import (
+from study.folder.schema import (
     CONTROL,
     OK,
     Outcome,

@@ -43,7 +43,7 @@ _BLOCK_BYTES = 8192
 _WARPS = 8
 
 
-class Timer(Protocol):
+class GraphClock(Protocol):
     """The cuda target, as far as it is needed here."""
 
     setup: Setup
@@ -53,7 +53,7 @@ class Timer(Protocol):
 
 
 class GpuTrack:
-    def __init__(self, timer: Timer) -> None:
+    def __init__(self, timer: GraphClock) -> None:
         self._timer, self.setup = timer, timer.setup
 
     def runners(self, peer: Peer | OwnCell, source: Source, heat: Heat) -> Sequence[Runner]:

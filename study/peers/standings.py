@@ -13,8 +13,8 @@ from rich.table import Table
 
 from analysis.formats import UNKNOWN, number, plural, printable, span, times
 from study.folder.files import write_bytes
-from study.folder.manifest import encode
 from study.folder.recorder import csv_bytes
+from study.folder.schema import encode
 from study.run.describe import describe_setup
 from study.targets.protocol import Setup
 from variants.errors import InputError

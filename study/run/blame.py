@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from study.folder.files import without_user_paths
-from study.folder.manifest import CELL
+from study.folder.schema import CELL
 from study.process.watched import Hung, WatchedTarget
 from study.targets.protocol import CellFailure
 from variants.cells import cell_name

@@ -7,12 +7,12 @@ import math
 import random
 from collections.abc import Callable, Sequence
 
-from study.folder.manifest import CELL, CONTROL, OK, Outcome, Prepared
+from study.folder.schema import CELL, CONTROL, OK, Outcome, Prepared
 from study.process.watched import WatchedTarget
-from study.run.benchmark import Turn
 from study.run.blame import attempt, label, reason
 from study.run.design import Design
-from study.run.prepare import Kernel
+from study.run.prepare import PreparedKernel
+from study.run.schedule import Turn
 from study.targets.protocol import CellFailure, Setup, Timing
 
 
@@ -22,7 +22,7 @@ class Timer:
     def __init__(
         self,
         target: WatchedTarget,
-        kernels: Sequence[Kernel],
+        kernels: Sequence[PreparedKernel],
         design: Design,
         workload: str,
         earlier: Sequence[Outcome],
@@ -44,7 +44,7 @@ class Timer:
             random.Random(shuffle_seed).shuffle(order)
         return [Turn(k.record.on, role, functools.partial(self._take, k, role)) for k, role in order]
 
-    def _take(self, kernel: Kernel, role: str) -> Outcome:
+    def _take(self, kernel: PreparedKernel, role: str) -> Outcome:
         on, key = kernel.record.on, (kernel.record.on, kernel.record.role)
         try:
             if key not in self._failed:
@@ -55,7 +55,7 @@ class Timer:
             self._advance()
         return Outcome(on, role, *self._failed[key])
 
-    def _time(self, kernel: Kernel, role: str) -> Outcome:
+    def _time(self, kernel: PreparedKernel, role: str) -> Outcome:
         assert kernel.plan
         on = kernel.record.on
         inputs = self._design.inputs(self._workload, self._design.cell(on))
@@ -72,7 +72,7 @@ class Timer:
         )
 
 
-def places(kernels: Sequence[Kernel], setup: Setup) -> list[tuple[Kernel, str]]:
+def places(kernels: Sequence[PreparedKernel], setup: Setup) -> list[tuple[PreparedKernel, str]]:
     """Every kernel once. A measurement times both end cells a second time, which shows its noise."""
     cells = [kernel for kernel in kernels if kernel.record.role == CELL]
     ends = (cells[0], cells[-1]) if setup.kind == "measured" else ()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from analysis.results import Caveat
-from study.folder.manifest import CELL, Outcome, Prepared
+from study.folder.schema import CELL, Outcome, Prepared
 from study.run.design import Design
 from study.targets.protocol import Setup
 

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from analysis.formats import micros, printable
-from study.folder.manifest import CELL, OK, Outcome, Prepared
+from study.folder.schema import CELL, OK, Outcome, Prepared
 from study.process.watched import WatchedTarget
-from study.run.benchmark import run_block
 from study.run.blocks import Timer
 from study.run.caveats import find_caveats
 from study.run.describe import describe_setup
@@ -18,6 +17,7 @@ from study.run.fitting import fit_all
 from study.run.prepare import prepare
 from study.run.progress import say, stage
 from study.run.runner import open_targets
+from study.run.schedule import run_block
 from study.targets.protocol import CellFailure, Setup
 from variants.cells import Cell, cell_name
 

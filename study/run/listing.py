@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from analysis.readers.run_manifest import Settings
-from study.folder.manifest import CELL
+from study.folder.schema import CELL
 from study.run.design import Design, UserFiles, check_bytes, make_design
 from study.run.progress import say
 from study.targets.ascend_model.toolchain.choice import default_compiler

@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from study.folder.files import digest, kernel_file
-from study.folder.manifest import CELL, OK, VARIATION, Launch, Prepared
+from analysis.readers.run_files import digest, kernel_file
+from study.folder.schema import CELL, OK, VARIATION, LaunchRecord, Prepared
 from study.process.watched import WatchedTarget
 from study.run.blame import attempt, label, reason
 from study.run.design import Design
@@ -29,19 +29,19 @@ WHOLE = "the whole workload"
 
 
 @dataclass(frozen=True)
-class Kernel:
+class PreparedKernel:
     record: Prepared
     plan: Plan | None
 
 
-def prepare(design: Design, name: str, target: WatchedTarget) -> list[Kernel]:
+def prepare(design: Design, name: str, target: WatchedTarget) -> list[PreparedKernel]:
     workload, wanted = design.workloads[name], design.kernels()
     with stage(f"{name}: compiling", len(wanted)) as advance:
         candidates = [design.candidates(workload, cell, role, target.setup.cores) for cell, role in wanted]
         fits = dict(zip(wanted, fit_all(target, candidates, advance), strict=True))
     _refuse_unknown_options(design, fits)
     kernels = {
-        (cell, role): Kernel(_record(name, design.varied(cell), role, fit), fit.plan)
+        (cell, role): PreparedKernel(_record(name, design.varied(cell), role, fit), fit.plan)
         for (cell, role), fit in fits.items()
         if role == CELL or _is_another_kernel(fit, fits[cell, CELL])
     }
@@ -58,9 +58,9 @@ def prepare(design: Design, name: str, target: WatchedTarget) -> list[Kernel]:
     ]
 
 
-def launch_record(workload: str, on: tuple[str, ...], role: str, plan: Plan) -> Launch:
+def launch_record(workload: str, on: tuple[str, ...], role: str, plan: Plan) -> LaunchRecord:
     file = kernel_file(workload, cell_name(on), "" if role == CELL else role.removeprefix(VARIATION))
-    return Launch(
+    return LaunchRecord(
         file,
         digest(plan.source.encode()),
         plan.kernel,
@@ -118,7 +118,7 @@ class _Judge:
         self._design, self._workload, self._target = design, workload, target
         self._warnings: list[str] = []
 
-    def gated(self, cell: Cell, kernel: Kernel) -> Kernel:
+    def gated(self, cell: Cell, kernel: PreparedKernel) -> PreparedKernel:
         assert kernel.plan
         record, full = kernel.record, self._design.settings.gate == "full"
         name = label(record.on, record.role)
@@ -128,11 +128,13 @@ class _Judge:
             checked, warnings = attempt(self._target, name, launch)
         except CellFailure as failure:
             failed = dataclasses.replace(record, status=failure.status, reason=reason(failure))
-            return Kernel(failed, kernel.plan)
+            return PreparedKernel(failed, kernel.plan)
         warnings = (*self._warnings, *warnings, *(f"{name}: {text}." for text in checked.warnings))
         if part := checked.part:
             warnings += (f"{name} is long, so the gate checked only {part}. --gate full checks everything.",)
-        return Kernel(dataclasses.replace(record, gated_on=part or WHOLE, warnings=warnings), kernel.plan)
+        return PreparedKernel(
+            dataclasses.replace(record, gated_on=part or WHOLE, warnings=warnings), kernel.plan
+        )
 
     def _standard(self, cell: Cell) -> Standard:
         """The same object for as long as it can be, since only another is sent to the target."""

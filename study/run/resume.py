@@ -9,11 +9,11 @@ from typing import Any
 
 from analysis.readers import run_files as files
 from analysis.readers.run_manifest import FORMAT, Manifest, Settings, read_manifest
-from study.folder.manifest import Prepared, encode
 from study.folder.recorder import Ledger, Recorder
+from study.folder.schema import Prepared, encode
 from study.run.design import Design, UserFiles
 from study.run.flags import file_words, named_files
-from study.run.prepare import Kernel, launch_record
+from study.run.prepare import PreparedKernel, launch_record
 from variants.errors import InputError, UnsupportedInput
 
 _SHOWN_DIFFERENCES = 5
@@ -81,7 +81,7 @@ def refuse(folder: Path, differences: Sequence[str]) -> None:
         )
 
 
-def restore(design: Design, recorder: Recorder, ledger: Ledger) -> dict[str, list[Kernel]]:
+def restore(design: Design, recorder: Recorder, ledger: Ledger) -> dict[str, list[PreparedKernel]]:
     """Load every finished block into the ledger, and return the kernels of each prepared workload."""
 
     def kept(name: str) -> bool:
@@ -103,11 +103,13 @@ def restore(design: Design, recorder: Recorder, ledger: Ledger) -> dict[str, lis
     }
 
 
-def _replanned(design: Design, recorder: Recorder, ledger: Ledger, name: str, record: Prepared) -> Kernel:
+def _replanned(
+    design: Design, recorder: Recorder, ledger: Ledger, name: str, record: Prepared
+) -> PreparedKernel:
     """The plan comes from today's definitions, never from the run's own kernel files."""
     before, cores = record.launch, ledger.setup.cores
     if before is None:
-        return Kernel(record, None)
+        return PreparedKernel(record, None)
     cell = design.cell(record.on)
     try:
         plan = next(design.candidates(design.workloads[name], cell, record.role, cores, before.tile))
@@ -117,7 +119,7 @@ def _replanned(design: Design, recorder: Recorder, ledger: Ledger, name: str, re
     if after.sha256 != before.sha256:
         refuse(recorder.folder, [f"the source of {before.file} has changed"])
     refuse(recorder.folder, [f"for {before.file}, {each}" for each in _differences(before, after)])
-    return Kernel(record, plan)
+    return PreparedKernel(record, plan)
 
 
 def _differences(before: Any, after: Any) -> Iterator[str]:

@@ -14,17 +14,17 @@ from analysis.readers.run_folder import read_parts
 from analysis.readers.run_manifest import Settings
 from analysis.results import Results
 from study.folder.files import CannotWrite, empty_out, locked, new_folder, refuse_if_taken, write_bytes
-from study.folder.manifest import OK, Outcome, PlansFile, Prepared, encode
 from study.folder.recorder import Ledger, Recorder, draws_table
+from study.folder.schema import OK, Outcome, PlansFile, Prepared, encode
 from study.process.crew import MOST_HELPERS, Crew
 from study.run import describe, resume
-from study.run.benchmark import Turn, run_block
 from study.run.blame import label
 from study.run.blocks import Timer, places
 from study.run.design import Design, UserFiles, check_definitions, check_size, make_design
 from study.run.flags import file_words, named_files
-from study.run.prepare import Kernel, prepare
+from study.run.prepare import PreparedKernel, prepare
 from study.run.progress import say, stage
+from study.run.schedule import Turn, run_block
 from study.targets.ascend_model.toolchain.choice import default_compiler
 from study.targets.known import find_target
 from study.targets.protocol import Request, Setup
@@ -152,7 +152,9 @@ def _complete(design: Design, recorder: Recorder, timeout_s: float) -> None:
     recorder.update(finished=True)
 
 
-def _begin(design: Design, recorder: Recorder, setups: Sequence[Setup]) -> list[dict[str, list[Kernel]]]:
+def _begin(
+    design: Design, recorder: Recorder, setups: Sequence[Setup]
+) -> list[dict[str, list[PreparedKernel]]]:
     """Record each compiler's setup. A resumed run must find them the same, and gets its kernels back."""
     before = recorder.manifest
     prefixes = ["", *(files.compiler_folder(setup.compiler) for setup in setups[1:])]
@@ -192,10 +194,10 @@ class _Leg:
     target: Crew
     told: set[str] = dataclasses.field(default_factory=set)
 
-    def finish(self, restored: Mapping[str, Sequence[Kernel]]) -> None:
+    def finish(self, restored: Mapping[str, Sequence[PreparedKernel]]) -> None:
         design, blocks = self.design, range(1, (self.design.settings.blocks or 1) + 1)
         todo = {name: [n for n in blocks if n not in self.ledger.blocks[name]] for name in design.workloads}
-        waiting: list[tuple[str, Sequence[Kernel]]] = []
+        waiting: list[tuple[str, Sequence[PreparedKernel]]] = []
         if any(todo.values()):
             self.target.warm_up()
         for name in filter(todo.get, design.workloads):
@@ -215,13 +217,13 @@ class _Leg:
         for name, kernels in waiting:
             self._time(name, kernels, todo)
 
-    def _time(self, name: str, kernels: Sequence[Kernel], todo: Mapping[str, Sequence[int]]) -> None:
+    def _time(self, name: str, kernels: Sequence[PreparedKernel], todo: Mapping[str, Sequence[int]]) -> None:
         with stage(f"{name}: timing", len(todo[name]) * len(places(kernels, self.target.setup))) as advance:
             timer = Timer(self.target, kernels, self.design, name, self.ledger.outcomes(name), advance)
             for block in todo[name]:
                 self._keep_block(name, block, timer.turns(f"{self.design.settings.seed}/{name}/{block}"))
 
-    def _keep_kernels(self, name: str, kernels: list[Kernel]) -> list[Kernel]:
+    def _keep_kernels(self, name: str, kernels: list[PreparedKernel]) -> list[PreparedKernel]:
         records, prefix = tuple(kernel.record for kernel in kernels), self.ledger.part.prefix
         for kernel in kernels:
             if kernel.plan and kernel.record.launch:

@@ -11,16 +11,16 @@ import pytest
 from analysis.errors import AnalysisError
 from analysis.formats import printable
 from analysis.readers.recorded import Background
-from study.folder.manifest import CELL, Outcome, encode
 from study.folder.recorder import Ledger
+from study.folder.schema import CELL, Outcome, encode
 from study.process.watched import WatchedTarget
-from study.run.benchmark import Schedule, Turn
 from study.run.blocks import Timer
 from study.run.describe import describe_setup, first_manifest, first_part, with_findings
 from study.run.design import Design
 from study.run.flags import read_flags
 from study.run.prepare import prepare
 from study.run.runner import open_targets, settled_design
+from study.run.schedule import Schedule, Turn
 from variants.errors import AblationError, InputError
 
 _PREFIX = "ablate_"

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from analysis.formats import times
-from analysis.report.figures.cells import time_label
+from analysis.report.figures.cell_times import time_label
 from analysis.report.figures.frame import (
     AXIS_EM,
     Chart,

@@ -6,7 +6,7 @@ from io import BytesIO
 
 from analysis.report.documents import Picture
 from analysis.report.figures.across import by_compiler, draw_across, draw_compilers
-from analysis.report.figures.cells import draw_cells, draw_levels, draw_pipes
+from analysis.report.figures.cell_times import draw_cells, draw_levels, draw_pipes
 from analysis.report.figures.factors import draw_factors, draw_interactions
 from analysis.report.figures.frame import Chart
 from analysis.report.figures.lattice import draw_lattice

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from analysis.formats import UNKNOWN, micros, number, ratio, times
-from analysis.report.figures.cells import time_label
+from analysis.report.figures.cell_times import time_label
 from analysis.report.figures.frame import Chart, chosen_cells, figure_width, finish, most_rows, panels
 from analysis.report.figures.lettering import SMALL, height_em, shorten, width_em, wrap
 from analysis.report.figures.look import FAINT, Look, is_estimate

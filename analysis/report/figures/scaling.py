@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
 from analysis.report.figures.across import credit_interval, largest_toggles
-from analysis.report.figures.cells import time_label
+from analysis.report.figures.cell_times import time_label
 from analysis.report.figures.frame import (
     AXIS_EM,
     Chart,

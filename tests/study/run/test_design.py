@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from study.folder.manifest import CELL, Settings
+from analysis.readers.run_manifest import Settings
+from study.folder.schema import CELL
 from study.run.design import UserFiles, make_design
 from variants.errors import AblationError
 

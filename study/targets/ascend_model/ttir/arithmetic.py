@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from study.targets.ascend_model.ttir.syntax import Step, Type
+from study.targets.ascend_model.ttir.syntax import Statement, Type
 from study.targets.protocol import CellFailure
 
 Array = np.ndarray
@@ -76,7 +76,7 @@ def spread(value: Array, shape: Sequence[int], lanes: int = 0) -> Array:
     return value if value.shape == whole else np.broadcast_to(value, whole)
 
 
-def function_of(step: Step) -> Function:
+def function_of(step: Statement) -> Function:
     """From the values of the operands to that of the result, or to a tuple of several."""
     name = step.attributes["symbol"] if step.name == "tt.extern_elementwise" else step.name
     if name in _BITWISE:
@@ -93,7 +93,7 @@ def function_of(step: Step) -> Function:
     return lambda *values: as_held(function(*map(as_numbers, values, takes, [unsigned] * len(takes))), gives)
 
 
-def _numeric(name: str, step: Step) -> tuple[Function, bool]:
+def _numeric(name: str, step: Statement) -> tuple[Function, bool]:
     """The function on plain numbers, and whether it takes integers as unsigned."""
     if name == "arith.cmpi":
         predicate = int(step.attributes["predicate"])
@@ -119,7 +119,7 @@ def _torch(value: Array) -> torch.Tensor:
     return torch.from_numpy(value if value.flags.writeable and min(value.strides) >= 0 else value.copy())
 
 
-def _constant(step: Step) -> Array:
+def _constant(step: Statement) -> Array:
     text, kind = step.attributes["value"], step.gives[0]
     if text.startswith("0x"):  # the bits of an infinity or a NaN
         value = np.array([int(text, 16)], f"u{held(kind.element).itemsize}").view(held(kind.element))
@@ -155,7 +155,7 @@ def _power(base: Array, exponent: Array) -> Array:
     return torch.pow(_torch(base), _torch(exponent)).numpy()  # numpy refuses an integer's negative powers
 
 
-def _bitcast(step: Step, value: Array) -> Array:
+def _bitcast(step: Statement, value: Array) -> Array:
     before, after = (held(each.element) for each in (step.takes[0], step.gives[0]))
     if step.gives[0].kind == "value":
         return value.view(after)
@@ -164,39 +164,39 @@ def _bitcast(step: Step, value: Array) -> Array:
     return value * before.itemsize // after.itemsize
 
 
-def _range(step: Step) -> Array:
+def _range(step: Statement) -> Array:
     return np.arange(int(step.attributes["start"]), int(step.attributes["end"]), dtype=np.int32)[None]
 
 
-def _whole(step: Step, *values: Array) -> list[Array]:
+def _whole(step: Statement, *values: Array) -> list[Array]:
     lanes = max(map(len, values))
     return [spread(value, kind.shape, lanes) for value, kind in zip(values, step.takes, strict=False)]
 
 
-def _axis(step: Step, attribute: str = "axis") -> int:
+def _axis(step: Statement, attribute: str = "axis") -> int:
     axis = int(step.attributes[attribute])
     return axis + (axis >= 0)
 
 
-def _sort(step: Step, value: Array) -> Array:
+def _sort(step: Statement, value: Array) -> Array:
     element, axis = step.gives[0].element, _axis(step, "dim")
     ordered = as_held(np.sort(as_numbers(_whole(step, value)[0], element), axis), element)
     return np.flip(ordered, axis) if step.attributes["descending"] == "true" else ordered
 
 
-def _gather(step: Step, source: Array, index: Array) -> Array:
+def _gather(step: Statement, source: Array, index: Array) -> Array:
     source, index = _whole(step, source, index)
     _check_inside(index, source.shape[_axis(step)], "a gather")
     return np.take_along_axis(source, index, _axis(step))
 
 
-def _histogram(step: Step, value: Array) -> Array:
+def _histogram(step: Statement, value: Array) -> Array:
     bins = step.gives[0].shape[0]
     rows = _whole(step, value)[0]
     return np.array([np.bincount(row[(row >= 0) & (row < bins)], minlength=bins) for row in rows], np.int32)
 
 
-def _dot(step: Step, *values: Array) -> Array:
+def _dot(step: Statement, *values: Array) -> Array:
     a, b, total = map(as_numbers, _whole(step, *values), (each.element for each in step.takes))
     return as_held(np.matmul(a, b, dtype=total.dtype) + total, step.gives[0].element)
 
@@ -213,7 +213,7 @@ def along(starts: Array, axis: int, shape: Sequence[int], step: Any = 1) -> Arra
     return positions.reshape(-1, *(size if each == axis else 1 for each, size in enumerate(shape)))
 
 
-def _slice_index(step: Step, values: Sequence[Array], whole: Type, part: Type) -> tuple[Any, ...]:
+def _slice_index(step: Statement, values: Sequence[Array], whole: Type, part: Type) -> tuple[Any, ...]:
     *_, offsets, _sizes, strides = map(iter, step.segments(values))
     starts, steps = (
         [next(given) if each == _DYNAMIC else np.array([each]) for each in step.attributes[name]]
@@ -228,25 +228,25 @@ def _slice_index(step: Step, values: Sequence[Array], whole: Type, part: Type) -
     return np.arange(max(map(len, values))).reshape(-1, *[1] * len(index)), *index
 
 
-def _extract_slice(step: Step, *values: Array) -> Array:
+def _extract_slice(step: Statement, *values: Array) -> Array:
     source = spread(values[0], step.takes[0].shape, max(map(len, values)))
     return source[_slice_index(step, values, step.takes[0], step.gives[0])]
 
 
-def _insert_slice(step: Step, *values: Array) -> Array:
+def _insert_slice(step: Statement, *values: Array) -> Array:
     result = spread(values[1], step.takes[1].shape, max(map(len, values))).copy()
     result[_slice_index(step, values, step.takes[1], step.takes[0])] = values[0]
     return result
 
 
-def _extract(step: Step, *values: Array) -> Array:
+def _extract(step: Statement, *values: Array) -> Array:
     source, *index = _whole(step, *values)
     for positions, length in zip(index, source.shape[1:], strict=True):
         _check_inside(positions, length, "an element")
     return source[(np.arange(len(source)), *index)]
 
 
-def _window(step: Step, base: Array, *numbers: Array) -> Array:
+def _window(step: Statement, base: Array, *numbers: Array) -> Array:
     """For each program: the base, then the shape, the strides and the offsets."""
     offsets = [np.zeros(1, np.int64)] * (3 * len(step.gives[0].shape) - len(numbers))
     return np.stack(np.broadcast_arrays(base, *numbers, *offsets), axis=1)
@@ -258,11 +258,11 @@ def advanced(window: Array, *offsets: Array) -> Array:
     return moved
 
 
-def _select(step: Step, condition: Array, a: Array, b: Array) -> Array:
+def _select(step: Statement, condition: Array, a: Array, b: Array) -> Array:
     return np.where(condition.reshape(*condition.shape, *[1] * (a.ndim - condition.ndim)), a, b)
 
 
-def _reshape(step: Step, value: Array) -> Array:
+def _reshape(step: Statement, value: Array) -> Array:
     shape = step.gives[0].shape
     if math.prod(value.shape[1:]) == 1:
         return value.reshape(-1, *[1] * len(shape))

@@ -11,7 +11,7 @@ import numpy as np
 from study.targets.ascend_model.ttir import arithmetic
 from study.targets.ascend_model.ttir.arithmetic import Array, KernelFault, along, as_held, as_numbers, spread
 from study.targets.ascend_model.ttir.heap import Access, Heap
-from study.targets.ascend_model.ttir.syntax import BasicBlock, Module, Step
+from study.targets.ascend_model.ttir.syntax import BasicBlock, Module, Statement
 from study.targets.gate import WrongResult
 
 Values = Sequence[Array]
@@ -48,9 +48,9 @@ class Lockstep:
     def __init__(self, module: Module, launch_grid: Sequence[int], heap: Heap, arguments: Values) -> None:
         self._module, self._heap, self._arguments = module, heap, arguments
         self._launch_grid = (*launch_grid, 1, 1)[:3]
-        self._functions: dict[Step, arithmetic.Function] = {}
+        self._functions: dict[Statement, arithmetic.Function] = {}
         self._computed, self._limit = 0, math.inf
-        self.idle: frozenset[Step] | None = None  # set to follow addresses only: the steps to leave out
+        self.idle: frozenset[Statement] | None = None  # set to follow addresses only: the steps to leave out
         self._handlers: dict[str, Callable[..., Values]] = {
             "scf.for": self._for,
             "scf.if": self._if,
@@ -111,7 +111,7 @@ class Lockstep:
             raise OverBudget
         return [lanes[name] for name in block.yielded]
 
-    def _compute(self, step: Step, values: Values) -> Values:
+    def _compute(self, step: Statement, values: Values) -> Values:
         if step not in self._functions:
             self._functions[step] = arithmetic.function_of(step)
         result = self._functions[step](*values)
@@ -135,16 +135,18 @@ class Lockstep:
 
         return _either(values[0], lanes, follow)
 
-    def _call(self, step: Step, lanes: Lanes, *values: Array) -> Values:
+    def _call(self, step: Statement, lanes: Lanes, *values: Array) -> Values:
         return self._function(self._module.functions[step.attributes["callee"]], lanes, values)
 
-    def _if(self, step: Step, lanes: Lanes, condition: Array) -> Values:
+    def _if(self, step: Statement, lanes: Lanes, condition: Array) -> Values:
         def follow(side: int, some: Lanes) -> Values:
             return self._block(step.regions[side][0], some, ()) if step.regions[side] else ()
 
         return _either(condition, lanes, follow)
 
-    def _for(self, step: Step, lanes: Lanes, start: Array, _: Array, __: Array, *carried: Array) -> Values:
+    def _for(
+        self, step: Statement, lanes: Lanes, start: Array, _: Array, __: Array, *carried: Array
+    ) -> Values:
         stop, stride = step.operands[1:3]
         return _loop(
             lanes,
@@ -153,7 +155,7 @@ class Lockstep:
             lambda some, state: [state[0] + some[stride], *self._block(step.regions[0][0], some, state)],
         )[1:]
 
-    def _while(self, step: Step, lanes: Lanes, *state: Array) -> Values:
+    def _while(self, step: Statement, lanes: Lanes, *state: Array) -> Values:
         [test], [body] = step.regions
         return _loop(
             lanes,
@@ -162,14 +164,14 @@ class Lockstep:
             lambda some, state: self._block(body, some, state),
         )
 
-    def _program_id(self, step: Step, lanes: Lanes) -> Values:
+    def _program_id(self, step: Statement, lanes: Lanes) -> Values:
         place = np.unravel_index(lanes.programs - 1, self._launch_grid)
         return [place[int(step.attributes["axis"])].astype(np.int32)]
 
-    def _num_programs(self, step: Step, _: Lanes) -> Values:
+    def _num_programs(self, step: Statement, _: Lanes) -> Values:
         return [np.array([self._launch_grid[int(step.attributes["axis"])]], np.int32)]
 
-    def _load(self, step: Step, lanes: Lanes, pointers: Array, *rest: Array) -> Values:
+    def _load(self, step: Statement, lanes: Lanes, pointers: Array, *rest: Array) -> Values:
         if step.takes[0].kind == "window":
             padding = np.nan if step.attributes.get("padding") == _PAD_WITH_NAN else 0
             other = as_held(np.array([padding]), step.gives[0].element)
@@ -179,7 +181,7 @@ class Lockstep:
         filling = rest[1] if len(rest) > 1 else _leftovers(access) if rest else None
         return [self._heap.load(access, filling)]
 
-    def _index_select(self, step: Step, lanes: Lanes, *values: Array) -> Values:
+    def _index_select(self, step: Statement, lanes: Lanes, *values: Array) -> Values:
         [base], [index], sizes, starts = step.segments(values)
         shape, picked = step.gives[0].shape, int(step.attributes["dim"])
         offsets, mask = np.zeros(1, np.int64), np.ones(1, bool)
@@ -194,7 +196,7 @@ class Lockstep:
         access = Access(pointers, mask, step.gives[0].element, shape, lanes.programs, step.line)
         return [self._heap.load(access, None)]
 
-    def _write(self, step: Step, lanes: Lanes, pointers: Array, values: Array, *rest: Array) -> Values:
+    def _write(self, step: Statement, lanes: Lanes, pointers: Array, values: Array, *rest: Array) -> Values:
         if step.takes[0].kind == "window":
             access = _window_access(step, lanes, pointers, rest)
         else:
@@ -215,7 +217,7 @@ class Lockstep:
         self._heap.store(access, values)
         return ()
 
-    def _reduce(self, step: Step, lanes: Lanes, *values: Array) -> Values:
+    def _reduce(self, step: Statement, lanes: Lanes, *values: Array) -> Values:
         rows = self._rows(step, lanes, values)
         if fold := _plain_fold(step):
             element = step.gives[0].element
@@ -226,7 +228,7 @@ class Lockstep:
             rows = [np.concatenate([new, row[..., length // 2 * 2 :]], axis=-1) for new, row in pairs]
         return [row[..., 0] for row in rows]
 
-    def _scan(self, step: Step, lanes: Lanes, *values: Array) -> Values:
+    def _scan(self, step: Statement, lanes: Lanes, *values: Array) -> Values:
         direction = -1 if step.attributes["reverse"] == "true" else 1
         rows = [row[..., ::direction] for row in self._rows(step, lanes, values)]
         if fold := _plain_fold(step):
@@ -240,13 +242,13 @@ class Lockstep:
                 rows = [np.concatenate([row[..., :gap], new], axis=-1) for new, row in pairs]
         return [np.moveaxis(row[..., ::direction], -1, int(step.attributes["axis"]) + 1) for row in rows]
 
-    def _rows(self, step: Step, lanes: Lanes, values: Values) -> Values:
+    def _rows(self, step: Statement, lanes: Lanes, values: Values) -> Values:
         """The operands of a reduction or a scan, with its axis last."""
         whole = [spread(value, step.takes[0].shape, len(lanes.programs)) for value in values]
         self._computed += whole[0].size
         return [np.moveaxis(value, int(step.attributes["axis"]) + 1, -1) for value in whole]
 
-    def _combine(self, step: Step, lanes: Lanes, left: Values, right: Values) -> Values:
+    def _combine(self, step: Statement, lanes: Lanes, left: Values, right: Values) -> Values:
         """The combining function takes scalars, so each pair of elements runs as if it were a program."""
         shape = left[0].shape
         each = lanes.only(np.repeat(np.arange(shape[0]), math.prod(shape[1:])))
@@ -254,7 +256,7 @@ class Lockstep:
         return [spread(value, (), left[0].size).reshape(shape) for value in results]
 
 
-def _plain_fold(step: Step) -> np.ufunc | None:
+def _plain_fold(step: Statement) -> np.ufunc | None:
     """numpy's own function, if the combining function is one operation on its two arguments."""
     body = step.regions[0][0]
     first, short = body.steps[0], body.steps[0].name.removeprefix("arith.")
@@ -263,7 +265,7 @@ def _plain_fold(step: Step) -> np.ufunc | None:
     return function if plain and function in _FOLDS and not short.endswith("ui") else None
 
 
-def _access(step: Step, lanes: Lanes, pointers: Array, mask: Array | None) -> Access:
+def _access(step: Statement, lanes: Lanes, pointers: Array, mask: Array | None) -> Access:
     return Access(pointers, mask, step.takes[0].element, step.takes[0].shape, lanes.programs, step.line)
 
 
@@ -274,7 +276,7 @@ def _leftovers(access: Access) -> Array:
     return as_held(np.resize(values, (1, *access.shape)), access.element)
 
 
-def _window_access(step: Step, lanes: Lanes, window: Array, offsets: Values) -> Access:
+def _window_access(step: Statement, lanes: Lanes, window: Array, offsets: Values) -> Access:
     shape = step.takes[0].shape
     window = arithmetic.advanced(window, *offsets) if offsets else window
     column = window.T.reshape(-1, len(window), *[1] * len(shape))

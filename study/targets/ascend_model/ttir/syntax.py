@@ -36,7 +36,7 @@ class Type:
 class BasicBlock:
     label: str = ""
     arguments: Sequence[str] = ()
-    steps: list[Step] = field(default_factory=list)
+    steps: list[Statement] = field(default_factory=list)
 
     @property
     def yielded(self) -> Sequence[str]:
@@ -44,7 +44,7 @@ class BasicBlock:
 
 
 @dataclass(eq=False)
-class Step:
+class Statement:
     """One operation."""
 
     name: str
@@ -58,7 +58,7 @@ class Step:
     line: int = 0
     last_uses: Sequence[str] = ()  # values that nothing needs after it
 
-    def walk(self) -> Iterator[Step]:
+    def walk(self) -> Iterator[Statement]:
         yield self
         for region in self.regions:
             for block in region:
@@ -98,7 +98,7 @@ class Module:
             name for name in self.entry[0].arguments if name in found and self.types[name].kind != "value"
         }
 
-    def beside_addresses(self) -> frozenset[Step] | None:
+    def beside_addresses(self) -> frozenset[Statement] | None:
         """The steps that have no bearing on where the kernel writes. None if what it writes has one."""
         roots: list[str] = []
         for step in self.steps:
@@ -129,7 +129,7 @@ class Module:
                 waiting += pointers or sources
         return found
 
-    def _flows(self, step: Step) -> Iterator[tuple[Sequence[str], Sequence[str]]]:
+    def _flows(self, step: Statement) -> Iterator[tuple[Sequence[str], Sequence[str]]]:
         """Lists of values, each with the list of those that they come from."""
         bodies = [region[0] for region in step.regions if region]
         if step.name == "scf.for":
@@ -156,8 +156,8 @@ class Module:
             sources = [name for inner in step.walk() for name in inner.operands]
             yield from (([name] * len(sources), sources) for name in step.results)
 
-    def _read(self, text: str) -> Step:
-        opened: list[Step] = []
+    def _read(self, text: str) -> Statement:
+        opened: list[Statement] = []
         for line in map(str.strip, text.split("\n")):
             if line.startswith("^"):
                 arguments = {name: _type(spelled) for name, spelled in _ARGUMENT.findall(line)}
@@ -172,7 +172,7 @@ class Module:
             elif found := _OPERATION.match(line):
                 name, count, operation, operands, successors, rest = found.groups()
                 results = [f"{name}#{n}" for n in range(int(count))] if count else _listed(name)
-                step = Step(operation, _listed(operands), results, _listed(successors))
+                step = Statement(operation, _listed(operands), results, _listed(successors))
                 if rest.endswith("({"):
                     step.attributes, step.regions = _attributes(rest), [[]]
                     opened.append(step)
@@ -187,7 +187,7 @@ class Module:
             region[-1].steps.append(step)
         raise ValueError("the Triton IR holds no whole module")
 
-    def _finish(self, step: Step, rest: str) -> None:
+    def _finish(self, step: Statement, rest: str) -> None:
         signature = _SIGNATURE.fullmatch(rest)
         assert signature, rest
         attributes, takes, gives, location = signature.groups()

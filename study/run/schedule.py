@@ -12,7 +12,7 @@ import pytest
 
 from analysis.readers.recorded import Background
 from analysis.results import Level, ToggleInfo
-from study.folder.manifest import OK, Outcome, encode, rounded
+from study.folder.schema import OK, Outcome, encode, rounded
 from study.run.blame import label
 from study.targets.protocol import Setup
 from variants.errors import MissingRequirement

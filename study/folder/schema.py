@@ -8,7 +8,7 @@ from typing import Any
 
 from analysis.readers.recorded import Background
 from analysis.readers.run_files import MANIFEST, DamagedRun, Place, read_json
-from analysis.readers.run_manifest import Manifest, RecordedSetup, Settings, checksum  # noqa: F401
+from analysis.readers.run_manifest import Manifest, RecordedSetup, checksum
 from study.targets.protocol import Fact
 from variants.plan import Address, Buffer, Returned, Scalar
 
@@ -17,7 +17,7 @@ CELL, CONTROL, VARIATION = "cell", "control", "variation:"
 
 
 @dataclass(frozen=True)
-class Launch:
+class LaunchRecord:
     """A plan without its source, which is in `file`."""
 
     file: str
@@ -41,7 +41,7 @@ class Prepared:
     role: str
     status: str = OK
     reason: str = ""
-    launch: Launch | None = None
+    launch: LaunchRecord | None = None
     code_hash: str = ""
     gated_on: str = ""
     facts: tuple[Fact, ...] = ()
