@@ -72,7 +72,7 @@ def test_the_guide_quotes_the_family_as_it_is():
 
 
 def test_the_operators_example_runs():
-    [example] = blocks("calling.md", "python")
+    example, *_ = blocks("calling.md", "python")
     variables = {}
     exec(example, variables)
     assert variables["out"].shape == (2, 256)

@@ -7,14 +7,14 @@ from tests.study.run.driving import ablate, read_results, toggle_file
 RUN = ("run", "--target", "ascend-model", "--toggles", "mine", "--draws", "200")
 
 
-@pytest.mark.parametrize("held", ["cat", "cat,align"], ids=["scalar stores", "DMA"])
-def test_a_kernel_that_skips_rows_beyond_the_gates_few_is_wrong(tmp_path, held):
+@pytest.mark.parametrize("held", ["cat", "cat,align"], ids=["short stores", "flat stores"])
+def test_a_kernel_that_skips_its_last_row_is_wrong(tmp_path, held):
     capped = "launch_grid=lambda c: (min(c.workload.batch, 48), c.workload.dim // c.tile)"
     file, out = toggle_file(tmp_path, f"name='mine', {capped}"), tmp_path / "run"
     ended = ablate(*RUN, "--on", held, "--toggle-file", file, "--workload", "batch=49,dim=128", "--out", out)
     cells = read_results(out).timings.groupby("cell").first()
     assert (ended.code, dict(cells["status"])) == (1, {"baseline": "ok", "mine": "wrong"})
-    assert "stores at most" in cells["reason"]["mine"]
+    assert "out: 128 of 6,272 elements differ" in cells["reason"]["mine"]
 
 
 def test_a_misspelt_option_stops_the_run_at_the_users_line(tmp_path):
