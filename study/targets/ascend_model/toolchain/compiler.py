@@ -70,6 +70,7 @@ class Compiler:
         self._kept = ReplyCache(cache_folder() / "compiled")
         self._replies: dict[str, dict[str, Any]] = {}
         self._locks: dict[str, threading.Lock] = {}
+        self._alike: dict[str, list[tuple[Plan, dict[str, Any]]]] = {}  # by all but the run-time scalars
 
     @property
     def versions(self) -> Mapping[str, str]:
@@ -159,7 +160,9 @@ class Compiler:
         with self._locks.setdefault(key, threading.Lock()):
             reply = self._replies.get(key) or self._kept.get(key)
             if reply is None:
-                reply = self._workers.ask(plan.source, request)
+                reply = (
+                    self._workers.ask(plan.source, request) if front_end_only else self._whole(plan, request)
+                )
                 # Any other failure may be the machine's, such as a full disk.
                 certain = "error" not in reply or isinstance(compile_failure(reply["error"]), DoesNotFit)
                 if certain and reply.get("self_contained"):
@@ -167,6 +170,17 @@ class Compiler:
             self._replies[key] = reply
         if "error" in reply:
             raise compile_failure(reply["error"])
+        return reply
+
+    def _whole(self, plan: Plan, request: dict[str, Any]) -> dict[str, Any]:
+        """A sweep's sizes mostly give the same Triton IR, for which one run of the back end is enough."""
+        alike = self._alike.setdefault(self._key(plan, {**request, "arguments": dict(plan.constants)}), [])
+        for other, reply in alike:
+            if self.triton_ir(other) == self.triton_ir(plan):
+                return reply
+        reply = self._workers.ask(plan.source, request)
+        if "error" not in reply or isinstance(compile_failure(reply["error"]), DoesNotFit):
+            alike.append((plan, reply))
         return reply
 
 

@@ -266,3 +266,19 @@ def is_alive(process):
         return process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def test_sizes_share_a_run_of_the_back_end_only_if_triton_specializes_them_alike(monkeypatch):
+    monkeypatch.setattr(ReplyCache, "get", lambda *_: None)
+    whole, ask = [], WorkerPool.ask
+
+    def noted(pool, source, request):
+        if not request["front_end_only"]:
+            whole.append(request["arguments"]["n"])
+        return ask(pool, source, request)
+
+    monkeypatch.setattr(WorkerPool, "ask", noted)
+    fresh = Compiler(CHIP, "released")
+    hashes = {n: fresh.compile(plan_of(STORE, n=n)).code_hash for n in (48, 96, 50, 1)}
+    assert whole == [48, 50, 1]
+    assert hashes[48] == hashes[96] != hashes[1]
