@@ -22,8 +22,8 @@ _PLAIN_FONT = "DejaVu Sans"
 _CHINESE_FILE = "fonts/NotoSansCJKsc-Regular.otf"
 _UNIX_EPOCH = 2_082_844_800  # fonts count seconds from 1904
 _WORD = re.compile(
-    r"(?:[^ +_,\u3000-\uffef]|,(?=[0-9])| (?=µs))*"
-    r"(?:[+_,] ?|[\u3000-\uffef][\u3001\u3002\uff09-\uff1b]*| |$)"
+    r"(?:[^ +,\u3000-\uffef]|,(?=[0-9])| (?=µs))*"
+    r"(?:[+,] ?|[\u3000-\uffef][\u3001\u3002\uff09-\uff1b]*| |$)"
 )
 
 

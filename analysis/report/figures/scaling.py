@@ -88,7 +88,7 @@ def draw_scaling(sweep: Sweep, look: Look) -> Chart:
     if len(changes) == 1:
         until, since = map(tick_label, changes[0])
         words = {"one": opening, "other": closing, "field": field, "low": until, "high": since}
-        title = look.say("The best cell is {one} up to {field} {low}, and {other} from {high}", **words)
+        title = look.say("{one} has the lowest time up to {field} {low}, and {other} from {high}", **words)
     elif changes:
         title = look.say("The best cell changes {count} times with {field}", count=len(changes), field=field)
     held = [f"{name}={value}" for name, value in first.workload_fields.items() if name != field and value]

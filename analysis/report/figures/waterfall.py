@@ -120,7 +120,7 @@ def _path(look: Look, found: Attribution, told: bool) -> list[_Row]:
         before = found.cell(step.cell).us * step.speedup if isinstance(step, Step) else rows[-1].to_us
         label = f"+ {name}" if found.steps else factor_name(look, found, name)
         text, claim = credit_label(look, step), found.claims.get(name, "")
-        if told and isfinite(step.low):
+        if told and times(step.low) != times(step.high):
             ends = look.say("{low} to {high}", low=times(step.low), high=times(step.high))
             text = f"{credit_label(look, step, ' ')}\n{ends}"
         # A claim is its author's text, so in another language it is shown only if the style translates it.

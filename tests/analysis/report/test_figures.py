@@ -160,7 +160,7 @@ def test_the_main_figure_goes_from_one_published_time_to_the_other_and_shows_the
 
 def test_scaling_says_where_the_best_cell_changes():
     chart, _ = drawn(attribute_runs(sweep()))["scaling"]
-    assert chart.title == "The best cell is join up to batch 2, and join+cap from 8"
+    assert chart.title == "join has the lowest time up to batch 2, and join+cap from 8"
 
 
 def test_in_chinese_only_names_and_units_stay_latin():
