@@ -308,9 +308,7 @@ def recorded_benchmarks(document: Mapping[str, Any]) -> Results:
         return {**vars(place), "cell": cell, **switches, "role": role, **fields}
 
     for test in session.benchmarks:
-        on = [
-            t.name for t in toggles if test.params.get(t.factor or t.name) == (t.level if t.factor else True)
-        ]
+        on = [t.name for t in toggles if test.params.get(t.factor_name) == (t.level if t.factor else True)]
         drawn = test.extra_info.kind == "estimated"
         for draw, seconds in enumerate((drawn and test.stats.data) or [test.stats.median], start=1):
             repeat = {"block": None, "draw": draw} if drawn else {}

@@ -37,6 +37,11 @@ class DamagedRun(AnalysisError):
         super().__init__(f"{path} {problem}. {fix}")
 
 
+def is_run(path: Path) -> bool:
+    """Whether the path is read as a run, and not as a file of timings."""
+    return path.is_dir() or path.suffix.lower() == ".zip"
+
+
 def kernel_file(workload: str, cell: str, variation: str = "") -> str:
     if variation:
         return f"kernels/variations/{_stem(workload)}.{_stem(cell)}.{_stem(variation)}.py"

@@ -4,10 +4,11 @@ import dataclasses
 import importlib
 import tempfile
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
+from study.cli.run import option
 from study.targets.ascend_model.toolchain.choice import COMPILER_HELP
 from study.targets.known import find_target
 from study.targets.protocol import Cache, Neighbours, Request
@@ -16,35 +17,31 @@ from variants.errors import InputError
 _BLOCKS = 5
 
 
-def _option(metavar: str, text: str, **limits: Any) -> Any:
-    return typer.Option(metavar=metavar, help=text, show_default=False, **limits)
-
-
 def peers(
     target: Annotated[
         Literal["cuda", "ascend-model"], typer.Option(help="Measure on a GPU, or estimate for Ascend.")
     ] = "cuda",
     workload: Annotated[
-        list[str] | None, _option("NAME|FIELDS", "Repeatable. Default: three sizes, small to large.")
+        list[str] | None, option("NAME|FIELDS", "Repeatable. Default: three sizes, small to large.")
     ] = None,
     source: Annotated[
         list[str] | None,
-        _option("PEER=PATH", "A peer's wheel, or the file of its kernel, in place of an installed package."),
+        option("PEER=PATH", "A peer's wheel, or the file of its kernel, in place of an installed package."),
     ] = None,
-    skip: Annotated[list[str] | None, _option("PEER", "Leave this peer out. Repeatable.")] = None,
-    device: Annotated[int | None, _option("N", "Which GPU. Default: 0.")] = None,
+    skip: Annotated[list[str] | None, option("PEER", "Leave this peer out. Repeatable.")] = None,
+    device: Annotated[int | None, option("N", "Which GPU. Default: 0.")] = None,
     timing: Annotated[
         Neighbours | None,
         typer.Option(help="On cuda: between two ordinary kernels (default), or after itself."),
     ] = None,
     cache: Annotated[Cache | None, typer.Option(help="Default: cold on cuda, warm on Ascend.")] = None,
     blocks: Annotated[
-        int | None, _option("N", f"Shuffled passes of a measurement. Default: {_BLOCKS}.", min=1, max=1000)
+        int | None, option("N", f"Shuffled passes of a measurement. Default: {_BLOCKS}.", min=1, max=1000)
     ] = None,
-    chip: Annotated[str | None, _option("NAME", "The chip to estimate for.")] = None,
-    compiler: Annotated[str | None, _option("NAME|PATH", f"{COMPILER_HELP} Default: released.")] = None,
+    chip: Annotated[str | None, option("NAME", "The chip to estimate for.")] = None,
+    compiler: Annotated[str | None, option("NAME|PATH", f"{COMPILER_HELP} Default: released.")] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="For inputs and order.")] = 0,
-    out: Annotated[Path | None, _option("DIR", "Write peers.csv and peers.json here.")] = None,
+    out: Annotated[Path | None, option("DIR", "Write peers.csv and peers.json here.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print peers.json instead of tables.")] = False,
 ) -> None:
     """Race our best kernel against other projects' implementations.

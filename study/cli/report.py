@@ -80,12 +80,13 @@ def report(
       ablate report mine.csv --time min_us --by batch --json
     """
     from analysis.readers import ImportOptions
+    from analysis.readers.run_files import is_run
     from analysis.report.terminal import print_report
     from analysis.report.write import write_report
 
     looks = appearance(style, lang, label)
     options = ImportOptions.of(time, unit, by or (), toggles)
-    if options != ImportOptions() and all(map(_is_run, paths)):
+    if options != ImportOptions() and all(map(is_run, paths)):
         raise AnalysisError("--time, --unit, --by and --toggles are for tables. Report a run without them.")
     names = [path.name for path in paths]
     names = names if len(set(names)) == len(names) else list(map(str, paths))
@@ -124,14 +125,12 @@ def appearance(style: str, lang: str, label: list[str] | None) -> dict[str, Any]
     return {"style": style, "lang": lang, "labels": labels}
 
 
-def _is_run(path: Path) -> bool:
-    return path.is_dir() or path.suffix.lower() == ".zip"
-
-
 def read_any(path: Path, options: ImportOptions | None = None) -> list[Results]:
+    from analysis.readers.run_files import is_run
+
     if not path.exists():
         raise AnalysisError(f"{path} does not exist. Give a run, as a folder or a zip, or a file of timings.")
-    if _is_run(path):
+    if is_run(path):
         from study.folder.read import read_run
 
         return read_run(path)

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 _INTERRUPTED = 130
 
 
-def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, show_default=False)
+def option(metavar: str, text: str, **limits: Any) -> Any:
+    return typer.Option(metavar=metavar, help=text, show_default=False, **limits)
 
 
 def run(
@@ -30,74 +30,72 @@ def run(
     ] = None,
     vary: Annotated[
         list[str] | None,
-        _option("NAME[=a,b,c]", "A parameter to vary. Repeatable. Default: those that default to False."),
+        option("NAME[=a,b,c]", "A parameter to vary. Repeatable. Default: those that default to False."),
     ] = None,
     reference: Annotated[
-        str | None, _option("FILE.py:FUNCTION", "Gives a launcher's right results. Default: its baseline.")
+        str | None, option("FILE.py:FUNCTION", "Gives a launcher's right results. Default: its baseline.")
     ] = None,
     tolerance: Annotated[
         float | None,
-        _option("X", "How far a launcher's results may differ, as a share of the largest value."),
+        option("X", "How far a launcher's results may differ, as a share of the largest value."),
     ] = None,
     target: Annotated[
         str,
-        _option(
+        option(
             "NAME",
             "npu, cuda or ascend-model. Default: auto, which is npu if a card answers, else the model.",
         ),
     ] = "auto",
-    chip: Annotated[str | None, _option("NAME", "The chip to estimate for. Default: Ascend910_9392.")] = None,
-    compiler: Annotated[list[str] | None, _option("NAME|PATH", f"{USUAL_COMPILER_HELP} Repeatable.")] = None,
-    device: Annotated[int | None, _option("N", "The card or GPU to measure on. Default: 0.")] = None,
+    chip: Annotated[str | None, option("NAME", "The chip to estimate for. Default: Ascend910_9392.")] = None,
+    compiler: Annotated[list[str] | None, option("NAME|PATH", f"{USUAL_COMPILER_HELP} Repeatable.")] = None,
+    device: Annotated[int | None, option("N", "The card or GPU to measure on. Default: 0.")] = None,
     cache: Annotated[
         str | None,
-        _option("cold|warm", "Whether buffers start in L2. Default: cold on cuda, warm on Ascend."),
+        option("cold|warm", "Whether buffers start in L2. Default: cold on cuda, warm on Ascend."),
     ] = None,
     timing: Annotated[
         str | None,
-        _option(
+        option(
             "in-context|back-to-back", "On cuda: between two ordinary kernels (default), or after itself."
         ),
     ] = None,
     gate: Annotated[
         str | None,
-        _option("default|full", "full: on ascend-model, interpret every program, however long it takes."),
+        option("default|full", "full: on ascend-model, interpret every program, however long it takes."),
     ] = None,
-    family: Annotated[Path | None, _option("FILE.py", "Study the kernel family in this file.")] = None,
+    family: Annotated[Path | None, option("FILE.py", "Study the kernel family in this file.")] = None,
     toggles: Annotated[
-        list[str] | None, _option("a,b,c", "The toggles to vary, at most 12. Default: the family's choice.")
+        list[str] | None, option("a,b,c", "The toggles to vary, at most 12. Default: the family's choice.")
     ] = None,
     toggle_file: Annotated[
-        list[Path] | None, _option("FILE.py", "Also vary the toggles in this file. Repeatable.")
+        list[Path] | None, option("FILE.py", "Also vary the toggles in this file. Repeatable.")
     ] = None,
-    on: Annotated[list[str] | None, _option("a,b", "Hold these toggles on in every cell.")] = None,
-    off: Annotated[list[str] | None, _option("a,b", "Hold these toggles off in every cell.")] = None,
+    on: Annotated[list[str] | None, option("a,b", "Hold these toggles on in every cell.")] = None,
+    off: Annotated[list[str] | None, option("a,b", "Hold these toggles off in every cell.")] = None,
     tile: Annotated[
-        str | None, _option("N[,N...]", "One tile for all of a family's cells, or several to vary.")
+        str | None, option("N[,N...]", "One tile for all of a family's cells, or several to vary.")
     ] = None,
     workload: Annotated[
         list[str] | None,
-        _option(
+        option(
             "NAME|FIELDS",
             "A name, or fields such as batch=1,8,32,dim=2048. Repeatable. "
             "Default: note, or your own kernel's defaults.",
         ),
     ] = None,
-    blocks: Annotated[int | None, _option("N", "Shuffled passes of a measurement. Default: 10.")] = None,
+    blocks: Annotated[int | None, option("N", "Shuffled passes of a measurement. Default: 10.")] = None,
     draws: Annotated[
-        int | None, _option("N", "Sets of the model's constants, for an estimate. Default: 1,000.")
+        int | None, option("N", "Sets of the model's constants, for an estimate. Default: 1,000.")
     ] = None,
-    seed: Annotated[
-        int | None, _option("N", "Seeds the inputs, the order and the draws. Default: 0.")
-    ] = None,
+    seed: Annotated[int | None, option("N", "Seeds the inputs, the order and the draws. Default: 0.")] = None,
     timeout: Annotated[
         float | None,
-        _option(
+        option(
             "SECONDS",
             "A launcher's call, a compile, a gate or a timing that takes longer has hung. Default: 180.",
         ),
     ] = None,
-    out: Annotated[Path | None, _option("DIR", "The run folder. Default: a new one under runs/.")] = None,
+    out: Annotated[Path | None, option("DIR", "The run folder. Default: a new one under runs/.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Finish the stopped run in --out.")] = False,
     details: DetailsOption = False,
     style: StyleOption = "default",

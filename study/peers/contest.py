@@ -73,7 +73,7 @@ class Track(Protocol):
 
 
 @dataclass
-class _Runner:
+class _Entrant:
     """A row while it is being timed. Only one that has passed its check has a runner."""
 
     row: Row
@@ -120,7 +120,7 @@ def _order(buffer: Buffer, orders: Mapping[str, Sequence[int]]) -> Sequence[int]
     return orders.get(buffer.name) if buffer.shape[-1] > 1 else None
 
 
-def _entries(heat: Heat, track: Track, sources: Sources, row: Callable[..., Row]) -> list[_Runner]:
+def _entries(heat: Heat, track: Track, sources: Sources, row: Callable[..., Row]) -> list[_Entrant]:
     entries = []
     for peer in heat.contest.peers:
         source = sources[peer.name]
@@ -129,8 +129,8 @@ def _entries(heat: Heat, track: Track, sources: Sources, row: Callable[..., Row]
     return entries + [_enter(row(floor.name, note=floor.note), floor.runners) for floor in track.floors(heat)]
 
 
-def _enter(row: Row, runners: Callable[[], Sequence[Runner]]) -> _Runner:
-    entry = _Runner(row)
+def _enter(row: Row, runners: Callable[[], Sequence[Runner]]) -> _Entrant:
+    entry = _Entrant(row)
     with _recording_failure(entry):
         fastest, *others = runners()
         if others:
@@ -141,7 +141,7 @@ def _enter(row: Row, runners: Callable[[], Sequence[Runner]]) -> _Runner:
     return entry
 
 
-def _take(entry: _Runner) -> Outcome:
+def _take(entry: _Entrant) -> Outcome:
     assert entry.runner
     with _recording_failure(entry):
         timing = entry.runner.time()
@@ -150,7 +150,7 @@ def _take(entry: _Runner) -> Outcome:
 
 
 @contextmanager
-def _recording_failure(entry: _Runner) -> Iterator[None]:
+def _recording_failure(entry: _Entrant) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # another project's code may raise anything, and the others still get a time
@@ -159,7 +159,7 @@ def _recording_failure(entry: _Runner) -> Iterator[None]:
         entry.row, entry.runner = dataclasses.replace(entry.row, status=status, reason=reason), None
 
 
-def _summarized(entry: _Runner, setup: Setup) -> Row:
+def _summarized(entry: _Entrant, setup: Setup) -> Row:
     if not entry.runner:
         return entry.row
     medians_us = tuple(round(statistics.median(outcome.samples_us), 4) for outcome in entry.outcomes)

@@ -53,8 +53,8 @@ class Schedule:
 
     def parameters(self, turn: Turn) -> dict[str, Level | None]:
         """Each toggle's state, and each factor's level."""
-        off = {t.factor or t.name: t.first_level if t.factor else False for t in self.toggles}
-        on = {t.factor or t.name: t.level if t.factor else True for t in self.toggles if t.name in turn.on}
+        off = {t.factor_name: t.first_level if t.factor else False for t in self.toggles}
+        on = {t.factor_name: t.level if t.factor else True for t in self.toggles if t.name in turn.on}
         return {**off, **on, "role": turn.role}
 
     def labels(self, workload: str) -> dict[str, Level]:

@@ -8,7 +8,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 import torch
 
-from study.targets.memory import copy_to, same_view, whole_storage
+from study.targets.memory import copy_to, same_view, span, whole_storage
 from study.targets.protocol import CellFailure, Target
 from variants.family import Family
 from variants.plan import Plan
@@ -182,7 +182,7 @@ def _outside(name: str, before: torch.Tensor, after: torch.Tensor) -> str:
     if not any_of(strays):
         return ""
     offset = int(strays.byte().argmax()) - start
-    last = sum((size - 1) * stride for size, stride in zip(before.shape, before.stride(), strict=True))
+    last = span(before) - 1
     if offset < 0:
         where = f"{-offset} before its start"
     elif offset > last:

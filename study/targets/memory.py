@@ -22,6 +22,11 @@ def place(buffer: Buffer, values: torch.Tensor) -> torch.Tensor:
     return view
 
 
+def span(view: torch.Tensor) -> int:
+    """Elements from the view's first to its last, gaps included."""
+    return 1 + sum((size - 1) * stride for size, stride in zip(view.shape, view.stride(), strict=True))
+
+
 def whole_storage(view: torch.Tensor) -> torch.Tensor:
     """A flat tensor over all of the view's storage, guard bands included."""
     return view.as_strided((view.untyped_storage().nbytes() // view.element_size(),), (1,), 0)

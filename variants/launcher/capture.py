@@ -47,12 +47,6 @@ class Captured:
     plan: Plan
     inputs: Mapping[str, torch.Tensor]
     configs: tuple[str, ...]
-    _buffers: Mapping[int, str]
-
-    def view_of(self, tensor: torch.Tensor) -> Returned | None:
-        """Where one of the caller's tensors lies, if the kernel was given its memory."""
-        buffer = self._buffers.get(storage_key(tensor))
-        return _view(buffer, tensor) if buffer else None
 
 
 @contextlib.contextmanager
@@ -156,7 +150,7 @@ class Interceptor:
             returned=tuple(_view(names[storage_key(tensor)], tensor) for tensor in results),
             **self._launch,
         )
-        return Captured(plan, {buffer.name: values for buffer, values in buffers}, self._configs, names)
+        return Captured(plan, {buffer.name: values for buffer, values in buffers}, self._configs)
 
     def _check_results(self, results: Sequence[torch.Tensor], who: str) -> None:
         kernel = self.places[0][0]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 
 from study.targets.cuda.nvml import Watch
-from study.targets.memory import whole_storage
+from study.targets.memory import span, whole_storage
 from study.targets.protocol import Cache, CellFailure, Neighbours, Timing
 from variants.peer import Tensors
 
@@ -171,8 +171,7 @@ def between_neighbours(call: Call, ends: Ends) -> tuple[Call, Call]:
 
 def _rewrite(view: torch.Tensor, most_bytes: int | None) -> int:
     """An ordinary kernel that reads the view's first bytes and writes them back. Returns their number."""
-    span = 1 + sum((size - 1) * stride for size, stride in zip(view.shape, view.stride(), strict=True))
-    return len(view.as_strided((span,), (1,)).view(torch.uint8)[:most_bytes].bitwise_or_(0))
+    return len(view.as_strided((span(view),), (1,)).view(torch.uint8)[:most_bytes].bitwise_or_(0))
 
 
 def judge_replays(replays_us: Sequence[float], calls: int) -> list[str]:

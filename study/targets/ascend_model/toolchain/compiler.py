@@ -163,9 +163,7 @@ class Compiler:
                 reply = (
                     self._workers.ask(plan.source, request) if front_end_only else self._whole(plan, request)
                 )
-                # Any other failure may be the machine's, such as a full disk.
-                certain = "error" not in reply or isinstance(compile_failure(reply["error"]), DoesNotFit)
-                if certain and reply.get("self_contained"):
+                if _is_certain(reply) and reply.get("self_contained"):
                     self._kept.put(key, reply)
             self._replies[key] = reply
         if "error" in reply:
@@ -179,9 +177,14 @@ class Compiler:
             if self.triton_ir(other) == self.triton_ir(plan):
                 return reply
         reply = self._workers.ask(plan.source, request)
-        if "error" not in reply or isinstance(compile_failure(reply["error"]), DoesNotFit):
+        if _is_certain(reply):
             alike.append((plan, reply))
         return reply
+
+
+def _is_certain(reply: dict[str, Any]) -> bool:
+    """A success, or a kernel that does not fit. Any other failure may be the machine's, as a full disk is."""
+    return "error" not in reply or isinstance(compile_failure(reply["error"]), DoesNotFit)
 
 
 def _retreats(said: str) -> tuple[str, ...]:

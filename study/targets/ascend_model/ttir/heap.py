@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from study.targets.ascend_model.ttir.arithmetic import Array, KernelFault, as_held, as_numbers, held, spread
-from study.targets.memory import whole_storage
+from study.targets.memory import span, whole_storage
 
 # Buffers lie this many bits apart, so that no wrong offset lands in another one.
 _SPACING_BITS = 44
@@ -62,8 +62,7 @@ class Storage:
         self.elements = len(self.bytes) // self.size
         self.address = (place + 1) << _SPACING_BITS
         self.first = int(view.storage_offset()) * self.size
-        span = 1 + sum((size - 1) * stride for size, stride in zip(view.shape, view.stride(), strict=True))
-        self.end = self.first + span * self.size
+        self.end = self.first + span(view) * self.size
         self.readers: Visitors | None = None  # and those who update atomically, who need no order either
         self.writers: Visitors | None = None
         self.skipped = np.zeros(self.elements, bool)  # written by programs whose values were not computed
