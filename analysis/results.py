@@ -50,6 +50,7 @@ class ToggleInfo:
     factor: str = ""
     level: Level | None = None
     first_level: Level | None = None
+    diff: str = ""  # for a change of a pull request: its lines, as a unified diff
 
     @property
     def factor_name(self) -> str:
@@ -79,6 +80,25 @@ class Caveat:
 
 
 @dataclass(frozen=True)
+class Caution:
+    """What a reader must know before repeating a workload's answer, so it is printed with the answer."""
+
+    workload: str
+    text: str  # whole sentences: the cause, and the fix
+    unsure_cells: tuple[str, ...] = ()  # by name; no order that rests on their times is firm
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    """One kernel's part in a cell's time, over all its calls."""
+
+    name: str
+    calls: int
+    us: float
+    rough: bool = False  # estimated from its bytes alone
+
+
+@dataclass(frozen=True)
 class VariationInfo:
     """Another fair way to write one toggle. Its rows stand in for the cells whose kernel it changes."""
 
@@ -102,7 +122,7 @@ class Results:
     - `status` and `reason`: any status but `ok` has no time.
 
     `facts` has workload, cell, role, kind, name, value and unit. `draws` has `draw` and one column per
-    constant. `sources` is keyed by workload and cell name.
+    constant. `sources`, `kernels` and `tuned` are keyed by workload and cell name.
     """
 
     timings: pd.DataFrame
@@ -127,3 +147,6 @@ class Results:
     timing: str = ""  # in-context or back-to-back, where that is a choice
     ladder: bool = False  # each toggle was added to all before it, and no other cell was timed
     reading: tuple[str, ...] = ()  # how an imported file was read, in sentences
+    cautions: tuple[Caution, ...] = ()
+    kernels: Mapping[tuple[str, str], tuple[KernelTime, ...]] = field(default_factory=dict)
+    tuned: Mapping[tuple[str, str], Mapping[str, Level]] = field(default_factory=dict)  # each cell's choice

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import torch
 
 from variants import causal_conv1d_update
-from variants.launch import load_kernel
+from variants.running import load_kernel
 
 ROUNDS = 51
 # Few enough that the launch queue never fills, which would time the device.

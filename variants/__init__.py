@@ -8,19 +8,19 @@ from variants.errors import AblationError
 if TYPE_CHECKING:
     from variants.conv1d.api import causal_conv1d_update
     from variants.conv1d.reference import causal_conv1d_update_reference
-    from variants.family import Family
+    from variants.family.definition import Family
+    from variants.family.toggle import Context, Toggle, Variation
     from variants.plan import Buffer
-    from variants.toggle import Context, Toggle, Variation
 
 # Imported on first use, so that the command line starts without torch.
 _HOMES = {
     "causal_conv1d_update": "conv1d.api",
     "causal_conv1d_update_reference": "conv1d.reference",
-    "Family": "family",
+    "Family": "family.definition",
     "Buffer": "plan",
-    "Context": "toggle",
-    "Toggle": "toggle",
-    "Variation": "toggle",
+    "Context": "family.toggle",
+    "Toggle": "family.toggle",
+    "Variation": "family.toggle",
 }
 __all__ = [
     "AblationError",

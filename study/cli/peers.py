@@ -61,8 +61,8 @@ def peers(
     from study.peers.sources import find_sources
     from study.peers.standings import print_standings, reserve_folder
     from study.run.design import check_bytes
-    from variants.peer import built_in_contest
-    from variants.workloads import choose_workloads
+    from variants.family.workloads import choose_workloads
+    from variants.peers.contest import built_in_contest
 
     known = find_target(target)
     measured = known.kind == "measured"

@@ -58,7 +58,7 @@ def show(
     from analysis.readers.run_manifest import Settings
     from study.run.design import UserFiles
     from study.run.listing import difference, listings, of_family, of_launcher
-    from variants.loading import load_family
+    from variants.family.loading import load_family
 
     launchers, cells = (
         [word for word in words if _is_file(word)],

@@ -32,8 +32,8 @@ def list_toggles(context: typer.Context, family: FamilyFile = None, toggle_file:
     """
     if context.invoked_subcommand:
         return
-    from variants.authoring import describe, describe_pieces
-    from variants.loading import load_family
+    from variants.family.authoring import describe, describe_pieces
+    from variants.family.loading import load_family
 
     loaded = load_family(family, toggle_file or ())
     for toggle in loaded.toggles:
@@ -59,8 +59,8 @@ def new(
       ablate toggles new exp2
       ablate run --toggle-file exp2.py
     """
-    from variants.authoring import toggle_source
-    from variants.loading import load_family
+    from variants.family.authoring import toggle_source
+    from variants.family.loading import load_family
 
     outer = context.parent.params["family"] if context.parent else None
     family = family or (outer and Path(outer))

@@ -21,9 +21,9 @@ from study.targets.gate import Checked, Expected, WrongResult, expectation
 from study.targets.memory import place
 from study.targets.protocol import Setup, Timing
 from variants.errors import UnsupportedInput
-from variants.peer import Contest, Operator, OwnCell, Peer, Tensors
+from variants.family.workloads import declared_buffers, make_inputs
+from variants.peers.contest import Contest, Operator, OwnCell, Peer, Tensors
 from variants.plan import Buffer
-from variants.workloads import declared_buffers, make_inputs
 
 _STATUSES = {ModuleNotFoundError: "missing", UnsupportedInput: "unsupported", WrongResult: "wrong"}
 

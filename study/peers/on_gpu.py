@@ -13,10 +13,10 @@ from study.targets.cuda.replay import Ends
 from study.targets.gate import Checked, Expected, WrongResult, mismatch
 from study.targets.memory import copy_to
 from study.targets.protocol import Setup, Timing
-from variants.launch import launch
 from variants.nvidia import check_dependent_launch
-from variants.peer import Operator, OwnCell, Peer, Tensors
+from variants.peers.contest import Operator, OwnCell, Peer, Tensors
 from variants.plan import Buffer, Plan
+from variants.running import launch
 
 _KERNELS = """\
 import triton

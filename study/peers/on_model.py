@@ -13,10 +13,10 @@ from study.peers.standings import COPY, EMPTY
 from study.targets.gate import Expected, Launched, Standard, check
 from study.targets.memory import place
 from study.targets.protocol import DoesNotFit, Target
+from variants.family.planning import Machine
 from variants.launcher.capture import capture, intercepting
-from variants.peer import OwnCell, Peer, Tensors
+from variants.peers.contest import OwnCell, Peer, Tensors
 from variants.plan import Buffer, Plan
-from variants.planning import Machine
 
 _KERNELS = """\
 import triton

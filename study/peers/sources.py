@@ -9,7 +9,7 @@ from pathlib import Path
 
 from study.targets.versions import installed_version
 from variants.errors import InputError
-from variants.peer import OwnCell, Peer
+from variants.peers.contest import OwnCell, Peer
 
 _LARGEST_FILE_BYTES = 10_000_000
 

@@ -17,7 +17,7 @@ from study.run.flags import command, named_files
 from study.run.prepare import gate_summary
 from study.targets.protocol import Setup
 from study.targets.versions import installed_version
-from variants.family import Family
+from variants.family.definition import Family
 
 
 def first_manifest(design: Design, definitions: Sequence[Definition]) -> Manifest:

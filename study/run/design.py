@@ -13,16 +13,17 @@ from analysis.results import ToggleInfo
 from study.folder.schema import CELL, VARIATION
 from study.process.watched import DEFAULT_TIMEOUT_S
 from study.targets.known import KnownTarget, find_target
-from variants.cells import Cell, Grid, Levels, make_grid
+from variants.cells import Cell, Grid, Levels
 from variants.errors import DefinitionError, InputError, UnsupportedInput
-from variants.family import Family, Published
+from variants.family.definition import Family, Published
+from variants.family.grid import make_grid
+from variants.family.loading import load_family, toggles_in, with_toggles
+from variants.family.planning import Machine, candidate_plans
+from variants.family.toggle import Toggle, Variation
+from variants.family.workloads import choose_workloads, declared_buffers, fields_of, make_inputs
 from variants.launcher.loaded import Launcher, Order, load_launcher
-from variants.loading import load_family, toggles_in, with_toggles
 from variants.plan import Plan, Scalar
-from variants.planning import Machine, candidate_plans
 from variants.sweeps import parse_factor, parse_value
-from variants.toggle import Toggle, Variation
-from variants.workloads import choose_workloads, declared_buffers, fields_of, make_inputs
 
 if TYPE_CHECKING:
     import torch

@@ -15,12 +15,13 @@ from study.run.progress import say
 from study.targets.ascend_model.toolchain.choice import default_compiler
 from study.targets.known import TARGETS, find_target
 from study.targets.protocol import Request
-from variants.cells import Cell, parse_cell
+from variants.cells import Cell
 from variants.errors import InputError
-from variants.family import Family
+from variants.family.definition import Family
+from variants.family.grid import parse_cell
+from variants.family.planning import Machine, candidate_plans
+from variants.family.workloads import choose_workloads, make_inputs
 from variants.plan import Dialect, Plan
-from variants.planning import Machine, candidate_plans
-from variants.workloads import choose_workloads, make_inputs
 
 # Source is shown without asking a device, so for these.
 _ASSUMED = {"ascend": ("an Atlas A3", 48), "cuda": ("an H100", 132)}

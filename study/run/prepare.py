@@ -19,7 +19,7 @@ from study.run.progress import stage
 from study.targets.protocol import CellFailure, Fact, UnknownOption
 from variants.cells import Cell, cell_name
 from variants.errors import DefinitionError
-from variants.family import Family
+from variants.family.definition import Family
 from variants.plan import Plan
 
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ import torch
 
 from study.targets.memory import copy_to, same_view, span, whole_storage
 from study.targets.protocol import CellFailure, Target
-from variants.family import Family
+from variants.family.definition import Family
+from variants.family.workloads import expected_outputs
 from variants.plan import Plan
-from variants.workloads import expected_outputs
 
 Tensors = Mapping[str, torch.Tensor]
 

@@ -3,9 +3,9 @@ import dataclasses
 import pytest
 
 from variants import Toggle
-from variants.cells import kernel_name, make_grid, parse_cell
 from variants.conv1d import FAMILY
 from variants.errors import InputError
+from variants.family.grid import kernel_name, make_grid, parse_cell
 
 
 def family_of(**relations):

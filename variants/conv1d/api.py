@@ -7,13 +7,13 @@ from collections.abc import Collection, Hashable, Mapping
 
 import torch
 
-from variants.cells import make_cell
 from variants.conv1d.calls import buffers_of, steps_of, workload_of
 from variants.conv1d.contract import check_arguments, check_slots
 from variants.conv1d.family import FAMILY
 from variants.conv1d.fastest import plans_of_first, preferred_cells
 from variants.errors import InputError, MissingRequirement
-from variants.launch import launch
+from variants.family.grid import make_cell
+from variants.family.planning import Machine
 from variants.nvidia import (
     Repeat,
     check_dependent_launch,
@@ -23,7 +23,7 @@ from variants.nvidia import (
     signature,
 )
 from variants.plan import Buffer, Plan
-from variants.planning import Machine
+from variants.running import launch
 
 # Few, so that small inputs still exercise the loops of a capped launch grid.
 _INTERPRETER_CORES = 2

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from variants.conv1d import workloads
 from variants.conv1d.workloads import Workload
-from variants.family import Family, Published
-from variants.toggle import Context, Toggle
+from variants.family.definition import Family, Published
+from variants.family.toggle import Context, Toggle
 
 if TYPE_CHECKING:
     import torch

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from variants.cells import Cell, make_cell
+from variants.cells import Cell
 from variants.conv1d.family import FAMILY
 from variants.conv1d.workloads import Workload
 from variants.errors import UnsupportedInput
+from variants.family.grid import make_cell
+from variants.family.planning import Machine, candidate_plans
 from variants.plan import Buffer, Plan
-from variants.planning import Machine, candidate_plans
 
 # None of these asks the caller for another layout: the kernel is generated for the strides that it is given.
 FASTEST_ON_ASCEND = ("cat", "align", "by_column", "strips", "trans_2d")

@@ -16,10 +16,10 @@ from variants.conv1d.family import FAMILY
 from variants.conv1d.fastest import plans_of_first, preferred_cells
 from variants.conv1d.workloads import Workload, buffers
 from variants.errors import UnsupportedInput
+from variants.family.planning import Machine
 from variants.nvidia import has_dependent_launch
-from variants.peer import Contest, Operator, OwnCell, Peer, Tensors, import_alone
+from variants.peers.contest import Contest, Operator, OwnCell, Peer, Tensors, import_alone
 from variants.plan import Buffer, Dialect, Plan
-from variants.planning import Machine
 
 _PAD_SLOT = -1
 _CHANNELS_LAST = (0, 2, 1)

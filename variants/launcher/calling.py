@@ -23,12 +23,12 @@ import torch
 
 from variants.cells import Cell, Grid, cell_name
 from variants.errors import AblationError, DefinitionError, InputError, MissingRequirement
+from variants.family.loading import run_file
 from variants.launcher.capture import Captured, Interceptor, intercepting, origin_of, seed_everything
 from variants.launcher.jitted import Jitted
 from variants.launcher.loaded import ORDER, REPLY, STACK, STEPS, CapturedCell, Launcher, Order, is_users
 from variants.launcher.parameters import AUTOTUNE, CORES, DEVICE, Parameters, call_with
 from variants.launcher.tensors import TooLarge, tensors_in
-from variants.loading import run_file
 from variants.origin import Origin
 
 _NOT_RUN = "A launch is only recorded here, so the kernel's results are not there to be used or checked"

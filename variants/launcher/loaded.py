@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any
 
 from variants.cells import MAX_CELLS, Cell, Grid
 from variants.errors import AblationError, DefinitionError, UnsupportedInput
-from variants.family import Published
+from variants.family.definition import Published
 from variants.origin import Origin
 from variants.plan import Plan, Scalar
 

@@ -14,11 +14,11 @@ import torch
 
 from variants.cells import Cell, Grid, Levels, full_grid
 from variants.errors import DefinitionError, InputError
+from variants.family.toggle import RESERVED_NAMES
 from variants.launcher.loaded import Arguments, Order
 from variants.origin import Origin
 from variants.plan import Scalar
 from variants.sweeps import parse_factor, parse_value, sweep, written
-from variants.toggle import RESERVED_NAMES
 
 DEVICE, CORES, AUTOTUNE = "device", "cores", "autotune"
 DEFAULT_WORKLOAD = "default"

@@ -23,9 +23,9 @@ from study.targets.protocol import (
     UnknownOption,
 )
 from variants.errors import InputError, MissingRequirement, UnsupportedInput
-from variants.launch import compile_only, launch, load_kernel
 from variants.nvidia import check_dependent_launch
 from variants.plan import Plan
+from variants.running import compile_only, launch, load_kernel
 
 _LARGEST_LAUNCH_GRID = (2**31 - 1, 65535, 65535)
 

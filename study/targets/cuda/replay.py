@@ -11,7 +11,7 @@ import torch
 from study.targets.cuda.nvml import Watch
 from study.targets.memory import span, whole_storage
 from study.targets.protocol import Cache, CellFailure, Neighbours, Timing
-from variants.peer import Tensors
+from variants.peers.contest import Tensors
 
 # A call that allocates its results returns them by name.
 Call = Callable[[Tensors], object]

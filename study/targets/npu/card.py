@@ -20,8 +20,8 @@ from study.targets.npu import profile, stack
 from study.targets.npu.triton_ascend import CardCompiler
 from study.targets.protocol import Cache, Compiled, Request, Setup, Timing
 from variants.errors import InputError, MissingRequirement
-from variants.launch import launch
 from variants.plan import Plan
+from variants.running import launch
 
 _WARM_UP_S = 0.1
 _WARM_UP_MATRIX = (4096, 4096)

@@ -13,8 +13,8 @@ from typing import Any
 from study.targets.ascend_failures import compile_failure
 from study.targets.protocol import CellFailure, NotLaunchable
 from variants.errors import MissingRequirement
-from variants.launch import compile_only, load_kernel
 from variants.plan import Buffer, Plan
+from variants.running import compile_only, load_kernel
 
 _REMEDY = "Use triton-ascend 3.2.0, 3.2.1 or 3.2.2, where that can be turned off."
 BLOCK_MAPPING = {"block-mapping": f"This compiler maps programs to cores by itself. {_REMEDY}"}

@@ -4,7 +4,8 @@ import pytest
 
 from analysis import results as limits
 from tests.analysis.readers.samples import read, refusal
-from variants import cells, toggle
+from variants import cells
+from variants.family import toggle
 
 HEADER = "workload,target,kind,cache,cell,fuse,role,block,draw,status,time_us,reason\n"
 MEASURED = (

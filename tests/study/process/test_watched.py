@@ -8,8 +8,8 @@ from study.targets.protocol import DoesNotFit, Request
 from tests.study.run.driving import fake_targets
 from tests.study.run.tiny import FAMILY, Shape
 from variants.errors import UnsupportedInput
-from variants.planning import Machine, candidate_plans
-from variants.workloads import make_inputs
+from variants.family.planning import Machine, candidate_plans
+from variants.family.workloads import make_inputs
 
 
 @pytest.fixture(scope="module")

@@ -161,7 +161,7 @@ def test_the_users_files_are_asked_for_and_compared_but_never_taken_from_the_run
 
 
 def test_a_kernel_that_is_now_generated_differently_is_refused(stopped, monkeypatch):
-    monkeypatch.setattr("variants.render._header", lambda *_: "# another release\n")
+    monkeypatch.setattr("variants.family.render._header", lambda *_: "# another release\n")
     assert_refused(stopped, "the source of kernels/small.baseline.py has changed", *RESUME, stopped)
 
 

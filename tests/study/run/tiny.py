@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from variants.family import Family, Published
+from variants.family.definition import Family, Published
+from variants.family.toggle import Toggle, Variation
 from variants.plan import Buffer
-from variants.toggle import Toggle, Variation
 
 TEMPLATE = """
 import triton

@@ -2,9 +2,9 @@
 
 import torch
 
-from variants.cells import make_cell, make_grid
 from variants.conv1d import FAMILY
 from variants.conv1d.fastest import FASTEST_ON_ASCEND
+from variants.family.grid import make_cell, make_grid
 
 ASCEND_CHIP = "Ascend910_9392"
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

@@ -11,8 +11,8 @@ from variants.cells import cell_name
 from variants.conv1d import FAMILY
 from variants.conv1d.calls import buffers_of, steps_of, workload_of
 from variants.errors import MissingRequirement
+from variants.family.planning import Machine, candidate_plans
 from variants.nvidia import has_dependent_launch
-from variants.planning import Machine, candidate_plans
 
 
 @pytest.fixture(scope="session")

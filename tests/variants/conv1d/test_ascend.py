@@ -13,7 +13,7 @@ from variants.cells import cell_name
 from variants.conv1d import FAMILY
 from variants.conv1d.fastest import FASTEST_ON_ASCEND
 from variants.conv1d.workloads import Workload
-from variants.workloads import expected_outputs, make_inputs
+from variants.family.workloads import expected_outputs, make_inputs
 
 NOTE = FAMILY.workloads["note"]
 BASELINE, REWRITE = NOTE_CELLS[0], NOTE_CELLS[-1]

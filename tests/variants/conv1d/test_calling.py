@@ -10,14 +10,14 @@ import triton
 import variants
 from tests.variants.conv1d.cells import DEVICE
 from variants import AblationError, causal_conv1d_update, causal_conv1d_update_reference
-from variants.cells import make_cell
 from variants.conv1d import FAMILY, api
 from variants.conv1d.calls import buffers_of, steps_of
 from variants.conv1d.fastest import FASTEST_ON_ASCEND, OVERLAP, preferred_cells
 from variants.conv1d.workloads import Workload
 from variants.errors import UnsupportedInput
+from variants.family.grid import make_cell
+from variants.family.planning import Machine, candidate_plans
 from variants.plan import Buffer
-from variants.planning import Machine, candidate_plans
 
 MANUAL = Path(__file__).parents[3] / "docs" / "calling.md"
 

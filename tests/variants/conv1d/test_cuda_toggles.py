@@ -18,11 +18,11 @@ from variants.errors import UnsupportedInput
 COMPILE = """
 import json, sys, triton
 from triton.backends.compiler import GPUTarget
-from variants.cells import make_cell
+from variants.family.grid import make_cell
 from variants.conv1d import FAMILY
 from variants.conv1d.workloads import Workload
-from variants.launch import load_kernel
-from variants.planning import Machine, candidate_plans
+from variants.running import load_kernel
+from variants.family.planning import Machine, candidate_plans
 
 def ptx(cell, seqlen=1):
     workload = Workload(seqlen=seqlen)

@@ -8,8 +8,8 @@ from variants import causal_conv1d_update
 from variants.cells import cell_name
 from variants.conv1d import FAMILY
 from variants.conv1d.workloads import Workload
-from variants.launch import launch
-from variants.planning import Machine, candidate_plans
+from variants.family.planning import Machine, candidate_plans
+from variants.running import launch
 
 DIM = 64
 

@@ -9,8 +9,8 @@ from variants import causal_conv1d_update, causal_conv1d_update_reference
 from variants.conv1d import api
 from variants.conv1d.fastest import FASTEST_ON_CUDA, OVERLAP
 from variants.errors import InputError
-from variants.launch import load_kernel
 from variants.nvidia import has_dependent_launch
+from variants.running import load_kernel
 
 pytestmark = needs_gpu
 

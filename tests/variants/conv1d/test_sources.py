@@ -11,7 +11,7 @@ from variants.cells import cell_name
 from variants.conv1d import FAMILY
 from variants.conv1d.fastest import FASTEST_ON_ASCEND
 from variants.conv1d.workloads import Workload
-from variants.planning import Machine, candidate_plans
+from variants.family.planning import Machine, candidate_plans
 
 NOTE = FAMILY.workloads["note"]
 

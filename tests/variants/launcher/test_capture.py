@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from variants.errors import DefinitionError
-from variants.launch import arguments
+from variants.family.loading import run_file
 from variants.launcher.capture import capture, intercepting
-from variants.loading import run_file
 from variants.plan import Address, Returned
+from variants.running import arguments
 
 HEADER = "import torch\nimport triton\nimport triton.language as tl\n"
 COPY = """
@@ -117,7 +117,7 @@ def test_values_do_not_depend_on_their_type_and_empty_is_seeded():
 @pytest.mark.parametrize("installed", [False, True])
 def test_the_module_stands_alone_and_computes_the_same(captured, monkeypatch, installed):
     pytest.importorskip("triton")
-    from variants.launch import launch
+    from variants.running import launch
 
     taken = captured(
         """

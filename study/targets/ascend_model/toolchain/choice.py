@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Iterable
 
-from variants.family import Published
+from variants.family.definition import Published
 
 RELEASED, TUTORIAL = "released", "tutorial"
 COMPILER_HELP = (

@@ -16,7 +16,7 @@ from study.targets.cuda.replay import time_call
 from study.targets.memory import whole_storage
 from study.targets.protocol import NotCompiled, Request
 from tests.study.targets.cuda.kernels import BLOCK, elementwise, needs_gpu, tensors_for
-from variants.launch import launch
+from variants.running import launch
 
 pytestmark = needs_gpu
 

@@ -13,7 +13,7 @@ import dataclasses, json, triton
 from triton.backends.compiler import GPUTarget
 from study.targets.cuda import ptx
 from kernels import elementwise
-from variants.launch import load_kernel
+from variants.running import load_kernel
 
 def describe(plan):
     source = triton.compiler.ASTSource(

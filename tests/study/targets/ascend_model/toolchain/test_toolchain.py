@@ -12,7 +12,7 @@ from study.targets.ascend_model.toolchain import install as module
 from study.targets.ascend_model.toolchain.choice import default_compiler
 from study.targets.ascend_model.toolchain.install import find_toolchain
 from variants.errors import InputError, MissingRequirement
-from variants.family import Published
+from variants.family.definition import Published
 
 FIND = "import study.targets.ascend_model.toolchain.install as m; print(m.find_toolchain().folder)"
 

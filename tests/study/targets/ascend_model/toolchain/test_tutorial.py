@@ -13,11 +13,11 @@ from study.targets.ascend_model.model import core
 from study.targets.ascend_model.model.contents import BUFFER_BITS, buffer_at
 from study.targets.protocol import Request
 from tests.study.placing import place_all
-from variants.cells import parse_cell
-from variants.loading import load_family
+from variants.family.grid import parse_cell
+from variants.family.loading import load_family
+from variants.family.planning import Machine, candidate_plans
+from variants.family.workloads import choose_workloads, make_inputs
 from variants.plan import Buffer, Plan
-from variants.planning import Machine, candidate_plans
-from variants.workloads import choose_workloads, make_inputs
 
 COMPILERS = ("released", "tutorial")
 N = 64

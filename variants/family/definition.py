@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from variants.errors import DefinitionError, InputError
+from variants.family.toggle import LaunchGrid, Tiles, Toggle, Values, check_name
 from variants.origin import Origin, constructor_call
 from variants.plan import Buffer
-from variants.toggle import LaunchGrid, Tiles, Toggle, Values, check_name
 
 if TYPE_CHECKING:
     import torch

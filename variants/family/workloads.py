@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from variants.errors import DefinitionError, InputError
-from variants.family import Family
+from variants.family.definition import Family
 from variants.origin import blamed_on
 from variants.plan import ELEMENT_BYTES, Buffer
 from variants.sweeps import parse_value, sweep, written

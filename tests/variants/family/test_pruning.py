@@ -2,7 +2,7 @@ import textwrap
 
 import pytest
 
-from variants.pruning import prune
+from variants.family.pruning import prune
 
 
 def kernel(body, above=""):

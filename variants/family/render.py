@@ -10,14 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from variants.cells import Cell, cell_name, kernel_name
+from variants.cells import Cell, cell_name
 from variants.errors import DefinitionError
-from variants.family import Family
+from variants.family.definition import Family
+from variants.family.grid import kernel_name
+from variants.family.pieces import ADDITIVE, WHOLE_FILE, Layer, Piece, pieces_of, ranked
+from variants.family.preamble import Preamble
+from variants.family.pruning import names_read, prune, undefined_names
+from variants.family.toggle import Context
 from variants.origin import Origin, blamed_on
-from variants.pieces import ADDITIVE, WHOLE_FILE, Layer, Piece, pieces_of, ranked
-from variants.preamble import Preamble
-from variants.pruning import names_read, prune, undefined_names
-from variants.toggle import Context
 
 _PARAMETERS = "ABLATE_PARAMETERS"  # stands in until the body shows which arguments it needs
 _CUT = "# ABLATE_CUT"

@@ -5,10 +5,10 @@ import textwrap
 
 import pytest
 
-from variants.cells import parse_cell
 from variants.errors import DefinitionError, InputError, UnsupportedInput
-from variants.loading import load_family
-from variants.planning import Machine, candidate_plans
+from variants.family.grid import parse_cell
+from variants.family.loading import load_family
+from variants.family.planning import Machine, candidate_plans
 
 
 @pytest.fixture

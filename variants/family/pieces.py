@@ -14,10 +14,10 @@ import jinja2
 from jinja2 import nodes
 
 from variants.errors import DefinitionError
-from variants.family import Family
+from variants.family.definition import Family
+from variants.family.toggle import DIALECTS, Toggle, Variation
 from variants.origin import Origin, blamed_on
 from variants.plan import Dialect
-from variants.toggle import DIALECTS, Toggle, Variation
 
 Layer = Family | Toggle | Variation
 _Value = TypeVar("_Value")

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from variants.pieces import Layer, beats, owner_of, rename
+from variants.family.pieces import Layer, beats, owner_of, rename
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,16 @@ from pathlib import Path
 import pytest
 
 from variants import Context, Toggle
-from variants.authoring import describe_pieces, toggle_source
-from variants.cells import make_cell, make_grid
 from variants.conv1d import FAMILY
 from variants.conv1d.workloads import Workload
 from variants.errors import DefinitionError
-from variants.loading import load_family, toggles_in, with_toggles
-from variants.pieces import public_pieces
-from variants.planning import Machine, candidate_plans
-from variants.pruning import reads_and_sets
-from variants.render import written_pieces
+from variants.family.authoring import describe_pieces, toggle_source
+from variants.family.grid import make_cell, make_grid
+from variants.family.loading import load_family, toggles_in, with_toggles
+from variants.family.pieces import public_pieces
+from variants.family.planning import Machine, candidate_plans
+from variants.family.pruning import reads_and_sets
+from variants.family.render import written_pieces
 
 RMS_NORM = Path(__file__).parents[2] / "docs" / "examples" / "rms_norm.py"
 

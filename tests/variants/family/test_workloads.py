@@ -3,7 +3,7 @@ import torch
 
 from variants.conv1d import FAMILY
 from variants.errors import InputError
-from variants.workloads import choose_workloads, expected_outputs, make_inputs
+from variants.family.workloads import choose_workloads, expected_outputs, make_inputs
 
 
 def test_the_default_is_the_tutorials_workload():

@@ -5,13 +5,13 @@ import re
 import textwrap
 
 from variants.errors import DefinitionError, InputError
-from variants.family import Family
-from variants.pieces import ADDITIVE, Piece, public_pieces
+from variants.family.definition import Family
+from variants.family.pieces import ADDITIVE, Piece, public_pieces
+from variants.family.planning import Machine, candidate_plans
+from variants.family.pruning import reads_and_sets
+from variants.family.render import written_pieces
+from variants.family.toggle import DIALECTS, Context, Toggle, check_name
 from variants.plan import Dialect
-from variants.planning import Machine, candidate_plans
-from variants.pruning import reads_and_sets
-from variants.render import written_pieces
-from variants.toggle import DIALECTS, Context, Toggle, check_name
 
 _ANY_CORES = 48
 _WIDTH = 100

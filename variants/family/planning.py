@@ -5,15 +5,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from variants.cells import Cell, check_dialect
+from variants.cells import Cell
 from variants.errors import DefinitionError, UnsupportedInput
-from variants.family import Family
+from variants.family.definition import Family
+from variants.family.grid import check_dialect
+from variants.family.pieces import Layer, owner_of
+from variants.family.render import render
+from variants.family.toggle import Context, Toggle, Variation
+from variants.family.workloads import declared_buffers
 from variants.origin import blamed_on
-from variants.pieces import Layer, owner_of
 from variants.plan import Buffer, Dialect, Plan, Scalar
-from variants.render import render
-from variants.toggle import Context, Toggle, Variation
-from variants.workloads import declared_buffers
 
 
 @dataclass(frozen=True)

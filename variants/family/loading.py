@@ -10,10 +10,10 @@ from typing import TypeVar
 
 from variants.conv1d import FAMILY as BUILT_IN
 from variants.errors import DefinitionError, InputError
-from variants.family import Family
+from variants.family.definition import Family
+from variants.family.pieces import check_sources
+from variants.family.toggle import Toggle
 from variants.origin import Origin, blamed_on
-from variants.pieces import check_sources
-from variants.toggle import Toggle
 
 _Defined = TypeVar("_Defined", Family, Toggle)
 

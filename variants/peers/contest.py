@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 
-from variants.family import Family
-from variants.loading import load_family
+from variants.family.definition import Family
+from variants.family.loading import load_family
+from variants.family.planning import Machine
 from variants.plan import Buffer, Dialect, Plan
-from variants.planning import Machine
 
 Tensors = Mapping[str, torch.Tensor]
 # Takes the inputs by buffer name, and returns every buffer that it wrote.

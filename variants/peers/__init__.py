@@ -1,0 +1,1 @@
+"""A race of peers: other implementations of a family's operator."""
