@@ -108,6 +108,8 @@ class Timing:
     facts: tuple[Fact, ...] = ()
     warnings: tuple[str, ...] = ()  # anything that makes this time doubtful, such as a busy device
     forced: Mapping[str, str] = field(default_factory=dict)  # as in `Setup`, but seen only at launch
+    cautions: tuple[str, ...] = ()  # what the answer itself must say about this time
+    unsure: bool = False  # a known weakness decides it, so no order that rests on it is firm
 
 
 class Target(Protocol):
