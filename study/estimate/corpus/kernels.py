@@ -394,3 +394,248 @@ def three_products(
             tl.store(bc + (r[:, None] * bc_row + k[None, :] * bc_col), qs, ok)
             total += tl.sum(p * s, 1)
         tl.store(ac_sum + r * sum_step, total, r_ok)
+
+
+@triton.jit
+def curve_bare(src, dst, step, rows, cols, TANH: tl.constexpr, C: tl.constexpr, R: tl.constexpr):
+    c = tl.arange(0, C)
+    for band in range(tl.program_id(0), (rows + R - 1) // R, tl.num_programs(0)):
+        r = band * R + tl.arange(0, R)
+        raw = tl.load(src + r[:, None] * step + c[None, :])
+        v = raw.to(tl.float32)
+        if TANH:
+            bent = 0.5 * v * (1 + tl.tanh(0.7978845608028654 * (v + 0.044715 * (v * v * v))))
+        else:
+            bent = v * tl.sigmoid(v)
+        tl.store(dst + r[:, None] * step + c[None, :], bent.to(raw.dtype))
+
+
+@triton.jit
+def curve_masked(src, dst, step, rows, cols, TANH: tl.constexpr, C: tl.constexpr, R: tl.constexpr):
+    for band in range(tl.program_id(0), (rows + R - 1) // R, tl.num_programs(0)):
+        r = band * R + tl.arange(0, R)
+        r_ok = r < rows
+        for left in range(0, cols, C):
+            c = left + tl.arange(0, C)
+            ok = r_ok[:, None] & (c < cols)[None, :]
+            raw = tl.load(src + r[:, None] * step + c[None, :], ok, 0.0)
+            v = raw.to(tl.float32)
+            if TANH:
+                bent = 0.5 * v * (1 + tl.tanh(0.7978845608028654 * (v + 0.044715 * (v * v * v))))
+            else:
+                bent = v * tl.sigmoid(v)
+            tl.store(dst + r[:, None] * step + c[None, :], bent.to(raw.dtype), ok)
+
+
+@triton.jit
+def invert_order(order, inverse, size, TILE: tl.constexpr):
+    i = tl.program_id(0) * TILE + tl.arange(0, TILE)
+    ok = i < size
+    tl.store(inverse + tl.load(order + i, ok), i, ok)
+
+
+@triton.jit
+def least_across(
+    src, dst, ROWS: tl.constexpr, COLS: tl.constexpr, R: tl.constexpr, C: tl.constexpr, NARROW: tl.constexpr
+):
+    r = tl.program_id(0) * R + tl.arange(0, R)
+    lane = tl.arange(0, C)
+    if NARROW:
+        best = tl.full((R, C), float("inf"), src.dtype.element_ty)
+    else:
+        best = tl.full((R, C), float("inf"), tl.float32)
+    for trip in range(tl.cdiv(COLS, C)):
+        c = trip * C + lane
+        v = tl.load(
+            src + r[:, None] * COLS + c[None, :], (r[:, None] < ROWS) & (c[None, :] < COLS), float("inf")
+        )
+        best = tl.minimum(best, v.to(best.dtype))
+    tl.store(dst + r, tl.min(best, 1), r < ROWS)
+
+
+@triton.jit(do_not_specialize=["floor", "heads"])
+def running_gate(
+    src, rates, shifts, bounds, pieces, dst, floor, heads, WIDTH: tl.constexpr, STEPS: tl.constexpr
+):
+    piece, head = tl.program_id(0), tl.program_id(1)
+    which = tl.load(pieces + piece * 2).to(tl.int32)
+    nth = tl.load(pieces + piece * 2 + 1).to(tl.int32)
+    opens = tl.load(bounds + which).to(tl.int32)
+    closes = tl.load(bounds + which + 1).to(tl.int32)
+    first = opens + nth * STEPS
+    last = tl.minimum(first + STEPS, closes)
+    rate = tl.load(rates + head).to(tl.float32)
+    c = tl.arange(0, WIDTH)
+    shift = tl.load(shifts + head * WIDTH + c).to(tl.float32)
+    t = tl.arange(0, STEPS)
+    ok = first + t < last
+    at = (first + t)[:, None] * (heads * WIDTH) + head * WIDTH + c[None, :]
+    v = tl.load(src + at, ok[:, None], 0.0).to(tl.float32)
+    gate = floor * tl.sigmoid((v + shift[None, :]) * tl.exp(rate))
+    tl.store(dst + at, tl.cumsum(gate, 0) * 1.4426950408889634, ok[:, None])
+
+
+@triton.jit
+def slice_by_division(dst, src, size, src_size, extent, inner, first, taken, TILE: tl.constexpr):
+    i = tl.program_id(0) * TILE + tl.arange(0, TILE)
+    ok = i < size
+    outer = i // (taken * inner)
+    middle = (i // inner) % taken
+    rest = i % inner
+    origin = outer * extent * inner + (middle + first) * inner + rest
+    tl.store(dst + i, tl.load(src + origin, ok), ok)
+
+
+@triton.jit
+def slice_by_loop(dst, src, skip, size, tiles, TILE: tl.constexpr):
+    for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0)):
+        i = tile * TILE + tl.arange(0, TILE)
+        tl.store(dst + i, tl.load(src + skip + i))
+
+
+@triton.jit
+def slice_by_tile(dst, src, skip, span, pitch, pieces, TILE: tl.constexpr):
+    me = tl.program_id(0)
+    line = me // pieces
+    i = (me - line * pieces) * TILE + tl.arange(0, TILE)
+    tl.store(dst + line * span + i, tl.load(src + (skip + line * pitch) + i))
+
+
+@triton.jit
+def standardize_once(
+    src,
+    dst,
+    gain,
+    shift,
+    centres,
+    scales,
+    src_step,
+    dst_step,
+    rows,
+    cols,
+    tiny,
+    WHOLE: tl.constexpr,
+    C: tl.constexpr,
+    R: tl.constexpr,
+):
+    c = tl.arange(0, C)
+    for band in range(tl.program_id(0), (rows + R - 1) // R, tl.num_programs(0)):
+        r = band * R + tl.arange(0, R)
+        here = src + r[:, None] * src_step
+        there = dst + r[:, None] * dst_step
+        if WHOLE:
+            v = tl.load(here + c[None, :])
+        else:
+            ok = (r < rows)[:, None]
+            v = tl.load(here + c[None, :], ok, 0.0)
+        v = v.to(tl.float32)
+        away = v - (tl.sum(v, 1) / cols)[:, None]
+        scale = tl.rsqrt(tl.sum(away * away, 1) / cols + tiny)
+        g = tl.load(gain + c).to(tl.float32)
+        s = tl.load(shift + c).to(tl.float32)
+        result = (away * scale[:, None] * g[None, :] + s[None, :]).to(dst.dtype.element_ty)
+        if WHOLE:
+            tl.store(there + c[None, :], result)
+        else:
+            tl.store(there + c[None, :], result, ok)
+
+
+@triton.jit
+def standardize_thrice(
+    src,
+    dst,
+    gain,
+    shift,
+    centres,
+    scales,
+    src_step,
+    dst_step,
+    rows,
+    cols,
+    tiny,
+    C: tl.constexpr,
+    R: tl.constexpr,
+):
+    for band in range(tl.program_id(0), (rows + R - 1) // R, tl.num_programs(0)):
+        r = band * R + tl.arange(0, R)
+        r_ok = r < rows
+        total = tl.zeros((R,), dtype=tl.float32)
+        for left in range(0, cols, C):
+            c = left + tl.arange(0, C)
+            ok = r_ok[:, None] & (c < cols)[None, :]
+            total += tl.sum(tl.load(src + r[:, None] * src_step + c[None, :], ok, 0.0).to(tl.float32), 1)
+        centre = total / cols
+        tl.store(centres + r, centre, r_ok)
+        squares = tl.zeros((R,), dtype=tl.float32)
+        for left in range(0, cols, C):
+            c = left + tl.arange(0, C)
+            ok = r_ok[:, None] & (c < cols)[None, :]
+            away = tl.load(src + r[:, None] * src_step + c[None, :], ok, 0.0).to(tl.float32) - centre[:, None]
+            squares += tl.sum(away * away, 1)
+        scale = tl.rsqrt(squares / cols + tiny)
+        tl.store(scales + r, scale, r_ok)
+        for left in range(0, cols, C):
+            c = left + tl.arange(0, C)
+            c_ok = c < cols
+            ok = r_ok[:, None] & c_ok[None, :]
+            v = tl.load(src + r[:, None] * src_step + c[None, :], ok, 0.0).to(tl.float32)
+            g = tl.load(gain + c, c_ok, 0.0).to(tl.float32)
+            s = tl.load(shift + c, c_ok, 0.0).to(tl.float32)
+            result = (v - centre[:, None]) * scale[:, None] * g[None, :] + s[None, :]
+            tl.store(dst + r[:, None] * dst_step + c[None, :], result.to(dst.dtype.element_ty), ok)
+
+
+@triton.jit
+def standardize_twice(
+    src,
+    dst,
+    gain,
+    shift,
+    centres,
+    scales,
+    src_step,
+    dst_step,
+    rows,
+    cols,
+    tiny,
+    WHOLE: tl.constexpr,
+    C: tl.constexpr,
+    R: tl.constexpr,
+):
+    for band in range(tl.program_id(0), (rows + R - 1) // R, tl.num_programs(0)):
+        r = band * R + tl.arange(0, R)
+        r_ok = r < rows
+        total = tl.zeros((R,), dtype=tl.float32)
+        squares = tl.zeros((R,), dtype=tl.float32)
+        here = src + r[:, None] * src_step
+        there = dst + r[:, None] * dst_step
+        for left in range(0, cols, C):
+            c = left + tl.arange(0, C)
+            if WHOLE:
+                v = tl.load(here + c[None, :])
+            else:
+                v = tl.load(here + c[None, :], r_ok[:, None] & (c < cols)[None, :], 0.0)
+            v = v.to(tl.float32)
+            total += tl.sum(v, 1)
+            squares += tl.sum(v * v, 1)
+        centre = total / cols
+        scale = tl.rsqrt(tl.maximum(squares / cols - centre * centre, 0.0) + tiny)
+        for left in range(0, cols, C):
+            c = left + tl.arange(0, C)
+            if WHOLE:
+                v = tl.load(here + c[None, :])
+                g = tl.load(gain + c)
+                s = tl.load(shift + c)
+            else:
+                c_ok = c < cols
+                ok = r_ok[:, None] & c_ok[None, :]
+                v = tl.load(here + c[None, :], ok, 0.0)
+                g = tl.load(gain + c, c_ok, 0.0)
+                s = tl.load(shift + c, c_ok, 0.0)
+            result = (v.to(tl.float32) - centre[:, None]) * scale[:, None] * g.to(tl.float32)[None, :] + s.to(
+                tl.float32
+            )[None, :]
+            if WHOLE:
+                tl.store(there + c[None, :], result.to(dst.dtype.element_ty))
+            else:
+                tl.store(there + c[None, :], result.to(dst.dtype.element_ty), ok)

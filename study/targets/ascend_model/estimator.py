@@ -17,6 +17,7 @@ from study.targets.ascend_model.model.counts import Counts, count
 from study.targets.ascend_model.model.explain import annotate, fact_table, headline, hottest
 from study.targets.ascend_model.model.launch_time import PricedLaunch
 from study.targets.ascend_model.model.library import open_library
+from study.targets.ascend_model.model.plain_copy import fastest_copy
 from study.targets.ascend_model.model.prices import Cause
 from study.targets.ascend_model.model.trace import Place, Trace, trace
 from study.targets.ascend_model.toolchain.compiler import Compiler
@@ -119,6 +120,10 @@ class AscendModel:
 
     def time(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> Timing:
         return self.estimate(plan, _contents(tensors)).timing
+
+    def copy_us(self, moved_bytes: int) -> np.ndarray:
+        """For each draw, the time of one well-written launch that reads and writes this many bytes in all."""
+        return fastest_copy(moved_bytes, self._chip, self.setup.cache).time_us(self._draws)
 
     def triton_ir(self, plan: Plan) -> tuple[str, tuple[str, ...]]:
         return self._compiler.triton_ir(plan)

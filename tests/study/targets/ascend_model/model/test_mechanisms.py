@@ -117,3 +117,9 @@ def test_the_matrix_unit_is_refused():
 def test_too_many_programs_are_refused():
     with pytest.raises(NotLaunchable, match="65,535"):
         copy(65536, 16)
+
+
+@pytest.mark.parametrize(("programs", "tile"), [(1, 64), (8, 8192), (CORES, 8192), (20 * CORES, 8192)])
+def test_a_compiled_copy_is_no_faster_than_the_floor_and_a_good_one_is_near_it(programs, tile):
+    ratio = us(copy(programs, tile)) / np.median(model().copy_us(2 * 4 * programs * tile))
+    assert 1 <= ratio < (1.4 if programs <= CORES else 3)
