@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from study.targets.ascend_failures import compile_failure
-from study.targets.ascend_model.toolchain.choice import RELEASED
+from study.targets.ascend_model.toolchain.choice import FLAT_LOAD, RELEASED
 from study.targets.ascend_model.toolchain.install import (
     BACK_END,
     FRONT_END,
@@ -55,7 +55,7 @@ class FinalIR:
 
 
 class Compiler:
-    """Safe to share among threads. `name` is tutorial, released or an environment's folder."""
+    """Safe to share among threads. `name` is one of `choice.EDITS` or an environment's folder."""
 
     def __init__(self, chip: str, name: str | None = None, timeout_s: float = 300) -> None:
         self._chip = chip
@@ -64,7 +64,7 @@ class Compiler:
         # The version line, less the folder that the vendor built in.
         self.name = toolchain.name or re.sub(r"\(/\S+ ", "(", self._version_line)
         self._validated = _VALIDATED_COMMIT in self._version_line
-        self.reconstructed = toolchain.old_front_end is not None
+        self.reconstructed = bool(toolchain.edits)
         self._fingerprint = _fingerprint(toolchain, self._version_line)
         self._workers = WorkerPool(toolchain, timeout_s)
         self._kept = ReplyCache(cache_folder() / "compiled")
@@ -148,6 +148,7 @@ class Compiler:
             "flags": [_ONE_TRY] if self._validated else [],
             "front_end_only": front_end_only,
             "old_adapter": old and str(old.packages / "triton/backends/ascend/triton-adapter-opt"),
+            "flat_loads": FLAT_LOAD in self._toolchain.edits,
         }
 
     def _key(self, plan: Plan, request: dict[str, Any]) -> str:

@@ -18,7 +18,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from study.targets.ascend_model.toolchain.choice import RELEASED, TUTORIAL, default_compiler
+from study.targets.ascend_model.toolchain.choice import EDITS, RELEASED, SUBTRACTION, default_compiler
 from variants.errors import InputError, MissingRequirement
 
 FRONT_END, BACK_END = "triton-ascend", "ascendnpu-ir"
@@ -102,6 +102,7 @@ class Environment:
 @dataclass(frozen=True)
 class Toolchain(Environment):
     name: str = ""  # empty for a user's own environment
+    edits: tuple[str, ...] = ()
     old_front_end: Environment | None = None  # lowers Triton's IR in place of the environment's own
 
     @property
@@ -120,15 +121,17 @@ def cache_folder() -> Path:
 def find_toolchain(compiler: str | None = None) -> Toolchain:
     """A named compiler is installed or mended first. An environment given by its path is never changed."""
     compiler = default_compiler() if compiler is None else compiler
-    if compiler in (RELEASED, TUTORIAL):
+    if compiler in EDITS:
         _require_supported_system()
-        folder = _installed(_RELEASED).folder
-        return Toolchain(folder, compiler, _installed(_OLD_FRONT_END) if compiler == TUTORIAL else None)
+        folder, edits = _installed(_RELEASED).folder, EDITS[compiler]
+        return Toolchain(
+            folder, compiler, edits, _installed(_OLD_FRONT_END) if SUBTRACTION in edits else None
+        )
     toolchain = Toolchain(Path(os.path.expanduser(compiler)).absolute())  # noqa: PTH111 (Path's raises)
     from_shell = compiler == os.environ.get("ABLATE_TOOLCHAIN")
     if not from_shell and not (compiler and toolchain.folder.is_dir()):
         raise InputError(
-            f"There is no compiler {compiler!r}. Choose {TUTORIAL}, {RELEASED}, or an environment's folder."
+            f"There is no compiler {compiler!r}. Choose {', '.join(EDITS)}, or an environment's folder."
         )
     if defect := toolchain.defect():
         given, remedy = ("ABLATE_TOOLCHAIN=", "Unset it") if from_shell else ("", f"Choose {RELEASED}")

@@ -17,7 +17,7 @@ from triton.backends.compiler import GPUTarget
 from triton.language.extra.ascend import libdevice
 from triton.runtime import Autotuner
 from worker import SOURCE
-from worker_tutorial import lower_as_the_tutorial
+from worker_tutorial import fence_reshapes, lower_as_the_tutorial
 
 _GENERIC = ("--mlir-print-op-generic", "--mlir-print-debuginfo", "--mlir-print-local-scope")
 
@@ -97,6 +97,8 @@ def _lower(source: Any, target: Any, options: dict[str, Any], request: dict[str,
         linalg += '// parallel_mode = "simd"\n'  # 3.2.0 looks for these words, which rc4 does not write
     else:
         linalg = ascend.ttir_to_linalg(ttir, metadata, parsed, named_ops=True)
+    if request["flat_loads"]:
+        linalg = fence_reshapes(linalg)
     final, said = _back_end(linalg, metadata, parsed, request["flags"])
     generic, bare = (_transform("bishengir-opt", final, *flags) for flags in (_GENERIC, ()))
     return {**reply, "text": final, "generic": generic, "bare": bare, "said": said}

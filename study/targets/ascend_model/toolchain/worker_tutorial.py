@@ -27,7 +27,7 @@ def lower_as_the_tutorial(ttir: str, adapter: Callable[..., str]) -> str:
         return adapter(text, *(f"--{name}" for name in passes), "--mlir-print-debuginfo")
 
     ttir = run(ttir, "discrete-mask-access-conversion", "triton-to-annotation")
-    linalg = run(
+    return run(
         hide_subtractions(ttir),
         "triton-to-unstructure",
         "triton-to-hivm",
@@ -35,7 +35,6 @@ def lower_as_the_tutorial(ttir: str, adapter: Callable[..., str]) -> str:
         "bubble-up-operation",
         "triton-to-linalg=global-kernel=false named-ops=true",
     )
-    return fence_reshapes(linalg)
 
 
 def hide_subtractions(ttir: str) -> str:

@@ -63,7 +63,7 @@ def test_the_tutorials_compiler_adds_only_its_front_end(cache, capsys):
 
 @pytest.mark.parametrize("name", ["relased", "", "~nobody-at-all/x"])
 def test_an_unknown_compiler_gets_the_choices(name):
-    with pytest.raises(InputError, match="Choose tutorial, released, or"):
+    with pytest.raises(InputError, match=r"Choose released, tutorial, .*, or"):
         find_toolchain(name)
 
 

@@ -19,6 +19,8 @@ from variants.family.planning import Machine, candidate_plans
 from variants.family.workloads import choose_workloads, make_inputs
 from variants.plan import Buffer, Plan
 
+pytestmark = pytest.mark.slow
+
 COMPILERS = ("released", "tutorial")
 N = 64
 EACH = np.arange(N)
@@ -157,3 +159,14 @@ def test_conv1d_reads_and_writes_the_same_addresses_under_both_compilers(cell):
     assert tutorial.pop(("read", "indices")) == {0, 1}  # a scalar load, and so no transfer, under released
     assert tutorial == released
     assert released["write", "out"] == set(range(512))
+
+
+@pytest.mark.parametrize(
+    ("compiler", "transfers", "flat"),
+    [("tutorial-subtraction", N + 1, False), ("tutorial-flat-load", 2, True)],
+)
+def test_each_edit_can_be_made_alone(compiler, transfers, flat):
+    shifted = kernel("tl.store(dst_ptr + i, tl.load(src_ptr + 8 + (i - k)))")
+    assert model(compiler).setup.reconstructed
+    assert model(compiler).counts(*shifted).dma_instructions == transfers
+    assert (model(compiler).counts(*kernel(*TRANSPOSE)).dma_bursts == 2) == flat
