@@ -17,8 +17,9 @@ from types import ModuleType
 from typing import Any
 
 from variants.errors import DefinitionError
-from variants.launcher.jitted import Jitted
-from variants.launcher.stand_in import Symbol, unwrapped
+from variants.launcher.jitted import Jitted, unwrapped
+from variants.launcher.stand_in import Symbol
+from variants.launcher.stubs import Stub, refuse
 from variants.origin import Origin
 
 # A plan passes every argument by name, and Triton's launch takes these names for itself.
@@ -43,7 +44,9 @@ class _Function:
 
 def parameter_name(kernel: Jitted, name: str) -> str:
     """What the written kernel calls this parameter."""
-    while name in _LAUNCH_WORDS or (name[:-1] in _LAUNCH_WORDS and name in kernel.fn.__code__.co_varnames):
+    while name in _LAUNCH_WORDS or (
+        name[:-1] in _LAUNCH_WORDS and name in kernel.whole().fn.__code__.co_varnames
+    ):
         name += "_"
     return name
 
@@ -53,7 +56,7 @@ def write_module(kernel: Jitted, bound: Mapping[str, Any] | None = None) -> str:
 
     `bound` holds arguments that are not plain data, such as a type or a function; the module supplies them.
     """
-    return _Module(kernel, bound or {}).text()
+    return _Module(kernel.whole(), bound or {}).text()
 
 
 class _Module:
@@ -145,6 +148,15 @@ class _Module:
                 elif root in scope and root not in own:
                     yield node, self._reference(root, scope[root], path)
                 else:
+                    if isinstance(node, ast.arg) and node.arg in kernel.constants:
+                        constexpr = f"{self._imported('tl', _LANGUAGE)}.constexpr"
+                        if node.annotation:
+                            yield node.annotation, constexpr
+                        yield (
+                            node,
+                            renamed[node.arg] if node.annotation else f"{renamed[node.arg]}: {constexpr}",
+                        )
+                        continue
                     if isinstance(node, ast.arg) and node.arg in renamed:
                         yield node, renamed[node.arg]
                     if isinstance(node, ast.arg) and node.annotation and _is_foreign(node.annotation, scope):
@@ -182,7 +194,11 @@ class _Module:
             return repr(value)
         if isinstance(value, tuple | list):
             items = ", ".join(map(self._spelled, value))
-            return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+            if hasattr(value, "_fields"):
+                return f"{self._named_tuple(type(value))}({items})"
+            if isinstance(value, list):
+                return f"[{items}]"
+            return f"({items},)" if len(value) == 1 else f"({items})"
         if dotted := _import_path(value):
             home, _, name = dotted.rpartition(".")
             return (
@@ -194,19 +210,28 @@ class _Module:
             "a plain Python function" if inspect.isfunction(value) else f"a {type(value).__name__}"
         )
 
+    def _named_tuple(self, kind: Any) -> str:
+        name, new = self._name(kind.__name__, kind)
+        if new:
+            maker = self._imported("namedtuple", "collections.namedtuple")
+            self._constants.append(f"{name} = {maker}({name!r}, {kind._fields!r}, rename=True)")
+        return name
+
     def _function(self, name: str, kernel: Jitted) -> str:
         name, new = self._name(name, kernel)
         if new:
-            self._add_function(name, kernel)
+            self._add_function(name, kernel.whole())
         return name
 
     def _imported(self, name: str, dotted: str) -> str:
         name, new = self._name(name, ("import", dotted))
         home, _, last = dotted.rpartition(".")
-        if new and (dotted in sys.modules or dotted == _LANGUAGE or not home):
-            self._imports.append(f"import {dotted}" + f" as {name}" * (name != dotted))
-        elif new:
-            self._imports.append(f"from {home} import {last}" + f" as {name}" * (name != last))
+        if dotted in sys.modules or dotted == _LANGUAGE or not home:
+            statement, bound = f"import {dotted}", dotted
+        else:
+            statement, bound = f"from {home} import {last}", last
+        if new:
+            self._imports.append(statement if name == bound else f"{statement} as {name}")
         return name
 
     def _name(self, wanted: str, meaning: object) -> tuple[str, bool]:
@@ -222,6 +247,8 @@ class _Module:
 def plain(value: Any) -> Any:
     """Python's own number for a `tl.constexpr`, a number of NumPy's or a member of an `IntEnum`."""
     value = unwrapped(value)
+    if isinstance(value, Stub):
+        refuse(value)
     if type(value).__module__ == "numpy" and not value.shape:
         return value.item()
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
@@ -260,7 +287,7 @@ def _import_path(value: Any) -> str:
             if path.partition(".")[0] in _IMPORTABLE and not (isinstance(value, Symbol) and "(" in path)
             else ""
         )
-    defined = value.fn if isinstance(value, Jitted) else value
+    defined = value.whole().fn if isinstance(value, Jitted) else value
     home, name = getattr(defined, "__module__", None) or "", getattr(defined, "__name__", "")
     if home.startswith(_LANGUAGE):  # a type is known there by another name than its own
         for public, member in vars(sys.modules[_LANGUAGE]).items():

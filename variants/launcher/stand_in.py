@@ -10,14 +10,20 @@ import importlib
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import PathFinder
 from types import ModuleType, SimpleNamespace
 from typing import Any
+from unittest import mock
 
-from variants.launcher.jitted import DECORATORS, Jitted
+from variants.errors import DefinitionError
+from variants.launcher.jitted import DECORATORS, Autotuner, Heuristics, Jitted, unwrapped
+from variants.launcher.stubs import holds_tensor, make_stub, replacing, users_line
 
 _PACKAGES = ("triton", "torch_npu")
-_VLLM_HOMES = ("vllm.triton_utils", "vllm_ascend.ops.triton.triton_utils")
+_OPERATORS = ("torch_npu.npu_", "torch.ops.")
+_OPERATOR_SPACES = ("npu", "_C_ascend")  # of torch.ops
+# Stubbed with no --stub where their package is absent: a kernel's file that is copied from there has them.
+_ALWAYS_STUBBED = ("vllm.triton_utils", "vllm_ascend.ops.triton.triton_utils")
 _TRITON_VERSION = "3.2.0"
 
 
@@ -34,7 +40,13 @@ class Symbol(ModuleType):
         symbol = vars(self)[name] = _KNOWN.get(name) or Symbol(f"{self.__name__}.{name}")
         return symbol
 
-    def __call__(self, *arguments: Any, **_: Any) -> Any:
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        may_compute = self.__name__.startswith("torch") and not self.__name__.startswith("torch_npu.npu.")
+        if self.__name__.startswith(_OPERATORS) or (may_compute and holds_tensor([arguments, keywords])):
+            raise DefinitionError(
+                f"{users_line()}: {self.__name__} is a compiled operator, which the model can neither run "
+                "nor estimate. Write that step with torch or Triton, or measure with --target npu."
+            )
         if self.__name__.endswith(".constexpr"):
             return Constexpr(unwrapped(*arguments))
         if self.__name__.removeprefix("triton.") in _HOST_FUNCTIONS:
@@ -54,6 +66,8 @@ class Symbol(ModuleType):
         return ()
 
     def __instancecheck__(self, value: Any) -> bool:
+        if self.__name__.endswith(".JITFunction"):
+            return type(value) is Jitted
         return self.__name__.endswith(".constexpr") and isinstance(value, Constexpr)
 
 
@@ -65,11 +79,6 @@ class Constexpr:
 
     def __hash__(self) -> int:
         return hash(self.value)
-
-
-def unwrapped(value: Any) -> Any:
-    """The value in a `tl.constexpr`, whether that is the stand-in's or Triton's."""
-    return value.value if type(value).__name__.lower() == "constexpr" else value
 
 
 def _add_arithmetic() -> None:
@@ -104,60 +113,28 @@ class Config:
         return {**self.kwargs, "num_warps": self.num_warps, "num_stages": self.num_stages, **self._more}
 
 
-_KNOWN: dict[str, Any] = {"Config": Config}
+_KNOWN: dict[str, Any] = {
+    "Config": Config,
+    "Autotuner": Autotuner,
+    "Heuristics": Heuristics,
+    **{name: DECORATORS[name] for name in ("autotune", "heuristics")},
+}
 _HOST_FUNCTIONS: dict[str, Callable[..., int]] = {
     "cdiv": lambda x, y: (x + y - 1) // y,
     "next_power_of_2": lambda n: 1 << (int(n) - 1).bit_length() if n > 0 else 0,
 }
 
 
-class _Finder:
-    """Answers for every module of the packages, with the symbol of the same name."""
-
-    def __init__(self, modules: dict[str, Symbol]) -> None:
-        self._modules = modules
-
-    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
-        return ModuleSpec(name, self, is_package=True) if _is_ours(name) else None  # type: ignore[arg-type]
-
-    def create_module(self, spec: ModuleSpec) -> ModuleType:
-        parent, _, name = spec.name.rpartition(".")
-        found = getattr(sys.modules[parent], name) if parent else self._modules[name]
-        return found if isinstance(found, Symbol) else Symbol(spec.name)
-
-    def exec_module(self, module: ModuleType) -> None:
-        pass
-
-
-def _is_ours(module: str) -> bool:
-    return module.partition(".")[0] in _PACKAGES
-
-
-def _vllm_modules(triton: Symbol, cores: int) -> dict[str, ModuleType]:
-    """vLLM hands Triton on through these, so a kernel's file that was copied from there imports them."""
-    names = {"triton": triton, "tl": triton.language, "HAS_TRITON": True}
-    names |= {
-        "tldevice": triton.language.extra.ascend.libdevice,
-        "init_device_properties_triton": lambda: None,
-    }
-    names |= {"get_vectorcore_num": lambda: cores, "get_aicore_num": lambda: cores // 2}
-    module = Symbol(triton.language.__name__)
-    vars(module).update(names)
-    absent = [name for name in _VLLM_HOMES if not PathFinder.find_spec(name.partition(".")[0])]
-    return {name: module for name in absent if name not in sys.modules}
-
-
 @contextlib.contextmanager
 def standing_in(chip: str, cores: int) -> Iterator[None]:
     """An installed Triton is hidden meanwhile: one for CUDA lacks Ascend's names."""
-    triton, torch_npu = modules = [Symbol(name) for name in _PACKAGES]
+    triton, torch_npu = map(Symbol, _PACKAGES)
     properties = {"num_vectorcore": cores, "num_aicore": cores // 2, "multiprocessor_count": cores}
     card = SimpleNamespace(
         name=chip, vector_core_num=cores, cube_core_num=cores // 2, multi_processor_count=cores
     )
-    vars(triton).update(__version__=_TRITON_VERSION)
-    for home in (triton, triton.runtime, triton.runtime.autotuner):
-        vars(home).update(DECORATORS)
+    vars(triton).update(DECORATORS, __version__=_TRITON_VERSION)
+    vars(triton.runtime.jit).update(DECORATORS)
     driver = triton.runtime.driver
     driver.driver = driver  # the module and the object in it have one name
     driver.active = SimpleNamespace(
@@ -174,15 +151,19 @@ def standing_in(chip: str, cores: int) -> Iterator[None]:
         get_device_name=lambda *_: chip,
         get_device_properties=lambda *_: card,
     )
-    finder: Any = _Finder({module.__name__: module for module in modules})
-    hidden = {name: sys.modules.pop(name) for name in list(filter(_is_ours, sys.modules))}
-    lent = _vllm_modules(triton, cores)
-    sys.modules.update(lent)
-    sys.meta_path.insert(0, finder)
-    try:
+
+    def module(dotted: str) -> Symbol:
+        parent, _, name = dotted.rpartition(".")
+        found = getattr(sys.modules[parent], name) if parent else {"triton": triton}.get(name, torch_npu)
+        return found if isinstance(found, Symbol) else Symbol(dotted)
+
+    absent = [name for name in _ALWAYS_STUBBED if not PathFinder.find_spec(name.partition(".")[0])]
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(replacing(_PACKAGES, module))
+        for name in set(absent) - sys.modules.keys():
+            sys.modules[name] = make_stub(name, {})
+            stack.callback(sys.modules.pop, name, None)
+        if "torch" in sys.modules:  # reading a kernel's text does without it
+            spaces: dict[str, Any] = {name: Symbol(f"torch.ops.{name}") for name in _OPERATOR_SPACES}
+            stack.enter_context(mock.patch.multiple(sys.modules["torch"].ops, **spaces))
         yield
-    finally:
-        sys.meta_path.remove(finder)
-        for name in [*filter(_is_ours, sys.modules), *lent]:
-            sys.modules.pop(name, None)
-        sys.modules.update(hidden)

@@ -1,0 +1,220 @@
+"""`--stub PACKAGE`: a file imports without that package, as long as it computes nothing with it."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import importlib
+import pkgutil
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, NoReturn
+
+from variants.errors import DefinitionError, InputError
+from variants.origin import Origin
+
+_NEEDED = {"torch", "triton", "triton.language", "numpy", "variants", "study", *sys.stdlib_module_names}
+_ARITHMETIC = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and xor"
+_OTHER_USES = "bool int float index round neg pos abs invert lt le gt ge len iter contains fspath array"
+
+
+class Stub(ModuleType):
+    """A module of a stubbed package, or anything that is taken from one. It has a name and no value."""
+
+    __given__: Mapping[str, str]  # the text of each value, by the end of its name
+
+    def __getattr__(self, name: str) -> Any:
+        dotted = f"{self.__name__}.{name}"
+        if text := _given(self, dotted):
+            found = _value(text)
+        elif name.startswith("__"):  # Python asks for many of these, to learn what an object can do
+            raise AttributeError(_no_value(dotted))
+        elif name in _HANDED_ON:
+            found = _HANDED_ON[name](name)
+        else:
+            found = make_stub(dotted, self.__given__)
+        setattr(self, name, found)
+        return found
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        dotted = f"{self.__name__}()"
+        if text := _given(self, dotted):
+            return _value(text)
+        if holds_tensor([arguments, keywords]):
+            raise DefinitionError(
+                f"{users_line()}: {self.__name__} is a stub, so its work on these tensors would be left out. "
+                "Install its package and stub less, or do that work with torch or Triton."
+            )
+        if len(arguments) == 1 and callable(arguments[0]) and not isinstance(arguments[0], Stub):
+            return arguments[0]  # as a decorator
+        return make_stub(dotted, self.__given__)
+
+    def __repr__(self) -> str:
+        return f"<{_no_value(self.__name__)}>"
+
+    # For annotations, base classes, registries and `with`.
+    def __or__(self, other: Any) -> Stub:
+        return self if isinstance(other, Stub) or _is_annotation(other) else refuse(self)
+
+    def __getitem__(self, index: Any) -> Stub:
+        is_position = isinstance(index, int | slice) or holds_tensor(index)
+        return refuse(self) if is_position else make_stub(f"{self.__name__}[{index!r}]", self.__given__)
+
+    def __eq__(self, other: Any) -> bool:
+        return self is other if self is other or _is_annotation(other) else refuse(self)
+
+    def __mro_entries__(self, _: Any) -> tuple[()]:
+        return ()
+
+    def __enter__(self) -> Stub:
+        return self
+
+    def __exit__(self, *_: Any) -> bool:
+        return False
+
+    __setitem__ = __instancecheck__ = __subclasscheck__ = __exit__
+    __ror__, __hash__ = __or__, ModuleType.__hash__
+
+    @classmethod
+    def __torch_function__(cls, *_: Any, **__: Any) -> NoReturn:
+        raise DefinitionError(f"{users_line()}: {_no_value(cls.__qualname__)}.")
+
+
+def refuse(stub: Stub, *_: Any, **__: Any) -> NoReturn:
+    raise DefinitionError(f"{users_line()}: {_no_value(stub.__name__)}.")
+
+
+for _use in [*_OTHER_USES.split(), *(side + name for name in _ARITHMETIC.split() for side in ("", "r"))]:
+    setattr(Stub, f"__{_use}__", refuse)
+
+
+def make_stub(name: str, given: Mapping[str, str]) -> Stub:
+    """Each has a class of its own, so that other people's type errors name it too."""
+    return type(f"stub {name}", (Stub,), {"__given__": given, "__qualname__": name})(name)
+
+
+def _no_value(name: str) -> str:
+    option = f"{name}=VALUE" if name.replace(".", "").isidentifier() else f'"{name}=VALUE"'
+    return f"{name} is a stub, and has no value. Give it one with --stub {option}, or install its package"
+
+
+def users_line() -> Origin:
+    frames = (
+        Origin(frame.f_code.co_filename, line)
+        for frame, line in traceback.walk_stack(sys._getframe())
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _NEEDED
+    )
+    return next(frames, Origin("the launcher", 1))
+
+
+def _is_annotation(value: Any) -> bool:
+    return value is None or isinstance(value, type) or type(value).__module__ in ("typing", "types")
+
+
+def holds_tensor(value: Any) -> bool:
+    if isinstance(value, list | tuple | dict):
+        return any(map(holds_tensor, value.values() if isinstance(value, dict) else value))
+    return not isinstance(value, ModuleType | type) and hasattr(value, "shape")
+
+
+def _given(stub: Stub, dotted: str) -> str:
+    return next((text for end, text in stub.__given__.items() if f".{dotted}".endswith(f".{end}")), "")
+
+
+def _value(text: str) -> Any:
+    """A literal, a name of torch's, `tl.constexpr(...)` of those, or else the text itself."""
+    if text.startswith("tl.constexpr("):
+        return pkgutil.resolve_name("triton.language:constexpr")(_value(text.partition("(")[2][:-1]))
+    if text.startswith("torch."):
+        return pkgutil.resolve_name(text)
+    try:
+        return ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
+    except (ValueError, SyntaxError):
+        return text
+
+
+def _ascends(name: str) -> Any:
+    """triton-ascend has moved its own operations out of `triton.language`."""
+    language = importlib.import_module("triton.language")
+    return getattr(language, name, None) or pkgutil.resolve_name(
+        f"triton.language.extra.cann.extension:{name}"
+    )
+
+
+def _libdevice(_: str) -> ModuleType:
+    """In triton-ascend 3.2.0 the usual module's functions are empty."""
+    extra = importlib.import_module("triton.language.extra")
+    return importlib.import_module(f"{getattr(extra, 'ascend', extra).__name__}.libdevice")
+
+
+def _cores(kind: str) -> int:
+    driver = importlib.import_module("triton.runtime").driver.active
+    return driver.utils.get_device_properties(driver.get_current_device())[kind]
+
+
+# Projects hand Triton on through modules of their own, under these names.
+_HANDED_ON: dict[str, Callable[[str], Any]] = {
+    "triton": importlib.import_module,
+    "tl": lambda _: importlib.import_module("triton.language"),
+    "tldevice": _libdevice,
+    "HAS_TRITON": lambda _: True,
+    **dict.fromkeys(("insert_slice", "extract_slice", "get_element"), _ascends),
+    "get_vectorcore_num": lambda _: lambda: _cores("num_vectorcore"),
+    "get_aicore_num": lambda _: lambda: _cores("num_aicore"),
+}
+
+
+class _Finder:
+    def __init__(self, packages: Sequence[str], make: Callable[[str], ModuleType]) -> None:
+        self._prefixes, self._make = tuple(f"{package}." for package in packages), make
+
+    def owns(self, name: str) -> bool:
+        return f"{name}.".startswith(self._prefixes)
+
+    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
+        return ModuleSpec(name, self, is_package=True) if self.owns(name) else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return self._make(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        pass
+
+
+@contextlib.contextmanager
+def replacing(packages: Sequence[str], make: Callable[[str], ModuleType]) -> Iterator[None]:
+    """Meanwhile every module of these packages comes from `make`, even if they are installed."""
+    finder: Any = _Finder(packages, make)
+    hidden = {name: sys.modules.pop(name) for name in list(filter(finder.owns, sys.modules))}
+    sys.meta_path.insert(0, finder)
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
+        for name in list(filter(finder.owns, sys.modules)):
+            del sys.modules[name]
+        sys.modules.update(hidden)
+
+
+def stubbing(packages: Sequence[str]) -> contextlib.AbstractContextManager[None]:
+    """Each is a package, a module in one, or NAME=VALUE for the stubs whose names end in NAME.
+
+    Bad ones are refused at this call, which imports nothing.
+    """
+    names = [each for each in packages if "=" not in each]
+    given = dict(each.split("=", 1) for each in packages if "=" in each)
+    for name in names:
+        if not all(map(str.isidentifier, name.split("."))):
+            raise InputError(f"--stub {name!r}: name one package as `import` does, such as vllm_ascend._C.")
+        if name in _NEEDED:
+            raise InputError(f"--stub {name}: the study itself needs {name}. Leave that out.")
+    for name, text in given.items():
+        if not (name and text and names):
+            raise InputError(
+                f"--stub {name}={text}: give a package, and then a value for one of its names, as in "
+                "--stub vllm --stub PAD_SLOT_ID=-1."
+            )
+    return replacing(names, lambda name: make_stub(name, given))
