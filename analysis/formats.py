@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from math import floor, isfinite, log10
 
 UNKNOWN = "–"
+COMPILER_PROGRAM = "bishengir-compile"  # its entry among a run's versions dates the compiler
 
 
 def number(value: float, digits: int = 3) -> str:

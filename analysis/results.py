@@ -26,6 +26,7 @@ RESERVED_COLUMNS = (
 )
 BASELINE = "baseline"
 ALL_ON = "all"
+LEFT_OUT = "unsupported"
 RESERVED_NAMES = frozenset({*RESERVED_COLUMNS, BASELINE, ALL_ON})
 
 Level = bool | int | float | str
@@ -67,6 +68,11 @@ class PublishedTime:
     device: str
     source: str
     compiler: str = ""  # the one that it was measured with, which alone may be anchored to it
+
+
+def is_form_of(compiler: str, other: str) -> bool:
+    """`NAME-EDIT` is another reconstruction of the compiler `NAME`."""
+    return bool(other) and f"{compiler}-".startswith(f"{other}-")
 
 
 @dataclass(frozen=True)
@@ -144,9 +150,17 @@ class Results:
     compiler: str = ""  # tutorial, released, or another build's own version line
     reconstructed: bool = False
     older_model: bool = False  # estimated by a model that has since been corrected
-    timing: str = ""  # in-context or back-to-back, where that is a choice
+    timing: str = ""  # in-context, back-to-back or profiler, where that is a choice
     ladder: bool = False  # each toggle was added to all before it, and no other cell was timed
     reading: tuple[str, ...] = ()  # how an imported file was read, in sentences
     cautions: tuple[Caution, ...] = ()
     kernels: Mapping[tuple[str, str], tuple[KernelTime, ...]] = field(default_factory=dict)
     tuned: Mapping[tuple[str, str], Mapping[str, Level]] = field(default_factory=dict)  # each cell's choice
+
+    @property
+    def has_faults(self) -> bool:
+        """Whether the run is partial or a cell failed. An unsupported cell was left out on purpose."""
+        timings = self.timings
+        if "role" in timings:
+            timings = timings[~timings["role"].astype(str).str.startswith("variation:")]
+        return self.partial or bool({*timings.get("status", pd.Series()).dropna()} - {"", "ok", LEFT_OUT})

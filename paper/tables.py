@@ -7,7 +7,7 @@ from analysis.formats import between, count, number, percent, times
 from analysis.report.answer_tables import compilers_table
 from analysis.report.captions import bounds, caption, setting
 from analysis.report.comparison_text import summary
-from analysis.report.typeset import Table, table
+from analysis.report.printing import Table, table
 from analysis.stats.comparison import compare_runs
 from analysis.stats.records import Attribution, Shares
 from paper.recorded import LARGE, NOTE, Document, Recorded, RecordedRun, race_times_us

@@ -13,8 +13,8 @@ from analysis.report.captions import (
     remark,
     workload_names,
 )
-from analysis.report.typeset import Table, table
-from analysis.results import Level
+from analysis.report.printing import Table, table
+from analysis.results import Level, is_form_of
 from analysis.stats.records import Attribution, Cell, Factor, Gain, PublishedCell, Ratio, Verdict, caveat
 
 TOTAL = "(total)"
@@ -28,8 +28,9 @@ def answer_tables(found: Attribution) -> list[Table]:
 
 def comparable_published(found: Attribution) -> dict[str, PublishedCell]:
     """By cell. An estimate for another compiler is about something else, and misses nothing."""
-    estimate = found.design == "draws" and found.compiler
-    return {t.cell: t for t in found.published if not estimate or t.compiler in ("", found.compiler)}
+    if found.design != "draws" or not found.compiler:
+        return {time.cell: time for time in found.published}
+    return {t.cell: t for t in found.published if not t.compiler or is_form_of(found.compiler, t.compiler)}
 
 
 def factors_table(found: Attribution) -> Table:

@@ -7,7 +7,7 @@ from analysis.formats import listed
 from analysis.report.answer_tables import across_table, answer_tables, compilers_table, sweep_table
 from analysis.report.captions import compiler_name, setting
 from analysis.report.finding import brief_sentences, sentences, sweep_sentences
-from analysis.report.typeset import Table
+from analysis.report.printing import Table
 from analysis.stats.records import Attribution
 
 _MOST_BRIEFS = 4

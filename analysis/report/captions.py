@@ -8,7 +8,8 @@ from math import isfinite
 from typing import Any
 
 from analysis.errors import AnalysisError
-from analysis.formats import between, distinct, listed, percent, plural, ratio, span, times
+from analysis.formats import between, distinct, percent, plural, ratio, span, times
+from analysis.report.setting import Say, describe_compiler, describe_setting
 from analysis.stats.contrasts import CONFIDENCE, SENSITIVITY_PERCENTILES
 from analysis.stats.records import Attribution, Factor, Gain, Ratio, Share
 
@@ -34,38 +35,24 @@ def interval_method(found: Attribution) -> str:
     return f"{interval_name(found)}s over {repeats}" if found.interval == "confidence" else "no intervals"
 
 
-def origin(found: Attribution) -> str:
-    """The kind of number and where it is from: 'Measured on NVIDIA H100 (cuda)'."""
-    kind = "Anchored estimate" if found.kind == "anchored" else found.kind.capitalize()
-    place = (
-        f"{found.device} ({found.target})" if found.device and found.target else found.device or found.target
-    )
-    if not place:
-        return f"{kind} times"
-    joint = {"measured": "on", "imported": "times from"}.get(found.kind, "for")
-    return f"{kind} {joint} {place}"
+def setting(
+    found: Attribution, *, workload: bool = True, compiler: bool = True, say: Say = str.format
+) -> str:
+    subject = []
+    if workload and found.workload not in ("", "default"):
+        subject.append(say("workload {name}", name=found.workload))
+    parts = [describe_setting(found, compiler=compiler, subject=subject, say=say)]
+    if found.held_on:
+        parts.append(say("{names} held on", names="+".join(found.held_on)))
+    if found.older_model:
+        parts.append(say("made with an older model"))
+    if found.partial:
+        parts.append(say("partial run"))
+    return say(", ").join(parts)
 
 
 def compiler_name(found: Attribution) -> str:
-    """'tutorial compiler (reconstructed)', or 'compiler' and a build's own version line."""
-    name = f"{found.compiler} compiler" if found.compiler.isalpha() else f"compiler {found.compiler}"
-    marks = ["reconstructed"] * found.reconstructed + ["older model"] * found.older_model
-    if not found.compiler:
-        return ", ".join(marks)
-    return f"{name} ({', '.join(marks)})" if marks else name
-
-
-def setting(found: Attribution, *, workload: bool = True, compiler: bool = True) -> str:
-    parts = [
-        origin(found),
-        compiler_name(found) if compiler else "",
-        f"workload {found.workload}" if workload and found.workload not in ("", "default") else "",
-        f"{found.cache} cache" if found.cache else "",
-        f"timed {found.timing.replace('-', ' ')}" if found.timing else "",
-        f"{listed(found.held_on)} held on" if found.held_on else "",
-        "partial run" if found.partial else "",
-    ]
-    return ", ".join(filter(None, parts))
+    return ", ".join(filter(None, (describe_compiler(found), "older model" if found.older_model else "")))
 
 
 def shape(attributions: Sequence[Attribution]) -> str:

@@ -6,8 +6,7 @@ from math import isfinite
 from analysis.formats import between, listed, number, plural, times
 from analysis.report.captions import interval_heading, setting
 from analysis.report.documents import to_json
-from analysis.report.terminal import open_console, print_lines, print_table
-from analysis.report.typeset import Table, table
+from analysis.report.printing import Table, open_console, print_lines, print_table, table
 from analysis.stats.comparison import Change, Comparison, Reading
 
 

@@ -6,7 +6,7 @@ from math import isfinite, nan
 
 from analysis.formats import UNKNOWN, between, count, number, percent, times
 from analysis.report.captions import bounds, interval_heading
-from analysis.report.typeset import Table, table
+from analysis.report.printing import Table, table
 from analysis.stats.records import Attribution, Factor, Gain, Share, caveat
 
 

@@ -1,26 +1,30 @@
 """A report in the terminal. Users' text is never read as markup, and piped output is plain."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from textwrap import shorten
 
-from rich import box
 from rich.console import Console, Group, RenderableType
-from rich.table import Table as RichTable
 from rich.text import Text
 
-from analysis.formats import printable
 from analysis.report.answer_tables import TOTAL, answer_tables, comparable_published
 from analysis.report.briefs import Brief, briefs, shortened
 from analysis.report.captions import caption, shape
 from analysis.report.notes import cautions, doubts, firmness_notes, notes, once_each
+from analysis.report.printing import (
+    COLUMN_GAP,
+    Table,
+    open_console,
+    plain_text,
+    print_lines,
+    print_table,
+    table_pieces,
+)
 from analysis.report.tables import detail_tables
-from analysis.report.typeset import COLUMN_GAP, Table
 from analysis.report.write import Report
 from analysis.stats.records import Attribution
 
 _SCREEN_COLUMNS, _SCREEN_LINES = 80, 24
-_PIPED_WIDTH = 140
 _FEWEST_CELLS_SHOWN, _MOST_CELLS_SHOWN = 8, 64
 _MOST_DOUBTS, _LONGEST_DOUBT = 3, 240
 _MOST_WARNINGS = 12
@@ -39,8 +43,8 @@ def print_report(report: Report, details: bool = False) -> None:
         filter(None, ("For more: --details." * (not details), _other_compiler(report.attributions)))
     )
     footer = [
-        *(_text(console, line, "yellow") for line in warnings),
-        *(_text(console, line, "dim") for line in (*report.notes, hints) if line),
+        *(plain_text(console, line, "yellow") for line in warnings),
+        *(plain_text(console, line, "dim") for line in (*report.notes, hints) if line),
     ]
     room = _SCREEN_LINES - _height(console, footer) - 1
     for index, brief in enumerate(briefs(report.shown)):
@@ -50,28 +54,7 @@ def print_report(report: Report, details: bool = False) -> None:
         for found in report.shown:
             _print_details(open_console(), found)
     console.print(Group(*footer))
-    console.print(_text(console, f"Report: {report.folder / 'report.html'}"), soft_wrap=True)
-
-
-def open_console(piped_width: int = _PIPED_WIDTH) -> Console:
-    console = Console(markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:
-        console.width = piped_width
-    return console
-
-
-def print_lines(console: Console, lines: Iterable[str], style: str = "") -> None:
-    texts = [_text(console, line, style) for line in lines]
-    for text in texts:
-        console.print(text, soft_wrap=True)
-    if texts:
-        console.print()
-
-
-def print_table(console: Console, table: Table) -> None:
-    for piece in _pieces(console, table, box.SIMPLE_HEAD):
-        console.print(piece)
-        console.print()
+    console.print(plain_text(console, f"Report: {report.folder / 'report.html'}"), soft_wrap=True)
 
 
 def _screen(console: Console, brief: Brief, room: int) -> list[RenderableType]:
@@ -81,9 +64,9 @@ def _screen(console: Console, brief: Brief, room: int) -> list[RenderableType]:
     said_already = len(fields) > _LONGEST_SHAPE or "=" in first.workload * alone
     subject = " ".join(filter(None, (first.kernel, f"({fields})" if fields and not said_already else "")))
     opening = [
-        _text(console, f"{subject}. " * bool(subject) + f"{brief.setting}.", "dim"),
-        *(_text(console, " ".join(first.reading), "dim") for _ in first.reading[:1]),
-        *(_text(console, paragraph, "bold") for paragraph in brief.paragraphs),
+        plain_text(console, f"{subject}. " * bool(subject) + f"{brief.setting}.", "dim"),
+        *(plain_text(console, " ".join(first.reading), "dim") for _ in first.reading[:1]),
+        *(plain_text(console, paragraph, "bold") for paragraph in brief.paragraphs),
     ]
     closing = [table.caption for table in brief.tables if not alone] + _doubts(brief.members)
     tables = [_narrowed(table, console.width) for table in brief.tables]
@@ -98,8 +81,8 @@ def _screen(console: Console, brief: Brief, room: int) -> list[RenderableType]:
         for index, table in enumerate(tables):
             rows = tuple(row for row in table.rows if total or not alone or row[0] != TOTAL)
             blocks += [Text()] * (index >= len(tables) - blanks)
-            blocks += _pieces(console, shortened(replace(table, rows=rows), first, most_cells))
-        return blocks + [_text(console, line) for line in closing]
+            blocks += table_pieces(console, shortened(replace(table, rows=rows), first, most_cells))
+        return blocks + [plain_text(console, line) for line in closing]
 
     layouts = (
         *(laid_out(most, total=True, blanks=2) for most in (16, 12, 10, _FEWEST_CELLS_SHOWN)),
@@ -135,7 +118,7 @@ def _other_compiler(attributions: Sequence[Attribution]) -> str:
 def _print_details(console: Console, found: Attribution) -> None:
     print_lines(console, [caption(found), *filter(None, [shape([found])])], "bold")
     for table in (*answer_tables(found), *(t for t in detail_tables(found) if not t.says_little)):
-        console.print(_text(console, f"{table.title}. {table.caption}".strip(), "dim"))
+        console.print(plain_text(console, f"{table.title}. {table.caption}".strip(), "dim"))
         print_table(console, shortened(table, found, _MOST_CELLS_SHOWN))
     print_lines(console, [*notes(found), *cautions(found), *firmness_notes(found)])
 
@@ -149,22 +132,3 @@ def _narrowed(table: Table, width: int) -> Table:
         rows = ((*row[:2], *(text.partition(" (")[0] for text in row[2:])) for row in table.rows)
         return replace(table, rows=tuple(rows))
     return table
-
-
-def _pieces(console: Console, table: Table, rules: box.Box | None = None) -> list[RenderableType]:
-    pieces: list[RenderableType] = []
-    for piece in table.split(console.width + COLUMN_GAP, console.width * 3 // 5) if table.rows else ():
-        padding = (0, 0, 0, COLUMN_GAP - bool(rules))
-        shown = RichTable(box=rules, show_edge=False, pad_edge=False, padding=padding, header_style="bold")
-        for heading, numeric in zip(piece.header, piece.numeric, strict=True):
-            shown.add_column(_text(console, heading), justify="right" if numeric else "left", overflow="fold")
-        for row in piece.rows:
-            shown.add_row(*(_text(console, cell) for cell in row))
-        pieces.append(shown)
-    return pieces
-
-
-def _text(console: Console, text: str, style: str = "") -> Text:
-    if not console.encoding.startswith("utf"):
-        text = text.translate(str.maketrans("µ×−–÷", "ux--/"))
-    return Text(printable(text).encode(console.encoding, "backslashreplace").decode(console.encoding), style)

@@ -24,8 +24,8 @@ from analysis.report.documents import (
 )
 from analysis.report.figures.style import load_style
 from analysis.report.notes import once_each
+from analysis.report.printing import Table
 from analysis.report.tables import detail_tables
-from analysis.report.typeset import Table
 from analysis.results import Results
 from analysis.saving import write_atomically
 from analysis.stats.attribution import attribute, labelled

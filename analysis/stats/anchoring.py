@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from analysis.results import is_form_of
 from analysis.stats.contrasts import FEWEST_DRAWS
 from analysis.stats.timed_grid import TimedGrid
 
@@ -25,7 +26,7 @@ def anchor(grid: TimedGrid) -> TimedGrid | None:
     published_us = {
         mask: time.time_us
         for mask, time in grid.published.items()
-        if time.compiler and time.compiler == grid.results.compiler
+        if is_form_of(grid.results.compiler, time.compiler)
     }
     cube = grid.cube
     if grid.kind != "estimated" or grid.results.older_model or cube.start == cube.end:

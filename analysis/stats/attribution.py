@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from analysis.formats import distinct, listed
+from analysis.formats import COMPILER_PROGRAM, distinct, listed
 from analysis.results import Results
 from analysis.stats.anchoring import anchor
 from analysis.stats.contrasts import around, steps
@@ -100,6 +100,7 @@ def _attribute(grid: TimedGrid) -> Attribution:
         workload_fields=results.workload_fields.get(grid.workload, {}),
         claims={name: own[0].claim for name, own in grid.factors.items() if own[0].claim},
         compiler=results.compiler,
+        versions={name: line for name, line in results.provenance.items() if name == COMPILER_PROGRAM},
         reconstructed=results.reconstructed,
         older_model=results.older_model,
         timing=results.timing,

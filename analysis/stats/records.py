@@ -244,6 +244,7 @@ class Attribution:
     workload_fields: Mapping[str, Level] = field(default_factory=dict)
     claims: Mapping[str, str] = field(default_factory=dict)
     compiler: str = ""
+    versions: Mapping[str, str] = field(default_factory=dict)  # of the compiler
     reconstructed: bool = False
     older_model: bool = False
     timing: str = ""

@@ -15,8 +15,10 @@ from matplotlib.colors import is_color_like
 from matplotlib.lines import Line2D
 
 from analysis.errors import AnalysisError
+from analysis.report.captions import setting
 from analysis.report.figures.lettering import fonts_for, require_font, shorten, width_em
 from analysis.report.figures.style import Style
+from analysis.report.setting import describe_compiler
 from analysis.results import BASELINE
 from analysis.stats.contrasts import CONFIDENCE, SENSITIVITY_PERCENTILES
 from analysis.stats.records import Attribution, Cell, caveat
@@ -80,37 +82,15 @@ class Look:
         return "+".join(shorten(name, 1.5 * _CELL_NAME_EM / len(cell.on)) for name in cell.on)
 
     def compiler(self, found: Attribution) -> str:
-        if found.reconstructed:
-            return self.say("{name} compiler (reconstructed)", name=found.compiler)
-        if found.compiler.isalpha():
-            return self.say("{name} compiler", name=found.compiler)
-        return self.say("compiler {build}", build=found.compiler) if found.compiler else ""
+        return describe_compiler(found, self.say)
 
     def setting(self, found: Attribution, *, workload: bool = True, compiler: bool = True) -> str:
-        """What the numbers are and where they are from."""
-        place = found.device or found.target
-        origin = {
-            "measured": self.say("Measured on {device}", device=place),
-            "estimated": self.say("Estimated for {device}", device=place),
-            "anchored": self.say("Estimated for {device} and anchored to the published times", device=place),
-        }.get(found.kind, self.say("Imported times from {device}", device=place))
+        """A figure leaves the report alone, so it also names the kernel and the workload's first sizes."""
         sizes = [f"{field}={value}" for field, value in found.workload_fields.items()][:2]
-        shape = f" ({', '.join(sizes)})" if sizes and "=" not in found.workload else ""
-        named = (
-            self.say("workload {name}", name=found.workload + shape) if workload and found.workload else ""
-        )
-        parts = [
-            origin if place else self.say("{kind} times", kind=self.say(found.kind).capitalize()),
-            found.kernel,
-            named,
-            self.compiler(found) * compiler,
-            self.say("{state} cache", state=self.say(found.cache)) if found.cache else "",
-            self.say("timed {method}", method=self.say(found.timing.replace("-", " "))) * bool(found.timing),
-            self.say("{names} held on", names="+".join(found.held_on)) if found.held_on else "",
-            self.say("made with an older model") * found.older_model,
-            self.say("partial run") * found.partial,
-        ]
-        return self.listed(filter(None, parts))
+        if sizes and "=" not in found.workload:
+            found = replace(found, workload=f"{found.workload} ({', '.join(sizes)})")
+        words = setting(found, workload=workload, compiler=compiler, say=self.say)
+        return self.listed(filter(None, (words, found.kernel)))
 
     def caveats(self, *grids: Attribution) -> list[str]:
         told = {

@@ -164,7 +164,22 @@ def test_scaling_says_where_the_best_cell_changes():
 
 
 def test_in_chinese_only_names_and_units_stay_latin():
-    names = {*SHORT, "old", "new", "Test", "NPU", "GPU", "GB", "note", "s", "batch", "b"}
+    names = {
+        *SHORT,
+        "old",
+        "new",
+        "Test",
+        "NPU",
+        "GPU",
+        "GB",
+        "note",
+        "s",
+        "batch",
+        "b",
+        "ascend",
+        "model",
+        "cuda",
+    }
     for runs in ([RUNS["anchored"]()], [RUNS["anchored"](), under("new")], sweep()):
         for chart, words in drawn(attribute_runs(runs), lang="zh").values():
             assert set(re.findall("[A-Za-z]+", words + chart.caption)) <= names
@@ -173,9 +188,9 @@ def test_in_chinese_only_names_and_units_stay_latin():
 def test_every_phrase_has_its_chinese():
     phrases = {
         call.args[0].value
-        for path in Path(figures.__file__).parent.glob("*.py")
+        for path in Path(figures.__file__).parents[1].rglob("*.py")
         for call in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
-        if isinstance(call, ast.Call) and getattr(call.func, "attr", "") == "say"
+        if isinstance(call, ast.Call) and ast.unparse(call.func).endswith("say")
         if isinstance(call.args[0], ast.Constant)
     }
     chinese = load_style(lang="zh").translations
