@@ -17,10 +17,10 @@ from typing import TYPE_CHECKING, TypeAlias
 import pandas as pd
 
 from analysis.errors import AnalysisError
+from analysis.folder.files import is_run
+from analysis.folder.read import read_run
 from analysis.formats import listed
 from analysis.readers import ImportOptions, read_timings, results_from_frame
-from analysis.readers.run_files import is_run
-from analysis.readers.run_folder import read_recorded_run
 from analysis.report.captions import relabelled
 from analysis.report.frames import cells_frame, effects_frame, factors_frame
 from analysis.results import RESERVED_COLUMNS, Results, ToggleInfo
@@ -140,7 +140,7 @@ def _read(source: Timings, options: ImportOptions | None = None) -> list[Results
         runs = [results_from_frame(source, options)]
     elif isinstance(source, str | os.PathLike):
         path = Path(source)
-        runs = read_recorded_run(path) if is_run(path) else [read_timings(path, options)]
+        runs = read_run(path) if is_run(path) else [read_timings(path, options)]
     else:
         raise AnalysisError(f"The timings are a {type(source).__name__}. Give a DataFrame or a path.")
     for warning in dict.fromkeys(warning for run in runs for warning in run.warnings):

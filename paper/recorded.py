@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from analysis.readers.run_files import RAW
+from analysis.folder.files import RAW
+from analysis.folder.read import read_run
 from analysis.results import Results
 from analysis.stats.attribution import attribute_runs
 from analysis.stats.records import Attribution
-from study.folder.read import read_run
 from variants.conv1d import FAMILY
 from variants.errors import InputError
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from study.folder.schema import OK, rounded
+from analysis.folder.schema import OK, rounded
 from study.run.describe import describe_setup
 from study.run.schedule import Schedule, Turn
 from study.run.session import open_session

@@ -8,9 +8,9 @@ from typing import Any, TypeGuard
 import pandas as pd
 
 from analysis.errors import AnalysisError
+from analysis.folder.detached import is_our_json, recorded_benchmarks
 from analysis.readers.assembly import NO_INTERVALS, ImportOptions, imported_results, is_kind, stated_kind
 from analysis.readers.columns import job_of, named_columns
-from analysis.readers.recorded import is_our_json, recorded_benchmarks
 from analysis.readers.switches import is_switch, read_switch
 from analysis.readers.wording import listed, quoted
 from analysis.results import Results

@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 import pandas as pd
 
 from analysis.errors import AnalysisError
+from analysis.folder.detached import is_recorded, recorded_results
 from analysis.readers.assembly import (
     ESTIMATE,
     ESTIMATED,
@@ -28,7 +29,6 @@ from analysis.readers.headers import (
 )
 from analysis.readers.numbers import FAILURE, NO_VALUE, NOT_RUN, is_number, read_times_us, value_unit
 from analysis.readers.profiler import as_cell_names
-from analysis.readers.recorded import is_recorded, recorded_results
 from analysis.readers.repeats import find_blocks, refuse_row, series_numbers, workload_columns
 from analysis.readers.sheet import Sheet, frame_sheet, table_names, without_footers
 from analysis.readers.switches import (

@@ -79,8 +79,8 @@ def report(
       ablate report runs/first --style paper --label "fuse=Fused loads"
       ablate report mine.csv --time min_us --by batch --json
     """
+    from analysis.folder.files import is_run
     from analysis.readers import ImportOptions
-    from analysis.readers.run_files import is_run
     from analysis.report.terminal import print_report
     from analysis.report.write import write_report
 
@@ -126,12 +126,12 @@ def appearance(style: str, lang: str, label: list[str] | None) -> dict[str, Any]
 
 
 def read_any(path: Path, options: ImportOptions | None = None) -> list[Results]:
-    from analysis.readers.run_files import is_run
+    from analysis.folder.files import is_run
 
     if not path.exists():
         raise AnalysisError(f"{path} does not exist. Give a run, as a folder or a zip, or a file of timings.")
     if is_run(path):
-        from study.folder.read import read_run
+        from analysis.folder.read import read_run
 
         return read_run(path)
     from analysis.readers import read_timings

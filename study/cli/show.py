@@ -55,7 +55,7 @@ def show(
       ablate show all --ir --compiler released
       ablate show bench.py:add FUSE --target ascend-model
     """
-    from analysis.readers.run_manifest import Settings
+    from analysis.folder.manifest import Settings
     from study.run.design import UserFiles
     from study.run.listing import difference, listings, of_family, of_launcher
     from variants.family.loading import load_family

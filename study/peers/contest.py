@@ -11,9 +11,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from analysis.folder.schema import CELL, OK, Outcome
+from analysis.folder.writing import without_user_paths
 from analysis.stats.contrasts import SENSITIVITY_PERCENTILES
-from study.folder.files import without_user_paths
-from study.folder.schema import CELL, OK, Outcome
 from study.peers.sources import Source, Sources
 from study.peers.standings import COPY, Row, Standings
 from study.run.schedule import Turn, run_block

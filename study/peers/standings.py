@@ -11,10 +11,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from analysis.folder.files import encode
+from analysis.folder.recorder import csv_bytes
+from analysis.folder.writing import write_bytes
 from analysis.formats import UNKNOWN, number, plural, printable, span, times
-from study.folder.files import write_bytes
-from study.folder.recorder import csv_bytes
-from study.folder.schema import encode
 from study.run.describe import describe_setup
 from study.targets.protocol import Setup
 from variants.errors import InputError

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from study.folder.files import without_user_paths
-from study.folder.schema import CELL
+from analysis.folder.schema import CELL
+from analysis.folder.writing import without_user_paths
 from study.process.watched import Hung, WatchedTarget
 from study.targets.protocol import CellFailure
 from variants.cells import cell_name

@@ -7,7 +7,8 @@ import math
 import random
 from collections.abc import Callable, Sequence
 
-from study.folder.schema import CELL, CONTROL, OK, Outcome, Prepared
+from analysis.folder.schema import CELL, CONTROL, OK, Outcome, Prepared
+from analysis.folder.writing import without_user_paths
 from study.process.watched import WatchedTarget
 from study.run.blame import attempt, label, reason
 from study.run.design import Design
@@ -69,6 +70,9 @@ class Timer:
             facts=timing.facts,
             warnings=tuple(map(reason, (*warnings, *timing.warnings))),
             forced=timing.forced,
+            cautions=tuple(map(without_user_paths, timing.cautions)),
+            unsure=timing.unsure,
+            tuned=kernel.record.tuned,
         )
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from analysis.folder.schema import CELL, Outcome, Prepared
 from analysis.results import Caveat
-from study.folder.schema import CELL, Outcome, Prepared
 from study.run.design import Design
 from study.targets.protocol import Setup
 

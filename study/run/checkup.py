@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from analysis.folder.schema import CELL, OK, Outcome, Prepared
 from analysis.formats import micros, printable
-from study.folder.schema import CELL, OK, Outcome, Prepared
 from study.process.watched import WatchedTarget
 from study.run.blocks import Timer
 from study.run.caveats import find_caveats

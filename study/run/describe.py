@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
 from pathlib import Path
 
-from analysis.readers.run_files import DEFINITIONS, digest
-from analysis.readers.run_manifest import CompilerPart, Definition, Manifest, RecordedSetup
+from analysis.folder.files import DEFINITIONS, digest
+from analysis.folder.manifest import CompilerPart, Definition, Manifest
+from analysis.folder.record import RawRecord
+from analysis.folder.writing import without_user_paths
 from analysis.results import PublishedTime, VariationInfo
-from study.folder.files import without_user_paths
-from study.folder.recorder import Ledger
 from study.run.caveats import find_caveats
 from study.run.design import Design, UserFiles
 from study.run.flags import command, named_files
@@ -52,23 +52,23 @@ def with_setup(manifest: Manifest, setup: Setup) -> Manifest:
 
 def first_part(design: Design, setup: Setup, prefix: str = "") -> CompilerPart:
     """The draws go to a table of their own."""
-    kept = {each.name: getattr(setup, each.name) for each in dataclasses.fields(RecordedSetup)}
-    kept["settings"] = {name: without_user_paths(value) for name, value in setup.settings.items()}
-    return CompilerPart(
-        setup=RecordedSetup(**kept), prefix=prefix, published=tuple(_published(design, setup))
-    )
+    settings = {name: without_user_paths(value) for name, value in setup.settings.items()}
+    kept = dataclasses.replace(setup, settings=settings, draws={}, warnings=())
+    return CompilerPart(setup=kept, prefix=prefix, published=tuple(_published(design, setup)))
 
 
-def with_findings(design: Design, setup: Setup, ledger: Ledger) -> CompilerPart:
-    """The ledger's part, with the gates, caveats and warnings that follow from what it holds now."""
+def with_findings(design: Design, setup: Setup, raw: RawRecord) -> CompilerPart:
+    """The record's part, with the gates, caveats, warnings and cautions that follow from it now."""
     caveats = [
         caveat
-        for name, kernels in ledger.prepared.items()
-        for caveat in find_caveats(design, setup, name, kernels, ledger.outcomes(name))
+        for name, kernels in raw.prepared.items()
+        for caveat in find_caveats(design, setup, name, kernels, raw.outcomes(name))
     ]
-    warnings = (*map(without_user_paths, (*setup.warnings, *design.notes())), *ledger.warnings())
-    gates = {name: gate_summary(kernels, setup.interpreted) for name, kernels in ledger.prepared.items()}
-    return dataclasses.replace(ledger.part, gates=gates, caveats=tuple(caveats), warnings=warnings)
+    warnings = (*map(without_user_paths, (*setup.warnings, *design.notes())), *raw.warnings())
+    gates = {name: gate_summary(kernels, setup.interpreted) for name, kernels in raw.prepared.items()}
+    return dataclasses.replace(
+        raw.part, gates=gates, caveats=tuple(caveats), warnings=warnings, cautions=raw.cautions()
+    )
 
 
 def describe_setup(setup: Setup) -> str:

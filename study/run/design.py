@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from analysis.readers.run_manifest import Settings
+from analysis.folder.manifest import Settings
+from analysis.folder.schema import CELL, VARIATION
 from analysis.results import ToggleInfo
-from study.folder.schema import CELL, VARIATION
 from study.process.watched import DEFAULT_TIMEOUT_S
 from study.targets.known import KnownTarget, find_target
 from variants.cells import Cell, Grid, Levels

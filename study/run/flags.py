@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from analysis.readers.run_manifest import Definition, Settings
+from analysis.folder.manifest import Definition, Settings
 from study.process.watched import DEFAULT_TIMEOUT_S
 from study.run.design import UserFiles
 from variants.errors import InputError
 
 LAUNCHER = "launcher"  # stands for the flag of an argument that has none
 _CHOICES = {"cache": ("cold", "warm"), "timing": ("in-context", "back-to-back"), "gate": ("default", "full")}
-_REPEATED = ("workload", "compiler", "vary")
+_REPEATED = ("workload", "compiler", "vary", "tune", "stub", "change")
 
 
 def read_flags(

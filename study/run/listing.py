@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from analysis.readers.run_manifest import Settings
-from study.folder.schema import CELL
+from analysis.folder.manifest import Settings
+from analysis.folder.schema import CELL
 from study.run.design import Design, UserFiles, check_bytes, make_design
 from study.run.progress import say
 from study.targets.ascend_model.toolchain.choice import default_compiler

@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from analysis.readers.run_files import digest, kernel_file
-from study.folder.schema import CELL, OK, VARIATION, LaunchRecord, Prepared
+from analysis.folder.files import digest, kernel_file
+from analysis.folder.schema import CELL, OK, VARIATION, LaunchRecord, Prepared
 from study.process.watched import WatchedTarget
 from study.run.blame import attempt, label, reason
 from study.run.design import Design

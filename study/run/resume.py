@@ -7,10 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from analysis.readers import run_files as files
-from analysis.readers.run_manifest import FORMAT, Manifest, Settings, read_manifest
-from study.folder.recorder import Ledger, Recorder
-from study.folder.schema import Prepared, encode
+from analysis.folder import files
+from analysis.folder.files import encode
+from analysis.folder.manifest import FORMAT, Manifest, Settings, read_manifest
+from analysis.folder.record import RawRecord
+from analysis.folder.recorder import Recorder
+from analysis.folder.schema import Prepared
 from study.run.design import Design, UserFiles
 from study.run.flags import file_words, named_files
 from study.run.prepare import PreparedKernel, launch_record
@@ -81,8 +83,8 @@ def refuse(folder: Path, differences: Sequence[str]) -> None:
         )
 
 
-def restore(design: Design, recorder: Recorder, ledger: Ledger) -> dict[str, list[PreparedKernel]]:
-    """Load every finished block into the ledger, and return the kernels of each prepared workload."""
+def restore(design: Design, recorder: Recorder, raw: RawRecord) -> dict[str, list[PreparedKernel]]:
+    """Load every finished block into the raw record, and return the kernels of each prepared workload."""
 
     def kept(name: str) -> bool:
         """A block that the manifest does not know yet was finished just before the run stopped."""
@@ -96,18 +98,18 @@ def restore(design: Design, recorder: Recorder, ledger: Ledger) -> dict[str, lis
         recorder.adopt(name, data)
         return True
 
-    ledger.load(recorder.folder, recorder.manifest, kept)
+    raw.load(recorder.folder, recorder.manifest, kept)
     return {
-        name: [_replanned(design, recorder, ledger, name, record) for record in records]
-        for name, records in ledger.prepared.items()
+        name: [_replanned(design, recorder, raw, name, record) for record in records]
+        for name, records in raw.prepared.items()
     }
 
 
 def _replanned(
-    design: Design, recorder: Recorder, ledger: Ledger, name: str, record: Prepared
+    design: Design, recorder: Recorder, raw: RawRecord, name: str, record: Prepared
 ) -> PreparedKernel:
     """The plan comes from today's definitions, never from the run's own kernel files."""
-    before, cores = record.launch, ledger.setup.cores
+    before, cores = record.launch, raw.setup.cores
     if before is None:
         return PreparedKernel(record, None)
     cell = design.cell(record.on)

@@ -9,13 +9,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from analysis.errors import AnalysisError
-from analysis.readers import run_files as files
-from analysis.readers.run_folder import read_parts
-from analysis.readers.run_manifest import Settings
+from analysis.folder import files
+from analysis.folder.files import encode
+from analysis.folder.manifest import Settings
+from analysis.folder.read import read_results
+from analysis.folder.record import RawRecord
+from analysis.folder.recorder import Recorder, draws_table
+from analysis.folder.schema import OK, Outcome, PlansFile, Prepared
+from analysis.folder.writing import CannotWrite, empty_out, locked, new_folder, refuse_if_taken, write_bytes
 from analysis.results import Results
-from study.folder.files import CannotWrite, empty_out, locked, new_folder, refuse_if_taken, write_bytes
-from study.folder.recorder import Ledger, Recorder, draws_table
-from study.folder.schema import OK, Outcome, PlansFile, Prepared, encode
 from study.process.crew import MOST_HELPERS, Crew
 from study.run import describe, resume
 from study.run.blame import label
@@ -52,11 +54,11 @@ def new_run(
             _complete(design, recorder, timeout_s)
         except (AblationError, AnalysisError, KeyboardInterrupt) as error:
             stopped = isinstance(error, KeyboardInterrupt | CannotWrite)
-            if not (stopped or recorder.ledgers[0].prepared or any((folder / files.RAW).rglob("*.*"))):
+            if not (stopped or recorder.records[0].prepared or any((folder / files.RAW).rglob("*.*"))):
                 empty_out(folder)
             _tell_how_to_resume(folder, user_files)
             raise
-        yield folder, [results for _, results in read_parts(folder, recorder.manifest)[0]]
+        yield folder, read_results(folder, recorder.manifest, recorder.records)
 
 
 @contextlib.contextmanager
@@ -83,7 +85,7 @@ def resumed_run(given: Settings, user_files: UserFiles, folder: Path, timeout_s:
         except (KeyboardInterrupt, CannotWrite):
             _tell_how_to_resume(folder, user_files)
             raise
-        yield folder, [results for _, results in read_parts(folder, recorder.manifest)[0]]
+        yield folder, read_results(folder, recorder.manifest, recorder.records)
 
 
 def settled_design(settings: Settings, user_files: UserFiles, timeout_s: float) -> Design:
@@ -143,10 +145,10 @@ def _complete(design: Design, recorder: Recorder, timeout_s: float) -> None:
     """Do whatever the recorder does not have yet."""
     with open_targets(design, recorder.folder / files.RAW, timeout_s) as targets:
         restored = _begin(design, recorder, [target.setup for target in targets])
-        for target, ledger, kernels in zip(targets, recorder.ledgers, restored, strict=True):
+        for target, raw, kernels in zip(targets, recorder.records, restored, strict=True):
             held = f", with {', '.join(design.grid.held_on)} held on" if design.grid.held_on else ""
             say(f"{len(design.grid.cells)} cells{held}, {describe.describe_setup(target.setup)}.")
-            _Leg(design, recorder, ledger, target).finish(kernels)
+            _Leg(design, recorder, raw, target).finish(kernels)
             target.dismiss()
     recorder.write_tables()
     recorder.update(finished=True)
@@ -174,12 +176,12 @@ def _begin(
         resume.check_same(recorder.folder, before, now)
         if any(files.digest(data) != before.files.get(name) for name, data in draws.items()):
             resume.refuse(recorder.folder, [f"the model's constants differ from those in {files.DRAWS}"])
-    recorder.manifest, recorder.ledgers = now, list(map(Ledger, parts))
-    restored = [resume.restore(design, recorder, ledger) for ledger in recorder.ledgers]
+    recorder.manifest, recorder.records = now, list(map(RawRecord, parts))
+    restored = [resume.restore(design, recorder, raw) for raw in recorder.records]
     for name, data in draws.items():
         recorder.write(name, data)
-    for setup, ledger in zip(setups, recorder.ledgers, strict=True):
-        ledger.part = describe.with_findings(design, setup, ledger)
+    for setup, raw in zip(setups, recorder.records, strict=True):
+        raw.part = describe.with_findings(design, setup, raw)
     recorder.write_tables()
     return restored
 
@@ -190,13 +192,13 @@ class _Leg:
 
     design: Design
     recorder: Recorder
-    ledger: Ledger
+    raw: RawRecord
     target: Crew
     told: set[str] = dataclasses.field(default_factory=set)
 
     def finish(self, restored: Mapping[str, Sequence[PreparedKernel]]) -> None:
         design, blocks = self.design, range(1, (self.design.settings.blocks or 1) + 1)
-        todo = {name: [n for n in blocks if n not in self.ledger.blocks[name]] for name in design.workloads}
+        todo = {name: [n for n in blocks if n not in self.raw.blocks[name]] for name in design.workloads}
         waiting: list[tuple[str, Sequence[PreparedKernel]]] = []
         if any(todo.values()):
             self.target.warm_up()
@@ -219,30 +221,30 @@ class _Leg:
 
     def _time(self, name: str, kernels: Sequence[PreparedKernel], todo: Mapping[str, Sequence[int]]) -> None:
         with stage(f"{name}: timing", len(todo[name]) * len(places(kernels, self.target.setup))) as advance:
-            timer = Timer(self.target, kernels, self.design, name, self.ledger.outcomes(name), advance)
+            timer = Timer(self.target, kernels, self.design, name, self.raw.outcomes(name), advance)
             for block in todo[name]:
                 self._keep_block(name, block, timer.turns(f"{self.design.settings.seed}/{name}/{block}"))
 
     def _keep_kernels(self, name: str, kernels: list[PreparedKernel]) -> list[PreparedKernel]:
-        records, prefix = tuple(kernel.record for kernel in kernels), self.ledger.part.prefix
+        records, prefix = tuple(kernel.record for kernel in kernels), self.raw.part.prefix
         for kernel in kernels:
             if kernel.plan and kernel.record.launch:
                 self.recorder.write(prefix + kernel.record.launch.file, kernel.plan.source.encode())
         self.recorder.write(prefix + files.plans_file(name), encode(PlansFile(records), indent=None))
-        self.ledger.prepared[name] = records
-        self.ledger.part = describe.with_findings(self.design, self.target.setup, self.ledger)
+        self.raw.prepared[name] = records
+        self.raw.part = describe.with_findings(self.design, self.target.setup, self.raw)
         self.recorder.update()
         self._tell_failures(name, records)
         return kernels
 
     def _keep_block(self, name: str, number: int, turns: Sequence[Turn]) -> None:
-        design, ledger, setup, manifest = self.design, self.ledger, self.target.setup, self.recorder.manifest
+        design, raw, setup, manifest = self.design, self.raw, self.target.setup, self.recorder.manifest
         block = run_block(turns, setup, name, manifest.toggles, number)
-        alone = Ledger(ledger.part, {name: ledger.prepared[name]}, {name: {number: block.outcomes}})
+        alone = RawRecord(raw.part, {name: raw.prepared[name]}, {name: {number: block.outcomes}})
         background = manifest.background(describe.with_findings(design, setup, alone))
-        self.recorder.write(ledger.part.prefix + files.block_file(name, number), block.json(background))
-        ledger.blocks[name][number] = block.outcomes
-        ledger.part = describe.with_findings(design, setup, ledger)
+        self.recorder.write(raw.part.prefix + files.block_file(name, number), block.json(background))
+        raw.blocks[name][number] = block.outcomes
+        raw.part = describe.with_findings(design, setup, raw)
         self.recorder.write_tables()
         self._tell_failures(name, block.outcomes)
 

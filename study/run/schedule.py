@@ -10,9 +10,10 @@ from typing import Any
 
 import pytest
 
-from analysis.readers.recorded import Background
+from analysis.folder.files import encode
+from analysis.folder.manifest import Background
+from analysis.folder.schema import OK, Outcome, rounded
 from analysis.results import Level, ToggleInfo
-from study.folder.schema import OK, Outcome, encode, rounded
 from study.run.blame import label
 from study.targets.protocol import Setup
 from variants.errors import MissingRequirement

@@ -9,10 +9,11 @@ from typing import Any
 import pytest
 
 from analysis.errors import AnalysisError
+from analysis.folder.files import encode
+from analysis.folder.manifest import Background
+from analysis.folder.record import RawRecord
+from analysis.folder.schema import CELL, Outcome
 from analysis.formats import printable
-from analysis.readers.recorded import Background
-from study.folder.recorder import Ledger
-from study.folder.schema import CELL, Outcome, encode
 from study.process.watched import WatchedTarget
 from study.run.blocks import Timer
 from study.run.describe import describe_setup, first_manifest, first_part, with_findings
@@ -82,7 +83,7 @@ class _UsersSchedule(Schedule):
         with _ending_the_session():
             [self._target] = stack.enter_context(open_targets(self._design, None, self._timeout_s))
         self.setup = self._target.setup
-        self._ledger = Ledger(first_part(self._design, self.setup))
+        self._raw = RawRecord(first_part(self._design, self.setup))
         if self.setup.kind == "estimated":  # without its draws, a saved estimate would have no ranges
             session.config._benchmarksession.save_data = True
 
@@ -94,16 +95,16 @@ class _UsersSchedule(Schedule):
                 cells = [cell for cell in whole.grid.cells if (name, whole.varied(cell)) in self._chosen]
                 design = whole.only(cells, variations=False)
                 kernels = prepare(design, name, self._target)
-                self._ledger.prepared[name] = [kernel.record for kernel in kernels]
+                self._raw.prepared[name] = [kernel.record for kernel in kernels]
                 turns = Timer(self._target, kernels, design, name, (), lambda: None).turns("")
                 self._ready[name] = {turn.on: turn for turn in turns if turn.role == CELL}
             return self._ready[name][on].take()
 
     def _background(self) -> Background:
         for name in self._ready:
-            self._ledger.blocks[name][1] = [each for workload, each in self.outcomes if workload == name]
+            self._raw.blocks[name][1] = [each for workload, each in self.outcomes if workload == name]
         manifest = first_manifest(self._design.only(self._design.grid.cells, variations=False), ())
-        return manifest.background(with_findings(self._design, self.setup, self._ledger))
+        return manifest.background(with_findings(self._design, self.setup, self._raw))
 
     def pytest_benchmark_update_json(self, output_json: dict[str, Any]) -> None:
         if self.outcomes:

@@ -9,17 +9,15 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING, Protocol
 
+from analysis.folder.target import Cache, Fact, Neighbours, Setup
+from analysis.folder.target import Kind as Kind
 from variants.errors import AblationError
-from variants.plan import Dialect, Plan
+from variants.plan import Plan
 
 if TYPE_CHECKING:
     import torch
-
-Kind = Literal["measured", "estimated"]
-Cache = Literal["cold", "warm"]
-Neighbours = Literal["in-context", "back-to-back"]
 
 
 class CellFailure(AblationError):
@@ -61,39 +59,6 @@ class Request:
     raw_folder: str | None = None  # for output that is kept as it comes, such as a profiler's
     compiler: str | None = None  # tutorial, released or a path
     timing: Neighbours | None = None
-
-
-@dataclass(frozen=True)
-class Setup:
-    """What an opened target is. All of it goes into the manifest, and a resumed run must find it the same."""
-
-    target: str
-    kind: Kind
-    dialect: Dialect
-    device: str
-    cores: int
-    cache: Cache
-    method: str  # how a time is got, in a few sentences, with what the cache policy covers
-    interpreted: bool = False  # `run` is an interpreter: slow, and it truncates where hardware rounds
-    versions: Mapping[str, str] = field(default_factory=dict)
-    settings: Mapping[str, str] = field(default_factory=dict)
-    # Compiler features that cannot be turned off here ("block-mapping", "select-analysis"), with the remedy.
-    forced: Mapping[str, str] = field(default_factory=dict)
-    # For estimates: each constant's value in every draw, in the order of `Timing.samples_us`.
-    draws: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
-    compiler: str = ""  # tutorial, released, or another build's own version line
-    reconstructed: bool = False  # the compiler is released binaries with edits between their stages
-    timing: Neighbours | None = None  # what runs before and after a timed call, where that is a choice
-    warnings: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Fact:
-    """A number about a cell. `pipe.NAME` is a pipe's busy time; `scenario.LABEL` is a what-if total."""
-
-    name: str
-    value: float
-    unit: str
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from analysis.folder.read import read_run
 from paper.build import typeset
 from paper.pictures import paper_pictures
 from paper.quoting import filled_pages
@@ -20,7 +21,6 @@ from paper.recorded import (
     read_recorded_zip,
 )
 from paper.values import FASTEST, quoted_values
-from study.folder.read import read_run
 from variants.errors import InputError
 
 ROOT = Path(__file__).parents[2]

@@ -3,7 +3,7 @@ import json
 import psutil
 import pytest
 
-from study.folder.read import read_run
+from analysis.folder.read import read_run
 from study.process.crew import Crew
 from study.run.design import Settings, UserFiles, make_design
 from study.targets.protocol import CellFailure, Request

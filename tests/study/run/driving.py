@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
+from analysis.folder.read import read_run
 from study.cli import main
-from study.folder.read import read_run
 from study.targets.known import TARGETS
 from tests.study.run.fakes import KNOWN
 

@@ -7,8 +7,8 @@ import shutil
 import pandas as pd
 import pytest
 
+from analysis.folder.read import read_run
 from analysis.readers import read_timings
-from study.folder.read import read_run
 from tests.study.run.driving import ESTIMATE, MEASURE, RESUME, ablate, contents, toggle_file
 
 BOTH = ("--compiler", "tutorial", "--compiler", "released")

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from analysis.readers.run_manifest import Settings
-from study.folder.schema import CELL
+from analysis.folder.manifest import Settings
+from analysis.folder.schema import CELL
 from study.run.design import UserFiles, make_design
 from variants.errors import AblationError
 

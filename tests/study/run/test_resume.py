@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from analysis.errors import AnalysisError
-from study.folder import files
+from analysis.folder import writing
 from tests.study.run.driving import (
     MEASURE,
     RESUME,
@@ -28,7 +28,7 @@ TURNS = 8  # in a block: four cells, two controls, and a variation of two cells
 @pytest.fixture(scope="module")
 def history(tmp_path_factory):
     """A whole run, and its folder as a kill just after each write would have left it."""
-    home, stops, write = tmp_path_factory.mktemp("history"), [], files.write_atomically
+    home, stops, write = tmp_path_factory.mktemp("history"), [], writing.write_atomically
 
     def write_and_copy(path, data):
         write(path, data)
@@ -36,7 +36,7 @@ def history(tmp_path_factory):
         stops.append((name, shutil.copytree(home / "whole", home / str(len(stops)))))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(files, "write_atomically", write_and_copy)
+        patch.setattr(writing, "write_atomically", write_and_copy)
         assert ablate(*RUN, home / "whole").code == 0
     return home / "whole", stops
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from study.folder.read import read_run
+from analysis.folder.read import read_run
 from study.targets.gate import Expected, WrongResult, check
 from study.targets.memory import copy_to, place, whole_storage
 from tests.study.run.driving import ROOT, TINY, ablate, toggle_file

@@ -1,14 +1,15 @@
 """Names in a run folder, and reading there safely, on disk or in a zip file. Names are part of the format."""
 
 import contextlib
+import dataclasses
 import hashlib
 import json
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from analysis.errors import AnalysisError
 
@@ -126,3 +127,19 @@ def read_json(kind: type[_Record], folder: Place, name: str) -> _Record:
         return msgspec.convert(json.loads(read_bytes(folder, name)), kind)
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise DamagedRun(folder / name, f"is damaged ({error})") from None
+
+
+def encode(value: Any, indent: int | None = 1) -> bytes:
+    separators = (",", ": " if indent else ":")
+    text = json.dumps(value, default=_plain, ensure_ascii=False, indent=indent, separators=separators)
+    return f"{text}\n".encode(errors="backslashreplace")
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, frozenset):
+        return sorted(value)
+    return float(value)  # numpy's numbers and pytest-benchmark's decimals

@@ -14,11 +14,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from analysis.errors import AnalysisError
+from analysis.folder.files import DamagedRun, kernel_file
+from analysis.folder.read import read_run
+from analysis.folder.recorder import csv_bytes
+from analysis.folder.tables import read_table, texts
 from analysis.readers import read_timings
-from analysis.readers.recorded import read_table, texts
-from analysis.readers.run_files import DamagedRun, kernel_file
-from study.folder.read import read_run
-from study.folder.recorder import csv_bytes
 from tests.study.run.driving import ROOT, ablate, contents, read_results
 
 # Made by the release of each format, and never to be made again: see their manifests for the commands.
@@ -115,7 +115,7 @@ def test_a_zip_file_that_is_no_whole_run_is_refused(tmp_path, tops, change, mess
 
 def test_a_zip_file_past_the_limit_is_refused_unread(tmp_path, monkeypatch):
     path = zipped(tmp_path / "run.zip", "")
-    monkeypatch.setattr("analysis.readers.run_files._LARGEST_ZIP_BYTES", 2 * path.stat().st_size)
+    monkeypatch.setattr("analysis.folder.files._LARGEST_ZIP_BYTES", 2 * path.stat().st_size)
     monkeypatch.setattr(zipfile.ZipFile, "open", lambda *_: pytest.fail("a file was read"))
     with pytest.raises(AnalysisError, match="unpacks to more than the limit"):
         read_run(path)
@@ -139,7 +139,7 @@ def test_an_edited_manifest_is_noticed(tmp_path, old, new, message):
 def test_opening_a_run_imports_no_torch_and_executes_nothing(run):
     for kernel in run.rglob("*.py"):
         kernel.write_text("raise SystemExit('it was run')")
-    code = "import sys, study.folder.read as f;f.read_run(sys.argv[1]);assert 'torch' not in sys.modules"
+    code = "import sys, analysis.folder.read as f;f.read_run(sys.argv[1]);assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code, run], cwd=ROOT, check=True)
 
 
@@ -230,7 +230,7 @@ def test_lost_rows_make_a_run_partial(run):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format": 3, "toggles": None}, "has format 3.*newer release"),
+        ({"format": 4, "toggles": None}, "has format 4.*newer release"),
         ({"format": "1"}, "names no format"),
         ({"toggles": [{"name": 7}]}, r"toggles\[0\].name"),
         ({"toggles": [{"name": "kind"}]}, "toggles cannot be"),

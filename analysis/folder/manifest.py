@@ -2,15 +2,17 @@
 
 import dataclasses
 import json
+import re
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
-from analysis.readers.recorded import Background, level
-from analysis.readers.run_files import MANIFEST, DamagedRun, Place, digest, read_json
-from analysis.results import Caveat, Level, PublishedTime, ToggleInfo, VariationInfo
+from analysis.folder.files import MANIFEST, DamagedRun, Place, digest, encode, read_json
+from analysis.folder.target import Cache, Neighbours, Setup
+from analysis.results import Caution, Caveat, Level, PublishedTime, ToggleInfo, VariationInfo
 
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,7 @@ class Settings:
     target: str | None = None
     chip: str | None = None
     device: int | None = None
-    cache: Literal["cold", "warm"] | None = None
+    cache: Cache | None = None
     toggles: tuple[str, ...] | None = None
     on: tuple[str, ...] | None = None
     off: tuple[str, ...] | None = None
@@ -30,11 +32,15 @@ class Settings:
     draws: int | None = None
     seed: int | None = None
     compiler: tuple[str, ...] | None = None
-    timing: Literal["in-context", "back-to-back"] | None = None
+    timing: Neighbours | None = None
     gate: str | None = None
     vary: tuple[str, ...] | None = None
     tiles: tuple[int, ...] | None = None  # --tile with several values
     tolerance: float | None = None
+    tune: tuple[str, ...] | None = None
+    stub: tuple[str, ...] | None = None
+    since: str | None = None
+    change: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -48,35 +54,51 @@ class Definition:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RecordedSetup:
-    """What the target said of itself when it opened."""
+class Background:
+    """What is known about a grid's times beside the times. The fields are those of `Results`."""
 
-    target: str
-    kind: Literal["measured", "estimated"]
-    dialect: str
-    device: str
-    cores: int
-    cache: str
-    method: str
-    interpreted: bool = False
-    versions: Mapping[str, str] = field(default_factory=dict)
-    settings: Mapping[str, str] = field(default_factory=dict)
-    forced: Mapping[str, str] = field(default_factory=dict)
+    toggles: tuple[ToggleInfo, ...]
+    held_on: tuple[str, ...] = ()
+    variations: tuple[VariationInfo, ...] = ()
+    published: tuple[PublishedTime, ...] = ()
+    caveats: tuple[Caveat, ...] = ()
+    device: str = ""
+    method: str = ""
+    warnings: tuple[str, ...] = ()
+    kernel: str = ""
+    workload_fields: Mapping[str, Mapping[str, Level]] = field(default_factory=dict)
     compiler: str = ""
     reconstructed: bool = False
-    timing: str | None = None
+    older_model: bool = False
+    timing: str = ""
+    cautions: tuple[Caution, ...] = ()
+
+    def labels(self) -> dict[str, str]:
+        """The columns that follow `reason` in timings.csv, so that the file can stand alone."""
+        firsts = {f"{toggle.factor}={toggle.first_level}": None for toggle in self.toggles if toggle.factor}
+        return {
+            "compiler": self.compiler,
+            "compiler_note": "reconstructed" if self.reconstructed else "",
+            "timing": self.timing,
+            "held_on": shlex.join(self.held_on),
+            "first_levels": shlex.join(firsts),
+        }
+
+
+LABELS = tuple(Background(toggles=()).labels())
 
 
 @dataclass(frozen=True, kw_only=True)
 class CompilerPart:
     """What is one compiler's own in a run. `setup` is None until the target has opened."""
 
-    setup: RecordedSetup | None = None
+    setup: Setup | None = None  # without its draws and warnings, which have places of their own
     prefix: str = ""  # before the names of its kernels, blocks and draws
     gates: Mapping[str, str] = field(default_factory=dict)  # what each workload's gate ran on
     published: tuple[PublishedTime, ...] = ()
     caveats: tuple[Caveat, ...] = ()
     warnings: tuple[str, ...] = ()
+    cautions: tuple[Caution, ...] = ()
     timing_rows: int = 0
 
 
@@ -125,6 +147,7 @@ class Manifest(CompilerPart):
             device=setup.device,
             method=setup.method,
             warnings=part.warnings,
+            cautions=part.cautions,
             kernel=self.title or self.family,
             workload_fields=fields,
             compiler=setup.compiler,
@@ -134,12 +157,24 @@ class Manifest(CompilerPart):
         )
 
 
+def level(text: str) -> Level:
+    """The value that `str` wrote so."""
+    if re.fullmatch(r"True|False|-?(0|[1-9]\d{0,30})(\.\d+)?(e[-+]\d+)?", text, re.ASCII):
+        return json.loads(text.lower())
+    return text
+
+
+def encode_manifest(manifest: Manifest) -> bytes:
+    content = {"format": manifest.format, "command": manifest.command, **json.loads(encode(manifest))}
+    return encode({**content, "checksum": _checksum(content)})
+
+
 def was_edited(folder: Place) -> bool:
     content = read_json(dict, folder, MANIFEST)
-    return content["format"] > 1 and content.pop("checksum", "") != checksum(content)
+    return content["format"] > 1 and content.pop("checksum", "") != _checksum(content)
 
 
-def checksum(content: Mapping[str, Any]) -> str:
+def _checksum(content: Mapping[str, Any]) -> str:
     return digest(json.dumps(content, sort_keys=True).encode())
 
 

@@ -12,15 +12,15 @@ from pathlib import Path
 
 import filelock
 
-from analysis.readers.run_files import MANIFEST, DamagedRun
+from analysis.errors import AnalysisError
+from analysis.folder.files import MANIFEST, DamagedRun
 from analysis.saving import UNFINISHED_SUFFIX, write_atomically
-from variants.errors import AblationError, InputError
 
 _RUNS = Path("runs")
 _LOCK = ".lock"
 
 
-class CannotWrite(AblationError):
+class CannotWrite(AnalysisError):
     """The disk is full, or the folder cannot be written to."""
 
     def __init__(self, path: Path | str, error: OSError) -> None:
@@ -69,12 +69,12 @@ def new_folder(given: Path | None, target: str) -> Iterator[Path]:
 def refuse_if_taken(folder: Path) -> None:
     try:
         if (folder / MANIFEST).exists():
-            raise InputError(
+            raise AnalysisError(
                 f"{folder} already holds a run, which is never overwritten. "
                 "Choose another --out, or add --resume to finish it."
             )
         if folder.exists() and (not folder.is_dir() or _contents(folder)):
-            raise InputError(f"{folder} exists and is not an empty folder. Choose another --out.")
+            raise AnalysisError(f"{folder} exists and is not an empty folder. Choose another --out.")
     except OSError as error:
         raise CannotWrite(folder, error) from None
 
@@ -110,7 +110,7 @@ def locked(folder: Path) -> Iterator[None]:
     try:
         lock.acquire(timeout=0)
     except filelock.Timeout:
-        raise InputError(
+        raise AnalysisError(
             f"Another `ablate run` is writing to {folder}. Wait for it, or choose another --out."
         ) from None
     except OSError as error:

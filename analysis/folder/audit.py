@@ -1,35 +1,25 @@
-"""Opening a run, and holding its tables to its raw record. Neither torch nor Triton is needed."""
+"""Holding a run's tables to its raw record. They have no hash, because a spreadsheet may have saved them."""
 
-import os
 from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
 
-from analysis.readers import run_files as files
-from analysis.readers.recorded import timing_columns
-from analysis.readers.run_files import DamagedRun, Place
-from analysis.readers.run_folder import FACT_COLUMNS, REBUILD, read_recorded_run
-from analysis.readers.run_manifest import CompilerPart, Manifest
+from analysis.folder import files
+from analysis.folder.files import DamagedRun, Place
+from analysis.folder.manifest import Manifest
+from analysis.folder.record import FACT_COLUMNS, RawRecord, timing_columns
+from analysis.folder.tables import REBUILD
 from analysis.results import Results
-from study.folder.recorder import Ledger
 
 _SAVED_AGAIN = 1e-4  # a spreadsheet may round this much
 
 
-def read_run(path: str | os.PathLike[str]) -> list[Results]:
-    """All that a run's folder or zip file holds: one result for each compiler."""
-    return read_recorded_run(path, _audit)
-
-
-def _audit(
-    folder: Place, manifest: Manifest, part: CompilerPart, results: Results, damaged: Collection[str]
+def audit(
+    folder: Place, manifest: Manifest, record: RawRecord, results: Results, damaged: Collection[str]
 ) -> None:
-    """Hold the tables to the blocks. They have no hash, because a spreadsheet may have saved them."""
-    ledger = Ledger(part)
-    ledger.load(folder, manifest, (manifest.files.keys() - damaged).__contains__)
-    blocks = [(name, block) for name, own in ledger.blocks.items() for block in own]
-    rows = [row for key in blocks for row in ledger.timings(manifest.toggles, *key)]
+    blocks = [(name, block) for name, own in record.blocks.items() for block in own]
+    rows = [row for key in blocks for row in record.timings(manifest.toggles, *key)]
     recorded = pd.DataFrame(rows, columns=timing_columns([toggle.name for toggle in manifest.toggles]))
     found, repeat = results.timings, "block" if "block" in results.timings else "draw"
     witnessed = pd.MultiIndex.from_frame(found.assign(block=found.get("block", 1))[["workload", "block"]])
@@ -37,12 +27,11 @@ def _audit(
     _compare(folder / files.TIMINGS, found[witnessed.isin(blocks)], recorded, keys, "time_us")
 
     if manifest.finished and not any(name.endswith(".json") for name in damaged):
-        facts = pd.DataFrame(list(ledger.facts()), columns=FACT_COLUMNS)
+        facts = pd.DataFrame(list(record.facts()), columns=FACT_COLUMNS)
         keys = [column for column in FACT_COLUMNS if column != "value"]
         _compare(folder / files.FACTS, facts, results.facts, keys, "value")
-    if (draws := part.prefix + files.DRAWS) in manifest.files and len(
-        results.draws
-    ) != manifest.settings.draws:
+    draws = record.part.prefix + files.DRAWS
+    if draws in manifest.files and len(results.draws) != manifest.settings.draws:
         problem = f"has {len(results.draws):,} draws, and the run made {manifest.settings.draws}"
         raise DamagedRun(folder / draws, problem, REBUILD)
 

@@ -1,0 +1,140 @@
+"""One compiler's raw record, and the rows, warnings and summaries that follow from it."""
+
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from analysis.folder import files
+from analysis.folder.manifest import CompilerPart, Manifest
+from analysis.folder.schema import (
+    CELL,
+    CONTROL,
+    OK,
+    CellRecord,
+    Outcome,
+    Prepared,
+    cell_name,
+    read_block,
+    read_plans,
+)
+from analysis.folder.target import Setup
+from analysis.results import RESERVED_COLUMNS, Caution, KernelTime, Level, ToggleInfo
+
+FACT_COLUMNS = ("workload", "cell", "role", "kind", "name", "value", "unit")
+COMPILED = "compiled"  # the kind of a fact that needs neither a clock nor a constant
+_UNSURE = "The target is unsure of some of these times."
+
+Row = Sequence[str | float | None]
+Entries = Iterable[tuple[str, CellRecord]]  # each with its workload
+
+
+def timing_columns(toggles: Sequence[str]) -> tuple[str, ...]:
+    at = RESERVED_COLUMNS.index("role")
+    return (*RESERVED_COLUMNS[:at], *toggles, *RESERVED_COLUMNS[at:])
+
+
+@dataclass
+class RawRecord:
+    """What one compiler has given so far, by workload."""
+
+    part: CompilerPart
+    prepared: dict[str, Sequence[Prepared]] = field(default_factory=dict)
+    blocks: dict[str, dict[int, Sequence[Outcome]]] = field(default_factory=lambda: defaultdict(dict))
+
+    @property
+    def setup(self) -> Setup:
+        assert self.part.setup
+        return self.part.setup
+
+    def load(self, folder: files.Place, manifest: Manifest, usable: Callable[[str], bool]) -> None:
+        """Read the plans and blocks whose names are `usable`."""
+        for name in manifest.workloads:
+            if usable(file := self.part.prefix + files.plans_file(name)):
+                self.prepared[name] = read_plans(folder, file)
+            for block in range(1, min(manifest.settings.blocks or 1, len(manifest.files) + 1) + 1):
+                if usable(file := self.part.prefix + files.block_file(name, block)):
+                    self.blocks[name][block] = read_block(folder, file, self.setup)
+
+    def outcomes(self, workload: str) -> list[Outcome]:
+        return [outcome for _, block in sorted(self.blocks.get(workload, {}).items()) for outcome in block]
+
+    def entries(self) -> Iterator[tuple[str, CellRecord]]:
+        """All that it holds, each with its workload."""
+        for workload in {**self.prepared, **self.blocks}:
+            for each in (*self.prepared.get(workload, ()), *self.outcomes(workload)):
+                yield workload, each
+
+    def timings(self, toggles: Sequence[ToggleInfo], workload: str, block: int) -> Iterator[Row]:
+        setup = self.setup
+        for outcome in self.blocks[workload][block]:
+            switches = (int(toggle.name in outcome.on) for toggle in toggles)
+            labels = (workload, setup.target, setup.kind, setup.cache, cell_name(outcome.on))
+            start: Row = (*labels, *switches, outcome.role)
+            measured = setup.kind == "measured"
+            if outcome.status != OK:
+                yield (*start, block if measured else None, None, outcome.status, None, outcome.reason)
+            elif measured:
+                yield (*start, block, None, OK, statistics.median(outcome.samples_us), "")
+            else:
+                yield from ((*start, None, draw, OK, us, "") for draw, us in enumerate(outcome.samples_us, 1))
+
+    def facts(self) -> Iterator[Row]:
+        for workload, kernels in self.prepared.items():
+            values: dict[tuple[str, ...], list[float]] = defaultdict(list)
+            sources: Mapping[str, Sequence[CellRecord]] = {
+                COMPILED: kernels,
+                self.setup.kind: [each for each in self.outcomes(workload) if each.role != CONTROL],
+            }
+            for kind, records in sources.items():
+                for each in records:
+                    for fact in each.facts:
+                        values[cell_name(each.on), each.role, kind, fact.name, fact.unit].append(fact.value)
+            for (*labels, unit), repeats in values.items():
+                yield (workload, *labels, statistics.median(repeats), unit)
+
+    def warnings(self) -> Iterator[str]:
+        for workload, kernels in self.prepared.items():
+            own = dict.fromkeys(warning for kernel in kernels for warning in kernel.warnings)
+            yield from (f"{warning} (workload {workload})" for warning in own)
+            timed = [outcome for outcome in self.outcomes(workload) if outcome.status == OK]
+            counts = Counter(warning for outcome in timed for warning in set(outcome.warnings))
+            for warning, count in sorted(counts.items()):
+                yield f"{warning} ({count} of {len(timed)} timings of workload {workload})"
+
+    def cautions(self) -> tuple[Caution, ...]:
+        """Each text once for a workload, with the cells that it leaves unsure."""
+        found: dict[tuple[str, str], dict[str, None]] = {}
+        for workload, each in self.entries():
+            for text in each.cautions or ((_UNSURE,) if each.unsure else ()):
+                unsure_cells = found.setdefault((workload, text), {})
+                if each.unsure and each.role in (CELL, CONTROL):
+                    unsure_cells[cell_name(each.on)] = None
+        return tuple(Caution(*key, tuple(cells)) for key, cells in found.items())
+
+
+def tuned_values(entries: Entries) -> dict[tuple[str, str], Mapping[str, Level]]:
+    return {
+        (workload, cell_name(each.on)): each.tuned
+        for workload, each in entries
+        if each.tuned and each.role == CELL
+    }
+
+
+def kernel_times(entries: Entries) -> dict[tuple[str, str], tuple[KernelTime, ...]]:
+    """Each cell's kernels, with their medians over the blocks that have them."""
+    found: dict[tuple[str, str], dict[str, list[KernelTime]]] = defaultdict(lambda: defaultdict(list))
+    for workload, each in entries:
+        if isinstance(each, Outcome) and each.role == CELL:
+            for kernel in each.kernels:
+                found[workload, cell_name(each.on)][kernel.name].append(kernel)
+    return {cell: tuple(map(_median, kernels.values())) for cell, kernels in found.items()}
+
+
+def _median(repeats: Sequence[KernelTime]) -> KernelTime:
+    return KernelTime(
+        repeats[0].name,
+        statistics.median_low(each.calls for each in repeats),
+        statistics.median(each.us for each in repeats),
+        any(each.rough for each in repeats),
+    )
