@@ -1,0 +1,90 @@
+"""Reads tensors of any type, on any device, a piece at a time: one may be as large as the device holds."""
+
+from collections.abc import Iterator
+
+import torch
+
+_INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_MOST_SAMPLED = 1 << 16
+_SHORTEST_ROW = 16
+
+
+def bits(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.view(_INTEGER_OF_SIZE[tensor.element_size()])
+
+
+def chunk_size(tensor: torch.Tensor) -> int:
+    """A CPU wants a piece to fit its cache, and a card wants few launches."""
+    return 1 << 18 if tensor.device.type == "cpu" else 1 << 22
+
+
+def dense(tensor: torch.Tensor) -> torch.Tensor:
+    """Real numbers in row-major order."""
+    tensor = tensor.detach()
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor.resolve_conj())
+    return bits(tensor.resolve_neg()).contiguous().view(tensor.dtype)
+
+
+def in_rows(*tensors: torch.Tensor) -> Iterator[tuple[int, list[torch.Tensor]]]:
+    """Matching pieces of dense tensors, with their start. Each is whole rows, or part of one."""
+    first, width = tensors[0], 1
+    if not first.numel():
+        return
+    for size in reversed(first.shape):
+        if width < _SHORTEST_ROW:
+            width *= size
+    most = chunk_size(first)
+    tables, height = [each.view(-1, width) for each in tensors], max(1, most // width)
+    for row in range(0, len(tables[0]), height):
+        for column in range(0, width, most):
+            yield row * width + column, [each[row : row + height, column : column + most] for each in tables]
+
+
+def numbers(*pieces: torch.Tensor) -> list[torch.Tensor]:
+    """The pieces in one type that holds them all, and where torch has every operation for it."""
+    wide = any(each.element_size() > (4 if each.is_floating_point() else 2) for each in pieces)
+    device = pieces[0].device if pieces[0].is_cuda else "cpu"
+    return [each.to(device).to(torch.float64 if wide else torch.float32) for each in pieces]
+
+
+def same_bits(one: torch.Tensor, other: torch.Tensor) -> bool:
+    return one.dtype == other.dtype and torch.equal(bits(one).flatten(), bits(other).flatten().to(one.device))
+
+
+def gaps(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+    """How far apart each pair is. A NaN matches only a NaN, and is infinitely far from the rest."""
+    a, b = numbers(one, other)
+    gap = (a - b).abs().nan_to_num(torch.inf, torch.inf).masked_fill((a == b) | (a.isnan() & b.isnan()), 0)
+    if {one.dtype, other.dtype} <= {torch.int64, torch.uint64}:  # float64 does not hold them all
+        return gap.maximum((bits(one).to(gap.device) != bits(other).to(gap.device)).double())
+    return gap
+
+
+def sample(tensor: torch.Tensor) -> torch.Tensor:
+    """Evenly spaced elements, in float64 on the CPU."""
+    return bits(tensor).view(-1)[:: tensor.numel() // _MOST_SAMPLED | 1].cpu().view(tensor.dtype).double()
+
+
+def all_whole(tensor: torch.Tensor) -> bool:
+    """Whether it holds only whole numbers, and not merely because they are too large to have fractions."""
+    if not tensor.is_floating_point():
+        return True
+    small, bound = False, 1 / 8 / torch.finfo(tensor.dtype).eps
+    for _, piece in in_rows(tensor):
+        [values] = numbers(*piece)
+        if (values.frac().abs() > 0).any():
+            return False
+        small = small or bool((values.abs() <= bound).any())
+    return small
+
+
+def largest(tensor: torch.Tensor, ignored: torch.Tensor | None = None) -> float:
+    """The largest finite magnitude."""
+    found = 0.0
+    for _, pieces in in_rows(tensor) if ignored is None else in_rows(tensor, ignored):
+        values, *masks = numbers(*pieces)
+        if masks:
+            values = values.where(masks[0] == 0, 0)
+        found = max(found, float(values.abs().nan_to_num(0, 0).max()))
+    return found

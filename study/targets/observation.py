@@ -1,0 +1,110 @@
+"""One fresh call of a launcher: how the gate may disturb it, and what the gate then sees."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from study.targets.elements import all_whole, bits, chunk_size
+
+# Leftovers are far larger than this, or as large as their type allows.
+_LARGE = 1000.0
+
+
+@dataclass(frozen=True)
+class Disturbance:
+    leftovers: int = 0  # for `fill_leftovers`, on every tensor from torch.empty and its kin
+    # Changes in place the dense tensors that the work is about to be given.
+    inputs: Callable[[Sequence[torch.Tensor]], None] | None = None
+
+
+@dataclass(frozen=True)
+class Observation:
+    returned: Mapping[str, torch.Tensor]  # matched between cells by position
+    changed: Mapping[str, torch.Tensor]  # the launcher's other tensors that the work changed, matched by name
+    kept: frozenset[str] = frozenset()  # those that it left alone
+    scratch: frozenset[str] = frozenset()  # those of `changed` that held only leftovers before
+    input_types: frozenset[torch.dtype] = frozenset()
+    operation: bool = True  # if not, only what is returned is a result
+    reads_leftovers: bool = True  # false if it is known that nothing read memory that was never written
+
+
+Observe = Callable[[Disturbance], Observation]
+
+
+def fill_leftovers(tensor: torch.Tensor, which: int) -> None:
+    """Values that spoil any sum, maximum or minimum. Each element differs between `which` 0 and 1."""
+    count = tensor.untyped_storage().nbytes() // tensor.element_size()
+    flat = tensor.detach().as_strided((count,), (1,), 0)
+    if flat.is_complex():
+        flat = torch.view_as_real(flat).view(-1)
+    if flat.is_floating_point():
+        large = torch.finfo(flat.dtype).max / 4
+        pattern = bits(
+            torch.tensor([large, torch.nan, -large], dtype=torch.float64, device="cpu").to(flat.dtype)
+        )
+    elif flat.dtype == torch.bool:
+        pattern = torch.tensor([1, 0], device="cpu")
+    else:
+        pattern = torch.tensor([[0x5B] * 8, [0xA4] * 8], dtype=torch.uint8, device="cpu")
+        pattern = pattern.view(bits(flat).dtype)[:, 0]
+    for start, value in enumerate(pattern.roll(which).tolist()):
+        bits(flat)[start :: len(pattern)].fill_(value)
+
+
+def like_leftovers(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Which of the values, once of this type, are large enough to have come from leftovers."""
+    if dtype == torch.bool:
+        return torch.ones_like(values, dtype=torch.bool)
+    limits = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
+    return ~(values.abs() < min(limits.max / 16, _LARGE))
+
+
+@dataclass(frozen=True)
+class Nudge:
+    """Moves each float input up or down, at random, by `distance` steps: -1, 1 or 2.
+
+    Nudges with one seed lie on a straight line, exactly. No value passes a power of two, so it keeps its
+    sign, and a probability stays one. Whole numbers, such as a mask or indices, are left alone.
+    """
+
+    step: float  # as a share of the power of two below the value, and at least one last place
+    seed: int
+    distance: int = 1
+    wide_step: float | None = None  # for float32 and float64, if theirs is another
+
+    def __call__(self, tensors: Sequence[torch.Tensor]) -> None:
+        generator = torch.Generator().manual_seed(self.seed)
+        for flat in movable(tensors):
+            limits = torch.finfo(flat.dtype)
+            step = self.wide_step if self.wide_step and flat.element_size() > 2 else self.step
+            places, mask = max(1, round(step / limits.eps)), round(1 / limits.eps) - 1
+            largest = bits(torch.tensor(limits.max, dtype=flat.dtype, device="cpu")).item()
+            magnitude = (1 << 8 * flat.element_size() - 1) - 1
+            size = min(chunk_size(flat), len(flat))
+            # Every chunk takes its signs from another place in one draw.
+            signs = torch.randint(2, (2 * size,), generator=generator, dtype=torch.bool, device="cpu")
+            signs = signs.to(flat.device)
+            for piece in bits(flat).split(size):
+                start = int(torch.randint(size, (), generator=generator, device="cpu"))
+                fraction = piece & mask
+                up = (signs[start:][: len(piece)] | (fraction < 2 * places)) & (fraction <= mask - 2 * places)
+                free = (fraction >= places) & (fraction <= mask - places) & (piece & magnitude != largest)
+                piece += ((free & up).to(piece.dtype) - (free & ~up).to(piece.dtype)) * places * self.distance
+
+
+def redraw(tensors: Sequence[torch.Tensor]) -> None:
+    """Other float inputs of the same kind: each moves to its neighbour's place, and by about a tenth."""
+    for flat in movable(tensors):
+        for piece in bits(flat).split(chunk_size(flat)):
+            piece.copy_(piece.roll(1))
+    Nudge(1 / 8, seed=0)(tensors)
+
+
+def movable(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """Flat views of the inputs that hold real numbers."""
+    flats = [each.detach().as_strided((each.numel(),), (1,)) for each in tensors if each.numel()]
+    flats = [torch.view_as_real(each).view(-1) if each.is_complex() else each for each in flats]
+    return [each for each in flats if each.is_floating_point() and not all_whole(each)]

@@ -1,0 +1,51 @@
+"""Plain torch work as the gate sees a launcher."""
+
+import torch
+
+from study.targets.elements import same_bits
+from study.targets.gate import WrongResult
+from study.targets.standard import Observation, Standard, fill_leftovers
+
+
+class Work:
+    """`draw()` gives named inputs, and `work(empty, **inputs)` returns a tensor, several or None."""
+
+    def __init__(self, draw, work, seed=0):
+        self.draw, self.work, self.seed, self.calls = draw, work, seed, 0
+
+    def __call__(self, disturbance):
+        self.calls += 1
+        torch.manual_seed(self.seed)
+        inputs, empties = self.draw(), []
+        if disturbance.inputs:
+            disturbance.inputs(list(inputs.values()))
+        before = {name: each.clone() for name, each in inputs.items()}
+
+        def empty(*shape, dtype=torch.float32):
+            empties.append(torch.empty(shape, dtype=dtype))
+            fill_leftovers(empties[-1], disturbance.leftovers)
+            return empties[-1]
+
+        results = self.work(empty, **inputs)
+        results = [results] if isinstance(results, torch.Tensor) else results or []
+        others = {name: each for name, each in inputs.items() if not any(each is one for one in results)}
+        kept = frozenset(name for name, each in others.items() if same_bits(each, before[name]))
+        return Observation(
+            {f"out{place or ''}": each for place, each in enumerate(results)},
+            {name: each for name, each in others.items() if name not in kept},
+            kept,
+            input_types=frozenset(each.dtype for each in inputs.values()),
+            reads_leftovers=bool(empties),
+        )
+
+
+def refusal(standard, cell):
+    try:
+        standard.check(cell)
+    except WrongResult as error:
+        return str(error)
+    return ""
+
+
+def judged(draw, right, cell, tolerance=None):
+    return refusal(Standard(Work(draw, right), "the baseline", tolerance), Work(draw, cell))
