@@ -25,7 +25,7 @@ _MOST_CELLS_SUMMARIZED = 8
 # The rest of an anchored attribution repeats what the result itself says.
 _ANCHORED_KEYS = (
     *("kind", "start", "end", "speedup", "low", "high", "verdict", "shares_withheld", "factors", "gains"),
-    *("cells", "best", "best_over_end", "best_is_better", "effects", "firmness"),
+    *("cells", "best", "best_over_end", "best_is_better", "effects", "firmness", "orders", "dependences"),
 )
 
 
@@ -118,12 +118,19 @@ def attribution_json(attributions: Sequence[Attribution], files: Sequence[str]) 
         {
             **vars(found),
             "anchored": found.anchored and {key: getattr(found.anchored, key) for key in _ANCHORED_KEYS},
-            "finding": finding(found),
-            "notes": [*notes(found), *cautions(found), *firmness_notes(found)],
+            "orders": found.orders if found.orders.count else None,
+            "finding": finding(found.leading),
+            "notes": [*notes(found.leading), *cautions(found), *firmness_notes(found.leading)],
         }
         for found in attributions
     ]
-    return to_json({"finding": overall_finding(attributions), "results": results, "files": files})
+    return to_json(
+        {
+            "finding": overall_finding([found.leading for found in attributions]),
+            "results": results,
+            "files": files,
+        }
+    )
 
 
 def to_json(fields: Mapping[str, object]) -> str:

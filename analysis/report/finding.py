@@ -17,6 +17,7 @@ _NEARLY_ALL = 0.95
 _NO_NUMBER = {
     "unresolved": ("is unresolved", "are unresolved"),
     "either way": ("could go either way", "could go either way"),
+    "depends": ("depends on the others", "depend on the others"),
     "no change": ("changes nothing", "change nothing"),
     "kept": ("stays as in the baseline", "stay as in the baseline"),
     "no effect": ("has no effect", "have no effect"),

@@ -39,7 +39,7 @@ _REPORT_FILE = re.compile(r"report\.html|summary\.md|(figures|tables)/[\w-]+\.(p
 
 @dataclass(frozen=True)
 class Report:
-    """`shown` is `attributions` with the user's labels."""
+    """`shown` is `attributions` as they lead, and with the user's labels."""
 
     attributions: Sequence[Attribution]
     shown: Sequence[Attribution]
@@ -50,7 +50,8 @@ class Report:
 
     @property
     def complete(self) -> bool:
-        return not any(found.lacking or found.partial for found in self.attributions)
+        """Whether a command exits with 0."""
+        return all(found.complete for found in self.attributions)
 
 
 def write_report(
@@ -73,7 +74,7 @@ def write_report(
     grids = [grid for run in runs for grid in split_grids(run)]
     attributions = labelled([attribute(grid) for grid in grids])
     # File names, macros and the JSON keep the true names, so that a label breaks no script or paper.
-    shown = labelled([relabelled(found, look.words) for found in attributions])
+    shown = labelled([relabelled(found.leading, look.words) for found in attributions])
     suffixes = file_suffixes(attributions)
     drawn, notes = _choose_drawn(attributions, draw)
 

@@ -50,13 +50,17 @@ def anchor(grid: TimedGrid) -> TimedGrid | None:
 
     miss = misses.mean(axis=0)
     distance = np.sqrt(miss @ np.linalg.solve(among_anchors, miss))
-    warnings = [
-        f"The published times lie {distance:.1f} standard deviations from the blind estimate, so the "
-        "anchored ranges may be too narrow."
-    ] * bool(distance > _FARTHEST_PLAUSIBLE)
+    warnings = []
+    if distance > _FARTHEST_PLAUSIBLE:
+        warnings.append(
+            f"The published times lie {distance:.1f} standard deviations from the unanchored estimate, so "
+            "the anchored ranges may be too narrow."
+        )
     updated = times_us.melt(value_name="time_us", ignore_index=False).reset_index()
     rows = timed.drop(columns="time_us").merge(updated, on=["repeat", "role", "mask"])
-    # The facts, and the constants' influence, describe the blind estimate.
-    results = replace(grid.results, facts=pd.DataFrame(), draws=pd.DataFrame(), warnings=tuple(warnings))
+    # Facts, kernels' times and the constants' influence describe the unanchored estimate.
+    results = replace(
+        grid.results, facts=pd.DataFrame(), draws=pd.DataFrame(), kernels={}, warnings=tuple(warnings)
+    )
     failed = grid.rows[grid.rows["status"] != "ok"]
     return replace(grid, results=results, kind="anchored", rows=pd.concat([rows, failed]))

@@ -181,23 +181,29 @@ def _compare(first: Attribution, second: Attribution, tests: int, same_draws: bo
     warnings = _differences(first, second, shared)
     if ends(first) != ends(second):
         warnings.append("The runs share the speedup among different toggles, so only their cells compare.")
-        factors = [
-            replace(c, ratio=nan, verdict=c.first.absent or c.second.absent or "not comparable")
-            for c in factors
-        ]
+        factors = list(map(_not_comparable, factors))
+    elif (first.orders.leads or second.orders.leads) and first.orders.lacking != second.orders.lacking:
+        warnings.append(
+            "The runs' factors are over different orders, so only their cells and totals compare."
+        )
+        factors[:-1] = map(_not_comparable, factors[:-1])
     comparison = Comparison(
         first.label,
         (first, second),
         cells,
         tuple(factors),
         tuple(warnings),
-        complete=not any(found.lacking or found.partial for found in (first, second)),
+        complete=first.complete and second.complete,
         other_hardware=other_hardware,
     )
     misses = [abs(log(cell.ratio)) for cell in cells if isfinite(cell.ratio)]
     if comparison.is_an_estimates_error and misses:
         return replace(comparison, median_error=exp(median(misses)), worst_error=exp(max(misses)))
     return comparison
+
+
+def _not_comparable(change: Change) -> Change:
+    return replace(change, ratio=nan, verdict=change.first.absent or change.second.absent or "not comparable")
 
 
 def _varies(found: Attribution) -> str:
@@ -277,7 +283,7 @@ def _differences(first: Attribution, second: Attribution, shared: Sequence[tuple
     if tiles:
         warnings.append(f"The tiles differ in {listed(tiles, 5)}.")
     for which, found in (("First", first), ("Second", second)):
-        warnings += [f"{which} run: {warning}" for warning in found.warnings]
+        warnings += [f"{which} run: {warning}" for warning in (*found.cautions, *found.warnings)]
         warnings += [
             f"{which} run: {name} is not identifiable. {credit.reason}"
             for name, credit in found.credits.items()

@@ -6,7 +6,6 @@ Applied to log times the weights give log speedups; applied to times, time saved
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import comb
 from typing import Literal
 
 import numpy as np
@@ -30,11 +29,16 @@ def steps(pairs: Sequence[tuple[int, int]], size: int) -> sparse.csr_matrix:
 
 @dataclass(frozen=True)
 class Cube:
-    """The cells reached from the cell `start` by adding any of `offsets`, among `size` masks."""
+    """The cells reached from the cell `start` by adding any of `offsets`, among `size` masks.
+
+    An order adds the offsets one at a time, and may not pass through one of the `holes`.
+    """
 
     start: int
     offsets: tuple[int, ...]
     size: int
+    names: tuple[str, ...] = ()  # the factor that each offset moves
+    holes: frozenset[int] = frozenset()
 
     @property
     def end(self) -> int:
@@ -52,12 +56,34 @@ class Cube:
     def total(self) -> sparse.csr_matrix:
         return steps([(self.start, self.end)], self.size)
 
+    @cached_property
+    def _flipped(self) -> np.ndarray:
+        """The corner that differs from each corner (columns) in one toggle (rows)."""
+        return np.arange(len(self.corners)) ^ (1 << np.arange(len(self.offsets)))[:, None]
+
+    def _paths(self, first: int, behind: np.ndarray) -> np.ndarray:
+        """How many ways lead from the corner `first` to each corner. `behind` marks the flips back."""
+        passable = ~np.isin(self.corners, list(self.holes))
+        layer = passable * (np.arange(len(self.corners)) == first)
+        paths = layer.astype(np.int64)
+        for _ in self.offsets:
+            layer = passable * (layer[self._flipped] * behind).sum(axis=0)
+            paths += layer
+        return paths
+
+    @cached_property
+    def count(self) -> int:
+        """Of orders."""
+        return int(self._paths(0, self._on)[-1])
+
     def shapley(self) -> sparse.csr_matrix:
-        """Each toggle's gain, averaged over every order of adding them."""
-        count = len(self.offsets)
-        chance = np.array([1 / (count * comb(count - 1, others)) for others in range(count)])
-        others_on = self._on.sum(axis=0) - self._on
-        return self._over_all_masks(chance[others_on] * (1 - 2 * self._on))
+        """Each toggle's gain, averaged over the orders, of which there must be one.
+
+        A step weighs as many orders as take it: the ways to its first cell times those from its second.
+        """
+        to, onward = self._paths(0, self._on), self._paths(len(self.corners) - 1, 1 - self._on)
+        orders = np.where(self._on, -to[self._flipped] * onward, to * onward[self._flipped])
+        return self._over_all_masks(orders / self.count)
 
     def effects(self, terms: Sequence[int]) -> sparse.csr_matrix:
         """Factorial effects, as gains. A term's bits say which of the cube's toggles take part."""

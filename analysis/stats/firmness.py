@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from analysis.results import VariationInfo
-from analysis.stats.contrasts import FEWEST_DRAWS, Samples, around
+from analysis.stats.contrasts import FEWEST_DRAWS, Cube, Samples, around
 from analysis.stats.noise import judge
 from analysis.stats.records import (
     Calibrated,
@@ -28,31 +28,33 @@ TOLERANCES = (1.1, 1.25, 1.5, 2.0)
 ENOUGH_AGREEING = 10
 
 
-def assess_firmness(grid: TimedGrid, noise: Noise) -> Firmness:
-    if not grid.sharing or np.isnan(grid.samples.medians_us[grid.cube.corners]).any():
+def assess_firmness(grid: TimedGrid, cube: Cube, noise: Noise) -> Firmness:
+    if not cube.names or not (cube.holes or grid.is_whole(cube)):
         return Firmness()
     roles = set(grid.rows["role"])
     varied = {v: _varied(grid, v) for v in grid.results.variations if f"variation:{v.name}" in roles}
-    variations = {info.name: _variation(grid, info, samples) for info, samples in varied.items()}
+    variations = {info.name: _variation(grid, cube, info, samples) for info, samples in varied.items()}
     # A variation that keeps only part of a toggle is another toggle, and says nothing of this one's rank.
     rewordings = {info.name: samples for info, samples in varied.items() if not info.remainder}
     if grid.samples.design != "draws":
-        return Firmness(_orderings(grid, rewordings, noise), variations=variations)
-    each = grid.samples.per_repeat(grid.cube.shapley())
-    factors = pd.DataFrame(each.T, index=grid.samples.paired_us.index, columns=list(grid.sharing)).dropna()
+        return Firmness(_orderings(grid, cube, rewordings, noise), variations=variations)
+    each = grid.samples.per_repeat(cube.shapley())
+    factors = pd.DataFrame(each.T, index=grid.samples.paired_us.index, columns=list(cube.names)).dropna()
     ranked = len(factors) >= FEWEST_DRAWS
     return Firmness(
-        _orderings(grid, rewordings, noise) if ranked else (),
+        _orderings(grid, cube, rewordings, noise) if ranked else (),
         _influences(factors, grid.results.draws) if ranked else (),
-        _scenarios(grid),
+        _scenarios(grid, cube),
         variations,
-        _calibrated(grid),
+        _calibrated(grid, cube),
     )
 
 
-def _orderings(grid: TimedGrid, rewordings: Mapping[str, Samples], noise: Noise) -> tuple[Ordering, ...]:
+def _orderings(
+    grid: TimedGrid, cube: Cube, rewordings: Mapping[str, Samples], noise: Noise
+) -> tuple[Ordering, ...]:
     """One factor over another is a contrast like any other, and is judged as one."""
-    weights, own = grid.cube.shapley(), grid.samples
+    weights, own = cube.shapley(), grid.samples
     pairs = list(combinations(np.argsort(-own.contrast(weights)[:, 0], kind="stable"), 2))
     if not pairs or own.interval == "none":
         return ()
@@ -68,9 +70,10 @@ def _orderings(grid: TimedGrid, rewordings: Mapping[str, Samples], noise: Noise)
     found = []
     for index, (pair, verdict) in enumerate(zip(pairs, verdicts(own), strict=True)):
         fails_in = tuple(name for name, each in reworded.items() if each[index] not in ("faster", "unknown"))
-        larger, smaller = (grid.sharing[place] for place in pair)
-        firm = verdict == "faster" and not fails_in
-        found.append(Ordering(larger, smaller, float(fractions[index]), firm, fails_in))
+        larger, smaller = (cube.names[place] for place in pair)
+        unsure = tuple(map(grid.name, sorted(grid.unsure.intersection(weights[list(pair)].indices.tolist()))))
+        firm = verdict == "faster" and not fails_in and not unsure
+        found.append(Ordering(larger, smaller, float(fractions[index]), firm, fails_in, unsure))
     return tuple(found)
 
 
@@ -88,13 +91,13 @@ def _influences(factors: pd.DataFrame, draws: pd.DataFrame) -> tuple[Influence, 
     return tuple(sorted(found, key=lambda influence: -influence.explains))
 
 
-def _scenarios(grid: TimedGrid) -> dict[str, Shares]:
+def _scenarios(grid: TimedGrid, cube: Cube) -> dict[str, Shares]:
     found = {}
     for name, facts in grid.facts.groupby("name", sort=False):
         if name.startswith("scenario."):
             rows = pd.DataFrame({"mask": facts["mask"], "repeat": 0, "time_us": facts["value"]})
             samples = Samples(rows[rows["time_us"] > 0], grid.size, "draws")
-            found[name.removeprefix("scenario.")] = share_out(grid, samples)
+            found[name.removeprefix("scenario.")] = share_out(cube, samples)
     return found
 
 
@@ -104,14 +107,14 @@ def _varied(grid: TimedGrid, info: VariationInfo) -> Samples:
     return grid.samples_of(pd.concat([kept, changed]))
 
 
-def _variation(grid: TimedGrid, info: VariationInfo, samples: Samples) -> VariationShares:
-    shares = share_out(grid, samples)
+def _variation(grid: TimedGrid, cube: Cube, info: VariationInfo, samples: Samples) -> VariationShares:
+    shares = share_out(cube, samples)
     parts = {}
-    if info.remainder and info.toggle in grid.sharing:
+    if info.remainder and info.toggle in cube.names:
         part = shares.factors[info.toggle]
         parts = {
             info.about: Ratio(part.speedup, part.low, part.high),
-            info.remainder: _remainder(grid, samples, info.toggle),
+            info.remainder: _remainder(grid, cube, samples, info.toggle),
         }
     failed = tuple(
         grid.name(mask) for mask in failures(grid.rows[grid.rows["role"] == f"variation:{info.name}"])
@@ -119,9 +122,9 @@ def _variation(grid: TimedGrid, info: VariationInfo, samples: Samples) -> Variat
     return VariationShares(**vars(shares), toggle=info.toggle, about=info.about, failed=failed, parts=parts)
 
 
-def _remainder(grid: TimedGrid, partial: Samples, toggle: str) -> Ratio:
+def _remainder(grid: TimedGrid, cube: Cube, partial: Samples, toggle: str) -> Ratio:
     """The toggle's whole factor over that of its part, paired by block or draw."""
-    weights = grid.cube.shapley()[grid.sharing.index(toggle)]
+    weights = cube.shapley()[cube.names.index(toggle)]
     point = grid.samples.contrast(weights)[:, 0] - partial.contrast(weights)[:, 0]
     if grid.samples.design == "repeats":
         return Ratio(float(np.exp(point[0])))
@@ -129,7 +132,7 @@ def _remainder(grid: TimedGrid, partial: Samples, toggle: str) -> Ratio:
     return Ratio(*np.exp(around(point, *partial.spread((whole - part).to_numpy()[None])))[0].tolist())
 
 
-def _calibrated(grid: TimedGrid) -> Calibrated | None:
+def _calibrated(grid: TimedGrid, cube: Cube) -> Calibrated | None:
     """At the tightest tolerance that enough draws meet, or else at the loosest."""
     if grid.kind == "anchored" or len(grid.published) < 2 or grid.samples.count < 2:
         return None
@@ -139,4 +142,4 @@ def _calibrated(grid: TimedGrid) -> Calibrated | None:
     tolerance = next((t for t in TOLERANCES if (miss <= t).sum() >= ENOUGH_AGREEING), TOLERANCES[-1])
     agreeing = miss.index[miss <= tolerance]
     found = Calibrated(tolerance=tolerance, agreed=len(agreeing), draws=len(miss), closest=float(miss.min()))
-    return replace(found, **vars(share_out(grid, grid.samples.only(agreeing)))) if len(agreeing) else found
+    return replace(found, **vars(share_out(cube, grid.samples.only(agreeing)))) if len(agreeing) else found

@@ -1,11 +1,11 @@
 """What the analysis finds. Field names are those of attribution.json; NaN is unknown, and null there."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import nan
-from typing import Literal
+from typing import Any, Literal
 
-from analysis.results import Level
+from analysis.results import KernelTime, Level
 from analysis.stats.contrasts import IntervalKind, Pairing
 
 Verdict = Literal[
@@ -14,6 +14,7 @@ Verdict = Literal[
     "no change",
     "unresolved",
     "either way",
+    "depends",  # no gain on average, but the fastest cell needs it
     "kept",  # among factors with levels: the fastest cell has it as the baseline does
     "no effect",
     "not identifiable",
@@ -101,6 +102,8 @@ class Cell:
     facts: Mapping[str, float]
     levels: Mapping[str, Level] = field(default_factory=dict)  # by factor; a plain toggle is True or False
     near_best: bool = False  # it is the fastest cell, or not surely slower
+    kernels: tuple[KernelTime, ...] = ()
+    tuned: Mapping[str, Level] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -182,6 +185,7 @@ class Ordering:
     fraction: float
     firm: bool
     fails_in: tuple[str, ...] = ()  # the variations in which it does not hold
+    unsure_cells: tuple[str, ...] = ()  # those that it rests on, and that a caution doubts
 
 
 @dataclass(frozen=True)
@@ -200,6 +204,61 @@ class Firmness:
     scenarios: Mapping[str, Shares] = field(default_factory=dict)
     variations: Mapping[str, VariationShares] = field(default_factory=dict)
     calibrated: Calibrated | None = None
+
+
+@dataclass(frozen=True)
+class Orders:
+    """The split over `count` of the orders from `start` to `end`.
+
+    The others pass through a cell that is `lacking`, or add one of `requiring` before what it requires.
+    """
+
+    count: int
+    of: int
+    lacking: tuple[str, ...]
+    requiring: tuple[str, ...]
+    start: str
+    end: str
+    speedup: float
+    low: float
+    high: float
+    verdict: Verdict
+    shares_withheld: str
+    factors: Mapping[str, Factor]
+    best_over_end: Ratio
+    best_is_better: bool
+    firmness: Firmness
+    leads: bool = False  # the report gives these factors in place of those over every order
+
+    @property
+    def split(self) -> dict[str, Any]:
+        """The fields that an attribution has too."""
+        return {key: value for key, value in vars(self).items() if key in Attribution.__annotations__}
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """A fact that is far higher in the cell where a toggle fails to pay."""
+
+    name: str
+    slow_cell: str
+    slow_value: float
+    quick_cell: str
+    quick_value: float
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """The first of `toggles` is `helped` or `hurt` by the rest, or all pay only `together`."""
+
+    kind: Literal["together", "helped", "hurt"]
+    toggles: tuple[str, ...]
+    alone: Ratio  # of toggles that pay together, the one that does best
+    with_partners: Ratio
+    joint: Ratio  # all of them, over the baseline
+    on_top: Ratio  # all of them, on top of the fastest cell's other toggles
+    factor: Ratio = Ratio()  # of toggles that pay together, the product of their factors
+    fact: Explanation | None = None
 
 
 @dataclass(frozen=True)
@@ -238,6 +297,13 @@ class Attribution:
     noise: Noise
     firmness: Firmness
     warnings: tuple[str, ...]
+    orders: Orders
+    dependences: tuple[Dependence, ...]
+    enough: str  # the cell with fewest toggles that is as fast as the fastest
+    complete: bool  # no cell lacks a time, but for those that the user left out
+    cautions: tuple[str, ...]
+    unsure_cells: tuple[str, ...]
+    diffs: Mapping[str, str]  # by toggle, if the toggles are the changes of a diff
     label: str = ""  # what sets it apart from the report's other grids
     source: str = ""  # the file or folder that it was read from
     kernel: str = ""
@@ -258,6 +324,15 @@ class Attribution:
     def answer(self) -> "Attribution":
         """The attribution that leads: the anchored one where there is one."""
         return self.anchored or self
+
+    @property
+    def leading(self) -> "Attribution":
+        """As it is shown: over the orders that have times, where every order does not give the answer."""
+        if not self.orders.leads:
+            return self
+        gains = {name: gain for name, gain in self.gains.items() if name not in self.orders.factors}
+        shown = replace(self, **self.orders.split, gains=gains)
+        return shown if shown.end == self.end else replace(shown, effects=(), published_speedup=nan)
 
     @property
     def total(self) -> Ratio:

@@ -6,9 +6,8 @@ from math import isfinite, log, nan
 import numpy as np
 from scipy import sparse
 
-from analysis.stats.contrasts import Samples, around
+from analysis.stats.contrasts import Cube, Samples, around
 from analysis.stats.records import Ratio, Share, Shares
-from analysis.stats.timed_grid import TimedGrid
 
 SMALLEST_TOTAL_TO_SHARE = 1.05
 # Gains and losses may add up, in size, to this many times their net. Shares then lie in -25% to 125%.
@@ -33,14 +32,16 @@ def _why_no_shares(total: Ratio, factors: Sequence[Ratio], noise_floor: float) -
         or total.low <= 1 <= total.high
     ):
         return "the total is too near 1 to divide"
+    if total.speedup < 1:
+        return "the total is a slowdown"
     if cancel_out([log(factor.speedup) for factor in factors]):
         return "gains and losses partly cancel"
     return ""
 
 
-def share_out(grid: TimedGrid, samples: Samples, noise_floor: float = nan) -> Shares:
-    weights = grid.cube.shapley()
-    (total,) = ratios(samples, grid.cube.total())
+def share_out(cube: Cube, samples: Samples, noise_floor: float = nan) -> Shares:
+    weights = cube.shapley()
+    (total,) = ratios(samples, cube.total())
     factors = ratios(samples, weights)
     shares = np.full((len(factors), 3), np.nan)
     withheld = _why_no_shares(total, factors, noise_floor)
@@ -54,6 +55,6 @@ def share_out(grid: TimedGrid, samples: Samples, noise_floor: float = nan) -> Sh
                 shares = around(shares[:, 0], low, high)
     by_toggle = {
         name: Share(factor.speedup, factor.low, factor.high, *share)
-        for name, factor, share in zip(grid.sharing, factors, shares.tolist(), strict=True)
+        for name, factor, share in zip(cube.names, factors, shares.tolist(), strict=True)
     }
     return Shares(total.speedup, total.low, total.high, by_toggle, withheld)

@@ -1,7 +1,7 @@
 """A run's rows as grids: one per compiler, workload, target, kind, cache policy and set of toggles."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -13,6 +13,7 @@ from analysis.errors import AnalysisError
 from analysis.results import (
     MAX_CELLS,
     MAX_TOGGLES,
+    Caution,
     Caveat,
     Level,
     PublishedTime,
@@ -120,31 +121,93 @@ class TimedGrid:
         return tuple(name for name in self.offsets if not requirements(name, self.toggles))
 
     @cached_property
-    def cube(self) -> Cube:
-        """The cells that set the factors: from the baseline to all toggles on, or with levels to the fastest.
-
-        A toggle whose off state cannot be had stays on in all of them. If a cell on the way to the fastest
-        has no time, the end is the fastest cell whose way is whole.
-        """
-        plain = (t.name for t in self.toggles if not t.factor and t.name in self.independent)
-        start = self.mask(n for n in plain if n in self.caveats and self.caveats[n].verdict != "no effect")
-        free = {name for name in self.independent if name not in self.caveats}
-
-        def towards(on: Collection[str]) -> Cube:
-            return Cube(start, tuple(sorted(self.offsets[name] for name in on)), self.size)
-
-        if not self.levels:
-            return towards(free)
-        times_us = self.samples.medians_us
-        ends = sorted((mask for mask in self.masks if times_us[mask] > 0), key=times_us.__getitem__)
-        cubes = [cube for end in ends if (cube := towards(free.intersection(self.on(end)))).end == end]
-        whole = (cube for cube in cubes if (times_us[cube.corners] > 0).all())
-        return next(chain(whole, cubes), towards(()))
+    def untimed(self) -> frozenset[int]:
+        """Also the cells that the toggles' rules forbid."""
+        timed = {mask for mask in self.masks if self.samples.medians_us[mask] > 0}
+        return frozenset(range(self.size)) - timed
 
     @cached_property
-    def sharing(self) -> tuple[str, ...]:
-        """The factors among which the speedup is shared, in the cube's order."""
-        return tuple(self.moved(self.cube.end - self.cube.start))
+    def cautions(self) -> list[Caution]:
+        return [caution for caution in self.results.cautions if caution.workload in ("", self.workload)]
+
+    @cached_property
+    def unsure(self) -> frozenset[int]:
+        names = {name for caution in self.cautions for name in caution.unsure_cells}
+        return frozenset(mask for mask in self.masks if self.name(mask) in names)
+
+    @cached_property
+    def _by_time(self) -> list[int]:
+        timed = (mask for mask in self.masks if mask not in self.untimed)
+        return sorted(timed, key=self.samples.medians_us.__getitem__)
+
+    @cached_property
+    def best(self) -> int | None:
+        """The fastest cell. A toggle that has no effect gets no place in it by luck."""
+        needed = {name for toggle in self.toggles for name in toggle.requires}
+        idle = {name for name, caveat in self.caveats.items() if caveat.verdict == "no effect"} - needed
+        if not idle.isdisjoint(self.on(self.passable_cube.end)):
+            idle = set()  # the others do not work without it
+        return next((mask for mask in self._by_time if idle.isdisjoint(self.on(mask))), None)
+
+    @cached_property
+    def _start(self) -> int:
+        """A toggle whose off state cannot be had stays on."""
+        plain = (t.name for t in self.toggles if not t.factor and t.name in self.independent)
+        return self.mask(n for n in plain if n in self.caveats and self.caveats[n].verdict != "no effect")
+
+    def towards(self, on: Iterable[str], holes: frozenset[int] = frozenset()) -> Cube:
+        added = self.moved(self.mask(on))
+        return Cube(
+            self._start, tuple(self.offsets[n] for n in added.values()), self.size, tuple(added), holes
+        )
+
+    def _fastest_first(self, free: set[str], holes: frozenset[int] = frozenset()) -> Iterator[Cube]:
+        """A cube towards each timed cell that adding some of the `free` toggles can reach."""
+        cubes = ((self.towards(free.intersection(self.on(end)), holes), end) for end in self._by_time)
+        return (cube for cube, end in cubes if cube.end == end)
+
+    @cached_property
+    def cube(self) -> Cube:
+        """For factors over every order: from the baseline to all toggles on, or with levels to the fastest.
+
+        If a cell on the way to the fastest has no time, the end is the fastest cell whose way is whole.
+        """
+        free = {name for name in self.independent if name not in self.caveats}
+        if not self.levels:
+            return self.towards(free)
+        whole = (cube for cube in self._fastest_first(free) if self.is_whole(cube))
+        return next(chain(whole, self._fastest_first(free)), self.towards(()))
+
+    @cached_property
+    def passable_cube(self) -> Cube:
+        """For factors over the orders that have times. It also takes in the toggles that require others."""
+        own = self.on(self.cube.end - self._start)
+        free = {name for name in self.offsets if name not in self.caveats}
+        if self.levels:
+            cubes = self._fastest_first(free, self.untimed)
+        else:
+            widest = list(own)
+            for name in sorted(self.offsets, key=lambda name: len(requirements(name, self.toggles))):
+                if name in free and allowed({*self.on(self._start), *widest, name}, self.toggles):
+                    widest.append(name)
+            everything = self.offsets.keys() - set(self.on(self._start))
+            cubes = (self.towards(on, self.untimed) for on in (widest, own, everything))
+        return next((cube for cube in cubes if cube.count), self.towards(own, self.untimed))
+
+    def is_whole(self, cube: Cube) -> bool:
+        return self.untimed.isdisjoint(cube.corners.tolist())
+
+    @property
+    def diffs(self) -> dict[str, str]:
+        return {toggle.name: toggle.diff for toggle in self.toggles if toggle.diff}
+
+    @cached_property
+    def orders_lead(self) -> bool:
+        """Whether the orders that have times answer what every order leaves unknown, or stops short of."""
+        if not self.passable_cube.count or self.rungs:
+            return False
+        further = self.passable_cube.end != self.cube.end
+        return not self.is_whole(self.cube) or (further and bool(self.levels or self.diffs))
 
     @cached_property
     def published(self) -> dict[int, PublishedTime]:

@@ -1,7 +1,7 @@
 """Made-up runs whose true attribution is known."""
 
 from dataclasses import replace
-from itertools import product
+from itertools import compress, product
 from math import prod
 
 import numpy as np
@@ -116,10 +116,17 @@ def attributed(results):
     return attribute(grid)
 
 
-def failing(results, query):
+def failing(results, query, status="wrong"):
     rows = results.timings.reset_index(drop=True).assign(status="ok", reason="")
-    rows.loc[rows.eval(query), ["status", "reason", "time_us"]] = ["wrong", "3 elements differ.", np.nan]
+    rows.loc[rows.eval(query), ["status", "reason", "time_us"]] = [status, "3 elements differ.", np.nan]
     return replace(results, timings=rows)
+
+
+def only(results, cells):
+    """With no rows for any other cell. Toggles are letters here, and a cell is spelled as "ab"."""
+    names = [toggle.name for toggle in results.toggles]
+    spelled = ["".join(compress(names, flags)) for flags in results.timings[names].to_numpy()]
+    return replace(results, timings=results.timings[[cell in cells for cell in spelled]])
 
 
 def workloads(toggles, count):

@@ -83,11 +83,11 @@ def test_a_cell_follows_the_end_whose_cause_it_shares():
     assert anchored.firmness.variations["narrow"].factors["c"].speedup == pytest.approx(1.6, rel=0.005)
 
 
-def test_the_blind_numbers_use_no_published_time():
+def test_the_unanchored_numbers_use_no_published_time():
     near, far = (attributed(estimate(us, draws=50)) for us in ((1400, 12), (100, 90)))
     assert (near.speedup, near.factors, near.cells) == (far.speedup, far.factors, far.cells)
     assert not near.warnings
-    assert "standard deviations from the blind estimate" in far.warnings[0]
+    assert "standard deviations from the unanchored estimate" in far.warnings[0]
 
 
 @pytest.mark.parametrize(

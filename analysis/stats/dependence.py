@@ -1,0 +1,130 @@
+"""What an average over orders hides: toggles that help or hurt depending on others, and those not needed."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import log
+
+import numpy as np
+from scipy import sparse
+
+from analysis.stats.contrasts import steps
+from analysis.stats.noise import judge
+from analysis.stats.records import Dependence, Explanation, Noise, Ratio
+from analysis.stats.shares import ratios
+from analysis.stats.timed_grid import TimedGrid
+
+CLEAR_STEP = 1.05
+_CLEAR_REVERSAL = 1.15  # between a toggle's step alone and its step at the fastest cell
+# A step buys nothing if it is below the first, and its interval ends below the second.
+_NO_GAIN, _NO_GAIN_AT_MOST = 1.02, 1.1
+_CLEAR_RISE = 2  # of a fact
+_NOT_CAUSES = ("us", "share", "fraction")  # by unit: these follow from the time
+
+
+def dependences(grid: TimedGrid, noise: Noise) -> tuple[Dependence, ...]:
+    """Of the toggles that do one thing alone and another at the fastest cell, the strongest first."""
+    found = [each for name in grid.offsets if (each := _dependence(grid, name, noise))]
+    found.sort(key=lambda each: -abs(log(each.with_partners.speedup / each.alone.speedup)))
+    groups: dict[frozenset[str], list[Dependence]] = {}
+    for each in found:
+        groups.setdefault(frozenset(each.toggles), []).append(each)
+    merged = []
+    for names, own in groups.items():
+        if sum(each.kind == "helped" for each in own) < len(names):
+            merged += own
+            continue
+        least_bad = max((each.alone for each in own), key=lambda alone: alone.speedup)
+        fact = next(filter(None, (each.fact for each in own)), None)
+        toggles = grid.on(grid.mask(names))
+        factor = _joint_factor(grid, toggles)
+        merged.append(
+            replace(own[0], kind="together", toggles=toggles, alone=least_bad, fact=fact, factor=factor)
+        )
+    return tuple(sorted(merged, key=lambda each: each.kind != "together"))
+
+
+def smallest_enough(grid: TimedGrid) -> int | None:
+    """The cell with fewest toggles that is as fast as the fastest, and surely about as fast as the end."""
+    best, end, times_us = grid.best, grid.passable_cube.end, grid.samples.medians_us
+    if best is None or not times_us[end] > 0:
+        return best
+    close = [mask for mask in grid.masks if times_us[mask] <= _NO_GAIN * times_us[best]]
+    for mask in sorted(close, key=lambda mask: (len(grid.on(mask)), times_us[mask])):
+        gains = _steps(grid, [(mask, best), (mask, end)])
+        if grid.unsure.isdisjoint({mask, end}) and all(map(_buys_nothing, gains)):
+            return mask
+    return end
+
+
+def _steps(grid: TimedGrid, pairs: Sequence[tuple[int, int]]) -> list[Ratio]:
+    return ratios(grid.samples, steps(pairs, grid.size))
+
+
+def _buys_nothing(step: Ratio) -> bool:
+    return step.speedup <= _NO_GAIN and not step.high > _NO_GAIN_AT_MOST
+
+
+def _dependence(grid: TimedGrid, name: str, noise: Noise) -> Dependence | None:
+    start, offset = grid.cube.start, grid.offsets[name]
+    if grid.best is None or name in grid.caveats or not {*grid.on(start)} <= {*grid.on(grid.best)}:
+        return None
+    others = [other for other in grid.on(grid.best - start) if other != name]
+    if not others or not grid.moved(offset).keys().isdisjoint(grid.moved(grid.mask(others))):
+        return None  # the fastest cell has another level of the same factor
+
+    def clearly(verdict: str, step: Ratio) -> bool:
+        return judge(step, grid.samples, noise) == verdict and abs(log(step.speedup)) >= log(CLEAR_STEP)
+
+    around = grid.towards(others)
+    alone, last = _steps(grid, [(start, start + offset), (around.end, around.end + offset)])
+    if clearly("faster", last) and _buys_nothing(alone):
+        verdict = "faster"
+    elif clearly("slower", last) and clearly("faster", alone):
+        verdict = "slower"
+    else:
+        return None
+    if abs(log(last.speedup / alone.speedup)) < log(_CLEAR_REVERSAL):
+        return None
+    cells = around.corners.tolist()
+    each = dict(zip(cells, _steps(grid, [(cell, cell + offset) for cell in cells]), strict=True))
+    partners = min(
+        (cell for cell, step in each.items() if clearly(verdict, step)),
+        key=lambda cell: (len(grid.on(cell)), -abs(log(each[cell].speedup))),
+    )
+    single, joined, whole = start + offset, partners + offset, around.end + offset
+    if not grid.unsure.isdisjoint({start, single, partners, joined}):
+        return None
+    joint, on_top = _steps(grid, [(start, joined), (whole - (joined - start), whole)])
+    slow, quick = (single, [start, joined]) if verdict == "faster" else (joined, [partners, single])
+    return Dependence(
+        "helped" if verdict == "faster" else "hurt",
+        (name, *grid.on(partners - start)),
+        alone,
+        each[partners],
+        joint,
+        on_top if whole != joined else Ratio(),
+        fact=_explanation(grid, slow, quick),
+    )
+
+
+def _joint_factor(grid: TimedGrid, toggles: Sequence[str]) -> Ratio:
+    cube = grid.passable_cube if grid.orders_lead else grid.cube
+    chosen = np.isin(cube.offsets, [grid.offsets[name] for name in toggles])
+    if chosen.sum() < len(toggles) or not cube.count:
+        return Ratio()
+    return ratios(grid.samples, sparse.csr_matrix(chosen.astype(float)) @ cube.shapley())[0]
+
+
+def _explanation(grid: TimedGrid, slow: int, quick: Sequence[int]) -> Explanation | None:
+    """The fact that stands highest in the slow cell over both quick ones. That is a lead, and no proof."""
+    facts = grid.facts[grid.facts["mask"].isin([slow, *quick]) & ~grid.facts["unit"].isin(_NOT_CAUSES)]
+    if facts[facts["name"] == "programs"]["value"].nunique() > 1:
+        facts = facts[facts["unit"] != "per program"]  # fewer programs each do more
+    values = facts.pivot(index="name", columns="mask", values="value").reindex(columns=[slow, *quick])
+    values = values.dropna().astype(float)
+    rises = values[slow] / values[list(quick)].max(axis=1)
+    if not (rises >= _CLEAR_RISE).any():
+        return None
+    name, other = rises.idxmax(), quick[-1]
+    high, low = (float(values.loc[name, mask]) for mask in (slow, other))
+    return Explanation(name, grid.name(slow), high, grid.name(other), low)
