@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable, Iterator
 from importlib.machinery import PathFinder
 from types import ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, Union
 from unittest import mock
 
 from variants.errors import DefinitionError
@@ -56,19 +56,23 @@ class Symbol(ModuleType):
         )
 
     # For annotations, base classes and `isinstance`.
-    def __or__(self, _: Any) -> Symbol:
+    def __or__(self, other: Any) -> Any:
+        return self if other is None else Union[self, other]  # noqa: UP007
+
+    def __getitem__(self, _: Any) -> Symbol:
         return self
 
-    __ror__ = __getitem__ = __or__
+    __ror__ = __getitem__
     __iter__ = None
 
     def __mro_entries__(self, _: Any) -> tuple[()]:
         return ()
 
     def __instancecheck__(self, value: Any) -> bool:
-        if self.__name__.endswith(".JITFunction"):
-            return type(value) is Jitted
-        return self.__name__.endswith(".constexpr") and isinstance(value, Constexpr)
+        return issubclass(type(value), self)  # type: ignore[arg-type]
+
+    def __subclasscheck__(self, kind: type) -> bool:
+        return kind is {"constexpr": Constexpr, "JITFunction": Jitted}.get(self.__name__.rpartition(".")[2])
 
 
 class Constexpr:
@@ -130,6 +134,7 @@ def standing_in(chip: str, cores: int) -> Iterator[None]:
     """An installed Triton is hidden meanwhile: one for CUDA lacks Ascend's names."""
     triton, torch_npu = map(Symbol, _PACKAGES)
     properties = {"num_vectorcore": cores, "num_aicore": cores // 2, "multiprocessor_count": cores}
+    properties["max_shared_mem"] = 1  # as triton-ascend reports it
     card = SimpleNamespace(
         name=chip, vector_core_num=cores, cube_core_num=cores // 2, multi_processor_count=cores
     )

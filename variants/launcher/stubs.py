@@ -32,6 +32,8 @@ class Stub(ModuleType):
             found = _value(text)
         elif name.startswith("__"):  # Python asks for many of these, to learn what an object can do
             raise AttributeError(_no_value(dotted))
+        elif name in ("data_ptr", "cache_key"):  # Triton asks a kernel's arguments for these
+            refuse(self)
         elif name in _HANDED_ON:
             found = _HANDED_ON[name](name)
         else:
@@ -72,10 +74,10 @@ class Stub(ModuleType):
     def __enter__(self) -> Stub:
         return self
 
-    def __exit__(self, *_: Any) -> bool:
+    def __instancecheck__(self, *_: Any) -> bool:
         return False
 
-    __setitem__ = __instancecheck__ = __subclasscheck__ = __exit__
+    __setitem__ = __exit__ = __subclasscheck__ = __instancecheck__
     __ror__, __hash__ = __or__, ModuleType.__hash__
 
     @classmethod

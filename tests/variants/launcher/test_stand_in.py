@@ -59,6 +59,14 @@ def test_fn_skips_one_decorator(launches, home):
     ]
 
 
+def test_tritons_classes_work_in_unions_and_isinstance(launches):
+    go = """import typing; kind = triton.runtime.JITFunction
+    assert typing.get_args(kind | int) == (kind, int)
+    assert isinstance(tl.constexpr(1), tl.tensor | tl.constexpr)
+    kernel.fn[(1,)](x, 4, 8, found=[isinstance(each, kind) for each in (kernel, kernel.fn)])"""
+    assert launches(EVEN + KERNEL, go)[0][1] == {"found": [False, True]}
+
+
 def test_with_no_configs_it_says_what_to_pass(launches):
     text = f"import triton.backends.ascend.runtime\n@triton.autotune(configs=[], key=['n'])\n{KERNEL}"
     assert launches(text, "kernel[(1,)](x, 4, TILE=8)")[0][1] == {"TILE": 8}

@@ -56,7 +56,13 @@ def test_a_file_imports_and_its_own_code_works(tmp_path):
         ),
         *("not PAD", "PAD[0]", "PAD[1:]", "[1][PAD]", "range(PAD)", "float(PAD)", "[*PAD]", "3 in PAD"),
         *("x + PAD", "x == PAD", "x[PAD]", "x.to(PAD)", "torch.zeros(PAD)", "torch.full((2,), PAD)"),
-        *("torch.zeros(2, PAD)", "torch.ones(2, dtype=PAD)", "torch.cat([x, PAD])", "plain(PAD)"),
+        *(
+            "torch.zeros(2, PAD)",
+            "torch.ones(2, dtype=PAD)",
+            "torch.cat([x, PAD])",
+            "plain(PAD)",
+            "PAD.data_ptr()",
+        ),
     ],
 )
 def test_a_computation_names_the_stub_its_line_and_the_fix(use):
