@@ -1,4 +1,4 @@
-"""The compiler's final IR as plain operations, which the rest of the model reads without xDSL."""
+"""The compiler's final IR as plain operations, with each value linked to its uses."""
 
 from __future__ import annotations
 
@@ -9,21 +9,8 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from xdsl import ir
-from xdsl.context import Context
-from xdsl.dialects import builtin
-from xdsl.parser import Parser
-from xdsl.utils.exceptions import ParseError
-
+from study.targets.ascend_model import mlir
 from study.targets.protocol import CellFailure
-
-_SOURCE_LINE = re.compile(r'"kernel\.py":(\d+)')
-_FUNCTION = re.compile(r'^(?P<start>  "func\.func".*)\n(?P<body>(?:  [ ^].*\n)*)(?P<end>  }\).*)', re.M)
-_ARGUMENT = re.compile(r"(%\w+): (.*?) loc\(")
-_OPERATION = re.compile(
-    r'(?:(?P<result>%\w+)(?::\d+)? = )?"(?P<name>[\w.]+)"\((?P<operands>[^)]*)\)(?P<attributes>.*)'
-    r" : \(.*\) -> (?P<types>.*?) loc\((?P<location>.*)"
-)
 
 
 class NotModelled(CellFailure):
@@ -106,117 +93,55 @@ def refuse_unmodelled(text: str) -> None:
 
 
 def parse(generic: str) -> Kernel:
-    """Read IR in MLIR's generic form, as MLIR prints it: an operation a line, and regions indented.
-
-    xDSL reads each distinct type and set of attributes once. Given the whole text, it would take longer than
-    all the rest of an estimate.
-    """
     refuse_unmodelled(generic)
-    (function,) = (found for found in _FUNCTION.finditer(generic) if "hacc.entry" in found["end"])
     try:
-        body = _Reader().block(function["body"].splitlines(), _line(function["end"], 0), {})
-    except ParseError as error:
-        raise NotModelled(f"the model cannot read this kernel's final IR: {error.msg}") from None
-    hidden = function["start"].count("hacc.arg_type = ")
+        functions = mlir.read(generic).regions[0][0].steps
+    except ValueError as error:
+        raise NotModelled(f"the model cannot read this kernel's final IR: {error}") from None
+    (entry,) = (each for each in functions if "hacc.entry" in each.attributes)
+    body = _linked(entry.regions[0], entry.line, {}, {})
+    hidden = str(entry.attributes.get("arg_attrs")).count("hacc.arg_type = ")
     return Kernel(body, body.arguments[:hidden], body.arguments[hidden:-3], body.arguments[-3:])
 
 
-class _Reader:
-    def __init__(self) -> None:
-        self._values: dict[str, Value] = {}
-
-    def block(self, texts: Sequence[str], line: int, outer: Mapping[Hashable, tuple[Value, ...]]) -> Block:
-        """Repeated arithmetic is dropped, as the compiler's last stage would drop it."""
-        named = _ARGUMENT.findall(texts[0]) if texts and texts[0].lstrip().startswith("^") else []
-        arguments = tuple(Value(*_types(kind)[0]) for _, kind in named)
-        self._values.update(zip((name for name, _ in named), arguments, strict=True))
-        operations, computed = [], dict(outer)
-        for text, regions in _statements(texts[bool(named) :]):
-            found = _OPERATION.fullmatch(text)
-            if not found or found["name"].startswith("cf."):
-                raise NotModelled("the model does not know unstructured branches (cf.br, cf.cond_br)")
-            # What the compiler inserts has no line of its own: it serves the operation before it.
-            line, name = _line(found["location"], line), found["name"]
-            operands = tuple(self._values[used] for used in found["operands"].split(", ") if used)
-            results = made = tuple(Value(*kind) for kind in _types(found["types"]))
-            if name.startswith(("arith.", "affine.")) and not regions:
-                results = computed.setdefault((name, operands, found["attributes"], found["types"]), made)
-            if results is made:
-                blocks = tuple(self.block(region, line, computed) for region in regions)
-                operations.append(
-                    Operation(name, operands, made, _attributes(found["attributes"]), blocks, line)
-                )
-            for index, result in enumerate(results):
-                self._values[found["result"] + (f"#{index}" if len(results) > 1 else "")] = result
-        return Block(arguments, tuple(operations))
-
-
-def _statements(texts: Sequence[str]) -> Iterator[tuple[str, list[list[str]]]]:
-    """Each operation on one line, and the lines of its regions."""
-    rest = iter(texts)
-    for text in rest:
-        regions: list[list[str]] = []
-        if text.endswith(" ({"):
-            closing, regions = text[: -len(text.lstrip())] + "}", [[]]
-            while not (inner := next(rest)).startswith(closing + ")"):
-                if inner.startswith(closing):
-                    regions.append([])
-                else:
-                    regions[-1].append(inner)
-            text = text.removesuffix(" ({") + inner.removeprefix(closing + ")")
-        yield text.strip(), regions
+def _linked(
+    region: Sequence[mlir.BasicBlock],
+    line: int,
+    values: dict[str, Value],
+    outer: Mapping[Hashable, tuple[Value, ...]],
+) -> Block:
+    """Repeated arithmetic is dropped, as the compiler's last stage would drop it."""
+    if len(region) > 1:
+        raise NotModelled("the model does not know unstructured branches (cf.br, cf.cond_br)")
+    block = region[0] if region else mlir.BasicBlock()
+    arguments = {name: Value(*_fields(kind)) for name, kind in block.arguments.items()}
+    values.update(arguments)
+    operations, computed = [], dict(outer)
+    for step in block.steps:
+        # What the compiler inserts has no line of its own: it serves the operation before it.
+        line, operands = step.line or line, tuple(values[name] for name in step.operands)
+        results = made = tuple(Value(*_fields(kind)) for kind in step.gives)
+        if step.name.startswith(("arith.", "affine.")) and not step.regions:
+            results = computed.setdefault((step.name, operands, repr(step.attributes), *step.gives), made)
+        if results is made:
+            blocks = tuple(_linked(inner, line, values, computed) for inner in step.regions)
+            operations.append(Operation(step.name, operands, made, step.attributes, blocks, line))
+        values.update(zip(step.results, results, strict=True))
+    return Block(tuple(arguments.values()), tuple(operations))
 
 
 @functools.cache
-def _context() -> Context:
-    context = Context(allow_unregistered=True)
-    context.load_dialect(builtin.Builtin)
-    return context
-
-
-@functools.cache
-def _attributes(text: str) -> Mapping[str, Any]:
-    # xDSL refuses maps that multiply two symbols, so maps become text.
-    parser = Parser(_context(), re.sub(r"(?<== )affine_map<(.*?\))>", r'"\1"', text))
-    found = parser.parse_optional_properties_dict() | parser.parse_optional_attr_dict()
-    return {key: _plain(raw) for key, raw in found.items()}
-
-
-@functools.cache
-def _types(text: str) -> list[tuple[Any, ...]]:
-    """The fields of a `Value` for each type."""
-    fields = []
-    for element in Parser(_context(), f"() -> {text}").parse_function_type().outputs:
-        layout: tuple[Any, ...] = ()
-        if isinstance(element, builtin.MemRefType):
-            space = _plain(element.memory_space)
-            shape = tuple(None if size < 0 else size for size in element.get_shape())
-            strides = tuple(element.get_strides() or [None] * len(shape))
-            layout, element = (
-                (space if isinstance(space, str) else "ub", shape, strides),
-                element.element_type,
-            )
-        is_float = not isinstance(element, builtin.IntegerType | builtin.IndexType)
-        fields.append((getattr(element, "bitwidth", 64), is_float, *layout))
-    return fields
-
-
-def _line(location: str, fallback: int) -> int:
-    """The innermost frame that is in the user's source."""
-    found = _SOURCE_LINE.search(location)
-    return int(found[1]) if found else fallback
-
-
-def _plain(attribute: ir.Attribute) -> Any:
-    match attribute:
-        case builtin.IntegerAttr() | builtin.FloatAttr() | builtin.UnregisteredAttr():
-            return attribute.value.data
-        case builtin.DenseArrayBase():
-            return tuple(attribute.get_values())
-        case builtin.ArrayAttr():
-            return tuple(map(_plain, attribute.data))
-        case builtin.SymbolRefAttr():
-            return attribute.root_reference.data
-        case ir.Data():
-            return attribute.data
-    return attribute
+def _fields(kind: mlir.Type) -> tuple[Any, ...]:
+    """Those of a `Value` of this type."""
+    width = re.search(r"\d+", kind.element)
+    scalar = int(width[0]) if width else 64, "f" in kind.element
+    if not kind.text.startswith("memref"):
+        return scalar
+    shape = tuple(None if size < 0 else size for size in kind.shape)
+    if strided := re.search(r"strided<\[(.*?)\]", kind.text):
+        strides = [None if each == "?" else int(each) for each in re.findall(r"[-?\d]+", strided[1])]
+    else:
+        inner = (kind.shape[axis + 1 :] for axis in range(len(shape)))
+        strides = [None if -1 in sizes else math.prod(sizes) for sizes in inner]
+    space = re.search(r"address_space<(\w+)>", kind.text)
+    return *scalar, space[1] if space else "ub", shape, tuple(strides)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from study.targets.ascend_model.ttir.syntax import Statement, Type
+from study.targets.ascend_model.mlir import Statement, Type
 from study.targets.protocol import CellFailure
 
 Array = np.ndarray
@@ -96,17 +96,19 @@ def function_of(step: Statement) -> Function:
 def _numeric(name: str, step: Statement) -> tuple[Function, bool]:
     """The function on plain numbers, and whether it takes integers as unsigned."""
     if name == "arith.cmpi":
-        predicate = int(step.attributes["predicate"])
+        predicate = step.attributes["predicate"]
         return _COMPARE_INTEGERS[predicate], predicate > 5
     if name == "arith.cmpf":
-        predicate = int(step.attributes["predicate"])
+        predicate = step.attributes["predicate"]
         if predicate < len(_COMPARE_ORDERED):
             return _COMPARE_ORDERED[predicate], False
         opposite = _COMPARE_ORDERED[_OPPOSITE_OF_UNORDERED[predicate]]
         return lambda a, b: ~opposite(a, b), False
-    if name == "tt.fp_to_fp" and step.attributes.get("rounding") == "0":
+    if name == "tt.fp_to_fp" and step.attributes.get("rounding") == 0:
         return functools.partial(_toward_zero, step.gives[0].element), False
-    if name == "tt.clampf" and step.attributes["propagateNan"] == "0":
+    if name in ("arith.fptosi", "arith.fptoui", "arith.trunci"):
+        return functools.partial(_to_integer, step), False
+    if name == "tt.clampf" and step.attributes["propagateNan"] == 0:
         return lambda x, low, high: np.fmin(np.fmax(x, low), high), False
     short = name.removeprefix("__hmf_").rpartition(".")[2]
     for stem in (short, short.removesuffix("Dh"), short.removesuffix("f")):
@@ -120,14 +122,8 @@ def _torch(value: Array) -> torch.Tensor:
 
 
 def _constant(step: Statement) -> Array:
-    text, kind = step.attributes["value"], step.gives[0]
-    if text.startswith("0x"):  # the bits of an infinity or a NaN
-        value = np.array([int(text, 16)], f"u{held(kind.element).itemsize}").view(held(kind.element))
-    elif kind.element[0] == "i":
-        value = as_held(np.array([int({"true": 1, "false": 0}.get(text, text))]), kind.element)
-    else:
-        value = as_held(np.array([float(text)]), kind.element)
-    return value.reshape(1, *[1] * len(kind.shape))
+    kind = step.gives[0]
+    return as_held(np.array(step.attributes["value"]).reshape(1, *[1] * len(kind.shape)), kind.element)
 
 
 def _same(value: Array) -> Array:
@@ -144,6 +140,16 @@ def _high_half(a: Array, b: Array) -> Array:
     return (a.astype(wide) * b.astype(wide) >> 8 * a.itemsize).astype(a.dtype)
 
 
+def _to_integer(step: Statement, numbers: Array) -> Array:
+    """What does not fit wraps, unless the cast saturates."""
+    kind = "u" if step.name == "arith.fptoui" else "i"
+    limits = np.iinfo(f"{kind}{held(step.gives[0].element).itemsize}")
+    whole = numbers.astype(np.uint64 if limits.max >> 63 else np.int64)
+    if step.attributes.get("overflow_mode") == "saturate":
+        whole[numbers >= limits.max], whole[numbers <= limits.min] = limits.max, limits.min
+    return whole
+
+
 def _toward_zero(element: str, numbers: Array) -> Array:
     nearest = as_held(numbers, element)
     beyond = abs(as_numbers(nearest, element)) > abs(numbers)
@@ -157,7 +163,7 @@ def _power(base: Array, exponent: Array) -> Array:
 
 def _bitcast(step: Statement, value: Array) -> Array:
     before, after = (held(each.element) for each in (step.takes[0], step.gives[0]))
-    if step.gives[0].kind == "value":
+    if not step.gives[0].is_pointer:
         return value.view(after)
     if (value * before.itemsize % after.itemsize).any():
         raise KernelFault(f"casts a pointer that is not aligned to {after.itemsize} bytes")
@@ -165,7 +171,7 @@ def _bitcast(step: Statement, value: Array) -> Array:
 
 
 def _range(step: Statement) -> Array:
-    return np.arange(int(step.attributes["start"]), int(step.attributes["end"]), dtype=np.int32)[None]
+    return np.arange(step.attributes["start"], step.attributes["end"], dtype=np.int32)[None]
 
 
 def _whole(step: Statement, *values: Array) -> list[Array]:
@@ -174,14 +180,14 @@ def _whole(step: Statement, *values: Array) -> list[Array]:
 
 
 def _axis(step: Statement, attribute: str = "axis") -> int:
-    axis = int(step.attributes[attribute])
+    axis = step.attributes[attribute]
     return axis + (axis >= 0)
 
 
 def _sort(step: Statement, value: Array) -> Array:
     element, axis = step.gives[0].element, _axis(step, "dim")
     ordered = as_held(np.sort(as_numbers(_whole(step, value)[0], element), axis), element)
-    return np.flip(ordered, axis) if step.attributes["descending"] == "true" else ordered
+    return np.flip(ordered, axis) if step.attributes["descending"] else ordered
 
 
 def _gather(step: Statement, source: Array, index: Array) -> Array:
@@ -303,7 +309,7 @@ _SHAPING: dict[str, Function] = {
     "tt.trans": lambda step, value: value.transpose(0, *(axis + 1 for axis in step.attributes["order"])),
 }
 _SPELLINGS: dict[Function, str] = {
-    _same: "extf truncf extsi extui trunci sitofp uitofp fptosi fptoui index_cast fp_to_fp",
+    _same: "extf truncf extsi extui sitofp uitofp index_cast fp_to_fp",
     np.add: "addi addf",
     np.subtract: "subi subf",
     np.multiply: "muli mulf",

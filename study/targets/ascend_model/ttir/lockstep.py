@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from study.targets.ascend_model.mlir import BasicBlock, Statement
 from study.targets.ascend_model.ttir import arithmetic
 from study.targets.ascend_model.ttir.arithmetic import Array, KernelFault, along, as_held, as_numbers, spread
 from study.targets.ascend_model.ttir.heap import Access, Heap
-from study.targets.ascend_model.ttir.syntax import BasicBlock, Module, Statement
+from study.targets.ascend_model.ttir.syntax import Module
 from study.targets.gate import WrongResult
 
 Values = Sequence[Array]
@@ -19,9 +20,17 @@ Values = Sequence[Array]
 # Work is counted in operations on one element. Calling numpy and reaching memory cost several of those.
 _WORK_OF_STEP = 3_000
 _WORK_OF_ACCESS = 8
-_WITHOUT_EFFECT = ("gpu.barrier", "tt.annotation", "tt.print", "tt.assert", "llvm.intr.assume")
+_WITHOUT_EFFECT = ("gpu.barrier", "tt.print", "tt.assert", "llvm.intr.assume")
+# The interpreter honours the first. The others only guide where data lies and when it moves.
+_ANNOTATIONS = (
+    "overflow_mode",
+    "multi_buffer",
+    "dot_pad_only_k",
+    "tile_mix_cube_num",
+    "mayDiscretememaccess",
+)
 _FOLDS = (np.add, np.multiply, np.maximum, np.minimum, np.fmax, np.fmin)
-_PAD_WITH_NAN = "2"
+_PAD_WITH_NAN = 2
 _NOT_COMPUTED = np.zeros(1, np.int8)
 
 
@@ -55,6 +64,7 @@ class Lockstep:
             "scf.for": self._for,
             "scf.if": self._if,
             "scf.while": self._while,
+            "tt.annotation": _annotation,
             "tt.atomic_cas": self._write,
             "tt.atomic_rmw": self._write,
             "tt.call": self._call,
@@ -104,7 +114,7 @@ class Lockstep:
                 program = self.name(lanes.programs[fault.lane] - 1)
                 raise WrongResult(f"line {step.line}: program {program} {fault}") from None
             lanes.update(zip(step.results, results, strict=True))
-            for name in step.last_uses:
+            for name in self._module.last_uses.get(step, ()):
                 del lanes[name]
         self._computed += _WORK_OF_STEP
         if self.work > self._limit:
@@ -166,13 +176,13 @@ class Lockstep:
 
     def _program_id(self, step: Statement, lanes: Lanes) -> Values:
         place = np.unravel_index(lanes.programs - 1, self._launch_grid)
-        return [place[int(step.attributes["axis"])].astype(np.int32)]
+        return [place[step.attributes["axis"]].astype(np.int32)]
 
     def _num_programs(self, step: Statement, _: Lanes) -> Values:
-        return [np.array([self._launch_grid[int(step.attributes["axis"])]], np.int32)]
+        return [np.array([self._launch_grid[step.attributes["axis"]]], np.int32)]
 
     def _load(self, step: Statement, lanes: Lanes, pointers: Array, *rest: Array) -> Values:
-        if step.takes[0].kind == "window":
+        if step.takes[0].is_window:
             padding = np.nan if step.attributes.get("padding") == _PAD_WITH_NAN else 0
             other = as_held(np.array([padding]), step.gives[0].element)
             return [self._heap.load(_window_access(step, lanes, pointers, rest), other)]
@@ -183,7 +193,7 @@ class Lockstep:
 
     def _index_select(self, step: Statement, lanes: Lanes, *values: Array) -> Values:
         [base], [index], sizes, starts = step.segments(values)
-        shape, picked = step.gives[0].shape, int(step.attributes["dim"])
+        shape, picked = step.gives[0].shape, step.attributes["dim"]
         offsets, mask = np.zeros(1, np.int64), np.ones(1, bool)
         for axis, (size, start) in enumerate(zip(sizes, starts, strict=True)):
             positions, length = along(start, axis, shape), size.reshape(-1, *[1] * len(shape))
@@ -197,7 +207,7 @@ class Lockstep:
         return [self._heap.load(access, None)]
 
     def _write(self, step: Statement, lanes: Lanes, pointers: Array, values: Array, *rest: Array) -> Values:
-        if step.takes[0].kind == "window":
+        if step.takes[0].is_window:
             access = _window_access(step, lanes, pointers, rest)
         else:
             access = _access(
@@ -209,11 +219,8 @@ class Lockstep:
         if step.name == "tt.atomic_cas":
             return [self._heap.swap(access, values, *rest)]
         if step.name == "tt.atomic_rmw":
-            operation, old_wanted = (
-                int(step.attributes["atomic_rmw_op"]),
-                step.results[0] in self._module.used,
-            )
-            return [self._heap.update(access, operation, values, old_wanted)]
+            old_wanted = step.results[0] in self._module.used
+            return [self._heap.update(access, step.attributes["atomic_rmw_op"], values, old_wanted)]
         self._heap.store(access, values)
         return ()
 
@@ -229,7 +236,7 @@ class Lockstep:
         return [row[..., 0] for row in rows]
 
     def _scan(self, step: Statement, lanes: Lanes, *values: Array) -> Values:
-        direction = -1 if step.attributes["reverse"] == "true" else 1
+        direction = -1 if step.attributes["reverse"] else 1
         rows = [row[..., ::direction] for row in self._rows(step, lanes, values)]
         if fold := _plain_fold(step):
             element = step.gives[0].element
@@ -240,13 +247,13 @@ class Lockstep:
                 early, late = [row[..., :-gap] for row in rows], [row[..., gap:] for row in rows]
                 pairs = zip(self._combine(step, lanes, early, late), rows, strict=True)
                 rows = [np.concatenate([row[..., :gap], new], axis=-1) for new, row in pairs]
-        return [np.moveaxis(row[..., ::direction], -1, int(step.attributes["axis"]) + 1) for row in rows]
+        return [np.moveaxis(row[..., ::direction], -1, step.attributes["axis"] + 1) for row in rows]
 
     def _rows(self, step: Statement, lanes: Lanes, values: Values) -> Values:
         """The operands of a reduction or a scan, with its axis last."""
         whole = [spread(value, step.takes[0].shape, len(lanes.programs)) for value in values]
         self._computed += whole[0].size
-        return [np.moveaxis(value, int(step.attributes["axis"]) + 1, -1) for value in whole]
+        return [np.moveaxis(value, step.attributes["axis"] + 1, -1) for value in whole]
 
     def _combine(self, step: Statement, lanes: Lanes, left: Values, right: Values) -> Values:
         """The combining function takes scalars, so each pair of elements runs as if it were a program."""
@@ -254,6 +261,16 @@ class Lockstep:
         each = lanes.only(np.repeat(np.arange(shape[0]), math.prod(shape[1:])))
         results = self._block(step.regions[0][0], each, [value.ravel() for value in (*left, *right)])
         return [spread(value, (), left[0].size).reshape(shape) for value in results]
+
+
+def _annotation(step: Statement, *_: object) -> Values:
+    for name in step.attributes:
+        if name.removeprefix("hivm.") not in _ANNOTATIONS:
+            raise arithmetic.NotInterpreted(
+                f"line {step.line}: the gate's interpreter does not know the hint {name!r}, which may change "
+                "a value. Check it on a card"
+            )
+    return ()
 
 
 def _plain_fold(step: Statement) -> np.ufunc | None:

@@ -162,7 +162,7 @@ class _Launch:
 
     def _argument(self, name: str, plan: Plan) -> Array:
         parameter, kind = self._parameters[name], self._module.types[name]
-        if kind.kind == "value":
+        if not kind.is_pointer:
             return as_held(np.array([{**plan.constants, **plan.scalars}[parameter]]), kind.element)
         pointer = self._pointers[parameter]
         storage = self._storages[pointer.buffer]

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from study.targets.ascend_model.estimator import open_target
+from study.targets.ascend_model.ttir.arithmetic import NotInterpreted
 from study.targets.gate import WrongResult
 from study.targets.protocol import Request
 from tests.study.placing import place_all
@@ -180,6 +181,38 @@ def test_rounding_toward_zero_drops_the_low_bits(target):
     x = values(torch.float32)
     got = run(target, "y = x.to(tl.bfloat16, fp_downcast_rounding='rtz')", x, torch.bfloat16)
     assert torch.equal(got.float(), (x.view(torch.int32) & -65536).view(torch.float32))
+
+
+@pytest.mark.parametrize(
+    ("cast", "dtype", "expected"),
+    [
+        (
+            "(x * 200).cast(tl.int8, overflow_mode='saturate')",
+            torch.int8,
+            lambda x: (x * 200).clamp(-128, 127),
+        ),
+        ("(x * 200).cast(tl.int8, overflow_mode='trunc')", torch.int8, lambda x: (x * 200).int()),
+        (
+            "(x * 200).cast(tl.uint8, overflow_mode='saturate')",
+            torch.uint8,
+            lambda x: (x * 200).clamp(0, 255),
+        ),
+        (
+            "(x * 4e4).to(tl.int32).cast(tl.int16, overflow_mode='saturate')",
+            torch.int16,
+            lambda x: (x * 4e4).clamp(-32768, 32767),
+        ),
+        ("(x * 0 + 3e9).to(tl.uint32)", torch.int64, lambda x: x * 0 + 3e9),
+    ],
+)
+def test_a_cast_to_integers_saturates_only_when_asked(target, cast, dtype, expected):
+    x = values(torch.float32)
+    assert torch.equal(run(target, f"tl.multibuffer(x, 2); y = {cast}", x, dtype), expected(x).to(dtype))
+
+
+def test_an_unknown_hint_is_refused(target):
+    with pytest.raises(NotInterpreted, match=r"line 20: .* the hint 'bitwise_mask'"):
+        run(target, "tl.compile_hint(x, 'bitwise_mask'); y = x", values(torch.float32))
 
 
 def test_booleans_are_stored_as_torch_holds_them(target):
