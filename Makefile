@@ -8,10 +8,13 @@ JOBS ?= $(if $(shell command -v nvidia-smi npu-smi),0,2)
 CHOSEN = $(ABLATE_TOOLCHAIN)$(filter --compiler% --resume cuda npu --target=cuda --target=npu,$(ARGS))
 PIP = .venv/bin/pip install --quiet --disable-pip-version-check
 
-.PHONY: study test lint paper
+.PHONY: study quick test lint paper
 
 study: .venv/.base
 	.venv/bin/ablate run $(if $(CHOSEN),,--compiler tutorial --compiler released) $(ARGS)
+
+quick: .venv/.dev
+	.venv/bin/pytest -n 2 --dist loadfile --quick $(ARGS)
 
 test: .venv/.dev
 	.venv/bin/pytest -n $(JOBS) --dist loadfile $(ARGS)

@@ -1,1 +1,3 @@
-"""Running a grid on a target, the run folder, and the command line."""
+"""Running a grid on a target, and the command line."""
+
+__version__ = "0.3.0"

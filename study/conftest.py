@@ -1,6 +1,5 @@
 """The options of `test_grid.py`. pytest takes options only from a conftest.py or a plugin."""
 
-import sys
 from typing import Any
 
 import pytest
@@ -51,10 +50,4 @@ def pytest_benchmark_update_machine_info(machine_info: dict[str, Any]) -> None:
 
 
 class OnRequest:
-    """The installed plugin. With --pyargs, pytest finds this file only after it has read the options."""
-
-    @staticmethod
-    def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> None:
-        """Other projects' tests never see our options, which might clash with theirs."""
-        if any(argument.startswith("study.test_grid") for argument in args):
-            early_config.pluginmanager.register(sys.modules[__name__], __file__)  # as pytest names a conftest
+    """An editable install of 0.1.0 names this as its plugin, and pytest would not start without it."""

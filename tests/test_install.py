@@ -1,12 +1,20 @@
 """What `make` and pip would install."""
 
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
 
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
 ROOT = Path(__file__).parents[1]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 BOTH = "--compiler tutorial --compiler released"
 
 
@@ -44,7 +52,27 @@ def test_the_users_choice_replaces_the_two_compilers(tmp_path, choice):
     assert BOTH not in make(tmp_path, choice)[-1]
 
 
-def test_no_install_takes_a_pytest_benchmark_that_fails_on_new_pytest():
-    lines = (ROOT / "pyproject.toml").read_text(encoding="utf-8").splitlines()
-    [needed] = [Requirement(line.strip(' ",')) for line in lines if '"pytest-benchmark' in line]
-    assert list(needed.specifier.filter(["5.2.3", "5.3.0", "5.3.1"])) == ["5.3.1"]
+def test_pytest_benchmark_is_new_enough_for_pytest_and_no_newer_than_was_tried():
+    [needed] = [each for each in map(Requirement, PROJECT["dependencies"]) if each.name == "pytest-benchmark"]
+    assert list(needed.specifier.filter(["5.2.3", "5.3.0", "5.3.1", "5.4", "6"])) == ["5.3.1"]
+
+
+@pytest.mark.parametrize("chosen", [["study"], ["--pyargs", "study.test_grid"]])
+def test_our_plugin_leaves_a_project_with_its_own_study_alone(tmp_path, chosen):
+    [plugin] = PROJECT["entry-points"]["pytest11"].values()
+    shutil.copytree(ROOT / "study" / plugin, tmp_path / plugin)
+    (tmp_path / "study").mkdir()
+    (tmp_path / "study/__init__.py").write_text("import early\nassert early.collecting")
+    (tmp_path / "early.py").write_text(
+        "collecting = False\ndef pytest_sessionstart():\n  globals().update(collecting=True)"
+    )
+    (tmp_path / "study/test_grid.py").write_text(
+        "import sys\ndef test(pytestconfig):\n"
+        "    assert not {'variants', 'analysis', 'study.conftest'} & set(sys.modules)\n"
+        "    assert 'ablate_target' not in pytestconfig.option\n"
+    )
+    command = [sys.executable, "-m", "pytest", "-p", plugin, "-p", "early", *chosen]
+    done = subprocess.run(
+        command, cwd=tmp_path, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, capture_output=True, text=True
+    )
+    assert "1 passed" in done.stdout, done.stdout + done.stderr

@@ -86,6 +86,9 @@ def opened(path: Path) -> Iterator[Place]:
     except (OSError, *_ZIP_ERRORS) as error:
         raise DamagedRun(path, f"cannot be read as a zip file ({error})") from None
     with archive:
+        for member in archive.infolist():  # some programs write ./name, and some on Windows folder\name
+            member.filename = member.filename.replace("\\", "/").removeprefix("./")
+            archive.NameToInfo[member.filename] = member
         runs = [found[1] for name in archive.namelist() if (found := re.fullmatch(_ZIPPED_MANIFEST, name))]
         if "" not in runs and len(runs) != 1:
             raise AnalysisError(

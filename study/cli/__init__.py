@@ -4,11 +4,12 @@ import contextlib
 import errno
 import os
 import sys
-from typing import NoReturn, TextIO
+from typing import Annotated, NoReturn, TextIO
 
 import typer
 
 from analysis.errors import AnalysisError
+from study import __version__
 from study.cli.compare import compare
 from study.cli.doctor import doctor
 from study.cli.estimate import estimate, validate
@@ -37,6 +38,21 @@ app.add_typer(toggles, name="toggles")
 app.command()(estimate)
 app.command()(validate)
 app.command()(peers)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"kernel-ablation {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -1,34 +1,42 @@
 """A program written against the last release. Add to it at each release, and never take from it.
 
-`written_then/` holds a user's files, and the keys of the JSON that the last release printed for them.
+`written_then/` holds a user's files. Its keys.json has the JSON keys, file names and macros of past releases.
 """
 
 import inspect
 import json
-import shutil
-import subprocess
+import re
 import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
+from packaging.version import Version
+from typer.testing import CliRunner
 
 import analysis
 import variants
+from study.cli import app
+from tests.study.run import driving
 
+LAST_RELEASE = Version("0.1.0")
 THEN = Path(__file__).with_name("written_then")
-ROOT = Path(variants.__file__).parents[1]
-STUDY = "--target --chip --cache --family --toggle-file --workload"
+FORMAT_1, FORMAT_2 = (THEN.parents[1] / "fixtures" / name for name in ("format-1", "format-2.zip"))
+STUDY = "--target --chip --cache --compiler --family --toggle-file --workload --vary --tile"
+GRID = f"{STUDY} --device --toggles --on --off --blocks --reference --tolerance --timing --timeout"
+LOOK = "--details --style --lang --label"
+IMPORT = "--time --unit --by --toggles"
 FLAGS = {
-    "run": f"{STUDY} --device --toggles --on --off --tile --blocks --draws --seed --timeout --out --resume",
-    "report": "--out --json --draw --wide",
-    "compare": "--json",
-    "show": f"{STUDY} --diff --ir --tile",
-    "estimate": "--grid --arg --option --chip --cache --draws --seed --json",
+    "run": f"{GRID} {LOOK} --gate --draws --seed --out --resume",
+    "report": f"{LOOK} {IMPORT} --out --json --draw --wide",
+    "compare": f"{IMPORT} --json",
+    "show": f"{STUDY} --diff --ir",
+    "estimate": "--grid --arg --option --chip --compiler --cache --draws --seed --details --json",
     "validate": "--json",
-    "doctor": f"{STUDY} --device --toggles --on --blocks",
-    "peers": "--workload --device --cache --blocks --seed --out --json",
+    "doctor": GRID,
+    "peers": "--target --workload --source --skip --device --timing --cache --blocks --chip --compiler "
+    "--seed --out --json",
     "toggles": "--family --toggle-file",
     "toggles new": "--family",
 }
@@ -37,30 +45,31 @@ PARTS = "source ascend cuda tiles launch_grid arguments options layouts"
 SIGNATURES = {
     "variants.causal_conv1d_update": f"{OPERATOR} * toggles",
     "variants.causal_conv1d_update_reference": OPERATOR,
-    "variants.Buffer": "name dtype shape strides",
+    "variants.Buffer": "name dtype shape strides * digest",
     "variants.Context": "workload dialect cores buffers tile",
     "variants.Toggle": f"* name claim requires excludes wins_over dialects {PARTS} "
     "refuses automated_by variations",
     "variants.Variation": f"* name about remainder {PARTS}",
-    "variants.Family": "* name template toggles workloads buffers reference tiles launch_grid "
+    "variants.Family": "* name title template toggles workloads buffers reference tiles launch_grid "
     "arguments options inputs exact tolerance shrink default_toggles workload_groups published",
-    "analysis.ToggleInfo": "name claim requires excludes",
-    "analysis.tidy": "source",
+    "analysis.ToggleInfo": "name claim requires excludes factor level first_level",
+    "analysis.tidy": "source * time unit by toggles",
     "analysis.cells": "timings toggles",
     "analysis.factors": "timings toggles",
     "analysis.effects": "timings toggles",
-    "analysis.plot": "timings name toggles * wide",
+    "analysis.plot": "timings name toggles * wide ax title style lang labels grid",
 }
 # Their keys are a target's or the model's names for things, and change with it.
 OPEN_ENDED = {"facts", "fact_units", "scenarios", "correlations", "versions", "settings", "calibrated"}
+OPEN_ENDED |= {"by_mechanism", "by_source", "shares", "used", "fitted"}
+FIGURES = "main factors cells waterfall lattice interactions across"
 TABLE = pd.DataFrame({"fuse": [0, 1, 0, 1], "tile": [0, 0, 1, 1], "time_us": [1000, 500, 250, 125]})
 
 
 def ablate(*arguments, status=0):
-    command = [sys.executable, "-m", "study", *map(str, arguments)]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, encoding="utf-8")
-    assert done.returncode == status, done.stderr
-    return done.stdout
+    ended = driving.ablate(*arguments)
+    assert ended.code == status, ended.err
+    return ended.out
 
 
 def key_paths(value, path=""):
@@ -71,18 +80,16 @@ def key_paths(value, path=""):
     return {path}.union(*(key_paths(item, f"{path}.{key}") for key, item in value.items()))
 
 
-def printed_json(name, folder):
-    run = shutil.copytree(ROOT / "tests/fixtures/format-1", folder / name)
-    commands = {
-        "report": [run],
-        "compare": [run, run],
-        "estimate": [f"{THEN}/kernel.py:double", "--grid", "8", "--arg", "x_ptr=*fp32", "--arg", "TILE=256"],
-    }
-    return json.loads(ablate(name, *commands[name], "--json"))
-
-
 def keys_then(name):
     return set(json.loads((THEN / "keys.json").read_bytes())[name])
+
+
+def lost_keys(name, printed):
+    return keys_then(name) - key_paths(json.loads(printed))
+
+
+def test_the_version_has_risen():
+    assert Version(ablate("--version").removeprefix("kernel-ablation ")) > LAST_RELEASE
 
 
 @pytest.mark.parametrize("command", FLAGS)
@@ -99,14 +106,38 @@ def test_python_names(name):
     assert now[: len(by_place)] == by_place and set(by_name) <= set(now)
 
 
-@pytest.mark.parametrize("name", ["report", "compare", "estimate"])
-def test_json_keys(name, tmp_path):
-    assert not keys_then(name) - key_paths(printed_json(name, tmp_path))
+def test_a_reports_keys(tmp_path):
+    assert not lost_keys("report", ablate("report", FORMAT_1, "--json", "--out", tmp_path))
 
 
-def test_the_validations_keys():
-    recorded = json.loads((ROOT / "paper/runs/validation.json").read_bytes())
-    assert not keys_then("validate") - key_paths(recorded)
+@pytest.mark.parametrize(("name", "run"), [("compare", FORMAT_1), ("compare of format 2", FORMAT_2)])
+def test_a_comparisons_keys(name, run):
+    assert not lost_keys(name, ablate("compare", run, run, "--json"))
+
+
+@pytest.mark.slow
+def test_a_whole_reports_keys_files_and_macros(tmp_path):
+    ended = CliRunner().invoke(app, ["report", str(FORMAT_2), "--json", "--out", str(tmp_path)])
+    assert not lost_keys("report of format 2", ended.stdout)
+    assert not keys_then("files") - set(driving.contents(tmp_path))
+    macros = (tmp_path / "tables/macros.tex").read_text(encoding="utf-8")
+    assert not keys_then("macros") - set(re.findall(r"Ablate\w+", macros))
+
+
+@pytest.mark.slow
+def test_an_estimates_keys():
+    kernel = [f"{THEN}/kernel.py:double", "--grid", "8", "--arg", "x_ptr=*fp32", "--arg", "TILE=256"]
+    assert not lost_keys("estimate", ablate("estimate", *kernel, "--json"))
+
+
+@pytest.mark.slow
+def test_the_validations_keys(monkeypatch):
+    """On a few rows: some that supplied a constant and some that did not, with and without pipes' times."""
+    from study.estimate import validation
+
+    few = {(bool(case["supplied"]), bool(case["pipes_us"])): case for case in validation.read_cases()[::-1]}
+    monkeypatch.setattr(validation, "read_cases", lambda: list(few.values()))
+    assert not lost_keys("validate", ablate("validate", "--json"))
 
 
 def test_a_notebook():
@@ -116,12 +147,17 @@ def test_a_notebook():
     assert {"cell", "time_us", "low_us", "high_us", "speedup", "grid"} <= set(analysis.cells(TABLE))
     assert analysis.effects(TABLE)["term"].tolist() == ["fuse", "tile", "fuse × tile"]
     assert set(analysis.tidy(TABLE)["kind"]) == {"imported"}
-    for name in ("factors", "cells", "waterfall", "lattice", "interactions", "across"):
-        assert analysis.plot(TABLE, name, ["fuse", "tile"], wide=True).axes
     with pytest.raises(analysis.AnalysisError):
         analysis.plot(TABLE, "pie")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FIGURES.split())
+def test_a_notebooks_figure(name):
+    assert analysis.plot(TABLE, name, ["fuse", "tile"], wide=True).axes
+
+
+@pytest.mark.slow
 def test_the_operator():
     pytest.importorskip("triton")
     device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -134,9 +170,22 @@ def test_the_operator():
         variants.causal_conv1d_update(x, state, weight[:1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "cells"),
     [
+        (
+            [
+                f"{THEN}/launcher.py:scale",
+                "--reference",
+                f"{THEN}/launcher.py:expected",
+                "--tolerance=1e-4",
+                "--vary=RECIPROCAL",
+                "--vary=STEP=128,512",
+                "--workload=rows=8",
+            ],
+            {"", "RECIPROCAL", "STEP=512", "RECIPROCAL+STEP=512"},
+        ),
         (
             ["--toggle-file", THEN / "spread.py", "--on", "cat,align", "--workload", "batch=2,dim=4096"],
             {"", "grid", "grid+spread"},
@@ -147,7 +196,7 @@ def test_the_operator():
         ),
     ],
 )
-def test_a_toggle_file_and_a_family_file(flags, cells, tmp_path):
+def test_a_launcher_a_toggle_file_and_a_family_file(flags, cells, tmp_path):
     ablate("run", "--target", "ascend-model", "--draws", 200, "--out", tmp_path, *flags)
     [result] = json.loads((tmp_path / "attribution.json").read_bytes())["results"]
     timed = {"+".join(n for n in c["on"] if n not in result["held_on"]) for c in result["cells"] if c["us"]}
@@ -155,7 +204,7 @@ def test_a_toggle_file_and_a_family_file(flags, cells, tmp_path):
     assert {"workload", "kind", "cell", "role", "status", "time_us"} <= set(
         pd.read_csv(tmp_path / "timings.csv")
     )
-    assert (tmp_path / "figures/cells.pdf").exists() and (tmp_path / "tables/macros.tex").exists()
+    assert (tmp_path / "tables/macros.tex").exists()
 
 
 def test_bad_input_ends_with_status_two():

@@ -10,18 +10,15 @@ import pytest
 from analysis.readers import read_timings
 from tests.study.run.driving import ROOT, TINY, ablate, toggle_file
 
+PLUGIN = "study.kernel_ablation_plugin"
 CLONE = (str(ROOT / "study/test_grid.py"),)
 # What the package's entry point loads. A test cannot count on the package being installed.
-INSTALLED = ("-p", "installed", "--pyargs", "study.test_grid")
+INSTALLED = ("-p", PLUGIN, "--pyargs", "study.test_grid")
 MEASURED = ("--target", "fake", "--family", TINY)
 ESTIMATED = ("--target", "fake-model", "--family", TINY, "--draws", 20)
 
 
 def run_pytest(home, *arguments, way=CLONE, **script):
-    (home / "installed.py").write_text(
-        "from study.conftest import OnRequest\n"
-        "pytest_load_initial_conftests = OnRequest.pytest_load_initial_conftests\n"
-    )
     env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
     env |= {"PYTHONPATH": str(ROOT), "FAKE": json.dumps(script), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     plugins = ("-p", "pytest_benchmark.plugin", "-p", "tests.study.run.fakes", "-p", "no:cacheprovider")
@@ -117,7 +114,7 @@ def test_bad_input_ends_the_session_without_a_traceback(tmp_path, flags, message
 
 
 def test_other_projects_do_not_see_our_options(tmp_path):
-    code, out = run_pytest(tmp_path, "--target", "fake", way=("-p", "installed"))
+    code, out = run_pytest(tmp_path, "--target", "fake", way=("-p", PLUGIN))
     assert code == pytest.ExitCode.USAGE_ERROR and "unrecognized arguments: --target" in out
 
 

@@ -78,13 +78,13 @@ def zipped(path, *tops, extra=()):
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         for top in tops:
             for name, data in contents(FORMAT_1).items():
-                archive.writestr(top + name, data)
+                archive.writestr(top + (name.replace("/", "\\") if "\\" in top else name), data)
         for name in extra:
             archive.writestr(name, "x")
     return path
 
 
-@pytest.mark.parametrize("top", ["", "我的 run/"])
+@pytest.mark.parametrize("top", ["", "我的 run/", "./", "./run/", "run\\"])
 def test_a_zip_file_reads_as_its_folder_and_is_not_unpacked(tmp_path, top):
     path = zipped(tmp_path / "run.zip", top, extra=["__MACOSX/._manifest.json", "../outside"])
     packed, plain = read_results(path), read_results(FORMAT_1)
