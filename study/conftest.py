@@ -17,6 +17,8 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "toggle-file": ("Also vary the toggles in this file. Repeatable.", _REPEATED),
     "launcher": ("Study the kernel that FILE.py:FUNCTION launches.", {}),
     "vary": ("A launcher's parameter to vary, as NAME or NAME=a,b,c. Repeatable.", _REPEATED),
+    "tune": ("A launcher's parameter to tune, as NAME=a,b,c or autotune. Repeatable.", _REPEATED),
+    "stub": ("A package that a launcher's file may import without. Repeatable.", _REPEATED),
     "reference": ("FILE.py:FUNCTION that gives a launcher's right results.", {}),
     "tolerance": (
         "How far a launcher's results may differ, as a share of the largest value.",
@@ -28,7 +30,7 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "draws": ("Sets of the model's constants, for an estimate.", _NUMBER),
     "device": ("The card or GPU to measure on. Default: 0.", _NUMBER),
     "cache": ("cold or warm: whether buffers start in L2.", {}),
-    "timing": ("For cuda: in-context or back-to-back.", {}),
+    "timing": ("For cuda: in-context, back-to-back or profiler.", {}),
     "seed": ("Seeds the inputs and the draws. Default: 0.", _NUMBER),
     "cell-timeout": (
         "Seconds after which a compile, gate or timing has hung. Default: 180.",

@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 
 from analysis.folder.schema import OK, rounded
-from study.run.describe import describe_setup
+from analysis.report.setting import describe_setting
 from study.run.schedule import Schedule, Turn
 from study.run.session import open_session
 
@@ -58,7 +58,7 @@ def test_cell(benchmark: Any, schedule: Schedule, workload: str, turn: Turn) -> 
         pytest.fail(f"{outcome.status}: {outcome.reason}", pytrace=False)
     benchmark.params = schedule.parameters(turn)  # a toggle's name need not suit a Python parameter
     benchmark.extra_info.update(schedule.labels(workload))
-    benchmark.group = f"{workload}: {describe_setup(schedule.setup)}"
+    benchmark.group = f"{workload}: {describe_setting(schedule.setup)}"
     benchmark.fullname = f"study/test_grid.py::{benchmark.name}"  # saved runs compare from any folder
     CLOCK.play(outcome.samples_us)
     benchmark.pedantic(CLOCK.step, setup=CLOCK.reset, rounds=len(outcome.samples_us))

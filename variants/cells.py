@@ -38,6 +38,10 @@ class Grid:
     cells: tuple[Cell, ...]
     factors: tuple[Levels, ...] = ()
 
+    def varied_in(self, names: Iterable[str]) -> Cell:
+        """Without those that are held on."""
+        return tuple(name for name in names if name in self.varied)
+
     def toggles_in(self, cell: Cell) -> Cell:
         levels = {name for factor in self.factors for name in factor.switches}
         return tuple(name for name in cell if name not in levels)

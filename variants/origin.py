@@ -1,7 +1,11 @@
-"""Where a toggle or family was written, so that a mistake is reported at its author's line."""
+"""Where the user's code was written, so that a mistake is reported at its author's line."""
 
 import ast
+import functools
 import inspect
+import itertools
+import sys
+import sysconfig
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +13,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from variants.errors import AblationError, DefinitionError
+
+OUR_HOME, OUR_PACKAGES = Path(__file__).resolve().parents[1], ("variants", "study", "analysis")
+_NOT_THE_USERS = (
+    *(sysconfig.get_path(part) for part in ("stdlib", "purelib", "platlib")),
+    *(OUR_HOME / package for package in OUR_PACKAGES),
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,21 @@ class Origin:
                 # Counted from the end, because a backslash after the opening quotes hides a line.
                 return Origin(self.file, max(node.lineno, node.end_lineno - text.count("\n")))
         return self
+
+
+@functools.cache
+def is_users(file: str) -> bool:
+    """Whether it is a file that is neither ours, nor Python's, nor an installed package's."""
+    places = (Path(file), Path(file).resolve())
+    if {"site-packages", "dist-packages"} & set(places[0].parts):
+        return False
+    return places[0].is_file() and not any(p.is_relative_to(home) for p in places for home in _NOT_THE_USERS)
+
+
+def users_lines(most: int | None = None) -> list[Origin]:
+    """The user's part of the present stack, the innermost first."""
+    frames = ((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe()))
+    return list(itertools.islice((Origin(*frame) for frame in frames if is_users(frame[0])), most))
 
 
 def constructor_call() -> Origin:

@@ -1,5 +1,6 @@
 """A launch plan: everything a target needs to compile and launch one cell, as plain data."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -7,6 +8,7 @@ from typing import Literal
 Dialect = Literal["ascend", "cuda"]
 Scalar = int | float | bool | str
 
+MAX_WORKLOAD_BYTES = 1 << 30  # where tensors are held on the host
 ELEMENT_BYTES = {
     "float64": 8,
     "float32": 4,
@@ -98,3 +100,13 @@ class Plan:
     def pointers(self) -> Mapping[str, Address]:
         """The pointer arguments, by parameter."""
         return self.addresses or {each.parameter: Address(each.name, each.dtype) for each in self.buffers}
+
+
+def launch_text(plan: Plan) -> str:
+    """The launch and its buffers, as comment lines."""
+    values = {**plan.scalars, **plan.constants, **plan.options}
+    arguments = [*(at.buffer for at in plan.pointers.values()), *(f"{k}={v!r}" for k, v in values.items())]
+    call = f"{plan.kernel}[{plan.launch_grid}]({', '.join(arguments)})"
+    lines = textwrap.wrap(call, 110, initial_indent="#   ", subsequent_indent="#       ")
+    lines += [f"#   {b.name}: {b.dtype}, shape {b.shape}, strides {b.strides}" for b in plan.buffers]
+    return "\n".join(lines) + "\n"

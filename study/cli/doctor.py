@@ -7,8 +7,10 @@ from typing import Annotated
 
 import typer
 
+from study.cli.run import ChangeOption, SinceOption, StubOption, TuneOption
 from study.targets.ascend_model.toolchain.choice import USUAL_COMPILER_HELP
-from study.targets.protocol import Cache, Neighbours
+from study.targets.protocol import Cache, CannotReplay, Neighbours
+from variants.errors import InputError
 
 
 def doctor(
@@ -21,6 +23,10 @@ def doctor(
     cache: Annotated[Cache | None, typer.Option(help="As for run.")] = None,
     compiler: Annotated[str | None, typer.Option(metavar="NAME|PATH", help=USUAL_COMPILER_HELP)] = None,
     vary: Annotated[list[str] | None, typer.Option(metavar="NAME[=a,b,c]", help="As for run.")] = None,
+    tune: TuneOption = None,
+    stub: StubOption = None,
+    since: SinceOption = None,
+    change: ChangeOption = None,
     reference: Annotated[str | None, typer.Option(metavar="FILE.py:FUNCTION", help="As for run.")] = None,
     family: Annotated[Path | None, typer.Option(metavar="FILE.py", help="As for run.")] = None,
     toggles: Annotated[list[str] | None, typer.Option(metavar="a,b,c", help="As for run.")] = None,
@@ -47,23 +53,29 @@ def doctor(
       ablate doctor --target npu --device 1 --blocks 5
       ablate doctor bench.py:add --vary TILE=512,1024
     """
+    from study.process.parallel import Targets
+    from study.process.progress import say
     from study.run.checkup import check_up, report_lines
+    from study.run.design import make_design
     from study.run.flags import read_flags
-    from study.run.progress import say
-    from study.run.runner import settled_design
 
     settings, user_files, timeout_s = read_flags(
         launcher=launcher, reference=reference, family=family, toggle_file=toggle_file,
         target=target, chip=chip, compiler=None if compiler is None else [compiler], device=device,
         cache=cache, vary=vary, toggles=toggles, on=on, off=off, tile=tile, workload=workload,
+        tune=tune, stub=stub, since=since, change=change,
         tolerance=tolerance, blocks=blocks, timing=timing, timeout=timeout,
     )  # fmt: skip
-    design = settled_design(settings, user_files, timeout_s)
     folder, sound = Path(tempfile.mkdtemp(prefix="ablate-doctor-")), False
     try:
-        checkup = check_up(design, folder, timeout_s)
+        with Targets(timeout_s, lambda: folder) as targets:
+            checkup = check_up(make_design(settings, user_files, targets), targets)
         typer.echo("\n".join(report_lines(checkup)))
         sound = checkup.sound
+    except CannotReplay as cause:
+        raise InputError(
+            f"{cause}. A run would use the profiler: check that with --timing profiler."
+        ) from None
     finally:
         if not sound and any(path.is_dir() for path in folder.iterdir()):
             say(f"The raw output is kept in {folder}")

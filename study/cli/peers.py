@@ -60,8 +60,7 @@ def peers(
     from study.peers.on_model import ModelTrack
     from study.peers.sources import find_sources
     from study.peers.standings import print_standings, reserve_folder
-    from study.run.design import check_bytes
-    from variants.family.workloads import choose_workloads
+    from variants.family.workloads import check_bytes, choose_workloads
     from variants.peers.contest import built_in_contest
 
     known = find_target(target)

@@ -19,12 +19,33 @@ def option(metavar: str, text: str, **limits: Any) -> Any:
     return typer.Option(metavar=metavar, help=text, show_default=False, **limits)
 
 
+TuneOption = Annotated[
+    list[str] | None,
+    option(
+        "NAME=a,b,c|autotune", "Each cell takes its fastest value, or its autotuner's choice. Repeatable."
+    ),
+]
+StubOption = Annotated[
+    list[str] | None,
+    option(
+        "PACKAGE|NAME=VALUE", "Import without this package, or give one of its names a value. Repeatable."
+    ),
+]
+SinceOption = Annotated[
+    str | None,
+    option("REVISION|FOLDER", "Study the changes to your files since a git revision or an old copy."),
+]
+ChangeOption = Annotated[
+    list[str] | None, option("NAME=1,4,5", "With --since: name a change, and list its hunks. Repeatable.")
+]
+
+
 def run(
     launcher: Annotated[
         str | None,
         typer.Argument(
             metavar="[FILE.py:FUNCTION]",
-            help="A function that launches your kernel. Default: the tutorial's causal_conv1d_update.",
+            help="Makes tensors, and returns your operation. Default: the tutorial's causal_conv1d_update.",
             show_default=False,
         ),
     ] = None,
@@ -32,6 +53,10 @@ def run(
         list[str] | None,
         option("NAME[=a,b,c]", "A parameter to vary. Repeatable. Default: those that default to False."),
     ] = None,
+    tune: TuneOption = None,
+    stub: StubOption = None,
+    since: SinceOption = None,
+    change: ChangeOption = None,
     reference: Annotated[
         str | None, option("FILE.py:FUNCTION", "Gives a launcher's right results. Default: its baseline.")
     ] = None,
@@ -56,7 +81,8 @@ def run(
     timing: Annotated[
         str | None,
         option(
-            "in-context|back-to-back", "On cuda: between two ordinary kernels (default), or after itself."
+            "in-context|back-to-back|profiler",
+            "On cuda: between two ordinary kernels (default), after itself, or by summing kernel times.",
         ),
     ] = None,
     gate: Annotated[
@@ -108,6 +134,7 @@ def run(
     Examples:
       ablate run
       ablate run bench.py:add --vary FUSE --vary TILE=512,1024 --workload n=4096,65536
+      ablate run bench.py:add --since main
       ablate run --compiler tutorial --compiler released
       ablate run --target cuda --workload batch=1024,dim=8192 --out runs/large
       ablate run --toggle-file mine.py --on align
@@ -123,6 +150,7 @@ def run(
         launcher=launcher, reference=reference, family=family, toggle_file=toggle_file,
         target=target, chip=chip, compiler=compiler, device=device, cache=cache, timing=timing,
         vary=vary, toggles=toggles, on=on, off=off, tile=tile, workload=workload,
+        tune=tune, stub=stub, since=since, change=change,
         gate=gate, tolerance=tolerance, blocks=blocks, draws=draws, seed=seed, timeout=timeout,
     )  # fmt: skip
     look = appearance(style, lang, label)
@@ -143,9 +171,9 @@ def _report(folder: Path, runs: "list[Results]", look: dict[str, Any], details: 
     import shlex
 
     from analysis.errors import AnalysisError
-    from study.run.progress import say
+    from study.process.progress import say
 
-    all_timed = all(run.timings.query("role in ('cell', 'control') and status != 'ok'").empty for run in runs)
+    all_timed = not any(run.has_faults for run in runs)
     try:
         from analysis.report.terminal import print_report
         from analysis.report.write import write_report

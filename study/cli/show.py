@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
+from study.cli.run import ChangeOption, SinceOption, StubOption, TuneOption
 from study.cli.toggles import FamilyFile, ToggleFiles
 from study.targets.ascend_model.toolchain.choice import USUAL_COMPILER_HELP
-from study.targets.protocol import Cache, CellFailure, Request
+from study.targets.protocol import Cache, CellFailure
 from variants.errors import InputError
 
 
@@ -42,6 +43,10 @@ def show(
     vary: Annotated[
         list[str] | None, typer.Option(metavar="NAME[=a,b,c]", help="A launcher's parameters, as for run.")
     ] = None,
+    tune: TuneOption = None,
+    stub: StubOption = None,
+    since: SinceOption = None,
+    change: ChangeOption = None,
     family: FamilyFile = None,
     toggle_file: ToggleFiles = None,
 ) -> None:
@@ -55,10 +60,8 @@ def show(
       ablate show all --ir --compiler released
       ablate show bench.py:add FUSE --target ascend-model
     """
-    from analysis.folder.manifest import Settings
-    from study.run.design import UserFiles
-    from study.run.listing import difference, listings, of_family, of_launcher
-    from variants.family.loading import load_family
+    from study.run.flags import read_flags
+    from study.run.listing import difference, of_family, of_launcher
 
     launchers, cells = (
         [word for word in words if _is_file(word)],
@@ -67,18 +70,14 @@ def show(
     if len(cells) != 1 or len(launchers) > 1:
         raise InputError("Name one cell, after its launcher if it has one: ablate show bench.py:add baseline")
     names = [diff, *cells] if diff else cells
-    if launchers:
-        workloads = (workload,) if workload else None
-        settings = Settings(
-            target=target, chip=chip, tile=tile, workload=workloads, vary=tuple(vary or ()) or None
-        )
-        subject = of_launcher(settings, UserFiles(family, tuple(toggle_file or ()), launchers[0]), names)
-    elif vary:
-        raise InputError("--vary goes with a launcher here. For a family, name the toggles in the cell.")
-    else:
-        subject = of_family(load_family(family, toggle_file or ()), names, workload, tile)
+    settings, files, timeout_s = read_flags(
+        launcher=next(iter(launchers), None), family=family, toggle_file=toggle_file,
+        target=target, chip=chip, cache=cache, compiler=None if compiler is None else [compiler],
+        workload=[workload] if workload else None, tile=None if tile is None else str(tile),
+        vary=vary, tune=tune, stub=stub, since=since, change=change,
+    )  # fmt: skip
     try:
-        texts = listings(subject, target, Request(chip=chip, cache=cache, compiler=compiler), ir)
+        texts = (of_launcher if launchers else of_family)(settings, files, names, ir, timeout_s)
     except CellFailure as failure:
         typer.echo(f"{failure.status}: {failure}", err=True)
         raise typer.Exit(1) from None

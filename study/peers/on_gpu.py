@@ -9,9 +9,9 @@ import torch
 from study.peers.contest import Floor, Heat, Runner
 from study.peers.sources import Source
 from study.peers.standings import COPY, EMPTY
-from study.targets.cuda.replay import Ends
 from study.targets.gate import Checked, Expected, WrongResult, mismatch
 from study.targets.memory import copy_to
+from study.targets.operations import Ends
 from study.targets.protocol import Setup, Timing
 from variants.nvidia import check_dependent_launch
 from variants.peers.contest import Operator, OwnCell, Peer, Tensors

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
+from study.peers.capture import capture, intercepting
 from study.peers.contest import Floor, Heat, Runner
 from study.peers.sources import Source
 from study.peers.standings import COPY, EMPTY
@@ -14,7 +15,6 @@ from study.targets.gate import Expected, Launched, Standard, check
 from study.targets.memory import place
 from study.targets.protocol import DoesNotFit, Target
 from variants.family.planning import Machine
-from variants.launcher.capture import capture, intercepting
 from variants.peers.contest import OwnCell, Peer, Tensors
 from variants.plan import Buffer, Plan
 

@@ -15,7 +15,7 @@ from analysis.folder.files import encode
 from analysis.folder.recorder import csv_bytes
 from analysis.folder.writing import write_bytes
 from analysis.formats import UNKNOWN, number, plural, printable, span, times
-from study.run.describe import describe_setup
+from analysis.report.setting import describe_setting
 from study.targets.protocol import Setup
 from variants.errors import InputError
 
@@ -108,7 +108,7 @@ def print_standings(standings: Standings) -> None:
     basis = (
         f"Medians of {plural(standings.blocks, 'block')}" if measured else "A prediction: no card ran these"
     )
-    say(f"Times are {describe_setup(setup)}. {basis}.")
+    say(f"{describe_setting(setup)}. {basis}.")
     for (workload, layout), heat in itertools.groupby(rows, lambda row: (row.workload, row.layout)):
         table = Table(box=box.SIMPLE_HEAD if console.is_terminal else None, show_edge=False, pad_edge=False)
         table.add_column("")

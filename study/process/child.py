@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import errno
+import faulthandler
 import importlib
 import os
 import pickle
+import signal
+import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -22,7 +25,6 @@ if TYPE_CHECKING:
     import torch
 
     from study.targets.gate import Checked
-    from study.targets.returned import Observed
 
 # Each compile may be a process of a few hundred MB.
 COMPILE_THREADS = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1)
@@ -68,13 +70,12 @@ class Session:
         self._compile_once(plan)
         return check(self.target, plan, self._tensors(plan), self._held["expected"], full)
 
-    def observe(self, plan: Plan) -> Observed:
-        from study.targets.gate import launch_copies
-        from study.targets.returned import observe
+    def admit(self, name: str, arguments: Sequence[Any]) -> None:
+        module, _, kind = name.partition(":")
+        self._resident = getattr(importlib.import_module(module), kind)(self.target, *arguments)
 
-        self._compile_once(plan)
-        before = self._tensors(plan)
-        return observe(plan, before, next(launch_copies(self.target, plan, before, full=True)).tensors)
+    def ask(self, method: str, arguments: Sequence[Any]) -> Any:
+        return getattr(self._resident, method)(*arguments)
 
     def time(self, plan: Plan) -> Timing:
         self._compile_once(plan)
@@ -123,10 +124,14 @@ def _caught(function: Callable[..., Any], *arguments: Any) -> Any:
         return Raised(None, f"{type(error).__name__}: {error}")
 
 
-def main(requests: str, lifeline: str) -> None:
+def main(requests: str, lifeline: str, stacks: str) -> None:
     descriptor = int(requests)
     fork_under_keeper(descriptor, int(lifeline))
     os.set_inheritable(descriptor, False)
+    # The command reads our id there, and after a hang asks for the stack.
+    os.write(int(stacks), f"{os.getpid()}\n".encode())
+    faulthandler.register(signal.SIGUSR1, int(stacks))
+    sys.argv, sys.dont_write_bytecode = sys.argv[:1], True  # the user's files may be imported here
     os.dup2(2, 1)  # standard output is for results, and compilers and profilers print
     connection = Connection(descriptor)
     session = Session(connection)

@@ -5,12 +5,16 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
+import re
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -19,6 +23,7 @@ from study.process.child import COMPILE_THREADS, Raised, send
 from study.targets.known import find_target
 from study.targets.protocol import CellFailure, Compiled, Request, Setup, Timing
 from variants.errors import AblationError, MissingRequirement
+from variants.origin import is_users
 from variants.plan import Plan
 
 if TYPE_CHECKING:
@@ -31,7 +36,7 @@ _POLL_S = 0.2
 _LAST_WORDS_S = 10.0
 _Result = TypeVar("_Result")
 # `-c` puts the current folder on the path, where the user may have a study.py. Ours replaces it.
-_START = "import sys; sys.path[:] = sys.argv[3:]; import study.process.child as c; c.main(*sys.argv[1:3])"
+_START = "import sys; sys.path[:] = sys.argv[4:]; import study.process.child as c; c.main(*sys.argv[1:4])"
 
 
 class Crashed(CellFailure):
@@ -42,19 +47,34 @@ class Hung(CellFailure):
     status = "hung"
 
 
+@dataclass(frozen=True)
+class Resident:
+    """An object that lives beside the target in each of its processes: `MODULE:CLASS`(target, *arguments)."""
+
+    name: str
+    arguments: tuple[Any, ...]
+
+
 class _Process:
     def __init__(
-        self, folder: Path, environment: Mapping[str, str], path: Sequence[str], stopping: threading.Event
+        self,
+        folder: Path,
+        environment: Mapping[str, str],
+        path: Sequence[str],
+        stopping: threading.Event,
+        errands: list[Callable[[], object]],
     ) -> None:
-        self._stopping = stopping
+        self._stopping, self._errands = stopping, errands
+        self._stacks = tempfile.TemporaryFile()  # noqa: SIM115
         ours, theirs = socket.socketpair()
         watched, self._lifeline = os.pipe()
         self.connection = Connection(ours.detach())
+        descriptors = theirs.fileno(), watched, self._stacks.fileno()
         with theirs:
             self._keeper = subprocess.Popen(
-                [sys.executable, "-c", _START, str(theirs.fileno()), str(watched), *path],
+                [sys.executable, "-c", _START, *map(str, descriptors), *path],
                 stdin=subprocess.DEVNULL,
-                pass_fds=(theirs.fileno(), watched),
+                pass_fds=descriptors,
                 cwd=folder,
                 env=environment,
                 start_new_session=True,  # Ctrl-C is for the command alone
@@ -70,16 +90,29 @@ class _Process:
     def receive(self, timeout_s: float | None) -> Any:
         # Waits are counted, not clocked, so that time spent suspended by Ctrl-Z is no hang.
         waited_s = 0.0
+        while self._errands and not self.connection.poll():
+            self._errands.pop()()
         while not self.connection.poll(_POLL_S):
             waited_s += _POLL_S
             if self._stopping.is_set():
                 raise Hung("its answer is no longer wanted")
             if timeout_s is not None and waited_s >= timeout_s:
-                raise Hung(f"no answer within {timeout_s:g} s; if it is only slow, raise --timeout")
+                line = self._users_line()
+                raise Hung(f"{line}no answer within {timeout_s:g} s; if it is only slow, raise --timeout")
         try:
             return pickle.loads(self.connection.recv_bytes())
         except (EOFError, OSError):
             raise self._crash() from None
+
+    def _users_line(self) -> str:
+        """Where the process is in the user's code, if it is."""
+        with contextlib.suppress(OSError, ValueError):
+            os.kill(int(os.pread(self._stacks.fileno(), 32, 0)), signal.SIGUSR1)
+            time.sleep(_POLL_S)
+        # faulthandler escapes a path's other characters as Python does.
+        stack = os.pread(self._stacks.fileno(), 1 << 20, 0).decode("unicode_escape")
+        frames = re.findall(r'File "(.*)", line (\d+)', stack)
+        return next((f"{Path(file).name}:{line}: " for file, line in frames if is_users(file)), "")
 
     def _crash(self) -> Crashed:
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -92,6 +125,7 @@ class _Process:
     def end(self) -> None:
         os.close(self._lifeline)
         self.connection.close()
+        self._stacks.close()
         with contextlib.suppress(subprocess.TimeoutExpired):  # a driver can hold a killed process
             self._keeper.wait(_LAST_WORDS_S)
 
@@ -116,6 +150,7 @@ class WatchedTarget:
         self._surroundings = Path.cwd(), dict(os.environ), path
         self._process: _Process | None = None
         self._held: dict[str, Any] = {}
+        self.errands: list[Callable[[], object]] = []  # done, last first, while an answer is awaited
         self.calls = 0  # answered by the present process
         self.stopping = threading.Event()  # set it to end a call that another thread waits in
 
@@ -125,6 +160,12 @@ class WatchedTarget:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def copy(self) -> WatchedTarget:
+        """Another process of the same target, which must find the same setup when it opens."""
+        other = WatchedTarget(self._name, self._request, self._timeout_s)
+        other.setup, other._surroundings = self.setup, self._surroundings
+        return other
 
     def compile(self, plans: Sequence[Plan]) -> Iterator[tuple[int, Compiled | CellFailure]]:
         """Compile in parallel, and yield each plan's index and result as it comes."""
@@ -160,9 +201,16 @@ class WatchedTarget:
         """What one launch was checked on. Raises `study.targets.gate.WrongResult` unless it is right."""
         return self._ask("gate", plan, full, inputs=inputs, expected=expected)
 
-    def observe(self, plan: Plan, inputs: Inputs) -> Any:
-        """What a launcher's baseline leaves in memory, for other cells to be held to."""
-        return self._ask("observe", plan, inputs=inputs)
+    def ask(self, resident: Resident, method: str, *arguments: Any) -> Any:
+        """Call a method of the resident, which is made first in a process that has another or none."""
+        process = self._running()
+        if self._held.get("resident") != resident:
+            with self._ended_unless_finished():
+                process.send("admit", resident.name, resident.arguments)
+                if isinstance(reply := process.receive(None), Raised):  # it may be importing torch
+                    raise _error(reply)
+            self._held["resident"] = resident
+        return self._ask("ask", method, arguments)
 
     def time(self, plan: Plan, inputs: Inputs) -> Timing:
         return self._ask("time", plan, inputs=inputs)
@@ -192,8 +240,8 @@ class WatchedTarget:
             return reply
         error = _error(reply)
         # After an error on a device, its context may fail every later call.
-        wrong = getattr(error, "status", "") == "wrong"
-        if reply.kind is None or (self.setup.kind == "measured" and not wrong):
+        harmless = getattr(error, "status", "") in ("wrong", "unsupported", "not-compiled")
+        if reply.kind is None or (self.setup.kind == "measured" and not harmless):
             self.close()
         raise error
 
@@ -214,7 +262,7 @@ class WatchedTarget:
         return self._process
 
     def _open(self) -> Setup:
-        self._process = _Process(*self._surroundings, self.stopping)
+        self._process = _Process(*self._surroundings, self.stopping, self.errands)
         with self._ended_unless_finished():
             try:
                 self._process.send("open", self._module, self._request)

@@ -9,11 +9,10 @@ from collections.abc import Callable, Sequence
 
 from analysis.folder.schema import CELL, CONTROL, OK, Outcome, Prepared
 from analysis.folder.writing import without_user_paths
-from study.process.watched import WatchedTarget
-from study.run.blame import attempt, label, reason
-from study.run.design import Design
-from study.run.prepare import PreparedKernel
+from study.process.blame import attempt, label, reason
+from study.process.parallel import ParallelTarget
 from study.run.schedule import Turn
+from study.subjects.protocol import Ready
 from study.targets.protocol import CellFailure, Setup, Timing
 
 
@@ -22,15 +21,12 @@ class Timer:
 
     def __init__(
         self,
-        target: WatchedTarget,
-        kernels: Sequence[PreparedKernel],
-        design: Design,
-        workload: str,
+        target: ParallelTarget,
+        kernels: Sequence[Ready],
         earlier: Sequence[Outcome],
         advance: Callable[[], None],
     ) -> None:
-        self._target, self._design, self._advance = target, design, advance
-        self._workload = design.workloads[workload]
+        self._target, self._advance = target, advance
         self._places = places(kernels, target.setup)
         records: list[Prepared | Outcome] = [*(kernel.record for kernel in kernels), *earlier]
         self._failed = {
@@ -45,7 +41,7 @@ class Timer:
             random.Random(shuffle_seed).shuffle(order)
         return [Turn(k.record.on, role, functools.partial(self._take, k, role)) for k, role in order]
 
-    def _take(self, kernel: PreparedKernel, role: str) -> Outcome:
+    def _take(self, kernel: Ready, role: str) -> Outcome:
         on, key = kernel.record.on, (kernel.record.on, kernel.record.role)
         try:
             if key not in self._failed:
@@ -56,11 +52,9 @@ class Timer:
             self._advance()
         return Outcome(on, role, *self._failed[key])
 
-    def _time(self, kernel: PreparedKernel, role: str) -> Outcome:
-        assert kernel.plan
-        on = kernel.record.on
-        inputs = self._design.inputs(self._workload, self._design.cell(on))
-        time = functools.partial(self._target.time, kernel.plan, inputs)
+    def _time(self, kernel: Ready, role: str) -> Outcome:
+        assert kernel.time
+        on, time = kernel.record.on, functools.partial(self._target.do, kernel.time)
         timing, warnings = attempt(self._target, label(on, role), time)
         _check_samples(timing, self._target.setup)
         return Outcome(
@@ -72,11 +66,12 @@ class Timer:
             forced=timing.forced,
             cautions=tuple(map(without_user_paths, timing.cautions)),
             unsure=timing.unsure,
+            kernels=timing.kernels,
             tuned=kernel.record.tuned,
         )
 
 
-def places(kernels: Sequence[PreparedKernel], setup: Setup) -> list[tuple[PreparedKernel, str]]:
+def places(kernels: Sequence[Ready], setup: Setup) -> list[tuple[Ready, str]]:
     """Every kernel once. A measurement times both end cells a second time, which shows its noise."""
     cells = [kernel for kernel in kernels if kernel.record.role == CELL]
     ends = (cells[0], cells[-1]) if setup.kind == "measured" else ()

@@ -14,9 +14,8 @@ def find_caveats(
     forced = {feature: remedy for outcome in outcomes for feature, remedy in outcome.forced.items()}
     forced |= setup.forced
     cells = {frozenset(kernel.on): _as_launched(kernel) for kernel in kernels if kernel.role == CELL}
-    automated_by = {toggle.name: toggle.automated_by or "" for toggle in design.toggles(design.grid.varied)}
-    for toggle in design.toggle_infos():
-        if remedy := forced.get(automated_by.get(toggle.name, "")):
+    for toggle in design.outline.toggles:
+        if remedy := forced.get(design.outline.automated_by.get(toggle.name, "")):
             yield Caveat(workload, toggle.name, "not identifiable", remedy)
             continue
         if toggle.factor:  # a level that changes nothing still has its time, and its factor a share

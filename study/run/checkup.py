@@ -4,21 +4,17 @@ import statistics
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from analysis.folder.schema import CELL, OK, Outcome, Prepared
 from analysis.formats import micros, printable
-from study.process.watched import WatchedTarget
+from analysis.report.setting import describe_setting
+from study.process.parallel import ParallelTarget, Targets
+from study.process.progress import say, stage
 from study.run.blocks import Timer
 from study.run.caveats import find_caveats
-from study.run.describe import describe_setup
 from study.run.design import Design
-from study.run.fitting import fit_all
-from study.run.prepare import prepare
-from study.run.progress import say, stage
-from study.run.runner import open_targets
 from study.run.schedule import run_block
-from study.targets.protocol import CellFailure, Setup
+from study.targets.protocol import Setup, Unsupported
 from variants.cells import Cell, cell_name
 
 _ENDS = 2
@@ -48,20 +44,22 @@ class _Rehearsal:
     timing_s: float
 
 
-def check_up(design: Design, folder: Path, timeout_s: float) -> Checkup:
-    """At the first workload, take the end cells through a run's own steps, and compile the others.
-
-    Raw output goes to `folder`.
-    """
+def check_up(design: Design, targets: Targets) -> Checkup:
+    """At the first workload, take the end cells through a run's own steps, and compile the others."""
     settings, workload = design.settings, next(iter(design.workloads))
     started = time.monotonic()
-    with open_targets(design, folder, timeout_s) as [target]:
-        # The first pays for all that is done only once, so the second sets the pace.
-        last, first = (_rehearse(design, workload, design.grid.cells[end], target) for end in (-1, 0))
-        spent_s = time.monotonic() - started
-        others = design.grid.cells[1:-1]
-        refused = _compile(design, workload, others, target)
-        compiling_s = (time.monotonic() - started - spent_s) / max(len(others), 1)
+    [target] = targets.open(settings)
+    # The first pays for all that is done only once, so the second sets the pace.
+    last, first = (_rehearse(design, workload, design.grid.cells[end], target) for end in (-1, 0))
+    spent_s = time.monotonic() - started
+    others = design.only(design.grid.cells[1:-1]).kernels()
+    compiled = design.subject.prepare(target, workload, others, gate=False) if others else []
+    refused = tuple(
+        f"{cell_name(each.on)}: {each.status}: {each.reason}"
+        for each in (ready.record for ready in compiled)
+        if each.status not in (OK, Unsupported.status)
+    )
+    compiling_s = (time.monotonic() - started - spent_s) / max(len(others), 1)
 
     records, outcomes = (first.record, last.record), (first.outcome, last.outcome)
     confounds = [
@@ -69,6 +67,7 @@ def check_up(design: Design, folder: Path, timeout_s: float) -> Checkup:
         for caveat in find_caveats(design, target.setup, workload, records, outcomes)
     ]
     confounds += target.setup.warnings
+    confounds += [text for end in (first, last) for text in (*end.record.cautions, *end.outcome.cautions)]
     confounds += [text for end in (first, last) for text in (*end.record.warnings, *end.outcome.warnings)]
 
     kernels = len(design.kernels()) * len(design.workloads)
@@ -80,25 +79,13 @@ def check_up(design: Design, folder: Path, timeout_s: float) -> Checkup:
     return Checkup(target.setup, workload, distinct, outcomes, len(others), refused, timings, predicted_s)
 
 
-def _compile(design: Design, workload: str, cells: Sequence[Cell], target: WatchedTarget) -> tuple[str, ...]:
-    sizes, cores = design.workloads[workload], target.setup.cores
-    with stage(f"{workload}: compiling the other cells", len(cells)) as advance:
-        fits = fit_all(target, [design.candidates(sizes, cell, CELL, cores) for cell in cells], advance)
-    return tuple(
-        f"{cell_name(design.varied(cell))}: {fit.result.status}: {fit.result}"
-        for cell, fit in zip(cells, fits, strict=True)
-        if isinstance(fit.result, CellFailure)
-    )
-
-
-def _rehearse(design: Design, workload: str, cell: Cell, target: WatchedTarget) -> _Rehearsal:
-    alone = design.only([cell], variations=False)
-    say(f"Trying {cell_name(design.varied(cell))}.")
+def _rehearse(design: Design, workload: str, cell: Cell, target: ParallelTarget) -> _Rehearsal:
+    say(f"Trying {cell_name(design.grid.varied_in(cell))}.")
     started = time.monotonic()
-    [kernel] = prepare(alone, workload, target)
+    [kernel] = design.subject.prepare(target, workload, [(cell, CELL)])
     prepared = time.monotonic()
     with stage(f"{workload}: timing", 1) as advance:
-        turns = Timer(target, [kernel], design, workload, (), advance).turns("")
+        turns = Timer(target, [kernel], (), advance).turns("")
         own = [turn for turn in turns if turn.role == CELL]
         [outcome] = run_block(own, target.setup, workload).outcomes
     return _Rehearsal(kernel.record, outcome, prepared - started, time.monotonic() - prepared)
@@ -107,7 +94,7 @@ def _rehearse(design: Design, workload: str, cell: Cell, target: WatchedTarget) 
 def report_lines(checkup: Checkup) -> Iterator[str]:
     setup = checkup.setup
     yield from _section("Confounds", checkup.confounds or ["none found"])
-    about = f"{setup.target}: {describe_setup(setup)}, {setup.cores} cores"
+    about = f"{describe_setting(setup)}, {setup.cores} cores"
     yield from _section("Stack", [about, *(f"{name} {version}" for name, version in setup.versions.items())])
     yield from _section(f"End cells of {checkup.workload}", [_end(end, setup) for end in checkup.ends])
     if checkup.others:

@@ -2,44 +2,43 @@
 
 import dataclasses
 import platform
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import datetime, timezone
 from pathlib import Path
 
 from analysis.folder.files import DEFINITIONS, digest
 from analysis.folder.manifest import CompilerPart, Definition, Manifest
 from analysis.folder.record import RawRecord
+from analysis.folder.schema import Prepared
 from analysis.folder.writing import without_user_paths
-from analysis.results import PublishedTime, VariationInfo
 from study.run.caveats import find_caveats
-from study.run.design import Design, UserFiles
+from study.run.design import Design
 from study.run.flags import command, named_files
-from study.run.prepare import gate_summary
+from study.subjects.protocol import WHOLE, UserFiles
 from study.targets.protocol import Setup
 from study.targets.versions import installed_version
-from variants.family.definition import Family
 
 
 def first_manifest(design: Design, definitions: Sequence[Definition]) -> Manifest:
     compilers = design.settings.compiler and tuple(map(without_user_paths, design.settings.compiler))
-    settings, fields = dataclasses.replace(design.settings, compiler=compilers), design.workload_fields()
+    settings, fields = dataclasses.replace(design.settings, compiler=compilers), design.outline.workloads
     return Manifest(
         started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         command=command(settings, definitions),
-        family=design.family.name,
-        title=design.family.title if isinstance(design.family, Family) else "",
+        family=design.outline.name,
+        title=design.outline.title,
         settings=settings,
         versions={
             "kernel-ablation": installed_version("kernel-ablation", absent="not installed"),
             "python": platform.python_version(),
             "pytest-benchmark": installed_version("pytest-benchmark", absent="not installed"),
         },
-        toggles=design.toggle_infos(),
+        toggles=design.outline.toggles,
         held_on=design.grid.held_on,
         workloads={name: ",".join(f"{key}={v}" for key, v in own.items()) for name, own in fields.items()},
         workload_fields=fields,
         definitions=tuple(definitions),
-        variations=tuple(VariationInfo(v.name, t.name, v.about, v.remainder) for t, v in design.variations()),
+        variations=design.outline.variations,
     )
 
 
@@ -54,7 +53,7 @@ def first_part(design: Design, setup: Setup, prefix: str = "") -> CompilerPart:
     """The draws go to a table of their own."""
     settings = {name: without_user_paths(value) for name, value in setup.settings.items()}
     kept = dataclasses.replace(setup, settings=settings, draws={}, warnings=())
-    return CompilerPart(setup=kept, prefix=prefix, published=tuple(_published(design, setup)))
+    return CompilerPart(setup=kept, prefix=prefix, published=tuple(design.subject.background(setup)[0]))
 
 
 def with_findings(design: Design, setup: Setup, raw: RawRecord) -> CompilerPart:
@@ -64,25 +63,30 @@ def with_findings(design: Design, setup: Setup, raw: RawRecord) -> CompilerPart:
         for name, kernels in raw.prepared.items()
         for caveat in find_caveats(design, setup, name, kernels, raw.outcomes(name))
     ]
-    warnings = (*map(without_user_paths, (*setup.warnings, *design.notes())), *raw.warnings())
+    warnings = (*map(without_user_paths, (*setup.warnings, *design.outline.notes)), *raw.warnings())
     gates = {name: gate_summary(kernels, setup.interpreted) for name, kernels in raw.prepared.items()}
+    cautions = (*dict.fromkeys(design.subject.background(setup)[1]), *raw.cautions())
     return dataclasses.replace(
-        raw.part, gates=gates, caveats=tuple(caveats), warnings=warnings, cautions=raw.cautions()
+        raw.part, gates=gates, caveats=tuple(caveats), warnings=warnings, cautions=cautions
     )
 
 
-def describe_setup(setup: Setup) -> str:
-    words = [f"{setup.kind} {'on' if setup.kind == 'measured' else 'for'} {setup.device}"]
-    if setup.compiler:
-        words.append(f"compiler {setup.compiler}{' (reconstructed)' * setup.reconstructed}")
-    return ", ".join([*words, f"{setup.cache} cache", *filter(None, [setup.timing])])
+def gate_summary(kernels: Sequence[Prepared], interpreted: bool) -> str:
+    gated = [kernel.gated_on for kernel in kernels if kernel.gated_on]
+    if not gated:
+        return "no kernel"
+    if not interpreted:
+        return "each timed launch on the device"
+    if in_part := len(gated) - gated.count(WHOLE):
+        return (
+            f"each timed launch in the interpreter, {in_part} of {len(gated)} only in part (see the warnings)"
+        )
+    return "every program of each timed launch in the interpreter"
 
 
 def copy_definitions(design: Design, user_files: UserFiles) -> dict[Definition, bytes]:
     """The user's files by their place in the run. What the first of them uses keeps its place beside it."""
-    named, used = named_files(user_files), list(design.user_modules())
-    if user_files.family and isinstance(design.family, Family) and isinstance(design.family.template, Path):
-        used.append(design.family.template)
+    named, used = named_files(user_files), design.subject.user_files()
     copies: dict[Definition, bytes] = {}
     places: dict[Path, str] = {}
     for number, (flag, given, function) in enumerate([*named, *(("", path, "") for path in used)], start=1):
@@ -102,20 +106,3 @@ def _place_of(path: Path, home: Path) -> str:
     if not path.is_relative_to(home):
         home = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
     return path.relative_to(home).as_posix()
-
-
-def _published(design: Design, setup: Setup) -> Iterator[PublishedTime]:
-    """Somebody else's times belong beside ours only if they are of the same workload, chip and kernels."""
-    if not isinstance(family := design.family, Family):
-        return
-    cells = set(map(frozenset, design.grid.cells))
-    for name, workload in design.workloads.items():
-        times = [
-            time
-            for time in design.published()
-            if family.workloads.get(time.workload) == workload and setup.device.startswith(time.chip)
-        ]
-        if all(frozenset(time.on) in cells for time in times):
-            for time in times:
-                on = frozenset(design.varied(tuple(time.on)))
-                yield PublishedTime(name, on, time.time_us, time.device, time.source, time.compiler)

@@ -8,11 +8,15 @@ from typing import Any
 
 from analysis.folder.manifest import Definition, Settings
 from study.process.watched import DEFAULT_TIMEOUT_S
-from study.run.design import UserFiles
+from study.subjects.protocol import UserFiles
 from variants.errors import InputError
 
 LAUNCHER = "launcher"  # stands for the flag of an argument that has none
-_CHOICES = {"cache": ("cold", "warm"), "timing": ("in-context", "back-to-back"), "gate": ("default", "full")}
+_CHOICES = {
+    "cache": ("cold", "warm"),
+    "timing": ("in-context", "back-to-back", "profiler"),
+    "gate": ("default", "full"),
+}
 _REPEATED = ("workload", "compiler", "vary", "tune", "stub", "change")
 
 

@@ -9,14 +9,16 @@ from typing import Any
 
 from analysis.folder import files
 from analysis.folder.files import encode
-from analysis.folder.manifest import FORMAT, Manifest, Settings, read_manifest
+from analysis.folder.manifest import FORMAT, Definition, Manifest, Settings, read_manifest
 from analysis.folder.record import RawRecord
 from analysis.folder.recorder import Recorder
 from analysis.folder.schema import Prepared
-from study.run.design import Design, UserFiles
+from study.process.blame import label
+from study.process.watched import WatchedTarget
+from study.run.design import Design
 from study.run.flags import file_words, named_files
-from study.run.prepare import PreparedKernel, launch_record
-from variants.errors import InputError, UnsupportedInput
+from study.subjects.protocol import Ready, UserFiles
+from variants.errors import InputError
 
 _SHOWN_DIFFERENCES = 5
 
@@ -65,12 +67,17 @@ def check_same(folder: Path, recorded: Manifest, now: Manifest) -> None:
     found = [
         text.replace("settings.", "--", 1).replace("--tiles", "--tile") for text in _walk(before, after, "")
     ]
-    then, today = ({each.file: each.sha256 for each in own.definitions} for own in (recorded, now))
-    pairs = zip(then.items(), today.values(), strict=False)
-    found += [f"the source of {file} has changed" for (file, old), new in pairs if old != new]
     for old, new in zip(recorded.parts, now.parts, strict=False):
         found += _differences(old.setup, new.setup) if old.setup and new.setup else []
     refuse(folder, found)
+    check_definitions(folder, recorded.definitions, now.definitions)
+
+
+def check_definitions(folder: Path, recorded: Sequence[Definition], now: Sequence[Definition]) -> None:
+    """Of the files that the named ones use. Those were compared before they were loaded."""
+    then = {each.file: each.sha256 for each in recorded if not each.flag}
+    edited = [each.file for each in now if then.get(each.file, each.sha256) != each.sha256]
+    refuse(folder, [f"the source of {file} has changed" for file in edited])
 
 
 def refuse(folder: Path, differences: Sequence[str]) -> None:
@@ -83,7 +90,9 @@ def refuse(folder: Path, differences: Sequence[str]) -> None:
         )
 
 
-def restore(design: Design, recorder: Recorder, raw: RawRecord) -> dict[str, list[PreparedKernel]]:
+def restore(
+    design: Design, recorder: Recorder, raw: RawRecord, target: WatchedTarget
+) -> dict[str, list[Ready]]:
     """Load every finished block into the raw record, and return the kernels of each prepared workload."""
 
     def kept(name: str) -> bool:
@@ -100,28 +109,25 @@ def restore(design: Design, recorder: Recorder, raw: RawRecord) -> dict[str, lis
 
     raw.load(recorder.folder, recorder.manifest, kept)
     return {
-        name: [_replanned(design, recorder, raw, name, record) for record in records]
+        name: [_restored(design, recorder.folder, target, name, record) for record in records]
         for name, records in raw.prepared.items()
     }
 
 
-def _replanned(
-    design: Design, recorder: Recorder, raw: RawRecord, name: str, record: Prepared
-) -> PreparedKernel:
-    """The plan comes from today's definitions, never from the run's own kernel files."""
-    before, cores = record.launch, raw.setup.cores
-    if before is None:
-        return PreparedKernel(record, None)
-    cell = design.cell(record.on)
-    try:
-        plan = next(design.candidates(design.workloads[name], cell, record.role, cores, before.tile))
-    except UnsupportedInput as refusal:
-        refuse(recorder.folder, [f"{before.file} can no longer be planned ({refusal})"])
-    after = launch_record(name, record.on, record.role, plan)
-    if after.sha256 != before.sha256:
-        refuse(recorder.folder, [f"the source of {before.file} has changed"])
-    refuse(recorder.folder, [f"for {before.file}, {each}" for each in _differences(before, after)])
-    return PreparedKernel(record, plan)
+def _restored(design: Design, folder: Path, target: WatchedTarget, name: str, record: Prepared) -> Ready:
+    ready = design.subject.restore(target, name, design.cell(record.on), record)
+    now, which = ready.record, f"{label(record.on, record.role)} of workload {name}"
+    if now.status != record.status:
+        refuse(folder, [f"{which} is now {now.status} ({now.reason})"])
+    before, after = (
+        {**each.sources, **({each.launch.file: each.launch.sha256} if each.launch else {})}
+        for each in (record, now)
+    )
+    refuse(
+        folder, [f"the source of {file} has changed" for file in before if before[file] != after.get(file)]
+    )
+    refuse(folder, [f"for {which}, {each}" for each in _differences(record.launch, now.launch)])
+    return ready
 
 
 def _differences(before: Any, after: Any) -> Iterator[str]:

@@ -2,10 +2,10 @@
 
 import contextlib
 import dataclasses
+import functools
 import importlib
-import os
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from analysis.errors import AnalysisError
@@ -17,19 +17,18 @@ from analysis.folder.record import RawRecord
 from analysis.folder.recorder import Recorder, draws_table
 from analysis.folder.schema import OK, Outcome, PlansFile, Prepared
 from analysis.folder.writing import CannotWrite, empty_out, locked, new_folder, refuse_if_taken, write_bytes
+from analysis.report.setting import describe_setting
 from analysis.results import Results
-from study.process.crew import MOST_HELPERS, Crew
+from study.process.blame import label
+from study.process.parallel import MOST_HELPERS, ParallelTarget, Targets
+from study.process.progress import say, stage
 from study.run import describe, resume
-from study.run.blame import label
 from study.run.blocks import Timer, places
-from study.run.design import Design, UserFiles, check_definitions, check_size, make_design
-from study.run.flags import file_words, named_files
-from study.run.prepare import PreparedKernel, prepare
-from study.run.progress import say, stage
+from study.run.design import Design, make_design, with_target
+from study.run.flags import command, file_words, named_files
 from study.run.schedule import Turn, run_block
-from study.targets.ascend_model.toolchain.choice import default_compiler
-from study.targets.known import find_target
-from study.targets.protocol import Request, Setup
+from study.subjects.protocol import Ready, UserFiles, check_size
+from study.targets.protocol import CannotReplay
 from variants.errors import AblationError, InputError
 
 _FEW_KERNELS = 8  # these are estimated before a helper would have started
@@ -43,22 +42,38 @@ def new_run(
     """Run the grid, and yield its folder and results while the folder is still locked."""
     if out is not None:
         refuse_if_taken(out)
-    design = settled_design(settings, user_files, timeout_s)
-    copies = describe.copy_definitions(design, user_files)
-    with new_folder(out, str(design.settings.target)) as folder:
-        recorder = Recorder(folder.absolute(), describe.first_manifest(design, list(copies)))
+    settings = with_target(settings)
+    with contextlib.ExitStack() as stack:
+        folder = functools.cache(lambda: stack.enter_context(new_folder(out, str(settings.target))))
         try:
-            recorder.update()
-            for definition, data in copies.items():
-                write_bytes(folder, definition.file, data)
-            _complete(design, recorder, timeout_s)
+            recorder = _record_new(settings, user_files, folder, timeout_s)
+        except CannotReplay as cause:
+            if settings.timing:
+                raise InputError(f"{cause}. Leave out --timing, or give --timing profiler.") from None
+            say(f"{cause}. So every cell is timed by the profiler.")
+            profiled = dataclasses.replace(settings, timing="profiler")
+            recorder = _record_new(profiled, user_files, folder, timeout_s)
+        yield folder(), read_results(folder(), recorder.manifest, recorder.records)
+
+
+def _record_new(
+    settings: Settings, user_files: UserFiles, folder: Callable[[], Path], timeout_s: float
+) -> Recorder:
+    """The folder is made only when it is needed, so that a refusal leaves none."""
+    with _targets(folder, timeout_s) as targets:
+        design = make_design(settings, user_files, targets)
+        recorder = Recorder(folder().absolute(), describe.first_manifest(design, ()))
+        try:
+            _keep_definitions(design, user_files, recorder)
+            _complete(design, user_files, recorder, targets)
         except (AblationError, AnalysisError, KeyboardInterrupt) as error:
             stopped = isinstance(error, KeyboardInterrupt | CannotWrite)
-            if not (stopped or recorder.records[0].prepared or any((folder / files.RAW).rglob("*.*"))):
-                empty_out(folder)
-            _tell_how_to_resume(folder, user_files)
+            begun = recorder.records[0].prepared or any((folder() / files.RAW).rglob("*.*"))
+            if isinstance(error, CannotReplay) or not (stopped or begun):
+                empty_out(folder())
+            _tell_how_to_resume(folder(), user_files)
             raise
-        yield folder, read_results(folder, recorder.manifest, recorder.records)
+    return recorder
 
 
 @contextlib.contextmanager
@@ -69,69 +84,46 @@ def resumed_run(given: Settings, user_files: UserFiles, folder: Path, timeout_s:
         )
     with locked(folder):
         recorded, settings = resume.recorded_run(folder, given, user_files)
-        design = settled_design(settings, user_files, timeout_s)
-        copies = describe.copy_definitions(design, user_files)
-        now = describe.first_manifest(design, list(copies))
-        resume.check_same(folder, recorded, now)
-        # What today's definitions say replaces what the manifest says, which may have been edited.
-        keys = ("settings", "toggles", "held_on", "variations", "workload_fields")
-        renewed = {key: getattr(now, key) for key in keys}
-        recorder = Recorder(folder.absolute(), dataclasses.replace(recorded, **renewed))
-        try:
-            for definition, data in zip(recorded.definitions, copies.values(), strict=False):
-                if not (folder / definition.file).exists():
-                    write_bytes(folder, definition.file, data)
-            _complete(design, recorder, timeout_s)
-        except (KeyboardInterrupt, CannotWrite):
-            _tell_how_to_resume(folder, user_files)
-            raise
+        with _targets(lambda: folder, timeout_s) as targets:
+            design = make_design(settings, user_files, targets)
+            now = describe.first_manifest(design, list(describe.copy_definitions(design, user_files)))
+            resume.check_same(folder, recorded, now)
+            # What today's definitions say replaces what the manifest says, which may have been edited.
+            keys = ("settings", "toggles", "held_on", "variations", "workload_fields")
+            renewed = {key: getattr(now, key) for key in keys}
+            recorder = Recorder(folder.absolute(), dataclasses.replace(recorded, **renewed))
+            try:
+                _complete(design, user_files, recorder, targets)
+            except (KeyboardInterrupt, CannotWrite):
+                _tell_how_to_resume(folder, user_files)
+                raise
         yield folder, read_results(folder, recorder.manifest, recorder.records)
 
 
-def settled_design(settings: Settings, user_files: UserFiles, timeout_s: float) -> Design:
-    """The checked design, with its target and its compilers chosen."""
-    if settings.target is None and settings.compiler:
-        settings = dataclasses.replace(settings, target="ascend-model")  # a card has its own compiler
-    if settings.target is None:
-        from study.targets.detect import choose_target
-
-        name, why = choose_target()
-        say(f"Target {name}: {why}.")
-        settings = dataclasses.replace(settings, target=name)
-    estimated = find_target(str(settings.target)).kind == "estimated"
-    if settings.compiler and not estimated:
-        raise InputError(
-            f"--compiler is for estimates, and {settings.target} measures with the compiler that is "
-            "installed. Leave out one of the two."
-        )
-    design = make_design(settings, user_files, timeout_s)
-    check_definitions(design)
-    if estimated and not settings.compiler:
-        compiler = (default_compiler(design.family.published, design.workloads),)
-        design = dataclasses.replace(design, settings=dataclasses.replace(design.settings, compiler=compiler))
-    return design
+def _targets(folder: Callable[[], Path], timeout_s: float) -> Targets:
+    targets = Targets(timeout_s, lambda: folder().absolute() / files.RAW)
+    targets.errands.append(_import_figures)
+    return targets
 
 
-@contextlib.contextmanager
-def open_targets(design: Design, raw: Path | None, timeout_s: float) -> Iterator[list[Crew]]:
-    """One for each compiler. All open at the start, so that a mistake in the last costs no time."""
-    settings = design.settings
-    chosen = settings.chip, settings.device, settings.cache, settings.draws, settings.seed or 0
-    many = len(design.kernels()) * len(design.workloads) > _FEW_KERNELS
-    helpers = MOST_HELPERS if many and design.target.kind == "estimated" else 0
-    with contextlib.ExitStack() as stack:
-        targets: list[Crew] = []
-        for compiler in settings.compiler or [""]:
-            name = os.path.expanduser(compiler)  # noqa: PTH111 (a recorded path hides the user's home)
-            own = Request(*chosen, str(raw) if raw else None, name or None, settings.timing)
-            target = Crew(str(settings.target), own, timeout_s, helpers)
-            stack.enter_context(target)
-            if settings.timing not in (None, target.setup.timing):
-                raise InputError(f"{settings.target} has one way to get a time. Leave out --timing.")
-            if any(target.setup.compiler == other.setup.compiler for other in targets):
-                raise InputError(f"--compiler {compiler} is {target.setup.compiler} again. Name each once.")
-            targets.append(target)
-        yield targets
+def _import_figures() -> None:
+    """The report will need these seconds."""
+    with contextlib.suppress(ImportError):
+        importlib.import_module("analysis.report.figures.export")
+
+
+def _keep_definitions(design: Design, user_files: UserFiles, recorder: Recorder) -> None:
+    """Copy the user's files into the run. A launcher may import more of them as it goes."""
+    copies, recorded = describe.copy_definitions(design, user_files), recorder.manifest.definitions
+    resume.check_definitions(recorder.folder, recorded, list(copies))
+    named = [each for each in recorded if each.flag] or [each for each in copies if each.flag]
+    used = dict.fromkeys(each for each in (*recorded, *copies) if not each.flag)
+    definitions = (*named, *used)
+    recorder.update(definitions=definitions, command=command(recorder.manifest.settings, definitions))
+    texts = {each.sha256: data for each, data in copies.items()}
+    for each in definitions:
+        if each.sha256 in texts and not (recorder.folder / each.file).exists():
+            write_bytes(recorder.folder, each.file, texts[each.sha256])
 
 
 def _tell_how_to_resume(folder: Path, user_files: UserFiles) -> None:
@@ -141,24 +133,24 @@ def _tell_how_to_resume(folder: Path, user_files: UserFiles) -> None:
         say(f"The run stopped, and its finished blocks are kept. To finish it: {shlex.join(words)}")
 
 
-def _complete(design: Design, recorder: Recorder, timeout_s: float) -> None:
+def _complete(design: Design, user_files: UserFiles, recorder: Recorder, targets: Targets) -> None:
     """Do whatever the recorder does not have yet."""
-    with open_targets(design, recorder.folder / files.RAW, timeout_s) as targets:
-        restored = _begin(design, recorder, [target.setup for target in targets])
-        for target, raw, kernels in zip(targets, recorder.records, restored, strict=True):
-            held = f", with {', '.join(design.grid.held_on)} held on" if design.grid.held_on else ""
-            say(f"{len(design.grid.cells)} cells{held}, {describe.describe_setup(target.setup)}.")
-            _Leg(design, recorder, raw, target).finish(kernels)
-            target.dismiss()
+    opened = targets.open(design.settings)
+    restored = _begin(design, user_files, recorder, opened)
+    for target, raw, kernels in zip(opened, recorder.records, restored, strict=True):
+        held = f", with {', '.join(design.grid.held_on)} held on" if design.grid.held_on else ""
+        say(f"{len(design.grid.cells)} cells{held}. {describe_setting(target.setup)}.")
+        _CompilerRun(design, user_files, recorder, raw, target).finish(kernels)
+        target.close_all()
     recorder.write_tables()
     recorder.update(finished=True)
 
 
 def _begin(
-    design: Design, recorder: Recorder, setups: Sequence[Setup]
-) -> list[dict[str, list[PreparedKernel]]]:
+    design: Design, user_files: UserFiles, recorder: Recorder, targets: Sequence[ParallelTarget]
+) -> list[dict[str, list[Ready]]]:
     """Record each compiler's setup. A resumed run must find them the same, and gets its kernels back."""
-    before = recorder.manifest
+    before, setups = recorder.manifest, [target.setup for target in targets]
     prefixes = ["", *(files.compiler_folder(setup.compiler) for setup in setups[1:])]
     first, *others = parts = [
         describe.first_part(design, *each) for each in zip(setups, prefixes, strict=True)
@@ -166,7 +158,7 @@ def _begin(
     now = dataclasses.replace(
         describe.with_setup(before, setups[0]), **vars(first), other_compilers=tuple(others)
     )
-    check_size(design, (now.settings.draws or 1) * len(setups))
+    check_size(design.outline, (now.settings.draws or 1) * len(setups))
     draws = {
         prefix + files.DRAWS: draws_table(each)
         for each, prefix in zip(setups, prefixes, strict=True)
@@ -177,63 +169,64 @@ def _begin(
         if any(files.digest(data) != before.files.get(name) for name, data in draws.items()):
             resume.refuse(recorder.folder, [f"the model's constants differ from those in {files.DRAWS}"])
     recorder.manifest, recorder.records = now, list(map(RawRecord, parts))
-    restored = [resume.restore(design, recorder, raw) for raw in recorder.records]
+    restored = [
+        resume.restore(design, recorder, *each) for each in zip(recorder.records, targets, strict=True)
+    ]
+    resume.check_definitions(
+        recorder.folder, before.definitions, list(describe.copy_definitions(design, user_files))
+    )
     for name, data in draws.items():
         recorder.write(name, data)
     for setup, raw in zip(setups, recorder.records, strict=True):
         raw.part = describe.with_findings(design, setup, raw)
     recorder.write_tables()
+    _keep_definitions(design, user_files, recorder)
     return restored
 
 
 @dataclasses.dataclass
-class _Leg:
+class _CompilerRun:
     """One compiler's share of a run."""
 
     design: Design
+    user_files: UserFiles
     recorder: Recorder
     raw: RawRecord
-    target: Crew
+    target: ParallelTarget
     told: set[str] = dataclasses.field(default_factory=set)
 
-    def finish(self, restored: Mapping[str, Sequence[PreparedKernel]]) -> None:
+    def finish(self, restored: Mapping[str, Sequence[Ready]]) -> None:
         design, blocks = self.design, range(1, (self.design.settings.blocks or 1) + 1)
         todo = {name: [n for n in blocks if n not in self.raw.blocks[name]] for name in design.workloads}
-        waiting: list[tuple[str, Sequence[PreparedKernel]]] = []
+        waiting: list[tuple[str, Sequence[Ready]]] = []
         if any(todo.values()):
-            self.target.warm_up()
+            many = len(design.kernels()) * len(design.workloads) > _FEW_KERNELS
+            self.target.warm_up(MOST_HELPERS if many and self.target.setup.kind == "estimated" else 0)
         for name in filter(todo.get, design.workloads):
-            kernels = restored.get(name) or self._keep_kernels(name, prepare(design, name, self.target))
-            self.target.work_ahead(
-                (each.plan, design.inputs(design.workloads[name], design.cell(each.record.on)))
-                for each in kernels
-                if each.plan and each.record.status == OK
-            )
+            kernels = restored.get(name) or self._prepare(name)
+            self.target.work_ahead([each.time for each in kernels if each.time and each.record.status == OK])
             waiting.append((name, kernels))
             # Helpers estimate one workload while the next is compiled and gated.
             if len(waiting) > bool(self.target.helpers):
                 self._time(*waiting.pop(0), todo)
-        if waiting:  # the report will need these seconds, and now the helpers can work meanwhile
-            with contextlib.suppress(ImportError):
-                importlib.import_module("analysis.report.figures.export")
         for name, kernels in waiting:
             self._time(name, kernels, todo)
 
-    def _time(self, name: str, kernels: Sequence[PreparedKernel], todo: Mapping[str, Sequence[int]]) -> None:
+    def _time(self, name: str, kernels: Sequence[Ready], todo: Mapping[str, Sequence[int]]) -> None:
         with stage(f"{name}: timing", len(todo[name]) * len(places(kernels, self.target.setup))) as advance:
-            timer = Timer(self.target, kernels, self.design, name, self.raw.outcomes(name), advance)
+            timer = Timer(self.target, kernels, self.raw.outcomes(name), advance)
             for block in todo[name]:
                 self._keep_block(name, block, timer.turns(f"{self.design.settings.seed}/{name}/{block}"))
 
-    def _keep_kernels(self, name: str, kernels: list[PreparedKernel]) -> list[PreparedKernel]:
+    def _prepare(self, name: str) -> list[Ready]:
+        kernels = self.design.subject.prepare(self.target, name, self.design.kernels())
         records, prefix = tuple(kernel.record for kernel in kernels), self.raw.part.prefix
-        for kernel in kernels:
-            if kernel.plan and kernel.record.launch:
-                self.recorder.write(prefix + kernel.record.launch.file, kernel.plan.source.encode())
+        for file, text in (each for kernel in kernels for each in kernel.files.items()):
+            self.recorder.write(prefix + file, text.encode())
         self.recorder.write(prefix + files.plans_file(name), encode(PlansFile(records), indent=None))
         self.raw.prepared[name] = records
         self.raw.part = describe.with_findings(self.design, self.target.setup, self.raw)
-        self.recorder.update()
+        _keep_definitions(self.design, self.user_files, self.recorder)
         self._tell_failures(name, records)
         return kernels
 

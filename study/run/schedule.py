@@ -14,7 +14,7 @@ from analysis.folder.files import encode
 from analysis.folder.manifest import Background
 from analysis.folder.schema import OK, Outcome, rounded
 from analysis.results import Level, ToggleInfo
-from study.run.blame import label
+from study.process.blame import label
 from study.targets.protocol import Setup
 from variants.errors import MissingRequirement
 

@@ -14,14 +14,14 @@ from analysis.folder.manifest import Background
 from analysis.folder.record import RawRecord
 from analysis.folder.schema import CELL, Outcome
 from analysis.formats import printable
-from study.process.watched import WatchedTarget
+from analysis.report.setting import describe_setting
+from study.process.parallel import ParallelTarget, Targets
 from study.run.blocks import Timer
-from study.run.describe import describe_setup, first_manifest, first_part, with_findings
-from study.run.design import Design
+from study.run.describe import first_manifest, first_part, with_findings
+from study.run.design import Design, make_design
 from study.run.flags import read_flags
-from study.run.prepare import prepare
-from study.run.runner import open_targets, settled_design
 from study.run.schedule import Schedule, Turn
+from study.targets.protocol import CannotReplay
 from variants.errors import AblationError, InputError
 
 _PREFIX = "ablate_"
@@ -35,7 +35,9 @@ def open_session(config: pytest.Config) -> Schedule:
         settings, user_files, timeout_s = read_flags(timeout=flags.pop("cell_timeout", None), **flags)
         if len(settings.compiler or ()) > 1:
             raise InputError("One pytest session takes one --compiler. `ablate run` takes several.")
-        session = _UsersSchedule(settled_design(settings, user_files, timeout_s), timeout_s)
+        targets = Targets(timeout_s)
+        config.add_cleanup(targets.close)
+        session = _UsersSchedule(make_design(settings, user_files, targets), targets)
     except (AblationError, AnalysisError) as error:
         raise pytest.Collector.CollectError(f"error: {error}") from None
     config.pluginmanager.register(session)
@@ -47,21 +49,23 @@ def _ending_the_session() -> Iterator[None]:
     """Bad input or a missing requirement is no cell's failure. Its status is 2, as from `ablate`."""
     try:
         yield
+    except CannotReplay as cause:
+        pytest.exit(f"error: {cause}. Add --timing profiler.", 2)
     except (AblationError, AnalysisError) as error:
         pytest.exit(f"error: {error}", 2)
 
 
 class _UsersSchedule(Schedule):
-    _target: WatchedTarget
+    _target: ParallelTarget
 
-    def __init__(self, design: Design, timeout_s: float) -> None:
+    def __init__(self, design: Design, targets: Targets) -> None:
         turns = [
             (name, Turn(on, CELL, functools.partial(self._time, name, on)))
             for name in design.workloads
-            for on in map(design.varied, design.grid.cells)
+            for on in map(design.grid.varied_in, design.grid.cells)
         ]
-        super().__init__(turns, design.toggle_infos())
-        self._design, self._timeout_s = design, timeout_s
+        super().__init__(turns, design.outline.toggles)
+        self._design, self._targets = design, targets
         self._chosen: set[tuple[str, tuple[str, ...]]] = set()
         self._ready: dict[str, dict[tuple[str, ...], Turn]] = {}
 
@@ -78,10 +82,8 @@ class _UsersSchedule(Schedule):
         self._chosen = {(case["workload"], case["turn"].on) for case in cases if case.get("schedule") is self}
         if not self._chosen or session.config.option.collectonly:
             return
-        stack = contextlib.ExitStack()
-        session.config.add_cleanup(stack.close)
         with _ending_the_session():
-            [self._target] = stack.enter_context(open_targets(self._design, None, self._timeout_s))
+            [self._target] = self._targets.open(self._design.settings)
         self.setup = self._target.setup
         self._raw = RawRecord(first_part(self._design, self.setup))
         if self.setup.kind == "estimated":  # without its draws, a saved estimate would have no ranges
@@ -92,18 +94,19 @@ class _UsersSchedule(Schedule):
         with _ending_the_session():
             if name not in self._ready:
                 whole = self._design
-                cells = [cell for cell in whole.grid.cells if (name, whole.varied(cell)) in self._chosen]
-                design = whole.only(cells, variations=False)
-                kernels = prepare(design, name, self._target)
+                cells = [
+                    cell for cell in whole.grid.cells if (name, whole.grid.varied_in(cell)) in self._chosen
+                ]
+                kernels = whole.subject.prepare(self._target, name, whole.only(cells).kernels())
                 self._raw.prepared[name] = [kernel.record for kernel in kernels]
-                turns = Timer(self._target, kernels, design, name, (), lambda: None).turns("")
+                turns = Timer(self._target, kernels, (), lambda: None).turns("")
                 self._ready[name] = {turn.on: turn for turn in turns if turn.role == CELL}
             return self._ready[name][on].take()
 
     def _background(self) -> Background:
         for name in self._ready:
             self._raw.blocks[name][1] = [each for workload, each in self.outcomes if workload == name]
-        manifest = first_manifest(self._design.only(self._design.grid.cells, variations=False), ())
+        manifest = first_manifest(self._design.only(self._design.grid.cells), ())
         return manifest.background(with_findings(self._design, self.setup, self._raw))
 
     def pytest_benchmark_update_json(self, output_json: dict[str, Any]) -> None:
@@ -119,9 +122,10 @@ class _UsersSchedule(Schedule):
         background = self._background()
         rounds = "an estimate from one draw of the model's constants, not a measurement"
         if self.setup.kind == "measured":
-            rounds = "the device's time for one launch"
-        lines = [f"Times are {describe_setup(self.setup)}. Each round is {rounds}."]
+            rounds = "the device's time for one call"
+        lines = [f"{describe_setting(self.setup)}. Each round is {rounds}."]
         lines += [f"{each.toggle}: {each.verdict}. {each.reason}" for each in background.caveats]
+        lines += [f"Warning: {each.text}" for each in background.cautions]
         lines += [f"Warning: {text}" for text in background.warnings]
         now = {each.fullname: each.group for each in config._benchmarksession.benchmarks}
         for saved in (config._benchmarksession.compared_mapping or {}).values():

@@ -1,5 +1,7 @@
 """Tensors laid out as a plan says, between guard bands."""
 
+import functools
+
 import torch
 
 from variants.plan import Buffer
@@ -8,6 +10,8 @@ from variants.plan import Buffer
 GUARD_BYTES = 4096
 # Read as any of the float types, this byte gives a finite value that no input holds.
 _GUARD_BYTE = 0x5A
+_CHUNK_WORDS = {"cpu": 1 << 18}
+_CARDS_CHUNK_WORDS = 1 << 23
 
 
 def place(buffer: Buffer, values: torch.Tensor) -> torch.Tensor:
@@ -40,3 +44,23 @@ def copy_to(view: torch.Tensor, device: torch.device | str) -> torch.Tensor:
 def same_view(view: torch.Tensor, storage: torch.Tensor) -> torch.Tensor:
     """The elements of another flat tensor that are where the view's are in its own storage."""
     return storage.as_strided(view.shape, view.stride(), view.storage_offset())
+
+
+def as_bytes(view: torch.Tensor) -> torch.Tensor:
+    """All of the view's storage. Autograd does not notice a write to this."""
+    return torch.empty(0, dtype=torch.uint8, device=view.device).set_(view.untyped_storage())
+
+
+def fingerprint(view: torch.Tensor) -> int:
+    """A checksum of its storage, made on its device. It tells a change without keeping a copy."""
+    data, weights = as_bytes(view), _weights(view.device)
+    whole_words = len(data) // 4 * 4
+    pieces = [*data[:whole_words].view(torch.int32).split(len(weights)), data[whole_words:]]
+    return hash(tuple(torch.stack([(piece * weights[: len(piece)]).sum() for piece in pieces]).tolist()))
+
+
+@functools.cache
+def _weights(device: torch.device) -> torch.Tensor:
+    """Odd and irregular, so that neither a change nor a swap cancels out."""
+    places = torch.arange(_CHUNK_WORDS.get(device.type, _CARDS_CHUNK_WORDS), device=device)
+    return (places * 2654435761 + 12345) ** 2 >> 7 | 1

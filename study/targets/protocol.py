@@ -19,6 +19,8 @@ from variants.plan import Plan
 if TYPE_CHECKING:
     import torch
 
+    from analysis.results import KernelTime
+
 
 class CellFailure(AblationError):
     """One cell cannot be timed. It is recorded with this status and reason, and the grid goes on."""
@@ -47,6 +49,16 @@ class NotLaunchable(CellFailure):
     status = "not-launchable"
 
 
+class Unsupported(CellFailure):
+    """Its author left it out, which is no fault."""
+
+    status = "unsupported"
+
+
+class CannotReplay(AblationError):
+    """A cell cannot be timed in a graph, so the whole study must be timed by the profiler."""
+
+
 @dataclass(frozen=True)
 class Request:
     """The user's choices. None leaves the choice to the target, which refuses any that it cannot honour."""
@@ -59,6 +71,7 @@ class Request:
     raw_folder: str | None = None  # for output that is kept as it comes, such as a profiler's
     compiler: str | None = None  # tutorial, released or a path
     timing: Neighbours | None = None
+    users_code: bool = False  # it will run a launcher, which gets the compiler as its vendor set it up
 
 
 @dataclass(frozen=True)
@@ -75,6 +88,28 @@ class Timing:
     forced: Mapping[str, str] = field(default_factory=dict)  # as in `Setup`, but seen only at launch
     cautions: tuple[str, ...] = ()  # what the answer itself must say about this time
     unsure: bool = False  # a known weakness decides it, so no order that rests on it is firm
+    kernels: tuple[KernelTime, ...] = ()
+
+
+@dataclass(frozen=True)
+class Ran:
+    """One Triton launch that the user's code made."""
+
+    plan: Plan
+    compiled: Compiled
+    config: str = ""  # what its autotuner chose, if it chose
+    warnings: tuple[str, ...] = ()
+    race: str = ""  # why the order of its programs may matter
+    explanation: str = ""
+
+
+@dataclass
+class Recording:
+    """Collects launches. An interpreter runs programs that race in another `order` for each of 0, 1 and 2."""
+
+    order: int = 0
+    explain: bool = False  # have the model say what each launch's time is spent on
+    launches: list[Ran] = field(default_factory=list)
 
 
 class Target(Protocol):

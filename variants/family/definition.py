@@ -28,6 +28,7 @@ class Published:
     device: str
     source: str
     compiler: str = ""  # the one that it was measured with
+    note: str = ""  # what a reader must know beside an answer that is anchored to this time
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from variants.errors import DefinitionError, InputError
 from variants.family.definition import Family
 from variants.origin import blamed_on
-from variants.plan import ELEMENT_BYTES, Buffer
+from variants.plan import ELEMENT_BYTES, MAX_WORKLOAD_BYTES, Buffer
 from variants.sweeps import parse_value, sweep, written
 
 if TYPE_CHECKING:
@@ -101,3 +101,12 @@ def _choices(family: Family) -> str:
     grouped = {name for names in groups.values() for name in names}
     single = [name for name in family.workloads if name not in grouped]
     return ", ".join(single + [f"{group} ({names[0]} to {names[-1]})" for group, names in groups.items()])
+
+
+def check_bytes(family: Family, name: str, workload: Any) -> None:
+    size = sum(buffer.span * buffer.element_bytes for buffer in declared_buffers(family, workload))
+    if size > MAX_WORKLOAD_BYTES:
+        raise InputError(
+            f"The buffers of workload {name} take {size >> 20:,} MiB; the limit is "
+            f"{MAX_WORKLOAD_BYTES >> 20:,} MiB. Choose a smaller one."
+        )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import enum
 import inspect
+import math
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -12,16 +13,17 @@ from typing import Any
 
 import torch
 
-from variants.cells import Cell, Grid, Levels, full_grid
+from variants.cells import Levels, full_grid
 from variants.errors import DefinitionError, InputError
 from variants.family.toggle import RESERVED_NAMES
-from variants.launcher.loaded import Arguments, Order
+from variants.launcher.order import AUTOTUNE, TUNED, Arguments, Choices, Order
 from variants.origin import Origin
 from variants.plan import Scalar
 from variants.sweeps import parse_factor, parse_value, sweep, written
 
-DEVICE, CORES, AUTOTUNE = "device", "cores", "autotune"
+DEVICE, CORES = "device", "cores"
 DEFAULT_WORKLOAD = "default"
+MAX_TUNINGS = 256
 _REQUIRED = inspect.Parameter.empty
 
 
@@ -39,17 +41,18 @@ class Parameters:
             del self.defaults[name]
         self._settable = {**self.defaults, AUTOTUNE: self.defaults.get(AUTOTUNE, 1)}
 
-    def settle(self, order: Order) -> tuple[Grid, dict[str, Arguments]]:
+    def settle(self, order: Order) -> Choices:
         points = self._points(order.workloads)
         in_workloads = {name for point in points.values() for name in point}
         on, off = self._flags(order.on, "--on"), self._flags(order.off, "--off")
         if both := set(on) & set(off):
             raise InputError(f"{min(both)} is held both on and off. Choose one.")
-        unasked = [
-            name for name, value in self.defaults.items() if value is False and name not in in_workloads
-        ]
-        factors = [f for f in self._factors(order.vary or unasked) if f.name not in (*on, *off)]
-        if not factors:
+        tuned = self._tuned(order.tune)
+        taken = in_workloads | {each.name for each in tuned}
+        unasked = [name for name, value in self.defaults.items() if value is False and name not in taken]
+        asked = order.vary or ([] if order.fixed else unasked)
+        factors = [each for each in self._factors(asked) if each.name not in (*on, *off)]
+        if not (factors or order.fixed):
             raise InputError(
                 f"Nothing of {self._name} varies. Give it a parameter that defaults to False, or name one "
                 f"with its levels: --vary NAME=a,b. {self._listed()}"
@@ -57,6 +60,10 @@ class Parameters:
         varied = {factor.name for factor in factors}
         if twice := in_workloads & {*varied, *on, *off}:
             raise InputError(f"{min(twice)} is set by --workload, and also varied or held. Choose one.")
+        if twice := {each.name for each in tuned} & {*in_workloads, *varied, *on, *off}:
+            raise InputError(
+                f"{min(twice)} is tuned, and also varied, held or set by --workload. Choose one."
+            )
         toggles = [factor.name for factor in factors if repr(factor.levels) == "(False, True)"]
         if reserved := [name for name in toggles if name.lower() in RESERVED_NAMES]:
             raise DefinitionError(
@@ -68,9 +75,9 @@ class Parameters:
                 f"{len(grid.cells):,} cells and {len(points):,} workloads make more than this run's limit of "
                 f"{order.max_calls:,} launches. Vary less, or split the workloads."
             )
-        fixed = {name: value for name, value in self.defaults.items() if name not in (*varied, *on)}
+        chosen = (*varied, *on, *(each.name for each in tuned))
+        fixed = {name: value for name, value in self.defaults.items() if name not in chosen}
         fixed |= dict.fromkeys(off, False)
-        self._given = {label: {**dict.fromkeys(off, False), **point} for label, point in points.items()}
         workloads = {}
         for label, point in points.items():
             fields = {**fixed, **point}
@@ -79,16 +86,21 @@ class Parameters:
                     f"{self._origin}: {self._name} needs a value for {missing[0]}. Give it a default, "
                     f"or add --workload {missing[0]}=VALUE. The device goes to a parameter named {DEVICE}."
                 )
-            workloads[label] = Arguments(label, {name: _shown(value) for name, value in fields.items()})
-        return grid, workloads
+            shown = {name: _shown(value) for name, value in fields.items()}
+            workloads[label] = Arguments(shown, {**dict.fromkeys(off, False), **point})
+        return Choices(self._name, self._origin, grid, workloads, tuned)
 
-    def values(self, grid: Grid, workload: str, cell: Cell) -> dict[str, Any]:
+    def values(self, levels: Mapping[str, Scalar]) -> dict[str, Any]:
         """Of every parameter but those that we give."""
-        levels: dict[str, Scalar] = {
-            name: name in cell for name in grid.toggles_in(grid.varied + grid.held_on)
-        }
-        levels |= {factor.name: factor.level_in(cell) for factor in grid.factors} | self._given[workload]
         return {**self.defaults, **{name: self._meant(name, level) for name, level in levels.items()}}
+
+    def _tuned(self, texts: Sequence[str]) -> tuple[Levels, ...]:
+        if bare := [text for text in texts if "=" not in text and text != AUTOTUNE]:
+            raise InputError(f"--tune {bare[0]}: give the values to try, as in --tune {bare[0]}=64,128,256.")
+        tuned = self._factors([text for text in texts if text != AUTOTUNE], "--tune")
+        if math.prod(len(each.levels) for each in tuned) > MAX_TUNINGS:
+            raise InputError(f"--tune makes more than the limit of {MAX_TUNINGS} choices. List fewer values.")
+        return (*tuned, Levels(AUTOTUNE, (TUNED,))) if AUTOTUNE in texts else tuple(tuned)
 
     def _points(self, choices: Sequence[str]) -> dict[str, dict[str, Scalar]]:
         points: dict[str, dict[str, Scalar]] = {}
@@ -116,14 +128,14 @@ class Parameters:
                 raise InputError(f"{option} {name}: that is no False/True parameter. Give values: {example}")
         return [name for name in self._settable if name in names]
 
-    def _factors(self, texts: Sequence[str]) -> list[Levels]:
+    def _factors(self, texts: Sequence[str], option: str = "--vary") -> list[Levels]:
         factors: dict[str, Levels] = {}
         for text in texts:
             name = text.partition("=")[0].strip()
             if name in factors:
-                raise InputError(f"--vary names {name} twice. List its levels once: --vary {name}=a,b.")
+                raise InputError(f"{option} names {name} twice. List its levels once: {option} {name}=a,b.")
             if "=" in text:
-                factors[name] = parse_factor(text, self._default(name, "--vary"), self._level)
+                factors[name] = parse_factor(text, self._default(name, option), self._level)
             else:
                 factors[name] = Levels(self._flags([name], "--vary")[0], (False, True))
         return [factors[name] for name in self._settable if name in factors]
@@ -186,11 +198,15 @@ def named_parameters(function: Callable[..., Any]) -> dict[str, Any]:
     return {p.name: p.default for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
 
 
-def call_with(function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
-    """Passes those values that the function takes."""
+def taken_by(function: Callable[..., Any], values: Mapping[str, Any]) -> dict[str, Any]:
     parameters = inspect.signature(function).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-    taken = {name: value for name, value in values.items() if takes_any or name in parameters}
+    return {name: value for name, value in values.items() if takes_any or name in parameters}
+
+
+def call_with(function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
+    """Passes those values that the function takes."""
+    parameters, taken = inspect.signature(function).parameters, taken_by(function, values)
     positional = [name for name, each in parameters.items() if each.kind is each.POSITIONAL_ONLY]
     return function(*[taken.pop(name) for name in positional if name in taken], **taken)
 

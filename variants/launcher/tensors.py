@@ -1,153 +1,122 @@
-"""A launcher's tensors: made alike in every cell, and described as a plan's buffers."""
+"""Finding a launcher's tensors, and seeing each as the whole of its memory."""
 
 from __future__ import annotations
 
-import math
-import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import dataclasses
+import functools
+import inspect
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 
+from variants.origin import is_users
 from variants.plan import Buffer
 
-_EMPTY = {torch.empty, torch.empty_like, torch.empty_strided, torch.Tensor.new_empty}
-_RANDOM_REALS = {torch.randn, torch.rand, torch.randn_like, torch.rand_like}
-_RANDOM_IN_PLACE = {torch.Tensor.normal_, torch.Tensor.uniform_}
-_RANDOM_INTEGERS = {torch.randint, torch.randperm}
-_SIZED = {torch.empty, torch.zeros, torch.ones, torch.full, torch.randn, torch.rand, torch.randint}
 _LONGEST_NAME = 60
-
-
-class TooLarge(Exception):
-    pass
-
-
-class AlikeInEveryCell(TorchFunctionMode):
-    """Random values do not depend on a tensor's type, and `empty` holds seeded ones, so a gap shows.
-
-    With `on_cpu`, code that names its card stays on the CPU.
-    """
-
-    def __init__(self, seed: int, on_cpu: bool, max_bytes: float) -> None:
-        super().__init__()
-        self._seed, self._on_cpu, self._max_bytes = seed, on_cpu, max_bytes
-        self.drawn: list[tuple[int, ...]] = []  # the shapes of the random tensors, in order
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = dict(kwargs or {})
-        if self._on_cpu:
-            if func == torch.Tensor.is_cuda.__get__:  # type: ignore[attr-defined]
-                return True
-            if func is torch.Tensor.cuda:
-                return args[0]
-            if func in (torch.device, torch.Tensor.to):
-                args = list(map(_on_cpu, args))
-            if "device" in kwargs:
-                kwargs["device"] = _on_cpu(kwargs["device"])
-        if func in _SIZED:
-            self._check_size(args, kwargs)
-        if func in _RANDOM_IN_PLACE:
-            return args[0].copy_(
-                func(args[0].new_empty(args[0].shape, dtype=torch.float32), *args[1:], **kwargs)
-            )
-        if func in _RANDOM_REALS | _RANDOM_INTEGERS and "out" not in kwargs:
-            return self._random(func, args, kwargs)
-        result = func(*args, **kwargs)
-        if func in _EMPTY and result.numel() and not result.is_meta:
-            result.detach().copy_(self._leftovers(result))
-        return result
-
-    def _random(self, func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        dtype = kwargs.get("dtype") or (getattr(args[0], "dtype", None) if args else None)
-        if isinstance(dtype, torch.dtype) and not dtype.is_complex:
-            common = torch.float32 if func in _RANDOM_REALS else torch.int64
-            tensor = func(*args, **{**kwargs, "dtype": common}).to(dtype)
-        else:
-            tensor = func(*args, **kwargs)
-        self.drawn.append(tuple(tensor.shape))
-        return tensor
-
-    def _leftovers(self, tensor: torch.Tensor) -> torch.Tensor:
-        generator = torch.Generator().manual_seed(self._seed + (1 << 31))
-        if tensor.is_floating_point():
-            return torch.randn(tensor.shape, generator=generator, device="cpu", dtype=torch.float32)
-        most = 2 if tensor.dtype == torch.bool else 128
-        return torch.randint(most, tensor.shape, generator=generator, device="cpu", dtype=torch.uint8)
-
-    def _check_size(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        shape = kwargs.get("size") or next((each for each in args if isinstance(each, tuple | list)), args)
-        if all(isinstance(size, int) for size in shape) and not _is_meta(kwargs.get("device")):
-            size = math.prod(shape) * (kwargs.get("dtype") or torch.float32).itemsize
-            if size > self._max_bytes:
-                raise TooLarge(size)
-
-
-def _is_meta(device: Any) -> bool:
-    return str(device) == "meta"
-
-
-def _on_cpu(device: Any) -> Any:
-    is_card = isinstance(device, str | torch.device) and re.fullmatch(r"(npu|cuda)(:\d+)?", str(device))
-    return "cpu" if is_card else device
+_DEEPEST = 5
 
 
 def type_name(tensor: torch.Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
 
+def is_plain(value: Any) -> bool:
+    """Whether it is a tensor with one block of memory."""
+    if type(value) not in (torch.Tensor, torch.nn.Parameter):
+        return False
+    return value.layout == torch.strided and not value.is_meta and torch._C._has_storage(value)
+
+
 def storage_key(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
+    return tensor.untyped_storage()._cdata
 
 
-def storage_bytes(tensor: torch.Tensor) -> torch.Tensor:
-    """A copy, on the CPU, of all the memory that the tensor is a view of."""
-    whole = tensor.new_zeros(0, dtype=torch.uint8).set_(tensor.untyped_storage())
-    return whole.to("cpu", copy=True)
+def whole(tensor: torch.Tensor) -> torch.Tensor:
+    """All of its memory, in its shape if it covers that. Autograd does not notice a write to this."""
+    storage = tensor.untyped_storage()
+    alias = torch.empty(0, dtype=tensor.dtype, device=tensor.device).set_(storage)
+    order = sorted(range(tensor.dim()), key=lambda axis: -tensor.stride()[axis])
+    if tensor.numel() == len(alias) and tensor.detach().permute(order).is_contiguous():
+        return alias.as_strided(tensor.shape, tensor.stride(), 0)
+    return alias
 
 
-@dataclass(frozen=True)
-class Allocation:
-    """One allocation at the moment of the launch. A kernel may reach all of it, so all of it is a buffer."""
-
-    arguments: Mapping[str, torch.Tensor]
-    contents: torch.Tensor
-
-    @property
-    def name(self) -> str:
-        joined = "+".join(self.arguments)
-        return joined if len(joined) <= _LONGEST_NAME else f"{next(iter(self.arguments))}+others"
-
-    def as_buffer(self, like: torch.Tensor) -> tuple[Buffer, torch.Tensor]:
-        """With its values, in the type of `like`, and in its shape if that covers the memory."""
-        size = like.element_size()
-        missing = -len(self.contents) % size if len(self.contents) else size
-        padded = torch.cat([self.contents, self.contents.new_zeros(missing)]) if missing else self.contents
-        flat = padded.view(like.dtype)
-        order = sorted(range(like.dim()), key=lambda axis: -like.stride()[axis])
-        if like.dim() and like.numel() == len(flat) and like.permute(order).is_contiguous():
-            buffer = Buffer.dense(self.name, type_name(like), like.shape, order)
-        else:
-            buffer = Buffer.dense(self.name, type_name(like), flat.shape)
-        return buffer, flat.as_strided(buffer.shape, buffer.strides)
-
-
-def allocations(tensors: Mapping[str, torch.Tensor]) -> dict[int, Allocation]:
-    shared: dict[int, dict[str, torch.Tensor]] = {}
+def buffers_of(tensors: Mapping[str, torch.Tensor]) -> dict[int, tuple[Buffer, torch.Tensor]]:
+    """A kernel may reach all the memory that an argument is a view of, so all of it is one buffer."""
+    sharing: dict[int, list[str]] = {}
     for name, tensor in tensors.items():
-        shared.setdefault(storage_key(tensor), {})[name] = tensor
-    return {
-        key: Allocation(views, storage_bytes(next(iter(views.values())))) for key, views in shared.items()
-    }
+        sharing.setdefault(storage_key(tensor), []).append(name)
+    buffers = {}
+    for key, (first, *others) in sharing.items():
+        name, memory = "+".join([first, *others]), whole(tensors[first])
+        if not (memory.dim() and memory.numel()):
+            memory = memory.reshape(1) if memory.numel() else memory.new_zeros(1)
+        name = name if len(name) <= _LONGEST_NAME else f"{first}+others"
+        buffers[key] = Buffer(name, type_name(memory), tuple(memory.shape), memory.stride()), memory
+    return buffers
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
-    """Those that a function returned, alone or in tuples, lists and dictionaries."""
+    """Those that a function returned, in any nesting."""
+    return [tensor for _, tensor in named_tensors(value, "", functions=False)]
+
+
+def named_tensors(
+    value: Any, name: str, functions: bool = True, depth: int = _DEEPEST
+) -> Iterator[tuple[str, torch.Tensor]]:
+    """The tensors that a value holds, or that a function refers to, as its author would name them."""
     if isinstance(value, torch.Tensor):
-        return [torch.view_as_real(value.detach()) if value.is_complex() else value.detach()]
-    items = value.values() if isinstance(value, Mapping) else value if isinstance(value, tuple | list) else ()
-    return [tensor for item in items for tensor in tensors_in(item)]
+        yield name, value
+    elif hasattr(type(value), "__dlpack__") and hasattr(type(value), "__cuda_array_interface__"):
+        yield name, torch.from_dlpack(value)  # CuPy's, for one
+    elif depth:
+        for part, item in _parts(value, name, functions).items():
+            yield from named_tensors(item, part, functions, depth - 1 if functions else depth)
+
+
+def _parts(value: Any, name: str, functions: bool) -> Mapping[str, Any]:
+    if isinstance(value, Mapping):
+        return {f"{name}[{key!r}]": item for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return {f"{name}[{place}]": item for place, item in enumerate(value)}
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {f"{name}.{each.name}": getattr(value, each.name, None) for each in dataclasses.fields(value)}
+    if not functions:
+        return {}
+    if isinstance(value, torch.nn.Module):
+        return {f"{name}.{key}": item for key, item in value.state_dict(keep_vars=True).items()}
+    if isinstance(value, functools.partial):
+        arguments = {f"argument {place}": item for place, item in enumerate(value.args, start=1)}
+        return {**arguments, **value.keywords, name: value.func}
+    if inspect.ismethod(value):
+        return {name or "self": value.__self__}
+    if inspect.isfunction(value) and is_users(value.__code__.co_filename):
+        return _variables(value)
+    return {}
+
+
+def _variables(function: Any) -> dict[str, Any]:
+    code, scope = function.__code__, function.__globals__
+    found = dict(
+        zip(code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False)
+    )
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            found[name] = cell.cell_contents
+        except ValueError:  # only another branch assigns it
+            continue
+    return found | {name: scope[name] for name in code.co_names if name in scope}
+
+
+def leaves_of(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    """The tensors whose `grad` a backward pass from these would set."""
+    leaves = {id(each): each for each in tensors if each.is_leaf and each.requires_grad}
+    pending, seen = [each.grad_fn for each in tensors], set()
+    while pending:
+        if (node := pending.pop()) is not None and node not in seen:
+            seen.add(node)
+            pending += [following for following, _ in node.next_functions]
+            if (leaf := getattr(node, "variable", None)) is not None:
+                leaves[id(leaf)] = leaf
+    return list(leaves.values())

@@ -1,16 +1,23 @@
 """The `cuda` target: times measured on an NVIDIA GPU."""
 
+import contextlib
 import functools
+import os
 import threading
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
 
 import torch
 
-from study.targets.cuda import ptx
+from analysis.results import KernelTime
+from study.targets.cuda import profile, ptx, replay
 from study.targets.cuda.nvml import Watch
-from study.targets.cuda.replay import Call, Ends, describe_method, settle, time_call
 from study.targets.memory import copy_to, whole_storage
+from study.targets.operations import Ends, Operation, Restorer, Tensors, operation_of
 from study.targets.protocol import (
+    CannotReplay,
     CellFailure,
     Compiled,
     DoesNotFit,
@@ -23,11 +30,14 @@ from study.targets.protocol import (
     UnknownOption,
 )
 from variants.errors import InputError, MissingRequirement, UnsupportedInput
+from variants.launcher.importing import deepest_line
 from variants.nvidia import check_dependent_launch
+from variants.origin import Origin
 from variants.plan import Plan
 from variants.running import compile_only, launch, load_kernel
 
 _LARGEST_LAUNCH_GRID = (2**31 - 1, 65535, 65535)
+_CALLS_TO_SPLIT = 5
 
 
 class CudaTarget:
@@ -42,6 +52,8 @@ class CudaTarget:
         self._watch = Watch(str(device.uuid))
         cache = request.cache or "cold"
         self._neighbours = request.timing or "in-context"
+        profiled = self._neighbours == "profiler"
+        variables = {name: value for name, value in sorted(os.environ.items()) if name.startswith("TRITON_")}
         self.setup = Setup(
             target="cuda",
             kind="measured",
@@ -49,7 +61,9 @@ class CudaTarget:
             device=device.name,
             cores=device.multi_processor_count,
             cache=cache,
-            method=describe_method(self._neighbours, cache),
+            method=profile.describe_method(cache)
+            if profiled
+            else replay.describe_method(self._neighbours, cache),
             timing=self._neighbours,
             versions={
                 "torch": str(torch.__version__),
@@ -57,12 +71,14 @@ class CudaTarget:
                 "cuda": str(torch.version.cuda),
                 "driver": self._watch.driver_version,
             },
-            settings={"capability": f"{device.major}.{device.minor}", "l2_bytes": str(device.L2_cache_size)},
+            settings={
+                "capability": f"{device.major}.{device.minor}",
+                "l2_bytes": str(device.L2_cache_size),
+                **variables,
+            },
         )
 
     def compile(self, plan: Plan) -> Compiled:
-        from triton import OutOfResources
-
         check_launch_grid(plan.launch_grid)
         try:
             check_dependent_launch(plan, self.device)
@@ -74,10 +90,22 @@ class CudaTarget:
                     kernel[(1, 1, 1)]  # loads the binary, which is when Triton checks that it fits
         except UnsupportedInput as error:
             raise NotLaunchable(str(error)) from error
-        except OutOfResources as error:
-            raise (DoesNotFit if "memory" in error.name else NotLaunchable)(str(error)) from error
         except Exception as error:  # generated source holds users' code, and Triton's errors share no base
-            raise UnknownOption.named_in(str(error)) or NotCompiled(_with_causes(error)) from error
+            raise self.launch_failure(error) from error
+        return self.described(kernel)
+
+    def launch_failure(self, error: Exception) -> CellFailure:
+        from triton import OutOfResources
+
+        if isinstance(error, OutOfResources):
+            return (DoesNotFit if "memory" in error.name else NotLaunchable)(str(error))
+        if isinstance(error, RuntimeError) and "CUDA" in str(error):
+            return CellFailure(str(error))
+        return UnknownOption.named_in(str(error)) or NotCompiled(_with_causes(error))
+
+    def described(self, kernel: Any) -> Compiled:
+        if not hasattr(kernel, "asm"):  # not every autotuner hands on what it launched
+            return Compiled("")
         facts = (
             Fact("registers", kernel.n_regs, "per thread"),
             Fact("spills", kernel.n_spills, "per thread"),
@@ -95,18 +123,64 @@ class CudaTarget:
     def time(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> Timing:
         return self.time_call(functools.partial(launch, plan), tensors)
 
-    def time_call(self, call: Call, tensors: Mapping[str, torch.Tensor], ends: Ends | None = None) -> Timing:
-        """Time any function of the tensors that can be captured in a graph, just as a plan is timed."""
-        try:
+    def time_call(
+        self, call: Callable[[Tensors], object], tensors: Tensors, ends: Ends | None = None
+    ) -> Timing:
+        """Time any function of the tensors, just as a plan is timed."""
+        with _enough_memory():
+            return self.time_operation(operation_of(call, tensors, self.device, ends))
+
+    def time_operation(self, operation: Operation) -> Timing:
+        with _enough_memory():
+            if self._neighbours == "profiler":
+                calls = profile.profile_calls(operation, self.setup.cache, profile.CALLS, side_stream=False)
+                samples_us = tuple(sum(task.us for task in tasks) for tasks in calls)
+                return Timing(
+                    samples_us, warnings=tuple(self._watch.warnings()), kernels=profile.by_kernel(calls)
+                )
             if not self._settled:
-                settle(self._watch)
+                replay.settle(self._watch)
                 self._settled = True
-            return time_call(call, tensors, self.setup.cache, self._neighbours, self._watch, ends)
-        except torch.cuda.OutOfMemoryError as error:
-            raise CellFailure(
-                "The GPU has too little free memory to time this workload. Choose a smaller one, or another "
-                "GPU with --device."
-            ) from error
+            return replay.time_operation(operation, self.setup.cache, self._neighbours, self._watch)
+
+    def rehearse(self, operation: Operation) -> tuple[KernelTime, ...]:
+        """Raises `CannotReplay` unless a graph can hold all of its work."""
+        if operation.one_launch or self._neighbours == "profiler":
+            return ()
+        with _enough_memory():
+            calls = profile.profile_calls(operation, self.setup.cache, _CALLS_TO_SPLIT, side_stream=True)
+        if not calls[0]:
+            raise CellFailure("the operation does no work on the device")
+        if escaped := [task.name for task in calls[0] if task.on_default_stream]:
+            raise CannotReplay(f"it launches {escaped[0]} on the default stream")
+        with replay.on_side_stream():
+            work = operation.make()
+            restorer = Restorer(operation, work)
+            work.call()
+            restorer.restore(work)
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                replay.capture(lambda work: work.call(), [work], keep_results=False)
+        except Exception as error:
+            first = error.__context__ or error  # ending a spoiled capture fails too
+            where = deepest_line(first, Origin("", 0))
+            line = f" at {Path(where.file).name}:{where.line}" if where.line else ""
+            raise CannotReplay(
+                f"it waits for the host{line}, or does something else that a graph cannot hold"
+            ) from None
+        return profile.by_kernel(calls)
+
+
+@contextlib.contextmanager
+def _enough_memory() -> Iterator[None]:
+    try:
+        yield
+    except torch.cuda.OutOfMemoryError as error:
+        raise CellFailure(
+            "The GPU has too little free memory to time this workload. Choose a smaller one, or another "
+            "GPU with --device."
+        ) from error
 
 
 def check_launch_grid(launch_grid: tuple[int, ...]) -> None:

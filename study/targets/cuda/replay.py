@@ -1,36 +1,38 @@
-"""Device time of a call, from replays of a CUDA graph that repeats it."""
+"""Device time of an operation, from replays of a CUDA graph that repeats it."""
 
+import contextlib
+import functools
 import math
 import statistics
+import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import torch
 
 from study.targets.cuda.nvml import Watch
-from study.targets.memory import span, whole_storage
+from study.targets.memory import as_bytes, span
+from study.targets.operations import MOST_COPIES, Operation, Restorer, Work, operation_of
 from study.targets.protocol import Cache, CellFailure, Neighbours, Timing
-from variants.peers.contest import Tensors
 
-# A call that allocates its results returns them by name.
-Call = Callable[[Tensors], object]
+Turn = Callable[[Work], object]
 
-REPLAYS = 15
-MOST_CALLS = 256
+MOST_REPLAYS, FEWEST_REPLAYS = 15, 5
 ROTATION_BYTES = 2 << 30
 # Starting a graph costs a few µs of device time, which is more than 5% of a shorter replay.
 SHORTEST_REPLAY_US = 100.0
+_WANTED_REPLAY_US = 1000.0
+_ALL_REPLAYS_US = 30_000.0
+_LONGEST_COPYING_S = 0.5  # for a launcher that is slow to call
 # Writing several times the L2's size leaves none of the inputs in it, whatever its replacement policy.
 _FLUSH_L2_SIZES = 4
 # An idle GPU lowers its clock, and the host's preparations leave it idle.
-_WARM_UP_S = 0.05
-# About 1 ms of spinning on the device, during which the host enqueues the replay and both events.
-_HEAD_START_CYCLES = 2_000_000
-_ALIGNMENT_BYTES = 512
+_WARM_UP_S = 0.015
+# About 0.4 ms of spinning on the device, during which the host enqueues the replay and both events.
+_HEAD_START_CYCLES = 800_000
 # On an H100 with driver 580, each launch costs 0.36 µs more, for good, once a process has captured four
 # graphs on one stream and replayed them on another, which is how torch.cuda.graph is normally used.
-_SETTLING_GRAPHS = 8
+_SETTLING_GRAPHS = 4
 
 _NEIGHBOURS: Mapping[Neighbours, str] = {
     "in-context": "In context: the device time that a call adds to a CUDA graph in which an elementwise "
@@ -40,138 +42,171 @@ _NEIGHBOURS: Mapping[Neighbours, str] = {
     "divided by their number",
 }
 _CACHES: Mapping[Cache, str] = {
-    "cold": f"Cold: each call of a replay (up to {MOST_CALLS}, within {ROTATION_BYTES >> 30} GiB) has its "
-    "own copy of every buffer, weights and indices included, and L2 is overwritten before the replay.",
-    "warm": f"Warm: all {MOST_CALLS} calls of a replay use the same buffers, which stay in L2 as far as they "
-    "fit.",
+    "cold": "Cold: each call has its own copy of every tensor, weights and indices included, and L2 is "
+    "overwritten before the replay.",
+    "warm": "Warm: all calls use the same tensors, which stay in L2 as far as they fit. An input that a call "
+    "changes is restored before the next, and that time is taken off.",
 }
 
 
 def describe_method(neighbours: Neighbours, cache: Cache) -> str:
     return (
-        f"{_NEIGHBOURS[neighbours]}; {REPLAYS} replays after a warm-up, with the inputs restored before "
-        f"each. {_CACHES[cache]}"
+        f"{_NEIGHBOURS[neighbours]}. A replay has up to {MOST_COPIES} calls, to last about "
+        f"{_WANTED_REPLAY_US / 1000:g} ms, and {FEWEST_REPLAYS} to {MOST_REPLAYS} replays follow a warm-up, "
+        f"with the inputs restored before each. {_CACHES[cache]}"
     )
 
 
-@dataclass(frozen=True)
-class Ends:
-    """The tensor that the kernel before a call writes, and the one that the kernel after it reads."""
-
-    fed: str
-    read: str
-    most_bytes: int | None = None
+def count_calls(call_us: float, most: int) -> int:
+    """A power of two, so that noise in `call_us` seldom changes it."""
+    return min(most, 2 ** max(0, math.ceil(math.log2(_WANTED_REPLAY_US / call_us))))
 
 
 def count_copies(bytes_each: int, free_bytes: int) -> int:
-    """How many copies of the buffers a cold replay rotates over. Other users keep most of the free memory."""
-    return max(1, min(MOST_CALLS, min(ROTATION_BYTES, free_bytes // 4) // bytes_each))
+    """How many copies a cold replay may rotate over. Other users keep most of the free memory."""
+    return max(1, min(MOST_COPIES, min(ROTATION_BYTES, free_bytes // 4) // max(1, bytes_each)))
 
 
-class Rotation:
-    """Copies of some tensors, each with the strides, guard bands and pointer alignment of its original."""
+@functools.cache
+def _side_stream(device: int) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
 
-    def __init__(self, tensors: Tensors, copies: int, device: torch.device) -> None:
-        self._pools: dict[str, tuple[torch.Tensor, torch.Tensor]] = {}
-        self.copies: list[dict[str, torch.Tensor]] = [{} for _ in range(copies)]
-        for name, view in tensors.items():
-            original = whole_storage(view).to(device)
-            step = _ALIGNMENT_BYTES // view.element_size()
-            pitch = math.ceil(len(original) / step) * step
-            pool = original.new_empty((copies, pitch))
-            self._pools[name] = pool[:, : len(original)], original
-            for index, copy in enumerate(self.copies):
-                offset = index * pitch + int(view.storage_offset())
-                copy[name] = pool.as_strided(view.shape, view.stride(), offset)
-        self.restore()
 
-    def restore(self) -> None:
-        for pool, original in self._pools.values():
-            pool.copy_(original)
+@contextlib.contextmanager
+def on_side_stream() -> Iterator[None]:
+    """Graphs are captured there, and launchers called, since a backward pass follows its forward."""
+    stream = _side_stream(torch.cuda.current_device())
+    torch.cuda.synchronize()
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch.cuda.stream(stream))
+        if cupy := sys.modules.get("cupy"):  # it has a current stream of its own
+            stack.enter_context(cupy.cuda.ExternalStream(stream.cuda_stream))
+        yield
+    torch.cuda.synchronize()
 
-    def find_ends(self) -> Ends:
-        """The first tensor that a call on the first copy left alone, and the last that it changed."""
-        kept = {
-            name: torch.equal(pool[0].view(torch.uint8), original.view(torch.uint8))
-            for name, (pool, original) in self._pools.items()
-        }
-        fed = next((name for name in kept if kept[name]), next(iter(kept)))
-        return Ends(fed, next((name for name in reversed(kept) if not kept[name]), fed))
+
+def new_flush(cache: Cache) -> torch.Tensor:
+    size = _FLUSH_L2_SIZES * torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
+    return torch.empty(size if cache == "cold" else 0, dtype=torch.uint8, device="cuda")
 
 
 def settle(watch: Watch) -> None:
     """Bring a new process to the state that all later timings find, or its first few would look faster."""
+    operation = operation_of(lambda copy: copy["x"].neg_(), {"x": torch.ones(1)}, torch.device("cuda"))
     for _ in range(_SETTLING_GRAPHS):
-        time_call(lambda copy: copy["x"].neg_(), {"x": torch.ones(1)}, "cold", "back-to-back", watch)
+        time_operation(operation, "warm", "back-to-back", watch)
 
 
-def time_call(
-    call: Call, tensors: Tensors, cache: Cache, neighbours: Neighbours, watch: Watch, ends: Ends | None = None
-) -> Timing:
-    """Microseconds per call on the current device, one sample per replay. The tensors stay as they are."""
-    device = torch.device("cuda", torch.cuda.current_device())
+def time_operation(operation: Operation, cache: Cache, neighbours: Neighbours, watch: Watch) -> Timing:
+    """Microseconds per call on the current device, one sample per replay."""
+    with on_side_stream():
+        first = operation.make()
+        restorer = Restorer(operation, first)
+        made_bytes = sum(each.nbytes for each in first.call())  # compiles and tunes, for these very pointers
+        restorer.restore(first)
+    calls = count_calls(_rough_us(first), MOST_COPIES)
     if cache == "cold":
-        bytes_each = sum(view.untyped_storage().nbytes() for view in tensors.values())
-        rotation = Rotation(tensors, count_copies(max(1, bytes_each), _free_bytes()), device)
-        turns = rotation.copies
-        flush_bytes = _FLUSH_L2_SIZES * torch.cuda.get_device_properties(device).L2_cache_size
+        bytes_each = made_bytes + sum(each.untyped_storage().nbytes() for each in first.tensors.values())
+        works = _copies(
+            operation, first, min(calls, operation.most_copies, count_copies(bytes_each, _free()))
+        )
+        turns, between = works, None
     else:
-        rotation = Rotation(tensors, 1, device)
-        turns = rotation.copies * MOST_CALLS
-        flush_bytes = 0
-    flush = torch.empty(flush_bytes, dtype=torch.uint8, device=device)
-    call(turns[0])  # compiles and autotunes, for the very pointers that are timed
-    steps = between_neighbours(call, ends or rotation.find_ends()) if neighbours == "in-context" else (call,)
-    graphs = [_capture(step, turns, keep_results=cache == "cold") for step in steps]
+        works, turns, between = [first], [first] * calls, restorer.restore if restorer else None
+    pairs = [pair for work in works for pair in restorer.pairs(work)]
 
-    warm_until = time.perf_counter() + _WARM_UP_S
-    while time.perf_counter() < warm_until:
-        for graph in graphs:
-            graph.replay()
-        torch.cuda.synchronize()
+    def restore() -> None:
+        if pairs:
+            torch._foreach_copy_(*map(list, zip(*pairs, strict=True)))
 
-    warnings = watch.warnings()
-    events = []
-    for graph in graphs * REPLAYS:
-        rotation.restore()
-        flush.zero_()
-        events.append(_enqueue_timed(graph))
-    warnings += watch.warnings()  # while the replays run
-    torch.cuda.synchronize()
-    replays_us = [1000 * start.elapsed_time(end) for start, end in events]
-    if neighbours == "in-context":
+    whole, bare = turns_of(operation, between, in_context=neighbours == "in-context")
+    graphs = [capture(turn, turns, keep_results=cache == "cold") for turn in (whole, bare) if turn]
+    replays_us, warnings = _replayed(graphs, restore, new_flush(cache), watch)
+    restore()  # some tensors outlive a call of the launcher
+    if bare:
         bare_us = statistics.median(replays_us[1::2])  # or one disturbed replay would give a negative time
         replays_us = [whole_us - bare_us for whole_us in replays_us[::2]]
     warnings += judge_replays(replays_us, len(turns))
     return Timing(tuple(us / len(turns) for us in replays_us), warnings=tuple(dict.fromkeys(warnings)))
 
 
-def between_neighbours(call: Call, ends: Ends) -> tuple[Call, Call]:
-    """The call between its neighbours, and the neighbours alone.
+def _rough_us(work: Work) -> float:
+    graph = capture(lambda work: work.call(), [work], keep_results=False)
+    start, end = _enqueue_timed(graph)
+    torch.cuda.synchronize()
+    start_up_us = 3.0
+    return max(1.0, 1000 * start.elapsed_time(end) - start_up_us)
 
-    Alone, the second reads what the first wrote. An unwritten result would have to come from memory, and
-    that wait would be taken off the call's time.
+
+def _copies(operation: Operation, first: Work, count: int) -> list[Work]:
+    works, until = [first], time.perf_counter() + _LONGEST_COPYING_S
+    with on_side_stream():
+        while len(works) < count and time.perf_counter() < until:
+            works.append(operation.make())
+            works[-1].call()  # what it sets up on its first call is not timed
+    return works
+
+
+def turns_of(operation: Operation, between: Turn | None, in_context: bool) -> tuple[Turn, Turn | None]:
+    """A call with all that surrounds it, and the surroundings alone, if there are any.
+
+    Alone, the second neighbour reads what the first wrote. An unwritten result would have to come from
+    memory, and that wait would be taken off the call's time.
     """
-    read_bytes = 0
+    in_context, read_bytes = in_context and bool(operation.fed), 0
 
-    def whole(turn: Tensors) -> object:
+    def before(work: Work) -> int:
+        if between:
+            between(work)
+        return rewrite(work.tensors[operation.fed], operation.most_fed_bytes) if in_context else 0
+
+    def whole(work: Work) -> object:
         nonlocal read_bytes
-        fed = _rewrite(turn[ends.fed], ends.most_bytes)
-        results = call(turn)
-        written = {**turn, **results} if isinstance(results, Mapping) else turn
-        read_bytes = _rewrite(written[ends.read], fed)
+        fed_bytes, results = before(work), work.call()
+        if in_context and results and results[0].is_cuda == work.tensors[operation.fed].is_cuda:
+            read_bytes = rewrite(results[0], fed_bytes)
         return results
 
-    def bare(turn: Tensors) -> None:
-        _rewrite(turn[ends.fed], ends.most_bytes)
-        _rewrite(turn[ends.fed], read_bytes)
+    def bare(work: Work) -> None:
+        before(work)
+        if read_bytes:
+            rewrite(work.tensors[operation.fed], read_bytes)
 
-    return whole, bare
+    return whole, bare if in_context or between else None
 
 
-def _rewrite(view: torch.Tensor, most_bytes: int | None) -> int:
+def rewrite(view: torch.Tensor, most_bytes: int | None) -> int:
     """An ordinary kernel that reads the view's first bytes and writes them back. Returns their number."""
-    return len(view.as_strided((span(view),), (1,)).view(torch.uint8)[:most_bytes].bitwise_or_(0))
+    start, size = int(view.storage_offset()), view.element_size()
+    return len(as_bytes(view)[start * size : (start + span(view)) * size][:most_bytes].bitwise_or_(0))
+
+
+def _replayed(
+    graphs: Sequence[torch.cuda.CUDAGraph], restore: Callable[[], None], flush: torch.Tensor, watch: Watch
+) -> tuple[list[float], list[str]]:
+    """The graphs take turns."""
+
+    def replay_each() -> list[tuple[torch.cuda.Event, torch.cuda.Event]]:
+        events = []
+        for graph in graphs:
+            restore()
+            flush.zero_()
+            events.append(_enqueue_timed(graph))
+        return events
+
+    warm_until = time.perf_counter() + _WARM_UP_S
+    while True:
+        start, end = replay_each()[0]
+        torch.cuda.synchronize()
+        if time.perf_counter() > warm_until:
+            break
+    affordable = int(_ALL_REPLAYS_US / (1000 * start.elapsed_time(end)))
+    events = [
+        pair for _ in range(max(FEWEST_REPLAYS, min(MOST_REPLAYS, affordable))) for pair in replay_each()
+    ]
+    warnings = watch.warnings()  # while the replays run
+    torch.cuda.synchronize()
+    return [1000 * start.elapsed_time(end) for start, end in events], warnings
 
 
 def judge_replays(replays_us: Sequence[float], calls: int) -> list[str]:
@@ -179,7 +214,7 @@ def judge_replays(replays_us: Sequence[float], calls: int) -> list[str]:
     if impossible := [us for us in replays_us if not 0 < us < math.inf]:
         raise CellFailure(
             f"The device's timer gave {impossible[0]:.3g} µs, which is not positive and finite. Repeat on "
-            "an idle device, or with --timing back-to-back, which subtracts nothing."
+            "an idle device, or with --timing back-to-back."
         )
     ordered = sorted(replays_us)
     low, median, high = (ordered[len(ordered) * quarter // 4] for quarter in (1, 2, 3))
@@ -187,26 +222,34 @@ def judge_replays(replays_us: Sequence[float], calls: int) -> list[str]:
     if median < SHORTEST_REPLAY_US:
         warnings.append(
             f"The {calls} calls of a replay took under {SHORTEST_REPLAY_US:.0f} µs, so the cost of starting "
-            "a graph blurs this time. Use smaller buffers, free some device memory, or time it warm."
+            "a graph blurs this time. Make every tensor inside the launcher, or time it warm."
         )
     if high > 1.1 * low:
         warnings.append("The middle half of the replays spans more than 10%. Repeat on an idle device.")
     return warnings
 
 
-def _free_bytes() -> int:
+def _free() -> int:
     return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
 
 
-def _capture(call: Call, turns: Sequence[Tensors], keep_results: bool) -> torch.cuda.CUDAGraph:
+def capture(turn: Turn, works: Sequence[Work], keep_results: bool) -> torch.cuda.CUDAGraph:
+    """Not with `torch.cuda.graph`, whose collecting and freeing take longer than all the replays."""
+    free_bytes, all_bytes = torch.cuda.mem_get_info()
+    if free_bytes < 0.75 * all_bytes:  # nothing can be given back during a capture
+        torch.cuda.empty_cache()
     graph = torch.cuda.CUDAGraph()
     # A freed result would lend its memory to the next call, whose writes would then never leave L2.
     results = []
-    with torch.cuda.graph(graph):
-        for turn in turns:
-            results.append(call(turn))
-            if not keep_results:
-                results.clear()
+    with on_side_stream():
+        graph.capture_begin()
+        try:
+            for work in works:
+                results.append(turn(work))
+                if not keep_results:
+                    results.clear()
+        finally:
+            graph.capture_end()
     return graph
 
 

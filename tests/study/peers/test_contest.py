@@ -15,7 +15,7 @@ from study.cli import app
 from study.peers.contest import hold
 from study.peers.on_gpu import GpuTrack
 from study.peers.sources import find_sources
-from study.targets.cuda.replay import Ends
+from study.targets.operations import Ends
 from study.targets.protocol import CellFailure, Setup, Timing
 from tests.study.targets.cuda.kernels import needs_gpu
 from variants import causal_conv1d_update_reference

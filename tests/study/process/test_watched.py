@@ -3,8 +3,8 @@ import os
 import pytest
 
 from study.process.watched import Crashed, WatchedTarget
-from study.run.fitting import Unsupported, first_fit
-from study.targets.protocol import DoesNotFit, Request
+from study.subjects.fitting import first_fit
+from study.targets.protocol import DoesNotFit, Request, Unsupported
 from tests.study.run.driving import fake_targets
 from tests.study.run.tiny import FAMILY, Shape
 from variants.errors import UnsupportedInput

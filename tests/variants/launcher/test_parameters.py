@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from variants.errors import AblationError
-from variants.launcher.loaded import Order
+from variants.launcher.order import Order
 from variants.launcher.parameters import Parameters
 from variants.origin import Origin
 
@@ -25,7 +25,8 @@ def bench(
 
 def settled(function=bench, **flags):
     parameters = Parameters(function, Origin("bench.py", 3))
-    return parameters, *parameters.settle(Order(launcher="", **flags))
+    choices = parameters.settle(Order(launcher="", **flags))
+    return parameters, choices.grid, choices.workloads
 
 
 @pytest.mark.parametrize(
@@ -34,6 +35,7 @@ def settled(function=bench, **flags):
         ({}, ["", "fuse", "skip", "fuse+skip"]),
         ({"on": ["skip"]}, ["skip", "skip+fuse"]),
         ({"off": ["skip"]}, ["", "fuse"]),
+        ({"tune": ["skip=false,true"]}, ["", "fuse"]),
         ({"workloads": ["skip=true"]}, ["", "fuse"]),
         ({"vary": ["safe=true,false"]}, ["", "safe=False"]),
         ({"vary": ["safe=False,True"]}, ["", "safe"]),
@@ -58,7 +60,8 @@ def test_the_flags_choose_the_cells(flags, cells):
 )
 def test_a_level_is_read_as_its_default_suggests(text, values):
     parameters, grid, _ = settled(vary=[text])
-    assert [parameters.values(grid, "default", cell)[text.partition("=")[0]] for cell in grid.cells] == values
+    [factor] = grid.factors
+    assert [parameters.values({factor.name: level})[factor.name] for level in factor.levels] == values
 
 
 def test_a_workload_records_all_that_does_not_vary_and_its_name_gives_it_again():
@@ -83,6 +86,10 @@ def test_a_workload_records_all_that_does_not_vary_and_its_name_gives_it_again()
         ({"vary": ["TILE=1,2", "TILE=3,4"]}, "TILE twice"),
         ({"vary": ["dtype=int64,int33"]}, "names nothing like its default, int64"),
         ({"vary": ["TILE=1,2"], "workloads": ["TILE=4"]}, "TILE is set by --workload, and also varied"),
+        ({"tune": ["TILE"]}, "--tune TILE: give the values to try"),
+        ({"tune": ["SIZE=1,2"]}, "--tune SIZE: bench .* has no such parameter"),
+        ({"tune": ["TILE=1,2"], "workloads": ["TILE=4"]}, "TILE is tuned, and also"),
+        ({"tune": ["autotune"], "vary": ["autotune=1,2"]}, "autotune is tuned, and also"),
         ({"on": ["fuse"], "off": ["skip"]}, "Nothing of bench varies"),
         ({"workloads": ["n=1,2,3"], "max_calls": 11}, "4 cells and 3 workloads .* limit of 11"),
         ({"workloads": ["large"]}, "no workload 'large'"),

@@ -11,7 +11,7 @@ import sys
 import pytest
 
 from study.process.watched import WatchedTarget
-from study.run.fitting import first_fit
+from study.subjects.fitting import first_fit
 from study.targets.detect import choose_target
 from study.targets.protocol import DoesNotFit, Request
 from tests.study.targets.ascend_model.plans import STORE, plan_of

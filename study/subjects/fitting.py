@@ -4,13 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from study.process.watched import WatchedTarget
-from study.targets.protocol import CellFailure, Compiled, DoesNotFit
+from study.targets.protocol import CellFailure, Compiled, DoesNotFit, Unsupported
 from variants.errors import UnsupportedInput
 from variants.plan import Plan
-
-
-class Unsupported(CellFailure):
-    status = "unsupported"
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@ import json
 
 import psutil
 import pytest
+from study.process.crew import Crew
 
 from analysis.folder.read import read_run
-from study.process.crew import Crew
 from study.run.design import Settings, UserFiles, make_design
 from study.targets.protocol import CellFailure, Request
 from tests.study.run.driving import ESTIMATE, TINY, ablate, contents, fake_targets, toggle_file, wait_for

@@ -18,11 +18,7 @@ from unittest import mock
 import numpy as np
 import torch
 
-from variants.errors import DefinitionError, InputError, MissingRequirement
-from variants.launcher.jitted import DECORATORS, Autotune, Jitted, listeners
-from variants.launcher.source import Unwritable, parameter_name, plain, write_module
-from variants.launcher.stand_in import standing_in
-from variants.launcher.tensors import (
+from study.peers.captured_tensors import (
     AlikeInEveryCell,
     Allocation,
     TooLarge,
@@ -32,6 +28,10 @@ from variants.launcher.tensors import (
     tensors_in,
     type_name,
 )
+from variants.errors import DefinitionError, InputError, MissingRequirement
+from variants.launcher.jitted import DECORATORS, Autotune, Jitted, listeners
+from variants.launcher.source import Unwritable, parameter_name, plain, write_module
+from variants.launcher.stand_in import standing_in
 from variants.origin import Origin
 from variants.plan import ELEMENT_BYTES, Address, Plan, Returned, Scalar
 

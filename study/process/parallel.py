@@ -1,0 +1,107 @@
+"""A run's targets. An estimating one works on several cores; a device is never shared."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import queue
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from study.process.child import COMPILE_THREADS
+from study.process.watched import WatchedTarget
+from study.targets.protocol import Request, Timing
+from variants.errors import InputError
+
+if TYPE_CHECKING:
+    from analysis.folder.manifest import Settings
+
+Job = Callable[[WatchedTarget], Timing]  # times one cell, in any process of the target
+
+MOST_HELPERS = min(COMPILE_THREADS, 4) - 1  # each is a process of about 400 MB
+
+
+class ParallelTarget(WatchedTarget):
+    """A watched target with helpers, which are further copies of it that work ahead on its times."""
+
+    def __init__(self, name: str, request: Request, timeout_s: float) -> None:
+        super().__init__(name, request, timeout_s)
+        self.helpers: list[WatchedTarget] = []
+        self._idle: queue.SimpleQueue[WatchedTarget] = queue.SimpleQueue()
+        self._threads = ThreadPoolExecutor(1)
+        self._ahead: dict[Job, Future[Timing]] = {}
+
+    def __exit__(self, *_: object) -> None:
+        self.close_all()
+
+    def close_all(self) -> None:
+        for helper in self.helpers:
+            helper.stopping.set()
+        self._threads.shutdown(cancel_futures=True)
+        for target in (self, *self.helpers):
+            target.close()
+
+    def warm_up(self, helpers: int) -> None:
+        """Every process needs torch, whose import takes seconds. So they all import it at the same time."""
+        self._threads = ThreadPoolExecutor(max(helpers, 1))
+        for _ in range(helpers):
+            helper = self.copy()
+            self.helpers.append(helper)
+            self._idle.put(helper)
+            self._threads.submit(self._help, WatchedTarget.apply, _import_torch)
+        process = self._running()
+        with self._ended_unless_finished():
+            process.send("apply", _import_torch, ())
+            process.receive(None)
+
+    def work_ahead(self, jobs: Sequence[Job]) -> None:
+        """`do` will be asked for these very jobs, in this order. Helpers start from the other end."""
+        for job in reversed(jobs) if self.helpers else ():
+            self._ahead[job] = self._threads.submit(self._help, job)
+
+    def do(self, job: Job) -> Timing:
+        ahead = self._ahead.pop(job, None)
+        return job(self) if ahead is None or ahead.cancel() else ahead.result()
+
+    def _help(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        helper = self._idle.get()
+        try:
+            return method(helper, *arguments)
+        finally:
+            self._idle.put(helper)
+
+
+def _import_torch(_: object) -> None:
+    importlib.import_module("torch")
+
+
+class Targets(contextlib.ExitStack):
+    """One for each compiler, opened when they are first needed. `raw` gives the folder for raw output."""
+
+    def __init__(self, timeout_s: float, raw: Callable[[], Path] | None = None) -> None:
+        super().__init__()
+        self._timeout_s, self._raw = timeout_s, raw
+        self._opened: list[ParallelTarget] = []
+        self.errands: list[Callable[[], object]] = []  # for the command to do while a target is busy
+
+    def open(self, settings: Settings, users_code: bool = False) -> list[ParallelTarget]:
+        """All open at once, so that a mistake in the last costs no time."""
+        if self._opened:
+            return self._opened
+        chosen = settings.chip, settings.device, settings.cache, settings.draws, settings.seed or 0
+        raw = str(self._raw()) if self._raw else None
+        for compiler in settings.compiler or [""]:
+            name = os.path.expanduser(compiler)  # noqa: PTH111 (a recorded path hides the user's home)
+            request = Request(*chosen, raw, name or None, settings.timing, users_code)
+            target = ParallelTarget(str(settings.target), request, self._timeout_s)
+            target.errands = self.errands
+            self.enter_context(target)
+            if settings.timing not in (None, target.setup.timing):
+                raise InputError(f"{settings.target} has one way to get a time. Leave out --timing.")
+            if any(target.setup.compiler == other.setup.compiler for other in self._opened):
+                raise InputError(f"--compiler {compiler} is {target.setup.compiler} again. Name each once.")
+            self._opened.append(target)
+        return self._opened

@@ -1,0 +1,1 @@
+"""What can be studied: one class for each kind, behind one protocol."""

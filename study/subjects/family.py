@@ -1,0 +1,260 @@
+"""A kernel family as a subject: each cell is planned, fitted to the chip, and held to the reference."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import importlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from analysis.folder.manifest import Settings
+from analysis.folder.schema import CELL, OK, VARIATION, Prepared
+from analysis.results import Caution, PublishedTime, ToggleInfo, VariationInfo
+from study.process.blame import attempt, label, reason
+from study.process.parallel import Targets
+from study.process.progress import stage
+from study.process.watched import WatchedTarget
+from study.subjects.family_flags import chosen_grid
+from study.subjects.fitting import Fit, fit_all
+from study.subjects.protocol import (
+    WHOLE,
+    Outline,
+    Ready,
+    Role,
+    UserFiles,
+    check_size,
+    launch_facts,
+    launch_record,
+    toggle_infos,
+    with_variations,
+)
+from study.targets.ascend_model.toolchain.choice import default_compiler
+from study.targets.known import find_target
+from study.targets.protocol import CellFailure, Setup, UnknownOption
+from variants.cells import Cell
+from variants.errors import DefinitionError, InputError, UnsupportedInput
+from variants.family.definition import Published
+from variants.family.loading import load_family, toggles_in, with_toggles
+from variants.family.planning import Machine, candidate_plans
+from variants.family.toggle import Toggle, Variation
+from variants.family.workloads import check_bytes, choose_workloads, fields_of, make_inputs
+from variants.plan import Plan, Scalar
+
+if TYPE_CHECKING:
+    import torch
+
+    from study.targets.gate import Expected
+
+MAX_TOGGLES_WITH_VARIATIONS = 5
+# Stands in for the device's count while definitions are checked.
+_ANY_CORES = 48
+
+
+class FamilySubject:
+    """It imports torch late, since a refusal should not wait for that."""
+
+    def __init__(self, settings: Settings, files: UserFiles, targets: Targets) -> None:
+        for flag in ("reference", "tune", "stub", "since", "change"):
+            if getattr(files, flag, None) or getattr(settings, flag, None):
+                raise InputError(
+                    f"--{flag} goes with a launcher, FILE.py:FUNCTION. Leave it out for a family."
+                )
+        target = find_target(str(settings.target))
+        own = [toggle for path in files.toggles for toggle in toggles_in(path)]
+        self._files, self._dialect = files, target.dialect
+        self._family = family = with_toggles(load_family(files.family), own)
+        self._grid, settings = chosen_grid(family, target.dialect, settings, [toggle.name for toggle in own])
+        self._workloads = choose_workloads(family, settings.workload or ())
+        for name, workload in self._workloads.items():
+            check_bytes(family, name, workload)
+        self._settings = settings = dataclasses.replace(settings, workload=tuple(self._workloads))
+        if target.kind == "estimated" and not settings.compiler:
+            compiler = default_compiler(family.published, self._workloads)
+            settings = dataclasses.replace(settings, compiler=(compiler,))
+        varied = self._toggles(self._grid.varied)
+        variations = [
+            (t, each) for t in varied for each in t.variations if len(varied) <= MAX_TOGGLES_WITH_VARIATIONS
+        ]
+        _check_names([each for _, each in variations])
+        self._variations = {VARIATION + each.name: each for _, each in variations}
+        self.outline = Outline(
+            name=family.name,
+            title=family.title,
+            settings=settings,
+            grid=self._grid,
+            toggles=toggle_infos(self._grid, map(self._info, varied)),
+            workloads={
+                name: {key: v if isinstance(v, Scalar) else str(v) for key, v in fields_of(each).items()}
+                for name, each in self._workloads.items()
+            },
+            variations=tuple(VariationInfo(v.name, t.name, v.about, v.remainder) for t, v in variations),
+            automated_by={toggle.name: toggle.automated_by for toggle in varied if toggle.automated_by},
+        )
+        check_size(self.outline, settings.blocks or settings.draws or 1)
+        self._check_definitions()
+        # The same object for as long as it can be, since only another is sent to the target.
+        self._inputs = functools.lru_cache(2)(self._make_inputs)
+        targets.errands.append(functools.partial(importlib.import_module, "torch"))
+
+    def candidates(
+        self, workload: str, cell: Cell, role: Role, cores: int, tile: int | None = None
+    ) -> Iterator[Plan]:
+        tile = tile or next((int(each.level_in(cell)) for each in self._grid.factors), self._settings.tile)
+        yield from candidate_plans(
+            self._family,
+            self._workloads[workload],
+            self._grid.toggles_in(cell),
+            Machine(self._dialect, cores),
+            tile=tile,
+            variation=self._variations.get(role),
+        )
+
+    def prepare(
+        self, target: WatchedTarget, workload: str, wanted: Sequence[tuple[Cell, Role]], gate: bool = True
+    ) -> list[Ready]:
+        with stage(f"{workload}: compiling", len(wanted)) as advance:
+            candidates = [self.candidates(workload, cell, role, target.setup.cores) for cell, role in wanted]
+            fits = dict(zip(wanted, fit_all(target, candidates, advance), strict=True))
+        self._refuse_unknown_options(fits)
+        records = {
+            (cell, role): _record(workload, self._grid.varied_in(cell), role, fit)
+            for (cell, role), fit in fits.items()
+            if role == CELL or _is_another_kernel(fit, fits[cell, CELL])
+        }
+        if compiled := [key for key, record in records.items() if gate and record.status == OK]:
+            from study.targets.gate import expectation
+
+            expected = expectation(self._family, self._workloads[workload], self._inputs(workload))
+            with stage(f"{workload}: gating", len(compiled)) as advance:
+                for key in compiled:
+                    records[key] = self._gated(target, workload, fits[key], records[key], expected)
+                    advance()
+        return [
+            self._ready(workload, record, fits[cell, role].plan)
+            for (cell, role), record in records.items()
+            if role == CELL or records[cell, CELL].status == OK
+        ]
+
+    def restore(self, target: WatchedTarget, workload: str, cell: Cell, record: Prepared) -> Ready:
+        """The plan comes from today's definitions, never from the run's own kernel files."""
+        if record.launch is None:
+            return Ready(record)
+        try:
+            plan = next(self.candidates(workload, cell, record.role, target.setup.cores, record.launch.tile))
+        except UnsupportedInput as refusal:
+            return Ready(Prepared(record.on, record.role, "unsupported", reason(refusal)))
+        launch = launch_record(workload, record.on, record.role, plan)
+        return self._ready(workload, dataclasses.replace(record, launch=launch), plan)
+
+    def user_files(self) -> Sequence[Path]:
+        template = self._family.template
+        return [template] if self._files.family and isinstance(template, Path) else []
+
+    def background(self, setup: Setup) -> tuple[Sequence[PublishedTime], Sequence[Caution]]:
+        times = [(name, time) for name in self._workloads for time in self._published(name, setup)]
+        return (
+            [
+                PublishedTime(
+                    name,
+                    time.on & {*self._grid.varied},
+                    time.time_us,
+                    time.device,
+                    time.source,
+                    time.compiler,
+                )
+                for name, time in times
+            ],
+            [
+                Caution(name, time.note)
+                for name, time in times
+                if time.note and time.compiler == setup.compiler
+            ],
+        )
+
+    def _published(self, name: str, setup: Setup) -> list[Published]:
+        """Others' times belong beside ours only if they are of the same workload, chip and kernels."""
+        family, cells = self._family, set(map(frozenset, self._grid.cells))
+        if self._settings.tile or self._grid.factors:
+            return []
+        times = [
+            time
+            for time in family.published
+            if family.workloads.get(time.workload) == self._workloads[name]
+            and setup.device.startswith(time.chip)
+        ]
+        return times if all(frozenset(time.on) in cells for time in times) else []
+
+    def _toggles(self, names: Cell) -> list[Toggle]:
+        """A level has no definition."""
+        return list(map(self._family.toggle, self._grid.toggles_in(names)))
+
+    def _info(self, toggle: Toggle) -> ToggleInfo:
+        requires, excludes = (self._grid.varied_in(names) for names in (toggle.requires, toggle.excludes))
+        return ToggleInfo(toggle.name, toggle.claim, requires, excludes)
+
+    def _make_inputs(self, workload: str) -> Mapping[str, torch.Tensor]:
+        return make_inputs(self._family, self._workloads[workload], self._settings.seed or 0)
+
+    def _check_definitions(self) -> None:
+        """Plan every cell, which is when a mistake in a toggle or a template shows."""
+        for workload in self._workloads:
+            for cell, role in with_variations(self._grid.cells, self.outline.variations):
+                try:
+                    next(self.candidates(workload, cell, role, _ANY_CORES))
+                except UnsupportedInput:
+                    continue
+
+    def _refuse_unknown_options(self, fits: Mapping[tuple[Cell, Role], Fit]) -> None:
+        """The first cell that has the option has the fewest toggles, so its last with options is to blame."""
+        for (cell, role), fit in fits.items():
+            if role == CELL and isinstance(fit.result, UnknownOption):
+                setters = [toggle for toggle in self._toggles(cell) if toggle.options]
+                raise DefinitionError(f"{(setters[-1] if setters else self._family).origin}: {fit.result}")
+
+    def _gated(
+        self, target: WatchedTarget, workload: str, fit: Fit, record: Prepared, expected: Expected
+    ) -> Prepared:
+        assert fit.plan
+        name, full = label(record.on, record.role), self._settings.gate == "full"
+        try:
+            launch = functools.partial(target.gate, fit.plan, self._inputs(workload), expected, full)
+            checked, warnings = attempt(target, name, launch)
+        except CellFailure as failure:
+            return dataclasses.replace(record, status=failure.status, reason=reason(failure))
+        warnings += tuple(f"{name}: {text}." for text in checked.warnings)
+        if part := checked.part:
+            warnings += (f"{name} is long, so the gate checked only {part}. --gate full checks everything.",)
+        return dataclasses.replace(record, gated_on=part or WHOLE, warnings=warnings)
+
+    def _ready(self, workload: str, record: Prepared, plan: Plan | None) -> Ready:
+        if not (plan and record.launch):
+            return Ready(record)
+        files = {record.launch.file: plan.source}
+        if record.status != OK:
+            return Ready(record, files)
+        return Ready(record, files, lambda target: target.time(plan, self._inputs(workload)))
+
+
+def _is_another_kernel(variation: Fit, own: Fit) -> bool:
+    return not isinstance(own.result, CellFailure) and variation.plan != own.plan
+
+
+def _record(workload: str, on: Cell, role: Role, fit: Fit) -> Prepared:
+    launch = launch_record(workload, on, role, fit.plan) if fit.plan else None
+    if isinstance(fit.result, CellFailure):
+        return Prepared(on, role, fit.result.status, reason(fit.result), launch)
+    assert fit.plan
+    facts = launch_facts(fit.plan, fit.result)
+    return Prepared(on, role, launch=launch, code_hash=fit.result.code_hash, facts=facts)
+
+
+def _check_names(variations: Sequence[Variation]) -> None:
+    seen: dict[str, Variation] = {}
+    for variation in variations:
+        if first := seen.get(variation.name.lower()):
+            raise DefinitionError(
+                f"{variation.origin}: the name {variation.name!r} is taken by {first.origin}. Choose another."
+            )
+        seen[variation.name.lower()] = variation

@@ -1,0 +1,138 @@
+"""What the runner needs from a subject: its cells, how each is prepared, and what counts as right.
+
+A subject lives in the command's process and drives a watched target. Its class is called with the settings,
+the user's files and the run's `Targets`, and has a line in `study.run.design`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from analysis.folder.files import digest, kernel_file
+from analysis.folder.manifest import Settings
+from analysis.folder.schema import CELL, VARIATION, LaunchRecord, Prepared
+from analysis.results import Caution, PublishedTime, ToggleInfo, VariationInfo
+from study.process.parallel import Job
+from study.process.watched import WatchedTarget
+from study.targets.protocol import Compiled, Fact, Setup
+from variants.cells import Cell, Grid, cell_name
+from variants.errors import InputError
+from variants.plan import Plan, Scalar
+
+WHOLE = "the whole workload"  # what the gate checked, unless a launch was too long
+MAX_TIMES = 5_000_000
+
+Role = str  # CELL, or VARIATION and a name
+
+
+@dataclass(frozen=True)
+class UserFiles:
+    family: Path | None = None
+    toggles: tuple[Path, ...] = ()
+    launcher: str | None = None  # FILE.py:FUNCTION, like the reference
+    reference: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outline:
+    """`settings` has every default filled in that does not depend on the opened target."""
+
+    name: str
+    title: str = ""  # what reports call it, if not by its name
+    settings: Settings
+    grid: Grid
+    toggles: tuple[ToggleInfo, ...]
+    workloads: Mapping[str, Mapping[str, Scalar]]  # each one's fields
+    variations: tuple[VariationInfo, ...] = ()
+    automated_by: Mapping[str, str] = field(default_factory=dict)  # a compiler's feature, by toggle
+    notes: tuple[str, ...] = ()  # for the report's warnings
+
+
+@dataclass(frozen=True)
+class Ready:
+    """A cell after the gate. `time` takes any process of the target, and only an `ok` cell has it."""
+
+    record: Prepared
+    files: Mapping[str, str] = field(default_factory=dict)  # the texts that the run folder keeps, by name
+    time: Job | None = None
+
+
+class Subject(Protocol):
+    outline: Outline
+
+    def prepare(
+        self, target: WatchedTarget, workload: str, wanted: Sequence[tuple[Cell, Role]], gate: bool = True
+    ) -> list[Ready]:
+        """Compile and check each. Without `gate`, compiling is enough. A needless variation is left out."""
+
+    def restore(self, target: WatchedTarget, workload: str, cell: Cell, record: Prepared) -> Ready:
+        """For a resumed run: the cell as today's definitions give it, with the choices in its record."""
+
+    def user_files(self) -> Sequence[Path]:
+        """Those that it has used so far, beside the ones that the user named."""
+
+    def background(self, setup: Setup) -> tuple[Sequence[PublishedTime], Sequence[Caution]]:
+        """Others' times that belong beside these, and what must be said with the answer."""
+
+
+def toggle_infos(grid: Grid, defined: Iterable[ToggleInfo] = ()) -> tuple[ToggleInfo, ...]:
+    """One for each toggle and each level that varies."""
+    infos = {name: ToggleInfo(name) for name in grid.varied} | {each.name: each for each in defined}
+    for factor in grid.factors:
+        for name, level in factor.switches.items():
+            siblings = tuple(other for other in factor.switches if other != name)
+            infos[name] = ToggleInfo(name, "", (), siblings, factor.name, level, factor.levels[0])
+    return tuple(infos.values())
+
+
+def launch_record(workload: str, on: Cell, role: Role, plan: Plan) -> LaunchRecord:
+    file = kernel_file(workload, cell_name(on), "" if role == CELL else role.removeprefix(VARIATION))
+    return LaunchRecord(
+        file,
+        digest(plan.source.encode()),
+        plan.kernel,
+        plan.tile,
+        plan.launch_grid,
+        plan.constants,
+        plan.scalars,
+        plan.options,
+        plan.buffers,
+        plan.addresses,
+    )
+
+
+def launch_facts(plan: Plan, compiled: Compiled) -> tuple[Fact, ...]:
+    ours = [Fact("tile", plan.tile, "elements")] if plan.tile else []
+    ours.append(Fact("programs", math.prod(plan.launch_grid), "programs"))
+    return (*ours, *(fact for fact in compiled.facts if fact.name not in ("tile", "programs")))
+
+
+def with_variations(cells: Sequence[Cell], variations: Sequence[VariationInfo]) -> list[tuple[Cell, Role]]:
+    """Each cell in its own role, then in the role of each variation that may change it."""
+    others = [(cell, VARIATION + each.name) for each in variations for cell in cells if each.toggle in cell]
+    return [*((cell, CELL) for cell in cells), *others]
+
+
+def check_size(outline: Outline, repeats: int) -> None:
+    cells, workloads = len(outline.grid.cells), len(outline.workloads)
+    if cells * workloads * repeats > MAX_TIMES:
+        flag = "blocks" if outline.settings.blocks else "draws"
+        raise InputError(
+            f"{cells:,} cells, {workloads} workloads and {repeats:,} {flag} make more than the limit of "
+            f"{MAX_TIMES:,} times in one run. Lower --{flag}, hold toggles, or split the workloads."
+        )
+
+
+def check_range(flag: str, value: int | None, least: int, most: int) -> None:
+    if value is not None and not least <= value <= most:
+        raise InputError(f"--{flag} is {value:,}; it must be from {least} to the limit of {most:,}.")
+
+
+def split_vary(settings: Settings) -> tuple[list[str], list[str]]:
+    """What --vary names without levels, and with them."""
+    words = [text for text in settings.vary or () if "=" not in text]
+    return ",".join(words).replace(",", " ").split(), [text for text in settings.vary or () if "=" in text]

@@ -1,0 +1,393 @@
+"""Running one cell's code: watched for the gate, or as copies of its work for a timing."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from analysis.results import KernelTime
+from study.subjects.seen import Seen
+from study.targets.memory import as_bytes, fingerprint
+from study.targets.observation import Disturbance, Observation, fill_leftovers
+from study.targets.operations import Executor, Operation, Work
+from study.targets.protocol import CellFailure, NotLaunchable, Recording, Timing, Unsupported
+from variants.errors import AblationError, DefinitionError, InputError
+from variants.launcher.calling import Calling, Given, Reached
+from variants.launcher.importing import deepest_line, origin_of, raised_by_user, said
+from variants.launcher.launches import Handler, Launch, intercepting, shown
+from variants.launcher.order import TUNED, Call
+from variants.launcher.tensors import is_plain, tensors_in
+from variants.launcher.watching import TooLarge, Watch
+from variants.plan import Plan
+
+_AS_OPERATION = "To time all of it, return a function that does it, as in `return lambda: op(x)`"
+_MOST_COPIES = 64  # each takes a call of the launcher
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a watched call showed. `shared` are the tensors that it used and the launcher did not make."""
+
+    seen: Seen
+    written: frozenset[str]
+    changed: frozenset[str]  # those of them that held inputs
+    fed: str
+    fed_bytes: int
+    shared: Mapping[str, torch.Tensor]
+    idle: bool  # its one launch left all that the launcher returns as it was
+
+
+class _Inputs:
+    """The memory that some work is given, and what it held before."""
+
+    def __init__(self, given: Given, calling: Calling, disturb: Callable[..., None] | None) -> None:
+        self.given, self._calling, self._disturb = given, calling, disturb
+        self.touched: dict[str, None] = {}
+        self._before: dict[str, int] = {}
+        self._to_put_back: dict[str, torch.Tensor] = {}
+        self._note(list(given.tensors))
+
+    def _note(self, names: Sequence[str]) -> None:
+        tensors, given = self.given.tensors, self.given
+        self._to_put_back |= {name: as_bytes(tensors[name]).clone() for name in names if name in given.shared}
+        if self._disturb:
+            self._disturb([tensors[name] for name in names if name not in given.blank])
+        self._before |= {name: fingerprint(tensors[name]) for name in names}
+
+    def touch(self, tensor: torch.Tensor) -> None:
+        name = self.given.add("a tensor from outside the launcher", tensor, self._calling.watch)
+        if name not in self._before:
+            self._note([name])
+        self.touched[name] = None
+
+    def digest(self) -> str:
+        return hashlib.sha256(repr(list(self._before.values())).encode()).hexdigest()[:16]
+
+    def changed(self) -> list[str]:
+        return [name for name, each in self.given.tensors.items() if fingerprint(each) != self._before[name]]
+
+    def detached(self, tensor: torch.Tensor) -> torch.Tensor:
+        """With values that outlast `put_back`."""
+        return tensor.detach().clone() if self.given.name_of(tensor) in self._to_put_back else tensor.detach()
+
+    def put_back(self) -> None:
+        for name, values in self._to_put_back.items():
+            as_bytes(self.given.tensors[name]).copy_(values)
+
+
+@dataclass
+class Visit:
+    """`config` is the autotuner's that the user chose, if any."""
+
+    executor: Executor
+    function: Any
+    values: Mapping[str, Any]
+    call: Call
+    seed: int
+    config: int | None
+    _working: bool = False  # a kernel has been launched, or the operation called
+    _launch_error: Exception | None = None
+
+    def observe(
+        self, disturbance: Disturbance, known: Survey | None, recording: Recording
+    ) -> tuple[Observation, Survey]:
+        """Only a cell that is `known` can have its inputs disturbed."""
+        variables = dict(os.environ)
+        fill = functools.partial(fill_leftovers, which=disturbance.leftovers)
+        calling = Calling(self.executor.device, fill, self.executor.max_bytes)
+        launches: list[Launch] = []
+        around_first: list[_Inputs] = []
+        setting_up = bool(known and known.seen.operation)
+
+        def in_launcher(launch: Launch) -> Any:
+            if not (launches or setting_up):
+                around_first.append(_Inputs(calling.given_to(launch), calling, disturbance.inputs))
+            launches.append(launch)
+            calling.mark_written(launch)
+            return self._launch(launch, recording)
+
+        calling.call(self.function, self.values, self.seed, in_launcher, self._pinned, self.call)
+        if operation := callable(calling.result):
+            for each in (launches, around_first, recording.launches):
+                each.clear()  # those only made its inputs
+            inputs = _Inputs(calling.given_to_operation(), calling, disturbance.inputs)
+            returned, configs = self._operate(calling, inputs, fill, recording)
+        else:
+            results = tensors_in(calling.result)
+            self._check_one_launch(launches, results, recording)
+            [inputs], configs = around_first, _configs(launches[0])
+            inputs.touched = dict.fromkeys(inputs.given.tensors)
+            returned = _named(results, inputs.given)
+        self.executor.finish()
+        given, changed = inputs.given, inputs.changed()
+        if not operation:
+            self._check_written(launches[0], returned, given)
+        observation = _observation(returned, inputs, changed, operation)
+        inputs.put_back()
+        read = [name for name in given.tensors if name in inputs.touched and name not in given.blank]
+        fed = next((name for name in read if name not in changed), next(iter(read), ""))
+        written = [
+            *observation.returned.values(),
+            *(t for n, t in observation.changed.items() if n not in given.blank),
+        ]
+        seen = Seen(
+            operation,
+            tuple(recording.launches),
+            sum(given.tensors[name].nbytes for name in read) + sum(each.nbytes for each in written),
+            tuple(calling.watch.drawn),
+            inputs.digest(),
+            tuple(calling.steps),
+            configs,
+            {k: v for k, v in os.environ.items() if k.startswith("TRITON_") and variables.get(k) != v},
+        )
+        shared = {name: given.tensors[name] for name in given.shared}
+        idle = not operation and not set(changed).intersection(map(given.name_of, returned.values()))
+        fed_bytes = given.tensors[fed].nbytes if fed else 0
+        return observation, Survey(
+            seen, frozenset(changed), frozenset(changed) - given.blank, fed, fed_bytes, shared, idle
+        )
+
+    def expected(self) -> Observation:
+        """What a reference gives. Like a launcher, it may return a function."""
+        calling = self._called(self._launch)
+        if callable(calling.result):
+            inputs = _Inputs(calling.given_to_operation(), calling, None)
+            returned, _ = self._operate(calling, inputs, None, Recording())
+            observation = _observation(returned, inputs, inputs.changed(), True)
+            inputs.put_back()
+        else:
+            observation = Observation(_named(tensors_in(calling.result), Given()), {})
+        if not (observation.returned or observation.changed):
+            raise DefinitionError(
+                f"{origin_of(self.function)}: the reference returns no tensor. Return what the launcher does."
+            )
+        device = self.executor.device
+        return Observation({k: v.to(device) for k, v in observation.returned.items()}, observation.changed)
+
+    def first_plans(self) -> list[Plan]:
+        try:
+            calling = self._called(_stop)
+            if callable(calling.result):
+                with intercepting(_stop, self._tuned, self.call):
+                    self._working = True
+                    calling.operate()
+        except Reached as reached:
+            return self.executor.plan_ahead(reached.launch)
+        return []
+
+    def rehearse(self, survey: Survey) -> tuple[KernelTime, ...]:
+        self._working = True
+        return self.executor.rehearse(self._operation(survey))
+
+    def time(self, survey: Survey) -> Timing:
+        self._working = True
+        return self.executor.time(self._operation(survey))
+
+    @property
+    def _pinned(self) -> int:
+        """A launcher that returns tensors is tuned only if the user asks."""
+        return 1 if self.config is None else self.config
+
+    @property
+    def _tuned(self) -> int:
+        return TUNED if self.config is None else self.config
+
+    def _called(self, handler: Handler) -> Calling:
+        calling = Calling(self.executor.device, None, self.executor.max_bytes)
+        calling.call(self.function, self.values, self.seed, handler, self._pinned, self.call)
+        return calling
+
+    def _launch(self, launch: Launch, recording: Recording | None = None) -> Any:
+        """The error stays Triton's own, for an autotuner of the user's to catch."""
+        self._working = True
+        try:
+            return self.executor.launch(launch, recording)
+        except Exception as error:
+            self._launch_error = error
+            raise
+
+    def _operate(
+        self, calling: Calling, inputs: _Inputs, fill: Callable[..., None] | None, recording: Recording
+    ) -> tuple[dict[str, torch.Tensor], tuple[str, ...]]:
+        """The operation's results, and the configs of its first kernel that is not left to its autotuner."""
+        configs: list[tuple[str, ...]] = []
+
+        def touch(tensor: torch.Tensor) -> None:
+            if is_plain(tensor) and tensor.numel() and not watch.holds(tensor):
+                inputs.touch(tensor)
+
+        def in_operation(launch: Launch) -> Any:
+            for tensor in launch.tensors().values():
+                touch(tensor)
+            configs.append(_configs(launch))
+            return self._launch(launch, recording)
+
+        watch = Watch(self.executor.device, max_bytes=self.executor.max_bytes, fill=fill, touch=touch)
+        self._working = True
+        with intercepting(in_operation, self._tuned, self.call), watch:
+            results, leaves = calling.operate()
+        for _, tensor in calling.named:  # other compilers' kernels use these unseen
+            if tensor.grad_fn is None:
+                touch(tensor)
+        returned = _named(results, inputs.given)
+        for leaf in leaves:
+            assert leaf.grad is not None
+            returned[f"the gradient of {inputs.given.name_of(leaf) or len(returned) + 1}"] = leaf.grad
+        return returned, next(filter(None, configs), ())
+
+    def _operation(self, survey: Survey) -> Operation:
+        def one_launch() -> Work:
+            calling = Calling(self.executor.device, None, self.executor.max_bytes)
+            try:
+                calling.call(self.function, self.values, self.seed, _stop, self._pinned, self.call)
+            except Reached as reached:
+                launch, tensors = reached.launch, calling.given_to(reached.launch).tensors
+            else:
+                raise CellFailure("the launcher made no launch when it was called again")
+            results = [each for name, each in reversed(tensors.items()) if name in survey.written]
+
+            def work() -> list[torch.Tensor]:
+                self._launch(launch)
+                return results
+
+            return Work(work, tensors)
+
+        def whole_operation() -> Work:
+            calling = self._called(self._launch)
+            tensors = {**calling.given_to_operation().tensors, **survey.shared}
+
+            def work() -> list[torch.Tensor]:
+                with intercepting(self._launch, self._tuned, self.call):
+                    results, leaves = calling.operate()
+                changed = [each for name, each in tensors.items() if name in survey.written]
+                found = [*results, *(leaf.grad for leaf in leaves), *changed]
+                return [each for each in found if is_plain(each) and each.numel()]
+
+            return Work(work, tensors)
+
+        return Operation(
+            whole_operation if survey.seen.operation else one_launch,
+            survey.changed,
+            survey.fed,
+            most_copies=1 if survey.shared else _MOST_COPIES,  # a second call would find those in L2
+            one_launch=not survey.seen.operation,
+        )
+
+    def _check_one_launch(
+        self, launches: Sequence[Launch], results: Sequence[torch.Tensor], recording: Recording
+    ) -> None:
+        who = f"{origin_of(self.function)}: {self.function.__name__}"
+        if not (launches and recording.launches):
+            raise DefinitionError(
+                f"{who} returns without launching a Triton kernel (in {self.call}). {_AS_OPERATION}."
+            )
+        if len(launches) > 1:
+            first, second = launches[:2]
+            # Where the two ways part, since both may end in one helper.
+            pairs = zip(reversed(first.callers), reversed(second.callers), strict=False)
+            before, where = next((pair for pair in pairs if pair[0] != pair[1]), (first.where, second.where))
+            raise DefinitionError(
+                f"{where}: {second.name} is a second launch, after {first.name} at {before} "
+                f"(in {self.call}), and a launcher that returns tensors has one timed. {_AS_OPERATION}."
+            )
+        if not any(tensor.numel() for tensor in results):
+            raise DefinitionError(
+                f"{who} returns no tensor, so nothing could be checked. Return those that "
+                f"{launches[0].name} writes, also if it updates them in place."
+            )
+
+    def _check_written(self, launch: Launch, returned: Mapping[str, torch.Tensor], given: Given) -> None:
+        who = f"{origin_of(self.function)}: {self.function.__name__}"
+        for name, tensor in returned.items():
+            if given.name_of(tensor) is None and tensor.numel():
+                raise DefinitionError(
+                    f"{who} returns a tensor that {launch.name} did not write ({name}, in {self.call}): a "
+                    f"copy, a cast or a sum is more work than the launch. {_AS_OPERATION}."
+                )
+
+    @contextlib.contextmanager
+    def blamed(self) -> Iterator[None]:
+        """A mistake in the launcher ends the run. Trouble in the work costs only its cell."""
+        try:
+            yield
+        except AblationError:
+            raise
+        except (Exception, SystemExit) as error:
+            where = deepest_line(error, origin_of(self.function))
+            line = f"{Path(where.file).name}:{where.line}"
+            if isinstance(error, NotImplementedError) and raised_by_user(error):
+                raise Unsupported(f"{line}: {str(error) or 'not implemented'}") from None
+            if isinstance(error, TooLarge):
+                raise InputError(
+                    f"{where}: the tensors of {self.call} take {error.args[0] >> 20:,} MiB or more; the "
+                    f"limit is {int(self.executor.max_bytes) >> 20:,} MiB. Choose a smaller workload."
+                ) from None
+            if isinstance(error, torch.OutOfMemoryError):
+                raise NotLaunchable(
+                    f"{line}: the device ran out of memory. Choose a smaller workload"
+                ) from None
+            if os.environ.get("ABLATE_TRACEBACK"):
+                traceback.print_exc()
+            if error is self._launch_error:
+                failure = self.executor.failure(error)
+                raise type(failure)(f"{line}: {failure}") from None
+            if self._working or "CUDA error" in str(error):
+                raise CellFailure(f"{line}: {said(error)}") from None
+            raise DefinitionError(
+                f"{where}: {said(error)} (in {self.call}). Mend that line; to skip a cell other than the "
+                "baseline, raise NotImplementedError."
+            ) from error
+
+
+def _stop(launch: Launch) -> None:
+    raise Reached(launch)
+
+
+def _configs(launch: Launch) -> tuple[str, ...]:
+    """None are left to choose from where the launcher passes all that they would set."""
+    offers = launch.offers() if launch.config != TUNED else []
+    texts = tuple(", ".join(f"{name}={shown(value)}" for name, value in each.items()) for each in offers)
+    return texts if len(set(texts)) > 1 else texts[:1]
+
+
+def _named(results: Sequence[torch.Tensor], given: Given) -> dict[str, torch.Tensor]:
+    named: dict[str, torch.Tensor] = {}
+    for number, tensor in enumerate(results, start=1):
+        name = given.name_of(tensor)
+        if name is None or name in named:
+            name = f"result {number}" if len(results) > 1 else "the result"
+        named[name] = tensor
+    return named
+
+
+def _observation(
+    returned: Mapping[str, torch.Tensor], inputs: _Inputs, changed: Sequence[str], operation: bool
+) -> Observation:
+    """Memory that a result is a view of counts as that result."""
+    given = inputs.given
+    others = {
+        name: each
+        for name, each in given.tensors.items()
+        if name not in map(given.name_of, returned.values())
+    }
+    return Observation(
+        {name: inputs.detached(each) for name, each in returned.items()},
+        {name: inputs.detached(each) for name, each in others.items() if name in changed},
+        kept=frozenset(others.keys() - set(changed) - given.blank),
+        scratch=frozenset(given.blank.intersection(changed, others)),
+        input_types=frozenset(
+            each.dtype
+            for name, each in given.tensors.items()
+            if name in inputs.touched and name not in given.blank and each.is_floating_point()
+        ),
+        operation=operation,
+    )

@@ -1,0 +1,221 @@
+"""Running the user's code for the model: each launch is interpreted when it is made, and priced."""
+
+import contextlib
+import itertools
+import math
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from analysis.results import KernelTime
+from study.targets.ascend_model.estimator import AscendModel
+from study.targets.gate import WrongResult, _outside
+from study.targets.memory import place, span
+from study.targets.operations import Operation, Tensors
+from study.targets.protocol import CellFailure, Fact, NotLaunchable, Ran, Recording, Timing
+from variants.launcher.launches import Launch, shown
+from variants.launcher.on_cpu import without_a_card
+from variants.launcher.order import TUNED
+from variants.launcher.watching import Step, TooLarge, Watch
+from variants.plan import MAX_WORKLOAD_BYTES, Plan
+
+MOST_CONFIGS = 16
+# Their time is decided by arithmetic, or by many passes over their bytes.
+_NOT_BY_BYTES = re.compile(
+    r"mm_?$|mm_activation|matmul|linear$|einsum|tensordot|convolution|^conv(\dd|_)|attention|sort|topk|"
+    r"kthvalue|median|unique|multinomial|fft|linalg|cholesky|dist|lstm|gru|rnn|bilinear$"
+)
+# These touch only as much of their first tensor as they take from it, or put into it.
+_PICKING = re.compile(r"_?(unsafe_)?(index|gather|embedding|take|scatter|put|masked_select)")
+_OVERWRITING = ("copy_", "fill_", "zero_")
+
+
+@dataclass
+class _Bill:
+    """The kernels of one call, in order, each with its estimate and whether that is rough."""
+
+    one_launch: bool
+    kernels: list[tuple[str, Timing, bool]] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)
+
+
+class _Guarded(dict[str, torch.Tensor]):
+    def __init__(self, plan: Plan, tensors: Tensors) -> None:
+        super().__init__({each.name: place(each, tensors[each.name]) for each in plan.buffers})
+
+
+class OnModel:
+    device = torch.device("cpu")
+    max_bytes: float = MAX_WORKLOAD_BYTES
+
+    def __init__(self, model: AscendModel) -> None:
+        self._model = model
+        self._bill: _Bill | None = None
+        self._fastest: dict[str, int] = {}
+
+    def surroundings(self) -> contextlib.AbstractContextManager[Any]:
+        return without_a_card(self._model.setup.device, self._model.setup.cores, self._note_compiled_call)
+
+    def launch(self, launch: Launch, recording: Recording | None) -> None:
+        number = self._tuned(launch) if launch.config == TUNED else launch.config
+        plan, tensors = self._planned(launch, number)
+        if not math.prod(plan.launch_grid):
+            return
+        compiled = self._model.compile(plan)
+        if self._bill:
+            self._bill.kernels.append((plan.kernel, self._model.time(plan, tensors), False))
+            if self._bill.one_launch:  # nothing will read its result
+                return
+        explanation = self._model.explain(plan, tensors) if recording and recording.explain else ""
+        warnings, race = self._interpret(plan, tensors, recording)
+        if recording:
+            offers = launch.offers() if launch.config == TUNED else []
+            config = ", ".join(f"{k}={shown(v)}" for k, v in offers[number - 1].items()) if offers[1:] else ""
+            if len(offers) > MOST_CONFIGS:
+                warnings += (
+                    f"only the first {MOST_CONFIGS} of {len(offers)} configs of {plan.kernel} were tried",
+                )
+            recording.launches.append(Ran(plan, compiled, config, warnings, race, explanation))
+
+    def _planned(self, launch: Launch, number: int) -> tuple[Plan, Tensors]:
+        plan, tensors = launch.with_config(number).plan()
+        if (size := sum(tensor.nbytes for tensor in tensors.values())) > self.max_bytes:
+            raise TooLarge(size)
+        return plan, tensors
+
+    def _interpret(
+        self, plan: Plan, tensors: Tensors, recording: Recording | None
+    ) -> tuple[tuple[str, ...], str]:
+        """Leaves the results in the tensors. Returns warnings, and why the order of programs may matter."""
+        orders = self._model.launches(plan, _Guarded(plan, tensors), True)
+        launched = next(orders)
+        warnings, race = launched.warnings, ""
+        for number, other in enumerate(
+            itertools.islice(orders, max(1, recording.order) if recording else 0), 1
+        ):
+            race = other.race
+            if recording and number == recording.order:
+                launched = other
+        for buffer in plan.buffers:
+            before, after = tensors[buffer.name], launched.tensors[buffer.name]
+            if strays := _outside(buffer.name, place(buffer, before), after):
+                raise WrongResult(strays)
+            before.copy_(after)
+        return warnings, race
+
+    def _tuned(self, launch: Launch) -> int:
+        """The number of the config with the lowest estimate."""
+        numbers = range(1, min(len(launch.offers()), MOST_CONFIGS) + 1)
+        if len(numbers) < 2:
+            return 1
+        key = repr((launch.cell, self._planned(launch, 1)[0]))
+        if key not in self._fastest:
+            times_us = {}
+            for number in numbers:
+                with contextlib.suppress(CellFailure):
+                    times_us[number] = np.median(self._model.time(*self._planned(launch, number)).samples_us)
+            self._fastest[key] = min(times_us, key=times_us.__getitem__, default=1)
+        return self._fastest[key]
+
+    def plan_ahead(self, launch: Launch) -> list[Plan]:
+        tried = range(1, min(max(1, len(launch.offers())), MOST_CONFIGS) + 1)
+        return [
+            self._planned(launch, number)[0]
+            for number in (tried if launch.config == TUNED else [launch.config])
+        ]
+
+    def finish(self) -> None:
+        pass
+
+    def failure(self, error: Exception) -> CellFailure:
+        return CellFailure(f"{type(error).__name__}: {error}")
+
+    def rehearse(self, operation: Operation) -> tuple[KernelTime, ...]:
+        return ()
+
+    def time(self, operation: Operation) -> Timing:
+        work = operation.make()
+        bill = self._bill = _Bill(operation.one_launch)
+        kept = {name: work.tensors[name].clone() for name in operation.changed if not operation.one_launch}
+        try:
+            with Watch(self.device, on_step=self._price):
+                work.call()
+        finally:
+            self._bill = None
+            for name, values in kept.items():  # some tensors outlive a call of the launcher
+                work.tensors[name].copy_(values)
+        return _summed(bill)
+
+    def copy_us(self, moved_bytes: int, fed_bytes: int) -> float:
+        return float(np.median(self._model.copy_us(moved_bytes)))
+
+    def _price(self, step: Step) -> None:
+        assert self._bill
+        where = f"{Path(step.where.file).name}:{step.where.line}" if step.where else "the operation"
+        if _NOT_BY_BYTES.search(step.name):
+            raise NotLaunchable(
+                f"{where}: the model prices a torch operation by its bytes, which do not decide the time of "
+                f"aten.{step.name}. Move it out of the operation, or measure on a card"
+            )
+        if not step.written:
+            self._bill.cautions.append(f"The wait for the host at {where} is not in the estimate.")
+        elif moved := moved_bytes(step):
+            timing = Timing(tuple(self._model.copy_us(moved).tolist()))
+            self._bill.kernels.append((f"aten.{step.name}", timing, True))
+
+    def _note_compiled_call(self) -> None:
+        if self._bill:
+            self._bill.cautions.append(
+                "The model does not run torch.compile, so what that would fuse is priced step by step."
+            )
+
+
+def moved_bytes(step: Step) -> int:
+    read = [min(each.numel(), span(each)) * each.element_size() for each in step.read if each.numel()]
+    written = sum(each.nbytes for each in step.written)
+    if _PICKING.match(step.name) and len(read) > 1:
+        if step.name.endswith("_"):
+            return sum(read[1:]) + min(written, read[-1])
+        if not re.search("put|scatter|add|copy|fill", step.name):  # those copy all of it first
+            return min(read[0], written) + sum(read[1:]) + written
+    return sum(read[1:] if step.name in _OVERWRITING else read) + written
+
+
+def _summed(bill: _Bill) -> Timing:
+    """Kernels run one after another, and share each draw of the constants."""
+    if not bill.kernels:
+        raise CellFailure("the operation does no work on the device")
+    timings = [timing for _, timing, _ in bill.kernels]
+    by_name: dict[tuple[str, bool], list[float]] = defaultdict(list)
+    for name, timing, rough in bill.kernels:
+        by_name[name, rough].append(float(np.median(timing.samples_us)))
+    total_us = np.sum([timing.samples_us for timing in timings], axis=0)
+    rough_us = sum(sum(times_us) for (_, rough), times_us in by_name.items() if rough)
+    return Timing(
+        tuple(total_us.tolist()),
+        timings[0].facts if len(timings) == 1 else _pipes(timings),
+        tuple(dict.fromkeys(text for timing in timings for text in timing.warnings)),
+        cautions=tuple(
+            dict.fromkeys([*bill.cautions, *(text for each in timings for text in each.cautions)])
+        ),
+        # A rough part that is most of the time leaves no order firm.
+        unsure=any(timing.unsure for timing in timings) or rough_us > np.median(total_us) / 2,
+        kernels=tuple(KernelTime(name, len(us), sum(us), rough) for (name, rough), us in by_name.items()),
+    )
+
+
+def _pipes(timings: list[Timing]) -> tuple[Fact, ...]:
+    """Of the facts, only a pipe's busy time adds up over launches."""
+    totals: Mapping[str, list[float]] = defaultdict(list)
+    for fact in (fact for timing in timings for fact in timing.facts if fact.name.startswith("pipe.")):
+        totals[fact.name].append(fact.value)
+    return tuple(Fact(name, sum(values), "us") for name, values in totals.items())
+
+
+open_executor = OnModel

@@ -1,0 +1,98 @@
+"""An operation's kernels and their device times, from torch's profiler."""
+
+import contextlib
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from analysis.results import KernelTime
+from study.targets.cuda.replay import new_flush, on_side_stream
+from study.targets.operations import Operation, Restorer
+from study.targets.protocol import Cache, CellFailure
+
+CALLS = 15
+_MARK = "spin_kernel"  # of torch.cuda._sleep
+_CACHES = {
+    "cold": "Cold: L2 is overwritten before each call.",
+    "warm": "Warm: all calls use the same tensors, which stay in L2 as far as they fit.",
+}
+
+
+@dataclass(frozen=True)
+class Task:
+    """A kernel or a copy, as the device ran it."""
+
+    name: str
+    us: float
+    on_default_stream: bool
+
+
+def describe_method(cache: Cache) -> str:
+    return (
+        f"From the profiler: the sum of the device times of a call's kernels and copies, for each of {CALLS} "
+        f"calls, with the inputs restored before each. Gaps and waits for the host are left out. "
+        f"{_CACHES[cache]}"
+    )
+
+
+def profile_calls(operation: Operation, cache: Cache, calls: int, side_stream: bool) -> list[list[Task]]:
+    """The tasks of each call."""
+    stream = on_side_stream if side_stream else contextlib.nullcontext
+    with stream():
+        work = operation.make()
+        restorer = Restorer(operation, work)
+        work.call()
+    flush = new_flush(cache)
+    with torch.autograd.profiler.profile(use_device="cuda", use_cpu=False, use_kineto=True) as profile:
+        for _ in range(calls):
+            restorer.restore(work)
+            flush.zero_()
+            torch.cuda._sleep(1)
+            with stream():
+                work.call()
+            torch.cuda.synchronize()
+            torch.cuda._sleep(1)
+    restorer.restore(work)
+    events = [each for each in profile.kineto_results.events() if each.device_type().name == "CUDA"]  # type: ignore[union-attr]
+    events.sort(key=lambda each: each.start_ns())
+    marks = [place for place, each in enumerate(events) if _MARK in each.name()]
+    if len(marks) != 2 * calls:
+        raise CellFailure("torch's profiler lost some of the device's work. Stop any other profiler.")
+    default = events[marks[0]].device_resource_id()
+    return [
+        [
+            Task(short_name(each.name()), each.duration_ns() / 1000, each.device_resource_id() == default)
+            for each in events[start + 1 : end]
+            if not each.is_user_annotation()
+        ]
+        for start, end in zip(marks[::2], marks[1::2], strict=True)
+    ]
+
+
+def by_kernel(calls: Sequence[Sequence[Task]]) -> tuple[KernelTime, ...]:
+    """Each kernel's median over the calls, in the order of their first launch."""
+    times_us: dict[str, list[list[float]]] = defaultdict(lambda: [[] for _ in calls])
+    for number, tasks in enumerate(calls):
+        for task in tasks:
+            times_us[task.name][number].append(task.us)
+    return tuple(
+        KernelTime(name, statistics.median_high(map(len, own)), statistics.median(map(sum, own)))
+        for name, own in times_us.items()
+    )
+
+
+def short_name(name: str) -> str:
+    """torch's elementwise kernels share a template, so what tells them apart is kept from its arguments."""
+    name = name.removeprefix("void ").replace("(anonymous namespace)::", "")
+    if "<" not in name and "::" not in name:
+        return name
+    # The first name without its namespaces, then the first later one that stands for a computation.
+    first, *others = re.findall(r"\w+(?=[<(,>: ])(?!::)", name)
+    generic = ("gpu_kernel", "BinaryFunctor", "AUnaryFunctor", "BUnaryFunctor", "ReduceOp", "func_wrapper")
+    telling = (each for each in others if re.search("Functor|_kernel|Ops?$|_functor", each))
+    detail = next((each for each in telling if not each.startswith(generic)), "")
+    return f"{first}<{detail}>" if detail else first

@@ -1,0 +1,99 @@
+"""Launchers for the tests. Each runs on the model and on a GPU."""
+
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def relu(x, r, out, ADD: tl.constexpr, TILE: tl.constexpr = 1024):
+    at = tl.program_id(0) * TILE + tl.arange(0, TILE)
+    value = tl.load(x + at)
+    if ADD:
+        value += tl.load(r + at)
+    tl.store(out + at, tl.maximum(value, 0))
+
+
+tuned_relu = triton.autotune([triton.Config({"TILE": 64}), triton.Config({"TILE": 1024})], key=[])(relu)
+
+
+def add_relu(x, r, fuse, tile=1024):
+    out = torch.empty_like(x)
+    if not fuse:
+        x, r = x + r, None
+    relu[(len(x) // tile,)](x, r, out, fuse, tile)
+    return out
+
+
+def pair(device, n=1 << 16):
+    return torch.randn(n, device=device), torch.randn(n, device=device)
+
+
+def fusion(device, fuse=False, TILE=1024):
+    x, r = pair(device)
+    return lambda: {"out": [add_relu(x, r, fuse, TILE)]}
+
+
+def fusion_untimed(device, fuse=False):
+    return add_relu(*pair(device), fuse)
+
+
+def edit_after(device, skip=False):
+    out = add_relu(*pair(device), True)
+    return out if skip else out.mul_(3)
+
+
+def two_launches(device, fuse=False):
+    x, r = pair(device)
+    return add_relu(add_relu(x, r, True), r, True)
+
+
+def cast_after(device, fuse=False):
+    return add_relu(*pair(device), True).half()
+
+
+def autotuned(device, fuse=False):
+    x, r = pair(device)
+
+    def operation():
+        out = torch.empty_like(x)
+        tuned_relu[lambda meta: (len(x) // meta["TILE"],)](x, r, out, True)
+        return out
+
+    return operation() if fuse == "tensors" else operation
+
+
+class AddRelu(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, r, scale):
+        context.out, context.scale = add_relu(x, r, True), scale
+        return context.out.clone()
+
+    @staticmethod
+    def backward(context, dy):
+        return dy * (context.out > 0) * context.scale, None, None
+
+
+def backward(device, how="torch"):
+    x, r = pair(device)
+    x.requires_grad_()
+    y = torch.relu(x + r) if how == "torch" else AddRelu.apply(x, r, 2 if how == "doubled" else 1)
+    return lambda: y.backward(r, retain_graph=True)
+
+
+def update(device, how="torch"):
+    x, r = pair(device)
+    steps = {
+        "torch": lambda: x.add_(r).relu_(),
+        "triton": lambda: relu[(len(x) // 1024,)](x, r, x, True),
+        "short": lambda: relu[(len(x) // 1024 - 1,)](x, r, x, True),
+        "spoils": lambda: (x.add_(r).relu_(), r.zero_()),
+        "product": lambda: (x.add_(r).relu_(), r[:64].view(8, 8) @ r[:64].view(8, 8)),
+        "raises": lambda: x.view(3, -1),
+        "waits": lambda: x.add_(r).clamp_(min=(0 * r[0]).item()),
+    }
+
+    def operation():
+        steps[how]()
+
+    return operation

@@ -1,0 +1,283 @@
+"""Triton launches as they are made, on the user's own Triton or on the stand-in."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import dataclasses
+import functools
+import inspect
+import operator
+import sys
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+
+from variants.errors import DefinitionError, InputError
+from variants.launcher.jitted import Autotune, Jitted, listeners
+from variants.launcher.order import TUNED
+from variants.launcher.source import Unwritable, parameter_name, plain, write_module
+from variants.launcher.tensors import buffers_of, storage_key, tensors_in, type_name
+from variants.origin import Origin, users_lines
+from variants.plan import ELEMENT_BYTES, Address, Plan, Scalar
+
+# What a kernel, or an autotuner around it, remembers from one launch to the next.
+_MEMORIES = ("cache", "device_caches", "used_global_vals")
+
+
+@dataclass(eq=False)
+class Launch:
+    """`config` is the number of the autotuner's config to use. Each `cell` compiles and tunes apart."""
+
+    kernel: Any
+    grid: Any
+    arguments: Sequence[Any]
+    keywords: Mapping[str, Any]
+    callers: Sequence[Origin]  # the user's lines, the innermost first
+    config: int = 1
+    cell: Hashable = None
+    resolved: bool = False  # the decorators have added their arguments
+    within: list[Launch] = field(default_factory=list)  # the latest that it led to, through its decorators
+
+    @property
+    def where(self) -> Origin:
+        return self.callers[0] if self.callers else Origin(self.name, 1)
+
+    @property
+    def name(self) -> str:
+        return self._layers[-1].fn.__name__
+
+    @functools.cached_property
+    def _layers(self) -> list[Any]:
+        """The decorators, outermost first, and then the jitted function."""
+        layers = [self.kernel]
+        while not inspect.isfunction(layers[-1].fn):
+            layers.append(layers[-1].fn)
+        return layers
+
+    @functools.cached_property
+    def _signature(self) -> inspect.Signature:
+        inner = self._layers[-1]
+        return inner.signature if isinstance(inner, Jitted) else inspect.signature(inner.fn)
+
+    @property
+    def _positional(self) -> dict[str, Any]:
+        return dict(zip(self._signature.parameters, self.arguments, strict=False))
+
+    def _steps(self) -> Iterator[Autotune | Mapping[str, Callable[..., Any]]]:
+        for layer in () if self.resolved else self._layers:
+            if isinstance(layer, Jitted):
+                yield from layer.steps
+            elif hasattr(layer, "configs"):
+                yield Autotune(layer.configs, getattr(layer, "early_config_prune", None))
+            elif hasattr(layer, "values"):
+                yield layer.values
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        """By parameter, also from within tuples and descriptors."""
+        found = {}
+        for name, value in {**self._positional, **self.keywords}.items():
+            for place, tensor in enumerate(tensors_in(getattr(value, "base", value))):
+                found[f"{name}[{place}]" if place else name] = tensor
+        return found
+
+    def offers(self) -> list[dict[str, Any]]:
+        """What each config of its autotuner would add to the arguments."""
+        return self._completed(1)[1]
+
+    def with_config(self, number: int) -> Launch:
+        """The jitted function's own launch, with nothing left to tune."""
+        keywords, _, hooks = self._completed(number)
+        for hook in hooks:
+            hook({**self._positional, **keywords})
+        return dataclasses.replace(self, kernel=self._layers[-1], keywords=keywords, resolved=True, within=[])
+
+    def _completed(self, number: int) -> tuple[dict[str, Any], list[dict[str, Any]], list[Any]]:
+        """The keywords, each config's offer, and the hooks. What the launcher passes wins over a config."""
+        keywords, offers, hooks = dict(self.keywords), [], []
+        parameters, positional = self._signature.parameters, self._positional
+        defaults = {name: each.default for name, each in parameters.items() if each.default is not each.empty}
+        for step in self._steps():
+            if not isinstance(step, Autotune):
+                for name, rule in step.items():
+                    keywords[name] = rule({**defaults, **positional, **keywords})
+                continue
+            configs = list(step.prune(step.configs, positional, **keywords) if step.prune else step.configs)
+            if not configs:
+                continue
+            if not 1 <= number <= len(configs):
+                raise InputError(
+                    f"{self.where}: autotune is {number}; this kernel has configs 1 to {len(configs)}."
+                )
+            passed = {*positional, *keywords}
+            offers = [{k: v for k, v in each.all_kwargs().items() if k not in passed} for each in configs]
+            keywords |= offers[number - 1]
+            hooks += filter(None, [configs[number - 1].pre_hook])
+        return keywords, offers, hooks
+
+    def run(self) -> tuple[Launch, Any]:
+        """On the user's Triton. Returns the jitted function's own launch, and what Triton compiled."""
+        for layer in self._layers:
+            _remember_apart(layer, self.cell)
+        # An autotuner that lists no configs makes its own.
+        chooses = self.config == TUNED or any(getattr(layer, "configs", None) == [] for layer in self._layers)
+        launch = self if chooses else self.with_config(self.config)
+        _running.append(launch)
+        try:
+            compiled = launch.kernel.run(*launch.arguments, grid=launch.grid, warmup=False, **launch.keywords)
+        finally:
+            _running.pop()
+        return (launch.within or [launch])[-1], compiled
+
+    def values(self) -> dict[str, Any]:
+        """Every argument and option of a resolved launch, by name."""
+        parameters = self._signature.parameters
+        try:
+            bound = self._signature.bind(
+                *self.arguments, **{k: v for k, v in self.keywords.items() if k in parameters}
+            )
+        except TypeError as error:
+            raise DefinitionError(
+                f"{self.where}: {self.name}: {error}. Its parameters are {', '.join(parameters)}."
+            ) from None
+        bound.apply_defaults()
+        return {**bound.arguments, **self.keywords}
+
+    def plan(self) -> tuple[Plan, dict[str, torch.Tensor]]:
+        """A resolved launch as plain data, and the memory of each of its buffers.
+
+        Only the stand-in's kernels get a source that stands alone. The others' is there to be read.
+        """
+        values, alone = self.values(), isinstance(self.kernel, Jitted)
+        tensors: dict[str, torch.Tensor] = {}
+        parts: dict[str, dict[str, Any]] = {"scalars": {}, "constants": {}, "options": {}}
+        bound = {}
+        for given, value in values.items():
+            parameter, value = self._signature.parameters.get(given), plain(value)
+            name = parameter_name(self.kernel, given) if alone else given
+            if parameter is None:
+                if value is not None:
+                    parts["options"][given] = value if isinstance(value, Scalar) else shown(value)
+            elif isinstance(value, torch.Tensor) and (not alone or type_name(value) in ELEMENT_BYTES):
+                tensors[name] = value
+            elif isinstance(value, int | float) and "constexpr" not in _annotation(parameter):
+                parts["scalars"][name] = value
+            elif isinstance(value, Scalar | None):
+                parts["constants"][name] = value
+            elif alone:
+                bound[name] = value
+            else:
+                parts["constants"][name] = shown(value)
+        buffers = buffers_of(tensors)
+        addresses = {
+            name: Address(
+                buffers[storage_key(tensor)][0].name,
+                type_name(tensor),
+                int(tensor.storage_offset()) * tensor.element_size(),
+            )
+            for name, tensor in tensors.items()
+        }
+        source = self._module(bound) if alone else inspect.getsource(self._layers[-1].fn)
+        layouts = tuple(buffer for buffer, _ in buffers.values())
+        plan = Plan(self.name, source, self._launch_grid(values), layouts, addresses=addresses, **parts)
+        return plan, {buffer.name: memory for buffer, memory in buffers.values()}
+
+    def _module(self, bound: Mapping[str, Any]) -> str:
+        try:
+            return write_module(self.kernel, bound)
+        except Unwritable as error:
+            raise DefinitionError(
+                f"{self.where}: an argument of {self.name} ({', '.join(bound)}) is or holds {error}. On "
+                "ascend-model, pass each tensor by itself; others may be numbers, None, types or jitted "
+                "functions."
+            ) from None
+
+    def _launch_grid(self, values: Mapping[str, Any]) -> tuple[int, ...]:
+        grid = self.grid(dict(values)) if callable(self.grid) else self.grid
+        with contextlib.suppress(TypeError):
+            sizes = tuple(operator.index(size) for size in grid)
+            if 1 <= len(sizes) <= 3 and min(sizes) >= 0:
+                return sizes
+        raise DefinitionError(
+            f"{self.where}: the launch grid is {grid!r}. It must be a tuple of one to three positive whole "
+            "numbers, such as (triton.cdiv(n, TILE),)."
+        )
+
+
+def shown(value: Any) -> str:
+    """The same in every process, so with no address."""
+    value = plain(value)
+    if isinstance(value, tuple | list):
+        return f"({', '.join(map(shown, value))})"
+    if isinstance(value, Scalar | None) or type(value).__module__.startswith("triton.language"):
+        return str(value)
+    return getattr(value, "__name__", type(value).__name__)
+
+
+def _annotation(parameter: inspect.Parameter) -> str:
+    return getattr(parameter.annotation, "__name__", None) or str(parameter.annotation)
+
+
+def _remember_apart(layer: Any, cell: Hashable) -> None:
+    """Triton's keys leave out globals and the environment, and an autotuner's leaves out most toggles."""
+    state = vars(layer)
+    cells = state.setdefault("_ablate_cells", {})
+    if cell not in cells:
+        cells[cell] = {
+            name: copy.copy(state[name]) for name in _MEMORIES if hasattr(state.get(name), "clear")
+        }
+        for memory in cells[cell].values():
+            memory.clear()
+    state.update(cells[cell])
+    if "hash" in state:
+        layer.hash = None
+    if "cache_results" in state:
+        layer.cache_results = False
+
+
+Handler = Callable[[Launch], Any]
+_running: list[Launch] = []
+
+
+@contextlib.contextmanager
+def intercepting(handler: Handler, config: int = 1, cell: Hashable = None) -> Iterator[None]:
+    """Meanwhile each launch goes to the handler, in place of being run."""
+
+    def take(kernel: Any, grid: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        with _disable_current_modes():  # the handler's own torch calls are not the user's
+            return handler(Launch(kernel, grid, arguments, keywords, users_lines(), config, cell))
+
+    interface = getattr(sys.modules.get("triton.runtime.jit"), "KernelInterface", None)
+    if isinstance(interface, type) and not issubclass(interface, Jitted):
+        _hook(interface)
+    listeners.append(take)
+    try:
+        yield
+    finally:
+        listeners.pop()
+
+
+def _hook(kind: type) -> None:
+    """Every class of kernel and decorator, whoever defined it."""
+    for subclass in kind.__subclasses__():
+        _hook(subclass)
+    usual = vars(kind).get("run")
+    if usual is None or hasattr(usual, "hooked"):
+        return
+
+    @functools.wraps(usual)
+    def run(kernel: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        # torch.compile launches its own kernels with no `warmup`.
+        if listeners and keywords.get("warmup") is False:
+            own = {name: value for name, value in keywords.items() if name not in ("grid", "warmup")}
+            if not _running:
+                return listeners[-1](kernel, keywords["grid"], arguments, own)
+            inner = Launch(kernel, keywords["grid"], arguments, own, _running[-1].callers, resolved=True)
+            _running[-1].within[:] = [inner]
+        return usual(kernel, *arguments, **keywords)
+
+    run.hooked = True  # type: ignore[attr-defined]
+    kind.run = run  # type: ignore[attr-defined]

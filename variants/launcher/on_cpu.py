@@ -1,0 +1,62 @@
+"""Running code that was written for a card on the CPU, with the stand-in for Triton."""
+
+import contextlib
+import importlib
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from variants.launcher.stand_in import standing_in
+
+# What a wrapper that was written for a GPU asks of `torch.cuda` around its launch.
+_HOUSEKEEPING = ("device", "current_device", "set_device", "get_device_properties", "synchronize")
+
+
+class _CardsAreTheCpu(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = dict(kwargs or {})
+        if func == torch.Tensor.is_cuda.__get__:  # type: ignore[attr-defined]
+            return True
+        if func is torch.Tensor.cuda:
+            return args[0]
+        if func in (torch.device, torch.Tensor.to, torch._C._nn._parse_to):
+            args = list(map(_on_cpu, args))
+        if "device" in kwargs:
+            kwargs["device"] = _on_cpu(kwargs["device"])
+        return func(*args, **kwargs)
+
+
+def _on_cpu(device: Any) -> Any:
+    is_card = isinstance(device, str | torch.device) and re.fullmatch(r"(npu|cuda)(:\d+)?", str(device))
+    return "cpu" if is_card else device
+
+
+@contextlib.contextmanager
+def without_a_card(chip: str, cores: int, on_compiled_call: Callable[[], None]) -> Iterator[None]:
+    """torch.compile leaves its function as it is, and reports each call of it."""
+
+    def uncompiled(function: Any = None, **_: Any) -> Any:
+        if function is None:
+            return uncompiled
+        if isinstance(function, torch.nn.Module):
+            function.register_forward_pre_hook(lambda *_: on_compiled_call())
+            return function
+        return lambda *arguments, **keywords: on_compiled_call() or function(*arguments, **keywords)
+
+    with (
+        standing_in(chip, cores),
+        mock.patch.object(torch, "npu", importlib.import_module("torch_npu").npu, create=True) as npu,
+        mock.patch.object(torch.Tensor, "npu", lambda tensor, *_, **__: tensor, create=True),
+        mock.patch.object(torch.Tensor, "is_npu", True, create=True),
+        mock.patch.multiple(torch.cuda, **{name: getattr(npu, name) for name in _HOUSEKEEPING}),
+        mock.patch.object(torch.library, "wrap_triton", lambda kernel: kernel, create=True),
+        mock.patch.object(torch, "compile", uncompiled),
+        _CardsAreTheCpu(),
+    ):
+        yield

@@ -1,0 +1,61 @@
+"""What passes between the command and the process that calls a launcher. All of it is plain data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from variants.cells import MAX_CELLS, Grid, Levels
+from variants.origin import Origin
+from variants.plan import Scalar
+
+AUTOTUNE = "autotune"  # a parameter that every launcher has: the number of its kernel's config
+TUNED = 0  # its value where the autotuner chooses
+
+
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    """The user's flags as typed."""
+
+    launcher: str
+    reference: str | None = None
+    vary: tuple[str, ...] = ()
+    on: tuple[str, ...] = ()
+    off: tuple[str, ...] = ()
+    tune: tuple[str, ...] = ()
+    stub: tuple[str, ...] = ()
+    workloads: tuple[str, ...] = ()
+    seed: int = 0
+    tolerance: float | None = None
+    max_calls: int = MAX_CELLS
+    fixed: bool = False  # no parameter varies, because the cells differ in another way
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """A launcher's workload. `fields` shows all that does not vary, and `given` is what the user set."""
+
+    fields: Mapping[str, Scalar]
+    given: Mapping[str, Scalar]
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the flags make of a launcher's parameters."""
+
+    name: str
+    origin: Origin
+    grid: Grid
+    workloads: Mapping[str, Arguments]
+    tuned: tuple[Levels, ...] = ()
+
+
+@dataclass(frozen=True)
+class Call:
+    """One cell at one workload. `levels` are the arguments that are not defaults, as they were typed."""
+
+    cell: str
+    workload: str
+    levels: tuple[tuple[str, Scalar], ...]
+    overlay: tuple[tuple[str, str | None], ...] = ()  # each file that differs from the disk's, with its text
+
+    def __str__(self) -> str:
+        return f"cell {self.cell}, workload {self.workload}"
