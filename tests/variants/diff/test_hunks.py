@@ -1,0 +1,208 @@
+import ast
+import itertools
+import subprocess
+import textwrap
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from variants.diff.files import Diff, patch
+from variants.diff.reach import reached
+from variants.diff.ties import Ties
+
+KERNEL = """\
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def kernel(x, out, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    value = tl.load(x + at)
+    half = value / 2
+    tl.store(out + at, half)
+
+
+def op(x, out):
+    kernel[(8,)](x, out, 64, BLOCK=8, num_warps=4)
+"""
+
+
+def diff_of(old, new):
+    return Diff({"k.py": textwrap.dedent(old)}, {"k.py": textwrap.dedent(new)})
+
+
+def edited(*replacements):
+    new = KERNEL
+    for before, after in replacements:
+        assert before in new
+        new = new.replace(before, after)
+    return diff_of(KERNEL, new)
+
+
+def texts_by_unit(diff, path="k.py"):
+    ties = Ties(diff, set(diff.hunks))
+    return [diff.sources(ties.applied(unit)).get(path) for unit in ties.units]
+
+
+def test_comments_docstrings_formatting_and_annotations_are_no_changes():
+    diff = edited(
+        ("def op(x, out):", 'def op(\n    x: "Tensor", out,  # both dense\n) -> None:\n    """Halves."""'),
+        ("value / 2", "(value\n        /  2)  # exact"),
+        ("import triton\n", '"""A kernel."""\n# Licence.\nimport triton\n'),
+    )
+    assert not diff.hunks
+
+
+def test_the_order_of_functions_is_no_change():
+    first, second = "def f():\n    return 1\n", "def g():\n    return 2\n"
+    assert not diff_of(first + second, second + first).hunks
+
+
+def test_a_loop_around_a_body_leaves_the_edit_inside_apart():
+    body = KERNEL[KERNEL.index("    value =") : KERNEL.index("\n\ndef op")]
+    looped = "    for _ in range(2):\n" + textwrap.indent(body, "    ")
+    diff = edited((body, looped), ("value / 2", "value * 0.5"))
+    assert texts_by_unit(diff) == [KERNEL.replace(body, looped), KERNEL.replace("value / 2", "value * 0.5")]
+
+
+def test_a_line_that_is_hoisted_out_of_a_loop_is_one_change():
+    old = "def f(x):\n    y = 0\n    for i in x:\n        y += 1\n        w = g(x)\n        h(w, i)\n"
+    new = "def f(x):\n    w = g(x)\n    y = 0\n    for i in x:\n        y += 1\n        h(w, i)\n"
+    assert texts_by_unit(diff_of(old, new)) == [new]
+
+
+def test_a_line_that_only_leaves_its_block_is_a_change():
+    old = "def f(x):\n    for i in x:\n        g(i)\n        h(x)\n    return 1\n"
+    moved = old.replace("        h(x)", "    h(x)")
+    assert texts_by_unit(diff_of(old, moved.replace("1", "2"))) == [moved, old.replace("1", "2")]
+
+
+def test_changes_that_meet_in_the_signature_and_the_launch_stay_apart():
+    scale = [
+        ("n, BLOCK:", "n, scale, BLOCK:"),
+        ("64, BLOCK", "64, 0.5, BLOCK"),
+        ("value / 2", "value * scale"),
+    ]
+    others = [[("BLOCK=8", "BLOCK=16")], [("num_warps=4", "num_warps=8")]]
+    alone = [edited(*each).new["k.py"] for each in (scale, *others)]
+    assert texts_by_unit(edited(*scale, *others[0], *others[1])) == alone
+
+
+def test_a_mixed_signature_keeps_its_layout_and_comments():
+    old = "def f(\n    a,  # first\n    b,\n):\n    g(a)\n    k()\n    h(b)\n"
+    one = old.replace("    b,\n", "    c,  # new\n    b,\n").replace("g(a)", "g(a + c)")
+    both = one.replace("    b,\n", "    b,\n    d,\n").replace("h(b)", "h(b + d)")
+    assert texts_by_unit(diff_of(old, both))[0] == one
+
+
+def test_a_new_helper_comes_with_each_change_that_uses_it():
+    helper = ("@triton.jit\ndef kernel", "@triton.jit\ndef f(v):\n    return v\n\n\n@triton.jit\ndef kernel")
+    uses = [("tl.load(x + at)", "f(tl.load(x + at))"), ("out + at, half", "out + at, f(half)")]
+    assert texts_by_unit(edited(helper, *uses)) == [edited(helper, use).new["k.py"] for use in uses]
+
+
+def test_an_old_helper_goes_with_its_last_use():
+    old = "def f(v):\n    return v\ndef g(a):\n    x = f(a)\n    k()\n    y = f(a)\n"
+    diff = diff_of(old, "def g(a):\n    x = a\n    k()\n    y = a\n")
+    ties = Ties(diff, set(diff.hunks))
+    assert ["def f" in text for text in texts_by_unit(diff)] == [True, True]
+    assert ties.applied(frozenset().union(*ties.units)) == set(diff.hunks)
+
+
+def test_a_renamed_function_keeps_its_edits_apart():
+    rename, edit = ("kernel", "better"), ("value / 2", "value * 0.5")
+    assert texts_by_unit(edited(rename, edit)) == [KERNEL.replace(*rename), KERNEL.replace(*edit)]
+
+
+def test_a_renamed_file_goes_with_its_import_and_keeps_its_edits_apart():
+    faster = KERNEL.replace("value / 2", "value * 0.5")
+    old = {"bench.py": "from first import op\n", "first.py": KERNEL}
+    new = {"bench.py": "from second import op\n", "second.py": faster}
+    diff = Diff(old, new)
+    ties = Ties(diff, set(diff.hunks))
+    assert [diff.sources(ties.applied(unit)) for unit in ties.units] == [
+        {**new, "second.py": KERNEL},
+        {**old, "first.py": faster},
+    ]
+
+
+def test_added_and_deleted_files_follow_the_lines_that_use_them():
+    old = {"k.py": "import slow\ndef f(x):\n    y = slow.g(x)\n    return 1\n", "slow.py": "g = abs\n"}
+    new = {"k.py": "import fast\ndef f(x):\n    y = fast.h(x)\n    return 2\n", "fast.py": "def h(x): ...\n"}
+    diff = Diff(old, new)
+    ties = Ties(diff, set(diff.hunks))
+    assert [set(diff.sources(ties.applied(unit))) for unit in ties.units] == [set(new), set(old)]
+
+
+def test_what_ran_reaches_the_kernels_and_constants_that_it_names():
+    text = textwrap.dedent("""\
+        from other import helper
+        USED = 1
+        UNUSED = 2
+        def kernel():
+            helper(USED)
+        def spare():
+            return UNUSED
+        def op(x):
+            if x:
+                spare()
+            kernel[1]()
+        """)
+    files = {"k.py": text, "other.py": "def helper(v):\n    pass\ndef third():\n    pass\n"}
+    lines = reached(Diff(files, files).new_lines, {"k.py": {9, 11}})
+    words = {word for line in lines for word in line.words}
+    assert {"USED", "helper", "pass", "kernel"} <= words
+    assert not {"UNUSED", "spare", "third"} & words
+
+
+def test_the_patch_applies_with_git(tmp_path):
+    before = {"k.py": KERNEL.rstrip(), "gone.py": "x = 1\n"}
+    after = {"k.py": KERNEL.replace("/ 2", "* 0.5  # ½\x0c"), "a b/added.py": "y = 2\n"}
+    for path, text in before.items():
+        (tmp_path / path).write_text(text)
+    subprocess.run(["git", "apply"], input=patch(before, after).encode(), cwd=tmp_path, check=True)
+    assert {
+        path.relative_to(tmp_path).as_posix(): path.read_text() for path in tmp_path.rglob("*.py")
+    } == after
+
+
+def _indented(lines):
+    return [f"    {line}" for line in lines]
+
+
+_simple = st.sampled_from(
+    ["a = 1", "a = 2", "b = f(a, k=1)", "b = f(a, 2, k=3)", "g(b)", "a = 1; g(a)", "if a: g()"]
+)
+_blocks = st.recursive(
+    st.lists(_simple, min_size=1, max_size=3),
+    lambda inner: st.one_of(
+        st.tuples(inner, inner).map(lambda two: two[0] + two[1]),
+        st.tuples(st.sampled_from(["for i in a:", "if a:", "with b:"]), inner).map(
+            lambda two: [two[0], *_indented(two[1])]
+        ),
+        st.tuples(
+            st.sampled_from([("if b:", "else:"), ("if a:", "elif b:"), ("try:", "finally:")]), inner, inner
+        ).map(lambda three: [three[0][0], *_indented(three[1]), "# why", three[0][1], *_indented(three[2])]),
+    ),
+    max_leaves=5,
+)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(_blocks, _blocks)
+def test_no_hunk_writes_the_old_program_and_all_write_the_new_text(old, new):
+    old, new = ("\n".join(["def op(a):", *_indented(lines), ""]) for lines in (old, new))
+    diff = diff_of(old, new)
+    for file in diff.files:
+        assert ast.dump(ast.parse(file.state(set())[1])) == ast.dump(ast.parse(old))
+        assert file.state(set(diff.hunks))[1] == new
+        ties = Ties(diff, set(diff.hunks))
+        assert ties.applied(itertools.chain(*ties.units)) == set(diff.hunks)
+
+
+@pytest.mark.parametrize("text", ["", "# only a comment", '"""Only a docstring."""\n', "def f():\n\t'doc'\n"])
+def test_a_file_with_next_to_nothing_is_written_back(text):
+    [file] = diff_of("x = 1\n", text).files
+    assert file.state({1, 2})[1].rstrip() == text.rstrip()

@@ -1,0 +1,193 @@
+"""Lines up two versions of a file, and groups the lines that differ into hunks."""
+
+from __future__ import annotations
+
+import ast
+import heapq
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from difflib import SequenceMatcher
+from typing import Any
+
+from variants.diff.lines import FUNCTIONS, Line
+
+ALIKE = 0.6  # from this likeness on, one thing is taken for an edit of the other
+_MAX_COMPARISONS = 20_000
+
+
+@dataclass(eq=False)
+class Hunk:
+    pairs: list[Pair] = field(default_factory=list)
+    number: int = 0
+    path: str = ""
+
+    @property
+    def lines(self) -> list[Line]:
+        return [line for pair in self.pairs for line in pair.lines]
+
+    @property
+    def place(self) -> str:
+        """The function that it is in, or else the file."""
+        line = self.lines[-1]
+        return getattr((line.function or line).statement, "name", self.path)
+
+
+@dataclass(eq=False)
+class Pair:
+    """A line in both versions, or in one. An edited call or `def` has its hunks in its `pieces`."""
+
+    old: Line | None
+    new: Line | None
+    hunk: Hunk | None = None
+    pieces: list[Pair] = field(default_factory=list)
+    ends: tuple[int, int] = (0, 0)  # the index of the last pair in its block, without its hunk and with it
+
+    @property
+    def lines(self) -> list[Line]:
+        return [line for line in (self.old, self.new) if line]
+
+    @property
+    def differs(self) -> bool:
+        return not self.old or not self.new or self.old.meaning != self.new.meaning
+
+
+def likeness(old: Sequence[str], new: Sequence[str]) -> float:
+    return SequenceMatcher(None, old, new, autojunk=False).ratio()
+
+
+def paired_lines(old: Line, new: Line) -> list[Pair]:
+    """Every line of two files, in an order that holds both."""
+    pairs = list(_members(old, new))
+    _mark_ends(pairs)
+    return pairs
+
+
+def _members(old: Line, new: Line) -> Iterator[Pair]:
+    """Of a file or class. A function is compared with its namesake wherever that is, or with its like."""
+    olds, news = (
+        [list(group) for _, group in itertools.groupby(side.body, lambda line: line.statement)]
+        for side in (old, new)
+    )
+    aligned = _aligned(olds, news, _identity, lambda a, b: _line_likeness(a[-1], b[-1]) * _is_plain(a, b))
+    gone = [a for a, b in aligned if not b and a[-1].is_a(*FUNCTIONS, ast.ClassDef)]
+    for score in (lambda a, b: _identity(a) == _identity(b), _body_likeness):
+        for index, (a, b) in enumerate(aligned):
+            like = max(gone, key=lambda each: score(each, b)) if gone and b and not a else None
+            if like and type(like[-1].statement) is type(b[-1].statement) and score(like, b) >= ALIKE:
+                gone.remove(like)
+                aligned[aligned.index((like, None))], aligned[index] = (None, None), (like, b)
+    for a, b in aligned:
+        if a and b and all(side[-1].is_a(ast.ClassDef) and side[-1].body for side in (a, b)):
+            yield from _statement(a, b)
+            yield from _members(a[-1], b[-1])
+        elif a or b:
+            yield from _statement(*([each for line in side or () for each in line.walk()] for side in (a, b)))
+
+
+def _identity(member: list[Line]) -> str:
+    return getattr(member[-1].statement, "name", None) or member[0].meaning
+
+
+def _is_plain(*members: list[Line]) -> bool:
+    return not any(hasattr(member[-1].statement, "name") for member in members)
+
+
+def _body_likeness(*members: list[Line]) -> float:
+    old, new = ([line.meaning for line in member[-1].walk()][1:] for member in members)
+    return likeness(old, new)
+
+
+def _statement(olds: list[Line], news: list[Line]) -> list[Pair]:
+    """Lines are matched whatever their depth, so a new loop leaves the edits inside it apart."""
+    pairs = [Pair(a, b) for a, b in _aligned(olds, news, lambda line: line.meaning, _line_likeness)]
+    for one_sided, run in itertools.groupby(pairs, lambda pair: len(pair.lines) == 1):
+        shared = Hunk()
+        for pair in run:
+            if one_sided:
+                pair.hunk = shared
+            elif pair.differs:
+                _edit(pair)
+    for first, second in itertools.combinations(
+        [p for p in pairs if len(p.lines) == 1 and p.lines[0].body], 2
+    ):
+        if first.lines[0].statement is second.lines[0].statement:  # an `else` goes with its `if`
+            for pair in [each for each in pairs if each.hunk is second.hunk]:
+                pair.hunk = first.hunk
+    return pairs
+
+
+def _edit(pair: Pair) -> None:
+    """Changes meet in a kernel's signature and its launch, so each argument there is a hunk."""
+    olds, news = (line.pieces() for line in pair.lines)
+    if olds and news:
+        arguments = _aligned(olds[1:], news[1:], lambda line: line.meaning, _argument_likeness)
+        pair.pieces = [Pair(a, b) for a, b in [(olds[0], news[0]), *arguments]]
+    for each in pair.pieces or [pair]:
+        each.hunk = Hunk() if each.differs else None
+
+
+def _line_likeness(old: Line, new: Line) -> float:
+    if bool(old.body) != bool(new.body) or list(map(type, old.nodes)) != list(map(type, new.nodes)):
+        return 0
+    if old.binds != new.binds and old.is_a(ast.Assign, ast.Import) and not {*old.binds} & {*new.binds}:
+        return 0
+    same_role = old.is_a(*FUNCTIONS, ast.Return) or (bool(old.binds) and old.binds == new.binds)
+    return likeness(old.words, new.words) + (ALIKE if same_role else 0)
+
+
+def _argument_likeness(old: Line, new: Line) -> float:
+    if old.is_a(ast.keyword) or new.is_a(ast.keyword):
+        return old.words[:2] == new.words[:2]
+    return ALIKE + likeness(old.text, new.text)
+
+
+def _aligned(
+    olds: list[Any], news: list[Any], key: Callable[[Any], str], score: Callable[[Any, Any], float]
+) -> list[tuple[Any, Any]]:
+    """Equal keys are paired first. Between them, the most alike are."""
+
+    def between(left: range, right: range) -> list[tuple[Any, Any]]:
+        inside = [place for place in scores if place[0] in left and place[1] in right]
+        if not inside:
+            sides = [(olds[i], None) for i in left], [(None, news[j]) for j in right]
+            # The deeper line goes first, so that it stays in its block.
+            return list(heapq.merge(*sides, key=lambda each: -len(getattr(each[0] or each[1], "indent", ""))))
+        i, j = max(inside, key=scores.__getitem__)
+        before, after = (
+            (range(left.start, i), range(right.start, j)),
+            (range(i + 1, left.stop), range(j + 1, right.stop)),
+        )
+        return [*between(*before), (olds[i], news[j]), *between(*after)]
+
+    aligned: list[tuple[Any, Any]] = []
+    matcher = SequenceMatcher(None, list(map(key, olds)), list(map(key, news)), autojunk=False)
+    for tag, a, b, c, d in matcher.get_opcodes():
+        if tag == "equal":
+            aligned += zip(olds[a:b], news[c:d], strict=True)
+            continue
+        places = itertools.product(range(a, b), range(c, d)) if (b - a) * (d - c) < _MAX_COMPARISONS else ()
+        scores = {(i, j): value for i, j in places if (value := score(olds[i], news[j])) >= ALIKE}
+        aligned += between(range(a, b), range(c, d))
+    return aligned
+
+
+def _mark_ends(pairs: list[Pair]) -> None:
+    index = {line: place for place, pair in enumerate(pairs) for line in pair.lines}
+    for pair in pairs:
+        ends = [max(index[each] for each in line.walk()) for line in pair.lines]
+        end = max(ends)
+        if len(ends) == 1:
+            # The other version's lines that the block's last hunk replaces are in the block too.
+            for following in pairs[end + 1 :] if pair.lines[0].body else ():
+                if following.hunk is not pairs[end].hunk or (following.new if pair.new else following.old):
+                    break
+                end += 1
+        elif any((each.old if ends[0] < end else each.new) for each in pairs[min(ends) + 1 : end + 1]):
+            pair.hunk, pair.pieces, pair.ends = (
+                Hunk(),
+                [],
+                (ends[0], ends[1]),
+            )  # a line crossed the block's end
+            continue
+        pair.ends = end, end

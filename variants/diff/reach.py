@@ -1,0 +1,43 @@
+"""Which lines of a version matter to a call: those that ran, and whatever they name."""
+
+import ast
+from collections import defaultdict
+from collections.abc import Mapping, Set
+
+from variants.diff.lines import FUNCTIONS, Line
+
+
+def reached(files: Mapping[str, Line], executed: Mapping[str, Set[int]]) -> set[Line]:
+    """A function that is named but never ran, such as a kernel, counts whole."""
+    definitions: dict[tuple[str, str], list[Line]] = defaultdict(list)
+    paths, pending = {}, []
+    for path, file in files.items():
+        rows = executed.get(path, frozenset())
+        for line in file.walk():
+            paths[line] = path
+            if line.function and not rows.isdisjoint(line.rows):
+                pending.append(line)
+            elif line.parent is file and not (line.body or line.binds or hasattr(line.statement, "name")):
+                pending.append(line)  # such as a setting that is made on import
+            for name in line.global_names:
+                definitions[path, name].append(line)
+                if not line.is_a(ast.Import, ast.ImportFrom) or f".{name}" not in line.uses:
+                    definitions["", f".{name}"].append(line)
+    ran = {line.function for line in pending}
+    found: set[Line] = set()
+    while pending:
+        line = pending.pop()
+        if line in found:
+            continue
+        found.add(line)
+        for name in line.uses:
+            pending += definitions["" if name.startswith(".") else paths[line], name]
+        if line.parent:
+            pending.append(line.parent)
+        if line.is_a(*FUNCTIONS, ast.ClassDef):
+            pending += [each for each in (line.parent or line).body if each.statement is line.statement]
+        if line.is_a(ast.ClassDef):
+            pending += [each for each in line.body if not isinstance(each.statement, FUNCTIONS)]
+        elif line.is_a(*FUNCTIONS) and line.function not in ran:
+            pending += line.walk()
+    return found

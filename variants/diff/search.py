@@ -1,0 +1,154 @@
+"""Splits a diff into changes by what works, in few trials, and chooses the cells to time."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from variants.cells import MAX_TOGGLES
+from variants.diff.hunks import Hunk
+from variants.diff.ties import Hunks, Ties
+
+MAX_TRIALS = 100  # of splitting; what is not split by then stays together
+FULL_GRID_CHANGES = 6
+
+Verdict = Hashable | None  # what some hunks make the device do, as far as is known; None if they do not work
+
+
+@dataclass(frozen=True)
+class Split:
+    """Changes, in an order in which each was seen to work on top of those before it."""
+
+    changes: tuple[Hunks, ...]
+    requires: tuple[frozenset[int], ...]  # for each, the indexes of all the changes that it needs
+    found: int  # before neighbours were joined
+    complete: bool  # False if the trials ran out
+
+
+class Search:
+    """`works` is asked once for any set of hunks. It must pass none and all."""
+
+    def __init__(self, hunks: Mapping[int, Hunk], ties: Ties, works: Callable[[Hunks], Verdict]) -> None:
+        self._hunks, self._ties, self._try = hunks, ties, works
+        self._verdicts: dict[Hunks, Verdict] = {}
+        self._failed: set[Hunks] = set()
+        self._complete = True
+        self._names = {unit: self._names_in(unit) for unit in ties.units}
+        self._counts = Counter(name for names in self._names.values() for name in names)
+        self._affinity = cache(self._affinity_of)
+
+    def run(self) -> Split:
+        changes = self._split(frozenset(), self._ties.units)
+        found = len(changes)
+        while len(changes) > FULL_GRID_CHANGES:
+            steps = [self._verdict(*changes[:count]) for count in range(len(changes) + 1)]
+            free = [
+                at for at in range(len(changes) - 1) if not (changes[at] | changes[at + 1]) & self._ties.named
+            ]
+            idle = [at for at in free if steps[at] == steps[at + 1] == steps[at + 2]]
+            if not idle and len(changes) <= MAX_TOGGLES:
+                break
+            at = min(
+                idle or free or range(len(changes) - 1), key=lambda at: self._spread(*changes[at : at + 2])
+            )
+            changes[at : at + 2] = [changes[at] | changes[at + 1]]
+        requires: list[frozenset[int]] = []
+        for index in range(len(changes)):
+            requires.append(self._requirements(changes[:index], requires, changes[index]))
+        return Split(tuple(changes), tuple(requires), found, self._complete)
+
+    def _works(self, *parts: Hunks) -> bool:
+        return self._verdict(*parts) is not None
+
+    def _verdict(self, *parts: Hunks) -> Verdict:
+        on = self._ties.applied(frozenset().union(*parts))
+        if on not in self._verdicts:
+            self._verdicts[on] = self._try(on)
+        return self._verdicts[on]
+
+    def _split(self, base: Hunks, units: list[Hunks]) -> list[Hunks]:
+        """The base works, and so does the base with all these units."""
+        whole, before = frozenset().union(*units), len(self._verdicts)
+        for seed in self._candidates(units):
+            part = self._ties.needed(seed) & whole
+            if not part or part == whole:
+                continue
+            if len(self._verdicts) - before > 2 * len(units) + 12 or len(self._verdicts) > MAX_TRIALS:
+                self._complete = False
+                break
+            if self._works(base, part):
+                inside = [unit for unit in units if unit <= part]
+                return self._split(base, inside) + self._split(
+                    base | part, [u for u in units if u not in inside]
+                )
+            self._failed.add(part)
+        return [whole]
+
+    def _candidates(self, units: list[Hunks]) -> Iterator[Hunks]:
+        """Parts that might work without the rest, likeliest first."""
+        whole = frozenset().union(*units)
+        likely = [*units, *self._clusters(units)]
+        yield from sorted(likely, key=lambda part: self._ties.needed(part) & whole in self._failed)
+        yield from (whole - part for part in likely)
+        pairs = sorted(itertools.combinations(units, 2), key=lambda two: -self._affinity(*two))
+        yield from (first | second for first, second in pairs)
+
+    def _clusters(self, units: list[Hunks]) -> Iterator[Hunks]:
+        """Joins the two most related groups, again and again."""
+        groups: list[tuple[Hunks, ...]] = [(unit,) for unit in units]
+        while len(groups) > 2:
+            first, second = max(itertools.combinations(groups, 2), key=lambda two: self._mean_affinity(*two))
+            groups = [*(group for group in groups if group not in (first, second)), first + second]
+            yield frozenset().union(*groups[-1])
+
+    def _mean_affinity(self, some: Sequence[Hunks], others: Sequence[Hunks]) -> float:
+        return sum(self._affinity(a, b) for a in some for b in others) / (len(some) * len(others))
+
+    def _affinity_of(self, first: Hunks, second: Hunks) -> float:
+        """A shared name counts for more the rarer it is. Nearness breaks ties."""
+        shared = sorted(self._names[first] & self._names[second])
+        return sum(1 / (self._counts[name] - 1) for name in shared) + 0.1 / abs(min(first) - min(second))
+
+    def _names_in(self, unit: Hunks) -> set[str]:
+        hunks = [self._hunks[number] for number in unit]
+        names = {name for hunk in hunks for line in hunk.lines for name in (*line.binds, *line.uses)}
+        return names | {hunk.place for hunk in hunks}
+
+    def _spread(self, first: Hunks, second: Hunks) -> int:
+        return len(first | second) * len({self._hunks[number].place for number in first | second})
+
+    def _requirements(
+        self, earlier: list[Hunks], requires: list[frozenset[int]], change: Hunks
+    ) -> frozenset[int]:
+        named = {index for index, each in enumerate(earlier) if each & self._ties.needed(change)}
+        least = frozenset(named).union(*(requires[index] for index in named))
+        if self._works(change, *(earlier[index] for index in least)):
+            return least
+        kept = set(range(len(earlier)))
+        for index in sorted(kept - least, reverse=True):
+            needed = any(index in requires[other] for other in kept)
+            if not needed and self._works(change, *(earlier[other] for other in kept - {index})):
+                kept.remove(index)
+        return frozenset(kept)
+
+
+def cells_to_time(requires: Sequence[frozenset[int]]) -> tuple[list[tuple[int, ...]], int]:
+    """The cells, and how many there could be.
+
+    Past a full grid's limit they are those of the changes' order, its rotations and their reverses. These
+    have each change alone and left out, and put it before any other as often as after.
+    """
+    order = list(range(len(requires)))
+    subsets = (some for size in range(len(order) + 1) for some in itertools.combinations(order, size))
+    cells = [cell for cell in subsets if all(requires[index] <= set(cell) for index in cell)]
+    if len(cells) <= 2**FULL_GRID_CHANGES:
+        return cells, len(cells)
+    passed = set()
+    for start, direction in itertools.product(order, (1, -1)):
+        waiting, on = (order[start:] + order[:start])[::direction], set[int]()
+        while waiting:
+            waiting.remove(ready := next(index for index in waiting if requires[index] <= on))
+            on.add(ready)
+            passed.add(frozenset(on))
+    return [cell for cell in cells if not cell or frozenset(cell) in passed], len(cells)

@@ -1,0 +1,66 @@
+"""The text of a file with some of its hunks applied. What no hunk touches keeps the new version's wording."""
+
+import difflib
+import io
+from collections.abc import Set
+
+from variants.diff.hunks import Pair
+from variants.diff.lines import Line
+
+
+def side(pair: Pair, on: Set[int]) -> Line | None:
+    return pair.old if pair.hunk and pair.hunk.number not in on else pair.new
+
+
+def written(pairs: list[Pair], on: Set[int]) -> str:
+    texts: list[str] = []
+    blocks = [(len(pairs), "")]  # for each that is open: its last pair, and the indent of its lines
+    for index, pair in enumerate(pairs):
+        while index > min(end for end, _ in blocks):
+            blocks.pop()
+        line, indent = side(pair, on), blocks[-1][1]
+        if not line:
+            continue
+        applied = {each.hunk.number in on for each in pair.pieces if each.hunk}
+        if applied == {False} and pair.old:
+            line = pair.old
+        text = _mixed(pair, on) if len(applied) == 2 else line.text
+        texts += [
+            _moved(line.above, line, indent),
+            _moved(text, line, indent),
+            _moved(line.below, line, indent),
+        ]
+        if line.body:
+            step = line.body[0].indent.removeprefix(line.indent)
+            blocks.append((pair.ends[line is pair.new], indent + step))
+    return "".join(texts)
+
+
+def _moved(text: str, line: Line, indent: str) -> str:
+    if text is line.text and ('"""' in text or "'''" in text):  # indenting would change the string
+        return indent + text.lstrip()
+    rows = io.StringIO(text).readlines()
+    return "".join(
+        indent + row.removeprefix(line.indent) if row.strip() and row.startswith(line.indent) else row
+        for row in rows
+    )
+
+
+def _mixed(pair: Pair, on: Set[int]) -> str:
+    frame, *arguments = filter(None, (side(each, on) for each in pair.pieces))
+    assert pair.new
+    last_row = frame.text.rpartition("\n")[2]
+    comma = f",\n{last_row}" if last_row.isspace() else ", "
+    texts = [each.text + (each.below or comma) for each in arguments[:-1]] + [
+        each.text for each in arguments[-1:]
+    ]
+    tail = frame.below if arguments else frame.below.lstrip(",")
+    return pair.new.indent + frame.text.lstrip() + "".join(texts) + tail
+
+
+def unified(old_path: str, old: str | None, new_path: str, new: str | None, context: int = 3) -> str:
+    """As `git apply` and `patch -p1` take it. None is a file that does not exist."""
+    names = "/dev/null" if old is None else f"a/{old_path}", "/dev/null" if new is None else f"b/{new_path}"
+    before, after = (io.StringIO(text or "").readlines() for text in (old, new))
+    rows = difflib.unified_diff(before, after, *names, n=context)
+    return "".join(row if row.endswith("\n") else f"{row}\n\\ No newline at end of file\n" for row in rows)

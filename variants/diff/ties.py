@@ -1,0 +1,186 @@
+"""What names and signatures alone say about which hunks need which."""
+
+import ast
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence, Set
+
+from variants.cells import MAX_TOGGLES
+from variants.diff.files import Diff
+from variants.diff.hunks import Pair
+from variants.diff.lines import FUNCTIONS, Line
+
+Hunks = frozenset[int]
+Edge = tuple[int, int]  # a hunk, and one that it needs
+_NONE = 0  # as the number of the hunk of a line that is in both versions
+_IMPORTS = (ast.Import, ast.ImportFrom)
+_OLD, _NEW = 0, 1
+_Scoped = tuple[Pair | None, str]  # a name, with its function or file
+
+
+class Ties:
+    """`units` are the sets of hunks that might each be a change. The other hunks follow from those.
+
+    One that only defines something is applied for whatever uses it. One that only removes a definition,
+    or that the workload never reaches, is applied as soon as all that it needs is.
+    """
+
+    def __init__(self, diff: Diff, reached: Set[int], named: Sequence[Hunks] = ()) -> None:
+        self._hunks, self._names = diff.hunks, _Names(diff)
+        self.named = frozenset().union(*named)
+        self._reached = self.named | reached
+        self._places = {number: place for place, hunks in enumerate(named) for number in hunks}
+        edges = [*_by_signatures(diff), *self._names.edges(), *_within(named)]
+        self._settle(edges)
+        if len(self.units) > MAX_TOGGLES:
+            self._settle([*edges, *_within((each & reached) - self.named for each in _passages(diff))])
+
+    def _settle(self, edges: list[Edge]) -> None:
+        direct = defaultdict(set)
+        for hunk, needed in edges:
+            if needed != _NONE:
+                direct[hunk].add(needed)
+        self._needs = {number: _closure(number, direct) for number in self._hunks}
+        tied = {frozenset(each for each in self._needs[n] if n in self._needs[each]) for n in self._reached}
+        removals = {unit for unit in tied if self._only_defines(unit, _OLD) and self.needed(unit) != unit}
+        used = frozenset().union(*(self.needed(unit) - unit for unit in tied - removals))
+        supports = {unit for unit in tied if self._only_defines(unit, _NEW) and unit <= used}
+        self.units = sorted(tied - removals - supports, key=self._place)
+        self.set_aside = frozenset(self._hunks).difference(*tied)
+        self._followers = self.set_aside.union(*removals)
+
+    def _place(self, unit: Hunks) -> tuple[float, int]:
+        """Named changes come first, as they were given, so that naming what was found finds it again."""
+        return min((self._places.get(number, math.inf), number) for number in unit)
+
+    def needed(self, hunks: Iterable[int]) -> Hunks:
+        return frozenset().union(*(self._needs[number] for number in hunks))
+
+    def applied(self, chosen: Iterable[int]) -> Hunks:
+        on = self.needed(chosen)
+        return on | {each for each in self._followers if on and self._needs[each] - self._followers <= on}
+
+    def _only_defines(self, unit: Hunks, version: int) -> bool:
+        """Whether it is all imports, and definitions and arguments that this version alone has."""
+        for hunk in (self._hunks[number] for number in unit & self._reached):
+            holds_code = any(line.is_a(*FUNCTIONS, ast.ClassDef) or not line.parent for line in hunk.lines)
+            for pair in hunk.pairs:
+                line = (pair.old, pair.new)[version]
+                if pair.lines[0].is_a(*_IMPORTS):
+                    continue
+                if (
+                    not line
+                    or len(pair.lines) == 2
+                    or not (holds_code or line.whole or self._names.is_fresh(line))
+                ):
+                    return False
+        return not unit & self.named
+
+
+class _Names:
+    """The hunks that bind and use each name, in the old version and in the new."""
+
+    def __init__(self, diff: Diff) -> None:
+        self._binders: dict[_Scoped, tuple[list[int], ...]] = defaultdict(lambda: ([], []))
+        self._users: dict[_Scoped, tuple[list[int], ...]] = defaultdict(lambda: ([], []))
+        self._bound: dict[Line | None, list[_Scoped]] = {}
+        for file in diff.files:
+            scopes: dict[Line | None, Pair] = {line: pair for pair in file.pairs for line in pair.lines}
+            for pair, version in itertools.product(file.leaves(), (_OLD, _NEW)):
+                if line := (pair.old, pair.new)[version]:
+                    self._add(line, version, _number(pair), file.own, scopes.get(line.function))
+
+    def _add(self, line: Line, version: int, number: int, module: Pair, function: Pair | None) -> None:
+        bound = self._bound[line] = [
+            (None if name[0] == "." else module if name in line.global_names else function, name)
+            for name in line.binds
+        ]
+        exported = [] if line.is_a(*_IMPORTS) else [(None, f".{name}") for name in line.global_names]
+        for key in (*bound, *exported):
+            self._binders[key][version].append(number)
+        for name in line.uses:
+            for scope in [None] if name[0] == "." else [module, function]:
+                self._users[scope, name][version].append(number)
+
+    def is_fresh(self, line: Line) -> bool:
+        """Whether it assigns, and only to names that the other version lacks."""
+        bound = self._bound[line] if line.is_a(ast.Assign, ast.AnnAssign) else []
+        return bool(bound) and not any(all(self._binders[key]) for key in bound)
+
+    def edges(self) -> Iterator[Edge]:
+        for key, (old, new) in self._binders.items():
+            old_users, new_users = self._users[key]
+            if old and new and not {*old} & {*new}:  # the definition moved
+                yield from _within([(old[0], new[0])])
+            elif not old and not old_users:
+                yield from ((user, new[0]) for user in new_users)
+            elif not new and not new_users:
+                yield from ((old[0], user) for user in old_users)
+
+
+def _within(groups: Iterable[Iterable[int]]) -> Iterator[Edge]:
+    for group in groups:
+        yield from itertools.permutations(group, 2)
+
+
+def _passages(diff: Diff) -> Iterator[Hunks]:
+    """Stretches of a function that were rewritten: every line differs, and some come or go."""
+    for file in diff.files:
+        for function, run in itertools.groupby(file.pairs, lambda pair: pair.hunk and pair.hunk.place):
+            pairs = list(run)
+            if function and pairs[-1].lines[0].function and any(len(pair.lines) == 1 for pair in pairs):
+                yield frozenset(map(_number, pairs))
+
+
+def _number(pair: Pair) -> int:
+    return pair.hunk.number if pair.hunk else _NONE
+
+
+def _closure(start: int, direct: dict[int, set[int]]) -> Hunks:
+    found, pending = {start}, [start]
+    while pending:
+        pending += (fresh := direct[pending.pop()] - found)
+        found |= fresh
+    return frozenset(found)
+
+
+def _by_signatures(diff: Diff) -> Iterator[Edge]:
+    """A parameter that comes or goes is tied to the arguments that are given for it."""
+    pairs = [pair for file in diff.files for pair in file.pairs if pair.hunk or pair.pieces]
+    of_piece = {
+        line.nodes[0]: _number(piece) for pair in pairs for piece in pair.pieces for line in piece.lines
+    }
+    for version in (_OLD, _NEW):
+        signatures = {}
+        for pair in pairs:
+            if len(pair.lines) == 2 and pair.lines[0].is_a(*FUNCTIONS) and pair.lines[1].is_a(*FUNCTIONS):
+                own, other = (_parameters(pair.lines[each]) for each in (version, 1 - version))
+                signatures[pair.lines[version].binds[0]] = {
+                    name: _NONE if name in other else of_piece.get(node, _number(pair))
+                    for name, node in own.items()
+                }
+        for pair in pairs:
+            line = (pair.old, pair.new)[version]
+            for call in (node for top in (line.nodes if line else ()) for node in ast.walk(top)):
+                if not isinstance(call, ast.Call):
+                    continue
+                callee = call.func.value if isinstance(call.func, ast.Subscript) else call.func
+                signature = signatures.get(getattr(callee, "id", getattr(callee, "attr", "")), {})
+                given = [
+                    *zip(signature, call.args, strict=False),
+                    *((each.arg, each) for each in call.keywords),
+                ]
+                for name, argument in given:
+                    tie = of_piece.get(argument, _number(pair)), signature.get(name or "", _NONE)
+                    if pair.new:
+                        yield tie
+                    if pair.old:
+                        yield tie[::-1]
+
+
+def _parameters(header: Line) -> dict[str, ast.arg]:
+    given = header.nodes[0].args
+    return {
+        each.arg: each for each in (*given.posonlyargs, *given.args, *given.kwonlyargs) if each.arg != "self"
+    }
