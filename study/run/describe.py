@@ -11,6 +11,7 @@ from analysis.folder.manifest import CompilerPart, Definition, Manifest
 from analysis.folder.record import RawRecord
 from analysis.folder.schema import Prepared
 from analysis.folder.writing import without_user_paths
+from study import __version__
 from study.run.caveats import find_caveats
 from study.run.design import Design
 from study.run.flags import command, named_files
@@ -29,7 +30,7 @@ def first_manifest(design: Design, definitions: Sequence[Definition]) -> Manifes
         title=design.outline.title,
         settings=settings,
         versions={
-            "kernel-ablation": installed_version("kernel-ablation", absent="not installed"),
+            "kernel-ablation": __version__,
             "python": platform.python_version(),
             "pytest-benchmark": installed_version("pytest-benchmark", absent="not installed"),
         },

@@ -1,5 +1,7 @@
 """Launchers for the tests. Each runs on the model and on a GPU."""
 
+import os
+
 import torch
 import triton
 import triton.language as tl
@@ -95,5 +97,36 @@ def update(device, how="torch"):
 
     def operation():
         steps[how]()
+
+    return operation
+
+
+def waits(device, wait=False):
+    x, r = pair(device)
+    return lambda: add_relu(x, r, True) * ((r[0] * 0 + 1).item() if wait else 1.0)
+
+
+@triton.jit
+def product(a, b, out):
+    at = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    tl.store(out + at, tl.dot(tl.load(a + at), tl.load(b + at)))
+
+
+def precise(device, ieee=False):
+    if ieee:
+        os.environ["TRITON_F32_DEFAULT"] = "ieee"
+    a, b, out = (torch.randn(64, 64, device=device) for _ in range(3))
+    product[(1,)](a, b, out)
+    return out
+
+
+def huge(device, gib=1, triton_kernel=False):
+    x = torch.ones(gib << 29, dtype=torch.bfloat16, device=device).view(-1, 1 << 29)
+    out = torch.empty_like(x)
+
+    def operation():
+        for row, into in zip(x, out, strict=True):
+            relu[(1 << 19,)](row, None, into, False) if triton_kernel else torch.clamp(row, 0, out=into)
+        return out
 
     return operation

@@ -12,8 +12,9 @@ import pytest
 import torch
 
 from study.targets.cuda.gpu import open_target
-from study.targets.cuda.replay import time_call
+from study.targets.cuda.replay import time_operation
 from study.targets.memory import whole_storage
+from study.targets.operations import operation_of
 from study.targets.protocol import NotCompiled, Request
 from tests.study.targets.cuda.kernels import BLOCK, elementwise, needs_gpu, tensors_for
 from variants.running import launch
@@ -123,12 +124,18 @@ def test_a_call_of_two_kernels_is_charged_for_both(cold):
     assert median_us(twice) == pytest.approx(200, abs=8)
 
 
-def test_an_update_in_place_starts_from_the_inputs_in_every_timed_call(cold):
-    tensors = {"state": torch.ones(BLOCK)}
-    seen = []
-    cold.time_call(lambda copy: seen.append(copy["state"].mul_(2)), tensors)
-    assert all(state.eq(2).all() for state in seen)
-    assert tensors["state"].eq(1).all()
+@pytest.mark.parametrize("cache", ["cold", "warm"])
+@pytest.mark.parametrize("timing", ["in-context", "back-to-back", "profiler"])
+def test_an_update_in_place_starts_from_the_inputs_in_every_timed_call(cache, timing):
+    tensors, most = {"state": torch.ones(BLOCK)}, torch.zeros(BLOCK, device="cuda")
+
+    def call(copy):
+        if torch.cuda.is_current_stream_capturing() or timing == "profiler":
+            torch.maximum(most, copy["state"], out=most)
+        copy["state"].mul_(2)
+
+    open_target(Request(cache=cache, timing=timing)).time_call(call, tensors)
+    assert most.eq(1).all() and tensors["state"].eq(1).all()
 
 
 def test_results_that_a_call_allocates_are_cold_too(cold):
@@ -136,11 +143,12 @@ def test_results_that_a_call_allocates_are_cold_too(cold):
 
     def call(copy):
         result = copy["x"] + 1
-        addresses.append(result.data_ptr())
-        return result
+        if torch.cuda.is_current_stream_capturing():
+            addresses.append(result.data_ptr())
+        return {"out": result}
 
     cold.time_call(call, {"x": torch.ones(BLOCK)})
-    assert len(set(addresses[1:])) == len(addresses) - 1
+    assert len(set(addresses[1:])) == len(addresses) - 1 > 8
 
 
 def test_what_was_compiled_is_what_is_gated_and_timed(cold, monkeypatch):
@@ -180,7 +188,8 @@ def test_what_the_watch_sees_reaches_the_timing():
             return ["throttled"]
 
     tensors = {"x": torch.ones(BLOCK)}
-    timing = time_call(lambda copy: copy["x"].neg_(), tensors, "warm", "back-to-back", Throttled())
+    operation = operation_of(lambda copy: copy["x"].neg_(), tensors, torch.device("cuda"))
+    timing = time_operation(operation, "warm", "back-to-back", Throttled())
     assert timing.warnings.count("throttled") == 1
 
 

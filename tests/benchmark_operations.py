@@ -1,0 +1,84 @@
+"""The examples' times on a GPU beside do_bench_cudagraph's, and how long a study takes.
+
+    python -m tests.benchmark_operations FOLDER [NAME]...
+
+do_bench_cudagraph is warm and back to back, so the first part's studies are too. Two need liger-kernel.
+"""
+
+import contextlib
+import functools
+import json
+import runpy
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
+ONLY_DESCRIPTORS = ("--vary", "descriptors", "--on", "big_tile,stages4")
+AGREEMENT = {
+    "add_norm": ("add_norm.py:add_norm",),
+    "norm_step": ("norm_step.py:step", "--vary", "how=eager,compiled,liger"),
+    "split_k": ("product.py:thin",),
+    "descriptors": ("product.py:product", *ONLY_DESCRIPTORS),
+    "cupy": ("cupy_flags.py:silu",),
+}
+TURNAROUND = {"16_cells": ("product.py:product",), "2_cells": ("product.py:product", *ONLY_DESCRIPTORS)}
+
+
+def study(folder, launcher, *flags):
+    """Its result, and the seconds that the command took."""
+    command = [sys.executable, "-m", "study", "run", f"{EXAMPLES}/{launcher}", "--target", "cuda", *flags]
+    started = time.perf_counter()
+    subprocess.run([*command, "--out", folder], check=False)
+    seconds = time.perf_counter() - started
+    return json.loads((folder / "attribution.json").read_bytes())["results"][0], seconds
+
+
+def their_times(launcher, cells):
+    """In a process that ends, so that the next study has the GPU to itself."""
+    command = [sys.executable, "-m", "tests.benchmark_operations", "--theirs", launcher, json.dumps(cells)]
+    return json.loads(subprocess.check_output(command).splitlines()[-1])
+
+
+def print_their_times(launcher, cells):
+    import torch
+    from triton.testing import do_bench_cudagraph
+
+    file, function = launcher.split(":")
+    make, times_us = runpy.run_path(f"{EXAMPLES}/{file}")[function], []
+    for cell in json.loads(cells):
+        operation = make("cuda", **{k: v or True for k, _, v in (name.partition("=") for name in cell)})
+        held = [each.cell_contents for each in operation.__closure__]
+        leaves = [each for each in held if getattr(each, "requires_grad", False)]
+        if cupy := sys.modules.get("cupy"):
+            operation = functools.partial(on_torchs_stream, cupy, torch, operation)
+        operation()
+        times_us.append(1000 * do_bench_cudagraph(operation, grad_to_none=leaves, return_mode="median"))
+    print(json.dumps(times_us))
+
+
+def on_torchs_stream(cupy, torch, operation):
+    with cupy.cuda.ExternalStream(torch.cuda.current_stream().cuda_stream):
+        operation()
+
+
+def main(folder, *names):
+    lines = []
+    for name in names or (*AGREEMENT, *TURNAROUND):
+        with contextlib.suppress(OSError, subprocess.CalledProcessError):  # the command has said why
+            if name in TURNAROUND:
+                lines.append(f"{name}: {study(Path(folder) / name, *TURNAROUND[name])[1]:.1f} s")
+                continue
+            like_theirs = ("--cache", "warm", "--timing", "back-to-back", "--blocks", "3")
+            result, _ = study(Path(folder) / name, *AGREEMENT[name], *like_theirs)
+            cells = [cell for cell in result["cells"] if cell["us"]]
+            theirs = their_times(AGREEMENT[name][0], [[*result["held_on"], *cell["on"]] for cell in cells])
+            for cell, their_us in zip(cells, theirs, strict=True):
+                label, gap = "+".join(cell["on"]) or "baseline", cell["us"] / their_us - 1
+                lines.append(f"{name}, {label}: {cell['us']:.1f} µs, theirs {their_us:.1f} µs ({gap:+.1%})")
+    print("\n".join(lines))
+
+
+if __name__ == "__main__":
+    print_their_times(*sys.argv[2:]) if sys.argv[1] == "--theirs" else main(*sys.argv[1:])
