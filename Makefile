@@ -14,10 +14,10 @@ study: .venv/.base
 	.venv/bin/ablate run $(if $(CHOSEN),,--compiler tutorial --compiler released) $(ARGS)
 
 quick: .venv/.dev
-	.venv/bin/pytest -n 2 --dist loadfile --quick $(ARGS)
+	.venv/bin/pytest -n 2 --dist worksteal --quick $(ARGS)
 
 test: .venv/.dev
-	.venv/bin/pytest -n $(JOBS) --dist loadfile $(ARGS)
+	.venv/bin/pytest -n $(JOBS) --dist worksteal $(ARGS)
 
 lint: .venv/.dev
 	.venv/bin/ruff check .

@@ -1,17 +1,26 @@
 """What all tests share, and which of them `--quick` runs."""
 
+import gc
 import os
+import subprocess
+from types import SimpleNamespace
 
 os.environ.setdefault("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
 # The tests start hundreds of processes. Where bytecode is not kept, each would compile our source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# The workers already fill the cores, and a second thread of torch's or numpy's would only spin.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import torch
 from hypothesis import settings
 
+from study.process import watched
+from tests.preloaded import Forked
+
 # Triton reads this when it is first imported.
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
+    watched.subprocess = SimpleNamespace(**{**vars(subprocess), "Popen": Forked})
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -19,6 +28,10 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="Leave out slow tests, and hide the compiler.")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk through all of torch, pandas and matplotlib
 
 
 def pytest_configure(config):
