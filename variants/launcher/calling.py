@@ -7,6 +7,7 @@ import functools
 import math
 import os
 import random
+import sys
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from unittest import mock
 import numpy as np
 import torch
 
+from variants.cells import MAX_CELLS
 from variants.launcher.launches import Handler, Launch, intercepting
 from variants.launcher.parameters import call_with
 from variants.launcher.tensors import is_plain, leaves_of, named_tensors, storage_key, tensors_in, whole
@@ -141,6 +143,10 @@ def seed_everything(seed: int) -> None:
 @contextlib.contextmanager
 def settings_kept() -> Iterator[None]:
     """What one cell sets for the whole process must not reach the next."""
+    if compiler := sys.modules.get("torch._dynamo"):
+        # After a few shapes, torch.compile would turn to dynamic ones, and then stop compiling.
+        compiler.config.automatic_dynamic_shapes = False
+        compiler.config.cache_size_limit = compiler.config.accumulated_cache_size_limit = MAX_CELLS
     flags = [(torch.backends.cudnn, name) for name in ("enabled", "benchmark", "deterministic", "allow_tf32")]
     flags += [
         (torch.backends.cuda.matmul, name)
