@@ -19,6 +19,8 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "vary": ("A launcher's parameter to vary, as NAME or NAME=a,b,c. Repeatable.", _REPEATED),
     "tune": ("A launcher's parameter to tune, as NAME=a,b,c or autotune. Repeatable.", _REPEATED),
     "stub": ("A package that a launcher's file may import without. Repeatable.", _REPEATED),
+    "since": ("Study the changes to a launcher's files since this revision or old copy.", {}),
+    "change": ("With --since: a change and its hunks, as NAME=1,4,5. Repeatable.", _REPEATED),
     "reference": ("FILE.py:FUNCTION that gives a launcher's right results.", {}),
     "tolerance": (
         "How far a launcher's results may differ, as a share of the largest value.",

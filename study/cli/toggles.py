@@ -3,10 +3,12 @@
 import shlex
 import textwrap
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
+from study.cli.run import ChangeOption, SinceOption, StubOption, option
 from variants.errors import InputError
 
 FamilyFile = Annotated[
@@ -18,16 +20,25 @@ ToggleFiles = Annotated[
 ]
 _WIDTH = 100
 
-toggles = typer.Typer(invoke_without_command=True, rich_markup_mode=None)
+
+class _Toggles(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """A launcher stands where a subcommand would."""
+        is_diff = any(".py:" in word or word.startswith("--since") for word in args)
+        return super().parse_args(ctx, ["of-diff", *args] if is_diff else args)
+
+
+toggles = typer.Typer(cls=_Toggles, invoke_without_command=True, rich_markup_mode=None)
 
 
 @toggles.callback()
 def list_toggles(context: typer.Context, family: FamilyFile = None, toggle_file: ToggleFiles = None) -> None:
-    """List the toggles and the template's pieces, or start one of your own.
+    """List the toggles and the template's pieces, or a diff's hunks. Or start a toggle of your own.
 
     \b
     Examples:
       ablate toggles
+      ablate toggles bench.py:add --since main
       ablate toggles new exp2
     """
     if context.invoked_subcommand:
@@ -44,6 +55,30 @@ def list_toggles(context: typer.Context, family: FamilyFile = None, toggle_file:
             typer.echo(textwrap.fill(line, _WIDTH, initial_indent="    ", subsequent_indent="      "))
     typer.echo("\nThe pieces that a toggle can replace, with the variables that each may read and must set:")
     typer.echo(describe_pieces(loaded, "    "))
+
+
+@toggles.command(hidden=True)
+def of_diff(
+    launcher: Annotated[str, typer.Argument(metavar="FILE.py:FUNCTION")],
+    since: SinceOption,
+    change: ChangeOption = None,
+    stub: StubOption = None,
+    workload: Annotated[list[str] | None, option("FIELDS", "As for run. It decides what is reached.")] = None,
+    target: Annotated[str, option("NAME", "Where both versions are run, once. Default: auto.")] = "auto",
+) -> None:
+    """List a diff's numbered hunks, by the changes that their names suggest."""
+    from analysis.formats import printable
+    from study.process.parallel import Targets
+    from study.run.design import completed
+    from study.run.flags import read_flags
+    from study.subjects.diff import Comparison
+
+    settings, files, timeout_s = read_flags(
+        launcher=launcher, since=since, change=change, stub=stub, workload=workload, target=target
+    )
+    with Targets(timeout_s) as targets:
+        for line in Comparison(completed(settings), files, targets).listing():
+            typer.echo(printable(line))
 
 
 @toggles.command()

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from analysis.folder.manifest import Settings
 from study.process.parallel import Targets
 from study.process.progress import say
+from study.subjects.diff import DiffSubject
 from study.subjects.family import FamilySubject
 from study.subjects.launcher import LauncherSubject
 from study.subjects.protocol import Outline, Role, Subject, UserFiles, check_range, with_variations
@@ -61,7 +62,9 @@ def make_design(settings: Settings, user_files: UserFiles, targets: Targets) -> 
 
 
 def _kind_of(settings: Settings, user_files: UserFiles) -> Callable[[Settings, UserFiles, Targets], Subject]:
-    return LauncherSubject if user_files.launcher else FamilySubject
+    if not user_files.launcher:
+        return FamilySubject
+    return DiffSubject if settings.since else LauncherSubject
 
 
 def with_target(settings: Settings) -> Settings:

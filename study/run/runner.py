@@ -144,6 +144,8 @@ def _complete(design: Design, user_files: UserFiles, recorder: Recorder, targets
         target.close_all()
     recorder.write_tables()
     recorder.update(finished=True)
+    if design.outline.afterwards:
+        design.outline.afterwards(recorder)
 
 
 def _begin(

@@ -7,13 +7,14 @@ the user's files and the run's `Targets`, and has a line in `study.run.design`.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from analysis.folder.files import digest, kernel_file
 from analysis.folder.manifest import Settings
+from analysis.folder.recorder import Recorder
 from analysis.folder.schema import CELL, VARIATION, LaunchRecord, Prepared
 from analysis.results import Caution, PublishedTime, ToggleInfo, VariationInfo
 from study.process.parallel import Job
@@ -50,6 +51,7 @@ class Outline:
     variations: tuple[VariationInfo, ...] = ()
     automated_by: Mapping[str, str] = field(default_factory=dict)  # a compiler's feature, by toggle
     notes: tuple[str, ...] = ()  # for the report's warnings
+    afterwards: Callable[[Recorder], None] | None = None  # adds files to the finished run
 
 
 @dataclass(frozen=True)

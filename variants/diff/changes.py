@@ -94,5 +94,10 @@ def in_words(numbers: Iterable[int], hunks: Mapping[int, Hunk]) -> str:
     return f"{noun} {_first_few(spans, 12)} in {_first_few(places, 6)}"
 
 
+def signed_lines(hunk: Hunk) -> list[str]:
+    signed = [*(("-", pair.old) for pair in hunk.pairs), *(("+", pair.new) for pair in hunk.pairs)]
+    return [f"{sign} {' '.join(line.text.split())}" for sign, line in signed if line and line.text]
+
+
 def _first_few(items: Sequence[str], limit: int) -> str:
     return ", ".join(items[:limit]) + (f" and {len(items) - limit} more" if len(items) > limit else "")

@@ -4,10 +4,18 @@ import ast
 from collections import defaultdict
 from collections.abc import Mapping, Set
 
+from variants.diff.files import Diff
 from variants.diff.lines import FUNCTIONS, Line
 
+Executed = Mapping[str, Set[int]]  # rows, by file
 
-def reached(files: Mapping[str, Line], executed: Mapping[str, Set[int]]) -> set[Line]:
+
+def reached_hunks(diff: Diff, in_old: Executed, in_new: Executed) -> set[int]:
+    lines = reached(diff.old_lines, in_old) | reached(diff.new_lines, in_new)
+    return {n for n, hunk in diff.hunks.items() if any((line.whole or line) in lines for line in hunk.lines)}
+
+
+def reached(files: Mapping[str, Line], executed: Executed) -> set[Line]:
     """A function that is named but never ran, such as a kernel, counts whole."""
     definitions: dict[tuple[str, str], list[Line]] = defaultdict(list)
     paths, pending = {}, []

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -11,9 +11,7 @@ from variants.diff.hunks import Hunk
 from variants.diff.ties import Hunks, Ties
 
 MAX_TRIALS = 100  # of splitting; what is not split by then stays together
-FULL_GRID_CHANGES = 6
-
-Verdict = Hashable | None  # what some hunks make the device do, as far as is known; None if they do not work
+FULL_GRID_CELLS = 64
 
 
 @dataclass(frozen=True)
@@ -27,11 +25,11 @@ class Split:
 
 
 class Search:
-    """`works` is asked once for any set of hunks. It must pass none and all."""
+    """`works` is asked once for any set of hunks, and never for all of them."""
 
-    def __init__(self, hunks: Mapping[int, Hunk], ties: Ties, works: Callable[[Hunks], Verdict]) -> None:
+    def __init__(self, hunks: Mapping[int, Hunk], ties: Ties, works: Callable[[Hunks], bool]) -> None:
         self._hunks, self._ties, self._try = hunks, ties, works
-        self._verdicts: dict[Hunks, Verdict] = {}
+        self._verdicts: dict[Hunks, bool] = {frozenset(hunks): True}
         self._failed: set[Hunks] = set()
         self._complete = True
         self._names = {unit: self._names_in(unit) for unit in ties.units}
@@ -41,17 +39,8 @@ class Search:
     def run(self) -> Split:
         changes = self._split(frozenset(), self._ties.units)
         found = len(changes)
-        while len(changes) > FULL_GRID_CHANGES:
-            steps = [self._verdict(*changes[:count]) for count in range(len(changes) + 1)]
-            free = [
-                at for at in range(len(changes) - 1) if not (changes[at] | changes[at + 1]) & self._ties.named
-            ]
-            idle = [at for at in free if steps[at] == steps[at + 1] == steps[at + 2]]
-            if not idle and len(changes) <= MAX_TOGGLES:
-                break
-            at = min(
-                idle or free or range(len(changes) - 1), key=lambda at: self._spread(*changes[at : at + 2])
-            )
+        while len(changes) > MAX_TOGGLES:
+            at = min(range(len(changes) - 1), key=lambda at: self._spread(changes[at] | changes[at + 1]))
             changes[at : at + 2] = [changes[at] | changes[at + 1]]
         requires: list[frozenset[int]] = []
         for index in range(len(changes)):
@@ -59,9 +48,6 @@ class Search:
         return Split(tuple(changes), tuple(requires), found, self._complete)
 
     def _works(self, *parts: Hunks) -> bool:
-        return self._verdict(*parts) is not None
-
-    def _verdict(self, *parts: Hunks) -> Verdict:
         on = self._ties.applied(frozenset().union(*parts))
         if on not in self._verdicts:
             self._verdicts[on] = self._try(on)
@@ -115,8 +101,9 @@ class Search:
         names = {name for hunk in hunks for line in hunk.lines for name in (*line.binds, *line.uses)}
         return names | {hunk.place for hunk in hunks}
 
-    def _spread(self, first: Hunks, second: Hunks) -> int:
-        return len(first | second) * len({self._hunks[number].place for number in first | second})
+    def _spread(self, hunks: Hunks) -> tuple[bool, int]:
+        """What the user named is joined last."""
+        return bool(hunks & self._ties.named), len(hunks) * len({self._hunks[each].place for each in hunks})
 
     def _requirements(
         self, earlier: list[Hunks], requires: list[frozenset[int]], change: Hunks
@@ -142,7 +129,7 @@ def cells_to_time(requires: Sequence[frozenset[int]]) -> tuple[list[tuple[int, .
     order = list(range(len(requires)))
     subsets = (some for size in range(len(order) + 1) for some in itertools.combinations(order, size))
     cells = [cell for cell in subsets if all(requires[index] <= set(cell) for index in cell)]
-    if len(cells) <= 2**FULL_GRID_CHANGES:
+    if len(cells) <= FULL_GRID_CELLS:
         return cells, len(cells)
     passed = set()
     for start, direction in itertools.product(order, (1, -1)):

@@ -58,9 +58,9 @@ def _mixed(pair: Pair, on: Set[int]) -> str:
     return pair.new.indent + frame.text.lstrip() + "".join(texts) + tail
 
 
-def unified(old_path: str, old: str | None, new_path: str, new: str | None, context: int = 3) -> str:
+def unified(path: str, old: str | None, new: str | None, context: int = 3) -> str:
     """As `git apply` and `patch -p1` take it. None is a file that does not exist."""
-    names = "/dev/null" if old is None else f"a/{old_path}", "/dev/null" if new is None else f"b/{new_path}"
+    names = "/dev/null" if old is None else f"a/{path}", "/dev/null" if new is None else f"b/{path}"
     before, after = (io.StringIO(text or "").readlines() for text in (old, new))
     rows = difflib.unified_diff(before, after, *names, n=context)
     return "".join(row if row.endswith("\n") else f"{row}\n\\ No newline at end of file\n" for row in rows)

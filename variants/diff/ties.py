@@ -78,6 +78,18 @@ class Ties:
         return not unit & self.named
 
 
+def with_function(old: str, new: str, name: str) -> str:
+    """The old text. If the launcher is new to it, that is added, with the imports and helpers it needs."""
+    diff = Diff({"": old}, {"": new})
+    added = {
+        n: hunk
+        for n, hunk in diff.hunks.items()
+        if all(not p.old or p.old.is_a(*_IMPORTS) for p in hunk.pairs)
+    }
+    own = {n for n, hunk in added.items() if any(name in line.global_names for line in hunk.lines)}
+    return diff.sources(Ties(diff, own).needed(own).intersection(added))[""]
+
+
 class _Names:
     """The hunks that bind and use each name, in the old version and in the new."""
 

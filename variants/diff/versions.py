@@ -12,9 +12,16 @@ from variants.errors import InputError, MissingRequirement
 
 @dataclass(frozen=True)
 class OldVersion:
-    name: str  # a commit or a full path, which will mean the same tomorrow
+    name: str  # a folder, or a commit, which unlike a branch will mean the same tomorrow
     root: Path  # the folder that holds the new version
-    files: dict[str, bytes]  # by their path from it
+    files: dict[Path, bytes]  # by the paths that they would have there
+
+    def edited(self) -> dict[Path, str]:
+        """The old text of each file that is not the same now."""
+        files = self.files.items()
+        return {
+            path: as_text(path, old) for path, old in files if not path.is_file() or path.read_bytes() != old
+        }
 
 
 def old_version(since: str, imported: Sequence[Path]) -> OldVersion:
@@ -22,7 +29,7 @@ def old_version(since: str, imported: Sequence[Path]) -> OldVersion:
     if since and Path(since).is_dir():
         if _repository(since, [Path.cwd()]):
             raise InputError(f"{since} is both a folder and a git revision. Write ./{since} or {since}^0.")
-        return _from_folder(Path(since).resolve(), imported)
+        return _from_folder(since, imported)
     found = _repository(since, list(dict.fromkeys(path.parent for path in imported)))
     if not found:
         raise InputError(
@@ -33,15 +40,16 @@ def old_version(since: str, imported: Sequence[Path]) -> OldVersion:
     return OldVersion(commit, top, _from_git(top, commit))
 
 
-def as_text(path: str, data: bytes) -> str:
+def as_text(path: Path, data: bytes | None = None) -> str:
     try:
-        return decode_source(data)
+        return decode_source(path.read_bytes() if data is None else data)
     except (SyntaxError, UnicodeError) as error:
         raise InputError(f"{path} is not Python source text ({error}). Save it as UTF-8.") from None
 
 
-def _from_folder(old: Path, imported: Sequence[Path]) -> OldVersion:
+def _from_folder(since: str, imported: Sequence[Path]) -> OldVersion:
     """It is taken for a copy of the folder in which most of the imported files have the same paths."""
+    old = Path(since).resolve()
 
     def shared(root: Path) -> int:
         return sum(
@@ -61,7 +69,7 @@ def _from_folder(old: Path, imported: Sequence[Path]) -> OldVersion:
         for path in old.rglob("*.py")
         if path.is_file() and "site-packages" not in path.parts[len(old.parts) :]
     )
-    return OldVersion(str(old), root, {path.relative_to(old).as_posix(): path.read_bytes() for path in paths})
+    return OldVersion(since, root, {root / path.relative_to(old): path.read_bytes() for path in paths})
 
 
 def _repository(revision: str, folders: Sequence[Path]) -> tuple[Path, str] | None:
@@ -80,11 +88,11 @@ def _repository(revision: str, folders: Sequence[Path]) -> tuple[Path, str] | No
     return None
 
 
-def _from_git(top: Path, commit: str) -> dict[str, bytes]:
+def _from_git(top: Path, commit: str) -> dict[Path, bytes]:
     listed = _git(top, "ls-tree", "-r", "-z", commit).stdout.decode(errors="replace")
     # Each entry is "MODE TYPE OBJECT<tab>PATH". Modes from 100000 up are plain files.
     entries = (entry.split("\t", 1) for entry in listed.split("\0") if entry.startswith("100"))
-    objects = {path: about.split()[2] for about, path in entries if path.endswith(".py")}
+    objects = {top / path: about.split()[2] for about, path in entries if path.endswith(".py")}
     answer = _git(
         top, "cat-file", "--batch=%(objectsize)", given="".join(f"{each}\n" for each in objects.values())
     )

@@ -61,9 +61,9 @@ def toggles_in(path: Path) -> list[Toggle]:
     return _defined_in(path, Toggle)
 
 
-def run_file(path: Path) -> types.ModuleType:
+def run_file(path: Path, text: str | None = None) -> types.ModuleType:
     try:
-        source = path.read_bytes()
+        source = path.read_bytes() if text is None else text.encode()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Give the path of a Python file.") from None
     if source.startswith((b"\xff\xfe", b"\xfe\xff")):

@@ -6,7 +6,7 @@ import inspect
 import itertools
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -21,9 +21,10 @@ _USERS_OWN = "ablate_user"  # holds the user's packages that are named like ours
 
 
 class UserCode:
-    """The user's functions, each named as FILE.py:FUNCTION."""
+    """The user's functions, each named as FILE.py:FUNCTION. `texts` replace files, by resolved path."""
 
-    def __init__(self) -> None:
+    def __init__(self, texts: Mapping[str, str | None] | None = None) -> None:
+        self._texts = texts or {}
         self._modules: dict[Path, ModuleType] = {}
         self._imported_before = set(sys.modules)
 
@@ -31,7 +32,7 @@ class UserCode:
         file, colon, name = text.rpartition(":")
         path = Path(file if colon else name)
         if path.resolve() not in self._modules:
-            self._modules[path.resolve()] = _blamed_import(path)
+            self._modules[path.resolve()] = _blamed_import(path, self._texts.get(str(path.resolve())))
         module = self._modules[path.resolve()]
         found = vars(module).get(name) if colon else None
         if hasattr(found, "arg_names"):
@@ -63,11 +64,11 @@ class UserCode:
         return tuple(sorted(own - self._modules.keys()))
 
 
-def _blamed_import(path: Path) -> ModuleType:
+def _blamed_import(path: Path, text: str | None) -> ModuleType:
     launches: list[object] = []
     try:
         with intercepting(launches.append):  # what a file launches by itself is not run
-            return _imported(path)
+            return _imported(path, text)
     except (Exception, SystemExit) as error:
         cause = error.__cause__ if isinstance(error, AblationError) else error
         if cause is None:
@@ -82,7 +83,7 @@ def _blamed_import(path: Path) -> ModuleType:
         raise DefinitionError(f"{where}: {said(cause)}. {fix}.") from cause
 
 
-def _imported(path: Path) -> ModuleType:
+def _imported(path: Path, text: str | None) -> ModuleType:
     """As `python FILE` would find its imports, and `python -m` from here or from above its package."""
     home = path.resolve().parent
     packages = list(itertools.takewhile(lambda each: (each / "__init__.py").exists(), (home, *home.parents)))
@@ -92,7 +93,7 @@ def _imported(path: Path) -> ModuleType:
     names = [*(package.name for package in reversed(packages)), path.stem]
     if packages and path.is_file() and all(map(str.isidentifier, names)):
         return importlib.import_module(".".join([_USERS_OWN, *names] if names[0] in taken else names))
-    return run_file(path)
+    return run_file(path if text is None else path.resolve(), text)
 
 
 def _make_room_for_names_like_ours() -> set[str]:

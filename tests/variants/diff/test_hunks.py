@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from variants.diff.files import Diff, patch
 from variants.diff.reach import reached
-from variants.diff.ties import Ties
+from variants.diff.ties import Ties, with_function
 
 KERNEL = """\
 import triton
@@ -116,16 +116,11 @@ def test_a_renamed_function_keeps_its_edits_apart():
     assert texts_by_unit(edited(rename, edit)) == [KERNEL.replace(*rename), KERNEL.replace(*edit)]
 
 
-def test_a_renamed_file_goes_with_its_import_and_keeps_its_edits_apart():
-    faster = KERNEL.replace("value / 2", "value * 0.5")
-    old = {"bench.py": "from first import op\n", "first.py": KERNEL}
-    new = {"bench.py": "from second import op\n", "second.py": faster}
-    diff = Diff(old, new)
-    ties = Ties(diff, set(diff.hunks))
-    assert [diff.sources(ties.applied(unit)) for unit in ties.units] == [
-        {**new, "second.py": KERNEL},
-        {**old, "first.py": faster},
-    ]
+def test_a_launcher_that_is_new_to_its_file_is_added_to_the_old_version():
+    launcher = "\n\ndef bench(device):\n    return lambda: op(torch.ones(8), torch.ones(8))\n"
+    new = "import torch\n" + KERNEL.replace("value / 2", "value * 0.5") + launcher
+    assert with_function(KERNEL, new, "bench") == "import torch\n" + KERNEL + launcher
+    assert with_function(KERNEL, new, "op") == KERNEL
 
 
 def test_added_and_deleted_files_follow_the_lines_that_use_them():
@@ -196,8 +191,8 @@ def test_no_hunk_writes_the_old_program_and_all_write_the_new_text(old, new):
     old, new = ("\n".join(["def op(a):", *_indented(lines), ""]) for lines in (old, new))
     diff = diff_of(old, new)
     for file in diff.files:
-        assert ast.dump(ast.parse(file.state(set())[1])) == ast.dump(ast.parse(old))
-        assert file.state(set(diff.hunks))[1] == new
+        assert ast.dump(ast.parse(file.text(set()))) == ast.dump(ast.parse(old))
+        assert file.text(set(diff.hunks)) == new
         ties = Ties(diff, set(diff.hunks))
         assert ties.applied(itertools.chain(*ties.units)) == set(diff.hunks)
 
@@ -205,4 +200,4 @@ def test_no_hunk_writes_the_old_program_and_all_write_the_new_text(old, new):
 @pytest.mark.parametrize("text", ["", "# only a comment", '"""Only a docstring."""\n', "def f():\n\t'doc'\n"])
 def test_a_file_with_next_to_nothing_is_written_back(text):
     [file] = diff_of("x = 1\n", text).files
-    assert file.state({1, 2})[1].rstrip() == text.rstrip()
+    assert file.text({1, 2}).rstrip() == text.rstrip()

@@ -17,12 +17,12 @@ def diff_of(targets):
     return Diff({"k.py": old}, {"k.py": new})
 
 
-def searched(count, rule, targets=None, named=(), effect=lambda on: on):
+def searched(count, rule, targets=None, named=()):
     diff, trials = diff_of(targets or [f"v{number}" for number in range(count)]), []
 
     def works(on):
         trials.append(on)
-        return effect(on) if rule(on) else None
+        return rule(on)
 
     found = Search(diff.hunks, Ties(diff, set(diff.hunks), named), works).run()
     assert len(set(trials)) == len(trials)
@@ -70,11 +70,6 @@ def test_thirty_hunks_in_distant_threes_are_found_by_their_names():
 def test_a_rewrite_is_one_change_and_costs_a_bounded_number_of_trials():
     found, trials = searched(30, together(set(range(1, 31))))
     assert len(found.changes) == 1 and not found.complete and trials <= MAX_TRIALS
-
-
-def test_neighbours_that_do_nothing_on_the_device_are_joined_first():
-    found, _ = searched(9, lambda on: True, effect=lambda on: on & {1, 2, 9})
-    assert len(found.changes) == 6 and {1} in found.changes and {2} in found.changes and {9} in found.changes
 
 
 def test_naming_what_was_found_finds_it_again():

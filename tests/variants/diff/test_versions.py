@@ -25,7 +25,7 @@ def test_a_revision_is_read_and_nothing_is_touched(repository):
     imported = write(repository, {"bench/new.py": "", "pkg/é k.py": "edited\n"})
     state = lambda: {path: path.stat().st_mtime_ns for path in repository.rglob("*")}  # noqa: E731
     before, old = state(), old_version("trunk", imported)
-    assert (old.root, old.files) == (repository, {"pkg/é k.py": b"old\n", "pkg/empty.py": b""})
+    assert (old.root, len(old.files), old.edited()) == (repository, 2, {repository / "pkg/é k.py": "old\n"})
     assert old_version(old.name, imported) == old and old.name != "trunk"
     assert state() == before
 
@@ -41,7 +41,7 @@ def test_a_name_for_both_a_folder_and_a_branch_is_refused(repository, monkeypatc
     monkeypatch.chdir(repository)
     with pytest.raises(InputError, match=r"Write \./trunk or trunk\^0"):
         old_version("trunk", [repository / "pkg/empty.py"])
-    assert old_version("./trunk", [repository / "pkg/empty.py"]).files == {"empty.py": b"folder\n"}
+    assert old_version("./trunk", [repository / "pkg/empty.py"]).name == "./trunk"
 
 
 def test_a_folder_is_taken_for_a_copy_of_the_one_that_it_resembles(tmp_path):

@@ -1,0 +1,234 @@
+"""A diff as a subject: a launcher whose cells are its files with some of their changes applied."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from analysis.folder.manifest import Settings
+from analysis.folder.read import read_results
+from analysis.folder.recorder import Recorder
+from analysis.folder.writing import write_bytes
+from analysis.results import RESERVED_NAMES, ToggleInfo
+from study.process.blame import reason
+from study.process.parallel import Targets
+from study.process.progress import say
+from study.process.watched import WatchedTarget
+from study.subjects.launcher import LauncherSubject, Tuning
+from study.subjects.protocol import Ready, UserFiles
+from study.subjects.seen import Seen
+from study.targets.protocol import CellFailure, Unsupported
+from variants.cells import MAX_TOGGLES, Cell, Grid, cell_name
+from variants.diff.changes import in_words, named_changes, names_of, signed_lines
+from variants.diff.files import Diff, patch
+from variants.diff.reach import reached_hunks
+from variants.diff.search import Search, Split, cells_to_time
+from variants.diff.ties import Hunks, Ties, with_function
+from variants.diff.versions import as_text, old_version
+from variants.errors import DefinitionError, InputError
+from variants.launcher.order import Call
+
+
+class Comparison(LauncherSubject):
+    """Runs both versions once, to find the hunks that matter and how their names tie them."""
+
+    RESIDENT = "study.subjects.diff_resident:Versions"
+
+    def __init__(self, settings: Settings, files: UserFiles, targets: Targets) -> None:
+        super().__init__(settings, files, targets)
+        self.target = targets.open(self.outline.settings)[0]
+        file, _, function = self.order.launcher.rpartition(":")
+        launcher, in_new = Path(file).resolve(), self._executed("new", {})
+        self.old = old_version(str(settings.since), [launcher, *in_new])
+        edited = self.old.edited()
+        if launcher in edited:
+            edited[launcher] = with_function(edited[launcher], as_text(launcher), function)
+        in_old = self._executed("old", edited)
+        new = {path: as_text(path) for path in {*in_new, *in_old} if path.is_file()}
+        # A file that the old version imports and never had, such as the launcher's, is the same in both.
+        old = {path: edited.get(path, new.get(path)) for path in {*in_old, *(new.keys() & self.old.files)}}
+        self.diff = Diff(self._relative(old), self._relative(new))
+        self.reserved = {*RESERVED_NAMES, *self.choices.grid.held_on}
+        self.named = named_changes(settings.change or (), self.diff.hunks, self.reserved)
+        reached = reached_hunks(self.diff, self._relative(in_old), self._relative(in_new))
+        self.ties = Ties(self.diff, reached, list(self.named.values()))
+        aside = self.ties.set_aside
+        self.notes = (
+            [f"Set aside, as this workload never reaches them: {self.in_words(aside)}."] if aside else []
+        )
+        if not self.ties.units:
+            raise InputError(
+                f"No code that {function} runs has changed since {settings.since}. Comments and formatting "
+                "do not count, nor do installed packages. Name another version or workload."
+                + "".join(f" {note}" for note in self.notes)
+            )
+
+    def _relative(self, by_path: Mapping[Path, Any]) -> dict[str, Any]:
+        return {os.path.relpath(path, self.old.root): value for path, value in by_path.items()}
+
+    def _executed(self, version: str, texts: Mapping[Path, str]) -> dict[Path, set[int]]:
+        rows: dict[Path, set[int]] = defaultdict(set)
+        for workload in self.outline.workloads:
+            call = self._call_with(texts, version, workload)
+            try:
+                for path, ran in self.ask(self.target, "executed", call).items():
+                    rows[path] |= ran
+            except CellFailure as failure:
+                raise DefinitionError(
+                    f"The {version} version itself fails on workload {workload}: "
+                    f"{reason(failure).rstrip('.')}. The launcher must run with both versions."
+                ) from None
+        return rows
+
+    def _call_with(self, texts: Mapping[Path, str | None], name: str, workload: str) -> Call:
+        call = super().call(workload, self.choices.grid.held_on, self.tunings()[0])
+        return dataclasses.replace(call, cell=name, overlay=_overlay(texts))
+
+    def in_words(self, hunks: Hunks) -> str:
+        return in_words(hunks, self.diff.hunks)
+
+    def listing(self) -> Iterator[str]:
+        ties, hunks = self.ties, self.diff.hunks
+        units = dict(zip(names_of(ties.units, hunks, self.named, self.reserved), ties.units, strict=True))
+        for name, unit in units.items():
+            needs = [other for other in units if other != name and units[other] & ties.needed(unit)]
+            before = ties.applied(hunk for other in needs for hunk in units[other]) | ties.set_aside
+            yield f"{name}, which needs {', '.join(needs)}" if needs else name
+            for number in sorted(ties.applied(unit) - before):
+                yield f"  {self.in_words(frozenset({number}))}"
+                yield from (f"    {line}" for line in signed_lines(hunks[number]))
+        yield from self.notes
+        yield "A run joins any of these that do not work apart. To name or join them: --change NAME=1,4,5."
+
+
+class DiffSubject(Comparison):
+    def __init__(self, settings: Settings, files: UserFiles, targets: Targets) -> None:
+        super().__init__(settings, files, targets)
+        self._changes: dict[str, Hunks] = {}
+        self._refused: dict[tuple[Any, ...], CellFailure] = {}
+        self._everything = frozenset(self.diff.hunks)
+        say(f"Since {settings.since}: {self.in_words(self._everything - self.ties.set_aside)}.")
+        self._trial(self._everything)
+        found = Search(self.diff.hunks, self.ties, self._trial).run()
+        names = names_of(found.changes, self.diff.hunks, self.named, self.reserved)
+        self._changes = dict(zip(names, found.changes, strict=True))
+        toggles = tuple(
+            self._toggle(name, [names[i] for i in sorted(found.requires[n])]) for n, name in enumerate(names)
+        )
+        chosen, possible = cells_to_time(found.requires)
+        held_on = self.choices.grid.held_on
+        self._cautions = tuple(self._to_say(found, len(chosen), possible))
+        say("\n".join(["The changes:", *(f"  {each.name}: {each.claim}" for each in toggles), *self.notes]))
+        # Recorded, so that a resumed run has the same changes.
+        flags = tuple(f"{name}={','.join(map(str, sorted(each)))}" for name, each in self._changes.items())
+        self.outline = dataclasses.replace(
+            self.outline,
+            settings=dataclasses.replace(self.outline.settings, since=self.old.name, change=flags),
+            grid=Grid(tuple(names), held_on, tuple((*held_on, *(names[i] for i in cell)) for cell in chosen)),
+            toggles=(*self.outline.toggles, *toggles),
+            notes=tuple(self.notes),
+            afterwards=self._write_patches,
+        )
+
+    def _hunks(self, cell: Sequence[str]) -> Hunks:
+        return self.ties.applied(hunk for name in cell for hunk in self._changes.get(name, ()))
+
+    def _texts(self, on: Hunks) -> dict[Path, str | None]:
+        sources = self.diff.sources(on)
+        return {self.old.root / file.path: sources.get(file.path) for file in self.diff.files}
+
+    def call(self, workload: str, cell: Cell, tuning: Tuning) -> Call:
+        overlay = _overlay(self._texts(self._hunks(cell)))
+        return dataclasses.replace(super().call(workload, cell, tuning), overlay=overlay)
+
+    def gated(self, target: WatchedTarget, call: Call, standard: Call) -> Seen:
+        """Only the old and the new version are anybody's work, so only their failures are faults."""
+        key = target.setup.compiler, call.workload, call.levels, call.overlay
+        if key not in self._refused:
+            try:
+                return super().gated(target, call, standard)
+            except CellFailure as failure:
+                if call.overlay in (_overlay(self._texts(on)) for on in (frozenset(), self._everything)):
+                    raise
+                status = "" if isinstance(failure, Unsupported) else f"{failure.status}: "
+                self._refused[key] = Unsupported(
+                    f"this part of the diff does not work alone ({status}{failure})"
+                )
+        raise self._refused[key]
+
+    def _trial(self, on: Hunks) -> bool:
+        name = "the new version" if on == self._everything else self.in_words(on - self.ties.set_aside)
+        for workload in self.outline.workloads:
+            old = self.call(workload, self.choices.grid.held_on, self.tunings()[0])
+            try:
+                self.gated(self.target, self._call_with(self._texts(on), name, workload), old)
+            except CellFailure as failure:
+                itself = f"itself is {failure.status}: {reason(failure)}"
+                say(f"The new version {itself}" if on == self._everything else f"Tried {name}: fails.")
+                return False
+        say(f"Tried {name}: works.")
+        return True
+
+    def _toggle(self, name: str, requires: Sequence[str]) -> ToggleInfo:
+        before = self._hunks(requires) | self.ties.set_aside
+        own = self._hunks([*requires, name]) - before
+        return ToggleInfo(name, self.in_words(own), tuple(requires), diff=self.diff.shown(before, own))
+
+    def _to_say(self, found: Split, cells: int, possible: int) -> Iterator[str]:
+        if len(found.changes) == 1 and not self.named:
+            yield (
+                "This diff is one change: no part of it that was tried works without the rest. To split it, "
+                "write a version in between and compare it with each end, or name hunks that work alone with "
+                "--change. `ablate toggles` numbers them."
+            )
+        elif not found.complete:
+            yield "The search was cut short, so a change may hold several. To split one, use --change."
+        if found.found > len(found.changes):
+            yield (
+                f"The diff has {found.found} changes and a study takes {MAX_TOGGLES}, so neighbours were "
+                "joined. To group them yourself, use --change."
+            )
+        if cells < possible:
+            yield f"{cells} of {possible:,} cells were timed. For all of them, join changes with --change."
+
+    def _prepared(self, target: WatchedTarget, workload: str, cell: Cell) -> Ready:
+        """The baseline brings both versions' files, and what must be said of the whole diff."""
+        ready = super()._prepared(target, workload, cell)
+        if ready.record.on:
+            return ready
+        versions = {
+            f"versions/{version}/{file.path}": sources[file.path]
+            for version, sources in (("old", self.diff.old), ("new", self.diff.new))
+            for file in self.diff.files
+            if file.path in sources
+        }
+        record = dataclasses.replace(ready.record, cautions=(*ready.record.cautions, *self._cautions))
+        return Ready(record, {**ready.files, **versions}, ready.time)
+
+    def user_files(self) -> Sequence[Path]:
+        """With an old folder's, so that a resumed run notices if they have changed."""
+        olds = (Path(self.old.name, file.path) for file in self.diff.files)
+        return [*super().user_files(), *(path for path in olds if path.is_file())]
+
+    def _write_patches(self, recorder: Recorder) -> None:
+        """They keep each change that some workload needs in order to be as fast as it can be."""
+        from analysis.stats.attribution import attribute_runs
+
+        found = attribute_runs(read_results(recorder.folder, recorder.manifest, recorder.records))
+        needed = {name for each in found if each.enough for name in each.cell(each.enough).on}
+        kept = [name for name in self._changes if name in needed]
+        for file, version, sources in (
+            ("fastest.patch", "old", self.diff.old),
+            ("trim.patch", "new", self.diff.new),
+        ):
+            if kept and (text := patch(sources, self.diff.sources(self._hunks(kept)))):
+                write_bytes(recorder.folder, file, text.encode())
+                say(f"{file}, in the run folder, turns the {version} version into {cell_name(kept)}.")
+
+
+def _overlay(texts: Mapping[Path, str | None]) -> tuple[tuple[str, str | None], ...]:
+    return tuple((str(path), text) for path, text in texts.items())
