@@ -1,7 +1,9 @@
 """The `ablate` command. Command modules import heavy libraries inside their function, so help is quick."""
 
+import atexit
 import contextlib
 import errno
+import gc
 import os
 import sys
 from typing import Annotated, NoReturn, TextIO
@@ -18,6 +20,7 @@ from study.cli.report import report
 from study.cli.run import run
 from study.cli.show import show
 from study.cli.toggles import toggles
+from study.process import GARBAGE_THRESHOLD
 from variants.errors import AblationError
 
 _OUTPUT_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
@@ -58,6 +61,9 @@ def _options(
 def main() -> None:
     # With torch_npu installed and CANN not, `import torch` would fail. The npu target loads it itself.
     os.environ.setdefault("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
+    # Collecting garbage among the libraries' objects, on import and at the end, takes seconds.
+    gc.set_threshold(GARBAGE_THRESHOLD)
+    atexit.register(gc.freeze)
     try:
         try:
             app(prog_name="ablate")

@@ -41,6 +41,7 @@ ChangeOption = Annotated[
 
 
 def run(
+    context: typer.Context,
     launcher: Annotated[
         str | None,
         typer.Argument(
@@ -142,6 +143,10 @@ def run(
     """
     if resume and out is None:
         raise InputError("--resume needs the folder of the run to finish: add --out DIR.")
+
+    from study.process.watched import head_start
+
+    context.with_resource(head_start())
 
     from study.run.flags import read_flags
     from study.run.runner import new_run, resumed_run

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import faulthandler
+import gc
 import importlib
 import os
 import pickle
@@ -16,6 +17,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any
 
+from study.process import GARBAGE_THRESHOLD
 from study.process.keeper import fork_under_keeper
 from study.targets.protocol import Compiled, Request, Setup, Target, Timing
 from variants.errors import AblationError, MissingRequirement
@@ -48,6 +50,9 @@ class Session:
         self._held: dict[str, Any] = {}
         self._placed: dict[Buffer, torch.Tensor] = {}
         self._compiled: set[str] = set()
+
+    def load(self, module: str) -> None:
+        importlib.import_module(module)
 
     def open(self, module: str, request: Request) -> Setup:
         self.target = importlib.import_module(module).open_target(request)
@@ -131,7 +136,8 @@ def main(requests: str, lifeline: str, stacks: str) -> None:
     # The command reads our id there, and after a hang asks for the stack.
     os.write(int(stacks), f"{os.getpid()}\n".encode())
     faulthandler.register(signal.SIGUSR1, int(stacks))
-    sys.argv, sys.dont_write_bytecode = sys.argv[:1], True  # the user's files may be imported here
+    del sys.argv[1:]  # a user's file may parse them
+    gc.set_threshold(GARBAGE_THRESHOLD)
     os.dup2(2, 1)  # standard output is for results, and compilers and profilers print
     connection = Connection(descriptor)
     session = Session(connection)

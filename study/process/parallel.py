@@ -44,18 +44,14 @@ class ParallelTarget(WatchedTarget):
         for target in (self, *self.helpers):
             target.close()
 
-    def warm_up(self, helpers: int) -> None:
-        """Every process needs torch, whose import takes seconds. So they all import it at the same time."""
+    def add_helpers(self, helpers: int) -> None:
+        """They begin to import torch at once, since that takes seconds."""
         self._threads = ThreadPoolExecutor(max(helpers, 1))
         for _ in range(helpers):
             helper = self.copy()
             self.helpers.append(helper)
             self._idle.put(helper)
             self._threads.submit(self._help, WatchedTarget.apply, _import_torch)
-        process = self._running()
-        with self._ended_unless_finished():
-            process.send("apply", _import_torch, ())
-            process.receive(None)
 
     def work_ahead(self, jobs: Sequence[Job]) -> None:
         """`do` will be asked for these very jobs, in this order. Helpers start from the other end."""

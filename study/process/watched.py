@@ -56,15 +56,11 @@ class Resident:
 
 
 class _Process:
-    def __init__(
-        self,
-        folder: Path,
-        environment: Mapping[str, str],
-        path: Sequence[str],
-        stopping: threading.Event,
-        errands: list[Callable[[], object]],
-    ) -> None:
-        self._stopping, self._errands = stopping, errands
+    """It starts in the folder, and with the environment and import path, that `_surroundings` gave."""
+
+    def __init__(self, folder: Path, environment: Mapping[str, str], path: Sequence[str]) -> None:
+        self.stopping = threading.Event()
+        self.errands: list[Callable[[], object]] = []
         self._stacks = tempfile.TemporaryFile()  # noqa: SIM115
         ours, theirs = socket.socketpair()
         watched, self._lifeline = os.pipe()
@@ -90,11 +86,11 @@ class _Process:
     def receive(self, timeout_s: float | None) -> Any:
         # Waits are counted, not clocked, so that time spent suspended by Ctrl-Z is no hang.
         waited_s = 0.0
-        while self._errands and not self.connection.poll():
-            self._errands.pop()()
+        while self.errands and not self.connection.poll():
+            self.errands.pop()()
         while not self.connection.poll(_POLL_S):
             waited_s += _POLL_S
-            if self._stopping.is_set():
+            if self.stopping.is_set():
                 raise Hung("its answer is no longer wanted")
             if timeout_s is not None and waited_s >= timeout_s:
                 line = self._users_line()
@@ -130,6 +126,26 @@ class _Process:
             self._keeper.wait(_LAST_WORDS_S)
 
 
+def _surroundings() -> tuple[Path, dict[str, str], list[str]]:
+    return Path.cwd(), dict(os.environ), [str(Path(entry).absolute()) for entry in sys.path]
+
+
+_spares: list[_Process] = []
+
+
+@contextlib.contextmanager
+def head_start() -> Iterator[None]:
+    """A process begins to import torch, which takes seconds, for the first target that opens meanwhile."""
+    if os.name == "posix":
+        _spares.append(_Process(*_surroundings()))
+        _spares[-1].send("load", "torch")
+    try:
+        yield
+    finally:
+        while _spares:
+            _spares.pop().end()
+
+
 class WatchedTarget:
     """Use it in a `with` statement, which opens the target. A cell's trouble is raised as a `CellFailure`.
 
@@ -146,8 +162,7 @@ class WatchedTarget:
             )
         self._name, self._module = name, find_target(name).module
         self._request, self._timeout_s = request, timeout_s
-        path = [str(Path(entry).absolute()) for entry in sys.path]
-        self._surroundings = Path.cwd(), dict(os.environ), path
+        self._surroundings = _surroundings()
         self._process: _Process | None = None
         self._held: dict[str, Any] = {}
         self.errands: list[Callable[[], object]] = []  # done, last first, while an answer is awaited
@@ -262,9 +277,13 @@ class WatchedTarget:
         return self._process
 
     def _open(self) -> Setup:
-        self._process = _Process(*self._surroundings, self.stopping, self.errands)
+        spare = _spares.pop() if _spares else None
+        self._process = spare or _Process(*self._surroundings)
+        self._process.stopping, self._process.errands = self.stopping, self.errands
         with self._ended_unless_finished():
             try:
+                if spare:
+                    spare.receive(None)
                 self._process.send("open", self._module, self._request)
                 reply = self._process.receive(None)  # the toolchain may be installing
                 if isinstance(reply, Raised):

@@ -201,9 +201,9 @@ class _CompilerRun:
         design, blocks = self.design, range(1, (self.design.settings.blocks or 1) + 1)
         todo = {name: [n for n in blocks if n not in self.raw.blocks[name]] for name in design.workloads}
         waiting: list[tuple[str, Sequence[Ready]]] = []
-        if any(todo.values()):
-            many = len(design.kernels()) * len(design.workloads) > _FEW_KERNELS
-            self.target.warm_up(MOST_HELPERS if many and self.target.setup.kind == "estimated" else 0)
+        many = len(design.kernels()) * sum(map(bool, todo.values())) > _FEW_KERNELS
+        if many and self.target.setup.kind == "estimated":
+            self.target.add_helpers(MOST_HELPERS)
         for name in filter(todo.get, design.workloads):
             kernels = restored.get(name) or self._prepare(name)
             self.target.work_ahead([each.time for each in kernels if each.time and each.record.status == OK])

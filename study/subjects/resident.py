@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import importlib
 import math
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,7 @@ class Launcher:
         self._surroundings = contextlib.ExitStack()  # for the life of the process
         self._surroundings.enter_context(self._executor.surroundings())
         self._surroundings.enter_context(stubbing(order.stub))
+        sys.dont_write_bytecode = True  # beside the user's files
         self.code = UserCode()
         self._surveys: dict[Call, Survey] = {}
         self._kernels: dict[Call, tuple[KernelTime, ...]] = {}

@@ -22,12 +22,12 @@ ROTATION_BYTES = 2 << 30
 # Starting a graph costs a few µs of device time, which is more than 5% of a shorter replay.
 SHORTEST_REPLAY_US = 100.0
 _WANTED_REPLAY_US = 1000.0
-_ALL_REPLAYS_US = 30_000.0
+_ALL_REPLAYS_US = 12_000.0
 _LONGEST_COPYING_S = 0.5  # for a launcher that is slow to call
 # Writing several times the L2's size leaves none of the inputs in it, whatever its replacement policy.
 _FLUSH_L2_SIZES = 4
 # An idle GPU lowers its clock, and the host's preparations leave it idle.
-_WARM_UP_S = 0.015
+_WARM_UP_S = 0.01
 # About 0.4 ms of spinning on the device, during which the host enqueues the replay and both events.
 _HEAD_START_CYCLES = 800_000
 # On an H100 with driver 580, each launch costs 0.36 µs more, for good, once a process has captured four

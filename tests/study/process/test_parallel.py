@@ -1,22 +1,28 @@
+import contextlib
 import json
 
 import psutil
 import pytest
-from study.process.crew import Crew
 
+from analysis.folder.manifest import Settings
 from analysis.folder.read import read_run
-from study.run.design import Settings, UserFiles, make_design
-from study.targets.protocol import CellFailure, Request
+from study.process.parallel import Targets
+from study.run.design import make_design
+from study.subjects.protocol import UserFiles
+from study.targets.protocol import CellFailure
 from tests.study.run.driving import ESTIMATE, TINY, ablate, contents, fake_targets, toggle_file, wait_for
 
 
-def jobs(tmp_path, fault):
-    """A sound cell, then a faulty one, which is where a helper starts."""
+@contextlib.contextmanager
+def with_a_helper(tmp_path, fault):
+    """The target, and the jobs of a sound cell and of a faulty one, which is where a helper starts."""
     mine = toggle_file(tmp_path, f"name='faulty', options={{'fault': '{fault}@time'}}")
-    design = make_design(Settings(target="fake-model", toggles=()), UserFiles(TINY, (mine,)))
-    [workload] = design.workloads.values()
-    plans = [next(design.candidates(workload, cell, "cell", 4, tile=16)) for cell in design.grid.cells]
-    return [(plan, design.inputs(workload, design.baseline)) for plan in plans]
+    with Targets(600) as targets:
+        settings = Settings(target="fake-model", toggles=(), draws=3)
+        design = make_design(settings, UserFiles(TINY, (mine,)), targets)
+        [target], [workload] = targets.open(design.settings), design.workloads
+        target.add_helpers(1)
+        yield target, *(each.time for each in design.subject.prepare(target, workload, design.kernels()))
 
 
 def test_helpers_change_no_result(tmp_path, monkeypatch):
@@ -27,23 +33,19 @@ def test_helpers_change_no_result(tmp_path, monkeypatch):
     assert not read_run(tmp_path / "1")[0].partial
 
 
-def test_a_helper_that_hangs_delays_no_other_cell_and_ends_with_the_crew(tmp_path):
+def test_a_helper_that_hangs_delays_no_other_cell_and_ends_with_the_target(tmp_path):
     pids = tmp_path / "pids"
-    with fake_targets(pids=str(pids)), Crew("fake-model", Request(draws=3), 600, helpers=1) as crew:
-        sound, faulty = jobs(tmp_path, "hang")
-        crew.warm_up()
-        crew.work_ahead([sound, faulty])
+    with fake_targets(pids=str(pids)), with_a_helper(tmp_path, "hang") as (target, sound, faulty):
+        target.work_ahead([sound, faulty])
         wait_for(pids.exists)
-        assert len(crew.time(*sound).samples_us) == 3
+        assert len(target.do(sound).samples_us) == 3
     assert not any(map(psutil.pid_exists, json.loads(pids.read_text())))
 
 
 def test_a_crash_in_a_helper_is_its_cells_failure(tmp_path):
-    with fake_targets(), Crew("fake-model", Request(draws=3), 600, helpers=1) as crew:
-        sound, faulty = jobs(tmp_path, "crash")
-        crew.warm_up()
-        crew.work_ahead([faulty])
-        wait_for(lambda: all(each.done() for each in crew._ahead.values()))
+    with fake_targets(), with_a_helper(tmp_path, "crash") as (target, sound, faulty):
+        target.work_ahead([faulty])
+        wait_for(lambda: all(each.done() for each in target._ahead.values()))
         with pytest.raises(CellFailure, match="Segmentation fault"):
-            crew.time(*faulty)
-        assert len(crew.time(*sound).samples_us) == 3
+            target.do(faulty)
+        assert len(target.do(sound).samples_us) == 3

@@ -16,7 +16,7 @@ def relu(x, r, out, ADD: tl.constexpr, TILE: tl.constexpr = 1024):
     tl.store(out + at, tl.maximum(value, 0))
 
 
-tuned_relu = triton.autotune([triton.Config({"TILE": 64}), triton.Config({"TILE": 1024})], key=[])(relu)
+tuned_relu = triton.autotune([triton.Config({"TILE": 16}), triton.Config({"TILE": 1024})], key=[])(relu)
 
 
 def add_relu(x, r, fuse, tile=1024):
@@ -54,7 +54,7 @@ def cast_after(device, fuse=False):
     return add_relu(*pair(device), True).half()
 
 
-def autotuned(device, fuse=False):
+def autotuned(device, returns="function", fuse=False):
     x, r = pair(device)
 
     def operation():
@@ -62,7 +62,7 @@ def autotuned(device, fuse=False):
         tuned_relu[lambda meta: (len(x) // meta["TILE"],)](x, r, out, True)
         return out
 
-    return operation() if fuse == "tensors" else operation
+    return operation() if returns == "tensors" else operation
 
 
 class AddRelu(torch.autograd.Function):
@@ -121,7 +121,7 @@ def precise(device, ieee=False):
 
 
 def huge(device, gib=1, triton_kernel=False):
-    x = torch.ones(gib << 29, dtype=torch.bfloat16, device=device).view(-1, 1 << 29)
+    x = torch.randn(gib << 29, dtype=torch.bfloat16, device=device).view(-1, 1 << 29)
     out = torch.empty_like(x)
 
     def operation():
