@@ -1,7 +1,5 @@
 """`ablate peers`."""
 
-import dataclasses
-import importlib
 import tempfile
 from pathlib import Path
 from typing import Annotated, Literal
@@ -11,7 +9,7 @@ import typer
 from study.cli.run import option
 from study.targets.ascend_model.toolchain.choice import COMPILER_HELP
 from study.targets.known import find_target
-from study.targets.protocol import Cache, Neighbours, Request
+from study.targets.protocol import Cache
 from variants.errors import InputError
 
 _BLOCKS = 5
@@ -31,7 +29,7 @@ def peers(
     skip: Annotated[list[str] | None, option("PEER", "Leave this peer out. Repeatable.")] = None,
     device: Annotated[int | None, option("N", "Which GPU. Default: 0.")] = None,
     timing: Annotated[
-        Neighbours | None,
+        Literal["in-context", "back-to-back"] | None,
         typer.Option(help="On cuda: between two ordinary kernels (default), or after itself."),
     ] = None,
     cache: Annotated[Cache | None, typer.Option(help="Default: cold on cuda, warm on Ascend.")] = None,
@@ -41,6 +39,7 @@ def peers(
     chip: Annotated[str | None, option("NAME", "The chip to estimate for.")] = None,
     compiler: Annotated[str | None, option("NAME|PATH", f"{COMPILER_HELP} Default: released.")] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="For inputs and order.")] = 0,
+    timeout: Annotated[float | None, option("SECONDS", "When a peer has hung. Default: 180.")] = None,
     out: Annotated[Path | None, option("DIR", "Write peers.csv and peers.json here.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print peers.json instead of tables.")] = False,
 ) -> None:
@@ -55,38 +54,42 @@ def peers(
       pip download --no-deps vllm-ascend==0.23.0
       ablate peers --target ascend-model --source vllm-ascend=WHEEL
     """
-    from study.peers.contest import Track, hold
-    from study.peers.on_gpu import GpuTrack
-    from study.peers.on_model import ModelTrack
-    from study.peers.sources import find_sources
-    from study.peers.standings import print_standings, reserve_folder
-    from variants.family.workloads import check_bytes, choose_workloads
-    from variants.peers.contest import built_in_contest
+    from analysis.folder.recorder import Recorder
+    from study.peers.standings import Standings, print_standings, reserve_folder, rows_of
+    from study.peers.subject import PeersSubject
+    from study.process.parallel import Targets
+    from study.run.describe import first_manifest
+    from study.run.design import Design
+    from study.run.flags import read_flags
+    from study.run.runner import complete
 
-    known = find_target(target)
-    measured = known.kind == "measured"
+    measured = find_target(target).kind == "measured"
     for flag, value in ({"compiler": compiler} if measured else {"blocks": blocks, "timing": timing}).items():
         if value is not None:
             raise InputError(f"--{flag} does not apply to {target}. Drop it, or choose another --target.")
-    contest = built_in_contest(known.dialect)
-    others = [peer.name for peer in contest.peers[1:]]
-    if unknown := sorted(set(skip or ()) - set(others)):
-        raise InputError(f"--skip is {unknown[0]!r}; on {target} it should be one of {others}.")
-    workloads = choose_workloads(contest.family, workload or contest.workloads)
-    for name, chosen in workloads.items():
-        check_bytes(contest.family, name, chosen)
-    with tempfile.TemporaryDirectory(prefix="ablate-peers-") as scratch:
-        sources = find_sources(contest.peers, source or (), Path(scratch))
-        request = Request(chip, device, cache, seed=seed, compiler=compiler, timing=timing)
-        opened = importlib.import_module(known.module).open_target(request)
+    blocks = (blocks or _BLOCKS) if measured else 1
+    settings, no_files, timeout_s = read_flags(
+        target=target,
+        workload=workload,
+        device=device,
+        timing=timing,
+        cache=cache,
+        blocks=blocks,
+        chip=chip,
+        compiler=[compiler] if compiler else None,
+        seed=seed,
+        timeout=timeout,
+    )
+    with tempfile.TemporaryDirectory(prefix="ablate-peers-") as scratch, Targets(timeout_s) as targets:
+        subject = PeersSubject(settings, source or (), skip or (), Path(scratch))
+        [opened] = targets.open(settings)
         if out:
             reserve_folder(out)
-        track: Track = GpuTrack(opened) if measured else ModelTrack(opened)
-        contest = dataclasses.replace(contest, peers=[p for p in contest.peers if p.name not in (skip or ())])
-        passes = (blocks or _BLOCKS) if measured else 1
-        standings = hold(
-            contest, workloads, track, sources, passes, seed, lambda say: typer.echo(say, err=True)
-        )
+        design = Design(subject, subject.outline)
+        recorder = Recorder(Path(scratch, "run"), first_manifest(design, ()))
+        complete(design, no_files, recorder, targets)
+    rows = [row for case in subject.cases for row in rows_of(subject, recorder.records[0], case)]
+    standings = Standings(opened.setup, blocks, seed, rows)
     if as_json:
         typer.echo(standings.json().decode(), nl=False)
     else:

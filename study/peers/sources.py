@@ -1,46 +1,28 @@
 """Where a peer's code comes from: an installed package, its wheel, or the one file that has its kernel."""
 
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from importlib import metadata
 from pathlib import Path
 
-from study.targets.versions import installed_version
+from study import __version__
 from variants.errors import InputError
-from variants.peers.contest import OwnCell, Peer
+from variants.peers.contest import OURS, Peer
 
 _LARGEST_FILE_BYTES = 10_000_000
 
 
 @dataclass(frozen=True)
 class Source:
-    peer: Peer | OwnCell
-    version: str
-    given: Path | None = None
-
-    def path(self) -> Path:
-        """An installed package is not imported, only looked into."""
-        if self.given:
-            return self.given
-        name, package = self.peer.name, self.peer.package
-        if self.version:
-            file = Path(str(metadata.distribution(package).locate_file(self.peer.file)))
-            if file.is_file():
-                return file
-        raise ModuleNotFoundError(
-            f"{self.peer.file} is not installed. Fetch it with `pip download --no-deps {package}`, and add "
-            f"--source {name}=WHEEL."
-        )
+    version: str = ""
+    file: Path | None = None
 
 
-Sources = Mapping[str, Source]
-
-
-def find_sources(peers: Sequence[Peer | OwnCell], choices: Sequence[str], scratch: Path) -> Sources:
+def find_sources(peers: Sequence[Peer], choices: Sequence[str], scratch: Path) -> dict[str, Source]:
     """Each choice is NAME=PATH. A wheel's file is unpacked into `scratch`."""
-    sources = {peer.name: Source(peer, installed_version(peer.package, absent="")) for peer in peers}
+    sources = {peer.name: _installed(peer) for peer in peers}
     from_files = {peer.name: peer for peer in peers if peer.file}
     for choice in choices:
         name, _, given = choice.partition("=")
@@ -49,9 +31,7 @@ def find_sources(peers: Sequence[Peer | OwnCell], choices: Sequence[str], scratc
             raise InputError(f"--source is {choice!r}; on this target it should be {forms}.")
         peer, path = from_files[name], Path(given).expanduser()
         try:
-            sources[name] = (
-                _from_wheel(peer, path, scratch) if path.suffix == ".whl" else _from_file(peer, path)
-            )
+            sources[name] = _from_wheel(peer, path, scratch) if path.suffix == ".whl" else _from_file(path)
         except (OSError, KeyError, ValueError, zipfile.BadZipFile) as error:
             raise InputError(
                 f"--source {choice}: {getattr(error, 'strerror', None) or error.args[0]}. Give a wheel of "
@@ -60,19 +40,31 @@ def find_sources(peers: Sequence[Peer | OwnCell], choices: Sequence[str], scratc
     return sources
 
 
-def _from_file(peer: Peer | OwnCell, path: Path) -> Source:
+def _installed(peer: Peer) -> Source:
+    """The package is not imported, only looked into."""
+    if peer.package == OURS:
+        return Source(__version__)
+    try:
+        package = metadata.distribution(peer.package)
+    except (metadata.PackageNotFoundError, ValueError):  # a floor names no package
+        return Source()
+    file = Path(str(package.locate_file(peer.file)))
+    return Source(package.version, file if file.is_file() else None)
+
+
+def _from_file(path: Path) -> Source:
     _check_size(path.stat().st_size)
     if path.suffix != ".py" or not path.is_file():
         raise ValueError("it is not a Python file")
-    return Source(peer, f"file {sha256(path.read_bytes()).hexdigest()[:12]}", path.resolve())
+    return Source(f"file {sha256(path.read_bytes()).hexdigest()[:12]}", path.resolve())
 
 
-def _from_wheel(peer: Peer | OwnCell, path: Path, scratch: Path) -> Source:
+def _from_wheel(peer: Peer, path: Path, scratch: Path) -> Source:
     with zipfile.ZipFile(path) as wheel:
         _check_size(wheel.getinfo(peer.file).file_size)
         file = Path(wheel.extract(peer.file, scratch))
     versions = [each.version for each in metadata.distributions(path=[str(path)])]
-    return Source(peer, versions[0] if versions else _from_file(peer, file).version, file)
+    return Source(versions[0], file) if versions else _from_file(file)
 
 
 def _check_size(size: int) -> None:

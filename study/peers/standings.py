@@ -1,34 +1,39 @@
 """The result of `ablate peers`, one row per workload, layout and implementation, as text and as files."""
 
 import dataclasses
-import functools
 import itertools
-from collections.abc import Sequence
+import statistics
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
+import numpy as np
 
 from analysis.folder.files import encode
+from analysis.folder.record import RawRecord
 from analysis.folder.recorder import csv_bytes
+from analysis.folder.schema import CELL, OK
 from analysis.folder.writing import write_bytes
-from analysis.formats import UNKNOWN, number, plural, printable, span, times
+from analysis.formats import UNKNOWN, number, plural, span, times
+from analysis.report.printing import open_console, print_lines, print_table, table
 from analysis.report.setting import describe_setting
+from analysis.stats.contrasts import SENSITIVITY_PERCENTILES
+from study.peers.subject import PeersSubject
+from study.subjects.protocol import WHOLE
 from study.targets.protocol import Setup
 from variants.errors import InputError
+from variants.peers.floors import COPY
 
 FORMAT = 1
-COPY, EMPTY = "copy", "empty kernel"
 _CSV, _JSON = "peers.csv", "peers.json"
 # A peer that is not installed or does not take the workload is no fault of the run.
-_FAULTS = ("wrong", "failed")
+_SOUND = (OK, "missing", "unsupported")
+_SETTING = ("target", "kind", "device", "cache", "timing", "compiler", "reconstructed", "method", "versions")
 
 
 @dataclass(frozen=True)
 class Row:
-    """`low_us` and `high_us` are the quickest and slowest block, or bound nine tenths of the draws."""
+    """A low and a high are the extremes over the blocks, or bound nine tenths of the draws."""
 
     workload: str
     layout: str
@@ -40,6 +45,8 @@ class Row:
     over_ours: float | None = None
     over_copy: float | None = None
     version: str = ""
+    over_ours_low: float | None = None  # block by block, or draw by draw
+    over_ours_high: float | None = None
     note: str = ""
     reason: str = ""
     warnings: tuple[str, ...] = ()
@@ -56,21 +63,10 @@ class Standings:
 
     @property
     def sound(self) -> bool:
-        return not any(row.status in _FAULTS for row in self.rows)
+        return all(row.status in _SOUND for row in self.rows)
 
     def json(self) -> bytes:
-        kept = (
-            "target",
-            "kind",
-            "device",
-            "cache",
-            "timing",
-            "compiler",
-            "reconstructed",
-            "method",
-            "versions",
-        )
-        about = {name: getattr(self.setup, name) for name in (*kept, "warnings")}
+        about = {name: getattr(self.setup, name) for name in (*_SETTING, "warnings")}
         return encode(
             {"format": FORMAT, **about, "blocks": self.blocks, "seed": self.seed, "rows": self.rows}
         )
@@ -88,6 +84,49 @@ class Standings:
         write_bytes(folder, _JSON, self.json())
 
 
+def rows_of(subject: PeersSubject, record: RawRecord, case: str) -> Iterator[Row]:
+    """One workload in one layout. A peer that failed at any point keeps no time."""
+    measured = record.setup.kind == "measured"
+
+    def bounds(values: np.ndarray) -> list[float]:
+        return np.percentile(values, (0, 100) if measured else SENSITIVITY_PERCENTILES).round(4).tolist()
+
+    rows, repeats_us = [], {}
+    for peer, prepared in zip(subject.peers, record.prepared[case], strict=True):
+        outcomes = [each for each in record.outcomes(case) if each.on == prepared.on]
+        turns = [each for each in outcomes if each.role == CELL]
+        row = Row(
+            *subject.cases[case], peer.name, OK, version=subject.sources[peer.name].version, note=peer.note
+        )
+        if failed := next((each for each in outcomes if each.status != OK), None):
+            status = failed.status if failed.status in (*_SOUND, "wrong") else "failed"
+            rows.append(dataclasses.replace(row, status=status, reason=failed.reason))
+            continue
+        medians_us = tuple(round(statistics.median(each.samples_us), 4) for each in turns)
+        repeats_us[peer.name] = np.array(medians_us if measured else turns[0].samples_us)
+        low_us, high_us = bounds(repeats_us[peer.name])
+        warnings = (text for each in (prepared, *turns) for text in (*each.warnings, *each.cautions))
+        row = dataclasses.replace(
+            row,
+            time_us=statistics.median(medians_us),
+            low_us=low_us,
+            high_us=high_us,
+            warnings=tuple(dict.fromkeys(warnings)),
+            blocks_us=medians_us if measured else (),
+            checked_on="" if prepared.gated_on == WHOLE else prepared.gated_on,
+        )
+        rows.append(row)
+    ours, copy = rows[0], next(row for row in rows if row.name == COPY)
+    for row in rows:
+        if row.time_us and copy.time_us:
+            row = dataclasses.replace(row, over_copy=round(row.time_us / copy.time_us, 4))
+        if row.time_us and ours.time_us:
+            low, high = bounds(repeats_us[row.name] / repeats_us[ours.name])
+            over_ours = round(row.time_us / ours.time_us, 4)
+            row = dataclasses.replace(row, over_ours=over_ours, over_ours_low=low, over_ours_high=high)
+        yield row
+
+
 def reserve_folder(folder: Path) -> None:
     """Fail before the timing, not after it."""
     if taken := [name for name in (_CSV, _JSON) if (folder / name).exists()]:
@@ -101,38 +140,31 @@ def reserve_folder(folder: Path) -> None:
 
 
 def print_standings(standings: Standings) -> None:
-    console = Console(markup=False, highlight=False, emoji=False)
-    say = functools.partial(console.print, soft_wrap=True)
-    setup, rows = standings.setup, standings.rows
-    measured = setup.kind == "measured"
-    basis = (
-        f"Medians of {plural(standings.blocks, 'block')}" if measured else "A prediction: no card ran these"
-    )
-    say(f"{describe_setting(setup)}. {basis}.")
-    for (workload, layout), heat in itertools.groupby(rows, lambda row: (row.workload, row.layout)):
-        table = Table(box=box.SIMPLE_HEAD if console.is_terminal else None, show_edge=False, pad_edge=False)
-        table.add_column("")
-        spread = ("µs", "over blocks") if measured else ("estimated µs", "90% range")
-        for heading in (*spread, "time / ours", "time / copy"):
-            table.add_column(heading, justify="right")
-        for row in heat:
-            table.add_row(row.name, *_figures(row))
-        say(f"\n{printable(workload)}, {layout}")
-        console.print(table)
+    console, setup, rows = open_console(), standings.setup, standings.rows
+    if setup.kind == "measured":
+        basis, unit, spread = f"Medians of {plural(standings.blocks, 'block')}", "µs", "over blocks"
+    else:
+        basis, unit, spread = "A prediction: no card ran these", "estimated µs", "90% range"
+    print_lines(console, [f"{describe_setting(setup)}. {basis}."])
+    for case, own in itertools.groupby(rows, lambda row: f"{row.workload}, {row.layout}"):
+        header = [case, unit, spread, "time / ours", spread, "time / copy"]
+        print_table(console, table("", "", "", header, ([row.name, *_figures(row)] for row in own)))
     lines = [f"{' '.join(filter(None, [row.name, row.version]))}: {row.note}." for row in rows]
     lines += [f"{row.name} is {row.status}: {row.reason}" for row in rows if row.reason]
     if any(row.checked_on for row in rows):
         lines.append("Large launches were checked on some of their programs; peers.json says on which.")
     lines += [f"Warning: {warning}" for warning in setup.warnings]
     lines += [f"Warning for times marked *: {warning}" for row in rows for warning in row.warnings]
-    say()
-    for line in dict.fromkeys(lines):
-        say(printable(line))
+    print_lines(console, dict.fromkeys(lines))
 
 
 def _figures(row: Row) -> list[str]:
-    if row.time_us is None or row.low_us is None or row.high_us is None:
-        return [row.status]
-    ratios = [UNKNOWN if ratio is None else times(ratio) for ratio in (row.over_ours, row.over_copy)]
+    if row.time_us is None:
+        return [row.status, "", "", "", ""]
+    ours, copy = (UNKNOWN if ratio is None else times(ratio) for ratio in (row.over_ours, row.over_copy))
     time = number(row.time_us) + ("*" if row.warnings else "")
-    return [time, span(number(row.low_us), number(row.high_us)), *ratios]
+    return [time, _span(row.low_us, row.high_us), ours, _span(row.over_ours_low, row.over_ours_high), copy]
+
+
+def _span(low: float | None, high: float | None) -> str:
+    return "" if low is None or high is None else span(number(low), number(high))

@@ -65,7 +65,7 @@ def _record_new(
         recorder = Recorder(folder().absolute(), describe.first_manifest(design, ()))
         try:
             _keep_definitions(design, user_files, recorder)
-            _complete(design, user_files, recorder, targets)
+            complete(design, user_files, recorder, targets)
         except (AblationError, AnalysisError, KeyboardInterrupt) as error:
             stopped = isinstance(error, KeyboardInterrupt | CannotWrite)
             begun = recorder.records[0].prepared or any((folder() / files.RAW).rglob("*.*"))
@@ -93,7 +93,7 @@ def resumed_run(given: Settings, user_files: UserFiles, folder: Path, timeout_s:
             renewed = {key: getattr(now, key) for key in keys}
             recorder = Recorder(folder.absolute(), dataclasses.replace(recorded, **renewed))
             try:
-                _complete(design, user_files, recorder, targets)
+                complete(design, user_files, recorder, targets)
             except (KeyboardInterrupt, CannotWrite):
                 _tell_how_to_resume(folder, user_files)
                 raise
@@ -133,7 +133,7 @@ def _tell_how_to_resume(folder: Path, user_files: UserFiles) -> None:
         say(f"The run stopped, and its finished blocks are kept. To finish it: {shlex.join(words)}")
 
 
-def _complete(design: Design, user_files: UserFiles, recorder: Recorder, targets: Targets) -> None:
+def complete(design: Design, user_files: UserFiles, recorder: Recorder, targets: Targets) -> None:
     """Do whatever the recorder does not have yet."""
     opened = targets.open(design.settings)
     restored = _begin(design, user_files, recorder, opened)

@@ -45,7 +45,7 @@ PARTS = "source ascend cuda tiles launch_grid arguments options layouts"
 SIGNATURES = {
     "variants.causal_conv1d_update": f"{OPERATOR} * toggles",
     "variants.causal_conv1d_update_reference": OPERATOR,
-    "variants.Buffer": "name dtype shape strides * digest",
+    "variants.Buffer": "name dtype shape strides",
     "variants.Context": "workload dialect cores buffers tile",
     "variants.Toggle": f"* name claim requires excludes wins_over dialects {PARTS} "
     "refuses automated_by variations",

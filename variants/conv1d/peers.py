@@ -5,7 +5,7 @@ import importlib
 import inspect
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any
 from unittest import mock
 
@@ -16,9 +16,11 @@ from variants.conv1d.family import FAMILY
 from variants.conv1d.fastest import plans_of_first, preferred_cells
 from variants.conv1d.workloads import Workload, buffers
 from variants.errors import UnsupportedInput
+from variants.family.loading import run_file
 from variants.family.planning import Machine
+from variants.launcher.stubs import stubbing
 from variants.nvidia import has_dependent_launch
-from variants.peers.contest import Contest, Operator, OwnCell, Peer, Tensors, import_alone
+from variants.peers.contest import OURS, Contest, Operator, Peer, Tensors
 from variants.plan import Buffer, Dialect, Plan
 
 _PAD_SLOT = -1
@@ -108,29 +110,18 @@ def _causal_conv1d(w: Workload) -> list[Operator]:
     return [_operator(lambda x, state, *others: update(x, state[:slots], *others), w)]
 
 
+@functools.cache
 def _from_vllm(file: Path) -> ModuleType:
     """The kernels' files need only a few names from the rest of vLLM, whose import takes a whole engine."""
-    import triton.language
-
-    platform = SimpleNamespace(
-        is_arch_support_pdl=lambda: torch.cuda.is_available() and has_dependent_launch(torch.device("cuda")),
-        is_cpu=lambda: False,
-    )
-    slots = {"NULL_BLOCK_ID": 0, "PAD_SLOT_ID": _PAD_SLOT}
-    return import_alone(
-        file,
-        {
-            "vllm.platforms": {"current_platform": platform},
-            "vllm.triton_utils": {"triton": triton, "tl": triton.language, "HAS_TRITON": True},
-            "vllm.v1.attention.backends.utils": slots,
-            "vllm.attention.backends.utils": slots,
-            "vllm_ascend.ops.triton.triton_utils": {"get_vectorcore_num": _vector_cores},
-        },
-    )
-
-
-def _vector_cores() -> int:
-    return torch.npu.get_device_properties(0).vector_core_num  # type: ignore[attr-defined]
+    overlaps = torch.cuda.is_available() and has_dependent_launch(torch.device("cuda"))
+    values = [
+        f"PAD_SLOT_ID={_PAD_SLOT}",
+        "NULL_BLOCK_ID=0",
+        "is_cpu()=False",
+        f"is_arch_support_pdl()={overlaps}",
+    ]
+    with stubbing(["vllm", "vllm_ascend", *values]):
+        return run_file(file)
 
 
 def _require_vllms_conventions(w: Workload, widest: int) -> None:
@@ -215,12 +206,12 @@ def _moved_bytes(w: Workload) -> int:
     )
 
 
-_OURS = "what variants.causal_conv1d_update runs with no toggles named"
+_DEFAULT = "what variants.causal_conv1d_update runs with no toggles named"
 _ON_CUDA = [
-    Peer("ours", "kernel-ablation", _OURS, _ours),
+    Peer("ours", OURS, _DEFAULT, _ours),
     Peer(
         "ours, no overlap",
-        "kernel-ablation",
+        OURS,
         "without dependent launch, which only small batches use",
         _ours_without_overlap,
     ),
@@ -244,8 +235,8 @@ _ON_CUDA = [
     Peer("torch.compile", "torch", "the function of torch eager, with static shapes", _compiled),
     Peer("torch eager", "torch", "gather, cat, scatter, and products in float32", _eager),
 ]
-_ON_ASCEND: list[Peer | OwnCell] = [
-    OwnCell("ours", _OURS, _our_plans),
+_ON_ASCEND = [
+    Peer("ours", OURS, _DEFAULT, plans=_our_plans),
     Peer(
         "vllm-ascend",
         "vllm-ascend",
@@ -253,7 +244,7 @@ _ON_ASCEND: list[Peer | OwnCell] = [
         _vllm_ascend,
         file="vllm_ascend/ops/triton/mamba/causal_conv1d.py",
     ),
-    OwnCell("tutorial's rewrite", "the cell cat+align+grid", _rewrites_plans),
+    Peer("tutorial's rewrite", OURS, "the cell cat+align+grid", plans=_rewrites_plans),
 ]
 _TOKEN_MAJOR = {"x": _CHANNELS_LAST, "state": _CHANNELS_LAST}
 _contest = functools.partial(Contest, FAMILY, moved_bytes=_moved_bytes, fed="x", read="out")

@@ -1,12 +1,8 @@
 """Other implementations of a family's operator, to time beside its best cell."""
 
-import hashlib
 import importlib
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -16,6 +12,7 @@ from variants.family.loading import load_family
 from variants.family.planning import Machine
 from variants.plan import Buffer, Dialect, Plan
 
+OURS = "kernel-ablation"
 Tensors = Mapping[str, torch.Tensor]
 # Takes the inputs by buffer name, and returns every buffer that it wrote.
 Operator = Callable[[Tensors], Tensors]
@@ -37,22 +34,13 @@ class Peer:
     name: str
     package: str
     note: str
-    load: Callable[..., Sequence[Operator]]
+    load: Callable[..., Sequence[Operator]] = lambda _: ()
     adapt: Callable[[Any, Tensors], Tensors] = _unchanged
     read_back: Callable[[Tensors, Tensors], Tensors] = _unchanged
     file: str = ""
     tolerance: float = 0.0  # in place of the family's, if it is larger
-
-
-@dataclass(frozen=True)
-class OwnCell:
-    """One of the family's cells, for a target that takes only plans. The first plan that fits is raced."""
-
-    name: str
-    note: str
-    plans: Callable[[Any, Sequence[Buffer], Machine], Sequence[Plan]]
-    package: str = "kernel-ablation"
-    file: str = ""
+    # In place of `load`, for one of the family's own cells. The first plan that fits is raced.
+    plans: Callable[[Any, Sequence[Buffer], Machine], Sequence[Plan]] | None = None
 
 
 @dataclass(frozen=True)
@@ -64,7 +52,7 @@ class Contest:
     """
 
     family: Family
-    peers: Sequence[Peer | OwnCell]
+    peers: Sequence[Peer]
     workloads: Sequence[str]
     layouts: Mapping[str, Mapping[str, Sequence[int]]]
     moved_bytes: Callable[[Any], int]
@@ -72,23 +60,10 @@ class Contest:
     read: str
 
 
-def import_alone(file: Path, stand_ins: Mapping[str, Mapping[str, object]]) -> ModuleType:
-    """Import one file of a large package. `stand_ins` has the names that it takes from the other modules."""
-    name = f"ablate_peer_{hashlib.sha256(bytes(file)).hexdigest()[:16]}"
-    module = sys.modules[name] = ModuleType(name)
-    module.__file__ = str(file)
-    hidden = {home: sys.modules[home] for home in stand_ins if home in sys.modules}
-    lent: Any = {home: SimpleNamespace(**names) for home, names in stand_ins.items()}
-    sys.modules.update(lent)
-    try:
-        exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
-    finally:
-        for home in stand_ins:
-            del sys.modules[home]
-        sys.modules.update(hidden)
-    return module
+def built_in_contests() -> str:
+    """A family's package keeps its `CONTESTS` in the module `peers`."""
+    return f"variants.{load_family().name}.peers"
 
 
-def built_in_contest(dialect: Dialect) -> Contest:
-    """A family's package keeps its contests in the module `peers`."""
-    return importlib.import_module(f"variants.{load_family().name}.peers").CONTESTS[dialect]
+def load_contest(module: str, dialect: Dialect) -> Contest:
+    return importlib.import_module(module).CONTESTS[dialect]

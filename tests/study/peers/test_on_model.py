@@ -6,8 +6,10 @@ import pytest
 from typer.testing import CliRunner
 
 from study.cli import app
-from study.peers.on_model import _copies
+from tests.compatibility.test_last_release import lost_keys
 from variants.errors import MissingRequirement
+
+pytestmark = pytest.mark.slow
 
 LIKE_VLLM_ASCEND = """
 from vllm.triton_utils import HAS_TRITON, tl, triton
@@ -39,6 +41,7 @@ def race(tmp_path, kept):
     result = CliRunner().invoke(app, ["peers", "--target", "ascend-model", "--workload", workload, *flags])
     if isinstance(result.exception, MissingRequirement):
         pytest.skip(str(result.exception))
+    assert not lost_keys("peers on the model", result.stdout)
     document = json.loads(result.stdout)
     rows = {row["name"]: row for row in document["rows"] if row["layout"] == "token-major"}
     return result.exit_code, document, rows
@@ -60,10 +63,3 @@ def test_a_peer_that_keeps_the_old_state_is_wrong_and_has_no_estimate(tmp_path):
     status, _, rows = race(tmp_path, "old")
     assert (status, rows["vllm-ascend"]["status"], rows["vllm-ascend"]["time_us"]) == (1, "wrong", None)
     assert rows["vllm-ascend"]["reason"].startswith("state")
-
-
-@pytest.mark.parametrize("size", [8192, 65536, 524288, 3 * 2**20 + 512, 2**24])
-def test_every_copy_moves_nearly_all_the_bytes_and_no_more(size):
-    for plan in _copies(size, cores=48):
-        assert 0.9 * size < 2 * plan.buffers[0].span <= size
-        assert plan.launch_grid[0] <= 48

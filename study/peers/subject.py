@@ -1,0 +1,89 @@
+"""A family's peers as a subject: each implementation is a cell, and each layout of a workload a workload."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+
+from analysis.folder.manifest import Settings
+from analysis.folder.schema import OK, Prepared
+from analysis.results import Caution, PublishedTime
+from study.peers.sources import find_sources
+from study.process.blame import attempt, reason
+from study.process.progress import stage
+from study.process.watched import Resident, WatchedTarget
+from study.subjects.protocol import WHOLE, Outline, Ready, Role, toggle_infos
+from study.targets.known import find_target
+from study.targets.protocol import CellFailure, Setup
+from variants.cells import Cell, Grid
+from variants.errors import InputError
+from variants.family.workloads import check_bytes, choose_workloads
+from variants.peers.contest import built_in_contests, load_contest
+from variants.peers.floors import floors
+
+
+class PeersSubject:
+    """`sources` and `skipped` are the flags. Files from wheels are unpacked into `scratch`."""
+
+    def __init__(
+        self, settings: Settings, sources: Sequence[str], skipped: Sequence[str], scratch: Path
+    ) -> None:
+        dialect, module = find_target(str(settings.target)).dialect, built_in_contests()
+        contest = load_contest(module, dialect)
+        others = [peer.name for peer in contest.peers[1:]]
+        if unknown := sorted(set(skipped) - set(others)):
+            raise InputError(f"--skip is {unknown[0]!r}; on {settings.target} it should be one of {others}.")
+        workloads = choose_workloads(contest.family, settings.workload or contest.workloads)
+        for name, workload in workloads.items():
+            check_bytes(contest.family, name, workload)
+        everyone = [*contest.peers, *floors(contest, dialect)]
+        self.peers = [peer for peer in everyone if peer.name not in skipped]
+        self.sources = find_sources(everyone, sources, scratch)
+        self.cases = {f"{name}, {layout}": (name, layout) for name in workloads for layout in contest.layouts}
+        arguments = (module, workloads, self.sources, settings.seed)
+        self._resident = Resident("study.peers.resident:Implementations", arguments)
+        names = tuple(peer.name for peer in self.peers)
+        grid = Grid(names, (), tuple((name,) for name in names))
+        self.outline = Outline(
+            name=contest.family.name,
+            settings=settings,
+            grid=grid,
+            toggles=toggle_infos(grid),
+            workloads={case: {} for case in self.cases},
+        )
+
+    def prepare(
+        self, target: WatchedTarget, workload: str, wanted: Sequence[tuple[Cell, Role]], gate: bool = True
+    ) -> list[Ready]:
+        ready = []
+        with stage(f"{workload}: gating", len(wanted)) as advance:
+            for cell, role in wanted:
+                ready.append(self._gated(target, workload, Prepared(cell, role)))
+                advance()
+        return ready
+
+    def restore(self, target: WatchedTarget, workload: str, cell: Cell, record: Prepared) -> Ready:
+        """A record has no choices to keep, so the peer is gated anew."""
+        return self._gated(target, workload, Prepared(cell, record.role))
+
+    def _gated(self, target: WatchedTarget, workload: str, record: Prepared) -> Ready:
+        cell, entry = record.on, (*self.cases[workload], *record.on)
+        try:
+            verdict, warnings = attempt(
+                target, cell[0], functools.partial(target.ask, self._resident, "gate", entry)
+            )
+        except CellFailure as failure:
+            return Ready(Prepared(cell, record.role, failure.status, reason(failure)))
+        if verdict.status != OK:
+            return Ready(Prepared(cell, record.role, verdict.status, reason(verdict.reason)))
+        warnings += verdict.checked.warnings
+        record = dataclasses.replace(record, gated_on=verdict.checked.part or WHOLE, warnings=warnings)
+        return Ready(record, time=lambda target: target.ask(self._resident, "time", entry, verdict.config))
+
+    def user_files(self) -> Sequence[Path]:
+        return ()
+
+    def background(self, setup: Setup) -> tuple[Sequence[PublishedTime], Sequence[Caution]]:
+        return (), ()
