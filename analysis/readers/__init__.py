@@ -12,13 +12,11 @@ from analysis.readers.profiler import is_profile, profile_results
 from analysis.readers.sheet import read_sheets
 from analysis.readers.table import results_from_frame, table_results
 from analysis.readers.text import read_texts
-from analysis.readers.wording import naming
 from analysis.results import Results
 
 __all__ = ["ImportOptions", "read_timings", "results_from_frame"]
 
 _JSON = re.compile(r'\s*(\{|\[\s*([\[{\]"]|\d+\s*[,\]]))')
-_MARKUP = re.compile(r"\s*<(\?xml|!doctype|html|table)", re.IGNORECASE)
 
 
 def read_timings(path: str | os.PathLike[str], options: ImportOptions | None = None) -> Results:
@@ -28,19 +26,19 @@ def read_timings(path: str | os.PathLike[str], options: ImportOptions | None = N
     is no grid, or that could be read in two ways.
     """
     file = Path(path)
-    with naming(file):
+    try:
         results = _results(read_texts(file), options or ImportOptions())
+    except AnalysisError as error:
+        raise AnalysisError(f"{file}: {error}") from None
     return dataclasses.replace(results, provenance={"file": file.name, **results.provenance})
 
 
 def _results(texts: dict[str, str], options: ImportOptions) -> Results:
     if _JSON.match(text := texts.get("", "")):
         results = benchmark_results(text, options)
-    elif _MARKUP.match(text):
-        raise AnalysisError("The file is HTML or XML. Save its table as CSV and pass that.")
     elif is_profile(sheet := read_sheets(texts)) and not options.toggles:
         results = profile_results(sheet, options)
     else:
         return table_results(sheet, options)
-    unused = ("--time and --unit do not apply to this format.",) * bool(options.time or options.unit)
+    unused = ["--time and --unit do not apply to this format."] if options.time or options.unit else []
     return dataclasses.replace(results, warnings=(*results.warnings, *unused))

@@ -15,7 +15,7 @@ from analysis.results import BASELINE, Level, Results, ToggleInfo
 SERIES = ["workload", "target", "cache"]
 _DEFAULTS = {"role": "cell", **dict.fromkeys([*SERIES, "block", "stated_kind", "failure", "reason"], "")}
 NO_INTERVALS = "Each cell's time is the median of its repeats, which are not independent blocks."
-ESTIMATED = "estimated"
+ESTIMATED, LEFT_OUT = "estimated", "unsupported"
 ESTIMATE = re.compile(r"(est(imate[ds]?)?|pred(icted|ictions?)?|sim(ulated)?|modell?ed)\b|估[计算]|预测|仿真")
 _MEASURED = frozenset({"measured", "measurement", "imported", "实测"})
 
@@ -83,16 +83,16 @@ def imported_results(
         warnings=(
             *_kind_warnings(rows),
             *warnings,
-            *[f"Never on, and so left out: {listed(held_off)}."] * bool(held_off),
+            *([f"Never on, and so left out: {listed(held_off)}."] if held_off else []),
         ),
         workload_fields=_workload_fields(workloads.set_axis(rows["workload"])),
         ladder=ladder,
         reading=(
             f"Times: {time}.",
-            f"Toggles: {listed(varying, 12)}{', each added to those before it' * ladder}.",
+            f"Toggles: {listed(varying, 12)}{', each added to those before it' if ladder else ''}.",
             f"Workloads: {count}, told apart by {listed(apart)}." if count > 1 else "Workloads: one.",
             f"Repeats: {repeats}.",
-            *[f"Not used: {listed(unused)}."] * bool(unused),
+            *([f"Not used: {listed(unused)}."] if unused else []),
         ),
     )
 
@@ -175,7 +175,9 @@ def _medians(rows: pd.DataFrame) -> pd.DataFrame:
     rows = rows.assign(block=rows.groupby(SERIES, sort=False)["block"].transform(_block_numbers))
     keys = [*SERIES, "cell", "role", "block"]
     rows["time_us"] = rows.groupby(keys, sort=False)["time_us"].transform("median")
-    timings = rows.sort_values("failure", ascending=False, kind="stable").drop_duplicates(keys).sort_index()
+    rows = rows[(rows["failure"] != LEFT_OUT) | rows["time_us"].isna()]
+    worst_first = rows["failure"].replace(LEFT_OUT, " ").sort_values(ascending=False, kind="stable")
+    timings = rows.loc[worst_first.index].drop_duplicates(keys).sort_index()
     failed = timings["failure"] != ""
     timed = timings["time_us"].notna() & ~failed
     return timings.assign(

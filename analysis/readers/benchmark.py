@@ -1,9 +1,8 @@
 """pytest-benchmark's JSON, in which each boolean parameter is a toggle."""
 
 import json
-import statistics
 from dataclasses import dataclass
-from typing import Any, TypeGuard
+from typing import Any
 
 import pandas as pd
 
@@ -16,13 +15,23 @@ from analysis.readers.wording import listed, quoted
 from analysis.results import Results
 
 _HOST_TIMERS = ("perf_counter", "time", "monotonic", "process_time", "default_timer", "thread_time", "clock")
+_OTHER_JSON = {  # by a key at the top
+    "context": "Google Benchmark's. Save a table with --benchmark_out_format=csv",
+    "devices": "nvbench's. Save a table with --csv",
+    "traceEvents": "a profiler's trace. Save the table that key_averages().table() prints",
+}
 _LONGEST_SECONDS = 1e9
 _PYTEST_REPEAT = "__pytest_repeat_step_number"
 
 
 @dataclass(frozen=True)
+class _Stats:
+    median: float
+
+
+@dataclass(frozen=True)
 class _Entry:
-    stats: dict[str, Any]
+    stats: _Stats
     name: str = ""
     fullname: str = ""
     params: dict[str, Any] | None = None
@@ -65,7 +74,7 @@ def benchmark_results(text: str, options: ImportOptions) -> Results:
         rows,
         _with_tests(params.drop(columns=[*toggles, *repeats]), used),
         time="each test's median, in seconds",
-        repeats="a test's rounds" + f" and the values of {listed(repeats)}" * bool(repeats),
+        repeats=f"a test's rounds and the values of {listed(repeats)}" if repeats else "a test's rounds",
         method="Each time is the median that pytest-benchmark recorded for one test.",
         warnings=warnings,
         provenance={
@@ -81,14 +90,16 @@ def _document(text: str) -> dict[str, Any]:
         document = json.loads(text)
     except json.JSONDecodeError as error:
         raise AnalysisError(
-            f"The JSON is damaged or cut short at line {error.lineno}, column {error.colno}: {error.msg}."
+            f"The JSON is damaged or cut short at line {error.lineno}, column {error.colno}: {error.msg}. "
+            "If it has one record a line, save them as CSV."
         ) from None
     except (RecursionError, ValueError):
         raise AnalysisError("The JSON is nested too deeply, or has a number that is too long.") from None
-    if not isinstance(document, dict) or not isinstance(document.get("benchmarks"), list):
+    others = [tool for name, tool in _OTHER_JSON.items() if isinstance(document, dict) and name in document]
+    if others or not isinstance(document, dict) or not isinstance(document.get("benchmarks"), list):
         raise AnalysisError(
-            "This JSON is not pytest-benchmark's: it has no list named 'benchmarks'. Write one with "
-            "'pytest --benchmark-json FILE'; if the file is part of a run, pass the run folder."
+            f"This JSON is {others[0] if others else 'not from pytest-benchmark. Save its times as CSV'}, "
+            "and pass that. If the file is part of a run, pass the run folder."
         )
     if not document["benchmarks"]:
         raise AnalysisError("The file holds no benchmarks: no test ran to its end.")
@@ -104,16 +115,11 @@ def _toggles(entries: list[_Entry], options: ImportOptions) -> list[str]:
     """Parameters that are booleans, or are spelled on and off in some other way."""
     params = _parameters(entries)
     booleans = {name for one in entries for name, value in (one.params or {}).items() if type(value) is bool}
-    toggles = named_columns(params, "--toggles", options.toggles) or [
-        name
-        for name in params.columns.drop(named_columns(params, "--by", options.by))
-        if name in booleans
-        or (
-            not (_counts_repeats(name) or job_of(name) in ("block", "target"))
-            and is_switch(given := params[name][params[name] != ""])
-            and given.nunique() == 2
-        )
-    ]
+    given = {name: column[column != ""] for name, column in params.items() if not _counts_repeats(name)}
+    spelled = {name for name, column in given.items() if is_switch(column) and column.nunique() == 2}
+    on_off = booleans | {name for name in spelled if job_of(name) not in ("block", "target")}
+    free = params.columns.drop(named_columns(params, "--by", options.by))
+    toggles = named_columns(params, "--toggles", options.toggles) or [name for name in free if name in on_off]
     if not toggles:
         found = f"only the parameters {listed(params.columns)}" if params.shape[1] else "no parameters"
         raise AnalysisError(
@@ -134,17 +140,9 @@ def _counts_repeats(name: str) -> bool:
 
 
 def _median_us(entry: _Entry) -> float:
-    # The summary comes first: `data` is optional, and some tools shorten it.
-    seconds, data = entry.stats.get("median"), entry.stats.get("data")
-    if seconds is None and isinstance(data, list) and data and all(map(_is_real, data)):
-        seconds = statistics.median(data)
-    if not _is_real(seconds) or not 0 < seconds < _LONGEST_SECONDS:
+    if not 0 < (seconds := entry.stats.median) < _LONGEST_SECONDS:
         raise AnalysisError(f"{quoted(entry.name)} has the median {quoted(seconds)}, not a positive time.")
     return float(f"{seconds * 1e6:.15g}")
-
-
-def _is_real(value: Any) -> TypeGuard[float]:
-    return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def _stated_kind(entry: _Entry) -> str:

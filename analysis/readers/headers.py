@@ -9,13 +9,14 @@ from itertools import pairwise
 UNIT_EXPONENTS = {
     spelling: exponent
     for exponent, spellings in {
-        -3: "ns nsec nsecs nanos nanosecond nanoseconds 纳秒",
-        0: "us μs usec usecs μsec micros microsecond microseconds 微秒",
-        3: "ms msec msecs millis millisecond milliseconds 毫秒",
+        -3: "ns nsec nsecs nsecond nanos nanosecond nanoseconds 纳秒",
+        0: "us μs usec usecs usecond μsec micros microsecond microseconds 微秒 祍 ìs",  # or garbled
+        3: "ms msec msecs msecond millis millisecond milliseconds 毫秒",
         6: "s sec secs second seconds 秒",
     }.items()
     for spelling in spellings.split()
 }
+UNIT_NAMES: dict[int | None, str] = {-3: "ns", 0: "µs", 3: "ms", 6: "s"}
 UNITS = "ns, us (or µs), ms or s"
 TIME_WORDS = frozenset(
     {"time", "times", "timing", "duration", "latency", "elapsed", "runtime", "walltime", "zeit", "dauer"}
@@ -31,9 +32,11 @@ _RATE_WORD = re.compile("throughput|bandwidth|bw|rate|speed|[gt]flops|gbps|吞�
 _CHINESE_WORDS = "|".join(word for word in sorted({*TIME_WORDS, *UNIT_EXPONENTS}) if word >= "\u4e00")
 _LATEX_MU = re.compile(r"\$?\\(?:text)?mu\$? ?")
 _SPLIT_UNIT = re.compile(r"(?<![a-z])(μ|u|nano|micro|milli|(?<=[(\[])[nm])[ _-](?=s(?:ec|\b))")
+_JOINED_UNIT = re.compile(rf"({'|'.join(TIME_WORDS)}|mean|median|avg)(?=[nuμm]s|sec|milli|micro)")  # timeUs
 _SCALED_UNIT = re.compile(r"[(\[][x×* ]*[\d.^e−-]+ ?[nuμm]?s|s ?[/x×*] ?10")
 
 
+@lru_cache(maxsize=4096)
 def fold(text: str) -> str:
     """The same string for all spellings that differ only in case, width or spacing."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
@@ -41,11 +44,10 @@ def fold(text: str) -> str:
 
 def words(header: str) -> list[str]:
     """`Time (µs)`, `time_µs` and `run2 µs` as their words, numbers and slashes."""
-    spaced = re.sub(f"({_CHINESE_WORDS})", r" \1 ", fold(header))
+    spaced = _JOINED_UNIT.sub(r"\1 ", re.sub(f"({_CHINESE_WORDS})", r" \1 ", fold(header)))
     joined = _SPLIT_UNIT.sub(r"\1", _LATEX_MU.sub("μ", spaced))
     # What stands before an s stays with it: `?s` is a µs that lost its µ on export, and is not seconds.
-    found = re.findall(r"\d+|[^\w\s(\[{/,:.\-【]s(?:ec)?\b|[^\W\d_]+|/", joined)
-    return [part for word in found for part in _split_joined(word)]
+    return re.findall(r"\d+|[^\w\s(\[{/,:.\-【]s(?:ec)?\b|[^\W\d_]+|/", joined)
 
 
 @lru_cache(maxsize=4096)
@@ -53,23 +55,11 @@ def key(header: str) -> str:
     return " ".join(words(header))
 
 
-def _split_joined(word: str) -> tuple[str, ...]:
-    """`timeUs` and `medianMs`, whose case has been folded away."""
-    if word not in TIME_WORDS and word not in UNIT_EXPONENTS:
-        for stem in (*TIME_WORDS, "mean", "median", "avg"):
-            if word.startswith(stem) and word[len(stem) :] in UNIT_EXPONENTS:
-                return stem, word[len(stem) :]
-    return (word,)
-
-
 def unit_exponent(header: str) -> int | None:
     """The one unit of time that the header states. `time/ms` states one; the rate `GB/s` does not."""
-    if _SCALED_UNIT.search(fold(header)):
+    if header == "S" or _SCALED_UNIT.search(fold(header)) or is_rate(header):  # S is a size or a length
         return None
-    parts = words(header)
-    if is_rate(header):
-        return None
-    exponents = set()
+    parts, exponents = words(header), set()
     for place, word in enumerate(parts):
         before = ["", "", *parts][place : place + 2]
         quantity = before[0] in TIME_WORDS or (before[0] == "t" and word != "s")
@@ -90,9 +80,9 @@ def is_rate(header: str) -> bool:
 
 def subject(header: str) -> str:
     """What is left as it was written, once the unit and the words for time are gone: `fuse time (us)`."""
-    pieces = re.split(r"([ _()\[\]/]+)", header)
+    pieces = re.split(rf"([ _()\[\]/\uff08\uff09]+|\b-\b|{_CHINESE_WORDS})", header)
     kept = [piece for piece in pieces if not (words(piece) and set(words(piece)) <= _ABOUT_TIME)]
-    return re.sub(r"[(\[] *[)\]]", "", "".join(kept)).strip(" _/")
+    return re.sub(r"[(\[\uff08] *[)\]\uff09]", "", "".join(kept)).strip(" _/").rstrip("-")
 
 
 def has_capital_unit(header: str) -> bool:

@@ -2,7 +2,6 @@
 
 import math
 import re
-from dataclasses import dataclass
 from decimal import Decimal
 
 import pandas as pd
@@ -12,10 +11,12 @@ from analysis.readers.wording import field_error, quoted
 
 NO_VALUE = frozenset({"", "-", "--", "—", "–", "n/a", "#n/a", "na", "n.a.", "<na>", "nan", "null", "none"})
 FAILURE = re.compile(
-    r"(fail(ed|ure|s)?|\w*error|crash(ed|es)?|oom|out of memory|timeout|timed out|wrong|incorrect|mismatch"
-    r"|segfault|失败|错误)"
+    r"^\W*\w*error\b(?! ?[<=≤:]? ?\d)"  # `RuntimeError`, but not `max error` or `error < 1e-3`
+    r"|(?<!no )\b(fail(ed|ure|s)?|crash(ed|es)?|oom|out ?of ?(memory|resources)|timeout|timed out|wrong|^bad"
+    r"|incorrect|invalid|mismatch(e[ds])?|differs?|diverge[ds]|segfault|not (ok|close|equal)|no match|^ng)\b"
+    r"|失败|(?<!无)(错误|异常)|超差|[不未](通过|一致|正确|达标|合格)|^[❌✗✘❎🔴] ?\w|\d ?[❌✗✘❎🔴]"
 )
-NOT_RUN = re.compile(r"skip(ped)?|missing")
+NOT_RUN = re.compile(r"skip(ped)?|missing|not run|unsupported")
 _NUMBER = re.compile(
     r"(?P<sign>[-+−]?)(?P<digits>[.,]?\d(?:[\d.,'’ ]*\d)?\.?)(?P<power>e[-+−]?\d{1,3})? ?(?P<unit>[^\W\d_]*)"
     r"(?: ?\(?(?:±|\+/?-) ?[\d.,]+(?:e[-+]?\d+)? ?(?:%|(?P<spread_unit>[^\W\d_]*))\)?)?"
@@ -31,15 +32,6 @@ _WITH_MARK = {
 _SHORTEST_US, _LONGEST_US = 1e-30, 1e30
 
 
-@dataclass(frozen=True)
-class _Written:
-    sign: str
-    digits: str
-    power: str
-    unit: str
-    marks: frozenset[str]  # the decimal marks under which the digits are a number
-
-
 def is_number(text: str) -> bool:
     """Whether the text is a number, bare or with a word, a spread or a ratio after it."""
     return _NUMBER.fullmatch(fold(text)) is not None
@@ -53,12 +45,10 @@ def value_unit(text: str) -> str:
 
 def read_numbers(column: pd.Series, delimiter: str) -> pd.Series:
     """Bare numbers, with NaN where the column says that it has none."""
-    values = {}
-    for text, (value, unit) in _parse(column, delimiter).items():
-        if unit:
-            raise _error(column, text, "is not a number.")
-        values[text] = float(value)
-    return column.map(values).astype(float)
+    parsed = _parse(column, delimiter)
+    if worded := [text for text, (_, unit) in parsed.items() if unit]:
+        raise _error(column, worded[0], "is not a number.")
+    return column.map({text: float(value) for text, (value, _) in parsed.items()}).astype(float)
 
 
 def read_times_us(column: pd.Series, exponent: int | None, delimiter: str) -> pd.Series:
@@ -76,15 +66,10 @@ def read_times_us(column: pd.Series, exponent: int | None, delimiter: str) -> pd
             raise _error(column, text, f"has the unknown unit {quoted(unit)}. Use {UNITS}.")
         scale = UNIT_EXPONENTS.get(unit, exponent)
         if scale is None:
-            raise _error(
-                column,
-                text,
-                f"has no unit, and the header's unit is absent or unknown. Give it with --unit: {UNITS}.",
-            )
+            problem = "has no unit, and the header's unit is absent or unknown."
+            raise _error(column, text, f"{problem} Give it with --unit: {UNITS}.")
         if value <= 0:
-            raise _error(
-                column, text, "is not a positive time. For a cell that failed, leave the time empty."
-            )
+            raise _error(column, text, "is not a positive time. If the cell failed, leave the time empty.")
         values[text] = float(value.scaleb(scale))
         if not _SHORTEST_US < values[text] < _LONGEST_US:
             raise _error(column, text, "is not a possible time.")
@@ -93,50 +78,45 @@ def read_times_us(column: pd.Series, exponent: int | None, delimiter: str) -> pd
 
 def _parse(column: pd.Series, delimiter: str) -> dict[str, tuple[Decimal, str]]:
     """Each distinct text's value and unit."""
-    written = {text: parts for text in column.unique() if (parts := _split(column, text))}
-    shared_mark = _column_mark(list(written.values()), delimiter)
+    written = {text: found for text in column.unique() if (found := _split(column, text))}
+    shared_mark = _column_mark({match["digits"]: marks for match, marks in written.values()}, delimiter)
     parsed = {}
-    for text, parts in written.items():
-        mark = min(parts.marks)
-        if _EITHER_MARK.fullmatch(parts.digits) and len(parts.marks) == 2:
-            if shared_mark is None:
-                whole, decimal = re.sub("[.,]", "", parts.digits), parts.digits.replace(",", ".")
-                raise _error(
-                    column,
-                    text,
-                    f"could be {whole} or {decimal}, and the other values do not tell. "
-                    f"Write {whole} or {decimal}0.",
-                )
-            mark = shared_mark
-        digits = re.sub(rf"[^\d{mark}]", "", parts.digits).replace(",", ".")
-        parsed[text] = Decimal(f"{parts.sign}{digits}{parts.power}".replace("−", "-")), parts.unit
+    for text, (match, marks) in written.items():
+        digits = match["digits"]
+        mark = shared_mark if _EITHER_MARK.fullmatch(digits) and len(marks) == 2 else min(marks)
+        if mark is None and "," in digits and UNIT_EXPONENTS.get(match["unit"]) == UNIT_EXPONENTS["ns"]:
+            mark = "."  # no clock resolves a thousandth of a nanosecond
+        if mark is None:
+            whole, decimal = re.sub("[.,]", "", digits), digits.replace(",", ".")
+            problem = f"could be {whole} or {decimal}, and the other values do not tell."
+            raise _error(column, text, f"{problem} Write {whole} or {decimal}0.")
+        digits = re.sub(rf"[^\d{mark}]", "", digits).replace(",", ".")
+        value = Decimal(f"{match['sign']}{digits}{match['power'] or ''}".replace("−", "-"))
+        parsed[text] = value, match["unit"] or match["spread_unit"] or ""
     return parsed
 
 
-def _split(column: pd.Series, text: str) -> _Written | None:
+def _split(column: pd.Series, text: str) -> tuple[re.Match[str], set[str]] | None:
+    """A number's parts, and the decimal marks under which its digits are a number."""
     folded = text if _PLAIN.fullmatch(text) else fold(text).lstrip("'")
-    if folded in NO_VALUE or FAILURE.fullmatch(folded) or NOT_RUN.fullmatch(folded):
+    if folded in NO_VALUE or FAILURE.search(folded) or NOT_RUN.fullmatch(folded):
         return None
     match = _NUMBER.fullmatch(folded)
     marks = {mark for mark, form in _WITH_MARK.items() if match and form.fullmatch(match["digits"])}
     if not match or not marks:
         raise _error(column, text, "is not a number. Keep one number in each field, and remarks in a column.")
-    if match["power"] and len(marks) == 2:
-        marks = marks & set(match["digits"]) or marks  # nobody groups the digits before an exponent
-    unit = match["unit"] or match["spread_unit"] or ""
-    return _Written(match["sign"], match["digits"], match["power"] or "", unit, frozenset(marks))
+    if match["power"]:  # nobody groups the digits before an exponent
+        marks = marks & set(match["digits"]) or marks
+    return match, marks
 
 
-def _column_mark(written: list[_Written], delimiter: str) -> str | None:
+def _column_mark(marks: dict[str, set[str]], delimiter: str) -> str | None:
     """The decimal mark of values such as 1,234, where the rest of the column or the delimiter settles it."""
-    shown = {mark for parts in written if len(parts.marks) == 1 for mark in parts.marks}
-    if shown:
+    if shown := {min(possible) for possible in marks.values() if len(possible) == 1}:
         return shown.pop() if len(shown) == 1 else None
-    used = {mark for parts in written for mark in ".," if mark in parts.digits}
+    used = {mark for digits in marks for mark in ".," if mark in digits}
     # Grouping leaves small values bare and marks all large ones; a fixed number of decimals marks them all.
-    could_be_grouped = any(parts.digits.isdigit() for parts in written) and not any(
-        parts.digits.isdigit() and len(parts.digits) > 3 for parts in written
-    )
+    could_be_grouped = 0 < max((len(digits) for digits in marks if digits.isdigit()), default=0) <= 3
     if used == {"."} and (delimiter == "," or not could_be_grouped):
         return "."
     # Spreadsheets separate fields with semicolons exactly where the comma is the decimal mark.

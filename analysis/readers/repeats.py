@@ -52,6 +52,13 @@ def _separating(labels: pd.DataFrame, columns: Columns, rows: pd.DataFrame) -> l
         return (coverage >= max(2, _MOST_CELLS * cells.nunique())).any()
 
     found = [name for name in columns.others if separates(labels[name])]
+    for name in found[::-1]:
+        rest = [series, *(labels[one] for one in (*found, *marks) if one != name)]
+        # A measured quantity, such as memory, tells no rows apart that the other columns do not.
+        fractions = labels[name].str.match(r"\d*\.0*[1-9]").any()
+        needed = key(name) in _WORKLOAD_FIELDS or _differs(labels[name], cells, *rest).any()
+        if not needed and (fractions or _differs(labels[name], *rest).any()):
+            found.remove(name)
     notes = columns.jobs.get("notes", [])
     for name in notes:
         if (labels[name] != "").all() and separates(labels[name], *(labels[one] for one in found)):

@@ -6,27 +6,27 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import pandas as pd
 
 from analysis.errors import AnalysisError
 from analysis.readers.headers import UNIT_EXPONENTS, fold, key, names_time
 from analysis.readers.numbers import is_number
-from analysis.readers.switches import toggles_named
+from analysis.readers.switches import is_switch
 from analysis.readers.wording import listed, quoted
 from analysis.results import MAX_FIELDS
 
 _DELIMITERS = ("\t", ";", "|", ",", "\uff0c")
-_SPACES = " "
 _SAMPLE_ROWS = 100
 _SAMPLE_CHARACTERS = 200_000
-_RULE = re.compile(r"[-=:+_ ]*")
-# Spaces separate fields, except before a unit.
-_GAP = re.compile(r"\s+(?![\s(\[]|(?:[nuµμm]?s)(?:\s|$))")
+_RULE = re.compile(r"[-=:+_ \u2500-\u257f]*")
+_GAPS = {  # what separates fields that are lined up with spaces
+    "  ": re.compile(r"\s{2,}|(?<=\d) (?=\d)"),  # names may hold single spaces
+    " ": re.compile(r"\s+(?![\s(\[]|(?:[nuµμm]?s)(?:\s|$))"),  # any space, except before a unit
+}
 _MARKDOWN = re.compile(r"\*\*|`|</?(?:b|strong|code|br ?/?)>|\\(?=[_*+])")
-_SUMMARY = re.compile("(grand )?total|sum|(geo)?mean|average|avg|median|合计|总计|平均")
-_PROSE = re.compile(r"(?!\d+ )(?=.*([ :]|[^\x00-\x7f]{4}))[^+]*")
+_TOO_WIDE = "Name every column, and put quotation marks around decimal commas and delimiters inside text."
 
 _Row = tuple[int, list[str]]
 
@@ -81,16 +81,18 @@ def read_sheet(text: str) -> Sheet:
         elif body and number - 1 not in body and _is_header(row):
             raise AnalysisError(f"Row {number} starts a table with other columns. Give it a file of its own.")
         else:
-            if delimiter == _SPACES and not body and len(row) == len(header) + 1 and row[0] == "0":
+            if delimiter in _GAPS and not body and len(row) == len(header) + 1 and row[0] == "0":
                 header.insert(0, "")  # as pandas prints a table
             if len(row) < named:
                 short_rows.append(number)
-            body[number] = _fitted(number, row, len(header), delimiter)
+            if any(row[len(header) :]):
+                raise AnalysisError(f"Row {number} has more fields than the header. {_TOO_WIDE}")
+            body[number] = (row + [""] * len(header))[: len(header)]
             if len(body) * len(header) > MAX_FIELDS:
                 raise AnalysisError(f"The table has more than the limit of {MAX_FIELDS:,} fields.")
     if not body:
         raise _NoTable(f"There are no rows below the header in row {header_row}.")
-    fields = pd.DataFrame(list(body.values()), list(body), _unique_headers(header), dtype=object)
+    fields = _with_headers(pd.DataFrame(list(body.values()), list(body), dtype=object), header)
     used = [bool(name) or (fields.iloc[:, place] != "").any() for place, name in enumerate(header)]
     return Sheet(fields.loc[:, used], delimiter, tuple(short_rows), asides, tuple(header_rows))
 
@@ -101,7 +103,7 @@ def frame_sheet(frame: pd.DataFrame) -> Sheet:
     frame = frame.reset_index(drop=all(name is None for name in frame.index.names), allow_duplicates=True)
     headers = [" ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in frame.columns]
     texts = [list(map(_text, row)) for row in frame.astype(object).mask(frame.isna(), "").to_numpy()]
-    return Sheet(pd.DataFrame(texts, columns=_unique_headers(headers), dtype=object))
+    return Sheet(_with_headers(pd.DataFrame(texts, dtype=object), headers))
 
 
 def _text(value: object) -> str:
@@ -109,24 +111,6 @@ def _text(value: object) -> str:
         return f"{value.value} ns"
     # A column of whole numbers turns to floats as soon as one is absent.
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value).strip()
-
-
-def without_footers(sheet: Sheet) -> tuple[Sheet, list[str]]:
-    """The sheet without totals, or titles and sentences that stand alone in a row, and a warning of them."""
-    fields = sheet.fields
-    filled = (fields != "").sum(axis=1)
-    first = pd.Series([next(filter(None, row), "") for row in fields.to_numpy()], fields.index, dtype=object)
-    # `sum` is also a fair name for a workload, which has several rows, or for a toggle.
-    once, toggles = first.drop_duplicates(keep=False), toggles_named(first[first.str.contains(r"\+")])
-    totals = [row for row, text in once.items() if _SUMMARY.fullmatch(key(text)) and key(text) not in toggles]
-    lone = first[filled == 1].items()
-    asides = {row: text for row, text in lone if _PROSE.fullmatch(text) or row + 1 in sheet.header_rows}
-    left_out = first.index.isin([*totals, *asides])
-    if (kept := fields[~left_out & (filled > 0)]).empty:
-        raise AnalysisError("The table has no rows with toggles and times.")
-    named = ", ".join(f"{row} ({quoted(text)})" for row, text in first[left_out].head(5).items())
-    warnings = [f"Rows that are no cells were left out: {named}."] if named else []
-    return replace(sheet, fields=kept, asides={**sheet.asides, **asides}), warnings
 
 
 def table_names(sheet: Sheet) -> tuple[pd.Series, bool]:
@@ -142,63 +126,40 @@ def table_names(sheet: Sheet) -> tuple[pd.Series, bool]:
     return places.map(titles), len(sheet.header_rows) >= len(titles)
 
 
-def _unique_headers(header: list[str]) -> list[str]:
-    """Columns without a header are named as pandas names them; two with the same header are refused."""
+def _with_headers(fields: pd.DataFrame, header: list[str]) -> pd.DataFrame:
+    """Columns without a header are named as pandas names them. Only what is not read may share a header."""
     names = [" ".join(name.split()) or f"Unnamed: {place}" for place, name in enumerate(header)]
     seen: dict[str, int] = {}
-    for place, name in enumerate(names, start=1):
-        if seen.setdefault(fold(name), place) != place:
-            raise AnalysisError(
-                f"Columns {seen[fold(name)]} and {place} are both named {quoted(name)}. Rename or remove one."
-            )
-    return names
+    for place, name in enumerate(names):
+        if (first := seen.setdefault(fold(name), place)) != place:
+            if names_time(name) or is_switch(fields[place]):
+                raise AnalysisError(f"Columns {first + 1} and {place + 1} are both named {quoted(name)}.")
+            names[place] = f"{name} (column {place + 1})"
+    return fields.set_axis(names, axis=1)
 
 
 def _rows(text: str, delimiter: str) -> Iterator[_Row]:
     """Rows that hold anything, each with the line on which it starts."""
     lines: Iterator[str] = io.StringIO(text)
-    if delimiter == _SPACES:
-        lines, delimiter = (_GAP.sub("\t", line.strip()) for line in lines), "\t"
+    if gap := _GAPS.get(delimiter):
+        lines, delimiter = (gap.sub("\t", line.strip()) for line in lines), "\t"
     if delimiter == "|":
         lines = (_MARKDOWN.sub("", line) for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     number = 1
     try:
         for raw in reader:
-            if reader.line_num > number and _swallows_rows(raw, delimiter):
-                raise _open_quote(number)
+            # A quoted field may run on over the lines of a remark, but not over lines that are rows.
+            for line in (line.split(delimiter) for part in raw for line in part.split("\n")[1:]):
+                if len(line) >= max(2, len(raw) - 1) and any(map(is_number, line)):
+                    raise csv.Error
             row = list(map(str.strip, raw))
-            if not _is_rule(row):
+            if not all(map(_RULE.fullmatch, row)) or "+" in row:  # `-,+,-` is a cell without a time
                 yield number, row
             number = reader.line_num + 1
     except csv.Error:
-        raise _open_quote(number) from None
-
-
-def _is_rule(row: list[str]) -> bool:
-    """Blank, or a line drawn across the table. `-,+,-` is neither: it is a cell without a time."""
-    return all(map(_RULE.fullmatch, row)) and "+" not in row
-
-
-def _swallows_rows(row: list[str], delimiter: str) -> bool:
-    """Whether a quoted field runs on over lines that are rows, and not over the lines of a remark."""
-    later_lines = [line.split(delimiter) for text in row for line in text.split("\n")[1:]]
-    return any(len(line) >= max(2, len(row) - 1) and any(map(is_number, line)) for line in later_lines)
-
-
-def _open_quote(number: int) -> AnalysisError:
-    return AnalysisError(f"In row {number}: a quotation mark is never closed, or a field is far too long.")
-
-
-def _fitted(number: int, row: list[str], width: int, delimiter: str) -> list[str]:
-    if any(row[width:]):
-        advice = "Give every column a header, and put quotation marks around text that holds the delimiter."
-        if delimiter == ",":
-            advice = f"If its numbers have decimal commas, write them with points. {advice}"
-        raise AnalysisError(
-            f"There are {len(row)} fields in row {number} but {width} in the header. {advice}"
-        )
-    return row if len(row) == width else (row + [""] * width)[:width]
+        problem = "a quotation mark is never closed, or a field is far too long."
+        raise AnalysisError(f"In row {number}: {problem}") from None
 
 
 def _is_comment(row: list[str]) -> bool:
@@ -210,45 +171,37 @@ def _is_header(row: list[str]) -> bool:
 
 
 def _is_units(row: list[str]) -> bool:
-    units = [key(text) for text in row if key(text)]
-    return bool(units) and all(unit in UNIT_EXPONENTS for unit in units)
+    others = [key(text) for text in row if key(text) not in ("", *UNIT_EXPONENTS)]
+    mixed = row[:3] == [""] * 3 and not any(map(is_number, row))  # as in `,,,inst,us,cycle`
+    sizes = all(re.fullmatch(r"[kmgt]i?b( / s)?|.?byte", unit) for unit in others)
+    return (sizes or mixed) and any(key(text) in UNIT_EXPONENTS for text in row)
 
 
 def _find_header(text: str) -> tuple[str, int]:
     """The delimiter and the row that name a time and put a header over the most fields."""
-    best: tuple[tuple[bool, bool, int], str, int] | None = None
-    failure = None
-    for delimiter in (*_DELIMITERS, _SPACES):
+    scores, failure = {}, None
+    for delimiter in (*_DELIMITERS, *_GAPS):
         sample: list[_Row] = []
         try:
             sample.extend(itertools.islice(_rows(text, delimiter), _SAMPLE_ROWS))
         except AnalysisError as error:
             failure = error
-        for number, timed, covered in _candidates(sample):
-            score = (timed and covered > 0, delimiter != _SPACES and covered > 0, covered)
-            if delimiter == _SPACES and not covered:
-                continue
-            if best is None or score > best[0]:
-                best = score, delimiter, number
-    if best is None:
-        raise failure or _NoTable(
-            "No header was found. A table needs a row that names its columns, such as "
-            "'fuse,unroll,time_us', and below it one row per time."
-        )
-    return best[1:]
+        for number, timed, covered in _candidates(sample, spaced := delimiter in _GAPS):
+            if covered or not spaced:
+                scores[delimiter, number] = (timed and covered > 0, not spaced and covered > 0, covered)
+    if not scores:
+        raise failure or _NoTable("No header was found. Start with a row such as 'fuse,unroll,time_us'.")
+    return max(scores, key=scores.__getitem__)
 
 
-def _candidates(sample: list[_Row]) -> Iterator[tuple[int, bool, int]]:
-    """For each row that could be the header: its number, whether it names a time, and the fields below it."""
-    numeric = [any(map(is_number, row)) for _, row in sample]
-    wordy = [
-        sum(map(bool, row)) >= 2 and not _is_units(row) and not any(_is_bare_number(text) for text in row)
-        for _, row in sample
-    ]
-    timed = [
-        is_wordy and any(names_time(text) and not is_number(text) for text in row)
-        for is_wordy, (_, row) in zip(wordy, sample, strict=True)
-    ]
+def _candidates(sample: list[_Row], spaced: bool) -> Iterator[tuple[int, bool, int]]:
+    """For each row that could be the header: its number, whether it names a time, and how much it covers."""
+    numeric = [any(is_number(text.rstrip("%")) for text in row) for _, row in sample]
+    bare = [any(is_number(one) and not one[-1].isalpha() for one in row) for _, row in sample]
+    wordy = [any(row[1:]) and not _is_units(row) for _, row in sample]
+    wordy = [has_words and not has_bare for has_words, has_bare in zip(wordy, bare, strict=True)]
+    named = [any(names_time(text) and not is_number(text) for text in row) for _, row in sample]
+    timed = [is_wordy and has_time for is_wordy, has_time in zip(wordy, named, strict=True)]
     for place, (number, header) in enumerate(sample):
         if not wordy[place] or (numeric[place] and not timed[place]):
             continue
@@ -256,9 +209,11 @@ def _candidates(sample: list[_Row]) -> Iterator[tuple[int, bool, int]]:
         for below, (_, row) in enumerate(sample[place + 1 :], start=place + 1):
             if timed[below] and not numeric[below] and row != header:
                 break
-            if numeric[below]:
+            if numeric[below] and spaced:  # any sentence splits into many fields, so count rows that fit
+                covered += len(row) == len(header) or (len(row) == len(header) + 1 and row[0].isdecimal())
+            elif numeric[below]:
                 covered += sum(bool(name and text) for name, text in zip(header, row, strict=False))
-                full_rows += list(map(bool, row)) == list(map(bool, header))
+            full_rows += numeric[below] and list(map(bool, row)) == list(map(bool, header))
         yield number, timed[place], covered
         if timed[place] and full_rows >= 2 and not _is_comment(header) and _ends_in_time(header):
             return  # a second table further down must not turn this one into its title
@@ -266,7 +221,3 @@ def _candidates(sample: list[_Row]) -> Iterator[tuple[int, bool, int]]:
 
 def _ends_in_time(header: list[str]) -> bool:
     return any(names_time(name) and len(name.split()) <= 2 for name in header[1:])
-
-
-def _is_bare_number(text: str) -> bool:
-    return is_number(text) and not text[-1].isalpha()

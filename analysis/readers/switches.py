@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import pandas as pd
 
@@ -21,10 +21,16 @@ _OFF = frozenset(
 )
 _TICKS = frozenset({"x", "✓", "✔", "√", "✅", ":white_check_mark:", ":heavy_check_mark:"})
 _SPELLINGS = "0/1, -1/+1, true/false, yes/no or on/off"
-_ALL_OFF_NAMES = frozenset({BASELINE, "base", "none", "all off", "all-off", "all_off"})
-_ALL_ON_NAMES = frozenset({ALL_ON, "both", "all on", "all-on", "all_on"})
-# Forms that name a cell by what it lacks, which would otherwise pass for a toggle's name.
-_LEFT_OUT = re.compile(r"(-|all ?-|all but |w/o |without |no )")
+_ALL_OFF = re.compile(r"baseline( ?\(.*\))?|base|none|all[ _-]off|基线|基准|无优化")
+_ALL_ON = re.compile(r"\+? ?((all|both)([ _-](on|three|opt\w+|of .*))?|combined|.*together|(两者|全部).*)")
+# These name the baseline only where nothing else does.
+_BEFORE = re.compile(r"before|old|original|main|master|naive|vanilla|ref(erence)?|(py)?torch|eager|..前|原始")
+_FULL = r"(all|full|ours|everything|完整|全部)( model| kernel| version|版|优化)?( ?\([^()]*\))?"
+# A cell named by what it lacks: `w/o fuse`, `full - fuse`, `ours (no fuse)`.
+_LACKS = re.compile(
+    rf"(?i)({_FULL} |all(?=-))?\(?'?([-−–]|w/o |without |but |minus |no[ _-]|去掉|去除|无) ?(?P<names>.+?)\)?"
+)
+_BOTH = re.compile(r" ?(?:[&,]| and ) ?")
 
 
 def _token(text: str) -> str:
@@ -57,51 +63,55 @@ def is_off(text: str) -> bool:
 
 
 def is_baseline(text: str) -> bool:
-    return fold(text).rstrip(".") in _ALL_OFF_NAMES
+    return bool(_ALL_OFF.fullmatch(fold(text).rstrip(".")))
+
+
+def is_all_on(text: str) -> bool:
+    return bool(_ALL_ON.fullmatch(fold(text).rstrip(".")))
+
+
+def baseline_among(names: Collection[str]) -> str | None:
+    before = [name for name in names if _BEFORE.fullmatch(fold(name))]
+    return next(iter([*filter(is_baseline, names), *before]), None)
 
 
 def read_switch(column: pd.Series) -> pd.Series:
     states = column.map(_states(column))
-    if states.isna().any():
-        row = column.index[states.isna()][0]
-        found = quoted(text) if (text := column[states.isna()].iloc[0]) else "an empty field"
+    for row, text in column[states.isna()].items():
+        problem = f"{quoted(text) if text else 'an empty field'} is neither on nor off."
         raise field_error(
-            row,
-            column.name,
-            f"{found} is neither on nor off. Use {_SPELLINGS}, or list the toggles with --toggles.",
+            row, column.name, f"{problem} Use {_SPELLINGS}, or list the toggles with --toggles."
         )
     if {"-1", "0"} <= set(map(_token, column.unique())):
-        raise AnalysisError(
-            f"The column {quoted(column.name)} holds both -1 and 0, but a toggle has only two states. "
-            f"Use {_SPELLINGS}."
-        )
+        raise AnalysisError(f"The column {quoted(column.name)} holds both -1 and 0. Use {_SPELLINGS}.")
     return states.astype("int64")
 
 
 def has_cell_names(column: pd.Series) -> bool:
     """Whether the texts show by themselves that they name cells."""
     names = [fold(text) for text in column.unique() if text]
-    combined = any(re.fullmatch(r"([^\W\d][^+]*)?\+ ?[^\W\d].*", name) for name in names)
-    return len(names) > 1 and (combined or not {*_ALL_OFF_NAMES, *_ALL_ON_NAMES}.isdisjoint(names))
+    combined = any(re.fullmatch(r"([^\W\d][^+]*)?\+ ?[^\W\d].*|w/o .+", name) for name in names)
+    ends = any(map(is_baseline, names)) or ALL_ON in names or "both" in names
+    return len(names) > 1 and (combined or ends or bool(left_out(names)))
 
 
 def toggles_named(texts: Iterable[str]) -> set[str]:
     """The folded names of the toggles in some cell names."""
-    parts = {fold(part) for text in set(texts) for part in _split(text)}
-    return parts - _ALL_OFF_NAMES - _ALL_ON_NAMES - {""}
+    return {fold(part) for text in set(texts) for part in _parts(text) if part}
 
 
 def ladder_steps(column: pd.Series) -> list[str]:
     """The texts in order, if they are a start and then `+ coalesce`, `+ prefetch`, each added to the last."""
     texts = list(dict.fromkeys(map(_step, column.unique())))
     added = [text for text in texts if text.startswith("+")]
-    parts = [part for text in added for part in _split(text)[1:]]
-    if not added or len(set(parts)) < len(parts):  # beside `+a+b`, `+a` and `+b` each add to the baseline
-        return []
-    if added != texts[1:]:
+    parts = [part for text in added for part in _BOTH.sub("+", text).split("+")[1:]]
+    both = len(texts) == 4 and any(re.match(r"\+?(both|两者)", text) for text in texts)
+    if not added or both or len(set(map(str.strip, parts))) < len(parts):
+        return []  # beside `+a+b`, `+a` and `+b` each add to the baseline
+    if added != texts[1:] or any(map(is_all_on, added)):
         raise AnalysisError(
-            f"The column {quoted(column.name)} has steps such as {quoted(added[0])}, but is no ladder: only "
-            "its first row, the baseline, may lack a '+'. Or spell out each cell, as in 'fuse+unroll'."
+            f"The column {quoted(column.name)} has steps such as {quoted(added[0])}, but is no ladder, where "
+            "each row after the first adds a toggle with '+'. Spell out each cell: 'fuse', 'fuse+unroll'."
         )
     return texts
 
@@ -110,21 +120,42 @@ def _step(text: str) -> str:
     return re.sub(r"^'?\+ ?", "+", fold(text)).rstrip(".")
 
 
+def left_out(texts: Collection[str], known: Collection[str] = ()) -> dict[str, list[str]]:
+    """What each cell lacks, if the cells are `full`, `w/o fuse`, `w/o unroll` and so on."""
+    found = {text: _LACKS.fullmatch(text) for text in texts if not (is_baseline(text) or is_all_on(text))}
+    lacks = {text: _parts(_BOTH.sub("+", match["names"])) for text, match in found.items() if match}
+    lacks = {text: names for text, names in lacks.items() if fold(text) not in map(fold, known)}
+    full = [text for text in texts if text not in lacks and re.fullmatch(_FULL, fold(text))]
+    # Beside `all`, `no_mask` may well be a toggle.
+    unsure = not known and ALL_ON in map(fold, full) and any(re.match("no[_-]", text) for text in lacks)
+    if not lacks or not full or unsure:
+        return {}
+    every = [name for names in lacks.values() for name in names]
+    return {text: names or every for text, names in lacks.items()} | {text: [] for text in full}
+
+
 def read_cell_names(column: pd.Series, known: Sequence[str] = ()) -> pd.DataFrame:
     """One 0/1 column per toggle: the `known` ones, or else all that are named, in order of appearance."""
     if steps := ladder_steps(column):
         height = {text: steps.index(_step(text)) for text in column.unique()}
-        names = {up: " and ".join(_split(text)[1:]) for text, up in height.items() if up}
+        names = {up: " and ".join(_parts(text)) for text, up in height.items() if up}
         return pd.DataFrame({name: (column.map(height) >= up).astype("int64") for up, name in names.items()})
-    parts = {text: _parts(column, text) for text in column.unique()}
+    parts = {text: _parts(text) for text in column.unique()}
+    if start := baseline_among([text for text in parts if fold(text) not in map(fold, known)]):
+        parts[start] = []
+    if lacks := left_out(list(parts), known):
+        known = known or list(dict.fromkeys(name for names in lacks.values() for name in names))
+        known = [*known, "the rest"] if len(known) == 1 and start else known
+        for text, lacking in lacks.items():
+            parts[text] = [name for name in known if fold(name) not in map(fold, lacking)]
     spelling = common_spellings(known or [part for named in parts.values() for part in named])
     check_toggles(list(spelling.values()))
     on = {text: set(map(fold, named)) for text, named in parts.items()}
     uses = Counter(name for names in set(map(frozenset, on.values())) for name in names)
     for text in on:
-        if problem := _doubt(text, on, uses, set(map(fold, known))):
+        if text not in lacks and (problem := _doubt(text, on, uses, set(map(fold, known)))):
             raise field_error(column.index[column == text][0], column.name, f"{quoted(text)} {problem}")
-    on.update({text: set(spelling) for text in on if _is_all_on(text)})
+    on.update({text: set(spelling) for text in on if is_all_on(text)})
     return pd.DataFrame(
         {name: column.map({text: int(one in on[text]) for text in on}) for one, name in spelling.items()},
         index=column.index,
@@ -132,16 +163,20 @@ def read_cell_names(column: pd.Series, known: Sequence[str] = ()) -> pd.DataFram
 
 
 def _doubt(text: str, on: dict[str, set[str]], uses: Counter[str], known: set[str]) -> str:
-    """Why a name may not be what it seems: `fuse_pad` for `fuse+pad`, `naive` for `baseline`, or prose."""
+    """Why a name may not be what it seems: `fuse_pad` for `fuse+pad`, `slow` for `baseline`, or prose."""
     names = on[text]
+    if known and names <= known:
+        return ""
     if known:
-        return f"names {listed(sorted(names - known))}, which is not among the toggles." * bool(names - known)
+        return f"names {listed(sorted(names - known))}, which is not among the toggles. See --toggles."
+    if "" in names or any(_LACKS.fullmatch(name) and not re.match("no[_-]|无", name) for name in names):
+        return "is no cell name. List the toggles that are on, as in 'fuse+unroll', or add a row 'full'."
     if len(names) > 1 and (" " not in text or min(uses[name] for name in names) > 1):
         return ""
     others = [other for other in on.values() if other and other != names]
     elsewhere = set().union(*others)
-    if _is_all_on(text) and elsewhere in others:
-        return "stands beside a cell that names every toggle. Write out the toggles that it stands for."
+    if is_all_on(text) and (elsewhere in others or all(re.match("no[_-]", name) for name in uses or "-")):
+        return "could stand for more than one cell. Write out the toggles that it stands for."
     if len(names) > 1 and not any(other < names for other in others):
         return (
             "could be several toggles or a sentence. If it is toggles, list them all with --toggles. If each "
@@ -149,34 +184,19 @@ def _doubt(text: str, on: dict[str, set[str]], uses: Counter[str], known: set[st
         )
     if len(names) != 1 or names <= elsewhere:
         return ""
-    pieces = set(re.split(r"[\W_]+", fold(text))) - {"and"}
+    pieces = set(re.split(r"[\W_]+", fold(text))) - {"and", ""}
     if len(pieces) > 1 and pieces <= elsewhere:
         return "could be one toggle or several. Join toggles with '+', or list them all with --toggles."
-    if any(len(other) > 1 for other in others) and not any(map(is_baseline, on)):
+    if any(len(other) > 1 for other in others) and all(on[one] or is_all_on(one) for one in on):
         return f"is combined with no other toggle. If it has them all off, name it '{BASELINE}'."
     return ""
 
 
-def _split(text: str) -> list[str]:
-    return [" ".join(part.split()) for part in re.split("[+\uff0b]", text.rstrip("."))]
-
-
-def _is_all_on(text: str) -> bool:
-    return fold(text).rstrip(".") in _ALL_ON_NAMES
-
-
-def _parts(column: pd.Series, text: str) -> list[str]:
-    if _is_all_on(text):
-        return []
-    parts = _split(re.sub(r"^'?\+", "", text))
-    if fold(text) not in _ALL_OFF_NAMES and any(not part or _LEFT_OUT.match(fold(part)) for part in parts):
-        raise field_error(
-            column.index[column == text][0],
-            column.name,
-            f"{quoted(text)} is no cell name. List every toggle that is on, as in 'fuse+unroll', "
-            f"or write '{BASELINE}' or '{ALL_ON}'.",
-        )
-    return [part for part in parts if fold(part) not in _ALL_OFF_NAMES]
+def _parts(text: str) -> list[str]:
+    """The toggles that a name lists."""
+    bare = re.sub(r"(?i)^('?\+|only |with |w/ |仅)| only$", "", text.rstrip("."))
+    parts = [" ".join(part.split()) for part in re.split("[+\uff0b]", bare)]
+    return [part for part in parts if not (is_baseline(part) or is_all_on(text))]
 
 
 def common_spellings(texts: Iterable[str]) -> dict[str, str]:
@@ -194,11 +214,8 @@ def check_toggles(names: Sequence[str]) -> None:
             f"There are {len(names)} toggles ({listed(names)}), and the limit is {MAX_TOGGLES}. "
             "Keep the rows in which some of them stay on or off."
         )
-    for name in names:
-        if fold(name) in RESERVED_NAMES:
-            raise AnalysisError(
-                f"A toggle cannot be named {quoted(name)}, which is reserved. Rename it, or see --by."
-            )
+    if reserved := [name for name in names if fold(name) in RESERVED_NAMES]:
+        raise AnalysisError(f"A toggle cannot be named {quoted(reserved[0])}. Rename it, or see --by.")
 
 
 def cell_names(switches: pd.DataFrame) -> pd.Series:

@@ -1,8 +1,6 @@
 """Users' text inside messages."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Iterable
 
 from analysis.errors import AnalysisError
 
@@ -22,12 +20,3 @@ def listed(names: Iterable[object], most: int = 8) -> str:
 
 def field_error(row: object, column: object, problem: str) -> AnalysisError:
     return AnalysisError(f"In row {row}, column {quoted(column)}: {problem}")
-
-
-@contextmanager
-def naming(path: Path) -> Iterator[None]:
-    """Start the message of every error raised inside with the file's path."""
-    try:
-        yield
-    except AnalysisError as error:
-        raise AnalysisError(f"{path}: {error}") from None

@@ -10,8 +10,6 @@ from types import ModuleType
 
 import pandas as pd
 
-from analysis.errors import AnalysisError
-from analysis.readers.profiler import read_launches
 from study.targets.npu.triton_ascend import BLOCK_MAPPING
 from study.targets.protocol import CellFailure, Fact, Timing
 from variants.plan import Plan
@@ -20,7 +18,8 @@ DISCARDED_LAUNCHES = 10
 TIMED_LAUNCHES = 30
 _LAUNCHES = DISCARDED_LAUNCHES + TIMED_LAUNCHES
 _NAME_LENGTH = 49  # the runtime keeps only the end of a longer name
-_PIPES = ("vector", "scalar", "load", "store")
+_PIPES = {"vector": "vec", "scalar": "scalar", "load": "mte2", "store": "mte3"}
+_CORRUPT_RATIO = 2.0  # counters are rounded up to whole waves; corrupt ones pass the duration by far more
 _WIDEST_QUARTILE_RATIO = 1.2
 
 
@@ -78,6 +77,20 @@ def read_timing(folder: Path, plan: Plan, earlier: Collection[str] = ()) -> Timi
     return Timing(tuple(durations.tolist()), tuple(facts), tuple(warnings), forced)
 
 
+def read_launches(path: Path) -> pd.DataFrame:
+    """`name`, `duration_us`, `block_count` and each pipe's time, in launch order."""
+    if not path.read_bytes().endswith(b"\n"):
+        raise ValueError("it is cut short.")
+    table = pd.read_csv(path, index_col=False).rename(columns=lambda name: re.sub("^(Op|Task) ", "", name))
+    numbers = table.apply(pd.to_numeric, errors="coerce").rename(columns={"Block Dim": "Block Num"})
+    durations = numbers["Duration(us)"]
+    sound = ~numbers.filter(regex=r"^aiv_.*time").gt(_CORRUPT_RATIO * durations, axis=0).any(axis=1)
+    pipes = {f"{pipe}_us": numbers.get(f"aiv_{unit}_time(us)", math.nan) for pipe, unit in _PIPES.items()}
+    launches = pd.DataFrame(pipes, table.index).where(sound)
+    launches = launches.assign(name=table["Name"], duration_us=durations, block_count=numbers["Block Num"])
+    return launches.fillna({"block_count": 0}).loc[numbers["Start Time(us)"].sort_values(kind="stable").index]
+
+
 def _launches_of(name: str, aliases: Collection[str], folder: Path) -> pd.DataFrame:
     kept = f"The raw output is kept in {folder.parent.name}/{folder.name}."
     # torch_npu makes the first table from the second, and can fail in between.
@@ -90,7 +103,7 @@ def _launches_of(name: str, aliases: Collection[str], folder: Path) -> pd.DataFr
         )
     try:
         everything = read_launches(tables[0])
-    except AnalysisError as error:
+    except (ValueError, KeyError) as error:
         raise CellFailure(f"The profile cannot be read: {error} {kept}") from error
     launches = everything[everything["name"].isin([name, *aliases])]
     if launches.empty:

@@ -102,7 +102,7 @@ def test_each_workload_gets_its_own_speedup(tmp_path, source, options, speedups)
         ("a,time_us,host\n0,8,p\n1,4,q\n0,8,r\n1,4,s\n", {}, "--by 'host'; if repeats, --by none"),
         ("a,time_us,notes\n0,8,\n1,4,\n0,80,large\n1,40,\n", {}, "--by 'notes'"),
         ("a,time_us\n0,8\n1,4\na,time_us\n0,90\n1,30\n", {}, "--by 'table'"),
-        ("n,baseline,a,regs\n2,8,4,32\n3,9,3,40\n", {"unit": "us"}, "List the toggles with --toggles"),
+        ("n,baseline,a,regs\n2,8,4,32\n3,9,3,40\n", {"unit": "us"}, "Pass the toggles"),
         ("step,us\nbaseline,9\n+a,5\n+b,4\nall,2\n", {}, "is no ladder"),
         ("n,step,us\n2,base,9\n2,+a,5\n2,+b,4\n3,base,9\n3,+b,5\n3,+a,4\n", {}, "row 6, column 'step'"),
     ],

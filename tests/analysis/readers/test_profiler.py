@@ -2,7 +2,6 @@
 
 import pytest
 
-from analysis.readers.profiler import read_launches
 from tests.analysis.readers.samples import TIMES_US, read, refusal, times_of
 
 PIPES = "aiv_time(us),aiv_vec_time(us),aiv_scalar_time(us),aiv_mte2_time(us),aiv_mte3_time(us)"
@@ -21,43 +20,16 @@ def profile(launches, header=DETAILS):
     return "\n".join([header, *(row(name, place, *rest) for place, (name, *rest) in enumerate(launches))])
 
 
-def launches_of(tmp_path, text):
-    (tmp_path / "profile.csv").write_text(text)
-    return read_launches(tmp_path / "profile.csv")
-
-
-@pytest.mark.parametrize("header", [DETAILS, SUMMARY])
-def test_launches_come_in_launch_order(tmp_path, header):
-    launches = launches_of(tmp_path, "\n".join([header, row("second", 20, "12.500", 8), row("first", 3, 6)]))
-    assert launches.to_dict("list") == {
-        "name": ["first", "second"],
-        "duration_us": [6, 12.5],
-        "block_count": [40, 8],
-        "vector_us": [1, 1],
-        "scalar_us": [2, 2],
-        "load_us": [3, 3],
-        "store_us": [4, 4],
-    }
-
-
-@pytest.mark.parametrize("counters", ["N/A,N/A,NA,,N/A", "747825,1,2,3,4"])
-def test_absent_or_corrupt_counters_give_no_pipe_times(tmp_path, counters):
-    launches = launches_of(tmp_path, profile([("k", 10, "N/A", counters)]))
-    assert launches.iloc[0, :3].tolist() == ["k", 10, 0]
-    assert launches.iloc[0, 3:].isna().all()
-
-
-def test_msprof_op_has_no_start_times_and_ends_lines_with_a_comma(tmp_path):
-    text = "Op Name,Op Type,Task Duration(us),Block Dim,Mix Block Dim,\nk,vector,7.5,40,NA,\n"
-    assert launches_of(tmp_path, text).to_dict("list") == {
-        "name": ["k"],
-        "duration_us": [7.5],
-        "block_count": [40],
-    }
-
-
-def test_a_duration_in_another_unit_is_converted(tmp_path):
-    assert launches_of(tmp_path, "Name,Duration(ns)\nk,7500\n")["duration_us"].tolist() == [7.5]
+@pytest.mark.parametrize(
+    "text",
+    [
+        profile([("k__baseline", 9), ("k__a", 7.5)], SUMMARY),
+        "Op Name,Op Type,Task Duration(us),Block Dim,\nk__baseline,vector,9,40,\nk__a,vector,7.5,40,\n",
+        "Name,Duration(ns)\nk__baseline,9000\nk__a,7500\n",
+    ],
+)
+def test_the_profilers_other_files(tmp_path, text):
+    assert times_of(read(tmp_path, text)) == {"baseline": 9, "a": 7.5}
 
 
 @pytest.mark.parametrize("suffix", ["", "_0", "_mix_aiv", "_1_mix_aic", " aiv", "_0d1d2"])
@@ -109,17 +81,13 @@ def test_profiles_that_are_no_grid_are_refused(tmp_path, content, cause):
     assert cause in refusal(tmp_path, content)
 
 
-def test_the_header_of_2023_has_no_pipe_times_and_gaps_for_communication(tmp_path):
+def test_the_header_of_2023_is_known_for_a_profile(tmp_path):
     text = (
         "Step Id,Task ID,Name,Type,Accelerator Core,Start Time(us),Duration(us),Wait Time(us),Block Dim,"
         "Mix Block Dim,Input Shapes,aicore_time(us),aiv_time(us),aiv_vec_fp32_ratio\n"
         '1,7,Add3,Add,AI_VECTOR_CORE,1690000000000900.5,21.25,0,48,0,"""64;64""",0,20.5,0.1\n'
         "1,N/A,hcom_send__3_0,hcom_send_,HCCL,1690000000000100.5,700.5,12.5,0,N/A,N/A,N/A,N/A,N/A\n"
     )
-    assert launches_of(tmp_path, text).to_numpy().tolist() == [
-        ["hcom_send__3_0", 700.5, 0],
-        ["Add3", 21.25, 48],
-    ]
     assert "no grid" in refusal(tmp_path, text)
 
 

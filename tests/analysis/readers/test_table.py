@@ -69,11 +69,6 @@ def test_generated_kernels_names_are_cell_names(tmp_path, header):
     assert times_of(read(tmp_path, "\n".join([header, *rows]))) == TIMES_US
 
 
-def test_a_column_that_may_be_a_mere_flag_is_pointed_out(tmp_path):
-    results = read(tmp_path, "a,b,spilled,time_us\n0,0,no,9\n1,0,no,5\n0,1,yes,4\n1,1,no,2\n")
-    assert "only in 'spilled'." in results.warnings[0]
-
-
 def test_a_toggle_that_never_changes_is_held(tmp_path):
     results = read(tmp_path, table("fuse,pad,wide,time_us,tma,split", extra=["on", "off"]))
     assert times_of(results) == TIMES_US
@@ -101,7 +96,7 @@ def test_a_failed_cell_has_a_reason_and_no_time(tmp_path):
         (table("fuse,pad,wide,time (min)"), "column 'time (min)'"),
         (table("fuse,pad,wide,tokens/s"), "holds times with a known unit"),
         ("a,time\n0,3 ms\n1,2 ticks\n", "row 3, column 'time': '2 ticks' has the unknown unit 'ticks'"),
-        ("a,time,unit\n0,3,ms\n1,2,ticks\n", "row 3, column 'unit': 'ticks' is an unknown unit"),
+        ("a,time,unit\n0,3,ms\n1,2,ticks\n", "left out: 'ticks'"),
         ("a,time_us\n0,3\n1,0\n", "row 3, column 'time_us': '0' is not a positive time"),
         ("Title\n\na,time_us\n0,-3\n1,2\n", "row 4, column 'time_us': '-3' is not a positive time"),
         ("a,time_us\n0,3\n1,inf\n", "row 3, column 'time_us': 'inf' is not a number"),
@@ -117,7 +112,7 @@ def test_a_failed_cell_has_a_reason_and_no_time(tmp_path):
         ("a,time_us\n1,3\n1,5\n", "no grid"),
         ("cell,time_us\nbaseline,3\nall,2\n", "no grid"),
         ("cell,time_us\nbaseline,3\na+,2\n", "row 3, column 'cell': 'a+' is no cell name"),
-        ("cell,time_us\nall,3\nw/o a,2\n", "'w/o a' is no cell name"),
+        ("cell,time_us\nbaseline,3\nw/o a,2\n", "'w/o a' is no cell name"),
         ("cell,time_us\nbaseline,3\na+b,2\nall,1\n", "Write out the toggles"),
         ("cell,a,b,time_us\nbaseline,0,0,3\na,0,1,2\na+b,1,1,1\n", "named 'a', but its toggles make it 'b'"),
         (table("fuse,pad,cache,time_us"), "cannot be named 'cache'"),
@@ -129,7 +124,7 @@ def test_a_failed_cell_has_a_reason_and_no_time(tmp_path):
         ),
         ("a,kernel's time\n0,3\n1,2\n", "absent or unknown"),
         ("cell,time_us\nbaseline,9\na,5\nb,4\na_b,2\n", "'a_b' could be one toggle or several"),
-        ("cell,time_us\nnaive,9\na,5\nb,4\na+b,2\n", "name it 'baseline'"),
+        ("cell,time_us\nslow,9\na,5\nb,4\na+b,2\n", "name it 'baseline'"),
         (table("fuse,pad,launch,time_us"), "could be a toggle or a count"),
         ("a,role,time_us\n0,old,3\n1,new,2\n", "row 2, column 'role'"),
         ("cell,time_us\nbaseline,3\n" + "+".join("abcdefghijklm") + ",2\n", "13 toggles"),

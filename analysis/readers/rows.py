@@ -1,0 +1,98 @@
+"""Which rows of a user's table hold cells' times: not totals, other kernels or other quantities."""
+
+import re
+from dataclasses import replace
+
+import pandas as pd
+
+from analysis.errors import AnalysisError
+from analysis.readers.assembly import ImportOptions
+from analysis.readers.columns import UNIT, states_unit
+from analysis.readers.headers import UNIT_EXPONENTS, UNIT_NAMES, fold, key, names_time, unit_exponent
+from analysis.readers.numbers import is_number
+from analysis.readers.profiler import generated_cells
+from analysis.readers.sheet import Sheet
+from analysis.readers.switches import baseline_among, is_all_on, is_switch, left_out, toggles_named
+from analysis.readers.wording import listed
+from analysis.results import BASELINE
+
+_SUMMARY = re.compile("(grand )?total|sum|(geo)?mean|average|avg|median|合计|总计|平均")
+_SPREAD = re.compile(r".+[_/](stddev|cv)")
+_PROSE = re.compile(r"(?!\d+ )(?=.*([ :]|[^\x00-\x7f]{4}))[^+]*")  # words, and no cell name or time
+_METRIC = re.compile("metric|measure|quantity|指标")
+_SETTING = re.compile(r"([^\W\d]\w*)(?:=|: ?)([\d.]+(?![^\W_])|[\w.]+)")  # `fuse:1`, `dtype=fp16`
+
+
+def without_footers(sheet: Sheet) -> tuple[Sheet, list[str]]:
+    """The sheet without summaries, or titles and sentences that stand alone in a row, and their names."""
+    fields = sheet.fields
+    filled = (fields != "").sum(axis=1)
+    first = pd.Series([next(filter(None, row), "") for row in fields.to_numpy()], fields.index, dtype=object)
+    # `sum` is also a fair name for a workload, which has several rows, or for a toggle.
+    once, toggles = first.drop_duplicates(keep=False), toggles_named(first[first.str.contains(r"\+")])
+    totals = [row for row, text in once.items() if _SUMMARY.fullmatch(key(text)) and key(text) not in toggles]
+    averaged = once.str.extract("(.+)_(?:mean|median)$")[0].isin(first[first.duplicated()])
+    totals += list(once.index[averaged | once.str.fullmatch(_SPREAD)])
+    lone = first[filled == 1].items()
+    asides = {row: text for row, text in lone if _PROSE.fullmatch(text) or row + 1 in sheet.header_rows}
+    dropped = first.index.isin([*totals, *asides])
+    if (kept := fields[~dropped & (filled > 0)]).empty:
+        raise AnalysisError("The table has no rows with toggles and times.")
+    return replace(sheet, fields=kept, asides={**sheet.asides, **asides}), list(first[dropped])
+
+
+def timed_rows(fields: pd.DataFrame, options: ImportOptions) -> tuple[pd.DataFrame, list[str]]:
+    """The cells' rows, with their names and units in one form, and what the other rows hold."""
+    fields, dropped = _with_units(fields)
+    asked = set(map(fold, options.toggles)) - set(map(fold, fields))
+    for header in fields:
+        names = list(fields[header].unique())
+        if cells := generated_cells(names)[1] or _asked_cells(names, asked):
+            dropped += [name for name in names if name not in cells]
+            fields = fields.assign(**{header: fields[header].map(cells)}).dropna()
+        elif not is_number(names[0]):
+            fields = _with_settings(fields, header)
+    return fields, dropped
+
+
+def _with_units(fields: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """A column that says `ms` and `MB`, or `latency (ms)` and `memory (MB)`, gives each row's unit."""
+    stated = any(states_unit(fields[header]) for header in fields)
+    texts = {name: set(fields[name]) for name in fields if not any(map(is_number, fields[name].unique()))}
+    named = [name for name in texts if re.search(r"(\bunits?|单位)$", key(name))]
+    within = [name for name in texts if any(unit_exponent(text) is not None for text in texts[name])]
+    metrics = [name for name in texts if _METRIC.match(key(name)) and any(map(names_time, texts[name]))]
+    found = [name for name in within if name in named] or ([] if stated else within or named or metrics)
+    if not found:
+        return fields, []
+    column = fields[found[0]]
+    timed = set(filter(names_time, texts[found[0]]))
+    if len(found) > 1 or not timed:
+        raise AnalysisError(f"The units in {listed(found)} must be one column, and be units of time.")
+    units = column.map({text: UNIT_NAMES.get(unit_exponent(text), "") for text in texts[found[0]]})
+    bare = all(key(text) in UNIT_EXPONENTS for text in timed)
+    fields = fields.drop(columns=found if bare else []).assign(**{UNIT: units})
+    others = sorted(texts[found[0]] - timed - {""})
+    return fields[column.isin(timed)] if others else fields, others
+
+
+def _asked_cells(names: list[str], asked: set[str]) -> dict[str, str]:
+    """The names that are made of the toggles asked for. Of the others, one may be the baseline."""
+    lacks = left_out(names, asked)
+    if not asked or not asked <= toggles_named([*names, *(one for some in lacks.values() for one in some)]):
+        return {}
+    cells = [name for name in names if name in lacks or is_all_on(name) or asked & toggles_named([name])]
+    rest = [name for name in names if name not in cells]
+    if start := baseline_among(rest) or (rest[0] if len(rest) == 1 and not lacks else None):
+        return {start: BASELINE} | {name: name for name in cells}
+    return {name: name for name in (cells if lacks else names)}
+
+
+def _with_settings(fields: pd.DataFrame, header: str) -> pd.DataFrame:
+    """A name such as `scale/fuse:1/n:64` is several columns."""
+    found = {text: dict(_SETTING.findall(text)) for text in fields[header].unique()}
+    settings = pd.DataFrame(list(map(found.get, fields[header])), fields.index, dtype=object).fillna("")
+    if not any(is_switch(settings[name]) for name in settings) or settings.columns.isin(fields).any():
+        return fields
+    rest = fields[header].map(lambda text: re.sub(r"[\W_]{2,}", "/", _SETTING.sub("", text)).strip("/"))
+    return fields.assign(**{header: rest}).join(settings)
