@@ -1,48 +1,23 @@
-"""What Triton's decorators give a launcher: a kernel that reports its launch and runs nothing."""
+"""The stand-in's decorators. They nest as Triton's do, and a launch is only reported."""
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
-from variants.errors import DefinitionError
-from variants.launcher.stubs import users_line
-
-# While a launch is wanted, the last of these takes it. Others, such as one during an import, are dropped.
-listeners: list[Callable[[Jitted, Any, Sequence[Any], dict[str, Any]], None]] = []
+# While a launch is wanted, the last of these takes it.
+listeners: list[Callable[[Any, Any, Sequence[Any], dict[str, Any]], Any]] = []
 
 
-@dataclass(frozen=True)
-class Autotune:
-    configs: Sequence[Any]
-    prune: Callable[..., Sequence[Any]] | None
-
-
-@dataclass(eq=False, repr=False)
 class Jitted:
-    """A listener gets one whose `fn` is the Python function.
+    """`fn` is the Python function, or else the kernel that this decorates."""
 
-    `steps` are the `autotune` and `heuristics` decorators that it has yet to apply, outermost first.
-    `constants` are the parameters that this launch gives a `tl.constexpr`, whatever their annotation.
-    """
-
-    fn: Any
-    decorator: str = "jit"
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    steps: tuple[Autotune | Mapping[str, Callable[..., Any]], ...] = ()
-    constants: frozenset[str] = frozenset()
-
-    def __post_init__(self) -> None:
-        self.__name__, self.__doc__ = self.fn.__name__, self.fn.__doc__
-        parameters = [
-            each.replace(annotation="tl.constexpr") if name in self.constants else each
-            for name, each in inspect.signature(self.fn).parameters.items()
-        ]
-        self.signature = inspect.Signature(parameters)
+    def __init__(self, fn: Any, decorator: str = "jit", **settings: Any) -> None:
+        self.fn, self.decorator, self.settings = fn, decorator, settings
+        self.__name__, self.__doc__, self.base_fn = fn.__name__, fn.__doc__, layers(self)[-1].fn
+        self.signature = inspect.signature(self.base_fn)
         self.arg_names = list(self.signature.parameters)
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
@@ -55,62 +30,26 @@ class Jitted:
 
     def run(self, /, *arguments: Any, grid: Any, warmup: bool = False, **keywords: Any) -> None:
         if listeners and not warmup:
-            constants = {
-                name
-                for name, value in self._passed(arguments, keywords).items()
-                if unwrapped(value) is not value and name in self.arg_names
-            }
-            listeners[-1](
-                dataclasses.replace(self.whole(), constants=frozenset(constants)), grid, arguments, keywords
-            )
-
-    def whole(self) -> Jitted:
-        """The function, with the decorators around it as its steps."""
-        return self
+            listeners[-1](self, grid, arguments, keywords)
 
     def warmup(self, *_: Any, **__: Any) -> None:
         raise TypeError(
-            "nothing is compiled while a launcher runs, so there is no warmup. To size the launch grid for "
-            "the device, give the launcher a parameter `cores`"
+            "the model has no warmup. To size the launch grid for the device, give the launcher a "
+            "parameter `cores`"
         )
 
-    def _passed(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
-        """With the defaults."""
-        parameters = self.signature.parameters
-        defaults = {name: each.default for name, each in parameters.items() if each.default is not each.empty}
-        return {**defaults, **dict(zip(parameters, arguments, strict=False)), **keywords}
 
-
-class _Decorated(Jitted):
-    """As in Triton, `fn` is the kernel inside, and can be launched by itself."""
-
-    def __init__(self, fn: Jitted) -> None:
-        if not isinstance(fn, Jitted):
-            raise TypeError("@triton.autotune and @triton.heuristics belong above @triton.jit")
-        self.fn, self.base_fn = fn, fn.whole().fn
-        self.__name__, self.signature, self.arg_names = fn.__name__, fn.signature, fn.arg_names
-
-    def _after(self, step: Any) -> Jitted:
-        inner = self.fn.whole()
-        return dataclasses.replace(inner, steps=(step, *inner.steps))
-
-
-class Heuristics(_Decorated):
+class Heuristics(Jitted):
     def __init__(self, fn: Jitted, arg_names: Any, values: Mapping[str, Callable[..., Any]]) -> None:
         super().__init__(fn)
         self.values = values
 
-    def whole(self) -> Jitted:
-        return self._after(self.values)
-
     def run(self, /, *arguments: Any, **keywords: Any) -> None:
-        """Computed at once, since an autotuner of the user's own may be next, and read them."""
-        for name, rule in self.values.items():
-            keywords[name] = rule(self._passed(arguments, keywords))
-        self.fn.run(*arguments, **keywords)
+        """An autotuner of the user's own may be next, and read the values."""
+        self.fn.run(*arguments, **with_heuristics(self.values, self.signature, arguments, keywords))
 
 
-class Autotuner(_Decorated):
+class Autotuner(Jitted):
     """It has the attributes that subclasses of Triton's use. The listener chooses the config."""
 
     def __init__(
@@ -134,39 +73,37 @@ class Autotuner(_Decorated):
         self.early_config_prune = (prune_configs_by or {}).get("early_config_prune")
         self.cache: dict[Any, Any] = {}
 
-    def whole(self) -> Jitted:
-        return self._after(Autotune(self.configs, self.early_config_prune))
 
-    def run(self, /, *arguments: Any, **keywords: Any) -> None:
-        computed = [step for step in self.fn.whole().steps if isinstance(step, Mapping)]
-        known = set(self._passed(arguments, keywords)).union(*computed)
-        if listeners and not self.configs and (left := [n for n in self.arg_names if n not in known]):
-            raise DefinitionError(
-                f"{users_line()}: {self.__name__} has configs=[], so triton-ascend would choose "
-                f"{', '.join(left)} on a card. The model cannot: pass {left[0]}=... at the launch, and try "
-                f"values with --tune, or list configs such as triton.Config({{{left[0]!r}: 1024}})."
-            )
-        super().run(*arguments, **keywords)
+def layers(kernel: Any) -> list[Any]:
+    """The decorators, outermost first, and then the jitted function: the stand-in's or Triton's."""
+    return [kernel] if inspect.isfunction(kernel.fn) else [kernel, *layers(kernel.fn)]
 
 
-def unwrapped(value: Any) -> Any:
-    """The value in a `tl.constexpr`, whether that is the stand-in's or Triton's."""
-    return value.value if type(value).__name__.lower() == "constexpr" else value
+def with_heuristics(
+    rules: Mapping[str, Any], signature: inspect.Signature, arguments: Sequence[Any], keywords: dict[str, Any]
+) -> dict[str, Any]:
+    given = {
+        name: each.default for name, each in signature.parameters.items() if each.default is not each.empty
+    }
+    given.update(zip(signature.parameters, arguments, strict=False))
+    for name, rule in rules.items():
+        keywords = {**keywords, name: rule(given | keywords)}
+    return keywords
 
 
 def _jit(fn: Any = None, **settings: Any) -> Any:
-    return Jitted(fn, "jit", settings) if fn else functools.partial(_jit, **settings)
+    return Jitted(fn, **settings) if fn else functools.partial(_jit, **settings)
 
 
 def _autotune(
     configs: Sequence[Any] = (), key: Any = (), prune_configs_by: Any = None, *_: Any, **__: Any
 ) -> Any:
-    return lambda fn: Autotuner(fn, None, configs, key, prune_configs_by=prune_configs_by)
+    return lambda fn: Autotuner(fn, fn.arg_names, configs, key, prune_configs_by=prune_configs_by)
 
 
 DECORATORS: dict[str, Callable[..., Any]] = {
     "jit": _jit,
     "autotune": _autotune,
-    "heuristics": lambda values: lambda fn: Heuristics(fn, None, values),
+    "heuristics": lambda values: lambda fn: Heuristics(fn, fn.arg_names, values),
     "constexpr_function": lambda fn: Jitted(fn, "constexpr_function"),
 }

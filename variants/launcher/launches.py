@@ -17,9 +17,10 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from variants.errors import DefinitionError, InputError
-from variants.launcher.jitted import Autotune, Jitted, listeners
+from variants.launcher.jitted import Jitted, layers, listeners, with_heuristics
 from variants.launcher.order import TUNED
 from variants.launcher.source import Unwritable, parameter_name, plain, write_module
+from variants.launcher.stand_in import unwrapped
 from variants.launcher.tensors import buffers_of, storage_key, tensors_in, type_name
 from variants.origin import Origin, users_lines
 from variants.plan import ELEMENT_BYTES, Address, Plan, Scalar
@@ -39,7 +40,6 @@ class Launch:
     callers: Sequence[Origin]  # the user's lines, the innermost first
     config: int = 1
     cell: Hashable = None
-    resolved: bool = False  # the decorators have added their arguments
     within: list[Launch] = field(default_factory=list)  # the latest that it led to, through its decorators
 
     @property
@@ -48,33 +48,24 @@ class Launch:
 
     @property
     def name(self) -> str:
-        return self._layers[-1].fn.__name__
+        return self._function.__name__
 
-    @functools.cached_property
-    def _layers(self) -> list[Any]:
-        """The decorators, outermost first, and then the jitted function."""
-        layers = [self.kernel]
-        while not inspect.isfunction(layers[-1].fn):
-            layers.append(layers[-1].fn)
-        return layers
+    @property
+    def _function(self) -> Any:
+        return layers(self.kernel)[-1].fn
 
     @functools.cached_property
     def _signature(self) -> inspect.Signature:
-        inner = self._layers[-1]
-        return inner.signature if isinstance(inner, Jitted) else inspect.signature(inner.fn)
+        return inspect.signature(self._function)
+
+    @property
+    def _makes_its_configs(self) -> bool:
+        """As triton-ascend's autotuner does when it is given none."""
+        return any(getattr(layer, "configs", None) == [] for layer in layers(self.kernel))
 
     @property
     def _positional(self) -> dict[str, Any]:
         return dict(zip(self._signature.parameters, self.arguments, strict=False))
-
-    def _steps(self) -> Iterator[Autotune | Mapping[str, Callable[..., Any]]]:
-        for layer in () if self.resolved else self._layers:
-            if isinstance(layer, Jitted):
-                yield from layer.steps
-            elif hasattr(layer, "configs"):
-                yield Autotune(layer.configs, getattr(layer, "early_config_prune", None))
-            elif hasattr(layer, "values"):
-                yield layer.values
 
     def tensors(self) -> dict[str, torch.Tensor]:
         """By parameter, also from within tuples and descriptors."""
@@ -91,21 +82,33 @@ class Launch:
     def with_config(self, number: int) -> Launch:
         """The jitted function's own launch, with nothing left to tune."""
         keywords, _, hooks = self._completed(number)
+        given = {*self._positional, *keywords}
+        left = [
+            n
+            for n, each in self._signature.parameters.items()
+            if each.default is each.empty and n not in given
+        ]
+        if left and self._makes_its_configs:
+            raise DefinitionError(
+                f"{self.where}: {self.name} has configs=[], so triton-ascend would choose {', '.join(left)} "
+                f"on a card. The model cannot: pass {left[0]}=... at the launch and try values with --tune, "
+                f"or list configs such as triton.Config({{{left[0]!r}: 1024}})."
+            )
         for hook in hooks:
             hook({**self._positional, **keywords})
-        return dataclasses.replace(self, kernel=self._layers[-1], keywords=keywords, resolved=True, within=[])
+        return dataclasses.replace(self, kernel=layers(self.kernel)[-1], keywords=keywords, within=[])
 
     def _completed(self, number: int) -> tuple[dict[str, Any], list[dict[str, Any]], list[Any]]:
         """The keywords, each config's offer, and the hooks. What the launcher passes wins over a config."""
         keywords, offers, hooks = dict(self.keywords), [], []
-        parameters, positional = self._signature.parameters, self._positional
-        defaults = {name: each.default for name, each in parameters.items() if each.default is not each.empty}
-        for step in self._steps():
-            if not isinstance(step, Autotune):
-                for name, rule in step.items():
-                    keywords[name] = rule({**defaults, **positional, **keywords})
-                continue
-            configs = list(step.prune(step.configs, positional, **keywords) if step.prune else step.configs)
+        positional = self._positional
+        for layer in layers(self.kernel):
+            keywords = with_heuristics(
+                getattr(layer, "values", {}), self._signature, self.arguments, keywords
+            )
+            configs = getattr(layer, "configs", ())
+            if prune := getattr(layer, "early_config_prune", None):
+                configs = list(prune(configs, positional, **keywords))
             if not configs:
                 continue
             if not 1 <= number <= len(configs):
@@ -120,11 +123,9 @@ class Launch:
 
     def run(self) -> tuple[Launch, Any]:
         """On the user's Triton. Returns the jitted function's own launch, and what Triton compiled."""
-        for layer in self._layers:
+        for layer in layers(self.kernel):
             _remember_apart(layer, self.cell)
-        # An autotuner that lists no configs makes its own.
-        chooses = self.config == TUNED or any(getattr(layer, "configs", None) == [] for layer in self._layers)
-        launch = self if chooses else self.with_config(self.config)
+        launch = self if self.config == TUNED or self._makes_its_configs else self.with_config(self.config)
         _running.append(launch)
         try:
             compiled = launch.kernel.run(*launch.arguments, grid=launch.grid, warmup=False, **launch.keywords)
@@ -133,7 +134,7 @@ class Launch:
         return (launch.within or [launch])[-1], compiled
 
     def values(self) -> dict[str, Any]:
-        """Every argument and option of a resolved launch, by name."""
+        """Every argument and option of the jitted function's own launch, by name."""
         parameters = self._signature.parameters
         try:
             bound = self._signature.bind(
@@ -147,7 +148,7 @@ class Launch:
         return {**bound.arguments, **self.keywords}
 
     def plan(self) -> tuple[Plan, dict[str, torch.Tensor]]:
-        """A resolved launch as plain data, and the memory of each of its buffers.
+        """The jitted function's own launch as plain data, and the memory of each of its buffers.
 
         Only the stand-in's kernels get a source that stands alone. The others' is there to be read.
         """
@@ -155,6 +156,7 @@ class Launch:
         tensors: dict[str, torch.Tensor] = {}
         parts: dict[str, dict[str, Any]] = {"scalars": {}, "constants": {}, "options": {}}
         bound = {}
+        wrapped = {name for name, value in values.items() if unwrapped(value) is not value}
         for given, value in values.items():
             parameter, value = self._signature.parameters.get(given), plain(value)
             name = parameter_name(self.kernel, given) if alone else given
@@ -163,7 +165,7 @@ class Launch:
                     parts["options"][given] = value if isinstance(value, Scalar) else shown(value)
             elif isinstance(value, torch.Tensor) and (not alone or type_name(value) in ELEMENT_BYTES):
                 tensors[name] = value
-            elif isinstance(value, int | float) and "constexpr" not in _annotation(parameter):
+            elif isinstance(value, int | float) and not (given in wrapped or _is_constexpr(parameter)):
                 parts["scalars"][name] = value
             elif isinstance(value, Scalar | None):
                 parts["constants"][name] = value
@@ -180,14 +182,14 @@ class Launch:
             )
             for name, tensor in tensors.items()
         }
-        source = self._module(bound) if alone else inspect.getsource(self._layers[-1].fn)
+        source = self._module(bound, wrapped) if alone else inspect.getsource(self._function)
         layouts = tuple(buffer for buffer, _ in buffers.values())
         plan = Plan(self.name, source, self._launch_grid(values), layouts, addresses=addresses, **parts)
         return plan, {buffer.name: memory for buffer, memory in buffers.values()}
 
-    def _module(self, bound: Mapping[str, Any]) -> str:
+    def _module(self, bound: Mapping[str, Any], constants: set[str]) -> str:
         try:
-            return write_module(self.kernel, bound)
+            return write_module(self.kernel, bound, constants)
         except Unwritable as error:
             raise DefinitionError(
                 f"{self.where}: an argument of {self.name} ({', '.join(bound)}) is or holds {error}. On "
@@ -217,8 +219,8 @@ def shown(value: Any) -> str:
     return getattr(value, "__name__", type(value).__name__)
 
 
-def _annotation(parameter: inspect.Parameter) -> str:
-    return getattr(parameter.annotation, "__name__", None) or str(parameter.annotation)
+def _is_constexpr(parameter: inspect.Parameter) -> bool:
+    return "constexpr" in str(parameter.annotation)
 
 
 def _remember_apart(layer: Any, cell: Hashable) -> None:
@@ -251,7 +253,7 @@ def intercepting(handler: Handler, config: int = 1, cell: Hashable = None) -> It
             return handler(Launch(kernel, grid, arguments, keywords, users_lines(), config, cell))
 
     interface = getattr(sys.modules.get("triton.runtime.jit"), "KernelInterface", None)
-    if isinstance(interface, type) and not issubclass(interface, Jitted):
+    if isinstance(interface, type):
         _hook(interface)
     listeners.append(take)
     try:
@@ -275,7 +277,7 @@ def _hook(kind: type) -> None:
             own = {name: value for name, value in keywords.items() if name not in ("grid", "warmup")}
             if not _running:
                 return listeners[-1](kernel, keywords["grid"], arguments, own)
-            inner = Launch(kernel, keywords["grid"], arguments, own, _running[-1].callers, resolved=True)
+            inner = Launch(kernel, keywords["grid"], arguments, own, _running[-1].callers)
             _running[-1].within[:] = [inner]
         return usual(kernel, *arguments, **keywords)
 

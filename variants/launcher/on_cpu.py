@@ -1,6 +1,7 @@
 """Running code that was written for a card on the CPU, with the stand-in for Triton."""
 
 import contextlib
+import functools
 import importlib
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +11,7 @@ from unittest import mock
 import torch
 from torch.overrides import TorchFunctionMode
 
-from variants.launcher.stand_in import standing_in
+from variants.launcher.stand_in import Symbol, standing_in
 
 # What a wrapper that was written for a GPU asks of `torch.cuda` around its launch.
 _HOUSEKEEPING = ("device", "current_device", "set_device", "get_device_properties", "synchronize")
@@ -47,7 +48,7 @@ def without_a_card(chip: str, cores: int, on_compiled_call: Callable[[], None]) 
         if isinstance(function, torch.nn.Module):
             function.register_forward_pre_hook(lambda *_: on_compiled_call())
             return function
-        return lambda *arguments, **keywords: on_compiled_call() or function(*arguments, **keywords)
+        return functools.wraps(function)(lambda *a, **k: on_compiled_call() or function(*a, **k))
 
     with (
         standing_in(chip, cores),
@@ -55,6 +56,7 @@ def without_a_card(chip: str, cores: int, on_compiled_call: Callable[[], None]) 
         mock.patch.object(torch.Tensor, "npu", lambda tensor, *_, **__: tensor, create=True),
         mock.patch.object(torch.Tensor, "is_npu", True, create=True),
         mock.patch.multiple(torch.cuda, **{name: getattr(npu, name) for name in _HOUSEKEEPING}),
+        mock.patch.multiple(torch.ops, npu=Symbol("torch.ops.npu"), _C_ascend=Symbol("torch.ops._C_ascend")),
         mock.patch.object(torch.library, "wrap_triton", lambda kernel: kernel, create=True),
         mock.patch.object(torch, "compile", uncompiled),
         _CardsAreTheCpu(),

@@ -10,15 +10,15 @@ import numbers
 import re
 import sys
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from variants.errors import DefinitionError
-from variants.launcher.jitted import Jitted, unwrapped
-from variants.launcher.stand_in import Symbol
+from variants.launcher.jitted import Jitted, layers
+from variants.launcher.stand_in import Symbol, unwrapped
 from variants.launcher.stubs import Stub, refuse
 from variants.origin import Origin
 
@@ -45,23 +45,26 @@ class _Function:
 def parameter_name(kernel: Jitted, name: str) -> str:
     """What the written kernel calls this parameter."""
     while name in _LAUNCH_WORDS or (
-        name[:-1] in _LAUNCH_WORDS and name in kernel.whole().fn.__code__.co_varnames
+        name[:-1] in _LAUNCH_WORDS and name in kernel.base_fn.__code__.co_varnames
     ):
         name += "_"
     return name
 
 
-def write_module(kernel: Jitted, bound: Mapping[str, Any] | None = None) -> str:
+def write_module(
+    kernel: Jitted, bound: Mapping[str, Any] | None = None, constants: Collection[str] = ()
+) -> str:
     """Functions of the kernel's own file keep their line numbers, so a compiler's message names the user's.
 
     `bound` holds arguments that are not plain data, such as a type or a function; the module supplies them.
+    `constants` are parameters to annotate as `tl.constexpr`.
     """
-    return _Module(kernel.whole(), bound or {}).text()
+    return _Module(layers(kernel)[-1], bound or {}, constants).text()
 
 
 class _Module:
-    def __init__(self, kernel: Jitted, bound: Mapping[str, Any]) -> None:
-        self._kernel = kernel
+    def __init__(self, kernel: Jitted, bound: Mapping[str, Any], constants: Collection[str]) -> None:
+        self._kernel, self._annotated = kernel, constants
         self._meanings: dict[str, object] = {kernel.__name__: kernel}
         self._imports: list[str] = []
         self._constants: list[str] = []
@@ -147,16 +150,14 @@ class _Module:
                     yield node, renamed[root]
                 elif root in scope and root not in own:
                     yield node, self._reference(root, scope[root], path)
+                elif isinstance(node, ast.arg) and launched and node.arg in self._annotated:
+                    yield (
+                        node,
+                        renamed[node.arg] if node.annotation else f"{renamed[node.arg]}: {self._constexpr()}",
+                    )
+                    if node.annotation:
+                        yield node.annotation, self._constexpr()
                 else:
-                    if isinstance(node, ast.arg) and node.arg in kernel.constants:
-                        constexpr = f"{self._imported('tl', _LANGUAGE)}.constexpr"
-                        if node.annotation:
-                            yield node.annotation, constexpr
-                        yield (
-                            node,
-                            renamed[node.arg] if node.annotation else f"{renamed[node.arg]}: {constexpr}",
-                        )
-                        continue
                     if isinstance(node, ast.arg) and node.arg in renamed:
                         yield node, renamed[node.arg]
                     if isinstance(node, ast.arg) and node.annotation and _is_foreign(node.annotation, scope):
@@ -183,7 +184,7 @@ class _Module:
             spelled = self._spelled(value)
             name, new = self._name(name, spelled)
             if new:
-                self._constants.append(f"{name} = {self._imported('tl', _LANGUAGE)}.constexpr({spelled})")
+                self._constants.append(f"{name} = {self._constexpr()}({spelled})")
         return ".".join([name, *path])
 
     def _spelled(self, value: Any) -> str:
@@ -210,6 +211,9 @@ class _Module:
             "a plain Python function" if inspect.isfunction(value) else f"a {type(value).__name__}"
         )
 
+    def _constexpr(self) -> str:
+        return f"{self._imported('tl', _LANGUAGE)}.constexpr"
+
     def _named_tuple(self, kind: Any) -> str:
         name, new = self._name(kind.__name__, kind)
         if new:
@@ -220,7 +224,7 @@ class _Module:
     def _function(self, name: str, kernel: Jitted) -> str:
         name, new = self._name(name, kernel)
         if new:
-            self._add_function(name, kernel.whole())
+            self._add_function(name, layers(kernel)[-1])
         return name
 
     def _imported(self, name: str, dotted: str) -> str:
@@ -287,7 +291,7 @@ def _import_path(value: Any) -> str:
             if path.partition(".")[0] in _IMPORTABLE and not (isinstance(value, Symbol) and "(" in path)
             else ""
         )
-    defined = value.whole().fn if isinstance(value, Jitted) else value
+    defined = value.base_fn if isinstance(value, Jitted) else value
     home, name = getattr(defined, "__module__", None) or "", getattr(defined, "__name__", "")
     if home.startswith(_LANGUAGE):  # a type is known there by another name than its own
         for public, member in vars(sys.modules[_LANGUAGE]).items():

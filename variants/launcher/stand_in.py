@@ -13,15 +13,13 @@ from collections.abc import Callable, Iterator
 from importlib.machinery import PathFinder
 from types import ModuleType, SimpleNamespace
 from typing import Any, Union
-from unittest import mock
 
 from variants.errors import DefinitionError
-from variants.launcher.jitted import DECORATORS, Autotuner, Heuristics, Jitted, unwrapped
+from variants.launcher.jitted import DECORATORS, Autotuner, Heuristics, Jitted
 from variants.launcher.stubs import holds_tensor, make_stub, replacing, users_line
 
 _PACKAGES = ("triton", "torch_npu")
 _OPERATORS = ("torch_npu.npu_", "torch.ops.")
-_OPERATOR_SPACES = ("npu", "_C_ascend")  # of torch.ops
 # Stubbed with no --stub where their package is absent: a kernel's file that is copied from there has them.
 _ALWAYS_STUBBED = ("vllm.triton_utils", "vllm_ascend.ops.triton.triton_utils")
 _TRITON_VERSION = "3.2.0"
@@ -49,8 +47,8 @@ class Symbol(ModuleType):
             )
         if self.__name__.endswith(".constexpr"):
             return Constexpr(unwrapped(*arguments))
-        if self.__name__.removeprefix("triton.") in _HOST_FUNCTIONS:
-            return _HOST_FUNCTIONS[self.__name__.removeprefix("triton.")](*map(unwrapped, arguments))
+        if function := _HOST_FUNCTIONS.get(self.__name__.removeprefix("triton.")):
+            return function(*map(unwrapped, arguments))
         return (
             arguments[0] if arguments and isinstance(arguments[0], Jitted) else Symbol(f"{self.__name__}()")
         )
@@ -83,6 +81,11 @@ class Constexpr:
 
     def __hash__(self) -> int:
         return hash(self.value)
+
+
+def unwrapped(value: Any) -> Any:
+    """The value in a `tl.constexpr`, whether that is the stand-in's or Triton's."""
+    return value.value if type(value).__name__.lower() == "constexpr" else value
 
 
 def _add_arithmetic() -> None:
@@ -121,7 +124,8 @@ _KNOWN: dict[str, Any] = {
     "Config": Config,
     "Autotuner": Autotuner,
     "Heuristics": Heuristics,
-    **{name: DECORATORS[name] for name in ("autotune", "heuristics")},
+    "autotune": DECORATORS["autotune"],
+    "heuristics": DECORATORS["heuristics"],
 }
 _HOST_FUNCTIONS: dict[str, Callable[..., int]] = {
     "cdiv": lambda x, y: (x + y - 1) // y,
@@ -168,7 +172,4 @@ def standing_in(chip: str, cores: int) -> Iterator[None]:
         for name in set(absent) - sys.modules.keys():
             sys.modules[name] = make_stub(name, {})
             stack.callback(sys.modules.pop, name, None)
-        if "torch" in sys.modules:  # reading a kernel's text does without it
-            spaces: dict[str, Any] = {name: Symbol(f"torch.ops.{name}") for name in _OPERATOR_SPACES}
-            stack.enter_context(mock.patch.multiple(sys.modules["torch"].ops, **spaces))
         yield
