@@ -21,6 +21,7 @@ from variants.launcher.jitted import Jitted, layers, listeners, with_heuristics
 from variants.launcher.order import TUNED
 from variants.launcher.source import Unwritable, parameter_name, plain, write_module
 from variants.launcher.stand_in import unwrapped
+from variants.launcher.stubs import Stub, no_value
 from variants.launcher.tensors import buffers_of, storage_key, tensors_in, type_name
 from variants.origin import Origin, users_lines
 from variants.plan import ELEMENT_BYTES, Address, Plan, Scalar
@@ -61,7 +62,10 @@ class Launch:
     @property
     def _makes_its_configs(self) -> bool:
         """As triton-ascend's autotuner does when it is given none."""
-        return any(getattr(layer, "configs", None) == [] for layer in layers(self.kernel))
+        lists = (
+            getattr(each, "user_configs", getattr(each, "configs", None)) for each in layers(self.kernel)
+        )
+        return [] in lists
 
     @property
     def _positional(self) -> dict[str, Any]:
@@ -160,6 +164,8 @@ class Launch:
         for given, value in values.items():
             parameter, value = self._signature.parameters.get(given), plain(value)
             name = parameter_name(self.kernel, given) if alone else given
+            if isinstance(value, Stub):
+                raise DefinitionError(f"{self.where}: {no_value(value.__name__)}.")
             if parameter is None:
                 if value is not None:
                     parts["options"][given] = value if isinstance(value, Scalar) else shown(value)

@@ -19,7 +19,7 @@ from typing import Any
 from variants.errors import DefinitionError
 from variants.launcher.jitted import Jitted, layers
 from variants.launcher.stand_in import Symbol, unwrapped
-from variants.launcher.stubs import Stub, refuse
+from variants.launcher.stubs import Stub
 from variants.origin import Origin
 
 # A plan passes every argument by name, and Triton's launch takes these names for itself.
@@ -64,7 +64,7 @@ def write_module(
 
 class _Module:
     def __init__(self, kernel: Jitted, bound: Mapping[str, Any], constants: Collection[str]) -> None:
-        self._kernel, self._annotated = kernel, constants
+        self._kernel, self._bound, self._annotated = kernel, bound, constants
         self._meanings: dict[str, object] = {kernel.__name__: kernel}
         self._imports: list[str] = []
         self._constants: list[str] = []
@@ -148,6 +148,9 @@ class _Module:
                     yield node, "None" if unused else self._spelled(defaults[node])
                 elif isinstance(node, ast.Name) and root in renamed:
                     yield node, renamed[root]
+                elif root in renamed and path[0] in getattr(self._bound.get(renamed[root]), "_fields", ()):
+                    # Triton 3.2 cannot read a named tuple's field, as later releases do.
+                    yield node, self._reference(root, self._bound[renamed[root]], path)
                 elif root in scope and root not in own:
                     yield node, self._reference(root, scope[root], path)
                 elif isinstance(node, ast.arg) and launched and node.arg in self._annotated:
@@ -207,6 +210,8 @@ class _Module:
             )
         if isinstance(value, Jitted):
             return self._function(value.__name__, value)
+        if isinstance(value, Stub):
+            raise Unwritable(f"a stub: give it a value with --stub {value.__name__}=VALUE")
         raise Unwritable(
             "a plain Python function" if inspect.isfunction(value) else f"a {type(value).__name__}"
         )
@@ -251,8 +256,6 @@ class _Module:
 def plain(value: Any) -> Any:
     """Python's own number for a `tl.constexpr`, a number of NumPy's or a member of an `IntEnum`."""
     value = unwrapped(value)
-    if isinstance(value, Stub):
-        refuse(value)
     if type(value).__module__ == "numpy" and not value.shape:
         return value.item()
     if isinstance(value, numbers.Real) and not isinstance(value, bool):

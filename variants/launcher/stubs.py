@@ -31,9 +31,9 @@ class Stub(ModuleType):
         if text := _given(self, dotted):
             found = _value(text)
         elif name.startswith("__"):  # Python asks for many of these, to learn what an object can do
-            raise AttributeError(_no_value(dotted))
+            raise AttributeError(no_value(dotted))
         elif name in ("data_ptr", "cache_key"):  # Triton asks a kernel's arguments for these
-            refuse(self)
+            _refuse(self)
         elif name in _HANDED_ON:
             found = _HANDED_ON[name](name)
         else:
@@ -55,18 +55,19 @@ class Stub(ModuleType):
         return make_stub(dotted, self.__given__)
 
     def __repr__(self) -> str:
-        return f"<{_no_value(self.__name__)}>"
+        return f"<{no_value(self.__name__)}>"
 
     # For annotations, base classes, registries and `with`.
     def __or__(self, other: Any) -> Stub:
-        return self if isinstance(other, Stub) or _is_annotation(other) else refuse(self)
+        return self if isinstance(other, Stub) or _is_annotation(other) else _refuse(self)
 
     def __getitem__(self, index: Any) -> Stub:
         is_position = isinstance(index, int | slice) or holds_tensor(index)
-        return refuse(self) if is_position else make_stub(f"{self.__name__}[{index!r}]", self.__given__)
+        return _refuse(self) if is_position else make_stub(f"{self.__name__}[{index!r}]", self.__given__)
 
     def __eq__(self, other: Any) -> bool:
-        return self is other if self is other or _is_annotation(other) else refuse(self)
+        is_module = type(other) is ModuleType  # Triton's interpreter compares a kernel's globals with those
+        return self is other if self is other or is_module or _is_annotation(other) else _refuse(self)
 
     def __mro_entries__(self, _: Any) -> tuple[()]:
         return ()
@@ -82,15 +83,15 @@ class Stub(ModuleType):
 
     @classmethod
     def __torch_function__(cls, *_: Any, **__: Any) -> NoReturn:
-        raise DefinitionError(f"{users_line()}: {_no_value(cls.__qualname__)}.")
+        raise DefinitionError(f"{users_line()}: {no_value(cls.__qualname__)}.")
 
 
-def refuse(stub: Stub, *_: Any, **__: Any) -> NoReturn:
-    raise DefinitionError(f"{users_line()}: {_no_value(stub.__name__)}.")
+def _refuse(stub: Stub, *_: Any, **__: Any) -> NoReturn:
+    raise DefinitionError(f"{users_line()}: {no_value(stub.__name__)}.")
 
 
 for _use in [*_OTHER_USES.split(), *(side + name for name in _ARITHMETIC.split() for side in ("", "r"))]:
-    setattr(Stub, f"__{_use}__", refuse)
+    setattr(Stub, f"__{_use}__", _refuse)
 
 
 def make_stub(name: str, given: Mapping[str, str]) -> Stub:
@@ -98,12 +99,13 @@ def make_stub(name: str, given: Mapping[str, str]) -> Stub:
     return type(f"stub {name}", (Stub,), {"__given__": given, "__qualname__": name})(name)
 
 
-def _no_value(name: str) -> str:
+def no_value(name: str) -> str:
     option = f"{name}=VALUE" if name.replace(".", "").isidentifier() else f'"{name}=VALUE"'
     return f"{name} is a stub, and has no value. Give it one with --stub {option}, or install its package"
 
 
 def users_line() -> Origin:
+    """It may be in an installed package, such as the one that imports a stub."""
     frames = (
         Origin(frame.f_code.co_filename, line)
         for frame, line in traceback.walk_stack(sys._getframe())

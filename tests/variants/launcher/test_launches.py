@@ -222,6 +222,8 @@ def go():
         ("triton.autotune([], [])(copy)[(1,)](x)", r"copy has configs=\[\].* pass out="),
         ("import torch_npu; torch_npu.npu_rms_norm(x)", "torch_npu.npu_rms_norm is a compiled operator"),
         ("import torch_npu; torch_npu._npu_add(a=x)", "torch_npu._npu_add is a compiled operator"),
+        ("from vllm.triton_utils import N; copy[(1,)](x, x, N)", "--stub vllm.triton_utils.N=VALUE"),
+        ("from vllm.triton_utils import N; copy[(1,)](x, x, (N, 1))", "--stub vllm.triton_utils.N=VALUE"),
         ("torch.ops._C_ascend.rope()", "torch.ops._C_ascend.rope is a compiled operator"),
         ("torch.ops.npu.npu_swiglu(x)", "torch.ops.npu.npu_swiglu is a compiled operator"),
     ],
@@ -276,6 +278,8 @@ def test_a_constexpr_value_makes_its_parameter_a_constant(captured):
 
 def test_a_named_tuple_keeps_its_fields(captured):
     tile = "import typing\nclass Tile(typing.NamedTuple):\n    rows: int\n    cols: tuple\n"
-    source = captured(f"{tile}{KERNEL}def go(): kernel[(1,)](None, 4, Tile(2, (8,)))").plan.source
+    kernel = KERNEL.replace("pass", "TILE.rows")
+    source = captured(f"{tile}{kernel}def go(): kernel[(1,)](None, 4, Tile(2, (8,)))").plan.source
+    assert "TILE_rows = tl.constexpr(2)" in source and source.endswith("    TILE_rows\n")
     again = captured(f"{source}def go(): kernel[(1,)](None, 4); return kernel.values['TILE'](0)")
     assert (again.result.rows, again.result.cols) == (2, (8,))

@@ -5,7 +5,7 @@ import torch
 
 from variants.errors import DefinitionError, InputError
 from variants.family.loading import run_file
-from variants.launcher.source import plain, write_module
+from variants.launcher.source import write_module
 from variants.launcher.stand_in import standing_in
 from variants.launcher.stubs import stubbing
 
@@ -60,7 +60,6 @@ def test_a_file_imports_and_its_own_code_works(tmp_path):
             "torch.zeros(2, PAD)",
             "torch.ones(2, dtype=PAD)",
             "torch.cat([x, PAD])",
-            "plain(PAD)",
             "PAD.data_ptr()",
         ),
     ],
@@ -68,7 +67,7 @@ def test_a_file_imports_and_its_own_code_works(tmp_path):
 def test_a_computation_names_the_stub_its_line_and_the_fix(use):
     words = r"^user.py:2: engine.PAD is a stub.* --stub engine.PAD=VALUE"
     with stubbing(["engine"]), pytest.raises(DefinitionError, match=words):
-        names = {"x": torch.ones(2), "torch": torch, "plain": plain}
+        names = {"x": torch.ones(2), "torch": torch}
         exec(compile(f"import engine; from engine import PAD\n{use}", "user.py", "exec"), names)
 
 
@@ -82,7 +81,10 @@ def test_a_kernels_global_needs_a_value(tmp_path):
     text = "import triton\nfrom engine.slots import PAD\n@triton.jit\ndef kernel(x):\n    x + PAD\n"
     (tmp_path / "kernel.py").write_text(text)
     with standing_in("", 0):
-        with stubbing(["engine"]), pytest.raises(DefinitionError, match=r"--stub engine\.slots\.PAD=VALUE"):
+        with (
+            stubbing(["engine"]),
+            pytest.raises(DefinitionError, match=r"py:5: .*--stub engine\.slots\.PAD=VALUE"),
+        ):
             write_module(run_file(tmp_path / "kernel.py").kernel)
         with stubbing(["engine", "PAD=-1"]):
             assert "PAD = tl.constexpr(-1)" in write_module(run_file(tmp_path / "kernel.py").kernel)
@@ -108,6 +110,7 @@ def test_a_dotted_name_stubs_only_that_even_if_it_is_installed(tmp_path, monkeyp
     with stubbing(["mixed._C"]):
         from mixed import _C, _Config
 
+        assert _C not in [torch, _Config]
         assert _Config.N == 3 and "mixed._C.add is a stub" in repr(_C.add)
 
 
