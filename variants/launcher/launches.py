@@ -104,8 +104,8 @@ class Launch:
 
     def _completed(self, number: int) -> tuple[dict[str, Any], list[dict[str, Any]], list[Any]]:
         """The keywords, each config's offer, and the hooks. What the launcher passes wins over a config."""
-        keywords, offers, hooks = dict(self.keywords), [], []
-        positional = self._positional
+        keywords, positional, offers = dict(self.keywords), self._positional, []
+        hooks: list[Any] = []
         for layer in layers(self.kernel):
             keywords = with_heuristics(
                 getattr(layer, "values", {}), self._signature, self.arguments, keywords
@@ -158,7 +158,7 @@ class Launch:
         """
         values, alone = self.values(), isinstance(self.kernel, Jitted)
         tensors: dict[str, torch.Tensor] = {}
-        parts: dict[str, dict[str, Any]] = {"scalars": {}, "constants": {}, "options": {}}
+        parts: dict[str, Any] = {"scalars": {}, "constants": {}, "options": {}}
         bound = {}
         wrapped = {name for name, value in values.items() if unwrapped(value) is not value}
         for given, value in values.items():
@@ -268,7 +268,7 @@ def intercepting(handler: Handler, config: int = 1, cell: Hashable = None) -> It
         listeners.pop()
 
 
-def _hook(kind: type) -> None:
+def _hook(kind: Any) -> None:
     """Every class of kernel and decorator, whoever defined it."""
     for subclass in kind.__subclasses__():
         _hook(subclass)
@@ -288,4 +288,4 @@ def _hook(kind: type) -> None:
         return usual(kernel, *arguments, **keywords)
 
     run.hooked = True  # type: ignore[attr-defined]
-    kind.run = run  # type: ignore[attr-defined]
+    kind.run = run

@@ -39,7 +39,7 @@ def _on_cpu(device: Any) -> Any:
 
 
 @contextlib.contextmanager
-def without_a_card(chip: str, cores: int, on_compiled_call: Callable[[], None]) -> Iterator[None]:
+def without_a_card(chip: str, cores: int, on_compiled_call: Callable[[], Any]) -> Iterator[None]:
     """torch.compile leaves its function as it is, and reports each call of it."""
 
     def uncompiled(function: Any = None, **_: Any) -> Any:

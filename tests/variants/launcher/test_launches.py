@@ -283,3 +283,15 @@ def test_a_named_tuple_keeps_its_fields(captured):
     assert "TILE_rows = tl.constexpr(2)" in source and source.endswith("    TILE_rows\n")
     again = captured(f"{source}def go(): kernel[(1,)](None, 4); return kernel.values['TILE'](0)")
     assert (again.result.rows, again.result.cols) == (2, (8,))
+
+
+def test_on_an_installed_triton_a_config_is_picked_without_tuning(tmp_path, monkeypatch):
+    pytest.importorskip("triton")
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    configs = "[triton.Config({'N': n}) for n in (2, 4)]"
+    (tmp_path / "bench.py").write_text(f"{HEADER}{COPY}tuned = triton.autotune({configs}, [])(copy)\n")
+    tuned, x, out = run_file(tmp_path / "bench.py").tuned, torch.ones(8), torch.zeros(8)
+    made = []
+    with intercepting(lambda launch: made.append(launch.run()[0].plan()[0]), config=2):
+        tuned[(1,)](x, out)
+    assert (out.sum(), [plan.constants for plan in made]) == (4, [{"N": 4}])
