@@ -138,7 +138,7 @@ class DiffSubject(Comparison):
         return self.ties.applied(hunk for name in cell for hunk in self._changes.get(name, ()))
 
     def _texts(self, on: Hunks) -> dict[Path, str | None]:
-        sources = self.diff.sources(on)
+        sources = self.diff.sources(on, padded=True)
         return {self.old.root / file.path: sources.get(file.path) for file in self.diff.files}
 
     def call(self, workload: str, cell: Cell, tuning: Tuning) -> Call:

@@ -20,9 +20,9 @@ class File:
         for pair in (self.own, *self.pairs):
             yield from pair.pieces or [pair]
 
-    def text(self, on: Set[int]) -> str | None:
+    def text(self, on: Set[int], padded: bool = False) -> str | None:
         top = self.own.lines[-1]
-        return top.above + written(self.pairs, on) + top.below if side(self.own, on) else None
+        return top.above + written(self.pairs, on, padded) + top.below if side(self.own, on) else None
 
 
 class Diff:
@@ -52,13 +52,13 @@ class Diff:
                 pair.hunk = whole
         return File(path, own, pairs)
 
-    def sources(self, on: Set[int]) -> dict[str, str]:
+    def sources(self, on: Set[int], padded: bool = False) -> dict[str, str]:
         """With none of its hunks applied, a file is the old one exactly, and with all, the new one."""
         texts: dict[str, str | None] = dict(self.new if on else self.old)
         for file in self.files:
             own = {number for number, hunk in self.hunks.items() if hunk.path == file.path}
             if not own <= on:
-                texts[file.path] = file.text(on) if own & on else self.old.get(file.path)
+                texts[file.path] = file.text(on, padded) if own & on else self.old.get(file.path)
         return {path: text for path, text in texts.items() if text is not None}
 
     def shown(self, before: Set[int], hunks: Set[int]) -> str:

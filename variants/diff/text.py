@@ -12,28 +12,28 @@ def side(pair: Pair, on: Set[int]) -> Line | None:
     return pair.old if pair.hunk and pair.hunk.number not in on else pair.new
 
 
-def written(pairs: list[Pair], on: Set[int]) -> str:
-    texts: list[str] = []
+def written(pairs: list[Pair], on: Set[int], padded: bool = False) -> str:
+    """If `padded`, each function starts on the same row in every subset, as Triton's caches need it to."""
+    text, room = "", 0
     blocks = [(len(pairs), "")]  # for each that is open: its last pair, and the indent of its lines
     for index, pair in enumerate(pairs):
         while index > min(end for end, _ in blocks):
             blocks.pop()
         line, indent = side(pair, on), blocks[-1][1]
+        if padded and len(blocks) == 1:
+            text += "\n" * (room - text.count("\n"))
+        room += max((each.above + each.text + each.below).count("\n") for each in pair.lines)
         if not line:
             continue
         applied = {each.hunk.number in on for each in pair.pieces if each.hunk}
         if applied == {False} and pair.old:
             line = pair.old
-        text = _mixed(pair, on) if len(applied) == 2 else line.text
-        texts += [
-            _moved(line.above, line, indent),
-            _moved(text, line, indent),
-            _moved(line.below, line, indent),
-        ]
+        code = _mixed(pair, on) if len(applied) == 2 else line.text
+        text += "".join(_moved(part, line, indent) for part in (line.above, code, line.below))
         if line.body:
             step = line.body[0].indent.removeprefix(line.indent)
             blocks.append((pair.ends[line is pair.new], indent + step))
-    return "".join(texts)
+    return text
 
 
 def _moved(text: str, line: Line, indent: str) -> str:
@@ -51,9 +51,7 @@ def _mixed(pair: Pair, on: Set[int]) -> str:
     assert pair.new
     last_row = frame.text.rpartition("\n")[2]
     comma = f",\n{last_row}" if last_row.isspace() else ", "
-    texts = [each.text + (each.below or comma) for each in arguments[:-1]] + [
-        each.text for each in arguments[-1:]
-    ]
+    texts = [each.text + ("" if each is arguments[-1] else each.below or comma) for each in arguments]
     tail = frame.below if arguments else frame.below.lstrip(",")
     return pair.new.indent + frame.text.lstrip() + "".join(texts) + tail
 

@@ -201,3 +201,10 @@ def test_no_hunk_writes_the_old_program_and_all_write_the_new_text(old, new):
 def test_a_file_with_next_to_nothing_is_written_back(text):
     [file] = diff_of("x = 1\n", text).files
     assert file.text({1, 2}).rstrip() == text.rstrip()
+
+
+def test_padding_keeps_a_kernel_on_its_row_whatever_changes_above_it():
+    old = "def f():\n    a = 1\n    g()\n    h()\ndef kernel():\n    b = 1\n"
+    diff = diff_of(old, old.replace("    g()\n", "    g()\n    k()\n").replace("= 1", "= 2"))
+    rows = {ast.parse(diff.sources({n}, padded=True)["k.py"]).body[1].lineno for n in diff.hunks}
+    assert len(diff.hunks) == 3 and len(rows) == 1
