@@ -91,13 +91,13 @@ def in_words(numbers: Iterable[int], hunks: Mapping[int, Hunk]) -> str:
     spans = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
     places = list(dict.fromkeys(hunks[number].place for run in runs for number in run))
     noun = "hunk" if sum(map(len, runs)) == 1 else "hunks"
-    return f"{noun} {_first_few(spans, 12)} in {_first_few(places, 6)}"
+    return f"{noun} {', '.join(_first_few(spans, 12))} in {', '.join(_first_few(places, 6))}"
 
 
-def signed_lines(hunk: Hunk) -> list[str]:
+def signed_lines(hunk: Hunk) -> Sequence[str]:
     signed = [*(("-", pair.old) for pair in hunk.pairs), *(("+", pair.new) for pair in hunk.pairs)]
-    return [f"{sign} {' '.join(line.text.split())}" for sign, line in signed if line and line.text]
+    return _first_few([f"{sign} {' '.join(line.text.split())}" for sign, line in signed if line], _MANY_LINES)
 
 
-def _first_few(items: Sequence[str], limit: int) -> str:
-    return ", ".join(items[:limit]) + (f" and {len(items) - limit} more" if len(items) > limit else "")
+def _first_few(items: Sequence[str], limit: int) -> Sequence[str]:
+    return items if len(items) <= limit else [*items[:limit], f"and {len(items) - limit} more"]

@@ -29,7 +29,7 @@ class Hunk:
     @property
     def place(self) -> str:
         """The function that it is in, or else the file."""
-        line = self.lines[-1]
+        line = self.lines[0]
         return getattr((line.function or line).statement, "name", self.path)
 
 

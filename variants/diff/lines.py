@@ -73,7 +73,8 @@ class Line:
         outer = self.parent
         while outer and not outer.is_a(*FUNCTIONS, ast.ClassDef):
             outer = outer.parent
-        return [] if outer else self.binds[:1] if self.is_a(*FUNCTIONS) else self.binds
+        names = self.binds[:1] if self.is_a(*FUNCTIONS) else self.binds
+        return [] if outer else [name for name in names if name[0] != "."]
 
     @cached_property
     def _names(self) -> tuple[list[str], list[str]]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Set
 
 from variants.diff.files import Diff
-from variants.diff.lines import FUNCTIONS, Line
+from variants.diff.lines import FUNCTIONS, LIBRARIES, Line
 
 Executed = Mapping[str, Set[int]]  # rows, by file
 
@@ -23,10 +23,8 @@ def reached(files: Mapping[str, Line], executed: Executed) -> set[Line]:
         rows = executed.get(path, frozenset())
         for line in file.walk():
             paths[line] = path
-            if line.function and not rows.isdisjoint(line.rows):
+            if (line.function and not rows.isdisjoint(line.rows)) or _is_setting(line, file, bool(rows)):
                 pending.append(line)
-            elif line.parent is file and not (line.body or line.binds or hasattr(line.statement, "name")):
-                pending.append(line)  # such as a setting that is made on import
             for name in line.global_names:
                 definitions[path, name].append(line)
                 if not line.is_a(ast.Import, ast.ImportFrom) or f".{name}" not in line.uses:
@@ -49,3 +47,9 @@ def reached(files: Mapping[str, Line], executed: Executed) -> set[Line]:
         elif line.is_a(*FUNCTIONS) and line.function not in ran:
             pending += line.walk()
     return found
+
+
+def _is_setting(line: Line, file: Line, in_use: bool) -> bool:
+    """Such as `os.environ[...] = ...` at the top of a file, which acts without being named."""
+    acts = line.parent is file and line.is_a(ast.Expr, ast.Assign) and not line.global_names
+    return acts and (in_use or not {"environ", *LIBRARIES}.isdisjoint(line.words))

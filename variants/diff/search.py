@@ -9,7 +9,9 @@ from functools import cache
 from variants.cells import MAX_TOGGLES
 from variants.diff.hunks import Hunk
 from variants.diff.ties import Hunks, Ties
+from variants.errors import InputError
 
+MAX_PARTS = 60
 MAX_TRIALS = 100  # of splitting; what is not split by then stays together
 FULL_GRID_CELLS = 64
 
@@ -37,6 +39,11 @@ class Search:
         self._affinity = cache(self._affinity_of)
 
     def run(self) -> Split:
+        if len(self._ties.units) > MAX_PARTS:
+            raise InputError(
+                f"This workload reaches {len(self._ties.units)} separate parts of the diff; the limit is "
+                f"{MAX_PARTS}. Compare with a nearer version, or join hunks with --change."
+            )
         changes = self._split(frozenset(), self._ties.units)
         found = len(changes)
         while len(changes) > MAX_TOGGLES:
