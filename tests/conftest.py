@@ -3,6 +3,7 @@
 import gc
 import os
 import subprocess
+from pathlib import Path
 from types import SimpleNamespace
 
 os.environ.setdefault("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
@@ -11,6 +12,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # The workers already fill the cores, and a second thread of torch's or numpy's would only spin.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+import pytest
 import torch
 from hypothesis import settings
 
@@ -28,6 +30,18 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="Leave out slow tests, and hide the compiler.")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    _, *starts = Path(__file__).with_name("slow.txt").read_text(encoding="utf-8").splitlines()
+    for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(tuple(filter(None, starts))):
+            item.add_marker("slow")
+
+
+def pytest_unconfigure():
+    gc.unfreeze()  # or Triton would report its objects as leaked
 
 
 def pytest_collection_finish():
