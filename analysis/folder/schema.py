@@ -16,7 +16,7 @@ CELL, CONTROL, VARIATION = "cell", "control", "variation:"
 
 @dataclass(frozen=True)
 class LaunchRecord:
-    """A plan without its source, which is in `file`. Its last three fields are only ever compared."""
+    """A plan without its source, which is in `file`. Its last two fields are only ever compared."""
 
     file: str
     sha256: str
@@ -28,7 +28,6 @@ class LaunchRecord:
     options: Mapping[str, Level]
     buffers: tuple[Any, ...]
     addresses: Mapping[str, Any] = field(default_factory=dict)
-    returned: tuple[Any, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,12 @@ import dataclasses
 import functools
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from analysis.folder.schema import OK
+from analysis.folder.schema import CELL, Prepared
 from study.peers.sources import Source
+from study.process.blame import reason
 from study.targets.gate import Checked, Expected, WrongResult, check, expectation, mismatch
 from study.targets.memory import copy_to, place
 from study.targets.operations import Ends, Operation, Work
@@ -26,14 +27,6 @@ from variants.peers.floors import floors
 from variants.plan import Buffer, Plan
 
 Entry = tuple[str, str, str]  # a workload, a layout and a peer, by name
-
-
-@dataclass(frozen=True)
-class Verdict:
-    status: str = OK
-    reason: str = ""
-    config: int = 0  # the fastest
-    checked: Checked = field(default_factory=Checked)
 
 
 @dataclass(frozen=True)
@@ -66,19 +59,21 @@ class Implementations:
             self._surroundings = contextlib.ExitStack()  # for the life of the process
             self._surroundings.enter_context(self._model.surroundings())
 
-    def gate(self, entry: Entry) -> Verdict:
+    def gate(self, entry: Entry) -> Prepared:
         """Absence and refusal are returned, not raised, since an error on a card ends its process."""
+        cell, fastest = entry[-1:], 0
         try:
             loaded = self._loaded(entry)
-            configs = range(len(loaded.configs))
-            config = 0
-            if len(configs) > 1:
-                config = min(configs, key=lambda each: statistics.median(self.time(entry, each).samples_us))
-            return Verdict(config=config, checked=self._check(loaded, loaded.configs[config]))
+            if len(configs := range(len(loaded.configs))) > 1:
+                fastest = min(configs, key=lambda each: statistics.median(self.time(entry, each).samples_us))
+            checked = self._check(loaded, loaded.configs[fastest])
         except ModuleNotFoundError as error:
-            return Verdict("missing", str(error))
+            return Prepared(cell, CELL, "missing", reason(error))
         except UnsupportedInput as error:
-            return Verdict("unsupported", str(error))
+            return Prepared(cell, CELL, "unsupported", reason(error))
+        return Prepared(
+            cell, CELL, gated_on=checked.part, warnings=checked.warnings, tuned={"config": fastest}
+        )
 
     def time(self, entry: Entry, config: int) -> Timing:
         loaded = self._loaded(entry)

@@ -19,7 +19,6 @@ from analysis.report.printing import open_console, print_lines, print_table, tab
 from analysis.report.setting import describe_setting
 from analysis.stats.contrasts import SENSITIVITY_PERCENTILES
 from study.peers.subject import PeersSubject
-from study.subjects.protocol import WHOLE
 from study.targets.protocol import Setup
 from variants.errors import InputError
 from variants.peers.floors import COPY
@@ -113,7 +112,7 @@ def rows_of(subject: PeersSubject, record: RawRecord, case: str) -> Iterator[Row
             high_us=high_us,
             warnings=tuple(dict.fromkeys(warnings)),
             blocks_us=medians_us if measured else (),
-            checked_on="" if prepared.gated_on == WHOLE else prepared.gated_on,
+            checked_on=prepared.gated_on,
         )
         rows.append(row)
     ours, copy = rows[0], next(row for row in rows if row.name == COPY)

@@ -14,7 +14,7 @@ from study.peers.sources import find_sources
 from study.process.blame import attempt, reason
 from study.process.progress import stage
 from study.process.watched import Resident, WatchedTarget
-from study.subjects.protocol import WHOLE, Outline, Ready, Role, toggle_infos
+from study.subjects.protocol import Outline, Ready, Role, toggle_infos
 from study.targets.known import find_target
 from study.targets.protocol import CellFailure, Setup
 from variants.cells import Cell, Grid
@@ -60,27 +60,21 @@ class PeersSubject:
         ready = []
         with stage(f"{workload}: gating", len(wanted)) as advance:
             for cell, role in wanted:
-                ready.append(self._gated(target, workload, Prepared(cell, role)))
+                check = functools.partial(target.ask, self._resident, "gate", (*self.cases[workload], *cell))
+                try:
+                    record, warnings = attempt(target, cell[0], check)
+                    record = dataclasses.replace(record, warnings=(*warnings, *record.warnings))
+                except CellFailure as failure:
+                    record = Prepared(cell, role, failure.status, reason(failure))
+                ready.append(self.restore(target, workload, cell, record))
                 advance()
         return ready
 
     def restore(self, target: WatchedTarget, workload: str, cell: Cell, record: Prepared) -> Ready:
-        """A record has no choices to keep, so the peer is gated anew."""
-        return self._gated(target, workload, Prepared(cell, record.role))
-
-    def _gated(self, target: WatchedTarget, workload: str, record: Prepared) -> Ready:
-        cell, entry = record.on, (*self.cases[workload], *record.on)
-        try:
-            verdict, warnings = attempt(
-                target, cell[0], functools.partial(target.ask, self._resident, "gate", entry)
-            )
-        except CellFailure as failure:
-            return Ready(Prepared(cell, record.role, failure.status, reason(failure)))
-        if verdict.status != OK:
-            return Ready(Prepared(cell, record.role, verdict.status, reason(verdict.reason)))
-        warnings += verdict.checked.warnings
-        record = dataclasses.replace(record, gated_on=verdict.checked.part or WHOLE, warnings=warnings)
-        return Ready(record, time=lambda target: target.ask(self._resident, "time", entry, verdict.config))
+        if record.status != OK:
+            return Ready(record)
+        entry, config = (*self.cases[workload], *cell), record.tuned["config"]
+        return Ready(record, time=lambda target: target.ask(self._resident, "time", entry, config))
 
     def user_files(self) -> Sequence[Path]:
         return ()

@@ -134,7 +134,7 @@ def test_of_several_configurations_the_fastest_is_checked_and_raced():
             return Timing((4.0 if call is right else 9.0,))
 
     verdict = gated(dataclasses.replace(EAGER, load=lambda _: [wrong, right, wrong]), clock=Telling())
-    assert (verdict.status, verdict.config) == ("ok", 1)
+    assert (verdict.status, verdict.tuned) == ("ok", {"config": 1})
 
 
 @pytest.mark.parametrize("buffer", ["out", "state", "weight"])
