@@ -50,6 +50,30 @@ def between(low: float, high: float) -> str:
     return span(number(low, digits), number(high, digits))
 
 
+def ranged(point: float, low: float, high: float, *, of_ratio: bool = False) -> tuple[str, str, str]:
+    """A positive number and its range, with no digit that the range makes idle: 13, 8 and 18.
+
+    The number keeps two significant digits, and no ratio is rounded to a bare 1.
+    """
+    if 0 < low < high and isfinite(high) and (needed := -_decade((high - low) / 2)) <= 2 - _decade(point):
+
+        def rounded(value: float) -> str:
+            decimals = max(needed, 1 - _decade(max(value, point)), -_decade(value))
+            if of_ratio and round(value, decimals) == 1:
+                decimals = max(decimals, 2)
+            return f"{round(value, decimals):,.{max(0, decimals)}f}"
+
+        return rounded(point), rounded(low), rounded(high)
+    shown = ratio if of_ratio else number
+    if shown(low) == shown(high) and number(low, 4) != number(high, 4):
+        return shown(point), number(low, 4), number(high, 4)
+    return shown(point), shown(low), shown(high)
+
+
+def _decade(value: float) -> int:
+    return floor(log10(value))
+
+
 def as_given(value: float) -> str:
     """Somebody else's figure, with no digit added."""
     return f"{value:,.10g}"

@@ -1,10 +1,13 @@
 """What the analysis takes in: one run, or one imported table, as plain tables and text."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-import pandas as pd
+if TYPE_CHECKING:
+    import pandas as pd
 
 MAX_TOGGLES = 12
 MAX_CELLS = 2**MAX_TOGGLES
@@ -114,6 +117,12 @@ class VariationInfo:
     remainder: str = ""  # if the variation keeps only part of the toggle, what the other part is
 
 
+def _no_rows() -> pd.DataFrame:
+    import pandas as pd  # only now: a target's process imports this module, and has no use for pandas
+
+    return pd.DataFrame()
+
+
 @dataclass(frozen=True)
 class Results:
     """Times and all that is known about them.
@@ -134,8 +143,8 @@ class Results:
     timings: pd.DataFrame
     toggles: tuple[ToggleInfo, ...]
     held_on: tuple[str, ...] = ()
-    facts: pd.DataFrame = field(default_factory=pd.DataFrame)
-    draws: pd.DataFrame = field(default_factory=pd.DataFrame)
+    facts: pd.DataFrame = field(default_factory=_no_rows)
+    draws: pd.DataFrame = field(default_factory=_no_rows)
     variations: tuple[VariationInfo, ...] = ()
     published: tuple[PublishedTime, ...] = ()
     caveats: tuple[Caveat, ...] = ()
@@ -163,4 +172,5 @@ class Results:
         timings = self.timings
         if "role" in timings:
             timings = timings[~timings["role"].astype(str).str.startswith("variation:")]
-        return self.partial or bool({*timings.get("status", pd.Series()).dropna()} - {"", "ok", LEFT_OUT})
+        statuses = set(timings["status"].dropna()) if "status" in timings else set()
+        return self.partial or not statuses <= {"", "ok", LEFT_OUT}

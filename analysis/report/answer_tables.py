@@ -4,26 +4,31 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from math import isfinite
 
-from analysis.formats import as_given, between, number, percent, times
+from analysis.formats import as_given, listed, number, percent, times
 from analysis.report.captions import (
     bounds,
     compiler_name,
     factor_name,
     interval_heading,
     remark,
+    speedup,
+    time_and_bounds,
     workload_names,
 )
+from analysis.report.operations import gigabytes_a_second
 from analysis.report.printing import Table, table
-from analysis.results import Level, is_form_of
+from analysis.report.ranking import has_shares, paying_together, ranked
+from analysis.results import LEFT_OUT, Level, is_form_of
 from analysis.stats.records import Attribution, Cell, Factor, Gain, PublishedCell, Ratio, Verdict, caveat
 
 TOTAL = "(total)"
+_MOST_LEFT_OUT_LISTED = 8
 _UNSURE = ("unresolved", "either way")
 
 
-def answer_tables(found: Attribution) -> list[Table]:
+def answer_tables(found: Attribution, most_cells: int | None = None) -> list[Table]:
     made = [steps_table(found)] if found.is_ladder else [factors_table(found), levels_table(found)]
-    return [each for each in (*made, cells_table(found)) if each.rows]
+    return [each for each in (*made, cells_table(found, most_cells)) if each.rows]
 
 
 def comparable_published(found: Attribution) -> dict[str, PublishedCell]:
@@ -34,89 +39,114 @@ def comparable_published(found: Attribution) -> dict[str, PublishedCell]:
 
 
 def factors_table(found: Attribution) -> Table:
-    answer = found.answer
+    """With no order there are no factors, so what each toggle buys first and last takes their place."""
+    answer, interval = found.answer, interval_heading(found)
+    several, shared, no_order = len(answer.factors) > 1, has_shares(answer), not found.orders.count
 
     def row(name: str, credit: Factor | Gain) -> list[str]:
-        factor = credit if isinstance(credit, Factor) else Factor()
-        on_top = f"on top of {credit.on_top_of}" if isinstance(credit, Gain) else ""
+        factor = credit if isinstance(credit, Factor) and several else Factor()
         return [
             factor_name(name, credit),
-            times(credit.speedup),
+            speedup(credit),
             bounds(credit),
-            percent(factor.share),
-            times(factor.left_out.speedup) if len(answer.factors) > 1 else "",
-            times(found.credits[name].speedup) if found.anchored else "",
-            ", ".join(filter(None, (remark(credit), on_top))),
+            percent(factor.share) if shared else "",
+            speedup(factor.alone) if no_order else "",
+            speedup(factor.left_out),
+            bounds(factor.left_out) if no_order else "",
+            speedup(found.credits[name]) if found.anchored else "",
+            _note(answer, name, credit),
         ]
 
     total = [
         TOTAL,
-        times(answer.speedup),
+        speedup(answer.total),
         bounds(found.total),
         "",
         "",
         "",
-        found.verdict * (found.verdict != "faster"),
+        "",
+        "",
+        _unless_faster(found.verdict),
     ]
     if found.anchored:
-        total[2:] = ["published", "", "", times(found.speedup), ""]
+        total[2], total[7:] = "published", [speedup(found.total), ""]
     rows = [
         *(row(*item) for item in answer.factors.items()),
         total,
         *(row(*item) for item in answer.gains.items()),
     ]
     kind = "anchored" if found.anchored else f"{found.kind} factor"
-    header = ["toggle", kind, interval_heading(found), "share", "removing costs", "blind", "note"]
-    about = [
-        f"The factors multiply to the total, from {found.start} to {found.end}.",
-        "Shares are of log time." * (not answer.shares_withheld),
-        f"Removing costs: how many times slower {found.end} is without the toggle."
-        * (len(answer.factors) > 1),
-        "Anchored factors use the published times; blind ones use none." * bool(found.anchored),
-    ]
-    return table("factors", "Shapley factors", " ".join(filter(None, about)), header, rows, words=[6])
+    header = ["toggle", kind, interval, "share", "alone", "removing costs", interval, "unanchored", "note"]
+    about = [f"The total is from {found.start} to {found.end}."]
+    if several and ranked(answer):
+        about.append("The factors multiply to it" + (", and shares are of log time." if shared else "."))
+    if several:
+        about.append("Removing costs: how many times slower the latter is without the toggle.")
+    if found.anchored:
+        about.append("Only the anchored factors use the published times.")
+    return table("factors", "Factors", " ".join(about), header, rows, words=[8])
+
+
+def _note(found: Attribution, name: str, credit: Factor | Gain) -> str:
+    if isinstance(credit, Gain):
+        return ", ".join(filter(None, (remark(credit), f"on top of {credit.on_top_of}")))
+    name = factor_name(name, credit)
+    for each in paying_together(found):
+        if name in each.toggles:
+            return f"only with {listed([other for other in each.toggles if other != name])}"
+    return "" if credit.verdict == "unknown" else remark(credit)
+
+
+def _unless_faster(verdict: Verdict) -> str:
+    return "" if verdict == "faster" else verdict
 
 
 def steps_table(found: Attribution) -> Table:
-    rows = [
-        [f"+ {s.name}", times(s.speedup), bounds(s), s.verdict * (s.verdict != "faster")] for s in found.steps
-    ]
-    rows.append([TOTAL, times(found.speedup), bounds(found.total), ""])
+    rows = [[f"+ {s.name}", speedup(s), bounds(s), _unless_faster(s.verdict)] for s in found.steps]
+    rows.append([TOTAL, speedup(found.total), bounds(found.total), ""])
     header = ["step", f"{found.kind} speedup", interval_heading(found), "note"]
     about = "What each toggle buys on top of those above it. Another order may give other numbers."
     return table("steps", "Steps, for this order only", about, header, rows, words=[3])
 
 
-def cells_table(found: Attribution) -> Table:
+def _listed_cells(found: Attribution, most: int | None) -> list[Cell]:
+    """Many cells that were left out are only counted. Of too many others, the two ends and the fastest."""
+    left_out = {cell.name for cell in found.lacking if cell.status in (LEFT_OUT, "missing")}
+    many = len(left_out) > _MOST_LEFT_OUT_LISTED
+    cells = [cell for cell in found.cells if not (many and cell.name in left_out)]
+    if most is None or len(cells) <= most:
+        return cells
+    timed = sorted((cell for cell in found.answer.cells if cell.status == "ok"), key=lambda cell: cell.us)
+    kept = list(dict.fromkeys([found.start, found.end, *(cell.name for cell in timed)]))[: most - 1]
+    return [cell for cell in found.cells if cell.name in kept]
+
+
+def cells_table(found: Attribution, most: int | None = None) -> Table:
     published, interval = comparable_published(found), interval_heading(found)
 
-    def row(cell: Cell, leading: Cell) -> list[str]:
+    def row(cell: Cell) -> list[str]:
         mark = published.get(cell.name)
-        own = [number(cell.us), between(cell.low, cell.high)]
-        miss = times(mark.ours_over_published) if mark else ""
+        given, miss = (as_given(mark.us), times(mark.ours_over_published)) if mark else ("", "")
         status = "" if cell.status == "ok" else cell.status
-        if not found.anchored:
-            return [
-                cell.name,
-                *own,
-                times(cell.over_baseline.speedup),
-                as_given(mark.us) if mark else "",
-                miss,
-                status,
-            ]
-        first = (
-            [as_given(mark.us), "published"]
-            if mark
-            else [number(leading.us), between(leading.low, leading.high)]
-        )
-        return [cell.name, *first, *own, miss, status]
+        if found.anchored:
+            first = (given, "published") if mark else time_and_bounds(found.anchored.cell(cell.name))
+            return [cell.name, *first, *time_and_bounds(cell), miss, status]
+        own = (*time_and_bounds(cell), speedup(cell.over_baseline), number(gigabytes_a_second(cell)[0]))
+        tuned = ", ".join(f"{name}={value}" for name, value in cell.tuned.items())
+        return [cell.name, *own, given, miss, tuned, status]
 
-    header = ["cell", f"{found.kind} µs", interval, "speedup", "published µs", "÷ published", "status"]
-    about = "A cell is one combination of toggles."
+    header = ["cell", f"{found.kind} µs", interval, "speedup", "GB/s", "published µs", "÷ published"]
+    header, about = [*header, "tuned", "status"], "A cell is one combination of toggles."
     if found.anchored:
-        header = ["cell", "anchored µs", interval, "blind µs", interval, "miss", "status"]
-        about += " The miss is the blind estimate over the published time."
-    return table("cells", "Cells", about, header, map(row, found.cells, found.answer.cells), words=[6])
+        header = ["cell", "anchored µs", interval, "unanchored µs", interval, "miss", "status"]
+        about += " The miss is the unanchored estimate over the published time."
+    elif "tensor_bytes" in found.fact_units:
+        about += " GB/s counts each input and result once."
+    rows = list(map(row, _listed_cells(found, most)))
+    if rest := len(found.cells) - len(rows):
+        rows.append([f"({rest:,} more)", *[""] * (len(header) - 1)])
+    words = [index for index, text in enumerate(header) if text in ("tuned", "status")]
+    return table("cells", "Cells", about, header, rows, words)
 
 
 def levels_table(found: Attribution) -> Table:
@@ -126,7 +156,9 @@ def levels_table(found: Attribution) -> Table:
     rows: dict[str, dict[Level, str]] = {}
     for cell in found.cells if across else ():
         others = ", ".join(f"{name}={level}" for name, level in cell.levels.items() if name != across)
-        time = "*" * (cell.name == found.best) + number(cell.us) if cell.status == "ok" else cell.status
+        time = time_and_bounds(cell)[0] if cell.status == "ok" else cell.status
+        if cell.name == found.best:
+            time = f"*{time}"
         rows.setdefault(others or "time", {})[cell.levels[across]] = time
     header = [f"{found.kind} µs", *(f"{across}={level}" for level in levels)]
     body = ([others, *(times_us.get(level, "") for level in levels)] for others, times_us in rows.items())
@@ -135,17 +167,15 @@ def levels_table(found: Attribution) -> Table:
 
 def compilers_table(attributions: Sequence[Attribution]) -> Table:
     """One workload's factors and times, with a column for each compiler, and another where it is anchored."""
-    columns: dict[str, Attribution] = {}
+    columns: list[tuple[str, Attribution]] = []
     for found in attributions:
-        name = found.compiler or compiler_name(found)
-        columns |= (
-            {f"{name}, anchored": found.anchored, f"{name}, blind": found}
-            if found.anchored
-            else {name: found}
-        )
+        name = found.compiler if found.reconstructed else compiler_name(found).removeprefix("compiler ")
+        if found.anchored:
+            columns.append((f"{name}, anchored", found.anchored))
+        columns.append(("unanchored" if found.anchored else name, found))
 
     def row(name: str, entry: Callable[[Attribution], str]) -> list[str]:
-        return [name, *map(entry, columns.values())]
+        return [name, *(entry(found) for _, found in columns)]
 
     def factor(found: Attribution, name: str) -> str:
         credit = found.credits[name]
@@ -162,8 +192,10 @@ def compilers_table(attributions: Sequence[Attribution]) -> Table:
         cell, mark = found.cell(name), comparable_published(found).get(name)
         if found.kind == "anchored" and mark:
             return f"{as_given(mark.us)} (published)"
-        ranged = f" ({between(cell.low, cell.high)})".replace(" to ", "–") * isfinite(cell.low)
-        return number(cell.us) + ranged if cell.status == "ok" else cell.status
+        point, ends = time_and_bounds(cell)
+        if cell.status != "ok":
+            return cell.status
+        return f"{point} ({ends.replace(' to ', '–')})" if isfinite(cell.low) else point
 
     first = attributions[0]
     rows = [
@@ -173,38 +205,37 @@ def compilers_table(attributions: Sequence[Attribution]) -> Table:
         *(row(cell.name, partial(time, name=cell.name)) for cell in first.cells),
     ]
     about = _legend(attributions, rows)
-    return table("compilers", "Across compilers", about, ["factor", *columns], rows)
+    return table("compilers", "Across compilers", about, ["factor", *(name for name, _ in columns)], rows)
 
 
 def sweep_table(series: Sequence[Attribution]) -> Table:
     """Workloads of one setting. It has no room for intervals, so it marks what they leave unsure."""
 
     def marked(value: Ratio, verdict: Verdict) -> str:
-        return times(value.speedup) + "?" * (verdict in _UNSURE and isfinite(value.speedup))
+        return speedup(value) + ("?" if verdict in _UNSURE and isfinite(value.speedup) else "")
 
     def credits(found: Attribution) -> dict[str, str]:
         if found.is_ladder:
             return {f"+ {step.name}": marked(step, step.verdict) for step in found.steps}
-        return {
-            name + " (on top)" * isinstance(c, Gain): caveat(c) or marked(c, c.verdict)
-            for name, c in found.credits.items()
-        }
+        return {name: caveat(c) or marked(c, c.verdict) for name, c in found.credits.items()}
 
     rows = [
         [
             name,
-            *(number(found.cell(end).us) for end in (found.start, found.end)),
+            *(time_and_bounds(found.cell(end))[0] for end in (found.start, found.end)),
             marked(found.total, found.verdict),
             *credits(found).values(),
-            found.best + "?" * (sum(cell.near_best for cell in found.cells) > 1),
+            found.best + ("?" if sum(cell.near_best for cell in found.cells) > 1 else ""),
         ]
         for name, found in zip(workload_names(series), series, strict=True)
     ]
     first = series[0]
-    header = ["workload", "before µs", "after µs", "total", *credits(first), "fastest cell"]
+    names = [f"{name} (on top)" if name in first.gains else name for name in credits(first)]
+    header = ["workload", "before µs", "after µs", "total", *names, "fastest cell"]
     about = f"{first.kind.capitalize()} times and factors, from {first.start} to "
     about += "the fastest cell." if first.levels else f"{first.end}."
-    about += " A ? marks what is not sure." * any(text.endswith("?") for row in rows for text in row[1:])
+    if any(text.endswith("?") for row in rows for text in row[1:]):
+        about += " A ? marks what is not sure."
     return table("sweep", "Across workloads", about, header, rows, words=[len(header) - 1])
 
 
@@ -217,16 +248,16 @@ def across_table(attributions: Sequence[Attribution]) -> Table:
         return [
             found.label,
             found.kind + (", partial" if found.partial else ""),
-            *(number(found.cell(end).us) for end in (found.start, found.end)),
+            *(time_and_bounds(found.cell(end))[0] for end in (found.start, found.end)),
             _bracketed(found.total, found.verdict),
             *(caveat(credit) or _bracketed(credit, credit.verdict) if credit else "" for credit in credits),
         ]
 
     rows = [row(own) for found in attributions for own in (found.anchored, found) if own]
     about = [
-        "Shapley factors, which multiply to the total.",
+        "Factors, which multiply to the total.",
         _legend(attributions, rows),
-        "Gains on top of other toggles are outside the total." * bool(on_top),
+        "Gains on top of other toggles are outside the total." if on_top else "",
     ]
     header = [
         "grid",
@@ -234,7 +265,7 @@ def across_table(attributions: Sequence[Attribution]) -> Table:
         "before µs",
         "after µs",
         "total",
-        *(n + " (on top)" * (n in on_top) for n in names),
+        *(f"{n} (on top)" if n in on_top else n for n in names),
     ]
     return table("across", "Factors across grids", " ".join(filter(None, about)), header, rows, words=[1])
 
@@ -243,8 +274,8 @@ def _legend(attributions: Sequence[Attribution], rows: Sequence[Sequence[str]]) 
     intervals = list(dict.fromkeys(f"{interval_heading(a)}s" for a in attributions if a.interval != "none"))
     unsure = any("?" in text for row in rows for text in row[1:])
     said = [
-        f"In brackets, {' or '.join(intervals)}." * bool(intervals),
-        "A ? marks a factor that may be 1." * unsure,
+        f"In brackets, {' or '.join(intervals)}." if intervals else "",
+        "A ? marks a factor that may be 1." if unsure else "",
     ]
     return " ".join(filter(None, said))
 
@@ -252,5 +283,5 @@ def _legend(attributions: Sequence[Attribution], rows: Sequence[Sequence[str]]) 
 def _bracketed(value: Ratio, verdict: Verdict) -> str:
     if not isfinite(value.speedup):
         return verdict
-    ranged = f" ({bounds(value).replace(' to ', '–')})" * (value.low < value.high)
-    return times(value.speedup) + "?" * (verdict in _UNSURE) + ranged
+    ends = f" ({bounds(value).replace(' to ', '–')})" if value.low < value.high else ""
+    return speedup(value) + ("?" if verdict in _UNSURE else "") + ends

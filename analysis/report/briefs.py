@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from analysis.formats import listed
 from analysis.report.answer_tables import across_table, answer_tables, compilers_table, sweep_table
 from analysis.report.captions import compiler_name, setting
-from analysis.report.finding import brief_sentences, sentences, sweep_sentences
+from analysis.report.finding import brief_sentences, sentences
+from analysis.report.notes import how_to_test, once_each, orders_used, small_print
 from analysis.report.printing import Table
+from analysis.report.sweeps import sweep_sentences
 from analysis.stats.records import Attribution
 
 _MOST_BRIEFS = 4
@@ -25,6 +27,17 @@ class Brief:
     def paragraphs(self) -> Sequence[str]:
         return self.sentences if self.apart else [" ".join(self.sentences)]
 
+    @property
+    def cautions(self) -> Sequence[str]:
+        return once_each(self.members, lambda found: found.cautions)
+
+    @property
+    def small_print(self) -> Sequence[str]:
+        """Of several workloads, only how many orders each has and what a test of an estimate needs."""
+        if self.tables[0].name not in ("sweep", "across"):
+            return list(dict.fromkeys(line for found in self.members for line in small_print(found)))
+        return once_each(self.members, lambda found: [orders_used(found), how_to_test(found)])[:_MOST_BRIEFS]
+
 
 def briefs(attributions: Sequence[Attribution]) -> list[Brief]:
     """Kinds and targets are never pooled: each series of workloads has a brief of its own."""
@@ -41,12 +54,11 @@ def briefs(attributions: Sequence[Attribution]) -> list[Brief]:
 
 
 def overall_finding(attributions: Sequence[Attribution]) -> list[str]:
-    """Sentences that stand alone, each brief's after its setting."""
+    """The sentences, the cautions and the setting. Of several briefs, each is one text after its setting."""
     made = briefs(attributions)
     if len(made) > 1:
-        return [" ".join([f"{each.setting}.", *each.sentences]) for each in made]
-    first, *rest = made[0].sentences
-    return [f"{made[0].setting}. {first}", *rest]
+        return [" ".join([f"{each.setting}.", *each.sentences, *each.cautions]) for each in made]
+    return [*made[0].sentences, *made[0].cautions, f"{made[0].setting}."]
 
 
 def series(attributions: Sequence[Attribution]) -> list[list[Attribution]]:
@@ -64,17 +76,6 @@ def compiler_groups(attributions: Sequence[Attribution]) -> list[list[Attributio
         for group in groups
         if len({found.compiler for found in group}) == len(group) > 1 and all(map(compiler_name, group))
     ]
-
-
-def shortened(table: Table, found: Attribution, most: int) -> Table:
-    """A table of cells with at most so many rows: the two ends, the fastest, and one that counts the rest."""
-    if table.name != "cells" or len(table.rows) <= most:
-        return table
-    timed = sorted((cell for cell in found.answer.cells if cell.status == "ok"), key=lambda cell: cell.us)
-    kept = list(dict.fromkeys([found.start, found.end, *(cell.name for cell in timed)]))[: most - 1]
-    rows = [row for row, cell in zip(table.rows, found.cells, strict=True) if cell.name in kept]
-    rest = (f"({len(table.rows) - len(rows):,} more)", *[""] * (len(table.header) - 1))
-    return replace(table, rows=(*rows, rest))
 
 
 def _grouped(
@@ -98,7 +99,8 @@ def _sweep(members: Sequence[Attribution]) -> Brief:
 
 def _across_compilers(attributions: Sequence[Attribution]) -> Brief:
     (members,) = compiler_groups(attributions)
-    said = [f"With the {compiler_name(found)}: {' '.join(brief_sentences(found))}" for found in members]
+    names = [f"the {name}".replace("the compiler", "compiler") for name in map(compiler_name, members)]
+    said = [f"With {name}: {' '.join(brief_sentences(a))}" for name, a in zip(names, members, strict=True)]
     return Brief(members, setting(members[0], compiler=False), said, [compilers_table(members)], apart=True)
 
 

@@ -8,14 +8,26 @@ from math import isfinite
 from typing import Any
 
 from analysis.errors import AnalysisError
-from analysis.formats import between, distinct, percent, plural, ratio, span, times
+from analysis.formats import UNKNOWN, distinct, plural, ranged, span
 from analysis.report.setting import Say, describe_compiler, describe_setting
 from analysis.stats.contrasts import CONFIDENCE, SENSITIVITY_PERCENTILES
-from analysis.stats.records import Attribution, Factor, Gain, Ratio, Share
+from analysis.stats.records import Attribution, Cell, Factor, Gain, Ratio
 
 _LONGEST_SLUG = 60
-# Fields whose words the code reads, which no label may change.
-_NOT_NAMES = {"kind", "interval", "design", "verdict", "status", "facts", "fact_units"}
+# Fields whose words the code reads or that quote the user's code, which no label may change.
+_NOT_NAMES = {
+    "kind",
+    "interval",
+    "design",
+    "verdict",
+    "status",
+    "facts",
+    "fact_units",
+    "kernels",
+    "tuned",
+    "diffs",
+}
+_NO_WIDTH = 1 + 1e-9  # the ends of a range that differ only by rounding
 
 
 def interval_name(found: Attribution) -> str:
@@ -87,18 +99,41 @@ def caption(found: Attribution) -> str:
     return f"{setting(found)}; {interval_method(found)}."
 
 
+def speedup(value: Ratio) -> str:
+    """'13×': its digits follow its range."""
+    point = ranged(value.speedup, value.low, value.high, of_ratio=True)[0]
+    return f"{point}×" if isfinite(value.speedup) else UNKNOWN
+
+
 def bounds(value: Ratio) -> str:
-    low, high = ratio(value.low), ratio(value.high)
-    return between(value.low, value.high) if low == high and value.low >= 1.1 else span(low, high)
+    return span(*ranged(value.speedup, value.low, value.high, of_ratio=True)[1:])
 
 
-def with_interval(value: Ratio, found: Attribution) -> str:
-    ranged = f" ({interval_heading(found)} {bounds(value)})" if isfinite(value.low) else ""
-    return times(value.speedup) + ranged
+def with_range(value: Ratio) -> str:
+    """'13× (8 to 18)'."""
+    return f"{speedup(value)} ({bounds(value)})" if value.high > _NO_WIDTH * value.low else speedup(value)
 
 
-def with_share(value: Share) -> str:
-    return times(value.speedup) + (f" ({percent(value.share)})" if isfinite(value.share) else "")
+def stated_range(value: Ratio, found: Attribution) -> str:
+    """' (90% range 8 to 18)', or nothing."""
+    return f" ({interval_heading(found)} {bounds(value)})" if value.high > _NO_WIDTH * value.low else ""
+
+
+def change(value: Ratio, found: Attribution | None = None) -> str:
+    """'1.34× slower'. With the grid, also its range."""
+    word = "faster"
+    if value.speedup < 1:
+        word, value = "slower", value.inverse
+    return f"{speedup(value)} {word}{stated_range(value, found) if found else ''}"
+
+
+def time_and_bounds(cell: Cell) -> tuple[str, str]:
+    point, low, high = ranged(cell.us, cell.low, cell.high)
+    return point, span(low, high)
+
+
+def cell_time(cell: Cell) -> str:
+    return f"{time_and_bounds(cell)[0]} µs"
 
 
 def remark(credit: Factor | Gain) -> str:
@@ -131,7 +166,7 @@ def relabelled(found: Attribution, labels: Mapping[str, str]) -> Attribution:
         name, times_used = Counter(map(renamed, names)).most_common(1)[0]
         if times_used > 1:
             raise AnalysisError(f"With these labels two things would be called {name!r}. Change one --label.")
-    return renamed(found)
+    return replace(renamed(found), diffs={renamed(name): diff for name, diff in found.diffs.items()})
 
 
 def file_suffixes(attributions: Sequence[Attribution]) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from math import isfinite
 
-from analysis.formats import between, listed, number, plural, times
+from analysis.formats import listed, plural, ranged, span, times
 from analysis.report.captions import interval_heading, setting
 from analysis.report.documents import to_json
 from analysis.report.printing import Table, open_console, print_lines, print_table, table
@@ -71,8 +71,8 @@ def _table(comparison: Comparison, subject: str) -> Table:
     changes, unit = (comparison.cells, "µs") if subject == "cell" else (comparison.factors, "factor")
 
     def shown(reading: Reading) -> list[str]:
-        value = number(reading.value) if subject == "cell" else times(reading.value)
-        return [reading.absent or value, between(reading.low, reading.high)]
+        value, low, high = ranged(reading.value, reading.low, reading.high, of_ratio=subject != "cell")
+        return [reading.absent or (value if subject == "cell" else f"{value}×"), span(low, high)]
 
     def row(change: Change) -> list[str]:
         return [change.name, *shown(change.first), *shown(change.second), times(change.ratio), change.verdict]

@@ -9,11 +9,14 @@ from math import isfinite
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from analysis.formats import listed
-from analysis.report.answer_tables import across_table, answer_tables
-from analysis.report.briefs import briefs, overall_finding, shortened
+from analysis.report.answer_tables import across_table, answer_tables, cells_table
+from analysis.report.briefs import briefs, overall_finding
 from analysis.report.captions import interval_method, shape
+from analysis.report.changes import change_markdown, changes
 from analysis.report.finding import finding, sentences
-from analysis.report.notes import cautions, firmness_notes, notes
+from analysis.report.notes import firmness_notes, notes, provisos, small_print
+from analysis.report.operations import end_kernels_table
+from analysis.report.printing import Table
 from analysis.report.tables import detail_tables
 from analysis.report.typeset import markdown_rows, markdown_text
 from analysis.results import Results
@@ -22,6 +25,9 @@ from analysis.stats.records import Attribution
 FORMAT = 1
 GENERATOR = "kernel-ablation"
 _MOST_CELLS_SUMMARIZED = 8
+# The page shows each fact once. It leaves out these figures, and a table whose figure it has.
+_REPEATING_FIGURES = ("waterfall", "factors", "cells", "levels", "across", "compilers")
+_DRAWN_AS = {"order": "lattice", "effects": "interactions", "pipes": "pipes"}
 # The rest of an anchored attribution repeats what the result itself says.
 _ANCHORED_KEYS = (
     *("kind", "start", "end", "speedup", "low", "high", "verdict", "shares_withheld", "factors", "gains"),
@@ -65,7 +71,7 @@ def render_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    helpers = (answer_tables, detail_tables, firmness_notes, interval_method, notes, sentences)
+    helpers = (answer_tables, page_tables, page_pictures, firmness_notes, interval_method, notes, sentences)
     environment.filters.update({helper.__name__: helper for helper in helpers})
     attributions = [section.found for section in sections]
     opening = briefs(attributions)
@@ -75,7 +81,8 @@ def render_page(
         claims={name: claim for found in attributions for name, claim in found.claims.items()},
         levels={name: levels for found in attributions for name, levels in found.levels.items()},
         briefs=opening,
-        cautions=_cautions(attributions),
+        changes=changes(attributions),
+        provisos=_provisos(attributions),
         readings=list(dict.fromkeys(" ".join(found.reading) for found in attributions if found.reading)),
         across=across_table(attributions) if len(opening) > 1 else None,
         sections=sections,
@@ -87,20 +94,36 @@ def render_page(
     )
 
 
+def page_pictures(pictures: Sequence[Picture]) -> list[Picture]:
+    return [picture for picture in pictures if picture.name.partition("-")[0] not in _REPEATING_FIGURES]
+
+
+def page_tables(section: Section) -> list[Table]:
+    """The evidence that neither the answer nor a figure on the page gives already."""
+    drawn = {picture.name.partition("-")[0] for picture in section.pictures}
+    shown = [t for t in detail_tables(section.found) if _DRAWN_AS.get(t.name) not in drawn]
+    return [table for table in shown if not table.says_little]
+
+
 def render_summary(attributions: Sequence[Attribution], warnings: Sequence[str]) -> str:
     """Short enough for a pull request."""
     blocks = [f"### {markdown_text(_title(attributions))}"]
     for brief in briefs(attributions):
         first = brief.members[0]
         setting = "; ".join(filter(None, (brief.setting, shape(brief.members))))
-        blocks += [*map(markdown_text, brief.paragraphs), f"*{markdown_text(setting)}.*"]
-        for table in brief.tables:
-            if table.name != "levels":
-                blocks.append(markdown_rows(shortened(table, first, _MOST_CELLS_SUMMARIZED)).rstrip())
+        blocks += map(markdown_text, brief.paragraphs)
+        blocks += [f"> **Caution:** {markdown_text(caution)}" for caution in brief.cautions]
+        blocks.append(f"*{markdown_text(setting)}.*")
+        for table in [*brief.tables, end_kernels_table(first)] if len(brief.members) == 1 else brief.tables:
+            shown = cells_table(first, _MOST_CELLS_SUMMARIZED) if table.name == "cells" else table
+            if table.rows and table.name != "levels":
+                blocks.append(markdown_rows(shown).rstrip())
             if len(brief.members) > 1:
                 blocks.append(markdown_text(table.caption))
-    small_print = [*_cautions(attributions), *(f"Warning: {warning}" for warning in warnings)]
-    blocks.append("\n".join(f"- {markdown_text(line)}" for line in small_print))
+        blocks.append(markdown_text(" ".join(brief.small_print)))
+    blocks += map(change_markdown, changes(attributions))
+    closing = [*_provisos(attributions), *(f"Warning: {warning}" for warning in warnings)]
+    blocks.append("\n".join(f"- {markdown_text(line)}" for line in closing))
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -109,8 +132,8 @@ def _title(attributions: Sequence[Attribution]) -> str:
     return f"Ablation of {listed(names, 3)}" if names else "Ablation report"
 
 
-def _cautions(attributions: Sequence[Attribution]) -> list[str]:
-    return list(dict.fromkeys(caution for found in attributions for caution in cautions(found)))
+def _provisos(attributions: Sequence[Attribution]) -> list[str]:
+    return list(dict.fromkeys(line for found in attributions for line in provisos(found)))
 
 
 def attribution_json(attributions: Sequence[Attribution], files: Sequence[str]) -> str:
@@ -120,7 +143,12 @@ def attribution_json(attributions: Sequence[Attribution], files: Sequence[str]) 
             "anchored": found.anchored and {key: getattr(found.anchored, key) for key in _ANCHORED_KEYS},
             "orders": found.orders if found.orders.count else None,
             "finding": finding(found.leading),
-            "notes": [*notes(found.leading), *cautions(found), *firmness_notes(found.leading)],
+            "notes": [
+                *notes(found.leading),
+                *small_print(found.leading),
+                *provisos(found),
+                *firmness_notes(found.leading),
+            ],
         }
         for found in attributions
     ]

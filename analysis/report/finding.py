@@ -1,279 +1,279 @@
-"""The finding in sentences, made from the data. None claims more than is firm."""
+"""One grid's finding in sentences, made from the data. The first can be repeated alone.
 
-from collections import Counter
-from collections.abc import Sequence
-from itertools import groupby, pairwise
+None claims more than is firm, and the tables are left to give the numbers.
+"""
+
 from math import isfinite
 
-from analysis.formats import as_given, listed, micros, number, plural, times
+from analysis.formats import as_given, count, listed, times
 from analysis.report.answer_tables import comparable_published
-from analysis.report.captions import factor_name, setting, with_interval, with_share, workload_names
-from analysis.stats.records import Attribution, Factor, Gain, Ordering, caveat
+from analysis.report.captions import cell_time, change, setting, speedup, stated_range, with_range
+from analysis.report.notes import lacking_cells, orders_used
+from analysis.report.ranking import LEAD_WORTH_SAYING, firm_order, leaders, ranked
+from analysis.stats.dependence import CLEAR_STEP, buys_nothing
+from analysis.stats.records import Attribution, Dependence, Factor, Gain
 
 _SWING_WORTH_SAYING = 1.2
-_LEAD_WORTH_SAYING = 1.05  # where no interval says whether it is sure
+_SEVERAL_TIMES = 3
 _MOST_NAMED = 5
-_NEARLY_ALL = 0.95
-_NO_NUMBER = {
+_MOST_DEPENDENCES = 2
+_NO_GAIN = {
+    "slower": ("slows it down", "slow it down"),
+    "depends": (
+        "pays in the fastest cell, but not on average",
+        "pay in the fastest cell, but not on average",
+    ),
     "unresolved": ("is unresolved", "are unresolved"),
     "either way": ("could go either way", "could go either way"),
-    "depends": ("depends on the others", "depend on the others"),
     "no change": ("changes nothing", "change nothing"),
     "kept": ("stays as in the baseline", "stay as in the baseline"),
     "no effect": ("has no effect", "have no effect"),
     "not identifiable": ("is not identifiable", "are not identifiable"),
-    "unknown": ("has no known factor", "have no known factor"),
 }
 
 
 def finding(found: Attribution) -> list[str]:
-    """A few sentences about one grid, which stand alone: the first starts with the setting."""
-    first, *rest = sentences(found)
-    return [f"{setting(found)}. {first}", *rest]
+    """A few sentences about one grid, then its cautions and its setting."""
+    return [*sentences(found), *found.cautions, f"{setting(found)}."]
 
 
 def sentences(found: Attribution) -> list[str]:
     answer = found.answer
-    if len(found.lacking) == len(found.cells):
+    coupled = [_dependence(each) for each in answer.dependences[:_MOST_DEPENDENCES]]
+    if not found.best:
         said = ["No cell has a time."]
     elif found.is_ladder:
-        said = [_total(found), _steps(found), _lacking(found)]
+        said = [_total(found), _largest_step(found), orders_used(found), lacking_cells(found)]
     elif found.anchored:
-        said = [_anchored(answer), firm_order(answer), _blind(found), _lacking(found), _best(answer)]
+        said = [_headline(answer), firm_order(answer), *coupled, _unanchored(found)]
+        said += [_best(answer), lacking_cells(found)]
     else:
-        action = " ".join(filter(None, (_lacking(found), _best(found))))
-        said = [_total(found), _credits(found), firm_order(found), action or _removal(found)]
+        said = [*coupled, _headline(found)]
+        if found.diffs or not isfinite(found.speedup):
+            said = [_new_version(found), _headline(found), not_needed(found), *coupled]
+        said += [_published(found), _single_steps(found), _no_gains(found), firm_order(found)]
+        said += [_best(found) or _swing(found), _gaps(found)]
     return list(filter(None, said))
 
 
 def brief_sentences(found: Attribution) -> list[str]:
     """For a grid that stands beside others, with its factors and times in a table."""
-    if not found.anchored:
-        return list(filter(None, (_total(found), _lacking(found), _best(found))))
-    costs = listed([f"{times(f.left_out.speedup)} for {name}" for name, f in ranked(found.anchored)])
-    first, *rest = sentences(found)
-    return [first, f"Removing one from {found.end} costs {costs}.", *rest]
+    if found.anchored or not found.best:
+        return sentences(found)
+    return list(filter(None, (_total(found), _best(found) if found.best_is_better else "", _gaps(found))))
 
 
-def sweep_sentences(series: Sequence[Attribution]) -> list[str]:
-    """About several workloads of one setting."""
-    names = workload_names(series)
-    known = sorted((a.speedup, name) for a, name in zip(series, names, strict=True) if isfinite(a.speedup))
-    first = series[0]
-    said = ["No total is known."]
-    if known:
-        (least, at_least), (most, at_most) = known[0], known[-1]
-        extent = f"runs from {times(least)} ({at_least}) to {times(most)} ({at_most})"
-        said = [
-            f"Over {plural(len(known), 'workload')}, the speedup from {first.start} to "
-            f"{'the fastest cell' if first.levels else first.end} "
-            f"{f'is {times(most)}' if times(least) == times(most) else extent}."
-        ]
-    leaders = [leader(found) if len(ranked(found)) > 1 else "" for found in series]
-    if all(leaders):
-        said.append(f"The largest factor {_by_workload(leaders, names)}.")
-    elif any(leaders):
-        wins = listed([f"{name} in {count}" for name, count in Counter(filter(None, leaders)).most_common()])
-        said.append(f"The largest factor is {wins} of them.")
-    said.append(_best_by_workload(series, names))
-    said += [f"At {a.workload}: {_anchored(a.anchored)} {_blind(a)}" for a in series if a.anchored]
-    return list(filter(None, [*said, _for_any_order(first) if first.is_ladder else ""]))
-
-
-def ranked(found: Attribution) -> list[tuple[str, Factor]]:
-    """The toggles that have a factor, the largest first."""
-    known = [(n, f) for n, f in found.factors.items() if isfinite(f.speedup) and not caveat(f)]
-    return sorted(known, key=lambda item: -item[1].speedup)
-
-
-def leader(found: Attribution) -> str:
-    """The toggle with the largest factor, if it is a gain and its lead is firm."""
-    if not ranked(found) or ranked(found)[0][1].verdict != "faster":
-        return ""
-    (name, factor), *others = ranked(found)
-    if found.interval == "none" and found.design != "draws":
-        clear = all(factor.speedup > _LEAD_WORTH_SAYING * other.speedup for _, other in others)
+def _headline(found: Attribution) -> str:
+    """Who buys the speedup, if that is firm, or else only how large it is."""
+    top = leaders(found)
+    rest = {name: factor for name, factor in ranked(found) if name not in top}
+    if found.verdict != "faster" or not top or not rest or found.levels:
+        return _total(found)
+    whole = f"the {speedup(found.total)} speedup{stated_range(found.total, found)}"
+    if found.kind == "anchored":
+        whole = f"the published {times(found.speedup)}"
+    elif found.kind == "estimated":
+        whole = whole.replace("the", "the estimated", 1)
+    least = found.factors[top[-1]]
+    floor = least.low if isfinite(least.low) else least.speedup
+    if all(factor.verdict in ("slower", "no change") for factor in rest.values()):
+        return f"{listed(top, _MOST_NAMED)} {'buy' if top[1:] else 'buys'} all of {whole}."
+    if len(top) == 1:
+        part = "most" if floor**2 > found.speedup else "the largest part"
+        return f"{top[0]} buys {part} of {whole}."
+    others, most = listed(list(rest), 3), next(iter(rest.values()))
+    if floor > _SEVERAL_TIMES * most.speedup and most.verdict == "faster":
+        what = f"several times what {others} {'do' if len(rest) > 1 else 'does'}"
     else:
-        clear = sum(o.firm and o.larger == name for o in found.firmness.orderings) == len(others)
-    return name if clear else ""
-
-
-def firm_order(found: Attribution) -> str:
-    """What is certain of the factors' order, and why the first doubtful pair is not."""
-    orderings = found.firmness.orderings
-    names = [name for name, _ in ranked(found)]
-    if not any(factor.verdict in ("faster", "slower") for factor in found.factors.values()) or not orderings:
-        return ""
-    firm = {(o.larger, o.smaller) for o in orderings if o.firm}
-    tiers = [names[:1]]
-    for place in range(1, len(names)):
-        if all((above, below) in firm for above in names[:place] for below in names[place:]):
-            tiers.append([])
-        tiers[-1].append(names[place])
-    if len(tiers) == len(names):
-        return f"The order {' > '.join(names)} is firm."
-    steps = list(pairwise(tiers)) or [([o.larger], [o.smaller]) for o in orderings if o.firm]
-    certain = ", and ".join(
-        f"{listed(above, 3)} {'each buy' if len(above) > 1 else 'buys'} more than {listed(below, 3)}"
-        for above, below in steps[:2]
-    )
-    doubt = _doubt(found, next(o for o in orderings if not o.firm))
-    return f"{certain}; whether {doubt}." if certain else f"Whether {doubt}."
-
-
-def _doubt(found: Attribution, ordering: Ordering) -> str:
-    why = "is within the model's error" if found.design == "draws" else "is within the noise"
-    if ordering.fails_in and ordering.fraction >= _NEARLY_ALL:
-        why = f"depends on how {found.firmness.variations[ordering.fails_in[0]].toggle} is written"
-    return f"{ordering.larger} or {ordering.smaller} buys more {why}"
-
-
-def _anchored(anchored: Attribution) -> str:
-    start, end = (as_given(anchored.cell(name).us) for name in (anchored.start, anchored.end))
-    parts = listed([f"{name} {with_share(factor)}" for name, factor in ranked(anchored)])
-    return (
-        f"Anchored to the published {start} and {end} µs, the {times(anchored.speedup)} splits into {parts}."
-    )
-
-
-def _blind(found: Attribution) -> str:
-    def miss(over: float) -> str:
-        return f"{times(max(over, 1 / over))} too {'slow' if over > 1 else 'fast'}"
-
-    ends, published = (found.start, found.end), comparable_published(found)
-    return (
-        f"Blind to those times, the model gives {listed([number(found.cell(end).us) for end in ends])} µs: "
-        f"{listed([miss(published[end].ours_over_published) for end in ends])}."
-    )
+        what = f"more than {others}"
+    return f"Of {whole}, {listed(top, _MOST_NAMED)} each buy {what}."
 
 
 def _total(found: Attribution) -> str:
     start, end = found.cell(found.start), found.cell(found.end)
     if start.name == end.name and start.status == "ok":
-        why = (
-            "no cell is faster"
-            if found.levels and found.best == start.name
-            else "there is no speedup to share"
-        )
-        return f"{start.name} takes {micros(start.us)}, and {why}."
+        fastest = found.levels and found.best == start.name
+        why = "no cell is faster" if fastest else "there is no speedup to share"
+        return f"{start.name} takes {cell_time(start)}, and {why}."
     if not isfinite(found.speedup):
-        fastest = f" The fastest cell is {end.name}, at {micros(end.us)}." * bool(found.levels and found.best)
-        return f"The speedup from {start.name} to {end.name} is unknown.{fastest}"
-    outcome = {
-        "faster": "a speedup of",
-        "slower": "a slowdown, with a speedup of only",
-        "unresolved": "no resolved change at",
-        "either way": "no sure change at",
-    }.get(found.verdict, "no change at")
-    published, marks = "", comparable_published(found)
-    if start.name in marks and end.name in marks:
-        us = listed([as_given(marks[cell.name].us) for cell in (start, end)])
-        published = f" The published times are {us} µs, {times(found.published_speedup)}."
-    subject = f"the fastest cell, {end.name}," if found.levels and found.best == end.name else end.name
+        untimed = start if start.status != "ok" else end
+        return f"{untimed.name} has no time ({untimed.status}), so the total speedup is unknown."
+    if found.kind == "anchored":
+        return f"The published times give {end.name} a speedup of {times(found.speedup)}."
+    estimated = "an estimated " if found.kind == "estimated" else ""
+    outcome = estimated + change(found.total, found)
+    if found.verdict not in ("faster", "slower"):
+        outcome = "no faster" if found.verdict == "no change" else "not surely faster or slower"
+        outcome += f", at {estimated}{speedup(found.total)}{stated_range(found.total, found)}"
+    return f"{_subject_and_verb(found)} {outcome}: {cell_time(end)} against {cell_time(start)}."
+
+
+def _subject_and_verb(found: Attribution) -> str:
+    if found.diffs and found.cells[-1].status == "ok":
+        return "The new version is" if len(found.diffs) > 1 else "The new version, which is one change, is"
+    if found.levels and found.best == found.end:
+        return f"The fastest cell, {found.end}, is"
+    added = {*found.cell(found.end).on} - {*found.cell(found.start).on}
+    if len(added) == len(found.toggles) > 2:
+        return f"All {len(added)} toggles together make it"
+    return f"{found.end} is"
+
+
+def _new_version(found: Attribution) -> str:
+    new = found.cells[-1]
+    if found.diffs and new.status != "ok":
+        return f"The new version itself has no time: its status is {new.status}."
+    return ""
+
+
+def needless_changes(found: Attribution) -> list[str]:
+    """Those that a subset as fast as any lacks. Not every subset is timed, so also those that never pay."""
+    if len(found.diffs) < 2 or found.cells[-1].status != "ok" or not isfinite(found.speedup):
+        return []
+    idle = {name for name, f in found.factors.items() if buys_nothing(f) and buys_nothing(f.left_out)}
+    needed = {*found.cell(found.enough).on} - (set() if found.unsure_cells else idle)
+    return [name for name in found.diffs if name not in needed]
+
+
+def not_needed(found: Attribution) -> str:
+    names, every = needless_changes(found), len(found.diffs)
+    if not names:
+        return ""
+    if len(names) == every:
+        return "None of this diff is needed for speed: the old version is as fast as any part of it."
+    part = f"{len(names)} of the {every} changes {'are' if names[1:] else 'is'}"
+    if 2 * len(names) == every:
+        part = "Half of this diff is"
+    return f"{part} not needed for speed: {listed(names)} bought nothing beyond the rest."
+
+
+def dependence_claim(each: Dependence) -> str:
+    first, *partners = each.toggles
+    if each.kind == "together":
+        return f"{listed(each.toggles)} pay only together"
+    if each.kind == "helped":
+        return f"{first} pays with {listed(partners)}, but not alone"
+    return f"{first} pays alone, but not with {listed(partners)}"
+
+
+def _dependence(each: Dependence) -> str:
+    slower = each.alone.speedup < 1 / CLEAR_STEP and not each.alone.high >= 1
+    if each.kind == "together":
+        evidence = f"{'each alone is slower' if slower else 'none helps alone'}, but together they give "
+        evidence += with_range(each.joint)
+        if isfinite(each.on_top.speedup):
+            evidence += f", and {with_range(each.on_top)} on top of the rest"
+    else:
+        alone = change(each.alone) if slower or each.kind == "hurt" else "no faster"
+        evidence = f"it is {alone} alone and {change(each.with_partners)} on top of "
+        evidence += "them" if each.toggles[2:] else each.toggles[1]
+        if isfinite(each.on_top.speedup) or each.kind == "hurt":  # else their joint gain is the total
+            evidence += f", and together they give {speedup(each.joint)}"
+    said = f"{dependence_claim(each)}: {evidence}."
+    if fact := each.fact:
+        said += (
+            f" The cause may be {fact.name.replace('_', ' ')}: {count(fact.slow_value)} in {fact.slow_cell}, "
+            f"against {count(fact.quick_value)} in {fact.quick_cell}."
+        )
+    return said
+
+
+def _unanchored(found: Attribution) -> str:
+    ends = listed([as_given(found.answer.cell(name).us) for name in (found.start, found.end)])
     return (
-        f"{start.name} takes {micros(start.us)} and {subject} takes {micros(end.us)}, "
-        f"{outcome} {with_interval(found.total, found)}.{published}"
+        f"These are estimates, anchored to the published {ends} µs; unanchored, the model gives "
+        f"{speedup(found.total)} for the published {times(found.answer.speedup)}."
     )
 
 
-def _credits(found: Attribution) -> str:
+def _published(found: Attribution) -> str:
+    marks = comparable_published(found)
+    if not {found.start, found.end} <= marks.keys() or not isfinite(found.published_speedup):
+        return ""
+    ends = listed([as_given(marks[name].us) for name in (found.start, found.end)])
+    return f"The published times are {ends} µs, {times(found.published_speedup)}."
+
+
+def _single_steps(found: Attribution) -> str:
+    """With no order there are no factors, but a table may have each toggle left out, or alone."""
+    if found.orders.count or len(found.factors) < 2:
+        return ""
+    for template, step in (("Removing {} costs {}", "left_out"), ("Alone, {} gives {}", "alone")):
+        steps = {name: getattr(factor, step) for name, factor in found.factors.items()}
+        known = [name for name, ratio in steps.items() if isfinite(ratio.speedup)]
+        if known:
+            first, *rest = sorted(known, key=lambda name: -steps[name].speedup)
+            others = (f"{name} {speedup(steps[name])}" for name in rest)
+            return f"{listed([template.format(first, speedup(steps[first])), *others], 4)}."
+    return ""
+
+
+def _no_gains(found: Attribution) -> str:
+    """The toggles that are no plain gain and have no sentence of their own, and those outside the total."""
     if len(found.credits) == 1 and (found.levels or ranked(found)):
         return ""  # the total says it all
+    told = {*needless_changes(found)}
+    for each in found.dependences[:_MOST_DEPENDENCES]:
+        told.update(each.toggles if each.kind == "together" else each.toggles[:1])
     clauses = []
-    for verdict, one, several in (("faster", "gain is", "gains are"), ("slower", "loss is", "losses are")):
-        if items := [
-            f"{factor_name(n, f)} {with_share(f)}" for n, f in ranked(found) if f.verdict == verdict
-        ]:
-            clauses.append(f"the {several if len(items) > 1 else one} {listed(items, _MOST_NAMED)}")
-    for verdict, (one, several) in _NO_NUMBER.items():
-        if names := [name for name, factor in found.factors.items() if factor.verdict == verdict]:
+    for verdict, (one, several) in _NO_GAIN.items():
+        if names := [n for n, factor in found.factors.items() if factor.verdict == verdict and n not in told]:
             clauses.append(f"{listed(names, _MOST_NAMED)} {several if len(names) > 1 else one}")
+    said = [f"{'; '.join(clauses)}."] if clauses else []
     if on_top := [f"{name} {_gain(gain)}" for name, gain in found.gains.items()]:
-        clauses.append(f"on top of those, {listed(on_top, _MOST_NAMED)}")
-    text = "; ".join(clauses)
-    return f"{'T' + text[1:] if text.startswith('the ') else text}."
+        said.append(f"On top of {found.end}, {listed(on_top, _MOST_NAMED)}.")
+    return " ".join(said)
 
 
 def _gain(gain: Gain) -> str:
-    return _NO_NUMBER[gain.verdict][0] if gain.verdict in _NO_NUMBER else f"gives {times(gain.speedup)}"
+    if gain.verdict in _NO_GAIN:
+        return _NO_GAIN[gain.verdict][0]
+    return f"gives {speedup(gain)}" if isfinite(gain.speedup) else "has no known gain"
 
 
-def _steps(found: Attribution) -> str:
-    gains = [
-        f"{s.name} {times(s.speedup) if isfinite(s.speedup) else 'an unknown gain'}" for s in found.steps
-    ]
-    return f"The steps are {listed(gains)}. {_for_any_order(found)}"
+def _largest_step(found: Attribution) -> str:
+    gains = [step for step in found.steps if step.verdict == "faster"]
+    if len(gains) < 2 or not all(isfinite(step.speedup) for step in found.steps):
+        return ""
+    step = max(gains, key=lambda step: step.speedup)
+    return f"The largest step is {step.name}, at {with_range(step)}."
 
 
-def _for_any_order(found: Attribution) -> str:
-    return (
-        "The steps hold for this order only. For factors that hold in any order, "
-        f"also time {listed(found.next_cells, 6)}."
-    )
-
-
-def _lacking(found: Attribution) -> str:
-    names = [f"{cell.name} ({cell.status})" for cell in found.lacking]
-    return f"There is no time for {listed(names, 3)}, and none is filled in." if names else ""
+def _gaps(found: Attribution) -> str:
+    """A finding speaks of its orders if some are missing. Else that is small print."""
+    if not found.orders.leads and found.orders.count:
+        return lacking_cells(found)
+    elsewhere = any(cell.name not in found.orders.lacking for cell in found.lacking)
+    return f"{orders_used(found)} {lacking_cells(found)}" if elsewhere else orders_used(found)
 
 
 def _best(found: Attribution) -> str:
     """What a user would act on: that another cell than the last is the fastest, or as fast."""
-    gap = bool(found.levels and found.lacking and not found.gains)
-    if found.best_is_better or found.best_over_end.speedup > _LEAD_WORTH_SAYING:
+    best = found.cell(found.best)
+    if not isfinite(found.speedup) and (found.levels or found.best != found.end):
+        gain = f": {change(best.over_baseline)} than {found.start}" if best.over_baseline.speedup > 1 else ""
+        return f"The fastest cell is {best.name}, at {cell_time(best)}{gain}."
+    if found.best_is_better or found.best_over_end.speedup > LEAD_WORTH_SAYING:
         return (
-            f"The fastest cell {'is' if found.best_is_better else 'may be'} {found.best}, at "
-            f"{micros(found.cell(found.best).us)}: {with_interval(found.best_over_end, found)} "
-            f"as fast as {found.end}."
-        ) + " The factors stop short of it, as a cell on the way has no time." * gap
+            f"The fastest cell {'is' if found.best_is_better else 'may be'} {best.name}, at "
+            f"{cell_time(best)}: {with_range(found.best_over_end)} as fast as {found.end}."
+        )
     close = [cell.name for cell in found.cells if cell.near_best and cell.name != found.best]
     return f"{listed(close, 3)} may be as fast as {found.best}." if close and found.levels else ""
 
 
-def _removal(found: Attribution) -> str:
+def _swing(found: Attribution) -> str:
     """The toggle whose worth depends most on the others."""
 
-    def swing(item: tuple[str, Factor]) -> float:
-        gap = item[1].left_out.speedup / item[1].alone.speedup
+    def swing(factor: Factor) -> float:
+        gap = factor.left_out.speedup / factor.alone.speedup
         return max(gap, 1 / gap)
 
-    if len(ranked(found)) < 2 or max(map(swing, ranked(found))) < _SWING_WORTH_SAYING:
+    wide = [(swing(f), name, f) for name, f in ranked(found) if swing(f) >= _SWING_WORTH_SAYING]
+    if not wide or found.dependences:
         return ""
-    name, factor = max(ranked(found), key=swing)
+    _, name, factor = max(wide, key=lambda item: item[0])
     return (
-        f"{name} gives {times(factor.alone.speedup)} alone, but removing it from {found.end} "
-        f"costs {times(factor.left_out.speedup)}."
+        f"{name} gives {speedup(factor.alone)} alone, but removing it from {found.end} "
+        f"costs {speedup(factor.left_out)}."
     )
-
-
-def steady_bests(series: Sequence[Attribution]) -> list[str]:
-    """Each workload's fastest cell. A change that noise alone could make is none."""
-    bests = [found.best for found in series]
-    always = set.intersection(*({c.name for c in found.cells if c.near_best} for found in series))
-    if always and series[0].design != "draws":
-        return [max(sorted(always), key=bests.count)] * len(bests)
-    return bests
-
-
-def _best_by_workload(series: Sequence[Attribution], names: Sequence[str]) -> str:
-    timed = [(found, name) for found, name in zip(series, names, strict=True) if found.best]
-    if not timed:
-        return ""
-    bests = steady_bests([found for found, _ in timed])
-    if bests != [found.best for found, _ in timed]:
-        return f"{bests[0]} is the fastest cell throughout, or within the noise of it."
-    tied = any(sum(cell.near_best for cell in found.cells) > 1 for found, _ in timed)
-    doubt = ", though in places another may be as fast" * tied
-    return f"The fastest cell {_by_workload(bests, [name for _, name in timed])}{doubt}."
-
-
-def _by_workload(winners: Sequence[str], workloads: Sequence[str]) -> str:
-    """'is a at n=1 to n=8, then b at n=16'."""
-    pairs = groupby(zip(winners, workloads, strict=True), key=lambda pair: pair[0])
-    stretches = [(winner, [name for _, name in same]) for winner, same in pairs]
-    if len(stretches) == 1:
-        return f"is {winners[0]} throughout"
-    if len(stretches) > _MOST_NAMED:
-        return f"changes {len(stretches) - 1} times"
-    parts = (f"{won} at {listed(at) if len(at) < 3 else f'{at[0]} to {at[-1]}'}" for won, at in stretches)
-    return f"is {', then '.join(parts)}"

@@ -1,9 +1,11 @@
 """Attributions as DataFrames: each figure's data, and what a notebook gets."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from math import factorial
 
 import pandas as pd
 
+from analysis.report.ranking import ranked
 from analysis.report.tables import pipe_names
 from analysis.stats.records import Attribution, Cell, Factor, Gain
 
@@ -34,6 +36,8 @@ def cells_frame(found: Attribution) -> pd.DataFrame:
 
 
 def factors_frame(found: Attribution) -> pd.DataFrame:
+    every = 1 if found.is_ladder else factorial(len(ranked(found)))
+
     def row(name: str, credit: Factor | Gain) -> dict[str, object]:
         factor = credit if isinstance(credit, Factor) else Factor()
         return {
@@ -49,6 +53,7 @@ def factors_frame(found: Attribution) -> pd.DataFrame:
             "left_out": factor.left_out.speedup,
             "least": credit.order.least,
             "most": credit.order.most,
+            "orders": found.orders.count if found.orders.leads or not found.orders.count else every,
         }
 
     return frame(found, (row(*item) for item in found.credits.items()))

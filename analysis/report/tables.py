@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from math import isfinite, nan
 
 from analysis.formats import UNKNOWN, between, count, number, percent, times
-from analysis.report.captions import bounds, interval_heading
+from analysis.report.captions import bounds, interval_heading, speedup
+from analysis.report.operations import kernels_table
 from analysis.report.printing import Table, table
-from analysis.stats.records import Attribution, Factor, Gain, Share, caveat
+from analysis.stats.records import Attribution, Factor, Gain, Ratio, Share, caveat
 
 
 def detail_tables(found: Attribution) -> list[Table]:
-    made = [scenarios_table(found)]
+    made = [kernels_table(found), scenarios_table(found)]
     if not found.is_ladder:
         made += [make(found.answer) for make in (order_table, savings_table, effects_table)]
     return [each for each in (*made, facts_table(found), pipes_table(found)) if each.rows]
@@ -20,7 +21,7 @@ def detail_tables(found: Attribution) -> list[Table]:
 def order_table(found: Attribution) -> Table:
     def row(name: str, credit: Factor | Gain) -> list[str]:
         ends = [credit.alone, credit.left_out] if isinstance(credit, Factor) else []
-        shown = [text for end in ends for text in (times(end.speedup), bounds(end))] or [""] * 4
+        shown = [text for end in ends for text in (speedup(end), bounds(end))] or [""] * 4
         order = credit.order
         return [name, *shown, times(order.least), times(order.most), times(order.swing), caveat(credit)]
 
@@ -40,7 +41,7 @@ def savings_table(found: Attribution) -> Table:
         for name, f in found.factors.items()
     ]
     header = ["toggle", f"{found.kind} µs saved", interval_heading(found), "note"]
-    about = f"The time saved from {found.start} to {found.end}, averaged over every order of adding."
+    about = f"The time saved from {found.start} to {found.end}, averaged over the orders of adding."
     known = any(isfinite(factor.saved.us) for factor in found.factors.values())
     return table("savings", "Microseconds saved", about, header, rows if known else [], words=[3])
 
@@ -49,7 +50,7 @@ def effects_table(found: Attribution) -> Table:
     rows = [
         [
             " × ".join(e.toggles),
-            times(e.speedup),
+            speedup(e),
             bounds(e),
             "" if e.verdict in ("faster", "slower") else e.verdict,
         ]
@@ -64,9 +65,11 @@ def effects_table(found: Attribution) -> Table:
 
 
 def scenarios_table(found: Attribution) -> Table:
-    def row(label: str, speedup: float, factors: Mapping[str, Share]) -> list[str]:
-        shown = (caveat(factor) or times(factors[name].speedup) for name, factor in found.factors.items())
-        return [label, times(speedup), *shown]
+    def row(label: str, total: Ratio, factors: Mapping[str, Share]) -> list[str]:
+        shown = (
+            caveat(factor) or speedup(factors.get(name, Ratio())) for name, factor in found.factors.items()
+        )
+        return [label, speedup(total), *shown]
 
     def rows(own: Attribution, name: str) -> list[list[str]]:
         others = {
@@ -74,12 +77,14 @@ def scenarios_table(found: Attribution) -> Table:
             **{f"variation {n}": v for n, v in own.firmness.variations.items()},
         }
         return [
-            row(name, own.speedup, own.factors),
-            *(row(f"{name}, {label}", shares.speedup, shares.factors) for label, shares in others.items()),
+            row(name, own.total, own.factors),
+            *(row(f"{name}, {label}", shares, shares.factors) for label, shares in others.items()),
         ]
 
     body = (
-        rows(found.anchored, "anchored") + rows(found, "blind") if found.anchored else rows(found, found.kind)
+        rows(found.anchored, "anchored") + rows(found, "unanchored")
+        if found.anchored
+        else rows(found, found.kind)
     )
     about = (
         "Each toggle's factor if an assumption changes, or if a toggle is written another way (a variation)."

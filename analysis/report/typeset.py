@@ -1,7 +1,9 @@
 """A table of plain text, as Markdown and LaTeX, and the headline numbers as LaTeX macros."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from math import ceil, isfinite
 
 from analysis.formats import distinct, number, percent, printable, ratio, times
@@ -42,7 +44,21 @@ def markdown_text(text: str) -> str:
 def _latex_text(text: str) -> str:
     """A long name may break after its joints."""
     words = printable(text).split(" ")
-    return " ".join(word.translate(_LATEX_BREAKING if len(word) > _LONG_WORD else _LATEX) for word in words)
+    text = " ".join(word.translate(_LATEX_BREAKING if len(word) > _LONG_WORD else _LATEX) for word in words)
+    return "".join(char if char.isascii() else _latex_character(char) for char in text)
+
+
+def _latex_character(char: str) -> str:
+    """Chinese stays as it is. What needs a package that the paper does not load shows its code point."""
+    from pylatexenc.latexencode import unicode_to_latex
+
+    if unicodedata.east_asian_width(char) in "WF" and unicodedata.category(char) != "So":
+        return char
+    command = unicode_to_latex(char, unknown_char_policy="ignore", unknown_char_warning=False)
+    code_point = f"(U+{ord(char):04X})"
+    for name in re.findall(r"\\[A-Za-z]+", command):
+        command = rf"\ifdefined{name}{{{command}}}\else{{{code_point}}}\fi{{}}"
+    return command or code_point
 
 
 def markdown(table: Table) -> str:
@@ -138,6 +154,11 @@ def _headlines(found: Attribution) -> Iterator[tuple[str, str]]:
         _macro_words([step.name for step in found.steps], "Toggle"), found.steps, strict=True
     ):
         yield from ranged(f"Step{word}", step, "unknown")
+    yield "OrdersUsed", f"{found.orders.count:,}"
+    yield "OrdersPossible", f"{found.orders.of:,}"
+    if found.orders.leads:
+        shown = replace(found.leading, orders=replace(found.orders, leads=False))
+        yield from ((f"Orders{name}", value) for name, value in _headlines(shown) if "Orders" not in name)
     if found.anchored:
         yield from ((f"Anchored{name}", value) for name, value in _headlines(found.anchored))
 

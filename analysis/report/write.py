@@ -23,7 +23,7 @@ from analysis.report.documents import (
     render_summary,
 )
 from analysis.report.figures.style import load_style
-from analysis.report.notes import once_each
+from analysis.report.notes import once_each, orders_used
 from analysis.report.printing import Table
 from analysis.report.tables import detail_tables
 from analysis.results import Results
@@ -130,7 +130,7 @@ def write_report(
 def _table_files(attributions: Sequence[Attribution], suffixes: Sequence[str]) -> dict[str, Table]:
     """By file name. Each leaves the report alone, so its caption says the whole setting."""
     made = [
-        (table.name + suffix, table, caption(found))
+        (table.name + suffix, table, _about(table, found))
         for found, suffix in zip(attributions, suffixes, strict=True)
         for table in (*answer_tables(found), *detail_tables(found))
     ]
@@ -151,6 +151,11 @@ def _table_files(attributions: Sequence[Attribution], suffixes: Sequence[str]) -
     }
 
 
+def _about(table: Table, found: Attribution) -> str:
+    orders = orders_used(found) if table.name in ("factors", "savings") else ""
+    return " ".join(filter(None, (orders, *found.cautions, caption(found))))
+
+
 def _choose_drawn(attributions: Sequence[Attribution], draw: Collection[str]) -> tuple[list[int], list[str]]:
     workloads = list(dict.fromkeys(found.workload for found in attributions))
     if unknown := [name for name in draw if name not in (*workloads, "all")]:
@@ -167,7 +172,7 @@ def _choose_drawn(attributions: Sequence[Attribution], draw: Collection[str]) ->
         f"{len(chosen)} of {len(attributions)} grids have figures of their own. "
         "For more, give ablate report --draw WORKLOAD or --draw all."
     )
-    return chosen, [note] * (len(chosen) < len(attributions))
+    return chosen, [note] if len(chosen) < len(attributions) else []
 
 
 def _save(folder: Path, files: Mapping[str, bytes], *, run_folder: bool) -> None:

@@ -51,7 +51,7 @@ def smallest_enough(grid: TimedGrid) -> int | None:
     close = [mask for mask in grid.masks if times_us[mask] <= _NO_GAIN * times_us[best]]
     for mask in sorted(close, key=lambda mask: (len(grid.on(mask)), times_us[mask])):
         gains = _steps(grid, [(mask, best), (mask, end)])
-        if grid.unsure.isdisjoint({mask, end}) and all(map(_buys_nothing, gains)):
+        if grid.unsure.isdisjoint({mask, end}) and all(map(buys_nothing, gains)):
             return mask
     return end
 
@@ -60,7 +60,7 @@ def _steps(grid: TimedGrid, pairs: Sequence[tuple[int, int]]) -> list[Ratio]:
     return ratios(grid.samples, steps(pairs, grid.size))
 
 
-def _buys_nothing(step: Ratio) -> bool:
+def buys_nothing(step: Ratio) -> bool:
     return step.speedup <= _NO_GAIN and not step.high > _NO_GAIN_AT_MOST
 
 
@@ -77,7 +77,7 @@ def _dependence(grid: TimedGrid, name: str, noise: Noise) -> Dependence | None:
 
     around = grid.towards(others)
     alone, last = _steps(grid, [(start, start + offset), (around.end, around.end + offset)])
-    if clearly("faster", last) and _buys_nothing(alone):
+    if clearly("faster", last) and buys_nothing(alone):
         verdict = "faster"
     elif clearly("slower", last) and clearly("faster", alone):
         verdict = "slower"

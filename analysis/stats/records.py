@@ -28,6 +28,10 @@ class Ratio:
     low: float = nan
     high: float = nan
 
+    @property
+    def inverse(self) -> "Ratio":
+        return Ratio(1 / self.speedup, 1 / self.high, 1 / self.low)
+
 
 @dataclass(frozen=True)
 class Saving:

@@ -7,7 +7,7 @@ from math import inf, isfinite, log, nan
 import numpy as np
 import pandas as pd
 
-from analysis.formats import times
+from analysis.report.captions import speedup
 from analysis.report.figures.cell_times import time_label
 from analysis.report.figures.frame import (
     AXIS_EM,
@@ -94,7 +94,7 @@ def draw_across(attributions: Sequence[Attribution], look: Look) -> Chart | None
         setting=[
             look.say("; ").join(dict.fromkeys(look.setting(found, workload=False) for found in grids)),
             *look.caveats(*grids),
-            look.say("The CSV has the grids and toggles that are not shown") * (not everything_shown),
+            look.say("The CSV has the grids and toggles that are not shown") if not everything_shown else "",
         ],
         keys=list(keys.values()),
     )
@@ -103,7 +103,9 @@ def draw_across(attributions: Sequence[Attribution], look: Look) -> Chart | None
 def _total_title(look: Look, grids: Sequence[Attribution]) -> str:
     known = sorted((found for found in grids if isfinite(found.speedup)), key=lambda found: found.speedup)
     mixed = len({found.kind for found in grids}) > 1
-    least, most = (times(a.speedup) + f" ({look.say(a.kind)})" * mixed for a in (known[0], known[-1]))
+    least, most = (
+        speedup(a.total) + (f" ({look.say(a.kind)})" if mixed else "") for a in (known[0], known[-1])
+    )
     return look.say("The total speedup runs from {least} to {most}", least=least, most=most)
 
 
@@ -173,8 +175,8 @@ def draw_compilers(attributions: Sequence[Attribution], look: Look) -> Chart | N
         how=look.say("At left each cell's time, and at right each toggle's factor, under each compiler"),
         setting=[
             look.setting(first, compiler=False),
-            look.say("No estimate here uses the published times") * bool(first.anchored),
+            look.say("No estimate here uses the published times") if first.anchored else "",
             remark,
         ],
-        keys=[*keys, *look.range_keys(first), *[look.key(look.say("published"), "*")] * bool(shown)],
+        keys=[*keys, *look.range_keys(first), *look.published_keys(shown)],
     )

@@ -7,7 +7,8 @@ import numpy as np
 import seaborn as sns
 from matplotlib.axes import Axes
 
-from analysis.formats import as_given, micros, number
+from analysis.formats import as_given
+from analysis.report.captions import cell_time, time_and_bounds
 from analysis.report.figures.frame import (
     AXIS_EM,
     Chart,
@@ -37,7 +38,7 @@ def time_label(look: Look, found: Attribution) -> str:
 
 def _lowest(look: Look, found: Attribution) -> str:
     best = found.cell(found.best)
-    words = {"cell": look.cell_name(found, best), "kind": look.say(found.kind), "time": micros(best.us)}
+    words = {"cell": look.cell_name(found, best), "kind": look.say(found.kind), "time": cell_time(best)}
     return look.say("{cell} has the lowest {kind} time, {time}", **words)
 
 
@@ -62,7 +63,9 @@ def draw_cells(found: Attribution, look: Look) -> Chart | None:
             status, edge = shorten(look.say(cell.status), ems), axes.get_yaxis_transform()
             write(look, axes, status, (0.5, row), (0, 0.1), xycoords=edge, ha="center", color=MUTED)
             continue
-        labels = [(cell.us, number(cell.us)), *[(mark, as_given(mark))] * isfinite(mark)]
+        labels = [(cell.us, time_and_bounds(cell)[0])]
+        if isfinite(mark):
+            labels.append((mark, as_given(mark)))
         # Two labels that would touch step apart.
         apart = np.log(mark / cell.us) * ems_per_log if isfinite(mark) else inf
         step = max(0, sum(width_em(text) for _, text in labels) * SMALL / 2 + 0.6 - abs(apart)) / 2
@@ -77,7 +80,7 @@ def draw_cells(found: Attribution, look: Look) -> Chart | None:
         title=_lowest(look, found),
         how=look.say("Each row is a cell, named by the toggles that are on in it"),
         setting=[look.setting(found), *look.caveats(found), remark],
-        keys=[*look.kind_keys(found), *[look.key(look.say("published"), "*")] * bool(found.published)],
+        keys=[*look.kind_keys(found), *look.published_keys(found.published)],
     )
 
 
@@ -99,7 +102,7 @@ def draw_levels(found: Attribution, look: Look) -> Chart | None:
         cells_frame(found),
         title=_lowest(look, found),
         how=look.say("Time by level, with the other factors as in the fastest cell"),
-        setting=[look.setting(found), others * (len(found.cells[0].levels) > 1)],
+        setting=[look.setting(found), others if len(found.cells[0].levels) > 1 else ""],
         keys=look.kind_keys(found),
     )
 
@@ -128,9 +131,9 @@ def _draw_factor_levels(look: Look, axes: Axes, found: Attribution, factor: str,
             where = {"xycoords": axes.get_xaxis_transform(), "rotation": 90, "ha": "center", "color": MUTED}
             write(look, axes, look.say(cell.status), (place, 0), (0, 0.5), **where)
         elif column > 3.2 or cell.name == found.best:
-            write(look, axes, number(cell.us), (place, cell.us), (0.5, 0.5))
+            write(look, axes, time_and_bounds(cell)[0], (place, cell.us), (0.5, 0.5))
     names = [shorten(str(level), 9) for level in levels]
-    axes.set_xticks(places, names, rotation=90 * (max(map(width_em, names)) > column - 0.5))
+    axes.set_xticks(places, names, rotation=90 if max(map(width_em, names)) > column - 0.5 else 0)
     axes.set(xlim=(-0.5, len(levels) - 0.3), xlabel=shorten(factor, ems))
 
 
@@ -144,7 +147,7 @@ def draw_pipes(found: Attribution, look: Look) -> Chart | None:
     busy = data[(data["busy_us"] > 0) & data["cell"].isin(list(rows)) & data["cell_us"].notna()]
     if busy.empty:
         return None
-    totals = [micros(cell.us) if cell.status == "ok" else look.say(cell.status) for cell in cells]
+    totals = [cell_time(cell) if cell.status == "ok" else look.say(cell.status) for cell in cells]
     axes, ems = labelled_rows(look, [look.cell_name(found, cell) for cell in cells], totals, 2.3)
     axes.yaxis.grid(True)
     keys = [look.key(look.say("whole cell"), "|")]

@@ -6,25 +6,27 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 
-from analysis.formats import percent, times
-from analysis.report.captions import with_share
+from analysis.formats import percent
+from analysis.report.captions import speedup
 from analysis.report.figures.frame import Chart, finish, labelled_rows, most_rows, speedup_axis
 from analysis.report.figures.lettering import shorten
 from analysis.report.figures.look import MUTED, Look
-from analysis.report.finding import leader, ranked
 from analysis.report.frames import cell_edges, effects_frame, factors_frame
+from analysis.report.ranking import has_shares, leader, paying_together, ranked
 from analysis.stats.records import Attribution, Factor, Gain, Step, caveat
 
 _MOST_TERMS = 12
 _MOST_TICKS = 64
 
 
-def credit_label(look: Look, credit: Factor | Gain | Step, joint: str = "\n") -> str:
+def credit_label(look: Look, found: Attribution, credit: Factor | Gain | Step, joint: str = "\n") -> str:
     if credit.verdict in ("no effect", "not identifiable", "kept") or not isfinite(credit.speedup):
         return look.say(credit.verdict)
-    if credit.verdict in ("unresolved", "either way"):
-        return times(credit.speedup) + joint + look.say(credit.verdict)
-    return with_share(credit) if isinstance(credit, Factor) else times(credit.speedup)
+    if credit.verdict in ("unresolved", "either way", "depends"):
+        return speedup(credit) + joint + look.say(credit.verdict)
+    if isinstance(credit, Factor) and has_shares(found):
+        return f"{speedup(credit)} ({percent(credit.share)})"
+    return speedup(credit)
 
 
 def factor_name(look: Look, found: Attribution, name: str) -> str:
@@ -35,14 +37,14 @@ def factor_name(look: Look, found: Attribution, name: str) -> str:
 
 def lead_title(look: Look, found: Attribution) -> str:
     """A lead is claimed only where it is firm."""
+    for each in paying_together(found):
+        return look.say("{names} pay only together", names=" + ".join(each.toggles))
     gains = [name for name, credit in found.credits.items() if credit.verdict == "faster"]
     name = leader(found)
     if name and len(gains) > 1 and all(g.speedup < found.factors[name].speedup for g in found.gains.values()):
-        return look.say(
-            "{name} buys the most, {factor}", name=name, factor=times(found.factors[name].speedup)
-        )
+        return look.say("{name} buys the most, {factor}", name=name, factor=speedup(found.factors[name]))
     if gains:
-        told = [f"{name} {times(found.credits[name].speedup)}" for name in gains]
+        told = [f"{name} {speedup(found.credits[name])}" for name in gains]
         return look.say("The clear gains: {gains}", gains=look.listed(told if len(told) < 4 else gains))
     if ranked(found):
         return look.say("No toggle is a clear gain")
@@ -60,22 +62,22 @@ def _ticks(found: Attribution) -> list[tuple[float, str]]:
         if counts and not found.levels and not caveat(credits[name]) and isfinite(start.us / end.us):
             speedups.setdefault(name, []).append(start.us / end.us)
     return [
-        (speedup, name)
+        (value, name)
         for name, values in speedups.items()
-        for speedup in np.quantile(values, np.linspace(0, 1, min(len(values), _MOST_TICKS)), method="nearest")
+        for value in np.quantile(values, np.linspace(0, 1, min(len(values), _MOST_TICKS)), method="nearest")
     ]
 
 
-def draw_factors(blind: Attribution, look: Look) -> Chart | None:
-    found = blind.answer
+def draw_factors(grid: Attribution, look: Look) -> Chart | None:
+    found = grid.answer
     if found.steps or not ((edges := _ticks(found)) or ranked(found)):
         return None
     credits = found.credits
     rows = {name: row for row, name in enumerate(credits)}
-    joint = "\n" if len(rows) <= most_rows(look, 2.9) and not blind.anchored else " "
-    right = [credit_label(look, credit, joint) for credit in credits.values()]
-    if blind.anchored:
-        beside = [look.say("blind: {value}", value=times(blind.credits[name].speedup)) for name in credits]
+    joint = "\n" if len(rows) <= most_rows(look, 2.9) and not grid.anchored else " "
+    right = [credit_label(look, found, credit, joint) for credit in credits.values()]
+    if grid.anchored:
+        beside = [look.say("unanchored: {value}", value=speedup(grid.credits[name])) for name in credits]
         right = ["\n".join(pair) for pair in zip(right, beside, strict=True)]
     axes, ems = labelled_rows(look, [factor_name(look, found, name) for name in credits], right, 3)
     keys = look.kind_keys(found)
@@ -86,17 +88,17 @@ def draw_factors(blind: Attribution, look: Look) -> Chart | None:
         sns.scatterplot(x=speedups, y=places, c=list(map(look.colour, names)), ax=axes, **how)
         keys.append(look.key(look.say("in one cell"), "|"))
     values = [(nan, nan, nan) if caveat(c) else (c.speedup, c.low, c.high) for c in credits.values()]
-    places = [row - 0.1 * bool(edges) for row in rows.values()]
+    places = [row - 0.1 if edges else row for row in rows.values()]
     look.points(axes, found, places, values, list(map(look.colour, credits)))
-    speedup_axis(look, axes, [*(speedup for speedup, _ in edges), *np.ravel(values)], ems)
+    speedup_axis(look, axes, [*(value for value, _ in edges), *np.ravel(values)], ems)
     axes.set(xlabel=look.say("{kind} speedup", kind=look.say(found.kind)), ylabel="")
     return finish(
         look,
         axes,
-        pd.concat(map(factors_frame, [found, blind] if blind.anchored else [found])),
+        pd.concat(map(factors_frame, [found, grid] if grid.anchored else [found])),
         title=lead_title(look, found),
         how=look.say(
-            "Each point is a toggle's speedup averaged over all orders of adding, and each tick its speedup "
+            "Each point is a toggle's speedup averaged over the orders of adding, and each tick its speedup "
             "in one cell"
         ),
         setting=[look.setting(found), *look.caveats(found)],
@@ -104,8 +106,8 @@ def draw_factors(blind: Attribution, look: Look) -> Chart | None:
     )
 
 
-def draw_interactions(blind: Attribution, look: Look) -> Chart | None:
-    found = blind.answer
+def draw_interactions(grid: Attribution, look: Look) -> Chart | None:
+    found = grid.answer
     if not found.effects:
         return None
     largest = sorted(found.effects, key=lambda e: -e.variation)[: min(_MOST_TERMS, most_rows(look, 1.7))]
@@ -132,7 +134,7 @@ def draw_interactions(blind: Attribution, look: Look) -> Chart | None:
             look.setting(found),
             *look.caveats(found),
             look.say("At right, each term's share of the variation"),
-            look.say("Only the largest terms are shown") * (len(effects) < len(found.effects)),
+            look.say("Only the largest terms are shown") if len(effects) < len(found.effects) else "",
         ],
         keys=look.kind_keys(found),
     )

@@ -87,7 +87,7 @@ def finish(
     title = title if look.title is None else look.title
     under_title, head = look.sentences(*setting), 0.0
     if look.ax:
-        look.ax.set_title(wrap(title, figure_width(look, 0) / LARGE) * look.style.titles)
+        look.ax.set_title(wrap(title, figure_width(look, 0) / LARGE) if look.style.titles else "")
         if keys:
             look.ax.legend(handles=keys, fontsize=look.pt(SMALL))
     else:
@@ -197,7 +197,7 @@ def labelled_rows(
     width = figure_width(look, min(longest, 7 + longest / 3) + beside + _LEAST_PLOT_EM + 2)
     room = max(6, min(0.36 * width + 3, width - beside - _LEAST_PLOT_EM - 2))
     lines = 3 if len(left) <= most_rows(look, 3.9) else 2 if len(left) <= most_rows(look, 2.6) else 1
-    notes = [wrap(note, room / SMALL, 2) * (lines == 3) for note in notes] or [""] * len(left)
+    notes = [wrap(note, room / SMALL, 2) if lines == 3 else "" for note in notes] or [""] * len(left)
     names = [
         shorten(text, room) + "\n" * len(note.splitlines()) if note else wrap(text, room, lines)
         for text, note in zip(left, notes, strict=True)

@@ -9,7 +9,8 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from analysis.formats import UNKNOWN, micros, number, ratio, times
+from analysis.formats import UNKNOWN, ratio, times
+from analysis.report.captions import cell_time, time_and_bounds
 from analysis.report.figures.cell_times import time_label
 from analysis.report.figures.frame import Chart, chosen_cells, figure_width, finish, most_rows, panels
 from analysis.report.figures.lettering import SMALL, height_em, shorten, width_em, wrap
@@ -24,8 +25,8 @@ _CENTRED: dict[str, Any] = {"ha": "center", "va": "center"}
 _Edge = tuple[Cell, str, Cell, float]
 
 
-def draw_lattice(blind: Attribution, look: Look) -> Chart | None:
-    found = blind.answer
+def draw_lattice(grid: Attribution, look: Look) -> Chart | None:
+    found = grid.answer
     if found.levels or found.steps:
         return None
     credits = found.credits
@@ -87,7 +88,7 @@ def _graph(found: Attribution, look: Look, edges: Sequence[_Edge]) -> Axes:
     dots = []
     for cell in found.cells:
         x, y = spots[cell.name]
-        text = micros(cell.us) if cell.status == "ok" else shorten(look.say(cell.status), 9)
+        text = cell_time(cell) if cell.status == "ok" else shorten(look.say(cell.status), 9)
         axes.text(x, y + 0.7, text, **_CENTRED)
         for index, name in enumerate(found.toggles):
             colour, size = (look.colour(name), 0.73) if name in cell.on else (FAINT, 0.45)
@@ -139,9 +140,11 @@ def _matrix(found: Attribution, look: Look, cells: Sequence[Cell], edges: Sequen
         if dots:
             xs, ys, colours = map(list, zip(*dots, strict=True))
             sns.scatterplot(x=xs, y=ys, c=colours, s=look.pt(0.6) ** 2, linewidth=0, ax=axes)
-        labels = [number(c.us) if c.status == "ok" else shorten(look.say(c.status), 6) for c in panel]
+        labels = [
+            time_and_bounds(c)[0] if c.status == "ok" else shorten(look.say(c.status), 6) for c in panel
+        ]
         axes.set_yticks(np.arange(len(panel)) + 0.5, labels, size=small)
-        axes.set_xticks(np.arange(len(names)) + 0.5, names, rotation=90 * upright, size=small)
+        axes.set_xticks(np.arange(len(names)) + 0.5, names, rotation=90 if upright else 0, size=small)
         axes.set(ylim=(half, 0), ylabel=time_label(look, found))
         axes.tick_params(length=0, labeltop=True, labelbottom=False)
         sns.despine(ax=axes, left=True, bottom=True)

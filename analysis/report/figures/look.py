@@ -99,6 +99,12 @@ class Look:
             for name, credit in found.credits.items()
             if caveat(credit)
         }
+        for found in grids:
+            if found.orders.leads:
+                used = {"count": f"{found.orders.count:,}", "all": f"{found.orders.of:,}"}
+                told[self.say("Factors average {count} of the {all} orders", **used)] = None
+            if found.cautions:
+                told[self.say("The report has a caution about these times")] = None
         return list(told)
 
     def marker(self, found: Attribution, colour: Any) -> dict[str, Any]:
@@ -138,7 +144,7 @@ class Look:
     def key(self, label: str, marker: str = "o", colour: Any = None, *, hollow: bool = False) -> Line2D:
         colour = colour or self.ink
         size = self.pt(0.9 if marker == "*" else 0.62)
-        face, edge = self.paper if hollow else colour, self.pt(0.14) * (marker != "*")
+        face, edge = self.paper if hollow else colour, 0 if marker == "*" else self.pt(0.14)
         return Line2D(
             [], [], label=label, marker=marker, ms=size, mew=edge, color=colour, mfc=face, ls="none"
         )
@@ -153,6 +159,9 @@ class Look:
             return []
         how = {"color": self.ink, "solid_capstyle": "butt", **self.range(found)}
         return [Line2D([], [], label=names[found.interval], **how)]
+
+    def published_keys(self, published: Sequence[object]) -> list[Line2D]:
+        return [self.key(self.say("published"), "*")] if published else []
 
     def kind_keys(self, found: Attribution) -> list[Line2D]:
         return [self.key(self.say(found.kind), hollow=is_estimate(found)), *self.range_keys(found)]

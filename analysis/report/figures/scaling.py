@@ -23,8 +23,8 @@ from analysis.report.figures.frame import (
 )
 from analysis.report.figures.lettering import shorten, width_em
 from analysis.report.figures.look import MARKERS, MUTED, Interval, Look, is_estimate
-from analysis.report.finding import steady_bests
 from analysis.report.frames import across_frame, cells_frame
+from analysis.report.sweeps import steady_bests
 from analysis.stats.records import Attribution
 
 _PLOT_EM = 13
@@ -104,7 +104,7 @@ def draw_scaling(sweep: Sweep, look: Look) -> Chart:
         setting=[
             look.setting(first, workload=False),
             look.listed(held),
-            look.say("Dotted lines mark where the best cell changes") * bool(changes),
+            look.say("Dotted lines mark where the best cell changes") if changes else "",
         ],
         keys=[*keys, *look.range_keys(first)],
     )

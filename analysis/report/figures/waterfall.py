@@ -1,8 +1,10 @@
-"""From the first time to the last in steps. The main figure adds what each step does, and other compilers."""
+"""Factors as bars on an axis of speedups: side by side in the main figure, end to end in the waterfall.
+
+A factor is an average that no two cells need show, so times stand only beside the rows that are cells.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from math import isfinite, nan
 from typing import Any
 
@@ -11,176 +13,219 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from analysis.formats import as_given, micros, number, times
+from analysis.formats import as_given, times
+from analysis.report.captions import bounds, speedup, time_and_bounds
 from analysis.report.figures.factors import credit_label, factor_name
-from analysis.report.figures.frame import Chart, finish, labelled_rows, log_axis, most_rows
+from analysis.report.figures.frame import Chart, finish, labelled_rows, most_rows, speedup_axis
 from analysis.report.figures.look import FAINT, MUTED, Look, is_estimate
-from analysis.report.finding import ranked
 from analysis.report.frames import frame
-from analysis.stats.records import Attribution, Cell, Factor, Step, caveat
+from analysis.report.ranking import paying_together, ranked
+from analysis.stats.records import Attribution, Ratio, caveat
 
 
 @dataclass(frozen=True)
 class _Row:
-    """A cell has only `to_us`, a step both times, and a comparison its two `cells` as well."""
+    """A toggle's row has a `colour`, and is a bar. A ratio of two cells has their times."""
 
     label: str
     text: str
     found: Attribution
-    from_us: float = nan
-    to_us: float = nan
-    colour: str = MUTED
-    cells: tuple[Cell, ...] = ()
-    published: bool = False
+    value: Ratio
+    colour: str = ""
     note: str = ""
     verdict: str = ""
+    from_us: float = nan
+    to_us: float = nan
+    published: bool = False
 
 
-def draw_waterfall(blind: Attribution, look: Look) -> Chart | None:
-    return _draw(blind, look, (), told=False)
-
-
-def draw_main(blind: Attribution, look: Look, others: Sequence[Attribution] = ()) -> Chart | None:
-    """`others` are the same workload under other compilers."""
-    return _draw(blind, replace(look, wide=True), others, told=True)
-
-
-def _draw(blind: Attribution, look: Look, others: Sequence[Attribution], *, told: bool) -> Chart | None:
-    found = blind.answer
-    if not (ranked(found) or any(isfinite(step.speedup) for step in found.steps)):
+def draw_waterfall(grid: Attribution, look: Look) -> Chart | None:
+    found = grid.answer
+    if not (ranked(found) or found.steps):
         return None
-    path, beside = _path(look, found, told), _comparisons(look, blind, others, told)
-    rows = [*path, *beside]
-    joint = "\n" if len(rows) <= most_rows(look, 2.5) else " "
-    texts = [row.text.replace("\n", joint) for row in rows]
-    notes = [row.note for row in rows] if told else ()
-    axes, ems = labelled_rows(look, [row.label for row in rows], texts, notes=notes)
-    ranges = [us for row in rows for cell in row.cells for us in (cell.low, cell.high)]
-    log_axis(axes, [*ranges, *(us for row in rows for us in (row.from_us, row.to_us))], ems)
-    known = [place for place, row in enumerate(path) if isfinite(row.to_us)]
-    for above, place in pairwise(known):
-        axes.plot([rows[above].to_us] * 2, [above, place], color=MUTED, linewidth=look.pt(0.07), zorder=1)
-    if beside:
-        axes.axhline(len(path) - 0.5, color=FAINT, linewidth=look.pt(0.1))
-    for place, row in enumerate(rows):
-        _draw_row(look, axes, place, row)
-    axes.set_xlabel(
-        look.say("time (µs)") if blind.anchored else look.say("{kind} time (µs)", kind=look.say(found.kind))
-    )
+    bars = [replace(row, text=row.text.partition("\n")[0], note="") for row in _bars(look, found)]
+    return _draw(look, grid, [*bars, replace(_total(look, found), note="")], [], stacked=True)
 
-    start, end = (_time(found, found.cell(name)) for name in (found.start, found.end))
-    total = {"start": start, "end": end, "speedup": times(found.speedup)}
-    title = look.say("From {start} to {end}, a speedup of {speedup}", **total)
-    if blind.anchored:
-        title = look.say("Where the published {speedup} comes from: {start} to {end}", **total)
-    elif found.verdict not in ("faster", "slower"):
-        title += f" ({look.say(found.verdict)})"
-    steps = look.say("Each step is a toggle's speedup averaged over all orders of adding")
+
+def draw_main(grid: Attribution, look: Look, others: Sequence[Attribution] = ()) -> Chart | None:
+    """`others` are the same workload under other compilers."""
+    found, look = grid.answer, replace(look, wide=True)
+    rows = [*_bars(look, found), _total(look, found)]
+    if found.best_is_better and found.start == found.cells[0].name:
+        best = found.cell(found.best)
+        row = _between(look, look.say("fastest cell"), found, best.name, best.over_baseline)
+        rows.append(replace(row, note=look.cell_name(found, best)))
+    return _draw(look, grid, rows, _comparisons(look, grid, others), stacked=False)
+
+
+def _draw(
+    look: Look, grid: Attribution, own: list[_Row], beside: list[_Row], *, stacked: bool
+) -> Chart | None:
+    found, rows = grid.answer, [*own, *beside]
+    if not any(row.colour and isfinite(row.value.speedup) for row in rows):
+        return None
+    joint = "\n" if len(rows) <= most_rows(look, 2.5) else ", "
+    texts = [row.text.replace("\n", joint) for row in rows]
+    axes, ems = labelled_rows(look, [row.label for row in rows], texts, notes=[row.note for row in rows])
+    reached, values = 1.0, []
+    for place, row in enumerate(rows):
+        if stacked and row.colour:
+            _draw_bar(look, axes, place, row, reached)
+            reached *= row.value.speedup
+            values.append(reached)
+            axes.plot([reached] * 2, [place, place + 1], color=MUTED, linewidth=look.pt(0.07), zorder=1)
+        else:
+            _draw_row(look, axes, place, row)
+            values += [row.value.speedup, row.value.low, row.value.high]
+    speedup_axis(look, axes, values, ems)
+    if beside:
+        axes.axhline(len(own) - 0.5, color=FAINT, linewidth=look.pt(0.1))
+    kind = look.say("{kind} speedup", kind=look.say(found.kind))
+    axes.set_xlabel(look.say("speedup") if grid.anchored else kind)
+
+    bars = look.say("Each bar is a toggle's speedup averaged over the orders of adding")
     if found.steps:
-        steps = look.say("The steps hold for this order of adding only")
-    keys: list[Artist] = [
-        *look.kind_keys(blind),
-        *[look.key(look.say("published"), "*")] * bool(blind.published),
-    ]
-    if blind.anchored:
-        hatched = {"fc": look.paper, "ec": look.ink, "hatch": _hatch(look), "lw": look.pt(0.1)}
-        keys.insert(0, Patch(label=look.say("anchored estimate"), **hatched))
+        bars = look.say("The steps hold for this order of adding only")
+    elif not ranked(found):
+        bars = look.say("Each bar is how many times slower the last cell is without one toggle")
+    how = look.say("Bars start at 1×, on a log axis")
+    if stacked:
+        how = look.say("Each bar starts where the one above ends, on a log axis")
+    keys: list[Artist] = [*look.kind_keys(grid), *look.published_keys([row for row in rows if row.published])]
+    if grid.anchored:
+        keys.insert(0, Patch(label=look.say("anchored estimate"), **_fill(look, found, look.ink)))
     return finish(
         look,
         axes,
         pd.concat(map(_data, rows)),
-        title=title,
-        how=look.say("Time falls from right to left, on a log axis"),
-        setting=[look.setting(found), *look.caveats(found), steps],
+        title=_title(look, found),
+        how=how,
+        setting=[look.setting(found), *look.caveats(found), bars],
         keys=keys,
     )
 
 
-def _hatch(look: Look) -> str:
-    return "/" * max(1, round(42 / look.pt(1)))
-
-
-def _time(found: Attribution, cell: Cell) -> str:
-    given = found.kind == "anchored" and cell.name in (found.start, found.end)
-    return f"{as_given(round(cell.us, 6))} µs" if given else micros(cell.us)
-
-
-def _path(look: Look, found: Attribution, told: bool) -> list[_Row]:
-    def cell_row(cell: Cell) -> _Row:
-        published = found.kind == "anchored" and cell.name in (found.start, found.end)
-        text = _time(found, cell) + f"\n{look.say('published')}" * published
-        return _Row(
-            look.cell_name(found, cell), text, found, nan, cell.us, cells=(cell,), published=published
+def _title(look: Look, found: Attribution) -> str:
+    ends = {"start": f"{_time(found, found.start)} µs", "end": f"{_time(found, found.end)} µs"}
+    total = {**ends, "speedup": speedup(found.total)}
+    if found.kind == "anchored":
+        return look.say("Where the published {speedup} comes from: {start} to {end}", **total)
+    if not (ranked(found) or found.steps):
+        return look.say("What removing each toggle costs")
+    if not isfinite(found.speedup):
+        return look.say("With a cell missing, only single steps are known")
+    if together := paying_together(found):
+        return look.say("{names} pay only together", names=" + ".join(together[0].toggles))
+    if found.verdict == "slower":
+        return look.say(
+            "From {start} to {end}, {slowdown} slower", **ends, slowdown=speedup(found.total.inverse)
         )
+    title = look.say("From {start} to {end}, a speedup of {speedup}", **total)
+    return title if found.verdict == "faster" else f"{title} ({look.say(found.verdict)})"
 
-    start, end, best = map(found.cell, (found.start, found.end, found.best))
-    steps: Sequence[tuple[str, Factor | Step]] = [(step.name, step) for step in found.steps] or ranked(found)
-    rows = [cell_row(start)]
-    for name, step in steps:
-        before = found.cell(step.cell).us * step.speedup if isinstance(step, Step) else rows[-1].to_us
-        label = f"+ {name}" if found.steps else factor_name(look, found, name)
-        text, claim = credit_label(look, step), found.claims.get(name, "")
-        if told and times(step.low) != times(step.high):
-            ends = look.say("{low} to {high}", low=times(step.low), high=times(step.high))
-            text = f"{credit_label(look, step, ' ')}\n{ends}"
+
+def _time(found: Attribution, name: str) -> str:
+    given = found.kind == "anchored" and name in (found.start, found.end)
+    return as_given(round(found.cell(name).us, 6)) if given else time_and_bounds(found.cell(name))[0]
+
+
+def _ranged(look: Look, text: str, value: Ratio, joint: str = "\n") -> str:
+    low, _, high = bounds(value).partition(" to ")
+    return text + joint + look.say("{low} to {high}", low=low, high=high) if high and low != high else text
+
+
+def _bars(look: Look, found: Attribution) -> list[_Row]:
+    """Toggles that pay only together share a bar: how they split it means nothing."""
+
+    def bar(label: str, name: str, text: str, value: Ratio, verdict: str = "") -> _Row:
+        claim = found.claims.get(name, "")
         # A claim is its author's text, so in another language it is shown only if the style translates it.
         note = look.style.words.get(claim, "" if look.style.translations else claim)
-        after, colour = before / step.speedup, look.colour(name)
-        rows.append(_Row(label, text, found, before, after, colour, note=note, verdict=step.verdict))
-    rows += [
-        _Row(name, look.say(factor.verdict), found, verdict=factor.verdict)
-        for name, factor in found.factors.items()
-        if caveat(factor)
-    ]
-    rows.append(cell_row(end))
-    if found.best_is_better and not found.steps:
-        moves = [look.say("add {name}", name=name) for name in best.on if name not in end.on]
-        moves += [look.say("drop {name}", name=name) for name in end.on if name not in best.on]
-        rows += [_Row(look.listed(moves), times(end.us / best.us), found, end.us, best.us), cell_row(best)]
-    return rows
+        return _Row(label, _ranged(look, text, value), found, value, look.colour(name), note, verdict)
+
+    if found.steps:
+        rows = []
+        for step in found.steps:
+            row = bar(f"+ {step.name}", step.name, credit_label(look, found, step, " "), step, step.verdict)
+            to_us = found.cell(step.cell).us
+            rows.append(replace(row, from_us=to_us * step.speedup, to_us=to_us))
+        return rows
+    if not ranked(found):
+        costs = [(name, f.left_out) for name, f in found.factors.items() if isfinite(f.left_out.speedup)]
+        return [bar(look.say("removing {name} costs", name=n), n, speedup(cost), cost) for n, cost in costs]
+    rows, joined = [], set()
+    for each in paying_together(found):
+        if isfinite(each.factor.speedup):
+            text = f"{speedup(each.factor)} {look.say('only together')}"
+            rows.append(replace(bar(" + ".join(each.toggles), "", text, each.factor), colour=MUTED))
+            joined.update(each.toggles)
+    for name, factor in ranked(found):
+        if (label := factor_name(look, found, name)) not in joined:
+            rows.append(bar(label, name, credit_label(look, found, factor, " "), factor, factor.verdict))
+    rows.sort(key=lambda row: -row.value.speedup)
+    idle = ((name, factor.verdict) for name, factor in found.factors.items() if caveat(factor))
+    return rows + [_Row(name, look.say(verdict), found, Ratio(), verdict=verdict) for name, verdict in idle]
 
 
-def _comparisons(look: Look, blind: Attribution, others: Sequence[Attribution], told: bool) -> list[_Row]:
-    """Other pairs of end times: the blind estimate beside the anchored, or the published beside ours."""
+def _between(look: Look, label: str, found: Attribution, end: str, value: Ratio) -> _Row:
+    """From the first cell to another."""
+    low_to_high = _ranged(look, "", value, "")
+    text = f"{speedup(value)} ({low_to_high})" if low_to_high else speedup(value)
+    text += f"\n{_time(found, found.start)} → {_time(found, end)} µs"
+    if not isfinite(value.speedup):
+        text = look.say("unknown")
+    return _Row(label, text, found, value, from_us=found.cell(found.start).us, to_us=found.cell(end).us)
 
-    def ends(label: str, found: Attribution, note: str) -> _Row:
-        start, end = found.cell(found.start), found.cell(found.end)
-        text = f"{number(start.us)} → {micros(end.us)}\n{times(found.speedup)}"
-        return _Row(label, text, found, start.us, end.us, cells=(start, end), note=note)
 
+def _total(look: Look, found: Attribution) -> _Row:
+    row = _between(look, look.say("total"), found, found.end, found.total)
+    note = " → ".join(look.cell_name(found, found.cell(name)) for name in (found.start, found.end))
+    return replace(row, note=note, published=found.kind == "anchored")
+
+
+def _comparisons(look: Look, grid: Attribution, others: Sequence[Attribution]) -> list[_Row]:
+    """Other totals: the unanchored estimate beside the anchored, or the published beside ours."""
     rows = []
-    if blind.anchored:
-        rows.append(ends(look.say("blind estimate"), blind, look.say("made without the published times")))
-    elif isfinite(blind.published_speedup):
-        us = {time.cell: time.us for time in blind.published}
-        start, end = us[blind.start], us[blind.end]
-        text = f"{as_given(start)} → {as_given(end)} µs\n{times(blind.published_speedup)}"
-        rows.append(_Row(look.say("published"), text, blind, start, end, published=True))
+    if grid.anchored:
+        row = _between(look, look.say("unanchored estimate"), grid, grid.end, grid.total)
+        rows.append(replace(row, note=look.say("made without the published times")))
+    elif isfinite(grid.published_speedup):
+        us = {time.cell: time.us for time in grid.published}
+        start, end, value = us[grid.start], us[grid.end], Ratio(grid.published_speedup)
+        text = f"{times(value.speedup)}\n{as_given(start)} → {as_given(end)} µs"
+        rows.append(_Row(look.say("published"), text, grid, value, from_us=start, to_us=end, published=True))
     for found in others:
         if isfinite(found.speedup):
-            note = look.say("the same two kernels, {kind}", kind=look.say(found.kind))
-            rows.append(ends(look.compiler(found), found, note))
+            row = _between(look, look.compiler(found), found, found.end, found.total)
+            rows.append(
+                replace(row, note=look.say("the same two kernels, {kind}", kind=look.say(found.kind)))
+            )
     return rows
+
+
+def _fill(look: Look, found: Attribution, colour: str) -> dict[str, Any]:
+    hatch = "/" * max(1, round(42 / look.pt(1))) if is_estimate(found) else None
+    return {"fc": look.paper if hatch else colour, "ec": colour, "lw": look.pt(0.12), "hatch": hatch}
+
+
+def _draw_bar(look: Look, axes: Axes, place: int, row: _Row, start: float) -> None:
+    width = start * (row.value.speedup - 1)
+    axes.barh(place, width, 0.5, left=start, zorder=0.9, **_fill(look, row.found, row.colour))
 
 
 def _draw_row(look: Look, axes: Axes, place: int, row: _Row) -> None:
+    value = row.value
+    if row.colour:
+        _draw_bar(look, axes, place, row, 1.0)
+    else:
+        axes.plot([1, value.speedup], [place] * 2, ":", color=MUTED, linewidth=look.pt(0.12), zorder=1)
     if row.published:
-        look.stars(axes, [row.from_us, row.to_us], [place] * 2)
-    elif row.cells:
-        values = [(cell.us, cell.low, cell.high) for cell in row.cells]
-        look.points(axes, row.found, [place] * len(values), values, look.ink)
-    if not isfinite(row.from_us):
-        return
-    if row.cells or row.published:
-        axes.plot([row.from_us, row.to_us], [place] * 2, ":", color=MUTED, linewidth=look.pt(0.12), zorder=1)
-        return
-    face, hatch = (look.paper, _hatch(look)) if is_estimate(row.found) else (row.colour, None)
-    how: dict[str, Any] = {"fc": face, "ec": row.colour, "hatch": hatch, "lw": look.pt(0.12), "zorder": 2}
-    axes.barh(place, row.to_us - row.from_us, 0.5, left=row.from_us, **how)
-    tip = 8 if row.to_us < row.from_us else 9
-    axes.plot(row.to_us, place, marker=tip, markersize=look.pt(0.5), color=row.colour, clip_on=False)
+        look.stars(axes, [value.speedup], [place])
+    else:
+        look.points(axes, row.found, [place], [(value.speedup, value.low, value.high)], look.ink)
 
 
 def _data(row: _Row) -> pd.DataFrame:
     values = {"step": row.label, "from_us": row.from_us, "to_us": row.to_us, "verdict": row.verdict}
+    values |= {"speedup": row.value.speedup, "low": row.value.low, "high": row.value.high}
     return frame(row.found, [{**values, "kind": "published"} if row.published else values])

@@ -10,7 +10,7 @@ import pytest
 from analysis.errors import AnalysisError
 from analysis.report.terminal import print_report
 from analysis.report.write import write_report
-from analysis.results import ToggleInfo
+from analysis.results import Caution, KernelTime, ToggleInfo
 from tests.analysis.synthetic import (
     estimated,
     exact,
@@ -19,6 +19,7 @@ from tests.analysis.synthetic import (
     ladder,
     levels,
     measured,
+    only,
     tangled,
 )
 
@@ -78,20 +79,21 @@ def test_the_answer_fits_one_screen(report, make):
     assert last.startswith("Report: ")
 
 
-def test_the_anchored_attribution_leads_with_the_blind_miss_beside_it(report):
+def test_the_anchored_attribution_leads_with_the_unanchored_miss_beside_it(report):
     out = report(tutorial())
     for name in ("terminal", "summary.md", "report.html", "attribution.json"):
         text = words(" ".join(json.loads(out[name])["finding"]) if name.endswith("json") else out[name])
-        assert text.index("Anchored to the published 1,500 and 10.4 µs") < text.index("Blind to those times")
-        assert "× too fast" in text
+        assert text.index("published 144×") < text.index("anchored to the published 1,500 and 10.4 µs")
+        assert "unanchored, the model gives 120× for the published 144×" in text
+        assert "blind" not in text.lower()
         assert "then compiler (reconstructed)" in text
     assert all(f"\n{cell} " in out["terminal"] for cell in ("baseline", "join+grid", "join+align+grid"))
     assert "removing costs" in out["terminal"]
-    assert "no blind test" in out["summary.md"]
+    assert "no fair test" in out["summary.md"]
     assert r"\newcommand{\AblateAnchoredSpeedup}{144" in out["macros.tex"]
 
 
-def test_the_json_stays_blind_and_gains_the_anchored_result(report):
+def test_the_json_stays_unanchored_and_gains_the_anchored_result(report):
     (result,) = json.loads(report(tutorial())["attribution.json"])["results"]
     (other,) = json.loads(report(tutorial("now"))["attribution.json"])["results"]
     anchored = result["anchored"]
@@ -109,7 +111,7 @@ def test_an_estimate_for_another_compiler_has_no_miss(report):
 
 def test_the_page_names_the_kernel_its_shape_and_its_toggles_and_says_the_setting_once(report):
     page = report(tutorial())["report.html"].partition("<body>")[2]
-    places = [page.index(text) for text in ("conv_update", "batch=32, dim=2048", CLAIM, "Anchored to")]
+    places = [page.index(text) for text in ("conv_update", "batch=32, dim=2048", "anchored to", CLAIM)]
     assert places == sorted(places)
     assert page.count("Estimated for Test NPU") == 1
 
@@ -126,11 +128,11 @@ def test_the_rest_is_behind_details(report):
 
 def test_compilers_stand_in_one_table_and_in_every_caption(report):
     out = report([tutorial("now"), tutorial()])
-    header = "| factor | then, anchored | then, blind | now |"
+    header = "| factor | then, anchored | unanchored | now compiler |"
     assert header in out["compilers.md"]
     assert header in out["summary.md"]
-    assert "Removing one from join+align+grid costs 12.0× for align" in out["summary.md"]
-    assert "factor then, anchored then, blind now" in words(out["terminal"])
+    assert "a card needs now compiler" in out["summary.md"]
+    assert "factor then, anchored unanchored now" in words(out["terminal"])
     assert all("now compiler" in text for name, text in out.items() if name.endswith("-now.tex"))
 
 
@@ -160,7 +162,7 @@ def test_a_ladder_gets_its_steps_and_the_cells_to_time_next(report):
     out = report(ladder(baseline=240, a=120, b=80))
     assert out["complete"]
     for name in ("terminal", "summary.md", "report.html"):
-        assert "a 2.00× and b 1.50×. The steps hold for this order only." in words(out[name])
+        assert "is a, at 2.00×. The steps hold for this order only, 1 of 2." in words(out[name])
         assert "also time b." in words(out[name])
         assert "unknown" not in out[name]
 
@@ -173,6 +175,38 @@ def test_labels_reach_sentences_and_tables_and_leave_the_json_alone(report):
     assert "join" not in out["summary.md"]
     assert "return x_ptr &lt; 1  # join+align" in out["report.html"]
     assert "Joined loads" not in out["attribution.json"]
+
+
+def test_a_caution_is_part_of_the_answer_in_every_output(report):
+    cautions = (Caution("small", "Line 3 is not timed."), Caution("other", "Not this."))
+    out = report(measured("ab", tangled("ab"), cautions=cautions))
+    assert "Line 3 is not timed." in json.loads(out["attribution.json"])["finding"]
+    for name in ("terminal", "summary.md", "report.html", "factors.tex"):
+        assert out[name].index("Line 3 is not timed.") < out[name].index("removing costs")
+        assert "Not this" not in out[name]
+
+
+def test_the_json_gains_orders_kernels_and_tuned_and_its_factors_keep_their_meaning(report):
+    extras = {"kernels": {("", "a"): (KernelTime("k", 2, 5.0),)}, "tuned": {("", "a"): {"BLOCK": 64}}}
+    results = exact("ab", independent({"a": 2, "b": 3}), **extras)
+    out = report(only(results, ["", "a", "ab"]))
+    (found,) = json.loads(out["attribution.json"])["results"]
+    assert (found["orders"]["count"], found["orders"]["of"], found["factors"]["b"]["speedup"]) == (1, 2, None)
+    assert found["orders"]["factors"]["b"].keys() == found["factors"]["b"].keys()
+    assert found["cells"][1]["kernels"] == [{"name": "k", "calls": 2, "us": 5.0, "rough": False}]
+    assert found["cells"][1]["tuned"] == {"BLOCK": 64}
+    assert r"\AblateOrdersFactorB}{3.00" in out["macros.tex"]
+    assert "BLOCK=64" in out["terminal"]
+    assert json.loads(report(only(results, ["", "ab"]))["attribution.json"])["results"][0]["orders"] is None
+
+
+def test_a_changes_lines_stand_beside_its_factor_and_stay_text(report):
+    diff = "-x = 1+a+2\n+````\n+</details><script>\x1b[2J\n"
+    out = report(exact([ToggleInfo("a", diff=diff)], independent({"a": 2})), labels={"a": "wide"})
+    fenced = "`````diff\n-x = 1+a+2\n+````\n+</details><script> [2J\n`````"
+    assert f"#### wide: imported 2.00×\n\n{fenced}" in out["summary.md"]
+    assert "+&lt;/details&gt;&lt;script&gt;" in out["report.html"].partition("wide: imported 2.00×")[2]
+    assert "100%" not in out["summary.md"]
 
 
 def test_a_label_renames_a_factor_with_levels(report):

@@ -31,6 +31,7 @@ from tests.analysis.synthetic import (
     workloads,
 )
 
+pytestmark = pytest.mark.slow
 SHORT = ("join", "pad", "cap", "fuse")
 CAVEATS = (Caveat("small", "join", "not identifiable", ""), Caveat("small", "cap", "no effect", ""))
 RUNS = {
@@ -118,8 +119,7 @@ def test_a_grids_figures_can_be_read(name):
         assert found.kind.capitalize() in words
         assert set(chart.data["kind"]) <= {found.kind, found.answer.kind, "published"}
         assert ("join: not identifiable" in words) == (name == "caveats")
-    assert {"cells", "factors"} <= set(charts)
-    assert ("main" in charts) == (name != "failed")
+    assert {"main", "cells", "factors"} <= set(charts)
     assert ("levels" in charts) == (name == "levels")
 
 
@@ -152,9 +152,10 @@ def test_the_figure_across_grids_can_be_read(runs):
 def test_the_main_figure_goes_from_one_published_time_to_the_other_and_shows_the_other_compiler():
     charts = drawn(attribute_runs([under("new"), RUNS["anchored"]()]))
     chart, words = charts["main"]
-    assert all(text in words for text in ("1,100 µs", "14 µs", "blind estimate", "new compiler"))
+    assert all(text in words for text in ("1,100 µs", "14 µs", "unanchored estimate", "new compiler"))
     steps = chart.data.query("kind == 'anchored' and verdict != ''")
-    assert (steps["from_us"] / steps["to_us"]).prod() == pytest.approx(1100 / 14)
+    assert steps["speedup"].prod() == pytest.approx(1100 / 14)
+    assert steps[["from_us", "to_us"]].isna().all(axis=None)
     assert set(charts["compilers"][0].data["compiler"]) == {"old", "new"}
 
 
@@ -209,14 +210,14 @@ def test_files_keep_text_as_text_and_have_no_type_3_font():
 def test_a_style_file_sets_size_font_colours_and_words(tmp_path):
     (tmp_path / "ours.toml").write_text(
         'base = "paper"\nwidth = 5\nfont = "DejaVu Serif"\nfont_size = 9\n[colours]\njoin = "#123456"\n'
-        '[words]\nmeasured = "timed"\n"time (µs)" = "latency $x$ [us]"\n',
+        '[words]\nmeasured = "timed"\nspeedup = "gain $x$ [us]"\n',
         encoding="utf-8-sig",
     )
     found = attributed(RUNS["one"]())
     picture = Exporter([found], wide=False, style=load_style(tmp_path / "ours.toml")).grid(found, "")[0]
     svg = picture.files["svg"].decode()
     assert picture.width_inches == 5
-    assert all(text in svg for text in ("DejaVu Serif", "9px", "#123456", "timed latency $x$ [us]"))
+    assert all(text in svg for text in ("DejaVu Serif", "9px", "#123456", "timed gain $x$ [us]"))
 
 
 @pytest.mark.parametrize(
@@ -228,7 +229,7 @@ def test_a_style_file_sets_size_font_colours_and_words(tmp_path):
         ("width = ", "no valid TOML"),
         ('font = "Nonesuch"', "not installed"),
         ('colours = {join = "bluish"}', "'bluish' is unknown"),
-        ('words = {"add {name}" = "plus {nom}"}', "blank"),
+        ('words = {"factor of {name}" = "plus {nom}"}', "blank"),
     ],
 )
 def test_a_bad_style_names_its_cause(tmp_path, text, cause):

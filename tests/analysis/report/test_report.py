@@ -15,6 +15,7 @@ from analysis.report.write import write_report
 from analysis.results import Caveat, ToggleInfo
 from tests.analysis.synthetic import LONG, estimated, exact, failing, measured, tangled, workloads
 
+pytestmark = pytest.mark.slow
 MARKUP = ("<script>x</script>", "=1+$\\frac$_%#&", "[red]a|b*[/]\x1b[2J")
 
 
@@ -79,7 +80,7 @@ def test_each_figure_comes_in_every_format_with_embedded_fonts(report):
 def test_the_page_opens_with_the_finding_needs_no_network_and_shows_markup_as_text(report):
     page = Page(report.folder / "report.html")
     finding = json.loads(report.json)["finding"]
-    setting, opening = finding[0].split(". ", 1)
+    opening, *_, setting = finding
     assert (
         page.text.index(setting)
         < page.text.index(opening)
@@ -87,7 +88,7 @@ def test_the_page_opens_with_the_finding_needs_no_network_and_shows_markup_as_te
         < page.text.index("return x_ptr < 1")
     )
     assert page.tags.isdisjoint({"script", "i", "link"})
-    assert len(page.links) >= 5
+    assert len(page.links) >= 4
     assert all(link.startswith("data:") for link in page.links)
 
 
@@ -116,7 +117,7 @@ def test_markdown_keeps_its_columns(report):
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_tables_and_macros_compile(report, tmp_path, no_plotting):
-    names = ("x2", "x_2", "X2", *LONG[:3])
+    names = ("x2", "x_2", "X2", "\N{GREEK SMALL LETTER ALPHA}≥½→Ω✓é²Ж🚀", *LONG[:2])
     other = write_report(workloads(names, 2), tmp_path / "other")
     for folder in (report.folder, other.folder):
         inputs = "".join(

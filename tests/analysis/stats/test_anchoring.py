@@ -47,6 +47,7 @@ def factors(found):
     return np.array([[f.speedup, f.low, f.high] for f in found.factors.values()]).T
 
 
+@pytest.mark.slow
 def test_anchoring_comes_nearer_the_truth_and_its_ranges_hold_it():
     errors, inside = [], []
     for true_us in times_us(np.random.default_rng(99), 40):

@@ -43,6 +43,7 @@ def runs(draw):
     return replace(results, caveats=tuple(Caveat("note", *item, "Why.") for item in caveats.items()))
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(runs())
 def test_the_report_holds_together(tmp_path_factory, results):
@@ -52,7 +53,7 @@ def test_the_report_holds_together(tmp_path_factory, results):
     print_report(report, details=True)
     assert not re.search(r"\b(nan|inf|None)\b", (report.folder / "report.html").read_text(encoding="utf-8"))
     document = json.loads(report.json)
-    assert 1 <= len(document["finding"]) <= 5
+    assert 1 <= len(document["finding"]) <= 9
     for result in document["results"]:
         factors = [f for f in result["factors"].values() if f["verdict"] != "not identifiable"]
         if result["speedup"] and all(factor["speedup"] for factor in factors):

@@ -4,8 +4,8 @@ from math import isnan, prod
 import numpy as np
 import pytest
 
-from analysis.report.finding import firm_order, leader
 from analysis.report.notes import firmness_notes
+from analysis.report.ranking import firm_order, leader, tiers
 from tests.analysis.synthetic import attributed, estimated, failing, independent, measured
 
 TIME_US = independent({"a": 4, "b": 4.5, "c": 1.5})
@@ -45,9 +45,8 @@ def test_orderings(results, found):
 
 def test_only_what_is_firm_of_an_order_is_claimed(found):
     assert leader(found) == ""
-    assert firm_order(found) == (
-        "a and b each buy more than c; whether a or b buys more is within the model's error."
-    )
+    assert tiers(found) == [["a", "b"], ["c"]]
+    assert firm_order(found) == "Whether a or b buys more is within the model's error."
 
 
 @pytest.mark.parametrize(("remainder", "firm"), [("", False), ("a wider tile", True)])
@@ -58,9 +57,7 @@ def test_an_order_must_hold_in_every_rewording_but_not_in_a_part_of_a_toggle(rem
     assert (ordering.larger, ordering.smaller, ordering.fraction, ordering.firm) == ("c", "b", 1, firm)
     assert leader(found) == "a"
     assert firm_order(found) == (
-        "The order a > c > b is firm."
-        if firm
-        else "a buys more than c and b; whether c or b buys more depends on how c is written."
+        "The order a > c > b is firm." if firm else "Whether c or b buys more depends on how c is written."
     )
 
 

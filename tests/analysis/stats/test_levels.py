@@ -28,7 +28,7 @@ def test_factors_run_from_the_baseline_to_the_fastest_cell():
     assert (found.factors["TILE"].level, found.levels) == (512, {"TILE": (256, 512, 1024)})
     assert {cell.name: cell.us for cell in found.cells} == {name or "baseline": us[name] for name in us}
     assert found.cell("TILE=1024").levels == {"FUSE": False, "TILE": 1024}
-    assert "the fastest cell, FUSE+TILE=512, takes 50.0 µs" in sentences(found)[0]
+    assert "The fastest cell, FUSE+TILE=512, is 20.0× faster: 50.0 µs" in sentences(found)[0]
     assert levels_table(found).rows == (
         ("FUSE=False", "1,000", "250", "100"),
         ("FUSE=True", "500", "*50.0", "90.0"),
@@ -61,14 +61,14 @@ def test_a_level_that_failed_does_not_void_the_rest():
 def test_a_gap_on_the_way_to_the_fastest_cell_is_not_filled_in():
     found = attributed(failing(exact(TOGGLES, TIME_US), "`TILE=512` == 1 and FUSE == 0"))
     assert (found.end, found.best, found.best_is_better) == ("FUSE+TILE=1024", "FUSE+TILE=512", True)
-    assert "The factors stop short of it" in sentences(found)[-1]
+    assert "1 of the 2 orders" in sentences(found.leading)[-1]
     assert speedups(found) == pytest.approx({"FUSE": 2, "TILE": 1.5})
 
 
 def test_without_a_baseline_the_fastest_cell_is_still_named():
     found = attributed(failing(exact(TOGGLES, TIME_US), "`TILE=512` + `TILE=1024` == 0"))
     assert isnan(found.speedup)
-    assert sentences(found)[0].endswith("The fastest cell is FUSE+TILE=512, at 167 µs.")
+    assert "The fastest cell is FUSE+TILE=512, at 167 µs." in sentences(found)
 
 
 def test_without_any_time_no_factor_gets_a_number():

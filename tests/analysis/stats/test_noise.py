@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from analysis.report.finding import finding
+from analysis.report.answer_tables import factors_table
+from analysis.report.finding import sentences
 from analysis.report.notes import notes
 from analysis.stats.contrasts import Cube, Samples
 from tests.analysis.synthetic import attributed, exact, independent, measured
@@ -63,17 +64,18 @@ def test_no_shares_where_they_would_be_absurd(factors, why):
     found = attributed(measured("ab", independent(factors)))
     assert all(isnan(factor.share) and isnan(factor.saved.share) for factor in found.factors.values())
     assert any(why in note for note in notes(found))
-    assert "%)" not in finding(found)[1]
+    assert "share" not in factors_table(found).header
 
 
 def test_a_small_loss_keeps_its_share_and_is_called_a_loss():
     found = attributed(measured("ab", independent({"a": 10, "b": 0.9}), noise=0))
-    assert "The gain is a 10.0× (105%); the loss is b 0.900× (−5%)" in finding(found)[1]
-    assert finding(found)[-1].startswith("The fastest cell is a, at 100 µs: 1.11×")
+    assert [row[3] for row in factors_table(found).rows] == ["105%", "−5%", ""]
+    assert sentences(found)[1] == "b slows it down."
+    assert sentences(found)[-1].startswith("The fastest cell is a, at 100 µs: 1.11×")
 
 
 def test_a_total_below_one_is_called_a_slowdown():
-    assert "a slowdown" in finding(attributed(measured("a", independent({"a": 0.5}))))[0]
+    assert "× slower" in sentences(attributed(measured("a", independent({"a": 0.5}))))[0]
 
 
 def test_a_single_block_has_no_intervals_and_says_so():

@@ -28,7 +28,7 @@ def test_a_toggle_that_requires_another_is_a_gain_on_top():
     assert [gain.on_top_of for gain in found.gains.values()] == ["a+b", "a+b+c"]
     assert (found.speedup, found.best, found.lacking) == (pytest.approx(6), "a+b+c+d", ())
     assert "The fastest cell is a+b+c+d, at 4.76 µs: 35.0× as fast as a+b." in finding(found)
-    assert finding(found)[1].endswith("; on top of those, c gives 5.00× and d gives 7.00×.")
+    assert "On top of a+b, c gives 5.00× and d gives 7.00×." in finding(found)
 
 
 def test_a_gain_is_taken_without_the_toggles_that_it_excludes():
@@ -95,7 +95,7 @@ def test_a_cell_without_a_time_is_named_and_never_filled_in(status):
     assert not found.effects
     assert (found.speedup, found.factors["a"].alone.speedup) == pytest.approx((30, 2))
     assert isnan(found.factors["b"].left_out.speedup)
-    assert f"no time for a+c ({status})" in finding(found)[-1]
+    assert f"a time for a+c ({status.replace('missing', 'not timed')})" in " ".join(finding(found.leading))
 
 
 @pytest.mark.parametrize("role", ["cell", "control"])

@@ -1,0 +1,91 @@
+"""What an operation's run adds to its times: each cell's kernels, and its speed beside a copy's."""
+
+from math import isfinite, nan
+
+from analysis.formats import listed, number, percent
+from analysis.report.printing import Table, table
+from analysis.stats.records import Attribution, Cell
+
+_LONGEST_NAME = 44
+_MOST_KERNELS = 8
+# A cell that only reads can beat a copy by a little. One that beats it by more does not move all its bytes.
+_MOST_OVER_A_COPY = 1.15
+_ABOUT_KERNELS = "Kernels are timed one by one, so their times need not add up to the cell's."
+
+
+def kernels_table(found: Attribution) -> Table:
+    rows = [
+        [
+            cell.name,
+            kernel.name,
+            f"{kernel.calls:,}",
+            number(kernel.us),
+            percent(kernel.us / (sum(each.us for each in cell.kernels) or nan)),
+            "rough estimate" if kernel.rough else "",
+        ]
+        for cell in found.cells
+        for kernel in cell.kernels
+    ]
+    header = ["cell", "kernel", "calls", f"{found.kind} µs", "share", "note"]
+    return table("kernels", "Time by kernel", _ABOUT_KERNELS, header, rows if _split(found) else [], [1, 5])
+
+
+def end_kernels_table(found: Attribution) -> Table:
+    """The baseline against the end cell, with the kernels that take longest first."""
+    ends = [cell for cell in map(found.cell, dict.fromkeys((found.start, found.end))) if cell.kernels]
+    columns = [{kernel.name: kernel for kernel in cell.kernels} for cell in ends]
+    longest = sorted((kernel for cell in ends for kernel in cell.kernels), key=lambda kernel: -kernel.us)
+    names = list(dict.fromkeys(kernel.name for kernel in longest))
+
+    def entry(name: str, column: int) -> str:
+        if not (kernel := columns[column].get(name)):
+            return ""
+        marks = [f"{kernel.calls:,} calls" if kernel.calls > 1 else "", "rough" if kernel.rough else ""]
+        return number(kernel.us) + (f" ({', '.join(filter(None, marks))})" if any(marks) else "")
+
+    rows = [[_short(name), *(entry(name, i) for i in range(len(ends)))] for name in names[:_MOST_KERNELS]]
+    if rest := names[_MOST_KERNELS:]:
+        sums = (sum(kernel.us for kernel in cell.kernels if kernel.name in rest) for cell in ends)
+        rows.append([f"({len(rest)} more)", *map(number, sums)])
+    header = [f"{found.kind} µs by kernel", *(cell.name for cell in ends)]
+    return table("end-kernels", "Time by kernel", _ABOUT_KERNELS, header, rows if _split(found) else [])
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."
+
+
+def _split(found: Attribution) -> bool:
+    """Whether the kernels say more than the cells' times do."""
+    kernels = [kernel for cell in found.cells for kernel in cell.kernels]
+    return len({kernel.name for kernel in kernels}) > 1 or any(k.calls > 1 or k.rough for k in kernels)
+
+
+def rough_shares(found: Attribution) -> str:
+    shares = [
+        f"{percent(rough_us / sum(kernel.us for kernel in cell.kernels))} of {cell.name}"
+        for cell in found.cells
+        if (rough_us := sum(kernel.us for kernel in cell.kernels if kernel.rough))
+    ]
+    return f"Rough estimates, made from bytes alone, are {listed(shares, 3)}." if shares else ""
+
+
+def gigabytes_a_second(cell: Cell) -> tuple[float, float]:
+    """Of the cell and of a copy. The cell's is unknown if it cannot be moving all of its tensors."""
+    size, copy_us = (cell.facts.get(name) or nan for name in ("tensor_bytes", "copy_time"))
+    own = nan if copy_us > _MOST_OVER_A_COPY * cell.us else size / cell.us / 1000
+    return own, size / copy_us / 1000
+
+
+def bandwidth(found: Attribution) -> str:
+    if not found.best:
+        return ""
+    own, copy = gigabytes_a_second(found.cell(found.best))
+    if not isfinite(copy):
+        return ""
+    if not isfinite(own):
+        return f"{found.best} beats a copy of its tensors, so it may touch only part of them: it has no GB/s."
+    return (
+        f"{found.best} moves {'an estimated ' if found.kind == 'estimated' else ''}{number(own)} GB/s and a "
+        f"copy {number(copy)}, counting each input and result once."
+    )

@@ -1,0 +1,78 @@
+"""The finding about several workloads of one setting."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
+from math import isfinite
+
+from analysis.formats import listed, plural
+from analysis.report.captions import change, workload_names
+from analysis.report.finding import dependence_claim, not_needed, sentences
+from analysis.report.notes import once_each
+from analysis.report.ranking import leader, ranked
+from analysis.stats.records import Attribution
+
+_MOST_NAMED = 5
+
+
+def sweep_sentences(series: Sequence[Attribution]) -> list[str]:
+    names = workload_names(series)
+    coupled = once_each(series, lambda found: [f"{dependence_claim(each)}." for each in found.dependences])
+    said = [_totals(series, names), *once_each(series, lambda found: [not_needed(found)])[:2], *coupled[:2]]
+    leaders = [leader(found) if len(ranked(found)) > 1 else "" for found in series]
+    if all(leaders):
+        said.append(f"The largest factor {_by_workload(leaders, names)}.")
+    elif any(leaders):
+        wins = listed([f"{name} in {count}" for name, count in Counter(filter(None, leaders)).most_common()])
+        said.append(f"The largest factor is {wins} of them.")
+    said.append(_best_by_workload(series, names))
+    said += [f"At {found.workload}: {' '.join(sentences(found))}" for found in series if found.anchored]
+    return list(filter(None, said))
+
+
+def _totals(series: Sequence[Attribution], names: Sequence[str]) -> str:
+    known = [
+        (found.total, name) for found, name in zip(series, names, strict=True) if isfinite(found.speedup)
+    ]
+    if not known:
+        return "No total is known."
+    known.sort(key=lambda item: item[0].speedup)
+    (least, at_least), (most, at_most) = ((change(total), name) for total, name in (known[0], known[-1]))
+    extent = most if least == most else f"from {least} ({at_least}) to {most} ({at_most})"
+    first = series[0]
+    end = "the fastest cell" if first.levels else "the new version" if first.diffs else first.end
+    verb = "is estimated to be" if first.kind == "estimated" else "is"
+    return f"Over {plural(len(known), 'workload')}, {end} {verb} {extent} than {first.start}."
+
+
+def steady_bests(series: Sequence[Attribution]) -> list[str]:
+    """Each workload's fastest cell. A change that noise alone could make is none."""
+    bests = [found.best for found in series]
+    always = set.intersection(*({c.name for c in found.cells if c.near_best} for found in series))
+    if always and series[0].design != "draws":
+        return [max(sorted(always), key=bests.count)] * len(bests)
+    return bests
+
+
+def _best_by_workload(series: Sequence[Attribution], names: Sequence[str]) -> str:
+    timed = [(found, name) for found, name in zip(series, names, strict=True) if found.best]
+    if not timed:
+        return ""
+    bests = steady_bests([found for found, _ in timed])
+    if bests != [found.best for found, _ in timed]:
+        return f"{bests[0]} is the fastest cell throughout, or within the noise of it."
+    tied = any(sum(cell.near_best for cell in found.cells) > 1 for found, _ in timed)
+    doubt = ", though in places another may be as fast" if tied else ""
+    return f"The fastest cell {_by_workload(bests, [name for _, name in timed])}{doubt}."
+
+
+def _by_workload(winners: Sequence[str], workloads: Sequence[str]) -> str:
+    """'is a at n=1 to n=8, then b at n=16'."""
+    pairs = groupby(zip(winners, workloads, strict=True), key=lambda pair: pair[0])
+    stretches = [(winner, [name for _, name in same]) for winner, same in pairs]
+    if len(stretches) == 1:
+        return f"is {winners[0]} throughout"
+    if len(stretches) > _MOST_NAMED:
+        return f"changes {len(stretches) - 1} times"
+    parts = (f"{won} at {listed(at) if len(at) < 3 else f'{at[0]} to {at[-1]}'}" for won, at in stretches)
+    return f"is {', then '.join(parts)}"
