@@ -46,9 +46,9 @@ class Comparison(LauncherSubject):
         self.old = old_version(str(settings.since), [launcher, *in_new])
         edited = self.old.edited()
         if launcher in edited:
-            edited[launcher] = with_function(edited[launcher], as_text(launcher), function)
+            edited[launcher] = with_function(edited[launcher], as_text(launcher.read_bytes()), function)
         in_old = self._executed("old", edited)
-        new = {path: as_text(path) for path in {*in_new, *in_old} if path.is_file()}
+        new = {path: as_text(path.read_bytes()) for path in {*in_new, *in_old} if path.is_file()}
         # A file that the old version imports and never had, such as the launcher's, is the same in both.
         old = {path: edited.get(path, new.get(path)) for path in {*in_old, *(new.keys() & self.old.files)}}
         self.diff = Diff(self._relative(old), self._relative(new))
@@ -56,10 +56,11 @@ class Comparison(LauncherSubject):
         self.named = named_changes(settings.change or (), self.diff.hunks, self.reserved)
         reached = reached_hunks(self.diff, self._relative(in_old), self._relative(in_new))
         self.ties = Ties(self.diff, reached, list(self.named.values()))
-        aside = self.ties.set_aside
-        self.notes = (
-            [f"Set aside, as this workload never reaches them: {self.in_words(aside)}."] if aside else []
-        )
+        self.notes = []
+        if self.ties.set_aside:
+            self.notes.append(
+                f"Set aside, as no workload reaches them: {self.in_words(self.ties.set_aside)}."
+            )
         if not self.ties.units:
             raise InputError(
                 f"No code that {function} runs has changed since {settings.since}. Comments and formatting "
@@ -116,9 +117,8 @@ class DiffSubject(Comparison):
         found = Search(self.diff.hunks, self.ties, self._trial).run()
         names = names_of(found.changes, self.diff.hunks, self.named, self.reserved)
         self._changes = dict(zip(names, found.changes, strict=True))
-        toggles = tuple(
-            self._toggle(name, [names[i] for i in sorted(found.requires[n])]) for n, name in enumerate(names)
-        )
+        requires = [[names[index] for index in sorted(each)] for each in found.requires]
+        toggles = tuple(map(self._toggle, names, requires))
         chosen, possible = cells_to_time(found.requires)
         held_on = self.choices.grid.held_on
         self._cautions = tuple(self._to_say(found, len(chosen), possible))
@@ -155,13 +155,11 @@ class DiffSubject(Comparison):
                 if call.overlay in (_overlay(self._texts(on)) for on in (frozenset(), self._everything)):
                     raise
                 status = "" if isinstance(failure, Unsupported) else f"{failure.status}: "
-                self._refused[key] = Unsupported(
-                    f"this part of the diff does not work alone ({status}{failure})"
-                )
+                self._refused[key] = Unsupported(f"these changes fail without the rest ({status}{failure})")
         raise self._refused[key]
 
     def _trial(self, on: Hunks) -> bool:
-        name = "the new version" if on == self._everything else self.in_words(on - self.ties.set_aside)
+        name = "the new version" if on == self._everything else in_words(on - self.ties.set_aside)
         for workload in self.outline.workloads:
             old = self.call(workload, self.choices.grid.held_on, self.tunings()[0])
             try:
@@ -181,17 +179,14 @@ class DiffSubject(Comparison):
     def _to_say(self, found: Split, cells: int, possible: int) -> Iterator[str]:
         if len(found.changes) == 1 and not self.named:
             yield (
-                "This diff is one change: no part of it that was tried works without the rest. To split it, "
-                "write a version in between and compare it with each end, or name hunks that work alone with "
-                "--change. `ablate toggles` numbers them."
+                "This diff is one change, as a total rewrite is: no part was found to work without the rest. "
+                "To split it, write a version in between and compare that with each end, or name hunks that "
+                "work alone with --change. `ablate toggles` numbers them."
             )
         elif not found.complete:
             yield "The search was cut short, so a change may hold several. To split one, use --change."
-        if found.found > len(found.changes):
-            yield (
-                f"The diff has {found.found} changes and a study takes {MAX_TOGGLES}, so neighbours were "
-                "joined. To group them yourself, use --change."
-            )
+        if found.joined:
+            yield f"The diff has over {MAX_TOGGLES} parts, so neighbours were joined. --change can choose."
         if cells < possible:
             yield f"{cells} of {possible:,} cells were timed. For all of them, join changes with --change."
 
@@ -221,11 +216,9 @@ class DiffSubject(Comparison):
         found = attribute_runs(read_results(recorder.folder, recorder.manifest, recorder.records))
         needed = {name for each in found if each.enough for name in each.cell(each.enough).on}
         kept = [name for name in self._changes if name in needed]
-        for file, version, sources in (
-            ("fastest.patch", "old", self.diff.old),
-            ("trim.patch", "new", self.diff.new),
-        ):
-            if kept and (text := patch(sources, self.diff.sources(self._hunks(kept)))):
+        best = self.diff.sources(self._hunks(kept))
+        for file, version in (("fastest.patch", "old"), ("trim.patch", "new")):
+            if kept and (text := patch(getattr(self.diff, version), best)):
                 write_bytes(recorder.folder, file, text.encode())
                 say(f"{file}, in the run folder, turns the {version} version into {cell_name(kept)}.")
 

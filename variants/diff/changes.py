@@ -1,6 +1,7 @@
 """What the user reads and types: each change's name, its hunks in words, and `--change`."""
 
 import ast
+import itertools
 import keyword
 import re
 from collections import Counter
@@ -47,7 +48,7 @@ def names_of(
 ) -> list[str]:
     names: list[str] = []
     for change in changes:
-        given = "_and_".join(name for name, numbers in named.items() if numbers & change)
+        given = "_and_".join(name for name, numbers in named.items() if numbers & change)[:40]
         own = [hunks[number] for number in sorted(change)]
         word = _telling_word(own)
         ideas = [word, f"{word}_in_{own[0].place.strip('_')}", f"{word}_{min(change)}", f"hunk_{min(change)}"]
@@ -81,17 +82,13 @@ def _is_name(word: str) -> bool:
     return word.isidentifier() and not keyword.iskeyword(word) and word not in LIBRARIES
 
 
-def in_words(numbers: Iterable[int], hunks: Mapping[int, Hunk]) -> str:
-    """Such as "hunks 1, 3-5 in gate_kernel, gated"."""
-    runs: list[list[int]] = []
-    for number in sorted(numbers):
-        if not runs or runs[-1][-1] != number - 1:
-            runs.append([])
-        runs[-1].append(number)
-    spans = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
-    places = list(dict.fromkeys(hunks[number].place for run in runs for number in run))
-    noun = "hunk" if sum(map(len, runs)) == 1 else "hunks"
-    return f"{noun} {', '.join(_first_few(spans, 12))} in {', '.join(_first_few(places, 6))}"
+def in_words(numbers: Iterable[int], hunks: Mapping[int, Hunk] | None = None) -> str:
+    """Such as "hunks 1, 3-5", and with `hunks`, "in gate_kernel, gated" after that."""
+    ordered = sorted(numbers)
+    runs = [[n for _, n in run] for _, run in itertools.groupby(enumerate(ordered), lambda at: at[1] - at[0])]
+    spans = ", ".join(_first_few([f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs], 12))
+    places = ", ".join(_first_few(list(dict.fromkeys(hunks[n].place for n in ordered)), 6)) if hunks else ""
+    return f"{'hunks' if ordered[1:] else 'hunk'} {spans}" + (f" in {places}" if places else "")
 
 
 def signed_lines(hunk: Hunk) -> Sequence[str]:

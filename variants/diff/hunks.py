@@ -5,14 +5,14 @@ from __future__ import annotations
 import ast
 import heapq
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from typing import Any
 
 from variants.diff.lines import FUNCTIONS, Line
 
-ALIKE = 0.6  # from this likeness on, one thing is taken for an edit of the other
+_ALIKE = 0.6  # from this likeness on, one thing is taken for an edit of the other
 _MAX_COMPARISONS = 20_000
 
 
@@ -52,10 +52,6 @@ class Pair:
         return not self.old or not self.new or self.old.meaning != self.new.meaning
 
 
-def likeness(old: Sequence[str], new: Sequence[str]) -> float:
-    return SequenceMatcher(None, old, new, autojunk=False).ratio()
-
-
 def paired_lines(old: Line, new: Line) -> list[Pair]:
     """Every line of two files, in an order that holds both."""
     pairs = list(_members(old, new))
@@ -64,38 +60,27 @@ def paired_lines(old: Line, new: Line) -> list[Pair]:
 
 
 def _members(old: Line, new: Line) -> Iterator[Pair]:
-    """Of a file or class. A function is compared with its namesake wherever that is, or with its like."""
-    olds, news = (
-        [list(group) for _, group in itertools.groupby(side.body, lambda line: line.statement)]
-        for side in (old, new)
+    """Of a file or class. A function is compared with its namesake, wherever that stands."""
+    olds, news = _statements(old), _statements(new)
+    places = {_identity(member): place for place, member in enumerate(news) if member[-1].is_a(*FUNCTIONS)}
+    kept = iter(
+        sorted((each for each in olds if _identity(each) in places), key=lambda m: places[_identity(m)])
     )
-    aligned = _aligned(olds, news, _identity, lambda a, b: _line_likeness(a[-1], b[-1]) * _is_plain(a, b))
-    gone = [a for a, b in aligned if not b and a[-1].is_a(*FUNCTIONS, ast.ClassDef)]
-    for score in (lambda a, b: _identity(a) == _identity(b), _body_likeness):
-        for index, (a, b) in enumerate(aligned):
-            like = max(gone, key=lambda each: score(each, b)) if gone and b and not a else None
-            if like and type(like[-1].statement) is type(b[-1].statement) and score(like, b) >= ALIKE:
-                gone.remove(like)
-                aligned[aligned.index((like, None))], aligned[index] = (None, None), (like, b)
-    for a, b in aligned:
+    olds = [next(kept) if _identity(member) in places else member for member in olds]
+    for a, b in _aligned(olds, news, _identity, lambda a, b: _line_likeness(a[-1], b[-1])):
         if a and b and all(side[-1].is_a(ast.ClassDef) and side[-1].body for side in (a, b)):
             yield from _statement(a, b)
             yield from _members(a[-1], b[-1])
-        elif a or b:
+        else:
             yield from _statement(*([each for line in side or () for each in line.walk()] for side in (a, b)))
+
+
+def _statements(block: Line) -> list[list[Line]]:
+    return [list(group) for _, group in itertools.groupby(block.body, lambda line: line.statement)]
 
 
 def _identity(member: list[Line]) -> str:
     return getattr(member[-1].statement, "name", None) or member[0].meaning
-
-
-def _is_plain(*members: list[Line]) -> bool:
-    return not any(hasattr(member[-1].statement, "name") for member in members)
-
-
-def _body_likeness(*members: list[Line]) -> float:
-    old, new = ([line.meaning for line in member[-1].walk()][1:] for member in members)
-    return likeness(old, new)
 
 
 def _statement(olds: list[Line], news: list[Line]) -> list[Pair]:
@@ -108,9 +93,8 @@ def _statement(olds: list[Line], news: list[Line]) -> list[Pair]:
                 pair.hunk = shared
             elif pair.differs:
                 _edit(pair)
-    for first, second in itertools.combinations(
-        [p for p in pairs if len(p.lines) == 1 and p.lines[0].body], 2
-    ):
+    headers = [pair for pair in pairs if len(pair.lines) == 1 and pair.lines[0].body]
+    for first, second in itertools.combinations(headers, 2):
         if first.lines[0].statement is second.lines[0].statement:  # an `else` goes with its `if`
             for pair in [each for each in pairs if each.hunk is second.hunk]:
                 pair.hunk = first.hunk
@@ -130,16 +114,16 @@ def _edit(pair: Pair) -> None:
 def _line_likeness(old: Line, new: Line) -> float:
     if bool(old.body) != bool(new.body) or list(map(type, old.nodes)) != list(map(type, new.nodes)):
         return 0
-    if old.binds != new.binds and old.is_a(ast.Assign, ast.Import) and not {*old.binds} & {*new.binds}:
+    if old.is_a(ast.Assign, ast.Import) and (old.binds or new.binds) and not {*old.binds} & {*new.binds}:
         return 0
-    same_role = old.is_a(*FUNCTIONS, ast.Return) or (bool(old.binds) and old.binds == new.binds)
-    return likeness(old.words, new.words) + (ALIKE if same_role else 0)
+    same_role = old.is_a(ast.Return) or (bool(old.binds) and old.binds[:1] == new.binds[:1])
+    return SequenceMatcher(None, old.words, new.words, autojunk=False).ratio() + (_ALIKE if same_role else 0)
 
 
 def _argument_likeness(old: Line, new: Line) -> float:
     if old.is_a(ast.keyword) or new.is_a(ast.keyword):
         return old.words[:2] == new.words[:2]
-    return ALIKE + likeness(old.text, new.text)
+    return _ALIKE + SequenceMatcher(None, old.text, new.text).ratio()
 
 
 def _aligned(
@@ -154,11 +138,8 @@ def _aligned(
             # The deeper line goes first, so that it stays in its block.
             return list(heapq.merge(*sides, key=lambda each: -len(getattr(each[0] or each[1], "indent", ""))))
         i, j = max(inside, key=scores.__getitem__)
-        before, after = (
-            (range(left.start, i), range(right.start, j)),
-            (range(i + 1, left.stop), range(j + 1, right.stop)),
-        )
-        return [*between(*before), (olds[i], news[j]), *between(*after)]
+        before = between(range(left.start, i), range(right.start, j))
+        return [*before, (olds[i], news[j]), *between(range(i + 1, left.stop), range(j + 1, right.stop))]
 
     aligned: list[tuple[Any, Any]] = []
     matcher = SequenceMatcher(None, list(map(key, olds)), list(map(key, news)), autojunk=False)
@@ -167,7 +148,7 @@ def _aligned(
             aligned += zip(olds[a:b], news[c:d], strict=True)
             continue
         places = itertools.product(range(a, b), range(c, d)) if (b - a) * (d - c) < _MAX_COMPARISONS else ()
-        scores = {(i, j): value for i, j in places if (value := score(olds[i], news[j])) >= ALIKE}
+        scores = {(i, j): value for i, j in places if (value := score(olds[i], news[j])) >= _ALIKE}
         aligned += between(range(a, b), range(c, d))
     return aligned
 
@@ -184,10 +165,7 @@ def _mark_ends(pairs: list[Pair]) -> None:
                     break
                 end += 1
         elif any((each.old if ends[0] < end else each.new) for each in pairs[min(ends) + 1 : end + 1]):
-            pair.hunk, pair.pieces, pair.ends = (
-                Hunk(),
-                [],
-                (ends[0], ends[1]),
-            )  # a line crossed the block's end
+            # A line has moved into or out of the block.
+            pair.hunk, pair.pieces, pair.ends = Hunk(), [], (ends[0], ends[1])
             continue
         pair.ends = end, end

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from variants.errors import InputError
+
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 LIBRARIES = {"tl", "triton", "torch", "math"}
 _BLOCKS = ("body", "handlers", "orelse", "finalbody")
@@ -138,12 +140,14 @@ def _extent(first: Any, last: Any) -> tuple[tuple[int, int], ...]:
 
 def read_lines(text: str, path: str) -> Line:
     """The file's own line binds its module's name. Its `above` and `below` are the file's top and end."""
-    names = path.removesuffix(".py").split("/")
-    reader, file = (
-        _Reader(text),
-        Line([ast.Attribute(ast.Constant(0), name, ast.Store()) for name in names], ""),
-    )
-    file.above = reader.block(file, ast.parse(text, path).body)
+    names = [
+        ast.Attribute(ast.Constant(0), name, ast.Store()) for name in path.removesuffix(".py").split("/")
+    ]
+    reader, file = _Reader(text), Line(names, "")
+    try:
+        file.above = reader.block(file, ast.parse(text, path).body)
+    except SyntaxError as error:
+        raise InputError(f"A version of {path} is not Python: {error}. Compare with one that runs.") from None
     if file.body:
         file.above, file.body[0].above = file.above + file.body[0].above, ""
     file.below = reader.take(len(reader.rows))

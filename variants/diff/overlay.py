@@ -25,7 +25,7 @@ def _first_read(path: str) -> str:
     return decode_source(Path(path).read_bytes())
 
 
-def show_to_triton(path: str, text: str) -> None:
+def _show_to_triton(path: str, text: str) -> None:
     """It reads a kernel's text through `linecache`, which never drops an entry that has no date."""
     linecache.cache[path] = (len(text), None, io.StringIO(text).readlines(), path)
 
@@ -39,7 +39,7 @@ class _Loader(SourceFileLoader):
     text = ""
 
     def get_code(self, _: str) -> CodeType:
-        show_to_triton(self.path, self.text)
+        _show_to_triton(self.path, self.text)
         return _compiled(self.text, self.path)
 
 
@@ -79,7 +79,7 @@ def overlaid(overlay: Overlay, modules: dict[str, Any]) -> Iterator[None]:
     sys.meta_path.insert(0, finder)
     sys.modules.update(modules)
     for path, text in overlay.items():
-        show_to_triton(path, text or "")
+        _show_to_triton(path, text or "")
     try:
         yield
     finally:

@@ -22,7 +22,7 @@ class Split:
 
     changes: tuple[Hunks, ...]
     requires: tuple[frozenset[int], ...]  # for each, the indexes of all the changes that it needs
-    found: int  # before neighbours were joined
+    joined: bool  # whether neighbours were, to stay within the limit of toggles
     complete: bool  # False if the trials ran out
 
 
@@ -45,14 +45,14 @@ class Search:
                 f"{MAX_PARTS}. Compare with a nearer version, or join hunks with --change."
             )
         changes = self._split(frozenset(), self._ties.units)
-        found = len(changes)
+        joined = len(changes) > MAX_TOGGLES or self._ties.parts > len(self._ties.units)
         while len(changes) > MAX_TOGGLES:
             at = min(range(len(changes) - 1), key=lambda at: self._spread(changes[at] | changes[at + 1]))
             changes[at : at + 2] = [changes[at] | changes[at + 1]]
         requires: list[frozenset[int]] = []
         for index in range(len(changes)):
             requires.append(self._requirements(changes[:index], requires, changes[index]))
-        return Split(tuple(changes), tuple(requires), found, self._complete)
+        return Split(tuple(changes), tuple(requires), joined, self._complete)
 
     def _works(self, *parts: Hunks) -> bool:
         on = self._ties.applied(frozenset().union(*parts))
@@ -72,9 +72,8 @@ class Search:
                 break
             if self._works(base, part):
                 inside = [unit for unit in units if unit <= part]
-                return self._split(base, inside) + self._split(
-                    base | part, [u for u in units if u not in inside]
-                )
+                rest = [unit for unit in units if unit not in inside]
+                return self._split(base, inside) + self._split(base | part, rest)
             self._failed.add(part)
         return [whole]
 

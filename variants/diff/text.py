@@ -1,5 +1,6 @@
 """The text of a file with some of its hunks applied. What no hunk touches keeps the new version's wording."""
 
+import ast
 import difflib
 import io
 from collections.abc import Set
@@ -49,6 +50,7 @@ def _moved(text: str, line: Line, indent: str) -> str:
 def _mixed(pair: Pair, on: Set[int]) -> str:
     frame, *arguments = filter(None, (side(each, on) for each in pair.pieces))
     assert pair.new
+    arguments.sort(key=lambda each: each.is_a(ast.keyword))
     last_row = frame.text.rpartition("\n")[2]
     comma = f",\n{last_row}" if last_row.isspace() else ", "
     texts = [each.text + ("" if each is arguments[-1] else each.below or comma) for each in arguments]

@@ -2,7 +2,6 @@
 
 import ast
 import itertools
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
 
@@ -30,10 +29,17 @@ class Ties:
         self._hunks, self._names = diff.hunks, _Names(diff)
         self.named = frozenset().union(*named)
         self._reached = self.named | reached
-        self._places = {number: place for place, hunks in enumerate(named) for number in hunks}
-        edges = [*_by_signatures(diff), *self._names.edges(), *_within(named)]
+        # Named changes come first, as they were given, so that naming what was found finds it again.
+        self._places = {number: place - len(named) for place, hunks in enumerate(named) for number in hunks}
+        edges = [
+            *_by_signatures(diff, _OLD),
+            *_by_signatures(diff, _NEW),
+            *self._names.edges(),
+            *_within(named),
+        ]
         self._settle(edges)
-        if len(self.units) > MAX_TOGGLES:
+        self.parts = len(self.units)  # before neighbours are joined
+        if self.parts > MAX_TOGGLES:
             self._settle([*edges, *_within((each & reached) - self.named for each in _passages(diff))])
 
     def _settle(self, edges: list[Edge]) -> None:
@@ -46,13 +52,9 @@ class Ties:
         removals = {unit for unit in tied if self._only_defines(unit, _OLD) and self.needed(unit) != unit}
         used = frozenset().union(*(self.needed(unit) - unit for unit in tied - removals))
         supports = {unit for unit in tied if self._only_defines(unit, _NEW) and unit <= used}
-        self.units = sorted(tied - removals - supports, key=self._place)
+        self.units = sorted(tied - removals - supports, key=lambda u: min(self._places.get(n, n) for n in u))
         self.set_aside = frozenset(self._hunks).difference(*tied)
         self._followers = self.set_aside.union(*removals)
-
-    def _place(self, unit: Hunks) -> tuple[float, int]:
-        """Named changes come first, as they were given, so that naming what was found finds it again."""
-        return min((self._places.get(number, math.inf), number) for number in unit)
 
     def needed(self, hunks: Iterable[int]) -> Hunks:
         return frozenset().union(*(self._needs[number] for number in hunks))
@@ -65,15 +67,9 @@ class Ties:
         """Whether it is all imports, and definitions and arguments that this version alone has."""
         for hunk in (self._hunks[number] for number in unit & self._reached):
             holds_code = any(line.is_a(*FUNCTIONS, ast.ClassDef) or not line.parent for line in hunk.lines)
-            for pair in hunk.pairs:
-                line = (pair.old, pair.new)[version]
-                if pair.lines[0].is_a(*_IMPORTS):
-                    continue
-                if (
-                    not line
-                    or len(pair.lines) == 2
-                    or not (holds_code or line.whole or self._names.is_fresh(line))
-                ):
+            for pair in (pair for pair in hunk.pairs if not pair.lines[0].is_a(*_IMPORTS)):
+                own, other = (pair.new, pair.old) if version == _NEW else (pair.old, pair.new)
+                if other or not own or not (holds_code or own.whole or self._names.is_fresh(own)):
                     return False
         return not unit & self.named
 
@@ -82,12 +78,10 @@ def with_function(old: str, new: str, name: str) -> str:
     """The old text. If the launcher is new to it, that is added, with the imports and helpers it needs."""
     diff = Diff({"": old}, {"": new})
     added = {
-        n: hunk
-        for n, hunk in diff.hunks.items()
-        if all(not p.old or p.old.is_a(*_IMPORTS) for p in hunk.pairs)
+        n for n, hunk in diff.hunks.items() if all(not p.old or p.old.is_a(*_IMPORTS) for p in hunk.pairs)
     }
-    own = {n for n, hunk in added.items() if any(name in line.global_names for line in hunk.lines)}
-    return diff.sources(Ties(diff, own).needed(own).intersection(added))[""]
+    own = {n for n in added if any(name in line.global_names for line in diff.hunks[n].lines)}
+    return diff.sources(Ties(diff, own).needed(own) & added)[""]
 
 
 class _Names:
@@ -137,11 +131,12 @@ def _within(groups: Iterable[Iterable[int]]) -> Iterator[Edge]:
 
 
 def _passages(diff: Diff) -> Iterator[Hunks]:
-    """Stretches of a function that were rewritten: every line differs, and some come or go."""
+    """Stretches of a function that were rewritten: every line differs, and a quarter come or go."""
     for file in diff.files:
         for function, run in itertools.groupby(file.pairs, lambda pair: pair.hunk and pair.hunk.place):
             pairs = list(run)
-            if function and pairs[-1].lines[0].function and any(len(pair.lines) == 1 for pair in pairs):
+            unpaired = sum(len(pair.lines) == 1 for pair in pairs)
+            if function and pairs[-1].lines[0].function and 4 * unpaired >= len(pairs):
                 yield frozenset(map(_number, pairs))
 
 
@@ -157,42 +152,31 @@ def _closure(start: int, direct: dict[int, set[int]]) -> Hunks:
     return frozenset(found)
 
 
-def _by_signatures(diff: Diff) -> Iterator[Edge]:
-    """A parameter that comes or goes is tied to the arguments that are given for it."""
+def _by_signatures(diff: Diff, version: int) -> Iterator[Edge]:
+    """A parameter that only this version has is tied to the arguments that are given for it."""
     pairs = [pair for file in diff.files for pair in file.pairs if pair.hunk or pair.pieces]
-    of_piece = {
-        line.nodes[0]: _number(piece) for pair in pairs for piece in pair.pieces for line in piece.lines
-    }
-    for version in (_OLD, _NEW):
-        signatures = {}
-        for pair in pairs:
-            if len(pair.lines) == 2 and pair.lines[0].is_a(*FUNCTIONS) and pair.lines[1].is_a(*FUNCTIONS):
-                own, other = (_parameters(pair.lines[each]) for each in (version, 1 - version))
-                signatures[pair.lines[version].binds[0]] = {
-                    name: _NONE if name in other else of_piece.get(node, _number(pair))
-                    for name, node in own.items()
-                }
-        for pair in pairs:
-            line = (pair.old, pair.new)[version]
-            for call in (node for top in (line.nodes if line else ()) for node in ast.walk(top)):
-                if not isinstance(call, ast.Call):
-                    continue
-                callee = call.func.value if isinstance(call.func, ast.Subscript) else call.func
-                signature = signatures.get(getattr(callee, "id", getattr(callee, "attr", "")), {})
-                given = [
-                    *zip(signature, call.args, strict=False),
-                    *((each.arg, each) for each in call.keywords),
-                ]
-                for name, argument in given:
-                    tie = of_piece.get(argument, _number(pair)), signature.get(name or "", _NONE)
-                    if pair.new:
-                        yield tie
-                    if pair.old:
-                        yield tie[::-1]
+    pieces = {line.nodes[0]: _number(each) for pair in pairs for each in pair.pieces for line in each.lines}
+    signatures: dict[str, dict[str | None, int]] = defaultdict(dict)
+    for pair in (pair for pair in pairs if [line.is_a(*FUNCTIONS) for line in pair.lines] == [True, True]):
+        own, other = pair.lines[version], pair.lines[1 - version]
+        for each in ast.walk(own.nodes[0].args):
+            if isinstance(each, ast.arg) and each.arg != "self":
+                hunk = _NONE if each.arg in other.binds else pieces.get(each, _number(pair))
+                signatures[own.binds[0]][each.arg] = hunk
+    for pair in pairs:
+        for callee, call in _calls((pair.old, pair.new)[version]):
+            signature = signatures[callee]
+            named = [(each.arg, each) for each in call.keywords]
+            for name, argument in (*zip(signature, call.args, strict=False), *named):
+                tie = pieces.get(argument, _number(pair)), signature.get(name, _NONE)
+                if pair.new:
+                    yield tie
+                if pair.old:
+                    yield tie[::-1]
 
 
-def _parameters(header: Line) -> dict[str, ast.arg]:
-    given = header.nodes[0].args
-    return {
-        each.arg: each for each in (*given.posonlyargs, *given.args, *given.kwonlyargs) if each.arg != "self"
-    }
+def _calls(line: Line | None) -> Iterator[tuple[str, ast.Call]]:
+    for node in (node for top in (line.nodes if line else ()) for node in ast.walk(top)):
+        if isinstance(node, ast.Call):
+            callee = node.func.value if isinstance(node.func, ast.Subscript) else node.func
+            yield getattr(callee, "id", getattr(callee, "attr", "")), node

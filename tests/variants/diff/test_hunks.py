@@ -208,3 +208,8 @@ def test_padding_keeps_a_kernel_on_its_row_whatever_changes_above_it():
     diff = diff_of(old, old.replace("    g()\n", "    g()\n    k()\n").replace("= 1", "= 2"))
     rows = {ast.parse(diff.sources({n}, padded=True)["k.py"]).body[1].lineno for n in diff.hunks}
     assert len(diff.hunks) == 3 and len(rows) == 1
+
+
+def test_a_new_positional_argument_goes_before_an_old_keyword():
+    diff = diff_of("def f():\n    k[1](x, num_warps=1)\n", "def f():\n    k[1](x, n)\n")
+    assert texts_by_unit(diff) == ["def f():\n    k[1](x)\n", "def f():\n    k[1](x, n, num_warps=1)\n"]

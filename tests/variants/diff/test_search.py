@@ -57,7 +57,7 @@ def test_interleaved_pairs_are_told_apart():
 
 def test_thirty_hunks_are_joined_to_twelve_neighbours():
     found, trials = searched(30, lambda on: True)
-    assert (found.found, len(found.changes)) == (30, 12) and trials < 45
+    assert found.joined and len(found.changes) == 12 and trials < 45
     assert all(max(change) - min(change) == len(change) - 1 <= 3 for change in found.changes)
 
 
@@ -127,3 +127,18 @@ def test_a_bad_change_flag_is_refused(flags, said):
 
 def test_a_change_flag_takes_ranges():
     assert named_changes(["a=1-3,5"], range(1, 6), ()) == {"a": {1, 2, 3, 5}}
+
+
+def test_a_diff_of_too_many_parts_is_refused_before_any_trial():
+    with pytest.raises(InputError, match="61 separate parts"):
+        searched(61, lambda on: pytest.fail("tried"))
+
+
+def test_past_twelve_parts_a_rewritten_passage_is_joined_without_trials():
+    old = "def f():\n" + "".join(f"    v{n} = 1\n" for n in range(15)) + "    g()\n    w = 1\n"
+    new = old.replace("= 1", "= 2")
+    for n in range(0, 15, 2):
+        new = new.replace(f"v{n} = 2\n", f"v{n} = 2\n    h({n})\n")
+    diff = Diff({"k.py": old}, {"k.py": new})
+    found = Search(diff.hunks, Ties(diff, set(diff.hunks)), lambda on: True).run()
+    assert found.joined and list(map(len, found.changes)) == [23, 1]

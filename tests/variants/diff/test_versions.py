@@ -49,7 +49,7 @@ def test_a_folder_is_taken_for_a_copy_of_the_one_that_it_resembles(tmp_path):
     write(tmp_path, {"old/pkg/__init__.py": "", "old/pkg/k.py": "", "other/x.py": ""})
     assert old_version(str(tmp_path / "old"), imported).root == tmp_path / "new"
     assert old_version(str(tmp_path / "old/pkg"), imported).root == tmp_path / "new/pkg"
-    with pytest.raises(InputError, match="holds neither"):
+    with pytest.raises(InputError, match="holds no old copy"):
         old_version(str(tmp_path / "other"), imported)
-    with pytest.raises(InputError, match="itself"):
+    with pytest.raises(InputError, match="holds no old copy"):
         old_version(str(tmp_path / "new"), imported)
