@@ -29,8 +29,6 @@ class Buffer:
     dtype: str
     shape: tuple[int, ...]
     strides: tuple[int, ...]
-    # Of a launcher's values, since two of its cells may differ in nothing else.
-    digest: str = field(default="", kw_only=True)
 
     @classmethod
     def dense(
@@ -69,20 +67,10 @@ class Address:
 
 
 @dataclass(frozen=True)
-class Returned:
-    """A launcher's result, as a view of a buffer in the buffer's type. All numbers are in elements."""
-
-    buffer: str
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    offset: int = 0
-
-
-@dataclass(frozen=True)
 class Plan:
     """`source` is a whole module that defines `kernel`, whose arguments are all passed by name.
 
-    Only a launcher's plan has `addresses` and `returned`. Tensors that share memory are one buffer there.
+    Only a launcher's plan has `addresses`. Tensors that share memory are one buffer there.
     """
 
     kernel: str
@@ -94,7 +82,6 @@ class Plan:
     options: Mapping[str, Scalar] = field(default_factory=dict)
     tile: int | None = None
     addresses: Mapping[str, Address] = field(default_factory=dict)
-    returned: tuple[Returned, ...] = ()
 
     @property
     def pointers(self) -> Mapping[str, Address]:

@@ -91,7 +91,8 @@ class Launcher:
         standard = self._standard_for(call, right, source)
 
         def observe(order: int, disturbance: Disturbance) -> Observation:
-            return self._observe(call, disturbance, Recording(order))
+            races = bool(order) or disturbance == Disturbance()
+            return self._observe(call, disturbance, Recording(order, races=races))
 
         try:
             warnings = standard.check(functools.partial(observe, 0))
@@ -166,7 +167,9 @@ class Launcher:
             self._observe(call, Disturbance())
         with self._visit(call) as visit:
             observation, survey = visit.observe(
-                disturbance, self._surveys.get(call), recording or Recording()
+                disturbance,
+                self._surveys.get(call),
+                recording or Recording(races=disturbance == Disturbance()),
             )
         if disturbance == Disturbance():
             self._surveys[call] = survey

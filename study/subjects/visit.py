@@ -7,8 +7,9 @@ import functools
 import hashlib
 import os
 import traceback
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ import torch
 
 from analysis.results import KernelTime
 from study.subjects.seen import Seen
-from study.targets.memory import as_bytes, fingerprint
+from study.targets.memory import as_bytes, fingerprint, same_view
 from study.targets.observation import Disturbance, Observation, fill_leftovers
 from study.targets.operations import Executor, Operation, Work
 from study.targets.protocol import CellFailure, NotLaunchable, Recording, Timing, Unsupported
@@ -132,6 +133,11 @@ class Visit:
         if not operation:
             self._check_written(launches[0], returned, given)
         observation = _observation(returned, inputs, changed, operation)
+        if disturbance == Disturbance():
+            observation = self._beside_results(observation, returned, given, operation)
+        if not operation and all(each.is_floating_point() for each in returned.values()):
+            # Such a result shows a leftover of its own in one call.
+            observation = replace(observation, reads_leftovers=recording.launches[0].reads_leftovers)
         inputs.put_back()
         read = [name for name in given.tensors if name in inputs.touched and name not in given.blank]
         fed = next((name for name in read if name not in changed), next(iter(read), ""))
@@ -156,12 +162,38 @@ class Visit:
             seen, frozenset(changed), frozenset(changed) - given.blank, fed, fed_bytes, shared, idle
         )
 
+    def _beside_results(
+        self, seen: Observation, returned: Mapping[str, torch.Tensor], given: Given, operation: bool
+    ) -> Observation:
+        """Adds the rest of each input that a result is only a part of, by what another call has there."""
+        views: dict[str, list[torch.Tensor]] = defaultdict(list)
+        for each in returned.values():
+            if (name := given.name_of(each)) and name not in given.blank | given.shared:
+                views[name].append(each)
+        parts = [name for name in views if sum(v.nbytes for v in views[name]) < given.tensors[name].nbytes]
+        if not parts:
+            return seen
+        before = (
+            self._called(self._launch).given_to_operation().tensors if operation else self._before_launch()[1]
+        )
+        for name in before.keys() & parts:
+            for view in views[name]:
+                same_view(view, as_bytes(before[name]).view(view.dtype)).copy_(view.detach())
+            rest = f"the rest of {name}"
+            if fingerprint(before[name]) == fingerprint(given.tensors[name]):
+                seen = replace(seen, kept=seen.kept | {rest})
+            else:
+                seen = replace(
+                    seen, changed={**seen.changed, rest: before[name][:0]}, scratch=seen.scratch | {rest}
+                )
+        return seen
+
     def expected(self) -> Observation:
         """What a reference gives. Like a launcher, it may return a function."""
         calling = self._called(self._launch)
         if callable(calling.result):
             inputs = _Inputs(calling.given_to_operation(), calling, None)
-            returned, _ = self._operate(calling, inputs, None, Recording())
+            returned, _ = self._operate(calling, inputs, None, Recording(races=False))
             observation = _observation(returned, inputs, inputs.changed(), True)
             inputs.put_back()
         else:
@@ -170,8 +202,8 @@ class Visit:
             raise DefinitionError(
                 f"{origin_of(self.function)}: the reference returns no tensor. Return what the launcher does."
             )
-        device = self.executor.device
-        return Observation({k: v.to(device) for k, v in observation.returned.items()}, observation.changed)
+        returned = {name: each.to(self.executor.device) for name, each in observation.returned.items()}
+        return Observation(returned, observation.changed, input_types=frozenset(calling.watch.types))
 
     def first_plans(self) -> list[Plan]:
         try:
@@ -244,15 +276,17 @@ class Visit:
             returned[f"the gradient of {inputs.given.name_of(leaf) or len(returned) + 1}"] = leaf.grad
         return returned, next(filter(None, configs), ())
 
+    def _before_launch(self) -> tuple[Launch, dict[str, torch.Tensor]]:
+        calling = Calling(self.executor.device, None, self.executor.max_bytes)
+        try:
+            calling.call(self.function, self.values, self.seed, _stop, self._pinned, self.call)
+        except Reached as reached:
+            return reached.launch, calling.given_to(reached.launch).tensors
+        raise CellFailure("the launcher made no launch when it was called again")
+
     def _operation(self, survey: Survey) -> Operation:
         def one_launch() -> Work:
-            calling = Calling(self.executor.device, None, self.executor.max_bytes)
-            try:
-                calling.call(self.function, self.values, self.seed, _stop, self._pinned, self.call)
-            except Reached as reached:
-                launch, tensors = reached.launch, calling.given_to(reached.launch).tensors
-            else:
-                raise CellFailure("the launcher made no launch when it was called again")
+            launch, tensors = self._before_launch()
             results = [each for name, each in reversed(tensors.items()) if name in survey.written]
 
             def work() -> list[torch.Tensor]:
@@ -383,11 +417,10 @@ def _observation(
         {name: inputs.detached(each) for name, each in returned.items()},
         {name: inputs.detached(each) for name, each in others.items() if name in changed},
         kept=frozenset(others.keys() - set(changed) - given.blank),
-        scratch=frozenset(given.blank.intersection(changed, others)),
+        scratch=frozenset(given.blank if operation else changed).intersection(changed, others),
         input_types=frozenset(
             each.dtype
             for name, each in given.tensors.items()
             if name in inputs.touched and name not in given.blank and each.is_floating_point()
         ),
-        operation=operation,
     )

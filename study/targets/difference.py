@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 
 from study.targets.elements import gaps, in_rows, largest, numbers, same_bits
+from study.targets.gate import described
 from study.targets.observation import like_leftovers
-from study.targets.rounding import Rounding, lean
-
-# So many elements may pass only by their row's swing.
-_MOST_HELPED, _FEWEST_HELPED = 0.02, 16
-_LEAST_LEAN = 1e-4
-_RARE = 0.002
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +20,30 @@ class Pair:
     name: str
     got: torch.Tensor
     want: torch.Tensor
-    undefined: torch.Tensor | None = None  # where the right one depends on what torch.empty held
+    undefined: torch.Tensor | None  # where the right one depends on what torch.empty held
+
+    def unequal_pieces(
+        self, moves: torch.Tensor | None
+    ) -> Iterator[tuple[int, torch.Tensor, torch.Tensor, torch.Tensor]]:
+        """The start of each, its gaps, its right values and their moves."""
+        nothing = self.got.new_zeros(1, dtype=torch.bool).expand(self.got.numel())
+        extras = [nothing if each is None else each for each in (moves, self.undefined)]
+        for start, (got, want, move, undefined) in in_rows(self.got, self.want, *extras):
+            if not same_bits(got, want):
+                gap, (ours, theirs, move) = gaps(got, want), numbers(got, want, move)
+                if self.undefined is not None:  # a cell may leave such elements unwritten too, or clear them
+                    gap[undefined.to(gap.device) & (like_leftovers(ours, got.dtype) | (ours == 0))] = 0
+                yield start, gap, theirs, move
+
+    def beyond(self, tolerance: float) -> Difference | None:
+        """The tolerance is a share of the largest magnitude, on top of the type's own rounding."""
+        found, slack = Difference(self), tolerance * largest(self.want, self.undefined)
+        share = torch.finfo(self.got.dtype).eps if self.got.is_floating_point() else 0.0
+        for start, gap, want, _ in self.unequal_pieces(None):
+            found.add(start, gap, slack + share * want.abs().nan_to_num(0, 0))
+        if found.gap < math.inf:
+            found.size = f", by up to {found.share():.2g} of the largest value"
+        return found if found.count else None
 
 
 @dataclass
@@ -36,11 +54,7 @@ class Difference:
     excess: float = 0.0  # the worst difference over what is allowed
     gap: float = 0.0  # the largest difference among those elements
     lean: float = 0.0
-
-    @property
-    def rare(self) -> bool:
-        """Whether more nudges might yet explain it."""
-        return 0 < self.count <= max(4, _RARE * self.pair.got.numel()) and self.gap < torch.inf
+    size: str = ""  # in words
 
     def add(self, start: int, gap: torch.Tensor, allowed: torch.Tensor) -> None:
         if count := int((beyond := gap > allowed).sum()):
@@ -49,76 +63,27 @@ class Difference:
             self.excess = max(self.excess, float((gap / allowed).where(beyond, 0).max()))
             self.gap = max(self.gap, float(gap.where(beyond, 0).max()))
 
+    def share(self) -> float:
+        """The `--tolerance` that would just admit it."""
+        return self.gap / (largest(self.pair.want, self.pair.undefined) or 1.0)
+
     def at_first(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.view(-1)[self.first : self.first + 1].cpu()
 
     def text(self, source: str) -> str:
-        name, got, want = self.pair.name, self.pair.got, self.pair.want
-        if not self.count:
-            return (
-                f"{name}: its values are typically {100 * abs(self.lean):.2g}% "
-                f"{'larger' if self.lean > 0 else 'smaller'} than those of {source}"
-            )
-        place = [int(each) for each in np.unravel_index(self.first, got.shape)]
+        pair, way = self.pair, "larger" if self.lean > 0 else "smaller"
+        if self.count:
+            return described(pair.name, self.count, self.first, pair.got, pair.want, f"differ from {source}")
         return (
-            f"{name}: {self.count:,} of {got.numel():,} elements differ from {source}, first at {place} "
-            f"({number(self.at_first(got))}, expected {number(self.at_first(want))})"
+            f"{pair.name}: its values are typically {100 * abs(self.lean):.2g}% {way} than those of {source}"
         )
-
-
-def number(element: torch.Tensor) -> str:
-    return f"{element.item():.9g}" if element.is_floating_point() else str(element.item())
-
-
-def beyond_rounding(pair: Pair, rounding: Rounding, moves: torch.Tensor | None) -> Difference | None:
-    strays, helped = Difference(pair), Difference(pair)
-    for start, gap, want, move in _unequal_pieces(pair, moves):
-        most, usual = rounding.allowed(want, move)
-        strays.add(start, gap, most)
-        helped.add(start, gap, usual)
-    if helped.count > max(_FEWEST_HELPED, _MOST_HELPED * pair.got.numel()):
-        return strays if strays.count else helped
-    if strays.count:
-        return strays
-    share, allowed = lean(pair.got, pair.want, pair.undefined), max(2 * rounding.unit, _LEAST_LEAN)
-    if abs(share) > allowed and not rounding.whole:
-        return Difference(
-            pair, excess=abs(share) / allowed, gap=abs(share) * largest(pair.want, pair.undefined), lean=share
-        )
-    return None
-
-
-def beyond_tolerance(pair: Pair, tolerance: float) -> Difference | None:
-    """The tolerance is a share of the largest magnitude, on top of the type's own rounding."""
-    found, slack = Difference(pair), tolerance * largest(pair.want, pair.undefined)
-    share = torch.finfo(pair.got.dtype).eps if pair.got.is_floating_point() else 0.0
-    for start, gap, want, _ in _unequal_pieces(pair, None):
-        found.add(start, gap, slack + share * want.abs().nan_to_num(0, 0))
-    return found if found.count else None
-
-
-def _unequal_pieces(
-    pair: Pair, moves: torch.Tensor | None
-) -> Iterator[tuple[int, torch.Tensor, torch.Tensor, torch.Tensor]]:
-    """The start of each, its gaps, its right values and their moves."""
-    nothing = torch.zeros(1, dtype=torch.bool, device=pair.got.device).expand(pair.got.numel())
-    extras = [nothing if each is None else each for each in (moves, pair.undefined)]
-    for start, (got, want, move, undefined) in in_rows(pair.got, pair.want, *extras):
-        if same_bits(got, want):
-            continue
-        gap = gaps(got, want)
-        ours, theirs, move = numbers(got, want, move)
-        if pair.undefined is not None:  # a cell may leave such elements unwritten too, or clear them
-            gap.masked_fill_(undefined.to(gap.device) & (like_leftovers(ours, got.dtype) | (ours == 0)), 0)
-        yield start, gap, theirs, move
 
 
 def from_leftovers(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
     """Where a result differs between calls with other leftovers, by more than atomics could make it."""
     found = torch.zeros_like(one, dtype=torch.bool)
     for _, (first, second, here) in in_rows(one, other, found):
-        if not same_bits(first, second):
-            a, b = numbers(first, second)
-            large = like_leftovers(a, one.dtype) | like_leftovers(b, one.dtype)
-            here.copy_(large & (gaps(first, second) > a.abs().minimum(b.abs()).nan_to_num(0, 0) / 2))
+        a, b = numbers(first, second)
+        large = like_leftovers(a, one.dtype) | like_leftovers(b, one.dtype)
+        here.copy_(large & (gaps(first, second) > a.abs().minimum(b.abs()).nan_to_num(0, 0) / 2))
     return found

@@ -61,6 +61,15 @@ def gaps(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
     return gap
 
 
+def last_place(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Of the values in this type. An integer's is 1."""
+    if not dtype.is_floating_point:
+        return torch.ones_like(values)
+    limits = torch.finfo(dtype)
+    size = values.abs().nan_to_num(0, 0).clamp(min=limits.tiny)
+    return size / size.frexp().mantissa * (limits.eps / 2)
+
+
 def sample(tensor: torch.Tensor) -> torch.Tensor:
     """Evenly spaced elements, in float64 on the CPU."""
     return bits(tensor).view(-1)[:: tensor.numel() // _MOST_SAMPLED | 1].cpu().view(tensor.dtype).double()

@@ -1,4 +1,4 @@
-"""The gate: what a launch left in memory, against the reference. It is the same for every target."""
+"""The gate for a family: what a launch left in memory, against the reference, on any target."""
 
 import functools
 from collections.abc import Iterator, Mapping
@@ -8,16 +8,14 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 import torch
 
-from study.targets.memory import copy_to, same_view, span, whole_storage
+from study.targets.elements import bits, dense, in_rows, largest, last_place
+from study.targets.memory import copy_to, guard_byte, same_view, span, whole_storage
 from study.targets.protocol import CellFailure, Target
 from variants.family.definition import Family
 from variants.family.workloads import expected_outputs
 from variants.plan import Plan
 
 Tensors = Mapping[str, torch.Tensor]
-
-_CHUNK_ELEMENTS = 1 << 18
-_INTEGER_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 class WrongResult(CellFailure):
@@ -49,13 +47,6 @@ class Interpreting(Protocol):
         """The launch on copies of the tensors, once for each order of its programs that may matter."""
 
 
-class Standard(Protocol):
-    """What a launch is held to: a family's `Expected`, or a launcher's `ByValue`."""
-
-    def faults(self, plan: Plan, before: Tensors, launched: Launched) -> Iterator[str]:
-        """One text for each buffer or result, empty if it passes."""
-
-
 @dataclass(frozen=True, eq=False)
 class Expected:
     """What the written buffers should hold. `exact` and `tolerance` are the family's."""
@@ -65,27 +56,41 @@ class Expected:
     tolerance: float
 
     @functools.cached_property
-    def survey(self) -> dict[str, tuple[float, bool]]:
-        """Each output's largest finite magnitude, and whether it holds a NaN, which nothing matches."""
-        sizes = {name: want.float().abs() for name, want in self.outputs.items()}
-        return {
-            name: (float(each.nan_to_num(0, 0).max()), any_of(each.isnan())) for name, each in sizes.items()
-        }
+    def slack(self) -> dict[str, float]:
+        return {name: self.tolerance * largest(dense(want)) for name, want in self.outputs.items()}
 
-    def faults(self, plan: Plan, before: Tensors, launched: Launched) -> Iterator[str]:
-        for name, after in launched.tensors.items():
-            if name in self.outputs:
-                yield mismatch(name, after, self, launched)
-            else:
-                changes = changed(before[name], after)
-                yield described(name, changes, after, before[name], "changed, but it is read-only")
+    @functools.cached_property
+    def with_nan(self) -> set[str]:
+        return {name for name, want in self.outputs.items() if want.isnan().any()}
 
 
 def expectation(family: Family, workload: Any, inputs: Tensors) -> Expected:
     return Expected(expected_outputs(family, workload, inputs), tuple(family.exact), family.tolerance)
 
 
-def launch_copies(target: Target, plan: Plan, tensors: Tensors, full: bool) -> Iterator[Launched]:
+def check(target: Target, plan: Plan, tensors: Tensors, expected: Expected, full: bool = False) -> Checked:
+    """Launch on copies of the placed tensors, and raise `WrongResult` with everything that differs."""
+    checked = None
+    for launched in _launches(target, plan, tensors, full):
+        faults = []
+        for name, after in launched.tensors.items():
+            if name in expected.outputs:
+                faults.append(mismatch(name, after, expected, launched))
+            else:
+                before = tensors[name]
+                faults.append(
+                    _fault(name, _changed(before, after), after, before, "changed, but it is read-only")
+                )
+        if faults := list(filter(None, faults + [outside(*each) for each in launched.tensors.items()])):
+            if launched.race:
+                faults.append(f"the result depends on the order of the programs: {launched.race}")
+            raise WrongResult("; ".join(faults))
+        checked = checked or Checked(_part(launched), launched.warnings)
+    assert checked
+    return checked
+
+
+def _launches(target: Target, plan: Plan, tensors: Tensors, full: bool) -> Iterator[Launched]:
     if isinstance(target, Interpreting):
         yield from target.launches(plan, tensors, full)
     else:
@@ -94,72 +99,40 @@ def launch_copies(target: Target, plan: Plan, tensors: Tensors, full: bool) -> I
         yield Launched(after)
 
 
-def check(target: Target, plan: Plan, tensors: Tensors, standard: Standard, full: bool = False) -> Checked:
-    """Launch on copies of the placed tensors, and raise `WrongResult` with everything that differs."""
-    checked = None
-    for launched in launch_copies(target, plan, tensors, full):
-        strays = (_outside(name, before, launched.tensors[name]) for name, before in tensors.items())
-        if faults := list(filter(None, (*standard.faults(plan, tensors, launched), *strays))):
-            race = (
-                [f"the result depends on the order of the programs: {launched.race}"] if launched.race else []
-            )
-            raise WrongResult("; ".join(faults + race))
-        checked = checked or Checked(_part(launched), launched.warnings)
-    assert checked
-    return checked
-
-
 def mismatch(name: str, got: torch.Tensor, expected: Expected, launched: Launched | None = None) -> str:
-    """How one written buffer differs from the reference, or nothing if it passes."""
+    """How one written buffer differs from the reference, or nothing if it passes. A NaN matches nothing."""
     want, launched = expected.outputs[name], launched or Launched({})
-    largest, has_nan = expected.survey[name]
-    wrong = changed(want, got)
-    if has_nan:
+    wrong = _changed(want, got).contiguous()
+    if name in expected.with_nan:
         wrong |= want.isnan()
     if name in launched.unjudged:
         wrong &= ~launched.unjudged[name]
-    if name not in expected.exact and want.is_floating_point() and any_of(wrong):
-        wrong, unstored = wrong.contiguous(), launched.unstored.get(name, torch.tensor(False))
-        for unequal, *others in in_chunks(wrong, got, want, unstored.expand(wrong.shape)):
-            at = torch.from_numpy(np.flatnonzero(unequal.numpy()))
+    if name not in expected.exact and want.is_floating_point() and wrong.numpy().any():
+        unstored = launched.unstored.get(name, torch.tensor(False)).expand(wrong.shape)
+        for _, (unequal, *others) in in_rows(wrong, *(each.reshape(-1) for each in (got, want, unstored))):
+            at = unequal.nonzero(as_tuple=True)
             near, exact, stale = (each[at] for each in others)
-            close = _close(near.double(), exact.double(), want.dtype, expected.tolerance * largest)
-            unequal[at] = ~close | stale & (bits(near) != 0)
-    return described(name, wrong, got, want, "differ from the reference")
+            allowed = last_place(exact.double(), want.dtype) + expected.slack[name]
+            unequal[at] = ~((near.double() - exact.double()).abs() <= allowed) | stale & (bits(near) != 0)
+    return _fault(name, wrong, got, want, "differ from the reference")
 
 
-def _close(got: torch.Tensor, want: torch.Tensor, dtype: torch.dtype, slack: float) -> torch.Tensor:
-    """Within one unit in the type's last place, plus the slack. False for NaN and infinity."""
-    limits = torch.finfo(dtype)
-    exponent = want.abs().clamp(min=limits.tiny).frexp().exponent - 1
-    return (got - want).abs() <= limits.eps * torch.exp2(exponent.double()) + slack
-
-
-def in_chunks(*tensors: torch.Tensor) -> Iterator[tuple[torch.Tensor, ...]]:
-    """Flat pieces of tensors of one shape, since a whole workload in float64 may not fit in memory."""
-    return zip(*(each.reshape(-1).split(_CHUNK_ELEMENTS) for each in tensors), strict=True)
-
-
-def changed(before: torch.Tensor, after: torch.Tensor) -> torch.Tensor:
-    """Here and in `any_of`, numpy is several times as fast as torch."""
+def _changed(before: torch.Tensor, after: torch.Tensor) -> torch.Tensor:
+    """numpy compares and counts several times as fast as torch."""
     return torch.from_numpy(np.asarray(bits(before).numpy() != bits(after).numpy()))
 
 
-def any_of(mask: torch.Tensor) -> bool:
-    return bool(mask.numpy().any())
+def _fault(name: str, wrong: torch.Tensor, got: torch.Tensor, want: torch.Tensor, fault: str) -> str:
+    count = np.count_nonzero(wrong.numpy())
+    return described(name, int(count), int(wrong.numpy().argmax()), got, want, fault) if count else ""
 
 
-def bits(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.view(_INTEGER_OF_SIZE[tensor.element_size()])
-
-
-def described(name: str, wrong: torch.Tensor, got: torch.Tensor, want: torch.Tensor, fault: str) -> str:
-    if not any_of(wrong):
-        return ""
-    first = tuple(map(int, np.unravel_index(wrong.numpy().argmax(), wrong.shape)))
+def described(name: str, count: int, first: int, got: torch.Tensor, want: torch.Tensor, fault: str) -> str:
+    """`first` counts in row-major order."""
+    place = tuple(map(int, np.unravel_index(first, got.shape)))
     return (
-        f"{name}: {int(wrong.count_nonzero()):,} of {wrong.numel():,} elements {fault}, "
-        f"first at {list(first)} ({_number(got[first])}, expected {_number(want[first])})"
+        f"{name}: {count:,} of {got.numel():,} elements {fault}, "
+        f"first at {list(place)} ({_number(got[place])}, expected {_number(want[place])})"
     )
 
 
@@ -175,18 +148,18 @@ def _part(launched: Launched) -> str:
     return launched.part and f"{launched.part} ({', '.join(values)})"
 
 
-def _outside(name: str, before: torch.Tensor, after: torch.Tensor) -> str:
-    strays = changed(whole_storage(before), whole_storage(after))
-    start = int(before.storage_offset())
-    same_view(before, strays).fill_(False)
-    if not any_of(strays):
+def outside(name: str, view: torch.Tensor) -> str:
+    """What was written in a placed tensor's guard bands and gaps, if anything."""
+    guard = torch.full((view.element_size(),), guard_byte(view.dtype), dtype=torch.uint8).view(view.dtype)
+    strays = _changed(whole_storage(view), guard)
+    same_view(view, strays).fill_(False)
+    if not (count := np.count_nonzero(strays.numpy())):
         return ""
-    offset = int(strays.byte().argmax()) - start
-    last = span(before) - 1
+    offset, last = int(strays.numpy().argmax()) - int(view.storage_offset()), span(view) - 1
     if offset < 0:
         where = f"{-offset} before its start"
     elif offset > last:
         where = f"{offset - last} past its end"
     else:
         where = f"in a gap, {offset} from its start"
-    return f"{name}: {int(strays.sum()):,} written outside the buffer, the first element {where}"
+    return f"{name}: {count:,} written outside the buffer, the first element {where}"

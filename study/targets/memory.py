@@ -14,11 +14,14 @@ _CHUNK_WORDS = {"cpu": 1 << 18}
 _CARDS_CHUNK_WORDS = 1 << 23
 
 
+def guard_byte(dtype: torch.dtype) -> int:
+    return 1 if dtype == torch.bool else _GUARD_BYTE  # torch copies any other byte of a bool as 1
+
+
 def place(buffer: Buffer, values: torch.Tensor) -> torch.Tensor:
     """Copy values into a new storage in the buffer's layout. Gaps between strided rows are guards too."""
     size = values.element_size()
-    guard = 1 if values.dtype == torch.bool else _GUARD_BYTE  # torch copies any other byte of a bool as 1
-    storage = torch.full((buffer.span * size + 2 * GUARD_BYTES,), guard, dtype=torch.uint8)
+    storage = torch.full((buffer.span * size + 2 * GUARD_BYTES,), guard_byte(values.dtype), dtype=torch.uint8)
     view = storage.view(values.dtype).as_strided(buffer.shape, buffer.strides, GUARD_BYTES // size)
     # torch refuses to copy into an axis whose elements are all one.
     once = tuple(slice(None if stride else 1) for stride in buffer.strides)

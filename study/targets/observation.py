@@ -7,17 +7,19 @@ from dataclasses import dataclass
 
 import torch
 
-from study.targets.elements import all_whole, bits, chunk_size
+from study.targets.elements import all_whole, bits, chunk_size, dense, in_rows, numbers
+from study.targets.memory import whole_storage
 
 # Leftovers are far larger than this, or as large as their type allows.
 _LARGE = 1000.0
+
+Change = Callable[[Sequence[torch.Tensor]], None]
 
 
 @dataclass(frozen=True)
 class Disturbance:
     leftovers: int = 0  # for `fill_leftovers`, on every tensor from torch.empty and its kin
-    # Changes in place the dense tensors that the work is about to be given.
-    inputs: Callable[[Sequence[torch.Tensor]], None] | None = None
+    inputs: Change | None = None  # changes in place the dense tensors that the work is about to be given
 
 
 @dataclass(frozen=True)
@@ -25,9 +27,8 @@ class Observation:
     returned: Mapping[str, torch.Tensor]  # matched between cells by position
     changed: Mapping[str, torch.Tensor]  # the launcher's other tensors that the work changed, matched by name
     kept: frozenset[str] = frozenset()  # those that it left alone
-    scratch: frozenset[str] = frozenset()  # those of `changed` that held only leftovers before
+    scratch: frozenset[str] = frozenset()  # those of `changed` that are results only if nothing is returned
     input_types: frozenset[torch.dtype] = frozenset()
-    operation: bool = True  # if not, only what is returned is a result
     reads_leftovers: bool = True  # false if it is known that nothing read memory that was never written
 
 
@@ -36,10 +37,7 @@ Observe = Callable[[Disturbance], Observation]
 
 def fill_leftovers(tensor: torch.Tensor, which: int) -> None:
     """Values that spoil any sum, maximum or minimum. Each element differs between `which` 0 and 1."""
-    count = tensor.untyped_storage().nbytes() // tensor.element_size()
-    flat = tensor.detach().as_strided((count,), (1,), 0)
-    if flat.is_complex():
-        flat = torch.view_as_real(flat).view(-1)
+    flat = _flat(tensor)
     if flat.is_floating_point():
         large = torch.finfo(flat.dtype).max / 4
         pattern = bits(
@@ -62,6 +60,10 @@ def like_leftovers(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return ~(values.abs() < min(limits.max / 16, _LARGE))
 
 
+def has_leftovers(tensor: torch.Tensor) -> bool:
+    return any(like_leftovers(numbers(piece)[0], tensor.dtype).any() for _, [piece] in in_rows(tensor))
+
+
 @dataclass(frozen=True)
 class Nudge:
     """Moves each float input up or down, at random, by `distance` steps: -1, 1 or 2.
@@ -71,15 +73,15 @@ class Nudge:
     """
 
     step: float  # as a share of the power of two below the value, and at least one last place
+    wide_step: float  # the same for float32 and float64
     seed: int
-    distance: int = 1
-    wide_step: float | None = None  # for float32 and float64, if theirs is another
+    distance: int
 
     def __call__(self, tensors: Sequence[torch.Tensor]) -> None:
         generator = torch.Generator().manual_seed(self.seed)
-        for flat in movable(tensors):
+        for flat in _movable(tensors):
             limits = torch.finfo(flat.dtype)
-            step = self.wide_step if self.wide_step and flat.element_size() > 2 else self.step
+            step = self.wide_step if flat.element_size() > 2 else self.step
             places, mask = max(1, round(step / limits.eps)), round(1 / limits.eps) - 1
             largest = bits(torch.tensor(limits.max, dtype=flat.dtype, device="cpu")).item()
             magnitude = (1 << 8 * flat.element_size() - 1) - 1
@@ -95,16 +97,18 @@ class Nudge:
                 piece += ((free & up).to(piece.dtype) - (free & ~up).to(piece.dtype)) * places * self.distance
 
 
-def redraw(tensors: Sequence[torch.Tensor]) -> None:
-    """Other float inputs of the same kind: each moves to its neighbour's place, and by about a tenth."""
-    for flat in movable(tensors):
+def redraw(tensors: Sequence[torch.Tensor]) -> bool:
+    """Moves each float to its neighbour's place, and by about a tenth. Returns whether there are any."""
+    for flat in (flats := _movable(tensors)):
         for piece in bits(flat).split(chunk_size(flat)):
             piece.copy_(piece.roll(1))
-    Nudge(1 / 8, seed=0)(tensors)
+    Nudge(1 / 8, 1 / 8, seed=0, distance=1)(flats)
+    return bool(flats)
 
 
-def movable(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    """Flat views of the inputs that hold real numbers."""
-    flats = [each.detach().as_strided((each.numel(),), (1,)) for each in tensors if each.numel()]
-    flats = [torch.view_as_real(each).view(-1) if each.is_complex() else each for each in flats]
-    return [each for each in flats if each.is_floating_point() and not all_whole(each)]
+def _movable(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    return [flat for flat in map(_flat, tensors) if len(flat) and not all_whole(flat)]
+
+
+def _flat(tensor: torch.Tensor) -> torch.Tensor:
+    return dense(whole_storage(tensor.detach())).view(-1)

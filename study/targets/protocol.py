@@ -101,6 +101,7 @@ class Ran:
     warnings: tuple[str, ...] = ()
     race: str = ""  # why the order of its programs may matter
     explanation: str = ""
+    reads_leftovers: bool = True  # false if nothing that it may load looks like a leftover of torch.empty
 
 
 @dataclass
@@ -110,6 +111,7 @@ class Recording:
     order: int = 0
     explain: bool = False  # have the model say what each launch's time is spent on
     launches: list[Ran] = field(default_factory=list)
+    races: bool = True  # whether to look for programs that share an element
 
 
 class Target(Protocol):

@@ -1,138 +1,157 @@
-"""How far rounding can move each element of a result, measured by running the work on nudged inputs."""
+"""Whether rounding explains how a result differs from the right one, with as few calls as that takes.
+
+A right kernel returns what the baseline would for inputs that are a few last places off. So an element may
+differ in proportion to its *swing*: how far it moves under a nudge, over the nudge's size.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import torch
 
-from study.targets.elements import gaps, in_rows, sample
-from study.targets.observation import Disturbance, Nudge
+from study.targets.difference import Difference, Pair
+from study.targets.elements import all_whole, largest, last_place, sample
+from study.targets.probe import COARSEST_UNIT, Key, Probe, unit_of
 
-# Sums of float32 in another order, and its fast exp and log, differ by several last places.
-FINEST_UNIT = 2.0**-20
-# That of bfloat16. Results of float8 are computed in a wider type, and rounded once.
-COARSEST_ARITHMETIC = 2.0**-8
-_FINEST_STEP = 2.0**-12
 _UNITS_ALLOWED = 4
+_DEVIATIONS_ALLOWED = 20  # of measured noise, whose tails are long
+_USUAL_NUDGES, _MOST_NUDGES = 4, 16
+# A cell may round this many times as coarsely as its result's type, as a long chain of atomics does.
+_MOST_NOISE = 16
+_TF32_UNIT = 2.0**-9  # it truncates both factors
 # Rounding stays within this share of a row's values, or of what a nudge does. A race does not.
 _MOST_SHARE = 0.25
+_MOST_HELPED = 0.02  # the share of elements that may pass only by their row's swing
+_RARE = 0.002
+_NEAR_MISS = 4
+_LEAST_LEAN, _FEWEST_THAT_LEAN = 1e-4, 16
 _ROW_SAMPLES = 128
-
-Results = Mapping[int | str, torch.Tensor]  # by position if returned, and else by name
-
-
-def unit_of(types: Iterable[torch.dtype]) -> float:
-    """The largest relative error of one rounding to the coarsest of the types."""
-    return max([FINEST_UNIT, *(torch.finfo(each).eps / 2 for each in types if each.is_floating_point)])
-
-
-def last_place(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    limits = torch.finfo(dtype)
-    size = values.abs().nan_to_num(0, 0).clamp(min=limits.tiny)
-    return size / size.frexp().mantissa * (limits.eps / 2)
-
-
-class Swing:
-    """The furthest that each element of the results has moved under the nudges tried so far."""
-
-    def __init__(self, results: Results, input_types: frozenset[torch.dtype]) -> None:
-        self.results = results
-        self.moves: dict[int | str, torch.Tensor] = {}
-        self.nudges = 0
-        inputs = unit_of(input_types)
-        outputs = min(unit_of(each.dtype for each in results.values()), COARSEST_ARITHMETIC)
-        self.step = max(2 * inputs, 2 * outputs, _FINEST_STEP)
-        # Beside narrow data, float32 holds what must be precise, such as angles, so it is nudged less.
-        self._wide_step = self.step * FINEST_UNIT / outputs if inputs >= outputs else self.step
-
-    def nudge(self, seed: int, distance: int) -> Disturbance:
-        return Disturbance(inputs=Nudge(self.step, seed, distance, self._wide_step))
-
-    def next_nudge(self) -> Disturbance:
-        """Four directions, then their opposites, and so on: one of each pair flips a near tie."""
-        turn, place = divmod(self.nudges, 8)
-        self.nudges += 1
-        return self.nudge(4 * turn + place % 4, 1 if place < 4 else -1)
-
-    def add(self, nudged: Results) -> None:
-        for key, result in nudged.items():
-            if key not in self.moves:
-                self.moves[key] = torch.zeros_like(self.results[key], dtype=torch.bfloat16)
-            for _, (before, after, move) in in_rows(self.results[key], result, self.moves[key]):
-                # An input that left its domain says nothing about rounding.
-                move.copy_(move.maximum(gaps(before, after).bfloat16().nan_to_num(0, 0).to(move.device)))
-
-    def noise(self, key: int | str, line: list[torch.Tensor]) -> float:
-        """The rounding unit that a result shows, from its samples at -1, 0, 1 and 2 steps along one nudge.
-
-        A third difference cancels what is smooth, and leaves the rounding of four runs (Moré and Wild,
-        Estimating computational noise, 2011).
-        """
-        move = sample(self.moves[key])
-        size = (move / self.step).maximum(line[1].abs())
-        rough = (line[3] - 3 * line[2] + 3 * line[1] - line[0]).abs() / math.sqrt(20)
-        judged = (move > 0) & rough.isfinite()
-        if not judged.any():
-            return 0.0
-        shares = rough[judged] / size[judged].clamp(min=size[judged].median())
-        # Nine in ten are within 1.64 deviations, so this allows ten deviations.
-        return float(shares.quantile(0.9)) / 1.64 * 10 / _UNITS_ALLOWED
 
 
 @dataclass(frozen=True)
+class Probes:
+    """`right_unit` is that of the coarsest input from which the right values were computed."""
+
+    cell: Probe
+    baseline: Probe
+    right_unit: float
+    referred: bool  # the right values are a reference's, so the baseline may be wrong
+
+    @property
+    def swing(self) -> Probe:
+        return self.cell if self.referred else self.baseline
+
+
 class Rounding:
-    """What is allowed in one result."""
+    def __init__(self, key: Key, pair: Pair, probes: Probes) -> None:
+        self._key, self._pair, self._probes, self._swing = key, pair, probes, probes.swing
+        self._whole = all_whole(pair.want) and all_whole(pair.got)  # integers, or floats that hold them
+        self._dtype = max(pair.got.dtype, pair.want.dtype, key=lambda each: unit_of([each]))
+        self._lean = 0.0 if self._whole else _lean(pair)
+        self._unit, inputs = min(unit_of([self._dtype]), COARSEST_UNIT), probes.cell.input_unit
+        if inputs != probes.right_unit:  # the inputs themselves differ, by the coarser type's rounding
+            self._unit = max(self._unit, inputs, probes.right_unit)
+        elif pair.got.is_cuda and inputs > COARSEST_UNIT:  # tensor cores sum float8 products in few bits
+            self._unit = COARSEST_UNIT
+        self._noise = 0.0  # a coarser unit that was measured
 
-    unit: float
-    dtype: torch.dtype  # the coarser of the two results' types
-    whole: bool  # integers, or floats that hold them
-    step: float
+    def unexplained(self) -> Difference | None:
+        found = self._compare()
+        while found and found.gap < math.inf and self._swing.nudges < _USUAL_NUDGES:
+            found = self._after_a_nudge()
+        coarse = False
+        if found and not self._whole and self._key in self._swing.moves:
+            found, coarse = self._with_noise(found)
+        rare = max(_USUAL_NUDGES, _RARE * self._pair.got.numel())  # in so many, the nudges may have cancelled
+        while (
+            found and 0 < found.count <= rare and found.gap < math.inf and self._swing.nudges < _MOST_NUDGES
+        ):
+            found = self._after_a_nudge()
+        if found and not self._whole and found.excess < math.inf:
+            found.size = f", {found.excess:,.{int(found.excess < 10)}f} times what rounding explains"
+            if coarse or (found.excess <= _NEAR_MISS and abs(self._lean) <= self._most_lean()):
+                found.size += f". If it trades accuracy for speed, set --tolerance {2 * found.share():.1g}"
+        return found
 
-    def allowed(self, want: torch.Tensor, move: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """For each element of some rows: the most that any may differ, and what nearly all stay within.
+    def _after_a_nudge(self) -> Difference | None:
+        self._swing.nudge()
+        return self._compare()
 
-        The first takes in the row's swing, since nudges can cancel in one element. The second does not, so
-        that large neighbours hide nothing.
+    def _with_noise(self, found: Difference) -> tuple[Difference | None, bool]:
+        """Work may round more coarsely inside than its result's type shows, as attention does its weights.
+
+        Also returns whether the cell's own rounding would explain the rest, were it not too coarse.
         """
-        if self.whole:
-            reach = move * (1 + torch.finfo(torch.bfloat16).eps)
-            return reach, reach
-        value = want.abs().nan_to_num(0, 0)
-        size = value.maximum(move / self.step)
-        place = last_place(value, self.dtype)
-        share = _UNITS_ALLOWED * self.unit
-        most = max(_MOST_SHARE, 4 * share) * value.maximum(move).maximum(_row_median(value, move))
-        return (
-            place + most.minimum(share * size.maximum(_row_median(size, move))),
-            place + most.minimum(share * size),
+        probes, most = self._probes, max(_MOST_NOISE * self._unit, self._probes.cell.input_unit)
+        if found.excess * self._unit > _NEAR_MISS * max(most, COARSEST_UNIT):
+            return found, False
+        swing, units = (
+            sample(self._swing.moves[self._key]) / self._swing.step,
+            _DEVIATIONS_ALLOWED / _UNITS_ALLOWED,
         )
+        trusted = self._pair.got.is_cuda or not probes.referred  # there, TF32 is Triton's default
+        theirs = min(
+            units * probes.baseline.noise(self._key, swing), max(most, _TF32_UNIT) if trusted else most
+        )
+        self._noise = theirs
+        if not self._compare():
+            return None, False
+        ours = units * probes.cell.noise(self._key, swing)
+        self._noise = min(ours, 2 * COARSEST_UNIT)
+        coarse = ours > most and not self._compare()
+        self._noise = max(theirs, min(ours, most))
+        return self._compare(), coarse
+
+    def _most_lean(self) -> float:
+        return max(2 * self._unit, min(self._noise, _TF32_UNIT), _LEAST_LEAN)
+
+    def _compare(self) -> Difference | None:
+        pair = self._pair
+        strays, helped = Difference(pair), Difference(pair)
+        for start, gap, want, move in pair.unequal_pieces(self._swing.moves.get(self._key)):
+            if self._whole:
+                strays.add(start, gap, move * (1 + 2 * COARSEST_UNIT))  # a move is kept in bfloat16
+                continue
+            value, share = want.abs().nan_to_num(0, 0), _UNITS_ALLOWED * max(self._unit, self._noise)
+            place = last_place(value, self._dtype)
+            size = value.maximum(move.where(move > place, 0) / self._swing.step)  # one place is any flip
+            most = max(_MOST_SHARE, 4 * _UNITS_ALLOWED * self._unit) * value.maximum(move).maximum(
+                _usual(value, move)
+            )
+            # Nudges can cancel in one element, so its row's swing counts too.
+            strays.add(start, gap, place + most.minimum(share * size.maximum(_usual(size, move))))
+            # But large neighbours must not hide a fault in many values that are merely small.
+            helped.add(start, gap.where((move > 0) & (size <= 1.5 * value), 0), place + share * size)
+        if strays.count or helped.count > _MOST_HELPED * pair.got.numel():
+            return strays if strays.count else helped
+        if (excess := abs(self._lean) / self._most_lean()) > 1:
+            return Difference(pair, excess=excess, gap=abs(self._lean) * largest(pair.want), lean=self._lean)
+        return None
 
 
-def _row_median(values: torch.Tensor, move: torch.Tensor) -> torch.Tensor:
-    """Among the elements that moved, which leaves out a mask's constants."""
+def _usual(values: torch.Tensor, move: torch.Tensor) -> torch.Tensor:
+    """Each row's upper quartile among the elements that moved, which leaves out a mask's constants."""
     some = slice(None, None, values.shape[1] // _ROW_SAMPLES | 1)
     moved = values[:, some].masked_fill(move[:, some] == 0, torch.nan)
-    return moved.nanquantile(0.5, dim=1, keepdim=True, interpolation="lower").nan_to_num(0)
+    return moved.nanquantile(0.75, dim=1, keepdim=True, interpolation="lower").nan_to_num(0)
 
 
-def lean(got: torch.Tensor, want: torch.Tensor, ignored: torch.Tensor | None) -> float:
+def _lean(pair: Pair) -> float:
     """By what share the values are surely larger. Rounding errs both ways, but a wrong scale does not."""
-    ours, theirs = sample(got), sample(want)
-    if got.is_floating_point():
-        theirs = theirs.to(got.dtype).double()
-    judged = (theirs != 0) & theirs.isfinite() & ours.isfinite()
-    if ignored is not None:
-        judged &= sample(ignored) == 0
-    if judged.sum() < 16:
+    got, want = sample(pair.got), sample(pair.want)
+    if pair.got.is_floating_point():
+        want = want.to(pair.got.dtype).double()
+    judged = (want != 0) & want.isfinite() & got.isfinite()
+    if pair.undefined is not None:
+        judged &= sample(pair.undefined) == 0
+    if judged.sum() < _FEWEST_THAT_LEAN:
         return 0.0
-    # The small ones may be noise around zero, and a value that fills the result is a mask's.
-    common = theirs == theirs[judged].mode().values
-    if (judged & ~common).sum() >= 16:
-        judged &= ~common
-    judged &= theirs.abs() >= theirs[judged].abs().median()
-    shares = ours[judged] / theirs[judged] - 1
-    mean = float(shares.mean())
-    return mean if abs(mean) > 5 * float(shares.std()) / math.sqrt(len(shares)) else 0.0
+    # A value that fills the result is a mask's, and the small ones may be noise around zero.
+    if (others := judged & (want != want[judged].mode().values)).sum() >= _FEWEST_THAT_LEAN:
+        judged = others
+    judged &= want.abs() >= want[judged].abs().median()
+    shares = got[judged] / want[judged] - 1
+    mean, error = float(shares.mean()), float(shares.std()) / math.sqrt(len(shares))
+    return mean if abs(mean) > 5 * error else 0.0

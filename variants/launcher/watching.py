@@ -77,6 +77,7 @@ class Watch(TorchDispatchMode):
         self._device, self._alike, self._max_bytes = device, alike, max_bytes
         self._fill, self._touch, self._on_step = fill, touch, on_step
         self.allocations: dict[int, Allocation] = {}  # by storage, the oldest first
+        self.types: set[torch.dtype] = set()  # of all that was allocated
         self.drawn: list[tuple[int, ...]] = []
 
     @classmethod
@@ -129,6 +130,7 @@ class Watch(TorchDispatchMode):
 
     def _note(self, tensor: torch.Tensor, where: Origin | None, blank: bool) -> None:
         key, storage = storage_key(tensor), weakref.ref(tensor.untyped_storage())
+        self.types.add(tensor.dtype)
         self.allocations.pop(key, None)
         self.allocations[key] = Allocation(storage, tensor.dtype, tensor.shape, tensor.stride(), where, blank)
         if blank and self._fill and tensor.numel():

@@ -15,8 +15,10 @@ import torch
 
 from analysis.results import KernelTime
 from study.targets.ascend_model.estimator import AscendModel
-from study.targets.gate import WrongResult, _outside
-from study.targets.memory import place, span
+from study.targets.ascend_model.ttir.schedule import loaded_buffers
+from study.targets.gate import Launched, WrongResult, outside
+from study.targets.memory import place, span, whole_storage
+from study.targets.observation import has_leftovers
 from study.targets.operations import Operation, Tensors
 from study.targets.protocol import CellFailure, Fact, NotLaunchable, Ran, Recording, Timing
 from variants.launcher.launches import Launch, shown
@@ -45,11 +47,6 @@ class _Bill:
     cautions: list[str] = field(default_factory=list)
 
 
-class _Guarded(dict[str, torch.Tensor]):
-    def __init__(self, plan: Plan, tensors: Tensors) -> None:
-        super().__init__({each.name: place(each, tensors[each.name]) for each in plan.buffers})
-
-
 class OnModel:
     device = torch.device("cpu")
     max_bytes: float = MAX_WORKLOAD_BYTES
@@ -73,6 +70,8 @@ class OnModel:
             if self._bill.one_launch:  # nothing will read its result
                 return
         explanation = self._model.explain(plan, tensors) if recording and recording.explain else ""
+        loaded = loaded_buffers(*self._model.triton_ir(plan), plan) if recording else ()
+        reads_leftovers = any(has_leftovers(whole_storage(tensors[name])) for name in loaded)
         warnings, race = self._interpret(plan, tensors, recording)
         if recording:
             offers = launch.offers() if launch.config == TUNED else []
@@ -81,7 +80,9 @@ class OnModel:
                 warnings += (
                     f"only the first {MOST_CONFIGS} of {len(offers)} configs of {plan.kernel} were tried",
                 )
-            recording.launches.append(Ran(plan, compiled, config, warnings, race, explanation))
+            recording.launches.append(
+                Ran(plan, compiled, config, warnings, race, explanation, reads_leftovers)
+            )
 
     def _planned(self, launch: Launch, number: int) -> tuple[Plan, Tensors]:
         plan, tensors = launch.with_config(number).plan()
@@ -93,21 +94,24 @@ class OnModel:
         self, plan: Plan, tensors: Tensors, recording: Recording | None
     ) -> tuple[tuple[str, ...], str]:
         """Leaves the results in the tensors. Returns warnings, and why the order of programs may matter."""
-        orders = self._model.launches(plan, _Guarded(plan, tensors), True)
-        launched = next(orders)
-        warnings, race = launched.warnings, ""
-        for number, other in enumerate(
-            itertools.islice(orders, max(1, recording.order) if recording else 0), 1
-        ):
-            race = other.race
-            if recording and number == recording.order:
-                launched = other
-        for buffer in plan.buffers:
-            before, after = tensors[buffer.name], launched.tensors[buffer.name]
-            if strays := _outside(buffer.name, place(buffer, before), after):
+        if recording and recording.races:
+            orders = self._model.launches(plan, tensors, True)
+            launched, race = next(orders), ""
+            for number, other in enumerate(itertools.islice(orders, max(1, recording.order)), 1):
+                race = other.race
+                if number == recording.order:
+                    launched = other
+        else:
+            launched, race = (
+                Launched({each.name: place(each, tensors[each.name]) for each in plan.buffers}),
+                "",
+            )
+            self._model.run(plan, launched.tensors)
+        for name, after in launched.tensors.items():
+            if strays := outside(name, after):
                 raise WrongResult(strays)
-            before.copy_(after)
-        return warnings, race
+            tensors[name].copy_(after)
+        return launched.warnings, race
 
     def _tuned(self, launch: Launch) -> int:
         """The number of the config with the lowest estimate."""

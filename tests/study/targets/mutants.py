@@ -15,11 +15,14 @@ from dataclasses import dataclass
 import torch
 
 from study.targets.ascend_model.estimator import open_target
+from study.targets.ascend_model.executor import OnModel
+from study.targets.elements import same_bits
 from study.targets.gate import Expected, WrongResult, check
 from study.targets.memory import place
-from study.targets.protocol import Request
-from study.targets.returned import ByValue, observe
-from variants.plan import Buffer, Plan, Returned
+from study.targets.observation import Observation
+from study.targets.protocol import Recording, Request
+from study.targets.standard import Standard
+from variants.plan import Buffer, Plan
 
 PADDED_ROWS, BINS = 2, 7
 # Rows, columns and tile. Each has a tail, and its rows are a multiple of 8 and no multiple of 11.
@@ -228,7 +231,6 @@ class Mutant:
             body=textwrap.indent(textwrap.dedent(subject.body), "    "),
         )
         buffers = {name: Buffer.dense(name, str(t.dtype)[6:], t.shape) for name, t in tensors.items()}
-        written = [buffers[name] for name in ("out", "state") if name in buffers]
         return Plan(
             "subject",
             source,
@@ -236,7 +238,6 @@ class Mutant:
             tuple(buffers.values()),
             {"R": self.row, "T": self.tile},
             {"ROWS": rows, "COLS": cols, "TILE": tile},
-            returned=tuple(Returned(each.name, each.shape, each.strides) for each in written),
         )
 
 
@@ -270,20 +271,42 @@ def mutants(sizes=(SMALL, SMALL, SQUARE, TALL, LARGE)):
                 yield Mutant(subject, size, kind, wrong, row, spot, by_value=rng.random() < 0.5)
 
 
+def _observer(target, mutant, order=0):
+    def observe(disturbance):
+        tensors = {name: each.clone() for name, each in inputs(mutant.subject, mutant.size).items()}
+        if disturbance.inputs:
+            disturbance.inputs(list(tensors.values()))
+        before = {name: each.clone() for name, each in tensors.items() if name not in ("out", "state")}
+        OnModel(target)._interpret(mutant.plan(), tensors, Recording(order))
+        kept = frozenset(name for name in before if same_bits(before[name], tensors[name]))
+        return Observation(
+            {name: each for name, each in tensors.items() if name not in before},
+            {name: tensors[name] for name in before.keys() - kept},
+            kept,
+            input_types=frozenset([tensors["x"].dtype]),
+            reads_leftovers=False,
+        )
+
+    return observe
+
+
 @functools.lru_cache(maxsize=1)
 def _standards(target, subject, size):
-    plan, values = Mutant(subject, size, "unchanged", False, 0, 0, True).plan(), inputs(subject, size)
-    tensors = {buffer.name: place(buffer, values[buffer.name]) for buffer in plan.buffers}
+    unchanged, values = Mutant(subject, size, "unchanged", False, 0, 0, True), inputs(subject, size)
+    tensors = {buffer.name: place(buffer, values[buffer.name]) for buffer in unchanged.plan().buffers}
     outputs = {name: each.to(values[name].dtype) for name, each in subject.reference(values).items()}
-    baseline = observe(plan, tensors, next(target.launches(plan, tensors, full=True)).tensors)
-    return tensors, (Expected(outputs, (), 1e-5), ByValue(baseline))
+    return tensors, Expected(outputs, (), 1e-5), Standard(_observer(target, unchanged), "the baseline", None)
 
 
 def verdict(target, mutant):
     """What the default gate checked, or its `WrongResult`."""
-    tensors, standards = _standards(target, mutant.subject, mutant.size)
+    tensors, expected, standard = _standards(target, mutant.subject, mutant.size)
     try:
-        return check(target, mutant.plan(), tensors, standards[mutant.by_value])
+        if not mutant.by_value:
+            return check(target, mutant.plan(), tensors, expected)
+        # Only programs that share an element depend on their order, which the largest size takes long to try.
+        for order in (0,) if mutant.size == LARGE else (1, 2):
+            standard.check(_observer(target, mutant, order))
     except WrongResult as wrong:
         return wrong.with_traceback(None)
 

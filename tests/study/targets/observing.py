@@ -4,7 +4,8 @@ import torch
 
 from study.targets.elements import same_bits
 from study.targets.gate import WrongResult
-from study.targets.standard import Observation, Standard, fill_leftovers
+from study.targets.observation import Observation, fill_leftovers
+from study.targets.standard import Standard
 
 
 class Work:

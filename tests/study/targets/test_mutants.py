@@ -5,6 +5,8 @@ from study.targets.gate import WrongResult
 from study.targets.protocol import Request
 from tests.study.targets.mutants import FAULTS, ODDITIES, SMALL, SQUARE, mutants, verdict
 
+pytestmark = pytest.mark.slow
+
 QUICK = list(mutants((SMALL, SQUARE)))[::5]
 
 

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from study.targets.observation import Nudge
-from study.targets.standard import Standard, fill_leftovers
+from study.targets.observation import Nudge, fill_leftovers
+from study.targets.standard import Standard
 from tests.study.targets.observing import Work, judged, refusal
 
 FLOATS = [torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2]
@@ -35,7 +35,7 @@ def test_nudges_lie_on_a_line_and_keep_special_values(dtype):
     x = torch.cat([special, torch.randn(999, generator=torch.Generator().manual_seed(0))]).to(dtype)
     line = [x.clone() for _ in range(3)]
     for each, distance in zip(line, (-1, 1, 2), strict=True):
-        Nudge(2**-12, 0, distance)([each])
+        Nudge(2**-12, 2**-12, 0, distance)([each])
     step = line[1].double() - x.double()
     assert torch.equal(line[0].double(), x.double() - step)
     assert torch.equal(line[2].double(), x.double() + 2 * step)
@@ -45,7 +45,7 @@ def test_nudges_lie_on_a_line_and_keep_special_values(dtype):
 
 def test_disturbing_draws_nothing_from_the_global_generator():
     state, x = torch.get_rng_state(), torch.linspace(0, 1, 99)
-    Nudge(2**-12, 0)([x])
+    Nudge(2**-12, 2**-12, 0, 1)([x])
     fill_leftovers(x, 1)
     assert torch.equal(state, torch.get_rng_state())
 

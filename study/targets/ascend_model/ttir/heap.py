@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -97,6 +97,13 @@ class Access:
     line: int
 
 
+def leftovers(access: Access) -> Array:
+    """What a buffer on chip may hold by chance. A maximum or a minimum would ignore NaN alone."""
+    integers = [0x5B5B5B5B5B5B5B5B, -0x3333333333333333]  # large, odd and of these signs at every width
+    values = integers if access.element.startswith("i") else [np.nan, 3e4, -2e4]
+    return as_held(np.resize(values, (1, *access.shape)), access.element)
+
+
 @dataclass(frozen=True)
 class _Part:
     """The elements of an access that fall in one buffer. `chosen` picks them out of a whole block."""
@@ -118,8 +125,8 @@ class _Part:
 
 
 class Heap:
-    def __init__(self, storages: Sequence[Storage]) -> None:
-        self.storages = storages
+    def __init__(self, tensors: Mapping[str, torch.Tensor]) -> None:
+        self.storages = [Storage(name, view, place) for place, (name, view) in enumerate(tensors.items())]
         self.strays: dict[tuple[int, str], None] = {}  # line and buffer of accesses to guard bands
         self.moved = 0  # elements read or written
 

@@ -11,7 +11,7 @@ import numpy as np
 from study.targets.ascend_model.mlir import BasicBlock, Statement
 from study.targets.ascend_model.ttir import arithmetic
 from study.targets.ascend_model.ttir.arithmetic import Array, KernelFault, along, as_held, as_numbers, spread
-from study.targets.ascend_model.ttir.heap import Access, Heap
+from study.targets.ascend_model.ttir.heap import Access, Heap, leftovers
 from study.targets.ascend_model.ttir.syntax import Module
 from study.targets.gate import WrongResult
 
@@ -188,7 +188,7 @@ class Lockstep:
             return [self._heap.load(_window_access(step, lanes, pointers, rest), other)]
         access = _access(step, lanes, pointers, rest[0] if rest else None)
         # The front end supplies zeros itself, so a mask stands alone only with `care_padding=False`.
-        filling = rest[1] if len(rest) > 1 else _leftovers(access) if rest else None
+        filling = rest[1] if len(rest) > 1 else leftovers(access) if rest else None
         return [self._heap.load(access, filling)]
 
     def _index_select(self, step: Statement, lanes: Lanes, *values: Array) -> Values:
@@ -284,13 +284,6 @@ def _plain_fold(step: Statement) -> np.ufunc | None:
 
 def _access(step: Statement, lanes: Lanes, pointers: Array, mask: Array | None) -> Access:
     return Access(pointers, mask, step.takes[0].element, step.takes[0].shape, lanes.programs, step.line)
-
-
-def _leftovers(access: Access) -> Array:
-    """What a buffer on chip may hold by chance. A maximum or a minimum would ignore NaN alone."""
-    integers = [0x5B5B5B5B5B5B5B5B, -0x3333333333333333]  # large, odd and of these signs at every width
-    values = integers if access.element.startswith("i") else [np.nan, 3e4, -2e4]
-    return as_held(np.resize(values, (1, *access.shape)), access.element)
 
 
 def _window_access(step: Statement, lanes: Lanes, window: Array, offsets: Values) -> Access:

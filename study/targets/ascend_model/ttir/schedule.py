@@ -18,7 +18,7 @@ from study.targets.ascend_model.ttir.heap import Heap, Storage, Visitors
 from study.targets.ascend_model.ttir.lockstep import Lockstep, OverBudget
 from study.targets.ascend_model.ttir.syntax import ATOMICS, READS, WRITES, Module
 from study.targets.gate import Launched
-from study.targets.memory import copy_to, same_view
+from study.targets.memory import place, same_view
 from variants.plan import Plan
 
 # In operations on one element. After this much, programs are followed only as far as their addresses.
@@ -28,13 +28,19 @@ _OVERDRAFT = 2
 _BATCH_ELEMENTS = 1 << 17
 
 Tensors = Mapping[str, torch.Tensor]
-_module = functools.lru_cache(maxsize=256)(Module)
+module_of = functools.lru_cache(maxsize=256)(Module)
 
 
 def interpret(text: str, parameters: Sequence[str], plan: Plan, tensors: Tensors) -> None:
     """Run every program, and leave in each tensor's whole storage what the kernel left there."""
-    launch = _Launch(_module(text), parameters, plan, tensors, math.inf)
+    launch = Launch(module_of(text), parameters, plan, tensors, math.inf)
     launch.compute(launch.batches(np.arange(launch.programs)))
+
+
+def loaded_buffers(text: str, parameters: Sequence[str], plan: Plan) -> set[str]:
+    module = module_of(text)
+    names = dict(zip(module.entry[0].arguments, parameters, strict=True))
+    return {plan.pointers[names[each]].buffer for each in module.pointed_at((*READS, *ATOMICS))}
 
 
 def launches(
@@ -42,9 +48,9 @@ def launches(
 ) -> Iterator[Launched]:
     """The launch on copies of the tensors. If programs share elements, it runs again in other orders."""
 
-    def fresh() -> _Launch:
-        copies = {name: copy_to(view, "cpu") for name, view in tensors.items()}
-        return _Launch(_module(text), parameters, plan, copies, math.inf if full else WORK_BUDGET)
+    def fresh() -> Launch:
+        copies = {each.name: place(each, tensors[each.name]) for each in plan.buffers}
+        return Launch(module_of(text), parameters, plan, copies, math.inf if full else WORK_BUDGET)
 
     launch = fresh()
     launch.watch()
@@ -66,16 +72,20 @@ def launches(
             yield launch.outcome(again, race=order)
 
 
-class _Launch:
+class Launch:
     def __init__(
-        self, module: Module, parameters: Sequence[str], plan: Plan, tensors: Tensors, budget: float
+        self,
+        module: Module,
+        parameters: Sequence[str],
+        plan: Plan,
+        tensors: Tensors,
+        budget: float,
+        heap: Heap | None = None,
     ) -> None:
         self._module, self._tensors, self._budget = module, tensors, budget
         self.programs = math.prod(plan.launch_grid)
-        self._storages = {
-            name: Storage(name, view, place) for place, (name, view) in enumerate(tensors.items())
-        }
-        self._heap = Heap(list(self._storages.values()))
+        self._heap = heap or Heap(tensors)
+        self._storages = {storage.name: storage for storage in self._heap.storages}
         self._parameters = dict(zip(module.entry[0].arguments, parameters, strict=True))
         self._pointers = plan.pointers
         arguments = [self._argument(name, plan) for name in self._parameters]

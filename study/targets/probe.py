@@ -1,0 +1,90 @@
+"""Measures how a cell rounds, by calling it again on nudged inputs."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable, Mapping
+
+import torch
+
+from study.targets.elements import dense, gaps, in_rows, last_place, sample
+from study.targets.observation import Change, Disturbance, Nudge, Observation, Observe
+
+# Sums of float32 in another order, and its fast exp and log, differ by several last places.
+_FINEST_UNIT = 2.0**-20
+# That of bfloat16. Results of float8 are computed in a wider type, and rounded once.
+COARSEST_UNIT = 2.0**-8
+_FINEST_STEP = 2.0**-12
+
+Key = int | str  # a result's position if it is returned, and else its name
+Results = Mapping[Key, torch.Tensor]
+
+
+def unit_of(types: Iterable[torch.dtype]) -> float:
+    """The largest relative error of one rounding to the coarsest of the types."""
+    return max([_FINEST_UNIT, *(torch.finfo(each).eps / 2 for each in types if each.is_floating_point)])
+
+
+def results_of(seen: Observation, like: Results | None = None) -> Results:
+    """All that may be a result, or only what has a counterpart of its size."""
+    found: list[tuple[Key, torch.Tensor]] = [*enumerate(seen.returned.values()), *seen.changed.items()]
+    results = {key: dense(each) for key, each in found if like is None or key in like}
+    return {key: each for key, each in results.items() if like is None or each.numel() == like[key].numel()}
+
+
+class Probe:
+    """`moves` has the furthest that each element of the results has moved under the nudges so far."""
+
+    def __init__(self, observe: Observe, results: Results, input_types: frozenset[torch.dtype]) -> None:
+        self._observe, self.results = observe, results
+        self.moves: dict[Key, torch.Tensor] = {}
+        self.nudges = 0
+        self.input_unit = unit_of(input_types)
+        unit = min(unit_of(each.dtype for each in results.values()), COARSEST_UNIT)
+        self.step = max(2 * self.input_unit, 2 * unit, _FINEST_STEP)
+        # Beside narrow data, float32 holds what must be precise, such as angles, so it is nudged less.
+        wide_step = self.step * _FINEST_UNIT / unit if self.input_unit >= unit else self.step
+        self._nudge = functools.partial(Nudge, self.step, wide_step)
+
+    def call(self, inputs: Change) -> Results:
+        try:
+            return results_of(self._observe(Disturbance(inputs=inputs)), self.results)
+        except Exception:  # the user's code may refuse other inputs, which only leaves less allowed
+            return {}
+
+    def nudge(self) -> None:
+        """Four directions, then their opposites, and so on: one of each pair flips a near tie."""
+        turn, place = divmod(self.nudges, 8)
+        self.nudges += 1
+        for key, result in self.call(self._nudge(4 * turn + place % 4, 1 if place < 4 else -1)).items():
+            if key not in self.moves:
+                self.moves[key] = torch.zeros_like(self.results[key], dtype=torch.bfloat16)
+            for _, (before, after, move) in in_rows(self.results[key], result, self.moves[key]):
+                # An input that left its domain says nothing about rounding.
+                move.copy_(move.maximum(gaps(before, after).bfloat16().nan_to_num(0, 0).to(move.device)))
+
+    @functools.cached_property
+    def _lines(self) -> dict[Key, list[torch.Tensor]]:
+        """Samples of each result at -1, 0, 1 and 2 steps along one nudge."""
+        lines: dict[Key, list[torch.Tensor]] = {key: [] for key in self.results}
+        for distance in (-1, 0, 1, 2):
+            for key, result in (self.call(self._nudge(0, distance)) if distance else self.results).items():
+                lines[key].append(sample(result))
+        return lines
+
+    def noise(self, key: Key, swing: torch.Tensor) -> float:
+        """The standard deviation of the roundings before a result's last, as a share of its sampled swing.
+
+        A third difference cancels what is smooth, and leaves the rounding of four runs (Moré and Wild,
+        Estimating computational noise, 2011).
+        """
+        if len(line := self._lines.get(key, [])) < 4:
+            return 0.0
+        rough = (line[3] - 3 * line[2] + 3 * line[1] - line[0]).abs()
+        rough = (rough - 2 * last_place(line[1], self.results[key].dtype)).clamp(min=0) / math.sqrt(20)
+        if not (judged := (swing > 0) & rough.isfinite()).any():
+            return 0.0
+        size = swing.maximum(line[1].abs())[judged]
+        # Kinks, such as a relu's, spoil a few. Nine in ten of the others are within 1.64 deviations.
+        return float((rough[judged] / size.clamp(min=size.median())).quantile(0.9)) / 1.64
