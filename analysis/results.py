@@ -124,7 +124,33 @@ def _no_rows() -> pd.DataFrame:
 
 
 @dataclass(frozen=True)
-class Results:
+class Background:
+    """What is known about a run's times, as far as JSON can hold it."""
+
+    toggles: tuple[ToggleInfo, ...]
+    held_on: tuple[str, ...] = ()
+    variations: tuple[VariationInfo, ...] = ()
+    published: tuple[PublishedTime, ...] = ()
+    caveats: tuple[Caveat, ...] = ()
+    device: str = ""
+    method: str = ""
+    warnings: tuple[str, ...] = ()
+    kernel: str = ""
+    workload_fields: Mapping[str, Mapping[str, Level]] = field(default_factory=dict)
+    compiler: str = ""  # tutorial, released, or another build's own version line
+    reconstructed: bool = False
+    older_model: bool = False  # estimated by a model that has since been corrected
+    timing: str = ""  # in-context, back-to-back or profiler, where that is a choice
+    cautions: tuple[Caution, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Timings:
+    timings: pd.DataFrame  # in a base of its own, to come first among the arguments
+
+
+@dataclass(frozen=True)
+class Results(Background, _Timings):
     """Times and all that is known about them.
 
     `timings` needs one 0/1 column per toggle and `time_us`. It may also have:
@@ -140,29 +166,13 @@ class Results:
     constant. `sources`, `kernels` and `tuned` are keyed by workload and cell name.
     """
 
-    timings: pd.DataFrame
-    toggles: tuple[ToggleInfo, ...]
-    held_on: tuple[str, ...] = ()
     facts: pd.DataFrame = field(default_factory=_no_rows)
     draws: pd.DataFrame = field(default_factory=_no_rows)
-    variations: tuple[VariationInfo, ...] = ()
-    published: tuple[PublishedTime, ...] = ()
-    caveats: tuple[Caveat, ...] = ()
     sources: Mapping[tuple[str, str], str] = field(default_factory=dict)
-    device: str = ""
-    method: str = ""
     provenance: Mapping[str, str] = field(default_factory=dict)
-    warnings: tuple[str, ...] = ()
     partial: bool = False
-    kernel: str = ""
-    workload_fields: Mapping[str, Mapping[str, Level]] = field(default_factory=dict)
-    compiler: str = ""  # tutorial, released, or another build's own version line
-    reconstructed: bool = False
-    older_model: bool = False  # estimated by a model that has since been corrected
-    timing: str = ""  # in-context, back-to-back or profiler, where that is a choice
     ladder: bool = False  # each toggle was added to all before it, and no other cell was timed
     reading: tuple[str, ...] = ()  # how an imported file was read, in sentences
-    cautions: tuple[Caution, ...] = ()
     kernels: Mapping[tuple[str, str], tuple[KernelTime, ...]] = field(default_factory=dict)
     tuned: Mapping[tuple[str, str], Mapping[str, Level]] = field(default_factory=dict)  # each cell's choice
 

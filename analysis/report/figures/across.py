@@ -7,6 +7,7 @@ from math import inf, isfinite, log, nan
 import numpy as np
 import pandas as pd
 
+from analysis.report.briefs import compiler_groups
 from analysis.report.captions import speedup
 from analysis.report.figures.cell_times import time_label
 from analysis.report.figures.frame import (
@@ -111,22 +112,7 @@ def _total_title(look: Look, grids: Sequence[Attribution]) -> str:
 
 def by_compiler(attributions: Sequence[Attribution]) -> list[Attribution]:
     """The first set of grids that differ only in their compiler, with any anchored one first."""
-    sets: dict[object, dict[str, Attribution]] = {}
-    for a in attributions:
-        same = (
-            a.kernel,
-            a.workload,
-            a.target,
-            a.device,
-            a.kind,
-            a.cache,
-            a.toggles,
-            a.held_on,
-            a.older_model,
-        )
-        sets.setdefault(same, {}).setdefault(a.compiler, a)
-    found = next((grids for grids in sets.values() if len(grids) > 1), {})
-    return sorted(found.values(), key=lambda grid: not grid.anchored)[: len(MARKERS)]
+    return next(iter(compiler_groups(attributions)), [])[: len(MARKERS)]
 
 
 def draw_compilers(attributions: Sequence[Attribution], look: Look) -> Chart | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from io import BytesIO
 
 from analysis.report.documents import Picture
@@ -10,7 +11,7 @@ from analysis.report.figures.cell_times import draw_cells, draw_levels, draw_pip
 from analysis.report.figures.factors import draw_factors, draw_interactions
 from analysis.report.figures.frame import Chart
 from analysis.report.figures.lattice import draw_lattice
-from analysis.report.figures.lettering import undrawable
+from analysis.report.figures.lettering import PLAIN_FONT, QUICK_FONT, add_quick_font, undrawable
 from analysis.report.figures.look import Look, all_text, look_for, styled
 from analysis.report.figures.scaling import draw_scaling, sweeps
 from analysis.report.figures.style import STYLES, Style
@@ -28,6 +29,7 @@ GRID_FIGURES: dict[str, Callable[[Attribution, Look], Chart | None]] = {
     "interactions": draw_interactions,
     "pipes": draw_pipes,
 }
+_NEED_TWO_TOGGLES = ("lattice", "interactions")
 _MOST_SWEEPS = 4
 _PRINT_DPI, _SCREEN_DPI = 300, 144  # a slide is then 1920 pixels wide
 # Without dates, the same run gives the same bytes.
@@ -58,6 +60,10 @@ class Exporter:
     ) -> None:
         self._attributions = attributions
         self._look = look_for(attributions, style, wide=wide)
+        if style.font == PLAIN_FONT:
+            add_quick_font()
+            fonts = [QUICK_FONT, *self._look.settings["font.family"]]
+            self._look = replace(self._look, settings={**self._look.settings, "font.family": fonts})
 
     def overview(self) -> list[Picture]:
         grids, look = self._attributions, self._look
@@ -69,7 +75,8 @@ class Exporter:
 
     def grid(self, found: Attribution, suffix: str) -> list[Picture]:
         with styled(self._look):
-            charts = {name: draw(found, self._look) for name, draw in GRID_FIGURES.items()}
+            wanted = [name for name in GRID_FIGURES if found.toggles[1:] or name not in _NEED_TWO_TOGGLES]
+            charts = {name: GRID_FIGURES[name](found, self._look) for name in wanted}
             return [saved(name + suffix, chart, self._look) for name, chart in charts.items() if chart]
 
     def notes(self) -> list[str]:
@@ -93,6 +100,7 @@ def saved(name: str, chart: Chart, look: Look) -> Picture:
         buffer = BytesIO()
         chart.figure.savefig(buffer, format=extension, dpi=dpi, metadata=metadata)
         files[extension] = buffer.getvalue()
+    files["svg"] = files["svg"].replace(f"'{QUICK_FONT}', ".encode(), b"")  # no viewer has it
     inches = chart.figure.get_figwidth()
     return Picture(name, chart.title, opening + chart.how, inches, files, _headless(files["svg"], chart))
 

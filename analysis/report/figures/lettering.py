@@ -18,8 +18,10 @@ from analysis.errors import AnalysisError
 from analysis.formats import printable
 
 SMALL, LARGE = 0.86, 1.2
-_PLAIN_FONT = "DejaVu Sans"
+PLAIN_FONT = "DejaVu Sans"
+QUICK_FONT = "AblatePlain"
 _CHINESE_FILE = "fonts/NotoSansCJKsc-Regular.otf"
+_FAMILY_NAME_IDS = (1, 16)
 _UNIX_EPOCH = 2_082_844_800  # fonts count seconds from 1904
 _WORD = re.compile(
     r"(?:[^ +,\u3000-\uffef]|,(?=[0-9])| (?=µs))*"
@@ -36,7 +38,7 @@ def require_font(name: str) -> None:
 
 def fonts_for(text: str, chosen: list[str]) -> list[str]:
     """The chosen fonts, then what the text needs beyond them. An SVG's viewer may have only the last."""
-    fonts = list(dict.fromkeys([*chosen, _PLAIN_FONT]))
+    fonts = list(dict.fromkeys([*chosen, PLAIN_FONT]))
     if missing := undrawable(text, fonts):
         fonts += _chinese_font(missing)
     return [*fonts, "sans-serif"]
@@ -55,6 +57,21 @@ def _glyphs(font: str) -> frozenset[int]:
 @cache
 def _font_folder() -> TemporaryDirectory[str]:
     return TemporaryDirectory(prefix="ablate-fonts-")
+
+
+@cache
+def add_quick_font() -> None:
+    """The plain font without its layout tables. Cutting them down for each PDF takes half a report's time."""
+    path = Path(_font_folder().name, f"{QUICK_FONT}.ttf")
+    with TTFont(font_manager.findfont(PLAIN_FONT), lazy=True, recalcTimestamp=False) as font:
+        for name in ("GDEF", "GPOS", "GSUB", "MATH"):
+            if name in font:
+                del font[name]
+        for record in font["name"].names:
+            if record.nameID in _FAMILY_NAME_IDS:
+                record.string = QUICK_FONT
+        font.save(path)
+    font_manager.fontManager.addfont(path)
 
 
 @cache
@@ -101,9 +118,9 @@ def height_em(text: str) -> float:
 @cache
 def _advance(char: str) -> float:
     """Few fonts are wider than the plain one. Chinese characters are square."""
-    if ord(char) not in _glyphs(_PLAIN_FONT):
+    if ord(char) not in _glyphs(PLAIN_FONT):
         return 1.0
-    font = font_manager.FontProperties(family=[_PLAIN_FONT], size=100)
+    font = font_manager.FontProperties(family=[PLAIN_FONT], size=100)
     pair, frame = (text_to_path.get_text_width_height_descent(s, font, False)[0] for s in (f"|{char}|", "||"))
     return (pair - frame) / 100
 

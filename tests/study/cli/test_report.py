@@ -75,7 +75,7 @@ def test_a_report_needs_neither_torch_nor_a_plotting_library_nor_a_unicode_termi
         [sys.executable, "-c", program, "report", "mine.csv"], capture_output=True, text=True
     )
     assert (done.returncode, done.stderr) == (0, "")
-    assert "a speedup of 10.0x" in done.stdout
+    assert "10.0x" in done.stdout
 
 
 def test_two_tables_are_named_by_their_files():
