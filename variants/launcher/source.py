@@ -210,6 +210,8 @@ class _Module:
             )
         if isinstance(value, Jitted):
             return self._function(value.__name__, value)
+        if isinstance(value, Symbol):
+            raise Unwritable(f"the result of {value.__name__}, which the model does not have")
         if isinstance(value, Stub):
             raise Unwritable(f"a stub: give it a value with --stub {value.__name__}=VALUE")
         raise Unwritable(

@@ -224,6 +224,7 @@ def go():
         ("import torch_npu; torch_npu._npu_add(a=x)", "torch_npu._npu_add is a compiled operator"),
         ("from vllm.triton_utils import N; copy[(1,)](x, x, N)", "--stub vllm.triton_utils.N=VALUE"),
         ("from vllm.triton_utils import N; copy[(1,)](x, x, (N, 1))", "--stub vllm.triton_utils.N=VALUE"),
+        ("copy[(1,)](x, triton.tools.TensorDescriptor(x))", "the result of triton.tools.TensorDescriptor"),
         ("torch.ops._C_ascend.rope()", "torch.ops._C_ascend.rope is a compiled operator"),
         ("torch.ops.npu.npu_swiglu(x)", "torch.ops.npu.npu_swiglu is a compiled operator"),
     ],
