@@ -8,6 +8,10 @@ _REASON_LENGTH = 600
 _CRASH = re.compile(
     r"Assertion `|LLVM ERROR|UNREACHABLE executed|Stack dump:|process crashed|died with <Signal"
 )
+# As in: 'hfusion.cumsum' op operand #0 must be ranked tensor of ..., but got 'tensor<64xi1>'
+_WRONG_TYPE = re.compile(
+    r"'\w+\.(?P<operation>[\w.]+)' op operand #\d+ must be .* but got 'tensor<(?:\d+x)*(?P<element>\w+)>'"
+)
 # By the source file whose assertion failed.
 _KNOWN_CRASHES = {
     "InterleaveOptimization.cpp": "Accesses with a constant stride of 2 are the known cause: pass that "
@@ -23,10 +27,26 @@ def compile_failure(output: str) -> NotCompiled:
         return DoesNotFit(f"UB overflow: needs {needed} bytes, and the chip has {available}")
     if _CRASH.search(output):
         return NotCompiled(_crash(output))
-    errors = [line for line in output.splitlines() if re.search(r"\berror:", line)]
-    reason = "; ".join(dict.fromkeys(errors)) or output
-    reason = re.sub(r'(?:loc\()?"?[^\s"(]*\.py"?:(\d+):\d+\)?', r"line \1", reason)
+    errors = [found.groups() for found in re.finditer(r"^(.*?)\berror: (.*)", output, re.M)]
+    particular = [error for error in errors if not error[1].startswith("Failed to run")]
+    reason = "; ".join(dict.fromkeys(_placed(*error) for error in particular or errors)) or output
     return NotCompiled(" ".join(reason.split())[:_REASON_LENGTH])
+
+
+def users_line(location: str) -> int | None:
+    """The innermost frame of an MLIR location that is neither Triton's own nor a whole function's."""
+    for file, line, column in re.findall(r'([^\s"(]*\.py)"?:(\d+):(\d+)', location):
+        if "/triton/language/" not in file and column != "0":
+            return int(line)
+    return None
+
+
+def _placed(location: str, message: str) -> str:
+    if refused := _WRONG_TYPE.match(message):
+        element = "booleans" if refused["element"] == "i1" else refused["element"]
+        message = f"this compiler's {refused['operation']} does not take {element}. Convert them with .to()"
+    line = users_line(location)
+    return f"line {line}: {message}" if line else message
 
 
 def _crash(output: str) -> str:

@@ -16,6 +16,7 @@ from typing import Any
 
 from study.targets.ascend_failures import compile_failure
 from study.targets.ascend_model.toolchain.choice import FLAT_LOAD, RELEASED
+from study.targets.ascend_model.toolchain.diagnosis import DUMP_FLAGS, first_failing_line, largest_buffers
 from study.targets.ascend_model.toolchain.install import (
     BACK_END,
     FRONT_END,
@@ -25,7 +26,7 @@ from study.targets.ascend_model.toolchain.install import (
 )
 from study.targets.ascend_model.toolchain.pool import WorkerPool
 from study.targets.ascend_model.toolchain.reply_cache import ReplyCache
-from study.targets.protocol import DoesNotFit, NotCompiled
+from study.targets.protocol import DoesNotFit, NotCompiled, UnknownOption
 from variants.errors import MissingRequirement
 from variants.plan import Buffer, Plan
 
@@ -111,18 +112,46 @@ class Compiler:
         try:
             reply = self._reply(plan, front_end_only=False)
         except DoesNotFit as overflow:
-            # A plan with a tile is one of many tried: it gets a second compile only if it asked for copies.
-            if plan.options.get("multibuffer", not plan.tile) and self._fits_single_buffered(plan):
-                raise DoesNotFit(f"{overflow}. {_TWO_COPIES}; with multibuffer=False it compiles") from None
+            raise DoesNotFit(f"{overflow}{self._about_overflow(plan)}") from None
+        except UnknownOption:
             raise
+        except NotCompiled as failure:
+            raise NotCompiled(self._placed(plan, str(failure))) from None
         text, generic, bare = (_LIBRARY_FOLDER.sub("", reply[form]) for form in ("text", "generic", "bare"))
         nameless = re.sub(rf"@{re.escape(plan.kernel)}(?=\(|_infer)", "@", bare)
         code_hash = hashlib.sha256(nameless.encode()).hexdigest()
         return FinalIR(text, generic, tuple(reply["parameters"]), code_hash, _retreats(reply["said"]))
 
-    def _fits_single_buffered(self, plan: Plan) -> bool:
+    def _about_overflow(self, plan: Plan) -> str:
+        """A plan with a tile is one of many tried, so it is compiled again only if it asked for copies."""
+        said = ""
+        if not plan.tile:
+            request = self._request(plan, front_end_only=False)
+            dump = self._kept_reply(plan, {**request, "flags": request["flags"] + DUMP_FLAGS})
+            said = largest_buffers(dump.get("error", ""))
+        single = replace(plan, options={**plan.options, "multibuffer": False})
+        if plan.options.get("multibuffer", not plan.tile) and self._compiles(single):
+            said += f". {_TWO_COPIES}; with multibuffer=False it compiles"
+        return said
+
+    def _placed(self, plan: Plan, reason: str) -> str:
+        """With the user's line. Where the compiler names none, shorter and shorter kernels are tried."""
+        if named := re.match(r"line (\d+): ", reason):
+            quoted = _quoted(plan, int(named[1]))
+            return reason if "`" in reason else f"line {named[1]}, {quoted}: {reason[named.end() :]}"
+        if reason.startswith("took more than"):
+            return reason
+        line = first_failing_line(
+            plan.source, plan.kernel, lambda source: self._compiles(replace(plan, source=source))
+        )
+        if line is None:
+            return reason
+        where = f"line {line}, {_quoted(plan, line)}: look at that line and the values that it uses"
+        return f"{reason.removesuffix('.')}. The kernel compiles if it ends before {where}"
+
+    def _compiles(self, plan: Plan) -> bool:
         try:
-            self._reply(replace(plan, options={**plan.options, "multibuffer": False}), front_end_only=False)
+            self._reply(plan, front_end_only=False)
         except NotCompiled:
             return False
         return True
@@ -156,19 +185,21 @@ class Compiler:
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
     def _reply(self, plan: Plan, front_end_only: bool) -> dict[str, Any]:
-        request = self._request(plan, front_end_only)
+        reply = self._kept_reply(plan, self._request(plan, front_end_only))
+        if "error" in reply:
+            raise compile_failure(reply["error"])
+        return reply
+
+    def _kept_reply(self, plan: Plan, request: dict[str, Any]) -> dict[str, Any]:
         key = self._key(plan, request)
         with self._locks.setdefault(key, threading.Lock()):
             reply = self._replies.get(key) or self._kept.get(key)
             if reply is None:
-                reply = (
-                    self._workers.ask(plan.source, request) if front_end_only else self._whole(plan, request)
-                )
+                whole = not request["front_end_only"]
+                reply = self._whole(plan, request) if whole else self._workers.ask(plan.source, request)
                 if _is_certain(reply) and reply.get("self_contained"):
                     self._kept.put(key, reply)
             self._replies[key] = reply
-        if "error" in reply:
-            raise compile_failure(reply["error"])
         return reply
 
     def _whole(self, plan: Plan, request: dict[str, Any]) -> dict[str, Any]:
@@ -181,6 +212,11 @@ class Compiler:
         if _is_certain(reply):
             alike.append((plan, reply))
         return reply
+
+
+def _quoted(plan: Plan, line: int) -> str:
+    text = "".join(plan.source.split("\n")[line - 1 : line])
+    return f"`{text.strip()}`"
 
 
 def _is_certain(reply: dict[str, Any]) -> bool:

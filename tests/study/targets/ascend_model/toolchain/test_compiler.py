@@ -123,17 +123,34 @@ def test_an_overflow_says_when_one_copy_would_fit(compiler):
     )
     with pytest.raises(DoesNotFit, match=r"Two copies of the buffers did not fit.*multibuffer=False"):
         compiler.compile(plan_of(*loop, tile=48000))
-    with pytest.raises(DoesNotFit, match=r"has 196,608$"):
+    with pytest.raises(DoesNotFit, match=r"line 15: 400,000 bytes \(1 of 50000 f32, two copies\)[^.]*$"):
         compiler.compile(plan_of(*loop, tile=50000))
+
+
+def test_an_overflow_names_the_line_whose_buffers_are_padded(compiler):
+    lines = (
+        "square = tl.load(src_ptr + tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :])",
+        "tall = tl.permute(tl.reshape(square, (1, 4096)), (1, 0))",
+        "tl.store(dst_ptr, tl.sum(tl.reshape(tall, (4096,)), 0))",
+    )
+    with pytest.raises(DoesNotFit, match=r"line 15: 262,144 bytes \(2 of 64×64×1 f32, padded 8-fold\)"):
+        compiler.compile(plan_of(*lines))
+
+
+def test_a_refusal_inside_tritons_own_function_names_the_users_line(compiler):
+    with pytest.raises(NotCompiled, match=r"^line 14, `x = tl.cumsum\(x > 0, 0\)`: .*cumsum .* booleans"):
+        compiler.compile(plan_of("x = tl.cumsum(x > 0, 0)", STORE))
 
 
 def test_a_crash_of_the_compiler_is_called_one(compiler):
     pairs = plan_of(
         "start, h = src_ptr + tl.program_id(0) * 128 + 64, tl.arange(0, 32)",
         "tl.store(dst_ptr + h, tl.load(start + h * 2) * tl.load(start + h * 2 + 1))",
+        STORE,
     )
     with pytest.raises(
-        NotCompiled, match=r"^the Ascend compiler crashed on this kernel \(Interl.*stride of 2"
+        NotCompiled,
+        match=r"^the Ascend compiler crashed on this kernel \(Interl.*stride of 2.*before line 15, `tl.st",
     ):
         compiler.compile(pairs)
     with pytest.raises(NotCompiled, match=r"crashed on this kernel \(Segmentation fault\)"):
@@ -183,7 +200,7 @@ def test_a_later_run_compiles_only_what_changed(compiles):
         results.append(later.compile(plan))
         with pytest.raises(DoesNotFit):
             later.compile(too_large)
-    assert results[0] == results[1] and len(compiles) == 2
+    assert results[0] == results[1] and len(compiles) == 3  # the overflow is compiled again, for its buffers
 
     later.compile(plan_of("x += 1", STORE))
     later.compile(plan_of(STORE, dtype="float16"))
