@@ -85,7 +85,10 @@ def estimate(
         "assumptions": summary.assumptions,
         "warnings": target.setup.warnings + summary.timing.warnings,
         "facts": [asdict(fact) for fact in summary.timing.facts],
-        "lines": [{"line": line, "cause": cause, "share": share} for line, cause, share in summary.shares],
+        "lines": summary.shares,
+        "cautions": summary.timing.cautions,
+        "unsure": summary.timing.unsure,
+        "floor": dict(zip(("bytes", "us"), summary.floor, strict=True)),
     }
     typer.echo(json.dumps(result, indent=2) if as_json else summary.text)
 
@@ -93,8 +96,8 @@ def estimate(
 def validate(as_json: _Json = False) -> None:
     """Set the Ascend estimate beside published timings of other kernels.
 
-    It gives the error by mechanism and by source, how often the ranges hold the published time, and how often
-    configurations are ranked rightly. Rows that a constant was taken from are marked.
+    It leads with the error of speedups between two forms of one problem, for kernels that supplied no
+    constant. Then come the errors of times, and how often the ranges hold what was published.
 
     \b
     Examples:

@@ -10,16 +10,18 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize
 
+from study.targets.ascend_model.model.constants import own_spread
+
 # A row that is further off ran other code than ours, which no range on prices should cover.
-_FURTHEST = math.log(3)
+_FURTHEST = math.log(2)
 _LEAST_SPREAD = 0.01
 
 
 @dataclass(frozen=True)
 class Miss:
-    """One published time against draws of the constants alone, in logarithms."""
+    """One published time or speedup against draws without the errors being fitted, in logarithms."""
 
-    kernel: str
+    kernel: str  # all the forms of one problem count as one
     distance: float  # from the median
     variance: float
     shares: Mapping[str, float]  # of the estimate, by cause
@@ -45,6 +47,17 @@ def fit_spreads(misses: Sequence[Miss]) -> dict[str, float]:
 
     spreads = np.exp(minimize(deviance, np.full(len(causes), math.log(average) / 2)).x)
     return dict(zip(causes, spreads.round(2).tolist(), strict=True))
+
+
+def fit_own_spread(misses: Sequence[Miss]) -> float:
+    """The likeliest standard deviation of a launch's own log error, from misses of speedups."""
+    if not misses:
+        return own_spread()
+    weights = _weights(misses)
+    squares = np.array([min(abs(miss.distance), _FURTHEST) ** 2 for miss in misses])
+    spreads = np.arange(_LEAST_SPREAD, 1, 0.01)
+    variances = np.array([miss.variance for miss in misses]) + 2 * spreads[:, None] ** 2
+    return round(float(spreads[np.argmin((np.log(variances) + squares / variances) @ weights)]), 2)
 
 
 def _weights(misses: Sequence[Miss]) -> np.ndarray:

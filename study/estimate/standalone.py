@@ -6,9 +6,10 @@ import ast
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from study.estimate.arguments import DescribedBuffer
+from study.targets.ascend_model.model.explain import REMEDIES
 from study.targets.protocol import DoesNotFit, NotCompiled, Timing
 from variants.plan import Plan
 
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
 class Summary:
     timing: Timing
     assumptions: tuple[str, ...]
-    shares: tuple[tuple[int | None, str, float], ...]  # line, cause and share of the time
+    shares: tuple[dict[str, Any], ...]  # line, cause, share of the time and remedy
+    floor: tuple[int, float]
     text: str
 
 
@@ -80,5 +82,9 @@ def summarize(target: AscendModel, plan: Plan, details: bool = False) -> Summary
     ] or ["No value read from memory steers an address or a branch."]
     assumptions.append("Buffers start on 512-byte boundaries and do not overlap.")
     ranked = sorted(estimate.shares.items(), key=lambda pair: -pair[1])
-    shares = tuple((line or None, cause.words, share) for (line, cause), share in ranked)
-    return Summary(estimate.timing, tuple(assumptions), shares, estimate.explanation(assumptions, details))
+    shares = tuple(
+        {"line": line or None, "cause": cause.words, "share": share, "remedy": REMEDIES[cause]}
+        for (line, cause), share in ranked
+    )
+    text = estimate.explanation(assumptions, details)
+    return Summary(estimate.timing, tuple(assumptions), shares, estimate.floor, text)

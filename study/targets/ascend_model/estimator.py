@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import math
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -14,7 +15,7 @@ import numpy as np
 from study.targets.ascend_model.model import constants, ir
 from study.targets.ascend_model.model.contents import Contents
 from study.targets.ascend_model.model.counts import Counts, count
-from study.targets.ascend_model.model.explain import annotate, fact_table, headline, hottest
+from study.targets.ascend_model.model.explain import annotate, fact_table, headline, hottest, number, remedies
 from study.targets.ascend_model.model.launch_time import PricedLaunch
 from study.targets.ascend_model.model.library import open_library
 from study.targets.ascend_model.model.plain_copy import fastest_copy
@@ -35,7 +36,7 @@ _METHOD = (
     "Estimated, not measured. Each cell is compiled with triton-ascend, its final IR is traced through the "
     "vendor's library to hardware instructions, and the trace is priced on a timeline of a core's pipes, "
     "once for each draw of the constants from their sourced ranges. A draw also scales each cause of "
-    "time by the error that it shows against published timings of other kernels. "
+    "time, and each launch, by the error that it shows against published timings of other kernels. "
 )
 _parsed = functools.lru_cache(64)(ir.parse)  # workloads and chips often share their IR
 _CACHE_METHODS = {
@@ -57,12 +58,24 @@ class Estimate:
     def shares(self) -> dict[tuple[int, Cause], float]:
         return self.launch.causes()
 
+    @functools.cached_property
+    def floor(self) -> tuple[int, float]:
+        """The bytes that it transfers, counted once each way, and the µs of a plain copy of as many."""
+        sizes = count(self.kernel, self.trace).bursts_by_bytes
+        payload = len(self.trace.programs) * sum(size * bursts for size, bursts in sizes.items())
+        needed_bytes = round(min(payload, self.trace.traffic.needed_bytes))
+        chip = constants.find_chip(self.setup.device)
+        return needed_bytes, fastest_copy(needed_bytes, chip, self.setup.cache).central_us
+
     def explanation(self, assumptions: Sequence[str] = (), details: bool = True) -> str:
         """The time and its hottest lines. The details are the whole source with its shares, and the facts."""
         lines = self.plan.source, self.shares, lambda line: count(self.kernel, self.trace, line)
         notes = [f"Warning: {text}" for text in (*self.setup.warnings, *self.timing.warnings)]
         notes += [f"Assumed: {text}" for text in assumptions]
-        parts = [headline(self.setup, self.timing), hottest(*lines), "\n".join(notes)]
+        needed_bytes, copy_us = self.floor
+        floor = f"Floor: a plain copy that moves the same {needed_bytes:,} bytes takes {number(copy_us)} µs."
+        answer = [headline(self.setup, self.timing), floor, *self.timing.cautions]
+        parts = ["\n".join(answer), hottest(*lines), remedies(self.shares), "\n".join(notes)]
         if details:
             facts = [Fact("tile", self.plan.tile, "elements")] if self.plan.tile else []
             facts += [Fact("programs", len(self.trace.programs), ""), *self.timing.facts]
@@ -141,7 +154,10 @@ class AscendModel:
     def estimate(self, plan: Plan, contents: Mapping[str, Contents]) -> Estimate:
         """As `time`, for buffers that are described, by name, and need not exist."""
         kernel, traced = self._trace(plan, contents)
-        launch = PricedLaunch(traced, self._chip, self.setup.cache)
+        final = self._compiler.compile(plan)
+        given = [plan.scalars[name] for name in final.parameters if name in plan.scalars]
+        seed = zlib.crc32(repr((final.code_hash, tuple(plan.launch_grid), given)).encode())
+        launch = PricedLaunch(traced, self._chip, self.setup.cache, seed)
         times_us, breakdown = launch.time_us(self._draws), launch.breakdown()
         median_us = float(np.median(times_us))
         facts = (
@@ -153,11 +169,8 @@ class AscendModel:
             Fact("unmeasured_share", breakdown.unmeasured, "share"),
             *count(kernel, traced).facts(),
         )
-        timing = Timing(
-            tuple(times_us.tolist()),
-            facts,
-            traced.doubts + self._compiler.compile(plan).warnings,
-        )
+        warnings, cautions = traced.doubts + final.warnings, launch.cautions
+        timing = Timing(tuple(times_us.tolist()), facts, warnings, cautions=cautions, unsure=bool(cautions))
         return Estimate(plan, self.setup, kernel, traced, launch, timing)
 
     def _trace(self, plan: Plan, contents: Mapping[str, Contents]) -> tuple[ir.Kernel, Trace]:

@@ -41,8 +41,8 @@ def test_the_text_names_the_compiler_and_starts_with_the_hottest_line():
         "estimate", "mine.py", *WHOLE, "--grid", "2", "--arg", "TILE=16384", "--compiler", "tutorial"
     )
     lines = ended.out.splitlines()
-    assert "compiler: tutorial (reconstructed)" in lines[0]
-    assert "line 11: tl.store(out + index" in lines[4] and "dma_bursts" not in ended.out
+    assert "tutorial compiler (reconstructed)" in lines[0]
+    assert "line 11: tl.store(out + index" in lines[5] and "dma_bursts" not in ended.out
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,9 @@ import random
 import pytest
 
 from study.estimate.scorecard import as_text
-from study.estimate.spreads import Miss, fit_spreads
-from study.estimate.validation import plan_of, read_cases, validate
+from study.estimate.speedups import read_pairs, relatives
+from study.estimate.spreads import Miss, fit_own_spread, fit_spreads
+from study.estimate.validation import CORPUS, plan_of, read_cases, validate
 from study.targets.ascend_model.model.constants import constants
 from tests.study.targets.ascend_model.model.launches import model
 
@@ -16,11 +17,12 @@ CASES = {case["case"]: case for case in read_cases()}
 def test_every_row_describes_a_launch_and_names_real_constants():
     assert len(CASES) == len(read_cases())
     for case in CASES.values():
-        assert set(case["supplied"].split()) <= set(constants()), case["case"]
+        assert set(case["supplied"].split()) <= {*constants(), "start_order"}, case["case"]
     for case in {case["kernel"]: case for case in CASES.values()}.values():
         assert plan_of(case).kernel == case["kernel"]
 
 
+@pytest.mark.slow
 def test_rows_are_counted_ranked_and_refused_as_their_times_say():
     few, some, many = (CASES[f"akg_prod_003_16x{width}"] for width in (128, 64, 32))
     cases = [
@@ -43,6 +45,32 @@ def test_rows_are_counted_ranked_and_refused_as_their_times_say():
     assert other["left_out_high"] / other["left_out_low"] > far["left_out_high"] / far["left_out_low"]
     text = " ".join(as_text(result).split())
     assert "90% of rows within 2× 75% missed" in text and "huge was refused" in text
+    # Only `many` differs from `few` by a tenth, and the estimate has the two the wrong way round.
+    [pair] = result["pairs"]
+    assert (pair["slower"], pair["faster"], pair["calibration"]) == (few["case"], many["case"], True)
+    assert pair["published"] == pytest.approx(4.3)
+    assert pair["estimated"] == pytest.approx(result["rows"][0]["us"] / far["us"])
+    speedups = result["speedups"]
+    assert [speedups["all"][key] for key in ("understated", "right_way", "inside_left_out")] == [1, 0, 0]
+    assert speedups["validation"] == {"pairs": 0} and result["other_kernels"]["rows"] == 1
+
+
+def test_a_pair_is_two_forms_of_one_problem():
+    for pair in read_pairs(CORPUS):
+        first, second = (CASES[name] for name in pair)
+        assert first is not second
+        assert all(first[key] == second[key] != "" for key in ("group", "chip", "cache")), pair
+
+
+def test_forms_of_one_problem_are_left_out_together():
+    names = relatives("abcde", [("a", "b"), ("c", "d"), ("b", "d")])
+    assert len({names[kernel] for kernel in "abcd"}) == 1 and names["e"] != names["a"]
+
+
+def test_the_fit_finds_a_launchs_own_spread_from_speedups():
+    stream = random.Random(0)
+    misses = [Miss(str(n), stream.gauss(0, math.hypot(0.1, 0.15, 0.15)), 0.1**2, {}) for n in range(600)]
+    assert fit_own_spread(misses) == pytest.approx(0.15, abs=0.011)
 
 
 def test_the_fit_finds_each_causes_own_spread():

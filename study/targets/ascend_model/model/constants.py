@@ -21,7 +21,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-MODEL_NUMBER = 2  # goes up when estimates made before are no longer to be trusted
+MODEL_NUMBER = 3  # goes up when estimates made before are no longer to be trusted
 DEFAULT_CHIP = "Ascend910_9392"
 DEFAULT_DRAWS, MIN_DRAWS, MAX_DRAWS = 1000, 200, 10_000
 ERROR = "error."  # starts the name of a draw's factor for one cause of time
@@ -82,6 +82,26 @@ def error_spreads() -> dict[str, float]:
     return {cause: entry["spread"] for cause, entry in data()["errors"].items()}
 
 
+def own_spread() -> float:
+    return data()["own_error"]["spread"]
+
+
+def own_errors(count: int, seed: int, spread: float) -> np.ndarray:
+    """One launch's own factor in each draw, in mirrored pairs as the constants are."""
+    stream = np.random.default_rng(seed)
+    half = stream.permutation(_normal_scores(count)[: count // 2]) * stream.choice([-1, 1], count // 2)
+    return np.exp(spread * np.concatenate([half, -half, np.zeros(count % 2)]))
+
+
+def weaknesses() -> dict[str, float]:
+    """By the name of its draws, the furthest that each weakness scales its cost."""
+    return {f"weakness.{name}": entry["reach"] for name, entry in data()["weaknesses"].items()}
+
+
+def without_weaknesses(draws: Draws) -> Draws:
+    return draws | {name: np.ones_like(draws[name]) for name in weaknesses()}
+
+
 def chips() -> list[Chip]:
     return [
         Chip(name, entry["cores"], entry["clock_mhz"], f"{entry['memory']}_memory")
@@ -100,7 +120,8 @@ def find_chip(name: str) -> Chip:
 
 def central(columns: int = 1) -> Draws:
     medians = {name: np.full(columns, float(constant.value)) for name, constant in constants().items()}
-    return medians | {ERROR + cause: np.ones(columns) for cause in error_spreads()}
+    factors = [*(ERROR + cause for cause in error_spreads()), *weaknesses()]
+    return medians | {name: np.ones(columns) for name in factors}
 
 
 def draw(count: int, seed: int, spreads: Mapping[str, float] | None = None) -> Draws:
@@ -115,6 +136,8 @@ def draw(count: int, seed: int, spreads: Mapping[str, float] | None = None) -> D
         draws[name] = constant.value * reach**side
     for cause, spread in (spreads or error_spreads()).items():
         draws[ERROR + cause] = np.exp(spread * _normal_scores(count)[ranks[ERROR + cause]])
+    for name, reach in weaknesses().items():
+        draws[name] = reach ** ((ranks[name] + 0.5) / count)
     return draws
 
 
@@ -132,7 +155,9 @@ def _ranks(rows: int, count: int, seed: int) -> np.ndarray:
     half = np.random.default_rng(abs(seed)).standard_normal((rows, count // 2))
     scores = np.hstack([half, -half, np.zeros((rows, count % 2))])
     for _ in range(6):
-        ranks = np.linalg.solve(np.linalg.cholesky(np.cov(scores)), scores).argsort().argsort()
+        # einsum, since BLAS takes longer to start its threads than this takes to compute.
+        whitening = np.linalg.inv(np.linalg.cholesky(np.einsum("ik,jk->ij", scores, scores)))
+        ranks = np.einsum("ij,jk->ik", whitening, scores).argsort().argsort()
         scores = _normal_scores(count)[ranks]
     return ranks
 

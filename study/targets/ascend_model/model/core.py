@@ -82,8 +82,8 @@ class _Recording:
 class CallSite:
     """One call in the IR. The library is run once for each distinct set of arguments."""
 
-    def __init__(self, core: Core, operation: Operation, sized_at_run_time: bool) -> None:
-        self._core, self._operation, self._sized = core, operation, sized_at_run_time
+    def __init__(self, core: Core, operation: Operation, preamble: Sequence[Event]) -> None:
+        self._core, self._operation, self._preamble = core, operation, preamble
         spaces = [operand.space for operand in operation.operands]
         self._global = spaces.index("gm") if "gm" in spaces else None
         self.in_global_memory = None if self._global is None else operation.operands[self._global]
@@ -129,7 +129,7 @@ class CallSite:
     def _decode(self, log: bytes, largest: int) -> _Recording:
         function, line = self._operation.attributes["callee"], self._operation.line
         caller = instructions.Caller(function, line, self._site, largest)
-        events: list[Event | None] = [Scalar(line, "sized_call")] if self._sized else []
+        events: list[Event | None] = [*self._preamble]
         cache_lines: list[int] = []
         starts, ends, moved_bytes = [], [], 0
         for record in self._core.library.instructions(function, log):
@@ -155,6 +155,6 @@ class CallSite:
         if not starts:
             return _Recording(nodes, cache_lines, None)
         self.log.patterns.append(
-            Pattern(line_runs(np.concatenate(starts), np.concatenate(ends)), moved_bytes)
+            Pattern(line_runs(np.concatenate(starts), np.concatenate(ends)), moved_bytes, int(starts[0][0]))
         )
         return _Recording(nodes, cache_lines, len(self.log.patterns) - 1)

@@ -83,7 +83,15 @@ class OneElementLoop:
     trips: int
 
 
-Event = Scalar | Vector | Copy | Transfer | Barrier | Flag | OneElementLoop
+@dataclass(frozen=True)
+class NarrowTile:
+    """Marks a masked load of narrow rows. It takes time only in the draws that stretch for that weakness."""
+
+    line: int
+    elements: int
+
+
+Event = Scalar | Vector | Copy | Transfer | Barrier | Flag | OneElementLoop | NarrowTile
 Node = Event | tuple[int, ...]
 NOTHING = 0
 

@@ -4,16 +4,46 @@ from __future__ import annotations
 
 import itertools
 import textwrap
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from analysis.report.setting import describe_setting
 from study.targets.ascend_model.model.counts import Counts
 from study.targets.ascend_model.model.prices import NO_LINE, Cause
 from study.targets.protocol import Fact, Setup, Timing
 
 _SMALLEST_SHARE, _HOT_SHARE, _HOT_PARTS = 0.005, 0.02, 6
 Shares = Mapping[tuple[int, Cause], float]  # of the time, by line and cause
+_MAIN_SHARE = 0.1
+_LARGER_TILES = "Use larger tiles, so that each transfer or instruction does more."
+_LONGER_ROWS = "Move rows of at least 32 contiguous bytes, with constexpr strides, and rearrange them in UB."
+_ONE_AT_A_TIME = "Look for work that goes one element at a time: 64-bit indices, integer division, or masks."
+_FEWER_BYTES = "Move fewer bytes: read each tensor once, in a narrow type, from 512-byte boundaries."
+REMEDIES = {
+    Cause.LAUNCH: "Fuse this kernel with the one before or after it.",
+    Cause.DISPATCH: "Launch fewer programs and no idle ones, and make sizes and strides constexpr.",
+    Cause.MASKS: "Drop the masks where the tile divides the size.",
+    Cause.PROGRAM_START: "Launch at most one program for each core, and loop over the tiles inside it.",
+    Cause.SCALAR_WORK: _ONE_AT_A_TIME,
+    Cause.SCALAR_UB: _ONE_AT_A_TIME,
+    Cause.SCALAR_LOAD: "Load a contiguous block, and pick from it in UB with tl.gather.",
+    Cause.SCALAR_STORE: "Gather the values in UB, and store them as a contiguous block.",
+    Cause.FLAG: "Use fewer, larger tiles: each tl.where or reduction to a scalar stops the pipes.",
+    Cause.VECTOR_WORK: "Use every core, hoist work out of loops, and fill rows to multiples of 256 bytes.",
+    Cause.VECTOR_DRAIN: _LARGER_TILES,
+    Cause.COPY: "Avoid transposes, slices and joins of short rows.",
+    Cause.LOAD_LATENCY: _LARGER_TILES,
+    Cause.LOAD_BURSTS: _LONGER_ROWS,
+    Cause.LOAD_BYTES: _FEWER_BYTES,
+    Cause.LOAD_SHARING: "Load shared data once, outside loops, or start each program at another place in it.",
+    Cause.STORE_LATENCY: "Store larger contiguous blocks, not single elements or small tiles.",
+    Cause.STORE_BURSTS: _LONGER_ROWS,
+    Cause.STORE_BYTES: _FEWER_BYTES,
+    Cause.STORE_SHARING: "Give each program its own 512-byte lines to store to.",
+    Cause.ATOMIC: "Accumulate in UB, and update global memory once for each program.",
+}
 
 
 def spread_us(timing: Timing) -> list[float]:
@@ -23,9 +53,8 @@ def spread_us(timing: Timing) -> list[float]:
 
 def headline(setup: Setup, timing: Timing) -> str:
     low, median, high = map(number, spread_us(timing))
-    compiler = setup.compiler + (" (reconstructed)" if setup.reconstructed else "")
     return (
-        f"Estimated {median} µs on {setup.device}, {setup.cache} cache; compiler: {compiler}.\n"
+        f"{describe_setting(setup)}: {median} µs.\n"
         f"Range: {low} to {high} µs, which holds 90% of {len(timing.samples_us):,} draws of the model."
     )
 
@@ -46,6 +75,19 @@ def hottest(source: str, shares: Shares, counts: Callable[[int], Counts]) -> str
         shown.append((rest, ["everything else"]))
     rows = (f"{_percent(share):>6}  " + "\n          ".join(said) for share, said in shown)
     return "\n".join(["Where the time goes", *rows])
+
+
+def remedies(shares: Shares) -> str:
+    """For each cause that takes a tenth of the time, and at least for the largest."""
+    totals: dict[Cause, float] = defaultdict(float)
+    for (_, cause), share in shares.items():
+        totals[cause] += share
+    by_remedy = defaultdict(list)
+    for cause in sorted(totals, key=totals.__getitem__, reverse=True):
+        if totals[cause] >= _MAIN_SHARE or not by_remedy:
+            by_remedy[REMEDIES[cause]].append(cause.words)
+    rows = (f"  {'; '.join(causes)}\n    {remedy}" for remedy, causes in by_remedy.items())
+    return "\n".join(["What usually helps", *rows])
 
 
 def annotate(source: str, shares: Shares, counts: Callable[[int], Counts]) -> str:

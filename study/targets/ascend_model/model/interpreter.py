@@ -8,18 +8,28 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from study.targets.ascend_model.model.contents import Memory
 from study.targets.ascend_model.model.core import CACHE_LINE_BYTES, CallSite, Core
-from study.targets.ascend_model.model.events import Barrier, Event, Flag, Graph, OneElementLoop, Pipe, Scalar
+from study.targets.ascend_model.model.events import (
+    Barrier,
+    Event,
+    Flag,
+    Graph,
+    NarrowTile,
+    OneElementLoop,
+    Pipe,
+    Scalar,
+)
 from study.targets.ascend_model.model.ir import Block, Kernel, NotModelled, Operation, Value
 from study.targets.ascend_model.model.operations import is_pure, meaning
 from study.targets.ascend_model.model.relocation import RememberedLoop
 from study.targets.ascend_model.model.steering import Values, find_steering, touches_global_memory
 from study.targets.ascend_model.model.views import dense
+from study.targets.ascend_model.model.weaknesses import is_masked, narrow_tile_elements, uncast
 
 _STEPS_PER_READ = 8
 _PIPES: dict[str, Pipe] = {"PIPE_S": "scalar", "PIPE_V": "vector", "PIPE_MTE2": "load", "PIPE_MTE3": "store"}
@@ -60,6 +70,7 @@ class Interpreter:
         self._variables: set[Value] = set()
         self._lock_start = 0
         self.guessed_lines: set[int] = set()
+        self.has_masks = False
         core.library.prepare(
             call.attributes["callee"] for call in kernel.body.walk() if call.name == "func.call"
         )
@@ -215,9 +226,10 @@ class Interpreter:
         function, operands, values = operation.attributes["callee"], operation.operands, self._values
         if function.startswith((_LOCK, *_UNLOCK)):
             return self._lock(operation)
-        site = CallSite(self._core, operation, any(map(self._sized_at_run_time, operands)))
+        site = CallSite(self._core, operation, list(self._preamble(operation)))
         is_global, follows_ub = touches_global_memory(operation), operation in self._steering.followed
         self._sites[operation] = site
+        self.has_masks |= is_masked(operation, self._origins)
         integers = [value for value in operands if not value.is_float]
         # Any other scalar is data, and is passed as 1.
         shaping = {value for value in integers if value in self._constant or (is_global and value.bits == 64)}
@@ -234,10 +246,13 @@ class Interpreter:
 
         return call if is_global or follows_ub else _Repeatable(node, list(shaping))
 
-    def _sized_at_run_time(self, value: Value) -> bool:
-        while value in self._origins and self._origins[value].name == "memref.cast":
-            value = self._origins[value].operands[0]
-        return None in value.shape or None in value.strides
+    def _preamble(self, call: Operation) -> Iterator[Event]:
+        """What a call costs besides the instructions that the library records."""
+        views = [uncast(value, self._origins) for value in call.operands]
+        if any(None in view.shape or None in view.strides for view in views):
+            yield Scalar(call.line, "sized_call")
+        if elements := narrow_tile_elements(call, self._origins):
+            yield NarrowTile(call.line, elements)
 
     def _lock(self, operation: Operation) -> Step:
         takes = operation.attributes["callee"].startswith(_LOCK)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
 from collections import Counter
 from dataclasses import dataclass
@@ -9,14 +10,27 @@ from typing import get_args
 
 import numpy as np
 
-from study.targets.ascend_model.model.constants import ERROR, Chip, Draws, central, constants, error_spreads
-from study.targets.ascend_model.model.events import Pipe
+from study.targets.ascend_model.model.constants import (
+    ERROR,
+    Chip,
+    Draws,
+    central,
+    constants,
+    error_spreads,
+    own_errors,
+    own_spread,
+    weaknesses,
+    without_weaknesses,
+)
+from study.targets.ascend_model.model.events import NarrowTile, Pipe
 from study.targets.ascend_model.model.prices import NO_LINE, Cause, Prices, Weight
 from study.targets.ascend_model.model.timeline import Timeline
 from study.targets.ascend_model.model.trace import Trace
+from study.targets.ascend_model.model.weaknesses import Weakness
 from study.targets.protocol import Cache
 
 _NUDGE = 1e-6
+_UNSURE_CHANGE = 1.25
 _COLUMNS_AT_ONCE = 2000
 
 
@@ -34,10 +48,13 @@ class Breakdown:
 
 
 class PricedLaunch:
-    """A trace on a chip. Programs go, in order, to the core that is free first at the median constants."""
+    """A trace on a chip. Programs go, in order, to the core that is free first at the median constants.
 
-    def __init__(self, trace: Trace, chip: Chip, cache: Cache) -> None:
-        self._trace, self._chip, self._cache = trace, chip, cache
+    Launches with the same `seed` share their own error, which is the part that no cause of time explains.
+    """
+
+    def __init__(self, trace: Trace, chip: Chip, cache: Cache, seed: int = 0) -> None:
+        self._trace, self._chip, self._cache, self._seed = trace, chip, cache, seed
         self._events = trace.graph.tally(Counter(trace.programs))
         prices = Prices(central(), chip, cache, trace, _unweighted)
         timeline = Timeline(trace.graph, prices)
@@ -52,13 +69,50 @@ class PricedLaunch:
             self._queues[core, kind] += 1
             self._last[kind] = program
             heapq.heapreplace(free, (max(time, (program + 1) * dispatch) + durations[kind], core))
+        # Cores start in no fixed order. Of n, the last of the k busiest is expected (n + 1) k / (k + 1)th.
+        rank = 1 + (-self._queues @ durations).argsort(kind="stable").argsort()
+        self._places = (trace.active_cores + 1) * rank / (rank + 1)
 
-    def time_us(self, draws: Draws) -> np.ndarray:
+    def time_us(self, draws: Draws, spread: float | None = None) -> np.ndarray:
+        """Each draw's time. Their median is the central time, and `spread` replaces its own error's."""
+        priced = self._price_in_parts(without_weaknesses(draws))
+        times = priced * own_errors(len(priced), self._seed, own_spread() if spread is None else spread)
+        # Sums and maxima of uncertain costs lean upward. The fastest draw keeps to the chip's peak rates.
+        times = np.maximum(times * self.central_us / np.median(times), priced.min())
+        if not self.cautions:
+            return times
+        # A weakness stretches only the tail that it points to.
+        stretch, (below, above) = self._price_in_parts(draws) / priced, np.percentile(times, [45, 55])
+        return np.where(np.where(stretch > 1, times > above, times < below), times * stretch, times)
+
+    def _price_in_parts(self, draws: Draws) -> np.ndarray:
         starts = range(0, len(draws["launch.base"]), _COLUMNS_AT_ONCE)
         parts = (
             {name: row[start : start + _COLUMNS_AT_ONCE] for name, row in draws.items()} for start in starts
         )
         return np.concatenate([self._price(part, _unweighted) for part in parts])
+
+    @functools.cached_property
+    def central_us(self) -> float:
+        return self._price(central(), _unweighted).item()
+
+    @functools.cached_property
+    def cautions(self) -> tuple[str, ...]:
+        """For each weakness that, at its furthest, would change the time by a quarter."""
+        draws, reaches = central(len(Weakness)), weaknesses()
+        for column, weakness in enumerate(Weakness):
+            draws[weakness.draw][column] = reaches[weakness.draw]
+        changes = np.abs(np.log(self._price(draws, _unweighted) / self.central_us))
+        lines = {
+            Weakness.WIDE_INTEGERS: self._trace.wide_integer_lines,
+            Weakness.SCATTERED_STORES: self._trace.traffic.scattering_lines,
+            Weakness.NARROW_ROWS: {event.line for event in self._events if isinstance(event, NarrowTile)},
+        }
+        return tuple(
+            weakness.caution(sorted(lines.get(weakness, ())))
+            for weakness, change in zip(Weakness, changes, strict=True)
+            if change > np.log(_UNSURE_CHANGE)
+        )
 
     def breakdown(self) -> Breakdown:
         """The unmeasured share is the fraction by which the time grows when those constants get dearer."""
@@ -104,7 +158,7 @@ class PricedLaunch:
         timeline, start = Timeline(self._trace.graph, prices), prices.program_start()
         dispatch = prices.dispatch()
         # A core ends after its first program is handed out and all of its own have run. So does each program.
-        cores, handed_out = np.outer(np.arange(len(self._queues)) + 1, dispatch), dispatch
+        cores, handed_out = np.outer(self._places, dispatch), dispatch
         for node, kind in self._kinds.items():
             duration, running = start + timeline.duration_ns(node), self._queues[:, kind].nonzero()[0]
             cores[running] += self._queues[running, kind, None] * duration

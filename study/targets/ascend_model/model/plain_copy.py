@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from study.targets.ascend_model.model.constants import Chip, central
+from study.targets.ascend_model.model.constants import Chip
 from study.targets.ascend_model.model.events import BLOCK_BYTES, Flag, Graph, Transfer
 from study.targets.ascend_model.model.launch_time import PricedLaunch
 from study.targets.ascend_model.model.prices import NO_LINE
@@ -20,7 +20,7 @@ def fastest_copy(moved_bytes: int, chip: Chip, cache: Cache) -> PricedLaunch:
     """Half the bytes are read and half written, on the number of cores that is quickest."""
     counts = (1, 2, 4, 8, 16, 24, 32, chip.cores)
     launches = (PricedLaunch(_copy(moved_bytes, programs, chip.cores), chip, cache) for programs in counts)
-    return min(launches, key=lambda launch: launch.time_us(central()).item())
+    return min(launches, key=lambda launch: launch.central_us)
 
 
 def _copy(moved_bytes: int, programs: int, cores: int) -> Trace:
@@ -36,5 +36,5 @@ def _copy(moved_bytes: int, programs: int, cores: int) -> Trace:
     graph = Graph()
     program = graph.loop([graph.sequence([graph.add(event) for event in tile])] * tiles)
     sites = {site: SiteTraffic(NO_LINE, bool(site), sharers=0, turns=0, first_touch=1) for site in (0, 1)}
-    traffic = Traffic(sites, moved_bytes, programs)
+    traffic = Traffic(sites, moved_bytes)
     return Trace(graph, [program] * programs, {}, traffic, cores, _ARGUMENT_BYTES, {}, ())

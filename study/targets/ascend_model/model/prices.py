@@ -15,12 +15,14 @@ from study.targets.ascend_model.model.events import (
     REPEAT_BYTES,
     Copy,
     Event,
+    NarrowTile,
     Pipe,
     Scalar,
     Transfer,
     Vector,
 )
 from study.targets.ascend_model.model.trace import Trace
+from study.targets.ascend_model.model.weaknesses import Weakness
 from study.targets.protocol import Cache
 
 NO_LINE = 0
@@ -34,6 +36,7 @@ class Cause(Enum):
 
     LAUNCH = "launching the kernel", None
     DISPATCH = "handing out programs, one at a time", None
+    MASKS = "preparing for masks", None
     PROGRAM_START = "starting each program", "scalar"
     SCALAR_WORK = "scalar arithmetic and issuing instructions", "scalar"
     SCALAR_UB = "scalar accesses to UB", "scalar"
@@ -73,13 +76,11 @@ class Work:
 
 class Prices:
     def __init__(self, draws: Draws, chip: Chip, cache: Cache, trace: Trace, weight: Weight) -> None:
-        self._weight, self._trace = weight, trace
+        self._given_weight, self._draws, self._trace = weight, draws, trace
         self._ns = ns = in_nanoseconds(draws, chip)
         self._cold_cores = trace.active_cores if cache == "cold" else 0
         self._l2_bytes, self._main_rate = ns[f"{chip.memory}.l2_size"], ns[f"{chip.memory}.bandwidth"]
-        # One core's rate falls as others join in, until half of them are busy.
-        crowded = min(1, (trace.traffic.busy_cores - 1) / (chip.cores / 2 - 1))
-        self._byte_ns = (1 - crowded) / ns["memory.core_bandwidth"] + crowded / ns["memory.crowded_bandwidth"]
+        self._l2_rate = ns[f"{chip.memory}.l2_bandwidth"]
         # A repeated launch last met its data one whole launch ago.
         absent = self._evicted((trace.traffic.footprint_bytes,)) if cache == "warm" else 1
         self._from_main = {
@@ -87,15 +88,24 @@ class Prices:
             for number, site in trace.traffic.sites.items()
         }
 
+    def _weight(self, line: int, cause: Cause) -> np.ndarray | float:
+        weight, trace = self._given_weight(line, cause), self._trace
+        if line in trace.wide_integer_lines and cause in (Cause.SCALAR_WORK, Cause.SCALAR_UB):
+            return weight * self._draws[Weakness.WIDE_INTEGERS.draw]
+        if line in trace.traffic.scattering_lines and cause is Cause.STORE_LATENCY:
+            return weight * self._draws[Weakness.SCATTERED_STORES.draw]
+        return weight
+
     def _evicted(self, since_bytes: tuple[float, ...]) -> np.ndarray:
         """The share of data that has left L2, which starts to evict before it is full."""
         safe = self._ns["memory.l2_safe_share"]
-        filled = np.array(since_bytes)[:, None] / self._l2_bytes
+        filled = np.array(since_bytes)[:, None] / self._l2_bytes * self._draws[Weakness.NEARLY_FULL_L2.draw]
         return np.clip((filled - safe) / (1 - safe), 0, 1).mean(axis=0)
 
     def launch(self) -> np.ndarray:
         cost = self._ns["launch.base"] + self._cold_cores * self._ns["launch.cold_code"]
-        return cost * self._weight(NO_LINE, Cause.LAUNCH)
+        masks = self._ns["launch.masks"] * self._weight(NO_LINE, Cause.MASKS) if self._trace.has_masks else 0
+        return cost * self._weight(NO_LINE, Cause.LAUNCH) + masks
 
     def dispatch(self) -> np.ndarray:
         """From one program's start to the next one's, on any core."""
@@ -115,7 +125,7 @@ class Prices:
                 main[event.pipe] = main[event.pipe] + own * self._from_main[event.site]
         alternating = np.minimum(*main.values()) * self._ns["memory.turnaround"]
         main_ns = (sum(main.values()) + alternating) / self._main_rate
-        return np.maximum(main_ns, through_l2 / self._ns["memory.l2_bandwidth"])
+        return np.maximum(main_ns, through_l2 / self._l2_rate)
 
     def program_start(self) -> np.ndarray:
         return self._ns["launch.program_start"] * self._weight(NO_LINE, Cause.PROGRAM_START)
@@ -134,6 +144,10 @@ class Prices:
         causes = (cause for prefix, cause in _SCALAR_CAUSES.items() if event.kind.startswith(prefix))
         weight = self._weight(event.line, next(causes, Cause.SCALAR_WORK))
         return self._ns[f"scalar.{event.kind}"] * (event.count * weight)
+
+    def narrow_tile(self, event: NarrowTile) -> np.ndarray:
+        accesses = event.elements * (self._draws[Weakness.NARROW_ROWS.draw] - 1)
+        return accesses * self._ns["scalar.ub_access"] * self._weight(event.line, Cause.SCALAR_UB)
 
     def issue(self, line: int) -> np.ndarray:
         return self._ns["scalar.issue"] * self._weight(line, Cause.SCALAR_WORK)
@@ -159,7 +173,7 @@ class Prices:
         """On one core. `memory` is the limit on all cores together."""
         ns, short = self._ns, event.burst_bytes < BLOCK_BYTES
         burst = ns[_burst_constant(event)]
-        streaming = self._charged_bytes(event) * self._byte_ns
+        streaming = self._charged_bytes(event) / ns["memory.core_bandwidth"]
         bursting = np.maximum(event.bursts * burst, ns["dma.instruction"])
         # A single burst is no reason to speak of short ones.
         cause = "BURSTS" if event.bursts > 1 else "LATENCY"

@@ -12,7 +12,16 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from study.targets.ascend_model.model.events import Barrier, Event, Flag, Graph, OneElementLoop, Pipe, Scalar
+from study.targets.ascend_model.model.events import (
+    Barrier,
+    Event,
+    Flag,
+    Graph,
+    NarrowTile,
+    OneElementLoop,
+    Pipe,
+    Scalar,
+)
 from study.targets.ascend_model.model.prices import Prices
 
 # A moment is the latest of some clocks, as they stood at the start, each plus a delay.
@@ -90,6 +99,8 @@ class Timeline:
             return
         if isinstance(event, Scalar):
             clocks[_NOW] = _after(clocks[_NOW], self._prices.scalar(event))
+        elif isinstance(event, NarrowTile):
+            clocks[_NOW] = _after(clocks[_NOW], self._prices.narrow_tile(event))
         elif isinstance(event, Barrier | Flag):
             clocks[_NOW] = _after(clocks[_NOW], self._prices.scalar(Scalar(event.line, "operation")))
             self._synchronize(clocks, event)

@@ -18,6 +18,7 @@ from study.targets.ascend_model.model.ir import Kernel
 from study.targets.ascend_model.model.library import Library
 from study.targets.ascend_model.model.traffic import Traffic, summarize
 from study.targets.ascend_model.model.views import View
+from study.targets.ascend_model.model.weaknesses import wide_integer_lines
 
 # About four seconds of tracing and pricing. A new link of the graph costs as much as this many steps.
 _STEP_BUDGET = 4_000_000
@@ -41,6 +42,8 @@ class Trace:
     argument_bytes: int
     steering_lines: Mapping[str, set[int]]  # by buffer: where its values decide an address or a branch
     doubts: tuple[str, ...]
+    has_masks: bool = False
+    wide_integer_lines: frozenset[int] = frozenset()
 
     @property
     def active_cores(self) -> int:
@@ -88,7 +91,8 @@ def trace(
     )
     programs = _filled_in(traced, count, cores)
     launched = core.graph, programs, locked, traffic, cores, _argument_bytes(kernel)
-    return Trace(*launched, memory.lines_reading, tuple(doubts))
+    wide_lines = frozenset(wide_integer_lines(kernel))
+    return Trace(*launched, memory.lines_reading, tuple(doubts), interpreter.has_masks, wide_lines)
 
 
 def _argument_bytes(kernel: Kernel) -> int:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from study.targets.ascend_model.model.contents import BUFFER_BITS
-from study.targets.ascend_model.model.events import LINE_BYTES
+from study.targets.ascend_model.model.events import BLOCK_BYTES, LINE_BYTES
 
 _FITS_ANY_L2_BYTES = 32 << 20
 _SAMPLED_VISITS = 20_000
@@ -24,6 +24,7 @@ class Pattern:
 
     runs: np.ndarray
     moved_bytes: int
+    first_byte: int  # within its first line
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ class SiteTraffic:
 class Traffic:
     sites: dict[int, SiteTraffic]
     footprint_bytes: float
-    busy_cores: float = 1  # how many cores share the transfers, were they to share them evenly
+    scattering_lines: frozenset[int] = frozenset()
+    needed_bytes: float = 0  # read and written, each once
 
 
 def line_runs(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
@@ -66,11 +68,10 @@ def summarize(logs: Sequence[Log], cores: int, traced_share: float, untraced_sha
     sites, streams = {}, {}
     touched: dict[tuple[int, bool], list[np.ndarray]] = defaultdict(list)
     moved: dict[tuple[int, bool], int] = defaultdict(int)
-    by_core = np.zeros(cores)
     for site, log in enumerate(logs):
         if not log.visits:
             continue
-        program, _, line, pattern = _columns(log)
+        _, _, line, pattern = _columns(log)
         sharers = _sharers(log, cores) * untraced_sharers
         places, times = np.unique(line * len(log.patterns) + pattern, return_counts=True)
         runs, place = _runs(log, *np.divmod(places, len(log.patterns)))
@@ -80,7 +81,6 @@ def summarize(logs: Sequence[Log], cores: int, traced_share: float, untraced_sha
         touched[stream].append(_union(runs))
         sizes = np.array([known.moved_bytes for known in log.patterns])[pattern]
         moved[stream] += int(sizes.sum())
-        by_core += np.bincount(program % cores, sizes, cores)
     distinct = {stream: _covered_bytes(runs) for stream, runs in touched.items()}
     first_touch = {stream: min(1.0, distinct[stream] / moved[stream]) for stream in touched}
     everything = [runs for stream in touched.values() for runs in stream]
@@ -88,12 +88,21 @@ def summarize(logs: Sequence[Log], cores: int, traced_share: float, untraced_sha
     fits = footprint_bytes < _FITS_ANY_L2_BYTES
     reuse = {} if fits else _reuse_bytes(logs, cores, sum(moved.values()), footprint_bytes)
     made = {site: make(first_touch[streams[site]], reuse.get(site, (0,))) for site, make in sites.items()}
-    others = by_core.sum() ** 2 / (by_core**2).sum() - 1 if sites else 0
-    return Traffic(made, footprint_bytes, 1 + float(others) * untraced_sharers)
+    needed_bytes = sum(min(distinct[stream], moved[stream]) for stream in touched) / traced_share
+    return Traffic(made, footprint_bytes, frozenset(log.line for log in logs if _scatters(log)), needed_bytes)
 
 
 def _columns(log: Log) -> np.ndarray:
     return np.frombuffer(log.visits, np.int64).reshape(-1, 4).T
+
+
+def _scatters(log: Log) -> bool:
+    """Whether it stores a block at a time, and mostly not beside the program's last store."""
+    if not log.is_store or not log.visits or any(each.moved_bytes > BLOCK_BYTES for each in log.patterns):
+        return False
+    program, _, line, pattern = _columns(log)
+    steps = np.diff(line * LINE_BYTES + np.array([each.first_byte for each in log.patterns])[pattern])
+    return bool(2 * np.sum((np.diff(program) == 0) & (np.abs(steps) >= BLOCK_BYTES)) > len(line))
 
 
 def _runs(log: Log, line: np.ndarray, pattern: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

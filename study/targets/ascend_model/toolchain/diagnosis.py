@@ -53,9 +53,9 @@ def largest_buffers(dump: str) -> str:
         elif buffer and result:
             by_name[result] = buffer
             # The compiler pads a buffer by allocating a larger one and taking a fixed part of it.
-            if operation == "memref.subview" and len(types) == 2 and buffer.kind == _described(*types[0])[1]:
+            if operation == "memref.subview" and len(types) == 2 and not buffer.written:
                 used_bytes, kind = _described(*types[1])
-                if "padded" not in buffer.note and not buffer.written and (times := _described(*types[0])[0] / used_bytes) >= 1.5:
+                if (times := _described(*types[0])[0] / used_bytes) >= 1.5 and "padded" not in buffer.note:
                     buffer.kind, buffer.note = kind, f"{buffer.note}, padded {times:.3g}-fold"
     alike = Counter((each.size_bytes, each.line, each.kind + each.note) for each in buffers)
     ranked = sorted(alike.items(), key=lambda pair: -pair[0][0] * pair[1])[:_LISTED]

@@ -124,3 +124,32 @@ def bump(x, out, steps, TILE: tl.constexpr):
     for step in range(steps):
         index = step * TILE + tl.arange(0, TILE)
         tl.store(out + index, tl.load(x + index) + 1.0)
+
+
+@triton.jit
+def masked_or_not(x, out, size, MASKED: tl.constexpr, TILE: tl.constexpr):
+    at = tl.program_id(0) * TILE + tl.arange(0, TILE)
+    if MASKED:
+        tl.store(out + at, tl.load(x + at, at < size), at < size)
+    else:
+        tl.store(out + at, tl.load(x + at))
+
+
+@triton.jit
+def least_of_span(x, out, edges, TILE: tl.constexpr):
+    at = tl.load(edges) + tl.arange(0, TILE)
+    inside = at < tl.load(edges + 1)
+    tl.store(out, tl.min(tl.where(inside, tl.load(x + at, inside, 0.0), 1e9), 0))
+
+
+@triton.jit
+def scatter(x, out, slots, TILE: tl.constexpr):
+    at = tl.program_id(0) * TILE + tl.arange(0, TILE)
+    tl.store(out + tl.load(slots + at), tl.load(x + at))
+
+
+@triton.jit
+def masked_rows(x, out, rows, pitch, WIDTH: tl.constexpr):
+    row = tl.arange(0, 64)[:, None]
+    at = row * pitch + tl.arange(0, WIDTH)[None, :]
+    tl.store(out + at, tl.load(x + at, row < rows, 0.0) * 2, row < rows)

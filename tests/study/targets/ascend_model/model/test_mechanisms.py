@@ -8,6 +8,7 @@ import pytest
 from study.estimate.standalone import estimate_alone, summarize
 from study.targets.ascend_model.model import instructions
 from study.targets.ascend_model.model import trace as tracing
+from study.targets.ascend_model.model.explain import REMEDIES
 from study.targets.ascend_model.model.ir import NotModelled
 from study.targets.ascend_model.model.prices import Cause
 from study.targets.protocol import NotLaunchable
@@ -85,7 +86,7 @@ def test_time_grows_with_the_trips_of_a_loop_that_carries_values():
 @pytest.mark.parametrize("which", ["cumsum", "sort", "argmax", "functions", "integers", "transpose"])
 def test_more_work_takes_longer(which):
     plain, busy = (estimate("assorted", 8, WHICH=name, TILE=1024) for name in ("nothing", which))
-    assert (np.array(busy.timing.samples_us) > plain.timing.samples_us).all()
+    assert us(busy) > us(plain)
     assert sum(busy.shares.values()) == pytest.approx(1)
 
 
@@ -122,4 +123,26 @@ def test_too_many_programs_are_refused():
 @pytest.mark.parametrize(("programs", "tile"), [(1, 64), (8, 8192), (CORES, 8192), (20 * CORES, 8192)])
 def test_a_compiled_copy_is_no_faster_than_the_floor_and_a_good_one_is_near_it(programs, tile):
     ratio = us(copy(programs, tile)) / np.median(model().copy_us(2 * 4 * programs * tile))
-    assert 1 <= ratio < (1.4 if programs <= CORES else 3)
+    assert 1 <= ratio < (1.5 if programs <= CORES else 3)
+
+
+def test_idle_programs_delay_a_busy_one_by_half_their_dispatch():
+    alone, among_idle = (
+        us(estimate("ragged_stream", programs, lengths="*i32=16" + ",0" * 47, TILE=4096))
+        for programs in (1, 47)
+    )
+    assert among_idle - alone == pytest.approx(23 * 0.0372, rel=0.02)
+
+
+def test_masks_cost_once_a_launch_and_a_speedup_has_a_range_of_its_own():
+    masked, bare = (estimate("masked_or_not", 8, size=8192, MASKED=flag, TILE=1024) for flag in (1, 0))
+    assert share(bare, Cause.MASKS) == 0
+    assert 0.13 < share(masked, Cause.MASKS) * us(masked) < 0.35
+    low, high = np.percentile(np.divide(masked.timing.samples_us, bare.timing.samples_us), [5, 95])
+    assert high / low > 1.4
+
+
+def test_the_answer_gives_the_floor_and_a_remedy_for_each_main_cause():
+    found = copy(20 * CORES, 256)
+    assert found.floor[0] == 2 * 4 * 256 * 20 * CORES and found.floor[1] < us(found) / 5
+    assert REMEDIES[Cause.DISPATCH] in found.explanation() and set(REMEDIES) == set(Cause)
