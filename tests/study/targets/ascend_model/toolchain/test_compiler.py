@@ -123,7 +123,7 @@ def test_an_overflow_says_when_one_copy_would_fit(compiler):
     )
     with pytest.raises(DoesNotFit, match=r"Two copies of the buffers did not fit.*multibuffer=False"):
         compiler.compile(plan_of(*loop, tile=48000))
-    with pytest.raises(DoesNotFit, match=r"line 15: 400,000 bytes \(1 of 50000 f32, two copies\)[^.]*$"):
+    with pytest.raises(DoesNotFit, match=r"line 15: 800,000 bytes \(2 of 50000 f32, two copies\)[^.]*$"):
         compiler.compile(plan_of(*loop, tile=50000))
 
 
@@ -207,7 +207,7 @@ def test_a_later_run_compiles_only_what_changed(compiles):
     later.compile(plan_of(STORE, options={"multibuffer": False}))
     Compiler("Ascend910B4", "released").compile(plan)
     Compiler(CHIP, "tutorial").compile(plan)
-    assert len(compiles) == 7
+    assert len(compiles) == 8
 
 
 def test_a_kernel_that_imports_a_users_file_is_compiled_anew(compiles, tmp_path):
