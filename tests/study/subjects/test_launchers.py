@@ -11,7 +11,7 @@ import torch
 from tests.study.run.driving import ROOT, ablate
 
 EXAMPLES = ROOT / "docs" / "examples"
-SHORT = ("flags", "old_and_new", "change_type", "change_layout", "warps")
+SHORT = ("fusion", "flags", "old_and_new", "change_type", "change_layout", "warps")
 OPS = """\
 import triton
 import triton.language as tl
@@ -82,7 +82,10 @@ def statuses(run):
 
 def launches(run):
     [file] = run.glob("kernels/*.plans.json")
-    return [json.dumps(each["launch"] | {"file": ""}) for each in json.loads(file.read_text())["kernels"]]
+    return [
+        json.dumps(each["launch"] | {"file": ""} if each["launch"] else list(each["sources"].values()))
+        for each in json.loads(file.read_text())["kernels"]
+    ]
 
 
 @pytest.mark.parametrize("name", [*SHORT, "rotary", "cross_entropy"])
@@ -91,6 +94,8 @@ def test_an_example_runs_as_its_first_lines_say(name, target, tmp_path, monkeypa
     command = ast.get_docstring(ast.parse(Path(f"{name}.py").read_text())).partition("ablate ")[2]
     words = shlex.split(command.partition("`")[0].replace("--target cuda", "").replace("4,1,2,8,16", "4,8"))
     smaller = {
+        "fusion": ["--workload", "n=16384"],
+        "flags": ["--workload", "rows=8,cols=256", "--on", "RECIPROCAL"],
         "rotary": ["--workload", "tokens=140,heads=2", "--on", "all_heads"],
         "cross_entropy": ["--workload", "tokens=4,vocab=5001", "--on", "wide_tile,more_warps,padded"],
     }
