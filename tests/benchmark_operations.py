@@ -5,7 +5,6 @@
 do_bench_cudagraph is warm and back to back, so the first part's studies are too. Two need liger-kernel.
 """
 
-import contextlib
 import functools
 import json
 import runpy
@@ -30,32 +29,24 @@ def study(folder, launcher, *flags):
     """Its result, and the seconds that the command took."""
     command = [sys.executable, "-m", "study", "run", f"{EXAMPLES}/{launcher}", "--target", "cuda", *flags]
     started = time.perf_counter()
-    subprocess.run([*command, "--out", folder], check=False)
+    subprocess.run([*command, "--out", folder], check=True, stdout=subprocess.DEVNULL)
     seconds = time.perf_counter() - started
     return json.loads((folder / "attribution.json").read_bytes())["results"][0], seconds
 
 
-def their_times(launcher, cells):
-    """In a process that ends, so that the next study has the GPU to itself."""
-    command = [sys.executable, "-m", "tests.benchmark_operations", "--theirs", launcher, json.dumps(cells)]
-    return json.loads(subprocess.check_output(command).splitlines()[-1])
-
-
-def print_their_times(launcher, cells):
+def their_us(launcher, cell):
     import torch
     from triton.testing import do_bench_cudagraph
 
     file, function = launcher.split(":")
-    make, times_us = runpy.run_path(f"{EXAMPLES}/{file}")[function], []
-    for cell in json.loads(cells):
-        operation = make("cuda", **{k: v or True for k, _, v in (name.partition("=") for name in cell)})
-        held = [each.cell_contents for each in operation.__closure__]
-        leaves = [each for each in held if getattr(each, "requires_grad", False)]
-        if cupy := sys.modules.get("cupy"):
-            operation = functools.partial(on_torchs_stream, cupy, torch, operation)
-        operation()
-        times_us.append(1000 * do_bench_cudagraph(operation, grad_to_none=leaves, return_mode="median"))
-    print(json.dumps(times_us))
+    make = runpy.run_path(f"{EXAMPLES}/{file}")[function]
+    operation = make("cuda", **{k: v or True for k, _, v in (name.partition("=") for name in cell)})
+    held = [each.cell_contents for each in operation.__closure__]
+    leaves = [each for each in held if getattr(each, "requires_grad", False)]
+    if cupy := sys.modules.get("cupy"):
+        operation = functools.partial(on_torchs_stream, cupy, torch, operation)
+    operation()
+    return 1000 * do_bench_cudagraph(operation, grad_to_none=leaves, return_mode="median")
 
 
 def on_torchs_stream(cupy, torch, operation):
@@ -64,21 +55,19 @@ def on_torchs_stream(cupy, torch, operation):
 
 
 def main(folder, *names):
-    lines = []
-    for name in names or (*AGREEMENT, *TURNAROUND):
-        with contextlib.suppress(OSError, subprocess.CalledProcessError):  # the command has said why
-            if name in TURNAROUND:
-                lines.append(f"{name}: {study(Path(folder) / name, *TURNAROUND[name])[1]:.1f} s")
-                continue
-            like_theirs = ("--cache", "warm", "--timing", "back-to-back", "--blocks", "3")
-            result, _ = study(Path(folder) / name, *AGREEMENT[name], *like_theirs)
-            cells = [cell for cell in result["cells"] if cell["us"]]
-            theirs = their_times(AGREEMENT[name][0], [[*result["held_on"], *cell["on"]] for cell in cells])
-            for cell, their_us in zip(cells, theirs, strict=True):
-                label, gap = "+".join(cell["on"]) or "baseline", cell["us"] / their_us - 1
-                lines.append(f"{name}, {label}: {cell['us']:.1f} µs, theirs {their_us:.1f} µs ({gap:+.1%})")
-    print("\n".join(lines))
+    """Theirs come last, so that the studies have the GPU to themselves."""
+    like_theirs, results = ("--cache", "warm", "--timing", "back-to-back", "--blocks", "3"), {}
+    for name in names or (*TURNAROUND, *AGREEMENT):
+        if name in TURNAROUND:
+            print(f"{name}: {study(Path(folder) / name, *TURNAROUND[name])[1]:.1f} s", flush=True)
+        else:
+            results[name], _ = study(Path(folder) / name, *AGREEMENT[name], *like_theirs)
+    for name, result in results.items():
+        for cell in result["cells"]:
+            theirs = their_us(AGREEMENT[name][0], [*result["held_on"], *cell["on"]])
+            label, gap = "+".join(cell["on"]) or "baseline", cell["us"] / theirs - 1
+            print(f"{name}, {label}: {cell['us']:.1f} µs, theirs {theirs:.1f} µs ({gap:+.1%})", flush=True)
 
 
 if __name__ == "__main__":
-    print_their_times(*sys.argv[2:]) if sys.argv[1] == "--theirs" else main(*sys.argv[1:])
+    main(*sys.argv[1:])

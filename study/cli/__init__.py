@@ -63,7 +63,7 @@ def main() -> None:
     os.environ.setdefault("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
     # Collecting garbage among the libraries' objects, on import and at the end, takes seconds.
     gc.set_threshold(GARBAGE_THRESHOLD)
-    atexit.register(gc.freeze)
+    atexit.register(lambda: "triton" in sys.modules or gc.freeze())  # Triton would complain of leaks
     try:
         try:
             app(prog_name="ablate")

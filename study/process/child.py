@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import faulthandler
 import gc
@@ -134,7 +135,8 @@ def main(requests: str, lifeline: str, stacks: str) -> None:
     fork_under_keeper(descriptor, int(lifeline))
     os.set_inheritable(descriptor, False)
     # The command reads our id there, and after a hang asks for the stack.
-    os.write(int(stacks), f"{os.getpid()}\n".encode())
+    with contextlib.suppress(OSError):
+        os.write(int(stacks), f"{os.getpid()}\n".encode())
     faulthandler.register(signal.SIGUSR1, int(stacks))
     del sys.argv[1:]  # a user's file may parse them
     gc.set_threshold(GARBAGE_THRESHOLD)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import gc
 import importlib
 import math
 import sys
@@ -171,6 +172,7 @@ class Launcher:
                 self._surveys.get(call),
                 recording or Recording(races=disturbance == Disturbance()),
             )
+        gc.collect(1)  # the call's tensors are held in cycles, and they may fill the device
         if disturbance == Disturbance():
             self._surveys[call] = survey
         if visit.config not in (None, TUNED) and not survey.seen.configs:

@@ -11,7 +11,7 @@ GUARD_BYTES = 4096
 # Read as any of the float types, this byte gives a finite value that no input holds.
 _GUARD_BYTE = 0x5A
 _CHUNK_WORDS = {"cpu": 1 << 18}
-_CARDS_CHUNK_WORDS = 1 << 23
+_CARDS_CHUNK_WORDS = 1 << 22
 
 
 def guard_byte(dtype: torch.dtype) -> int:
@@ -65,5 +65,5 @@ def fingerprint(view: torch.Tensor) -> int:
 @functools.cache
 def _weights(device: torch.device) -> torch.Tensor:
     """Odd and irregular, so that neither a change nor a swap cancels out."""
-    places = torch.arange(_CHUNK_WORDS.get(device.type, _CARDS_CHUNK_WORDS), device=device)
-    return (places * 2654435761 + 12345) ** 2 >> 7 | 1
+    size, seeded = _CHUNK_WORDS.get(device.type, _CARDS_CHUNK_WORDS), torch.Generator().manual_seed(0)
+    return (torch.randint(1 << 62, (size,), generator=seeded, device="cpu") | 1).to(device)

@@ -66,8 +66,9 @@ class Calling:
         self, device: torch.device, fill: Callable[[torch.Tensor], None] | None, max_bytes: float = math.inf
     ) -> None:
         self._device = device
-        self.watch = Watch(device, alike=True, max_bytes=max_bytes, fill=fill, on_step=self._note)
         self.steps: list[tuple[str, int, Origin | None]] = []
+        note = functools.partial(_note, self.steps)  # no method, whose cycle would keep the tensors alive
+        self.watch = Watch(device, alike=True, max_bytes=max_bytes, fill=fill, on_step=note)
 
     def call(
         self,
@@ -81,10 +82,6 @@ class Calling:
         seed_everything(seed)
         with intercepting(handler, config, cell), self.watch:
             self.result = call_with(function, values)
-
-    def _note(self, step: Step) -> None:
-        if step.written and not step.name.startswith(("rand", "normal_", "uniform_", "lift_fresh")):
-            self.steps.append((step.name, step.written[0].numel(), step.where))
 
     def given_to(self, launch: Launch) -> Given:
         given = Given()
@@ -132,6 +129,12 @@ class Calling:
             leaf.grad = None  # or a second call would also add to the first's
         returned = tensors_in(self.result())
         return returned, [leaf for leaf in self._leaves if leaf.grad is not None]
+
+
+def _note(steps: list[tuple[str, int, Origin | None]], step: Step) -> None:
+    """Drawing the inputs is not work that an operation would do."""
+    if step.written and not step.name.startswith(("rand", "normal_", "uniform_", "lift_fresh")):
+        steps.append((step.name, step.written[0].numel(), step.where))
 
 
 def seed_everything(seed: int) -> None:

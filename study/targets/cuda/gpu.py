@@ -181,6 +181,7 @@ def _enough_memory() -> Iterator[None]:
             "The GPU has too little free memory to time this workload. Choose a smaller one, or another "
             "GPU with --device."
         ) from error
+    replay.make_room()
 
 
 def check_launch_grid(launch_grid: tuple[int, ...]) -> None:

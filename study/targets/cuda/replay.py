@@ -33,6 +33,8 @@ _HEAD_START_CYCLES = 800_000
 # On an H100 with driver 580, each launch costs 0.36 µs more, for good, once a process has captured four
 # graphs on one stream and replayed them on another, which is how torch.cuda.graph is normally used.
 _SETTLING_GRAPHS = 4
+_WIPING_S = 0.1  # for a moment after much memory is given back, kernels run up to a sixth slower
+_latest: list[torch.cuda.CUDAGraph] = []  # it keeps alive the memory that all graphs take their results from
 
 _NEIGHBOURS: Mapping[Neighbours, str] = {
     "in-context": "In context: the device time that a call adds to a CUDA graph in which an elementwise "
@@ -235,14 +237,12 @@ def _free() -> int:
 
 def capture(turn: Turn, works: Sequence[Work], keep_results: bool) -> torch.cuda.CUDAGraph:
     """Not with `torch.cuda.graph`, whose collecting and freeing take longer than all the replays."""
-    free_bytes, all_bytes = torch.cuda.mem_get_info()
-    if free_bytes < 0.75 * all_bytes:  # nothing can be given back during a capture
-        torch.cuda.empty_cache()
+    make_room()
     graph = torch.cuda.CUDAGraph()
     # A freed result would lend its memory to the next call, whose writes would then never leave L2.
     results = []
     with on_side_stream():
-        graph.capture_begin()
+        graph.capture_begin(pool=_latest[0].pool() if _latest else None)
         try:
             for work in works:
                 results.append(turn(work))
@@ -250,7 +250,16 @@ def capture(turn: Turn, works: Sequence[Work], keep_results: bool) -> torch.cuda
                     results.clear()
         finally:
             graph.capture_end()
+    _latest[:] = [graph]
     return graph
+
+
+def make_room() -> None:
+    """Give memory back if it is scarce, since nothing can be during a capture."""
+    if torch.cuda.memory_reserved() > torch.cuda.mem_get_info()[0]:
+        _latest.clear()
+        torch.cuda.empty_cache()
+        time.sleep(_WIPING_S)
 
 
 def _enqueue_timed(graph: torch.cuda.CUDAGraph) -> tuple[torch.cuda.Event, torch.cuda.Event]:
