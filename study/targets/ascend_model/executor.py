@@ -209,7 +209,7 @@ def _summed(bill: _Bill) -> Timing:
             dict.fromkeys([*bill.cautions, *(text for each in timings for text in each.cautions)])
         ),
         # A rough part that is most of the time leaves no order firm.
-        unsure=any(timing.unsure for timing in timings) or rough_us > np.median(total_us) / 2,
+        unsure=any(timing.unsure for timing in timings) or rough_us > float(np.median(total_us)) / 2,
         kernels=tuple(KernelTime(name, len(us), sum(us), rough) for (name, rough), us in by_name.items()),
     )
 
