@@ -14,13 +14,15 @@ import numpy as np
 
 from study.targets.ascend_model.model import constants, ir
 from study.targets.ascend_model.model.contents import Contents
+from study.targets.ascend_model.model.core import Core
 from study.targets.ascend_model.model.counts import Counts, count
 from study.targets.ascend_model.model.explain import annotate, fact_table, headline, hottest, number, remedies
+from study.targets.ascend_model.model.interpreter import Interpreter, Watch
 from study.targets.ascend_model.model.launch_time import PricedLaunch
 from study.targets.ascend_model.model.library import open_library
 from study.targets.ascend_model.model.plain_copy import fastest_copy
 from study.targets.ascend_model.model.prices import Cause
-from study.targets.ascend_model.model.trace import Place, Trace, trace
+from study.targets.ascend_model.model.trace import Place, Trace, start, trace
 from study.targets.ascend_model.toolchain.compiler import Compiler
 from study.targets.protocol import Cache, Compiled, Fact, NotLaunchable, Request, Setup, Timing
 from variants.errors import InputError
@@ -132,7 +134,19 @@ class AscendModel:
         return schedule.launches(*self._compiler.triton_ir(plan), plan, tensors, full)
 
     def time(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> Timing:
-        return self.estimate(plan, _contents(tensors)).timing
+        timing = self.estimate(plan, _contents(tensors)).timing
+        self.check_compiled(plan, tensors)
+        return timing
+
+    def check_compiled(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> None:
+        """Raises if the compiled code leaves out bytes that the result needs."""
+        from study.targets.ascend_model import coverage
+
+        def compiled(contents: Mapping[str, Contents], watch: Watch) -> Interpreter:
+            core = Core(open_library(self._compiler.library))
+            return start(*self._launch(plan, contents), plan.launch_grid, core, watch)
+
+        coverage.check(plan, tensors, _contents(tensors), self._compiler.triton_ir(plan), compiled)
 
     def copy_us(self, moved_bytes: int) -> np.ndarray:
         """For each draw, the time of one well-written launch that reads and writes this many bytes in all."""
@@ -179,14 +193,22 @@ class AscendModel:
             raise NotLaunchable(
                 f"the launch grid has {programs:,} programs, and Ascend launches 1 to {MAX_PROGRAMS:,}"
             )
+        kernel, buffers, arguments = self._launch(plan, contents)
+        library = open_library(self._compiler.library)
+        return kernel, trace(kernel, buffers, arguments, plan.launch_grid, self._chip.cores, library)
+
+    def _launch(
+        self, plan: Plan, contents: Mapping[str, Contents]
+    ) -> tuple[ir.Kernel, list[Contents], list[Place | float]]:
         final = self._compiler.compile(plan)
-        kernel = _parsed(final.generic)
         names = [buffer.name for buffer in plan.buffers]
         places = {name: Place(names.index(at.buffer), at.offset_bytes) for name, at in plan.pointers.items()}
         given = {**plan.scalars, **places}
-        buffers, arguments = [contents[name] for name in names], [given[name] for name in final.parameters]
-        library = open_library(self._compiler.library)
-        return kernel, trace(kernel, buffers, arguments, plan.launch_grid, self._chip.cores, library)
+        return (
+            _parsed(final.generic),
+            [contents[name] for name in names],
+            [given[name] for name in final.parameters],
+        )
 
 
 def open_target(request: Request) -> AscendModel:

@@ -15,6 +15,7 @@ from typing import Any, Literal
 from study.targets.ascend_model.model.contents import Memory
 from study.targets.ascend_model.model.core import CACHE_LINE_BYTES, CallSite, Core
 from study.targets.ascend_model.model.events import (
+    NOTHING,
     Barrier,
     Event,
     Flag,
@@ -28,7 +29,7 @@ from study.targets.ascend_model.model.ir import Block, Kernel, NotModelled, Oper
 from study.targets.ascend_model.model.operations import is_pure, meaning
 from study.targets.ascend_model.model.relocation import RememberedLoop
 from study.targets.ascend_model.model.steering import Values, find_steering, touches_global_memory
-from study.targets.ascend_model.model.views import dense
+from study.targets.ascend_model.model.views import View, dense
 from study.targets.ascend_model.model.weaknesses import is_masked, narrow_tile_elements, uncast
 
 _STEPS_PER_READ = 8
@@ -39,6 +40,9 @@ _LOCK, _UNLOCK = "sync_block_lock", ("sync_block_unlock", "free_lock_var")
 _MAX_TRIPS = {"scf.for": 1 << 20, "scf.while": 1 << 15}
 Region = Callable[[], int]  # runs once, and gives the node that happened
 Step = Callable[[list[int]], None]  # appends the nodes that happen
+Watch = Callable[
+    [bool, int, View], None
+]  # told of each view of global memory: if it is stored to, and its element's bytes
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,16 @@ _Part = Step | _Repeatable | _Computation
 
 
 class Interpreter:
-    def __init__(self, kernel: Kernel, arguments: Mapping[Value, Any], core: Core, memory: Memory) -> None:
+    def __init__(
+        self,
+        kernel: Kernel,
+        arguments: Mapping[Value, Any],
+        core: Core,
+        memory: Memory,
+        watch: Watch | None = None,
+    ) -> None:
+        """With `watch`, the run only reports its accesses, and its nodes mean nothing."""
+        self._watch, self.steering_buffers = watch, memory.lines_reading
         self._core, self._graph, self._memory = core, core.graph, memory
         self._steering = find_steering(kernel.body)
         self._values = Values(arguments)
@@ -206,6 +219,8 @@ class Interpreter:
             view = values[memref]
             position = view.offset + sum(map(operator.mul, values.read(indices), view.strides))
             if memref.space == "gm":
+                if self._watch:
+                    self._watch(is_store, memref.bits // 8, View(view.base, position, (), ()))
                 cache_line = (view.base + position * memref.bits // 8) // CACHE_LINE_BYTES
                 nodes.append(hit if cached and self._core.cache.hits(cache_line) else miss)
             else:
@@ -236,7 +251,13 @@ class Interpreter:
         shaping.update(value for value in operands if value.space)
 
         def node() -> int:
-            return site.call([values[value] if value in shaping else 1 for value in operands])
+            if not self._watch:
+                return site.call([values[value] if value in shaping else 1 for value in operands])
+            if memref := site.in_global_memory:
+                self._watch(site.log.is_store, memref.bits // 8, values[memref])
+                if not function.startswith(("load_gm_to_ubuf", "store_ubuf_to_gm")):
+                    self.guessed_lines.add(operation.line)  # it may reach beyond its view, as a gather does
+            return NOTHING
 
         def call(nodes: list[int]) -> None:
             nodes.append(node())
@@ -282,7 +303,7 @@ class Interpreter:
         if not any(map(unrepeatable, operation.walk())):
             if not touches_global_memory(operation) and not steering.needs(operation):
                 return _Repeatable(node, [value for value in operation.inputs() if value in steering.values])
-            if operation.name == "scf.for":
+            if operation.name == "scf.for" and not self._watch:
                 sites = [self._sites[part] for part in operation.walk() if part in self._sites]
                 logs = [(site.in_global_memory, site.log) for site in sites if site.in_global_memory]
                 return RememberedLoop(operation, node, logs, steering, self._values, self._core)

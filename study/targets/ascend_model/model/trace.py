@@ -13,7 +13,7 @@ from typing import NamedTuple
 from study.targets.ascend_model.model.contents import BUFFER_BITS, Contents, Memory
 from study.targets.ascend_model.model.core import Core
 from study.targets.ascend_model.model.events import Graph
-from study.targets.ascend_model.model.interpreter import Interpreter
+from study.targets.ascend_model.model.interpreter import Interpreter, Watch
 from study.targets.ascend_model.model.ir import Kernel
 from study.targets.ascend_model.model.library import Library
 from study.targets.ascend_model.model.traffic import Traffic, summarize
@@ -50,6 +50,23 @@ class Trace:
         return min(self.cores, len(self.programs))
 
 
+def start(
+    kernel: Kernel,
+    buffers: Sequence[Contents],
+    arguments: Sequence[Place | int | float],
+    launch_grid: Sequence[int],
+    core: Core,
+    watch: Watch | None = None,
+) -> Interpreter:
+    memory = Memory(buffers)
+    given = [memory.pointer(*argument) if isinstance(argument, Place) else argument for argument in arguments]
+    values = dict(zip(kernel.arguments, given, strict=True))
+    values.update(zip(kernel.launch_grid, [*launch_grid, 1, 1], strict=False))
+    for index, hidden in enumerate(kernel.hidden, len(buffers) + 1):
+        values[hidden] = View(index << BUFFER_BITS, 0, (0,), (1,)) if hidden.space else 0
+    return Interpreter(kernel, values, core, memory, watch)
+
+
 def trace(
     kernel: Kernel,
     buffers: Sequence[Contents],
@@ -58,14 +75,8 @@ def trace(
     cores: int,
     library: Library,
 ) -> Trace:
-    memory, core = Memory(buffers), Core(library)
-    given = [memory.pointer(*argument) if isinstance(argument, Place) else argument for argument in arguments]
-    values = dict(zip(kernel.arguments, given, strict=True))
-    values.update(zip(kernel.launch_grid, [*launch_grid, 1, 1], strict=False))
-    for index, hidden in enumerate(kernel.hidden, len(buffers) + 1):
-        values[hidden] = View(index << BUFFER_BITS, 0, (0,), (1,)) if hidden.space else 0
-    interpreter = Interpreter(kernel, values, core, memory)
-
+    core = Core(library)
+    interpreter = start(kernel, buffers, arguments, launch_grid, core)
     count = math.prod(launch_grid)
     traced: dict[int, int] = {}
     for program in _order(count, cores):
@@ -92,7 +103,7 @@ def trace(
     programs = _filled_in(traced, count, cores)
     launched = core.graph, programs, locked, traffic, cores, _argument_bytes(kernel)
     wide_lines = frozenset(wide_integer_lines(kernel))
-    return Trace(*launched, memory.lines_reading, tuple(doubts), interpreter.has_masks, wide_lines)
+    return Trace(*launched, interpreter.steering_buffers, tuple(doubts), interpreter.has_masks, wide_lines)
 
 
 def _argument_bytes(kernel: Kernel) -> int:

@@ -1,0 +1,168 @@
+"""Whether the compiled code moves the bytes that the source needs. Work that the compiler lost is no gain.
+
+Both forms run a sample of the programs. Neither writes memory, so both see the same addresses.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import random
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+
+from study.targets.ascend_model.model.contents import BUFFER_BITS, Contents, buffer_at
+from study.targets.ascend_model.model.interpreter import Interpreter, Watch
+from study.targets.ascend_model.model.views import View
+from study.targets.ascend_model.ttir.arithmetic import Array, held, spread
+from study.targets.ascend_model.ttir.heap import Access, Heap, leftovers
+from study.targets.ascend_model.ttir.lockstep import OverBudget
+from study.targets.ascend_model.ttir.schedule import Launch, module_of
+from study.targets.gate import WrongResult
+from study.targets.protocol import CellFailure
+from variants.plan import Plan
+
+# No further program starts past any of the first three. One is cut short at ten times the calls.
+_MOST_PROGRAMS, _MOST_CALLS, _MOST_ELEMENTS = 64, 4_000, 1 << 20
+_WORK_BUDGET = 150_000_000  # about a second of the source's interpreter
+_PROGRAM_BITS = BUFFER_BITS + 12  # an address is told apart by its program's place in the sample
+
+
+class Miscompiled(CellFailure):
+    pass
+
+
+@dataclass
+class _Moved:
+    """What the compiled code moves: the addresses of views, by direction, element size and layout."""
+
+    programs: list[int] = field(default_factory=list)
+    views: dict[tuple[bool, int, View], list[int]] = field(default_factory=lambda: defaultdict(list))
+    calls: int = 0
+    elements: int = 0
+
+    def note(self, is_store: bool, size: int, view: View) -> None:
+        self.calls += 1
+        if self.calls > 10 * _MOST_CALLS:
+            raise OverBudget
+        if min(view.sizes, default=1) > 0:
+            self.elements += math.prod(view.sizes)
+            address = (len(self.programs) << _PROGRAM_BITS) + view.base + view.offset * size
+            self.views[is_store, size, view._replace(base=0, offset=0)].append(address)
+
+    def ranges(self, stores: bool) -> tuple[Array, Array]:
+        """Their sorted starts, and how far the bytes run unbroken from each."""
+        parts = [np.zeros((2, 1), np.int64)]
+        for (is_store, size, view), addresses in self.views.items():
+            if is_store == stores:
+                starts, length = np.array(addresses), size
+                for stride, count in sorted(zip(view.strides, view.sizes, strict=True)):
+                    if stride * size == length:
+                        length *= count
+                    else:
+                        starts = np.add.outer(starts, np.arange(count) * stride * size).ravel()
+                parts.append(np.stack([starts, starts + length]))
+        starts, ends = np.sort(np.concatenate(parts, axis=1))
+        opens = np.concatenate([[True], starts[1:] > ends[:-1]])
+        return starts[opens], ends[np.roll(opens, -1)]
+
+
+class _Audit(Heap):
+    """Notes lines that reach bytes which the compiled code does not. On `spoiled`, they load leftovers."""
+
+    def __init__(self, tensors: Mapping[str, torch.Tensor], moved: _Moved, spoiled: int | None) -> None:
+        super().__init__(tensors)
+        self._programs, self._spoiled = np.array(moved.programs) + 1, spoiled
+        self._ranges = [moved.ranges(stores) for stores in (False, True)]
+        self.lost: dict[
+            tuple[bool, int], tuple[int, str]
+        ] = {}  # by direction and line: a program and a buffer
+        self.checksum = 0  # of all that is stored
+
+    def load(self, access: Access, other: Array | None) -> Array:
+        values, lost = super().load(access, other), self._lost(access, is_store=False)
+        return np.where(lost, leftovers(access), values) if access.line == self._spoiled else values
+
+    def store(self, access: Access, values: Array) -> None:
+        self._lost(access, is_store=True)
+        for each in (access.pointers, values):
+            self.checksum = zlib.crc32(np.where(_mask(access), each, 0).tobytes(), self.checksum)
+
+    def update(self, access: Access, operation: int, values: Array, old_wanted: bool) -> Array:
+        if old_wanted:  # it depends on the other programs
+            raise OverBudget
+        self.store(access, values)
+        return values
+
+    def swap(self, access: Access, expected: Array, values: Array) -> Array:
+        raise OverBudget
+
+    def _lost(self, access: Access, is_store: bool) -> Array:
+        (starts, ends), size = self._ranges[is_store], held(access.element).itemsize
+        places = (access.programs[:, None] == self._programs).argmax(1).reshape(-1, *[1] * len(access.shape))
+        addresses = spread(access.pointers * size + (places << _PROGRAM_BITS), access.shape)
+        self.moved += addresses.size
+        lost = _mask(access) & (addresses + size > ends[starts.searchsorted(addresses, "right") - 1])
+        if lost.any():
+            place, address = divmod(int(addresses[lost][0]), 1 << _PROGRAM_BITS)
+            found = self._programs[place] - 1, self.storages[buffer_at(address)].name
+            self.lost.setdefault((is_store, access.line), found)
+        return lost
+
+
+def _mask(access: Access) -> Array:
+    mask = np.ones((1, *access.shape), bool) if access.mask is None else access.mask
+    return spread(mask, access.shape, len(access.programs))
+
+
+def check(
+    plan: Plan,
+    tensors: Mapping[str, torch.Tensor],
+    contents: Mapping[str, Contents],
+    triton_ir: tuple[str, Sequence[str]],
+    start: Callable[[Mapping[str, Contents], Watch], Interpreter],
+) -> None:
+    """Raises `Miscompiled`. `start` gives the compiled code's interpreter."""
+    tensors, moved = {each.name: tensors[each.name] for each in plan.buffers}, _Moved()
+    # Both interpreters then give an element the same address.
+    first_bytes = {name: int(each.storage_offset()) * each.element_size() for name, each in tensors.items()}
+    compiled = start(
+        {name: replace(contents[name], misalignment_bytes=at) for name, at in first_bytes.items()}, moved.note
+    )
+    count = math.prod(plan.launch_grid)
+    others = random.Random(0).sample(range(count), min(count, _MOST_PROGRAMS))
+    with contextlib.suppress(OverBudget):
+        for program in list(dict.fromkeys([count - 1, 0, *others]))[:_MOST_PROGRAMS]:
+            compiled.run(program)
+            moved.programs.append(program)
+            if moved.calls > _MOST_CALLS or moved.elements > _MOST_ELEMENTS:
+                break
+    # The model follows floats in another precision than the source's, so its addresses may differ.
+    if (
+        not moved.programs
+        or compiled.guessed_lines
+        or any(tensors[name].is_floating_point() for name in compiled.steering_buffers)
+    ):
+        return
+
+    def audit(spoiled: int | None = None) -> _Audit:
+        heap = _Audit(tensors, moved, spoiled)
+        launch = Launch(module_of(triton_ir[0]), triton_ir[1], plan, tensors, _WORK_BUDGET, heap)
+        with contextlib.suppress(OverBudget, WrongResult):  # what it has found until then stands
+            for batch in launch.batches(np.array(moved.programs)):
+                launch.machine.run(batch, _WORK_BUDGET)
+        return heap
+
+    plain = audit()
+    for (is_store, line), (program, buffer) in sorted(plain.lost.items(), reverse=True):
+        if is_store or audit(spoiled=line).checksum != plain.checksum:
+            raise Miscompiled(
+                f"the compiler is at fault on line {line}: in program {program}, its code leaves out "
+                f"bytes of {buffer} that the source {'stores' if is_store else 'loads and needs'}. A card "
+                "would give a wrong result. Write that access in another way, such as with plain pointers"
+            )
