@@ -129,7 +129,7 @@ def _plain(target: WatchedTarget, cells: Sequence[Sequence[Plan]], ir: bool) -> 
     """The source or the IR of each cell's launches."""
     setup = target.setup
     if setup.compiler:
-        say(f"Compiler: {describe_compiler(setup)}.")
+        say(f"Made by the {describe_compiler(setup)}.")
     for warning in setup.warnings:
         say(f"Warning: {warning}")
     texts = []

@@ -50,7 +50,7 @@ def test_one_test_a_cell_with_the_cell_as_its_parameters(saved):
 
 
 def test_the_table_says_that_times_are_estimates(saved):
-    assert "benchmark 'small: estimated for Fake 1, compiler released" in saved[1]
+    assert "benchmark 'small: Estimated for Fake 1 (fake-model), released compiler" in saved[1]
     assert "not a measurement" in saved[1]
 
 
@@ -121,4 +121,4 @@ def test_other_projects_do_not_see_our_options(tmp_path):
 def test_the_grid_runs_without_msgspec(tmp_path):
     (tmp_path / "msgspec.py").write_text("raise ImportError('absent')")
     code, out = run_pytest(tmp_path, *MEASURED, "--benchmark-json", "grid.json")
-    assert code == 0 and "measured on Fake 1" in out, out
+    assert code == 0 and "Measured on Fake 1" in out, out

@@ -83,7 +83,7 @@ def test_a_new_toggle_changes_the_kernel_and_is_never_overwritten(tmp_path, monk
 def test_the_published_workload_is_shown_on_its_own_compiler_unless_another_is_named():
     flat, padded = "@load_gm_to_ubuf_1d_bfloat16_t", "@load_gm_to_ubuf_2d_bfloat16_t"
     shown = CliRunner().invoke(app, ["show", "all", "--ir"])
-    assert "tutorial (reconstructed)" in shown.stderr
+    assert "tutorial compiler (reconstructed)" in shown.stderr
     assert flat in shown.stdout and padded not in shown.stdout
     assert padded in ablate("show", "all", "--ir", "--workload", "batch=31")
 
@@ -122,5 +122,5 @@ def test_a_launchers_cells_are_named_by_flags_and_levels(launcher):
 def test_doctor_finds_a_cell_between_the_ends_that_does_not_compile(launcher):
     done = CliRunner().invoke(app, ["doctor", *launcher, "--target", "ascend-model"], catch_exceptions=False)
     assert done.exit_code == 1
-    assert done.stdout.count("passed the gate") == 2 and "compiler released" in done.stdout
+    assert done.stdout.count("passed the gate") == 2 and "compiler 1.1.0" in done.stdout
     assert "3 of 4 compiled\n  TILE=256: not-compiled" in done.stdout
