@@ -86,12 +86,8 @@ class Launch:
     def with_config(self, number: int) -> Launch:
         """The jitted function's own launch, with nothing left to tune."""
         keywords, _, hooks = self._completed(number)
-        given = {*self._positional, *keywords}
-        left = [
-            n
-            for n, each in self._signature.parameters.items()
-            if each.default is each.empty and n not in given
-        ]
+        needed = [name for name, each in self._signature.parameters.items() if each.default is each.empty]
+        left = [name for name in needed if name not in self._positional and name not in keywords]
         if left and self._makes_its_configs:
             raise DefinitionError(
                 f"{self.where}: {self.name} has configs=[], so triton-ascend would choose {', '.join(left)} "

@@ -14,7 +14,14 @@ from torch.overrides import TorchFunctionMode
 from variants.launcher.stand_in import Symbol, standing_in
 
 # What a wrapper that was written for a GPU asks of `torch.cuda` around its launch.
-_HOUSEKEEPING = ("device", "current_device", "set_device", "get_device_properties", "synchronize")
+_HOUSEKEEPING = (
+    "device",
+    "current_device",
+    "set_device",
+    "get_device_properties",
+    "synchronize",
+    "is_current_stream_capturing",
+)
 
 
 class _CardsAreTheCpu(TorchFunctionMode):

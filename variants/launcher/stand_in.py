@@ -154,6 +154,7 @@ def standing_in(chip: str, cores: int) -> Iterator[None]:
     )
     vars(torch_npu.npu).update(
         is_available=lambda: True,
+        is_current_stream_capturing=lambda: False,
         device_count=lambda: 1,
         current_device=lambda: 0,
         device=lambda _: contextlib.nullcontext(),

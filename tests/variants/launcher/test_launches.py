@@ -81,6 +81,7 @@ def go():
         again = triton.runtime.driver.active.utils.get_device_properties(0)["multiprocessor_count"]
         copy[(count, again)](x, x)
     torch.cuda.synchronize()
+    assert not torch.cuda.is_current_stream_capturing()
     return x
 """
     )
