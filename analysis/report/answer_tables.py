@@ -8,6 +8,7 @@ from analysis.formats import as_given, listed, number, percent, times
 from analysis.report.captions import (
     bounds,
     compiler_name,
+    end_name,
     factor_name,
     interval_heading,
     remark,
@@ -210,64 +211,57 @@ def compilers_table(attributions: Sequence[Attribution]) -> Table:
 
 def sweep_table(series: Sequence[Attribution]) -> Table:
     """Workloads of one setting. It has no room for intervals, so it marks what they leave unsure."""
-
-    def marked(value: Ratio, verdict: Verdict) -> str:
-        return speedup(value) + ("?" if verdict in _UNSURE and isfinite(value.speedup) else "")
-
-    def credits(found: Attribution) -> dict[str, str]:
-        if found.is_ladder:
-            return {f"+ {step.name}": marked(step, step.verdict) for step in found.steps}
-        return {name: caveat(c) or marked(c, c.verdict) for name, c in found.credits.items()}
-
+    header, entries = _side_by_side(series, _marked)
     rows = [
-        [
-            name,
-            *(time_and_bounds(found.cell(end))[0] for end in (found.start, found.end)),
-            marked(found.total, found.verdict),
-            *credits(found).values(),
-            found.best + ("?" if sum(cell.near_best for cell in found.cells) > 1 else ""),
-        ]
-        for name, found in zip(workload_names(series), series, strict=True)
+        [name, *own, found.best + ("?" if sum(cell.near_best for cell in found.cells) > 1 else "")]
+        for name, found, own in zip(workload_names(series), series, entries, strict=True)
     ]
-    first = series[0]
-    names = [f"{name} (on top)" if name in first.gains else name for name in credits(first)]
-    header = ["workload", "before µs", "after µs", "total", *names, "fastest cell"]
-    about = f"{first.kind.capitalize()} times and factors, from {first.start} to "
-    about += "the fastest cell." if first.levels else f"{first.end}."
+    about = f"{series[0].kind.capitalize()} times and factors, from {series[0].start} to {end_name(series)}."
     if any(text.endswith("?") for row in rows for text in row[1:]):
         about += " A ? marks what is not sure."
+    header = ["workload", *header, "fastest cell"]
     return table("sweep", "Across workloads", about, header, rows, words=[len(header) - 1])
 
 
 def across_table(attributions: Sequence[Attribution]) -> Table:
-    names = list(dict.fromkeys(name for found in attributions for name in found.credits))
-    on_top = {name for found in attributions for name in found.gains}
-
-    def row(found: Attribution) -> list[str]:
-        credits = [found.credits.get(name) for name in names]
-        return [
-            found.label,
-            found.kind + (", partial" if found.partial else ""),
-            *(time_and_bounds(found.cell(end))[0] for end in (found.start, found.end)),
-            _bracketed(found.total, found.verdict),
-            *(caveat(credit) or _bracketed(credit, credit.verdict) if credit else "" for credit in credits),
-        ]
-
-    rows = [row(own) for found in attributions for own in (found.anchored, found) if own]
-    about = [
-        "Factors, which multiply to the total.",
-        _legend(attributions, rows),
-        "Gains on top of other toggles are outside the total." if on_top else "",
+    grids = [own for found in attributions for own in (found.anchored, found) if own]
+    header, entries = _side_by_side(grids, _bracketed)
+    rows = [
+        [found.label, found.kind + (", partial" if found.partial else ""), *own]
+        for found, own in zip(grids, entries, strict=True)
     ]
-    header = [
-        "grid",
-        "kind",
-        "before µs",
-        "after µs",
-        "total",
-        *(f"{n} (on top)" if n in on_top else n for n in names),
-    ]
+    about = ["Factors, which multiply to the total.", _legend(attributions, rows)]
+    if any(found.gains for found in grids):
+        about.append("Gains on top of other toggles are outside the total.")
+    header = ["grid", "kind", *header]
     return table("across", "Factors across grids", " ".join(filter(None, about)), header, rows, words=[1])
+
+
+def _side_by_side(
+    grids: Sequence[Attribution], shown: Callable[[Ratio, Verdict], str]
+) -> tuple[list[str], list[list[str]]]:
+    """A header, and each grid's end times, total and factors. A gain on top has its own column."""
+
+    def entries(found: Attribution) -> dict[str, str]:
+        if found.is_ladder:
+            return {f"+ {step.name}": shown(step, step.verdict) for step in found.steps}
+        return {
+            f"{name} (on top)" if name in found.gains else name: caveat(credit)
+            or shown(credit, credit.verdict)
+            for name, credit in found.credits.items()
+        }
+
+    by_name = list(map(entries, grids))
+    names = list(dict.fromkeys(name for own in by_name for name in own))
+    rows = [
+        [
+            *(time_and_bounds(found.cell(end))[0] for end in (found.start, found.end)),
+            shown(found.total, found.verdict),
+            *(own.get(name, "") for name in names),
+        ]
+        for found, own in zip(grids, by_name, strict=True)
+    ]
+    return ["before µs", "after µs", "total", *names], rows
 
 
 def _legend(attributions: Sequence[Attribution], rows: Sequence[Sequence[str]]) -> str:
@@ -280,8 +274,12 @@ def _legend(attributions: Sequence[Attribution], rows: Sequence[Sequence[str]]) 
     return " ".join(filter(None, said))
 
 
+def _marked(value: Ratio, verdict: Verdict) -> str:
+    return speedup(value) + ("?" if verdict in _UNSURE else "")
+
+
 def _bracketed(value: Ratio, verdict: Verdict) -> str:
     if not isfinite(value.speedup):
         return verdict
     ends = f" ({bounds(value).replace(' to ', '–')})" if value.low < value.high else ""
-    return speedup(value) + ("?" if verdict in _UNSURE else "") + ends
+    return _marked(value, verdict) + ends

@@ -86,6 +86,15 @@ def workload_names(series: Sequence[Attribution]) -> list[str]:
     ]
 
 
+def end_name(series: Sequence[Attribution]) -> str:
+    """Of the cell that each workload's total runs to."""
+    if series[0].levels:
+        return "the fastest cell"
+    if series[0].diffs and all(found.cells[-1].status == "ok" for found in series):
+        return "the new version"
+    return " or ".join(dict.fromkeys(found.end for found in series))
+
+
 def factor_name(name: str, credit: Factor | Gain) -> str:
     """With the level that it moves to, if it has levels."""
     return f"{name}={credit.level}" if isinstance(credit, Factor) and credit.level is not None else name

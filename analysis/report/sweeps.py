@@ -6,7 +6,7 @@ from itertools import groupby
 from math import isfinite
 
 from analysis.formats import listed, plural
-from analysis.report.captions import change, workload_names
+from analysis.report.captions import change, end_name, workload_names
 from analysis.report.finding import dependence_claim, not_needed, sentences
 from analysis.report.notes import once_each
 from analysis.report.ranking import leader, ranked
@@ -40,9 +40,8 @@ def _totals(series: Sequence[Attribution], names: Sequence[str]) -> str:
     (least, at_least), (most, at_most) = ((change(total), name) for total, name in (known[0], known[-1]))
     extent = most if least == most else f"from {least} ({at_least}) to {most} ({at_most})"
     first = series[0]
-    end = "the fastest cell" if first.levels else "the new version" if first.diffs else first.end
     verb = "is estimated to be" if first.kind == "estimated" else "is"
-    return f"Over {plural(len(known), 'workload')}, {end} {verb} {extent} than {first.start}."
+    return f"Over {plural(len(known), 'workload')}, {end_name(series)} {verb} {extent} than {first.start}."
 
 
 def steady_bests(series: Sequence[Attribution]) -> list[str]:

@@ -34,6 +34,9 @@ _LATEX = str.maketrans(
         "μ": r"\textmu{}",
     }
 )
+# Commands that LaTeX defines, but refuses in its default font encoding, or outside mathematics or latexsym.
+_NEEDS_T1 = re.compile(r"\{?\\(k|th|ng|dj|dh|guil\w+|quote\w+base)\b", re.IGNORECASE)
+_NOT_IN_TEXT = re.compile(r"^\{?\\(varepsilon|acute|Upsilon|flat|natural|sharp)\b|\\(sqsu[bp]set|leadsto)\b")
 _LATEX_BREAKING = {**_LATEX, ord("+"): r"+\allowbreak{}", ord("_"): r"\_\allowbreak{}"}
 
 
@@ -56,6 +59,10 @@ def _latex_character(char: str) -> str:
         return char
     command = unicode_to_latex(char, unknown_char_policy="ignore", unknown_char_warning=False)
     code_point = f"(U+{ord(char):04X})"
+    if _NOT_IN_TEXT.search(command):
+        return code_point
+    if _NEEDS_T1.match(command):
+        return rf"{{\fontencoding{{T1}}\selectfont{command}}}"
     for name in re.findall(r"\\[A-Za-z]+", command):
         command = rf"\ifdefined{name}{{{command}}}\else{{{code_point}}}\fi{{}}"
     return command or code_point

@@ -80,8 +80,12 @@ class TimedGrid:
         """Each factor that a cell does not have as the baseline does, with the toggle that moves it."""
         return {name: own[digit - 1].name for name, own, digit in self._digits(mask) if digit}
 
+    @cached_property
+    def _on(self) -> list[tuple[str, ...]]:
+        return [tuple(self.moved(mask).values()) for mask in range(self.size)]
+
     def on(self, mask: int) -> tuple[str, ...]:
-        return tuple(self.moved(mask).values())
+        return self._on[mask]
 
     def levels_at(self, mask: int) -> dict[str, Level]:
         return {name: levels_of(own)[digit] for name, own, digit in self._digits(mask)}

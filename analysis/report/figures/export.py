@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from io import BytesIO
+from typing import Any
 
 from analysis.report.documents import Picture
 from analysis.report.figures.across import by_compiler, draw_across, draw_compilers
@@ -33,7 +34,11 @@ _NEED_TWO_TOGGLES = ("lattice", "interactions")
 _MOST_SWEEPS = 4
 _PRINT_DPI, _SCREEN_DPI = 300, 144  # a slide is then 1920 pixels wide
 # Without dates, the same run gives the same bytes.
-_METADATA: dict[str, dict[str, None]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
+_FORMATS: dict[str, dict[str, Any]] = {
+    "pdf": {"metadata": {"CreationDate": None}},
+    "svg": {"metadata": {"Date": None}},
+    "png": {"pil_kwargs": {"compress_level": 2}},  # the default takes longer than drawing does
+}
 
 
 def draw_story(attributions: Sequence[Attribution], look: Look) -> Chart | None:
@@ -96,9 +101,9 @@ def saved(name: str, chart: Chart, look: Look) -> Picture:
         texts["txt"] = f"{opening}{chart.caption}\n"
     files = {extension: text.encode(errors="replace") for extension, text in texts.items()}
     dpi = _PRINT_DPI if chart.figure.get_figwidth() < 10 else _SCREEN_DPI
-    for extension, metadata in _METADATA.items():
+    for extension, options in _FORMATS.items():
         buffer = BytesIO()
-        chart.figure.savefig(buffer, format=extension, dpi=dpi, metadata=metadata)
+        chart.figure.savefig(buffer, format=extension, dpi=dpi, **options)
         files[extension] = buffer.getvalue()
     files["svg"] = files["svg"].replace(f"'{QUICK_FONT}', ".encode(), b"")  # no viewer has it
     inches = chart.figure.get_figwidth()

@@ -153,6 +153,16 @@ def test_a_sweep_says_where_the_fastest_cell_changes(report):
     assert "The fastest cell is a at batch=1 and batch=8, then a+b at batch=32 to batch=128." in shown
 
 
+def test_workloads_with_and_without_a_hole_keep_each_factor_under_its_own_name(report):
+    toggles, time_us = ["a", ToggleInfo("c", requires=("a",)), "b"], independent({"a": 2, "b": 3, "c": 5})
+    results = exact(toggles, time_us)
+    rows = [results.timings.assign(workload="whole"), only(results, ["", "a", "ac", "acb"]).timings]
+    table = report(replace(results, timings=pd.concat(rows).fillna({"workload": "holed"})))["sweep.md"]
+    assert "| total | a | b | c (on top) | c |" in table
+    assert "| 6.00× | 2.00× | 3.00× | 5.00× |  |" in table
+    assert "| 30.0× | 2.00× | 3.00× |  | 5.00× |" in table
+
+
 def test_noise_is_no_change_of_the_fastest_cell(report):
     shown = words(report(sweep({1: 0.997, 8: 1.003}))["terminal"])
     assert "is the fastest cell throughout, or within the noise of it" in shown
