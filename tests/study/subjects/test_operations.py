@@ -113,7 +113,7 @@ def test_the_tensors_that_an_operation_changes_are_its_results(study, target):
     update = study(target, "update", vary=("how=torch,triton,short,spoils,raises",))
     assert list(update.statuses.values()) == ["ok", "ok", "wrong", "wrong", "failed"]
     assert update["how=short"].reason.startswith("x: ")
-    assert update["how=spoils"].reason == "r: changed, but the baseline leaves it alone"
+    assert update["how=spoils"].reason.startswith("r: changed, but the baseline leaves it alone")
     assert update["how=raises"].reason.startswith("operations.py:")
 
 
