@@ -37,6 +37,7 @@ from study.targets.protocol import CellFailure, Fact, NotCompiled, NotLaunchable
 from variants.cells import Cell, cell_name
 from variants.errors import DefinitionError, InputError
 from variants.launcher.order import AUTOTUNE, TUNED, Call, Choices, Order
+from variants.launcher.stubs import stubbing
 from variants.plan import Plan, Scalar, launch_text
 
 Tuning = Mapping[str, Scalar]
@@ -64,6 +65,7 @@ class LauncherSubject:
             grid=self.choices.grid,
             toggles=toggle_infos(self.choices.grid),
             workloads={name: each.fields for name, each in self.choices.workloads.items()},
+            notes=(f"These were stubbed: {', '.join(settings.stub)}.",) if settings.stub else (),
         )
 
     def ask(self, target: WatchedTarget, method: str, *arguments: Any) -> Any:
@@ -264,6 +266,7 @@ def _order(settings: Settings, files: UserFiles) -> Order:
         )
     if settings.change and not settings.since:
         raise InputError("--change names the hunks of a diff. Add --since REVISION, or leave it out.")
+    stubbing(settings.stub or ())  # refuses a bad one at once
     return Order(
         launcher=files.launcher,
         reference=files.reference,

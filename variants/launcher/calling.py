@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import math
 import os
 import random
@@ -18,6 +19,8 @@ import numpy as np
 import torch
 
 from variants.cells import MAX_CELLS
+from variants.errors import DefinitionError
+from variants.launcher.importing import origin_of
 from variants.launcher.launches import Handler, Launch, intercepting
 from variants.launcher.parameters import call_with
 from variants.launcher.tensors import is_plain, leaves_of, named_tensors, storage_key, tensors_in, whole
@@ -82,6 +85,13 @@ class Calling:
         seed_everything(seed)
         with intercepting(handler, config, cell), self.watch:
             self.result = call_with(function, values)
+        if inspect.isfunction(self.result):
+            parameters = inspect.signature(self.result, follow_wrapped=False).parameters.values()
+            if needed := [p.name for p in parameters if p.default is p.empty and "*" not in str(p)]:
+                raise DefinitionError(
+                    f"{origin_of(self.result)}: the operation is called with no arguments, but this needs "
+                    f"{needed[0]}. Let it use the launcher's own tensors, as in `return lambda: op(x)`."
+                )
 
     def given_to(self, launch: Launch) -> Given:
         given = Given()

@@ -1,6 +1,7 @@
 """Running code that was written for a card on the CPU, with the stand-in for Triton."""
 
 import contextlib
+import copy
 import functools
 import importlib
 import re
@@ -46,16 +47,19 @@ def _on_cpu(device: Any) -> Any:
 
 
 @contextlib.contextmanager
-def without_a_card(chip: str, cores: int, on_compiled_call: Callable[[], Any]) -> Iterator[None]:
-    """torch.compile leaves its function as it is, and reports each call of it."""
+def without_a_card(
+    chip: str, cores: int, call_compiled: Callable[[Callable[[], Any]], Any] = lambda call: call()
+) -> Iterator[None]:
+    """torch.compile leaves its function as it is, and has `call_compiled` make each call of it."""
 
     def uncompiled(function: Any = None, **_: Any) -> Any:
         if function is None:
             return uncompiled
         if isinstance(function, torch.nn.Module):
-            function.register_forward_pre_hook(lambda *_: on_compiled_call())
-            return function
-        return functools.wraps(function)(lambda *a, **k: on_compiled_call() or function(*a, **k))
+            module = copy.copy(function)  # it shares the parameters
+            module.forward = uncompiled(function.forward)
+            return module
+        return functools.wraps(function)(lambda *a, **k: call_compiled(lambda: function(*a, **k)))
 
     with (
         standing_in(chip, cores),

@@ -5,7 +5,7 @@ import itertools
 import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from study.targets.protocol import CellFailure, Fact, NotLaunchable, Ran, Record
 from variants.launcher.launches import Launch, shown
 from variants.launcher.on_cpu import without_a_card
 from variants.launcher.order import TUNED
+from variants.launcher.tensors import storage_key, tensors_in
 from variants.launcher.watching import Step, TooLarge, Watch
 from variants.plan import MAX_WORKLOAD_BYTES, Plan
 
@@ -39,12 +40,13 @@ _OVERWRITING = ("copy_", "fill_", "zero_")
 
 
 @dataclass
-class _Bill:
+class _Estimates:
     """The kernels of one call, in order, each with its estimate and whether that is rough."""
 
     one_launch: bool
     kernels: list[tuple[str, Timing, bool]] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list)
+    fusing: list[Step] | None = None  # the steps so far, within a function that torch.compile was given
 
 
 class OnModel:
@@ -53,11 +55,11 @@ class OnModel:
 
     def __init__(self, model: AscendModel) -> None:
         self._model = model
-        self._bill: _Bill | None = None
+        self._estimates: _Estimates | None = None
         self._fastest: dict[str, int] = {}
 
     def surroundings(self) -> contextlib.AbstractContextManager[Any]:
-        return without_a_card(self._model.setup.device, self._model.setup.cores, self._note_compiled_call)
+        return without_a_card(self._model.setup.device, self._model.setup.cores, self._call_compiled)
 
     def launch(self, launch: Launch, recording: Recording | None) -> None:
         number = self._tuned(launch) if launch.config == TUNED else launch.config
@@ -65,9 +67,9 @@ class OnModel:
         if not math.prod(plan.launch_grid):
             return
         compiled = self._model.compile(plan)
-        if self._bill:
-            self._bill.kernels.append((plan.kernel, self._model.time(plan, tensors), False))
-            if self._bill.one_launch:  # nothing will read its result
+        if self._estimates:
+            self._estimates.kernels.append((plan.kernel, self._model.time(plan, tensors), False))
+            if self._estimates.one_launch:  # nothing will read its result
                 return
         explanation = self._model.explain(plan, tensors) if recording and recording.explain else ""
         loaded = loaded_buffers(*self._model.triton_ir(plan), plan) if recording else ()
@@ -145,22 +147,22 @@ class OnModel:
 
     def time(self, operation: Operation) -> Timing:
         work = operation.make()
-        bill = self._bill = _Bill(operation.one_launch)
+        estimates = self._estimates = _Estimates(operation.one_launch)
         kept = {name: work.tensors[name].clone() for name in operation.changed if not operation.one_launch}
         try:
             with Watch(self.device, on_step=self._price):
                 work.call()
         finally:
-            self._bill = None
+            self._estimates = None
             for name, values in kept.items():  # some tensors outlive a call of the launcher
                 work.tensors[name].copy_(values)
-        return _summed(bill)
+        return _summed(estimates)
 
     def copy_us(self, moved_bytes: int, fed_bytes: int) -> float:
         return float(np.median(self._model.copy_us(moved_bytes)))
 
     def _price(self, step: Step) -> None:
-        assert self._bill
+        assert self._estimates
         where = f"{Path(step.where.file).name}:{step.where.line}" if step.where else "the operation"
         if _NOT_BY_BYTES.search(step.name):
             raise NotLaunchable(
@@ -168,16 +170,35 @@ class OnModel:
                 f"aten.{step.name}. Move it out of the operation, or measure on a card"
             )
         if not step.written:
-            self._bill.cautions.append(f"The wait for the host at {where} is not in the estimate.")
+            self._estimates.cautions.append(f"The wait for the host at {where} is not in the estimate.")
+        elif self._estimates.fusing is not None:
+            self._estimates.fusing.append(step)
         elif moved := moved_bytes(step):
             timing = Timing(tuple(self._model.copy_us(moved).tolist()))
-            self._bill.kernels.append((f"aten.{step.name}", timing, True))
-
-    def _note_compiled_call(self) -> None:
-        if self._bill:
-            self._bill.cautions.append(
-                "The model does not run torch.compile, so what that would fuse is priced step by step."
+            self._estimates.kernels.append(
+                (step.name if "." in step.name else f"aten.{step.name}", timing, True)
             )
+
+    def _call_compiled(self, call: Callable[[], Any]) -> Any:
+        """Its torch steps count as one launch, which reads their inputs and writes what outlasts the call."""
+        estimates = self._estimates
+        if not estimates or estimates.fusing is not None:
+            return call()
+        estimates.fusing = steps = []
+        result = call()
+        estimates.fusing = None
+        read: dict[int, torch.Tensor] = {}
+        written: dict[int, torch.Tensor] = {}
+        for step in steps:
+            read |= {storage_key(each): each for each in step.read if storage_key(each) not in written}
+            written |= {storage_key(each): each for each in step.written}
+        lasting = {*read, *map(storage_key, tensors_in(result))}
+        if results := [each for key, each in written.items() if key in lasting]:
+            self._price(Step("torch.compile", None, list(read.values()), results))
+            estimates.cautions.append(
+                "The model takes torch.compile to fuse all of its function into one launch."
+            )
+        return result
 
 
 def moved_bytes(step: Step) -> int:
@@ -191,25 +212,27 @@ def moved_bytes(step: Step) -> int:
     return sum(read[1:] if step.name in _OVERWRITING else read) + written
 
 
-def _summed(bill: _Bill) -> Timing:
+def _summed(estimates: _Estimates) -> Timing:
     """Kernels run one after another, and share each draw of the constants."""
-    if not bill.kernels:
+    if not estimates.kernels:
         raise CellFailure("the operation does no work on the device")
-    timings = [timing for _, timing, _ in bill.kernels]
+    timings = [timing for _, timing, _ in estimates.kernels]
     by_name: dict[tuple[str, bool], list[float]] = defaultdict(list)
-    for name, timing, rough in bill.kernels:
+    for name, timing, rough in estimates.kernels:
         by_name[name, rough].append(float(np.median(timing.samples_us)))
     total_us = np.sum([timing.samples_us for timing in timings], axis=0)
     rough_us = sum(sum(times_us) for (_, rough), times_us in by_name.items() if rough)
+    cautions = [*estimates.cautions, *(text for each in timings for text in each.cautions)]
+    if mostly_rough := rough_us > float(np.median(total_us)) / 2:
+        cautions.append(
+            "Most of a cell's time is torch's, which the model prices by its bytes alone. Measure on a card."
+        )
     return Timing(
         tuple(total_us.tolist()),
         timings[0].facts if len(timings) == 1 else _pipes(timings),
         tuple(dict.fromkeys(text for timing in timings for text in timing.warnings)),
-        cautions=tuple(
-            dict.fromkeys([*bill.cautions, *(text for each in timings for text in each.cautions)])
-        ),
-        # A rough part that is most of the time leaves no order firm.
-        unsure=any(timing.unsure for timing in timings) or rough_us > float(np.median(total_us)) / 2,
+        cautions=tuple(dict.fromkeys(cautions)),
+        unsure=mostly_rough or any(timing.unsure for timing in timings),
         kernels=tuple(KernelTime(name, len(us), sum(us), rough) for (name, rough), us in by_name.items()),
     )
 

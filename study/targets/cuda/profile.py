@@ -93,6 +93,6 @@ def short_name(name: str) -> str:
     # The first name without its namespaces, then the first later one that stands for a computation.
     first, *others = re.findall(r"\w+(?=[<(,>: ])(?!::)", name)
     generic = ("gpu_kernel", "BinaryFunctor", "AUnaryFunctor", "BUnaryFunctor", "ReduceOp", "func_wrapper")
-    telling = (each for each in others if re.search("Functor|_kernel|Ops?$|_functor", each))
+    telling = (each for each in others if re.search("Functor|_kernel|Ops?$|_functor|^launch_", each))
     detail = next((each for each in telling if not each.startswith(generic)), "")
-    return f"{first}<{detail}>" if detail else first
+    return f"{detail} ({first})" if detail else first

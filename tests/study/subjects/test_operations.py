@@ -12,6 +12,7 @@ from study.process.parallel import Targets
 from study.run.design import make_design
 from study.subjects.protocol import UserFiles
 from study.targets.protocol import CannotReplay, CellFailure
+from tests.study.run.driving import ablate, read_results
 from variants.cells import cell_name
 from variants.errors import AblationError
 
@@ -125,6 +126,22 @@ def test_the_model_refuses_a_product_and_says_that_a_wait_is_not_priced(study):
     assert "wait for the host at operations.py:" in timing.cautions[0] and timing.unsure
 
 
+def test_a_run_with_rough_estimates_opens_again_and_prices_a_compiled_function_as_one_launch(tmp_path):
+    (tmp_path / "bench.py").write_text(f"""{HEADER}
+def bench(device, compiled=False):
+    x, steps = torch.randn(1 << 20), lambda x: (x * 2 + 1).relu()
+    return lambda: (torch.compile(steps) if compiled else steps)(x)
+""")
+    flags = ("--target", "ascend-model", "--draws", 200, "--stub", "absent", "--out", tmp_path / "run")
+    ended = ablate("run", f"{tmp_path}/bench.py:bench", *flags)
+    assert ended.code == 0, ended.err
+    results = read_results(tmp_path / "run")
+    [fused], eager = results.kernels["default", "compiled"], results.kernels["default", "baseline"]
+    assert (fused.name, fused.rough) == ("torch.compile", True)
+    assert [each.us for each in eager] == pytest.approx([fused.us] * 3)
+    assert "by its bytes alone" in " ".join(ended.out.split()) and "stubbed: absent" in results.warnings[0]
+
+
 def test_each_cell_takes_its_fastest_value(study, target):
     tuned = study(target, "fusion", tune=("TILE=16,1024,32",))
     assert [tuned[cell].tuned for cell in ("baseline", "fuse")] == [{"TILE": 1024}] * 2
@@ -208,6 +225,7 @@ def bench(device, other=False):
         ),
         ("def bench(a=False):\n    torch.randn(1 << 20, 1 << 20)", r"^测试.py:4: .* limit is 1,024 MiB"),
         ("def bench(a=False):\n    return torch.ones(4)", "without launching a Triton kernel.*return lambda"),
+        ("def bench(a=False):\n    return lambda x: x", r"^测试.py:4: .* no arguments, but this needs x"),
         ("def bench(a=False):\n    raise NotImplementedError", "The baseline cannot be left out"),
     ],
 )

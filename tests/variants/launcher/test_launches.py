@@ -34,7 +34,7 @@ def captured(tmp_path, monkeypatch):
             (tmp_path / f"{name}.py").write_text(HEADER + source)
             monkeypatch.delitem(sys.modules, name, raising=False)
         launches = []
-        with without_a_card("Ascend910B3", 40, lambda: None), intercepting(launches.append):
+        with without_a_card("Ascend910B3", 40), intercepting(launches.append):
             result = run_file(tmp_path / "bench.py").go()
             plan, inputs = launches[-1].with_config(1).plan()
         return SimpleNamespace(plan=plan, inputs=inputs, offers=launches[-1].offers(), result=result)

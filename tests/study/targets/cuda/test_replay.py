@@ -64,12 +64,12 @@ def test_kernels_are_summed_by_name_within_a_call():
         (
             "void at::native::vectorized_elementwise_kernel<8, at::native::CUDAFunctor_add<c10::BFloat16>, "
             "std::array<char*, 3ul> >(int, at::native::CUDAFunctor_add<c10::BFloat16>)",
-            "vectorized_elementwise_kernel<CUDAFunctor_add>",
+            "CUDAFunctor_add (vectorized_elementwise_kernel)",
         ),
         (
             "void at::native::elementwise_kernel<128, 2, at::native::gpu_kernel_impl_nocast<at::native::"
             "BinaryFunctor<float, float, float, at::native::binary_internal::MulFunctor<float> > >(int)",
-            "elementwise_kernel<MulFunctor>",
+            "MulFunctor (elementwise_kernel)",
         ),
     ],
 )
