@@ -6,16 +6,23 @@ from typing import Annotated
 
 import typer
 
+from study.cli.run import StubOption
 from study.targets.ascend_model.toolchain.choice import COMPILER_HELP
 from study.targets.protocol import Cache, Request
+from variants.errors import InputError
 
 _TARGET = "ascend-model"
+_LAUNCHER = "study.estimate.launcher:EstimatedLauncher"
 _Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
 
 
 def estimate(
-    kernel: Annotated[str, typer.Argument(metavar="FILE.py:KERNEL", help="A @triton.jit function.")],
-    grid: Annotated[str, typer.Option(metavar="SIZES", help="The launch grid, such as 512 or 32x16.")],
+    kernel: Annotated[
+        str, typer.Argument(metavar="FILE.py:FUNCTION", help="A launcher, or a @triton.jit kernel.")
+    ],
+    grid: Annotated[
+        str | None, typer.Option(metavar="SIZES", help="A kernel's launch grid, such as 512 or 32x16.")
+    ] = None,
     arg: Annotated[
         list[str] | None,
         typer.Option(
@@ -25,6 +32,10 @@ def estimate(
     option: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="A compile option: multibuffer=False.")
     ] = None,
+    workload: Annotated[
+        str | None, typer.Option(metavar="FIELDS", help="A launcher's parameters, such as rows=64,FUSE=True.")
+    ] = None,
+    stub: StubOption = None,
     chip: Annotated[
         str | None, typer.Option(metavar="NAME", help="An A2 or A3 chip. Default: Ascend910_9392.")
     ] = None,
@@ -43,29 +54,44 @@ def estimate(
 ) -> None:
     """Estimate the time of any vector kernel on an Ascend chip, with no card.
 
-    Only the kernel and what it refers to are taken from the file. Where a loaded value steers an address or a
-    branch, element i of an integer buffer is taken to hold i. Say otherwise after the type: '*i32=7',
-    '*i32=3,0,-1' (repeated), '*i32=random:4096' or '*i32=@slots.npy'.
+    A launcher is run as `ablate run` would run it. A bare kernel needs --grid and --arg, and only what it
+    refers to is taken from the file. Where a loaded value steers an address or a branch, element i of an
+    integer buffer is taken to hold i. Say otherwise after the type: '*i32=7', '*i32=3,0,-1' (repeated),
+    '*i32=random:4096' or '*i32=@slots.npy'.
 
     \b
-    Example:
+    Examples:
+      ablate estimate bench.py:add --workload rows=64,FUSE=True
       ablate estimate add.py:add --grid 32 --arg x='*fp32' --arg out='*fp32' --arg n=65536 --arg TILE=2048
     """
     from dataclasses import asdict
 
     from study.estimate.arguments import make_plan
-    from study.estimate.excerpt import read_excerpt
+    from study.estimate.excerpt import is_kernel, read_excerpt
     from study.estimate.standalone import summarize
-    from study.process.watched import WatchedTarget
+    from study.process.watched import Resident, WatchedTarget
     from study.targets.ascend_model.model.explain import spread_us
+    from variants.launcher.order import Order
 
     file, _, name = (
         (kernel, "", "") if kernel.endswith(".py") or ":" not in kernel else kernel.rpartition(":")
     )
-    plan = make_plan(read_excerpt(Path(file), name), grid, arg or [], option or [])
-    request = Request(chip=chip, cache=cache, draws=draws, seed=seed, compiler=compiler)
+    bare = not name or is_kernel(Path(file), name) or grid is not None
+    if bare and (workload or stub):
+        raise InputError("--workload and --stub are for a launcher. A kernel takes --grid and --arg.")
+    if not bare and (arg or option):
+        raise InputError(f"{name} is no @triton.jit kernel. Set a launcher's parameters with --workload.")
+    if bare and grid is None:
+        raise InputError("A kernel needs its launch grid, as in --grid 32. Or name a launcher instead.")
+    plan = make_plan(read_excerpt(Path(file), name), str(grid), arg or [], option or []) if bare else None
+    request = Request(chip=chip, cache=cache, draws=draws, seed=seed, compiler=compiler, users_code=not bare)
     with WatchedTarget(_TARGET, request) as target:
-        summary = target.apply(summarize, plan, details)
+        if plan:
+            summary = target.apply(summarize, plan, details)
+        else:
+            workloads = (workload,) if workload else ()
+            order = Order(launcher=kernel, workloads=workloads, stub=tuple(stub or ()), seed=seed, fixed=True)
+            summary = target.ask(Resident(_LAUNCHER, (order,)), "summary", details)
     low, us, high = spread_us(summary.timing)
     result = {
         "kind": "estimated",
@@ -73,8 +99,8 @@ def estimate(
         "low": low,
         "high": high,
         "interval": "sensitivity",
-        "kernel": plan.kernel,
-        "launch_grid": plan.launch_grid,
+        "kernel": summary.kernel,
+        "launch_grid": summary.launch_grid,
         "chip": target.setup.device,
         "compiler": target.setup.compiler,
         "reconstructed": target.setup.reconstructed,
@@ -85,6 +111,7 @@ def estimate(
         "assumptions": summary.assumptions,
         "warnings": target.setup.warnings + summary.timing.warnings,
         "facts": [asdict(fact) for fact in summary.timing.facts],
+        "kernels": [asdict(each) for each in summary.timing.kernels],
         "lines": summary.shares,
         "cautions": summary.timing.cautions,
         "unsure": summary.timing.unsure,
@@ -109,7 +136,7 @@ def validate(as_json: _Json = False) -> None:
     from study.process.watched import WatchedTarget
 
     cases = validation.read_cases()
-    typer.echo(f"Compiling and estimating {len(cases)} published launches: a minute or two.", err=True)
+    typer.echo(f"Compiling and estimating {len(cases)} published launches: a few minutes.", err=True)
     with WatchedTarget(_TARGET, Request(), timeout_s=1800) as target:
         result = target.apply(validation.validate, cases)
     typer.echo(json.dumps(result, indent=2) if as_json else as_text(result))

@@ -30,15 +30,23 @@ class Excerpt:
     parameters: dict[str, str | None]
 
 
-def read_excerpt(path: Path, kernel: str) -> Excerpt:
+def _parsed(path: Path) -> ast.Module:
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise InputError(f"{path} is larger than the limit of {_MAX_BYTES >> 20} MiB for a source file.")
-        module = ast.parse(path.read_bytes())
+        return ast.parse(path.read_bytes())
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except (SyntaxError, ValueError) as error:
         raise InputError(f"{path} is not valid Python in UTF-8: {error}.") from None
+
+
+def is_kernel(path: Path, name: str) -> bool:
+    return any(_jit(node) and getattr(node, "name", "") == name for node in _parsed(path).body)
+
+
+def read_excerpt(path: Path, kernel: str) -> Excerpt:
+    module = _parsed(path)
     kernels = {node.name: node for node in module.body if isinstance(node, ast.FunctionDef) and _jit(node)}
     if not kernel and len(kernels) == 1:
         (kernel,) = kernels

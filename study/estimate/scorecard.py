@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from analysis.formats import number
 from analysis.report.printing import table_text
-from study.targets.ascend_model.model.explain import number
 
 _Json = Mapping[str, Any]
 _WIDTH = 100

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -19,11 +19,25 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Summary:
+    kernel: str
+    launch_grid: tuple[int, ...] | None  # an operation has none
     timing: Timing
     assumptions: tuple[str, ...]
-    shares: tuple[dict[str, Any], ...]  # line, cause, share of the time and remedy
+    shares: tuple[dict[str, Any], ...]  # line, cause, share of the launch's time, and remedy
     floor: tuple[int, float]
     text: str
+
+    @classmethod
+    def of(cls, estimate: Estimate, assumptions: Sequence[str], details: bool) -> Summary:
+        shares = tuple(
+            {"line": line or None, "cause": cause.words, "share": share, "remedy": REMEDIES[cause]}
+            for (line, cause), share in sorted(estimate.shares.items(), key=lambda pair: -pair[1])
+        )
+        launch, text = (
+            (estimate.plan.kernel, estimate.plan.launch_grid),
+            estimate.explanation(assumptions, details),
+        )
+        return cls(*launch, estimate.timing, tuple(assumptions), shares, estimate.floor, text)
 
 
 def _pointers(plan: Plan) -> dict[str, DescribedBuffer]:
@@ -81,10 +95,4 @@ def summarize(target: AscendModel, plan: Plan, details: bool = False) -> Summary
         for name, lines in estimate.trace.steering_lines.items()
     ] or ["No value read from memory steers an address or a branch."]
     assumptions.append("Buffers start on 512-byte boundaries and do not overlap.")
-    ranked = sorted(estimate.shares.items(), key=lambda pair: -pair[1])
-    shares = tuple(
-        {"line": line or None, "cause": cause.words, "share": share, "remedy": REMEDIES[cause]}
-        for (line, cause), share in ranked
-    )
-    text = estimate.explanation(assumptions, details)
-    return Summary(estimate.timing, tuple(assumptions), shares, estimate.floor, text)
+    return Summary.of(estimate, assumptions, details)

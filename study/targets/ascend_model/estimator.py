@@ -16,7 +16,7 @@ from study.targets.ascend_model.model import constants, ir
 from study.targets.ascend_model.model.contents import Contents
 from study.targets.ascend_model.model.core import Core
 from study.targets.ascend_model.model.counts import Counts, count
-from study.targets.ascend_model.model.explain import annotate, fact_table, headline, hottest, number, remedies
+from study.targets.ascend_model.model.explain import annotate, fact_table, headline, hottest, remedies
 from study.targets.ascend_model.model.interpreter import Interpreter, Watch
 from study.targets.ascend_model.model.launch_time import PricedLaunch
 from study.targets.ascend_model.model.library import open_library
@@ -74,10 +74,8 @@ class Estimate:
         lines = self.plan.source, self.shares, lambda line: count(self.kernel, self.trace, line)
         notes = [f"Warning: {text}" for text in (*self.setup.warnings, *self.timing.warnings)]
         notes += [f"Assumed: {text}" for text in assumptions]
-        needed_bytes, copy_us = self.floor
-        floor = f"Floor: a plain copy that moves the same {needed_bytes:,} bytes takes {number(copy_us)} µs."
-        answer = [headline(self.setup, self.timing), floor, *self.timing.cautions]
-        parts = ["\n".join(answer), hottest(*lines), remedies(self.shares), "\n".join(notes)]
+        parts = [headline(self.setup, self.timing, self.floor), hottest(*lines), remedies(self.shares)]
+        parts.append("\n".join(notes))
         if details:
             facts = [Fact("tile", self.plan.tile, "elements")] if self.plan.tile else []
             facts += [Fact("programs", len(self.trace.programs), ""), *self.timing.facts]
@@ -134,7 +132,7 @@ class AscendModel:
         return schedule.launches(*self._compiler.triton_ir(plan), plan, tensors, full)
 
     def time(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> Timing:
-        timing = self.estimate(plan, _contents(tensors)).timing
+        timing = self.estimate(plan, tensor_contents(tensors)).timing
         self.check_compiled(plan, tensors)
         return timing
 
@@ -146,7 +144,7 @@ class AscendModel:
             core = Core(open_library(self._compiler.library))
             return start(*self._launch(plan, contents), plan.launch_grid, core, watch)
 
-        coverage.check(plan, tensors, _contents(tensors), self._compiler.triton_ir(plan), compiled)
+        coverage.check(plan, tensors, tensor_contents(tensors), self._compiler.triton_ir(plan), compiled)
 
     def copy_us(self, moved_bytes: int) -> np.ndarray:
         """For each draw, the time of one well-written launch that reads and writes this many bytes in all."""
@@ -159,11 +157,11 @@ class AscendModel:
         return self._compiler.compile(plan).text
 
     def counts(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> Counts:
-        return count(*self._trace(plan, _contents(tensors)))
+        return count(*self._trace(plan, tensor_contents(tensors)))
 
     def explain(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> str:
         """The source with each line's share of the estimated time and its cause, then the facts."""
-        return self.estimate(plan, _contents(tensors)).explanation()
+        return self.estimate(plan, tensor_contents(tensors)).explanation()
 
     def estimate(self, plan: Plan, contents: Mapping[str, Contents]) -> Estimate:
         """As `time`, for buffers that are described, by name, and need not exist."""
@@ -215,11 +213,11 @@ def open_target(request: Request) -> AscendModel:
     return AscendModel(request)
 
 
-def _contents(tensors: Mapping[str, torch.Tensor]) -> dict[str, Contents]:
-    return {name: _tensor_contents(name, view) for name, view in tensors.items()}
+def tensor_contents(tensors: Mapping[str, torch.Tensor]) -> dict[str, Contents]:
+    return {name: _of_tensor(name, view) for name, view in tensors.items()}
 
 
-def _tensor_contents(name: str, view: torch.Tensor) -> Contents:
+def _of_tensor(name: str, view: torch.Tensor) -> Contents:
     from study.targets.memory import whole_storage
 
     storage, origin, size = whole_storage(view), int(view.storage_offset()), view.element_size()

@@ -3,6 +3,8 @@ import pytest
 from study.targets.protocol import DoesNotFit
 from tests.study.targets.ascend_model.model.launches import estimate
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("kernel", "tile", "change"),

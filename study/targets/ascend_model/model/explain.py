@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from analysis.formats import count as number
 from analysis.report.setting import describe_setting
 from study.targets.ascend_model.model.counts import Counts
 from study.targets.ascend_model.model.prices import NO_LINE, Cause
@@ -51,12 +52,15 @@ def spread_us(timing: Timing) -> list[float]:
     return list(map(float, np.percentile(timing.samples_us, [5, 50, 95])))
 
 
-def headline(setup: Setup, timing: Timing) -> str:
+def headline(setup: Setup, timing: Timing, floor: tuple[int, float]) -> str:
+    """`floor` is the bytes that must move, and the µs of a plain copy of as many."""
     low, median, high = map(number, spread_us(timing))
-    return (
-        f"{describe_setting(setup)}: {median} µs.\n"
-        f"Range: {low} to {high} µs, which holds 90% of {len(timing.samples_us):,} draws of the model."
-    )
+    lines = [
+        f"{describe_setting(setup)}: {median} µs.",
+        f"Range: {low} to {high} µs, which holds 90% of {len(timing.samples_us):,} draws of the model.",
+        f"Floor: a plain copy that moves the same {floor[0]:,} bytes takes {number(floor[1])} µs.",
+    ]
+    return "\n".join([*lines, *timing.cautions])
 
 
 def hottest(source: str, shares: Shares, counts: Callable[[int], Counts]) -> str:
@@ -128,10 +132,6 @@ def fact_table(facts: Sequence[Fact]) -> str:
         value = _percent(fact.value) if fact.unit == "share" else number(fact.value)
         rows.append(f"{fact.name:<{width}}  {value:>9} {unit}".rstrip())
     return "\n".join(rows)
-
-
-def number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.3g}"
 
 
 def _percent(share: float) -> str:

@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 
 from tests.study.targets.ascend_model.model.launches import CORES, estimate, fact, us
 
+pytestmark = pytest.mark.slow
+
 TILE = 8192
 MIB = 1 << 20
 # The vendor's figures: vector cores, MHz, main memory's peak in GB/s, and L2 in bytes.

@@ -14,6 +14,8 @@ from study.targets.ascend_model.model.prices import Cause
 from study.targets.protocol import NotLaunchable
 from tests.study.targets.ascend_model.model.launches import CORES, estimate, fact, model, plan_of, us
 
+pytestmark = pytest.mark.slow
+
 
 def copy(programs, tile=8192, **changes):
     return estimate(

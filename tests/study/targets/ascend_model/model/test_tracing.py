@@ -10,6 +10,8 @@ from study.targets.ascend_model.model.trace import trace
 from study.targets.ascend_model.toolchain.compiler import Compiler
 from tests.study.targets.ascend_model.model.launches import estimate, fact
 
+pytestmark = pytest.mark.slow
+
 # A counter in a variable, as later compilers keep one: three trips, of which the nth runs n inner trips.
 COUNTING = """\
 "builtin.module"() ({

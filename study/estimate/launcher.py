@@ -1,0 +1,65 @@
+"""The estimate of what a launcher does, made in the target's process as a study's cell is."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+import numpy as np
+import torch
+
+from analysis.formats import micros
+from analysis.report.printing import table_text
+from study.estimate.standalone import Summary
+from study.subjects.resident import Launcher
+from study.targets.ascend_model.estimator import AscendModel, Estimate, tensor_contents
+from study.targets.ascend_model.model.explain import headline
+from study.targets.protocol import Target
+from variants.errors import InputError
+from variants.launcher.order import Call, Order
+from variants.plan import Plan, launch_text
+
+
+class _Keeping:
+    """The model, but it keeps the estimate of each distinct launch that it is asked to explain."""
+
+    def __init__(self, model: AscendModel) -> None:
+        self._model = model
+        self.estimates: dict[tuple[str, str], Estimate] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._model, name)
+
+    def explain(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> str:
+        if (key := (plan.source, launch_text(plan))) not in self.estimates:
+            self.estimates[key] = self._model.estimate(plan, tensor_contents(tensors))
+        return ""
+
+
+class EstimatedLauncher(Launcher):
+    def __init__(self, model: AscendModel, order: Order) -> None:
+        self._model = _Keeping(model)
+        super().__init__(cast(Target, self._model), order)
+
+    def summary(self, details: bool) -> Summary:
+        (workload, arguments), *others = self.choices().workloads.items()
+        if others:
+            raise InputError("--workload names several workloads. Name one, or sweep them with `ablate run`.")
+        call = Call("baseline", workload, tuple(arguments.given.items()))
+        seen, timing = self.look(call, explain=True), self.time(call)
+        assumed = (f"The autotuner takes its first config, {seen.configs[0]}.",) if seen.configs[1:] else ()
+        summaries = [Summary.of(each, assumed, details) for each in self._model.estimates.values()]
+        if not seen.operation:
+            return summaries[0]
+        floor = seen.tensor_bytes, float(np.median(self._model.copy_us(seen.tensor_bytes)))
+        rows = [
+            [each.name, f"{each.calls}", micros(each.us), "rough: by its bytes" if each.rough else ""]
+            for each in timing.kernels
+        ]
+        parts = [
+            headline(self._model.setup, timing, floor),
+            table_text(["kernel", "calls", "estimated", "note"], rows, words=[3]),
+            *(f"One launch of {each.kernel}\n{each.text}" for each in summaries),
+        ]
+        shares = tuple({"kernel": each.kernel, **share} for each in summaries for share in each.shares)
+        return Summary(self.choices().name, None, timing, assumed, shares, floor, "\n\n".join(parts))
