@@ -16,7 +16,7 @@ class KnownTarget:
 
 
 TARGETS = {
-    "npu": KnownTarget("study.targets.npu.card", "measured", "ascend"),
+    "npu": KnownTarget("study.targets.npu.card", "measured", "ascend", "study.targets.npu.card"),
     "cuda": KnownTarget("study.targets.cuda.gpu", "measured", "cuda"),
     "ascend-model": KnownTarget(
         "study.targets.ascend_model.estimator", "estimated", "ascend", "study.targets.ascend_model.executor"

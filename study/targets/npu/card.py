@@ -1,28 +1,35 @@
 """The `npu` target: launching and timing on an Ascend card, and watching it meanwhile."""
 
-import contextlib
 import dataclasses
+import math
 import os
 import re
 import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import ModuleType
+from typing import Any
+from unittest import mock
 
 import torch
 
+from analysis.results import KernelTime
 from study.targets.memory import copy_to, whole_storage
 from study.targets.npu import profile, stack
-from study.targets.npu.triton_ascend import CardCompiler
-from study.targets.protocol import Cache, Compiled, Request, Setup, Timing
+from study.targets.npu.triton_ascend import MARK, CardCompiler, launch_failure
+from study.targets.on_card import OnCard
+from study.targets.operations import Operation, Restorer, operation_of
+from study.targets.protocol import Cache, Compiled, Recording, Request, Setup, Timing
 from variants.errors import InputError, MissingRequirement
+from variants.launcher.launches import Launch
 from variants.plan import Plan
 from variants.running import launch
 
+_MAPPING = "TRITON_ALL_BLOCKS_PARALLEL"
 _WARM_UP_S = 0.1
 _WARM_UP_MATRIX = (4096, 4096)
 _FLUSH_L2_SIZES = 2
@@ -37,14 +44,13 @@ _REFUSED_FLAGS = {
 }
 
 _METHOD = (
-    f"The profiler's task duration of each of {profile.TIMED_LAUNCHES} launches, synchronized one by one, "
-    f"after matrix products that raise the clock and {profile.DISCARDED_LAUNCHES} discarded launches. "
+    f"From the profiler: the summed durations of a call's kernels, for each of {profile.TIMED_CALLS} calls, "
+    f"after matrix products that raise the clock and {profile.DISCARDED_CALLS} discarded calls. Inputs are "
+    "restored before each. Gaps, and copies that are no kernels, are left out. "
 )
 _METHODS: Mapping[Cache, str] = {
-    "warm": _METHOD + "Warm: every launch uses the same buffers, weights included, which stay in L2 as far "
-    "as they fit.",
-    "cold": _METHOD + f"Cold: a buffer of {_FLUSH_L2_SIZES} times L2's size is read before each launch, so "
-    "weights are cold too.",
+    "warm": _METHOD + "Warm: all calls use the same tensors, which stay in L2 as far as they fit.",
+    "cold": _METHOD + f"Cold: a buffer of {_FLUSH_L2_SIZES} times L2's size is read before each call.",
 }
 
 
@@ -56,11 +62,13 @@ class NpuTarget:
         self._watch = CardWatch(index)
         self._warnings_at_start = self._load_from_others()
 
-        os.environ["TRITON_ALL_BLOCKS_PARALLEL"] = "0"  # 3.2.0 checks the launch grid's size only for "0"
+        if not request.users_code:
+            os.environ[_MAPPING] = "0"  # 3.2.0 checks the launch grid's size only for "0"
         versions, variables = stack.versions(torch_npu), stack.recorded_variables()
         stack.use_own_kernel_cache({**versions, **variables})
         slice_home = stack.bind_slice_operations()
-        self._compiler = CardCompiler()
+        self._compiler = CardCompiler(vendors_defaults=request.users_code)
+        self.described, self.launch_failure = self._compiler.described, launch_failure
 
         chip = str(self._npu.get_device_name(index))
         if request.chip not in (None, chip):
@@ -70,11 +78,12 @@ class NpuTarget:
         device = self._npu.get_device_properties(index)
         l2_bytes = int(device.L2_cache_size) or _ASSUMED_L2_BYTES
         cache = request.cache or "warm"
-        self._launched: set[str] = set()
         self._matrix = torch.zeros(_WARM_UP_MATRIX, dtype=torch.float16, device=f"npu:{index}")
+        self.device = self._matrix.device
+        self._mark = {each.name: self._matrix.new_zeros(64, dtype=torch.int16) for each in MARK.buffers}
         self._flush = None
         if cache == "cold":
-            self._flush = torch.zeros(_FLUSH_L2_SIZES * l2_bytes // 4, device=f"npu:{index}")
+            self._flush = torch.zeros(_FLUSH_L2_SIZES * l2_bytes // 4, device=self.device)
         self.setup = Setup(
             target="npu",
             kind="measured",
@@ -97,39 +106,54 @@ class NpuTarget:
 
     def compile(self, plan: Plan) -> Compiled:
         self._npu.set_device(self._index)  # each thread has its own current device
-        return Compiled(self._compiler.code_hash(plan))
+        return self._compiler.compile(plan)
 
     def run(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> None:
-        on_card = self._upload(tensors)
+        self._npu.set_device(self._index)
+        on_card = {name: copy_to(view, self.device) for name, view in tensors.items()}
         self._launch(plan, on_card)
         for name, view in tensors.items():
-            storage = whole_storage(view)
-            storage.copy_(on_card[name].as_strided(storage.shape, (1,), 0).cpu())
+            whole_storage(view).copy_(whole_storage(on_card[name]).cpu())
 
     def time(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> Timing:
-        on_card = self._upload(tensors)
+        self._npu.set_device(self._index)
+        operation = operation_of(lambda own: self._launch(plan, own), tensors, self.device)
+        return self.time_operation(operation, plan)
+
+    def rehearse(self, operation: Operation) -> tuple[KernelTime, ...]:
+        """The profiler can time whatever runs."""
+        return ()
+
+    def time_operation(self, operation: Operation, plan: Plan | None = None) -> Timing:
+        """`plan` is its one launch, if that is a family's."""
+        work = operation.make()
+        restorer = Restorer(operation, work)
 
         def step() -> None:
             if self._flush is not None:
-                self._flush.sum()  # reading leaves no dirty lines for the kernel to write back
-                self._npu.synchronize()
-            self._launch(plan, on_card)
+                self._flush.sum()  # reading leaves no dirty lines for the call to write back
+            self._launch(MARK, self._mark)
+            work.call()
+            self._npu.synchronize()
+            self._launch(MARK, self._mark)
+            for memory, values in restorer.pairs(work):
+                memory.copy_(values)
 
-        step()  # the first launch builds the launcher
+        step()  # the first call builds launchers, and may tune
         warnings = self._look_under_load()
-        with self._profile_folder(plan) as folder:
-            profile.record(self._torch_npu, self._raise_clock, step, folder)
-            timing = profile.read_timing(folder, plan, self._launched)
+        name = f"{time.strftime('%Y%m%d-%H%M%S')}-{plan.kernel[-100:] if plan else 'operation'}-"
+        if self._raw_folder:
+            Path(self._raw_folder).mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix=name, dir=self._raw_folder))
+        profile.record(self._torch_npu, self._raise_clock, step, folder)
+        timing = profile.read_timing(folder, math.prod(plan.launch_grid) if plan else 0)
+        if not self._raw_folder:  # then only a profile that failed is kept
+            shutil.rmtree(folder)
         return dataclasses.replace(timing, warnings=(*self._warnings_at_start, *warnings, *timing.warnings))
 
     def _launch(self, plan: Plan, on_card: Mapping[str, torch.Tensor]) -> None:
-        self._launched.add(plan.kernel)
         launch(self._compiler.prepared(plan), on_card)
         self._npu.synchronize()
-
-    def _upload(self, tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        self._npu.set_device(self._index)
-        return {name: copy_to(view, f"npu:{self._index}") for name, view in tensors.items()}
 
     def _raise_clock(self) -> None:
         """A card idles at under half its clock, and short kernels may not wake it."""
@@ -155,17 +179,6 @@ class NpuTarget:
         if percent < _BUSY_PERCENT:
             return []
         return [f"The card was {percent}% busy before the first launch. Choose an idle one with --device."]
-
-    @contextlib.contextmanager
-    def _profile_folder(self, plan: Plan) -> Iterator[Path]:
-        """A new, empty folder. With no place for raw output, it is kept only if the profile fails."""
-        if self._raw_folder:
-            Path(self._raw_folder).mkdir(parents=True, exist_ok=True)
-        stamp = time.strftime("%Y%m%d-%H%M%S")
-        folder = Path(tempfile.mkdtemp(prefix=f"{stamp}-{plan.kernel[-100:]}-", dir=self._raw_folder))
-        yield folder
-        if not self._raw_folder:
-            shutil.rmtree(folder)
 
 
 class _Unreadable(Exception):
@@ -231,14 +244,23 @@ class CardWatch:
 
 def _npu_smi(*arguments: str) -> str:
     try:
-        done = subprocess.run(["npu-smi", "info", *arguments], capture_output=True, timeout=30)
+        command = ["npu-smi", "info", *arguments]
+        return subprocess.run(command, capture_output=True, errors="replace", timeout=30, check=True).stdout
     except FileNotFoundError:
         raise _Unreadable("npu-smi is not on PATH") from None
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise _Unreadable("npu-smi does not answer") from error
-    if done.returncode:
-        raise _Unreadable(f"npu-smi ended with status {done.returncode}")
-    return done.stdout.decode(errors="replace")
+    except (OSError, subprocess.SubprocessError) as error:
+        raise _Unreadable(f"npu-smi does not answer: {error}") from error
+
+
+class OnAscend(OnCard):
+    def launch(self, launch: Launch, recording: Recording | None) -> Any:
+        """A launcher may switch block mapping, which Triton's cache key leaves out."""
+        folder = Path(os.environ["TRITON_CACHE_DIR"], f"mapping-{os.environ.get(_MAPPING, 'default')}")
+        with mock.patch.dict(os.environ, TRITON_CACHE_DIR=str(folder)):
+            return super().launch(launch, recording)
+
+
+open_executor = OnAscend
 
 
 def open_target(request: Request) -> NpuTarget:

@@ -101,21 +101,18 @@ def require_triton_ascend() -> None:
             f"{_WHICH_RELEASES} {_WITHOUT_A_CARD}"
         )
     try:
-        problem = (
-            "" if "ascend" in importlib.import_module("triton.backends").backends else "no Ascend backend"
-        )
+        if "ascend" not in importlib.import_module("triton.backends").backends:
+            raise LookupError("no Ascend backend")
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and not (error.name or "").startswith("triton"):
             raise MissingRequirement(
                 f"triton-ascend needs {error.name} and does not declare it: `pip install {error.name}`."
             ) from error
-        problem = f"{type(error).__name__}: {error}"
-    if problem:
         raise MissingRequirement(
             f"triton-ascend {version} is installed, but another Triton has overwritten its `triton` folder "
-            f"({problem}). Repair it with `{repair}=={version}`; releases after 3.2.0 come from the vendor's "
+            f"({error}). Repair it with `{repair}=={version}`; releases after 3.2.0 come from the vendor's "
             f"package index. {_WITHOUT_A_CARD}"
-        )
+        ) from error
 
 
 def require_tools() -> None:

@@ -1,4 +1,4 @@
-"""The installed triton-ascend, with its automatic versions of hand-made optimizations turned off."""
+"""The installed triton-ascend, for a family without its automatic versions of hand-made optimizations."""
 
 import dataclasses
 import hashlib
@@ -11,7 +11,7 @@ import threading
 from typing import Any
 
 from study.targets.ascend_failures import compile_failure
-from study.targets.protocol import CellFailure, NotLaunchable
+from study.targets.protocol import CellFailure, Compiled, NotLaunchable
 from variants.errors import MissingRequirement
 from variants.plan import Buffer, Plan
 from variants.running import compile_only, load_kernel
@@ -23,25 +23,31 @@ SELECT_ANALYSIS = {"select-analysis": f"This compiler rewrites tl.where into sli
 _MOST_PROGRAMS = 65535
 # Graph optimization can merge programs, as block mapping does.
 _AUTOMATIC_OPTIONS = ("enable_select_analysis", "enable_auto_blockify", "enable_graph_optimize")
-_SELECT_PROBE = Plan(
-    kernel="select_probe",
-    source="""\
+
+
+def _small_kernel(name: str, dtype: str, value: str) -> Plan:
+    source = f"""\
 import triton
 import triton.language as tl
 
 
 @triton.jit
-def select_probe(head_ptr, tail_ptr):
+def {name}(head_ptr, tail_ptr):
     at = tl.arange(0, 64)
-    tl.store(head_ptr + at, tl.where(at < 16, tl.load(head_ptr + at), tl.load(tail_ptr + at)))
-""",
-    launch_grid=(1,),
-    buffers=(Buffer("head", "float32", (64,), (1,)), Buffer("tail", "float32", (64,), (1,))),
+    tl.store(head_ptr + at, {value})
+"""
+    return Plan(name, source, (1,), tuple(Buffer(buffer, dtype, (64,), (1,)) for buffer in ("head", "tail")))
+
+
+_SELECT_PROBE = _small_kernel(
+    "select_probe", "float32", "tl.where(at < 16, tl.load(head_ptr + at), tl.load(tail_ptr + at))"
 )
+# Brackets a call in a profile. Its type is rare, since some builds name all kernels of one type alike.
+MARK = _small_kernel("ablate_mark", "int16", "0")
 
 
 class CardCompiler:
-    def __init__(self) -> None:
+    def __init__(self, vendors_defaults: bool) -> None:
         import triton
 
         self._loading = threading.Lock()
@@ -55,39 +61,41 @@ class CardCompiler:
         self.chip = str(target.arch)
         backend = triton.compiler.make_backend(target)
         defaults = backend.parse_options({})
-        settable = {field.name for field in dataclasses.fields(defaults) if field.init}
-        self._off = {
-            name: False for name in _AUTOMATIC_OPTIONS if name in settable and getattr(defaults, name)
-        }
+        self._settable = [field.name for field in dataclasses.fields(defaults) if field.init]
+        automatic = (
+            [] if vendors_defaults else [name for name in _AUTOMATIC_OPTIONS if name in self._settable]
+        )
+        self._off = {name: False for name in automatic if getattr(defaults, name)}
         self._options = backend.parse_options(dict(self._off))
-        self.forced = {
-            **(BLOCK_MAPPING if _maps_blocks() else {}),
-            **(SELECT_ANALYSIS if self._rewrites_selects() else {}),
+        self.settings = {
+            f"option.{k}": str(v) for k, v in vars(self._options).items() if isinstance(v, int | float | str)
         }
-
-    @property
-    def settings(self) -> dict[str, str]:
-        """The compile options of a cell that sets none."""
-        plain = (bool, int, float, str)
-        return {f"option.{k}": str(v) for k, v in vars(self._options).items() if isinstance(v, plain)}
+        self.forced = {
+            **(BLOCK_MAPPING if not vendors_defaults and _maps_blocks() else {}),
+            **(SELECT_ANALYSIS if not vendors_defaults and self._rewrites_selects() else {}),
+        }
 
     def prepared(self, plan: Plan) -> Plan:
         """The plan as it is compiled and launched. Its own options win."""
         return dataclasses.replace(plan, options={**self._off, **plan.options})
 
-    def code_hash(self, plan: Plan) -> str:
-        """Compile the plan. The binary holds the kernel's name, so the last IR and the options stand in."""
+    def compile(self, plan: Plan) -> Compiled:
         programs = math.prod(plan.launch_grid)
         if programs > _MOST_PROGRAMS and not BLOCK_MAPPING.keys() & self.forced:
             raise NotLaunchable(
                 f"{programs:,} programs are more than the {_MOST_PROGRAMS:,} that Ascend launches without "
                 "automatic block mapping. Choose a smaller workload or a wider tile."
             )
-        kernel = self._compile(plan)
+        return self.described(self._compile(plan))
+
+    def described(self, kernel: Any) -> Compiled:
+        """The binary holds the kernel's name, so the last IR and the options stand in for it."""
+        if not hasattr(kernel, "asm"):  # not every autotuner hands on what it launched
+            return Compiled("")
         code = re.sub(r"^#loc.*\n?| loc\((?:[^()]|\([^()]*\))*\)", "", _last_ir(kernel), flags=re.MULTILINE)
-        code = re.sub(rf"@{re.escape(plan.kernel)}\b", "@", code)
-        changed = {k: v for k, v in sorted(plan.options.items()) if v != getattr(self._options, k, None)}
-        return hashlib.sha256(f"{code}{changed}".encode()).hexdigest()
+        code = re.sub(rf"@{re.escape(kernel.src.name)}\b", "@", code)
+        options = [getattr(kernel.metadata, name, None) for name in self._settable if name != "kernel_name"]
+        return Compiled(hashlib.sha256(f"{code}{options}{_maps_blocks()}".encode()).hexdigest())
 
     def _compile(self, plan: Plan) -> Any:
         try:
@@ -107,6 +115,13 @@ class CardCompiler:
                 "this CANN."
             ) from error
         return getattr(kernel.metadata, "enable_select_analysis", True) or "select " not in _last_ir(kernel)
+
+
+def launch_failure(error: Exception) -> CellFailure:
+    said = _said(error)
+    if type(error) is RuntimeError:  # from the launcher or the runtime
+        return (NotLaunchable if re.search(r"6553[56]|coreDim", said) else CellFailure)(said)
+    return compile_failure(said)
 
 
 def _said(error: BaseException) -> str:

@@ -32,7 +32,7 @@ class Machine:
         if python != f"python3.{sys.version_info.minor}":
             pytest.skip(f"the stand-in card imports the toolchain's triton-ascend, which is for {python}")
         self.folder = folder
-        site = folder / "site"
+        site = folder / "site-packages"
         site.mkdir()
         for name in packages:
             (site / name).symlink_to(toolchain.packages / name)

@@ -15,6 +15,7 @@ class Release:
     chained_errors: bool = False  # raised `from` the compiler's CalledProcessError
     shared_names: bool = False  # kernels with the same argument types all get the first one's name
     graph_optimize: bool = False
+    own_autotuner: bool = False  # which takes the place of triton.autotune
 
 
 RELEASES = {"3.2.0": Release()}
@@ -26,6 +27,7 @@ RELEASES["3.2.1"] = Release(
     slice_home="triton.language.extra.cann.extension",
     own_compiler=True,
     chained_errors=True,
+    own_autotuner=True,
 )
 # The shared names were reported for builds of the months around this release.
 RELEASES["3.2.2"] = replace(

@@ -12,6 +12,8 @@ from packaging.requirements import Requirement
 
 from tests.study.targets.npu.machine import REPOSITORY, write_record
 
+pytestmark = pytest.mark.slow
+
 toml = importlib.import_module("tomllib" if sys.version_info >= (3, 11) else "tomli")
 PROJECT = toml.loads((REPOSITORY / "pyproject.toml").read_text("utf-8"))["project"]
 # Newest releases pull as the real ones do.

@@ -6,6 +6,8 @@ import pytest
 
 from tests.study.targets.npu.machine import Machine
 
+pytestmark = pytest.mark.slow
+
 CALLS = """
 import json, pathlib, torch, torch_npu
 from variants import causal_conv1d_update

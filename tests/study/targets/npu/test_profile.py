@@ -4,25 +4,31 @@ import pytest
 
 from study.targets.npu.profile import read_timing
 from study.targets.protocol import CellFailure
-from tests.study.targets.ascend_model.plans import plan_of
 from tests.study.targets.npu.profiles import Task, write_profile
 
-PLAN = plan_of(n=1600, tile=16)
-LAUNCH = Task("copy", 16.0, 100)
+PROGRAMS = 100
+LAUNCH, MARK, FLUSH = Task("copy", 16.0, PROGRAMS), Task("ablate_mark", 1.0, 1), Task("copy", 150.0, 48)
 
 
-def timing_of(folder, tasks, **how):
-    write_profile(folder, tasks, **how)
-    return read_timing(folder, PLAN)
+def timing_of(folder, calls, programs=PROGRAMS, **how):
+    """A call is a task or a list of them."""
+    calls = [call if isinstance(call, list) else [call] for call in calls]
+    write_profile(folder, [task for call in calls for task in (FLUSH, MARK, *call, MARK)], **how)
+    return read_timing(folder, programs)
 
 
 @pytest.mark.parametrize("block_header", ["Block Num", "Block Dim"])
-def test_only_the_kernels_last_launches_count_in_their_order(tmp_path, block_header):
+def test_only_the_last_calls_count_in_their_order(tmp_path, block_header):
     launches = [Task("copy", 100.0 + index, 100) for index in range(40)]
-    tasks = [task for launch in launches for task in (Task("copy_2", 3.0, 1), launch)]
-    timing = timing_of(tmp_path, tasks, block_header=block_header)
+    timing = timing_of(tmp_path, launches, block_header=block_header)
     assert timing.samples_us == tuple(range(110, 140))
     assert (timing.warnings, timing.forced) == ((), {})
+
+
+def test_an_operation_is_split_by_kernel(tmp_path):
+    timing = timing_of(tmp_path, [[Task("sum", 5.0, 1), LAUNCH, Task("sum", 7.0, 1)]] * 40, programs=0)
+    assert [(each.name, each.calls, each.us) for each in timing.kernels] == [("sum", 2, 12), ("copy", 1, 16)]
+    assert (set(timing.samples_us), timing.warnings, timing.forced) == ({28}, (), {})
 
 
 def test_pipes_are_given_as_times_and_ratios(tmp_path):
@@ -34,7 +40,7 @@ def test_pipes_are_given_as_times_and_ratios(tmp_path):
 def test_the_summary_serves_where_the_details_are_missing(tmp_path):
     expected = timing_of(tmp_path, [LAUNCH] * 40)
     next(tmp_path.rglob("kernel_details.csv")).unlink()
-    assert read_timing(tmp_path, PLAN) == expected
+    assert read_timing(tmp_path, PROGRAMS) == expected
 
 
 def test_fewer_blocks_than_programs_mean_block_mapping(tmp_path):
@@ -59,9 +65,8 @@ def test_doubts_become_warnings(tmp_path, tasks, warning):
     ("tasks", "parsed", "message"),
     [
         ([LAUNCH] * 40, False, "wrote no kernel_details.csv.*msprof --export"),
-        ([LAUNCH] * 39, True, "39 launches of copy, and 40 were made"),
-        ([LAUNCH] * 41, True, "41 launches"),
-        ([Task("other", 1.0, 1)], True, "no launch named copy; it has other"),
+        ([LAUNCH] * 39, True, "lacks some of the 40 calls"),
+        ([LAUNCH] * 39 + [[]], True, "lacks some of the 40 calls"),
         ([LAUNCH] * 39 + [Task("copy", 0.0, 100)], True, "not positive"),
     ],
 )
@@ -76,4 +81,4 @@ def test_a_table_cut_off_in_a_row_is_refused(tmp_path):
     table = next(tmp_path.rglob("kernel_details.csv"))
     table.write_bytes(table.read_bytes()[:-150])
     with pytest.raises(CellFailure, match="cannot be read"):
-        read_timing(tmp_path, PLAN)
+        read_timing(tmp_path, PROGRAMS)

@@ -11,6 +11,8 @@ import pytest
 from study.targets.npu import stack
 from tests.study.targets.npu.machine import STAND_IN
 
+pytestmark = pytest.mark.slow
+
 REAL_FILES = {
     "npu/__init__.py": ["npu/__init__.py"],
     "npu/utils.py": ["npu/utils.py"],

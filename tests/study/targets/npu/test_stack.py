@@ -23,18 +23,38 @@ except MissingRequirement as error:
 """
 
 
+@pytest.mark.slow
+def test_auto_takes_a_card(tmp_path):
+    assert Machine(tmp_path).python("-c", CHOOSE).stdout.startswith("npu an Ascend card answers")
+
+
 @pytest.mark.parametrize(
-    ("scene", "verdict"),
+    ("torch_npu", "verdict"),
     [
-        ({}, "npu an Ascend card answers"),
-        ({"cards": 0}, "ascend-model torch_npu is installed, but no Ascend card"),
-        ({"missing_library": "libascend_hal.so"}, "ascend-model torch_npu is installed, but no Ascend card"),
-        ({"missing_library": "libhccl.so"}, "stopped: .*cannot load CANN .libhccl.*set_env.sh.*ascend-model"),
-        ({"torch_npu": "2.5.1.post1"}, "stopped: torch_npu 2.5.1.post1 is older.*newer container"),
+        ("class npu: is_available = bool", "^torch_npu is installed, but no Ascend card"),
+        (
+            "raise ImportError('libascend_hal.so: cannot open shared object')",
+            "^torch_npu is installed, but no",
+        ),
+        (
+            "raise ImportError('libhccl.so: cannot open shared object')",
+            "^stopped.*libhccl.*set_env.*ascend-model",
+        ),
+        (
+            "class npu: is_available = object\n__version__ = '2.5.1.post1'",
+            "^stopped.*post1 is older.*container",
+        ),
     ],
 )
-def test_auto_takes_a_card_and_stops_at_a_broken_stack(tmp_path, scene, verdict):
-    assert re.match(verdict, Machine(tmp_path).python("-c", CHOOSE, **scene).stdout)
+def test_auto_passes_by_a_missing_card_and_stops_at_a_broken_stack(tmp_path, monkeypatch, torch_npu, verdict):
+    (tmp_path / "torch_npu.py").write_text(torch_npu)
+    monkeypatch.syspath_prepend(tmp_path)
+    try:
+        name, why = choose_target()
+        assert name == "ascend-model"
+    except MissingRequirement as error:
+        why = f"stopped: {error}"
+    assert re.search(verdict, why)
 
 
 @pytest.mark.skipif(bool(importlib.util.find_spec("torch_npu")), reason="torch_npu is installed")
@@ -55,6 +75,7 @@ def test_auto_without_torch_npu_mentions_a_gpu(tmp_path, monkeypatch):
         (None, "triton-ascend is not installed.*pip install --no-deps triton-ascend==VERSION"),
     ],
 )
+@pytest.mark.slow
 def test_community_triton_in_the_place_of_triton_ascend(tmp_path, release, message):
     assert re.search(message, Machine(tmp_path, release, packages=()).python("-c", CHOOSE).stdout)
 

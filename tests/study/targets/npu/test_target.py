@@ -7,17 +7,18 @@ import pytest
 
 from study.targets.npu.card import open_target
 from study.targets.protocol import Request
-from tests.study.targets.npu.drive import LONG_NAME
+from tests.study.targets.npu.drive import LONG_NAME, TRY_FAILURES
 from tests.study.targets.npu.machine import Machine
 from tests.study.targets.npu.profiles import CHIP, COLD_EXTRA_US, CORES, made_up_us
 from tests.study.targets.npu.releases import RELEASES
 from variants.errors import InputError
 
+pytestmark = pytest.mark.slow
 KERNEL_US = made_up_us(LONG_NAME[-49:])
 # One process a release, so each also stands for a kind of machine.
 SHELL = {"TRITON_ALL_BLOCKS_PARALLEL": "1", "TASK_QUEUE_ENABLE": "2", "TRITON_DUMP_DIR": "/home/me"}
 CONDITIONS = {
-    "3.2.0": {"variables": SHELL},
+    "3.2.0": {"variables": SHELL, "skips_clean": LONG_NAME[-49:]},
     "3.2.1": {"variables": {"STAND_IN_NEIGHBOUR": "1", "STAND_IN_MHZ": "800"}, "utilization": 70},
 }
 REQUESTS = {"3.2.1": {"cache": "cold", "device": 1}}
@@ -74,7 +75,7 @@ def test_a_compiler_that_ignores_its_switches_is_found_out(seen):
     assert found["too_many"] == found["plain"]
 
 
-@every_release
+@pytest.mark.parametrize("release", TRY_FAILURES)
 def test_compiling_tells_code_and_failures_apart(seen, release):
     found = seen(release)
     assert found["plain"] == found["renamed"] != found["single_buffered"]
@@ -90,7 +91,7 @@ def test_a_launch_brings_back_output_and_guard_bands(seen, release):
 
 
 @pytest.mark.parametrize("release", ["3.2.0", "3.2.2", "3.6.0"])
-def test_samples_are_the_profilers_settled_durations_at_full_clock(seen, release):
+def test_samples_are_the_profilers_settled_durations_at_full_clock_on_restored_inputs(seen, release):
     assert seen(release)["timing"]["samples_us"] == [KERNEL_US] * 30
     assert seen(release)["timing"]["warnings"] == []
     assert seen(release)["timing_left_inputs"]
@@ -100,6 +101,11 @@ def test_launches_under_an_earlier_kernels_name_still_count(seen):
     [table] = seen("3.2.2")["raw"].rglob("kernel_details.csv")
     assert ",copy," in table.read_text() and LONG_NAME[-49:] not in table.read_text()
     assert seen("3.2.2")["timing"]["samples_us"] == [KERNEL_US] * 30
+
+
+def test_a_device_or_chip_that_is_not_there_is_refused(seen):
+    device, chip = seen("3.2.0")["refusals"]
+    assert "numbered 0 to 1" in device and "device 0 is an Ascend910_9382" in chip
 
 
 def test_raw_output_reaches_a_path_that_the_profiler_refuses(seen):

@@ -1,6 +1,5 @@
 """Device memory, a clock and a task queue."""
 
-import functools
 import json
 import os
 import threading
@@ -10,13 +9,14 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from tests.study.targets.npu.profiles import CHIP, COLD_EXTRA_US, CORES, Task, made_up_us
+from tests.study.targets.npu.profiles import COLD_EXTRA_US, CORES, Task, made_up_us
 from tests.study.targets.npu.releases import RELEASES
 
 SCENE = json.loads(os.environ.get("STAND_IN_SCENE", "{}"))
 RELEASE = RELEASES[os.environ["STAND_IN_RELEASE"]]
 L2_BYTES = 1 << 20
 IDLE_SLOWDOWN = 1800 / 800
+_KERNELS = ("add", "mul", "relu", "sum", "copy_")
 
 thread = threading.local()
 finished = []
@@ -24,8 +24,10 @@ launches = []  # the card of each
 profiled_launches = 0
 idle = True
 _queued = []
-_unexecuted = []  # interpreting is slow, so only launches whose results are read back are carried out
 _flushed = False
+_interpreted = {}  # interpreting is slow, and a timing repeats one launch on the same values
+# A launcher's torch calls are watched below this stand-in's reach, so there the host's memory is the card's.
+HOST_MEMORY = SCENE.get("host_memory", False)
 
 
 def card_of(tensor):
@@ -48,20 +50,20 @@ class CardMemory(TorchFunctionMode):
             args, kwargs["device"] = args[:-1], args[-1]
         wanted = "cpu" if name == "cpu" else kwargs.get("device")
         card = source if wanted is None else _index(torch.device(wanted))
-        if source is None and card is None:
+        if source is None and card is None and not HOST_MEMORY:
             return function(*args, **kwargs)
-        assert name not in ("numpy", "tolist"), f"{name} of a tensor on a card"
+        assert name != "numpy" or HOST_MEMORY, "numpy of a tensor on a card"
         assert name == "copy_" or len({card_of(each) for each in tensors if each.dim()}) <= 1, "two devices"
         if name == "matmul":
             return _multiply()
-        if name == "sum":
-            _read_through_l2(tensors[0])
         if kwargs.get("device") is not None:
             kwargs["device"] = "cpu"
-        if card is None:
-            _execute_for(tensors[0])
         result = function(*args, **kwargs)
-        if tensors and card != source:
+        if name in _KERNELS:
+            _run_torch_kernel(name, tensors[0])
+        if HOST_MEMORY:
+            return result
+        if tensors and card != source and isinstance(result, torch.Tensor) and name != "copy_":
             result = result.clone()
         for tensor in tree_leaves(result) if name != "copy_" else ():
             if isinstance(tensor, torch.Tensor):
@@ -82,17 +84,24 @@ def _multiply():
     time.sleep(0.01)
 
 
-def _read_through_l2(tensor):
+def _run_torch_kernel(name, tensor):
     global _flushed
-    _flushed = tensor.nbytes > L2_BYTES
-    _queued.append(Task("aclnnReduceSum_ReduceSumOpAiCore_ReduceSum", 150.0, CORES))
+    _queued.append(Task(f"aclnn_{name}", made_up_us(name) + COLD_EXTRA_US * _flushed, CORES))
+    _flushed = name == "sum" and tensor.nbytes > L2_BYTES
 
 
-def enqueue(plan, tensors, name, reported_name, blocks):
+def enqueue(ttir, parameters, plan, tensors, name, reported_name, blocks):
+    """The kernel that `skips_clean` names takes half its time if it finds nothing to change."""
     global _flushed, profiled_launches
-    assert {card_of(tensor) for tensor in tensors.values()} == {thread.device}, "another device's pointer"
-    _unexecuted[:] = [*_unexecuted[-3:], (plan, tensors)]
-    duration_us = made_up_us(name) + COLD_EXTRA_US * _flushed + 100 * (profiled_launches < 5)
+    assert HOST_MEMORY or {card_of(each) for each in tensors.values()} == {thread.device}, "another device's"
+    if name == "ablate_mark":
+        _queued.append(Task(reported_name, 1.5, blocks))
+        return
+    with torch._C.DisableTorchFunction():
+        changes = _interpret(ttir, parameters, plan, tensors)
+    skips = name == SCENE.get("skips_clean") and not changes
+    duration_us = made_up_us(name) / (2 if skips else 1) + COLD_EXTRA_US * _flushed
+    duration_us += 100 * (profiled_launches < 5)
     _queued.append(Task(reported_name, duration_us * (IDLE_SLOWDOWN if idle else 1), blocks))
     _flushed, profiled_launches = False, profiled_launches + 1
     launches.append(thread.device)
@@ -103,18 +112,16 @@ def finish_tasks():
     _queued.clear()
 
 
-@functools.cache
-def _compiler():
-    from study.targets.ascend_model.toolchain.compiler import Compiler
-
-    return Compiler(CHIP)
-
-
-def _execute_for(tensor):
+def _interpret(ttir, parameters, plan, tensors):
     from study.targets.ascend_model.ttir import schedule
+    from study.targets.memory import as_bytes
 
-    storage = tensor.untyped_storage().data_ptr()
-    for plan, tensors in _unexecuted:
-        if any(view.untyped_storage().data_ptr() == storage for view in tensors.values()):
-            schedule.interpret(*_compiler().triton_ir(plan), plan, tensors)
-    _unexecuted.clear()
+    memories = [as_bytes(each).numpy() for each in tensors.values()]
+    before = [memory.tobytes() for memory in memories]
+    key = ttir, plan.launch_grid, *plan.scalars.values(), *before
+    if key not in _interpreted:
+        schedule.interpret(ttir, parameters, plan, tensors)
+        _interpreted[key] = [memory.copy() for memory in memories]
+    for memory, after in zip(memories, _interpreted[key], strict=True):
+        memory[:] = after
+    return before != [memory.tobytes() for memory in memories]

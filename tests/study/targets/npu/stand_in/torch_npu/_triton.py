@@ -1,8 +1,10 @@
 """The driver beneath the real triton-ascend 3.2.0, and the changes that make it act as a later release."""
 
 import dataclasses
+import functools
 import math
 import os
+import subprocess
 import sys
 import types
 from pathlib import Path
@@ -26,7 +28,16 @@ def _maps_blocks():
 class _Launcher:
     def __init__(self, source, metadata):
         self._source = source
-        self._text = Path(source.fn.fn.__code__.co_filename).read_text(encoding="utf-8")
+        self._hash = metadata.hash
+
+    @functools.cached_property
+    def _ttir(self):
+        from triton.backends.ascend.utils import _get_triton_adapter_opt_path
+        from triton.runtime.cache import get_cache_manager
+
+        file = get_cache_manager(self._hash).get_file(f"{self._source.name}.ttir")
+        flags = ("--mlir-print-op-generic", "--mlir-print-debuginfo", "--mlir-print-local-scope")
+        return subprocess.check_output([_get_triton_adapter_opt_path(), file, *flags], text=True)
 
     def __call__(self, x, y, z, stream, function, packed, launch_metadata, on_enter, on_exit, *values):
         source, name = self._source, packed["kernel_name"]
@@ -35,10 +46,13 @@ class _Launcher:
         at = {k: Address(k, str(v.dtype).removeprefix("torch.")) for k, v in tensors.items()}
         buffers = tuple(Buffer(k, address.dtype, (), ()) for k, address in at.items())
         scalars = {k: v for k, v in given.items() if k not in tensors and v is not None}
-        plan = Plan(source.name, self._text, (x, y, z), buffers, scalars, source.constants, addresses=at)
+        plan = Plan(source.name, "", (x, y, z), buffers, scalars, source.constants, addresses=at)
         first = _first_names.setdefault(tuple(source.signature.values()), name)
         blocks = min(x * y * z, CORES if _maps_blocks() or SCENE.get("silent_block_mapping") else math.inf)
-        _card.enqueue(plan, tensors, name, first if RELEASE.shared_names else name, blocks)
+        parameters = [each for each in source.signature if each not in source.constants]
+        _card.enqueue(
+            self._ttir, parameters, plan, tensors, name, first if RELEASE.shared_names else name, blocks
+        )
 
 
 class _Utilities:
@@ -73,6 +87,9 @@ def plug_in():
         compiler["_get_npucompiler_path"], utils._get_npucompiler_path = lambda: path, lambda: (path, {})
     if RELEASE.chained_errors:
         _chain_errors(triton.compiler)
+    if RELEASE.own_autotuner:
+        sys.modules["triton.backends.ascend.runtime"] = types.ModuleType("runtime")
+        triton.autotune = _vendors_autotune
     if RELEASE.slice_home != "triton.language":
         for name in (RELEASE.slice_home.rpartition(".")[0], RELEASE.slice_home):
             home = sys.modules[name] = types.ModuleType(name)
@@ -82,7 +99,7 @@ def plug_in():
 
 def _change_options(compiler):
     fields = [("enable_select_analysis", bool, RELEASE.select_analysis != "off")]
-    fields += [("enable_graph_optimize", bool, True)] * RELEASE.graph_optimize
+    fields += [("enable_graph_optimize", bool, True)] if RELEASE.graph_optimize else []
     bases = (compiler["NPUOptions"],)
     compiler["NPUOptions"] = dataclasses.make_dataclass("Options", fields, bases=bases, frozen=True)
     if RELEASE.select_analysis == "forced":
@@ -90,6 +107,21 @@ def _change_options(compiler):
         compiler["ttir_to_linalg"] = lambda code, metadata, *rest, **named: lower(
             code, {**metadata, "enable_select_analysis": True}, *rest, **named
         )
+
+
+def _vendors_autotune(configs, key):
+    """The vendor's own class, with made-up times: the last config is the fastest."""
+    from triton.runtime.autotiling_tuner import AutoTilingTuner
+
+    class Tuner(AutoTilingTuner):
+        def _gen_tile_configs(self, *arguments):
+            return self.user_configs or super()._gen_tile_configs(*arguments)[:2]
+
+        def _bench(self, *arguments, config, **named):
+            self.fn.run(*arguments, **named, **config.all_kwargs())
+            return -self.configs.index(config)
+
+    return lambda fn: Tuner(fn, fn.arg_names, configs, key, None, None, do_bench=lambda *_, **__: None)
 
 
 def _chain_errors(package):

@@ -1,5 +1,7 @@
 from types import SimpleNamespace
 
+from tests.study.targets.npu.profiles import CHIP
+
 from .. import _card
 from . import utils
 from .utils import current_device, device, set_device, synchronize
@@ -21,7 +23,7 @@ def get_device_name(device_name=None):
 
 def get_device_properties(device_name=None):
     assert 0 <= getattr(device_name, "index", device_name) < device_count()
-    return SimpleNamespace(name=_card.CHIP, vector_core_num=_card.CORES, L2_cache_size=_card.L2_BYTES)
+    return SimpleNamespace(name=CHIP, vector_core_num=_card.CORES, L2_cache_size=_card.L2_BYTES)
 
 
 # For torch.manual_seed. Tensors on the card are drawn by the CPU's generator.
