@@ -11,10 +11,9 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-import torch
-import torch._dynamo  # slow to import, so once for all processes
+import torch._dynamo  # noqa: F401 (slow to import, so once for all processes)
 
-from variants.launcher.stand_in import standing_in
+from variants.launcher.on_cpu import without_a_card
 from variants.launcher.stubs import Stub, stubbing
 
 
@@ -50,8 +49,7 @@ def wrappers(folder):
 
 
 def failure(module, stubs):
-    with standing_in("Ascend910_9392", 48), stubbing(stubs):
-        torch.npu = importlib.import_module("torch_npu").npu
+    with without_a_card("Ascend910_9392", 48, lambda: None), stubbing(stubs):
         try:
             return "it is a stub itself" if isinstance(importlib.import_module(module), Stub) else ""
         except Exception as error:
