@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +72,7 @@ class Comparison(LauncherSubject):
         return {os.path.relpath(path, self.old.root): value for path, value in by_path.items()}
 
     def _executed(self, version: str, texts: Mapping[Path, str]) -> dict[Path, set[int]]:
+        say(f"Running the {version} version.")
         rows: dict[Path, set[int]] = defaultdict(set)
         for workload in self.outline.workloads:
             call = self._call_with(texts, version, workload)
@@ -92,16 +93,28 @@ class Comparison(LauncherSubject):
     def in_words(self, hunks: Hunks) -> str:
         return in_words(hunks, self.diff.hunks)
 
+    def _described(self, changes: Sequence[Hunks], requires: Sequence[Set[int]]) -> dict[ToggleInfo, Hunks]:
+        """Each change, with all the hunks that it adds to those that it requires."""
+        ties = self.ties
+        befores = [ties.applied(hunk for index in each for hunk in changes[index]) for each in requires]
+        owns = [ties.applied(a | b) - b - ties.set_aside for a, b in zip(changes, befores, strict=True)]
+        names = names_of(owns, self.diff.hunks, self.named, self.reserved)
+        described = {}
+        for name, own, before, needs in zip(names, owns, befores, requires, strict=True):
+            shown = self.diff.shown(before | ties.set_aside, own)
+            needed = tuple(names[index] for index in sorted(needs))
+            described[ToggleInfo(name, self.in_words(own), needed, diff=shown)] = own
+        return described
+
     def listing(self) -> Iterator[str]:
-        ties, hunks = self.ties, self.diff.hunks
-        units = dict(zip(names_of(ties.units, hunks, self.named, self.reserved), ties.units, strict=True))
-        for name, unit in units.items():
-            needs = [other for other in units if other != name and units[other] & ties.needed(unit)]
-            before = ties.applied(hunk for other in needs for hunk in units[other]) | ties.set_aside
-            yield f"{name}, which needs {', '.join(needs)}" if needs else name
-            for number in sorted(ties.applied(unit) - before):
+        units = self.ties.units
+        needs = [self.ties.needed(unit) - unit for unit in units]
+        requires = [{index for index, unit in enumerate(units) if unit & each} for each in needs]
+        for toggle, hunks in self._described(units, requires).items():
+            yield toggle.name + (f", which needs {', '.join(toggle.requires)}" if toggle.requires else "")
+            for number in sorted(hunks):
                 yield f"  {self.in_words(frozenset({number}))}"
-                yield from (f"    {line}" for line in signed_lines(hunks[number]))
+                yield from (f"    {line}" for line in signed_lines(self.diff.hunks[number]))
         yield from self.notes
         yield "A run joins any of these that do not work apart. To name or join them: --change NAME=1,4,5."
 
@@ -115,10 +128,9 @@ class DiffSubject(Comparison):
         say(f"Since {settings.since}: {self.in_words(self._everything - self.ties.set_aside)}.")
         self._trial(self._everything)
         found = Search(self.diff.hunks, self.ties, self._trial).run()
-        names = names_of(found.changes, self.diff.hunks, self.named, self.reserved)
+        toggles = list(self._described(found.changes, found.requires))
+        names = [toggle.name for toggle in toggles]
         self._changes = dict(zip(names, found.changes, strict=True))
-        requires = [[names[index] for index in sorted(each)] for each in found.requires]
-        toggles = tuple(map(self._toggle, names, requires))
         chosen, possible = cells_to_time(found.requires)
         held_on = self.choices.grid.held_on
         self._cautions = tuple(self._to_say(found, len(chosen), possible))
@@ -170,11 +182,6 @@ class DiffSubject(Comparison):
                 return False
         say(f"Tried {name}: works.")
         return True
-
-    def _toggle(self, name: str, requires: Sequence[str]) -> ToggleInfo:
-        before = self._hunks(requires) | self.ties.set_aside
-        own = self._hunks([*requires, name]) - before
-        return ToggleInfo(name, self.in_words(own), tuple(requires), diff=self.diff.shown(before, own))
 
     def _to_say(self, found: Split, cells: int, possible: int) -> Iterator[str]:
         if len(found.changes) == 1 and not self.named:

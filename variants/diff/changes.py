@@ -1,6 +1,7 @@
 """What the user reads and types: each change's name, its hunks in words, and `--change`."""
 
 import ast
+import builtins
 import itertools
 import keyword
 import re
@@ -14,6 +15,7 @@ from variants.errors import InputError
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,39}")
 _MANY_LINES = 12
+_SAY_NOTHING = {*LIBRARIES, *keyword.kwlist, *dir(builtins), "to"}
 
 
 def named_changes(
@@ -79,7 +81,7 @@ def _differing(hunk: Hunk) -> list[str]:
 
 
 def _is_name(word: str) -> bool:
-    return word.isidentifier() and not keyword.iskeyword(word) and word not in LIBRARIES
+    return word.isidentifier() and word not in _SAY_NOTHING
 
 
 def in_words(numbers: Iterable[int], hunks: Mapping[int, Hunk] | None = None) -> str:

@@ -107,24 +107,26 @@ def test_the_patch_has_only_what_bought_something_and_what_was_set_aside(studied
     assert git(folder, "status --short").split() == ["M", "ops.py", "??", "bench.py", "??", "run/"]
 
 
-def test_a_run_resumes_against_the_commit_that_it_began_with(studied, tmp_path):
-    folder = shutil.copytree(studied[0], tmp_path / "copy")
+@pytest.fixture(scope="module")
+def wrong(tmp_path_factory):
+    new = OLD.replace("x.clone().clone()", "x").replace("y.neg()", "y.abs()")
+    folder = repository(tmp_path_factory.mktemp("wrong"), OLD, new)
+    return folder, run(folder, "--since", "trunk")
+
+
+def test_a_wrong_new_version_is_a_fault_and_the_rest_is_still_timed(wrong):
+    folder, ended = wrong
+    assert ended.code == 1 and ended.err.index("The new version itself is wrong") < ended.err.index("Tried")
+    assert list(read_results(folder / "run").timings.drop_duplicates("cell").status) == ["ok", "ok", "wrong"]
+
+
+def test_a_run_resumes_against_the_commit_that_it_began_with(wrong, tmp_path):
+    folder = shutil.copytree(wrong[0], tmp_path / "copy")
     git(folder, "-c user.name=a -c user.email=a@b commit -qam new")
     [block] = (folder / "run/benchmarks").iterdir()
     block.unlink()
-    assert run(folder, "--resume").code == 0
-    assert (folder / "run/timings.csv").read_text() == (studied[0] / "run/timings.csv").read_text()
-
-
-def test_a_wrong_new_version_is_a_fault_and_the_rest_is_still_timed(tmp_path):
-    wrong = OLD.replace("x.clone().clone()", "x").replace("y.neg()", "y.abs()")
-    ended = run(repository(tmp_path, OLD, wrong), "--since", "trunk")
-    assert ended.code == 1 and ended.err.index("The new version itself is wrong") < ended.err.index("Tried")
-    assert list(read_results(tmp_path / "run").timings.drop_duplicates("cell").status) == [
-        "ok",
-        "ok",
-        "wrong",
-    ]
+    assert run(folder, "--resume").code == 1 and block.exists()
+    assert (folder / "run/timings.csv").read_text() == (wrong[0] / "run/timings.csv").read_text()
 
 
 def test_a_rewrite_in_the_launchers_own_file_is_said_to_be_one_change(tmp_path):
