@@ -6,10 +6,11 @@ import contextlib
 import functools
 import hashlib
 import os
+import re
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,8 @@ from variants.launcher.watching import TooLarge, Watch
 from variants.plan import Plan
 
 _AS_OPERATION = "To time all of it, return a function that does it, as in `return lambda: op(x)`"
+# In a kernel's source, or as the name of a torch step.
+_MATRIX_PRODUCT = re.compile(r"\bdot(_scaled)?\(|^\w*(mm|attention|convolution)\w*$")
 _MOST_COPIES = 64  # each takes a call of the launcher
 
 
@@ -97,6 +100,7 @@ class Visit:
     config: int | None
     _working: bool = False  # a kernel has been launched, or the operation called
     _launch_error: Exception | None = None
+    _steps: set[str] = field(default_factory=set)  # the names of the operation's torch steps
 
     def observe(
         self, disturbance: Disturbance, known: Survey | None, recording: Recording
@@ -133,6 +137,8 @@ class Visit:
         if not operation:
             self._check_written(launches[0], returned, given)
         observation = _observation(returned, inputs, changed, operation)
+        used = [*self._steps, *(each.plan.source for each in recording.launches)]
+        observation = replace(observation, multiplies_matrices=any(map(_MATRIX_PRODUCT.search, used)))
         if disturbance == Disturbance():
             observation = self._beside_results(observation, returned, given, operation)
         if not operation and all(each.is_floating_point() for each in returned.values()):
@@ -263,7 +269,13 @@ class Visit:
             configs.append(_configs(launch))
             return self._launch(launch, recording)
 
-        watch = Watch(self.executor.device, max_bytes=self.executor.max_bytes, fill=fill, touch=touch)
+        watch = Watch(
+            self.executor.device,
+            max_bytes=self.executor.max_bytes,
+            fill=fill,
+            touch=touch,
+            on_step=lambda step: self._steps.add(step.name),
+        )
         self._working = True
         with intercepting(in_operation, self._tuned, self.call), watch:
             results, leaves = calling.operate()

@@ -29,6 +29,7 @@ class Observation:
     kept: frozenset[str] = frozenset()  # those that it left alone
     scratch: frozenset[str] = frozenset()  # those of `changed` that are results only if nothing is returned
     input_types: frozenset[torch.dtype] = frozenset()
+    multiplies_matrices: bool = False
     reads_leftovers: bool = True  # false if it is known that nothing read memory that was never written
 
 
@@ -98,10 +99,10 @@ class Nudge:
 
 
 def redraw(tensors: Sequence[torch.Tensor]) -> bool:
-    """Moves each float to its neighbour's place, and by about a tenth. Returns whether there are any."""
+    """Halves, nudges and shifts the floats by one element. Returns whether there are any."""
     for flat in (flats := _movable(tensors)):
-        for piece in bits(flat).split(chunk_size(flat)):
-            piece.copy_(piece.roll(1))
+        for piece in flat.split(chunk_size(flat)):
+            piece.copy_(numbers(piece)[0].roll(1) / 2)
     Nudge(1 / 8, 1 / 8, seed=0, distance=1)(flats)
     return bool(flats)
 

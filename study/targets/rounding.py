@@ -16,11 +16,15 @@ from study.targets.elements import all_whole, largest, last_place, sample
 from study.targets.probe import COARSEST_UNIT, Key, Probe, unit_of
 
 _UNITS_ALLOWED = 4
-_DEVIATIONS_ALLOWED = 20  # of measured noise, whose tails are long
+_DEVIATIONS_ALLOWED = 32  # of measured noise, whose tails are long
 _USUAL_NUDGES, _MOST_NUDGES = 4, 16
 # A cell may round this many times as coarsely as its result's type, as a long chain of atomics does.
 _MOST_NOISE = 16
 _TF32_UNIT = 2.0**-9  # it truncates both factors
+# Tensor cores truncate their running sums, and keep fewer bits for float8.
+_TENSOR_CORE_UNIT = 2.0**-15
+# A value that a nudge changes entirely is zero but for rounding. It may be this share of a usual one.
+_AS_GOOD_AS_ZERO = 2.0**-11
 # Rounding stays within this share of a row's values, or of what a nudge does. A race does not.
 _MOST_SHARE = 0.25
 _MOST_HELPED = 0.02  # the share of elements that may pass only by their row's swing
@@ -38,6 +42,7 @@ class Probes:
     baseline: Probe
     right_unit: float
     referred: bool  # the right values are a reference's, so the baseline may be wrong
+    multiplies_matrices: bool
 
     @property
     def swing(self) -> Probe:
@@ -53,8 +58,11 @@ class Rounding:
         self._unit, inputs = min(unit_of([self._dtype]), COARSEST_UNIT), probes.cell.input_unit
         if inputs != probes.right_unit:  # the inputs themselves differ, by the coarser type's rounding
             self._unit = max(self._unit, inputs, probes.right_unit)
-        elif pair.got.is_cuda and inputs > COARSEST_UNIT:  # tensor cores sum float8 products in few bits
-            self._unit = COARSEST_UNIT
+        # The nudges of float8 are so large that a curve passes for noise. Only products need that measured.
+        self._measurable = inputs <= COARSEST_UNIT or probes.multiplies_matrices
+        self._most_noise = max(_MOST_NOISE * self._unit, inputs)
+        if pair.got.is_cuda and probes.multiplies_matrices:
+            self._unit = max(self._unit, COARSEST_UNIT if inputs > COARSEST_UNIT else _TENSOR_CORE_UNIT)
         self._noise = 0.0  # a coarser unit that was measured
 
     def unexplained(self) -> Difference | None:
@@ -62,7 +70,7 @@ class Rounding:
         while found and found.gap < math.inf and self._swing.nudges < _USUAL_NUDGES:
             found = self._after_a_nudge()
         coarse = False
-        if found and not self._whole and self._key in self._swing.moves:
+        if found and self._measurable and not self._whole and self._key in self._swing.moves:
             found, coarse = self._with_noise(found)
         rare = max(_USUAL_NUDGES, _RARE * self._pair.got.numel())  # in so many, the nudges may have cancelled
         while (
@@ -84,8 +92,9 @@ class Rounding:
 
         Also returns whether the cell's own rounding would explain the rest, were it not too coarse.
         """
-        probes, most = self._probes, max(_MOST_NOISE * self._unit, self._probes.cell.input_unit)
-        if found.excess * self._unit > _NEAR_MISS * max(most, COARSEST_UNIT):
+        probes, most = self._probes, self._most_noise
+        too_large = found.excess * self._unit > _NEAR_MISS * max(most, COARSEST_UNIT)
+        if too_large or abs(self._lean) > max(2 * self._unit, _TF32_UNIT):
             return found, False
         swing, units = (
             sample(self._swing.moves[self._key]) / self._swing.step,
@@ -105,12 +114,17 @@ class Rounding:
         return self._compare(), coarse
 
     def _most_lean(self) -> float:
-        return max(2 * self._unit, min(self._noise, _TF32_UNIT), _LEAST_LEAN)
+        """Truncation does lean, by less than a last place."""
+        return max(2 * self._unit, min(4 * self._noise, _TF32_UNIT), _LEAST_LEAN)
 
     def _compare(self) -> Difference | None:
-        pair = self._pair
+        pair, moves, zero = self._pair, self._swing.moves.get(self._key), 0.0
+        if moves is not None:
+            zero = _AS_GOOD_AS_ZERO * float(
+                sample(pair.want)[sample(moves) > 0].abs().nanmedian().nan_to_num(0, 0)
+            )
         strays, helped = Difference(pair), Difference(pair)
-        for start, gap, want, move in pair.unequal_pieces(self._swing.moves.get(self._key)):
+        for start, gap, want, move in pair.unequal_pieces(moves):
             if self._whole:
                 strays.add(start, gap, move * (1 + 2 * COARSEST_UNIT))  # a move is kept in bfloat16
                 continue
@@ -120,6 +134,7 @@ class Rounding:
             most = max(_MOST_SHARE, 4 * _UNITS_ALLOWED * self._unit) * value.maximum(move).maximum(
                 _usual(value, move)
             )
+            place += zero * (value <= 4 * move)
             # Nudges can cancel in one element, so its row's swing counts too.
             strays.add(start, gap, place + most.minimum(share * size.maximum(_usual(size, move))))
             # But large neighbours must not hide a fault in many values that are merely small.

@@ -110,7 +110,8 @@ class Standard:
         faults = list(self._other_faults(seen, results))
         if not faults:
             probe, right_unit = Probe(cell, results, seen.input_types), unit_of(self._right.input_types)
-            probes = Probes(probe, self._probe, right_unit, referred=bool(self._reference))
+            multiplies = seen.multiplies_matrices or self._own.multiplies_matrices
+            probes = Probes(probe, self._probe, right_unit, bool(self._reference), multiplies)
             for key, got in results.items():
                 if not same_bits(got, want := self._wanted[key].view(got.shape)):
                     name = key if isinstance(key, str) else list(seen.returned)[key]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from study.targets.standard import Standard
 from tests.study.targets.observing import Work, refusal
@@ -67,6 +68,18 @@ def gelu(x):
 
 def rotated(x, angles):
     return (x.float() * angles.cos()).to(x.dtype)
+
+
+def query_gradient(q, k, v, backend=SDPBackend.MATH, scale=None):
+    q = q.clone().requires_grad_()
+    with sdpa_kernel(backend):
+        out = F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=scale)
+    return torch.autograd.grad(out, q, k)[0]
+
+
+def truncated(x):
+    """To TF32, as tensor cores do."""
+    return (x.view(torch.int32) & -(1 << 13)).view(f32)
 
 
 def quantizing(dtype):
@@ -171,6 +184,24 @@ CASES = {
         attended,
         [lambda *qkv: attended(*qkv, shift=1.3)],
         [lambda *qkv: attended(*qkv, scale=0.12)],
+    ),
+    "a gradient whose first row is zero but for rounding": Case(
+        lambda: [randn(1, 4, 128, 64, dtype=bf16) for _ in range(3)],
+        query_gradient,
+        [lambda *qkv: query_gradient(*qkv, SDPBackend.FLASH_ATTENTION)],
+        [lambda *qkv: query_gradient(*qkv, scale=0.12)],
+    ),
+    "a baseline in TF32": Case(
+        lambda: [randn(64, 64), randn(64, 64)],
+        lambda a, b: truncated(a) @ truncated(b),
+        [torch.matmul],
+        [lambda a, b: a @ b * 1.005],
+    ),
+    "a loss of float8 logits": Case(
+        lambda: [randn(16, 8000, dtype=f8, scale=2)],
+        lambda x: x.float().logsumexp(1),
+        [lambda x: x.float().exp().sum(1).log()],
+        [lambda x: x[:, 16:].float().logsumexp(1)],
     ),
     "gelu in its own narrow type": Case(
         lambda: [randn(4096, dtype=bf16, scale=2)],

@@ -128,6 +128,7 @@ def test_a_wrong_baseline_does_not_decide_what_a_reference_allows():
     [
         (double, ""),
         (lambda empty, x: x.sum(), ""),
+        (lambda empty, x: x.repeat(1, 99).logsumexp(1).mean().bfloat16(), ""),
         (lambda empty, x: x > 0, ""),
         (lambda empty, x: x * 0, "A constant result"),
         (lambda empty, x: x * torch.nan, "is nan"),

@@ -195,7 +195,7 @@ def adam(P, G, M, V, n, TILE: tl.constexpr, FORM: tl.constexpr):
 
 
 def optimizer(device, dtype="float32", out="float32", size=1, form="plain"):
-    n = 50_000 * size**2
+    n = 50_000 * size**2 + 16
     weights = normal(device, out if "8" not in out else "bfloat16", n, scale=0.02)
     gradient, first = normal(device, dtype, n), normal(device, "float32", n, scale=0.01)
     second = torch.rand(n, device=device) * 2e-4 + 1e-5

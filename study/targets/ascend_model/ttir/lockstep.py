@@ -60,25 +60,6 @@ class Lockstep:
         self._functions: dict[Statement, arithmetic.Function] = {}
         self._computed, self._limit = 0, math.inf
         self.idle: frozenset[Statement] | None = None  # set to follow addresses only: the steps to leave out
-        self._handlers: dict[str, Callable[..., Values]] = {
-            "scf.for": self._for,
-            "scf.if": self._if,
-            "scf.while": self._while,
-            "tt.annotation": _annotation,
-            "tt.atomic_cas": self._write,
-            "tt.atomic_rmw": self._write,
-            "tt.call": self._call,
-            "tt.descriptor_load": self._load,
-            "tt.descriptor_store": self._write,
-            "tt.get_num_programs": self._num_programs,
-            "tt.get_program_id": self._program_id,
-            "tt.index_select_simd": self._index_select,
-            "tt.load": self._load,
-            "tt.reduce": self._reduce,
-            "tt.scan": self._scan,
-            "tt.store": self._write,
-            **dict.fromkeys(_WITHOUT_EFFECT, lambda *_: ()),
-        }
 
     @property
     def work(self) -> int:
@@ -106,8 +87,8 @@ class Lockstep:
             values = [lanes[name] for name in step.operands]
             self._computed += _WORK_OF_STEP
             try:
-                if handler := self._handlers.get(step.name):
-                    results = handler(step, lanes, *values)
+                if handler := _HANDLERS.get(step.name):
+                    results = handler(self, step, lanes, *values)
                 else:
                     results = self._compute(step, values)
             except KernelFault as fault:
@@ -263,7 +244,7 @@ class Lockstep:
         return [spread(value, (), left[0].size).reshape(shape) for value in results]
 
 
-def _annotation(step: Statement, *_: object) -> Values:
+def _annotation(_: Lockstep, step: Statement, *__: object) -> Values:
     for name in step.attributes:
         if name.removeprefix("hivm.") not in _ANNOTATIONS:
             raise arithmetic.NotInterpreted(
@@ -271,6 +252,28 @@ def _annotation(step: Statement, *_: object) -> Values:
                 "a value. Check it on a card"
             )
     return ()
+
+
+# Not kept in the object, whose cycle with its own methods would keep its buffers until a collection.
+_HANDLERS: dict[str, Callable[..., Values]] = {
+    "scf.for": Lockstep._for,
+    "scf.if": Lockstep._if,
+    "scf.while": Lockstep._while,
+    "tt.annotation": _annotation,
+    "tt.atomic_cas": Lockstep._write,
+    "tt.atomic_rmw": Lockstep._write,
+    "tt.call": Lockstep._call,
+    "tt.descriptor_load": Lockstep._load,
+    "tt.descriptor_store": Lockstep._write,
+    "tt.get_num_programs": Lockstep._num_programs,
+    "tt.get_program_id": Lockstep._program_id,
+    "tt.index_select_simd": Lockstep._index_select,
+    "tt.load": Lockstep._load,
+    "tt.reduce": Lockstep._reduce,
+    "tt.scan": Lockstep._scan,
+    "tt.store": Lockstep._write,
+    **dict.fromkeys(_WITHOUT_EFFECT, lambda *_: ()),
+}
 
 
 def _plain_fold(step: Statement) -> np.ufunc | None:
