@@ -193,4 +193,4 @@ def _report(folder: Path, runs: "list[Results]", look: dict[str, Any], details: 
             f"The times are saved, but the report failed ({type(error).__name__}: {error}). "
             f"To try again, here or elsewhere: ablate report {shlex.quote(str(folder))}"
         ) from error
-    return report.complete and all_timed
+    return report.complete

@@ -26,8 +26,8 @@ class Checkup:
     workload: str
     confounds: tuple[str, ...]
     ends: tuple[Outcome, ...]
-    others: int  # the cells between the ends, which are only compiled
-    refused: tuple[str, ...]  # of those, each that did not compile, and why
+    others: int  # the cells between the ends, of which a family's are only compiled
+    refused: tuple[str, ...]  # of those, each that cannot run, and why
     timings: int  # in the whole run
     predicted_s: float
 
@@ -98,7 +98,7 @@ def report_lines(checkup: Checkup) -> Iterator[str]:
     yield from _section("Stack", [about, *(f"{name} {version}" for name, version in setup.versions.items())])
     yield from _section(f"End cells of {checkup.workload}", [_end(end, setup) for end in checkup.ends])
     if checkup.others:
-        compiled = f"{checkup.others - len(checkup.refused):,} of {checkup.others:,} compiled"
+        compiled = f"{checkup.others - len(checkup.refused):,} of {checkup.others:,} can run"
         yield from _section("Other cells", [compiled, *checkup.refused])
     if checkup.sound:
         seconds = checkup.predicted_s

@@ -32,6 +32,12 @@ from study.targets.protocol import CannotReplay
 from variants.errors import AblationError, InputError
 
 _FEW_KERNELS = 8  # these are estimated before a helper would have started
+_FOR_THE_REPORT = (  # imported while the target works
+    "analysis.report.write",
+    "analysis.report.figures.export",
+    "matplotlib.backends.backend_pdf",
+    "fontTools.subset",
+)
 Finished = tuple[Path, list[Results]]
 
 
@@ -102,14 +108,13 @@ def resumed_run(given: Settings, user_files: UserFiles, folder: Path, timeout_s:
 
 def _targets(folder: Callable[[], Path], timeout_s: float) -> Targets:
     targets = Targets(timeout_s, lambda: folder().absolute() / files.RAW)
-    targets.errands.append(_import_figures)
+    targets.errands += [functools.partial(_import_ahead, name) for name in reversed(_FOR_THE_REPORT)]
     return targets
 
 
-def _import_figures() -> None:
-    """The report will need these seconds."""
-    with contextlib.suppress(ImportError):
-        importlib.import_module("analysis.report.figures.export")
+def _import_ahead(module: str) -> None:
+    with contextlib.suppress(ImportError):  # the report will say so
+        importlib.import_module(module)
 
 
 def _keep_definitions(design: Design, user_files: UserFiles, recorder: Recorder) -> None:

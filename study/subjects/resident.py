@@ -50,7 +50,7 @@ class Launcher:
         self.code = UserCode()
         self._surveys: dict[Call, Survey] = {}
         self._kernels: dict[Call, tuple[KernelTime, ...]] = {}
-        self._copy_us = functools.cache(self._executor.copy_us)
+        self._copy = functools.cache(self._copy_facts)
         self._standard: tuple[object, Standard] | None = None
 
     def choices(self) -> Choices:
@@ -129,10 +129,14 @@ class Launcher:
         survey = self._surveys[call]
         with self._visit(call) as visit:
             timing = visit.time(survey)
-        facts = timing.facts
-        with contextlib.suppress(CellFailure, torch.OutOfMemoryError):  # a copy may not fit beside the rest
-            facts += (Fact("copy_time", self._copy_us(survey.seen.tensor_bytes, survey.fed_bytes), "us"),)
+        facts = (*timing.facts, *self._copy(survey.seen.tensor_bytes, survey.fed_bytes))
         return dataclasses.replace(timing, facts=facts, kernels=timing.kernels or self._kernels.get(call, ()))
+
+    def _copy_facts(self, moved_bytes: int, fed_bytes: int) -> tuple[Fact, ...]:
+        try:
+            return (Fact("copy_time", self._executor.copy_us(moved_bytes, fed_bytes), "us"),)
+        except (CellFailure, torch.OutOfMemoryError):  # a copy may not fit beside the rest
+            return ()
 
     def _try_timing(self, call: Call) -> None:
         try:

@@ -123,4 +123,4 @@ def test_doctor_finds_a_cell_between_the_ends_that_does_not_compile(launcher):
     done = CliRunner().invoke(app, ["doctor", *launcher, "--target", "ascend-model"], catch_exceptions=False)
     assert done.exit_code == 1
     assert done.stdout.count("passed the gate") == 2 and "compiler 1.1.0" in done.stdout
-    assert "3 of 4 compiled\n  TILE=256: not-compiled" in done.stdout
+    assert "3 of 4 can run\n  TILE=256: not-compiled" in done.stdout
