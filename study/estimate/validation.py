@@ -8,8 +8,7 @@ import itertools
 import math
 import re
 import statistics
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,6 @@ import numpy as np
 
 from study.estimate.arguments import make_plan
 from study.estimate.excerpt import read_excerpt
-from study.estimate.speedups import DISTINCT, CheckedPair, errors_of_pairs, read_pairs, relatives
 from study.estimate.spreads import Miss, fit_own_spread, fit_spreads
 from study.estimate.standalone import estimate_alone
 from study.targets.ascend_model.estimator import AscendModel, Estimate
@@ -29,7 +27,6 @@ from study.targets.ascend_model.model.constants import (
     own_spread,
     without_weaknesses,
 )
-from study.targets.ascend_model.model.explain import spread_us
 from study.targets.protocol import CellFailure, Request, Setup
 from variants.plan import Plan
 
@@ -44,43 +41,18 @@ GOALS = {
     "least_inside": 0.8,
     "most_inside": 0.95,
 }
+DISTINCT = 1.1  # published times that differ less are not compared
 Case = Mapping[str, Any]  # a row of timings.csv
+Entry = dict[str, Any]  # a part of the result, which is JSON
 
 
-@dataclass(frozen=True)
-class CheckedRow:
-    name: str
-    kernel: str
-    chip: str
-    cache: str
-    compiler: str
-    mechanism: str
-    group: str  # configurations of one problem
-    source: str
-    citation: str
-    supplied: Sequence[str]  # constants and mechanisms that were taken from this row
-    doubt: str
-    miss: str  # why the estimate is far off
-    warnings: Sequence[str]
-    unsure: bool
-    published_us: float
-    us: float
-    low: float
-    high: float
-    published_pipes_us: Mapping[str, float]
-    pipes_us: Mapping[str, float]
-    # The range when the errors' spreads are fitted without this row's kernel.
-    left_out_low: float = 0
-    left_out_high: float = math.inf
-
-    @property
-    def error(self) -> float:
-        return max(self.us / self.published_us, self.published_us / self.us)
+def read_table(name: str) -> list[Case]:
+    with (CORPUS / name).open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
 
 
 def read_cases() -> list[Case]:
-    with (CORPUS / "timings.csv").open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
+    return read_table("timings.csv")
 
 
 def plan_of(case: Case) -> Plan:
@@ -106,7 +78,9 @@ def validate(target: AscendModel, cases: Sequence[Case]) -> dict[str, Any]:
 def judge(setup: Setup, estimated: Mapping[str, tuple[Case, Estimate]]) -> dict[str, Any]:
     kernels = {name: case["kernel"] for name, (case, _) in estimated.items()}
     published_us = {name: float(case["us"]) for name, (case, _) in estimated.items()}
-    listed = [pair for pair in read_pairs(CORPUS) if set(pair) <= kernels.keys()]
+    listed = [
+        tuple(pair.values()) for pair in read_table("pairs.csv") if set(pair.values()) <= kernels.keys()
+    ]
     problems = relatives(kernels.values(), ((kernels[one], kernels[other]) for one, other in listed))
     ordered = [sorted(pair, key=published_us.__getitem__) for pair in listed]
     named = [(slow, fast) for fast, slow in ordered if published_us[slow] >= DISTINCT * published_us[fast]]
@@ -121,16 +95,17 @@ def judge(setup: Setup, estimated: Mapping[str, tuple[Case, Estimate]]) -> dict[
         )
         return fit_spreads(of_times), fit_own_spread(of_pairs)
 
-    checked = {}
+    rows, times_us = {}, {}
     for name, (case, estimate) in estimated.items():
         spreads, own = fitted_without(problem_of[name])
         left_out = estimate.launch.time_us(draw(DEFAULT_DRAWS, 0, spreads), own)
-        low, high = np.percentile(left_out, [5, 95]).tolist()
-        row = replace(_row(case, estimate), left_out_low=low, left_out_high=high)
-        checked[name] = row, np.stack([estimate.timing.samples_us, left_out])
-    rows = [row for row, _ in checked.values()]
-    suppliers = {row.kernel for row in rows if row.supplied}
-    pairs = [_pair([checked[name] for name in pair], suppliers) for pair in named]
+        times_us[name] = np.stack([estimate.timing.samples_us, left_out])
+        rows[name] = _row(case, estimate, misses[name]) | _ranges(times_us[name])
+    suppliers = {row["kernel"] for row in rows.values() if row["supplied"]}
+    pairs = [
+        _pair(rows[slower], rows[faster], suppliers) | _ranges(times_us[slower] / times_us[faster])
+        for slower, faster in named
+    ]
     spreads, own = fitted_without("")
     return {
         "format": 1,
@@ -141,35 +116,30 @@ def judge(setup: Setup, estimated: Mapping[str, tuple[Case, Estimate]]) -> dict[
         "compiler": setup.compiler,
         "versions": dict(setup.versions),
         "speedups": {
-            "validation": errors_of_pairs([pair for pair in pairs if not pair.calibration]),
-            "calibration": errors_of_pairs([pair for pair in pairs if pair.calibration]),
-            "all": errors_of_pairs(pairs),
+            "validation": _errors_of_pairs([pair for pair in pairs if not pair["calibration"]]),
+            "calibration": _errors_of_pairs([pair for pair in pairs if pair["calibration"]]),
+            "all": _errors_of_pairs(pairs),
         },
-        "pairs": [asdict(pair) | {"error": pair.error} for pair in pairs],
-        "rows": [
-            asdict(row)
-            | {"calibration": bool(row.supplied), "ratio": row.us / row.published_us, "error": row.error}
-            | {"unwidened": {"distance": miss.distance, "variance": miss.variance}, "shares": miss.shares}
-            for row, miss in zip(rows, misses.values(), strict=True)
-        ],
-        "all": errors_of(rows),
-        "validation": errors_of([row for row in rows if not row.supplied]),
-        "other_kernels": errors_of([row for row in rows if row.kernel not in suppliers]),
-        "calibration": errors_of([row for row in rows if row.supplied]),
-        "by_mechanism": _by(rows, lambda row: row.mechanism),
-        "by_source": _by(rows, lambda row: row.source),
+        "pairs": pairs,
+        "rows": list(rows.values()),
+        "all": _errors_of_rows(list(rows.values())),
+        "validation": _errors_of_rows([row for row in rows.values() if not row["calibration"]]),
+        "other_kernels": _errors_of_rows([row for row in rows.values() if row["kernel"] not in suppliers]),
+        "calibration": _errors_of_rows([row for row in rows.values() if row["calibration"]]),
+        "by_mechanism": _by("mechanism", list(rows.values())),
+        "by_source": _by("source", list(rows.values())),
         "spreads": {"used": error_spreads() | {"own": own_spread()}, "fitted": spreads | {"own": own}},
         "goal": GOALS,
     }
 
 
-def _pair(both: Sequence[tuple[CheckedRow, np.ndarray]], suppliers: set[str]) -> CheckedPair:
-    """Each row comes with its times in every draw: as they are, and with its kernel left out."""
-    (slower, slower_us), (faster, faster_us) = both
-    ranges = np.percentile(slower_us / faster_us, [5, 95], axis=1).T.ravel().tolist()
-    marks = not suppliers.isdisjoint((slower.kernel, faster.kernel)), slower.unsure or faster.unsure
-    speedups = slower.published_us / faster.published_us, slower.us / faster.us
-    return CheckedPair(slower.name, faster.name, *marks, *speedups, *ranges)
+def relatives(kernels: Iterable[str], paired: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """One name for all the kernels that are forms of one problem. They are left out of a fit together."""
+    names = {kernel: kernel for kernel in kernels}
+    for first, second in paired:
+        old, new = names[second], names[first]
+        names = {kernel: new if name == old else name for kernel, name in names.items()}
+    return names
 
 
 def _miss(case: Case, estimate: Estimate, problem: str) -> Miss:
@@ -188,50 +158,97 @@ def _pair_miss(first: tuple[Case, Estimate], second: tuple[Case, Estimate], prob
     return Miss(problem, distance, float(logs.var()), {})
 
 
-def _row(case: Case, estimate: Estimate) -> CheckedRow:
-    low, us, high = spread_us(estimate.timing)
-    facts = estimate.timing.facts
-    return CheckedRow(
+def _row(case: Case, estimate: Estimate, miss: Miss) -> Entry:
+    facts, us = estimate.timing.facts, float(np.median(estimate.timing.samples_us))
+    return {
+        "name": case["case"],
         **{key: case[key] for key in ("kernel", "chip", "cache", "mechanism", "group", "doubt", "miss")},
-        name=case["case"],
-        compiler=estimate.setup.compiler,
-        source=re.split("@|/issues| PR ", case["source"].removeprefix("github.com/"))[0],
-        citation=case["source"],
-        supplied=case["supplied"].split(),
-        warnings=estimate.timing.warnings,
-        unsure=estimate.timing.unsure,
-        published_us=float(case["us"]),
-        us=us,
-        low=low,
-        high=high,
-        published_pipes_us={pipe: float(time) for pipe, time in re.findall(r"(\w+)=(\S+)", case["pipes_us"])},
-        pipes_us={fact.name[5:]: fact.value for fact in facts if fact.name.startswith("pipe.")},
-    )
+        "compiler": estimate.setup.compiler,
+        "source": re.split("@|/issues| PR ", case["source"].removeprefix("github.com/"))[0],
+        "citation": case["source"],
+        "supplied": miss.supplied,
+        "calibration": bool(miss.supplied),
+        "warnings": estimate.timing.warnings,
+        "unsure": estimate.timing.unsure,
+        "published_us": float(case["us"]),
+        "us": us,
+        **_error(us, float(case["us"])),
+        "published_pipes_us": {pipe: float(us) for pipe, us in re.findall(r"(\w+)=(\S+)", case["pipes_us"])},
+        "pipes_us": {fact.name[5:]: fact.value for fact in facts if fact.name.startswith("pipe.")},
+        "unwidened": {"distance": miss.distance, "variance": miss.variance},
+        "shares": miss.shares,
+    }
 
 
-def _by(rows: Sequence[CheckedRow], key: Callable[[CheckedRow], str]) -> dict[str, Any]:
-    return {name: errors_of(list(found)) for name, found in itertools.groupby(sorted(rows, key=key), key)}
+def _pair(slower: Entry, faster: Entry, suppliers: set[str]) -> Entry:
+    """A speedup is the time of the row that was published as slower, over the other's."""
+    published, estimated = (slower[key] / faster[key] for key in ("published_us", "us"))
+    return {
+        "slower": slower["name"],
+        "faster": faster["name"],
+        "calibration": not suppliers.isdisjoint((slower["kernel"], faster["kernel"])),
+        "unsure": slower["unsure"] or faster["unsure"],
+        "published": published,
+        "estimated": estimated,
+        **_error(estimated, published),
+    }
 
 
-def errors_of(rows: Sequence[CheckedRow]) -> dict[str, Any]:
+def _error(estimated: float, published: float) -> Entry:
+    return {"ratio": estimated / published, "error": max(estimated / published, published / estimated)}
+
+
+def _ranges(draws: np.ndarray) -> Entry:
+    """From two rows of draws: those in use, and those whose spreads were fitted without this problem."""
+    ends = np.percentile(draws, [5, 95], axis=1).T.ravel().tolist()
+    return dict(zip(("low", "high", "left_out_low", "left_out_high"), ends, strict=True))
+
+
+def _by(key: str, rows: Sequence[Entry]) -> Entry:
+    names = sorted({row[key] for row in rows})
+    return {name: _errors_of_rows([row for row in rows if row[key] == name]) for name in names}
+
+
+def _errors(entries: Sequence[Entry], published: str) -> Entry:
+    return {
+        "median_error": statistics.median(each["error"] for each in entries),
+        "worst_error": max(each["error"] for each in entries),
+        "lean": statistics.median(each["ratio"] for each in entries),
+        "inside_range": sum(each["low"] <= each[published] <= each["high"] for each in entries),
+        "inside_left_out": sum(
+            each["left_out_low"] <= each[published] <= each["left_out_high"] for each in entries
+        ),
+    }
+
+
+def _errors_of_pairs(pairs: Sequence[Entry]) -> Entry:
+    if not pairs:
+        return {"pairs": 0}
+    worst = max(pairs, key=lambda pair: pair["error"])
+    return {
+        "pairs": len(pairs),
+        **_errors(pairs, "published"),
+        "worst_pair": [worst["slower"], worst["faster"]],
+        "understated": sum(pair["ratio"] < 1 for pair in pairs),
+        "right_way": sum(pair["estimated"] > 1 for pair in pairs),
+    }
+
+
+def _errors_of_rows(rows: Sequence[Entry]) -> Entry:
     if not rows:
         return {"rows": 0}
-    worst = max(rows, key=lambda row: row.error)
-    pairs = [
-        (faster, slower)
+    ranked = [
+        faster["us"] < slower["us"]
         for faster, slower in itertools.permutations(rows, 2)
-        if faster.group == slower.group != "" and slower.published_us >= DISTINCT * faster.published_us
+        if faster["group"] == slower["group"] != ""
+        and slower["published_us"] >= DISTINCT * faster["published_us"]
     ]
     return {
         "rows": len(rows),
-        "median_error": statistics.median(row.error for row in rows),
-        "lean": statistics.median(row.us / row.published_us for row in rows),
-        "worst_error": worst.error,
-        "worst_row": worst.name,
-        "within_worst": sum(row.error <= GOALS["worst_error"] for row in rows),
-        "inside_range": sum(row.low <= row.published_us <= row.high for row in rows),
-        "inside_left_out": sum(row.left_out_low <= row.published_us <= row.left_out_high for row in rows),
-        "median_width": statistics.median(row.high / row.low for row in rows),
-        "pairs": len(pairs),
-        "ranked_rightly": sum(faster.us < slower.us for faster, slower in pairs),
+        **_errors(rows, "published_us"),
+        "worst_row": max(rows, key=lambda row: row["error"])["name"],
+        "within_worst": sum(row["error"] <= GOALS["worst_error"] for row in rows),
+        "median_width": statistics.median(row["high"] / row["low"] for row in rows),
+        "pairs": len(ranked),
+        "ranked_rightly": sum(ranked),
     }

@@ -5,9 +5,8 @@ import random
 import pytest
 
 from study.estimate.scorecard import as_text
-from study.estimate.speedups import read_pairs, relatives
 from study.estimate.spreads import Miss, fit_own_spread, fit_spreads
-from study.estimate.validation import CORPUS, plan_of, read_cases, validate
+from study.estimate.validation import plan_of, read_cases, read_table, relatives, validate
 from study.targets.ascend_model.model.constants import constants
 from tests.study.targets.ascend_model.model.launches import model
 
@@ -56,8 +55,8 @@ def test_rows_are_counted_ranked_and_refused_as_their_times_say():
 
 
 def test_a_pair_is_two_forms_of_one_problem():
-    for pair in read_pairs(CORPUS):
-        first, second = (CASES[name] for name in pair)
+    for pair in read_table("pairs.csv"):
+        first, second = (CASES[name] for name in pair.values())
         assert first is not second
         assert all(first[key] == second[key] != "" for key in ("group", "chip", "cache")), pair
 
