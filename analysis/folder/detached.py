@@ -9,7 +9,7 @@ import pandas as pd
 
 from analysis.errors import AnalysisError
 from analysis.folder import tables
-from analysis.folder.manifest import LABELS, Background, level
+from analysis.folder.manifest import LABELS, level
 from analysis.folder.record import kernel_times, timing_columns, tuned_values
 from analysis.folder.schema import OK, BlockFile, Labels, cell_name
 from analysis.formats import listed
@@ -20,6 +20,7 @@ from analysis.readers.switches import is_switch, read_switch
 from analysis.readers.wording import quoted
 from analysis.results import (
     RESERVED_COLUMNS,
+    Background,
     Results,
     ToggleInfo,
     label_column,

@@ -10,7 +10,7 @@ from typing import Any
 
 from analysis.folder.files import MANIFEST, DamagedRun, Place, digest, encode, read_json
 from analysis.folder.target import Cache, Neighbours, Setup
-from analysis.results import Caution, Caveat, Level, PublishedTime, ToggleInfo, VariationInfo
+from analysis.results import Background, Caution, Caveat, Level, PublishedTime, ToggleInfo, VariationInfo
 
 FORMAT = 3
 
@@ -53,39 +53,19 @@ class Definition:
     function: str = ""  # of a launcher or a reference
 
 
-@dataclass(frozen=True, kw_only=True)
-class Background:
-    """What is known about a grid's times beside the times. The fields are those of `Results`."""
-
-    toggles: tuple[ToggleInfo, ...]
-    held_on: tuple[str, ...] = ()
-    variations: tuple[VariationInfo, ...] = ()
-    published: tuple[PublishedTime, ...] = ()
-    caveats: tuple[Caveat, ...] = ()
-    device: str = ""
-    method: str = ""
-    warnings: tuple[str, ...] = ()
-    kernel: str = ""
-    workload_fields: Mapping[str, Mapping[str, Level]] = field(default_factory=dict)
-    compiler: str = ""
-    reconstructed: bool = False
-    older_model: bool = False
-    timing: str = ""
-    cautions: tuple[Caution, ...] = ()
-
-    def labels(self) -> dict[str, str]:
-        """The columns that follow `reason` in timings.csv, so that the file can stand alone."""
-        firsts = {f"{toggle.factor}={toggle.first_level}": None for toggle in self.toggles if toggle.factor}
-        return {
-            "compiler": self.compiler,
-            "compiler_note": "reconstructed" if self.reconstructed else "",
-            "timing": self.timing,
-            "held_on": shlex.join(self.held_on),
-            "first_levels": shlex.join(firsts),
-        }
+def labels_of(grid: Background) -> dict[str, str]:
+    """The columns that follow `reason` in timings.csv, so that the file can stand alone."""
+    firsts = {f"{toggle.factor}={toggle.first_level}": None for toggle in grid.toggles if toggle.factor}
+    return {
+        "compiler": grid.compiler,
+        "compiler_note": "reconstructed" if grid.reconstructed else "",
+        "timing": grid.timing,
+        "held_on": shlex.join(grid.held_on),
+        "first_levels": shlex.join(firsts),
+    }
 
 
-LABELS = tuple(Background(toggles=()).labels())
+LABELS = tuple(labels_of(Background(toggles=())))
 
 
 @dataclass(frozen=True, kw_only=True)

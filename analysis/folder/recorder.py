@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from analysis.folder import files
-from analysis.folder.manifest import LABELS, Manifest, encode_manifest
+from analysis.folder.manifest import LABELS, Manifest, encode_manifest, labels_of
 from analysis.folder.record import FACT_COLUMNS, RawRecord, Row, timing_columns
 from analysis.folder.schema import rounded
 from analysis.folder.target import Setup
@@ -61,7 +61,7 @@ class Recorder:
 
     def write_tables(self) -> None:
         """The manifest comes first, so that no time can be read without its warnings."""
-        labels = [self.manifest.background(record.part).labels() for record in self.records]
+        labels = [labels_of(self.manifest.background(record.part)) for record in self.records]
         columns = [name for name in LABELS if any(own[name] for own in labels)]
         compiler = ["compiler"] if "compiler" in columns else []
         toggles = [toggle.name for toggle in self.manifest.toggles]

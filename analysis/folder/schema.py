@@ -6,9 +6,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from analysis.folder.files import MANIFEST, DamagedRun, Place, read_json
-from analysis.folder.manifest import Background
 from analysis.folder.target import Fact, Kind, Setup
-from analysis.results import BASELINE, KernelTime, Level
+from analysis.results import BASELINE, Background, KernelTime, Level
 
 OK = "ok"
 CELL, CONTROL, VARIATION = "cell", "control", "variation:"

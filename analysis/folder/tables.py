@@ -12,7 +12,7 @@ import pandas as pd
 from analysis.errors import AnalysisError
 from analysis.folder import files
 from analysis.folder.files import DamagedRun, Place
-from analysis.folder.manifest import LABELS, Manifest
+from analysis.folder.manifest import LABELS, Manifest, labels_of
 from analysis.folder.record import FACT_COLUMNS, timing_columns
 from analysis.folder.target import Setup
 from analysis.formats import listed
@@ -108,7 +108,7 @@ def read_timings(folder: Place, manifest: Manifest, setup: Setup) -> list[pd.Dat
     columns = timing_columns(toggles)
     if not toggles or len(set(columns)) != len(columns):
         raise DamagedRun(folder / files.MANIFEST, f"is damaged: its toggles cannot be {toggles}")
-    labels = [manifest.background(part).labels() for part in manifest.parts]
+    labels = [labels_of(manifest.background(part)) for part in manifest.parts]
     known: dict[str, list[str]] = {
         "workload": list(manifest.workloads),
         "target": [setup.target],

@@ -11,9 +11,8 @@ from typing import Any
 import pytest
 
 from analysis.folder.files import encode
-from analysis.folder.manifest import Background
 from analysis.folder.schema import OK, Outcome, rounded
-from analysis.results import Level, ToggleInfo
+from analysis.results import Background, Level, ToggleInfo
 from study.process.blame import label
 from study.targets.protocol import Setup
 from variants.errors import MissingRequirement

@@ -10,11 +10,11 @@ import pytest
 
 from analysis.errors import AnalysisError
 from analysis.folder.files import encode
-from analysis.folder.manifest import Background
 from analysis.folder.record import RawRecord
 from analysis.folder.schema import CELL, Outcome
 from analysis.formats import printable
 from analysis.report.setting import describe_setting
+from analysis.results import Background
 from study.process.parallel import ParallelTarget, Targets
 from study.run.blocks import Timer
 from study.run.describe import first_manifest, first_part, with_findings

@@ -24,6 +24,7 @@ from tests.study.run.driving import ROOT, ablate, contents, read_results
 # Made by the release of each format, and never to be made again: see their manifests for the commands.
 FORMAT_1 = ROOT / "tests/fixtures/format-1"
 FORMAT_2 = ROOT / "tests/fixtures/format-2.zip"
+FORMAT_3 = ROOT / "tests/fixtures/format-3.zip"
 MEDIANS = {"baseline": 15.7, "cat": 4.24, "grid": 26.9, "cat+grid": 4.97}
 
 
@@ -72,6 +73,18 @@ def test_a_format_2_run_opens_from_its_zip_file():
             ("cat", None),
             ("TILE=256", 128),
         ]
+
+
+def test_a_format_3_run_of_an_operation_opens_whole():
+    results, baseline = read_results(FORMAT_3), ("default", "baseline")
+    assert (results.partial, results.warnings, len(results.sources)) == (False, (), 2)
+    assert [(each.name, each.rough) for each in results.kernels[baseline]] == [
+        ("aten.add", True),
+        ("double", False),
+    ]
+    assert results.tuned[baseline] == {"TILE": 2048}
+    assert "wait for the host at fusion.py:22" in results.cautions[0].text
+    assert results.cautions[-1].unsure_cells == ("baseline",)
 
 
 def zipped(path, *tops, extra=()):
