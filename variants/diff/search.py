@@ -137,7 +137,7 @@ def cells_to_time(requires: Sequence[frozenset[int]]) -> tuple[list[tuple[int, .
     cells = [cell for cell in subsets if all(requires[index] <= set(cell) for index in cell)]
     if len(cells) <= FULL_GRID_CELLS:
         return cells, len(cells)
-    passed = set()
+    passed = {requires[index] | {index} for index in order}
     for start, direction in itertools.product(order, (1, -1)):
         waiting, on = (order[start:] + order[:start])[::direction], set[int]()
         while waiting:

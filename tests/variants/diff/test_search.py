@@ -142,3 +142,8 @@ def test_past_twelve_parts_a_rewritten_passage_is_joined_without_trials():
     diff = Diff({"k.py": old}, {"k.py": new})
     found = Search(diff.hunks, Ties(diff, set(diff.hunks)), lambda on: True).run()
     assert found.joined and list(map(len, found.changes)) == [23, 1]
+
+
+def test_a_change_is_timed_with_just_what_it_requires():
+    cells, possible = cells_to_time([frozenset()] * 5 + [frozenset({1})] + [frozenset()] * 2)
+    assert (1, 5) in cells and len(cells) < possible == 192
