@@ -192,6 +192,8 @@ class DiffSubject(Comparison):
             )
         elif not found.complete:
             yield "The search was cut short, so a change may hold several. To split one, use --change."
+        if grown := [name for name, hunks in self.named.items() if hunks not in found.changes]:
+            yield f"What --change calls {', '.join(grown)} was joined with other hunks that it is tied to."
         if found.joined:
             yield f"The diff has over {MAX_TOGGLES} parts, so neighbours were joined. --change can choose."
         if cells < possible:
