@@ -18,7 +18,7 @@ from analysis.report.captions import (
 )
 from analysis.report.operations import gigabytes_a_second
 from analysis.report.printing import Table, table
-from analysis.report.ranking import has_shares, paying_together, ranked
+from analysis.report.ranking import has_shares, needless_changes, paying_together, ranked
 from analysis.results import LEFT_OUT, Level, is_form_of
 from analysis.stats.records import Attribution, Cell, Factor, Gain, PublishedCell, Ratio, Verdict, caveat
 
@@ -91,6 +91,8 @@ def factors_table(found: Attribution) -> Table:
 def _note(found: Attribution, name: str, credit: Factor | Gain) -> str:
     if isinstance(credit, Gain):
         return ", ".join(filter(None, (remark(credit), f"on top of {credit.on_top_of}")))
+    if name in needless_changes(found) and credit.verdict != "slower":
+        return "not needed"
     name = factor_name(name, credit)
     for each in paying_together(found):
         if name in each.toggles:
@@ -118,7 +120,9 @@ def _listed_cells(found: Attribution, most: int | None) -> list[Cell]:
     if most is None or len(cells) <= most:
         return cells
     timed = sorted((cell for cell in found.answer.cells if cell.status == "ok"), key=lambda cell: cell.us)
-    kept = list(dict.fromkeys([found.start, found.end, *(cell.name for cell in timed)]))[: most - 1]
+    kept = list(dict.fromkeys([found.start, found.end, found.enough, *(cell.name for cell in timed)]))[
+        : most - 1
+    ]
     return [cell for cell in found.cells if cell.name in kept]
 
 

@@ -30,10 +30,13 @@ _NOT_NAMES = {
 _NO_WIDTH = 1 + 1e-9  # the ends of a range that differ only by rounding
 
 
-def interval_name(found: Attribution) -> str:
+def interval_name(found: Attribution, say: Say = str.format) -> str:
     low, high = SENSITIVITY_PERCENTILES
-    names = {"confidence": f"{CONFIDENCE:.0%} confidence interval", "sensitivity": f"{high - low}% range"}
-    return names.get(found.interval, "no interval")
+    if found.interval == "sensitivity":
+        return say("{level} range", level=f"{high - low}%")
+    if found.interval == "confidence":
+        return say("{level} confidence interval", level=f"{CONFIDENCE:.0%}")
+    return "no interval"
 
 
 def interval_heading(found: Attribution) -> str:
@@ -90,9 +93,14 @@ def end_name(series: Sequence[Attribution]) -> str:
     """Of the cell that each workload's total runs to."""
     if series[0].levels:
         return "the fastest cell"
-    if series[0].diffs and all(found.cells[-1].status == "ok" for found in series):
-        return "the new version"
-    return " or ".join(dict.fromkeys(found.end for found in series))
+    return " or ".join(dict.fromkeys(spoken(found, found.end) for found in series))
+
+
+def spoken(found: Attribution, cell: str) -> str:
+    """A cell's name in a sentence. The ends of a diff have plainer ones."""
+    if not found.diffs:
+        return cell
+    return {found.cells[0].name: "the old version", found.cells[-1].name: "the new version"}.get(cell, cell)
 
 
 def factor_name(name: str, credit: Factor | Gain) -> str:

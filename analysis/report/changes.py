@@ -7,7 +7,7 @@ from math import isfinite
 
 from analysis.formats import listed, printable
 from analysis.report.captions import remark, with_range
-from analysis.report.finding import needless_changes
+from analysis.report.ranking import needless_changes
 from analysis.report.typeset import markdown_text
 from analysis.stats.records import Attribution, caveat
 

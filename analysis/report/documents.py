@@ -29,10 +29,7 @@ _MOST_CELLS_SUMMARIZED = 8
 _REPEATING_FIGURES = ("waterfall", "factors", "cells", "levels", "across", "compilers")
 _DRAWN_AS = {"order": "lattice", "effects": "interactions", "pipes": "pipes"}
 # The rest of an anchored attribution repeats what the result itself says.
-_ANCHORED_KEYS = (
-    *("kind", "start", "end", "speedup", "low", "high", "verdict", "shares_withheld", "factors", "gains"),
-    *("cells", "best", "best_over_end", "best_is_better", "effects", "firmness", "orders", "dependences"),
-)
+_ANCHORED_KEYS = ("kind", "gains", "cells", "best", "effects", "orders", "dependences")
 
 
 @dataclass(frozen=True)
@@ -140,7 +137,7 @@ def attribution_json(attributions: Sequence[Attribution], files: Sequence[str]) 
     results = [
         {
             **vars(found),
-            "anchored": found.anchored and {key: getattr(found.anchored, key) for key in _ANCHORED_KEYS},
+            "anchored": found.anchored and _anchored(found.anchored),
             "orders": found.orders if found.orders.count else None,
             "finding": finding(found.leading),
             "notes": [
@@ -159,6 +156,10 @@ def attribution_json(attributions: Sequence[Attribution], files: Sequence[str]) 
             "files": files,
         }
     )
+
+
+def _anchored(found: Attribution) -> dict[str, object]:
+    return {**found.split, **{key: getattr(found, key) for key in _ANCHORED_KEYS}}
 
 
 def to_json(fields: Mapping[str, object]) -> str:

@@ -3,18 +3,28 @@
 None claims more than is firm, and the tables are left to give the numbers.
 """
 
-from math import isfinite
+from math import isfinite, prod
 
 from analysis.formats import as_given, count, listed, times
 from analysis.report.answer_tables import comparable_published
-from analysis.report.captions import cell_time, change, setting, speedup, stated_range, with_range
+from analysis.report.captions import cell_time, change, setting, speedup, spoken, stated_range, with_range
 from analysis.report.notes import lacking_cells, orders_used
-from analysis.report.ranking import LEAD_WORTH_SAYING, firm_order, leaders, ranked
+from analysis.report.ranking import (
+    LEAD_WORTH_SAYING,
+    firm_order,
+    leaders,
+    needless_changes,
+    paying_together,
+    ranked,
+)
 from analysis.stats.dependence import CLEAR_STEP, buys_nothing
 from analysis.stats.records import Attribution, Dependence, Factor, Gain
 
 _SWING_WORTH_SAYING = 1.2
 _SEVERAL_TIMES = 3
+_MOST_OF, _ALL_OF = 0.6, 0.95  # shares of the total
+_CLEAR_LEAD = 1.25  # of one share over the next
+_GAIN_WORTH_SAYING = 1.02
 _MOST_NAMED = 5
 _MOST_DEPENDENCES = 2
 _NO_GAIN = {
@@ -48,10 +58,10 @@ def sentences(found: Attribution) -> list[str]:
         said = [_headline(answer), firm_order(answer), *coupled, _unanchored(found)]
         said += [_best(answer), lacking_cells(found)]
     else:
-        said = [*coupled, _headline(found)]
+        said = [*coupled, _headline(found), _no_gains(found)]
         if found.diffs or not isfinite(found.speedup):
-            said = [_new_version(found), _headline(found), not_needed(found), *coupled]
-        said += [_published(found), _single_steps(found), _no_gains(found), firm_order(found)]
+            said = [_new_version(found), _headline(found), _no_gains(found), not_needed(found), *coupled]
+        said += [_published(found), _single_steps(found), firm_order(found)]
         said += [_best(found) or _swing(found), _gaps(found)]
     return list(filter(None, said))
 
@@ -65,28 +75,38 @@ def brief_sentences(found: Attribution) -> list[str]:
 
 def _headline(found: Attribution) -> str:
     """Who buys the speedup, if that is firm, or else only how large it is."""
-    top = leaders(found)
-    rest = {name: factor for name, factor in ranked(found) if name not in top}
-    if found.verdict != "faster" or not top or not rest or found.levels:
+    factors, top = dict(ranked(found)), leaders(found)
+    if found.verdict != "faster" or len(factors) < 2 or found.levels or paying_together(found):
         return _total(found)
-    whole = f"the {speedup(found.total)} speedup{stated_range(found.total, found)}"
+    whole = f"{speedup(found.total)} speedup{stated_range(found.total, found)}"
+    whole = f"the estimated {whole}" if found.kind == "estimated" else f"the {whole}"
     if found.kind == "anchored":
         whole = f"the published {times(found.speedup)}"
-    elif found.kind == "estimated":
-        whole = whole.replace("the", "the estimated", 1)
-    least = found.factors[top[-1]]
-    floor = least.low if isfinite(least.low) else least.speedup
-    if all(factor.verdict in ("slower", "no change") for factor in rest.values()):
-        return f"{listed(top, _MOST_NAMED)} {'buy' if top[1:] else 'buys'} all of {whole}."
-    if len(top) == 1:
-        part = "most" if floor**2 > found.speedup else "the largest part"
-        return f"{top[0]} buys {part} of {whole}."
-    others, most = listed(list(rest), 3), next(iter(rest.values()))
-    if floor > _SEVERAL_TIMES * most.speedup and most.verdict == "faster":
-        what = f"several times what {others} {'do' if len(rest) > 1 else 'does'}"
-    else:
-        what = f"more than {others}"
+
+    gains = _only_gains(found)
+    if len(top) == 1 and gains != top:
+        least = min(factors[top[0]].speedup, factors[top[0]].low)  # an unknown end is passed over
+        if least > found.speedup**_MOST_OF:
+            return f"{top[0]} buys most of {whole}."
+    if gains:
+        return f"{listed(gains, _MOST_NAMED)} {'buy' if gains[1:] else 'buys'} all of {whole}."
+    rest = [name for name in factors if name not in top]
+    if len(top) == 1 and factors[top[0]].speedup > factors[rest[0]].speedup ** _CLEAR_LEAD:
+        return f"{top[0]} buys the largest part of {whole}."
+    if len(top) < 2:
+        return _total(found)
+    what = f"more than {listed(rest, 3)}"
+    if factors[top[-1]].low > _SEVERAL_TIMES * factors[rest[0]].speedup:
+        what = f"several times what {listed(rest, 3)} {'do' if rest[1:] else 'does'}"
     return f"Of {whole}, {listed(top, _MOST_NAMED)} each buy {what}."
+
+
+def _only_gains(found: Attribution) -> list[str]:
+    """The toggles that buy the whole speedup, if the others surely buy nothing."""
+    gains = {n: f for n, f in ranked(found) if not buys_nothing(f) or f.verdict == "depends"}
+    sure = not found.unsure_cells and all(factor.verdict == "faster" for factor in gains.values())
+    whole = prod(factor.speedup for factor in gains.values()) >= found.speedup**_ALL_OF
+    return list(gains) if sure and whole and len(gains) < len(ranked(found)) else []
 
 
 def _total(found: Attribution) -> str:
@@ -126,15 +146,6 @@ def _new_version(found: Attribution) -> str:
     return ""
 
 
-def needless_changes(found: Attribution) -> list[str]:
-    """Those that a subset as fast as any lacks. Not every subset is timed, so also those that never pay."""
-    if len(found.diffs) < 2 or found.cells[-1].status != "ok" or not isfinite(found.speedup):
-        return []
-    idle = {name for name, f in found.factors.items() if buys_nothing(f) and buys_nothing(f.left_out)}
-    needed = {*found.cell(found.enough).on} - (set() if found.unsure_cells else idle)
-    return [name for name in found.diffs if name not in needed]
-
-
 def not_needed(found: Attribution) -> str:
     names, every = needless_changes(found), len(found.diffs)
     if not names:
@@ -144,7 +155,7 @@ def not_needed(found: Attribution) -> str:
     part = f"{len(names)} of the {every} changes {'are' if names[1:] else 'is'}"
     if 2 * len(names) == every:
         part = "Half of this diff is"
-    return f"{part} not needed for speed: {listed(names)} bought nothing beyond the rest."
+    return f"{part} not needed for speed: {listed(names, _MOST_NAMED)} bought nothing beyond the rest."
 
 
 def dependence_claim(each: Dependence) -> str:
@@ -212,7 +223,7 @@ def _no_gains(found: Attribution) -> str:
     """The toggles that are no plain gain and have no sentence of their own, and those outside the total."""
     if len(found.credits) == 1 and (found.levels or ranked(found)):
         return ""  # the total says it all
-    told = {*needless_changes(found)}
+    told = {name for name in needless_changes(found) if found.credits[name].verdict != "slower"}
     for each in found.dependences[:_MOST_DEPENDENCES]:
         told.update(each.toggles if each.kind == "together" else each.toggles[:1])
     clauses = []
@@ -253,10 +264,12 @@ def _best(found: Attribution) -> str:
     if not isfinite(found.speedup) and (found.levels or found.best != found.end):
         gain = f": {change(best.over_baseline)} than {found.start}" if best.over_baseline.speedup > 1 else ""
         return f"The fastest cell is {best.name}, at {cell_time(best)}{gain}."
-    if found.best_is_better or found.best_over_end.speedup > LEAD_WORTH_SAYING:
+    if found.diffs and found.enough == found.start:
+        return ""  # the old version is as fast, and that is said
+    if found.best_over_end.speedup > (_GAIN_WORTH_SAYING if found.best_is_better else LEAD_WORTH_SAYING):
         return (
             f"The fastest cell {'is' if found.best_is_better else 'may be'} {best.name}, at "
-            f"{cell_time(best)}: {with_range(found.best_over_end)} as fast as {found.end}."
+            f"{cell_time(best)}: {with_range(found.best_over_end)} as fast as {spoken(found, found.end)}."
         )
     close = [cell.name for cell in found.cells if cell.near_best and cell.name != found.best]
     return f"{listed(close, 3)} may be as fast as {found.best}." if close and found.levels else ""
@@ -274,6 +287,6 @@ def _swing(found: Attribution) -> str:
         return ""
     _, name, factor = max(wide, key=lambda item: item[0])
     return (
-        f"{name} gives {speedup(factor.alone)} alone, but removing it from {found.end} "
+        f"{name} gives {speedup(factor.alone)} alone, but removing it from {spoken(found, found.end)} "
         f"costs {speedup(factor.left_out)}."
     )

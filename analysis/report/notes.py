@@ -59,7 +59,7 @@ def orders_used(found: Attribution) -> str:
     if lacking := set(orders.lacking):
         why.append(f"need a time for {_named([cell for cell in found.cells if cell.name in lacking])}")
     if orders.requiring:
-        why.append(f"add {listed(orders.requiring, 3)} before a toggle that it requires")
+        why.append(f"break a requirement of {listed(orders.requiring, 3)}")
     if not orders.count:
         return f"There are no factors, as 0 of {orders.of:,} orders can be used: they {' or '.join(why)}."
     others = f"; the others {' or '.join(why)}" if why else ""

@@ -3,6 +3,7 @@
 from math import isfinite, nan
 
 from analysis.formats import listed, number, percent
+from analysis.report.captions import spoken
 from analysis.report.printing import Table, table
 from analysis.stats.records import Attribution, Cell
 
@@ -47,7 +48,7 @@ def end_kernels_table(found: Attribution) -> Table:
     if rest := names[_MOST_KERNELS:]:
         sums = (sum(kernel.us for kernel in cell.kernels if kernel.name in rest) for cell in ends)
         rows.append([f"({len(rest)} more)", *map(number, sums)])
-    header = [f"{found.kind} µs by kernel", *(cell.name for cell in ends)]
+    header = [f"{found.kind} µs by kernel", *(spoken(found, cell.name) for cell in ends)]
     return table("end-kernels", "Time by kernel", _ABOUT_KERNELS, header, rows if _split(found) else [])
 
 
@@ -63,7 +64,7 @@ def _split(found: Attribution) -> bool:
 
 def rough_shares(found: Attribution) -> str:
     shares = [
-        f"{percent(rough_us / sum(kernel.us for kernel in cell.kernels))} of {cell.name}"
+        f"{percent(rough_us / sum(kernel.us for kernel in cell.kernels))} of {spoken(found, cell.name)}"
         for cell in found.cells
         if (rough_us := sum(kernel.us for kernel in cell.kernels if kernel.rough))
     ]
@@ -84,8 +85,8 @@ def bandwidth(found: Attribution) -> str:
     if not isfinite(copy):
         return ""
     if not isfinite(own):
-        return f"{found.best} beats a copy of its tensors, so it may touch only part of them: it has no GB/s."
+        return "The fastest cell beats a copy of its tensors, so it may touch only part of them."
     return (
-        f"{found.best} moves {'an estimated ' if found.kind == 'estimated' else ''}{number(own)} GB/s and a "
-        f"copy {number(copy)}, counting each input and result once."
+        f"The fastest cell moves {'an estimated ' if found.kind == 'estimated' else ''}{number(own)} GB/s "
+        f"and a copy {number(copy)}, counting each input and result once."
     )

@@ -3,6 +3,7 @@
 from math import isfinite
 
 from analysis.formats import listed
+from analysis.stats.dependence import buys_nothing
 from analysis.stats.records import Attribution, Dependence, Factor, Ordering, caveat
 
 LEAD_WORTH_SAYING = 1.05  # where no interval says whether it is sure
@@ -51,6 +52,15 @@ def leaders(found: Attribution) -> list[str]:
 
 def leader(found: Attribution) -> str:
     return leaders(found)[0] if len(leaders(found)) == 1 else ""
+
+
+def needless_changes(found: Attribution) -> list[str]:
+    """Those that a subset as fast as any lacks. Not every subset is timed, so also those that never pay."""
+    if len(found.diffs) < 2 or found.cells[-1].status != "ok" or not isfinite(found.speedup):
+        return []
+    idle = {name for name, f in found.factors.items() if buys_nothing(f) and buys_nothing(f.left_out)}
+    needed = {*found.cell(found.enough).on} - (set() if found.unsure_cells else idle)
+    return [name for name in found.diffs if name not in needed]
 
 
 def firm_order(found: Attribution) -> str:

@@ -6,7 +6,7 @@ from itertools import groupby
 from math import isfinite
 
 from analysis.formats import listed, plural
-from analysis.report.captions import change, end_name, workload_names
+from analysis.report.captions import change, end_name, spoken, workload_names
 from analysis.report.finding import dependence_claim, not_needed, sentences
 from analysis.report.notes import once_each
 from analysis.report.ranking import leader, ranked
@@ -41,7 +41,8 @@ def _totals(series: Sequence[Attribution], names: Sequence[str]) -> str:
     extent = most if least == most else f"from {least} ({at_least}) to {most} ({at_most})"
     first = series[0]
     verb = "is estimated to be" if first.kind == "estimated" else "is"
-    return f"Over {plural(len(known), 'workload')}, {end_name(series)} {verb} {extent} than {first.start}."
+    start = spoken(first, first.start)
+    return f"Over {plural(len(known), 'workload')}, {end_name(series)} {verb} {extent} than {start}."
 
 
 def steady_bests(series: Sequence[Attribution]) -> list[str]:

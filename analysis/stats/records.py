@@ -1,7 +1,7 @@
 """What the analysis finds. Field names are those of attribution.json; NaN is unknown, and null there."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from math import nan
 from typing import Any, Literal
 
@@ -211,16 +211,9 @@ class Firmness:
 
 
 @dataclass(frozen=True)
-class Orders:
-    """The split over `count` of the orders from `start` to `end`.
+class Split:
+    """`speedup` is from the cell `start` to the cell `end`, and the factors multiply to it."""
 
-    The others pass through a cell that is `lacking`, or add one of `requiring` before what it requires.
-    """
-
-    count: int
-    of: int
-    lacking: tuple[str, ...]
-    requiring: tuple[str, ...]
     start: str
     end: str
     speedup: float
@@ -230,14 +223,23 @@ class Orders:
     shares_withheld: str
     factors: Mapping[str, Factor]
     best_over_end: Ratio
-    best_is_better: bool
+    best_is_better: bool  # than `end`, and not by noise or by the luck of the constants
     firmness: Firmness
-    leads: bool = False  # the report gives these factors in place of those over every order
 
     @property
     def split(self) -> dict[str, Any]:
-        """The fields that an attribution has too."""
-        return {key: value for key, value in vars(self).items() if key in Attribution.__annotations__}
+        return {each.name: getattr(self, each.name) for each in fields(Split)}
+
+
+@dataclass(frozen=True)
+class Orders(Split):
+    """The orders not counted pass through a `lacking` cell, or add one of `requiring` too early."""
+
+    count: int
+    of: int
+    lacking: tuple[str, ...]
+    requiring: tuple[str, ...]
+    leads: bool = False  # the report gives these factors in place of those over every order
 
 
 @dataclass(frozen=True)
@@ -266,8 +268,8 @@ class Dependence:
 
 
 @dataclass(frozen=True)
-class Attribution:
-    """One grid. `speedup` is from the cell `start` to the cell `end`, and the factors multiply to it."""
+class Attribution(Split):
+    """One grid, split over every order."""
 
     workload: str
     target: str
@@ -280,18 +282,8 @@ class Attribution:
     interval: IntervalKind
     design: Pairing
     repeats: int
-    start: str
-    end: str
-    speedup: float
-    low: float
-    high: float
-    verdict: Verdict
-    shares_withheld: str
-    factors: Mapping[str, Factor]
     gains: Mapping[str, Gain]
     best: str
-    best_over_end: Ratio
-    best_is_better: bool  # than `end`, and not by noise or by the luck of the constants
     cells: tuple[Cell, ...]
     fact_units: Mapping[str, str]
     effects: tuple[Effect, ...]
@@ -299,7 +291,6 @@ class Attribution:
     published: tuple[PublishedCell, ...]
     published_speedup: float
     noise: Noise
-    firmness: Firmness
     warnings: tuple[str, ...]
     orders: Orders
     dependences: tuple[Dependence, ...]

@@ -161,7 +161,7 @@ def draw_compilers(attributions: Sequence[Attribution], look: Look) -> Chart | N
         how=look.say("At left each cell's time, and at right each toggle's factor, under each compiler"),
         setting=[
             look.setting(first, compiler=False),
-            look.say("No estimate here uses the published times") if first.anchored else "",
+            look.say("No estimate here is anchored to the published times") if first.anchored else "",
             remark,
         ],
         keys=[*keys, *look.range_keys(first), *look.published_keys(shown)],

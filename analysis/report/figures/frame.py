@@ -230,6 +230,7 @@ def chosen_cells(look: Look, found: Attribution, most: int) -> tuple[list[Cell],
         return list(found.cells), ""
     fastest = sorted((cell for cell in found.cells if cell.status == "ok"), key=lambda cell: cell.us)
     ends = [found.cells[0], found.cell(found.start), found.cell(found.end)]
-    names = list(dict.fromkeys(c.name for c in (*ends, *fastest[:1], *found.lacking[:3], *fastest)))[:most]
+    failed = [cell for cell in found.lacking if cell.status != "missing"]
+    names = list(dict.fromkeys(c.name for c in (*ends, *fastest[:1], *failed[:3], *fastest)))[:most]
     remark = look.say("The ends and the fastest of {count} cells are shown", count=f"{len(found.cells):,}")
     return [cell for cell in found.cells if cell.name in names], remark

@@ -15,12 +15,11 @@ from matplotlib.colors import is_color_like
 from matplotlib.lines import Line2D
 
 from analysis.errors import AnalysisError
-from analysis.report.captions import setting
+from analysis.report.captions import interval_name, setting
 from analysis.report.figures.lettering import fonts_for, require_font, shorten, width_em
 from analysis.report.figures.style import Style
 from analysis.report.setting import describe_compiler
 from analysis.results import BASELINE
-from analysis.stats.contrasts import CONFIDENCE, SENSITIVITY_PERCENTILES
 from analysis.stats.records import Attribution, Cell, caveat
 
 MUTED, FAINT = "#6b6b6b", "#d4d4d4"
@@ -150,15 +149,10 @@ class Look:
         )
 
     def range_keys(self, found: Attribution) -> list[Line2D]:
-        low, high = SENSITIVITY_PERCENTILES
-        names = {
-            "confidence": self.say("{level} confidence interval", level=f"{CONFIDENCE:.0%}"),
-            "sensitivity": self.say("{level} range", level=f"{high - low}%"),
-        }
-        if found.interval not in names:
+        if found.interval == "none":
             return []
         how = {"color": self.ink, "solid_capstyle": "butt", **self.range(found)}
-        return [Line2D([], [], label=names[found.interval], **how)]
+        return [Line2D([], [], label=interval_name(found, self.say), **how)]
 
     def published_keys(self, published: Sequence[object]) -> list[Line2D]:
         return [self.key(self.say("published"), "*")] if published else []

@@ -143,8 +143,8 @@ def _bars(look: Look, found: Attribution) -> list[_Row]:
         note = look.style.words.get(claim, "" if look.style.translations else claim)
         return _Row(label, _ranged(look, text, value), found, value, look.colour(name), note, verdict)
 
+    rows = []
     if found.steps:
-        rows = []
         for step in found.steps:
             row = bar(f"+ {step.name}", step.name, credit_label(look, found, step, " "), step, step.verdict)
             to_us = found.cell(step.cell).us
@@ -153,7 +153,7 @@ def _bars(look: Look, found: Attribution) -> list[_Row]:
     if not ranked(found):
         costs = [(name, f.left_out) for name, f in found.factors.items() if isfinite(f.left_out.speedup)]
         return [bar(look.say("removing {name} costs", name=n), n, speedup(cost), cost) for n, cost in costs]
-    rows, joined = [], set()
+    joined: set[str] = set()
     for each in paying_together(found):
         if isfinite(each.factor.speedup):
             text = f"{speedup(each.factor)} {look.say('only together')}"
@@ -188,7 +188,7 @@ def _comparisons(look: Look, grid: Attribution, others: Sequence[Attribution]) -
     rows = []
     if grid.anchored:
         row = _between(look, look.say("unanchored estimate"), grid, grid.end, grid.total)
-        rows.append(replace(row, note=look.say("made without the published times")))
+        rows.append(replace(row, note=look.say("not fitted to the published times")))
     elif isfinite(grid.published_speedup):
         us = {time.cell: time.us for time in grid.published}
         start, end, value = us[grid.start], us[grid.end], Ratio(grid.published_speedup)

@@ -69,11 +69,17 @@ def test_a_fact_that_changes_with_a_dependence_is_named():
         ({"": 100, "a": 80, "b": 40, "ab": 60}, "a pays alone, but not with b: it is 1.25× faster alone"),
         ({"": 100, "a": 50, "b": 80, "ab": 40}, "a buys most of the 2.50× speedup."),
         ({"": 100, "a": 50, "b": 125, "ab": 62.5}, "a buys all of the 1.60× speedup."),
+        ({"": 100, "a": 66, "b": 70, "ab": 46}, "a+b is 2.17× faster"),
         ({"": 100, "a": 110, "b": 125, "ab": 134}, "a+b is 1.34× slower: 134 µs against 100 µs."),
     ],
 )
 def test_the_opening_sentence(times_us, opening):
     assert said(timed(times_us))[0].startswith(opening)
+
+
+def test_a_narrow_lead_is_not_most_of_the_speedup():
+    results = measured("abc", independent({"a": 1.5, "b": 1.46, "c": 1}), noise=0.001)
+    assert said(results)[0].startswith("a and b buy all of the 2.19× speedup")
 
 
 def test_noise_is_no_dependence():
@@ -116,7 +122,7 @@ def test_the_orders_are_counted_and_the_rest_explained():
             {"": 100, "a": 51, "b": 50, "ab": 50},
             "Half of this diff is not needed for speed: a bought nothing",
         ),
-        ({"": 100, "a": 120, "b": 100, "ab": 120}, "None of this diff is needed"),
+        ({"": 100, "a": 120, "b": 100, "ab": 120}, "a slows it down. None of this diff is needed"),
         ({"": 100, "a": 50}, "The new version, which is one change, is 2.00× faster"),
     ],
 )
@@ -146,7 +152,10 @@ def test_speed_stands_beside_a_copys_unless_the_cell_cannot_be_moving_its_tensor
         found = attributed(timed({"": 100, "a": 50}, facts=facts(rows)))
         return small_print(found)[0], cells_table(found).header
 
-    assert beside(40)[0] == "a moves 2,000 GB/s and a copy 2,500, counting each input and result once."
+    assert (
+        beside(40)[0]
+        == "The fastest cell moves 2,000 GB/s and a copy 2,500, counting each input and result once."
+    )
     assert "may touch only part" in beside(400)[0]
     assert ("GB/s" in beside(40)[1], "GB/s" in beside(400)[1]) == (True, False)
 
