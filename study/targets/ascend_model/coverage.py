@@ -6,6 +6,7 @@ Both forms run a sample of the programs. Neither writes memory, so both see the 
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import random
 import zlib
@@ -75,9 +76,11 @@ class _Moved:
 class _Audit(Heap):
     """Notes lines that reach bytes which the compiled code does not. On `spoiled`, they load leftovers."""
 
-    def __init__(self, tensors: Mapping[str, torch.Tensor], moved: _Moved, spoiled: int | None) -> None:
+    def __init__(
+        self, tensors: Mapping[str, torch.Tensor], moved: _Moved, programs: Array, spoiled: int | None
+    ) -> None:
         super().__init__(tensors)
-        self._programs, self._spoiled = np.array(moved.programs) + 1, spoiled
+        self._programs, self._spoiled = programs + 1, spoiled
         self._ranges = [moved.ranges(stores) for stores in (False, True)]
         self.lost: dict[
             tuple[bool, int], tuple[int, str]
@@ -150,19 +153,37 @@ def check(
     ):
         return
 
+    # Compiler 1.1.0 numbers programs with the last axis moving fastest, and later ones with the first.
+    places = np.unravel_index(moved.programs, plan.launch_grid, order="F")
+    numberings = np.array(moved.programs), np.asarray(np.ravel_multi_index(places, plan.launch_grid))
+    first, other = (functools.partial(_fault, plan, tensors, triton_ir, moved, each) for each in numberings)
+    if (fault := first()) and other():
+        raise Miscompiled(fault)
+
+
+def _fault(
+    plan: Plan,
+    tensors: Mapping[str, torch.Tensor],
+    triton_ir: tuple[str, Sequence[str]],
+    moved: _Moved,
+    programs: Array,
+) -> str:
+    """`programs` are the source's numbers for those that the compiled code ran."""
+
     def audit(spoiled: int | None = None) -> _Audit:
-        heap = _Audit(tensors, moved, spoiled)
+        heap = _Audit(tensors, moved, programs, spoiled)
         launch = Launch(module_of(triton_ir[0]), triton_ir[1], plan, tensors, _WORK_BUDGET, heap)
         with contextlib.suppress(OverBudget, WrongResult):  # what it has found until then stands
-            for batch in launch.batches(np.array(moved.programs)):
+            for batch in launch.batches(programs):
                 launch.machine.run(batch, _WORK_BUDGET)
         return heap
 
     plain = audit()
     for (is_store, line), (program, buffer) in sorted(plain.lost.items(), reverse=True):
         if is_store or audit(spoiled=line).checksum != plain.checksum:
-            raise Miscompiled(
+            return (
                 f"the compiler is at fault on line {line}: in program {program}, its code leaves out "
                 f"bytes of {buffer} that the source {'stores' if is_store else 'loads and needs'}. A card "
                 "would give a wrong result. Write that access in another way, such as with plain pointers"
             )
+    return ""
