@@ -19,6 +19,9 @@ from hypothesis import settings
 from study.process import watched
 from tests.preloaded import Forked
 
+TESTS = Path(__file__).parent
+SLOW = tuple(line for line in (TESTS / "slow.txt").read_text().splitlines() if line[:1].isalpha())
+
 # Triton reads this when it is first imported.
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
@@ -32,11 +35,17 @@ def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="Leave out slow tests, and hide the compiler.")
 
 
+def pytest_ignore_collect(collection_path, config):
+    """Even importing a slow file would cost the quick tests time."""
+    if config.option.quick and collection_path.is_relative_to(TESTS):
+        return collection_path.relative_to(TESTS).as_posix().startswith(SLOW) or None
+    return None
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    _, *starts = Path(__file__).with_name("slow.txt").read_text(encoding="utf-8").splitlines()
     for item in items:
-        if item.nodeid.removeprefix("tests/").startswith(tuple(filter(None, starts))):
+        if item.nodeid.removeprefix("tests/").startswith(SLOW):
             item.add_marker("slow")
 
 
