@@ -31,13 +31,11 @@ def once_each(
 
 def _named(cells: Sequence[Cell]) -> str:
     """By name if they are few, or else counted by status."""
-    statuses = ["not timed" if cell.status == "missing" else cell.status for cell in cells]
     if len(cells) <= _MOST_CELLS_NAMED:
-        return listed([f"{cell.name} ({status})" for cell, status in zip(cells, statuses, strict=True)])
-    counts = ", ".join(f"{count:,} {status}" for status, count in Counter(statuses).items())
-    if len(set(statuses)) == 1:
-        counts = statuses[0]
-    return f"{len(cells):,} cells ({counts})"
+        return listed([f"{cell.name} ({cell.status})" for cell in cells])
+    statuses = Counter("not timed" if cell.status == "missing" else cell.status for cell in cells)
+    counts = (f"{count:,} {status}" if len(statuses) > 1 else status for status, count in statuses.items())
+    return f"{len(cells):,} cells ({', '.join(counts)})"
 
 
 def lacking_cells(found: Attribution) -> str:
@@ -57,13 +55,13 @@ def orders_used(found: Attribution) -> str:
         return f"Factors average all {every:,} orders of adding." if every > 1 else ""
     why = []
     if lacking := set(orders.lacking):
-        why.append(f"need a time for {_named([cell for cell in found.cells if cell.name in lacking])}")
-    if orders.requiring:
-        why.append(f"break a requirement of {listed(orders.requiring, 3)}")
+        why.append(f"there is no time for {_named([cell for cell in found.cells if cell.name in lacking])}")
+    if names := orders.requiring:
+        why.append(f"{listed(names, 3)} {'require' if names[1:] else 'requires'} other toggles")
+    used = f"{orders.count:,} of the {orders.of:,} orders of adding the toggles"
     if not orders.count:
-        return f"There are no factors, as 0 of {orders.of:,} orders can be used: they {' or '.join(why)}."
-    others = f"; the others {' or '.join(why)}" if why else ""
-    return f"Factors average {orders.count:,} of the {orders.of:,} orders of adding the toggles{others}."
+        return f"There are no factors: {used} can be used, as {' and '.join(why)}."
+    return f"Factors average {used}{', as ' if why else ''}{' and '.join(why)}."
 
 
 def small_print(found: Attribution) -> list[str]:

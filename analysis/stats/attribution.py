@@ -112,10 +112,13 @@ def _timed_orders(grid: TimedGrid, every_order: Orders, noise: Noise) -> Orders:
 
 
 def _complete(grid: TimedGrid) -> bool:
-    """A table, or the study of a diff, holds the cells that its author chose. Any other run owes them all."""
+    """Every cell is owed a row, but in a ladder, a diff's study or a table of everything but one."""
     absent = grid.untimed.intersection(grid.rungs or grid.masks).difference(grid.failed)
-    owed = grid.kind != "imported" and not grid.diffs
-    return grid.best is not None and not grid.results.has_faults and not (owed and absent)
+    cube = grid.cube
+    all_but_one = {cube.end, *(cube.end - offset for offset in cube.offsets)}
+    leaves_one_out = len(cube.offsets) > 2 and {*grid.masks} - absent - {cube.start} == all_but_one
+    excused = not absent or bool(grid.diffs) or leaves_one_out
+    return excused and grid.best is not None and not grid.results.has_faults
 
 
 def labelled(attributions: Sequence[Attribution]) -> list[Attribution]:

@@ -98,7 +98,7 @@ def test_a_table_of_everything_but_one_gives_what_removing_each_costs():
     total, costs, why = said(results)
     assert "10.0× faster" in total
     assert costs == "Removing c costs 4.00×, a 2.00× and b 1.25×."
-    assert "0 of 6 orders" in why
+    assert "0 of the 6 orders" in why
 
 
 def test_the_orders_are_counted_and_the_rest_explained():
@@ -106,7 +106,7 @@ def test_the_orders_are_counted_and_the_rest_explained():
         exact("abc", independent({"a": 2, "b": 3, "c": 5})), "a == 1 and b + c == 0", "unsupported"
     )
     assert (
-        "4 of the 6 orders of adding the toggles; the others need a time for a (unsupported)."
+        "4 of the 6 orders of adding the toggles, as there is no time for a (unsupported)."
         in said(results)[-1]
     )
 

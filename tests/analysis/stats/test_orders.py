@@ -115,9 +115,11 @@ def test_only_a_cell_left_out_on_purpose_is_no_fault(status, complete):
     assert (attributed(results).complete, results.has_faults) == (complete, not complete)
 
 
-def test_a_table_may_lack_a_row_and_a_run_may_not():
-    assert attributed(only(exact("ab", tangled("ab")), ["", "a", "ab"])).complete
-    assert not attributed(only(measured("ab", tangled("ab")), ["", "a", "ab"])).complete
+def test_only_a_diff_or_a_table_of_everything_but_one_may_lack_rows():
+    changes = [ToggleInfo(name, diff=f"+{name}") for name in "ab"]
+    assert attributed(only(exact(changes, tangled("ab")), ["", "a", "ab"])).complete
+    assert attributed(only(exact("abc", tangled("abc")), ["", "ab", "ac", "bc", "abc"])).complete
+    assert not attributed(only(exact("ab", tangled("ab")), ["", "a", "ab"])).complete
 
 
 def test_no_order_is_firm_that_rests_on_an_unsure_cell():

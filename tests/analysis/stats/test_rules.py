@@ -95,7 +95,7 @@ def test_a_cell_without_a_time_is_named_and_never_filled_in(status):
     assert not found.effects
     assert (found.speedup, found.factors["a"].alone.speedup) == pytest.approx((30, 2))
     assert isnan(found.factors["b"].left_out.speedup)
-    assert f"a time for a+c ({status.replace('missing', 'not timed')})" in " ".join(finding(found.leading))
+    assert f"no time for a+c ({status})" in " ".join(finding(found.leading))
 
 
 @pytest.mark.parametrize("role", ["cell", "control"])
