@@ -52,8 +52,8 @@ class Standard:
             # A buffer that the work clears, beside other results, is no cause for doubt.
             elif key in constant and (isinstance(key, int) or len(constant) == len(wanted)):
                 cautions.append(
-                    f"Every right value of {name} is {want.view(-1)[0].item():g}. A constant result proves "
-                    "little, as a cell that computes nothing can pass the gate. Use random inputs."
+                    f"Every right value of {name} is {want.view(-1)[0].item() or 0:g}. A constant result "
+                    "proves little, as a cell that computes nothing can pass the gate. Use random inputs."
                 )
         if not cautions and self._ignores_inputs():
             cautions.append(
