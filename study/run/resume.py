@@ -102,7 +102,9 @@ def restore(
             return False
         data = files.read_bytes(recorder.folder, name)
         if recorder.manifest.files.get(name) not in (None, files.digest(data)):
-            fix = "Restore it from a copy of the run" + ", or delete it to time that block again" * is_block
+            fix = "Restore it from a copy of the run"
+            if is_block:
+                fix += ", or delete it to time that block again"
             raise files.DamagedRun(recorder.folder / name, "has changed since the run wrote it", f"{fix}.")
         recorder.adopt(name, data)
         return True

@@ -128,9 +128,11 @@ class Calling:
 
     @functools.cached_property
     def _leaves(self) -> list[torch.Tensor]:
-        """In the order of their making, which cells share."""
+        """In the order of their making, which cells share. A gradient that is referred to is an input."""
+        inputs = {id(tensor) for _, tensor in self.named}
         places = {key: place for place, key in enumerate(self.watch.allocations)}
-        leaves = filter(is_plain, leaves_of([tensor for _, tensor in self.named]))
+        leaves = leaves_of([tensor for _, tensor in self.named])
+        leaves = [leaf for leaf in leaves if is_plain(leaf) and id(leaf.grad) not in inputs]
         return sorted(leaves, key=lambda leaf: places.get(storage_key(leaf), -1))
 
     def operate(self) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
@@ -169,9 +171,18 @@ def settings_kept() -> Iterator[None]:
             "allow_bf16_reduced_precision_reduction",
         )
     ]
-    with contextlib.ExitStack() as stack, mock.patch.dict(os.environ), torch.enable_grad():
+    with contextlib.ExitStack() as stack, mock.patch.dict(os.environ):
         for home, name in flags:
             stack.callback(setattr, home, name, getattr(home, name))
         stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        stack.callback(torch.set_grad_enabled, torch.is_grad_enabled())
+        stack.callback(
+            torch._C._set_deterministic_algorithms,  # the public one imports the compiler
+            torch.are_deterministic_algorithms_enabled(),
+            warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
+        )
+        for attention in ("flash", "mem_efficient", "math", "cudnn"):
+            enabled = getattr(torch.backends.cuda, f"{attention}_sdp_enabled")()
+            stack.callback(getattr(torch.backends.cuda, f"enable_{attention}_sdp"), enabled)
         yield

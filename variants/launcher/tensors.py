@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -86,14 +87,25 @@ def _parts(value: Any, name: str, functions: bool) -> Mapping[str, Any]:
         return {}
     if isinstance(value, torch.nn.Module):
         return {f"{name}.{key}": item for key, item in value.state_dict(keep_vars=True).items()}
+    if isinstance(value, torch.optim.Optimizer):
+        parameters = (each for group in value.param_groups for each in group["params"])
+        return {f"{name}'s gradient {place}": each.grad for place, each in enumerate(parameters, start=1)}
     if isinstance(value, functools.partial):
         arguments = {f"argument {place}": item for place, item in enumerate(value.args, start=1)}
         return {**arguments, **value.keywords, name: value.func}
     if inspect.ismethod(value):
         return {name or "self": value.__self__}
-    if inspect.isfunction(value) and is_users(value.__code__.co_filename):
+    if _is_users_function(value):
         return _variables(value)
+    if inspect.isfunction(value):  # such as torch.compile's or no_grad's, around the user's
+        return {name: getattr(value, "__wrapped__", None)}
+    if isinstance(value, SimpleNamespace) or _is_users_function(type(value).__init__):
+        return {f"{name}.{key}": item for key, item in getattr(value, "__dict__", {}).items()}
     return {}
+
+
+def _is_users_function(value: Any) -> bool:
+    return inspect.isfunction(value) and is_users(value.__code__.co_filename)
 
 
 def _variables(function: Any) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Launchers and their operations through the gate and a timing, on the model and on a GPU if there is one."""
 
+import runpy
 import statistics
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from study.targets.protocol import CannotReplay, CellFailure
 from tests.study.run.driving import ablate, read_results
 from variants.cells import cell_name
 from variants.errors import AblationError
+from variants.launcher.calling import Calling, settings_kept
 
 pytestmark = pytest.mark.slow
 OPERATIONS = Path(__file__).with_name("operations.py")
@@ -181,6 +183,47 @@ def bench(device, a=False, b=False):
     return lambda: x * 2
 """
     assert set(study("ascend-model", text).statuses.values()) == {"ok"}
+
+
+def test_a_cell_keeps_its_files_grad_mode_and_its_choice_of_algorithms_ends_with_it():
+    with torch.no_grad(), settings_kept():
+        assert not torch.is_grad_enabled()
+        torch._C._set_deterministic_algorithms(True)
+        torch.backends.cuda.enable_flash_sdp(False)
+    assert torch.backends.cuda.flash_sdp_enabled() and not torch.are_deterministic_algorithms_enabled()
+
+
+@pytest.fixture
+def called(tmp_path):
+    """A call of a launcher that has a parameter `w` and returns the `operation` in the text."""
+
+    def called(text):
+        (tmp_path / "bench.py").write_text("import torch\nw = torch.nn.Parameter(torch.zeros(2))\n" + text)
+        calling = Calling(torch.device("cpu"), None)
+        calling.result = runpy.run_path(str(tmp_path / "bench.py"))["operation"]
+        return calling
+
+    return called
+
+
+def test_an_optimizer_finds_the_gradients_that_the_launcher_made(called):
+    text = "w.grad, sgd = torch.ones(2), torch.optim.SGD([w], lr=1)\n"
+    [result], _ = called(text + "operation = lambda w=w, sgd=sgd: (sgd.step(), w)").operate()
+    assert result.tolist() == [-1, -1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "operation = torch.enable_grad()(lambda w=w: w.sum().backward())",
+        "class Step:\n def __init__(s): s.w = w\n def run(s): s.w.sum().backward()\noperation = Step().run",
+    ],
+)
+def test_gradients_are_found_behind_a_decorator_and_in_an_object(called, text):
+    calling = called(text)
+    calling.operate()
+    _, [leaf] = calling.operate()
+    assert leaf.grad.tolist() == [1, 1]
 
 
 def test_random_values_do_not_depend_on_their_type_and_other_draws_are_named(study):
