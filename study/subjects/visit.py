@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
 import os
 import re
 import traceback
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,8 @@ from typing import Any
 import torch
 
 from analysis.results import KernelTime
+from study.subjects.inputs import Inputs, named_results, observation_of
+from study.subjects.one_launch import check_one_launch, check_written
 from study.subjects.seen import Seen
 from study.targets.memory import as_bytes, fingerprint, same_view
 from study.targets.observation import Disturbance, Observation, fill_leftovers
@@ -31,7 +32,6 @@ from variants.launcher.tensors import is_plain, tensors_in
 from variants.launcher.watching import TooLarge, Watch
 from variants.plan import Plan
 
-_AS_OPERATION = "To time all of it, return a function that does it, as in `return lambda: op(x)`"
 # In a kernel's source, or as the name of a torch step.
 _MATRIX_PRODUCT = re.compile(r"\bdot(_scaled)?\(|^\w*(mm|attention|convolution)\w*$")
 _MOST_COPIES = 64  # each takes a call of the launcher
@@ -48,44 +48,6 @@ class Survey:
     fed_bytes: int
     shared: Mapping[str, torch.Tensor]
     idle: bool  # its one launch left all that the launcher returns as it was
-
-
-class _Inputs:
-    """The memory that some work is given, and what it held before."""
-
-    def __init__(self, given: Given, calling: Calling, disturb: Callable[..., None] | None) -> None:
-        self.given, self._calling, self._disturb = given, calling, disturb
-        self.touched: dict[str, None] = {}
-        self._before: dict[str, int] = {}
-        self._to_put_back: dict[str, torch.Tensor] = {}
-        self._note(list(given.tensors))
-
-    def _note(self, names: Sequence[str]) -> None:
-        tensors, given = self.given.tensors, self.given
-        self._to_put_back |= {name: as_bytes(tensors[name]).clone() for name in names if name in given.shared}
-        if self._disturb:
-            self._disturb([tensors[name] for name in names if name not in given.blank])
-        self._before |= {name: fingerprint(tensors[name]) for name in names}
-
-    def touch(self, tensor: torch.Tensor) -> None:
-        name = self.given.add("a tensor from outside the launcher", tensor, self._calling.watch)
-        if name not in self._before:
-            self._note([name])
-        self.touched[name] = None
-
-    def digest(self) -> str:
-        return hashlib.sha256(repr(list(self._before.values())).encode()).hexdigest()[:16]
-
-    def changed(self) -> list[str]:
-        return [name for name, each in self.given.tensors.items() if fingerprint(each) != self._before[name]]
-
-    def detached(self, tensor: torch.Tensor) -> torch.Tensor:
-        """With values that outlast `put_back`."""
-        return tensor.detach().clone() if self.given.name_of(tensor) in self._to_put_back else tensor.detach()
-
-    def put_back(self) -> None:
-        for name, values in self._to_put_back.items():
-            as_bytes(self.given.tensors[name]).copy_(values)
 
 
 @dataclass
@@ -110,12 +72,12 @@ class Visit:
         fill = functools.partial(fill_leftovers, which=disturbance.leftovers)
         calling = Calling(self.executor.device, fill, self.executor.max_bytes)
         launches: list[Launch] = []
-        around_first: list[_Inputs] = []
+        around_first: list[Inputs] = []
         setting_up = bool(known and known.seen.operation)
 
         def in_launcher(launch: Launch) -> Any:
             if not (launches or setting_up):
-                around_first.append(_Inputs(calling.given_to(launch), calling, disturbance.inputs))
+                around_first.append(Inputs(calling.given_to(launch), calling, disturbance.inputs))
             launches.append(launch)
             calling.mark_written(launch)
             return self._launch(launch, recording)
@@ -124,19 +86,19 @@ class Visit:
         if operation := callable(calling.result):
             for each in (launches, around_first, recording.launches):
                 each.clear()  # those only made its inputs
-            inputs = _Inputs(calling.given_to_operation(), calling, disturbance.inputs)
+            inputs = Inputs(calling.given_to_operation(), calling, disturbance.inputs)
             returned, configs = self._operate(calling, inputs, fill, recording)
         else:
             results = tensors_in(calling.result)
-            self._check_one_launch(launches, results, recording)
+            check_one_launch(self.function, self.call, launches, results, recording)
             [inputs], configs = around_first, _configs(launches[0])
             inputs.touched = dict.fromkeys(inputs.given.tensors)
-            returned = _named(results, inputs.given)
+            returned = named_results(results, inputs.given)
         self.executor.finish()
         given, changed = inputs.given, inputs.changed()
         if not operation:
-            self._check_written(launches[0], returned, given)
-        observation = _observation(returned, inputs, changed, operation)
+            check_written(self.function, self.call, launches[0], returned, given)
+        observation = observation_of(returned, inputs, changed, operation)
         used = [*self._steps, *(each.plan.source for each in recording.launches)]
         observation = replace(observation, multiplies_matrices=any(map(_MATRIX_PRODUCT.search, used)))
         if disturbance == Disturbance():
@@ -198,12 +160,12 @@ class Visit:
         """What a reference gives. Like a launcher, it may return a function."""
         calling = self._called(self._launch)
         if callable(calling.result):
-            inputs = _Inputs(calling.given_to_operation(), calling, None)
+            inputs = Inputs(calling.given_to_operation(), calling, None)
             returned, _ = self._operate(calling, inputs, None, Recording(races=False))
-            observation = _observation(returned, inputs, inputs.changed(), True)
+            observation = observation_of(returned, inputs, inputs.changed(), True)
             inputs.put_back()
         else:
-            observation = Observation(_named(tensors_in(calling.result), Given()), {})
+            observation = Observation(named_results(tensors_in(calling.result), Given()), {})
         if not (observation.returned or observation.changed):
             raise DefinitionError(
                 f"{origin_of(self.function)}: the reference returns no tensor. Return what the launcher does."
@@ -254,7 +216,7 @@ class Visit:
             raise
 
     def _operate(
-        self, calling: Calling, inputs: _Inputs, fill: Callable[..., None] | None, recording: Recording
+        self, calling: Calling, inputs: Inputs, fill: Callable[..., None] | None, recording: Recording
     ) -> tuple[dict[str, torch.Tensor], tuple[str, ...]]:
         """The operation's results, and the configs of its first kernel that is not left to its autotuner."""
         configs: list[tuple[str, ...]] = []
@@ -282,7 +244,7 @@ class Visit:
         for _, tensor in calling.named:  # other compilers' kernels use these unseen
             if tensor.grad_fn is None:
                 touch(tensor)
-        returned = _named(results, inputs.given)
+        returned = named_results(results, inputs.given)
         for leaf in leaves:
             assert leaf.grad is not None
             returned[f"the gradient of {inputs.given.name_of(leaf) or len(returned) + 1}"] = leaf.grad
@@ -328,38 +290,6 @@ class Visit:
             one_launch=not survey.seen.operation,
         )
 
-    def _check_one_launch(
-        self, launches: Sequence[Launch], results: Sequence[torch.Tensor], recording: Recording
-    ) -> None:
-        who = f"{origin_of(self.function)}: {self.function.__name__}"
-        if not (launches and recording.launches):
-            raise DefinitionError(
-                f"{who} returns without launching a Triton kernel (in {self.call}). {_AS_OPERATION}."
-            )
-        if len(launches) > 1:
-            first, second = launches[:2]
-            # Where the two ways part, since both may end in one helper.
-            pairs = zip(reversed(first.callers), reversed(second.callers), strict=False)
-            before, where = next((pair for pair in pairs if pair[0] != pair[1]), (first.where, second.where))
-            raise DefinitionError(
-                f"{where}: {second.name} is a second launch, after {first.name} at {before} "
-                f"(in {self.call}), and a launcher that returns tensors has one timed. {_AS_OPERATION}."
-            )
-        if not any(tensor.numel() for tensor in results):
-            raise DefinitionError(
-                f"{who} returns no tensor, so nothing could be checked. Return those that "
-                f"{launches[0].name} writes, also if it updates them in place."
-            )
-
-    def _check_written(self, launch: Launch, returned: Mapping[str, torch.Tensor], given: Given) -> None:
-        who = f"{origin_of(self.function)}: {self.function.__name__}"
-        for name, tensor in returned.items():
-            if given.name_of(tensor) is None and tensor.numel():
-                raise DefinitionError(
-                    f"{who} returns a tensor that {launch.name} did not write ({name}, in {self.call}): a "
-                    f"copy, a cast or a sum is more work than the launch. {_AS_OPERATION}."
-                )
-
     @contextlib.contextmanager
     def blamed(self) -> Iterator[None]:
         """A mistake in the launcher ends the run. Trouble in the work costs only its cell."""
@@ -403,36 +333,3 @@ def _configs(launch: Launch) -> tuple[str, ...]:
     offers = launch.offers() if launch.config != TUNED else []
     texts = tuple(", ".join(f"{name}={shown(value)}" for name, value in each.items()) for each in offers)
     return texts if len(set(texts)) > 1 else texts[:1]
-
-
-def _named(results: Sequence[torch.Tensor], given: Given) -> dict[str, torch.Tensor]:
-    named: dict[str, torch.Tensor] = {}
-    for number, tensor in enumerate(results, start=1):
-        name = given.name_of(tensor)
-        if name is None or name in named:
-            name = f"result {number}" if len(results) > 1 else "the result"
-        named[name] = tensor
-    return named
-
-
-def _observation(
-    returned: Mapping[str, torch.Tensor], inputs: _Inputs, changed: Sequence[str], operation: bool
-) -> Observation:
-    """Memory that a result is a view of counts as that result."""
-    given = inputs.given
-    others = {
-        name: each
-        for name, each in given.tensors.items()
-        if name not in map(given.name_of, returned.values())
-    }
-    return Observation(
-        {name: inputs.detached(each) for name, each in returned.items()},
-        {name: inputs.detached(each) for name, each in others.items() if name in changed},
-        kept=frozenset(others.keys() - set(changed) - given.blank),
-        scratch=frozenset(given.blank if operation else changed).intersection(changed, others),
-        input_types=frozenset(
-            each.dtype
-            for name, each in given.tensors.items()
-            if name in inputs.touched and name not in given.blank and each.is_floating_point()
-        ),
-    )

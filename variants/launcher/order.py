@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from variants.cells import MAX_CELLS, Grid, Levels
-from variants.origin import Origin
 from variants.plan import Scalar
 
 AUTOTUNE = "autotune"  # a parameter that every launcher has: the number of its kernel's config
@@ -42,7 +41,6 @@ class Choices:
     """What the flags make of a launcher's parameters."""
 
     name: str
-    origin: Origin
     grid: Grid
     workloads: Mapping[str, Arguments]
     tuned: tuple[Levels, ...] = ()

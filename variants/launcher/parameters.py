@@ -88,7 +88,7 @@ class Parameters:
                 )
             shown = {name: _shown(value) for name, value in fields.items()}
             workloads[label] = Arguments(shown, {**dict.fromkeys(off, False), **point})
-        return Choices(self._name, self._origin, grid, workloads, tuned)
+        return Choices(self._name, grid, workloads, tuned)
 
     def values(self, levels: Mapping[str, Scalar]) -> dict[str, Any]:
         """Of every parameter but those that we give."""
