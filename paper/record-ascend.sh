@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Repeats paper/runs/ascend* and validation.json, with no card, in about twenty minutes on two cores:
-#   paper/record-ascend.sh NEW_FOLDER [grid|cold|august|fastest|batches|rivals|peers|validation]...
+#   paper/record-ascend.sh NEW_FOLDER [grid|edits|cold|august|fastest|batches|rivals|peers|validation]...
 # `august` needs AUGUST, a folder made by emulated-compiler.sh. `peers` needs VLLM_ASCEND, that project's wheel.
 set -euo pipefail
 
@@ -22,6 +22,7 @@ record() {
 }
 
 record_grid() { record ascend --compiler tutorial --compiler released; }
+record_edits() { record ascend-edits --compiler tutorial-subtraction --compiler tutorial-flat-load; }
 record_cold() { record ascend-cold --compiler tutorial --compiler released --cache cold; }
 record_august() { record ascend-august --compiler "${AUGUST:?}" --timeout 900; }
 record_batches() { record ascend-batches "${batches[@]}"; }
@@ -40,6 +41,6 @@ record_peers() {
         --skip "tutorial's rewrite" --json >"$out/ascend-peers.json"
 }
 
-for part in ${@:-grid cold august fastest batches rivals peers validation}; do
+for part in ${@:-edits august grid cold fastest batches rivals peers validation}; do
     "record_$part"
 done
