@@ -42,6 +42,7 @@ def causal_conv1d_update(
     conv_state_indices: torch.Tensor | None = None,
     *,
     toggles: Collection[str] | None = None,
+    overlap: bool = False,
 ) -> torch.Tensor:
     """Convolve new tokens with each row's history, and move that history on in place.
 
@@ -51,17 +52,22 @@ def causal_conv1d_update(
     conv_state_indices: each row's slot, all different, which is checked only on the CPU. A row whose index
         is outside the pool gives zeros.
     toggles: the cell to run, such as {"cat", "align"}. None picks the fastest that serves the input.
+    overlap: have that cell overlap its launch with its neighbours', on a GPU that can. Whether that pays
+        depends on the kernel before it.
     """
+    if overlap and toggles is not None:
+        raise InputError(
+            "overlap=True is for the default cell. Among toggles, name pdl, handoff and prefetch."
+        )
     if isinstance(toggles, str):
         raise InputError(f"toggles is the string {toggles!r}; it should be a collection of names.")
+    call = (x, conv_state, weight, bias, activation, cache_seqlens, conv_state_indices)
     if torch.compiler.is_compiling():
         # Only here, because the dispatcher would double a plain call's host time.
         names = None if toggles is None else " ".join(sorted(toggles))
         with torch.no_grad():
-            return _operator(
-                x, conv_state, weight, bias, activation, cache_seqlens, conv_state_indices, names
-            )
-    return _update(x, conv_state, weight, bias, activation, cache_seqlens, conv_state_indices, toggles)
+            return _operator(*call, names, overlap)
+    return _update(*call, toggles, overlap)
 
 
 @torch.library.custom_op("kernel_ablation::causal_conv1d_update", mutates_args=["conv_state"])
@@ -74,9 +80,10 @@ def _operator(
     cache_seqlens: torch.Tensor | None,
     conv_state_indices: torch.Tensor | None,
     toggles: str | None,
+    overlap: bool = False,
 ) -> torch.Tensor:
     names = None if toggles is None else toggles.split()
-    return _update(x, conv_state, weight, bias, activation, cache_seqlens, conv_state_indices, names)
+    return _update(x, conv_state, weight, bias, activation, cache_seqlens, conv_state_indices, names, overlap)
 
 
 @_operator.register_fake
@@ -93,11 +100,12 @@ def _update(
     cache_seqlens: torch.Tensor | None,
     conv_state_indices: torch.Tensor | None,
     toggles: Collection[str] | None,
+    overlap: bool,
 ) -> torch.Tensor:
     tensors = (x, conv_state, weight, bias, conv_state_indices)
     try:
         toggles = None if toggles is None else frozenset(toggles)
-        key: Hashable = (*map(signature, tensors), activation, cache_seqlens is None, toggles)
+        key: Hashable = (*map(signature, tensors), activation, cache_seqlens is None, toggles, overlap)
         repeat = _repeats.get(key)
     except (AttributeError, RuntimeError, TypeError):  # not a dense tensor, say: the checks will name it
         key = repeat = None
@@ -115,11 +123,12 @@ def _update(
         return torch.zeros(x.shape, dtype=x.dtype, device=x.device)
     if cell is None and len(x) > 1 and 0 < x.stride(0) < x.stride(1):
         # Strides are compile-time values, and these would be others at every batch size.
-        return _update(x.contiguous(), conv_state, weight, bias, activation, None, conv_state_indices, None)
+        x = x.contiguous()
+        return _update(x, conv_state, weight, bias, activation, None, conv_state_indices, None, overlap)
     out = torch.empty(x.shape, dtype=x.dtype, device=x.device)
     steps = steps_of(x, conv_state, weight, bias, conv_state_indices, out)
     # Plan every step first, so that a refusal comes before any write.
-    plans = [_plans(buffers_of(step), activation, cell, x.device) for step in steps]
+    plans = [_plans(buffers_of(step), activation, cell, x.device, overlap) for step in steps]
     # Triton launches on the current device.
     with contextlib.nullcontext() if x.is_cpu else getattr(torch, x.device.type).device(x.device.index):
         launched = list(map(_launch_first_that_fits, plans, steps))
@@ -147,11 +156,14 @@ def _machine(device: torch.device) -> Machine:
 
 @functools.lru_cache(maxsize=1024)
 def _plans(
-    buffers: tuple[Buffer, ...], activation: str | None, cell: tuple[str, ...] | None, device: torch.device
+    buffers: tuple[Buffer, ...],
+    activation: str | None,
+    cell: tuple[str, ...] | None,
+    device: torch.device,
+    overlap: bool = False,
 ) -> list[Plan]:
     workload, machine = workload_of(buffers, activation), _machine(device)
-    token_major = any(buffer.name == "state" and buffer.strides[1] == 1 for buffer in buffers)
-    cells = preferred_cells(machine, workload, has_dependent_launch(device), token_major)
+    cells = preferred_cells(machine, workload, overlap and has_dependent_launch(device))
     if machine.dialect == "cuda" and not has_tuples():
         cells = [each for each in cells if "align" not in each]
     plans = plans_of_first(cells if cell is None else [cell], workload, buffers, machine)

@@ -14,27 +14,17 @@ from variants.plan import Buffer, Plan
 FASTEST_ON_ASCEND = ("cat", "align", "by_column", "strips", "trans_2d")
 FASTEST_ON_CUDA = ("cat", "align", "narrow", "late_store", "in_order", "evict")
 OVERLAP = ("pdl", "handoff", "prefetch")
-# Of batch × dim. On an H100, overlap saves about 1 µs after a kernel that hands off, and costs 0.6 µs after
-# one that does not. Past this size the saving shrinks and the cost grows.
-OVERLAP_UP_TO_CHANNELS = 8 * 8192
-# Up to here, two tokens on a token-major state would trail vLLM's kernel back to back without overlap.
-TWO_TOKENS_OVERLAP_UP_TO_CHANNELS = 64 * 8192
 
 
-def preferred_cells(
-    machine: Machine, workload: Workload, dependent_launch: bool = False, token_major: bool = False
-) -> list[Cell]:
+def preferred_cells(machine: Machine, workload: Workload, overlap: bool = False) -> list[Cell]:
     """Fastest first. The second serves strides that `align` refuses, and the last every input."""
     if machine.dialect == "ascend":
         return [FASTEST_ON_ASCEND, ("cat", "by_column", "strips"), ("grid",)]
     fastest: Cell = FASTEST_ON_CUDA
     if workload.seqlen == 1:  # with more tokens it takes registers that cost a multiprocessor some warps
         fastest += ("branchless",)
-    channels, two_tokens = workload.batch * workload.dim, token_major and workload.seqlen == 2
-    if dependent_launch and channels <= OVERLAP_UP_TO_CHANNELS:
+    if overlap:
         fastest += OVERLAP
-    elif dependent_launch and two_tokens and channels <= TWO_TOKENS_OVERLAP_UP_TO_CHANNELS:
-        fastest += ("branchless", "pdl", "handoff")
     return [fastest, ("cat", "late_store", "in_order"), ("in_order",)]
 
 

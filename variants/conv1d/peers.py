@@ -54,9 +54,8 @@ def _ours(w: Workload) -> list[Operator]:
     return [_operator(causal_conv1d_update, w)]
 
 
-def _ours_without_overlap(w: Workload) -> list[Operator]:
-    toggles = preferred_cells(Machine("cuda", cores=0), w, dependent_launch=False)[0]
-    return [_operator(functools.partial(causal_conv1d_update, toggles=toggles), w)]
+def _ours_overlapped(w: Workload) -> list[Operator]:
+    return [_operator(functools.partial(causal_conv1d_update, overlap=True), w)]
 
 
 def _our_plans(w: Workload, laid_out: Sequence[Buffer], machine: Machine) -> Sequence[Plan]:
@@ -209,12 +208,7 @@ def _moved_bytes(w: Workload) -> int:
 _DEFAULT = "what variants.causal_conv1d_update runs with no toggles named"
 _ON_CUDA = [
     Peer("ours", OURS, _DEFAULT, _ours),
-    Peer(
-        "ours, no overlap",
-        OURS,
-        "without dependent launch, which only small batches use",
-        _ours_without_overlap,
-    ),
+    Peer("ours, overlapped", OURS, "the same with overlap=True", _ours_overlapped),
     Peer(
         "vllm",
         "vllm",

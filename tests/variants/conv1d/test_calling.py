@@ -12,7 +12,7 @@ from tests.variants.conv1d.cells import DEVICE
 from variants import AblationError, causal_conv1d_update, causal_conv1d_update_reference
 from variants.conv1d import FAMILY, api
 from variants.conv1d.calls import buffers_of, steps_of
-from variants.conv1d.fastest import FASTEST_ON_ASCEND, OVERLAP, preferred_cells
+from variants.conv1d.fastest import FASTEST_ON_ASCEND, OVERLAP
 from variants.conv1d.workloads import Workload
 from variants.errors import UnsupportedInput
 from variants.family.grid import make_cell
@@ -98,7 +98,7 @@ def test_the_default_uses_only_what_this_triton_and_gpu_have(
     buffers = buffers_of(steps_of(x, state, weight, None, indices, x)[0])
 
     def plan(cell):
-        return api._plans.__wrapped__(buffers, None, cell, torch.device("cuda"))[0]
+        return api._plans.__wrapped__(buffers, None, cell, torch.device("cuda"), overlap=True)[0]
 
     default = plan(None)
     assert ("launch_pdl" in default.options, "gdc_wait" in default.source) == (overlaps, overlaps)
@@ -121,14 +121,23 @@ def test_a_call_on_an_npu_plans_the_fastest_ascend_cell(monkeypatch, batch, orde
     assert api._plans.__wrapped__(buffers, "silu", None, torch.device("cpu"))[0] == next(best)
 
 
-@pytest.mark.parametrize(
-    ("batch", "seqlen", "token_major", "overlap"),
-    [(8, 4, False, 3), (9, 1, True, 0), (64, 2, True, 2), (64, 2, False, 0), (65, 2, True, 0)],
-)
-def test_only_small_batches_overlap_their_launches(batch, seqlen, token_major, overlap):
-    workload = Workload(batch=batch, dim=8192, seqlen=seqlen)
-    cell = make_cell(FAMILY, preferred_cells(Machine("cuda", 132), workload, True, token_major)[0])
-    assert set(cell) & set(OVERLAP) == set(OVERLAP[:overlap])
+@pytest.mark.parametrize("overlap", [False, True])
+def test_launches_overlap_only_when_asked(overlap, monkeypatch):
+    monkeypatch.setattr(api, "has_dependent_launch", lambda device: True)
+    monkeypatch.setattr(api, "check_dependent_launch", lambda plan, device: None)
+    monkeypatch.setattr(api, "_machine", lambda device: Machine("cuda", 132))
+    monkeypatch.setattr(api, "_plans", api._plans.__wrapped__)
+    launched = []
+    monkeypatch.setattr(api, "launch", lambda plan, tensors: launched.append(plan))
+    causal_conv1d_update(torch.ones(2, 256), torch.ones(2, 256, 3), torch.ones(256, 4), overlap=overlap)
+    assert [f"# {name}:" in launched[0].source for name in OVERLAP] == [overlap] * len(OVERLAP)
+
+
+def test_overlap_is_refused_beside_named_toggles():
+    with pytest.raises(AblationError, match="name pdl, handoff and prefetch"):
+        causal_conv1d_update(
+            torch.ones(2, 8), torch.ones(2, 8, 3), torch.ones(8, 4), toggles=[], overlap=True
+        )
 
 
 @pytest.mark.parametrize("function", [causal_conv1d_update, causal_conv1d_update_reference])

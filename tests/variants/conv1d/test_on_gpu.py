@@ -7,7 +7,6 @@ import triton
 from tests.study.targets.cuda.kernels import needs_gpu
 from variants import causal_conv1d_update, causal_conv1d_update_reference
 from variants.conv1d import api
-from variants.conv1d.fastest import FASTEST_ON_CUDA, OVERLAP
 from variants.errors import InputError
 from variants.nvidia import has_dependent_launch
 from variants.running import load_kernel
@@ -94,15 +93,13 @@ def test_a_call_returns_while_the_device_is_busy():
 
 
 @pytest.mark.parametrize(("dim", "batch_innermost"), [(2560, False), (3072, True)])
-def test_batch_and_pool_sizes_share_one_compilation_with_overlap_and_one_without(
-    compilations, dim, batch_innermost
-):
+def test_batch_and_pool_sizes_share_one_compilation(compilations, dim, batch_innermost):
     for batch in (1, 2, 3, 16, 17, 32, 133, 256, 1024):
         call = random_call(batch, dim, slots=batch)
         if batch_innermost and batch > 1:
             call["x"] = call["x"].T.contiguous().T
         assert_right(call)
-    assert len(compilations) == 1 + has_dependent_launch(torch.device("cuda"))
+    assert len(compilations) == 1
 
 
 def test_a_repeated_call_skips_the_checks_and_any_other_does_not(monkeypatch):
@@ -154,19 +151,18 @@ def test_every_input_may_still_be_written_by_the_previous_kernel():
         call["conv_state_indices"][:2] = torch.tensor([-5, 2**31 - 1])  # stale, and outside the pool
         torch.cuda._sleep(1_000_000)  # so that both launches are queued before the first starts
         late_writer[(1,)](tuple(fresh.values()), tuple(call.values()), sizes)
-        torch.testing.assert_close(causal_conv1d_update(**call, activation="silu"), out)
+        torch.testing.assert_close(causal_conv1d_update(**call, activation="silu", overlap=True), out)
         assert torch.equal(call["conv_state"], state)
 
 
 @pytest.mark.parametrize("batch", [8, 256])
 def test_overlapping_steps_on_one_state_see_each_other(batch):
-    toggles = FASTEST_ON_CUDA + OVERLAP * has_dependent_launch(torch.device("cuda"))
     call = random_call(batch, 4096, slots=batch)
     tokens = torch.randn(64, batch, 4096, dtype=torch.bfloat16, device="cuda")
     out, state = expected({**call, "x": tokens.permute(1, 2, 0)})
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        steps = [causal_conv1d_update(**{**call, "x": x}, activation="silu", toggles=toggles) for x in tokens]
+        steps = [causal_conv1d_update(**{**call, "x": x}, activation="silu", overlap=True) for x in tokens]
     graph.replay()
     torch.testing.assert_close(torch.stack(steps, -1), out)
     assert torch.equal(call["conv_state"], state)
