@@ -3,21 +3,27 @@
 import json
 import re
 import zipfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import Any
+
+import numpy as np
 
 from analysis.folder.files import RAW
 from analysis.folder.read import read_run
 from analysis.results import Results
 from analysis.stats.attribution import attribute_runs
-from analysis.stats.records import Attribution
+from analysis.stats.contrasts import SENSITIVITY_PERCENTILES
+from analysis.stats.records import Attribution, Ratio
 from variants.conv1d import FAMILY
 from variants.errors import InputError
 
 RUNS = Path(__file__).with_name("runs")
 CARD_PREFIX = "card-"
 NOTE, LARGE = "note", "batch=1024,dim=8192"
+FASTEST = "by_column+strips+trans_2d"  # on top of cat and align
+OVERLAPPED = "pdl+handoff+prefetch"
 TIMINGS = ("in-context", "back-to-back")
 _RACES = ("h100-peers", "h100-sizes")
 # Raw profiles name the host, and the rest is the report, which can be rebuilt.
@@ -42,7 +48,8 @@ class Recorded:
     validation: Document
     ascend_peers: Document
     peers: dict[str, Document]  # by timing
-    sizes: dict[str, Document]  # by timing
+    sizes: Document  # in context
+    overlap: Document
     host_time: Document
 
     @property
@@ -51,10 +58,11 @@ class Recorded:
 
     @property
     def compilers(self) -> list[Attribution]:
-        """The tutorial's workload under each compiler, oldest first. The last is named by its date."""
-        august = self.runs["ascend-august"].grid()
-        assert "2026-08-31" in august.compiler
-        return [*self.runs["ascend"].grids, replace(august, compiler="2026-08-31")]
+        """The tutorial's workload under each compiler, oldest first."""
+        return [*self.runs["ascend"].grids, self.runs["ascend-august"].grid()]
+
+    def one_edit(self, edit: str) -> Attribution:
+        return self.runs["ascend-edits"].grid(compiler=f"tutorial-{edit}")
 
 
 def read_recorded_zip(path: Path) -> RecordedRun:
@@ -66,7 +74,6 @@ def read_recorded(folder: Path = RUNS) -> Recorded:
     def document(name: str, member: str = "") -> Document:
         return json.loads((zipfile.Path(folder / name, member) if member else folder / name).read_bytes())
 
-    peers, sizes = ({t: document(f"{race}.zip", f"{t}/peers.json") for t in TIMINGS} for race in _RACES)
     return Recorded(
         {
             path.stem: read_recorded_zip(path)
@@ -75,9 +82,10 @@ def read_recorded(folder: Path = RUNS) -> Recorded:
         },
         document("validation.json"),
         document("ascend-peers.json"),
-        peers,
-        sizes,
-        document("h100-peers.zip", "host-time.json"),
+        {timing: document("h100-peers.zip", f"{timing}/peers.json") for timing in TIMINGS},
+        document("h100-sizes.zip", "in-context/peers.json"),
+        document("h100-overlap.json"),
+        document("h100-host-time.json"),
     )
 
 
@@ -87,7 +95,28 @@ def race_times_us(race: Document, layout: str | None = None) -> dict[tuple[str, 
     for row in race["rows"]:
         if row["time_us"] and layout in (None, row["layout"]):
             times_us.setdefault((row["workload"], row["layout"]), {})[row["name"]] = row["time_us"]
+    # A race with this row was run when the default overlapped its launches, and the row is today's default.
+    for us in times_us.values():
+        if "ours, no overlap" in us:
+            us["ours"] = us.pop("ours, no overlap")
     return times_us
+
+
+def overlap_times_us(record: Document) -> dict[tuple[str, str], dict[tuple[int, ...], float]]:
+    """By timing and implementation, the median over the blocks at each size."""
+    blocks: dict[tuple[str, str], dict[tuple[int, ...], list[float]]] = {}
+    for row in record["rows"]:
+        blocks.setdefault((row["timing"], row["name"]), {}).setdefault(tuple(row["size"]), []).append(row["us"])
+    return {key: {size: median(us) for size, us in sizes.items()} for key, sizes in blocks.items()}
+
+
+def paired_speedup(run: RecordedRun, slower: str, faster: str) -> Ratio:
+    """Of one estimated cell over another, draw by draw."""
+    [results] = run.results
+    cells = results.timings[results.timings["role"] == "cell"]
+    us = cells.pivot(index="draw", columns="cell", values="time_us")
+    low, high = np.percentile(us[slower] / us[faster], SENSITIVITY_PERCENTILES)
+    return Ratio(us[slower].median() / us[faster].median(), low, high)
 
 
 def add_card(path: Path, runs: Path) -> Path:
