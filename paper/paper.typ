@@ -1,6 +1,6 @@
 // Built by `make paper`, which writes values.json and the figures from the runs in runs/.
 #let v = json("values.json")
-#let (published, anchored, blind, released, august) = (v.published, v.anchored, v.blind, v.released, v.august)
+#let (published, anchored, unanchored, released, newest) = (v.published, v.anchored, v.unanchored, v.released, v.newest)
 #let (fastest, small, large, peers, errors) = (v.fastest, v.small, v.large, v.peers, v.validation)
 #let rewrite = "cat+align+grid"
 #let title = [Which optimization bought what? \ A Triton kernel's #published.total on Ascend, and what its compiler had to do with it]
@@ -39,7 +39,6 @@
   ..options,
 )
 #let recorded(name, ..options) = [#grid-of(v.tables.at(name), ..options) #label("tab-" + name)]
-#let ranged(ratio) = [#ratio.x (#ratio.range)]
 #let fact(grid, cell, name) = grid.facts.at(cell).at(name)
 
 #place(top + center, float: true, scope: "parent")[
@@ -53,18 +52,18 @@
 
 A vendor's tutorial takes a Triton kernel on Ascend from #published.before to #published.after~µs with three
 optimizations, and does not say which bought what. We generate all eight combinations and estimate their times from a
-real compiler's output, since we have no Ascend card. Anchored to the two published times, joining two tensors on chip
-buys #anchored.factor.cat.x, aligning the data #anchored.factor.align.x, and a new launch grid
-#anchored.factor.grid.x. That split belongs to the compiler of October 2025, which we reconstruct. With a compiler
-that can be installed today, we predict that the same rewrite takes #released.ends.end~µs, and that only
-#released.total.x of the speedup is left. Another wording wins the loss back. Measured on an H100, the three ideas
-together give #small.total.x at the tutorial's size.
+real compiler's output, since we have no Ascend card. Joining two tensors on chip and aligning the data each buy several
+times what a new launch grid does: #anchored.factor.cat.x, #anchored.factor.align.x and #anchored.factor.grid.x, anchored
+to the published times. Which of the first two leads rests on one edit in our reconstruction of the tutorial's compiler;
+without it they give #v.only_flat_load.factor.cat.x and #v.only_flat_load.factor.align.x. Later compilers leave an
+estimated #released.total.x and #newest.total.x of the speedup. Written with plain transposes, the kernel should be
+fast again. Measured on an H100, only the launch grid does harm.
 #if v.cards.len() > 0 [@card gives times measured on an Ascend card.]
 
 #picture("main", scope: "parent", placement: bottom)[
-  Where the published speedup comes from, on an Atlas A3 at batch 32 × 2048 channels. Stars are published times, and
-  everything else is estimated. The steps are for the reconstructed tutorial compiler, and are anchored: they are made to
-  multiply to the published ratio. Beside each stand its share of log time and its 90% range.
+  Where the published speedup comes from, on an Atlas A3 at batch 32 × 2048 channels. Only the two end times are
+  published; everything else is estimated. The steps are for the reconstructed tutorial compiler, with both its edits, and
+  are anchored: they are made to multiply to the published ratio.
 ]
 
 = The question
@@ -136,14 +135,15 @@ This is its speedup averaged over all orders of adding the toggles. The factors 
 
 == Three compilers
 
-_Released_ is triton-ascend 3.2.0 with the back end ascendnpu-ir 1.1.0, of April 2026. We also run the back end of
-31 August 2026, under emulation.
+We name a compiler by its back end's version and date. The model is validated with #released.compiler, under the front
+end triton-ascend 3.2.0. The newest that we have is #newest.compiler, which we run under emulation. Serving engines
+have since moved to later front ends, which we have not run.
 
 No published back end is as old as the tutorial, so its compiler is a _reconstruction_. The tutorial describes two
-behaviours that later compilers lack. A subtraction in an address made a load go element by element, and a flat load
-stayed flat. We restore both by editing the intermediate code between the stages of unmodified binaries. The first edit
-also has source history behind it; the second rests on the tutorial's words alone. We chose both knowing the published
-times, so agreement with those times is no test.
+behaviours that later compilers lack, and we restore each by an _edit_ of the intermediate code between the stages of
+unmodified binaries. By the first, a subtraction in an address makes a load go element by element; the compiler's source
+history supports it. By the second, a flat load stays flat. That rests on the tutorial's words alone, and on
+#published.after~µs leaving no room for anything else. So agreement with the published times is no test.
 
 == Estimating a time
 
@@ -155,14 +155,14 @@ The trace is priced on a timeline of a core's scalar, vector, load and store uni
 measurements, models and simulations [3–7], and none from the tutorial. Short transfers matter most here: a store of a
 few bytes costs about 88 cycles [5].
 
-Each price has a range, and we price every cell under the same #blind.repeats random _draws_ from those ranges. A draw also
+Each price has a range, and we price every cell under the same #unanchored.repeats random _draws_ from those ranges. A draw also
 scales each cause of time by the error that it shows on other kernels. We report the median, and the range that holds
 90% of the draws.
 
-== Blind and anchored
+== Anchoring
 
-That estimate is _blind_: it uses no time from the tutorial. But the question is how the published ratio splits. So we
-also condition each draw on the two published times, by a Gaussian update of its log times. A cell then follows each end
+That estimate is _unanchored_: no price in it comes from the tutorial. It is not blind, since we chose the edits knowing
+the published times. The question is how the published ratio splits, so we also condition each draw on the two published times, by a Gaussian update of its log times. A cell then follows each end
 as far as it shares that end's causes of time. The factors of this _anchored_ result multiply to exactly
 #published.total. It is the answer, and never evidence for the model.
 
@@ -170,79 +170,86 @@ as far as it shares that end's causes of time. The factors of this _anchored_ re
 
 #recorded("answer")
 
-`cat` buys #ranged(anchored.factor.cat) and `align` #ranged(anchored.factor.align), which leaves
-#anchored.factor.grid.x for `grid` (@fig-main). That the first two each buy more than `grid` is firm. Their own order is
-not: `cat` leads in #anchored.ordering.at("cat>align") of the draws, short of the 95% that we ask for. If `cat` owns the
-state's store, its factor rises to #anchored.reworded.cat.x (@tab-assumptions).
+`cat` buys #anchored.factor.cat.ranged and `align` #anchored.factor.align.ranged, which leaves
+#anchored.factor.grid.x for `grid` (@fig-main). What is firm is that the first two each buy several times what `grid`
+does. That holds under every assumption that we changed (@tab-assumptions).
+
+Which of the two leads is not firm. Without the subtraction edit, `cat` gives #v.only_flat_load.factor.cat.x and `align`
+#v.only_flat_load.factor.align.x, and the unanchored original comes nearer to its published time. We keep the edit for
+the source history behind it. Given both edits, `cat` leads in #anchored.ordering.at("cat>align") of the draws. Without the
+flat load, the unanchored rewrite takes #v.only_subtraction.unanchored.ends.end~µs, which the published time rules out.
 
 The toggles need each other (@tab-answer). Alone, `cat` gives #anchored.alone.cat, but removing it from the rewrite costs
-#anchored.removing.cat. The small factor of `grid` hides a change of sign. It slows the original down, at
-#anchored.alone.grid, yet removing it from the rewrite costs #anchored.removing.grid. Starting many small programs matters only once no work is
-left that goes element by element.
+#anchored.removing.cat. The small factor of `grid` hides a change of sign. It slows the original down, yet removing it from
+the rewrite costs #anchored.removing.grid. Starting many small programs matters only once no work is left that goes
+element by element.
 
-Blind, the model gives #blind.ends.start~µs for the original and #blind.ends.end~µs for the rewrite. The first is
-#published.miss_before too slow, and the second #published.miss_after too fast. We report that miss, and have not tuned it away.
+Unanchored, the model gives #unanchored.ends.start~µs for the original and #unanchored.ends.end~µs for the rewrite. Their
+ratio is #unanchored.total.ranged, for a published #published.total. We report that miss, and have not tuned it away.
 
-#recorded("assumptions")
+#recorded("assumptions", scope: "parent")
 
 = What the compiler's date changes
 
 #picture("compilers", scope: "parent")[
-  Blind estimates under three compilers: each cell's time at left, and each toggle's factor at right. Stars are the
+  Unanchored estimates under three compilers: each cell's time at left, and each toggle's factor at right. Stars are the
   published times.
 ]
 #recorded("facts")
 
-With the released compiler the speedup is #ranged(released.total), and with August's it is #august.total.x
-(@fig-compilers). Both ends have moved. The original has sped up, to #released.ends.start and then #august.ends.start~µs, as
+With #released.compiler the speedup is #released.total.ranged, and with #newest.compiler it is #newest.total.ranged
+(@fig-compilers). Both ends have moved. The original has sped up, to #released.ends.start and then #newest.ends.start~µs, as
 the compiler learned to do without its loops over single elements. The rewrite has slowed down, because its flat transfers are now split into
 #fact(released, rewrite, "dma_bursts_under_32_bytes") pieces of 6 or 8 bytes (@tab-facts).
 
-*A prediction that a card can refute.* With the released compiler, the tutorial's rewrite takes
-#released.ends.end~µs (#released.end_range), about ten times its published time. On an A3,
-`ablate run --target npu` tests it.
+*A prediction that a card can refute.* With #released.compiler, the tutorial's rewrite takes #released.end_us. On an A3
+that has this compiler, `ablate run --target npu` tests it.
 
-The tutorial's five claims fare as follows.
+The tutorial's five claims fare as follows, then and with 1.1.0.
 
 _Negative offsets make a load go element by element._ True then, by the compiler's source history; our reconstruction
-assumes it. It is false now, as the tutorial foresaw. A program of the original issues
-#fact(blind, "baseline", "dma_instructions") transfers then, and #fact(released, "baseline", "dma_instructions") now.
+assumes it. It is false with 1.1.0, as the tutorial foresaw: a program of the original issues
+#fact(released, "baseline", "dma_instructions") transfers in place of #fact(unanchored, "baseline", "dma_instructions").
 
-_The masks of a select are computed at run time._ True then and with the released compiler, where the original makes
-#fact(released, "baseline", "one_element_calls") calls for one element each, and `cat` removes them all. August's back end
+_The masks of a select are computed at run time._ True with both. With 1.1.0 the original makes
+#fact(released, "baseline", "one_element_calls") calls for one element each, and `cat` removes them all. The newest compiler
 has no such calls left.
 
-_Padding a short last axis multiplies the work._ True then and with the released compiler. Padding is #fact(blind, "baseline", "ub_padding") of the
+_Padding a short last axis multiplies the work._ True with both. Padding is #fact(unanchored, "baseline", "ub_padding") of the
 original's UB, which keeps its tile narrow. Much of `align`'s gain, though, comes from longer transfers.
 
-_A flat load avoids the padding._ We assume that it did, since #published.after~µs leaves no room for short transfers. It
-is false now: the back end folds the reshape into the load, and #fact(released, rewrite, "ub_padding") of the rewrite's UB is
-padding again.
+_A flat load avoids the padding._ Our reconstruction assumes that it did. It is false with 1.1.0: the back end folds the
+reshape into the load, and #fact(released, rewrite, "ub_padding") of the rewrite's UB is padding again.
 
 _Programs beyond the core count cause long waits._ True then, but only once the other costs were gone. With the tile held
-narrow, fewer programs give #v.queueing.then on top of the other two toggles, and #anchored.parts.fewer_programs.x averaged over
-all orders. It is false now, at #v.queueing.now: 32 programs leave a third of the cores idle. At batch 1, `grid` leaves all the
-work to one core, and its factor is #v.one_row.factor.grid.x (@fig-scaling).
+narrow, fewer programs give #v.queueing.then on top of the other two toggles. It is false with 1.1.0, at
+#v.queueing.now: 32 programs leave a third of the cores idle. At batch 1, `grid` leaves all the work to one core, and its
+factor is #v.one_row.factor.grid.x (@fig-scaling).
 
 #picture("scaling")[
-  Estimated times and factors by batch, with 2048 channels and the released compiler. A dotted line marks where the best
+  Estimated times and factors by batch, with 2048 channels and #released.compiler. A dotted line marks where the best
   cell changes.
 ]
 
 = How far to trust the model
 
 #picture("validation")[
-  Estimates of #errors.all.rows launches that others timed on cards [6–9]. The band is within 2× of the published time.
+  Estimated speedups against those that others measured on cards [6–9], with 90% ranges. Each is between two forms of one
+  problem. On the line the two agree.
 ]
 
-We wrote #errors.kernels kernels from the descriptions of others who had timed them (@fig-validation). Over all
-#errors.all.rows launches, the median error is #errors.all.median, and #errors.all.within are within 2×. Of the pairs of
-configurations that differ by a tenth or more, #errors.all.ranked are in the right order.
+Our job is ratios, so we judge the model by speedups (@fig-validation). We wrote #errors.kernels kernels from the
+descriptions of others who had timed them, in #errors.all.count launches. Some of those supplied a price, and flatter the
+model, so the figures here leave them out.
 
-Most of those launches supplied a price, so they flatter the model. On the #errors.unfitted.rows that did not, the median
-error is #errors.unfitted.median and #errors.unfitted.within are within 2×. The worst is off by #errors.all.worst: our compilers emit
-scalar loops there, for which the published time leaves no room. With a kernel left out of the fit of the ranges,
-#errors.all.inside of the published times lie inside their range. All rows were known while the model was written, so this is no blind test.
+That leaves #errors.speedups.count speedups of a tenth or more. The median error is #errors.speedups.median_error and the
+worst #errors.speedups.worst_error. The model understates #errors.speedups.understated of them, and
+#errors.speedups.right_way point the right way. With its kernel left out of the fit of the ranges, the published speedup
+lies inside its range #errors.speedups.inside of the time. For single times, the median error is #errors.times.median_error and
+the worst #errors.times.worst_error.
+
+All these timings were in view while the model was written, so this is no blind test. None of the speedups is near
+#published.total, and none was measured with exactly our compilers.
 
 #if v.cards.len() > 0 [
   == Measured on a card <card>
@@ -261,31 +268,56 @@ such models ship.
 
 == On Ascend, predicted
 
+#figure(
+  placement: auto,
+  kind: raw,
+  caption: [The three toggles of our Ascend kernel, against the rewrite, abridged.],
+  {
+    show raw: set text(size: 7pt)
+    set align(left)
+    ```diff
+    # by_column: keep each token as a vector of its own
+    - joined = insert_slice(joined, x, ...)
+    + out = s0 * w0 + s1 * w1 + s2 * w2 + x * w3
+
+    # trans_2d: never reshape one matrix into another
+      s = s.reshape(TILE // 16, 48).trans()
+    - s = s.reshape(16, 3 * TILE // 16).trans()
+    + s0 = extract_slice(s, [0, 0], [16, TILE // 16],
+    +                    strides=[3, 1]).trans().reshape(TILE)
+
+    # strips: fewer programs, which load the weights once
+    + w0, w1, w2, w3 = ...  # above the loop over rows
+    ```
+  },
+) <fast-listing>
+#recorded("fastest")
 #recorded("ascend_peers")
 
-Three more toggles win back what the released compiler loses. They take columns with plain transposes, which leave each
-transfer flat, and they launch only as many programs as pay their way. In the tutorial's own layout that gives an estimated
-#fastest.us~µs, #fastest.over_rewrite the rewrite's speed.
+Three more toggles (@fast-listing) win back what #released.compiler loses. Nearly all the gain is `trans_2d`
+(@tab-fastest). It picks each column by a strided slice, which the compiler cannot fold into the load, so every transfer
+stays flat. In the tutorial's own layout the kernel takes an estimated #fastest.us.
 
 vllm-ascend 0.23 [8] ships a Triton kernel for another layout, with channels side by side. Over Qwen3-Next's
-#fastest.shapes shapes, we predict #fastest.lead its speed (@tab-ascend_peers). The lead is 2× or more at #fastest.twice of them,
-and smallest where a launch's own cost is most of the time. Our kernel was tuned on the model that judges it, which favours
-ours. That release itself decodes with a native operator, which we cannot estimate.
+#fastest.shapes shapes, our predicted lead runs from #fastest.least_lead to #fastest.most_lead (@tab-ascend_peers). At
+small sizes it is inside the model's error: the two times' ranges overlap at #fastest.overlapping shapes. Our kernel was
+also tuned on the model that judges it. That release itself decodes with a native operator, which we cannot estimate.
 
 == On an H100, measured
 
 #recorded("peers", scope: "parent")
 
-We time a call by what it adds to a CUDA graph between two ordinary kernels, with its state and weights out of cache. Timing a
-call after itself, _back to back_, flatters a kernel that overlaps its launch with the one before.
+We time a call _in context_, by what it adds to a CUDA graph between two ordinary kernels, with its state and weights out
+of cache. Timed so, it is `grid` that does not carry over: it loses at every size that we timed. `cat` and `align` together gain
+#small.speedup.at("cat+align").x at the tutorial's size, and #large.speedup.at("cat+align").x at 1024 × 8192.
 
-The three ideas do not carry over as a set. Together they give #small.total.x at the tutorial's size and
-#large.total.x at a large one, where `align` buys #large.factor.align.x. `grid` loses at every size that we timed.
+With toggles of its own for the GPU, our kernel runs in context at #peers.vllm the speed of vLLM's (@tab-peers). From
+256 × 8192 up it takes #peers.copy_from_256 the time of a copy of the same bytes. At the smallest sizes fla-core
+is faster than ours; it follows no slot indices, which saves it a trip to memory.
 
-With toggles of its own for the GPU, our kernel runs at #peers.in_context.vllm the speed of vLLM's (@tab-peers). From
-256 × 8192 up it takes #peers.in_context.copy_from_256 the time of a copy of the same bytes. At the smallest sizes fla-core
-is faster than ours; it follows no slot indices, which saves it a trip to memory. There we also overlap launches, to lead
-vLLM by both methods: that gives #v.overlap.back_to_back back to back, but #v.overlap.in_context in context.
+The method matters. Timed _back to back_, after itself, ours runs at #v.overlap.vllm.back_to_back the speed of vLLM's,
+which overlaps its launch with the one before. Overlapping makes ours #v.overlap.faster faster by that method. But it makes it
+#v.overlap.slower slower after an ordinary kernel or a matrix product, so our default does not overlap.
 
 = Related work
 
@@ -295,10 +327,15 @@ optimizations. Kernel Tuner [12] searches an existing kernel's parameters for th
 fastest is fast. uiCA [13] predicts the throughput of basic blocks on Intel processors, usually within 1%, from
 microbenchmarks. Our model of Triton [14] kernels has only others' figures to go on, and is far coarser.
 
+Ascend has other cost models. We take prices from the vendor's mskpp and msopmodeling, and from pto-isa [3].
+triton-ascend's source tree has `costmodel_bench`, which handles matrix products, as ours does not; we found no accuracy
+stated for it. vTriton [6] gives lower bounds, which lie 2.3 to 8.0 times under its six measured launches. We have not
+compared ours with any of them on the same kernels.
+
 = Limits
 
 #if v.cards.len() == 0 [No Ascend time in this paper is a measurement of ours.]
-The split rests on the reconstruction, which only the compiler of CANN 8.2 or 8.3 could confirm. It also rests on our rule
+The split rests on the reconstruction, which only the compiler of CANN 8.2 or 8.3 could confirm, and on our rule
 for the mixed cells. The ranges cover neither. The model does not see the compiler's last stage or the instruction cache. The H100's
 intervals cover the noise within one run on one device, with torch #v.versions.torch and Triton #v.versions.triton.
 

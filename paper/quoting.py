@@ -1,4 +1,4 @@
-"""The parts of the README and the manual that quote the recorded runs. Each is a template in pages/."""
+"""The parts of the README, the manual and the terminal that quote the records, from templates in pages/."""
 
 import re
 from pathlib import Path
@@ -8,6 +8,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from analysis.report.typeset import Table, markdown
 from paper.values import Values
 
+TERMINAL_NOTE = "variants/conv1d/recorded.txt"  # printed beside the anchored answer
 _BLOCK = re.compile(r"(<!-- from paper/pages/(\S+) -->\n).*?(<!-- end -->)", re.S)
 
 
@@ -25,4 +26,5 @@ def filled_pages(root: Path, values: Values) -> dict[Path, str]:
         return block[1] + environment.get_template(block[2]).render(values) + block[3]
 
     pages = [root / "README.md", *sorted(root.glob("docs/*.md"))]
-    return {page: _BLOCK.sub(render, page.read_text(encoding="utf-8")) for page in pages}
+    filled = {page: _BLOCK.sub(render, page.read_text(encoding="utf-8")) for page in pages}
+    return {**filled, root / TERMINAL_NOTE: environment.get_template("terminal.txt.jinja").render(values)}

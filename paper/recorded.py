@@ -102,11 +102,21 @@ def race_times_us(race: Document, layout: str | None = None) -> dict[tuple[str, 
     return times_us
 
 
+def race_leads(race: Document, peer: str) -> dict[str, Ratio]:
+    """By workload, our speedup over a peer that takes one layout."""
+    rows = (row for row in race["rows"] if row["name"] == peer and row["time_us"])
+    return {
+        row["workload"]: Ratio(row["over_ours"], row["over_ours_low"], row["over_ours_high"]) for row in rows
+    }
+
+
 def overlap_times_us(record: Document) -> dict[tuple[str, str], dict[tuple[int, ...], float]]:
     """By timing and implementation, the median over the blocks at each size."""
     blocks: dict[tuple[str, str], dict[tuple[int, ...], list[float]]] = {}
     for row in record["rows"]:
-        blocks.setdefault((row["timing"], row["name"]), {}).setdefault(tuple(row["size"]), []).append(row["us"])
+        blocks.setdefault((row["timing"], row["name"]), {}).setdefault(tuple(row["size"]), []).append(
+            row["us"]
+        )
     return {key: {size: median(us) for size, us in sizes.items()} for key, sizes in blocks.items()}
 
 

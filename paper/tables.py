@@ -1,18 +1,19 @@
-"""The tables that the paper and the manual share."""
+"""The tables that the paper and the manual share. Those of the H100 are in `gpu_tables`."""
 
 import re
 from dataclasses import replace
 
-from analysis.formats import between, count, number, percent, times
+from analysis.formats import as_given, between, count, number, percent, times
 from analysis.report.answer_tables import compilers_table
-from analysis.report.captions import bounds, caption, setting
+from analysis.report.captions import caption, setting, speedup, with_range
 from analysis.report.comparison_text import summary
 from analysis.report.printing import Table, table
+from analysis.report.setting import describe_compiler
 from analysis.stats.comparison import compare_runs
 from analysis.stats.records import Attribution, Shares
-from paper.recorded import LARGE, NOTE, Document, Recorded, RecordedRun, race_times_us
+from paper.gpu_tables import gpu_tables
+from paper.recorded import FASTEST, Document, Recorded, RecordedRun, paired_speedup, race_leads, race_times_us
 
-GPU_PEERS = ("vllm", "fla-core", "causal-conv1d")
 _FACTS = {
     "programs": "programs",
     "dma_instructions": "transfers",
@@ -24,18 +25,15 @@ _FACTS = {
 
 
 def all_tables(recorded: Recorded) -> dict[str, Table]:
-    runs = recorded.runs
     made = [
-        _answer(runs["ascend"].grid(compiler="tutorial")),
-        _compilers(recorded),
+        _answer(recorded.compilers[0]),
         _assumptions(recorded),
+        _compilers(recorded),
         _facts(recorded),
         _validation(recorded.validation),
+        _fastest(recorded.runs["ascend-fastest"]),
         _ascend_peers(recorded.ascend_peers),
-        _h100(runs["h100"]),
-        _h100_extended(runs["h100-extended"]),
-        _peers(recorded),
-        _sizes(recorded),
+        *gpu_tables(recorded),
     ]
     return {each.name: each for each in made}
 
@@ -72,52 +70,60 @@ def card_table(card: RecordedRun, recorded: Recorded) -> Table:
     return table("card", "A card against the estimate", " ".join(about), header, rows)
 
 
-def _answer(blind: Attribution) -> Table:
+def _answer(unanchored: Attribution) -> Table:
     rows = [
-        [
-            name,
-            times(f.speedup),
-            bounds(f),
-            percent(f.share),
-            times(f.alone.speedup),
-            times(f.left_out.speedup),
-        ]
-        for name, f in blind.answer.factors.items()
+        [name, with_range(f), percent(f.share), speedup(f.alone), speedup(f.left_out)]
+        for name, f in unanchored.answer.factors.items()
     ]
     about = (
         "Anchored estimates for the reconstructed tutorial compiler. The last two columns give each toggle's "
         "speedup when it is added to the original, and what removing it from the rewrite costs."
     )
-    header = ["toggle", "factor", "90% range", "share", "alone", "removing"]
+    header = ["toggle", "factor (90% range)", "share", "alone", "removing"]
     return table("answer", "How the published speedup splits", about, header, rows)
 
 
-def _compilers(recorded: Recorded) -> Table:
-    made, first = compilers_table(recorded.compilers), recorded.compilers[0]
+def _assumptions(recorded: Recorded) -> Table:
+    def factors(found: Attribution | Shares) -> list[str]:
+        return [with_range(factor) for factor in found.factors.values()]
+
+    def row(label: str, found: Attribution) -> list[str]:
+        ends = " → ".join(number(found.cell(name).us) for name in (found.start, found.end))
+        return [label, *factors(found.answer), ends, with_range(found.total)]
+
+    both = recorded.compilers[0]
+    rows = [
+        row("both edits (the answer)", both),
+        row("only the flat load", recorded.one_edit("flat-load")),
+        row("only the subtraction", recorded.one_edit("subtraction")),
+        row("both edits, cold cache", recorded.runs["ascend-cold"].grid(compiler="tutorial")),
+        [
+            "both, cat owns the state's store",
+            *factors(both.answer.firmness.variations["plain-store"]),
+            "",
+            "",
+        ],
+    ]
+    before, after = both.published
     about = (
-        f"Estimated for {first.device}, workload {first.workload}, {first.cache} cache. The tutorial "
-        f"compiler is reconstructed; the last one ran under emulation. {made.caption}"
+        "Anchored factors, with one assumption changed in each row, and 90% ranges. The last two columns are "
+        f"unanchored, to set beside the published {as_given(before.us)} → {as_given(after.us)} µs and "
+        f"{times(both.published_speedup)}."
+    )
+    header = ["", *both.factors, "unanchored µs", "total"]
+    return table("assumptions", "What the split rests on", about, header, rows)
+
+
+def _compilers(recorded: Recorded) -> Table:
+    made, first = (
+        compilers_table([replace(a, anchored=None) for a in recorded.compilers]),
+        recorded.compilers[0],
+    )
+    about = (
+        f"Unanchored estimates for {first.device}, workload {first.workload}, {first.cache} cache. The last "
+        f"compiler ran under emulation, and the model was not validated with it. {made.caption}"
     )
     return replace(made, title="Factors and times by compiler", caption=about)
-
-
-def _assumptions(recorded: Recorded) -> Table:
-    def row(label: str, found: Attribution | Shares) -> list[str]:
-        return [label, *(times(factor.speedup) for factor in found.factors.values())]
-
-    rows = []
-    for compiler in ("tutorial", "released"):
-        warm, cold = (
-            recorded.runs[name].grid(compiler=compiler).answer for name in ("ascend", "ascend-cold")
-        )
-        rows += [
-            row(f"{compiler}, {'anchored' if warm.kind == 'anchored' else 'blind'}", warm),
-            row("… cat owns the state's store", warm.firmness.variations["plain-store"]),
-            row("… cold cache", cold),
-            *(row(f"… {label}", shares) for label, shares in warm.firmness.scenarios.items()),
-        ]
-    about = "Estimated factors, with one assumption changed in each row."
-    return table("assumptions", "How firm the factors are", about, ["", *warm.factors], rows)
 
 
 def _facts(recorded: Recorded) -> Table:
@@ -133,120 +139,67 @@ def _facts(recorded: Recorded) -> Table:
         "contiguous piece of a transfer, and a short one has under 32 bytes."
     )
     return table(
-        "facts", "What each compiler emits", about, ["", *(a.compiler for a in recorded.compilers)], rows
+        "facts", "What each compiler emits", about, ["", *map(describe_compiler, recorded.compilers)], rows
     )
 
 
 def _validation(validation: Document) -> Table:
-    def row(label: str, errors: Document) -> list[str]:
-        rows = errors["rows"]
-        shares = (percent(errors[name] / rows) for name in ("within_worst", "inside_left_out"))
-        ranked = percent(errors["ranked_rightly"] / errors["pairs"]) if errors["pairs"] else ""
-        return [label, str(rows), times(errors["median_error"]), *shares, ranked]
+    def row(label: str, errors: Document, counted: str) -> list[str]:
+        figures = (times(errors[name]) for name in ("median_error", "worst_error", "lean"))
+        return [label, str(errors[counted]), *figures, percent(errors["inside_left_out"] / errors[counted])]
 
-    rows = [row("all", validation["all"]), row("supplied no constant", validation["validation"])]
-    rows.append(["goal", "", "1.20×", "90%", "80 to 95%", "90%"])
+    speedups, goal = validation["speedups"], validation["goal"]
+    inside = f"{100 * goal['least_inside']:.0f} to {percent(goal['most_inside'])}"
+    rows = [
+        row("speedups, other kernels", speedups["validation"], "pairs"),
+        ["… goal", "", times(goal["median_speedup_error"]), "", "", inside],
+        row("times, other kernels", validation["unseen_kernels"], "rows"),
+        ["… goal", "", times(goal["median_error"]), "", "", inside],
+        row("all speedups", speedups["all"], "pairs"),
+        row("all times", validation["all"], "rows"),
+    ]
     about = (
-        "Estimates against times that others published. A row's range is judged with its kernel left out of "
-        "the fit. Pairs are configurations of one kernel whose published times differ by a tenth or more."
+        "Estimates against what others published. A speedup is between two forms of one problem whose times "
+        "differ by a tenth or more. Other kernels supplied no constant. The lean is the median "
+        "of estimated ÷ published. A range is judged with its kernel left out of the fit."
     )
-    header = ["rows", "count", "median error", "within 2×", "inside range", "pairs in order"]
+    header = ["", "count", "median error", "worst", "lean", "inside range"]
     return table("validation", "The model's error", about, header, rows)
 
 
+def _fastest(run: RecordedRun) -> Table:
+    found = run.grid()
+    steps = {
+        "the rewrite": "grid",
+        "+ by_column": "grid+by_column",
+        "+ trans_2d": "grid+by_column+trans_2d",
+        "strips for grid": FASTEST,
+    }
+    rows = []
+    for (label, name), previous in zip(steps.items(), [None, *steps.values()], strict=False):
+        cell = found.cell(name)
+        step = with_range(paired_speedup(run, previous, name)) if previous else ""
+        rows.append([label, number(cell.us), step, count(cell.facts.get("dma_bursts_under_32_bytes", 0))])
+    about = (
+        "Each row builds on the one above, since trans_2d and strips need by_column. "
+        f"{setting(replace(found, held_on=()))}."
+    )
+    header = ["", "µs", "step (90% range)", "short bursts"]
+    return table("fastest", "From the rewrite to our Ascend kernel", about, header, rows)
+
+
 def _ascend_peers(race: Document) -> Table:
-    own_layout = race_times_us(race, "channel-major")
+    times_us, leads = race_times_us(race, "token-major"), race_leads(race, "vllm-ascend")
     rows = [
         [
             f"{batch} × {8192 // ranks}",
-            number(own_layout[workload, "channel-major"]["ours"]),
             *(number(us[name]) for name in ("ours", "vllm-ascend", "copy")),
-            times(us["vllm-ascend"] / us["ours"]),
+            with_range(leads[workload]),
         ]
-        for (workload, _), us in race_times_us(race, "token-major").items()
-        for ranks, batch in [map(int, re.findall(r"-(?:tp|b)(\d+)", workload))]
-        if ranks in (1, 4) and batch in (1, 8, 32, 256)
+        for (workload, _), us in times_us.items()
+        for ranks, batch in [map(int, re.findall(r"-(?:tp|b)(\d+)", workload))]  # of qwen3-next-tp4-b32
+        if ranks in (1, 4) and batch in (1, 32, 256)
     ]
-    about = (
-        f"Estimated µs for {race['device']}, {race['compiler']} compiler, {race['cache']} cache. The first "
-        "column of times has the tutorial's layout, and the others vLLM's."
-    )
-    header = ["batch × dim", "ours, tutorial's", "ours", "vllm-ascend", "copy", "lead"]
+    about = f"Estimated µs for {race['device']}, in vLLM's layout, with a {race['cache']} cache."
+    header = ["batch × dim", "ours", "vllm-ascend", "copy", "lead (90% range)"]
     return table("ascend_peers", "Our Ascend kernel and vllm-ascend's", about, header, rows)
-
-
-def _h100(run: RecordedRun) -> Table:
-    small, large = run.grid(NOTE), run.grid(LARGE)
-    rows = [
-        [a.name, number(a.us), between(a.low, a.high), number(b.us), between(b.low, b.high)]
-        for a, b in zip(small.cells, large.cells, strict=True)
-    ]
-    rows += [[f"factor of {name}", *_factor_columns(run, name)] for name in small.factors]
-    about = f"Cells in µs. {setting(small, workload=False)}, {small.repeats} blocks."
-    return table("h100", "The grid on an H100", about, ["", *_size_header(run)], rows)
-
-
-def _h100_extended(run: RecordedRun) -> Table:
-    found = run.grid()
-    rows = [[toggle, *_factor_columns(run, toggle)] for toggle in found.credits]
-    about = f"A ? marks what is unresolved. {setting(found, workload=False)}, {found.repeats} blocks."
-    return table(
-        "h100_extended", "Further toggles on the H100", about, ["factor of", *_size_header(run)], rows
-    )
-
-
-def _factor_columns(run: RecordedRun, toggle: str) -> list[str]:
-    credits = [found.credits[toggle] for found in run.grids]
-    return [
-        text for c in credits for text in (times(c.speedup) + "?" * (c.verdict == "unresolved"), bounds(c))
-    ]
-
-
-def _size_header(run: RecordedRun) -> list[str]:
-    return [text for found in run.grids for text in (_size(found.workload), "95% CI")]
-
-
-def _size(workload: str) -> str:
-    return " × ".join(["32", "2048"] if workload == NOTE else re.findall(r"=(\d+)", workload))
-
-
-def _peers(recorded: Recorded) -> Table:
-    races = {timing: race_times_us(race, "token-major") for timing, race in recorded.peers.items()}
-    columns = [
-        (f"{_size(w)}, {t.replace('-', ' ')}", us) for t, race in races.items() for (w, _), us in race.items()
-    ]
-    first = recorded.peers["in-context"]
-    versions = {row["name"]: row["version"] for row in first["rows"]}
-    rows = [
-        [f"{name} {versions[name] * (name in GPU_PEERS)}".strip(), *(number(us[name]) for _, us in columns)]
-        for name in ("ours", "ours, no overlap", *GPU_PEERS, "torch.compile", "copy")
-    ]
-    about = (
-        f"In µs by batch × dim, with one token and vLLM's layout. Measured on {first['device']}, "
-        f"{first['cache']} cache; medians of {first['blocks']} blocks."
-    )
-    return table("peers", "Our CUDA kernel and its peers", about, ["", *(head for head, _ in columns)], rows)
-
-
-def leads(us: dict[str, float]) -> float:
-    """Our speedup over the best peer."""
-    return min(us[name] for name in GPU_PEERS if name in us) / us["ours"]
-
-
-def _sizes(recorded: Recorded) -> Table:
-    races = [race_times_us(race) for race in recorded.sizes.values()]
-    workloads = dict.fromkeys(workload for workload, _ in races[0] if "indices" not in workload)
-    layouts = ("channel-major", "token-major")
-
-    def both(race: dict[tuple[str, str], dict[str, float]], workload: str, over_copy: bool = False) -> str:
-        found = (race[workload, layout] for layout in layouts)
-        return ", ".join(f"{us['ours'] / us['copy'] if over_copy else leads(us):.2f}" for us in found)
-
-    rows = [[_size(w), *(both(race, w) for race in races), both(races[0], w, True)] for w in workloads]
-    first, second = recorded.sizes.values()
-    about = (
-        f"Each entry gives the tutorial's layout, then vLLM's. Measured on {first['device']}, "
-        f"{first['cache']} cache; {first['blocks']} blocks in context, and {second['blocks']} back to back."
-    )
-    header = ["batch × dim × tokens", "lead in context", "lead back to back", "time ÷ copy, in context"]
-    return table("sizes", "Our speedup over the best peer", about, header, rows)

@@ -4,49 +4,58 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from analysis.formats import as_given, between, count, number, percent, times
-from analysis.report.captions import bounds
+from analysis.formats import as_given, count, number, percent, ranged, times
+from analysis.report.captions import speedup, with_range
 from analysis.report.finding import finding
-from analysis.stats.records import Attribution, Ratio
-from paper.recorded import LARGE, Document, Recorded, race_times_us
-from paper.tables import all_tables, card_table, leads
+from analysis.report.setting import describe_compiler
+from analysis.stats.records import Attribution, Cell, Ratio
+from paper.recorded import (
+    FASTEST,
+    LARGE,
+    OVERLAPPED,
+    Document,
+    Recorded,
+    overlap_times_us,
+    paired_speedup,
+    race_leads,
+    race_times_us,
+)
+from paper.tables import all_tables, card_table
 
 Values = dict[str, Any]
-FASTEST = "by_column+strips+trans_2d"
 
 
 def quoted_values(recorded: Recorded) -> Values:
     runs = recorded.runs
-    tutorial, released, august = recorded.compilers
+    tutorial, released, newest = recorded.compilers
     before, after = tutorial.published
-    fastest, batches = runs["ascend-fastest"].grid(), runs["ascend-batches"].grids
+    fastest, batches = runs["ascend-fastest"], runs["ascend-batches"].grids
     gpu = runs["h100"].results[0].provenance
     return {
         "published": {
             "before": as_given(before.us),
             "after": as_given(after.us),
             "total": times(tutorial.published_speedup),
-            "miss_before": times(before.ours_over_published),
-            "miss_after": times(1 / after.ours_over_published),
-            "slowdown": times(released.cell(released.end).us / after.us),
         },
         "anchored": _grid(tutorial.answer),
-        "blind": _grid(tutorial),
+        "unanchored": _grid(tutorial),
+        "only_flat_load": _one_edit(recorded.one_edit("flat-load")),
+        "only_subtraction": _one_edit(recorded.one_edit("subtraction")),
         "released": _grid(released),
-        "august": _grid(august),
+        "newest": _grid(newest),
         "queueing": {"then": _fewer_programs_last(tutorial.answer), "now": _fewer_programs_last(released)},
         "one_row": _grid(batches[0]),
         "many_rows": _grid(batches[-1]),
         "fastest": {
-            "us": number(fastest.cell(FASTEST).us),
-            "over_rewrite": times(fastest.cell("grid").us / fastest.cell(FASTEST).us),
-            "behind_best": percent(_most_behind(runs["ascend-rivals"].grids, "strips") - 1, 1),
+            "us": _ranged_us(fastest.grid().cell(FASTEST)),
+            "over_rewrite": with_range(paired_speedup(fastest, "grid", FASTEST)),
+            "behind_best": percent(_most_behind(runs["ascend-rivals"].grids, "strips") - 1),
             **_ascend_race(recorded.ascend_peers),
         },
         "small": _grid(runs["h100"].grid()),
         "large": _grid(runs["h100"].grid(LARGE)),
-        "overlap": {t.replace("-", "_"): _all_on(runs[f"h100-overlap-{t}"].grid()) for t in recorded.peers},
-        "story": _grid(runs["h100-cross-entropy"].grids[0]),
+        "overlap": _overlap(recorded.overlap),
+        "cross_entropy": _grid(runs["h100-cross-entropy"].grids[0]),
         "validation": _validation(recorded.validation),
         "peers": _gpu_race(recorded),
         "versions": {name: gpu[name] for name in ("torch", "triton", "driver")},
@@ -59,7 +68,16 @@ def quoted_values(recorded: Recorded) -> Values:
 
 
 def _ratio(value: Ratio) -> Values:
-    return {"x": times(value.speedup), "range": bounds(value)}
+    return {"x": speedup(value), "ranged": with_range(value)}
+
+
+def _ranged_us(cell: Cell) -> str:
+    us, low, high = ranged(cell.us, cell.low, cell.high)
+    return f"{us} µs ({low} to {high})"
+
+
+def _one_edit(found: Attribution) -> Values:
+    return {**_grid(found.answer), "unanchored": _grid(found)}
 
 
 def _extent(ratios: Iterable[float]) -> str:
@@ -73,19 +91,17 @@ def _grid(found: Attribution) -> Values:
 
     variations = found.firmness.variations.values()
     return {
-        "device": found.device,
+        "compiler": describe_compiler(found),
         "repeats": count(found.repeats),
         "total": _ratio(found.total),
         "factor": {name: _ratio(credit) for name, credit in found.credits.items()},
-        "share": {name: percent(factor.share) for name, factor in found.factors.items()},
-        "alone": {name: times(factor.alone.speedup) for name, factor in found.factors.items()},
-        "removing": {name: times(factor.left_out.speedup) for name, factor in found.factors.items()},
+        "alone": {name: speedup(factor.alone) for name, factor in found.factors.items()},
+        "removing": {name: speedup(factor.left_out) for name, factor in found.factors.items()},
         "us": {cell.name: number(cell.us) for cell in found.cells},
         "ends": {"start": number(found.cell(found.start).us), "end": number(found.cell(found.end).us)},
-        "end_range": between(found.cell(found.end).low, found.cell(found.end).high),
+        "end_us": _ranged_us(found.cell(found.end)),
         "speedup": {cell.name: _ratio(cell.over_baseline) for cell in found.cells},
         "facts": {cell.name: {name: fact(name, n) for name, n in cell.facts.items()} for cell in found.cells},
-        "best": found.best,
         "ordering": {f"{o.larger}>{o.smaller}": percent(o.fraction) for o in found.firmness.orderings},
         "reworded": {n: _ratio(f) for v in variations if not v.parts for n, f in v.factors.items()},
         "parts": {re.sub(r"\W", "_", n): _ratio(part) for v in variations for n, part in v.parts.items()},
@@ -93,21 +109,19 @@ def _grid(found: Attribution) -> Values:
 
 
 def _validation(validation: Document) -> Values:
-    def errors(found: Document) -> Values:
+    def errors(found: Document, counted: str) -> Values:
         return {
-            "rows": found["rows"],
-            "median": times(found["median_error"]),
-            "worst": times(found["worst_error"]),
-            "within": percent(found["within_worst"] / found["rows"]),
-            "inside": percent(found["inside_left_out"] / found["rows"]),
-            "ranked": percent(found["ranked_rightly"] / found["pairs"]),
+            "count": found[counted],
+            **{name: times(found[name]) for name in ("median_error", "worst_error", "lean")},
+            "inside": percent(found["inside_left_out"] / found[counted]),
         }
 
-    kernels = len({row["kernel"] for row in validation["rows"]})
+    speedups = validation["speedups"]["validation"]
     return {
-        "all": errors(validation["all"]),
-        "unfitted": errors(validation["validation"]),
-        "kernels": kernels,
+        "speedups": {**errors(speedups, "pairs"), **{n: speedups[n] for n in ("understated", "right_way")}},
+        "times": errors(validation["unseen_kernels"], "rows"),
+        "all": errors(validation["all"], "rows"),
+        "kernels": len({row["kernel"] for row in validation["rows"]}),
     }
 
 
@@ -116,10 +130,6 @@ def _fewer_programs_last(found: Attribution) -> str:
     return times(
         found.firmness.variations["same-tile"].speedup / found.cell("cat+align").over_baseline.speedup
     )
-
-
-def _all_on(found: Attribution) -> str:
-    return times(max(found.cells, key=lambda cell: len(cell.on)).over_baseline.speedup)
 
 
 def _most_behind(grids: list[Attribution], name: str) -> float:
@@ -131,42 +141,46 @@ def _most_behind(grids: list[Attribution], name: str) -> float:
 
 
 def _ascend_race(race: Document) -> Values:
-    shapes = race_times_us(race, "token-major").values()
-    ahead = [us for us in shapes if us["vllm-ascend"] >= 2 * us["ours"]]
-    rest = [us for us in shapes if us not in ahead]
+    ahead = sorted(race_leads(race, "vllm-ascend").values(), key=lambda lead: lead.speedup)
+    ranges = {(row["workload"], row["name"]): row for row in race["rows"] if row["layout"] == "token-major"}
+    workloads = {workload for workload, _ in ranges}
     return {
-        "shapes": len(shapes),
-        "lead": _extent(us["vllm-ascend"] / us["ours"] for us in shapes),
-        "twice": len(ahead),
-        "rest_over_copy": _extent(us["ours"] / us["copy"] for us in rest),
+        "shapes": len(ahead),
+        "least_lead": with_range(ahead[0]),
+        "most_lead": with_range(ahead[-1]),
+        "overlapping": sum(
+            ranges[w, "ours"]["high_us"] >= ranges[w, "vllm-ascend"]["low_us"] for w in workloads
+        ),
+    }
+
+
+def _overlap(record: Document) -> Values:
+    us = overlap_times_us(record)
+
+    def slowdowns(timing: str) -> list[float]:
+        return [us[timing, OVERLAPPED][size] / plain for size, plain in us[timing, "none"].items()]
+
+    return {
+        "slower": _extent([*slowdowns("in-context"), *slowdowns("after-product")]),
+        "faster": _extent(1 / slowdown for slowdown in slowdowns("back-to-back")),
+        "vllm": {
+            timing.replace("-", "_"): _extent(
+                us[timing, "vllm"][size] / ours for size, ours in us[timing, "none"].items()
+            )
+            for timing in record["methods"]
+        },
     }
 
 
 def _gpu_race(recorded: Recorded) -> Values:
-    def compared(timing: str) -> Values:
-        found = {**race_times_us(recorded.sizes[timing]), **race_times_us(recorded.peers[timing])}
-        found = {key: us for key, us in found.items() if "indices" not in key[0]}
-
-        def from_batch(least: int) -> list[dict[str, float]]:
-            return [
-                us
-                for (w, _), us in found.items()
-                if (b := re.match(r"batch=(\d+)", w)) and int(b[1]) >= least
-            ]
-
-        return {
-            "cases": len(found),
-            "behind": sum(leads(us) < 1 for us in found.values()),
-            "best": _extent(map(leads, found.values())),
-            "best_from_64": _extent(map(leads, from_batch(64))),
-            "copy_from_256": _extent(us["ours"] / us["copy"] for us in from_batch(256)),
-            "vllm": _extent(
-                us["vllm"] / us["ours"] for (_, layout), us in found.items() if layout == "token-major"
-            ),
-        }
-
+    """In context, at the sizes that have slot indices."""
+    found = {key: us for key, us in race_times_us(recorded.sizes).items() if "indices" not in key[0]}
+    large = [us for (workload, _), us in found.items() if re.match("batch=(256|1024),", workload)]
     host = recorded.host_time
     return {
-        **{timing.replace("-", "_"): compared(timing) for timing in recorded.peers},
+        "copy_from_256": _extent(us["ours"] / us["copy"] for us in large),
+        "vllm": _extent(
+            us["vllm"] / us["ours"] for (_, layout), us in found.items() if layout == "token-major"
+        ),
         "host": {"us": number(host["ours_us"]), "x": times(host["ratio"]), "method": host["method"]},
     }
