@@ -16,7 +16,7 @@ from pathlib import Path
 import torch
 
 from study.targets.cuda.gpu import open_target
-from study.targets.cuda.replay import Ends
+from study.targets.operations import Ends
 from study.targets.protocol import Request
 from variants import causal_conv1d_update, causal_conv1d_update_reference
 from variants.conv1d.fastest import FASTEST_ON_CUDA
@@ -84,7 +84,7 @@ def after_product(call: Operator | None, batch: int, dim: int, seqlen: int) -> C
         torch.mm(hidden, next(weights).T, out=t["x"].mT.view(-1, dim))
         result = call(t)["out"] if call else t["x"]
         result.as_strided((result.numel(),), (1,)).view(torch.uint8).bitwise_or_(0)
-        return result
+        return {"out": result}
 
     return step
 

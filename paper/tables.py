@@ -153,7 +153,7 @@ def _validation(validation: Document) -> Table:
     rows = [
         row("speedups, other kernels", speedups["validation"], "pairs"),
         ["… goal", "", times(goal["median_speedup_error"]), "", "", inside],
-        row("times, other kernels", validation["unseen_kernels"], "rows"),
+        row("times, other kernels", validation["other_kernels"], "rows"),
         ["… goal", "", times(goal["median_error"]), "", "", inside],
         row("all speedups", speedups["all"], "pairs"),
         row("all times", validation["all"], "rows"),

@@ -119,7 +119,7 @@ def _validation(validation: Document) -> Values:
     speedups = validation["speedups"]["validation"]
     return {
         "speedups": {**errors(speedups, "pairs"), **{n: speedups[n] for n in ("understated", "right_way")}},
-        "times": errors(validation["unseen_kernels"], "rows"),
+        "times": errors(validation["other_kernels"], "rows"),
         "all": errors(validation["all"], "rows"),
         "kernels": len({row["kernel"] for row in validation["rows"]}),
     }

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 _HERE = Path(__file__).parent
 _NOTE_TOGGLES = ("cat", "align", "grid")
 _NOTE = "Ascend/triton-ascend-examples, tutorial/best_practice/003-fused-cat-slice-conv1d.zh.md"
+# What other compilers give, which `make paper` writes from the recorded runs.
+_RECORDED = (_HERE / "recorded.txt").read_text(encoding="utf-8").strip()
 _ORIGINAL_TILE = 128
 
 
@@ -49,6 +51,10 @@ def _reference(w: Workload, tensors: Mapping[str, torch.Tensor]) -> dict[str, to
     return {"out": out, "state": tensors["state"]}
 
 
+def _published(on: tuple[str, ...], time_us: float, note: str = "") -> Published:
+    return Published("note", frozenset(on), time_us, "Ascend910_93", "Atlas A3", _NOTE, "tutorial", note)
+
+
 def _toggles() -> list[Toggle]:
     further = {path.stem for path in (_HERE / "toggles").glob("[!_.]*.py")} - set(_NOTE_TOGGLES)
     names = [*_NOTE_TOGGLES, *sorted(further)]
@@ -71,8 +77,5 @@ FAMILY = Family(
     tiles=[_ORIGINAL_TILE, _ORIGINAL_TILE // 2, _ORIGINAL_TILE // 4, _ORIGINAL_TILE // 8],
     launch_grid=lambda context: (context.workload.batch, -(-context.workload.dim // context.tile)),
     arguments=_arguments,
-    published=[
-        Published("note", frozenset(on), time_us, "Ascend910_93", "Atlas A3", _NOTE, compiler="tutorial")
-        for on, time_us in [((), 1400), (_NOTE_TOGGLES, 12)]
-    ],
+    published=[_published((), 1400), _published(_NOTE_TOGGLES, 12, _RECORDED)],
 )

@@ -84,6 +84,7 @@ class Environment:
         """The first thing that is missing or cut short. The worker is written for one front end."""
         if not self.python.exists():
             return f"{self.python} is missing"
+        packages = self.packages
         for name in download.pins:
             record = self.record(name)
             if not record.is_file():
@@ -91,7 +92,7 @@ class Environment:
             for row in csv.reader(record.read_text(encoding="utf-8", errors="replace").splitlines()):
                 # pip writes a wheel's own .pyc files anew.
                 if len(row) == 3 and row[2] and not row[0].startswith("..") and not row[0].endswith(".pyc"):
-                    file = self.packages / row[0]
+                    file = packages / row[0]
                     if not file.is_file() or str(file.stat().st_size) != row[2]:
                         return f"{file} is missing or changed"
         if self.version(FRONT_END) != download.pins[FRONT_END]:
