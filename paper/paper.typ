@@ -298,8 +298,8 @@ Three more toggles (@fast-listing) win back what #released.compiler loses. Nearl
 (@tab-fastest). It picks each column by a strided slice, which the compiler cannot fold into the load, so every transfer
 stays flat. In the tutorial's own layout the kernel takes an estimated #fastest.us.
 
-vllm-ascend 0.23 [8] ships a Triton kernel for another layout, with channels side by side. Over Qwen3-Next's
-#fastest.shapes shapes, our predicted lead runs from #fastest.least_lead to #fastest.most_lead (@tab-ascend_peers). At
+vllm-ascend 0.23 [8] ships a Triton kernel for another layout, with channels side by side. Over #fastest.shapes of
+Qwen3-Next's shapes, our predicted lead runs from #fastest.least_lead to #fastest.most_lead (@tab-ascend_peers). At
 small sizes it is inside the model's error: the two times' ranges overlap at #fastest.overlapping shapes. Our kernel was
 also tuned on the model that judges it. That release itself decodes with a native operator, which we cannot estimate.
 

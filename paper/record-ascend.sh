@@ -37,8 +37,8 @@ record_rivals() {
 }
 
 record_peers() {
-    "$python" -m study peers --target ascend-model --source "vllm-ascend=${VLLM_ASCEND:?}" --workload qwen3-next \
-        --skip "tutorial's rewrite" --json >"$out/ascend-peers.json"
+    "$python" -m study peers --target ascend-model --source "vllm-ascend=${VLLM_ASCEND:?}" \
+        --workload=qwen3-next-tp{1,4,8}-b{1,8,32,256} --skip "tutorial's rewrite" --json >"$out/ascend-peers.json"
 }
 
 for part in ${@:-edits august grid cold fastest batches rivals peers validation}; do

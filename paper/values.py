@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from analysis.formats import as_given, count, number, percent, ranged, times
-from analysis.report.captions import speedup, with_range
+from analysis.formats import as_given, count, number, percent, times
+from analysis.report.captions import speedup, time_and_bounds, with_range
 from analysis.report.finding import finding
 from analysis.report.setting import describe_compiler
 from analysis.stats.records import Attribution, Cell, Ratio
@@ -72,8 +72,7 @@ def _ratio(value: Ratio) -> Values:
 
 
 def _ranged_us(cell: Cell) -> str:
-    us, low, high = ranged(cell.us, cell.low, cell.high)
-    return f"{us} µs ({low} to {high})"
+    return "{} µs ({})".format(*time_and_bounds(cell))
 
 
 def _one_edit(found: Attribution) -> Values:
