@@ -1,5 +1,6 @@
 """The README, the manual and the paper against the recorded runs."""
 
+import math
 import re
 import zipfile
 from dataclasses import replace
@@ -9,18 +10,22 @@ import pytest
 
 from analysis.folder.read import read_run
 from paper.build import typeset
+from paper.gpu_tables import GPU_PEERS
 from paper.pictures import paper_pictures
 from paper.quoting import filled_pages
 from paper.recorded import (
     CARD_PREFIX,
+    FASTEST,
     RUNS,
     Recorded,
     add_card,
+    overlap_times_us,
+    paired_speedup,
     race_times_us,
     read_recorded,
     read_recorded_zip,
 )
-from paper.values import FASTEST, quoted_values
+from paper.values import quoted_values
 from variants.errors import InputError
 
 ROOT = Path(__file__).parents[2]
@@ -57,7 +62,7 @@ def test_a_changed_figure_would_show(values, tmp_path):
     (tmp_path / "README.md").write_text(
         readme.replace(values["released"]["total"]["x"], "99×"), encoding="utf-8"
     )
-    assert filled_pages(tmp_path, values) == {tmp_path / "README.md": readme}
+    assert filled_pages(tmp_path, values)[tmp_path / "README.md"] == readme
 
 
 def test_the_paper_has_four_to_six_pages_and_no_type_3_font(values, pictures):
@@ -72,32 +77,65 @@ def test_every_recorded_run_is_whole_and_of_todays_model(recorded):
 
 
 def test_the_words_about_the_split_fit_the_numbers(recorded):
-    blind = recorded.compilers[0]
-    factors = blind.anchored.factors
-    firm = {(each.larger, each.smaller): each.firm for each in blind.anchored.firmness.orderings}
-    assert firm == {("cat", "align"): False, ("cat", "grid"): True, ("align", "grid"): True}
-    assert factors["grid"].alone.speedup < 1 < factors["grid"].left_out.speedup
-    assert blind.anchored.firmness.variations["plain-store"].factors["cat"].speedup > factors["cat"].speedup
-    assert [time.ours_over_published > 1 for time in blind.published] == [True, False]
+    both, flat, subtraction = recorded.compilers[0], *map(recorded.one_edit, ("flat-load", "subtraction"))
+    cold = recorded.runs["ascend-cold"].grid(compiler="tutorial")
+    reworded = both.anchored.firmness.variations["plain-store"]
+    for found in (*(each.anchored for each in (both, flat, subtraction, cold)), reworded):
+        cat, align, grid = (factor.speedup for factor in found.factors.values())
+        assert min(cat, align) > 3 * grid
+    leaders = [max(a.anchored.factors, key=lambda n: a.anchored.factors[n].speedup) for a in (both, flat)]
+    assert leaders == ["cat", "align"]
+    misses = [abs(math.log(each.published[0].ours_over_published)) for each in (both, flat)]
+    assert misses[1] < misses[0]
+    assert subtraction.cell(subtraction.end).low > 2 * both.published[1].us
+    assert both.anchored.factors["grid"].alone.speedup < 1 < both.anchored.factors["grid"].left_out.speedup
 
 
 def test_the_words_about_the_compilers_fit_the_numbers(recorded):
-    then, released, august = recorded.compilers
-    assert then.cells[0].us > released.cells[0].us > august.cells[0].us
-    assert 8 < released.cell(released.end).us / then.published[1].us < 13
+    then, released, newest = recorded.compilers
+    assert then.cells[0].us > released.cells[0].us > newest.cells[0].us
+    assert released.cell(released.end).low > 2 * then.published[1].us
     assert released.cell("cat").facts["one_element_calls"] == 0
-    assert august.cells[0].facts["one_element_calls"] == 0
+    assert newest.cells[0].facts["one_element_calls"] == 0
     for found, helps in ((then.anchored, True), (released, False)):
         narrow = found.firmness.variations["same-tile"].speedup
         assert (narrow > found.cell("cat+align").over_baseline.speedup) == helps
-    assert recorded.runs["ascend-fastest"].grid().best == FASTEST
+
+
+def test_the_words_about_our_ascend_kernel_fit_the_numbers(recorded):
+    run = recorded.runs["ascend-fastest"]
+    assert run.grid().best == FASTEST
+    transposing = paired_speedup(run, "grid+by_column", "grid+by_column+trans_2d")
+    assert transposing.speedup > 0.8 * paired_speedup(run, "grid", FASTEST).speedup
+    rows = {
+        (r["workload"], r["name"]): r for r in recorded.ascend_peers["rows"] if r["layout"] == "token-major"
+    }
+    for size, overlapping in (("tp4-b1", True), ("tp1-b256", False)):
+        ours, theirs = (rows[f"qwen3-next-{size}", name] for name in ("ours", "vllm-ascend"))
+        assert (ours["high_us"] >= theirs["low_us"]) == overlapping
 
 
 def test_the_words_about_the_h100_fit_the_numbers(recorded):
     grids = [found for name in ("h100", "h100-qwen") for found in recorded.runs[name].grids]
     assert {found.factors["grid"].verdict for found in grids} == {"slower"}
-    small = race_times_us(recorded.sizes["in-context"])["batch=1,dim=8192,seqlen=1", "token-major"]
-    assert small["fla-core"] < small["ours"]
+    race = race_times_us(recorded.sizes)
+    assert {name for us in race.values() for name in GPU_PEERS if us.get(name, math.inf) < us["ours"]} == {
+        "fla-core"
+    }
+
+
+def test_no_overlap_is_fastest_in_context_and_slowest_back_to_back(recorded):
+    us = overlap_times_us(recorded.overlap)
+    for timing, pick in (("in-context", min), ("after-product", min), ("back-to-back", max)):
+        ours = {name: sizes for (own, name), sizes in us.items() if own == timing and name != "vllm"}
+        assert {pick(ours, key=lambda name: ours[name][size]) for size in ours["none"]} == {"none"}
+
+
+def test_the_races_are_read_with_todays_default_as_ours(recorded):
+    us = overlap_times_us(recorded.overlap)
+    for timing, race in recorded.peers.items():
+        ours_us = race_times_us(race)["note", "token-major"]["ours"]
+        assert ours_us == pytest.approx(us[timing, "none"][32, 2048, 1], rel=0.03)
 
 
 @pytest.fixture
