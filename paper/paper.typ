@@ -62,7 +62,7 @@ fast again. Measured on an H100, only the launch grid does harm.
 
 #picture("main", scope: "parent", placement: bottom)[
   Where the published speedup comes from, on an Atlas A3 at batch 32 × 2048 channels. Only the two end times are
-  published; everything else is estimated. The steps are for the reconstructed tutorial compiler, with both its edits, and
+  published; everything else is estimated. The bars are for the reconstructed tutorial compiler, with both its edits, and
   are anchored: they are made to multiply to the published ratio.
 ]
 
@@ -152,12 +152,12 @@ transfer for some strides and a loop over elements for others. So we run that li
 each hardware instruction in place of performing it.
 
 The trace is priced on a timeline of a core's scalar, vector, load and store units. The prices come from public
-measurements, models and simulations [3–7], and none from the tutorial. Short transfers matter most here: a store of a
+measurements, models and simulations [3–7, 9], and none from the tutorial. Short transfers matter most here: a store of a
 few bytes costs about 88 cycles [5].
 
 Each price has a range, and we price every cell under the same #unanchored.repeats random _draws_ from those ranges. A draw also
-scales each cause of time by the error that it shows on other kernels. We report the median, and the range that holds
-90% of the draws.
+scales each cause of time by the error that it shows on other kernels, and gives each cell an error of its own. We report
+each estimate with the range that holds 90% of the draws.
 
 == Anchoring
 
@@ -239,17 +239,18 @@ factor is #v.one_row.factor.grid.x (@fig-scaling).
 ]
 
 Our job is ratios, so we judge the model by speedups (@fig-validation). We wrote #errors.kernels kernels from the
-descriptions of others who had timed them, in #errors.all.count launches. Some of those supplied a price, and flatter the
-model, so the figures here leave them out.
+descriptions of others who had timed them, in #errors.all.count launches. These hold #errors.all_speedups.count speedups
+of a tenth or more, and our median error on them is #errors.all_speedups.median_error. With its kernel left out of the fit of
+the ranges, the published speedup lies inside its range #errors.all_speedups.inside of the time.
 
-That leaves #errors.speedups.count speedups of a tenth or more. The median error is #errors.speedups.median_error and the
-worst #errors.speedups.worst_error. The model understates #errors.speedups.understated of them, and
-#errors.speedups.right_way point the right way. With its kernel left out of the fit of the ranges, the published speedup
-lies inside its range #errors.speedups.inside of the time. For single times, the median error is #errors.times.median_error and
-the worst #errors.times.worst_error.
+But most of those kernels supplied a price or a mechanism, and flatter the model. Only #errors.speedups.count speedups, of
+at most #errors.largest_other_speedup, come from kernels that supplied nothing. There the median error is
+#errors.speedups.median_error, and the worst #errors.speedups.worst_error. On those kernels' #errors.times.count single times it is
+#errors.times.median_error, and the worst is off by #errors.times.worst_error. An estimate that rests on a price which cards
+contradict says so, and gets a wider range.
 
-All these timings were in view while the model was written, so this is no blind test. None of the speedups is near
-#published.total, and none was measured with exactly our compilers.
+All these timings were in view while the model was written, so this is no blind test. None was measured with exactly our
+compilers.
 
 #if v.cards.len() > 0 [
   == Measured on a card <card>
@@ -283,8 +284,8 @@ such models ship.
     # trans_2d: never reshape one matrix into another
       s = s.reshape(TILE // 16, 48).trans()
     - s = s.reshape(16, 3 * TILE // 16).trans()
-    + s0 = extract_slice(s, [0, 0], [16, TILE // 16],
-    +                    strides=[3, 1]).trans().reshape(TILE)
+    + s0 = extract_slice(s, ..., strides=[3, 1])
+    + s0 = s0.trans().reshape(TILE)  # s1, s2 alike
 
     # strips: fewer programs, which load the weights once
     + w0, w1, w2, w3 = ...  # above the loop over rows
@@ -356,7 +357,7 @@ intervals cover the noise within one run on one device, with torch #v.versions.t
 + shane-kshongmo/vTriton: profiles of Triton kernels on a 910B3.
 + mindspore-ai/akg: Triton-Ascend benchmark notes.
 + vllm-project/vllm-ascend: release 0.23.0, and timings in its pull requests.
-+ triton-lang/triton-ascend, issues 1670 and 1673.
++ XPU-Forces/mojo_opset; LeleCheung/Ascend-Optimization; triton-lang/triton-ascend; flagos-ai/FlagGems-vllm; hongziqi/sglang-test. Our timings.csv gives each time's source.
 + C. Fawcett and H. H. Hoos. Analysing differences between algorithm configurations through ablation. _Journal of Heuristics_ 22(4):431–458, 2016.
 + A. Fréchette, L. Kotthoff, T. Michalak, T. Rahwan, H. Hoos and K. Leyton-Brown. Using the Shapley value to analyze algorithm portfolios. _AAAI_, 2016.
 + B. van Werkhoven. Kernel Tuner: a search-optimizing GPU code auto-tuner. _Future Generation Computer Systems_ 90:347–358, 2019.

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from analysis.formats import as_given, between, count, number, percent, times
 from analysis.report.answer_tables import compilers_table
-from analysis.report.captions import caption, setting, speedup, with_range
+from analysis.report.captions import caption, setting, speedup, time_and_bounds, with_range
 from analysis.report.comparison_text import summary
 from analysis.report.printing import Table, table
 from analysis.report.setting import describe_compiler
 from analysis.stats.comparison import compare_runs
-from analysis.stats.records import Attribution, Shares
+from analysis.stats.records import Attribution, Cell, Shares
 from paper.gpu_tables import gpu_tables
 from paper.recorded import FASTEST, Document, Recorded, RecordedRun, paired_speedup, race_leads, race_times_us
 
@@ -70,6 +70,11 @@ def card_table(card: RecordedRun, recorded: Recorded) -> Table:
     return table("card", "A card against the estimate", " ".join(about), header, rows)
 
 
+def cell_us(cell: Cell) -> str:
+    """With only the digits that its range supports."""
+    return time_and_bounds(cell)[0]
+
+
 def _answer(unanchored: Attribution) -> Table:
     rows = [
         [name, with_range(f), percent(f.share), speedup(f.alone), speedup(f.left_out)]
@@ -88,7 +93,7 @@ def _assumptions(recorded: Recorded) -> Table:
         return [with_range(factor) for factor in found.factors.values()]
 
     def row(label: str, found: Attribution) -> list[str]:
-        ends = " → ".join(number(found.cell(name).us) for name in (found.start, found.end))
+        ends = " → ".join(cell_us(found.cell(name)) for name in (found.start, found.end))
         return [label, *factors(found.answer), ends, with_range(found.total)]
 
     both = recorded.compilers[0]
@@ -179,7 +184,7 @@ def _fastest(run: RecordedRun) -> Table:
     for (label, name), previous in zip(steps.items(), [None, *steps.values()], strict=False):
         cell = found.cell(name)
         step = with_range(paired_speedup(run, previous, name)) if previous else ""
-        rows.append([label, number(cell.us), step, count(cell.facts.get("dma_bursts_under_32_bytes", 0))])
+        rows.append([label, cell_us(cell), step, count(cell.facts.get("dma_bursts_under_32_bytes", 0))])
     about = (
         "Each row builds on the one above, since trans_2d and strips need by_column. "
         f"{setting(replace(found, held_on=()))}."

@@ -20,7 +20,7 @@ from paper.recorded import (
     race_leads,
     race_times_us,
 )
-from paper.tables import all_tables, card_table
+from paper.tables import all_tables, card_table, cell_us
 
 Values = dict[str, Any]
 
@@ -97,7 +97,7 @@ def _grid(found: Attribution) -> Values:
         "alone": {name: speedup(factor.alone) for name, factor in found.factors.items()},
         "removing": {name: speedup(factor.left_out) for name, factor in found.factors.items()},
         "us": {cell.name: number(cell.us) for cell in found.cells},
-        "ends": {"start": number(found.cell(found.start).us), "end": number(found.cell(found.end).us)},
+        "ends": {"start": cell_us(found.cell(found.start)), "end": cell_us(found.cell(found.end))},
         "end_us": _ranged_us(found.cell(found.end)),
         "speedup": {cell.name: _ratio(cell.over_baseline) for cell in found.cells},
         "facts": {cell.name: {name: fact(name, n) for name, n in cell.facts.items()} for cell in found.cells},
@@ -115,9 +115,13 @@ def _validation(validation: Document) -> Values:
             "inside": percent(found["inside_left_out"] / found[counted]),
         }
 
-    speedups = validation["speedups"]["validation"]
+    speedups = validation["speedups"]
     return {
-        "speedups": {**errors(speedups, "pairs"), **{n: speedups[n] for n in ("understated", "right_way")}},
+        "speedups": errors(speedups["validation"], "pairs"),
+        "all_speedups": errors(speedups["all"], "pairs"),
+        "largest_other_speedup": times(
+            max(p["published"] for p in validation["pairs"] if not p["calibration"])
+        ),
         "times": errors(validation["other_kernels"], "rows"),
         "all": errors(validation["all"], "rows"),
         "kernels": len({row["kernel"] for row in validation["rows"]}),
