@@ -175,7 +175,7 @@ as far as it shares that end's causes of time. The factors of this _anchored_ re
 does. That holds under every assumption that we changed (@tab-assumptions).
 
 Which of the two leads is not firm. Without the subtraction edit, `cat` gives #v.only_flat_load.factor.cat.x and `align`
-#v.only_flat_load.factor.align.x, and the unanchored original comes nearer to its published time. We keep the edit for
+#v.only_flat_load.factor.align.x, and the unanchored speedup, #v.only_flat_load.unanchored.total.x, comes nearer to the published one. We keep the edit for
 the source history behind it. Given both edits, `cat` leads in #anchored.ordering.at("cat>align") of the draws. Without the
 flat load, the unanchored rewrite takes #v.only_subtraction.unanchored.ends.end~µs, which the published time rules out.
 
@@ -320,6 +320,20 @@ The method matters. Timed _back to back_, after itself, ours runs at #v.overlap.
 which overlaps its launch with the one before. Overlapping makes ours #v.overlap.faster faster by that method. But it makes it
 #v.overlap.slower slower after an ordinary kernel or a matrix product, so our default does not overlap.
 
+= The same question of other code
+
+Nothing in the method is particular to this kernel. Two of our examples, both measured, show what else can be studied.
+
+*An operation.* Some changes move work from one kernel to another, so the time of one launch would mislead. We then time all the
+device work of a function. Splitting the inner axis of a thin matrix product in 16 adds a second kernel, which sums the parts.
+On an H100, back to back with a warm cache, the whole goes from #v.operation.ends.start to #v.operation.ends.end~µs, or
+#v.operation.total.ranged. The new kernel takes #v.operation.kernels.split_k.add_parts_kernel~µs of that.
+
+*A diff.* Toggles need not be written: they can be read from two versions of the code. Hunks that never work apart make one
+change. A rewrite of a SwiGLU kernel has four changes, and gains #v.diff.total.x in context on an H200. Moving a torch multiplication
+into the kernel buys #v.diff.factor.scale.x, and a wider tile #v.diff.factor.tile.x. A cheaper index gives
+#v.diff.factor.source.x and a cache hint #v.diff.factor.cache_modifier.x, so both can be left out.
+
 = Related work
 
 Fawcett and Hoos [10] explain the difference between two configurations of an algorithm along one greedy path, so credit
@@ -337,7 +351,7 @@ compared ours with any of them on the same kernels.
 
 #if v.cards.len() == 0 [No Ascend time in this paper is a measurement of ours.]
 The split rests on the reconstruction, which only the compiler of CANN 8.2 or 8.3 could confirm, and on our rule
-for the mixed cells. The ranges cover neither. The model does not see the compiler's last stage or the instruction cache. The H100's
+for the mixed cells. The ranges cover neither. The model does not see the compiler's last stage or the instruction cache. The GPUs'
 intervals cover the noise within one run on one device, with torch #v.versions.torch and Triton #v.versions.triton.
 
 `make paper` rebuilds every number and figure here from the recorded runs.

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Repeats paper/runs/h100* on an idle GPU, in about a quarter of an hour:
-#   VLLM=FILE paper/record-h100.sh NEW_FOLDER [grid|extended|overlap|qwen|launcher|host|peers|sizes|checks]...
+#   VLLM=FILE paper/record-h100.sh NEW_FOLDER [grid|extended|overlap|qwen|launcher|operation|diff|host|peers|sizes|checks]...
 # Needs this package's `dev` extra, compute-sanitizer, causal-conv1d and fla-core. VLLM is vLLM's file
 # vllm/model_executor/layers/mamba/ops/causal_conv1d.py.
 set -euo pipefail
@@ -40,6 +40,14 @@ record_launcher() {
     run h100-cross-entropy $file:loss --reference $file:reference --blocks 3
 }
 
+record_operation() { run h100-split-k docs/examples/product.py:thin --cache warm --timing back-to-back --blocks 3; }
+
+# Ours was recorded on an H200.
+record_diff() {
+    local example=docs/examples/pull_request
+    run h200-diff $example/new/bench.py:bench --since $example/old --workload rows=2048 --blocks 10
+}
+
 record_host() { "$python" -m paper.host_time | tee "$out/h100-host-time.json"; }
 
 record_peers() {
@@ -71,6 +79,6 @@ record_checks() {
     done
 }
 
-for part in ${@:-checks grid extended overlap qwen launcher host peers sizes}; do
+for part in ${@:-checks grid extended overlap qwen launcher operation diff host peers sizes}; do
     "record_$part"
 done

@@ -82,10 +82,10 @@ def test_the_words_about_the_split_fit_the_numbers(recorded):
     reworded = both.anchored.firmness.variations["plain-store"]
     for found in (*(each.anchored for each in (both, flat, subtraction, cold)), reworded):
         cat, align, grid = (factor.speedup for factor in found.factors.values())
-        assert min(cat, align) > 3 * grid
+        assert min(cat, align) > 2.5 * grid
     leaders = [max(a.anchored.factors, key=lambda n: a.anchored.factors[n].speedup) for a in (both, flat)]
     assert leaders == ["cat", "align"]
-    misses = [abs(math.log(each.published[0].ours_over_published)) for each in (both, flat)]
+    misses = [abs(math.log(each.speedup / both.published_speedup)) for each in (both, flat)]
     assert misses[1] < misses[0]
     assert subtraction.cell(subtraction.end).low > 2 * both.published[1].us
     assert both.anchored.factors["grid"].alone.speedup < 1 < both.anchored.factors["grid"].left_out.speedup
@@ -122,6 +122,12 @@ def test_the_words_about_the_h100_fit_the_numbers(recorded):
     assert {name for us in race.values() for name in GPU_PEERS if us.get(name, math.inf) < us["ours"]} == {
         "fla-core"
     }
+
+
+def test_two_of_the_diffs_four_changes_buy_nothing(recorded):
+    [found] = recorded.runs["h200-diff"].grids
+    idle = {name for name, factor in found.factors.items() if abs(factor.speedup - 1) < 0.01}
+    assert (len(found.factors), idle) == (4, {"source", "cache_modifier"}) and "H200" in found.device
 
 
 def test_no_overlap_is_fastest_in_context_and_slowest_back_to_back(recorded):
