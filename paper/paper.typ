@@ -297,11 +297,13 @@ such models ship.
 
 Three more toggles (@fast-listing) win back what #released.compiler loses. Nearly all the gain is `trans_2d`
 (@tab-fastest). It picks each column by a strided slice, which the compiler cannot fold into the load, so every transfer
-stays flat. In the tutorial's own layout the kernel takes an estimated #fastest.us.
+stays flat. In the tutorial's own layout the kernel takes an estimated #fastest.us. `strips` is there for other sizes: over
+batches from 1 to 256, it runs at #fastest.over_grid the speed of `grid`.
 
 vllm-ascend 0.23 [8] ships a Triton kernel for another layout, with channels side by side. Over #fastest.shapes of
 Qwen3-Next's shapes, our predicted lead runs from #fastest.least_lead to #fastest.most_lead (@tab-ascend_peers). At
-small sizes it is inside the model's error: the two times' ranges overlap at #fastest.overlapping shapes. Our kernel was
+small sizes it is inside the model's error: the two times' ranges overlap at #fastest.overlapping shapes, and the model has
+missed a published speedup by #errors.all_speedups.worst_error. Our kernel was
 also tuned on the model that judges it. That release itself decodes with a native operator, which we cannot estimate.
 
 == On an H100, measured

@@ -30,6 +30,7 @@ def quoted_values(recorded: Recorded) -> Values:
     tutorial, released, newest = recorded.compilers
     before, after = tutorial.published
     fastest, batches = runs["ascend-fastest"], runs["ascend-batches"].grids
+    rivals = _times_by_workload(runs["ascend-rivals"].grids)
     gpu = runs["h100"].results[0].provenance
     return {
         "published": {
@@ -49,7 +50,8 @@ def quoted_values(recorded: Recorded) -> Values:
         "fastest": {
             "us": _ranged_us(fastest.grid().cell(FASTEST)),
             "over_rewrite": with_range(paired_speedup(fastest, "grid", FASTEST)),
-            "behind_best": percent(_most_behind(runs["ascend-rivals"].grids, "strips") - 1),
+            "over_grid": _extent(us["grid"] / us["strips"] for us in rivals),
+            "behind_best": percent(max(us["strips"] / min(us.values()) for us in rivals) - 1),
             **_ascend_race(recorded.ascend_peers),
         },
         "small": _grid(runs["h100"].grid()),
@@ -138,12 +140,12 @@ def _fewer_programs_last(found: Attribution) -> str:
     )
 
 
-def _most_behind(grids: list[Attribution], name: str) -> float:
-    """The most that any cell beats this one by. Toggles that exclude each other split a workload's grid."""
+def _times_by_workload(grids: list[Attribution]) -> list[dict[str, float]]:
+    """Each workload's times by cell. Toggles that exclude each other split a workload's grid."""
     times_us: dict[str, dict[str, float]] = {}
     for found in grids:
         times_us.setdefault(found.workload, {}).update({cell.name: cell.us for cell in found.cells})
-    return max(cells[name] / min(cells.values()) for cells in times_us.values())
+    return list(times_us.values())
 
 
 def _ascend_race(race: Document) -> Values:

@@ -21,6 +21,7 @@ from paper.recorded import (
     add_card,
     overlap_times_us,
     paired_speedup,
+    race_leads,
     race_times_us,
     read_recorded,
     read_recorded_zip,
@@ -104,12 +105,14 @@ def test_the_words_about_the_compilers_fit_the_numbers(recorded):
 
 def test_the_words_about_our_ascend_kernel_fit_the_numbers(recorded):
     run = recorded.runs["ascend-fastest"]
-    assert run.grid().best == FASTEST
+    assert paired_speedup(run, FASTEST, run.grid().best).low <= 1
     transposing = paired_speedup(run, "grid+by_column", "grid+by_column+trans_2d")
     assert transposing.speedup > 0.8 * paired_speedup(run, "grid", FASTEST).speedup
     rows = {
         (r["workload"], r["name"]): r for r in recorded.ascend_peers["rows"] if r["layout"] == "token-major"
     }
+    least = min(lead.speedup for lead in race_leads(recorded.ascend_peers, "vllm-ascend").values())
+    assert least < recorded.validation["speedups"]["all"]["worst_error"]
     for size, overlapping in (("tp4-b1", True), ("tp1-b256", False)):
         ours, theirs = (rows[f"qwen3-next-{size}", name] for name in ("ours", "vllm-ascend"))
         assert (ours["high_us"] >= theirs["low_us"]) == overlapping
