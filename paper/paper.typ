@@ -63,7 +63,7 @@ fast again. Measured on an H100, only the launch grid does harm.
 #picture("main", scope: "parent", placement: bottom)[
   Where the published speedup comes from, on an Atlas A3 at batch 32 × 2048 channels. Only the two end times are
   published; everything else is estimated. The bars are for the reconstructed tutorial compiler, with both its edits, and
-  are anchored: they are made to multiply to the published ratio.
+  are anchored: they are made to multiply to the published ratio. In brackets, each one's share of log time.
 ]
 
 = The question
@@ -135,7 +135,7 @@ This is its speedup averaged over all orders of adding the toggles. The factors 
 
 == Three compilers
 
-We name a compiler by its back end's version and date. The model is validated with #released.compiler, under the front
+We name a compiler by its back end's version and date. Most of the model's validation uses #released.compiler, with the front
 end triton-ascend 3.2.0. The newest that we have is #newest.compiler, which we run under emulation. Serving engines
 have since moved to later front ends, which we have not run.
 
@@ -245,7 +245,8 @@ the ranges, the published speedup lies inside its range #errors.all_speedups.ins
 
 But most of those kernels supplied a price or a mechanism, and flatter the model. Only #errors.speedups.count speedups, of
 at most #errors.largest_other_speedup, come from kernels that supplied nothing. There the median error is
-#errors.speedups.median_error, and the worst #errors.speedups.worst_error. On those kernels' #errors.times.count single times it is
+#errors.speedups.median_error, and the worst #errors.speedups.worst_error. We overstate
+#(errors.speedups.count - errors.speedups.understated) of them. On those kernels' #errors.times.count single times it is
 #errors.times.median_error, and the worst is off by #errors.times.worst_error. An estimate that rests on a price which cards
 contradict says so, and gets a wider range.
 
@@ -308,7 +309,7 @@ also tuned on the model that judges it. That release itself decodes with a nativ
 
 == On an H100, measured
 
-#recorded("peers", scope: "parent")
+#recorded("peers", scope: "parent", placement: bottom)
 
 We time a call _in context_, by what it adds to a CUDA graph between two ordinary kernels, with its state and weights out
 of cache. Timed so, it is `grid` that does not carry over: it loses at every size that we timed. `cat` and `align` together gain

@@ -150,7 +150,7 @@ def _facts(recorded: Recorded) -> Table:
 
 def _validation(validation: Document) -> Table:
     def row(label: str, errors: Document, counted: str) -> list[str]:
-        figures = (times(errors[name]) for name in ("median_error", "worst_error", "lean"))
+        figures = (f"{number(errors[name])}×" for name in ("median_error", "worst_error", "lean"))
         return [label, str(errors[counted]), *figures, percent(errors["inside_left_out"] / errors[counted])]
 
     speedups, goal = validation["speedups"], validation["goal"]

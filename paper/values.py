@@ -116,13 +116,16 @@ def _validation(validation: Document) -> Values:
     def errors(found: Document, counted: str) -> Values:
         return {
             "count": found[counted],
-            **{name: times(found[name]) for name in ("median_error", "worst_error", "lean")},
+            **{name: f"{number(found[name])}×" for name in ("median_error", "worst_error")},
             "inside": percent(found["inside_left_out"] / found[counted]),
         }
 
     speedups = validation["speedups"]
     return {
-        "speedups": errors(speedups["validation"], "pairs"),
+        "speedups": {
+            **errors(speedups["validation"], "pairs"),
+            "understated": speedups["validation"]["understated"],
+        },
         "all_speedups": errors(speedups["all"], "pairs"),
         "largest_other_speedup": times(
             max(p["published"] for p in validation["pairs"] if not p["calibration"])
@@ -135,9 +138,8 @@ def _validation(validation: Document) -> Values:
 
 def _fewer_programs_last(found: Attribution) -> str:
     """What `grid` buys on top of the other two toggles if it keeps the narrow tile."""
-    return times(
-        found.firmness.variations["same-tile"].speedup / found.cell("cat+align").over_baseline.speedup
-    )
+    narrow = found.firmness.variations["same-tile"].speedup
+    return f"{number(narrow / found.cell('cat+align').over_baseline.speedup, 2)}×"
 
 
 def _times_by_workload(grids: list[Attribution]) -> list[dict[str, float]]:
