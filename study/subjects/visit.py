@@ -277,7 +277,7 @@ class Visit:
                 with intercepting(self._launch, self._tuned, self.call):
                     results, leaves = calling.operate()
                 changed = [each for name, each in tensors.items() if name in survey.written]
-                found = [*results, *(leaf.grad for leaf in leaves), *changed]
+                found = [*results, *tensors_in([leaf.grad for leaf in leaves]), *changed]
                 return [each for each in found if is_plain(each) and each.numel()]
 
             return Work(work, tensors)
