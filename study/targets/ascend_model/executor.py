@@ -184,7 +184,8 @@ class OnModel:
         estimates = self._estimates
         if not estimates or estimates.fusing is not None:
             return call()
-        estimates.fusing = steps = []
+        steps: list[Step] = []
+        estimates.fusing = steps
         result = call()
         estimates.fusing = None
         read: dict[int, torch.Tensor] = {}
