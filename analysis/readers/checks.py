@@ -18,12 +18,25 @@ _FAULT = re.compile(
     r"((has|is|num|n) )?(fail(ed|ures?)|wrong|crashed|oom|errors?|exception|mismatch(es)?|nans?|skipped"
     r"|(exit|return) ?code)( occurred| message| count)?"
 )
+_DISTANCE = re.compile(r"\b(abs|rel|max|rms) ?(err|error|diff)\b")  # from a reference
+_NOT_FINITE = frozenset({"nan", "inf"})
+_TALLIED = re.compile(r"\b(pass|match|correct|tests?\b|checks?\b)")
+_TALLY = re.compile(r"\d+ ?(/|of) ?\d+|[\d.]+ ?%")
+_FULL_TALLY = re.compile(r"([1-9]\d*) ?(/|of) ?\1|100(\.0+)? ?%")  # `12/12`, `100%`
 
 
 def check_job(column: pd.Series, wide: bool) -> str | None:
-    """`status` for a column that says which rows passed, `failure` for one that says which did not."""
+    """`status` says which rows passed, `failure` which did not, and `distance` how far off each was."""
     header, texts = key(str(column.name)), set(map(fold, column.unique())) - NO_VALUE
     numbers, switch = all(map(is_number, texts)), is_switch(column)
+    if _DISTANCE.search(header) and is_number(column.iloc[0]) and _NOT_FINITE & {*map(fold, column.unique())}:
+        return "distance"  # a NaN in the first row may only mark the reference itself
+    if (
+        _TALLIED.search(header)
+        and all(map(_TALLY.fullmatch, texts))
+        and any(map(_FULL_TALLY.fullmatch, texts))
+    ):
+        return "status"
     if _FAULT.fullmatch(header):  # or else an error bar, or the distance from a reference
         counts = "0" in texts and all(text.lstrip("-").isdecimal() for text in texts)
         return "failure" if switch or counts or not numbers else "derived"
@@ -41,6 +54,10 @@ def has_failed(text: str, job: str) -> bool:
     folded = fold(text)
     if job == "notes":
         return bool(FAILURE.search(folded) or NOT_RUN.fullmatch(folded))
+    if job == "distance":
+        return folded in _NOT_FINITE or bool(FAILURE.search(folded))
+    if _TALLY.fullmatch(folded) and job == "status":
+        return not _FULL_TALLY.fullmatch(folded)
     if job == "failure":
         return not (is_off(text) or folded in NO_VALUE or _PASS.fullmatch(folded))
     return not (folded in NO_VALUE or is_on(text) or _PASS.fullmatch(folded) or baseline_among([text]))

@@ -156,7 +156,8 @@ def _is_derived(column: pd.Series) -> bool:
     header, texts = str(column.name), set(map(fold, column.unique()[:100])) - NO_VALUE
     ratios = bool(texts) and all(re.fullmatch(r"[-+−]?[\d.,]+ ?[x×%]( \w+)?", text) for text in texts)
     named = _DERIVED.search(key(header)) or CALLS.fullmatch(key(header))
-    return ratios or "%" in header or headers.is_rate(header) or bool(named)
+    worded = len(texts) > 1 and all(map(str.isalpha, texts))  # as under `ci`: green and red
+    return ratios or "%" in header or headers.is_rate(header) or bool(named and not worded)
 
 
 def _is_toggle(column: pd.Series, job: str | None) -> bool:

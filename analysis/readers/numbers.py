@@ -13,6 +13,7 @@ NO_VALUE = frozenset({"", "-", "--", "—", "–", "n/a", "#n/a", "na", "n.a.", 
 FAILURE = re.compile(
     r"^\W*\w*error\b(?! ?[<=≤:]? ?\d)"  # `RuntimeError`, but not `max error` or `error < 1e-3`
     r"|(?<!no )\b(fail(ed|ure|s)?|crash(ed|es)?|oom|out ?of ?(memory|resources)|timeout|timed out|wrong|^bad"
+    r"|garbage|corrupt(ed)?"
     r"|incorrect|invalid|mismatch(e[ds])?|differs?|diverge[ds]|segfault|not (ok|close|equal)|no match|^ng)\b"
     r"|失败|(?<!无)(错误|异常)|超差|[不未](通过|一致|正确|达标|合格)|^[❌✗✘❎🔴] ?\w|\d ?[❌✗✘❎🔴]"
 )

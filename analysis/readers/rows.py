@@ -64,16 +64,26 @@ def _with_units(fields: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     metrics = [name for name in texts if _METRIC.match(key(name)) and any(map(names_time, texts[name]))]
     found = [name for name in within if name in named] or ([] if stated else within or named or metrics)
     if not found:
+        if mixed := [name for name in within if len(texts[name]) > 1 and all(map(_is_unit, texts[name]))]:
+            raise AnalysisError(
+                f"The column {listed(mixed)} holds units, but another states its own. If these are the "
+                "times' units, call the column 'unit'. Otherwise remove it."
+            )
         return fields, []
     column = fields[found[0]]
     timed = set(filter(names_time, texts[found[0]]))
     if len(found) > 1 or not timed:
         raise AnalysisError(f"The units in {listed(found)} must be one column, and be units of time.")
     units = column.map({text: UNIT_NAMES.get(unit_exponent(text), "") for text in texts[found[0]]})
-    bare = all(key(text) in UNIT_EXPONENTS for text in timed)
+    bare = all(map(_is_unit, timed))
     fields = fields.drop(columns=found if bare else []).assign(**{UNIT: units})
     others = sorted(texts[found[0]] - timed - {""})
     return fields[column.isin(timed)] if others else fields, others
+
+
+def _is_unit(text: str) -> bool:
+    """`ms`, also as in `ms/iter`."""
+    return re.sub(r" (/|per) (it|iter|iteration|op|call|launch)$", "", key(text)) in UNIT_EXPONENTS
 
 
 def _asked_cells(names: list[str], asked: set[str]) -> dict[str, str]:

@@ -22,7 +22,14 @@ _OFF = frozenset(
 _TICKS = frozenset({"x", "✓", "✔", "√", "✅", ":white_check_mark:", ":heavy_check_mark:"})
 _SPELLINGS = "0/1, -1/+1, true/false, yes/no or on/off"
 _ALL_OFF = re.compile(r"baseline( ?\(.*\))?|base|none|all[ _-]off|基线|基准|无优化")
-_ALL_ON = re.compile(r"\+? ?((all|both)([ _-](on|three|opt\w+|of .*))?|combined|.*together|(两者|全部).*)")
+_ALL_ON = re.compile(
+    r"\+? ?((all|both|everything|the two)([ _-](on|three|four|opt\w+|of .*))?"
+    r"|combined|.*together|(两者|全部).*)"
+    r"( ?\((ours|final|full|best|new|proposed|this \w+)\))?"  # but not `all (no fuse)`
+)
+_TWO_ON = re.compile(r"\+? ?(both\b|the two\b|两者)")
+# A header under which `fuse` names the cell that lacks it.
+_TAKEN_OUT = re.compile(r"\b(removed?|disabled?|dropped|without|w/o|(left|taken) out|turned off)\b|去[掉除]")
 # These name the baseline only where nothing else does.
 _BEFORE = re.compile(r"before|old|original|main|master|naive|vanilla|ref(erence)?|(py)?torch|eager|..前|原始")
 _FULL = r"(all|full|ours|everything|完整|全部)( model| kernel| version|版|优化)?( ?\([^()]*\))?"
@@ -105,7 +112,7 @@ def ladder_steps(column: pd.Series) -> list[str]:
     texts = list(dict.fromkeys(map(_step, column.unique())))
     added = [text for text in texts if text.startswith("+")]
     parts = [part for text in added for part in _BOTH.sub("+", text).split("+")[1:]]
-    both = len(texts) == 4 and any(re.match(r"\+?(both|两者)", text) for text in texts)
+    both = len(texts) == 4 and any(map(_TWO_ON.match, texts))
     if not added or both or len(set(map(str.strip, parts))) < len(parts):
         return []  # beside `+a+b`, `+a` and `+b` each add to the baseline
     if added != texts[1:] or any(map(is_all_on, added)):
@@ -148,6 +155,11 @@ def read_cell_names(column: pd.Series, known: Sequence[str] = ()) -> pd.DataFram
         known = [*known, "the rest"] if len(known) == 1 and start else known
         for text, lacking in lacks.items():
             parts[text] = [name for name in known if fold(name) not in map(fold, lacking)]
+    elif _TAKEN_OUT.search(fold(str(column.name)).replace("_", " ")):
+        raise AnalysisError(
+            f"The column {quoted(column.name)} seems to list what is off. Name the cells 'full', 'w/o fuse' "
+            "and so on. If it lists what is on, call it 'cell'."
+        )
     spelling = common_spellings(known or [part for named in parts.values() for part in named])
     check_toggles(list(spelling.values()))
     on = {text: set(map(fold, named)) for text, named in parts.items()}
@@ -175,7 +187,9 @@ def _doubt(text: str, on: dict[str, set[str]], uses: Counter[str], known: set[st
         return ""
     others = [other for other in on.values() if other and other != names]
     elsewhere = set().union(*others)
-    if is_all_on(text) and (elsewhere in others or all(re.match("no[_-]", name) for name in uses or "-")):
+    negated = all(re.match("no[_-]", name) for name in uses or "-")
+    two_of_more = _TWO_ON.match(fold(text)) and len(elsewhere) > 2
+    if is_all_on(text) and (elsewhere in others or negated or two_of_more):
         return "could stand for more than one cell. Write out the toggles that it stands for."
     if len(names) > 1 and not any(other < names for other in others):
         return (

@@ -183,7 +183,7 @@ def _times(
 ) -> pd.DataFrame:
     """One column's times, with each one's unit, and for each that is absent the failure and the reason."""
     status = pd.Series("", fields.index, dtype=object)
-    for job in ("notes", "failure", "status"):
+    for job in ("notes", "distance", "failure", "status"):
         for name in columns.jobs.get(job, ()):
             if cell_mentioned(name, columns.times) in (None, header):
                 said = fields[name] if job == "notes" or key(name) == "status" else f"{name}: " + fields[name]
