@@ -61,7 +61,9 @@ def sentences(found: Attribution) -> list[str]:
         said = [*coupled, _headline(found), _no_gains(found)]
         if found.diffs or not isfinite(found.speedup):
             said = [_new_version(found), _headline(found), _no_gains(found), not_needed(found), *coupled]
-        said += [_published(found), _single_steps(found), firm_order(found)]
+        # In a table of everything but one, an absent baseline is no news.
+        said.insert(0 if found.cell(found.start).status == "missing" else len(said), _single_steps(found))
+        said += [_published(found), firm_order(found)]
         said += [_best(found) or _swing(found), _gaps(found)]
     return list(filter(None, said))
 
@@ -264,6 +266,8 @@ def _best(found: Attribution) -> str:
     if not isfinite(found.speedup) and (found.levels or found.best != found.end):
         gain = f": {change(best.over_baseline)} than {found.start}" if best.over_baseline.speedup > 1 else ""
         return f"The fastest cell is {best.name}, at {cell_time(best)}{gain}."
+    if len(found.cells) == 2 and found.verdict == "slower":
+        return ""  # the total says it all
     if found.diffs and found.enough == found.start:
         return ""  # the old version is as fast, and that is said
     if found.best_over_end.speedup > (_GAIN_WORTH_SAYING if found.best_is_better else LEAD_WORTH_SAYING):

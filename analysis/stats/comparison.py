@@ -94,6 +94,12 @@ def compare_runs(
     comparisons = []
     for a, b in pairs:
         one, other = _run_of(a, first), _run_of(b, second)
+        models = [run.provenance.get("model", "1" if run.older_model else "") for run in (one, other)]
+        if a.kind == b.kind == "estimated" and all(models) and models[0] != models[1]:
+            warnings.append(
+                f"The models differ: version {models[0]} against {models[1]}. A change may be the model's "
+                "and not the kernel's. Run the older study again."
+            )
         if a.target == b.target:
             warnings += _other_software(one.provenance, other.provenance)
         constants = one.draws.columns.intersection(other.draws.columns)
@@ -110,7 +116,7 @@ def _other_software(first: Mapping[str, str], second: Mapping[str, str]) -> list
     differences = [
         f"{name} ({value} against {second[name]})"
         for name, value in first.items()
-        if second.get(name, value) != value and name not in _MAY_DIFFER_IN_A_REPEAT
+        if second.get(name, value) != value and name not in (*_MAY_DIFFER_IN_A_REPEAT, "model")
     ]
     return [f"The runs differ in {listed(differences, 6)}."] if differences else []
 

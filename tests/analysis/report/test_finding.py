@@ -101,6 +101,15 @@ def test_a_table_of_everything_but_one_gives_what_removing_each_costs():
     assert "0 of the 6 orders" in why
 
 
+def test_without_a_baseline_what_removing_each_costs_comes_first():
+    results = only(exact("abc", independent({"a": 2, "b": 1.25, "c": 4})), ["ab", "ac", "bc", "abc"])
+    assert said(results)[0] == "Removing c costs 4.00×, a 2.00× and b 1.25×."
+
+
+def test_one_slower_toggle_is_said_once():
+    assert said(timed({"": 100, "a": 160})) == ["a is 1.60× slower: 160 µs against 100 µs."]
+
+
 def test_the_orders_are_counted_and_the_rest_explained():
     results = failing(
         exact("abc", independent({"a": 2, "b": 3, "c": 5})), "a == 1 and b + c == 0", "unsupported"
