@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections import defaultdict
+import textwrap
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
+from importlib.util import decode_source
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from analysis.folder.manifest import Settings
 from analysis.folder.read import read_results
@@ -24,13 +26,19 @@ from study.subjects.seen import Seen
 from study.targets.protocol import CellFailure, Unsupported
 from variants.cells import MAX_TOGGLES, Cell, Grid, cell_name
 from variants.diff.changes import in_words, named_changes, names_of, signed_lines
-from variants.diff.files import Diff, patch
+from variants.diff.files import Diff
+from variants.diff.patches import patch
 from variants.diff.reach import reached_hunks
 from variants.diff.search import Search, Split, cells_to_time
 from variants.diff.ties import Hunks, Ties, with_function
-from variants.diff.versions import as_text, old_version
+from variants.diff.versions import old_version
 from variants.errors import DefinitionError, InputError
 from variants.launcher.order import Call
+
+if TYPE_CHECKING:
+    from analysis.stats.records import Attribution
+
+_REASON_WIDTH = 160
 
 
 class Comparison(LauncherSubject):
@@ -46,9 +54,10 @@ class Comparison(LauncherSubject):
         self.old = old_version(str(settings.since), [launcher, *in_new])
         edited = self.old.edited()
         if launcher in edited:
-            edited[launcher] = with_function(edited[launcher], as_text(launcher.read_bytes()), function)
+            edited[launcher] = with_function(edited[launcher], decode_source(launcher.read_bytes()), function)
         in_old = self._executed("old", edited)
-        new = {path: as_text(path.read_bytes()) for path in {*in_new, *in_old} if path.is_file()}
+        self.new_files = {path: path.read_bytes() for path in {*in_new, *in_old} if path.is_file()}
+        new = {path: decode_source(saved) for path, saved in self.new_files.items()}
         # A file that the old version imports and never had, such as the launcher's, is the same in both.
         old = {path: edited.get(path, new.get(path)) for path in {*in_old, *(new.keys() & self.old.files)}}
         self.diff = Diff(self._relative(old), self._relative(new))
@@ -56,15 +65,12 @@ class Comparison(LauncherSubject):
         self.named = named_changes(settings.change or (), self.diff.hunks, self.reserved)
         reached = reached_hunks(self.diff, self._relative(in_old), self._relative(in_new))
         self.ties = Ties(self.diff, reached, list(self.named.values()))
-        self.notes = []
-        if self.ties.set_aside:
-            self.notes.append(
-                f"Set aside, as no workload reaches them: {self.in_words(self.ties.set_aside)}."
-            )
+        aside = self.ties.set_aside
+        self.notes = [f"Set aside, as no workload reaches them: {self.in_words(aside)}."] if aside else []
         if not self.ties.units:
             raise InputError(
-                f"No code that {function} runs has changed since {settings.since}. Comments and formatting "
-                "do not count, nor do installed packages. Name another version or workload."
+                f"No code that {function} runs has changed since {settings.since}, in {self.old.root}. "
+                "Comments, formatting and installed packages do not count. Name another version or workload."
                 + "".join(f" {note}" for note in self.notes)
             )
 
@@ -177,8 +183,10 @@ class DiffSubject(Comparison):
             try:
                 self.gated(self.target, self._call_with(self._texts(on), name, workload), old)
             except CellFailure as failure:
-                itself = f"itself is {failure.status}: {reason(failure)}"
-                say(f"The new version {itself}" if on == self._everything else f"Tried {name}: fails.")
+                if on == self._everything:
+                    say(f"The new version itself is {failure.status}: {reason(failure)}")
+                else:
+                    say(f"Tried {name}: {textwrap.shorten(str(failure), _REASON_WIDTH)}")
                 return False
         say(f"Tried {name}: works.")
         return True
@@ -219,17 +227,25 @@ class DiffSubject(Comparison):
         return [*super().user_files(), *(path for path in olds if path.is_file())]
 
     def _write_patches(self, recorder: Recorder) -> None:
-        """They keep each change that some workload needs in order to be as fast as it can be."""
         from analysis.stats.attribution import attribute_runs
 
-        found = attribute_runs(read_results(recorder.folder, recorder.manifest, recorder.records))
-        needed = {name for each in found if each.enough for name in each.cell(each.enough).on}
-        kept = [name for name in self._changes if name in needed]
+        runs = read_results(recorder.folder, recorder.manifest, recorder.records)
+        kept = self.outline.grid.varied_in(_smallest_working(attribute_runs(runs)))
         best = self.diff.sources(self._hunks(kept))
-        for file, version in (("fastest.patch", "old"), ("trim.patch", "new")):
-            if kept and (text := patch(getattr(self.diff, version), best)):
-                write_bytes(recorder.folder, file, text.encode())
-                say(f"{file}, in the run folder, turns the {version} version into {cell_name(kept)}.")
+        ends = ("fastest.patch", "old", self.old.files), ("trim.patch", "new", self.new_files)
+        for name, version, saved in ends if kept else ():
+            paths = (file.path for file in self.diff.files)
+            if data := b"".join(patch(at, saved.get(self.old.root / at), best.get(at)) for at in paths):
+                write_bytes(recorder.folder, name, data)
+                say(f"{name}, in the run folder, turns the {version} version into {cell_name(kept)}.")
+
+
+def _smallest_working(grids: Sequence[Attribution]) -> Cell:
+    """It has what each workload needs to be fastest, and passed the gate on all of them."""
+    found = [each for each in grids if each.enough]
+    needed = {name for each in found for name in each.cell(each.enough).on}
+    passes = Counter(cell.on for each in found for cell in each.cells if cell.status == "ok")
+    return min((on for on in passes if passes[on] == len(found) and needed <= {*on}), key=len, default=())
 
 
 def _overlay(texts: Mapping[Path, str | None]) -> tuple[tuple[str, str | None], ...]:

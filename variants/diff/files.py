@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from variants.diff.hunks import Hunk, Pair, paired_lines
 from variants.diff.lines import Line, read_lines
-from variants.diff.text import side, unified, written
+from variants.diff.patches import unified
+from variants.diff.text import side, written
 
 Sources = Mapping[str, str]  # by path from the folder that is compared
 
@@ -66,7 +67,3 @@ class Diff:
         paths = {self.hunks[number].path for number in hunks}
         files = (file for file in self.files if file.path in paths)
         return "".join(unified(file.path, file.text(before), file.text(before | hunks), 1) for file in files)
-
-
-def patch(before: Sources, after: Sources) -> str:
-    return "".join(unified(path, before.get(path), after.get(path)) for path in sorted({*before, *after}))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from typing import Any
 
-from variants.diff.lines import FUNCTIONS, Line
+from variants.diff.lines import FUNCTIONS, IMPORTS, Line
 
 _ALIKE = 0.6  # from this likeness on, one thing is taken for an edit of the other
 _MAX_COMPARISONS = 20_000
@@ -60,12 +60,11 @@ def paired_lines(old: Line, new: Line) -> list[Pair]:
 
 
 def _members(old: Line, new: Line) -> Iterator[Pair]:
-    """Of a file or class. A function is compared with its namesake, wherever that stands."""
+    """Of a file or class. A function or import is compared with its namesake, wherever that stands."""
     olds, news = _statements(old), _statements(new)
-    places = {_identity(member): place for place, member in enumerate(news) if member[-1].is_a(*FUNCTIONS)}
-    kept = iter(
-        sorted((each for each in olds if _identity(each) in places), key=lambda m: places[_identity(m)])
-    )
+    places = {_identity(each): at for at, each in enumerate(news) if each[-1].is_a(*FUNCTIONS, *IMPORTS)}
+    in_both = [member for member in olds if _identity(member) in places]
+    kept = iter(sorted(in_both, key=lambda member: places[_identity(member)]))
     olds = [next(kept) if _identity(member) in places else member for member in olds]
     for a, b in _aligned(olds, news, _identity, lambda a, b: _line_likeness(a[-1], b[-1])):
         if a and b and all(side[-1].is_a(ast.ClassDef) and side[-1].body for side in (a, b)):

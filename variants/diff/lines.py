@@ -14,6 +14,7 @@ from typing import Any
 from variants.errors import InputError
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+IMPORTS = (ast.Import, ast.ImportFrom)
 LIBRARIES = {"tl", "triton", "torch", "math"}
 _BLOCKS = ("body", "handlers", "orelse", "finalbody")
 _COMMA = re.compile(r"\s*,(\s|#.*\n)*")  # with the space and comments that follow it
@@ -172,7 +173,12 @@ class _Reader:
                 if statement is statements[0] and (len(statements) > 1 or not parent.parent):
                     docstring = self.take(statement.end_lineno or 0)
                     continue
+                if parent.body and not parent.body[-1].body:  # a string as a comment
+                    parent.body[-1].below += self.take(statement.end_lineno or 0)
+                    continue
                 statement.value = ast.Constant("")
+            if isinstance(statement, IMPORTS):
+                statement.names.sort(key=ast.dump)
             if statement.lineno <= self._taken and parent.body:  # after a semicolon
                 parent.body[-1].nodes.append(statement)
                 parent.body[-1].text += self.take(statement.end_lineno)
@@ -189,7 +195,7 @@ class _Reader:
             self._line(parent, [node], statement, node.end_lineno)  # `if x: y` stays whole
             return
         for name, block in blocks.items():
-            if name == "handlers" or self.rows[block[0].lineno - 1].lstrip().startswith("elif "):
+            if name == "handlers" or re.match(r"\s*elif\b", self.rows[block[0].lineno - 1]):
                 for clause in block:
                     self._statement(parent, clause, statement)
                 continue

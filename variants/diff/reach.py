@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Set
 
 from variants.diff.files import Diff
-from variants.diff.lines import FUNCTIONS, LIBRARIES, Line
+from variants.diff.lines import FUNCTIONS, IMPORTS, LIBRARIES, Line
 
 Executed = Mapping[str, Set[int]]  # rows, by file
 
@@ -27,7 +27,7 @@ def reached(files: Mapping[str, Line], executed: Executed) -> set[Line]:
                 pending.append(line)
             for name in line.global_names:
                 definitions[path, name].append(line)
-                if not line.is_a(ast.Import, ast.ImportFrom) or f".{name}" not in line.uses:
+                if not line.is_a(*IMPORTS) or f".{name}" not in line.uses:
                     definitions["", f".{name}"].append(line)
     ran = {line.function for line in pending}
     found: set[Line] = set()

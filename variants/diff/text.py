@@ -1,7 +1,6 @@
 """The text of a file with some of its hunks applied. What no hunk touches keeps the new version's wording."""
 
 import ast
-import difflib
 import io
 from collections.abc import Set
 
@@ -56,11 +55,3 @@ def _mixed(pair: Pair, on: Set[int]) -> str:
     texts = [each.text + ("" if each is arguments[-1] else each.below or comma) for each in arguments]
     tail = frame.below if arguments else frame.below.lstrip(",")
     return pair.new.indent + frame.text.lstrip() + "".join(texts) + tail
-
-
-def unified(path: str, old: str | None, new: str | None, context: int = 3) -> str:
-    """As `git apply` and `patch -p1` take it. None is a file that does not exist."""
-    names = "/dev/null" if old is None else f"a/{path}", "/dev/null" if new is None else f"b/{path}"
-    before, after = (io.StringIO(text or "").readlines() for text in (old, new))
-    rows = difflib.unified_diff(before, after, *names, n=context)
-    return "".join(row if row.endswith("\n") else f"{row}\n\\ No newline at end of file\n" for row in rows)

@@ -8,12 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence, Set
 from variants.cells import MAX_TOGGLES
 from variants.diff.files import Diff
 from variants.diff.hunks import Pair
-from variants.diff.lines import FUNCTIONS, Line
+from variants.diff.lines import FUNCTIONS, IMPORTS, Line
 
 Hunks = frozenset[int]
 Edge = tuple[int, int]  # a hunk, and one that it needs
 _NONE = 0  # as the number of the hunk of a line that is in both versions
-_IMPORTS = (ast.Import, ast.ImportFrom)
 _OLD, _NEW = 0, 1
 _Scoped = tuple[Pair | None, str]  # a name, with its function or file
 
@@ -67,7 +66,7 @@ class Ties:
         """Whether it is all imports, and definitions and arguments that this version alone has."""
         for hunk in (self._hunks[number] for number in unit & self._reached):
             holds_code = any(line.is_a(*FUNCTIONS, ast.ClassDef) or not line.parent for line in hunk.lines)
-            for pair in (pair for pair in hunk.pairs if not pair.lines[0].is_a(*_IMPORTS)):
+            for pair in (pair for pair in hunk.pairs if not pair.lines[0].is_a(*IMPORTS)):
                 own, other = (pair.new, pair.old) if version == _NEW else (pair.old, pair.new)
                 if other or not own or not (holds_code or own.whole or self._names.is_fresh(own)):
                     return False
@@ -78,7 +77,7 @@ def with_function(old: str, new: str, name: str) -> str:
     """The old text. If the launcher is new to it, that is added, with the imports and helpers it needs."""
     diff = Diff({"": old}, {"": new})
     added = {
-        n for n, hunk in diff.hunks.items() if all(not p.old or p.old.is_a(*_IMPORTS) for p in hunk.pairs)
+        n for n, hunk in diff.hunks.items() if all(not p.old or p.old.is_a(*IMPORTS) for p in hunk.pairs)
     }
     own = {n for n in added if any(name in line.global_names for line in diff.hunks[n].lines)}
     return diff.sources(Ties(diff, own).needed(own) & added)[""]
@@ -102,7 +101,7 @@ class _Names:
             (None if name[0] == "." else module if name in line.global_names else function, name)
             for name in line.binds
         ]
-        exported = [] if line.is_a(*_IMPORTS) else [(None, f".{name}") for name in line.global_names]
+        exported = [] if line.is_a(*IMPORTS) else [(None, f".{name}") for name in line.global_names]
         for key in (*bound, *exported):
             self._binders[key][version].append(number)
         for name in line.uses:

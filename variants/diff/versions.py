@@ -1,10 +1,12 @@
 """The old version's Python files, from a git revision or a copy of the folder. Nothing is written."""
 
+import contextlib
 import io
 import shutil
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import decode_source
 from pathlib import Path
 
 from variants.errors import InputError, MissingRequirement
@@ -18,8 +20,12 @@ class OldVersion:
 
     def edited(self) -> dict[Path, str]:
         """The old text of each file that is not the same now."""
-        same = {path for path, old in self.files.items() if path.is_file() and path.read_bytes() == old}
-        return {path: as_text(old) for path, old in self.files.items() if path not in same}
+        texts = {}
+        for path, old in self.files.items():
+            if not path.is_file() or path.read_bytes() != old:
+                with contextlib.suppress(SyntaxError, UnicodeError):  # then nothing imported it
+                    texts[path] = decode_source(old)
+        return texts
 
 
 def old_version(since: str, imported: Sequence[Path]) -> OldVersion:
@@ -36,10 +42,6 @@ def old_version(since: str, imported: Sequence[Path]) -> OldVersion:
         )
     top, commit = found
     return OldVersion(commit, top, _from_git(top, commit))
-
-
-def as_text(data: bytes) -> str:
-    return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", errors="replace").read()
 
 
 def _from_folder(since: str, imported: Sequence[Path]) -> OldVersion:

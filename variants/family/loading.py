@@ -72,7 +72,7 @@ def run_file(path: Path, text: str | None = None) -> types.ModuleType:
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # dataclasses look their module up
     with blamed_on(Origin(str(path), 1)):
-        exec(compile(source, str(path), "exec"), vars(module))
+        exec(compile(text or source, str(path), "exec"), vars(module))
     return module
 
 

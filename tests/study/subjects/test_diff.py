@@ -3,9 +3,11 @@
 import json
 import shutil
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
+from study.subjects.diff import _smallest_working
 from tests.study.run.driving import ablate, read_results
 
 pytestmark = pytest.mark.slow
@@ -105,6 +107,20 @@ def test_the_patch_has_only_what_bought_something_and_what_was_set_aside(studied
         git(tmp_path, f"apply {folder}/run/{patch}")
         assert (tmp_path / "ops.py").read_text() == wanted
     assert git(folder, "status --short").split() == ["M", "ops.py", "??", "bench.py", "??", "run/"]
+
+
+def test_the_patch_is_of_a_cell_that_works_on_every_workload():
+    def workload(enough, *failing):
+        cells = {
+            on: SimpleNamespace(on=tuple(on), status="unsupported" if on in failing else "ok")
+            for on in ("", "a", "b", "c", "ab", "ac", "abc")
+        }
+        return SimpleNamespace(enough=enough, cells=cells.values(), cell=cells.get)
+
+    assert _smallest_working([workload("a"), workload("b")]) == ("a", "b")
+    assert _smallest_working([workload("a"), workload("b", "ab")]) == ("a", "b", "c")
+    assert _smallest_working([workload("b"), workload("c")]) == ("a", "b", "c")
+    assert _smallest_working([workload("a"), workload("b", "ab", "abc")]) == ()
 
 
 @pytest.fixture(scope="module")

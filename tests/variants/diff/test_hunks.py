@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from variants.diff.files import Diff, patch
+from variants.diff.files import Diff
+from variants.diff.patches import patch
 from variants.diff.reach import reached
 from variants.diff.ties import Ties, with_function
 
@@ -50,14 +51,16 @@ def test_comments_docstrings_formatting_and_annotations_are_no_changes():
     diff = edited(
         ("def op(x, out):", 'def op(\n    x: "Tensor", out,  # both dense\n) -> None:\n    """Halves."""'),
         ("value / 2", "(value\n        /  2)  # exact"),
+        ("    half =", '    """\n    Why.\n    """\n    half ='),
         ("import triton\n", '"""A kernel."""\n# Licence.\nimport triton\n'),
     )
     assert not diff.hunks
 
 
-def test_the_order_of_functions_is_no_change():
+def test_the_order_of_functions_and_imports_is_no_change():
     first, second = "def f():\n    return 1\n", "def g():\n    return 2\n"
     assert not diff_of(first + second, second + first).hunks
+    assert not diff_of("from c import e, d\nimport a\n", "import a\nfrom c import d, e\n").hunks
 
 
 def test_a_loop_around_a_body_leaves_the_edit_inside_apart():
@@ -153,14 +156,32 @@ def test_what_ran_reaches_the_kernels_and_constants_that_it_names():
 
 
 def test_the_patch_applies_with_git(tmp_path):
-    before = {"k.py": KERNEL.rstrip(), "gone.py": "x = 1\n"}
-    after = {"k.py": KERNEL.replace("/ 2", "* 0.5  # ½\x0c"), "a b/added.py": "y = 2\n"}
+    before = {"k.py": KERNEL.rstrip(), "gone.py": "x = 1\n", "empty.py": ""}
+    after = {
+        "k.py": KERNEL.replace("/ 2", "* 0.5  # ½\x0c"),
+        "a b/added.py": "y = 2\n",
+        "a b/__init__.py": "",
+    }
     for path, text in before.items():
         (tmp_path / path).write_text(text)
-    subprocess.run(["git", "apply"], input=patch(before, after).encode(), cwd=tmp_path, check=True)
+    saved = {path: text.encode() for path, text in before.items()}
+    patches = [patch(path, saved.get(path), after.get(path)) for path in sorted({*before, *after})]
+    subprocess.run(["git", "apply"], input=b"".join(patches), cwd=tmp_path, check=True)
     assert {
         path.relative_to(tmp_path).as_posix(): path.read_text() for path in tmp_path.rglob("*.py")
     } == after
+
+
+@pytest.mark.parametrize(
+    ("top", "ending", "encoding"),
+    [("", "\r\n", "utf-8"), ("", "\n", "utf-8-sig"), ("# coding: gbk\n", "\r\n", "gbk")],
+)
+def test_a_patch_keeps_a_files_encoding_and_line_endings(tmp_path, top, ending, encoding):
+    old, new = (f"{top}# 核\nx = {value}\n" for value in (1, 2))
+    saved, wanted = (text.replace("\n", ending).encode(encoding) for text in (old, new))
+    (tmp_path / "核.py").write_bytes(saved)
+    subprocess.run(["git", "apply"], input=patch("核.py", saved, new), cwd=tmp_path, check=True)
+    assert (tmp_path / "核.py").read_bytes() == wanted and not patch("核.py", saved, old)
 
 
 def _indented(lines):
@@ -178,7 +199,7 @@ _blocks = st.recursive(
             lambda two: [two[0], *_indented(two[1])]
         ),
         st.tuples(
-            st.sampled_from([("if b:", "else:"), ("if a:", "elif b:"), ("try:", "finally:")]), inner, inner
+            st.sampled_from([("if b:", "else:"), ("if a:", "elif(b):"), ("try:", "finally:")]), inner, inner
         ).map(lambda three: [three[0][0], *_indented(three[1]), "# why", three[0][1], *_indented(three[2])]),
     ),
     max_leaves=5,
