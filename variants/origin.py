@@ -16,7 +16,7 @@ from variants.errors import AblationError, DefinitionError
 
 OUR_HOME, OUR_PACKAGES = Path(__file__).resolve().parents[1], ("variants", "study", "analysis")
 _NOT_THE_USERS = (
-    *(sysconfig.get_path(part) for part in ("stdlib", "purelib", "platlib")),
+    *(Path(sysconfig.get_path(part)) for part in ("stdlib", "purelib", "platlib")),
     *(OUR_HOME / package for package in OUR_PACKAGES),
 )
 

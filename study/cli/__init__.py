@@ -63,7 +63,7 @@ def main() -> None:
     os.environ.setdefault("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
     # Collecting garbage among the libraries' objects, on import and at the end, takes seconds.
     gc.set_threshold(GARBAGE_THRESHOLD)
-    atexit.register(lambda: "triton" in sys.modules or gc.freeze())  # Triton would complain of leaks
+    atexit.register(_skip_last_collection)
     try:
         try:
             app(prog_name="ablate")
@@ -81,6 +81,11 @@ def main() -> None:
         _drop_output(sys.stdout)
         where = error.filename or "the output"
         _fail(f"Cannot write {where}: {error.strerror}. Free some space, or send it elsewhere.")
+
+
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # which would complain of leaks
+        gc.freeze()
 
 
 def _fail(message: str) -> NoReturn:

@@ -98,6 +98,8 @@ class Launcher:
         try:
             warnings = standard.check(functools.partial(observe, 0))
         except WrongResult as wrong:
+            if self._measures:
+                self._standard = None  # a stray write may have reached its tensors
             raise WrongResult(f"{wrong}{self._other_draws(call, right)}") from None
         seen = self._surveys[call].seen
         if call == right and self._surveys[call].idle:
@@ -152,7 +154,7 @@ class Launcher:
     def _visit(self, call: Call, reference: bool = False) -> Iterator[Visit]:
         with self.function_of(call) as launcher, settings_kept():
             parameters, levels = self._parameters(launcher), dict(call.levels)
-            config = None if AUTOTUNE in parameters.defaults else levels.pop(AUTOTUNE, None)
+            config: Any = None if AUTOTUNE in parameters.defaults else levels.pop(AUTOTUNE, None)
             ours = self._ours if reference else {name: self._ours[name] for name in parameters.given_by_us}
             function = self.named(str(self.order.reference)) if reference else launcher
             values = {**ours, **parameters.values(levels)}

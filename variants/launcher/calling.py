@@ -162,7 +162,9 @@ def settings_kept() -> Iterator[None]:
         # After a few shapes, torch.compile would turn to dynamic ones, and then stop compiling.
         compiler.config.automatic_dynamic_shapes = False
         compiler.config.cache_size_limit = compiler.config.accumulated_cache_size_limit = MAX_CELLS
-    flags = [(torch.backends.cudnn, name) for name in ("enabled", "benchmark", "deterministic", "allow_tf32")]
+    flags: list[tuple[Any, str]] = [
+        (torch.backends.cudnn, name) for name in ("enabled", "benchmark", "deterministic", "allow_tf32")
+    ]
     flags += [
         (torch.backends.cuda.matmul, name)
         for name in (

@@ -56,7 +56,7 @@ class UserCode:
         """Each Python file that has been imported since the start, by its module's name."""
         new = sys.modules.keys() - self._imported_before
         files = {name: getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in sorted(new)}
-        return {name: Path(file).resolve() for name, file in files.items() if str(file).endswith(".py")}
+        return {name: Path(str(file)).resolve() for name, file in files.items() if str(file).endswith(".py")}
 
     def files(self) -> tuple[Path, ...]:
         """The user's own, beside those that were named."""

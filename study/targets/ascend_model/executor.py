@@ -19,7 +19,7 @@ from study.targets.ascend_model.ttir.schedule import loaded_buffers
 from study.targets.gate import Launched, WrongResult, outside
 from study.targets.memory import place, span, whole_storage
 from study.targets.observation import has_leftovers
-from study.targets.operations import Operation, Tensors
+from study.targets.operations import Operation, Restorer, Tensors
 from study.targets.protocol import CellFailure, Fact, NotLaunchable, Ran, Recording, Timing
 from variants.launcher.launches import Launch, shown
 from variants.launcher.on_cpu import without_a_card
@@ -147,15 +147,17 @@ class OnModel:
 
     def time(self, operation: Operation) -> Timing:
         work = operation.make()
+        restorer = Restorer(operation, work)
+        if not operation.one_launch:
+            work.call()  # as on a card, what the first call sets up is not timed
+            restorer.restore(work)
         estimates = self._estimates = _Estimates(operation.one_launch)
-        kept = {name: work.tensors[name].clone() for name in operation.changed if not operation.one_launch}
         try:
             with Watch(self.device, on_step=self._price):
                 work.call()
         finally:
             self._estimates = None
-            for name, values in kept.items():  # some tensors outlive a call of the launcher
-                work.tensors[name].copy_(values)
+            restorer.restore(work)  # some tensors outlive a call of the launcher
         return _summed(estimates)
 
     def copy_us(self, moved_bytes: int, fed_bytes: int) -> float:

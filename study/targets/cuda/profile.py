@@ -57,7 +57,7 @@ def profile_calls(operation: Operation, cache: Cache, calls: int, side_stream: b
             torch.cuda.synchronize()
             torch.cuda._sleep(1)
     restorer.restore(work)
-    events = [each for each in profile.kineto_results.events() if each.device_type().name == "CUDA"]  # type: ignore[union-attr]
+    events = [each for each in profile.kineto_results.events() if each.device_type().name == "CUDA"]
     events.sort(key=lambda each: each.start_ns())
     marks = [place for place, each in enumerate(events) if _MARK in each.name()]
     if len(marks) != 2 * calls:

@@ -119,7 +119,7 @@ def time_operation(operation: Operation, cache: Cache, neighbours: Neighbours, w
 
     def restore() -> None:
         if pairs:
-            torch._foreach_copy_(*map(list, zip(*pairs, strict=True)))
+            torch._foreach_copy_([memory for memory, _ in pairs], [values for _, values in pairs])
 
     whole, bare = turns_of(operation, between, in_context=neighbours == "in-context")
     graphs = [capture(turn, turns, keep_results=cache == "cold") for turn in (whole, bare) if turn]

@@ -136,8 +136,8 @@ def draw(count: int, seed: int, spreads: Mapping[str, float] | None = None) -> D
         draws[name] = constant.value * reach**side
     for cause, spread in (spreads or error_spreads()).items():
         draws[ERROR + cause] = np.exp(spread * _normal_scores(count)[ranks[ERROR + cause]])
-    for name, reach in weaknesses().items():
-        draws[name] = reach ** ((ranks[name] + 0.5) / count)
+    for name, most in weaknesses().items():
+        draws[name] = most ** ((ranks[name] + 0.5) / count)
     return draws
 
 

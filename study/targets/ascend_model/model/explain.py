@@ -86,7 +86,7 @@ def remedies(shares: Shares) -> str:
     totals: dict[Cause, float] = defaultdict(float)
     for (_, cause), share in shares.items():
         totals[cause] += share
-    by_remedy = defaultdict(list)
+    by_remedy: dict[str, list[str]] = defaultdict(list)
     for cause in sorted(totals, key=totals.__getitem__, reverse=True):
         if totals[cause] >= _MAIN_SHARE or not by_remedy:
             by_remedy[REMEDIES[cause]].append(cause.words)
