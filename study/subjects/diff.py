@@ -49,6 +49,7 @@ class Comparison(LauncherSubject):
     def __init__(self, settings: Settings, files: UserFiles, targets: Targets) -> None:
         super().__init__(settings, files, targets)
         self.target = targets.open(self.outline.settings)[0]
+        self._kernels: set[str] = set()
         file, _, function = self.order.launcher.rpartition(":")
         launcher, in_new = Path(file).resolve(), self._executed("new", {})
         self.old = old_version(str(settings.since), [launcher, *in_new])
@@ -63,7 +64,7 @@ class Comparison(LauncherSubject):
         self.diff = Diff(self._relative(old), self._relative(new))
         self.reserved = {*RESERVED_NAMES, *self.choices.grid.held_on}
         self.named = named_changes(settings.change or (), self.diff.hunks, self.reserved)
-        reached = reached_hunks(self.diff, self._relative(in_old), self._relative(in_new))
+        reached = reached_hunks(self.diff, self._relative(in_old), self._relative(in_new), self._kernels)
         self.ties = Ties(self.diff, reached, list(self.named.values()))
         aside = self.ties.set_aside
         self.notes = [f"Set aside, as no workload reaches them: {self.in_words(aside)}."] if aside else []
@@ -83,13 +84,15 @@ class Comparison(LauncherSubject):
         for workload in self.outline.workloads:
             call = self._call_with(texts, version, workload)
             try:
-                for path, ran in self.ask(self.target, "executed", call).items():
-                    rows[path] |= ran
+                executed, kernels = self.ask(self.target, "executed", call)
             except CellFailure as failure:
                 raise DefinitionError(
                     f"The {version} version itself fails on workload {workload}: "
                     f"{reason(failure).rstrip('.')}. The launcher must run with both versions."
                 ) from None
+            self._kernels |= kernels
+            for path, ran in executed.items():
+                rows[path] |= ran
         return rows
 
     def _call_with(self, texts: Mapping[Path, str | None], name: str, workload: str) -> Call:

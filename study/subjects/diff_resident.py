@@ -61,11 +61,12 @@ class Versions(Launcher):
                 self._standard = None  # a stray write may have reached its tensors
             raise
 
-    def executed(self, call: Call) -> dict[Path, set[int]]:
-        """Each file that this version imports, with the rows that the call ran."""
+    def executed(self, call: Call) -> tuple[dict[Path, set[int]], set[str]]:
+        """Each file that this version imports, with the rows that the call ran, and the kernels launched."""
         with self.function_of(call):
             pass  # what runs on import is left out
         with traced(dict(call.overlay)) as rows, torch.autograd.set_multithreading_enabled(False):
             self._observe(call, Disturbance())
         ran = {Path(file).resolve(): each for file, each in rows.items()}
-        return {path: ran.get(path, set()) for path in self.files(call.overlay)}
+        kernels = {each.plan.kernel for each in self._surveys[call].seen.launches}
+        return {path: ran.get(path, set()) for path in self.files(call.overlay)}, kernels

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from variants.diff.files import Diff
 from variants.diff.patches import patch
-from variants.diff.reach import reached
+from variants.diff.reach import reached, reached_hunks
 from variants.diff.ties import Ties, with_function
 
 KERNEL = """\
@@ -149,10 +149,29 @@ def test_what_ran_reaches_the_kernels_and_constants_that_it_names():
             kernel[1]()
         """)
     files = {"k.py": text, "other.py": "def helper(v):\n    pass\ndef third():\n    pass\n"}
-    lines = reached(Diff(files, files).new_lines, {"k.py": {9, 11}})
+    lines = reached(Diff(files, files).new_lines, {"k.py": {9, 11}}, set())
     words = {word for line in lines for word in line.words}
     assert {"USED", "helper", "pass", "kernel"} <= words
     assert not {"UNUSED", "spare", "third"} & words
+
+
+@pytest.mark.parametrize(
+    ("imported", "other", "matters"),
+    [
+        ("T", "T = {}\nT[0] = 1\n", True),
+        ("T", "T = []\nfor size in range(1):\n    T.append(size)\n", True),
+        ("T", "class C:\n    def __init__(self):\n        self.size = 1\nT = C()\n", True),
+        ("*", "T = 1\n", True),
+        ("U", "if X:\n    os.environ['A'] = '1'\n", True),
+        ("U", "@registered\ndef launched(x):\n    x += 1\n", True),
+        ("U", "U = {}\nU[0] = 1\n", False),
+        ("T", "T = 0\nif __name__ == '__main__':\n    print(1)\n", False),
+    ],
+)
+def test_what_acts_on_import_or_is_launched_unnamed_is_not_set_aside(imported, other, matters):
+    old = {"k.py": f"from other import {imported}\ndef op():\n    return T\n", "other.py": other}
+    diff, ran = Diff(old, {**old, "other.py": other.replace("1", "2")}), {"k.py": {3}}
+    assert len(diff.hunks) == 1 and bool(reached_hunks(diff, ran, ran, {"launched"})) == matters
 
 
 def test_the_patch_applies_with_git(tmp_path):
