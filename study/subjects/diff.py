@@ -38,6 +38,7 @@ from variants.launcher.order import Call
 if TYPE_CHECKING:
     from analysis.stats.records import Attribution
 
+Overlay = tuple[tuple[str, str | None], ...]  # each file's path and text
 _REASON_WIDTH = 160
 
 
@@ -82,7 +83,9 @@ class Comparison(LauncherSubject):
         say(f"Running the {version} version.")
         rows: dict[Path, set[int]] = defaultdict(set)
         for workload in self.outline.workloads:
-            call = self._call_with(texts, version, workload)
+            call = self._call_with(
+                tuple((str(path), text) for path, text in texts.items()), version, workload
+            )
             try:
                 executed, kernels = self.ask(self.target, "executed", call)
             except CellFailure as failure:
@@ -95,9 +98,9 @@ class Comparison(LauncherSubject):
                 rows[path] |= ran
         return rows
 
-    def _call_with(self, texts: Mapping[Path, str | None], name: str, workload: str) -> Call:
+    def _call_with(self, overlay: Overlay, name: str, workload: str) -> Call:
         call = super().call(workload, self.choices.grid.held_on, self.tunings()[0])
-        return dataclasses.replace(call, cell=name, overlay=_overlay(texts))
+        return dataclasses.replace(call, cell=name, overlay=overlay)
 
     def in_words(self, hunks: Hunks) -> str:
         return in_words(hunks, self.diff.hunks)
@@ -158,12 +161,12 @@ class DiffSubject(Comparison):
     def _hunks(self, cell: Sequence[str]) -> Hunks:
         return self.ties.applied(hunk for name in cell for hunk in self._changes.get(name, ()))
 
-    def _texts(self, on: Hunks) -> dict[Path, str | None]:
+    def _overlay(self, on: Hunks) -> Overlay:
         sources = self.diff.sources(on, padded=True)
-        return {self.old.root / file.path: sources.get(file.path) for file in self.diff.files}
+        return tuple((str(self.old.root / file.path), sources.get(file.path)) for file in self.diff.files)
 
     def call(self, workload: str, cell: Cell, tuning: Tuning) -> Call:
-        overlay = _overlay(self._texts(self._hunks(cell)))
+        overlay = self._overlay(self._hunks(cell))
         return dataclasses.replace(super().call(workload, cell, tuning), overlay=overlay)
 
     def gated(self, target: WatchedTarget, call: Call, standard: Call) -> Seen:
@@ -173,7 +176,7 @@ class DiffSubject(Comparison):
             try:
                 return super().gated(target, call, standard)
             except CellFailure as failure:
-                if call.overlay in (_overlay(self._texts(on)) for on in (frozenset(), self._everything)):
+                if call.overlay in (self._overlay(frozenset()), self._overlay(self._everything)):
                     raise
                 status = "" if isinstance(failure, Unsupported) else f"{failure.status}: "
                 self._refused[key] = Unsupported(f"these changes fail without the rest ({status}{failure})")
@@ -184,7 +187,7 @@ class DiffSubject(Comparison):
         for workload in self.outline.workloads:
             old = self.call(workload, self.choices.grid.held_on, self.tunings()[0])
             try:
-                self.gated(self.target, self._call_with(self._texts(on), name, workload), old)
+                self.gated(self.target, self._call_with(self._overlay(on), name, workload), old)
             except CellFailure as failure:
                 if on == self._everything:
                     say(f"The new version itself is {failure.status}: {reason(failure)}")
@@ -249,7 +252,3 @@ def _smallest_working(grids: Sequence[Attribution]) -> Cell:
     needed = {name for each in found for name in each.cell(each.enough).on}
     passes = Counter(cell.on for each in found for cell in each.cells if cell.status == "ok")
     return min((on for on in passes if passes[on] == len(found) and needed <= {*on}), key=len, default=())
-
-
-def _overlay(texts: Mapping[Path, str | None]) -> tuple[tuple[str, str | None], ...]:
-    return tuple((str(path), text) for path, text in texts.items())

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 
 from study.subjects.resident import Launcher
-from study.subjects.seen import Seen
 from study.targets.observation import Disturbance
 from study.targets.protocol import CellFailure, NotCompiled, Target, Unsupported
 from variants.diff.overlay import overlaid, traced
@@ -49,17 +48,11 @@ class Versions(Launcher):
                 yield self.named(self.order.launcher)
         except (CellFailure, DefinitionError, InputError) as error:
             self._executor.finish()
+            if self._measures:
+                self._standard = None  # a stray write may have reached its tensors
             if isinstance(error, NotCompiled):
                 raise
             raise Unsupported(str(error).partition(f" (in {call})")[0]) from None
-
-    def gate(self, call: Call, right: Call, source: str) -> Seen:
-        try:
-            return super().gate(call, right, source)
-        except CellFailure:
-            if self._measures:
-                self._standard = None  # a stray write may have reached its tensors
-            raise
 
     def executed(self, call: Call) -> tuple[dict[Path, set[int]], set[str]]:
         """Each file that this version imports, with the rows that the call ran, and the kernels launched."""
