@@ -1,10 +1,13 @@
 """Numbers and lists as they are printed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from math import floor, isfinite, log10
+from typing import TypeVar
 
 UNKNOWN = "–"
 COMPILER_PROGRAM = "bishengir-compile"  # its entry among a run's versions dates the compiler
+_Item = TypeVar("_Item")
+_Key = TypeVar("_Key")
 
 
 def number(value: float, digits: int = 3) -> str:
@@ -87,6 +90,13 @@ def listed(items: Sequence[str], most: int = 12) -> str:
     if len(items) > most:
         items = [*items[: most - 1], f"{len(items) - most + 1:,} more"]
     return " and ".join(items) if len(items) < 3 else f"{', '.join(items[:-1])} and {items[-1]}"
+
+
+def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
+    groups: dict[_Key, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 def printable(text: str) -> str:

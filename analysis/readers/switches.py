@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 import pandas as pd
 
 from analysis.errors import AnalysisError
+from analysis.formats import grouped
 from analysis.readers.headers import fold
 from analysis.readers.wording import field_error, listed, quoted
 from analysis.results import ALL_ON, BASELINE, MAX_TOGGLES, RESERVED_NAMES
@@ -216,9 +217,7 @@ def _parts(text: str) -> list[str]:
 def common_spellings(texts: Iterable[str]) -> dict[str, str]:
     """For each folded text, its commonest spelling, and among equals the one with fewest capitals."""
     counts = Counter(texts)
-    spellings: dict[str, list[str]] = {}
-    for text in counts:
-        spellings.setdefault(fold(text), []).append(text)
+    spellings = grouped(counts, fold)
     return {one: max(group, key=lambda text: (counts[text], text)) for one, group in spellings.items()}
 
 

@@ -58,19 +58,10 @@ def factors_table(found: Attribution) -> Table:
             _note(answer, name, credit),
         ]
 
-    total = [
-        TOTAL,
-        speedup(answer.total),
-        bounds(found.total),
-        "",
-        "",
-        "",
-        "",
-        "",
-        _unless_faster(found.verdict),
-    ]
     if found.anchored:
-        total[2], total[7:] = "published", [speedup(found.total), ""]
+        total = [TOTAL, speedup(answer.total), "published", "", "", "", "", speedup(found.total)]
+    else:
+        total = [TOTAL, speedup(found.total), bounds(found.total), "", "", "", "", "", remark(found.verdict)]
     rows = [
         *(row(*item) for item in answer.factors.items()),
         total,
@@ -90,23 +81,19 @@ def factors_table(found: Attribution) -> Table:
 
 def _note(found: Attribution, name: str, credit: Factor | Gain) -> str:
     if isinstance(credit, Gain):
-        return ", ".join(filter(None, (remark(credit), f"on top of {credit.on_top_of}")))
+        return ", ".join(filter(None, (remark(credit.verdict), f"on top of {credit.on_top_of}")))
     if name in needless_changes(found) and credit.verdict != "slower":
         return "not needed"
     name = factor_name(name, credit)
     for each in paying_together(found):
         if name in each.toggles:
             return f"only with {listed([other for other in each.toggles if other != name])}"
-    return "" if credit.verdict == "unknown" else remark(credit)
-
-
-def _unless_faster(verdict: Verdict) -> str:
-    return "" if verdict == "faster" else verdict
+    return "" if credit.verdict == "unknown" else remark(credit.verdict)
 
 
 def steps_table(found: Attribution) -> Table:
-    rows = [[f"+ {s.name}", speedup(s), bounds(s), _unless_faster(s.verdict)] for s in found.steps]
-    rows.append([TOTAL, speedup(found.total), bounds(found.total), ""])
+    rows = [[f"+ {s.name}", speedup(s), bounds(s), remark(s.verdict)] for s in found.steps]
+    rows.append([TOTAL, speedup(found.total), bounds(found.total)])
     header = ["step", f"{found.kind} speedup", interval_heading(found), "note"]
     about = "What each toggle buys on top of those above it. Another order may give other numbers."
     return table("steps", "Steps, for this order only", about, header, rows, words=[3])
@@ -120,10 +107,8 @@ def _listed_cells(found: Attribution, most: int | None) -> list[Cell]:
     if most is None or len(cells) <= most:
         return cells
     timed = sorted((cell for cell in found.answer.cells if cell.status == "ok"), key=lambda cell: cell.us)
-    kept = list(dict.fromkeys([found.start, found.end, found.enough, *(cell.name for cell in timed)]))[
-        : most - 1
-    ]
-    return [cell for cell in found.cells if cell.name in kept]
+    wanted = list(dict.fromkeys([found.start, found.end, found.enough, *(cell.name for cell in timed)]))
+    return [cell for cell in found.cells if cell.name in wanted[: most - 1]]
 
 
 def cells_table(found: Attribution, most: int | None = None) -> Table:
@@ -149,7 +134,7 @@ def cells_table(found: Attribution, most: int | None = None) -> Table:
         about += " GB/s counts each input and result once."
     rows = list(map(row, _listed_cells(found, most)))
     if rest := len(found.cells) - len(rows):
-        rows.append([f"({rest:,} more)", *[""] * (len(header) - 1)])
+        rows.append([f"({rest:,} more)"])
     words = [index for index, text in enumerate(header) if text in ("tuned", "status")]
     return table("cells", "Cells", about, header, rows, words)
 
@@ -206,7 +191,7 @@ def compilers_table(attributions: Sequence[Attribution]) -> Table:
     rows = [
         *(row(name, partial(factor, name=name)) for name in first.credits),
         row(TOTAL, total),
-        ["time, µs", *[""] * len(columns)],
+        ["time, µs"],
         *(row(cell.name, partial(time, name=cell.name)) for cell in first.cells),
     ]
     about = _legend(attributions, rows)

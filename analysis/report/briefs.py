@@ -1,13 +1,14 @@
 """The answer as it opens the terminal, report.html and summary.md: setting, sentences and tables."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from analysis.formats import listed
+from analysis.formats import grouped, listed
 from analysis.report.answer_tables import across_table, answer_tables, compilers_table, sweep_table
 from analysis.report.captions import compiler_name, setting
 from analysis.report.finding import brief_sentences, sentences
 from analysis.report.notes import how_to_test, once_each, orders_used, small_print
+from analysis.report.operations import end_kernels_table
 from analysis.report.printing import Table
 from analysis.report.sweeps import sweep_sentences
 from analysis.stats.records import Attribution
@@ -38,12 +39,17 @@ class Brief:
             return list(dict.fromkeys(line for found in self.members for line in small_print(found)))
         return once_each(self.members, lambda found: [orders_used(found), how_to_test(found)])[:_MOST_BRIEFS]
 
+    def short_tables(self, most_cells: int) -> Sequence[Table]:
+        """For a screen or a pull request: of one grid, only some cells, and the kernels of its ends."""
+        first, *others = self.members
+        return self.tables if others else [*answer_tables(first, most_cells), end_kernels_table(first)]
+
 
 def briefs(attributions: Sequence[Attribution]) -> list[Brief]:
     """Kinds and targets are never pooled: each series of workloads has a brief of its own."""
     if [len(group) for group in compiler_groups(attributions)] == [len(attributions)]:
         return [_across_compilers(attributions)]
-    made = [_sweep(members) if len(members) > 1 else _single(members[0]) for members in series(attributions)]
+    made = list(map(_of_series, series(attributions)))
     if len(made) == 1:
         return made
     made = [replace(each, setting=_told_apart(each, made)) for each in made]
@@ -63,38 +69,27 @@ def overall_finding(attributions: Sequence[Attribution]) -> list[str]:
 
 def series(attributions: Sequence[Attribution]) -> list[list[Attribution]]:
     """Grids that differ only in their workload."""
-    return _grouped(attributions, lambda a: (setting(a, workload=False), a.kernel, a.toggles, a.source))
+    groups = grouped(attributions, lambda a: (setting(a, workload=False), a.kernel, a.toggles, a.source))
+    return list(groups.values())
 
 
 def compiler_groups(attributions: Sequence[Attribution]) -> list[list[Attribution]]:
     """Grids that differ only in their compiler, with an anchored one first."""
-    groups = _grouped(
+    groups = grouped(
         attributions, lambda a: (setting(a, compiler=False), a.kernel, tuple(cell.name for cell in a.cells))
     )
     return [
         sorted(group, key=lambda found: found.anchored is None)
-        for group in groups
+        for group in groups.values()
         if len({found.compiler for found in group}) == len(group) > 1 and all(map(compiler_name, group))
     ]
 
 
-def _grouped(
-    attributions: Sequence[Attribution], key: Callable[[Attribution], Hashable]
-) -> list[list[Attribution]]:
-    groups: dict[Hashable, list[Attribution]] = {}
-    for found in attributions:
-        groups.setdefault(key(found), []).append(found)
-    return list(groups.values())
-
-
-def _single(found: Attribution) -> Brief:
-    return Brief([found], setting(found), sentences(found), answer_tables(found))
-
-
-def _sweep(members: Sequence[Attribution]) -> Brief:
-    return Brief(
-        members, setting(members[0], workload=False), sweep_sentences(members), [sweep_table(members)]
-    )
+def _of_series(members: Sequence[Attribution]) -> Brief:
+    first = members[0]
+    if len(members) == 1:
+        return Brief(members, setting(first), sentences(first), answer_tables(first))
+    return Brief(members, setting(first, workload=False), sweep_sentences(members), [sweep_table(members)])
 
 
 def _across_compilers(attributions: Sequence[Attribution]) -> Brief:

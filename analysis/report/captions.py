@@ -11,7 +11,7 @@ from analysis.errors import AnalysisError
 from analysis.formats import UNKNOWN, distinct, plural, ranged, span
 from analysis.report.setting import Say, describe_compiler, describe_setting
 from analysis.stats.contrasts import CONFIDENCE, SENSITIVITY_PERCENTILES
-from analysis.stats.records import Attribution, Cell, Factor, Gain, Ratio
+from analysis.stats.records import Attribution, Cell, Factor, Gain, Ratio, Verdict
 
 _LONGEST_SLUG = 60
 # Fields whose words the code reads or that quote the user's code, which no label may change.
@@ -153,9 +153,9 @@ def cell_time(cell: Cell) -> str:
     return f"{time_and_bounds(cell)[0]} µs"
 
 
-def remark(credit: Factor | Gain) -> str:
+def remark(verdict: Verdict) -> str:
     """The verdict, unless it is the plain gain that the number already shows."""
-    return "" if credit.verdict == "faster" else credit.verdict
+    return "" if verdict == "faster" else verdict
 
 
 def relabelled(found: Attribution, labels: Mapping[str, str]) -> Attribution:

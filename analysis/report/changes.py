@@ -40,7 +40,7 @@ def _worth(found: Attribution, name: str) -> str:
     credit = found.credits[name]
     if caveat(credit) or not isfinite(credit.speedup):
         return caveat(credit) or "no known factor"
-    note = "not needed" if name in needless_changes(found) else remark(credit)
+    note = "not needed" if name in needless_changes(found) else remark(credit.verdict)
     return ", ".join(filter(None, (f"{found.kind} {with_range(credit)}", note)))
 
 

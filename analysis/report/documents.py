@@ -3,19 +3,17 @@
 import json
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, is_dataclass
-from math import isfinite
+from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from analysis.formats import listed
-from analysis.report.answer_tables import across_table, answer_tables, cells_table
+from analysis.report.answer_tables import across_table, answer_tables
 from analysis.report.briefs import briefs, overall_finding
 from analysis.report.captions import interval_method, shape
 from analysis.report.changes import change_markdown, changes
 from analysis.report.finding import finding, sentences
 from analysis.report.notes import firmness_notes, notes, provisos, small_print
-from analysis.report.operations import end_kernels_table
 from analysis.report.printing import Table
 from analysis.report.tables import detail_tables
 from analysis.report.typeset import markdown_rows, markdown_text
@@ -106,15 +104,13 @@ def render_summary(attributions: Sequence[Attribution], warnings: Sequence[str])
     """Short enough for a pull request."""
     blocks = [f"### {markdown_text(_title(attributions))}"]
     for brief in briefs(attributions):
-        first = brief.members[0]
         setting = "; ".join(filter(None, (brief.setting, shape(brief.members))))
         blocks += map(markdown_text, brief.paragraphs)
         blocks += [f"> **Caution:** {markdown_text(caution)}" for caution in brief.cautions]
         blocks.append(f"*{markdown_text(setting)}.*")
-        for table in [*brief.tables, end_kernels_table(first)] if len(brief.members) == 1 else brief.tables:
-            shown = cells_table(first, _MOST_CELLS_SUMMARIZED) if table.name == "cells" else table
+        for table in brief.short_tables(_MOST_CELLS_SUMMARIZED):
             if table.rows and table.name != "levels":
-                blocks.append(markdown_rows(shown).rstrip())
+                blocks.append(markdown_rows(table).rstrip())
             if len(brief.members) > 1:
                 blocks.append(markdown_text(table.caption))
         blocks.append(markdown_text(" ".join(brief.small_print)))
@@ -149,13 +145,8 @@ def attribution_json(attributions: Sequence[Attribution], files: Sequence[str]) 
         }
         for found in attributions
     ]
-    return to_json(
-        {
-            "finding": overall_finding([found.leading for found in attributions]),
-            "results": results,
-            "files": files,
-        }
-    )
+    overall = overall_finding([found.leading for found in attributions])
+    return to_json({"finding": overall, "results": results, "files": files})
 
 
 def _anchored(found: Attribution) -> dict[str, object]:
@@ -163,15 +154,6 @@ def _anchored(found: Attribution) -> dict[str, object]:
 
 
 def to_json(fields: Mapping[str, object]) -> str:
-    document = _plain({"format": FORMAT, "generator": GENERATOR, **fields})
-    return json.dumps(document, indent=1, allow_nan=False) + "\n"
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, float):
-        return value if isfinite(value) else None
-    if is_dataclass(value):
-        value = vars(value)
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
+    """Records become objects, and a number that is not finite becomes null."""
+    lenient = json.dumps({"format": FORMAT, "generator": GENERATOR, **fields}, default=vars)
+    return json.dumps(json.loads(lenient, parse_constant=lambda _: None), indent=1) + "\n"

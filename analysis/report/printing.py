@@ -66,8 +66,8 @@ def table(
     rows: Iterable[Sequence[str]],
     words: Collection[int] = (),
 ) -> Table:
-    """The first column and those in `words` hold text. Columns with nothing in them are left out."""
-    body = tuple(tuple(map(printable, row)) for row in rows)
+    """The first column and those in `words` hold text. Short rows are filled out, empty columns dropped."""
+    body = tuple((*map(printable, row), *[""] * (len(header) - len(row))) for row in rows)
     numeric = tuple(index > 0 and index not in words for index in range(len(header)))
     whole = Table(name, printable(title), printable(about), tuple(map(printable, header)), body, numeric)
     return whole.columns(
@@ -76,11 +76,10 @@ def table(
 
 
 def table_text(header: Sequence[str], rows: Iterable[Sequence[str]], words: Collection[int] = ()) -> str:
-    """Aligned lines, with no styles. The arguments are as for `table`, and a short row is filled out."""
+    """Aligned lines, with no styles. The arguments are as for `table`."""
     console = Console(width=_PIPED_WIDTH, color_system=None)
-    whole_rows = ([*row, *[""] * (len(header) - len(row))] for row in rows)
     with console.capture() as captured:
-        for piece in table_pieces(console, table("", "", "", header, whole_rows, words)):
+        for piece in table_pieces(console, table("", "", "", header, rows, words)):
             console.print(piece)
     return "\n".join(line.rstrip() for line in captured.get().splitlines()).strip("\n")
 

@@ -7,11 +7,10 @@ from textwrap import shorten
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
-from analysis.report.answer_tables import TOTAL, answer_tables, cells_table, comparable_published
+from analysis.report.answer_tables import TOTAL, answer_tables, comparable_published
 from analysis.report.briefs import Brief, briefs
 from analysis.report.captions import caption, shape
 from analysis.report.notes import doubts, firmness_notes, notes, once_each, provisos
-from analysis.report.operations import end_kernels_table
 from analysis.report.printing import (
     COLUMN_GAP,
     Table,
@@ -72,17 +71,14 @@ def _screen(console: Console, brief: Brief, room: int) -> list[RenderableType]:
     ]
     small_print = " ".join([*(table.caption for table in brief.tables if not alone), *brief.small_print])
     closing = [plain_text(console, line) for line in (small_print, *_doubts(brief.members)) if line]
-    tables = [*brief.tables, end_kernels_table(first)] if alone else list(brief.tables)
-    levels = next((table for table in tables if table.name == "levels"), None)
-    if levels:
+    unwanted = "levels"
+    if levels := next((table for table in brief.tables if table.name == "levels"), None):
         fits = len(levels.rows) <= _FEWEST_CELLS_SHOWN and sum(levels.widths) <= console.width
         unwanted = "cells" if fits and len(first.factors) > 1 else "levels"
-        tables = [table for table in tables if table.name != unwanted]
 
     def laid_out(most_cells: int, *, total: bool = True, blanks: bool = True) -> list[RenderableType]:
         blocks: list[RenderableType] = [*opening]
-        for whole in tables:
-            table = cells_table(first, most_cells) if whole.name == "cells" else whole
+        for table in (each for each in brief.short_tables(most_cells) if each.name != unwanted):
             rows = tuple(row for row in table.rows if total or not alone or row[0] != TOTAL)
             if rows and blanks:
                 blocks.append(Text())

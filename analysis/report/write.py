@@ -29,8 +29,8 @@ from analysis.report.tables import detail_tables
 from analysis.results import Results
 from analysis.saving import write_atomically
 from analysis.stats.attribution import attribute, labelled
+from analysis.stats.grids import split_grids
 from analysis.stats.records import Attribution
-from analysis.stats.timed_grid import split_grids
 
 _MOST_GRIDS_DRAWN = 4
 INDEX = "attribution.json"

@@ -10,21 +10,14 @@ from scipy import sparse
 from analysis.formats import COMPILER_PROGRAM, distinct, listed
 from analysis.results import Results
 from analysis.stats.anchoring import anchor
-from analysis.stats.contrasts import around, steps
+from analysis.stats.contrasts import around
 from analysis.stats.dependence import dependences, smallest_enough
 from analysis.stats.factors import gain_on_top, ladder_steps, over_orders
+from analysis.stats.grids import split_grids
 from analysis.stats.noise import judge, measure_noise, noise_warnings
-from analysis.stats.records import (
-    Attribution,
-    Cell,
-    Effect,
-    Noise,
-    Orders,
-    PublishedCell,
-    Ratio,
-)
+from analysis.stats.records import Attribution, Cell, Effect, Noise, Orders, PublishedCell
 from analysis.stats.shares import ratios
-from analysis.stats.timed_grid import TimedGrid, split_grids
+from analysis.stats.timed_grid import TimedGrid
 
 MOST_INTERACTIONS_KEPT = 57  # all that six toggles have
 
@@ -159,8 +152,8 @@ def _cells(grid: TimedGrid, noise: Noise) -> tuple[Cell, ...]:
     samples, masks = grid.samples, grid.rungs or grid.masks
     _, lows, highs = np.exp(samples.contrast(sparse.identity(grid.size, format="csr"))).T
     times_us = around(samples.medians_us, lows, highs)
-    speedups = ratios(samples, steps([(0, mask) for mask in masks], grid.size))
-    to_best = ratios(samples, steps([(mask, grid.best or 0) for mask in masks], grid.size))
+    speedups = grid.speedups(*((0, mask) for mask in masks))
+    to_best = grid.speedups(*((mask, grid.best or 0) for mask in masks))
     facts: dict[int, dict[str, float]] = {mask: {} for mask in grid.masks}
     for mask, name, value in grid.facts[["mask", "name", "value"]].itertuples(index=False):
         facts[mask][name] = value
@@ -196,7 +189,7 @@ def _effects(grid: TimedGrid, noise: Noise) -> tuple[Effect, ...]:
     mains = [1 << index for index in range(len(grid.cube.names))]
     others = [term for term in np.argsort(-variation, kind="stable").tolist() if term.bit_count() > 1]
     terms = mains + others[:MOST_INTERACTIONS_KEPT]
-    found: list[Ratio] = ratios(grid.samples, grid.cube.effects(terms))
+    found = ratios(grid.samples, grid.cube.effects(terms))
     verdicts = [judge(effect, grid.samples, noise) for effect in found]
     if set(verdicts) <= {"unresolved", "no change"}:
         variation = variation * nan  # shares of nothing but noise

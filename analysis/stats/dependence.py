@@ -7,7 +7,7 @@ from math import log
 import numpy as np
 from scipy import sparse
 
-from analysis.stats.contrasts import steps
+from analysis.formats import grouped
 from analysis.stats.noise import judge
 from analysis.stats.records import Dependence, Explanation, Noise, Ratio
 from analysis.stats.shares import ratios
@@ -25,11 +25,8 @@ def dependences(grid: TimedGrid, noise: Noise) -> tuple[Dependence, ...]:
     """Of the toggles that do one thing alone and another at the fastest cell, the strongest first."""
     found = [each for name in grid.offsets if (each := _dependence(grid, name, noise))]
     found.sort(key=lambda each: -abs(log(each.with_partners.speedup / each.alone.speedup)))
-    groups: dict[frozenset[str], list[Dependence]] = {}
-    for each in found:
-        groups.setdefault(frozenset(each.toggles), []).append(each)
     merged = []
-    for names, own in groups.items():
+    for names, own in grouped(found, lambda each: frozenset(each.toggles)).items():
         if sum(each.kind == "helped" for each in own) < len(names):
             merged += own
             continue
@@ -50,14 +47,10 @@ def smallest_enough(grid: TimedGrid) -> int | None:
         return best
     close = [mask for mask in grid.masks if times_us[mask] <= _NO_GAIN * times_us[best]]
     for mask in sorted(close, key=lambda mask: (len(grid.on(mask)), times_us[mask])):
-        gains = _steps(grid, [(mask, best), (mask, end)])
+        gains = grid.speedups((mask, best), (mask, end))
         if grid.unsure.isdisjoint({mask, end}) and all(map(buys_nothing, gains)):
             return mask
     return end
-
-
-def _steps(grid: TimedGrid, pairs: Sequence[tuple[int, int]]) -> list[Ratio]:
-    return ratios(grid.samples, steps(pairs, grid.size))
 
 
 def buys_nothing(step: Ratio) -> bool:
@@ -76,7 +69,7 @@ def _dependence(grid: TimedGrid, name: str, noise: Noise) -> Dependence | None:
         return judge(step, grid.samples, noise) == verdict and abs(log(step.speedup)) >= log(CLEAR_STEP)
 
     around = grid.towards(others)
-    alone, last = _steps(grid, [(start, start + offset), (around.end, around.end + offset)])
+    alone, last = grid.speedups((start, start + offset), (around.end, around.end + offset))
     if clearly("faster", last) and buys_nothing(alone):
         verdict = "faster"
     elif clearly("slower", last) and clearly("faster", alone):
@@ -86,7 +79,7 @@ def _dependence(grid: TimedGrid, name: str, noise: Noise) -> Dependence | None:
     if abs(log(last.speedup / alone.speedup)) < log(_CLEAR_REVERSAL):
         return None
     cells = around.corners.tolist()
-    each = dict(zip(cells, _steps(grid, [(cell, cell + offset) for cell in cells]), strict=True))
+    each = dict(zip(cells, grid.speedups(*((cell, cell + offset) for cell in cells)), strict=True))
     partners = min(
         (cell for cell, step in each.items() if clearly(verdict, step)),
         key=lambda cell: (len(grid.on(cell)), -abs(log(each[cell].speedup))),
@@ -94,7 +87,7 @@ def _dependence(grid: TimedGrid, name: str, noise: Noise) -> Dependence | None:
     single, joined, whole = start + offset, partners + offset, around.end + offset
     if not grid.unsure.isdisjoint({start, single, partners, joined}):
         return None
-    joint, on_top = _steps(grid, [(start, joined), (whole - (joined - start), whole)])
+    joint, on_top = grid.speedups((start, joined), (whole - (joined - start), whole))
     slow, quick = (single, [start, joined]) if verdict == "faster" else (joined, [partners, single])
     return Dependence(
         "helped" if verdict == "faster" else "hurt",

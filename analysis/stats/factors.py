@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from analysis.formats import listed
-from analysis.stats.contrasts import Cube, steps
+from analysis.stats.contrasts import Cube
 from analysis.stats.dependence import CLEAR_STEP
 from analysis.stats.firmness import assess_firmness
 from analysis.stats.noise import explain, judge
@@ -21,7 +21,7 @@ from analysis.stats.toggle_rules import allowed, requirements
 def over_orders(grid: TimedGrid, cube: Cube, noise: Noise) -> Orders:
     samples = grid.samples
     shares = share_out(cube, samples, noise.floor)
-    further = Ratio() if grid.best is None else ratios(samples, steps([(cube.end, grid.best)], grid.size))[0]
+    further = Ratio() if grid.best is None else grid.speedups((cube.end, grid.best))[0]
     possible = {*cube.corners.tolist()}.intersection(grid.masks)
     return Orders(
         count=cube.count,
@@ -107,9 +107,7 @@ def _factors(grid: TimedGrid, cube: Cube, shares: Shares, noise: Noise) -> dict[
             continue
         toggle = grid.moved(cube.end)[name]
         offset, share = grid.offsets[toggle], shares.factors[name]
-        alone, left_out = ratios(
-            samples, steps([(cube.start, cube.start + offset), (cube.end - offset, cube.end)], cube.size)
-        )
+        alone, left_out = grid.speedups((cube.start, cube.start + offset), (cube.end - offset, cube.end))
         us, low, high = saved_us[cube.names.index(name)].tolist()
         verdict = judge(share, samples, noise)
         reason = _why_unknown(grid, cube) if verdict == "unknown" else explain(verdict, share, samples, noise)
@@ -135,10 +133,9 @@ def _needed(grid: TimedGrid, toggle: str, verdict: str, noise: Noise) -> bool:
     without = grid.best - grid.offsets[toggle]
     if without in grid.untimed:
         return verdict == "slower"
-    (cost,) = ratios(grid.samples, steps([(without, grid.best)], grid.size))
-    return judge(cost, grid.samples, noise) == "faster" and (
-        verdict == "slower" or cost.speedup >= CLEAR_STEP
-    )
+    (cost,) = grid.speedups((without, grid.best))
+    matters = verdict == "slower" or cost.speedup >= CLEAR_STEP
+    return matters and judge(cost, grid.samples, noise) == "faster"
 
 
 def _unshared(grid: TimedGrid, toggles: Sequence[str], shared: bool) -> Factor:

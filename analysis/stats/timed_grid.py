@@ -1,39 +1,17 @@
-"""A run's rows as grids: one per compiler, workload, target, kind, cache policy and set of toggles."""
+"""One grid's timings: its cells as masks, which of them have times, and the cubes that its factors span."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
-import numpy as np
 import pandas as pd
 
-from analysis.errors import AnalysisError
-from analysis.results import (
-    MAX_CELLS,
-    MAX_TOGGLES,
-    Caution,
-    Caveat,
-    Level,
-    PublishedTime,
-    Results,
-    ToggleInfo,
-    label_column,
-)
-from analysis.stats.contrasts import Cube, Pairing, Samples
-from analysis.stats.toggle_rules import (
-    allowed,
-    by_factor,
-    cell_count,
-    levels_of,
-    mask_offsets,
-    requirements,
-    separate_grids,
-)
-
-_KEYS = {"workload": "", "target": "", "kind": "imported", "cache": ""}
-_DEFAULTS = {**_KEYS, "role": "cell", "status": "ok", "reason": "", "cell": ""}
+from analysis.results import Caution, Caveat, Level, PublishedTime, Results, ToggleInfo
+from analysis.stats.contrasts import Cube, Pairing, Samples, steps
+from analysis.stats.records import Ratio
+from analysis.stats.shares import ratios
+from analysis.stats.toggle_rules import allowed, by_factor, cell_count, levels_of, mask_offsets, requirements
 
 
 @dataclass(frozen=True, eq=False)
@@ -228,7 +206,7 @@ class TimedGrid:
         facts = self.results.facts
         if facts.empty:
             return pd.DataFrame(columns=["mask", "name", "value", "unit"])
-        facts = _with_defaults(facts, {"workload": self.workload, "role": "cell", "unit": ""})
+        facts = with_defaults(facts, {"workload": self.workload, "role": "cell", "unit": ""})
         masks = facts["cell"].map({self.name(mask): mask for mask in self.masks})
         facts = facts.assign(mask=masks, value=pd.to_numeric(facts["value"], errors="coerce"))
         facts = facts[(facts["workload"] == self.workload) & (facts["role"] == "cell")]
@@ -239,6 +217,10 @@ class TimedGrid:
     @cached_property
     def samples(self) -> Samples:
         return self.samples_of(self.rows[self.rows["role"] == "cell"])
+
+    def speedups(self, *moves: tuple[int, int]) -> list[Ratio]:
+        """Of each move from a cell to another."""
+        return ratios(self.samples, steps(moves, self.size))
 
     @cached_property
     def failed(self) -> dict[int, tuple[str, str]]:
@@ -279,62 +261,7 @@ def failures(rows: pd.DataFrame) -> dict[int, tuple[str, str]]:
     return dict(zip(failed["mask"], zip(failed["status"], failed["reason"], strict=True), strict=True))
 
 
-def split_grids(results: Results) -> list[TimedGrid]:
-    names = [toggle.name for toggle in results.toggles]
-    _check(results.timings, results.toggles)
-    if label_column("compiler", names) in results.timings:
-        return [grid for one in _by_compiler(results, names) for grid in split_grids(one)]
-    timings = results.timings.reset_index(drop=True)
-    on = timings[names].astype(int)
-    rows = _with_defaults(timings.drop(columns=names), _DEFAULTS)
-    rows["time_us"] = pd.to_numeric(rows["time_us"], errors="coerce")
-    bad = (rows["status"] == "ok") & ~(np.isfinite(rows["time_us"]) & (rows["time_us"] > 0))
-    if bad.any():
-        row = int(bad.idxmax())
-        raise AnalysisError(
-            f"Row {row + 1} of the timings has the time {timings['time_us'][row]}. "
-            "Give a positive time, or remove the row."
-        )
-    grids = []
-    toggle_sets = separate_grids(results.toggles)
-    for (workload, target, kind, cache), group in rows.groupby(list(_KEYS), sort=False):
-        for toggles in toggle_sets:
-            offsets = mask_offsets(toggles)
-            inside = list(offsets)
-            mine = group[on.loc[group.index].drop(columns=inside).sum(axis=1) == 0]
-            mine = mine.assign(mask=on.loc[mine.index, inside].to_numpy() @ list(offsets.values()))
-            grids.append(
-                TimedGrid(results, workload, target, kind, cache, toggles, mine.assign(repeat=_repeats(mine)))
-            )
-            _check_names(grids[-1])
-    return grids
-
-
-def _by_compiler(results: Results, toggles: Sequence[str]) -> Iterator[Results]:
-    compiler, mark = (label_column(name, toggles) for name in ("compiler", "reconstructed"))
-    timings = _with_defaults(results.timings, {compiler: results.compiler})
-    for name, rows in timings.groupby(compiler, sort=False):
-        reconstructed = bool(rows[mark].any()) if mark in rows else results.reconstructed
-        yield replace(
-            results, timings=rows.drop(columns=compiler), compiler=name, reconstructed=reconstructed
-        )
-
-
-def _check_names(grid: TimedGrid) -> None:
-    name, cells = Counter(map(grid.name, grid.masks)).most_common(1)[0]
-    if cells > 1:
-        raise AnalysisError(f"Two cells would both be called {name!r}. Rename the toggle that causes it.")
-
-
-def _repeats(rows: pd.DataFrame) -> pd.Series:
-    estimated = (rows["kind"] == "estimated").any()
-    for column in ("draw", "block") if estimated else ("block",):
-        if column in rows and rows[column].notna().any():
-            return rows[column]
-    return rows.groupby(["role", "mask"]).cumcount() if estimated else pd.Series(np.nan, index=rows.index)
-
-
-def _with_defaults(table: pd.DataFrame, defaults: Mapping[str, str]) -> pd.DataFrame:
+def with_defaults(table: pd.DataFrame, defaults: Mapping[str, str]) -> pd.DataFrame:
     table = table.copy()
     for column, default in defaults.items():
         if column in table:
@@ -343,25 +270,3 @@ def _with_defaults(table: pd.DataFrame, defaults: Mapping[str, str]) -> pd.DataF
         else:
             table[column] = default
     return table
-
-
-def _check(timings: pd.DataFrame, toggles: Sequence[ToggleInfo]) -> None:
-    names = [toggle.name for toggle in toggles]
-    if not names:
-        raise AnalysisError("No toggle varies, so there is nothing to attribute. Give at least one toggle.")
-    if cell_count(toggles) > MAX_CELLS:
-        raise AnalysisError(
-            f"The grid has {cell_count(toggles):,} cells, past the limit of {MAX_TOGGLES} toggles or "
-            f"{MAX_CELLS:,} cells. Hold some toggles on or off, or give fewer levels."
-        )
-    for column in ("time_us", *names):
-        if column not in timings:
-            raise AnalysisError(f"The timings have no column {column!r}. They need time_us and each toggle.")
-    if timings.empty:
-        raise AnalysisError("There are no timings yet. If the run was cut short, finish it with --resume.")
-    for name in names:
-        if not timings[name].isin([0, 1]).all():
-            raise AnalysisError(f"The toggle column {name!r} must hold only 0 and 1.")
-    for factor, own in by_factor(toggles).items():
-        if (timings[[toggle.name for toggle in own]].sum(axis=1) > 1).any():
-            raise AnalysisError(f"A row has two levels of {factor} on. Put 1 in at most one of its columns.")

@@ -4,14 +4,12 @@ from collections.abc import Collection, Sequence
 from itertools import combinations
 from math import prod
 
+from analysis.formats import grouped
 from analysis.results import Level, ToggleInfo
 
 
 def by_factor(toggles: Sequence[ToggleInfo]) -> dict[str, list[ToggleInfo]]:
-    factors: dict[str, list[ToggleInfo]] = {}
-    for toggle in toggles:
-        factors.setdefault(toggle.factor_name, []).append(toggle)
-    return factors
+    return grouped(toggles, lambda toggle: toggle.factor_name)
 
 
 def levels_of(own: Sequence[ToggleInfo]) -> tuple[Level, ...]:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from analysis.results import PublishedTime, Results, ToggleInfo, VariationInfo
 from analysis.stats.attribution import attribute
-from analysis.stats.timed_grid import split_grids
+from analysis.stats.grids import split_grids
 from analysis.stats.toggle_rules import allowed
 
 CHINESE = ("拼接与切片", "三十二字节对齐", "分核", "双缓冲", "权重预先转置", "按令牌排布的状态")

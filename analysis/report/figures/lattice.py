@@ -9,7 +9,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from analysis.formats import UNKNOWN, ratio, times
+from analysis.formats import UNKNOWN, grouped, ratio, times
 from analysis.report.captions import cell_time, time_and_bounds
 from analysis.report.figures.cell_times import time_label
 from analysis.report.figures.frame import Chart, chosen_cells, figure_width, finish, most_rows, panels
@@ -58,9 +58,7 @@ def draw_lattice(grid: Attribution, look: Look) -> Chart | None:
 
 def _graph(found: Attribution, look: Look, edges: Sequence[_Edge]) -> Axes:
     """Drawn in ems, with the baseline at the top."""
-    layers: dict[int, list[Cell]] = {}
-    for cell in found.cells:
-        layers.setdefault(len(cell.on), []).append(cell)
+    layers = grouped(found.cells, lambda cell: len(cell.on))
     widest = max(map(len, layers.values()))
     width = figure_width(look, 10 * widest)
     drop = min(12 if widest > 3 else 8.4, most_rows(look, 1) / (len(layers) - 1))

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from analysis.errors import AnalysisError
 from analysis.results import Results, ToggleInfo
 from analysis.stats.contrasts import t_quantile
-from analysis.stats.timed_grid import split_grids
+from analysis.stats.grids import split_grids
 from tests.analysis.synthetic import attributed, cells_of, exact, independent, measured, tangled
 
 # Responses in standard order (A changes fastest), with a tuple for replicates.

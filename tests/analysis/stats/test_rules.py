@@ -9,7 +9,7 @@ from analysis.report.captions import caption
 from analysis.report.finding import finding
 from analysis.results import Caveat, PublishedTime, ToggleInfo
 from analysis.stats.attribution import attribute
-from analysis.stats.timed_grid import split_grids
+from analysis.stats.grids import split_grids
 from tests.analysis.synthetic import attributed, exact, failing, independent, measured, tangled
 
 FACTORS = independent({"a": 2, "b": 3, "c": 5, "d": 7, "idle": 1})
