@@ -80,7 +80,8 @@ def is_rate(header: str) -> bool:
 
 def subject(header: str) -> str:
     """What is left as it was written, once the unit and the words for time are gone: `fuse time (us)`."""
-    pieces = re.split(rf"([ _()\[\]/\uff08\uff09]+|\b-\b|{_CHINESE_WORDS})", header)
+    # The slash of `w/o fuse` separates nothing.
+    pieces = re.split(rf"((?:[ _()\[\]\uff08\uff09]|(?<!\b[wW])/)+|\b-\b|{_CHINESE_WORDS})", header)
     kept = [piece for piece in pieces if not (words(piece) and set(words(piece)) <= _ABOUT_TIME)]
     return re.sub(r"[(\[\uff08] *[)\]\uff09]", "", "".join(kept)).strip(" _/").rstrip("-")
 

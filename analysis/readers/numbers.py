@@ -61,8 +61,11 @@ def read_times_us(column: pd.Series, exponent: int | None, delimiter: str) -> pd
         )
         if times_us.dropna().between(_SHORTEST_US, _LONGEST_US).all():
             return times_us
-    values = {}
-    for text, (value, unit) in _parse(column, delimiter).items():
+    values, parsed = {}, _parse(column, delimiter)
+    signed = [text for text in parsed if fold(text).lstrip("'").startswith("+")]
+    if 0 < len(signed) < len(parsed):
+        raise _error(column, signed[0], "seems to be a difference from another time. Write the time itself.")
+    for text, (value, unit) in parsed.items():
         if unit and unit not in UNIT_EXPONENTS:
             raise _error(column, text, f"has the unknown unit {quoted(unit)}. Use {UNITS}.")
         scale = UNIT_EXPONENTS.get(unit, exponent)

@@ -43,6 +43,10 @@ def by_workload(results):
         ("torchprof-labels.txt", {"time": "CUDA time avg", "toggles": ["fuse", "unroll"]}),
         ("boxed.txt", {}),
         ("plus-both.md", {}),
+        (
+            "baseline (us),w/o unroll (us),w/o fuse (us),full (us)\n120,60,96,48\n",
+            {"toggles": ["fuse", "unroll"]},
+        ),
         (cells("baseline", "+ fuse", "+ unroll", "+ both (ours)"), {}),
         (cells("baseline", "+ fuse", "+ unroll", "+ the two"), {}),
         (
@@ -175,6 +179,11 @@ def test_a_leave_one_out_table_is_a_partial_grid(tmp_path):
     }
 
 
+def test_a_leave_one_out_table_may_have_cells_as_columns(tmp_path):
+    text = "N,full (us),w/o a (us),w/o b (us),w/o c (us)\n8,10,20,30,40\n"
+    assert times_of(read(tmp_path, text)) == {"a+b+c": 10, "b+c": 20, "a+c": 30, "a+b": 40}
+
+
 def test_a_ladder_may_step_back_once_its_steps_are_listed(tmp_path):
     assert read(tmp_path, cells("baseline", "+ fuse", "+ unroll"), toggles=["fuse", "unroll"]).ladder
 
@@ -206,6 +215,7 @@ def test_a_ladder_may_step_back_once_its_steps_are_listed(tmp_path):
         ("cell,us\nbaseline,9\n+ a,6\n+ b,5\n+ c,4\n+ everything,3\n", {}, "is no ladder"),
         ("cell,us\nbaseline,9\n+ a,6\n+ b,5\n+ c,4\n+ all (ours),3\n", {}, "is no ladder"),
         ("cell,time_ms,u\nbaseline,1,ms\na,800,us\nb,9,us\na+b,600,ns\n", {}, "'u' holds units"),
+        ("cell,ms\nfull,1.0\nw/o a,+0.5\nw/o b,+0.2\n", {}, "'+0.5' seems to be a difference"),
         ("gbench.json", {}, "Google Benchmark's. Save a table with"),
         ("paper.tex", {}, "LaTeX. Save its table as CSV"),
     ],
