@@ -93,7 +93,7 @@ def _note(found: Attribution, name: str, credit: Factor | Gain) -> str:
 
 def steps_table(found: Attribution) -> Table:
     rows = [[f"+ {s.name}", speedup(s), bounds(s), remark(s.verdict)] for s in found.steps]
-    rows.append([TOTAL, speedup(found.total), bounds(found.total)])
+    rows.append([TOTAL, speedup(found.total), bounds(found.total), remark(found.verdict)])
     header = ["step", f"{found.kind} speedup", interval_heading(found), "note"]
     about = "What each toggle buys on top of those above it. Another order may give other numbers."
     return table("steps", "Steps, for this order only", about, header, rows, words=[3])

@@ -42,7 +42,8 @@ def _totals(series: Sequence[Attribution], names: Sequence[str]) -> str:
     first = series[0]
     verb = "is estimated to be" if first.kind == "estimated" else "is"
     start = spoken(first, first.start)
-    return f"Over {plural(len(known), 'workload')}, {end_name(series)} {verb} {extent} than {start}."
+    some = f"{len(known):,} of the " if len(known) < len(series) else ""
+    return f"Over {some}{plural(len(series), 'workload')}, {end_name(series)} {verb} {extent} than {start}."
 
 
 def steady_bests(series: Sequence[Attribution]) -> list[str]:

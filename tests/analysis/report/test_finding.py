@@ -7,10 +7,11 @@ import pandas as pd
 import pytest
 
 from analysis.formats import ranged
-from analysis.report.answer_tables import cells_table, factors_table
+from analysis.report.answer_tables import cells_table, factors_table, steps_table
 from analysis.report.finding import sentences
 from analysis.report.notes import small_print
 from analysis.report.operations import end_kernels_table
+from analysis.report.sweeps import sweep_sentences
 from analysis.results import Caution, KernelTime, ToggleInfo
 from tests.analysis.synthetic import attributed, exact, failing, independent, measured, only
 
@@ -108,6 +109,17 @@ def test_without_a_baseline_what_removing_each_costs_comes_first():
 
 def test_one_slower_toggle_is_said_once():
     assert said(timed({"": 100, "a": 160})) == ["a is 1.60× slower: 160 µs against 100 µs."]
+
+
+def test_a_ladders_slower_total_is_marked():
+    found = attributed(replace(only(timed({"": 9, "a": 10, "b": 9, "ab": 12}), ["", "a", "ab"]), ladder=True))
+    assert steps_table(found).rows[-1] == ("(total)", "0.750×", "slower")
+
+
+def test_a_sweep_counts_the_workloads_that_have_no_total():
+    whole = timed({"": 100, "a": 50})
+    series = [attributed(whole), attributed(whole), attributed(only(whole, [""]))]
+    assert sweep_sentences(series)[0] == "Over 2 of the 3 workloads, a is 2.00× faster than baseline."
 
 
 def test_the_orders_are_counted_and_the_rest_explained():
