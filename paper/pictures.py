@@ -1,5 +1,7 @@
 """The figures of the paper and the README."""
 
+from dataclasses import replace
+
 import pandas as pd
 
 from analysis.report.documents import Picture
@@ -25,7 +27,9 @@ def paper_pictures(recorded: Recorded) -> dict[str, Picture]:
 
 
 def readme_picture(recorded: Recorded) -> bytes:
-    grids = recorded.compilers
+    # The README's own table gives the caution, so the picture need not point to a report for it.
+    first, *later = recorded.compilers
+    grids = [replace(first, cautions=(), anchored=replace(first.answer, cautions=())), *later]
     look = look_for(grids, STYLES["default"])
     with styled(look):
         chart = draw_story(grids, look)
