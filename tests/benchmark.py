@@ -14,6 +14,8 @@ from study.estimate.validation import KERNELS
 from study.targets.ascend_model.toolchain.install import find_toolchain
 from tests.analysis.synthetic import measured, tangled
 
+EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
+
 
 def tree_bytes(process):
     """Resident memory of a process and all that it started. Shared pages count in each."""
@@ -47,6 +49,14 @@ def main(folder):
     measure("both compilers", "run", *both, "--out", folder / "both")
     batches = ("--workload", "batch=1,2,4,8,16,32,64,128,256")
     measure("nine batches", "run", "--target", "ascend-model", *batches, "--out", folder / "sweep")
+    for again in ("", ", again"):
+        flags = ("--target", "ascend-model", "--out", folder / f"flags{again}")
+        measure(f"flags.py{again}", "run", f"{EXAMPLES}/flags.py:scale_rows", *flags)
+    for n in (1 << 13, 1 << 25):
+        flags = ("--target", "ascend-model", "--on", "wide", "--workload", f"n={n}", "--out", folder / str(n))
+        measure(
+            f"fusion.py, {12 * n / 1e6:.0f} MB of tensors", "run", f"{EXAMPLES}/fusion.py:add_relu", *flags
+        )
     measure("report of the default run", "report", folder / "run")
     for toggles in (3, 10, 12):
         names, table = [f"toggle{index}" for index in range(toggles)], folder / f"{toggles}.csv"
