@@ -14,6 +14,7 @@ from analysis.report.figures.frame import Chart
 from analysis.report.figures.lattice import draw_lattice
 from analysis.report.figures.lettering import PLAIN_FONT, QUICK_FONT, add_quick_font, undrawable
 from analysis.report.figures.look import Look, all_text, look_for, styled
+from analysis.report.figures.parallel import in_parallel
 from analysis.report.figures.scaling import draw_scaling, sweeps
 from analysis.report.figures.style import STYLES, Style
 from analysis.report.figures.waterfall import draw_main, draw_waterfall
@@ -30,7 +31,6 @@ GRID_FIGURES: dict[str, Callable[[Attribution, Look], Chart | None]] = {
     "interactions": draw_interactions,
     "pipes": draw_pipes,
 }
-_NEED_TWO_TOGGLES = ("lattice", "interactions")
 _MOST_SWEEPS = 4
 _PRINT_DPI, _SCREEN_DPI = 300, 144  # a slide is then 1920 pixels wide
 # Without dates, the same run gives the same bytes.
@@ -79,10 +79,12 @@ class Exporter:
             return [saved(name, chart, look) for name, chart in charts.items() if chart]
 
     def grid(self, found: Attribution, suffix: str) -> list[Picture]:
-        with styled(self._look):
-            wanted = [name for name in GRID_FIGURES if found.toggles[1:] or name not in _NEED_TWO_TOGGLES]
-            charts = {name: GRID_FIGURES[name](found, self._look) for name in wanted}
-            return [saved(name + suffix, chart, self._look) for name, chart in charts.items() if chart]
+        def picture(name: str) -> Picture | None:
+            with styled(self._look):
+                chart = GRID_FIGURES[name](found, self._look)
+                return saved(name + suffix, chart, self._look) if chart else None
+
+        return [each for each in in_parallel(picture, list(GRID_FIGURES)) if each]
 
     def notes(self) -> list[str]:
         text = all_text(self._attributions, self._look.style)

@@ -54,6 +54,7 @@ class OnModel:
     max_bytes: float = MAX_WORKLOAD_BYTES
 
     def __init__(self, model: AscendModel) -> None:
+        torch.set_num_threads(1)  # the other cores are for the compiler, the helpers and the command
         self._model = model
         self._estimates: _Estimates | None = None
         self._fastest: dict[str, int] = {}

@@ -18,7 +18,7 @@ from variants.family.planning import Machine, candidate_plans
 from variants.family.pruning import reads_and_sets
 from variants.family.render import written_pieces
 
-RMS_NORM = Path(__file__).parents[2] / "docs" / "examples" / "rms_norm.py"
+RMS_NORM = Path(__file__).parents[3] / "docs" / "examples" / "rms_norm.py"
 
 
 def source(on, *added, dialect="ascend", family=FAMILY):
