@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from analysis.folder.schema import CELL, Prepared
+from study.gate.family import Checked, Expected, check, expectation, mismatch
 from study.peers.sources import Source
 from study.process.blame import reason
-from study.targets.gate import Checked, Expected, WrongResult, check, expectation, mismatch
 from study.targets.memory import copy_to, place
 from study.targets.operations import Ends, Operation, Work
-from study.targets.protocol import DoesNotFit, Recording, Timing
+from study.targets.protocol import DoesNotFit, Recording, Timing, WrongResult
 from variants.errors import UnsupportedInput
 from variants.family.planning import Machine
 from variants.family.workloads import declared_buffers, make_inputs

@@ -27,7 +27,7 @@ from variants.plan import Buffer, Plan
 if TYPE_CHECKING:
     import torch
 
-    from study.targets.gate import Checked
+    from study.gate.family import Checked
 
 # Each compile may be a process of a few hundred MB.
 COMPILE_THREADS = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1)
@@ -71,7 +71,7 @@ class Session:
                 send(self._connection, (places[done], done.result()))
 
     def gate(self, plan: Plan, full: bool) -> Checked:
-        from study.targets.gate import check
+        from study.gate.family import check
 
         self._compile_once(plan)
         return check(self.target, plan, self._tensors(plan), self._held["expected"], full)

@@ -213,7 +213,7 @@ class WatchedTarget:
                 self.close()
 
     def gate(self, plan: Plan, inputs: Inputs, expected: Any, full: bool = False) -> Any:
-        """What one launch was checked on. Raises `study.targets.gate.WrongResult` unless it is right."""
+        """What one launch was checked on. Raises `WrongResult` unless it is right."""
         return self._ask("gate", plan, full, inputs=inputs, expected=expected)
 
     def ask(self, resident: Resident, method: str, *arguments: Any) -> Any:

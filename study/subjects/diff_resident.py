@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
+from study.gate.observation import Disturbance
 from study.subjects.resident import Launcher
-from study.targets.observation import Disturbance
 from study.targets.protocol import CellFailure, NotCompiled, Target, Unsupported
 from variants.diff.overlay import overlaid, traced
 from variants.errors import DefinitionError, InputError

@@ -45,7 +45,7 @@ from variants.plan import Plan, Scalar
 if TYPE_CHECKING:
     import torch
 
-    from study.targets.gate import Expected
+    from study.gate.family import Expected
 
 MAX_TOGGLES_WITH_VARIATIONS = 5
 # Stands in for the device's count while definitions are checked.
@@ -124,7 +124,7 @@ class FamilySubject:
             if role == CELL or _is_another_kernel(fit, fits[cell, CELL])
         }
         if compiled := [key for key, record in records.items() if gate and record.status == OK]:
-            from study.targets.gate import expectation
+            from study.gate.family import expectation
 
             expected = expectation(self._family, self._workloads[workload], self._inputs(workload))
             with stage(f"{workload}: gating", len(compiled)) as advance:

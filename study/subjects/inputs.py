@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 import torch
 
+from study.gate.observation import Observation
 from study.targets.memory import as_bytes, fingerprint
-from study.targets.observation import Observation
 from variants.launcher.calling import Calling, Given
 
 

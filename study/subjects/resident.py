@@ -16,14 +16,13 @@ from typing import Any
 import torch
 
 from analysis.results import KernelTime
+from study.gate.observation import Disturbance, Observation
+from study.gate.standard import Standard
 from study.subjects.seen import Seen
 from study.subjects.visit import Survey, Visit
-from study.targets.gate import WrongResult
 from study.targets.known import find_target
-from study.targets.observation import Disturbance, Observation
 from study.targets.operations import Executor
-from study.targets.protocol import CannotReplay, CellFailure, Fact, Recording, Target, Timing
-from study.targets.standard import Standard
+from study.targets.protocol import CannotReplay, CellFailure, Fact, Recording, Target, Timing, WrongResult
 from variants.errors import DefinitionError, InputError
 from variants.launcher.calling import seed_everything, settings_kept
 from variants.launcher.importing import UserCode, origin_of

@@ -16,11 +16,11 @@ from typing import Any
 import torch
 
 from analysis.results import KernelTime
+from study.gate.observation import Disturbance, Observation, fill_leftovers
 from study.subjects.inputs import Inputs, named_results, observation_of
 from study.subjects.one_launch import check_one_launch, check_written
 from study.subjects.seen import Seen
 from study.targets.memory import as_bytes, fingerprint, same_view
-from study.targets.observation import Disturbance, Observation, fill_leftovers
 from study.targets.operations import Executor, Operation, Work
 from study.targets.protocol import CellFailure, NotLaunchable, Recording, Timing, Unsupported
 from variants.errors import AblationError, DefinitionError, InputError

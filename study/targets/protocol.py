@@ -49,6 +49,10 @@ class NotLaunchable(CellFailure):
     status = "not-launchable"
 
 
+class WrongResult(CellFailure):
+    status = "wrong"
+
+
 class Unsupported(CellFailure):
     """Its author left it out, which is no fault."""
 

@@ -24,8 +24,7 @@ from study.targets.ascend_model.ttir.arithmetic import Array, held, spread
 from study.targets.ascend_model.ttir.heap import Access, Heap, leftovers
 from study.targets.ascend_model.ttir.lockstep import OverBudget
 from study.targets.ascend_model.ttir.schedule import Launch, module_of
-from study.targets.gate import WrongResult
-from study.targets.protocol import CellFailure
+from study.targets.protocol import CellFailure, WrongResult
 from variants.plan import Plan
 
 # No further program starts past any of the first three. One is cut short at ten times the calls.

@@ -31,7 +31,7 @@ from variants.plan import Plan
 if TYPE_CHECKING:
     import torch
 
-    from study.targets.gate import Launched
+    from study.gate.family import Launched
 
 MAX_PROGRAMS = 65_535
 _METHOD = (

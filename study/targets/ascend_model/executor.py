@@ -14,13 +14,13 @@ import numpy as np
 import torch
 
 from analysis.results import KernelTime
+from study.gate.family import Launched, outside
+from study.gate.observation import has_leftovers
 from study.targets.ascend_model.estimator import AscendModel
 from study.targets.ascend_model.ttir.schedule import loaded_buffers
-from study.targets.gate import Launched, WrongResult, outside
 from study.targets.memory import place, span, whole_storage
-from study.targets.observation import has_leftovers
 from study.targets.operations import Operation, Restorer, Tensors
-from study.targets.protocol import CellFailure, Fact, NotLaunchable, Ran, Recording, Timing
+from study.targets.protocol import CellFailure, Fact, NotLaunchable, Ran, Recording, Timing, WrongResult
 from variants.launcher.launches import Launch, shown
 from variants.launcher.on_cpu import without_a_card
 from variants.launcher.order import TUNED

@@ -11,10 +11,9 @@ import pytest
 
 from study.peers.resident import Implementations
 from study.peers.sources import find_sources
-from study.targets.gate import WrongResult
 from study.targets.known import TARGETS, KnownTarget
 from study.targets.operations import Ends
-from study.targets.protocol import Timing
+from study.targets.protocol import Timing, WrongResult
 from tests.compatibility.test_last_release import lost_keys
 from tests.study.peers import fakes
 from tests.study.peers.fakes import EAGER, Clock, spoilt

@@ -5,7 +5,7 @@ import statistics
 
 import pytest
 
-from study.targets.gate import Expected, check
+from study.gate.family import Expected, check
 from study.targets.protocol import NotLaunchable, Request
 from tests.study.placing import place_all
 from tests.variants.conv1d.cells import ASCEND_CHIP, NOTE_CELLS, further_cells

@@ -13,7 +13,7 @@ from study.targets.ascend_model.ttir import arithmetic
 from study.targets.ascend_model.ttir.arithmetic import Array, KernelFault, along, as_held, as_numbers, spread
 from study.targets.ascend_model.ttir.heap import Access, Heap, leftovers
 from study.targets.ascend_model.ttir.syntax import Module
-from study.targets.gate import WrongResult
+from study.targets.protocol import WrongResult
 
 Values = Sequence[Array]
 

@@ -13,11 +13,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 import torch
 
+from study.gate.family import Launched
 from study.targets.ascend_model.ttir.arithmetic import Array, NotInterpreted, as_held, held
 from study.targets.ascend_model.ttir.heap import Heap, Storage, Visitors
 from study.targets.ascend_model.ttir.lockstep import Lockstep, OverBudget
 from study.targets.ascend_model.ttir.syntax import ATOMICS, READS, WRITES, Module
-from study.targets.gate import Launched
 from study.targets.memory import place, same_view
 from variants.plan import Plan
 

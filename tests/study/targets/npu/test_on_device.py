@@ -58,7 +58,8 @@ def test_the_card_describes_itself(card):
 
 
 def test_the_gate_passes_a_copy_and_catches_a_stray_write(card):
-    from study.targets.gate import Expected, WrongResult
+    from study.gate.family import Expected
+    from study.targets.protocol import WrongResult
 
     plan, inputs = copy_of(4)
     expected = Expected({"dst": inputs["src"]}, ("dst",), 0)

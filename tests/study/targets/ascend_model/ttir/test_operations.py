@@ -8,8 +8,7 @@ import torch
 
 from study.targets.ascend_model.estimator import open_target
 from study.targets.ascend_model.ttir.arithmetic import NotInterpreted
-from study.targets.gate import WrongResult
-from study.targets.protocol import Request
+from study.targets.protocol import Request, WrongResult
 from tests.study.placing import place_all
 from variants.plan import Buffer, Plan
 

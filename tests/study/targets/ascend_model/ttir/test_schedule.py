@@ -5,11 +5,11 @@ import dataclasses
 import pytest
 import torch
 
+from study.gate.family import Checked, Expected, check
 from study.targets.ascend_model.estimator import open_target
 from study.targets.ascend_model.ttir import schedule
 from study.targets.ascend_model.ttir.arithmetic import NotInterpreted
-from study.targets.gate import Checked, Expected, WrongResult, check
-from study.targets.protocol import Request
+from study.targets.protocol import Request, WrongResult
 from tests.study.placing import place_all
 from tests.study.targets.ascend_model.plans import STORE, plan_of
 

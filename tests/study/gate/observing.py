@@ -2,10 +2,10 @@
 
 import torch
 
-from study.targets.elements import same_bits
-from study.targets.gate import WrongResult
-from study.targets.observation import Observation, fill_leftovers
-from study.targets.standard import Standard
+from study.gate.elements import same_bits
+from study.gate.observation import Observation, fill_leftovers
+from study.gate.standard import Standard
+from study.targets.protocol import WrongResult
 
 
 class Work:

@@ -1,9 +1,8 @@
 import pytest
 
 from study.targets.ascend_model.estimator import open_target
-from study.targets.gate import WrongResult
-from study.targets.protocol import Request
-from tests.study.targets.mutants import FAULTS, ODDITIES, SMALL, SQUARE, mutants, verdict
+from study.targets.protocol import Request, WrongResult
+from tests.study.gate.mutants import FAULTS, ODDITIES, SMALL, SQUARE, mutants, verdict
 
 pytestmark = pytest.mark.slow
 

@@ -8,18 +8,14 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 import torch
 
-from study.targets.elements import bits, dense, in_rows, largest, last_place
+from study.gate.elements import bits, dense, in_rows, largest, last_place
 from study.targets.memory import copy_to, guard_byte, same_view, span, whole_storage
-from study.targets.protocol import CellFailure, Target
+from study.targets.protocol import Target, WrongResult
 from variants.family.definition import Family
 from variants.family.workloads import expected_outputs
 from variants.plan import Plan
 
 Tensors = Mapping[str, torch.Tensor]
-
-
-class WrongResult(CellFailure):
-    status = "wrong"
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 
 import torch
 
-from study.targets.elements import dense, gaps, in_rows, last_place, sample
-from study.targets.observation import Change, Disturbance, Nudge, Observation, Observe
+from study.gate.elements import dense, gaps, in_rows, last_place, sample
+from study.gate.observation import Change, Disturbance, Nudge, Observation, Observe
 
 # Sums of float32 in another order, and its fast exp and log, differ by several last places.
 _FINEST_UNIT = 2.0**-20

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 import torch
 
-from study.targets.difference import Difference, Pair
-from study.targets.elements import all_whole, largest, last_place, sample
-from study.targets.probe import COARSEST_UNIT, Key, Probe, unit_of
+from study.gate.difference import Difference, Pair
+from study.gate.elements import all_whole, largest, last_place, sample
+from study.gate.probe import COARSEST_UNIT, Key, Probe, unit_of
 
 _UNITS_ALLOWED = 4
 _DEVIATIONS_ALLOWED = 32  # of measured noise, whose tails are long

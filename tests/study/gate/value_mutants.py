@@ -1,6 +1,6 @@
 """Right rewrites and faults of value, judged as a launcher's cells are.
 
-`python -m tests.study.targets.value_mutants [TARGET [KIND]...]` judges them all, against the plain form
+`python -m tests.study.gate.value_mutants [TARGET [KIND]...]` judges them all, against the plain form
 and against torch, and exits with 1 if a verdict is wrong. The model takes no float8.
 """
 
@@ -13,9 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from study.subjects.resident import Launcher
-from study.targets.gate import WrongResult
 from study.targets.known import find_target
-from study.targets.protocol import Compiled, Request
+from study.targets.protocol import Compiled, Request, WrongResult
 from variants.launcher.order import Call, Order
 
 KERNELS = Path(__file__).with_name("value_kernels.py")

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import torch
 
-from study.targets.elements import gaps, in_rows, largest, numbers, same_bits
-from study.targets.gate import described
-from study.targets.observation import like_leftovers
+from study.gate.elements import gaps, in_rows, largest, numbers, same_bits
+from study.gate.family import described
+from study.gate.observation import like_leftovers
 
 
 @dataclass(frozen=True, eq=False)

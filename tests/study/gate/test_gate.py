@@ -5,8 +5,9 @@ import pytest
 import torch
 
 from analysis.folder.read import read_run
-from study.targets.gate import Expected, WrongResult, check
+from study.gate.family import Expected, check
 from study.targets.memory import copy_to, place, whole_storage
+from study.targets.protocol import WrongResult
 from tests.study.run.driving import ROOT, TINY, ablate, toggle_file
 from variants.plan import Buffer
 

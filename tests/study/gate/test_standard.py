@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from study.targets.observation import Nudge, fill_leftovers
-from study.targets.standard import Standard
-from tests.study.targets.observing import Work, judged, refusal
+from study.gate.observation import Nudge, fill_leftovers
+from study.gate.standard import Standard
+from tests.study.gate.observing import Work, judged, refusal
 
 FLOATS = [torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2]
 OTHERS = [torch.bool, torch.int8, torch.uint8, torch.uint16, torch.int32, torch.uint32, torch.uint64]

@@ -1,6 +1,6 @@
 """Wrong kernels, and right ones that look odd, for the gate to tell apart.
 
-`python -m tests.study.targets.mutants` judges them all, and exits with 1 if a verdict is wrong.
+`python -m tests.study.gate.mutants` judges them all, and exits with 1 if a verdict is wrong.
 """
 
 import functools
@@ -14,14 +14,14 @@ from dataclasses import dataclass
 
 import torch
 
+from study.gate.elements import same_bits
+from study.gate.family import Expected, check
+from study.gate.observation import Observation
+from study.gate.standard import Standard
 from study.targets.ascend_model.estimator import open_target
 from study.targets.ascend_model.executor import OnModel
-from study.targets.elements import same_bits
-from study.targets.gate import Expected, WrongResult, check
 from study.targets.memory import place
-from study.targets.observation import Observation
-from study.targets.protocol import Recording, Request
-from study.targets.standard import Standard
+from study.targets.protocol import Recording, Request, WrongResult
 from variants.plan import Buffer, Plan
 
 PADDED_ROWS, BINS = 2, 7

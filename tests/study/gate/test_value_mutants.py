@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from study.targets.gate import WrongResult
-from tests.study.targets.value_mutants import Judge, opened, verdicts
+from study.targets.protocol import WrongResult
+from tests.study.gate.value_mutants import Judge, opened, verdicts
 from variants.launcher.order import Call, Order
 
 pytestmark = pytest.mark.slow

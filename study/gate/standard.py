@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import torch
 
-from study.targets.difference import Difference, Pair, from_leftovers
-from study.targets.elements import dense, gaps, in_rows, same_bits
-from study.targets.gate import WrongResult
-from study.targets.observation import Disturbance, Observation, Observe, has_leftovers, redraw
-from study.targets.probe import Key, Probe, Results, results_of, unit_of
-from study.targets.rounding import Probes, Rounding
+from study.gate.difference import Difference, Pair, from_leftovers
+from study.gate.elements import dense, gaps, in_rows, same_bits
+from study.gate.observation import Disturbance, Observation, Observe, has_leftovers, redraw
+from study.gate.probe import Key, Probe, Results, results_of, unit_of
+from study.gate.rounding import Probes, Rounding
+from study.targets.protocol import WrongResult
 
 
 class Standard:

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from study.targets.standard import Standard
-from tests.study.targets.observing import Work, refusal
+from study.gate.standard import Standard
+from tests.study.gate.observing import Work, refusal
 
 f32, f16, bf16, f8, f8_wide = (
     torch.float32,

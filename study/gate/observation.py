@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
-from study.targets.elements import all_whole, bits, chunk_size, dense, in_rows, numbers
+from study.gate.elements import all_whole, bits, chunk_size, dense, in_rows, numbers
 from study.targets.memory import whole_storage
 
 # Leftovers are far larger than this, or as large as their type allows.
