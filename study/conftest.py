@@ -21,6 +21,7 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "stub": ("A package that a launcher's file may import without. Repeatable.", _REPEATED),
     "since": ("Study the changes to a launcher's files since this revision or old copy.", {}),
     "change": ("With --since: a change and its hunks, as NAME=1,4,5. Repeatable.", _REPEATED),
+    "build": ("With --since: the command that compiles each version.", {}),
     "reference": ("FILE.py:FUNCTION that gives a launcher's right results.", {}),
     "tolerance": (
         "How far a launcher's results may differ, as a share of the largest value.",

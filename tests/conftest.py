@@ -16,7 +16,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from study.process import watched
+from study.process import forking
 from tests.preloaded import Forked
 
 TESTS = Path(__file__).parent
@@ -25,7 +25,7 @@ SLOW = tuple(line for line in (TESTS / "slow.txt").read_text().splitlines() if l
 # Triton reads this when it is first imported.
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
-    watched.subprocess = SimpleNamespace(**{**vars(subprocess), "Popen": Forked})
+    forking.subprocess = SimpleNamespace(**{**vars(subprocess), "Popen": Forked})
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

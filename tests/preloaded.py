@@ -1,4 +1,4 @@
-"""Starts a target's process by forking one that has already imported torch, which saves seconds each time.
+"""Starts the fork server by forking one that has already imported torch, which saves seconds each time.
 
 It serves only commands that run in pytest's own process. Those in a subprocess start a fresh Python.
 """
@@ -14,7 +14,7 @@ _CONTEXT.set_forkserver_preload(["torch", "pandas", "pytest"])
 
 
 class Forked:
-    """As much of `subprocess.Popen` as `study.process.watched` uses, for a command `python -c CODE ...`."""
+    """As much of `subprocess.Popen` as `study.process.forking` uses, for a command `python -c CODE ...`."""
 
     def __init__(self, command, *, stdin, pass_fds, cwd, env, start_new_session):
         assert command[:2] == [sys.executable, "-c"] and stdin == subprocess.DEVNULL and start_new_session

@@ -41,6 +41,7 @@ class Settings:
     stub: tuple[str, ...] | None = None
     since: str | None = None
     change: tuple[str, ...] | None = None
+    build: str | None = None
 
 
 @dataclass(frozen=True)

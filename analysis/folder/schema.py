@@ -54,6 +54,7 @@ class Prepared(CellRecord):
     gated_on: str = ""
     # Or its source files, with their hashes. `Recorder.write` writes each, under the part's prefix.
     sources: Mapping[str, str] = field(default_factory=dict)
+    choices: Mapping[str, str] = field(default_factory=dict)  # its autotuners', which a resumed run keeps
 
 
 @dataclass(frozen=True)

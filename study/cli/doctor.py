@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from study.cli.run import ChangeOption, SinceOption, StubOption, TuneOption
+from study.cli.run import BuildOption, ChangeOption, SinceOption, StubOption, TuneOption
 from study.targets.ascend_model.toolchain.choice import USUAL_COMPILER_HELP
 from study.targets.protocol import Cache, CannotReplay, Neighbours
 from variants.errors import InputError
@@ -27,6 +27,7 @@ def doctor(
     stub: StubOption = None,
     since: SinceOption = None,
     change: ChangeOption = None,
+    build: BuildOption = None,
     reference: Annotated[str | None, typer.Option(metavar="FILE.py:FUNCTION", help="As for run.")] = None,
     family: Annotated[Path | None, typer.Option(metavar="FILE.py", help="As for run.")] = None,
     toggles: Annotated[list[str] | None, typer.Option(metavar="a,b,c", help="As for run.")] = None,
@@ -63,7 +64,7 @@ def doctor(
         launcher=launcher, reference=reference, family=family, toggle_file=toggle_file,
         target=target, chip=chip, compiler=None if compiler is None else [compiler], device=device,
         cache=cache, vary=vary, toggles=toggles, on=on, off=off, tile=tile, workload=workload,
-        tune=tune, stub=stub, since=since, change=change,
+        tune=tune, stub=stub, since=since, change=change, build=build,
         tolerance=tolerance, blocks=blocks, timing=timing, timeout=timeout,
     )  # fmt: skip
     folder, sound = Path(tempfile.mkdtemp(prefix="ablate-doctor-")), False

@@ -35,6 +35,9 @@ SinceOption = Annotated[
     str | None,
     option("REVISION|FOLDER", "Study the changes to your files since a git revision or an old copy."),
 ]
+BuildOption = Annotated[
+    str | None, option("COMMAND", "With --since: compiles each version, at the top of its own copy.")
+]
 ChangeOption = Annotated[
     list[str] | None, option("NAME=1,4,5", "With --since: name a change, and list its hunks. Repeatable.")
 ]
@@ -58,6 +61,7 @@ def run(
     stub: StubOption = None,
     since: SinceOption = None,
     change: ChangeOption = None,
+    build: BuildOption = None,
     reference: Annotated[
         str | None, option("FILE.py:FUNCTION", "Gives a launcher's right results. Default: its baseline.")
     ] = None,
@@ -110,7 +114,9 @@ def run(
             "Default: note, or your own kernel's defaults.",
         ),
     ] = None,
-    blocks: Annotated[int | None, option("N", "Shuffled passes of a measurement. Default: 10.")] = None,
+    blocks: Annotated[
+        int | None, option("N", "Shuffled passes of a measurement. Default: 5 for a launcher, else 10.")
+    ] = None,
     draws: Annotated[
         int | None, option("N", "Sets of the model's constants, for an estimate. Default: 1,000.")
     ] = None,
@@ -144,7 +150,7 @@ def run(
     if resume and out is None:
         raise InputError("--resume needs the folder of the run to finish: add --out DIR.")
 
-    from study.process.watched import head_start
+    from study.process.forking import head_start
 
     context.with_resource(head_start())
 
@@ -155,7 +161,7 @@ def run(
         launcher=launcher, reference=reference, family=family, toggle_file=toggle_file,
         target=target, chip=chip, compiler=compiler, device=device, cache=cache, timing=timing,
         vary=vary, toggles=toggles, on=on, off=off, tile=tile, workload=workload,
-        tune=tune, stub=stub, since=since, change=change,
+        tune=tune, stub=stub, since=since, change=change, build=build,
         gate=gate, tolerance=tolerance, blocks=blocks, draws=draws, seed=seed, timeout=timeout,
     )  # fmt: skip
     look = appearance(style, lang, label)

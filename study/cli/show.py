@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from study.cli.run import ChangeOption, SinceOption, StubOption, TuneOption
+from study.cli.run import BuildOption, ChangeOption, SinceOption, StubOption, TuneOption
 from study.cli.toggles import FamilyFile, ToggleFiles
 from study.targets.ascend_model.toolchain.choice import USUAL_COMPILER_HELP
 from study.targets.protocol import Cache, CellFailure
@@ -47,6 +47,7 @@ def show(
     stub: StubOption = None,
     since: SinceOption = None,
     change: ChangeOption = None,
+    build: BuildOption = None,
     family: FamilyFile = None,
     toggle_file: ToggleFiles = None,
 ) -> None:
@@ -74,7 +75,7 @@ def show(
         launcher=next(iter(launchers), None), family=family, toggle_file=toggle_file,
         target=target, chip=chip, cache=cache, compiler=None if compiler is None else [compiler],
         workload=[workload] if workload else None, tile=None if tile is None else str(tile),
-        vary=vary, tune=tune, stub=stub, since=since, change=change,
+        vary=vary, tune=tune, stub=stub, since=since, change=change, build=build,
     )  # fmt: skip
     try:
         texts = (of_launcher if launchers else of_family)(settings, files, names, ir, timeout_s)

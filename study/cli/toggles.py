@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from study.cli.run import ChangeOption, SinceOption, StubOption, option
+from study.cli.run import BuildOption, ChangeOption, SinceOption, StubOption, option
 from variants.errors import InputError
 
 FamilyFile = Annotated[
@@ -62,6 +62,7 @@ def of_diff(
     launcher: Annotated[str, typer.Argument(metavar="FILE.py:FUNCTION")],
     since: SinceOption,
     change: ChangeOption = None,
+    build: BuildOption = None,
     stub: StubOption = None,
     workload: Annotated[list[str] | None, option("FIELDS", "As for run. It decides what is reached.")] = None,
     target: Annotated[str, option("NAME", "Where both versions are run, once. Default: auto.")] = "auto",
@@ -74,10 +75,16 @@ def of_diff(
     from study.subjects.diff import Comparison
 
     settings, files, timeout_s = read_flags(
-        launcher=launcher, since=since, change=change, stub=stub, workload=workload, target=target
+        launcher=launcher,
+        since=since,
+        change=change,
+        build=build,
+        stub=stub,
+        workload=workload,
+        target=target,
     )
     with Targets(timeout_s) as targets:
-        for line in Comparison(completed(settings), files, targets).listing():
+        for line in Comparison(completed(settings, files), files, targets).listing():
             typer.echo(printable(line))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 from analysis.formats import micros
 from analysis.report.printing import table_text
 from study.estimate.standalone import Summary
-from study.subjects.resident import Launcher
+from study.subjects.worker import CellRun, Launcher
 from study.targets.ascend_model.estimator import AscendModel, Estimate, tensor_contents
 from study.targets.ascend_model.model.explain import headline
 from study.targets.protocol import Target
@@ -36,18 +37,19 @@ class _Keeping:
         return ""
 
 
-class EstimatedLauncher(Launcher):
+class EstimatedLauncher:
     def __init__(self, model: AscendModel, order: Order) -> None:
         self._model = _Keeping(model)
-        super().__init__(cast(Target, self._model), order)
+        self._launcher = Launcher(cast(Target, self._model), order, Path())
 
     def summary(self, details: bool) -> Summary:
-        (workload, arguments), *others = self.choices().workloads.items()
+        (workload, arguments), *others = self._launcher.choices().workloads.items()
         if others:
             raise InputError("--workload names several workloads. Name one, or sweep them with `ablate run`.")
-        call = Call("baseline", workload, tuple(arguments.given.items()))
-        seen, timing = self.look(call, explain=True), self.time(call)
-        assumed = (f"The autotuner takes its first config, {seen.configs[0]}.",) if seen.configs[1:] else ()
+        run = CellRun(self._launcher, Call("baseline", workload, tuple(arguments.given.items())))
+        seen, timing = run.call(explain=True), run.time()
+        configs = {each.plan.kernel: each.config for each in seen.launches if each.config}
+        assumed = tuple(f"{name} takes its fastest config, {config}." for name, config in configs.items())
         summaries = [Summary.of(each, assumed, details) for each in self._model.estimates.values()]
         if not seen.operation:
             return summaries[0]
@@ -62,4 +64,6 @@ class EstimatedLauncher(Launcher):
             *(f"One launch of {each.kernel}\n{each.text}" for each in summaries),
         ]
         shares = tuple({"kernel": each.kernel, **share} for each in summaries for share in each.shares)
-        return Summary(self.choices().name, None, timing, assumed, shares, floor, "\n\n".join(parts))
+        return Summary(
+            self._launcher.choices().name, None, timing, assumed, shares, floor, "\n\n".join(parts)
+        )

@@ -10,15 +10,18 @@ import torch
 
 from study.gate.elements import dense, gaps, in_rows, last_place, sample
 from study.gate.observation import Change, Disturbance, Nudge, Observation, Observe
+from study.targets.protocol import OutOfMemory
 
 # Sums of float32 in another order, and its fast exp and log, differ by several last places.
 _FINEST_UNIT = 2.0**-20
 # That of bfloat16. Results of float8 are computed in a wider type, and rounded once.
 COARSEST_UNIT = 2.0**-8
 _FINEST_STEP = 2.0**-12
+USUAL_NUDGES, MOST_NUDGES = 4, 16
 
 Key = int | str  # a result's position if it is returned, and else its name
 Results = Mapping[Key, torch.Tensor]
+Lines = Mapping[Key, list[torch.Tensor]]
 
 
 def unit_of(types: Iterable[torch.dtype]) -> float:
@@ -50,6 +53,8 @@ class Probe:
     def call(self, inputs: Change) -> Results:
         try:
             return results_of(self._observe(Disturbance(inputs=inputs)), self.results)
+        except OutOfMemory:
+            raise
         except Exception:  # the user's code may refuse other inputs, which only leaves less allowed
             return {}
 
@@ -65,7 +70,7 @@ class Probe:
                 move.copy_(move.maximum(gaps(before, after).bfloat16().nan_to_num(0, 0).to(move.device)))
 
     @functools.cached_property
-    def _lines(self) -> dict[Key, list[torch.Tensor]]:
+    def lines(self) -> Lines:
         """Samples of each result at -1, 0, 1 and 2 steps along one nudge."""
         lines: dict[Key, list[torch.Tensor]] = {key: [] for key in self.results}
         for distance in (-1, 0, 1, 2):
@@ -79,7 +84,7 @@ class Probe:
         A third difference cancels what is smooth, and leaves the rounding of four runs (Moré and Wild,
         Estimating computational noise, 2011).
         """
-        if len(line := self._lines.get(key, [])) < 4:
+        if len(line := self.lines.get(key, [])) < 4:
             return 0.0
         rough = (line[3] - 3 * line[2] + 3 * line[1] - line[0]).abs()
         rough = (rough - 2 * last_place(line[1], self.results[key].dtype)).clamp(min=0) / math.sqrt(20)

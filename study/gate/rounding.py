@@ -13,11 +13,10 @@ import torch
 
 from study.gate.difference import Difference, Pair
 from study.gate.elements import all_whole, largest, last_place, sample
-from study.gate.probe import COARSEST_UNIT, Key, Probe, unit_of
+from study.gate.probe import COARSEST_UNIT, MOST_NUDGES, USUAL_NUDGES, Key, Probe, unit_of
 
 _UNITS_ALLOWED = 4
 _DEVIATIONS_ALLOWED = 32  # of measured noise, whose tails are long
-_USUAL_NUDGES, _MOST_NUDGES = 4, 16
 # A cell may round this many times as coarsely as its result's type, as a long chain of atomics does.
 _MOST_NOISE = 16
 _TF32_UNIT = 2.0**-9  # it truncates both factors
@@ -67,15 +66,13 @@ class Rounding:
 
     def unexplained(self) -> Difference | None:
         found = self._compare()
-        while found and found.gap < math.inf and self._swing.nudges < _USUAL_NUDGES:
+        while found and found.gap < math.inf and self._swing.nudges < USUAL_NUDGES:
             found = self._after_a_nudge()
         coarse = False
         if found and self._measurable and not self._whole and self._key in self._swing.moves:
             found, coarse = self._with_noise(found)
-        rare = max(_USUAL_NUDGES, _RARE * self._pair.got.numel())  # in so many, the nudges may have cancelled
-        while (
-            found and 0 < found.count <= rare and found.gap < math.inf and self._swing.nudges < _MOST_NUDGES
-        ):
+        rare = max(USUAL_NUDGES, _RARE * self._pair.got.numel())  # in so many, the nudges may have cancelled
+        while found and 0 < found.count <= rare and found.gap < math.inf and self._swing.nudges < MOST_NUDGES:
             found = self._after_a_nudge()
         if found and not self._whole and found.excess < math.inf:
             found.size = f", {found.excess:,.{int(found.excess < 10)}f} times what rounding explains"

@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import torch
 
+from study.gate.baseline import Baseline, BaselineProbe, wanted_results
 from study.gate.difference import Difference, Pair, from_leftovers
-from study.gate.elements import dense, gaps, in_rows, same_bits
-from study.gate.observation import Disturbance, Observation, Observe, has_leftovers, redraw
+from study.gate.elements import gaps, in_rows, same_bits
+from study.gate.observation import Disturbance, Observation, Observe, has_leftovers
 from study.gate.probe import Key, Probe, Results, results_of, unit_of
 from study.gate.rounding import Probes, Rounding
 from study.targets.protocol import WrongResult
 
 
 class Standard:
-    """`right` is the baseline. If it is a reference instead, which is never disturbed, pass `baseline` too.
+    """The baseline's results are the right ones, unless a `reference` gives them.
 
-    Nothing is called before the first `check` or `cautions`. `tolerance` replaces the measuring.
+    `source` is what messages call the right results. `tolerance` replaces the measuring.
     """
 
     def __init__(
-        self, right: Observe, source: str, tolerance: float | None, baseline: Observe | None = None
+        self, baseline: Baseline, source: str, tolerance: float | None, reference: Observation | None = None
     ) -> None:
-        self._reference = right if baseline else None
-        self._baseline = baseline or right
+        self._baseline, self._reference = baseline, reference
         self._source, self._tolerance = source, tolerance
 
     def check(self, cell: Observe) -> tuple[str, ...]:
@@ -39,7 +39,7 @@ class Standard:
             return (f"the gate does not check {unchecked}. Return a tensor if it is a result",)
         return ()
 
-    def cautions(self) -> tuple[str, ...]:
+    def cautions(self, ignores_inputs: Callable[[], bool]) -> tuple[str, ...]:
         """Reasons why a wrong cell could pass."""
         wanted = {key: want for key, want in self._wanted.items() if want.numel()}
         if not wanted:
@@ -55,7 +55,7 @@ class Standard:
                     f"Every right value of {name} is {want.view(-1)[0].item() or 0:g}. A constant result "
                     "proves little, as a cell that computes nothing can pass the gate. Use random inputs."
                 )
-        if not cautions and self._ignores_inputs():
+        if not cautions and ignores_inputs():
             cautions.append(
                 "The baseline's results do not depend on its float inputs, so a cell that skips its work "
                 "can pass the gate. Check that the launcher returns what the kernel computes."
@@ -63,45 +63,26 @@ class Standard:
         return tuple(cautions)
 
     @functools.cached_property
-    def _own(self) -> Observation:
-        """The baseline's first call. It is copied, since a launcher may use one buffer in every call."""
-        seen = self._baseline(Disturbance())
-        returned = {name: dense(each).clone() for name, each in seen.returned.items()}
-        return replace(
-            seen, returned=returned, changed={k: dense(v).clone() for k, v in seen.changed.items()}
-        )
-
-    @functools.cached_property
     def _right(self) -> Observation:
-        if not self._reference:
-            return self._own
-        own, seen = self._own, self._reference(Disturbance())
+        own, seen = self._baseline.first_call, self._reference
+        if not seen:
+            return own
         changed = {name: seen.changed.get(name, each) for name, each in own.changed.items()}
         return replace(own, returned=seen.returned, changed=changed, input_types=seen.input_types)
 
     @functools.cached_property
     def _wanted(self) -> Results:
-        right = self._right
-        # Work that returns nothing leaves its results in the launcher's empty tensors.
-        ignored = right.scratch if right.returned else frozenset()
-        return {key: each for key, each in results_of(right).items() if key not in ignored}
+        return wanted_results(self._right)
 
     @functools.cached_property
     def _probe(self) -> Probe:
-        return Probe(self._baseline, results_of(self._own, self._wanted), self._own.input_types)
-
-    @functools.cached_property
-    def _from_leftovers(self) -> Results:
-        own = self._probe.results
-        other = results_of(self._baseline(Disturbance(leftovers=1)), own)
-        masks = {key: from_leftovers(own[key], each) for key, each in other.items()}
-        return {key: mask for key, mask in masks.items() if mask.any()}
+        return BaselineProbe(self._baseline)
 
     def _undefined(self, key: Key) -> torch.Tensor | None:
         """Where the right result depends on leftovers. What a reference returns never does."""
         if (self._reference and isinstance(key, int)) or not has_leftovers(self._wanted[key]):
             return None
-        return self._from_leftovers.get(key)
+        return self._baseline.undefined.get(key)
 
     def _check_call(self, cell: Observe, leftovers: int) -> tuple[bool, set[Key]]:
         """Returns whether other leftovers could matter, and which results it compared."""
@@ -110,7 +91,7 @@ class Standard:
         faults = list(self._other_faults(seen, results))
         if not faults:
             probe, right_unit = Probe(cell, results, seen.input_types), unit_of(self._right.input_types)
-            multiplies = seen.multiplies_matrices or self._own.multiplies_matrices
+            multiplies = seen.multiplies_matrices or self._right.multiplies_matrices
             probes = Probes(probe, self._probe, right_unit, bool(self._reference), multiplies)
             for key, got in results.items():
                 if not same_bits(got, want := self._wanted[key].view(got.shape)):
@@ -155,15 +136,6 @@ class Standard:
         if depends:
             return ": the result depends on what torch.empty held. Write all of it, or use torch.zeros"
         return found.size
-
-    def _ignores_inputs(self) -> bool:
-        changed = []
-
-        def change(tensors: Sequence[torch.Tensor]) -> None:
-            changed.append(redraw(tensors))
-
-        other, own = self._probe.call(change), self._probe.results
-        return any(changed) and len(other) == len(own) > 0 and all(same_bits(own[k], other[k]) for k in own)
 
 
 def _constant(tensor: torch.Tensor) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from analysis.folder.manifest import Settings
@@ -66,18 +66,23 @@ class PeersSubject:
                     record = dataclasses.replace(record, warnings=(*warnings, *record.warnings))
                 except CellFailure as failure:
                     record = Prepared(cell, role, failure.status, reason(failure))
-                ready.append(self.restore(target, workload, cell, record))
+                ready.append(self._restored(workload, cell, record))
                 advance()
         return ready
 
-    def restore(self, target: WatchedTarget, workload: str, cell: Cell, record: Prepared) -> Ready:
+    def restore(
+        self, target: WatchedTarget, workload: str, recorded: Sequence[tuple[Cell, Prepared]]
+    ) -> list[Ready]:
+        return [self._restored(workload, cell, record) for cell, record in recorded]
+
+    def _restored(self, workload: str, cell: Cell, record: Prepared) -> Ready:
         if record.status != OK:
             return Ready(record)
         entry, config = (*self.cases[workload], *cell), record.tuned["config"]
         return Ready(record, time=lambda target: target.ask(self._resident, "time", entry, config))
 
-    def user_files(self) -> Sequence[Path]:
-        return ()
+    def user_files(self) -> Mapping[Path, bytes]:
+        return {}
 
     def background(self, setup: Setup) -> tuple[Sequence[PublishedTime], Sequence[Caution]]:
         return (), ()

@@ -1,11 +1,12 @@
-"""Laying a failure at the right cell's door, in words that fit a table."""
+"""Finds the cell that caused a failure, and shortens its message."""
 
 from collections.abc import Callable
 from typing import TypeVar
 
 from analysis.folder.schema import CELL
 from analysis.folder.writing import without_user_paths
-from study.process.watched import Hung, WatchedTarget
+from study.process.forking import Hung
+from study.process.watched import WatchedTarget
 from study.targets.protocol import CellFailure
 from variants.cells import cell_name
 

@@ -1,4 +1,7 @@
-"""The process in which a target lives. It answers each request with one reply, or one per plan to compile."""
+"""A child of the command. It answers each request with one reply, or one for each plan to compile.
+
+The first child is the fork server, which only imports modules and forks. Its forks open the target.
+"""
 
 from __future__ import annotations
 
@@ -10,17 +13,20 @@ import importlib
 import os
 import pickle
 import signal
+import socket
 import sys
+import tempfile
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from study.process import GARBAGE_THRESHOLD
+from study.process import CORES, GARBAGE_THRESHOLD
 from study.process.keeper import fork_under_keeper
-from study.targets.protocol import Compiled, Request, Setup, Target, Timing
+from study.targets import sharing
+from study.targets.protocol import CellFailure, Compiled, Request, Setup, Target, Timing
 from variants.errors import AblationError, MissingRequirement
 from variants.plan import Buffer, Plan
 
@@ -30,7 +36,7 @@ if TYPE_CHECKING:
     from study.gate.family import Checked
 
 # Each compile may be a process of a few hundred MB.
-COMPILE_THREADS = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1)
+COMPILE_THREADS = min(8, CORES)
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,10 @@ class Raised:
 
     kind: type[AblationError] | None
     message: str
+
+    def error(self) -> AblationError:
+        kind = self.kind or CellFailure
+        return kind.__new__(kind, self.message)  # whatever its constructor takes
 
 
 class Session:
@@ -52,8 +62,32 @@ class Session:
         self._placed: dict[Buffer, torch.Tensor] = {}
         self._compiled: set[str] = set()
 
-    def load(self, module: str) -> None:
-        importlib.import_module(module)
+    def load(self, *modules: str) -> None:
+        """For all later forks. A module's `preload` does the rest of what needs no device."""
+        for name in modules:
+            module = importlib.import_module(name)
+            if preload := vars(module).get("preload"):
+                preload()
+
+    def scratch(self) -> str:
+        return tempfile.gettempdir()
+
+    def fork(self) -> None:
+        """The new process's descriptors follow the request."""
+        with socket.socket(fileno=os.dup(self._connection.fileno())) as channel:
+            _, descriptors, _, _ = socket.recv_fds(channel, 1, 3)
+        with contextlib.suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:  # the keepers of earlier forks
+                pass
+        gc.freeze()  # or a collection in the fork would copy all of our memory
+        if not os.fork():
+            self._connection.close()
+            try:
+                _serve(*descriptors)
+            finally:
+                os._exit(1)
+        for descriptor in descriptors:
+            os.close(descriptor)
 
     def open(self, module: str, request: Request) -> Setup:
         self.target = importlib.import_module(module).open_target(request)
@@ -93,6 +127,10 @@ class Session:
     def apply(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
         return function(self.target, *arguments)
 
+    def run(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+        """Like `apply`, for what needs no target."""
+        return function(*arguments)
+
     def _compile(self, plan: Plan) -> Compiled:
         compiled = self.target.compile(plan)
         self._compiled.add(repr(plan))
@@ -131,21 +169,31 @@ def _caught(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def main(requests: str, lifeline: str, stacks: str) -> None:
-    descriptor = int(requests)
-    fork_under_keeper(descriptor, int(lifeline))
-    os.set_inheritable(descriptor, False)
-    # The command reads our id there, and after a hang asks for the stack.
-    with contextlib.suppress(OSError):
-        os.write(int(stacks), f"{os.getpid()}\n".encode())
-    faulthandler.register(signal.SIGUSR1, int(stacks))
     del sys.argv[1:]  # a user's file may parse them
     gc.set_threshold(GARBAGE_THRESHOLD)
     os.dup2(2, 1)  # standard output is for results, and compilers and profilers print
-    connection = Connection(descriptor)
+    _serve(int(requests), int(lifeline), int(stacks))
+
+
+def _serve(requests: int, lifeline: int, stacks: int) -> NoReturn:
+    fork_under_keeper(requests, lifeline)
+    os.set_inheritable(requests, False)
+    # The command reads our id there, and after a hang asks for the stack.
+    with contextlib.suppress(OSError):
+        os.write(stacks, f"{os.getpid()}\n".encode())
+    faulthandler.register(signal.SIGUSR1, stacks)
+    connection = Connection(requests)
     session = Session(connection)
+
+    def ask_for(access: sharing.Access) -> int:
+        send(connection, access)
+        return pickle.loads(connection.recv_bytes())
+
+    sharing.device.ask_for = ask_for
     try:
         while True:
             method, arguments = pickle.loads(connection.recv_bytes())
+            sharing.device.access = sharing.Access.SHARED
             send(connection, _caught(getattr(session, method), *arguments))
     except (EOFError, ConnectionError):
         os._exit(0)

@@ -1,7 +1,7 @@
-"""A process that stands between the command and the target, and leaves nothing behind when either ends.
+"""A process that stands between the command and a child, and leaves nothing behind when either ends.
 
-The target may hang inside a driver and may start compilers in sessions of their own, and the command may
-be killed outright. So the keeper does nothing but wait, on a pipe that closes when the command is gone.
+The child may hang inside a driver and may start compilers in sessions of their own, and the command may be
+killed outright. So the keeper does nothing but wait, on a socket that closes when the command is gone.
 """
 
 import contextlib
@@ -20,9 +20,9 @@ _POLL_S = 0.05
 
 
 def fork_under_keeper(connection: int, lifeline: int) -> None:
-    """Return in a new process. This one becomes its keeper, and exits with its status (128 + signal)."""
+    """Return in a new process. This one becomes its keeper, and ends by sending its status on `lifeline`."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # orphans at any depth become our children
-    scratch = tempfile.mkdtemp(prefix="ablate-")
+    scratch = str(Path(tempfile.mkdtemp(prefix="ablate-")).resolve())
     child = os.fork()
     if child:
         os.close(connection)
@@ -39,7 +39,7 @@ def _prctl(option: int, value: int) -> None:
 
 
 def _keep(child: int, lifeline: int, scratch: str) -> NoReturn:
-    # A scheduler signals every process of a job. The keeper ends last, when the pipe closes.
+    # A scheduler signals every process of a job. The keeper ends last, when the socket closes.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     code = 0
@@ -58,7 +58,9 @@ def _keep(child: int, lifeline: int, scratch: str) -> NoReturn:
         for pid in children:
             os.waitpid(pid, 0)
     shutil.rmtree(scratch, ignore_errors=True)
-    os._exit(128 - code if code < 0 else code)
+    with contextlib.suppress(OSError):
+        os.write(lifeline, str(code).encode())
+    os._exit(0)
 
 
 def _children() -> list[int]:

@@ -1,17 +1,17 @@
-"""A run's targets. An estimating one works on several cores; a device is never shared."""
+"""A run's targets. One that estimates a family's cells works on several cores."""
 
 from __future__ import annotations
 
 import contextlib
-import importlib
 import os
 import queue
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from study.process.child import COMPILE_THREADS
+from study.process.forking import ForkServer
 from study.process.watched import WatchedTarget
 from study.targets.protocol import Request, Timing
 from variants.errors import InputError
@@ -27,8 +27,8 @@ MOST_HELPERS = min(COMPILE_THREADS, 4) - 1  # each is a process of about 400 MB
 class ParallelTarget(WatchedTarget):
     """A watched target with helpers, which are further copies of it that work ahead on its times."""
 
-    def __init__(self, name: str, request: Request, timeout_s: float) -> None:
-        super().__init__(name, request, timeout_s)
+    def __init__(self, name: str, request: Request, timeout_s: float, server: ForkServer) -> None:
+        super().__init__(name, request, timeout_s, server)
         self.helpers: list[WatchedTarget] = []
         self._idle: queue.SimpleQueue[WatchedTarget] = queue.SimpleQueue()
         self._threads = ThreadPoolExecutor(1)
@@ -45,13 +45,12 @@ class ParallelTarget(WatchedTarget):
             target.close()
 
     def add_helpers(self, helpers: int) -> None:
-        """They begin to import torch at once, since that takes seconds."""
+        self.server.load("torch")
         self._threads = ThreadPoolExecutor(max(helpers, 1))
         for _ in range(helpers):
             helper = self.copy()
             self.helpers.append(helper)
             self._idle.put(helper)
-            self._threads.submit(self._help, WatchedTarget.apply, _import_torch)
 
     def work_ahead(self, jobs: Sequence[Job]) -> None:
         """`do` will be asked for these very jobs, in this order. Helpers start from the other end."""
@@ -62,16 +61,12 @@ class ParallelTarget(WatchedTarget):
         ahead = self._ahead.pop(job, None)
         return job(self) if ahead is None or ahead.cancel() else ahead.result()
 
-    def _help(self, method: Callable[..., Any], *arguments: Any) -> Any:
+    def _help(self, job: Job) -> Timing:
         helper = self._idle.get()
         try:
-            return method(helper, *arguments)
+            return job(helper)
         finally:
             self._idle.put(helper)
-
-
-def _import_torch(_: object) -> None:
-    importlib.import_module("torch")
 
 
 class Targets(contextlib.ExitStack):
@@ -80,6 +75,8 @@ class Targets(contextlib.ExitStack):
     def __init__(self, timeout_s: float, raw: Callable[[], Path] | None = None) -> None:
         super().__init__()
         self._timeout_s, self._raw = timeout_s, raw
+        self.server = ForkServer()
+        self.callback(self.server.close)
         self._opened: list[ParallelTarget] = []
         self.errands: list[Callable[[], object]] = []  # for the command to do while a target is busy
 
@@ -92,7 +89,7 @@ class Targets(contextlib.ExitStack):
         for compiler in settings.compiler or [""]:
             name = os.path.expanduser(compiler)  # noqa: PTH111 (a recorded path hides the user's home)
             request = Request(*chosen, raw, name or None, settings.timing, users_code)
-            target = ParallelTarget(str(settings.target), request, self._timeout_s)
+            target = ParallelTarget(str(settings.target), request, self._timeout_s, self.server)
             target.errands = self.errands
             self.enter_context(target)
             if settings.timing not in (None, target.setup.timing):

@@ -3,27 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import pickle
-import re
-import signal
-import socket
-import subprocess
-import sys
-import tempfile
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from study.process.child import COMPILE_THREADS, Raised, send
+from study.process.child import COMPILE_THREADS, Raised
+from study.process.forking import Crashed, ForkServer, Hung, Process
 from study.targets.known import find_target
 from study.targets.protocol import CellFailure, Compiled, Request, Setup, Timing
-from variants.errors import AblationError, MissingRequirement
-from variants.origin import is_users
+from variants.errors import MissingRequirement
 from variants.plan import Plan
 
 if TYPE_CHECKING:
@@ -32,19 +21,7 @@ if TYPE_CHECKING:
     Inputs = Mapping[str, torch.Tensor]
 
 DEFAULT_TIMEOUT_S = 180.0
-_POLL_S = 0.2
-_LAST_WORDS_S = 10.0
 _Result = TypeVar("_Result")
-# `-c` puts the current folder on the path, where the user may have a study.py. Ours replaces it.
-_START = "import sys; sys.path[:] = sys.argv[4:]; import study.process.child as c; c.main(*sys.argv[1:4])"
-
-
-class Crashed(CellFailure):
-    status = "crashed"
-
-
-class Hung(CellFailure):
-    status = "hung"
 
 
 @dataclass(frozen=True)
@@ -53,97 +30,6 @@ class Resident:
 
     name: str
     arguments: tuple[Any, ...]
-
-
-class _Process:
-    """It starts in the folder, and with the environment and import path, that `_surroundings` gave."""
-
-    def __init__(self, folder: Path, environment: Mapping[str, str], path: Sequence[str]) -> None:
-        self.stopping = threading.Event()
-        self.errands: list[Callable[[], object]] = []
-        self._stacks = tempfile.TemporaryFile()  # noqa: SIM115
-        ours, theirs = socket.socketpair()
-        watched, self._lifeline = os.pipe()
-        self.connection = Connection(ours.detach())
-        descriptors = theirs.fileno(), watched, self._stacks.fileno()
-        with theirs:
-            self._keeper = subprocess.Popen(
-                [sys.executable, "-c", _START, *map(str, descriptors), *path],
-                stdin=subprocess.DEVNULL,
-                pass_fds=descriptors,
-                cwd=folder,
-                env=environment,
-                start_new_session=True,  # Ctrl-C is for the command alone
-            )
-        os.close(watched)
-
-    def send(self, method: str, *arguments: Any) -> None:
-        try:
-            send(self.connection, (method, arguments))
-        except OSError:
-            raise self._crash() from None
-
-    def receive(self, timeout_s: float | None) -> Any:
-        # Waits are counted, not clocked, so that time spent suspended by Ctrl-Z is no hang.
-        waited_s = 0.0
-        while self.errands and not self.connection.poll():
-            self.errands.pop()()
-        while not self.connection.poll(_POLL_S):
-            waited_s += _POLL_S
-            if self.stopping.is_set():
-                raise Hung("its answer is no longer wanted")
-            if timeout_s is not None and waited_s >= timeout_s:
-                line = self._users_line()
-                raise Hung(f"{line}no answer within {timeout_s:g} s; if it is only slow, raise --timeout")
-        try:
-            return pickle.loads(self.connection.recv_bytes())
-        except (EOFError, OSError):
-            raise self._crash() from None
-
-    def _users_line(self) -> str:
-        """Where the process is in the user's code, if it is."""
-        with contextlib.suppress(OSError, ValueError):
-            os.kill(int(os.pread(self._stacks.fileno(), 32, 0)), signal.SIGUSR1)
-            time.sleep(_POLL_S)
-        # faulthandler escapes a path's other characters as Python does.
-        stack = os.pread(self._stacks.fileno(), 1 << 20, 0).decode("unicode_escape")
-        frames = re.findall(r'File "(.*)", line (\d+)', stack)
-        return next((f"{Path(file).name}:{line}: " for file, line in frames if is_users(file)), "")
-
-    def _crash(self) -> Crashed:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._keeper.wait(_LAST_WORDS_S)
-        code = self._keeper.returncode or 0
-        number = code - 128 if code > 128 else -code
-        cause = signal.strsignal(number) if number in signal.valid_signals() else f"exit status {code}"
-        return Crashed(f"the target's process died ({cause})")
-
-    def end(self) -> None:
-        os.close(self._lifeline)
-        self.connection.close()
-        self._stacks.close()
-        with contextlib.suppress(subprocess.TimeoutExpired):  # a driver can hold a killed process
-            self._keeper.wait(_LAST_WORDS_S)
-
-
-def _surroundings() -> tuple[Path, dict[str, str], list[str]]:
-    return Path.cwd(), dict(os.environ), [str(Path(entry).absolute()) for entry in sys.path]
-
-
-_spares: list[_Process] = []
-
-
-@contextlib.contextmanager
-def head_start() -> Iterator[None]:
-    """A process begins to import torch, which takes seconds, for the first target that opens meanwhile."""
-    if os.name == "posix":
-        _spares.append(_Process(*_surroundings()))
-        _spares[-1].send("load", "torch")
-    try:
-        yield
-    finally:
-        while _spares:
-            _spares.pop().end()
 
 
 class WatchedTarget:
@@ -155,32 +41,52 @@ class WatchedTarget:
 
     setup: Setup
 
-    def __init__(self, name: str, request: Request, timeout_s: float = DEFAULT_TIMEOUT_S) -> None:
-        if os.name != "posix":
-            raise MissingRequirement(
-                "Every target needs Linux: use WSL. `ablate report` works here as it is."
-            )
-        self._name, self._module = name, find_target(name).module
-        self._request, self._timeout_s = request, timeout_s
-        self._surroundings = _surroundings()
-        self._process: _Process | None = None
+    def __init__(
+        self,
+        name: str,
+        request: Request,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+        server: ForkServer | None = None,
+    ) -> None:
+        self.name, self.request, self.timeout_s = name, request, timeout_s
+        self.server, self._owns_server = server or ForkServer(), server is None
+        self._process: Process | None = None
         self._held: dict[str, Any] = {}
         self.errands: list[Callable[[], object]] = []  # done, last first, while an answer is awaited
         self.calls = 0  # answered by the present process
         self.stopping = threading.Event()  # set it to end a call that another thread waits in
 
     def __enter__(self) -> WatchedTarget:
-        self.setup = self._open()
+        try:
+            self.setup = self._open()
+        except BaseException:
+            self.__exit__()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+        if self._owns_server:
+            self.server.close()
 
     def copy(self) -> WatchedTarget:
         """Another process of the same target, which must find the same setup when it opens."""
-        other = WatchedTarget(self._name, self._request, self._timeout_s)
-        other.setup, other._surroundings = self.setup, self._surroundings
+        other = WatchedTarget(self.name, self.request, self.timeout_s, self.server)
+        other.setup = self.setup
         return other
+
+    def open_in(self, process: Process) -> Setup:
+        """Opens the target in a new process. After the first time, it must be found as it was."""
+        try:
+            # With no time limit, since the toolchain may be installing.
+            setup = process.request("open", find_target(self.name).module, self.request)
+        except CellFailure as failure:
+            raise MissingRequirement(
+                f"The {self.name} target did not open: {failure}. `ablate doctor` checks its stack."
+            ) from None
+        if setup != getattr(self, "setup", setup):
+            raise MissingRequirement(f"The {self.name} target changed during the run. Check the device.")
+        return setup
 
     def compile(self, plans: Sequence[Plan]) -> Iterator[tuple[int, Compiled | CellFailure]]:
         """Compile in parallel, and yield each plan's index and result as it comes."""
@@ -192,12 +98,12 @@ class WatchedTarget:
             try:
                 with self._ended_unless_finished():
                     process.send("compile", [plans[index] for index in batch])
-                    while reply := process.receive(self._timeout_s):
+                    while reply := process.receive(self.timeout_s):
                         place, result = reply
                         waiting.remove(batch[place])
                         if isinstance(result, Raised):
                             suspect |= result.kind is None
-                            result = _error(result)
+                            result = result.error()
                             if not isinstance(result, CellFailure):
                                 raise result
                         yield batch[place], result
@@ -221,9 +127,7 @@ class WatchedTarget:
         process = self._running()
         if self._held.get("resident") != resident:
             with self._ended_unless_finished():
-                process.send("admit", resident.name, resident.arguments)
-                if isinstance(reply := process.receive(None), Raised):  # it may be importing torch
-                    raise _error(reply)
+                process.request("admit", resident.name, resident.arguments)  # it may be importing torch
             self._held["resident"] = resident
         return self._ask("ask", method, arguments)
 
@@ -246,14 +150,14 @@ class WatchedTarget:
             for slot, value in held.items():
                 if self._held.get(slot) is not value:
                     process.send("hold", slot, value)
-                    process.receive(max(self._timeout_s, DEFAULT_TIMEOUT_S))  # it may be importing torch
+                    process.receive(max(self.timeout_s, DEFAULT_TIMEOUT_S))  # it may be importing torch
                     self._held[slot] = value
             process.send(method, *arguments)
-            reply = process.receive(self._timeout_s)
+            reply = process.receive(self.timeout_s)
         self.calls += 1
         if not isinstance(reply, Raised):
             return reply
-        error = _error(reply)
+        error = reply.error()
         # After an error on a device, its context may fail every later call.
         harmless = getattr(error, "status", "") in ("wrong", "unsupported", "not-compiled")
         if reply.kind is None or (self.setup.kind == "measured" and not harmless):
@@ -269,30 +173,17 @@ class WatchedTarget:
             self.close()
             raise
 
-    def _running(self) -> _Process:
-        if self._process is None and self._open() != self.setup:
-            self.close()
-            raise MissingRequirement(f"The {self._name} target changed during the run. Check the device.")
+    def _running(self) -> Process:
+        if self._process is None:
+            self._open()
         assert self._process
         return self._process
 
     def _open(self) -> Setup:
-        spare = _spares.pop() if _spares else None
-        self._process = spare or _Process(*self._surroundings)
+        self._process = self.server.fork(self.errands)
         self._process.stopping, self._process.errands = self.stopping, self.errands
         with self._ended_unless_finished():
-            try:
-                if spare:
-                    spare.receive(None)
-                self._process.send("open", self._module, self._request)
-                reply = self._process.receive(None)  # the toolchain may be installing
-                if isinstance(reply, Raised):
-                    raise _error(reply)
-            except CellFailure as failure:
-                raise MissingRequirement(
-                    f"The {self._name} target did not open: {failure}. `ablate doctor` checks its stack."
-                ) from None
-        return reply
+            return self.open_in(self._process)
 
     def close(self) -> None:
         """End the process. A later call would start another."""
@@ -300,8 +191,3 @@ class WatchedTarget:
         self._held.clear()
         if process:
             process.end()
-
-
-def _error(raised: Raised) -> AblationError:
-    kind = raised.kind or CellFailure
-    return kind.__new__(kind, raised.message)  # whatever its constructor takes

@@ -39,6 +39,9 @@ class Timer:
         order = list(self._places)
         if self._target.setup.kind == "measured":
             random.Random(shuffle_seed).shuffle(order)
+        for kernel, _ in order:
+            if (kernel.record.on, kernel.record.role) not in self._failed:
+                kernel.announce()
         return [Turn(k.record.on, role, functools.partial(self._take, k, role)) for k, role in order]
 
     def _take(self, kernel: Ready, role: str) -> Outcome:

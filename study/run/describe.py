@@ -97,9 +97,9 @@ def copy_definitions(design: Design, user_files: UserFiles) -> dict[Definition, 
         name = given.name if flag else _place_of(path, home)
         taken = f"{DEFINITIONS}/{name}".lower() in map(str.lower, places.values())
         place = places.setdefault(path, f"{DEFINITIONS}/{f'{number}/' if taken else ''}{name}")
-        data = path.read_bytes()
+        data = used[path] if path in used else path.read_bytes()
         copies[Definition(flag, place, digest(data), function)] = data
-    return copies
+    return copies | {Definition("", name, digest(data)): data for name, data in design.outline.files.items()}
 
 
 def _place_of(path: Path, home: Path) -> str:

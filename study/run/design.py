@@ -18,6 +18,7 @@ from variants.cells import Cell, Grid
 from variants.errors import InputError
 
 DEFAULT_BLOCKS = 10
+LAUNCHERS_BLOCKS = 5  # each of these starts a process for every cell
 MAX_BLOCKS = 1_000
 MAX_SEED = (1 << 32) - 1
 
@@ -57,7 +58,7 @@ class Design:
 
 def make_design(settings: Settings, user_files: UserFiles, targets: Targets) -> Design:
     """A subject opens the targets only if it must run code to know its cells."""
-    subject = _kind_of(settings, user_files)(completed(settings), user_files, targets)
+    subject = _kind_of(settings, user_files)(completed(settings, user_files), user_files, targets)
     return Design(subject, subject.outline)
 
 
@@ -79,12 +80,13 @@ def with_target(settings: Settings) -> Settings:
     return dataclasses.replace(settings, target=name)
 
 
-def completed(settings: Settings) -> Settings:
+def completed(settings: Settings, user_files: UserFiles) -> Settings:
     """Checked, and with the defaults that every subject shares."""
     settings = with_target(settings)
     target = find_target(str(settings.target))
     _check_numbers(settings, target)
-    blocks = (settings.blocks or DEFAULT_BLOCKS) if target.kind == "measured" else None
+    usual = LAUNCHERS_BLOCKS if user_files.launcher else DEFAULT_BLOCKS
+    blocks = (settings.blocks or usual) if target.kind == "measured" else None
     return dataclasses.replace(settings, blocks=blocks, seed=settings.seed or 0)
 
 

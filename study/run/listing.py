@@ -35,7 +35,7 @@ def of_family(
     settings: Settings, files: UserFiles, names: Sequence[str], ir: bool, timeout_s: float
 ) -> list[str]:
     """One text for each cell. Two cells are for comparing, so their sources are left plain."""
-    for flag in ("vary", "tune", "stub", "since", "change"):
+    for flag in ("vary", "tune", "stub", "since", "change", "build"):
         if getattr(settings, flag):
             raise InputError(
                 f"--{flag} goes with a launcher here. For a family, name the toggles in the cell."

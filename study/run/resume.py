@@ -32,6 +32,11 @@ def recorded_run(folder: Path, given: Settings, user_files: UserFiles) -> tuple[
             "`ablate report` still opens it. Start a new run with another --out."
         )
     _check_user_files(folder, recorded, user_files)
+    if recorded.settings.build and not given.build:
+        raise InputError(
+            f"This run used --build {shlex.quote(recorded.settings.build)}. Give that again: nothing in a "
+            "run is executed unless you name it."
+        )
     flags = {flag: value for flag, value in vars(given).items() if value is not None}
     settings = dataclasses.replace(recorded.settings, **flags)
     if settings.target != recorded.settings.target:
@@ -110,15 +115,16 @@ def restore(
         return True
 
     raw.load(recorder.folder, recorder.manifest, kept)
-    return {
-        name: [_restored(design, recorder.folder, target, name, record) for record in records]
-        for name, records in raw.prepared.items()
-    }
+    restored = {}
+    for name, records in raw.prepared.items():
+        restored[name] = design.subject.restore(target, name, [(design.cell(r.on), r) for r in records])
+        for record, ready in zip(records, restored[name], strict=True):
+            _check_restored(recorder.folder, name, record, ready.record)
+    return restored
 
 
-def _restored(design: Design, folder: Path, target: WatchedTarget, name: str, record: Prepared) -> Ready:
-    ready = design.subject.restore(target, name, design.cell(record.on), record)
-    now, which = ready.record, f"{label(record.on, record.role)} of workload {name}"
+def _check_restored(folder: Path, name: str, record: Prepared, now: Prepared) -> None:
+    which = f"{label(record.on, record.role)} of workload {name}"
     if now.status != record.status:
         refuse(folder, [f"{which} is now {now.status} ({now.reason})"])
     before, after = (
@@ -129,7 +135,6 @@ def _restored(design: Design, folder: Path, target: WatchedTarget, name: str, re
         folder, [f"the source of {file} has changed" for file in before if before[file] != after.get(file)]
     )
     refuse(folder, [f"for {which}, {each}" for each in _differences(record.launch, now.launch)])
-    return ready
 
 
 def _differences(before: Any, after: Any) -> Iterator[str]:

@@ -77,7 +77,7 @@ def _record_new(
             begun = recorder.records[0].prepared or any((folder() / files.RAW).rglob("*.*"))
             if isinstance(error, CannotReplay) or not (stopped or begun):
                 empty_out(folder())
-            _tell_how_to_resume(folder(), user_files)
+            _tell_how_to_resume(folder(), user_files, settings.build)
             raise
     return recorder
 
@@ -101,7 +101,7 @@ def resumed_run(given: Settings, user_files: UserFiles, folder: Path, timeout_s:
             try:
                 complete(design, user_files, recorder, targets)
             except (KeyboardInterrupt, CannotWrite):
-                _tell_how_to_resume(folder, user_files)
+                _tell_how_to_resume(folder, user_files, settings.build)
                 raise
         yield folder, read_results(folder, recorder.manifest, recorder.records)
 
@@ -131,9 +131,9 @@ def _keep_definitions(design: Design, user_files: UserFiles, recorder: Recorder)
             write_bytes(recorder.folder, each.file, texts[each.sha256])
 
 
-def _tell_how_to_resume(folder: Path, user_files: UserFiles) -> None:
+def _tell_how_to_resume(folder: Path, user_files: UserFiles, build: str | None) -> None:
     if (folder / files.MANIFEST).exists():
-        words = ["ablate", "run", "--resume", "--out", str(folder)]
+        words = ["ablate", "run", "--resume", "--out", str(folder), *(["--build", build] if build else [])]
         words += [word for each in named_files(user_files) for word in file_words(*each)]
         say(f"The run stopped, and its finished blocks are kept. To finish it: {shlex.join(words)}")
 
@@ -207,7 +207,7 @@ class _CompilerRun:
         todo = {name: [n for n in blocks if n not in self.raw.blocks[name]] for name in design.workloads}
         waiting: list[tuple[str, Sequence[Ready]]] = []
         many = len(design.kernels()) * sum(map(bool, todo.values())) > _FEW_KERNELS
-        if many and self.target.setup.kind == "estimated":
+        if many and self.target.setup.kind == "estimated" and design.outline.shares_processes:
             self.target.add_helpers(MOST_HELPERS)
         for name in filter(todo.get, design.workloads):
             kernels = restored.get(name) or self._prepare(name)

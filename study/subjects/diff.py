@@ -1,119 +1,118 @@
-"""A diff as a subject: a launcher whose cells are its files with some of their changes applied."""
+"""A diff as a subject: a launcher whose cells are trees with some of the diff's changes applied."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-import os
+import re
 import textwrap
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence, Set
-from importlib.util import decode_source
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence, Set
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from analysis.folder.manifest import Settings
 from analysis.folder.read import read_results
 from analysis.folder.recorder import Recorder
+from analysis.folder.schema import Prepared
 from analysis.folder.writing import write_bytes
 from analysis.results import RESERVED_NAMES, ToggleInfo
 from study.process.blame import reason
 from study.process.parallel import Targets
 from study.process.progress import say
 from study.process.watched import WatchedTarget
-from study.subjects.launcher import LauncherSubject, Tuning
-from study.subjects.protocol import Ready, UserFiles
-from study.subjects.seen import Seen
+from study.subjects.cell_runs import Verdict
+from study.subjects.diff_ends import Ends
+from study.subjects.launcher import Advance, LauncherSubject, Tuning
+from study.subjects.protocol import Ready, Role, UserFiles
+from study.subjects.unreached import Work, hunks_that_act
 from study.targets.protocol import CellFailure, Unsupported
 from variants.cells import MAX_TOGGLES, Cell, Grid, cell_name
 from variants.diff.changes import in_words, named_changes, names_of, signed_lines
-from variants.diff.files import Diff
 from variants.diff.patches import patch
-from variants.diff.reach import reached_hunks
-from variants.diff.search import Search, Split, cells_to_time
-from variants.diff.ties import Hunks, Ties, with_function
-from variants.diff.versions import old_version
-from variants.errors import DefinitionError, InputError
-from variants.launcher.order import Call
+from variants.diff.search import MAX_PARTS, Search, Split, cells_to_time
+from variants.diff.ties import Hunks, Ties
+from variants.diff.trees import Trees
+from variants.diff.versions import find_versions
+from variants.errors import InputError
+from variants.launcher.order import Call, Choices
 
 if TYPE_CHECKING:
     from analysis.stats.records import Attribution
 
-Overlay = tuple[tuple[str, str | None], ...]  # each file's path and text
+UNREACHED = "unreached"  # the name of the change that holds the hunks that seem so
 _REASON_WIDTH = 160
+_MOST_ROWS_SHOWN = 200  # of that change, which may hold a whole test suite
+_INSTALLS = re.compile(r"\bpip\d*\s+install\b|\bsetup\.py\b.*\s(develop|install)\b")
 
 
 class Comparison(LauncherSubject):
-    """Runs both versions once, to find the hunks that matter and how their names tie them."""
+    """Runs both versions once, to find the hunks that seem to matter and how their names tie them."""
 
-    RESIDENT = "study.subjects.diff_resident:Versions"
+    trees: Trees
 
     def __init__(self, settings: Settings, files: UserFiles, targets: Targets) -> None:
-        super().__init__(settings, files, targets)
-        self.target = targets.open(self.outline.settings)[0]
-        self._kernels: set[str] = set()
-        file, _, function = self.order.launcher.rpartition(":")
-        launcher, in_new = Path(file).resolve(), self._executed("new", {})
-        self.old = old_version(str(settings.since), [launcher, *in_new])
-        edited = self.old.edited()
-        if launcher in edited:
-            edited[launcher] = with_function(edited[launcher], decode_source(launcher.read_bytes()), function)
-        in_old = self._executed("old", edited)
-        self.new_files = {path: path.read_bytes() for path in {*in_new, *in_old} if path.is_file()}
-        new = {path: decode_source(saved) for path, saved in self.new_files.items()}
-        # A file that the old version imports and never had, such as the launcher's, is the same in both.
-        old = {path: edited.get(path, new.get(path)) for path in {*in_old, *(new.keys() & self.old.files)}}
-        self.diff = Diff(self._relative(old), self._relative(new))
-        self.reserved = {*RESERVED_NAMES, *self.choices.grid.held_on}
-        self.named = named_changes(settings.change or (), self.diff.hunks, self.reserved)
-        reached = reached_hunks(self.diff, self._relative(in_old), self._relative(in_new), self._kernels)
-        self.ties = Ties(self.diff, reached, list(self.named.values()))
-        aside = self.ties.set_aside
-        self.notes = [f"Set aside, as no workload reaches them: {self.in_words(aside)}."] if aside else []
-        if not self.ties.units:
+        if _INSTALLS.search(settings.build or ""):
             raise InputError(
-                f"No code that {function} runs has changed since {settings.since}, in {self.old.root}. "
-                "Comments, formatting and installed packages do not count. Name another version or workload."
-                + "".join(f" {note}" for note in self.notes)
+                "--build would install a copy that is deleted after the run, and so break your environment. "
+                "Build in place, as with --build 'python setup.py build_ext --inplace'."
             )
+        super().__init__(settings, files, targets)
+        self._calls = [self._call_with("", "a trial", workload) for workload in self.outline.workloads]
+        self.ends.compare(self._calls)
+        work = Work(self.runs(self.target).processes, self._calls, by_time=False)
+        if (reworded := self.ends.reworded) and not work.is_same(reworded, self.ends.old):
+            self.ends.keep_reworded_files_whole()
+        self.reserved = {*RESERVED_NAMES, *self.choices.grid.held_on}
+        self.named = named_changes(settings.change or (), self.ends.diff.hunks, self.reserved)
+        self.ties = Ties(self.ends.diff, self.ends.reached, list(self.named.values()))
 
-    def _relative(self, by_path: Mapping[Path, Any]) -> dict[str, Any]:
-        return {os.path.relpath(path, self.old.root): value for path, value in by_path.items()}
+    def _find_choices(self, settings: Settings) -> Choices:
+        launcher = Path(self.order.launcher.rpartition(":")[0]).resolve()
+        if not launcher.is_file():
+            self.imported()  # says what is wrong with it
+        self.versions = find_versions(str(settings.since), launcher, self._modules_imported)
+        self.trees = Trees(self.versions, self.target.server.scratch / "trees", settings.build)
+        processes = self.runs(self.target).processes
+        processes.trees = self.trees
+        self.ends = Ends(self.versions, processes)
+        return self.ends.imported()
 
-    def _executed(self, version: str, texts: Mapping[Path, str]) -> dict[Path, set[int]]:
-        say(f"Running the {version} version.")
-        rows: dict[Path, set[int]] = defaultdict(set)
-        for workload in self.outline.workloads:
-            call = self._call_with(
-                tuple((str(path), text) for path, text in texts.items()), version, workload
-            )
-            try:
-                executed, kernels = self.ask(self.target, "executed", call)
-            except CellFailure as failure:
-                raise DefinitionError(
-                    f"The {version} version itself fails on workload {workload}: "
-                    f"{reason(failure).rstrip('.')}. The launcher must run with both versions."
-                ) from None
-            self._kernels |= kernels
-            for path, ran in executed.items():
-                rows[path] |= ran
-        return rows
+    def _modules_imported(self) -> list[Path]:
+        """By the new version where it lies, also those that only its first call imports."""
+        processes = self.runs(self.target).processes
+        self.choices = processes.choices = self.imported()
+        call = self._call_with("", "new", next(iter(self.choices.workloads)))
+        with contextlib.suppress(CellFailure):  # its run in a tree says so
+            processes.run(call, lambda process: process.ask("call"))
+        modules = list(self.user_files())
+        self._files.modules.clear()
+        return modules
 
-    def _call_with(self, overlay: Overlay, name: str, workload: str) -> Call:
-        call = super().call(workload, self.choices.grid.held_on, self.tunings()[0])
-        return dataclasses.replace(call, cell=name, overlay=overlay)
+    def _call_with(self, version: str, name: str, workload: str) -> Call:
+        return Call(
+            name, workload, self.levels(workload, self.choices.grid.held_on, self.tunings()[0]), version
+        )
 
     def in_words(self, hunks: Hunks) -> str:
-        return in_words(hunks, self.diff.hunks)
+        return in_words(hunks, self.ends.diff.hunks)
 
     def _described(self, changes: Sequence[Hunks], requires: Sequence[Set[int]]) -> dict[ToggleInfo, Hunks]:
         """Each change, with all the hunks that it adds to those that it requires."""
         ties = self.ties
         befores = [ties.applied(hunk for index in each for hunk in changes[index]) for each in requires]
-        owns = [ties.applied(a | b) - b - ties.set_aside for a, b in zip(changes, befores, strict=True)]
-        names = names_of(owns, self.diff.hunks, self.named, self.reserved)
+        owns = [ties.applied(a | b) - b for a, b in zip(changes, befores, strict=True)]
+        named = self.named
+        if ties.unreached in changes and len(changes) > 1:
+            named = {UNREACHED: ties.unreached, **named}
+        names = names_of(owns, self.ends.diff.hunks, named, self.reserved)
         described = {}
         for name, own, before, needs in zip(names, owns, befores, requires, strict=True):
-            shown = self.diff.shown(before | ties.set_aside, own)
+            shown = self.ends.diff.shown(before, own)
+            if name == UNREACHED and len(rows := shown.splitlines(keepends=True)) > _MOST_ROWS_SHOWN:
+                shown = "".join(
+                    [*rows[:_MOST_ROWS_SHOWN], f"and {len(rows) - _MOST_ROWS_SHOWN:,} more rows\n"]
+                )
             needed = tuple(names[index] for index in sorted(needs))
             described[ToggleInfo(name, self.in_words(own), needed, diff=shown)] = own
         return described
@@ -126,8 +125,8 @@ class Comparison(LauncherSubject):
             yield toggle.name + (f", which needs {', '.join(toggle.requires)}" if toggle.requires else "")
             for number in sorted(hunks):
                 yield f"  {self.in_words(frozenset({number}))}"
-                yield from (f"    {line}" for line in signed_lines(self.diff.hunks[number]))
-        yield from self.notes
+                yield from (f"    {line}" for line in signed_lines(self.ends.diff.hunks[number]))
+        yield from self.ends.cautions
         yield "A run joins any of these that do not work apart. To name or join them: --change NAME=1,4,5."
 
 
@@ -135,70 +134,139 @@ class DiffSubject(Comparison):
     def __init__(self, settings: Settings, files: UserFiles, targets: Targets) -> None:
         super().__init__(settings, files, targets)
         self._changes: dict[str, Hunks] = {}
-        self._refused: dict[tuple[Any, ...], CellFailure] = {}
-        self._everything = frozenset(self.diff.hunks)
-        say(f"Since {settings.since}: {self.in_words(self._everything - self.ties.set_aside)}.")
+        self._verdicts: dict[tuple[WatchedTarget, Call, bool], Verdict] = {}
+        say(f"Since {self.versions.described}: {self.in_words(self._everything)}.")
+        self._split_what_acts()
+        self._try_ahead([self._everything])
         self._trial(self._everything)
-        found = Search(self.diff.hunks, self.ties, self._trial).run()
+        found = Search(self.ends.diff.hunks, self.ties, self._trial, self._try_ahead).run()
         toggles = list(self._described(found.changes, found.requires))
         names = [toggle.name for toggle in toggles]
         self._changes = dict(zip(names, found.changes, strict=True))
         chosen, possible = cells_to_time(found.requires)
         held_on = self.choices.grid.held_on
-        self._cautions = tuple(self._to_say(found, len(chosen), possible))
-        say("\n".join(["The changes:", *(f"  {each.name}: {each.claim}" for each in toggles), *self.notes]))
+        self._cautions = (*self.ends.cautions, *self._to_say(found, len(chosen), possible))
+        say("\n".join(["The changes:", *(f"  {each.name}: {each.claim}" for each in toggles)]))
         # Recorded, so that a resumed run has the same changes.
         flags = tuple(f"{name}={','.join(map(str, sorted(each)))}" for name, each in self._changes.items())
         self.outline = dataclasses.replace(
             self.outline,
-            settings=dataclasses.replace(self.outline.settings, since=self.old.name, change=flags),
+            settings=dataclasses.replace(self.outline.settings, since=self.versions.name, change=flags),
             grid=Grid(tuple(names), held_on, tuple((*held_on, *(names[i] for i in cell)) for cell in chosen)),
             toggles=(*self.outline.toggles, *toggles),
-            notes=tuple(self.notes),
+            notes=(*self.outline.notes, f"The old version is {self.versions.described}."),
+            files=self.ends.files_to_keep(),
             afterwards=self._write_patches,
         )
+
+    @property
+    def _everything(self) -> Hunks:
+        return frozenset(self.ends.diff.hunks)
 
     def _hunks(self, cell: Sequence[str]) -> Hunks:
         return self.ties.applied(hunk for name in cell for hunk in self._changes.get(name, ()))
 
-    def _overlay(self, on: Hunks) -> Overlay:
-        sources = self.diff.sources(on, padded=True)
-        return tuple((str(self.old.root / file.path), sources.get(file.path)) for file in self.diff.files)
-
     def call(self, workload: str, cell: Cell, tuning: Tuning) -> Call:
-        overlay = self._overlay(self._hunks(cell))
-        return dataclasses.replace(super().call(workload, cell, tuning), overlay=overlay)
+        version = self.ends.version(self._hunks(cell))
+        return dataclasses.replace(super().call(workload, cell, tuning), version=version)
 
-    def gated(self, target: WatchedTarget, call: Call, standard: Call) -> Seen:
-        """Only the old and the new version are anybody's work, so only their failures are faults."""
-        key = target.setup.compiler, call.workload, call.levels, call.overlay
-        if key not in self._refused:
-            try:
-                return super().gated(target, call, standard)
-            except CellFailure as failure:
-                if call.overlay in (self._overlay(frozenset()), self._overlay(self._everything)):
-                    raise
-                status = "" if isinstance(failure, Unsupported) else f"{failure.status}: "
-                self._refused[key] = Unsupported(f"these changes fail without the rest ({status}{failure})")
-        raise self._refused[key]
+    def baselines(self, workload: str) -> list[Call]:
+        """The new version stands in for an old one that --reference refutes."""
+        old = [self.call(workload, self.choices.grid.held_on, tuning) for tuning in self.tunings()]
+        return [
+            *old,
+            *(dataclasses.replace(each, cell="the new version", version=self.ends.new) for each in old),
+        ]
+
+    def verdicts(
+        self,
+        target: WatchedTarget,
+        calls: Sequence[Call],
+        timed: bool = False,
+        advance: Advance = lambda: None,
+    ) -> list[Verdict]:
+        """A trial's verdict serves again for its cell. Only a failure of a whole version is a fault."""
+        if new := [call for call in calls if (target, call, timed) not in self._verdicts]:
+            for call, verdict in zip(new, super().verdicts(target, new, timed, advance), strict=True):
+                if isinstance(verdict, CellFailure) and not self._is_an_end(call):
+                    status = "" if verdict.status in ("unsupported", "failed") else f"{verdict.status}: "
+                    verdict = Unsupported(f"these changes fail without the rest ({status}{verdict})")
+                self._verdicts[target, call, timed] = verdict
+        return [self._verdicts[target, call, timed] for call in calls]
+
+    def refusal(self, call: Call, cause: str) -> CellFailure:
+        return super().refusal(call, cause) if self._is_an_end(call) else Unsupported(cause)
+
+    def prepare(
+        self, target: WatchedTarget, workload: str, wanted: Sequence[tuple[Cell, Role]], gate: bool = True
+    ) -> list[Ready]:
+        """The first cell brings what must be said of the whole diff."""
+        first, *others = super().prepare(target, workload, wanted, gate)
+        record = dataclasses.replace(first.record, cautions=(*first.record.cautions, *self._cautions))
+        return [dataclasses.replace(first, record=record), *others]
+
+    def restore(
+        self, target: WatchedTarget, workload: str, recorded: Sequence[tuple[Cell, Prepared]]
+    ) -> list[Ready]:
+        if any(record.choices for _, record in recorded):  # the trials' autotuners may have chosen otherwise
+            self._verdicts.clear()
+            self.runs(target).forget_baseline(workload)
+        return super().restore(target, workload, recorded)
+
+    def _is_an_end(self, call: Call) -> bool:
+        return call.version in (self.ends.old, self.ends.new)
+
+    def _split_what_acts(self) -> None:
+        """Hunks that seem unreached, and yet change the work, are split like those that are reached."""
+        work = Work(self.runs(self.target).processes, self._calls, self.target.setup.kind == "measured")
+        if acting := hunks_that_act(self.ends, self.ties, work):
+            ties = Ties(self.ends.diff, self.ends.reached | acting, list(self.named.values()))
+            if len(ties.units) <= MAX_PARTS:
+                self.ties, self.ends.reached = ties, self.ends.reached | acting
+
+    def _verdict_of(self, subsets: Sequence[Hunks]) -> list[CellFailure | None]:
+        """Each one's failure on the first workload on which it has one."""
+        failures: dict[Hunks, CellFailure] = {}
+        for workload in self.outline.workloads:
+            left = [on for on in subsets if on not in failures]
+            calls = [self._call_with(self.ends.version(on), self._name_of(on), workload) for on in left]
+            for on, verdict in zip(left, self.verdicts(self.target, calls), strict=True):
+                if isinstance(verdict, CellFailure):
+                    failures[on] = verdict
+        return [failures.get(on) for on in subsets]
+
+    def _try_ahead(self, subsets: Iterable[Hunks]) -> None:
+        """If the first must be tried, the idle cores try the next ones meanwhile."""
+        workload, untried = next(iter(self.outline.workloads)), list[Hunks]()
+        for on in subsets:
+            if (
+                self.target,
+                self._call_with(self.ends.version(on), "", workload),
+                False,
+            ) not in self._verdicts:
+                untried.append(on)
+            if not untried or len(untried) >= self.runs(self.target).processes.pool.width:
+                break
+        self._verdict_of(untried)
 
     def _trial(self, on: Hunks) -> bool:
-        name = "the new version" if on == self._everything else in_words(on - self.ties.set_aside)
-        for workload in self.outline.workloads:
-            old = self.call(workload, self.choices.grid.held_on, self.tunings()[0])
-            try:
-                self.gated(self.target, self._call_with(self._overlay(on), name, workload), old)
-            except CellFailure as failure:
-                if on == self._everything:
-                    say(f"The new version itself is {failure.status}: {reason(failure)}")
-                else:
-                    say(f"Tried {name}: {textwrap.shorten(str(failure), _REASON_WIDTH)}")
-                return False
-        say(f"Tried {name}: works.")
-        return True
+        [failure] = self._verdict_of([on])
+        if failure and on == self._everything:
+            say(f"The new version itself is {failure.status}: {reason(failure)}")
+        else:
+            say(f"Tried {self._name_of(on)}: {textwrap.shorten(str(failure or 'works.'), _REASON_WIDTH)}")
+        return not failure
+
+    def _name_of(self, on: Hunks) -> str:
+        return "the new version" if on == self._everything else in_words(on)
 
     def _to_say(self, found: Split, cells: int, possible: int) -> Iterator[str]:
-        if len(found.changes) == 1 and not self.named:
+        if found.changes == (self.ties.unreached,):
+            yield (
+                "No workload was seen to reach any changed line. Check that the launcher calls the code that "
+                "you changed."
+            )
+        elif len(found.changes) == 1 and len(self.ties.units) > 1 and not self.named:
             yield (
                 "This diff is one change, as a total rewrite is: no part was found to work without the rest. "
                 "To split it, write a version in between and compare that with each end, or name hunks that "
@@ -213,42 +281,29 @@ class DiffSubject(Comparison):
         if cells < possible:
             yield f"{cells} of {possible:,} cells were timed. For all of them, join changes with --change."
 
-    def _prepared(self, target: WatchedTarget, workload: str, cell: Cell) -> Ready:
-        """The baseline brings both versions' files, and what must be said of the whole diff."""
-        ready = super()._prepared(target, workload, cell)
-        if ready.record.on:
-            return ready
-        versions = {
-            f"versions/{version}/{file.path}": sources[file.path]
-            for version, sources in (("old", self.diff.old), ("new", self.diff.new))
-            for file in self.diff.files
-            if file.path in sources
-        }
-        record = dataclasses.replace(ready.record, cautions=(*ready.record.cautions, *self._cautions))
-        return Ready(record, {**ready.files, **versions}, ready.time)
-
-    def user_files(self) -> Sequence[Path]:
-        """With an old folder's, so that a resumed run notices if they have changed."""
-        olds = (Path(self.old.name, file.path) for file in self.diff.files)
-        return [*super().user_files(), *(path for path in olds if path.is_file())]
-
     def _write_patches(self, recorder: Recorder) -> None:
+        """They keep the unreached hunks, which are there for something else than these workloads' speed."""
         from analysis.stats.attribution import attribute_runs
 
-        runs = read_results(recorder.folder, recorder.manifest, recorder.records)
-        kept = self.outline.grid.varied_in(_smallest_working(attribute_runs(runs)))
-        best = self.diff.sources(self._hunks(kept))
-        ends = ("fastest.patch", "old", self.old.files), ("trim.patch", "new", self.new_files)
-        for name, version, saved in ends if kept else ():
-            paths = (file.path for file in self.diff.files)
-            if data := b"".join(patch(at, saved.get(self.old.root / at), best.get(at)) for at in paths):
+        grids = attribute_runs(read_results(recorder.folder, recorder.manifest, recorder.records))
+        if not _smallest_working(grids):
+            return
+        unreached = {name for name, hunks in self._changes.items() if not hunks & self.ends.reached}
+        kept = self.outline.grid.varied_in(_smallest_working(grids, unreached))
+        best = self.ends.files(self._hunks(kept))
+        for name, version, on in (
+            ("fastest.patch", "old", frozenset()),
+            ("trim.patch", "new", self._everything),
+        ):
+            saved = self.ends.files(on)
+            if kept and (data := b"".join(patch(path, saved[path], best[path]) for path in sorted(best))):
                 write_bytes(recorder.folder, name, data)
                 say(f"{name}, in the run folder, turns the {version} version into {cell_name(kept)}.")
 
 
-def _smallest_working(grids: Sequence[Attribution]) -> Cell:
+def _smallest_working(grids: Sequence[Attribution], also: Set[str] = frozenset()) -> Cell:
     """It has what each workload needs to be fastest, and passed the gate on all of them."""
     found = [each for each in grids if each.enough]
-    needed = {name for each in found for name in each.cell(each.enough).on}
+    needed = {name for each in found for name in each.cell(each.enough).on} | also
     passes = Counter(cell.on for each in found for cell in each.cells if cell.status == "ok")
     return min((on for on in passes if passes[on] == len(found) and needed <= {*on}), key=len, default=())

@@ -56,7 +56,7 @@ class FamilySubject:
     """It imports torch late, since a refusal should not wait for that."""
 
     def __init__(self, settings: Settings, files: UserFiles, targets: Targets) -> None:
-        for flag in ("reference", "tune", "stub", "since", "change"):
+        for flag in ("reference", "tune", "stub", "since", "change", "build"):
             if getattr(files, flag, None) or getattr(settings, flag, None):
                 raise InputError(
                     f"--{flag} goes with a launcher, FILE.py:FUNCTION. Leave it out for a family."
@@ -137,7 +137,12 @@ class FamilySubject:
             if role == CELL or records[cell, CELL].status == OK
         ]
 
-    def restore(self, target: WatchedTarget, workload: str, cell: Cell, record: Prepared) -> Ready:
+    def restore(
+        self, target: WatchedTarget, workload: str, recorded: Sequence[tuple[Cell, Prepared]]
+    ) -> list[Ready]:
+        return [self._restored(target, workload, cell, record) for cell, record in recorded]
+
+    def _restored(self, target: WatchedTarget, workload: str, cell: Cell, record: Prepared) -> Ready:
         """The plan comes from today's definitions, never from the run's own kernel files."""
         if record.launch is None:
             return Ready(record)
@@ -148,9 +153,9 @@ class FamilySubject:
         launch = launch_record(workload, record.on, record.role, plan)
         return self._ready(workload, dataclasses.replace(record, launch=launch), plan)
 
-    def user_files(self) -> Sequence[Path]:
+    def user_files(self) -> Mapping[Path, bytes]:
         template = self._family.template
-        return [template] if self._files.family and isinstance(template, Path) else []
+        return {template: template.read_bytes()} if self._files.family and isinstance(template, Path) else {}
 
     def background(self, setup: Setup) -> tuple[Sequence[PublishedTime], Sequence[Caution]]:
         times = [(name, time) for name in self._workloads for time in self._published(name, setup)]

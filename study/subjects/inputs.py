@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import sys
 from collections.abc import Callable, Mapping, Sequence
 
 import torch
@@ -10,6 +11,7 @@ import torch
 from study.gate.observation import Observation
 from study.targets.memory import as_bytes, fingerprint
 from variants.launcher.calling import Calling, Given
+from variants.launcher.watching import TORCHS_GRAPHS
 
 
 class Inputs:
@@ -42,8 +44,9 @@ class Inputs:
         return [name for name, each in self.given.tensors.items() if fingerprint(each) != self._before[name]]
 
     def detached(self, tensor: torch.Tensor) -> torch.Tensor:
-        """With values that outlast `put_back`."""
-        return tensor.detach().clone() if self.given.name_of(tensor) in self._to_put_back else tensor.detach()
+        """With values that outlast `put_back`, and the next replay of torch.compile's own graphs."""
+        overwritten = self.given.name_of(tensor) in self._to_put_back or TORCHS_GRAPHS in sys.modules
+        return tensor.detach().clone() if overwritten else tensor.detach()
 
     def put_back(self) -> None:
         for name, values in self._to_put_back.items():

@@ -1,23 +1,25 @@
-"""A launcher as a subject. The user's code runs in the target's process, and this side only asks."""
+"""A launcher as a subject: its cells, the values that are tuned for each, and what the run records."""
 
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import statistics
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from analysis.folder.files import digest, kernel_file
 from analysis.folder.manifest import Settings
 from analysis.folder.schema import CELL, Prepared
 from analysis.results import Caution, PublishedTime
-from study.process.blame import attempt, reason
+from study.process.blame import reason
+from study.process.forking import Crashed, Hung
 from study.process.parallel import Targets
 from study.process.progress import stage
-from study.process.watched import Crashed, Hung, Resident, WatchedTarget
+from study.process.watched import WatchedTarget
+from study.subjects.cell_runs import CellRuns, Verdict
+from study.subjects.processes import CellProcesses, FirstRead
 from study.subjects.protocol import (
     MAX_TIMES,
     WHOLE,
@@ -31,34 +33,48 @@ from study.subjects.protocol import (
     toggle_infos,
 )
 from study.subjects.seen import Seen
+from study.subjects.timing_batches import GatedCell, TimingBatches
+from study.subjects.untimed import untimed_difference
 from study.targets.ascend_model.toolchain.choice import default_compiler
 from study.targets.known import find_target
-from study.targets.protocol import CellFailure, Fact, NotCompiled, NotLaunchable, Ran, Setup, Unsupported
+from study.targets.protocol import (
+    CellFailure,
+    Fact,
+    NotCompiled,
+    NotLaunchable,
+    Ran,
+    Setup,
+    Timing,
+    Unsupported,
+)
 from variants.cells import Cell, cell_name
+from variants.diff.trees import Trees
 from variants.errors import DefinitionError, InputError
 from variants.launcher.order import AUTOTUNE, TUNED, Call, Choices, Order
 from variants.launcher.stubs import stubbing
-from variants.plan import Plan, Scalar, launch_text
+from variants.plan import Scalar, launch_text
 
 Tuning = Mapping[str, Scalar]
+Advance = Callable[[], None]
 _MOST_LISTED = 8
 
 
 class LauncherSubject:
-    RESIDENT = "study.subjects.resident:Launcher"
+    trees: Trees | None = None  # a diff's
 
     def __init__(self, settings: Settings, files: UserFiles, targets: Targets) -> None:
         if find_target(str(settings.target)).kind == "estimated" and not settings.compiler:
             settings = dataclasses.replace(settings, compiler=(default_compiler(),))
         self.order = _order(settings, files)
-        self._resident = Resident(self.RESIDENT, (self.order,))
-        target = targets.open(settings, users_code=True)[0]
+        self._files = FirstRead()
+        self._runs: dict[WatchedTarget, CellRuns] = {}
+        self._batches: dict[WatchedTarget, TimingBatches] = {}
+        self.target = targets.open(settings, users_code=True)[0]
         try:
-            self.choices: Choices = self.ask(target, "choices")
+            self.choices = self._find_choices(settings)
         except (Crashed, Hung) as failure:
             raise DefinitionError(f"Importing {self.order.launcher} failed: {failure}.") from None
-        self._files: dict[Path, None] = dict.fromkeys(self.ask(target, "files"))
-        self._standards: dict[tuple[str, str], tuple[Call, Seen] | CellFailure | None] = {}
+        self.runs(self.target).processes.choices = self.choices
         self.outline = Outline(
             name=self.choices.name,
             settings=dataclasses.replace(settings, workload=tuple(self.choices.workloads)),
@@ -66,20 +82,38 @@ class LauncherSubject:
             toggles=toggle_infos(self.choices.grid),
             workloads={name: each.fields for name, each in self.choices.workloads.items()},
             notes=(f"These were stubbed: {', '.join(settings.stub)}.",) if settings.stub else (),
+            shares_processes=False,
         )
 
-    def ask(self, target: WatchedTarget, method: str, *arguments: Any) -> Any:
-        """Call a method of the launcher's resident in that process."""
-        return target.ask(self._resident, method, *arguments)
+    def runs(self, target: WatchedTarget) -> CellRuns:
+        if target not in self._runs:
+            processes = CellProcesses(target, self.order, self._files, self.trees)
+            if target is not self.target:
+                processes.choices = self.choices
+            self._runs[target] = CellRuns(processes)
+            self._batches[target] = TimingBatches(self._runs[target])
+        return self._runs[target]
+
+    def _find_choices(self, settings: Settings) -> Choices:
+        return self.imported()
+
+    def imported(self) -> Choices:
+        """Imports the launcher in a process of its own, to see what the flags make of its parameters."""
+        return self.runs(self.target).processes.run(Call("", "", ()), lambda process: process.ask("choices"))
 
     def call(self, workload: str, cell: Cell, tuning: Tuning) -> Call:
+        return Call(
+            cell_name(self.outline.grid.varied_in(cell)), workload, self.levels(workload, cell, tuning)
+        )
+
+    def levels(self, workload: str, cell: Cell, tuning: Tuning) -> tuple[tuple[str, Scalar], ...]:
         grid = self.choices.grid
         levels: dict[str, Scalar] = {
             name: name in cell for name in grid.toggles_in(grid.varied + grid.held_on)
         }
         levels |= {factor.name: factor.level_in(cell) for factor in grid.factors}
         levels |= {**self.choices.workloads[workload].given, **tuning}
-        return Call(cell_name(self.outline.grid.varied_in(cell)), workload, tuple(levels.items()))
+        return tuple(levels.items())
 
     def tunings(self) -> list[Tuning]:
         tuned = self.choices.tuned
@@ -92,132 +126,134 @@ class LauncherSubject:
         self, target: WatchedTarget, workload: str, wanted: Sequence[tuple[Cell, Role]], gate: bool = True
     ) -> list[Ready]:
         """Running a cell is what compiles it, so each is gated in any case."""
-        cells = [cell for cell, _ in wanted]
-        if target.setup.interpreted:
-            self._compile_ahead(
-                target, [self.call(workload, *each) for each in itertools.product(cells, self.tunings())]
-            )
-        prepared = []
+        cells, tunings = [cell for cell, _ in wanted], self.tunings()
+        self.runs(target).processes.pool.forget_footprints()
+        fastest: Sequence[tuple[Tuning, Sequence[str]]] = [(tunings[0], ())] * len(cells)
+        if len(tunings) > 1:
+            fastest = self._fastest_tunings(target, workload, cells)
+        calls = [self.call(workload, cell, tuning) for cell, (tuning, _) in zip(cells, fastest, strict=True)]
         with stage(f"{workload}: compiling and gating", len(cells)) as advance:
-            for cell in cells:
-                try:
-                    prepared.append(self._prepared(target, workload, cell))
-                except CellFailure as failure:
-                    on = self.outline.grid.varied_in(cell)
-                    prepared.append(Ready(Prepared(on, CELL, failure.status, reason(failure))))
-                advance()
-        self._files |= dict.fromkeys(self.ask(target, "files"))
-        return prepared
+            verdicts = self.verdicts(target, calls, advance=advance)
+        return [
+            self._prepared(target, cell, call, verdict, *chosen)
+            for cell, call, verdict, chosen in zip(cells, calls, verdicts, fastest, strict=True)
+        ]
 
-    def restore(self, target: WatchedTarget, workload: str, cell: Cell, record: Prepared) -> Ready:
-        if not (record.launch or record.gated_on):
-            return Ready(record)
-        tuning = {name: record.tuned.get(name, level) for name, level in self.tunings()[0].items()}
-        call = self.call(workload, cell, tuning)
-        try:
-            seen = self.ask(target, "look", call)
-        except CellFailure as failure:
-            return Ready(Prepared(record.on, CELL, failure.status, reason(failure)))
-        self._files |= dict.fromkeys(self.ask(target, "files"))
-        now = self._ready(call, record.on, seen)
-        if record.tuned.keys() - tuning.keys():  # an autotuner may choose another config each time
-            return dataclasses.replace(now, record=record)
-        return dataclasses.replace(
-            now, record=dataclasses.replace(record, launch=now.record.launch, sources=now.record.sources)
-        )
+    def restore(
+        self, target: WatchedTarget, workload: str, recorded: Sequence[tuple[Cell, Prepared]]
+    ) -> list[Ready]:
+        calls = {}
+        for cell, record in recorded:
+            if record.launch or record.gated_on:
+                tuning = {name: record.tuned.get(name, level) for name, level in self.tunings()[0].items()}
+                calls[record.on] = self.call(workload, cell, tuning)
+                self.runs(target).processes.keep_choices(record.choices)
+        verdicts = dict(zip(calls, self.verdicts(target, list(calls.values())), strict=True)) if calls else {}
+        return [
+            self._restored(target, calls[record.on], verdicts[record.on], record)
+            if record.on in calls
+            else Ready(record)
+            for _, record in recorded
+        ]
 
-    def user_files(self) -> Sequence[Path]:
-        return list(self._files)
+    def user_files(self) -> Mapping[Path, bytes]:
+        return dict(sorted(self._files.modules.items()))
 
     def background(self, setup: Setup) -> tuple[Sequence[PublishedTime], Sequence[Caution]]:
         return (), ()
-
-    def gated(self, target: WatchedTarget, call: Call, standard: Call) -> Seen:
-        """Raises a `CellFailure` unless the call gives the results of the standard, or of --reference."""
-        source = "the baseline" if standard.cell == cell_name(()) else standard.cell
-        seen, warnings = attempt(target, call.cell, lambda: self.ask(target, "gate", call, standard, source))
-        return dataclasses.replace(seen, warnings=(*warnings, *seen.warnings))
 
     def launches(self, target: WatchedTarget, workload: str, cell: Cell, explain: bool) -> Sequence[Ran]:
         """The cell's Triton launches, with its fastest values if any are tuned."""
         tuning, *others = self.tunings()
         if others:
-            tuned = self._prepared(target, workload, cell).record.tuned
-            tuning = {name: tuned.get(name, level) for name, level in tuning.items()}
-        return self.ask(target, "look", self.call(workload, cell, tuning), explain).launches
+            [(tuning, _)] = self._fastest_tunings(target, workload, [cell])
+        call = self.call(workload, cell, tuning)
+        return self.runs(target).processes.run(call, lambda process: process.ask("call", explain)).launches
 
-    def _compile_ahead(self, target: WatchedTarget, calls: Sequence[Call]) -> None:
-        """Each cell's first launch, in parallel. The gate meets any failure again."""
-        plans: list[Plan] = []
-        for call in calls:
-            try:
-                plans += self.ask(target, "first_plans", call)
-            except (Crashed, Hung):
-                break
-        with stage(f"{calls[0].workload}: compiling", len(plans)) as advance:
-            for _ in target.compile(plans):
-                advance()
+    def verdicts(
+        self,
+        target: WatchedTarget,
+        calls: Sequence[Call],
+        timed: bool = False,
+        advance: Advance = lambda: None,
+    ) -> list[Verdict]:
+        """Gates these calls of one workload side by side. With `timed`, each is then timed once."""
+        runs, workload = self.runs(target), calls[0].workload
+        self._batches[target].cancel()
+        verdicts = runs.check_all(calls, self.baselines(workload), timed, advance)
+        baseline = runs.baseline(workload)
+        for place, (call, seen) in enumerate(zip(calls, verdicts, strict=True)):
+            if baseline and isinstance(seen, Seen) and (cause := untimed_difference(seen, baseline.seen)):
+                verdicts[place] = self.refusal(call, cause)
+        return verdicts
 
-    def _standard(self, target: WatchedTarget, workload: str) -> tuple[Call, Seen] | None:
-        """None if no cell runs, when each has a reason of its own."""
-        key = target.setup.compiler, workload
-        if key not in self._standards:
-            self._standards[key] = self._first_that_runs(target, workload)
-        if isinstance(found := self._standards[key], CellFailure):
-            raise found
-        return found
-
-    def _first_that_runs(
-        self, target: WatchedTarget, workload: str
-    ) -> tuple[Call, Seen] | CellFailure | None:
-        """The next stands in for a baseline that does not fit or compile, or that --reference refutes."""
-        cells = self.outline.grid.cells
-        for cell, tuning in itertools.product(cells, self.tunings()):
-            call = self.call(workload, cell, tuning)
-            try:
-                return call, self.gated(target, call, call)
-            except CellFailure as failure:
-                if isinstance(failure, Unsupported) and cell == cells[0] and not tuning:
-                    raise DefinitionError(f"{failure}. The baseline cannot be left out.") from None
-                if not (
-                    self.order.reference or isinstance(failure, NotCompiled | NotLaunchable | Unsupported)
-                ):
-                    return type(failure)(f"{call.cell}, which is the reference, failed: {failure}")
-        return None
-
-    def _prepared(self, target: WatchedTarget, workload: str, cell: Cell) -> Ready:
-        on, passed, failures = self.outline.grid.varied_in(cell), [], []
-        first = self.call(workload, cell, self.tunings()[0])
-        standard, baseline = self._standard(target, workload) or (first, self.gated(target, first, first))
-        for tuning in self.tunings():
-            call = self.call(workload, cell, tuning)
-            try:
-                seen = baseline if call == standard else self.gated(target, call, standard)
-                # These timings only choose. The ones that are reported come later.
-                us = statistics.median(self.ask(target, "time", call).samples_us) if self.tunings()[1:] else 0
-                passed.append((us, tuning, call, seen))
-            except CellFailure as failure:
-                failures.append((tuning, failure))
-        if not passed:
-            raise failures[0][1]
-        _, tuning, call, seen = min(passed, key=lambda each: each[0])
-        warnings = [*seen.warnings, *self._notes(call, seen, standard, baseline)]
-        warnings += [
-            f"{call.cell} cannot take {_listed(tuning)}, with which it is {failure.status}: {reason(failure)}"
-            for tuning, failure in failures
-            if not isinstance(failure, NotCompiled | NotLaunchable | Unsupported)
+    def baselines(self, workload: str) -> list[Call]:
+        """The calls that may give the right results, in the order in which they are tried."""
+        return [
+            self.call(workload, *each) for each in itertools.product(self.outline.grid.cells, self.tunings())
         ]
+
+    def refusal(self, call: Call, cause: str) -> CellFailure:
+        """For a cell that cannot be compared with the baseline."""
+        raise DefinitionError(f"Cell {call.cell} cannot be compared with the baseline. {cause}")
+
+    def _fastest_tunings(
+        self, target: WatchedTarget, workload: str, cells: Sequence[Cell]
+    ) -> list[tuple[Tuning, Sequence[str]]]:
+        """Each cell's, with warnings. These timings only choose: the ones that are reported come later."""
+        calls = [self.call(workload, *each) for each in itertools.product(cells, self.tunings())]
+        with stage(f"{workload}: tuning", len(calls)) as advance:
+            verdicts = iter(self.verdicts(target, calls, timed=True, advance=advance))
+        fastest: list[tuple[Tuning, Sequence[str]]] = []
+        for cell in cells:
+            times_us, warnings = [], []
+            for tuning in self.tunings():
+                seen = next(verdicts)
+                timing = seen.timing if isinstance(seen, Seen) else seen
+                if isinstance(timing, Timing):
+                    times_us.append((statistics.median(timing.samples_us), tuning))
+                elif timing and not isinstance(timing, NotCompiled | NotLaunchable | Unsupported):
+                    warnings.append(
+                        f"{self.call(workload, cell, tuning).cell} cannot take {_listed(tuning)}, with which "
+                        f"it is {timing.status}: {reason(timing)}"
+                    )
+            _, tuning = min(times_us, key=lambda each: each[0], default=(0, self.tunings()[0]))
+            fastest.append((tuning, warnings))
+        return fastest
+
+    def _prepared(
+        self,
+        target: WatchedTarget,
+        cell: Cell,
+        call: Call,
+        seen: Verdict,
+        tuning: Tuning,
+        warnings: Sequence[str],
+    ) -> Ready:
+        on, baseline = self.outline.grid.varied_in(cell), self.runs(target).baseline(call.workload)
+        if isinstance(seen, CellFailure):
+            return Ready(Prepared(on, CELL, seen.status, reason(seen)))
+        assert baseline
+        own = (f"{call.cell}: {text}." for text in seen.warnings)
         tuned = {name: level for name, level in tuning.items() if (name, level) != (AUTOTUNE, TUNED)}
-        ready = self._ready(call, on, seen)
+        ready = self._ready(target, call, on, seen)
         record = dataclasses.replace(
             ready.record,
-            warnings=tuple(warnings),
-            cautions=(*seen.cautions, *_untimed_work(seen, baseline)),
+            warnings=(*own, *self._notes(call, seen, baseline.call), *warnings),
+            cautions=baseline.seen.cautions if call.cell == baseline.call.cell else (),
             tuned={**tuned, **{each.plan.kernel: each.config for each in seen.launches if each.config}},
+            choices=seen.choices,
         )
         return dataclasses.replace(ready, record=record)
 
-    def _ready(self, call: Call, on: Cell, seen: Seen) -> Ready:
+    def _restored(self, target: WatchedTarget, call: Call, seen: Verdict, record: Prepared) -> Ready:
+        if isinstance(seen, CellFailure):
+            return Ready(Prepared(record.on, CELL, seen.status, reason(seen)))
+        now = self._ready(target, call, record.on, seen)
+        record = dataclasses.replace(record, launch=now.record.launch, sources=now.record.sources)
+        return dataclasses.replace(now, record=record)
+
+    def _ready(self, target: WatchedTarget, call: Call, on: Cell, seen: Seen) -> Ready:
         """Only a single launch is known well enough to tell that two cells are the same."""
         file, facts = (
             kernel_file(call.workload, call.cell),
@@ -239,20 +275,23 @@ class LauncherSubject:
             files, code = {file: plan.source}, ran.compiled.code_hash
             launch = launch_record(call.workload, on, CELL, plan)
             record = dataclasses.replace(record, launch=launch, code_hash=code and f"{code} on {seen.inputs}")
-        return Ready(record, files, lambda target: self.ask(target, "time", call))
+        if seen.timing:  # an estimate
+            return Ready(record, files, functools.partial(_estimate, seen.timing))
+        batches, gated = self._batches[target], GatedCell(call, seen)
+        return Ready(record, files, lambda _: batches.time(gated), functools.partial(batches.announce, gated))
 
-    def _notes(self, call: Call, seen: Seen, standard: Call, baseline: Seen) -> Iterator[str]:
-        if standard.cell != cell_name(()) and not self.order.reference:
-            yield f"The baseline did not run, so results were compared with those of {standard.cell}."
+    def _notes(self, call: Call, seen: Seen, baseline: Call) -> Iterator[str]:
+        if baseline.cell != cell_name(()) and not self.order.reference:
+            yield f"The baseline did not run, so results were compared with those of {baseline.cell}."
         if len(configs := seen.configs) > 1:
             listed = "; ".join(f"{n} is {each}" for n, each in enumerate(configs[:_MOST_LISTED], start=1))
-            if AUTOTUNE in dict(call.levels):
-                yield f"Of the {len(configs)} autotune configs, {listed}."
-            else:
-                yield (
-                    f"{seen.launches[0].plan.kernel} was not autotuned: every cell takes its first config "
-                    f"({configs[0]}) of {len(configs)}. To give each cell its fastest, add --tune {AUTOTUNE}."
-                )
+            yield f"Of the {len(configs)} autotune configs, {listed}."
+
+
+def _estimate(timing: Timing | CellFailure, _: WatchedTarget) -> Timing:
+    if isinstance(timing, CellFailure):
+        raise timing
+    return timing
 
 
 def _order(settings: Settings, files: UserFiles) -> Order:
@@ -266,6 +305,8 @@ def _order(settings: Settings, files: UserFiles) -> Order:
         )
     if settings.change and not settings.since:
         raise InputError("--change names the hunks of a diff. Add --since REVISION, or leave it out.")
+    if settings.build and not settings.since:
+        raise InputError("--build builds each version of a diff. Add --since REVISION, or leave it out.")
     stubbing(settings.stub or ())  # refuses a bad one at once
     return Order(
         launcher=files.launcher,
@@ -285,25 +326,3 @@ def _order(settings: Settings, files: UserFiles) -> Order:
 
 def _listed(tuning: Tuning) -> str:
     return ", ".join(f"{name}={level}" for name, level in tuning.items())
-
-
-def _untimed_work(seen: Seen, baseline: Seen) -> Iterator[str]:
-    """Work that one of the two does with torch, and that is not timed because it lies outside the launch."""
-    if seen.operation and baseline.operation:
-        return
-    if seen.operation != baseline.operation:
-        yield (
-            "Some cells return a function, and all its work is timed. Others return tensors, and only their "
-            "launch is. Return a function in every cell."
-        )
-        return
-    own, theirs = (Counter(step[:2] for step in each.untimed) for each in (seen, baseline))
-    extra = [step for step in seen.untimed if step[:2] in own - theirs]
-    extra += [step for step in baseline.untimed if step[:2] in theirs - own]
-    if extra:
-        name, _, where = extra[-1]
-        line = f" at {Path(where.file).name}:{where.line}" if where else ""
-        yield (
-            f"The cells differ in work that is not timed: only some run torch's {name.strip('_')}{line}. "
-            "To count it, return a function that does that work and the launch: `return lambda: op(x)`."
-        )

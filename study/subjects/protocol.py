@@ -51,6 +51,8 @@ class Outline:
     variations: tuple[VariationInfo, ...] = ()
     automated_by: Mapping[str, str] = field(default_factory=dict)  # a compiler's feature, by toggle
     notes: tuple[str, ...] = ()  # for the report's warnings
+    files: Mapping[str, bytes] = field(default_factory=dict)  # to keep, and to find the same on resuming
+    shares_processes: bool = True  # whether one process may run several cells
     afterwards: Callable[[Recorder], None] | None = None  # adds files to the finished run
 
 
@@ -61,6 +63,7 @@ class Ready:
     record: Prepared
     files: Mapping[str, str] = field(default_factory=dict)  # the texts that the run folder keeps, by name
     time: Job | None = None
+    announce: Callable[[], None] = lambda: None  # called for each coming `time`, in their order
 
 
 class Subject(Protocol):
@@ -71,11 +74,13 @@ class Subject(Protocol):
     ) -> list[Ready]:
         """Compile and check each. Without `gate`, compiling is enough. A needless variation is left out."""
 
-    def restore(self, target: WatchedTarget, workload: str, cell: Cell, record: Prepared) -> Ready:
-        """For a resumed run: the cell as today's definitions give it, with the choices in its record."""
+    def restore(
+        self, target: WatchedTarget, workload: str, recorded: Sequence[tuple[Cell, Prepared]]
+    ) -> list[Ready]:
+        """For a resumed run: each cell as today's definitions give it, with the choices in its record."""
 
-    def user_files(self) -> Sequence[Path]:
-        """Those that it has used so far, beside the ones that the user named."""
+    def user_files(self) -> Mapping[Path, bytes]:
+        """Those that it has used so far, as it read them."""
 
     def background(self, setup: Setup) -> tuple[Sequence[PublishedTime], Sequence[Caution]]:
         """Others' times that belong beside these, and what must be said with the answer."""

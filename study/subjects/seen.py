@@ -1,12 +1,36 @@
-"""What the process that calls a launcher says of a cell. All of it is plain data."""
+"""What passes between the command and a cell's process. All of it is plain data."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from study.targets.protocol import Ran
+from analysis.results import KernelTime
+from study.process.pool import Footprint
+from study.targets.protocol import CellFailure, Ran, Timing
+from variants.diff.redirect import Tree
 from variants.origin import Origin
 
 UntimedStep = tuple[str, int, Origin | None]  # a torch operation, the size of its result, and its line
+Shapes = tuple[tuple[int, ...], ...]
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a cell's process runs."""
+
+    caches: Path  # its cell's own, for what is cached by name and not by content
+    choices: Path  # where all cells keep what autotuners chose
+    tree: Tree | None = None  # for a diff
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """Where a cell's process finds the right results."""
+
+    baseline: Path  # the folder of its recorded parts
+    source: str  # what messages call it
+    drawn: Shapes = ()  # as the baseline's `Seen` has them
+    reference: Path | None = None  # the file with the results of --reference
 
 
 @dataclass(frozen=True)
@@ -16,10 +40,35 @@ class Seen:
     operation: bool
     launches: tuple[Ran, ...]
     tensor_bytes: int  # of its inputs and results, each once
-    drawn: tuple[tuple[int, ...], ...]  # the shapes of the launcher's random tensors, in order
+    fed_bytes: int  # of the input that a kernel before it would write
+    drawn: Shapes  # of the launcher's random tensors, in order
     inputs: str  # a digest of their values
+    work: str  # a digest of its launches, their compiled code, and its torch operations
     untimed: tuple[UntimedStep, ...] = ()
     configs: tuple[str, ...] = ()  # of the first kernel whose autotuner was not left to choose
     variables: Mapping[str, str] = field(default_factory=dict)  # of Triton's, that the launcher set
+    choices: Mapping[str, str] = field(default_factory=dict)  # its autotuners', by their kept files
     warnings: tuple[str, ...] = ()
     cautions: tuple[str, ...] = ()
+    kernels: tuple[KernelTime, ...] = ()  # unless a timing has them
+    timing: Timing | CellFailure | None = None  # if the same process tried to take one
+
+
+@dataclass(frozen=True)
+class Used:
+    """What a process has used so far. Paths are as it saw them."""
+
+    footprint: Footprint
+    modules: frozenset[Path]  # the user's Python files that it imported
+    opened: frozenset[Path]  # those, and the user's other files that it read
+
+
+@dataclass(frozen=True)
+class Traced:
+    """What one version of a diff ran."""
+
+    seen: Seen
+    used: Used
+    rows: Mapping[Path, set[int]]  # those of the user's lines that the call ran
+    installed: frozenset[Path]  # the modules that it imported from installed packages
+    libraries: frozenset[Path]  # the compiled ones that it loaded

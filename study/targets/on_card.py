@@ -1,8 +1,10 @@
 """Running the user's code on a card, with their own Triton."""
 
 import contextlib
+import dataclasses
 import math
 import statistics
+from pathlib import Path
 from typing import Any, Protocol
 
 import torch
@@ -10,10 +12,13 @@ import torch
 from analysis.results import KernelTime
 from study.targets.operations import Operation, Work
 from study.targets.protocol import CellFailure, Compiled, Ran, Recording, Timing
+from study.targets.tuning import Tuning
 from variants.errors import DefinitionError
-from variants.launcher.launches import Launch, shown
+from variants.launcher.launches import Launch
 from variants.launcher.order import TUNED
-from variants.plan import Plan
+from variants.launcher.source import shown
+
+OWN_PROCESSES = " Each timing is taken in a process of its own."
 
 
 class Card(Protocol):
@@ -28,35 +33,51 @@ class Card(Protocol):
 
     def rehearse(self, operation: Operation) -> tuple[KernelTime, ...]: ...
 
+    def warm_up(self) -> None: ...
+
     def time_operation(self, operation: Operation) -> Timing: ...
+
+    def room_bytes(self) -> int:
+        """What cells' processes may take of its memory together. 0 if it serves one process at a time."""
+
+    def device_bytes(self, tensor_bytes: int) -> int: ...
 
 
 class OnCard:
     max_bytes = math.inf
 
-    def __init__(self, card: Card) -> None:
+    def __init__(self, card: Card, kept_choices: Path) -> None:
         self._card, self.device = card, card.device
         self.failure, self.rehearse, self.time = card.launch_failure, card.rehearse, card.time_operation
+        self.warm_up, self.device_bytes = card.warm_up, card.device_bytes
+        self._tuning = Tuning(kept_choices, self.finish)
+        self.choices = self._tuning.chosen
+        self.first_use = self._tuning.first_use
 
     def surroundings(self) -> contextlib.AbstractContextManager[Any]:
-        import triton  # noqa: F401 (its kernels are hooked before the user's file launches any)
-
-        return contextlib.nullcontext()
+        """Imports Triton, whose kernels are hooked before the user's file launches any."""
+        return self._tuning.compiling_off_the_device()
 
     def launch(self, launch: Launch, recording: Recording | None) -> Any:
-        made, kernel = launch.run()
+        if pinned := launch.config == TUNED and launch.overridden():
+            launch = dataclasses.replace(launch, config=1)
+        with self._tuning.around(launch):
+            made, kernel = launch.run()
         if recording:
             added = {name: value for name, value in made.keywords.items() if name not in launch.keywords}
             chosen = ", ".join(f"{name}={shown(value)}" for name, value in added.items())
-            tuned = launch.config == TUNED and len(launch.offers()) > 1
+            several = len({repr(each) for each in launch.offers()}) > 1
+            untuned = f"{launch.name} takes its first config, as its launch passes what the configs set"
             with contextlib.suppress(DefinitionError):  # Triton took it, so it is only not described
                 recording.launches.append(
-                    Ran(made.plan()[0], self._card.described(kernel), chosen if tuned else "")
+                    Ran(
+                        made.plan()[0],
+                        self._card.described(kernel),
+                        chosen if several and launch.config == TUNED else "",
+                        (untuned,) if several and pinned else (),
+                    )
                 )
         return kernel
-
-    def plan_ahead(self, launch: Launch) -> list[Plan]:
-        return []
 
     def finish(self) -> None:
         torch.get_device_module(self.device).synchronize()

@@ -12,7 +12,6 @@ import torch
 from analysis.results import KernelTime
 from study.targets.memory import as_bytes, copy_to, fingerprint
 from study.targets.protocol import CellFailure, Recording, Timing
-from variants.plan import Plan
 
 if TYPE_CHECKING:
     from variants.launcher.launches import Launch
@@ -102,10 +101,11 @@ def operation_of(
 
 
 class Executor(Protocol):
-    """A target's way to run the user's code. Its module has `open_executor(target)`."""
+    """A target's way to run the user's code. Its module has `open_executor(target, choices)`."""
 
     device: torch.device
     max_bytes: float  # of one tensor, and of one launch's together
+    choices: Mapping[str, str]  # what autotuners chose here, by the name of its file among the kept choices
 
     def surroundings(self) -> contextlib.AbstractContextManager[Any]:
         """In which the user's code is imported and called."""
@@ -113,8 +113,8 @@ class Executor(Protocol):
     def launch(self, launch: Launch, recording: Recording | None) -> Any:
         """Run it, and return what Triton would."""
 
-    def plan_ahead(self, launch: Launch) -> list[Plan]:
-        """What to compile before this launch is made, in parallel with other cells'."""
+    def first_use(self) -> contextlib.AbstractContextManager[Any]:
+        """Around the import of the user's code and its first call, where it may compile and tune."""
 
     def finish(self) -> None:
         """Wait for the device, so that a fault is its own cell's."""
@@ -125,7 +125,13 @@ class Executor(Protocol):
     def rehearse(self, operation: Operation) -> tuple[KernelTime, ...]:
         """Raises a `CellFailure` if it cannot be timed. Returns its kernels, unless `time` does."""
 
+    def warm_up(self) -> None:
+        """Does what a process needs before its first timing, while others still share the device."""
+
     def time(self, operation: Operation) -> Timing: ...
+
+    def device_bytes(self, tensor_bytes: int) -> int:
+        """The most that this process takes of the device, once it times work on tensors of this size."""
 
     def copy_us(self, moved_bytes: int, fed_bytes: int) -> float:
         """The time of a copy that reads and writes so many bytes in all."""

@@ -49,6 +49,10 @@ class NotLaunchable(CellFailure):
     status = "not-launchable"
 
 
+class OutOfMemory(NotLaunchable):
+    pass
+
+
 class WrongResult(CellFailure):
     status = "wrong"
 
@@ -57,6 +61,10 @@ class Unsupported(CellFailure):
     """Its author left it out, which is no fault."""
 
     status = "unsupported"
+
+
+class NotRecorded(AblationError):
+    """The gate needs more of the baseline than its process has saved. The message names that part."""
 
 
 class CannotReplay(AblationError):

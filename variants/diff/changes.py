@@ -7,15 +7,17 @@ import keyword
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import PurePosixPath
 
 from variants.diff.hunks import Hunk
 from variants.diff.lines import LIBRARIES
+from variants.diff.plain_text import WholeText
 from variants.diff.ties import Hunks
 from variants.errors import InputError
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,39}")
 _MANY_LINES = 12
-_SAY_NOTHING = {*LIBRARIES, *keyword.kwlist, *dir(builtins), "to"}
+_SAY_NOTHING = {*LIBRARIES, *keyword.kwlist, *dir(builtins), "to", "const", "void", "auto", "define"}
 
 
 def named_changes(
@@ -53,7 +55,7 @@ def names_of(
         given = "_and_".join(name for name, numbers in named.items() if numbers & change)[:40]
         own = [hunks[number] for number in sorted(change)]
         word = _telling_word(own)
-        ideas = [word, f"{word}_in_{own[0].place.strip('_')}", f"{word}_{min(change)}", f"hunk_{min(change)}"]
+        ideas = [word, f"{word}_in_{_word_for(own[0].place)}", f"{word}_{min(change)}", f"hunk_{min(change)}"]
         free = (idea for idea in ideas if _NAME.fullmatch(idea) and idea not in (*names, *named, *reserved))
         names.append(given or next(free, f"change_{len(names) + 1}_of_the_diff"))
     return names
@@ -62,16 +64,27 @@ def names_of(
 def _telling_word(hunks: Sequence[Hunk]) -> str:
     """The function that they rewrite, a name that most of them add or drop, or what the largest sets."""
     largest = max(hunks, key=lambda hunk: len(hunk.pairs))
-    if sum(len(hunk.pairs) for hunk in hunks) > _MANY_LINES:
-        return largest.place.strip("_")
+    if sum(len(hunk.pairs) for hunk in hunks) > _MANY_LINES or _is_a_file(largest):
+        return _word_for(largest.place)
     counts = Counter(word for hunk in hunks for word in _differing(hunk))
     ideas = [word for word, count in counts.most_common(1) if count > max(1, len(hunks) / 2)]
     ideas += ["loop" for line in largest.lines if line.is_a(ast.For, ast.While)]
     line = largest.lines[-1]
     keywords = re.findall(r"(\w+)=(?!=)", line.text)
     ideas += [word for word in keywords if line.is_a(ast.keyword) or word in _differing(largest)]
-    ideas += [*line.binds, *_differing(largest), *line.words, largest.place]
+    ideas += [*line.binds, *_differing(largest), *line.words, _word_for(largest.place)]
     return next((word.strip("._") for word in ideas if _is_name(word.strip("."))), "")
+
+
+def _word_for(place: str) -> str:
+    """A function's name, or a file's without its folder and suffix."""
+    return re.sub(r"\W", "_", PurePosixPath(place).stem).strip("_")
+
+
+def _is_a_file(hunk: Hunk) -> bool:
+    """Whether it adds, removes or renames one, or replaces all of its text."""
+    line = hunk.lines[0]
+    return not line.parent or isinstance(line, WholeText)
 
 
 def _differing(hunk: Hunk) -> list[str]:
@@ -94,6 +107,11 @@ def in_words(numbers: Iterable[int], hunks: Mapping[int, Hunk] | None = None) ->
 
 
 def signed_lines(hunk: Hunk) -> Sequence[str]:
+    if _is_a_file(hunk):
+        first = hunk.pairs[0]
+        if first.old and first.new:
+            return ["the whole file" if first.new.parent else "the file's name"]
+        return ["+ the whole file" if first.new else "- the whole file"]
     signed = [*(("-", pair.old) for pair in hunk.pairs), *(("+", pair.new) for pair in hunk.pairs)]
     return _first_few([f"{sign} {' '.join(line.text.split())}" for sign, line in signed if line], _MANY_LINES)
 

@@ -1,41 +1,74 @@
 """Two versions of some files, their numbered hunks, and the sources that a subset of those gives."""
 
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Collection, Iterator, Mapping, Set
 from dataclasses import dataclass
+from difflib import SequenceMatcher
+from pathlib import PurePosixPath
 
-from variants.diff.hunks import Hunk, Pair, paired_lines
+from variants.diff.hunks import Hunk, Pair, paired_lines, paired_rows
 from variants.diff.lines import Line, read_lines
 from variants.diff.patches import unified
+from variants.diff.plain_text import read_rows, read_whole
+from variants.diff.saved import BINARY
 from variants.diff.text import side, written
+from variants.diff.trees import is_compiled_source
 
 Sources = Mapping[str, str]  # by path from the folder that is compared
+_RENAMED_FROM = 0.5  # the share of its rows that a file keeps under another name
+_MOST_ROWS_SPLIT = 20_000
 
 
 @dataclass
 class File:
     path: str
-    own: Pair  # of a file that was added or deleted, this has its only hunk
+    old_path: str  # another, if it was renamed
+    own: Pair  # of a file that was added, removed or renamed, this has that hunk
     pairs: list[Pair]
+    is_python: bool  # and was split as that
+    is_whole: bool
 
     def leaves(self) -> Iterator[Pair]:
         for pair in (self.own, *self.pairs):
             yield from pair.pieces or [pair]
 
+    @property
+    def hunks(self) -> set[int]:
+        return {pair.hunk.number for pair in self.leaves() if pair.hunk}
+
+    def path_with(self, on: Set[int]) -> str:
+        return self.path if side(self.own, on) is self.own.new else self.old_path
+
     def text(self, on: Set[int], padded: bool = False) -> str | None:
+        if not side(self.own, on):
+            return None
         top = self.own.lines[-1]
-        return top.above + written(self.pairs, on, padded) + top.below if side(self.own, on) else None
+        if self.is_python:
+            return top.above + written(self.pairs, on, padded) + top.below
+        rows = filter(None, (side(pair, on) for pair in self.pairs))
+        return "".join(row.above + row.text for row in rows) + top.below
 
 
 class Diff:
-    def __init__(self, old: Sources, new: Sources) -> None:
+    """A changed file among those that stay `whole`, or one that is not text, is one hunk."""
+
+    def __init__(self, old: Sources, new: Sources, whole: Collection[str] = ()) -> None:
         self.old, self.new = old, new
         changed = sorted(path for path in {*old, *new} if old.get(path) != new.get(path))
-        self.new_lines = {path: read_lines(text, path) for path, text in new.items()}
+        self._whole = {
+            path
+            for path in changed
+            for text in (old.get(path, ""), new.get(path, ""))
+            if path in whole or text.startswith(BINARY) or text.count("\n") > _MOST_ROWS_SPLIT
+        }
+        self.new_lines = {path: self._read(path, text) for path, text in new.items()}
         self.old_lines = {
-            path: read_lines(text, path) if path in changed else self.new_lines[path]
+            path: self._read(path, text) if path in changed else self.new_lines[path]
             for path, text in old.items()
         }
-        self.files = [self._file(path) for path in changed]
+        renamed = self._renamed([path for path in changed if path not in self._whole])
+        self.files = [
+            self._file(path, renamed.get(path, path)) for path in changed if path not in renamed.values()
+        ]
         self.hunks: dict[int, Hunk] = {}
         for file in self.files:
             for pair in file.leaves():
@@ -44,26 +77,62 @@ class Diff:
                     hunk.pairs.append(pair)
                     self.hunks[hunk.number] = hunk
 
-    def _file(self, path: str) -> File:
-        own = Pair(self.old_lines.get(path), self.new_lines.get(path))
-        pairs = paired_lines(own.old or Line([], ""), own.new or Line([], ""))
-        if own.differs:
+    def _read(self, path: str, text: str) -> Line:
+        if path in self._whole or text.startswith(BINARY):
+            return read_whole(text)
+        return read_lines(text, path) if path.endswith(".py") else read_rows(text, is_compiled_source(path))
+
+    def _renamed(self, paths: list[str]) -> dict[str, str]:
+        """The old path of each added file that is much like a removed one."""
+        likeness = {
+            (added, removed): SequenceMatcher(
+                None, self.old[removed].splitlines(), self.new[added].splitlines()
+            ).quick_ratio()
+            for added in paths
+            for removed in paths
+            if added not in self.old
+            and removed not in self.new
+            and PurePosixPath(added).suffix == PurePosixPath(removed).suffix
+        }
+        renamed: dict[str, str] = {}
+        for added, removed in sorted(likeness, key=likeness.__getitem__, reverse=True):
+            is_free = added not in renamed and removed not in renamed.values()
+            if is_free and self.new[added] and likeness[added, removed] >= _RENAMED_FROM:
+                renamed[added] = removed
+        return renamed
+
+    def _file(self, path: str, old_path: str) -> File:
+        own, is_whole = Pair(self.old_lines.get(old_path), self.new_lines.get(path)), path in self._whole
+        is_python = path.endswith(".py") and not is_whole
+        old, new = own.old or Line([], ""), own.new or Line([], "")
+        pairs = paired_lines(old, new) if is_python else paired_rows(old, new, is_whole)
+        if path != old_path:
+            own.hunk = Hunk()
+        elif len(own.lines) == 1:
             whole = Hunk()
             for pair in (own, *pairs):
                 pair.hunk = whole
-        return File(path, own, pairs)
+        return File(path, old_path, own, pairs, is_python, is_whole)
 
     def sources(self, on: Set[int], padded: bool = False) -> dict[str, str]:
         """With none of its hunks applied, a file is the old one exactly, and with all, the new one."""
-        texts: dict[str, str | None] = dict(self.new if on else self.old)
+        texts = dict(self.new if on else self.old)
         for file in self.files:
-            own = {number for number, hunk in self.hunks.items() if hunk.path == file.path}
-            if not own <= on:
-                texts[file.path] = file.text(on, padded) if own & on else self.old.get(file.path)
-        return {path: text for path, text in texts.items() if text is not None}
+            if not file.hunks <= on:
+                text = file.text(on, padded) if file.hunks & on else self.old.get(file.old_path)
+                texts.pop(file.path, None)
+                if text is not None:
+                    texts[file.path_with(on)] = text
+        return texts
 
     def shown(self, before: Set[int], hunks: Set[int]) -> str:
         """What these hunks do to a version that has others, without changes of comments or formatting."""
-        paths = {self.hunks[number].path for number in hunks}
-        files = (file for file in self.files if file.path in paths)
-        return "".join(unified(file.path, file.text(before), file.text(before | hunks), 1) for file in files)
+        parts = []
+        for file in (file for file in self.files if file.hunks & hunks):
+            if (old_path := file.path_with(before)) != file.path_with(before | hunks):
+                parts.append(f"rename from {old_path}\nrename to {file.path}\n")
+            if file.is_whole:
+                parts.append(f"Files a/{file.path} and b/{file.path} differ\n")
+            else:
+                parts.append(unified(file.path, file.text(before), file.text(before | hunks), 1))
+        return "".join(parts)

@@ -59,6 +59,13 @@ def paired_lines(old: Line, new: Line) -> list[Pair]:
     return pairs
 
 
+def paired_rows(old: Line, new: Line, is_whole: bool) -> list[Pair]:
+    """The same for files that are not split as Python."""
+    if is_whole:
+        return [Pair(next(iter(old.body), None), next(iter(new.body), None), Hunk())]
+    return _in_hunks(old.body, new.body)
+
+
 def _members(old: Line, new: Line) -> Iterator[Pair]:
     """Of a file or class. A function or import is compared with its namesake, wherever that stands."""
     olds, news = _statements(old), _statements(new)
@@ -82,8 +89,8 @@ def _identity(member: list[Line]) -> str:
     return getattr(member[-1].statement, "name", None) or member[0].meaning
 
 
-def _statement(olds: list[Line], news: list[Line]) -> list[Pair]:
-    """Lines are matched whatever their depth, so a new loop leaves the edits inside it apart."""
+def _in_hunks(olds: list[Line], news: list[Line]) -> list[Pair]:
+    """Each edited line is a hunk, and so is each run of added or removed ones."""
     pairs = [Pair(a, b) for a, b in _aligned(olds, news, lambda line: line.meaning, _line_likeness)]
     for one_sided, run in itertools.groupby(pairs, lambda pair: len(pair.lines) == 1):
         shared = Hunk()
@@ -92,6 +99,12 @@ def _statement(olds: list[Line], news: list[Line]) -> list[Pair]:
                 pair.hunk = shared
             elif pair.differs:
                 _edit(pair)
+    return pairs
+
+
+def _statement(olds: list[Line], news: list[Line]) -> list[Pair]:
+    """Lines are matched whatever their depth, so a new loop leaves the edits inside it apart."""
+    pairs = _in_hunks(olds, news)
     headers = [pair for pair in pairs if len(pair.lines) == 1 and pair.lines[0].body]
     for first, second in itertools.combinations(headers, 2):
         if first.lines[0].statement is second.lines[0].statement:  # an `else` goes with its `if`

@@ -1,4 +1,7 @@
-"""Which lines of a version matter to a call: those that ran, and whatever they name."""
+"""Which lines of a version seem to matter to a call: those that ran, and whatever they name.
+
+This is a guess, and only says where to split first. The other hunks are run too.
+"""
 
 import ast
 from collections import defaultdict

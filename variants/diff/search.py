@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -27,10 +27,19 @@ class Split:
 
 
 class Search:
-    """`works` is asked once for any set of hunks, and never for all of them."""
+    """`works` is asked once for any set of hunks, and never for all of them.
 
-    def __init__(self, hunks: Mapping[int, Hunk], ties: Ties, works: Callable[[Hunks], bool]) -> None:
-        self._hunks, self._ties, self._try = hunks, ties, works
+    `try_ahead` is first shown the sets that may be asked next, the likeliest first. It decides nothing.
+    """
+
+    def __init__(
+        self,
+        hunks: Mapping[int, Hunk],
+        ties: Ties,
+        works: Callable[[Hunks], bool],
+        try_ahead: Callable[[Iterable[Hunks]], None] = lambda _: None,
+    ) -> None:
+        self._hunks, self._ties, self._try, self._try_ahead = hunks, ties, works, try_ahead
         self._verdicts: dict[Hunks, bool] = {frozenset(hunks): True}
         self._failed: set[Hunks] = set()
         self._complete = True
@@ -51,6 +60,7 @@ class Search:
             changes[at : at + 2] = [changes[at] | changes[at + 1]]
         requires: list[frozenset[int]] = []
         for index in range(len(changes)):
+            self._try_ahead(map(self._ties.applied, changes[index:]))
             requires.append(self._requirements(changes[:index], requires, changes[index]))
         return Split(tuple(changes), tuple(requires), joined, self._complete)
 
@@ -63,13 +73,13 @@ class Search:
     def _split(self, base: Hunks, units: list[Hunks]) -> list[Hunks]:
         """The base works, and so does the base with all these units."""
         whole, before = frozenset().union(*units), len(self._verdicts)
-        for seed in self._candidates(units):
-            part = self._ties.needed(seed) & whole
-            if not part or part == whole:
-                continue
+        needed = (self._ties.needed(seed) & whole for seed in self._candidates(units))
+        parts = [part for part in dict.fromkeys(needed) if part and part != whole]
+        for place, part in enumerate(parts):
             if len(self._verdicts) - before > 2 * len(units) + 12 or len(self._verdicts) > MAX_TRIALS:
                 self._complete = False
                 break
+            self._try_ahead(self._ties.applied(base | each) for each in parts[place:])
             if self._works(base, part):
                 inside = [unit for unit in units if unit <= part]
                 rest = [unit for unit in units if unit not in inside]

@@ -14,14 +14,15 @@ Hunks = frozenset[int]
 Edge = tuple[int, int]  # a hunk, and one that it needs
 _NONE = 0  # as the number of the hunk of a line that is in both versions
 _OLD, _NEW = 0, 1
+_ANY_FILE = "launcher.py"
 _Scoped = tuple[Pair | None, str]  # a name, with its function or file
 
 
 class Ties:
     """`units` are the sets of hunks that might each be a change. The other hunks follow from those.
 
-    One that only defines something is applied for whatever uses it. One that only removes a definition,
-    or that the workload never reaches, is applied as soon as all that it needs is.
+    One that only defines something is applied for whatever uses it. One that only removes a definition is
+    applied as soon as all that it needs is. Those that seem `unreached` are together the last unit.
     """
 
     def __init__(self, diff: Diff, reached: Set[int], named: Sequence[Hunks] = ()) -> None:
@@ -47,13 +48,17 @@ class Ties:
             if needed != _NONE:
                 direct[hunk].add(needed)
         self._needs = {number: _closure(number, direct) for number in self._hunks}
+        self._by_name = dict(self._needs)
         tied = {frozenset(each for each in self._needs[n] if n in self._needs[each]) for n in self._reached}
         removals = {unit for unit in tied if self._only_defines(unit, _OLD) and self.needed(unit) != unit}
         used = frozenset().union(*(self.needed(unit) - unit for unit in tied - removals))
         supports = {unit for unit in tied if self._only_defines(unit, _NEW) and unit <= used}
         self.units = sorted(tied - removals - supports, key=lambda u: min(self._places.get(n, n) for n in u))
-        self.set_aside = frozenset(self._hunks).difference(*tied)
-        self._followers = self.set_aside.union(*removals)
+        self._followers = frozenset().union(*removals)
+        self.unreached = frozenset(self._hunks) - self.needed(itertools.chain(*self.units)) - self._followers
+        if self.unreached:
+            self._needs |= dict.fromkeys(self.unreached, self.needed(self.unreached))
+            self.units.append(self.unreached)
 
     def needed(self, hunks: Iterable[int]) -> Hunks:
         return frozenset().union(*(self._needs[number] for number in hunks))
@@ -61,6 +66,10 @@ class Ties:
     def applied(self, chosen: Iterable[int]) -> Hunks:
         on = self.needed(chosen)
         return on | {each for each in self._followers if on and self._needs[each] - self._followers <= on}
+
+    def without(self, hunks: Set[int]) -> Hunks:
+        """All the others, less any that need these by name."""
+        return frozenset(number for number in self._hunks if self._by_name[number].isdisjoint(hunks))
 
     def _only_defines(self, unit: Hunks, version: int) -> bool:
         """Whether it is all imports, and definitions and arguments that this version alone has."""
@@ -75,12 +84,12 @@ class Ties:
 
 def with_function(old: str, new: str, name: str) -> str:
     """The old text. If the launcher is new to it, that is added, with the imports and helpers it needs."""
-    diff = Diff({"": old}, {"": new})
+    diff = Diff({_ANY_FILE: old}, {_ANY_FILE: new})
     added = {
         n for n, hunk in diff.hunks.items() if all(not p.old or p.old.is_a(*IMPORTS) for p in hunk.pairs)
     }
     own = {n for n in added if any(name in line.global_names for line in diff.hunks[n].lines)}
-    return diff.sources(Ties(diff, own).needed(own) & added)[""]
+    return diff.sources(Ties(diff, own).needed(own) & added)[_ANY_FILE]
 
 
 class _Names:
@@ -125,17 +134,22 @@ class _Names:
 
 
 def _within(groups: Iterable[Iterable[int]]) -> Iterator[Edge]:
-    for group in groups:
-        yield from itertools.permutations(group, 2)
+    """Each needs the next, in a ring, and so all of its group."""
+    for group in map(list, groups):
+        yield from zip(group, [*group[1:], *group[:1]], strict=True)
 
 
 def _passages(diff: Diff) -> Iterator[Hunks]:
-    """Stretches of a function that were rewritten: every line differs, and a quarter come or go."""
+    """Stretches of a function or a text that were rewritten: every line differs, and a quarter come or go."""
     for file in diff.files:
         for function, run in itertools.groupby(file.pairs, lambda pair: pair.hunk and pair.hunk.place):
             pairs = list(run)
             unpaired = sum(len(pair.lines) == 1 for pair in pairs)
-            if function and pairs[-1].lines[0].function and 4 * unpaired >= len(pairs):
+            if (
+                function
+                and (pairs[-1].lines[0].function or not file.is_python)
+                and 4 * unpaired >= len(pairs)
+            ):
                 yield frozenset(map(_number, pairs))
 
 

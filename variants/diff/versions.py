@@ -1,91 +1,102 @@
-"""The old version's Python files, from a git revision or a copy of the folder. Nothing is written."""
+"""Finds the checkout that holds the new version, and what the old version has instead."""
 
-import contextlib
-import io
-import shutil
-import subprocess
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from importlib.util import decode_source
 from pathlib import Path
 
-from variants.errors import InputError, MissingRequirement
+from variants.diff.git import Repository
+from variants.diff.saved import Saved
+from variants.errors import InputError
+
+_NO_PART = (".git", "__pycache__")
+_ENVIRONMENT_SIGNS = ("pyvenv.cfg", "conda-meta")
 
 
 @dataclass(frozen=True)
-class OldVersion:
+class Versions:
+    """Paths are from the top of the checkout. In a folder, what the old copy lacks counts as untracked."""
+
     name: str  # a folder, or a commit, which unlike a branch will mean the same tomorrow
-    root: Path  # the folder that holds the new version
-    files: dict[Path, bytes]  # by the paths that they would have there
-
-    def edited(self) -> dict[Path, str]:
-        """The old text of each file that is not the same now."""
-        texts = {}
-        for path, old in self.files.items():
-            if not path.is_file() or path.read_bytes() != old:
-                with contextlib.suppress(SyntaxError, UnicodeError):  # then nothing imported it
-                    texts[path] = decode_source(old)
-        return texts
+    described: str
+    checkout: Path
+    old: dict[str, Saved | None]  # at each tracked path where the versions differ; None if it was added
+    tracked: frozenset[str]
+    is_untracked: Callable[[str], bool]  # neither tracked nor ignored
+    left_out: tuple[Path, ...] = ()
 
 
-def old_version(since: str, imported: Sequence[Path]) -> OldVersion:
-    """`imported` are the new version's files, the launcher's first."""
+def find_versions(since: str, launcher: Path, imported: Callable[[], Sequence[Path]]) -> Versions:
+    """`imported` runs the launcher to list its modules. It is needed if that lies outside their checkout."""
     if since and Path(since).is_dir():
-        if not since.startswith(("/", ".")) and _repository(since, [Path.cwd()]):
+        here = Repository.holding(Path.cwd())
+        if not since.startswith(("/", ".")) and here and here.full_name(since):
             raise InputError(f"{since} is both a folder and a git revision. Write ./{since} or {since}^0.")
-        return _from_folder(since, imported)
-    found = _repository(since, list(dict.fromkeys(path.parent for path in imported)))
-    if not found:
-        raise InputError(
-            f"--since {since} is not a folder, nor a revision of a git repository that holds "
-            f"{imported[0].name} or what it imports. Name a branch, a tag, a commit or an old copy."
-        )
-    top, commit = found
-    return OldVersion(commit, top, _from_git(top, commit))
+        return _from_folder(since, launcher, imported)
+    repositories = []
+    for repository in _repositories(launcher, imported):
+        if revision := repository.full_name(since):
+            return _from_git(repository, revision)
+        repositories.append(repository)
+    fetch = next(filter(None, (each.how_to_fetch(since) for each in repositories)), "")
+    raise InputError(
+        f"--since {since} is not a folder, nor a revision of a git repository that holds {launcher.name} or "
+        "what it imports. Name a branch, a tag, a commit or an old copy."
+        + (f" If this clone only lacks it: {fetch}" if fetch else "")
+    )
 
 
-def _from_folder(since: str, imported: Sequence[Path]) -> OldVersion:
-    """It is taken for a copy of the folder in which most of the imported files have the same paths."""
-    old = Path(since).resolve()
+def is_environment(folder: Path) -> bool:
+    return any((folder / name).exists() for name in _ENVIRONMENT_SIGNS)
+
+
+def files_in(top: Path, skip: Callable[[Path], bool] = is_environment) -> Iterator[str]:
+    """With links, and without the folders to skip."""
+    for folder, folders, files in os.walk(top):
+        links = [name for name in folders if Path(folder, name).is_symlink()]
+        folders[:] = [
+            name for name in folders if name not in (*_NO_PART, *links) and not skip(Path(folder, name))
+        ]
+        for name in (*files, *links):
+            if name not in _NO_PART:
+                yield Path(folder, name).relative_to(top).as_posix()
+
+
+def _repositories(launcher: Path, imported: Callable[[], Sequence[Path]]) -> Iterator[Repository]:
+    yield from filter(None, [Repository.holding(launcher.parent)])
+    yield from filter(None, dict.fromkeys(Repository.holding(path.parent) for path in imported()))
+
+
+def _from_git(repository: Repository, revision: str) -> Versions:
+    commit, is_base = repository.base(revision)
+    described = f"{commit[:10]}, the merge base with {revision}" if is_base else revision
+    tracked = frozenset(repository.paths("--recurse-submodules"))
+    untracked = repository.paths("--others", "--exclude-standard")
+    old = repository.old_files(commit)
+    return Versions(commit, described, repository.top, old, tracked, untracked.__contains__)
+
+
+def _from_folder(since: str, launcher: Path, imported: Callable[[], Sequence[Path]]) -> Versions:
+    """It is taken for a copy of the folder that has most of its files at the same paths."""
+    folder = Path(since).resolve()
+    paths = frozenset(files_in(folder))
 
     def shared(root: Path) -> int:
-        return sum((old / each.relative_to(root)).is_file() for each in imported if root in each.parents)
+        return 0 if root == folder else sum(os.path.lexists(root / path) for path in paths)
 
-    root = max(dict.fromkeys(folder for path in imported for folder in path.parents), key=shared)
-    if not shared(root) or root == old:
+    checkout = max(launcher.parents, key=shared)
+    if 2 * shared(checkout) <= len(paths):
+        checkout = max(
+            dict.fromkeys(each for path in (launcher, *imported()) for each in path.parents), key=shared
+        )
+    if not shared(checkout):
         raise InputError(
-            f"{old} holds no old copy of {imported[0].name}, or of a file that it imports. Name a copy of "
+            f"{folder} holds no old copy of {launcher.name}, or of a file that it imports. Name a copy of "
             "the folder that they are in."
         )
-    paths = filter(Path.is_file, old.rglob("*.py"))
-    return OldVersion(since, root, {root / path.relative_to(old): path.read_bytes() for path in paths})
-
-
-def _repository(revision: str, folders: Sequence[Path]) -> tuple[Path, str] | None:
-    """The top of the first repository that has this revision, and its commit."""
-    for folder in folders if not revision.startswith("-") else ():
-        if not any((each / ".git").exists() for each in (folder, *folder.parents)):
-            continue
-        answer = _git(folder, "rev-parse", "--show-toplevel", "--verify", "--quiet", f"{revision}^{{commit}}")
-        top, _, commit = answer.decode().partition("\n")
-        if commit:
-            return Path(top).resolve(), commit.strip()
-    return None
-
-
-def _from_git(top: Path, commit: str) -> dict[Path, bytes]:
-    listed = _git(top, "ls-tree", "-r", "-z", commit).decode(errors="replace")
-    # Each entry is "MODE TYPE OBJECT<tab>PATH". Modes from 100000 up are plain files.
-    entries = (entry.split("\t", 1) for entry in listed.split("\0") if entry.startswith("100"))
-    objects = {top / path: about.split()[2] for about, path in entries if path.endswith(".py")}
-    stream = io.BytesIO(_git(top, "cat-file", "--batch=%(objectsize)", given="\n".join(objects.values())))
-    return {path: stream.read(int(stream.readline()) + 1)[:-1] for path in objects}
-
-
-def _git(folder: Path, *arguments: str, given: str = "") -> bytes:
-    if not shutil.which("git"):
-        raise MissingRequirement("git is not installed. Install it, or give --since as ./OLD_FOLDER.")
-    answer = subprocess.run(["git", *arguments], cwd=folder, input=given.encode(), capture_output=True)
-    if answer.returncode > 1:  # 1 only says that there is no such revision
-        raise InputError(f"git cannot read the old version: {answer.stderr.decode(errors='replace').strip()}")
-    return answer.stdout
+    old: dict[str, Saved | None] = {}
+    for path in paths:
+        if (saved := Saved.read(folder / path)) != Saved.read(checkout / path):
+            old[path] = saved
+    left_out = (folder,) if folder.is_relative_to(checkout) else ()
+    return Versions(since, since, checkout, old, paths, lambda path: path not in paths, left_out)

@@ -61,9 +61,9 @@ def toggles_in(path: Path) -> list[Toggle]:
     return _defined_in(path, Toggle)
 
 
-def run_file(path: Path, text: str | None = None) -> types.ModuleType:
+def run_file(path: Path) -> types.ModuleType:
     try:
-        source = path.read_bytes() if text is None else text.encode()
+        source = path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Give the path of a Python file.") from None
     if source.startswith((b"\xff\xfe", b"\xfe\xff")):
@@ -72,7 +72,7 @@ def run_file(path: Path, text: str | None = None) -> types.ModuleType:
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # dataclasses look their module up
     with blamed_on(Origin(str(path), 1)):
-        exec(compile(text or source, str(path), "exec"), vars(module))
+        exec(compile(source, str(path), "exec"), vars(module))
     return module
 
 

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
 import math
-import os
 import random
 import sys
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
 
-from variants.cells import MAX_CELLS
 from variants.errors import DefinitionError
 from variants.launcher.importing import origin_of
 from variants.launcher.launches import Handler, Launch, intercepting
@@ -26,6 +22,8 @@ from variants.launcher.parameters import call_with
 from variants.launcher.tensors import is_plain, leaves_of, named_tensors, storage_key, tensors_in, whole
 from variants.launcher.watching import Step, Watch
 from variants.origin import Origin
+
+_MOST_COMPILES = 4096
 
 
 class Reached(BaseException):
@@ -74,16 +72,11 @@ class Calling:
         self.watch = Watch(device, alike=True, max_bytes=max_bytes, fill=fill, on_step=note)
 
     def call(
-        self,
-        function: Any,
-        values: Mapping[str, Any],
-        seed: int,
-        handler: Handler,
-        config: int,
-        cell: Hashable,
+        self, function: Any, values: Mapping[str, Any], seed: int, handler: Handler, config: int
     ) -> None:
         seed_everything(seed)
-        with intercepting(handler, config, cell), self.watch:
+        _keep_compiling()
+        with intercepting(handler, config), self.watch:
             self.result = call_with(function, values)
         if inspect.isfunction(self.result):
             parameters = inspect.signature(self.result, follow_wrapped=False).parameters.values()
@@ -155,36 +148,7 @@ def seed_everything(seed: int) -> None:
     torch.manual_seed(seed)
 
 
-@contextlib.contextmanager
-def settings_kept() -> Iterator[None]:
-    """What one cell sets for the whole process must not reach the next."""
+def _keep_compiling() -> None:
+    """Each call of a launcher may compile its function anew, and after a few torch would run it eagerly."""
     if compiler := sys.modules.get("torch._dynamo"):
-        # After a few shapes, torch.compile would turn to dynamic ones, and then stop compiling.
-        compiler.config.automatic_dynamic_shapes = False
-        compiler.config.cache_size_limit = compiler.config.accumulated_cache_size_limit = MAX_CELLS
-    flags: list[tuple[Any, str]] = [
-        (torch.backends.cudnn, name) for name in ("enabled", "benchmark", "deterministic", "allow_tf32")
-    ]
-    flags += [
-        (torch.backends.cuda.matmul, name)
-        for name in (
-            "allow_tf32",
-            "allow_fp16_reduced_precision_reduction",
-            "allow_bf16_reduced_precision_reduction",
-        )
-    ]
-    with contextlib.ExitStack() as stack, mock.patch.dict(os.environ):
-        for home, name in flags:
-            stack.callback(setattr, home, name, getattr(home, name))
-        stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
-        stack.callback(torch.set_grad_enabled, torch.is_grad_enabled())
-        stack.callback(
-            torch._C._set_deterministic_algorithms,  # the public one imports the compiler
-            torch.are_deterministic_algorithms_enabled(),
-            warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
-        )
-        for attention in ("flash", "mem_efficient", "math", "cudnn"):
-            enabled = getattr(torch.backends.cuda, f"{attention}_sdp_enabled")()
-            stack.callback(getattr(torch.backends.cuda, f"enable_{attention}_sdp"), enabled)
-        yield
+        compiler.config.cache_size_limit = compiler.config.accumulated_cache_size_limit = _MOST_COMPILES

@@ -6,7 +6,7 @@ import inspect
 import itertools
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -21,10 +21,9 @@ _USERS_OWN = "ablate_user"  # holds the user's packages that are named like ours
 
 
 class UserCode:
-    """The user's functions, each named as FILE.py:FUNCTION. `texts` replace files, by resolved path."""
+    """The user's functions, each named as FILE.py:FUNCTION."""
 
-    def __init__(self, texts: Mapping[str, str | None] | None = None) -> None:
-        self._texts = texts or {}
+    def __init__(self) -> None:
         self._modules: dict[Path, ModuleType] = {}
         self._imported_before = set(sys.modules)
 
@@ -32,7 +31,7 @@ class UserCode:
         file, colon, name = text.rpartition(":")
         path = Path(file if colon else name)
         if path.resolve() not in self._modules:
-            self._modules[path.resolve()] = _blamed_import(path, self._texts.get(str(path.resolve())))
+            self._modules[path.resolve()] = _blamed_import(path)
         module = self._modules[path.resolve()]
         found = vars(module).get(name) if colon else None
         if hasattr(found, "arg_names"):
@@ -52,23 +51,18 @@ class UserCode:
             )
         return found
 
-    def imported(self) -> dict[str, Path]:
-        """Each Python file that has been imported since the start, by its module's name."""
+    def imported(self) -> set[Path]:
+        """Each Python file that has been imported since the start."""
         new = sys.modules.keys() - self._imported_before
-        files = {name: getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in sorted(new)}
-        return {name: Path(str(file)).resolve() for name, file in files.items() if str(file).endswith(".py")}
-
-    def files(self) -> tuple[Path, ...]:
-        """The user's own, beside those that were named."""
-        own = {path for path in self.imported().values() if is_users(str(path))}
-        return tuple(sorted(own - self._modules.keys()))
+        files = (str(getattr(sys.modules[name], "__dict__", {}).get("__file__")) for name in new)
+        return {Path(file).resolve() for file in files if file.endswith(".py")}
 
 
-def _blamed_import(path: Path, text: str | None) -> ModuleType:
+def _blamed_import(path: Path) -> ModuleType:
     launches: list[object] = []
     try:
         with intercepting(launches.append):  # what a file launches by itself is not run
-            return _imported(path, text)
+            return _imported(path)
     except (Exception, SystemExit) as error:
         cause = error.__cause__ if isinstance(error, AblationError) else error
         if cause is None:
@@ -83,7 +77,7 @@ def _blamed_import(path: Path, text: str | None) -> ModuleType:
         raise DefinitionError(f"{where}: {said(cause)}. {fix}.") from cause
 
 
-def _imported(path: Path, text: str | None) -> ModuleType:
+def _imported(path: Path) -> ModuleType:
     """As `python FILE` would find its imports, and `python -m` from here or from above its package."""
     home = path.resolve().parent
     packages = list(itertools.takewhile(lambda each: (each / "__init__.py").exists(), (home, *home.parents)))
@@ -93,7 +87,7 @@ def _imported(path: Path, text: str | None) -> ModuleType:
     names = [*(package.name for package in reversed(packages)), path.stem]
     if packages and path.is_file() and all(map(str.isidentifier, names)):
         return importlib.import_module(".".join([_USERS_OWN, *names] if names[0] in taken else names))
-    return run_file(path if text is None else path.resolve(), text)
+    return run_file(path)
 
 
 def _make_room_for_names_like_ours() -> set[str]:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import dataclasses
 import functools
 import inspect
 import operator
+import os
 import sys
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,22 +17,20 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from variants.errors import DefinitionError, InputError
+from variants.launcher.cache_key import add_values_to_key
 from variants.launcher.jitted import Jitted, layers, listeners, with_heuristics
 from variants.launcher.order import TUNED
-from variants.launcher.source import Unwritable, parameter_name, plain, write_module
+from variants.launcher.source import Unwritable, parameter_name, plain, shown, write_module
 from variants.launcher.stand_in import unwrapped
 from variants.launcher.stubs import Stub, no_value
 from variants.launcher.tensors import buffers_of, storage_key, tensors_in, type_name
 from variants.origin import Origin, users_lines
 from variants.plan import ELEMENT_BYTES, Address, Plan, Scalar
 
-# What a kernel, or an autotuner around it, remembers from one launch to the next.
-_MEMORIES = ("cache", "device_caches", "used_global_vals")
-
 
 @dataclass(eq=False)
 class Launch:
-    """`config` is the number of the autotuner's config to use. Each `cell` compiles and tunes apart."""
+    """`config` is the number of the autotuner's config to use."""
 
     kernel: Any
     grid: Any
@@ -40,7 +38,6 @@ class Launch:
     keywords: Mapping[str, Any]
     callers: Sequence[Origin]  # the user's lines, the innermost first
     config: int = 1
-    cell: Hashable = None
     within: list[Launch] = field(default_factory=list)  # the latest that it led to, through its decorators
 
     @property
@@ -83,6 +80,12 @@ class Launch:
         """What each config of its autotuner would add to the arguments."""
         return self._completed(1)[1]
 
+    def overridden(self) -> list[str]:
+        """What its autotuner's configs set, and the launch passes too. Triton would refuse to tune it."""
+        passed = {*self._positional, *self.keywords}
+        configs = (config for layer in layers(self.kernel) for config in getattr(layer, "configs", ()))
+        return sorted({name for config in configs for name in passed.intersection(config.all_kwargs())})
+
     def with_config(self, number: int) -> Launch:
         """The jitted function's own launch, with nothing left to tune."""
         keywords, _, hooks = self._completed(number)
@@ -123,8 +126,7 @@ class Launch:
 
     def run(self) -> tuple[Launch, Any]:
         """On the user's Triton. Returns the jitted function's own launch, and what Triton compiled."""
-        for layer in layers(self.kernel):
-            _remember_apart(layer, self.cell)
+        add_values_to_key(layers(self.kernel)[-1])
         launch = self if self.config == TUNED or self._makes_its_configs else self.with_config(self.config)
         _running.append(launch)
         try:
@@ -211,35 +213,14 @@ class Launch:
         )
 
 
-def shown(value: Any) -> str:
-    """The same in every process, so with no address."""
-    value = plain(value)
-    if isinstance(value, tuple | list):
-        return f"({', '.join(map(shown, value))})"
-    if isinstance(value, Scalar | None) or type(value).__module__.startswith("triton.language"):
-        return str(value)
-    return getattr(value, "__name__", type(value).__name__)
+def tritons_variables() -> dict[str, str]:
+    """Those of the environment that may change a kernel. torch.compile moves the cache, which does not."""
+    names = sorted(name for name in os.environ if name.startswith("TRITON_") and name != "TRITON_CACHE_DIR")
+    return {name: os.environ[name] for name in names}
 
 
 def _is_constexpr(parameter: inspect.Parameter) -> bool:
     return "constexpr" in str(parameter.annotation)
-
-
-def _remember_apart(layer: Any, cell: Hashable) -> None:
-    """Triton's keys leave out globals and the environment, and an autotuner's leaves out most toggles."""
-    state = vars(layer)
-    cells = state.setdefault("_ablate_cells", {})
-    if cell not in cells:
-        cells[cell] = {
-            name: copy.copy(state[name]) for name in _MEMORIES if hasattr(state.get(name), "clear")
-        }
-        for memory in cells[cell].values():
-            memory.clear()
-    state.update(cells[cell])
-    if "hash" in state:
-        layer.hash = None
-    if "cache_results" in state:
-        layer.cache_results = False
 
 
 Handler = Callable[[Launch], Any]
@@ -247,12 +228,12 @@ _running: list[Launch] = []
 
 
 @contextlib.contextmanager
-def intercepting(handler: Handler, config: int = 1, cell: Hashable = None) -> Iterator[None]:
+def intercepting(handler: Handler, config: int = 1) -> Iterator[None]:
     """Meanwhile each launch goes to the handler, in place of being run."""
 
     def take(kernel: Any, grid: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         with _disable_current_modes():  # the handler's own torch calls are not the user's
-            return handler(Launch(kernel, grid, arguments, keywords, users_lines(), config, cell))
+            return handler(Launch(kernel, grid, arguments, keywords, users_lines(), config))
 
     interface = getattr(sys.modules.get("triton.runtime.jit"), "KernelInterface", None)
     if isinstance(interface, type):

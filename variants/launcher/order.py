@@ -1,7 +1,7 @@
 """What passes between the command and the process that calls a launcher. All of it is plain data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from variants.cells import MAX_CELLS, Grid, Levels
 from variants.plan import Scalar
@@ -44,16 +44,17 @@ class Choices:
     grid: Grid
     workloads: Mapping[str, Arguments]
     tuned: tuple[Levels, ...] = ()
+    reference_takes: frozenset[str] | None = None  # the reference's parameters, unless it takes any
 
 
 @dataclass(frozen=True)
 class Call:
     """One cell at one workload. `levels` are the arguments that are not defaults, as they were typed."""
 
-    cell: str
+    cell: str = field(compare=False)  # only a name for messages
     workload: str
     levels: tuple[tuple[str, Scalar], ...]
-    overlay: tuple[tuple[str, str | None], ...] = ()  # each file that differs from the disk's, with its text
+    version: str = ""  # for a diff, the name of its tree
 
     def __str__(self) -> str:
         return f"cell {self.cell}, workload {self.workload}"

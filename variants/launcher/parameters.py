@@ -198,10 +198,16 @@ def named_parameters(function: Callable[..., Any]) -> dict[str, Any]:
     return {p.name: p.default for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
 
 
-def taken_by(function: Callable[..., Any], values: Mapping[str, Any]) -> dict[str, Any]:
+def names_taken_by(function: Callable[..., Any]) -> frozenset[str] | None:
+    """None if it takes any."""
     parameters = inspect.signature(function).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-    return {name: value for name, value in values.items() if takes_any or name in parameters}
+    return None if takes_any else frozenset(parameters)
+
+
+def taken_by(function: Callable[..., Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    names = names_taken_by(function)
+    return {name: value for name, value in values.items() if names is None or name in names}
 
 
 def call_with(function: Callable[..., Any], values: Mapping[str, Any]) -> Any:

@@ -21,6 +21,7 @@ from variants.launcher.jitted import Jitted, layers
 from variants.launcher.stand_in import Symbol, unwrapped
 from variants.launcher.stubs import Stub
 from variants.origin import Origin
+from variants.plan import Scalar
 
 # A plan passes every argument by name, and Triton's launch takes these names for itself.
 _LAUNCH_WORDS = {"self", "grid", "warmup", "debug", "device", "device_type", "stream"}
@@ -131,7 +132,7 @@ class _Module:
         own |= set(kernel.arg_names)
         self._locals |= own
         renamed = {name: parameter_name(kernel, name) for name in kernel.arg_names} if launched else {}
-        scope = {**kernel.fn.__globals__, **_closure(kernel.fn)}
+        scope = {**kernel.fn.__globals__, **closure_of(kernel.fn)}
         defaults = dict(
             zip(reversed(tree.args.defaults), reversed(kernel.fn.__defaults__ or ()), strict=True)
         )
@@ -140,7 +141,7 @@ class _Module:
         ]
         while pending:
             node = pending.pop(0)
-            root, *path = _dotted(node) or [""]
+            root, *path = dotted_names(node) or [""]
             try:
                 if node in defaults and not isinstance(node, ast.Constant):
                     # The scope in which it was computed may be gone, and a launch passes every argument.
@@ -265,14 +266,24 @@ def plain(value: Any) -> Any:
     return str.__str__(value) if isinstance(value, str) else value
 
 
-def _closure(function: Any) -> dict[str, Any]:
+def shown(value: Any) -> str:
+    """The same in every process, so with no address."""
+    value = plain(value)
+    if isinstance(value, tuple | list):
+        return f"({', '.join(map(shown, value))})"
+    if isinstance(value, Scalar | None) or type(value).__module__.startswith("triton.language"):
+        return str(value)
+    return getattr(value, "__name__", type(value).__name__)
+
+
+def closure_of(function: Any) -> dict[str, Any]:
     cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
     return {name: cell.cell_contents for name, cell in cells}
 
 
-def _dotted(node: ast.AST) -> list[str]:
+def dotted_names(node: ast.AST) -> list[str]:
     """`a.b.c` as its three names, and nothing for any other expression."""
-    if isinstance(node, ast.Attribute) and (before := _dotted(node.value)):
+    if isinstance(node, ast.Attribute) and (before := dotted_names(node.value)):
         return [*before, node.attr]
     return [node.id] if isinstance(node, ast.Name) else []
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+import traceback
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ _SIZED = {"empty", "zeros", "ones", "full", "randn", "rand", "randint"}
 _WAITS = {"_local_scalar_dense", "item", "is_nonzero", "equal", "allclose"}
 # A larger tensor is drawn in its own type, since a wider copy might not fit.
 _LARGEST_DRAWN_ALIKE = 1 << 28
+TORCHS_GRAPHS = "torch._inductor.cudagraph_trees"
 
 
 class TooLarge(Exception):
@@ -91,6 +93,8 @@ class Watch(TorchDispatchMode):
         return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        if _within_torchs_graphs():
+            return func(*args, **(kwargs or {}))
         if compiler := sys.modules.get("torch._dynamo"):  # or it would try to compile this very method
             return compiler.disable(self._dispatch)(func, args, kwargs or {})
         return self._dispatch(func, args, kwargs or {})
@@ -155,6 +159,14 @@ class Watch(TorchDispatchMode):
             wanted = kwargs.get("dtype") or getattr(first, "dtype", torch.get_default_dtype())
             return func(*args, **{**kwargs, "dtype": torch.float32}).to(wanted)
         return func(*args, **{**kwargs, "dtype": torch.int64}).to(kwargs.get("dtype") or torch.int64)
+
+
+def _within_torchs_graphs() -> bool:
+    """With mode="reduce-overhead", torch.compile refuses memory that anybody else takes or holds on to."""
+    if TORCHS_GRAPHS not in sys.modules:
+        return False
+    frames = traceback.walk_stack(sys._getframe())
+    return any(frame.f_globals.get("__name__") == TORCHS_GRAPHS for frame, _ in frames)
 
 
 def _mutated(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:

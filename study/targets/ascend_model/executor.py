@@ -6,24 +6,28 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from analysis.results import KernelTime
 from study.gate.family import Launched, outside
 from study.gate.observation import has_leftovers
+from study.targets import sharing
 from study.targets.ascend_model.estimator import AscendModel
 from study.targets.ascend_model.ttir.schedule import loaded_buffers
 from study.targets.memory import place, span, whole_storage
 from study.targets.operations import Operation, Restorer, Tensors
 from study.targets.protocol import CellFailure, Fact, NotLaunchable, Ran, Recording, Timing, WrongResult
-from variants.launcher.launches import Launch, shown
+from variants.launcher.launches import Launch
 from variants.launcher.on_cpu import without_a_card
 from variants.launcher.order import TUNED
+from variants.launcher.source import shown
 from variants.launcher.tensors import storage_key, tensors_in
 from variants.launcher.watching import Step, TooLarge, Watch
 from variants.plan import MAX_WORKLOAD_BYTES, Plan
@@ -53,8 +57,10 @@ class OnModel:
     device = torch.device("cpu")
     max_bytes: float = MAX_WORKLOAD_BYTES
 
-    def __init__(self, model: AscendModel) -> None:
-        torch.set_num_threads(1)  # the other cores are for the compiler, the helpers and the command
+    def __init__(self, model: AscendModel, kept_choices: Path | None = None) -> None:
+        """An estimate's autotuner always chooses alike, so no choice needs to be kept."""
+        torch.set_num_threads(1)  # the other cores are for the compiler, the other cells and the command
+        self.choices: Mapping[str, str] = {}
         self._model = model
         self._estimates: _Estimates | None = None
         self._fastest: dict[str, int] = {}
@@ -63,6 +69,10 @@ class OnModel:
         return without_a_card(self._model.setup.device, self._model.setup.cores, self._call_compiled)
 
     def launch(self, launch: Launch, recording: Recording | None) -> None:
+        with _disable_current_modes():  # the interpreter's torch operations are not the user's
+            self._launch(launch, recording)
+
+    def _launch(self, launch: Launch, recording: Recording | None) -> None:
         number = self._tuned(launch) if launch.config == TUNED else launch.config
         plan, tensors = self._planned(launch, number)
         if not math.prod(plan.launch_grid):
@@ -121,8 +131,13 @@ class OnModel:
         numbers = range(1, min(len(launch.offers()), MOST_CONFIGS) + 1)
         if len(numbers) < 2:
             return 1
-        key = repr((launch.cell, self._planned(launch, 1)[0]))
+        key = repr(self._planned(launch, 1)[0])
         if key not in self._fastest:
+            with ThreadPoolExecutor(
+                sharing.device.free_cores()
+            ) as pool:  # the estimates meet any error again
+                for number in numbers:
+                    pool.submit(self._model.compile, self._planned(launch, number)[0])
             times_us = {}
             for number in numbers:
                 with contextlib.suppress(CellFailure):
@@ -130,12 +145,14 @@ class OnModel:
             self._fastest[key] = min(times_us, key=times_us.__getitem__, default=1)
         return self._fastest[key]
 
-    def plan_ahead(self, launch: Launch) -> list[Plan]:
-        tried = range(1, min(max(1, len(launch.offers())), MOST_CONFIGS) + 1)
-        return [
-            self._planned(launch, number)[0]
-            for number in (tried if launch.config == TUNED else [launch.config])
-        ]
+    def first_use(self) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
+    def warm_up(self) -> None:
+        pass
+
+    def device_bytes(self, tensor_bytes: int) -> int:
+        return 0
 
     def finish(self) -> None:
         pass

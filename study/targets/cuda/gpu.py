@@ -12,9 +12,11 @@ from typing import Any
 import torch
 
 from analysis.results import KernelTime
+from study.targets import sharing
 from study.targets.cuda import profile, ptx, replay
 from study.targets.cuda.nvml import Watch
 from study.targets.memory import copy_to, whole_storage
+from study.targets.on_card import OWN_PROCESSES
 from study.targets.operations import Ends, Operation, Restorer, Tensors, operation_of
 from study.targets.protocol import (
     CannotReplay,
@@ -38,6 +40,7 @@ from variants.running import compile_only, launch, load_kernel
 
 _LARGEST_LAUNCH_GRID = (2**31 - 1, 65535, 65535)
 _CALLS_TO_SPLIT = 5
+_CONTEXT_BYTES = 1 << 30  # about 700 MiB for a process on the device, and the buffer that flushes L2
 
 
 class CudaTarget:
@@ -46,13 +49,16 @@ class CudaTarget:
 
         self.device = torch.device("cuda", index)
         self._loading = threading.Lock()
-        self._settled = False
+        self._warm = False
         torch.cuda.set_device(index)
         device = torch.cuda.get_device_properties(index)
         self._watch = Watch(str(device.uuid))
         cache = request.cache or "cold"
         self._neighbours = request.timing or "in-context"
         profiled = self._neighbours == "profiler"
+        method = (
+            profile.describe_method(cache) if profiled else replay.describe_method(self._neighbours, cache)
+        )
         variables = {name: value for name, value in sorted(os.environ.items()) if name.startswith("TRITON_")}
         self.setup = Setup(
             target="cuda",
@@ -61,9 +67,7 @@ class CudaTarget:
             device=device.name,
             cores=device.multi_processor_count,
             cache=cache,
-            method=profile.describe_method(cache)
-            if profiled
-            else replay.describe_method(self._neighbours, cache),
+            method=method + (OWN_PROCESSES if request.users_code else ""),
             timing=self._neighbours,
             versions={
                 "torch": str(torch.__version__),
@@ -138,16 +142,34 @@ class CudaTarget:
                 return Timing(
                     samples_us, warnings=tuple(self._watch.warnings()), kernels=profile.by_kernel(calls)
                 )
-            if not self._settled:
-                replay.settle(self._watch)
-                self._settled = True
+            self.warm_up()
             return replay.time_operation(operation, self.setup.cache, self._neighbours, self._watch)
+
+    def warm_up(self) -> None:
+        if self._warm:
+            return
+        with _enough_memory():
+            if self._neighbours == "profiler":
+                profile.warm_up()
+            else:
+                replay.settle(self._watch)
+        self._warm = True
+
+    def room_bytes(self) -> int:
+        """Enough stays free that each timing rotates over as many copies as it would alone."""
+        if self._watch.serves_one_process():
+            return 0
+        return max(1, torch.cuda.mem_get_info()[0] - replay.FREE_FOR_ROTATION_BYTES)
+
+    def device_bytes(self, tensor_bytes: int) -> int:
+        return _CONTEXT_BYTES + torch.cuda.max_memory_reserved() + replay.most_rotated_bytes(tensor_bytes)
 
     def rehearse(self, operation: Operation) -> tuple[KernelTime, ...]:
         """Raises `CannotReplay` unless a graph can hold all of its work."""
         if operation.one_launch or self._neighbours == "profiler":
             return ()
-        with _enough_memory():
+        profile.warm_up()
+        with _enough_memory(), sharing.device.using(sharing.Access.ALONE):
             calls = profile.profile_calls(operation, self.setup.cache, _CALLS_TO_SPLIT, side_stream=True)
         if not calls[0]:
             raise CellFailure("the operation does no work on the device")
@@ -197,6 +219,15 @@ def _with_causes(error: BaseException) -> str:
     """Triton reports a mistake inside a called function only in the error's cause."""
     text = f"{type(error).__name__}: {error}"
     return f"{text}\n{_with_causes(error.__cause__)}" if error.__cause__ else text
+
+
+def preload() -> None:
+    """Each process would otherwise import Triton and hash its library, which takes a second."""
+    with contextlib.suppress(ImportError):  # opening the target says what to install
+        import triton.testing  # noqa: F401
+        from triton.runtime.cache import triton_key
+
+        triton_key()
 
 
 def open_target(request: Request) -> CudaTarget:

@@ -3,6 +3,8 @@
 import importlib
 from typing import Any
 
+from study.targets import sharing
+
 # Bits of nvmlClocksEventReasons. Idling and clocks fixed by an administrator are not throttling.
 _THROTTLES = {
     0x04: "power cap",
@@ -43,9 +45,19 @@ class Watch:
                 found.append(f"{subject} could not be checked (NVML: {error}).")
         return found
 
+    def serves_one_process(self) -> bool:
+        """Clusters often set that compute mode."""
+        if self._blind_because:
+            return False
+        try:
+            mode = self._nvml.nvmlDeviceGetComputeMode(self._handle)
+        except self._nvml.NVMLError:
+            return False
+        return mode == self._nvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
+
     def _neighbours(self) -> list[str]:
         # Counted, not matched by id: inside a container NVML gives the host's process ids.
-        others = len(self._nvml.nvmlDeviceGetComputeRunningProcesses(self._handle)) - 1
+        others = len(self._nvml.nvmlDeviceGetComputeRunningProcesses(self._handle)) - sharing.device.processes
         if others < 1:
             return []
         who = "Another process was" if others == 1 else f"{others} other processes were"

@@ -39,6 +39,16 @@ def describe_method(cache: Cache) -> str:
     )
 
 
+def warm_up() -> None:
+    """The profiler is slow to start for the first time in a process."""
+    with _profiler():
+        torch.cuda._sleep(1)
+
+
+def _profiler() -> torch.autograd.profiler.profile:
+    return torch.autograd.profiler.profile(use_device="cuda", use_cpu=False, use_kineto=True)
+
+
 def profile_calls(operation: Operation, cache: Cache, calls: int, side_stream: bool) -> list[list[Task]]:
     """The tasks of each call."""
     stream = on_side_stream if side_stream else contextlib.nullcontext
@@ -47,7 +57,7 @@ def profile_calls(operation: Operation, cache: Cache, calls: int, side_stream: b
         restorer = Restorer(operation, work)
         work.call()
     flush = new_flush(cache)
-    with torch.autograd.profiler.profile(use_device="cuda", use_cpu=False, use_kineto=True) as profile:
+    with _profiler() as profile:
         for _ in range(calls):
             restorer.restore(work)
             flush.zero_()

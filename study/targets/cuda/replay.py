@@ -19,6 +19,7 @@ Turn = Callable[[Work], object]
 
 MOST_REPLAYS, FEWEST_REPLAYS = 15, 5
 ROTATION_BYTES = 2 << 30
+FREE_FOR_ROTATION_BYTES = 4 * ROTATION_BYTES
 # Starting a graph costs a few µs of device time, which is more than 5% of a shorter replay.
 SHORTEST_REPLAY_US = 100.0
 _WANTED_REPLAY_US = 1000.0
@@ -67,6 +68,10 @@ def count_calls(call_us: float, most: int) -> int:
 def count_copies(bytes_each: int, free_bytes: int) -> int:
     """How many copies a cold replay may rotate over. Other users keep most of the free memory."""
     return max(1, min(MOST_COPIES, min(ROTATION_BYTES, free_bytes // 4) // max(1, bytes_each)))
+
+
+def most_rotated_bytes(bytes_each: int) -> int:
+    return min(ROTATION_BYTES, MOST_COPIES * bytes_each)
 
 
 @functools.cache

@@ -21,7 +21,7 @@ from analysis.results import KernelTime
 from study.targets.memory import copy_to, whole_storage
 from study.targets.npu import profile, stack
 from study.targets.npu.triton_ascend import MARK, CardCompiler, launch_failure
-from study.targets.on_card import OnCard
+from study.targets.on_card import OWN_PROCESSES, OnCard
 from study.targets.operations import Operation, Restorer, operation_of
 from study.targets.protocol import Cache, Compiled, Recording, Request, Setup, Timing
 from variants.errors import InputError, MissingRequirement
@@ -91,7 +91,7 @@ class NpuTarget:
             device=chip,
             cores=int(device.vector_core_num),
             cache=cache,
-            method=_METHODS[cache],
+            method=_METHODS[cache] + (OWN_PROCESSES if request.users_code else ""),
             versions=versions,
             compiler=f"bishengir-compile {versions['bishengir-compile']}",
             settings={
@@ -123,6 +123,16 @@ class NpuTarget:
     def rehearse(self, operation: Operation) -> tuple[KernelTime, ...]:
         """The profiler can time whatever runs."""
         return ()
+
+    def warm_up(self) -> None:
+        """Each timing raises the clock itself."""
+
+    def room_bytes(self) -> int:
+        """No card has been tried with several processes, so one holds it at a time."""
+        return 0
+
+    def device_bytes(self, tensor_bytes: int) -> int:
+        return 0
 
     def time_operation(self, operation: Operation, plan: Plan | None = None) -> Timing:
         """`plan` is its one launch, if that is a family's."""

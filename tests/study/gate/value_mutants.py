@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from study.subjects.resident import Launcher
+
 from study.targets.known import find_target
 from study.targets.protocol import Compiled, Request, WrongResult
 from variants.launcher.order import Call, Order

@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-from study.process.watched import Crashed, WatchedTarget
+from study.process.forking import Crashed
+from study.process.watched import WatchedTarget
 from study.subjects.fitting import first_fit
 from study.targets.protocol import DoesNotFit, Request, Unsupported
 from tests.study.run.driving import fake_targets

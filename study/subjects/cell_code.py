@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import os
 import re
 import traceback
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -20,17 +21,18 @@ from study.gate.observation import Disturbance, Observation, fill_leftovers
 from study.subjects.inputs import Inputs, named_results, observation_of
 from study.subjects.one_launch import check_one_launch, check_written
 from study.subjects.seen import Seen
+from study.targets import sharing
 from study.targets.memory import as_bytes, fingerprint, same_view
 from study.targets.operations import Executor, Operation, Work
-from study.targets.protocol import CellFailure, NotLaunchable, Recording, Timing, Unsupported
+from study.targets.protocol import CellFailure, OutOfMemory, Ran, Recording, Timing, Unsupported
 from variants.errors import AblationError, DefinitionError, InputError
 from variants.launcher.calling import Calling, Given, Reached
 from variants.launcher.importing import deepest_line, origin_of, raised_by_user, said
-from variants.launcher.launches import Handler, Launch, intercepting, shown
+from variants.launcher.launches import Handler, Launch, intercepting, tritons_variables
 from variants.launcher.order import TUNED, Call
+from variants.launcher.source import shown
 from variants.launcher.tensors import is_plain, tensors_in
-from variants.launcher.watching import TooLarge, Watch
-from variants.plan import Plan
+from variants.launcher.watching import Step, TooLarge, Watch
 
 # In a kernel's source, or as the name of a torch step.
 _MATRIX_PRODUCT = re.compile(r"\bdot(_scaled)?\(|^\w*(mm|attention|convolution)\w*$")
@@ -45,30 +47,31 @@ class Survey:
     written: frozenset[str]
     changed: frozenset[str]  # those of them that held inputs
     fed: str
-    fed_bytes: int
     shared: Mapping[str, torch.Tensor]
     idle: bool  # its one launch left all that the launcher returns as it was
 
 
 @dataclass
-class Visit:
-    """`config` is the autotuner's that the user chose, if any."""
+class CellCode:
+    """`config` is the autotuner's that the user chose, or TUNED."""
 
     executor: Executor
     function: Any
     values: Mapping[str, Any]
     call: Call
     seed: int
-    config: int | None
+    config: int
+    variables: Mapping[str, str]  # Triton's, before any of the user's code ran
     _working: bool = False  # a kernel has been launched, or the operation called
     _launch_error: Exception | None = None
-    _steps: set[str] = field(default_factory=set)  # the names of the operation's torch steps
+    _steps: list[tuple[str, str]] = field(
+        default_factory=list
+    )  # the operation's torch steps, with their sizes
 
     def observe(
         self, disturbance: Disturbance, known: Survey | None, recording: Recording
     ) -> tuple[Observation, Survey]:
         """Only a cell that is `known` can have its inputs disturbed."""
-        variables = dict(os.environ)
         fill = functools.partial(fill_leftovers, which=disturbance.leftovers)
         calling = Calling(self.executor.device, fill, self.executor.max_bytes)
         launches: list[Launch] = []
@@ -82,7 +85,7 @@ class Visit:
             calling.mark_written(launch)
             return self._launch(launch, recording)
 
-        calling.call(self.function, self.values, self.seed, in_launcher, self._pinned, self.call)
+        calling.call(self.function, self.values, self.seed, in_launcher, self.config)
         if operation := callable(calling.result):
             for each in (launches, around_first, recording.launches):
                 each.clear()  # those only made its inputs
@@ -99,7 +102,7 @@ class Visit:
         if not operation:
             check_written(self.function, self.call, launches[0], returned, given)
         observation = observation_of(returned, inputs, changed, operation)
-        used = [*self._steps, *(each.plan.source for each in recording.launches)]
+        used = [*(name for name, _ in self._steps), *(each.plan.source for each in recording.launches)]
         observation = replace(observation, multiplies_matrices=any(map(_MATRIX_PRODUCT.search, used)))
         if disturbance == Disturbance():
             observation = self._beside_results(observation, returned, given, operation)
@@ -117,17 +120,19 @@ class Visit:
             operation,
             tuple(recording.launches),
             sum(given.tensors[name].nbytes for name in read) + sum(each.nbytes for each in written),
+            given.tensors[fed].nbytes if fed else 0,
             tuple(calling.watch.drawn),
             inputs.digest(),
+            _digest_of_work(recording.launches, self._steps),
             tuple(calling.steps),
             configs,
-            {k: v for k, v in os.environ.items() if k.startswith("TRITON_") and variables.get(k) != v},
+            {name: value for name, value in tritons_variables().items() if self.variables.get(name) != value},
+            dict(self.executor.choices),
         )
         shared = {name: given.tensors[name] for name in given.shared}
         idle = not operation and not set(changed).intersection(map(given.name_of, returned.values()))
-        fed_bytes = given.tensors[fed].nbytes if fed else 0
         return observation, Survey(
-            seen, frozenset(changed), frozenset(changed) - given.blank, fed, fed_bytes, shared, idle
+            seen, frozenset(changed), frozenset(changed) - given.blank, fed, shared, idle
         )
 
     def _beside_results(
@@ -173,17 +178,6 @@ class Visit:
         returned = {name: each.to(self.executor.device) for name, each in observation.returned.items()}
         return Observation(returned, observation.changed, input_types=frozenset(calling.watch.types))
 
-    def first_plans(self) -> list[Plan]:
-        try:
-            calling = self._called(_stop)
-            if callable(calling.result):
-                with intercepting(_stop, self._tuned, self.call):
-                    self._working = True
-                    calling.operate()
-        except Reached as reached:
-            return self.executor.plan_ahead(reached.launch)
-        return []
-
     def rehearse(self, survey: Survey) -> tuple[KernelTime, ...]:
         self._working = True
         return self.executor.rehearse(self._operation(survey))
@@ -192,18 +186,9 @@ class Visit:
         self._working = True
         return self.executor.time(self._operation(survey))
 
-    @property
-    def _pinned(self) -> int:
-        """A launcher that returns tensors is tuned only if the user asks."""
-        return 1 if self.config is None else self.config
-
-    @property
-    def _tuned(self) -> int:
-        return TUNED if self.config is None else self.config
-
     def _called(self, handler: Handler) -> Calling:
         calling = Calling(self.executor.device, None, self.executor.max_bytes)
-        calling.call(self.function, self.values, self.seed, handler, self._pinned, self.call)
+        calling.call(self.function, self.values, self.seed, handler, self.config)
         return calling
 
     def _launch(self, launch: Launch, recording: Recording | None = None) -> Any:
@@ -236,10 +221,15 @@ class Visit:
             max_bytes=self.executor.max_bytes,
             fill=fill,
             touch=touch,
-            on_step=lambda step: self._steps.add(step.name),
+            on_step=lambda step: self._steps.append((step.name, _sizes_in(step))),
         )
         self._working = True
-        with intercepting(in_operation, self._tuned, self.call), watch:
+        if (
+            torch.backends.cudnn.benchmark and self.executor.device.type == "cuda"
+        ):  # cuDNN may time its kernels
+            self.executor.finish()
+            sharing.device.switch(sharing.Access.ALONE)
+        with intercepting(in_operation, self.config), watch:
             results, leaves = calling.operate()
         for _, tensor in calling.named:  # other compilers' kernels use these unseen
             if tensor.grad_fn is None:
@@ -253,7 +243,7 @@ class Visit:
     def _before_launch(self) -> tuple[Launch, dict[str, torch.Tensor]]:
         calling = Calling(self.executor.device, None, self.executor.max_bytes)
         try:
-            calling.call(self.function, self.values, self.seed, _stop, self._pinned, self.call)
+            calling.call(self.function, self.values, self.seed, _stop, self.config)
         except Reached as reached:
             return reached.launch, calling.given_to(reached.launch).tensors
         raise CellFailure("the launcher made no launch when it was called again")
@@ -274,7 +264,7 @@ class Visit:
             tensors = {**calling.given_to_operation().tensors, **survey.shared}
 
             def work() -> list[torch.Tensor]:
-                with intercepting(self._launch, self._tuned, self.call):
+                with intercepting(self._launch, self.config):
                     results, leaves = calling.operate()
                 changed = [each for name, each in tensors.items() if name in survey.written]
                 found = [*results, *tensors_in([leaf.grad for leaf in leaves]), *changed]
@@ -308,7 +298,7 @@ class Visit:
                     f"limit is {int(self.executor.max_bytes) >> 20:,} MiB. Choose a smaller workload."
                 ) from None
             if isinstance(error, torch.OutOfMemoryError):
-                raise NotLaunchable(
+                raise OutOfMemory(
                     f"{line}: the device ran out of memory. Choose a smaller workload"
                 ) from None
             if os.environ.get("ABLATE_TRACEBACK"):
@@ -322,6 +312,18 @@ class Visit:
                 f"{where}: {said(error)} (in {self.call}). Mend that line; to skip a cell other than the "
                 "baseline, raise NotImplementedError."
             ) from error
+
+
+def _sizes_in(step: Step) -> str:
+    return repr([(each.dtype, each.shape, each.stride()) for each in (*step.read, *step.written)])
+
+
+def _digest_of_work(launches: Sequence[Ran], steps: Sequence[tuple[str, str]]) -> str:
+    launched = [
+        (ran.compiled.code_hash or ran.plan.source, ran.plan.launch_grid, ran.plan.scalars, ran.plan.buffers)
+        for ran in launches
+    ]
+    return hashlib.sha256(repr((launched, steps)).encode()).hexdigest()[:16]
 
 
 def _stop(launch: Launch) -> None:

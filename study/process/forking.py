@@ -1,0 +1,232 @@
+"""Child processes as the command sees them: how one starts, answers within a time limit, and ends."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import re
+import select
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from study.process.child import Raised, send
+from study.targets.protocol import CellFailure
+from study.targets.sharing import Access
+from variants.errors import MissingRequirement
+from variants.origin import is_users
+
+_POLL_S = 0.2
+_LAST_WORDS_S = 10.0  # a driver can hold a killed process
+# `-c` puts the current folder on the path, where the user may have a study.py. Ours replaces it.
+_START = "import sys; sys.path[:] = sys.argv[4:]; import study.process.child as c; c.main(*sys.argv[1:4])"
+
+Errands = list[Callable[[], object]]
+
+
+class Crashed(CellFailure):
+    status = "crashed"
+
+
+class Hung(CellFailure):
+    status = "hung"
+
+
+class Process:
+    """`start` is given the descriptors of the child's requests, its keeper's lifeline and its stack dumps."""
+
+    def __init__(self, start: Callable[[Sequence[int]], object]) -> None:
+        self.stopping = threading.Event()  # set it to end a wait in another thread
+        self.errands: Errands = []  # done, last first, while an answer is awaited
+        self.grant: Callable[[Access], int] = lambda _: 1  # waits for the device, and counts its processes
+        self._stacks = tempfile.TemporaryFile()  # noqa: SIM115
+        ours, theirs = socket.socketpair()
+        self._lifeline, keepers = socket.socketpair()
+        self.connection = Connection(ours.detach())
+        with theirs, keepers:
+            start((theirs.fileno(), keepers.fileno(), self._stacks.fileno()))
+
+    def request(self, method: str, *arguments: Any, timeout_s: float | None = None) -> Any:
+        """The reply of a method of `Session`. Its errors are raised here."""
+        self.send(method, *arguments)
+        if isinstance(reply := self.receive(timeout_s), Raised):
+            raise reply.error()
+        return reply
+
+    def send(self, method: str, *arguments: Any) -> None:
+        try:
+            send(self.connection, (method, arguments))
+        except OSError:
+            raise self._crash() from None
+
+    def receive(self, timeout_s: float | None) -> Any:
+        """The time that the child waits for the device does not count."""
+        try:
+            while isinstance(message := self._next_message(timeout_s), Access):
+                send(self.connection, self.grant(message))
+        except (EOFError, OSError):
+            raise self._crash() from None
+        return message
+
+    def _next_message(self, timeout_s: float | None) -> Any:
+        # Waits are counted, not clocked, so that time spent suspended by Ctrl-Z is no hang.
+        waited_s = 0.0
+        while self.errands and not self.connection.poll():
+            self.errands.pop()()
+        while not (self.stopping.is_set() or self.connection.poll(_POLL_S)):
+            # Where other work fills the cores, the child gets only its share of the time.
+            waited_s += _POLL_S / max(1, os.getloadavg()[0] / (os.cpu_count() or 1))
+            if timeout_s is not None and waited_s >= timeout_s:
+                line = self._users_line()
+                raise Hung(f"{line}no answer within {timeout_s:g} s; if it is only slow, raise --timeout")
+        if self.stopping.is_set():
+            raise Hung("its answer is no longer wanted")
+        return pickle.loads(self.connection.recv_bytes())
+
+    def _users_line(self) -> str:
+        """Where the process is in the user's code, if it is."""
+        with contextlib.suppress(OSError, ValueError):
+            os.kill(int(os.pread(self._stacks.fileno(), 32, 0)), signal.SIGUSR1)
+            time.sleep(_POLL_S)
+        # faulthandler escapes a path's other characters as Python does.
+        stack = os.pread(self._stacks.fileno(), 1 << 20, 0).decode("unicode_escape")
+        frames = re.findall(r'File "(.*)", line (\d+)', stack)
+        return next((f"{Path(file).name}:{line}: " for file, line in frames if is_users(file)), "")
+
+    def _exit_code(self) -> int:
+        """The keeper sends it once the child, and all that the child started, is gone."""
+        waiting = select.poll()
+        waiting.register(self._lifeline, select.POLLIN)
+        with contextlib.suppress(OSError, ValueError):
+            if waiting.poll(1000 * _LAST_WORDS_S):
+                return int(self._lifeline.recv(16))
+        return 0
+
+    def _crash(self) -> Crashed:
+        code = self._exit_code()
+        cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+        return Crashed(f"the target's process died ({cause})")
+
+    def end(self) -> None:
+        with contextlib.suppress(OSError):
+            self._lifeline.shutdown(socket.SHUT_WR)
+        self.connection.close()
+        self._stacks.close()
+        self._exit_code()
+        self._lifeline.close()
+
+
+class _ServerProcess(Process):
+    """It starts in the present folder, with the present environment and import path."""
+
+    def __init__(self) -> None:
+        if os.name != "posix":
+            raise MissingRequirement(
+                "Every target needs Linux: use WSL. `ablate report` works here as it is."
+            )
+        self.unanswered = 0
+        super().__init__(self._start)
+
+    def _start(self, descriptors: Sequence[int]) -> None:
+        path = [str(Path(entry).absolute()) for entry in sys.path]
+        self._keeper = subprocess.Popen(
+            [sys.executable, "-c", _START, *map(str, descriptors), *path],
+            stdin=subprocess.DEVNULL,
+            pass_fds=descriptors,
+            cwd=Path.cwd(),
+            env=dict(os.environ),
+            start_new_session=True,  # Ctrl-C is for the command alone
+        )
+
+    def end(self) -> None:
+        super().end()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._keeper.wait(_LAST_WORDS_S)
+
+
+_spares: list[_ServerProcess] = []
+
+
+@contextlib.contextmanager
+def head_start() -> Iterator[None]:
+    """A process begins to import torch, which takes seconds, for the first fork server that needs one."""
+    if os.name == "posix":
+        _spares.append(spare := _ServerProcess())
+        spare.send("load", "torch")
+        spare.unanswered += 1
+    try:
+        yield
+    finally:
+        while _spares:
+            _spares.pop().end()
+
+
+class ForkServer:
+    """A process that has imported our modules, but has neither touched a device nor run the user's code.
+
+    It starts when it is first needed. Its forks, and its `scratch` folder, end with it or with the command.
+    """
+
+    def __init__(self) -> None:
+        self._process: _ServerProcess | None = None
+        self._lock = threading.Lock()
+        self._scratch: Path | None = None
+
+    @property
+    def scratch(self) -> Path:
+        if self._scratch is None:
+            with self._running() as server:
+                self._scratch = Path(server.request("scratch"))
+        return self._scratch
+
+    def load(self, *modules: str) -> None:
+        """Imports them in the background, for the forks to come. A fork meets any error again."""
+        with self._lock:
+            server = self._started()
+            server.send("load", *modules)
+            server.unanswered += 1
+
+    def fork(self, errands: Errands | None = None) -> Process:
+        def start(descriptors: Sequence[int]) -> None:
+            with self._running(errands) as server:
+                server.send("fork")
+                with socket.socket(fileno=os.dup(server.connection.fileno())) as channel:
+                    socket.send_fds(channel, [b"\0"], descriptors)
+                if isinstance(reply := server.receive(None), Raised):
+                    raise reply.error()
+
+        return Process(start)
+
+    def close(self) -> None:
+        server, self._process, self._scratch = self._process, None, None
+        if server:
+            server.end()
+
+    def _started(self) -> _ServerProcess:
+        if self._process is None:
+            self._process = _spares.pop() if _spares else _ServerProcess()
+        return self._process
+
+    @contextlib.contextmanager
+    def _running(self, errands: Errands | None = None) -> Iterator[Process]:
+        with self._lock:
+            server = self._started()
+            server.errands = errands or []
+            try:
+                while server.unanswered:
+                    server.receive(None)
+                    server.unanswered -= 1
+                yield server
+            except (CellFailure, OSError) as error:
+                raise MissingRequirement(
+                    f"No process could be started: {error}. Check the free memory, and that torch imports."
+                ) from None

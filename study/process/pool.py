@@ -1,0 +1,221 @@
+"""Processes that each run one cell, side by side as far as the cores and the memory allow."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from study.process import CORES, host_memory
+from study.process.forking import Hung
+from study.process.turns import Turns
+from study.process.watched import Resident, WatchedTarget
+from study.targets.protocol import CellFailure
+from study.targets.sharing import Access
+from variants.errors import AblationError
+
+MOST_ALIVE = 2 * CORES  # more than there are cores, as those that wait to be timed use none
+_SHARE_OF_HOST = 0.8  # of its free memory
+_LEAST_FREE_SHARE = 0.05  # of what was free at first. Below it, the host may start to kill processes.
+_POLL_S = 0.1
+# How torch, CUDA's libraries, CuPy, Python and Linux say that memory ran out.
+_NO_MEMORY = re.compile(
+    r"out of memory|too little free memory|ALLOC_FAILED|allocate memory|MemoryError|\bKilled\b", re.IGNORECASE
+)
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The memory that one process needs. The defaults hold until one has been measured."""
+
+    host_bytes: int = 1 << 30
+    device_bytes: int = 1 << 30
+
+
+class Stopped(Exception):
+    """Another thread's error, or Ctrl-C, is ending the run."""
+
+
+class CellProcess:
+    """It shares the device during each request, and may ask to have it alone."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._process = pool.target.server.fork()
+        self._process.grant = self._grant
+        self.stopping = self._process.stopping
+        self.most_alive = 1  # at any moment of its life, itself included
+
+    def open(self, resident: Resident) -> None:
+        with self._sharing():
+            self._pool.target.open_in(self._process)
+            self._process.request("admit", resident.name, resident.arguments)
+
+    def ask(self, method: str, *arguments: Any) -> Any:
+        """Calls a method of its resident."""
+        with self._sharing():
+            return self._process.request("ask", method, arguments, timeout_s=self._pool.target.timeout_s)
+
+    def run(self, function: Callable[..., None], *arguments: Any, timeout_s: float) -> None:
+        """Calls a function there that needs no device. It must be importable by its name."""
+        self._process.request("run", function, arguments, timeout_s=timeout_s)
+
+    def end(self) -> None:
+        turns = self._pool.turns
+        if not turns.holds(self):
+            turns.switch(self, Access.SHARED)  # freeing its memory is work for the device
+        self._process.end()
+        turns.memory_was_freed()
+        turns.switch(self, Access.NONE)
+
+    def _grant(self, access: Access) -> int:
+        self._pool.turns.switch(self, access)
+        return self._pool.processes_on_device
+
+    @contextlib.contextmanager
+    def _sharing(self) -> Iterator[None]:
+        """After an error its kernels may still run, so it keeps its turn until it is ended."""
+        self._grant(Access.SHARED)
+        yield
+        self._grant(Access.NONE)
+
+
+class Pool:
+    """`device_bytes` is what the processes may take of the device together. None if there is no device."""
+
+    def __init__(self, target: WatchedTarget, device_bytes: int | None, one_at_a_time: bool) -> None:
+        self.target, self.turns = target, Turns()
+        self._device_bytes, self._one_at_a_time = device_bytes, one_at_a_time
+        self._host_bytes = host_memory.free_bytes()
+        self._alive: list[CellProcess] = []  # the oldest first
+        self._changed = threading.Condition()
+        self._stopped = False
+        self.forget_footprints()
+        if one_at_a_time:
+            target.close()
+
+    def forget_footprints(self) -> None:
+        """For another workload, whose processes may be of another size."""
+        self._limit = 1 if self._one_at_a_time else MOST_ALIVE
+        self._footprint = Footprint()
+
+    def note(self, footprint: Footprint) -> None:
+        """No more processes start than would fit if each were as large as the largest so far."""
+        with self._changed:
+            self._footprint = Footprint(*map(max, vars(self._footprint).values(), vars(footprint).values()))
+
+    @property
+    def capacity(self) -> int:
+        limits = [self._limit, int(_SHARE_OF_HOST * self._host_bytes) // self._footprint.host_bytes]
+        if self._device_bytes is not None:
+            limits.append(self._device_bytes // self._footprint.device_bytes)
+        return max(1, min(limits))
+
+    @property
+    def width(self) -> int:
+        """How many work side by side."""
+        return min(self.capacity, CORES)
+
+    @property
+    def processes_on_device(self) -> int:
+        """The target's own process stays there if it can: a lone process times small kernels differently."""
+        return len(self._alive) + (0 if self._one_at_a_time else 1)
+
+    def run(self, job: Callable[[CellProcess], _Result]) -> _Result:
+        """In a new process. One that the others leave too little memory is tried again, among fewer."""
+        while True:
+            process = self.start()
+            try:
+                return job(process)
+            except AblationError as error:
+                if not self.was_crowded(process, error):
+                    raise
+            finally:
+                self.end(process)
+
+    def start(self, wait_for_room: bool = True) -> CellProcess:
+        with self._changed:
+            self._changed.wait_for(
+                lambda: self._stopped or not wait_for_room or len(self._alive) < self.capacity
+            )
+            if self._stopped:
+                raise Stopped
+            self._alive.append(process := CellProcess(self))
+            for each in self._alive:
+                each.most_alive = max(each.most_alive, len(self._alive))
+        return process
+
+    def end(self, process: CellProcess) -> None:
+        process.end()
+        with self._changed:
+            self._alive.remove(process)
+            self._changed.notify_all()
+
+    def was_crowded(self, process: CellProcess, error: AblationError) -> bool:
+        """Whether the error may be the other processes' doing. If so, fewer start from now on."""
+        if self._stopped:
+            raise Stopped
+        if process.stopping.is_set():
+            return True
+        if process.most_alive == 1 or isinstance(error, Hung) or not _NO_MEMORY.search(str(error)):
+            return False
+        with self._changed:
+            self._limit = min(self._limit, process.most_alive // 2)
+        return True
+
+    def side_by_side(
+        self,
+        job: Callable[[_Item], _Result],
+        items: Sequence[_Item],
+        advance: Callable[[], None] = lambda: None,
+        threads: int = CORES,
+    ) -> list[_Result | CellFailure]:
+        """What the job gives for each item, begun in their order. Any other error than a cell's stops all."""
+
+        def outcome(item: _Item) -> _Result | CellFailure:
+            try:
+                return job(item)
+            except CellFailure as failure:
+                return failure
+
+        errands = self.target.errands
+        with ThreadPoolExecutor(threads) as executor:
+            try:
+                futures = [executor.submit(outcome, item) for item in items]
+                waiting = set(futures)
+                while waiting:
+                    done, waiting = wait(waiting, 0 if errands else _POLL_S, FIRST_EXCEPTION)
+                    for future in done:
+                        future.result()
+                        advance()
+                    self._relieve_host()
+                    if waiting and errands:
+                        errands.pop()()
+            except BaseException:
+                self._stop()
+                executor.shutdown(cancel_futures=True)
+                raise
+        return [future.result() for future in futures]
+
+    def _relieve_host(self) -> None:
+        """Processes that started together may outgrow the host before any has been measured."""
+        with self._changed:
+            staying = [process for process in self._alive if not process.stopping.is_set()]
+            if len(staying) > 1 and host_memory.free_bytes() < _LEAST_FREE_SHARE * self._host_bytes:
+                self._limit = min(self._limit, len(staying) // 2)
+                for process in staying[self._limit :]:
+                    process.stopping.set()
+
+    def _stop(self) -> None:
+        with self._changed:
+            self._stopped = True
+            for process in self._alive:
+                process.stopping.set()
+            self._changed.notify_all()

@@ -1,0 +1,47 @@
+"""Whose turn it is on the device: any number of processes share it, or one has it alone."""
+
+import threading
+import time
+
+from study.targets.sharing import Access
+
+_WIPING_S = 0.1  # for a moment after a process has given its memory back, kernels run up to a sixth slower
+
+
+class Turns:
+    """A process that waits to be alone goes before those that would share."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._holders: dict[object, Access] = {}
+        self._waiting_to_be_alone = 0
+        self._quiet_from = 0.0
+
+    def switch(self, holder: object, access: Access) -> None:
+        """Gives up what the holder had, and waits for this access."""
+        with self._changed:
+            if self._holders.get(holder, Access.NONE) == access:
+                return
+            self._holders.pop(holder, None)
+            self._changed.notify_all()
+            if access == Access.SHARED:
+                self._changed.wait_for(self._may_share)
+                self._holders[holder] = access
+            elif access == Access.ALONE:
+                self._waiting_to_be_alone += 1
+                try:
+                    self._changed.wait_for(lambda: not self._holders)
+                finally:
+                    self._waiting_to_be_alone -= 1
+                self._holders[holder] = access
+        if access == Access.ALONE:
+            time.sleep(max(0, self._quiet_from - time.monotonic()))
+
+    def holds(self, holder: object) -> bool:
+        return holder in self._holders
+
+    def memory_was_freed(self) -> None:
+        self._quiet_from = time.monotonic() + _WIPING_S
+
+    def _may_share(self) -> bool:
+        return not self._waiting_to_be_alone and Access.ALONE not in self._holders.values()

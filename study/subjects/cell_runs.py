@@ -1,0 +1,232 @@
+"""A launcher's cells on one target. Each is started, called, checked and timed in processes of its own."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from pathlib import Path
+
+from study.process.forking import Crashed, Hung
+from study.process.pool import CellProcess
+from study.subjects.processes import CellProcesses
+from study.subjects.seen import Expectation, Seen
+from study.targets.protocol import (
+    CellFailure,
+    Fact,
+    NotCompiled,
+    NotLaunchable,
+    NotRecorded,
+    Timing,
+    Unsupported,
+)
+from variants.cells import cell_name
+from variants.errors import AblationError, DefinitionError, InputError
+from variants.launcher.order import Call
+
+Verdict = Seen | CellFailure
+# On a card these cost less than the processes that would have to start again for want of them.
+_PARTS_AHEAD, _RECORDING_AHEAD_S = ("usual_moves", "lines", "undefined", "most_moves"), 1.0
+
+
+@dataclass(frozen=True)
+class BaselineRun:
+    """The cell whose results are a workload's right ones: the baseline, or the next if that cannot run."""
+
+    call: Call
+    seen: Seen
+    folder: Path
+
+
+class _BaselineSearch:
+    """Other cells start and compile while the first candidate runs. They must never keep the next waiting."""
+
+    def __init__(self, candidates: Sequence[Call]) -> None:
+        self.candidates = candidates
+        self.failures: dict[Call, CellFailure] = {}
+        self.found: Future[BaselineRun | None] = Future()
+        self.started, self.first_ended = threading.Event(), threading.Event()
+
+    def awaited_by(self, process: CellProcess) -> BaselineRun:
+        while not self.found.done():
+            if self.first_ended.is_set() or process.stopping.is_set():
+                break
+            wait([self.found], 0.02)
+        if not self.found.done() or not (baseline := self.found.result()):
+            raise _NoBaselineYet
+        return baseline
+
+
+class _NoBaselineYet(Exception):
+    pass
+
+
+class CellRuns:
+    def __init__(self, processes: CellProcesses) -> None:
+        self.processes, self._pool = processes, processes.pool
+        self._estimates = processes.pool.target.setup.kind == "estimated"
+        self._searches: dict[str, _BaselineSearch] = {}
+        self._copies_us: dict[tuple[int, int], float | None] = {}
+
+    def _run_cell(self, process: CellProcess, call: Call, search: _BaselineSearch, timed: bool) -> Seen:
+        """A cell's way through its first process. A card's reported times come from later ones."""
+        process.ask("call")
+        baseline = search.awaited_by(process)
+        seen = process.ask("gate", self.expectation(call, baseline), False)
+        return self._timed_or_rehearsed(process, seen, timed)
+
+    def _run_baseline(self, process: CellProcess, call: Call, search: _BaselineSearch) -> None:
+        """It is checked against a second call of itself, or against the reference."""
+        search.started.set()
+        try:
+            folder = self.processes.new_folder()
+            baseline = BaselineRun(call, process.ask("call"), folder)
+            seen = process.ask("gate", self.expectation(call, baseline), True)
+            process.ask("record", "first_call", folder)
+            until = time.monotonic() + _RECORDING_AHEAD_S
+            for part in () if self._estimates else _PARTS_AHEAD:
+                if time.monotonic() < until:
+                    process.ask("record", part, folder)
+            seen = self._timed_or_rehearsed(process, seen, False)
+            if not search.found.done():
+                search.found.set_result(BaselineRun(call, seen, folder))
+        finally:
+            search.first_ended.set()
+
+    def _timed_or_rehearsed(self, process: CellProcess, seen: Seen, timed: bool) -> Seen:
+        if self._estimates:
+            try:
+                return dataclasses.replace(seen, timing=self.timing(process, seen))
+            except (Crashed, Hung):
+                raise
+            except CellFailure as failure:  # its results are right, so it can still be the baseline
+                return dataclasses.replace(seen, timing=failure)
+        if timed:
+            return dataclasses.replace(seen, timing=process.ask("time"))
+        return dataclasses.replace(seen, kernels=process.ask("rehearse"))
+
+    def check_all(
+        self,
+        calls: Sequence[Call],
+        candidates: Sequence[Call],
+        timed: bool = False,
+        advance: Callable[[], None] = lambda: None,
+    ) -> list[Verdict]:
+        """Side by side. They are of one workload, whose baseline is the first of the candidates that runs."""
+        first, workload = candidates[0], candidates[0].workload
+        search = self._searches.setdefault(workload, _BaselineSearch(candidates))
+        waiting = list(dict.fromkeys(calls if search.found.done() else [first, *calls]))
+
+        def verdict(call: Call) -> Seen:
+            if call == first and not search.found.done():
+                self._find_baseline(search)
+            return self._checked(call, search, timed)
+
+        verdicts = dict(zip(waiting, self._pool.side_by_side(verdict, waiting, advance), strict=True))
+        return [verdicts[call] for call in calls]
+
+    def baseline(self, workload: str) -> BaselineRun | None:
+        found = self._searches[workload].found
+        return None if found.exception() else found.result()
+
+    def forget_baseline(self, workload: str) -> None:
+        self._searches.pop(workload, None)
+
+    def expectation(self, call: Call, baseline: BaselineRun) -> Expectation:
+        if self.processes.order.reference:
+            return Expectation(baseline.folder, "the reference", (), self._reference(call))
+        source = "the baseline" if baseline.call.cell == cell_name(()) else baseline.call.cell
+        return Expectation(baseline.folder, source, baseline.seen.drawn)
+
+    def record(self, workload: str, part: str) -> None:
+        """Runs the baseline again, for a part of it that a cell's gate asked for."""
+        baseline = self.baseline(workload)
+        assert baseline
+
+        def run(process: CellProcess) -> None:
+            process.ask("call")
+            process.ask("record", part, baseline.folder)
+
+        self.processes.once(baseline.folder / part, lambda: self.processes.run(baseline.call, run))
+
+    def timing(self, process: CellProcess, seen: Seen) -> Timing:
+        """With the time of a copy of as many bytes, which is taken once."""
+        timing, size = process.ask("time"), (seen.tensor_bytes, seen.fed_bytes)
+        if size not in self._copies_us:
+            self._copies_us[size] = process.ask("copy_us")
+        copy = [Fact("copy_time", us, "us") for us in [self._copies_us[size]] if us]
+        return dataclasses.replace(
+            timing, facts=(*timing.facts, *copy), kernels=timing.kernels or seen.kernels
+        )
+
+    def _find_baseline(self, search: _BaselineSearch) -> None:
+        """The next stands in for a baseline that does not fit or compile, or that --reference refutes."""
+        try:
+            for call in search.candidates:
+                try:
+                    self._reference(call)
+                    self.processes.run(call, functools.partial(self._run_baseline, call=call, search=search))
+                    return
+                except CellFailure as failure:
+                    search.failures[call] = failure
+                    is_only_baseline = call == search.candidates[0] and not self.processes.choices.tuned
+                    if isinstance(failure, Unsupported) and is_only_baseline:
+                        raise DefinitionError(f"{failure}. The baseline cannot be left out.") from None
+                    cannot_run = isinstance(failure, NotCompiled | NotLaunchable | Unsupported)
+                    if not (cannot_run or self.processes.order.reference):
+                        raise type(failure)(
+                            f"{call.cell}, which is the reference, failed: {failure}"
+                        ) from None
+            search.found.set_result(None)
+        except BaseException as error:
+            if not search.found.done():
+                search.found.set_exception(error)
+            raise
+        finally:
+            search.started.set()
+
+    def _checked(self, call: Call, search: _BaselineSearch, timed: bool) -> Seen:
+        search.started.wait()
+        while True:
+            if search.first_ended.is_set() or search.found.done():
+                baseline = search.found.result()
+                if call in search.failures or not baseline:
+                    raise search.failures.get(call) or next(iter(search.failures.values()))
+                if call == baseline.call and (self._estimates or not timed):
+                    return baseline.seen
+            try:
+                self._reference(call)
+                run = functools.partial(self._run_cell, call=call, search=search, timed=timed)
+                return self.processes.run(call, run)
+            except _NoBaselineYet:
+                wait([search.found])
+            except NotRecorded as part:
+                self.record(call.workload, str(part))
+            except AblationError as error:
+                search.found.result()  # a mistake that every cell shares is told as the baseline's
+                if call.version and isinstance(
+                    error, DefinitionError | InputError
+                ):  # as half of a diff makes
+                    raise CellFailure(str(error).partition(f" (in {call})")[0]) from None
+                raise
+
+    def _reference(self, call: Call) -> Path | None:
+        """The file with its results for this cell's arguments. For a diff, it runs with the old version."""
+        if not self.processes.order.reference:
+            return None
+        takes = self.processes.choices.reference_takes
+        taken = tuple(each for each in call.levels if takes is None or each[0] in takes)
+        file = self.processes.file_for("reference", taken)
+        own = dataclasses.replace(call, version=self._searches[call.workload].candidates[0].version)
+        self.processes.once(file, lambda: self._record_reference(own, file))
+        return file
+
+    def _record_reference(self, call: Call, file: Path) -> None:
+        try:
+            self.processes.run(call, lambda process: process.ask("record_reference", file))
+        except CellFailure as failure:  # it crashed or hung
+            raise DefinitionError(f"The reference failed: {failure}") from None

@@ -1,0 +1,263 @@
+"""A diff's old and new version: runs each once, and makes the diff from what they are and what they use."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import dataclasses
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from analysis.formats import listed
+from study.process.blame import reason
+from study.process.progress import say
+from study.subjects.processes import CellProcesses
+from study.subjects.seen import Traced
+from study.subjects.stale_code import check_installed_copies, unbuilt_source
+from study.targets.protocol import CellFailure, NotCompiled
+from variants.diff.files import Diff
+from variants.diff.reach import reached_hunks
+from variants.diff.saved import BINARY, Saved
+from variants.diff.ties import Hunks, with_function
+from variants.diff.trees import is_compiled_source
+from variants.diff.versions import Versions
+from variants.errors import DefinitionError, InputError
+from variants.launcher.order import Call, Choices
+
+_LARGEST_KEPT_BYTES = 1 << 20
+
+
+@dataclass
+class _Use:
+    """What one version used on any workload. Paths are from the top of its tree."""
+
+    rows: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
+    modules: set[str] = field(default_factory=set)
+    opened: set[str] = field(default_factory=set)
+    traces: list[Traced] = field(default_factory=list)
+
+
+class Ends:
+    """`old` and `new` name the two trees. `compare` sets `diff`, and the hunks that seem `reached`."""
+
+    diff: Diff
+    reached: Set[int]
+
+    def __init__(self, versions: Versions, processes: CellProcesses) -> None:
+        assert processes.trees
+        self._versions, self._processes, self._trees = versions, processes, processes.trees
+        self.cautions: list[str] = []
+        # What the old version has in place of the new one's files. Other untracked files are in both.
+        self._old = {path: saved for path, saved in versions.old.items() if saved != self._trees.saved(path)}
+        self._untracked = set(filter(versions.is_untracked, self._trees.paths)) - self._old.keys()
+        self._old |= dict.fromkeys(filter(is_compiled_source, self._untracked))
+        for function in filter(None, (processes.order.launcher, processes.order.reference)):
+            self._add_to_old(function)
+        self._trees.changed = set(self._old)
+        self.new = self._trees.define({})
+
+    @property
+    def old(self) -> str:
+        return self._trees.define(dict(self._old))
+
+    def imported(self) -> Choices:
+        """From the new version. The old one is imported meanwhile, since that may build it."""
+
+        def run(version: str) -> Choices | None:
+            with contextlib.suppress(*(() if version == self.new else (DefinitionError, InputError))):
+                return self._processes.run(Call("", "", (), version), lambda process: process.ask("choices"))
+            return None
+
+        say("Running the old and the new version.")
+        choices, *_ = self._processes.pool.side_by_side(run, list(dict.fromkeys([self.new, self.old])))
+        if isinstance(choices, NotCompiled):
+            raise DefinitionError(f"The new version itself fails: {reason(choices).rstrip('.')}.")
+        if isinstance(choices, CellFailure):
+            raise choices
+        assert choices
+        return choices
+
+    def compare(self, calls: Sequence[Call]) -> None:
+        """`calls` has one for each workload."""
+        self._in_old, self._in_new = self._run_both(calls)
+        self._whole = {path for path in self._old if not self._is_used(path) and not is_compiled_source(path)}
+        traces = [*self._in_old.traces, *self._in_new.traces]
+        check_installed_copies(self._trees, self._old.keys(), traces)
+        sources = [path for path in self._old if is_compiled_source(path) and not self._is_used(path)]
+        self._unbuilt, cautions = unbuilt_source(self._trees, sources, traces)
+        self.cautions += cautions
+        self._make_diff()
+        if not self.diff.hunks and self.reworded:
+            self.keep_reworded_files_whole()
+        if not self.diff.hunks or (self.cautions and not self.reached):
+            function = self._processes.order.launcher.rpartition(":")[2]
+            raise InputError(
+                f"No code that {function} runs has changed since {self._versions.described}, in "
+                f"{self._versions.checkout}. "
+                + (" ".join(self.cautions) or "Comments and formatting do not count. Name another version.")
+            )
+
+    def version(self, on: Hunks) -> str:
+        """The name of the tree with these hunks."""
+        if on == self.diff.hunks.keys():
+            return self.new
+        return self._trees.define(self._differences(self.files(on, padded=True))) if on else self.old
+
+    def files(self, on: Hunks, padded: bool = False) -> dict[str, Saved | None]:
+        """What a version has at each path where the two ends differ."""
+        return self._saved(self.diff.sources(on, padded)) if on else dict(self._old)
+
+    @property
+    def reworded(self) -> str:
+        """The old version with the new one's docstrings, annotations and order of definitions, if other."""
+        texts = self._reworded_texts()
+        return self._trees.define(self._differences(self._saved({**self.diff.old, **texts}))) if texts else ""
+
+    def keep_reworded_files_whole(self) -> None:
+        """Where such rewording changes the work, each of those files becomes one hunk."""
+        self._whole |= self._reworded_texts().keys()
+        self._make_diff()
+
+    def files_to_keep(self) -> dict[str, bytes]:
+        """Both texts of each changed file, and a list by which a resumed run notices any other change."""
+        ends = {"old": self._old, "new": self._new}
+        rows = [
+            f"{version} {saved.digest} {path!r}\n"
+            for version, files in ends.items()
+            for path, saved in sorted(files.items())
+            if saved
+        ]
+        texts = {
+            f"versions/{version}/{path}": saved.data
+            for version, files in ends.items()
+            for path, saved in files.items()
+            if saved and len(saved.data) <= _LARGEST_KEPT_BYTES and not saved.text(path).startswith(BINARY)
+        }
+        return {**texts, "versions/changed.txt": "".join(rows).encode()}
+
+    @functools.cached_property
+    def _new(self) -> dict[str, Saved | None]:
+        return {path: self._trees.saved(path) for path in self._old}
+
+    def _add_to_old(self, function: str) -> None:
+        """The launcher and the reference may be new, in files of their own or in old ones."""
+        file, _, name = function.rpartition(":")
+        if not Path(file).resolve().is_relative_to(self._versions.checkout):
+            return
+        path = Path(file).resolve().relative_to(self._versions.checkout).as_posix()
+        self._untracked.discard(path)
+        old, new = self._old.pop(path, None), self._trees.saved(path)
+        if old and new:
+            text = with_function(old.text(path), new.text(path), name)
+            self._old[path] = old if text == old.text(path) else old.with_text(path, text)
+
+    def _run_both(self, calls: Sequence[Call]) -> tuple[_Use, _Use]:
+        """An untracked file counts as added if the new version reads it, unless the old one needs it too."""
+
+        def trace(version: str) -> _Use:
+            return self._traced(version, calls)
+
+        first = self.old
+        in_new, in_old = self._processes.pool.side_by_side(trace, [self.new, first])
+        if isinstance(in_new, CellFailure):
+            raise _fails("new", in_new)
+        self._old |= dict.fromkeys(self._untracked & in_new.opened)
+        tried, lent = first, []
+        while True:
+            if self.old != tried:
+                [in_old] = self._processes.pool.side_by_side(trace, [tried := self.old])
+            if not isinstance(in_old, CellFailure):
+                break
+            added = [path for path in sorted(in_new.opened) if self._old.get(path, True) is None]
+            if not (missed := _named_in(str(in_old), added)):
+                raise _fails("old", in_old)
+            lent += missed
+            self._old = {path: saved for path, saved in self._old.items() if path not in missed}
+        if lent:
+            self.cautions.append(
+                f"The launcher does not run on the old version without {listed(lent, 4)}, so every cell has "
+                "that new code, and it gets no credit."
+            )
+        return in_old, in_new
+
+    def _traced(self, version: str, calls: Sequence[Call]) -> _Use:
+        use, relative = _Use(), self._trees.relative
+        for call in (dataclasses.replace(each, version=version) for each in calls):
+            try:
+                traced: Traced = self._processes.run(call, lambda process: process.ask("trace"))
+            except (CellFailure, DefinitionError, InputError) as error:
+                cause = reason(str(error).partition(f" (in {call})")[0]).rstrip(".")
+                raise CellFailure(f"on workload {call.workload}: {cause}") from None
+            use.traces.append(traced)
+            use.modules.update(filter(None, map(relative, traced.used.modules)))
+            use.opened.update(filter(None, map(relative, traced.used.opened)))
+            for path, rows in traced.rows.items():
+                use.rows[relative(path)] |= rows
+        return use
+
+    def _is_used(self, path: str) -> bool:
+        loaded = (
+            library
+            for use in (self._in_old, self._in_new)
+            for each in use.traces
+            for library in each.libraries
+        )
+        return path in self._in_old.opened | self._in_new.opened or path in map(self._trees.relative, loaded)
+
+    def _make_diff(self) -> None:
+        unchanged = (self._in_old.modules | self._in_new.modules) - self._old.keys()
+        same = _texts({path: self._trees.saved(path) for path in unchanged})
+        self.diff = diff = Diff(same | _texts(self._old), same | _texts(self._new), self._whole)
+        traces = (*self._in_old.traces, *self._in_new.traces)
+        kernels = {ran.plan.kernel for each in traces for ran in each.seen.launches}
+        self.reached = reached_hunks(diff, self._in_old.rows, self._in_new.rows, kernels)
+        for file in diff.files:
+            is_used = self._is_used(file.path) or self._is_used(file.old_path)
+            is_compiled = is_compiled_source(file.path) and file.path not in self._unbuilt
+            if not file.is_python and (is_used or is_compiled):
+                self.reached |= file.hunks
+
+    def _reworded_texts(self) -> dict[str, str]:
+        """No hunk holds these differences, so they would come unseen with a file's first hunk."""
+        texts = {}
+        for file in self.diff.files:
+            old, text = self.diff.old.get(file.old_path), file.text(frozenset())
+            if file.is_python and old and text and ast.dump(ast.parse(old)) != ast.dump(ast.parse(text)):
+                texts[file.old_path] = text
+        return texts
+
+    def _saved(self, texts: Mapping[str, str]) -> dict[str, Saved | None]:
+        files: dict[str, Saved | None] = dict.fromkeys(self._old)
+        for path in files.keys() & texts.keys():
+            old, new = self._old[path], self._new[path]
+            if texts[path] == self.diff.new.get(path):
+                files[path] = new
+            elif texts[path] == self.diff.old.get(path):
+                files[path] = old
+            else:
+                files[path] = (new or old or Saved(b"")).with_text(path, texts[path])
+        return files
+
+    def _differences(self, files: Mapping[str, Saved | None]) -> dict[str, Saved | None]:
+        return {path: saved for path, saved in files.items() if saved != self._new[path]}
+
+
+def _texts(files: Mapping[str, Saved | None]) -> dict[str, str]:
+    return {path: saved.text(path) for path, saved in files.items() if saved}
+
+
+def _fails(version: str, failure: CellFailure) -> DefinitionError:
+    return DefinitionError(
+        f"The {version} version itself fails {failure}. The launcher must run with both versions."
+    )
+
+
+def _named_in(error: str, paths: Sequence[str]) -> list[str]:
+    """The files that an error misses, by the modules and paths that it quotes."""
+    quoted = re.findall(r"(?:No module named|cannot import name|No such file or directory:) '([^']+)'", error)
+    names = {name for text in quoted for name in (Path(text).name, text.rpartition(".")[2])}
+    return [path for path in paths if names & {*Path(path).parts, Path(path).stem}]

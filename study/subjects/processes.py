@@ -1,0 +1,166 @@
+"""Starts the process of a launcher's cell in its place, and keeps track of the user's files that it uses."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import subprocess
+import tempfile
+import threading
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from study.process.pool import CellProcess, Pool
+from study.process.watched import Resident, WatchedTarget
+from study.subjects.seen import Place, Used
+from study.targets.known import find_target
+from study.targets.protocol import CellFailure, NotCompiled
+from variants.diff.redirect import Tree
+from variants.diff.trees import Trees, is_compiled_source
+from variants.errors import AblationError
+from variants.launcher.order import Call, Choices, Order
+
+_WORKER = "study.subjects.worker"
+_LONGEST_BUILD_S = 3600.0
+_Result = TypeVar("_Result")
+
+
+class ChangedMeanwhile(AblationError):
+    pass
+
+
+class FirstRead:
+    """The user's source files as the first process read them. Every later one reads them again."""
+
+    def __init__(self) -> None:
+        self.modules: dict[Path, bytes] = {}
+        self._files: dict[Path, tuple[int, bytes]] = {}
+
+    def check(self, path: Path, is_module: bool) -> None:
+        with contextlib.suppress(FileNotFoundError):  # a temporary one
+            changed_at = path.stat().st_mtime_ns
+            if path not in self._files:
+                self._files[path] = changed_at, path.read_bytes()
+            first_changed_at, first = self._files[path]
+            if changed_at != first_changed_at and path.read_bytes() != first:
+                raise ChangedMeanwhile(
+                    f"{path} changed during the run, so its cells would not be of one version. Leave it "
+                    "alone until the run ends. If the launcher writes it, give each cell a file of its own."
+                )
+            if is_module:
+                self.modules[path] = first
+
+
+class CellProcesses:
+    """On one target. `choices` is set once the launcher has been imported."""
+
+    choices: Choices
+
+    def __init__(self, target: WatchedTarget, order: Order, files: FirstRead, trees: Trees | None) -> None:
+        self.order, self._files, self.trees = order, files, trees
+        known = find_target(target.name)
+        target.server.load(known.module, known.executor, _WORKER)
+        room = target.apply(_room_bytes) if known.kind == "measured" else None
+        self.pool = Pool(target, room, one_at_a_time=room == 0)
+        self._scratch = target.server.scratch
+        self._folder = Path(tempfile.mkdtemp(dir=self._scratch))
+        self.kept_choices = self.new_folder()
+        self._locks: dict[Hashable, threading.Lock] = {}
+        self._done: set[Hashable] = set()
+
+    def run(self, call: Call, job: Callable[[CellProcess], _Result]) -> _Result:
+        """Does the job in a new process of this cell, and ends that."""
+
+        def whole(process: CellProcess) -> _Result:
+            with self.opened(process, call):
+                return job(process)
+
+        return self.pool.run(whole)
+
+    @contextlib.contextmanager
+    def opened(self, process: CellProcess, call: Call) -> Iterator[None]:
+        """Makes a new process this cell's. Errors name the user's own files, and not a tree's."""
+        place = self._place(call)
+        with self.naming_the_checkout(call):
+            try:
+                if self.trees and place.tree and (command := self.trees.build):
+                    limit_s = max(_LONGEST_BUILD_S, self.pool.target.timeout_s)
+                    self.once(
+                        place.tree.folder, lambda: process.run(_build, command, place.tree, timeout_s=limit_s)
+                    )
+                process.open(Resident(f"{_WORKER}:Worker", (self.order, call, place)))
+                yield
+                self._note(process.ask("used"))
+            except CellFailure:
+                for lock in place.caches.glob("extensions/*/lock"):  # torch would wait for it for ever
+                    lock.unlink(missing_ok=True)
+                raise
+
+    @contextlib.contextmanager
+    def naming_the_checkout(self, call: Call) -> Iterator[None]:
+        try:
+            yield
+        except AblationError as error:
+            if self.trees and call.version:
+                tree = self.trees.tree(call.version)
+                error.args = (str(error).replace(str(tree.folder), str(tree.checkout)),)
+            raise
+
+    def once(self, key: Hashable, action: Callable[[], object]) -> None:
+        """Other threads with the same key wait until it has succeeded."""
+        with self._locks.setdefault(key, threading.Lock()):
+            if key not in self._done:
+                action()
+                self._done.add(key)
+
+    def keep_choices(self, choices: Mapping[str, str]) -> None:
+        """Those that a resumed run recorded. Their names become files, so only digests are taken."""
+        for name, choice in choices.items():
+            if name.isalnum():
+                (self.kept_choices / name).write_text(choice, "utf-8")
+
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self._folder))
+
+    def file_for(self, *key: object) -> Path:
+        return self._folder / hashlib.sha256(repr(key).encode()).hexdigest()[:16]
+
+    def _place(self, call: Call) -> Place:
+        """A cell has the same caches for every workload, since those never run side by side."""
+        workloads = self.choices.workloads.values() if call.levels else ()
+        sizes = {name for workload in workloads for name in workload.given}
+        own = [(name, level) for name, level in call.levels if name not in sizes and level is not False]
+        tree = self.trees.tree(call.version) if self.trees and call.version else None
+        return Place(self.file_for("caches", call.version, own), self.kept_choices, tree)
+
+    def _note(self, used: Used) -> None:
+        self.pool.note(used.footprint)
+        for path in used.opened:
+            if self.trees and (relative := self.trees.relative(path)):
+                if path in used.modules and (saved := self.trees.saved(relative)):
+                    self._files.modules[self.trees.checkout / relative] = saved.data
+            elif not path.is_relative_to(self._scratch) and (
+                path.suffix == ".py" or is_compiled_source(path)
+            ):
+                self._files.check(path, path in used.modules)
+
+
+def _build(command: str, tree: Tree) -> None:
+    tree.enter()
+    done = subprocess.run(
+        command,
+        shell=True,
+        cwd=tree.folder,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+    )
+    if done.returncode:
+        lines = done.stdout.strip().splitlines() or [""]
+        cause = next((line for line in lines if "error:" in line.lower()), lines[-1])
+        raise NotCompiled(f"--build ended with status {done.returncode}: {cause}")
+
+
+def _room_bytes(card: Any) -> int:
+    return card.room_bytes()

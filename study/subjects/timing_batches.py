@@ -1,0 +1,119 @@
+"""Times a launcher's cells on a card, each timing in a new process.
+
+Times of one kernel agree closely within a process, and differ by up to 3% between processes. So every block
+and every control has processes of its own, and an interval over blocks covers that spread.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from study.process.pool import MOST_ALIVE, CellProcess
+from study.subjects.cell_runs import CellRuns
+from study.subjects.seen import Seen
+from study.targets.protocol import CellFailure, NotRecorded, Timing
+from variants.errors import AblationError
+from variants.launcher.order import Call
+
+
+@dataclass(frozen=True, eq=False)
+class GatedCell:
+    call: Call
+    seen: Seen
+
+
+class TimingBatches:
+    """Processes start side by side, as many as fit. Then each is timed while the others are idle."""
+
+    def __init__(self, runs: CellRuns) -> None:
+        self._runs, self._processes, self._pool = runs, runs.processes, runs.processes.pool
+        self._announced: list[GatedCell] = []
+        self._waiting: dict[Call, list[CellProcess | CellFailure]] = defaultdict(list)
+        self._alive: list[CellProcess] = []
+
+    def announce(self, cell: GatedCell) -> None:
+        """It will be timed after those that were announced before it."""
+        self._announced.append(cell)
+
+    def time(self, cell: GatedCell) -> Timing:
+        while not (timing := self._try(cell)):
+            self._end_all()
+        if cell in self._announced:
+            self._announced.remove(cell)
+        if not self._announced:
+            self._end_all()
+        return timing
+
+    def cancel(self) -> None:
+        """Makes room for other work."""
+        self._announced.clear()
+        self._end_all()
+
+    def _end_all(self) -> None:
+        alive, self._alive = self._alive, []
+        self._waiting.clear()
+        self._pool.side_by_side(self._pool.end, alive, threads=MOST_ALIVE)
+
+    def _try(self, cell: GatedCell) -> Timing | None:
+        """None if the other processes left it too little memory."""
+        try:
+            if not self._waiting[cell.call]:
+                self._start_batch(cell)
+            if not self._waiting[cell.call]:
+                return None
+            if isinstance(process := self._waiting[cell.call].pop(), CellFailure):
+                raise process
+            try:
+                with self._processes.naming_the_checkout(cell.call):
+                    return self._runs.timing(process, cell.seen)
+            except AblationError as error:
+                self._drop(process, error)
+                return None
+        except CellFailure:
+            self._announced = [each for each in self._announced if each != cell]
+            raise
+
+    def _start_batch(self, first: GatedCell) -> None:
+        self._end_all()
+        cells = list(self._announced)
+        if first in cells:
+            cells.remove(first)
+        batches = math.ceil((len(cells) + 1) / self._pool.capacity)
+        cells = [first, *cells][: math.ceil((len(cells) + 1) / batches)]
+        started = self._pool.side_by_side(self._started, cells, threads=len(cells))
+        for cell, process in zip(cells, started, strict=True):
+            if isinstance(process, CellProcess | CellFailure):
+                self._waiting[cell.call].append(process)
+        for cell, part in zip(cells, started, strict=True):
+            if isinstance(part, NotRecorded):
+                self._end_all()
+                self._runs.record(cell.call.workload, str(part))
+
+    def _started(self, cell: GatedCell) -> CellProcess | NotRecorded | None:
+        self._alive.append(process := self._pool.start(wait_for_room=False))
+        try:
+            with self._processes.opened(process, cell.call):
+                work = process.ask("call").work
+                # It is gated again if it does other work here, as after a tuner's other choice.
+                if work != cell.seen.work and (baseline := self._runs.baseline(cell.call.workload)):
+                    process.ask("gate", self._runs.expectation(cell.call, baseline), False)
+                process.ask("warm_up")
+        except NotRecorded as part:
+            self._end(process)
+            return part
+        except AblationError as error:
+            self._drop(process, error)
+            return None
+        return process
+
+    def _drop(self, process: CellProcess, error: AblationError) -> None:
+        """Ends a process that failed, and raises the error unless it was only crowded."""
+        self._end(process)
+        if not self._pool.was_crowded(process, error):
+            raise error
+
+    def _end(self, process: CellProcess) -> None:
+        self._alive.remove(process)
+        self._pool.end(process)
