@@ -17,5 +17,4 @@ def add_bias(device, rows=256, cols=1024, row_major=False):
     if not row_major:
         x = x.T.contiguous().T  # the same values, stored column by column
     out = torch.empty_like(x)
-    bias_kernel[(rows,)](x, bias, out, *x.stride(), COLS=cols)
-    return out
+    return lambda: bias_kernel[(rows,)](x, bias, out, *x.stride(), COLS=cols)  # the transpose is not timed

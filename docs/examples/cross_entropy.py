@@ -46,17 +46,14 @@ def make_batch(device, tokens, vocab, padded):
 def loss(device, tokens=1024, vocab=50257, one_pass=False, padded=False, wide_tile=False, more_warps=False):
     logits, labels = make_batch(device, tokens, vocab, padded)
     losses = torch.empty(tokens, device=device)
-    loss_kernel[(tokens,)](
-        logits,
-        labels,
-        losses,
-        logits.stride(0),
-        logits.shape[1],
-        TILE=4096 if wide_tile else 512,
-        ONE_PASS=one_pass,
-        num_warps=8 if more_warps else 4,
-    )
-    return losses
+    sizes = logits.stride(0), logits.shape[1]
+    tile, warps = 4096 if wide_tile else 512, 8 if more_warps else 4
+
+    def operation():  # padding is not timed
+        loss_kernel[(tokens,)](logits, labels, losses, *sizes, TILE=tile, ONE_PASS=one_pass, num_warps=warps)
+        return losses
+
+    return operation
 
 
 def reference(device, tokens, vocab):

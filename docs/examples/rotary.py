@@ -48,8 +48,12 @@ def rotate(device, cores, tokens=128, heads=16, dim=128, halves=False, all_heads
     at_once = heads if all_heads else 1
     items = tokens * heads // at_once
     programs = min(items, cores) if per_core else items
-    rotary_kernel[(programs,)](q, table, positions, items, heads, dim // 2, at_once, PAIRED=not halves)
-    return q
+
+    def operation():  # the change of layout is not timed
+        rotary_kernel[(programs,)](q, table, positions, items, heads, dim // 2, at_once, PAIRED=not halves)
+        return q
+
+    return operation
 
 
 def reference(device, tokens, heads, dim):

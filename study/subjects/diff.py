@@ -154,7 +154,7 @@ class DiffSubject(Comparison):
             settings=dataclasses.replace(self.outline.settings, since=self.versions.name, change=flags),
             grid=Grid(tuple(names), held_on, tuple((*held_on, *(names[i] for i in cell)) for cell in chosen)),
             toggles=(*self.outline.toggles, *toggles),
-            notes=(*self.outline.notes, f"The old version is {self.versions.described}."),
+            notes=(*self.outline.notes, *self.versions.notes),
             files=self.ends.files_to_keep(),
             afterwards=self._write_patches,
         )

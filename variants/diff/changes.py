@@ -17,7 +17,19 @@ from variants.errors import InputError
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,39}")
 _MANY_LINES = 12
-_SAY_NOTHING = {*LIBRARIES, *keyword.kwlist, *dir(builtins), "to", "const", "void", "auto", "define"}
+_SAY_NOTHING = {
+    *LIBRARIES,
+    *keyword.kwlist,
+    *dir(builtins),
+    "to",
+    "os",
+    "environ",
+    "setdefault",
+    "const",
+    "void",
+    "auto",
+    "define",
+}
 
 
 def named_changes(

@@ -31,15 +31,15 @@ class Repository:
             return None
         remotes = sorted(self._text("remote").split(), key=lambda name: name != "origin")
         names = (revision, *(f"{remote}/{revision}" for remote in remotes))
-        return next((name for name in names if self._commit(name)), None)
+        return next((name for name in names if self.commit(name)), None)
 
-    def base(self, revision: str) -> tuple[str, bool]:
-        """The commit to compare with, and whether it is a branch's merge base with HEAD."""
-        tip, reference = self._commit(revision), self._text("rev-parse", "--symbolic-full-name", revision)
-        if revision in ("HEAD", "@") or not reference.startswith(("refs/heads/", "refs/remotes/")):
-            return tip, False
-        if base := self._text("merge-base", tip, "HEAD"):
-            return base, True
+    def is_branch(self, revision: str) -> bool:
+        reference = self._text("rev-parse", "--symbolic-full-name", revision)
+        return revision not in ("HEAD", "@") and reference.startswith(("refs/heads/", "refs/remotes/"))
+
+    def merge_base(self, revision: str) -> str:
+        if base := self._text("merge-base", self.commit(revision), "HEAD"):
+            return base
         if self._is_shallow():
             raise InputError(
                 f"This clone is too shallow to have the commit where HEAD left {revision}. Fetch it with "
@@ -67,7 +67,7 @@ class Repository:
             if _SUBMODULE not in (old_mode, new_mode):
                 found[path] = None if old_mode == _ABSENT else self._saved(commit, path, blob, old_mode)
             elif old_mode == new_mode and (inner.top / ".git").exists():
-                if not inner._commit(blob):
+                if not inner.commit(blob):
                     raise InputError(
                         f"The old version has the submodule {path} at {blob[:10]}, which this clone lacks. "
                         f"Fetch it: git -C {inner.top} fetch origin {blob}"
@@ -102,7 +102,7 @@ class Repository:
         how = ("blob",) if mode == LINK else ("--filters", f"--path={path}")
         return Saved(self._git("cat-file", *how, blob, commit=commit), mode)
 
-    def _commit(self, revision: str) -> str:
+    def commit(self, revision: str) -> str:
         return self._text("rev-parse", "--verify", "--quiet", f"{revision}^{{commit}}")
 
     def _is_shallow(self) -> bool:

@@ -24,6 +24,7 @@ class Versions:
     tracked: frozenset[str]
     is_untracked: Callable[[str], bool]  # neither tracked nor ignored
     left_out: tuple[Path, ...] = ()
+    notes: tuple[str, ...] = ()  # for the report
 
 
 def find_versions(since: str, launcher: Path, imported: Callable[[], Sequence[Path]]) -> Versions:
@@ -68,12 +69,18 @@ def _repositories(launcher: Path, imported: Callable[[], Sequence[Path]]) -> Ite
 
 
 def _from_git(repository: Repository, revision: str) -> Versions:
-    commit, is_base = repository.base(revision)
-    described = f"{commit[:10]}, the merge base with {revision}" if is_base else revision
+    commit, described, notes = repository.commit(revision), revision, []
+    if repository.is_branch(revision):
+        tip, commit = commit, repository.merge_base(revision)
+        described = f"{commit[:10]}, the merge base with {revision}"
+        if tip != commit:
+            notes.append(f"The old version is {described}. That branch's later commits are left out.")
     tracked = frozenset(repository.paths("--recurse-submodules"))
     untracked = repository.paths("--others", "--exclude-standard")
     old = repository.old_files(commit)
-    return Versions(commit, described, repository.top, old, tracked, untracked.__contains__)
+    return Versions(
+        commit, described, repository.top, old, tracked, untracked.__contains__, notes=tuple(notes)
+    )
 
 
 def _from_folder(since: str, launcher: Path, imported: Callable[[], Sequence[Path]]) -> Versions:

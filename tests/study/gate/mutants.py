@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 import torch
 
+from study.gate.baseline import LiveBaseline
 from study.gate.elements import same_bits
 from study.gate.family import Expected, check
 from study.gate.observation import Observation
@@ -295,7 +296,11 @@ def _standards(target, subject, size):
     unchanged, values = Mutant(subject, size, "unchanged", False, 0, 0, True), inputs(subject, size)
     tensors = {buffer.name: place(buffer, values[buffer.name]) for buffer in unchanged.plan().buffers}
     outputs = {name: each.to(values[name].dtype) for name, each in subject.reference(values).items()}
-    return tensors, Expected(outputs, (), 1e-5), Standard(_observer(target, unchanged), "the baseline", None)
+    return (
+        tensors,
+        Expected(outputs, (), 1e-5),
+        Standard(LiveBaseline(_observer(target, unchanged)), "the baseline", None),
+    )
 
 
 def verdict(target, mutant):

@@ -2,6 +2,7 @@
 
 import torch
 
+from study.gate.baseline import LiveBaseline
 from study.gate.elements import same_bits
 from study.gate.observation import Observation, fill_leftovers
 from study.gate.standard import Standard
@@ -49,4 +50,4 @@ def refusal(standard, cell):
 
 
 def judged(draw, right, cell, tolerance=None):
-    return refusal(Standard(Work(draw, right), "the baseline", tolerance), Work(draw, cell))
+    return refusal(Standard(LiveBaseline(Work(draw, right)), "the baseline", tolerance), Work(draw, cell))

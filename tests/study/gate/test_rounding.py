@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from study.gate.baseline import LiveBaseline
 from study.gate.standard import Standard
 from tests.study.gate.observing import Work, refusal
 
@@ -284,7 +285,7 @@ def work_of(case, form, seed):
 
 
 def refusals(case, seed=0):
-    standard = Standard(work_of(case, case.baseline, seed), "the baseline", None)
+    standard = Standard(LiveBaseline(work_of(case, case.baseline, seed)), "the baseline", None)
     return [
         [refusal(standard, work_of(case, form, seed)) for form in forms] for forms in (case.right, case.wrong)
     ]
@@ -305,7 +306,7 @@ def test_a_cell_may_round_its_inputs_to_another_type(dtype):
         )
 
     for first, second in ((f32, dtype), (dtype, f32)):
-        standard = Standard(cell(first), "the baseline", None)
+        standard = Standard(LiveBaseline(cell(first)), "the baseline", None)
         assert not refusal(standard, cell(second))
         assert refusal(standard, cell(second, 1.02))
 
@@ -317,4 +318,4 @@ def test_a_baseline_that_races_is_no_standard_for_itself():
         return (x * (torch.rand(64, 1, generator=lots) < 0.8)).sum(0)
 
     work = Work(lambda: {"x": randn(64, 512, dtype=bf16)}, racing)
-    assert refusal(Standard(work, "the baseline", None), work)
+    assert refusal(Standard(LiveBaseline(work), "the baseline", None), work)

@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from study.gate.observation import Nudge, fill_leftovers
+from study.gate.baseline import LiveBaseline
+from study.gate.observation import Disturbance, Nudge, fill_leftovers
 from study.gate.standard import Standard
 from tests.study.gate.observing import Work, judged, refusal
 
@@ -52,7 +53,7 @@ def test_disturbing_draws_nothing_from_the_global_generator():
 
 def test_cells_that_agree_to_a_last_place_cost_one_call():
     right, cell = Work(normal(999), lambda empty, x: x / 3), Work(normal(999), lambda empty, x: x * (1 / 3))
-    Standard(right, "the baseline", None).check(cell)
+    Standard(LiveBaseline(right), "the baseline", None).check(cell)
     assert (right.calls, cell.calls) == (1, 1)
 
 
@@ -118,7 +119,8 @@ def test_leftovers_and_other_tensors(right, cell, words):
 def test_a_wrong_baseline_does_not_decide_what_a_reference_allows():
     draw = normal(64, 512)
     baseline = Work(draw, lambda empty, x: torch.zeros(64))
-    standard = Standard(Work(draw, lambda empty, x: x.double().sum(1)), "the reference", None, baseline)
+    reference = Work(draw, lambda empty, x: x.double().sum(1))(Disturbance())
+    standard = Standard(LiveBaseline(baseline), "the reference", None, reference)
     assert "differ from the reference" in refusal(standard, baseline)
     assert not refusal(standard, Work(draw, lambda empty, x: sum(x.unbind(1))))
 
@@ -138,6 +140,7 @@ def test_a_wrong_baseline_does_not_decide_what_a_reference_allows():
     ],
 )
 def test_a_check_that_could_not_fail_is_a_caution(work, words):
-    text = " ".join(Standard(Work(normal(8, 32), work), "the baseline", None).cautions())
+    baseline = LiveBaseline(Work(normal(8, 32), work))
+    text = " ".join(Standard(baseline, "the baseline", None).cautions(baseline.ignores_inputs))
     assert words in text
     assert bool(text) == bool(words)

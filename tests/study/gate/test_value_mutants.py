@@ -74,7 +74,7 @@ def test_memory_that_is_not_the_cells_own(tmp_path, name, words):
     (tmp_path / "faults.py").write_text(LAUNCHERS)
     judge = Judge(opened("ascend-model"), Order(launcher=f"{tmp_path / 'faults.py'}:{name}"))
     right, wrong = (Call(str(bug), "default", (("bug", bug),)) for bug in (False, True))
-    with judge._surroundings:
-        assert not judge.gate(right, right, "the baseline").warnings
+    with judge.launcher.surroundings:
+        assert not judge.gate(right, right).warnings
         with pytest.raises(WrongResult, match=words):
-            judge.gate(wrong, right, "the baseline")
+            judge.gate(wrong, right)

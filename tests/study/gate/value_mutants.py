@@ -7,13 +7,13 @@ and against torch, and exits with 1 if a verdict is wrong. The model takes no fl
 import importlib
 import itertools
 import sys
+import tempfile
 import time
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from study.subjects.resident import Launcher
-
+from study.subjects.worker import CellRun, Launcher
 from study.targets.known import find_target
 from study.targets.protocol import Compiled, Request, WrongResult
 from variants.launcher.order import Call, Order
@@ -38,21 +38,27 @@ class Verdict:
     name: str
     wrong: bool
     refusal: str
-    calls: int
     seconds: float
 
 
-class Judge(Launcher):
-    """Gates and never times. It counts the calls of the launcher."""
+class Judge:
+    """Gates cells as their own processes would, but all in this one, and never times them."""
 
-    calls = 0
+    def __init__(self, target, order):
+        self.launcher = Launcher(target, order, Path(tempfile.gettempdir()))
+        self._runs = {}
 
-    def _try_timing(self, call):
-        pass
+    def called(self, call):
+        if call not in self._runs:
+            self._runs[call] = CellRun(self.launcher, call)
+            self._runs[call].call()
+        return self._runs[call]
 
-    def _observe(self, *arguments):
-        self.calls += 1
-        return super()._observe(*arguments)
+    def gate(self, call, right):
+        run, baseline = self.called(call), self.called(right)
+        reference = run.reference() if self.launcher.order.reference else None
+        source = "the reference" if reference else "the baseline"
+        return run.check(baseline.as_baseline, source, reference, baseline.survey.seen.drawn)
 
 
 def opened(name):
@@ -73,20 +79,20 @@ def verdicts(target, kind, dtype, out, referred, size=1):
         return Call(form, "default", (("dtype", dtype), ("out", out), ("size", size), ("form", form)))
 
     right, wrong = FORMS[kind]
-    with judge._surroundings:
+    with judge.launcher.surroundings:
         for form in ("plain", *right, *wrong):
             if form == "no decay" and out != "float32":  # a tenth of a last place, or less
                 continue
             if (kind, form) == ("attention", "no maximum") and "8" in dtype:  # its weights overflow float8
                 continue
-            judge._rehearse(call(form))
-            judge.calls, start, refusal = 0, time.perf_counter(), ""
+            judge.called(call(form))
+            start, refusal = time.perf_counter(), ""
             try:
-                judge.gate(call(form), call("plain"), "the baseline")
+                judge.gate(call(form), call("plain"))
             except WrongResult as error:
                 refusal = str(error)
             name = f"{kind}, {dtype} to {out}, against {'torch' if referred else 'plain'}: {form}"
-            yield Verdict(name, form in wrong, refusal, judge.calls, time.perf_counter() - start)
+            yield Verdict(name, form in wrong, refusal, time.perf_counter() - start)
 
 
 def main(name="ascend-model", *kinds):

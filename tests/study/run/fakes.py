@@ -20,6 +20,7 @@ from variants.errors import InputError
 KNOWN = {
     "fake": KnownTarget("tests.study.run.fakes", "measured", "cuda"),
     "fake-model": KnownTarget("tests.study.run.fakes", "estimated", "cuda"),
+    "fake-card": KnownTarget("tests.study.subjects.fake_card", "measured", "cuda"),
 }
 BASELINE_US = 120.0
 LARGEST_TILE = 32

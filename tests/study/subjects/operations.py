@@ -65,6 +65,17 @@ def autotuned(device, returns="function", fuse=False):
     return operation() if returns == "tensors" else operation
 
 
+def narrow(device, returns="function", unused=False):
+    x = torch.randn(1 << 16, dtype=torch.bfloat16, device=device)
+    out = torch.empty_like(x)
+
+    def operation():
+        relu[(64,)](x, x, out, True)
+        return out
+
+    return operation if returns == "function" else operation()
+
+
 class AddRelu(torch.autograd.Function):
     @staticmethod
     def forward(context, x, r, scale):

@@ -91,15 +91,15 @@ def test_the_diff_is_split_by_what_works_and_a_crash_costs_only_itself(studied):
     assert ended.code == 0, ended.err
     results = read_results(folder / "run")
     toggles = {each.claim.partition(" in ")[0]: each for each in results.toggles}
-    assert set(toggles) == {"hunk 1", "hunk 5", "hunk 2", "hunks 3-4"}
+    assert set(toggles) == {"hunk 1", "hunk 5", "hunk 2", "hunks 3-4", "hunk 6"}
     assert toggles["hunk 2"].requires == (toggles["hunk 5"].name,)
     assert toggles["hunk 1"].name == "copies"
     assert "\n-    y = x.clone().clone()\n+    y = x  # ```<b>never written</b>\n" in toggles["hunk 1"].diff
-    assert "12 cells" in ended.err and set(results.timings.status) == {"ok"}
-    assert any("reaches them: hunk 6 in unused" in warning for warning in results.warnings)
+    assert "24 cells" in ended.err and set(results.timings.status) == {"ok"}
+    assert toggles["hunk 6"].name == "unreached"
 
 
-def test_the_patch_has_only_what_bought_something_and_what_was_set_aside(studied, tmp_path):
+def test_the_patch_has_only_what_bought_something_and_what_seems_unreached(studied, tmp_path):
     folder, _ = studied
     wanted = OLD.replace("x.clone().clone()", "x  # ```<b>never written</b>").replace("return 1", "return 2")
     for version, patch in (("old", "fastest.patch"), ("new", "trim.patch")):
@@ -159,11 +159,11 @@ def test_a_rewrite_in_the_launchers_own_file_is_said_to_be_one_change(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "said"),
     [
-        (OLD, OLD.replace("return 1", "return 2  # two"), "No code that bench runs has changed since trunk"),
+        (OLD, OLD.replace("return 1", "return 1  # one"), "No code that bench runs has changed since"),
         (OLD.replace("def op", "def gone"), OLD, "The old version itself fails"),
         (OLD, OLD.replace("neg()", "nag()"), "The new version itself fails"),
     ],
-    ids=["unreached", "old", "new"],
+    ids=["comments", "old", "new"],
 )
 def test_a_diff_that_cannot_be_studied_is_refused(tmp_path, old, new, said):
     ended = run(repository(tmp_path, old, new), "--since", "trunk")

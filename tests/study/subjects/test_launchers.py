@@ -52,7 +52,8 @@ def bench(device, n=1000, how="plain"):
     if how == "absent":
         raise NotImplementedError("not written yet")
     x, y, keep = tensors(device, n)
-    launch(x, y, keep, torch.zeros(1, device=device) if how == "bias" else None, n - 100 * (how == "short"))
+    bias = torch.zeros(1, device=device)
+    launch(x, y, keep, bias if how == "bias" else None, n - 100 * (how == "short"))
     return x
 
 
@@ -135,7 +136,7 @@ def test_a_packages_kernel_is_gated_as_it_is_launched(project, target):
         "how=absent": "unsupported",
     }
     assert "bench.py:12: not written yet" in ended.err
-    assert "every cell takes its first config (TILE=256" in (project / "report.html").read_text()
+    assert "TILE=" in cells(project)[""]["tuned"]["update"]
     assert {path.name for path in (project / "definitions").rglob("*.py")} == {
         "bench.py",
         "ops.py",

@@ -16,7 +16,7 @@ from study.targets.protocol import CannotReplay, CellFailure
 from tests.study.run.driving import ablate, read_results
 from variants.cells import cell_name
 from variants.errors import AblationError
-from variants.launcher.calling import Calling, settings_kept
+from variants.launcher.calling import Calling
 
 pytestmark = pytest.mark.slow
 OPERATIONS = Path(__file__).with_name("operations.py")
@@ -86,10 +86,18 @@ def test_all_of_an_operations_work_is_timed_and_split_by_kernel(study, target):
     assert not fusion["fuse"].cautions and "def relu(" in "".join(fusion.ready["fuse"].files.values())
 
 
-def test_untimed_work_that_differs_is_told_with_its_line_and_the_fix(study, target):
-    [caution] = study(target, "fusion_untimed")["fuse"].cautions
+def test_untimed_work_that_differs_is_refused_with_its_line_and_the_fix(study, target):
     line = OPERATIONS.read_text().split("\n").index("        x, r = x + r, None") + 1
-    assert f"torch's add at operations.py:{line}" in caution and "return lambda:" in caution
+    with pytest.raises(AblationError, match=rf"Cell fuse .* add at operations.py:{line}.*return lambda:"):
+        study(target, "fusion_untimed")
+
+
+def test_the_model_prices_a_launch_alike_whether_tensors_or_a_function_are_returned(study):
+    launch, operation = (
+        study("ascend-model", "narrow", workload=(f"returns={r}",)) for r in ("tensor", "function")
+    )
+    assert [each.name for each in launch.time("baseline").kernels] == ["relu"]
+    assert launch.us("baseline") == operation.us("baseline")
 
 
 def test_what_a_launcher_does_to_its_result_after_the_launch_counts_in_the_gate(study, target):
@@ -151,13 +159,11 @@ def test_each_cell_takes_its_fastest_value(study, target):
 
 
 @pytest.mark.parametrize(
-    ("returns", "flags", "tuned"),
-    [("function", {}, True), ("tensors", {}, False), ("tensors", {"tune": ("autotune",)}, True)],
+    ("returns", "flags"), [("function", {}), ("tensors", {}), ("tensors", {"tune": ("autotune",)})]
 )
-def test_an_autotuner_chooses_in_an_operation_or_on_request(study, target, returns, flags, tuned):
+def test_an_autotuner_chooses_whatever_the_launcher_returns(study, target, returns, flags):
     record = study(target, "autotuned", workload=(f"returns={returns}",), **flags)["fuse"]
-    assert ("TILE=1024" in record.tuned.get("relu", "")) == tuned
-    assert any("--tune autotune" in warning for warning in record.warnings) != tuned
+    assert "TILE=1024" in record.tuned["relu"] and not record.warnings
 
 
 def test_tensors_from_outside_the_launcher_start_each_call_as_they_were(study, target):
@@ -169,28 +175,6 @@ def bench(device, other=False):
 """
     shared = study(target, text)
     assert shared.statuses == {"baseline": "ok", "other": "ok"} and shared.us("other") > 0
-
-
-def test_what_a_cell_sets_for_the_process_does_not_reach_the_next(study):
-    text = """
-import os
-def bench(device, a=False, b=False):
-    assert "TRITON_MINE" not in os.environ and torch.get_default_dtype() == torch.float32
-    x = torch.randn(64)
-    if a:
-        os.environ["TRITON_MINE"] = "1"
-        torch.set_default_dtype(torch.float64)
-    return lambda: x * 2
-"""
-    assert set(study("ascend-model", text).statuses.values()) == {"ok"}
-
-
-def test_a_cell_keeps_its_files_grad_mode_and_its_choice_of_algorithms_ends_with_it():
-    with torch.no_grad(), settings_kept():
-        assert not torch.is_grad_enabled()
-        torch._C._set_deterministic_algorithms(True)
-        torch.backends.cuda.enable_flash_sdp(False)
-    assert torch.backends.cuda.flash_sdp_enabled() and not torch.are_deterministic_algorithms_enabled()
 
 
 @pytest.fixture
@@ -312,6 +296,28 @@ class TestOnAGpu:
         precise = study("cuda", "precise", tolerance=0.01)
         assert precise["baseline"].code_hash != precise["ieee"].code_hash
         assert "TRITON_F32_DEFAULT='ieee'" in "".join(precise.ready["ieee"].files.values())
+
+    def test_a_constant_of_another_module_gives_its_cell_a_binary_of_its_own(self, study):
+        Path("sizes.py").write_text("")
+        text = """
+import sizes
+@triton.jit
+def copy(x, out):
+    for start in range(0, 4096, sizes.TILE):
+        at = start + tl.arange(0, sizes.TILE)
+        tl.store(out + at, tl.load(x + at))
+def bench(device, wide=False):
+    sizes.TILE = tl.constexpr(4096 if wide else 32)
+    x, out = torch.randn(2, 4096, device=device).clone()
+    return lambda: (copy[(1,)](x, out), out)[1]
+"""
+        tiles = study("cuda", text)
+        assert tiles.us("baseline") > 3 * tiles.us("wide")
+
+    def test_cells_that_make_the_same_launch_take_the_same_config_in_every_process(self, study):
+        tuned = study("cuda", "autotuned")
+        assert tuned["baseline"].choices == tuned["fuse"].choices != {}
+        assert not [warning for warning in tuned.time("fuse").warnings if "process" in warning]
 
     def test_tensors_may_be_larger_than_the_hosts_limit(self, study):
         huge = study("cuda", "huge", workload=("gib=2",))

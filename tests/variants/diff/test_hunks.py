@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from variants.diff.files import Diff
 from variants.diff.patches import patch
 from variants.diff.reach import reached, reached_hunks
+from variants.diff.saved import EXECUTABLE, LINK, Saved
 from variants.diff.ties import Ties, with_function
 
 KERNEL = """\
@@ -168,7 +169,7 @@ def test_what_ran_reaches_the_kernels_and_constants_that_it_names():
         ("T", "T = 0\nif __name__ == '__main__':\n    print(1)\n", False),
     ],
 )
-def test_what_acts_on_import_or_is_launched_unnamed_is_not_set_aside(imported, other, matters):
+def test_what_acts_on_import_or_is_launched_unnamed_seems_reached(imported, other, matters):
     old = {"k.py": f"from other import {imported}\ndef op():\n    return T\n", "other.py": other}
     diff, ran = Diff(old, {**old, "other.py": other.replace("1", "2")}), {"k.py": {3}}
     assert len(diff.hunks) == 1 and bool(reached_hunks(diff, ran, ran, {"launched"})) == matters
@@ -183,8 +184,8 @@ def test_the_patch_applies_with_git(tmp_path):
     }
     for path, text in before.items():
         (tmp_path / path).write_text(text)
-    saved = {path: text.encode() for path, text in before.items()}
-    patches = [patch(path, saved.get(path), after.get(path)) for path in sorted({*before, *after})]
+    old, new = ({path: Saved(text.encode()) for path, text in each.items()} for each in (before, after))
+    patches = [patch(path, old.get(path), new.get(path)) for path in sorted({*before, *after})]
     subprocess.run(["git", "apply"], input=b"".join(patches), cwd=tmp_path, check=True)
     assert {
         path.relative_to(tmp_path).as_posix(): path.read_text() for path in tmp_path.rglob("*.py")
@@ -199,8 +200,79 @@ def test_a_patch_keeps_a_files_encoding_and_line_endings(tmp_path, top, ending, 
     old, new = (f"{top}# 核\nx = {value}\n" for value in (1, 2))
     saved, wanted = (text.replace("\n", ending).encode(encoding) for text in (old, new))
     (tmp_path / "核.py").write_bytes(saved)
-    subprocess.run(["git", "apply"], input=patch("核.py", saved, new), cwd=tmp_path, check=True)
-    assert (tmp_path / "核.py").read_bytes() == wanted and not patch("核.py", saved, old)
+    edited, same = (
+        patch("核.py", Saved(saved), Saved(saved).with_text("核.py", text)) for text in (new, old)
+    )
+    subprocess.run(["git", "apply"], input=edited, cwd=tmp_path, check=True)
+    assert (tmp_path / "核.py").read_bytes() == wanted and not same
+
+
+def test_a_patch_holds_binary_files_links_and_modes(tmp_path):
+    ends = {
+        "table.bin": (Saved(b"\0old"), Saved(bytes(range(256)) * 3)),
+        "added.bin": (None, Saved(b"\0")),
+        "gone.bin": (Saved(b"\0\1"), None),
+        "link": (Saved(b"a", LINK), Saved(b"b", LINK)),
+        "run.sh": (Saved(b"ls\n"), Saved(b"ls\n", EXECUTABLE)),
+    }
+    for path, (old, _) in ends.items():
+        if old:
+            old.write(tmp_path / path)
+    patches = b"".join(patch(path, *both) for path, both in ends.items())
+    subprocess.run(["git", "apply"], input=patches, cwd=tmp_path, check=True)
+    assert {path: Saved.read(tmp_path / path) for path in ends} == {
+        path: both[1] for path, both in ends.items()
+    }
+
+
+CUDA = "// Sums a row.\nint step = 1;\n\n/* Then\n   reduce. */\nsum += row[i];\nout[0] = sum;\n"
+
+
+def test_other_text_is_split_by_lines_and_a_comment_in_c_is_no_hunk():
+    first, second = ("step = 1", "step = 4"), ("out[0]", "sync();\nout[0]")
+    reworded = CUDA.replace("Sums a row", "Adds").replace("Then", "Now") + "// The end.\n"
+    diff = Diff({"k.cu": CUDA}, {"k.cu": reworded.replace(*first).replace(*second)})
+    assert texts_by_unit(diff, "k.cu") == [reworded.replace(*first), reworded.replace(*second)]
+    table = Diff({"t.json": '{\n"a": 1,\n"b": 1\n}'}, {"t.json": '{\n"a": 2,\n"b": 2\n}'})
+    assert texts_by_unit(table, "t.json") == ['{\n"a": 2,\n"b": 1\n}', '{\n"a": 1,\n"b": 2\n}']
+
+
+@given(
+    *[st.lists(st.sampled_from(["a = 1;\n", "a = 2;\n", "f(a);\n", "\n", "}", "// why\n"]), max_size=8)] * 2
+)
+def test_no_hunk_of_a_text_gives_the_old_one_and_all_give_the_new(old, new):
+    old, new = "".join(old), "".join(new)
+    for file in Diff({"k.txt": old}, {"k.txt": new}).files:
+        assert (file.text(set()), file.text(file.hunks)) == (old, new)
+    for file in Diff({"k.cu": old}, {"k.cu": new}).files:
+        assert file.text(file.hunks) == new
+
+
+def test_a_binary_file_and_one_that_stays_whole_are_one_hunk_each():
+    old = {"w.bin": Saved(b"\0a").text("w.bin"), "bad.py": "print 1\nprint 2\n"}
+    new = {"w.bin": Saved(b"\0b").text("w.bin"), "bad.py": "print 3\nprint 4\n"}
+    diff = Diff(old, new, whole={"bad.py"})
+    assert [diff.sources({n}) for n in diff.hunks] == [
+        old | {path: new[path]} for path in ("bad.py", "w.bin")
+    ]
+
+
+def test_a_renamed_file_keeps_its_edits_apart_and_moves_with_its_import():
+    edit = "BLOCK=8", "BLOCK=16"
+    old = {"ops.py": KERNEL, "main.py": "from ops import op\n"}
+    new = {"half.py": KERNEL.replace(*edit), "main.py": "from half import op\n"}
+    diff = Diff(old, new)
+    ties = Ties(diff, set(diff.hunks))
+    assert [diff.sources(ties.applied(unit)) for unit in ties.units] == [
+        new | {"half.py": KERNEL},
+        old | {"ops.py": KERNEL.replace(*edit)},
+    ]
+
+
+def test_hunks_that_seem_unreached_are_one_more_unit_and_come_with_no_other():
+    old = "def f():\n    a = 1\ndef g():\n    b = 1\ndef h():\n    c = 1\n"
+    ties = Ties(diff_of(old, old.replace("1", "2")), {2})
+    assert ties.units == [{2}, {1, 3}] and [ties.applied(unit) for unit in ({2}, {1})] == [{2}, {1, 3}]
 
 
 def _indented(lines):

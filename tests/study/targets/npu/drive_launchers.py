@@ -2,9 +2,10 @@
 
 import dataclasses
 import json
+import tempfile
 from pathlib import Path
 
-from study.subjects.resident import Launcher
+from study.subjects.worker import CellRun, Launcher
 from study.targets.npu.card import open_target
 from study.targets.protocol import CellFailure, Request
 from variants.launcher.order import Call, Order
@@ -14,11 +15,14 @@ def main():
     target = open_target(Request(cache="cold", users_code=True))
 
     def outcome(function, gated=True, **levels):
-        launcher = Launcher(target, Order(launcher=f"{Path(__file__).with_name('launchers.py')}:{function}"))
-        call, baseline = Call(str(levels), "", tuple(levels.items())), Call("{}", "", ())
+        order = Order(launcher=f"{Path(__file__).with_name('launchers.py')}:{function}")
+        launcher = Launcher(target, order, Path(tempfile.mkdtemp(dir=".")))
+        run, baseline = (CellRun(launcher, Call("", "", each)) for each in (tuple(levels.items()), ()))
         try:
-            seen = launcher.gate(call, baseline, "the baseline") if gated else launcher.look(call)
-            timing = dataclasses.asdict(launcher.time(call))
+            seen = run.call()
+            if gated:
+                run.check(baseline.as_baseline, "the baseline", None, baseline.call().drawn)
+            timing = dataclasses.asdict(run.time()) | {"copy_us": run.copy_us()}
         except CellFailure as failure:
             return f"{type(failure).__name__}: {failure}"
         return timing | {"launches": [(ran.config, ran.compiled.code_hash) for ran in seen.launches]}

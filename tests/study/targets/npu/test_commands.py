@@ -19,7 +19,7 @@ TINY = ("--workload", "batch=2,dim=32")
 VIEWS = """\
 import torch, triton, triton.language as tl
 
-@triton.autotune([triton.Config({"SHIFT": 3}), triton.Config({"SHIFT": 4})], key=["n"])
+@triton.autotune([triton.Config({"SHIFT": 3})], key=["n"])
 @triton.heuristics({"HAS_BIAS": lambda given: given["bias"] is not None})
 @triton.jit
 def add(X, Y, keep, bias, n, TILE: tl.constexpr, SHIFT: tl.constexpr, HAS_BIAS: tl.constexpr):

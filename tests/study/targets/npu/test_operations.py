@@ -32,7 +32,7 @@ def test_all_of_an_operations_kernels_count_and_the_flush_does_not(seen):
 
 def test_a_cell_may_be_plain_torch(seen):
     assert seen["torch"]["samples_us"] == [made_up_us("mul") + COLD_EXTRA_US] * 30
-    assert facts_of(seen["torch"])["copy_time"] == made_up_us("copy_") + COLD_EXTRA_US
+    assert seen["torch"]["copy_us"] == made_up_us("copy_") + COLD_EXTRA_US
 
 
 def test_cells_that_cannot_be_timed_say_why(seen):
@@ -45,9 +45,9 @@ def test_each_call_sees_the_launchers_inputs(seen):
     assert seen["drain"]["samples_us"] == [made_up_us("clear") + COLD_EXTRA_US] * 30
 
 
-def test_the_vendors_autotuner_tunes_in_an_operation_and_is_pinned_in_a_launcher(seen):
+def test_the_vendors_autotuner_tunes_in_an_operation_and_in_a_launcher(seen):
     assert seen["function"]["launches"][0][0].startswith("TILE=128")
-    assert [facts_of(seen[returns])["launched_blocks"] for returns in ("function", "tensor")] == [1, 2]
+    assert [facts_of(seen[returns])["launched_blocks"] for returns in ("function", "tensor")] == [1, 1]
 
 
 def test_the_vendors_autotuner_makes_its_own_configs(seen):

@@ -1,0 +1,79 @@
+"""A card that is the CPU. Its made-up time is 1 µs for each thousand elements that torch writes.
+
+Each process appends what it does to the file that the script names as `log`: its id, a word, and the time.
+"""
+
+import json
+import os
+import time
+from pathlib import Path
+
+import torch
+
+from study.targets.known import TARGETS
+from study.targets.operations import Restorer
+from study.targets.protocol import CellFailure, Compiled, Setup, Timing
+from tests.study.run.fakes import KNOWN
+from variants.launcher.watching import Watch
+
+GIB = 1 << 30
+
+
+def script():
+    return json.loads(os.environ.get("FAKE", "{}"))
+
+
+def log(word):
+    if file := script().get("log"):
+        with Path(file).open("a") as opened:
+            opened.write(f"{os.getpid()} {word} {time.monotonic()}\n")
+
+
+def others_alive():
+    """The other processes that have opened the card and still exist."""
+    rows = (row.split() for row in Path(script()["log"]).read_text().splitlines())
+    pids = {int(pid) for pid, word, _ in rows if word == "open"} - {os.getpid()}
+    return sum(Path(f"/proc/{pid}").exists() for pid in pids)
+
+
+class FakeCard:
+    device = torch.device("cpu")
+
+    def __init__(self):
+        log("open")
+        TARGETS.update(KNOWN)  # this process, too, must find the card's executor
+        self.setup = Setup("fake-card", "measured", "cuda", "Fake card", 4, "warm", "Made up, for tests.")
+
+    def described(self, kernel):
+        return Compiled("")
+
+    def launch_failure(self, error):
+        return CellFailure(str(error))
+
+    def rehearse(self, operation):
+        return ()
+
+    def warm_up(self):
+        pass
+
+    def room_bytes(self):
+        return script().get("room_gib", 100) * GIB
+
+    def device_bytes(self, tensor_bytes):
+        return script().get("process_gib", 1) * GIB
+
+    def time_operation(self, operation):
+        log("timing")
+        work, steps = operation.make(), []
+        restorer = Restorer(operation, work)
+        with Watch(self.device, on_step=steps.append):
+            work.call()
+        restorer.restore(work)
+        time.sleep(0.02)
+        if script().get("log"):
+            log(f"timed-beside-{others_alive()}")
+        return Timing((max(1, sum(each.numel() for step in steps for each in step.written)) / 1000,) * 3)
+
+
+def open_target(request):
+    return FakeCard()
