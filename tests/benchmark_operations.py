@@ -1,19 +1,22 @@
-"""The examples' times on a GPU beside do_bench_cudagraph's, and how long a study takes.
+"""The examples' times on a GPU beside do_bench_cudagraph's, how long studies take, and their false alarms.
 
     python -m tests.benchmark_operations FOLDER [NAME]...
 
-do_bench_cudagraph is warm and back to back, so the first part's studies are too. Two need liger-kernel.
+do_bench_cudagraph is warm and back to back, so those studies are too. Two need liger-kernel.
 """
 
 import functools
 import json
+import os
 import runpy
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
+OWN = Path(__file__).with_name("benchmarked")
 ONLY_DESCRIPTORS = ("--vary", "descriptors", "--on", "big_tile,stages4")
 AGREEMENT = {
     "add_norm": ("add_norm.py:add_norm",),
@@ -23,15 +26,40 @@ AGREEMENT = {
     "cupy": ("cupy_flags.py:silu",),
 }
 TURNAROUND = {"16_cells": ("product.py:product",), "2_cells": ("product.py:product", *ONLY_DESCRIPTORS)}
+TILES = ("--tune", "BM=64,128", "--tune", "BN=64,128", "--tune", "warps=4,8")
+IDENTICAL_RUNS = 20
 
 
-def study(folder, launcher, *flags):
-    """Its result, and the seconds that the command took."""
-    command = [sys.executable, "-m", "study", "run", f"{EXAMPLES}/{launcher}", "--target", "cuda", *flags]
+def study(folder, launcher, *flags, **variables):
+    """Its results, and the seconds that the command took."""
+    command = [sys.executable, "-m", "study", "run", EXAMPLES / launcher, "--target", "cuda", *flags]
     started = time.perf_counter()
-    subprocess.run([*command, "--out", folder], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(
+        [*command, "--out", folder], check=True, stdout=subprocess.DEVNULL, env=os.environ | variables
+    )
     seconds = time.perf_counter() - started
-    return json.loads((folder / "attribution.json").read_bytes())["results"][0], seconds
+    return json.loads((folder / "attribution.json").read_bytes())["results"], seconds
+
+
+def tuned_from_an_empty_cache(folder):
+    cache = str(folder.absolute() / "cache")
+    _, seconds = study(folder / "run", OWN / "attention.py:attn", *TILES, TRITON_CACHE_DIR=cache)
+    print(f"32 cells with eight tiles each, from an empty cache: {seconds:.1f} s", flush=True)
+
+
+def false_alarms(folder):
+    sizes, alarms = ("--workload", "size=1024", "--workload", "size=37000000"), Counter()
+    for run in range(IDENTICAL_RUNS):
+        results, _ = study(folder / str(run), OWN / "identical.py:negate", *sizes, "--seed", str(run))
+        for each in results:
+            times = ", ".join(f"{cell['us']:.3f}" for cell in each["cells"])
+            alarms[each["workload"]] += each["verdict"] in ("faster", "slower")
+            print(f"{times} µs: {each['low']:.4f} to {each['high']:.4f}, {each['verdict']}", flush=True)
+    for workload, count in alarms.items():
+        print(f"{workload}: {count} of {IDENTICAL_RUNS} runs call a difference resolved", flush=True)
+
+
+LONG = {"tuned": tuned_from_an_empty_cache, "identical": false_alarms}
 
 
 def their_us(launcher, cell):
@@ -57,11 +85,13 @@ def on_torchs_stream(cupy, torch, operation):
 def main(folder, *names):
     """Theirs come last, so that the studies have the GPU to themselves."""
     like_theirs, results = ("--cache", "warm", "--timing", "back-to-back", "--blocks", "3"), {}
-    for name in names or (*TURNAROUND, *AGREEMENT):
-        if name in TURNAROUND:
+    for name in names or (*TURNAROUND, *LONG, *AGREEMENT):
+        if name in LONG:
+            LONG[name](Path(folder) / name)
+        elif name in TURNAROUND:
             print(f"{name}: {study(Path(folder) / name, *TURNAROUND[name])[1]:.1f} s", flush=True)
         else:
-            results[name], _ = study(Path(folder) / name, *AGREEMENT[name], *like_theirs)
+            [results[name]], _ = study(Path(folder) / name, *AGREEMENT[name], *like_theirs)
     for name, result in results.items():
         for cell in result["cells"]:
             theirs = their_us(AGREEMENT[name][0], [*result["held_on"], *cell["on"]])

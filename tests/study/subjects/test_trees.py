@@ -231,7 +231,7 @@ def test_what_a_cell_writes_stays_in_its_tree_and_an_edit_of_the_checkout_reache
 LOADS = ops(
     "TIMES", "import ctypes\nTIMES = ctypes.CDLL(str(pathlib.Path(__file__).with_name('lib.so'))).count()"
 )
-BUILD = "cc -shared -o lib.so count.c"
+BUILD = "cc -shared -fPIC -o lib.so count.c"
 
 
 @pytest.fixture

@@ -88,6 +88,7 @@ def test_a_shallow_clone_says_what_to_fetch_and_that_helps(repository, tmp_path)
 
 
 def test_a_blobless_clone_that_cannot_reach_its_remote_says_what_to_fetch(repository, tmp_path):
+    commit(repository, {"pkg/é k.py": "new\n"})  # so that no file of the clone's has the old text
     git(tmp_path, f"clone -q --filter=blob:none {repository.as_uri()} clone")
     shutil.rmtree(repository)
     with pytest.raises(InputError, match=r"lacks its files: `git diff \w{10}` fetches them"):
