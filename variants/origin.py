@@ -44,9 +44,9 @@ class Origin:
 
 @functools.cache
 def is_users(file: str) -> bool:
-    """Whether it is a file that is neither ours, nor Python's, nor an installed package's."""
+    """Whether a file is neither ours, nor Python's, nor an installed package's, nor torch.compile's."""
     places = (Path(file), Path(file).resolve())
-    if {"site-packages", "dist-packages"} & set(places[0].parts):
+    if {"site-packages", "dist-packages", "torchinductor"} & set(places[0].parts):
         return False
     return places[0].is_file() and not any(p.is_relative_to(home) for p in places for home in _NOT_THE_USERS)
 

@@ -115,7 +115,7 @@ def run(
         ),
     ] = None,
     blocks: Annotated[
-        int | None, option("N", "Shuffled passes of a measurement. Default: 5 for a launcher, else 10.")
+        int | None, option("N", "Shuffled passes of a measurement. Default: 4 for a launcher, else 10.")
     ] = None,
     draws: Annotated[
         int | None, option("N", "Sets of the model's constants, for an estimate. Default: 1,000.")

@@ -125,16 +125,17 @@ class Standard:
 
     def _cause(self, cell: Observe, key: Key, found: Difference, leftovers: int) -> str:
         """What leftovers have to do with a difference, or else its size."""
-        pair, first, depends = found.pair, found.at_first(found.pair.got), bool(leftovers)
+        pair, first = found.pair, found.at_first(found.pair.got)
         if found.count and pair.undefined is not None and found.at_first(pair.undefined):
             return (
                 f", where {self._source} returns what torch.empty held. Check which is right with --reference"
             )
+        if leftovers:  # it passed with the first ones
+            return ": the result depends on what torch.empty held, or on on-chip memory that it never wrote"
         if found.count and has_leftovers(first):
-            other = results_of(cell(Disturbance(1 - leftovers)), self._wanted).get(key, pair.got)
-            depends |= bool(from_leftovers(first, found.at_first(other)))
-        if depends:
-            return ": the result depends on what torch.empty held. Write all of it, or use torch.zeros"
+            other = results_of(cell(Disturbance(1)), self._wanted).get(key, pair.got)
+            if from_leftovers(first, found.at_first(other)):
+                return ": the result depends on what torch.empty held. Write all of it, or use torch.zeros"
         return found.size
 
 

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from study.process import CORES, host_memory
 from study.process.forking import Hung
+from study.process.output import Outputs, print_to
 from study.process.turns import Turns
 from study.process.watched import Resident, WatchedTarget
 from study.targets.protocol import CellFailure
@@ -50,11 +51,13 @@ class CellProcess:
         self._pool = pool
         self._process = pool.target.server.fork()
         self._process.grant = self._grant
+        self._output = pool.outputs.new_file()
         self.stopping = self._process.stopping
         self.most_alive = 1  # at any moment of its life, itself included
 
     def open(self, resident: Resident) -> None:
         with self._sharing():
+            self._process.request("run", print_to, (self._output,))
             self._pool.target.open_in(self._process)
             self._process.request("admit", resident.name, resident.arguments)
 
@@ -72,6 +75,8 @@ class CellProcess:
         if not turns.holds(self):
             turns.switch(self, Access.SHARED)  # freeing its memory is work for the device
         self._process.end()
+        self._pool.outputs.pass_on(self._output)
+        self._output.unlink()
         turns.memory_was_freed()
         turns.switch(self, Access.NONE)
 
@@ -85,6 +90,7 @@ class CellProcess:
         self._grant(Access.SHARED)
         yield
         self._grant(Access.NONE)
+        self._pool.outputs.pass_on(self._output)
 
 
 class Pool:
@@ -92,6 +98,7 @@ class Pool:
 
     def __init__(self, target: WatchedTarget, device_bytes: int | None, one_at_a_time: bool) -> None:
         self.target, self.turns = target, Turns()
+        self.outputs = Outputs(target.server.scratch)
         self._device_bytes, self._one_at_a_time = device_bytes, one_at_a_time
         self._host_bytes = host_memory.free_bytes()
         self._alive: list[CellProcess] = []  # the oldest first

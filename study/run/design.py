@@ -18,7 +18,7 @@ from variants.cells import Cell, Grid
 from variants.errors import InputError
 
 DEFAULT_BLOCKS = 10
-LAUNCHERS_BLOCKS = 5  # each of these starts a process for every cell
+LAUNCHERS_BLOCKS = 4  # each of these starts a process for every cell
 MAX_BLOCKS = 1_000
 MAX_SEED = (1 << 32) - 1
 

@@ -222,8 +222,10 @@ class _CompilerRun:
     def _time(self, name: str, kernels: Sequence[Ready], todo: Mapping[str, Sequence[int]]) -> None:
         with stage(f"{name}: timing", len(todo[name]) * len(places(kernels, self.target.setup))) as advance:
             timer = Timer(self.target, kernels, self.raw.outcomes(name), advance)
-            for block in todo[name]:
-                self._keep_block(name, block, timer.turns(f"{self.design.settings.seed}/{name}/{block}"))
+            # All are planned first, so that the processes of several blocks can start together.
+            blocks = {n: timer.turns(f"{self.design.settings.seed}/{name}/{n}") for n in todo[name]}
+            for number, turns in blocks.items():
+                self._keep_block(name, number, turns)
 
     def _prepare(self, name: str) -> list[Ready]:
         kernels = self.design.subject.prepare(self.target, name, self.design.kernels())

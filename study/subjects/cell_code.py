@@ -90,6 +90,8 @@ class CellCode:
             for each in (launches, around_first, recording.launches):
                 each.clear()  # those only made its inputs
             inputs = Inputs(calling.given_to_operation(), calling, disturbance.inputs)
+            if disturbance.leftovers:
+                self.executor.spoil_on_chip_memory()
             returned, configs = self._operate(calling, inputs, fill, recording)
         else:
             results = tensors_in(calling.result)
@@ -146,9 +148,7 @@ class CellCode:
         parts = [name for name in views if sum(v.nbytes for v in views[name]) < given.tensors[name].nbytes]
         if not parts:
             return seen
-        before = (
-            self._called(self._launch).given_to_operation().tensors if operation else self._before_launch()[1]
-        )
+        before = self._given_again(operation).tensors
         for name in before.keys() & parts:
             for view in views[name]:
                 same_view(view, as_bytes(before[name]).view(view.dtype)).copy_(view.detach())
@@ -177,6 +177,10 @@ class CellCode:
             )
         returned = {name: each.to(self.executor.device) for name, each in observation.returned.items()}
         return Observation(returned, observation.changed, input_types=frozenset(calling.watch.types))
+
+    def kept_tensors(self, survey: Survey) -> bool:
+        """Whether the launcher cached tensors in the surveyed call, so that later calls differ from it."""
+        return not self._given_again(survey.seen.operation).shared <= survey.shared.keys()
 
     def rehearse(self, survey: Survey) -> tuple[KernelTime, ...]:
         self._working = True
@@ -240,17 +244,21 @@ class CellCode:
             returned[f"the gradient of {inputs.given.name_of(leaf) or len(returned) + 1}"] = leaf.grad
         return returned, next(filter(None, configs), ())
 
-    def _before_launch(self) -> tuple[Launch, dict[str, torch.Tensor]]:
+    def _given_again(self, operation: bool) -> Given:
+        return self._called(self._launch).given_to_operation() if operation else self._before_launch()[1]
+
+    def _before_launch(self) -> tuple[Launch, Given]:
         calling = Calling(self.executor.device, None, self.executor.max_bytes)
         try:
             calling.call(self.function, self.values, self.seed, _stop, self.config)
         except Reached as reached:
-            return reached.launch, calling.given_to(reached.launch).tensors
+            return reached.launch, calling.given_to(reached.launch)
         raise CellFailure("the launcher made no launch when it was called again")
 
     def _operation(self, survey: Survey) -> Operation:
         def one_launch() -> Work:
-            launch, tensors = self._before_launch()
+            launch, given = self._before_launch()
+            tensors = given.tensors
             results = [each for name, each in reversed(tensors.items()) if name in survey.written]
 
             def work() -> list[torch.Tensor]:

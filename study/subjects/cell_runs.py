@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import statistics
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -11,8 +12,9 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from pathlib import Path
 
+from study.process import CORES
 from study.process.forking import Crashed, Hung
-from study.process.pool import CellProcess
+from study.process.pool import MOST_ALIVE, CellProcess
 from study.subjects.processes import CellProcesses
 from study.subjects.seen import Expectation, Seen
 from study.targets.protocol import (
@@ -72,12 +74,12 @@ class CellRuns:
         self._searches: dict[str, _BaselineSearch] = {}
         self._copies_us: dict[tuple[int, int], float | None] = {}
 
-    def _run_cell(self, process: CellProcess, call: Call, search: _BaselineSearch, timed: bool) -> Seen:
+    def _run_cell(self, process: CellProcess, call: Call, search: _BaselineSearch) -> Seen:
         """A cell's way through its first process. A card's reported times come from later ones."""
         process.ask("call")
         baseline = search.awaited_by(process)
         seen = process.ask("gate", self.expectation(call, baseline), False)
-        return self._timed_or_rehearsed(process, seen, timed)
+        return self._estimated_or_rehearsed(process, seen)
 
     def _run_baseline(self, process: CellProcess, call: Call, search: _BaselineSearch) -> None:
         """It is checked against a second call of itself, or against the reference."""
@@ -91,13 +93,13 @@ class CellRuns:
             for part in () if self._estimates else _PARTS_AHEAD:
                 if time.monotonic() < until:
                     process.ask("record", part, folder)
-            seen = self._timed_or_rehearsed(process, seen, False)
+            seen = self._estimated_or_rehearsed(process, seen)
             if not search.found.done():
                 search.found.set_result(BaselineRun(call, seen, folder))
         finally:
             search.first_ended.set()
 
-    def _timed_or_rehearsed(self, process: CellProcess, seen: Seen, timed: bool) -> Seen:
+    def _estimated_or_rehearsed(self, process: CellProcess, seen: Seen) -> Seen:
         if self._estimates:
             try:
                 return dataclasses.replace(seen, timing=self.timing(process, seen))
@@ -105,15 +107,12 @@ class CellRuns:
                 raise
             except CellFailure as failure:  # its results are right, so it can still be the baseline
                 return dataclasses.replace(seen, timing=failure)
-        if timed:
-            return dataclasses.replace(seen, timing=process.ask("time"))
         return dataclasses.replace(seen, kernels=process.ask("rehearse"))
 
     def check_all(
         self,
         calls: Sequence[Call],
         candidates: Sequence[Call],
-        timed: bool = False,
         advance: Callable[[], None] = lambda: None,
     ) -> list[Verdict]:
         """Side by side. They are of one workload, whose baseline is the first of the candidates that runs."""
@@ -124,10 +123,27 @@ class CellRuns:
         def verdict(call: Call) -> Seen:
             if call == first and not search.found.done():
                 self._find_baseline(search)
-            return self._checked(call, search, timed)
+            return self._checked(call, search)
 
         verdicts = dict(zip(waiting, self._pool.side_by_side(verdict, waiting, advance), strict=True))
         return [verdicts[call] for call in calls]
+
+    def time_all(self, calls: Sequence[Call], advance: Callable[[], None]) -> list[float | CellFailure]:
+        """Each one's µs, unchecked, to choose among tuned values."""
+
+        def in_process(process: CellProcess) -> float:
+            process.ask("call")
+            return statistics.median(process.ask("time").samples_us)
+
+        def time_us(call: Call) -> float:
+            try:
+                return self.processes.run(call, in_process)
+            except AblationError as error:
+                raise _costing_only_a_version(error, call) from None
+
+        # On a card, some compile while others wait for their turn.
+        threads = CORES if self._estimates else MOST_ALIVE
+        return self._pool.side_by_side(time_us, calls, advance, threads)
 
     def baseline(self, workload: str) -> BaselineRun | None:
         found = self._searches[workload].found
@@ -189,18 +205,18 @@ class CellRuns:
         finally:
             search.started.set()
 
-    def _checked(self, call: Call, search: _BaselineSearch, timed: bool) -> Seen:
+    def _checked(self, call: Call, search: _BaselineSearch) -> Seen:
         search.started.wait()
         while True:
             if search.first_ended.is_set() or search.found.done():
                 baseline = search.found.result()
                 if call in search.failures or not baseline:
                     raise search.failures.get(call) or next(iter(search.failures.values()))
-                if call == baseline.call and (self._estimates or not timed):
+                if call == baseline.call:
                     return baseline.seen
             try:
                 self._reference(call)
-                run = functools.partial(self._run_cell, call=call, search=search, timed=timed)
+                run = functools.partial(self._run_cell, call=call, search=search)
                 return self.processes.run(call, run)
             except _NoBaselineYet:
                 wait([search.found])
@@ -208,11 +224,7 @@ class CellRuns:
                 self.record(call.workload, str(part))
             except AblationError as error:
                 search.found.result()  # a mistake that every cell shares is told as the baseline's
-                if call.version and isinstance(
-                    error, DefinitionError | InputError
-                ):  # as half of a diff makes
-                    raise CellFailure(str(error).partition(f" (in {call})")[0]) from None
-                raise
+                raise _costing_only_a_version(error, call) from None
 
     def _reference(self, call: Call) -> Path | None:
         """The file with its results for this cell's arguments. For a diff, it runs with the old version."""
@@ -230,3 +242,10 @@ class CellRuns:
             self.processes.run(call, lambda process: process.ask("record_reference", file))
         except CellFailure as failure:  # it crashed or hung
             raise DefinitionError(f"The reference failed: {failure}") from None
+
+
+def _costing_only_a_version(error: AblationError, call: Call) -> AblationError:
+    """A mistake in the launcher ends the run, unless it is one that half of a diff may make."""
+    if call.version and isinstance(error, DefinitionError | InputError):
+        return CellFailure(str(error).partition(f" (in {call})")[0])
+    return error

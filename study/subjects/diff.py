@@ -23,8 +23,9 @@ from study.process.progress import say
 from study.process.watched import WatchedTarget
 from study.subjects.cell_runs import Verdict
 from study.subjects.diff_ends import Ends
-from study.subjects.launcher import Advance, LauncherSubject, Tuning
+from study.subjects.launcher import LauncherSubject
 from study.subjects.protocol import Ready, Role, UserFiles
+from study.subjects.tunings import Advance, Tuning
 from study.subjects.unreached import Work, hunks_that_act
 from study.targets.protocol import CellFailure, Unsupported
 from variants.cells import MAX_TOGGLES, Cell, Grid, cell_name
@@ -134,7 +135,7 @@ class DiffSubject(Comparison):
     def __init__(self, settings: Settings, files: UserFiles, targets: Targets) -> None:
         super().__init__(settings, files, targets)
         self._changes: dict[str, Hunks] = {}
-        self._verdicts: dict[tuple[WatchedTarget, Call, bool], Verdict] = {}
+        self._verdicts: dict[tuple[WatchedTarget, Call], Verdict] = {}
         say(f"Since {self.versions.described}: {self.in_words(self._everything)}.")
         self._split_what_acts()
         self._try_ahead([self._everything])
@@ -179,20 +180,16 @@ class DiffSubject(Comparison):
         ]
 
     def verdicts(
-        self,
-        target: WatchedTarget,
-        calls: Sequence[Call],
-        timed: bool = False,
-        advance: Advance = lambda: None,
+        self, target: WatchedTarget, calls: Sequence[Call], advance: Advance = lambda: None
     ) -> list[Verdict]:
         """A trial's verdict serves again for its cell. Only a failure of a whole version is a fault."""
-        if new := [call for call in calls if (target, call, timed) not in self._verdicts]:
-            for call, verdict in zip(new, super().verdicts(target, new, timed, advance), strict=True):
+        if new := [call for call in calls if (target, call) not in self._verdicts]:
+            for call, verdict in zip(new, super().verdicts(target, new, advance), strict=True):
                 if isinstance(verdict, CellFailure) and not self._is_an_end(call):
                     status = "" if verdict.status in ("unsupported", "failed") else f"{verdict.status}: "
                     verdict = Unsupported(f"these changes fail without the rest ({status}{verdict})")
-                self._verdicts[target, call, timed] = verdict
-        return [self._verdicts[target, call, timed] for call in calls]
+                self._verdicts[target, call] = verdict
+        return [self._verdicts[target, call] for call in calls]
 
     def refusal(self, call: Call, cause: str) -> CellFailure:
         return super().refusal(call, cause) if self._is_an_end(call) else Unsupported(cause)
@@ -239,11 +236,7 @@ class DiffSubject(Comparison):
         """If the first must be tried, the idle cores try the next ones meanwhile."""
         workload, untried = next(iter(self.outline.workloads)), list[Hunks]()
         for on in subsets:
-            if (
-                self.target,
-                self._call_with(self.ends.version(on), "", workload),
-                False,
-            ) not in self._verdicts:
+            if (self.target, self._call_with(self.ends.version(on), "", workload)) not in self._verdicts:
                 untried.append(on)
             if not untried or len(untried) >= self.runs(self.target).processes.pool.width:
                 break

@@ -5,8 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from analysis.folder.files import digest, kernel_file
@@ -16,7 +15,6 @@ from analysis.results import Caution, PublishedTime
 from study.process.blame import reason
 from study.process.forking import Crashed, Hung
 from study.process.parallel import Targets
-from study.process.progress import stage
 from study.process.watched import WatchedTarget
 from study.subjects.cell_runs import CellRuns, Verdict
 from study.subjects.processes import CellProcesses, FirstRead
@@ -34,18 +32,16 @@ from study.subjects.protocol import (
 )
 from study.subjects.seen import Seen
 from study.subjects.timing_batches import GatedCell, TimingBatches
+from study.subjects.tunings import Advance, Option, Settled, Tuning, settle
 from study.subjects.untimed import untimed_difference
 from study.targets.ascend_model.toolchain.choice import default_compiler
 from study.targets.known import find_target
 from study.targets.protocol import (
     CellFailure,
     Fact,
-    NotCompiled,
-    NotLaunchable,
     Ran,
     Setup,
     Timing,
-    Unsupported,
 )
 from variants.cells import Cell, cell_name
 from variants.diff.trees import Trees
@@ -54,8 +50,6 @@ from variants.launcher.order import AUTOTUNE, TUNED, Call, Choices, Order
 from variants.launcher.stubs import stubbing
 from variants.plan import Scalar, launch_text
 
-Tuning = Mapping[str, Scalar]
-Advance = Callable[[], None]
 _MOST_LISTED = 8
 
 
@@ -126,18 +120,9 @@ class LauncherSubject:
         self, target: WatchedTarget, workload: str, wanted: Sequence[tuple[Cell, Role]], gate: bool = True
     ) -> list[Ready]:
         """Running a cell is what compiles it, so each is gated in any case."""
-        cells, tunings = [cell for cell, _ in wanted], self.tunings()
+        cells = [cell for cell, _ in wanted]
         self.runs(target).processes.pool.forget_footprints()
-        fastest: Sequence[tuple[Tuning, Sequence[str]]] = [(tunings[0], ())] * len(cells)
-        if len(tunings) > 1:
-            fastest = self._fastest_tunings(target, workload, cells)
-        calls = [self.call(workload, cell, tuning) for cell, (tuning, _) in zip(cells, fastest, strict=True)]
-        with stage(f"{workload}: compiling and gating", len(cells)) as advance:
-            verdicts = self.verdicts(target, calls, advance=advance)
-        return [
-            self._prepared(target, cell, call, verdict, *chosen)
-            for cell, call, verdict, chosen in zip(cells, calls, verdicts, fastest, strict=True)
-        ]
+        return [self._prepared(target, each) for each in self._settled(target, workload, cells)]
 
     def restore(
         self, target: WatchedTarget, workload: str, recorded: Sequence[tuple[Cell, Prepared]]
@@ -164,23 +149,21 @@ class LauncherSubject:
 
     def launches(self, target: WatchedTarget, workload: str, cell: Cell, explain: bool) -> Sequence[Ran]:
         """The cell's Triton launches, with its fastest values if any are tuned."""
-        tuning, *others = self.tunings()
-        if others:
-            [(tuning, _)] = self._fastest_tunings(target, workload, [cell])
-        call = self.call(workload, cell, tuning)
+        first, *others = self.tunings()
+        call = (
+            self._settled(target, workload, [cell])[0].option.call
+            if others
+            else self.call(workload, cell, first)
+        )
         return self.runs(target).processes.run(call, lambda process: process.ask("call", explain)).launches
 
     def verdicts(
-        self,
-        target: WatchedTarget,
-        calls: Sequence[Call],
-        timed: bool = False,
-        advance: Advance = lambda: None,
+        self, target: WatchedTarget, calls: Sequence[Call], advance: Advance = lambda: None
     ) -> list[Verdict]:
-        """Gates these calls of one workload side by side. With `timed`, each is then timed once."""
+        """Gates these calls of one workload side by side."""
         runs, workload = self.runs(target), calls[0].workload
         self._batches[target].cancel()
-        verdicts = runs.check_all(calls, self.baselines(workload), timed, advance)
+        verdicts = runs.check_all(calls, self.baselines(workload), advance)
         baseline = runs.baseline(workload)
         for place, (call, seen) in enumerate(zip(calls, verdicts, strict=True)):
             if baseline and isinstance(seen, Seen) and (cause := untimed_difference(seen, baseline.seen)):
@@ -197,40 +180,20 @@ class LauncherSubject:
         """For a cell that cannot be compared with the baseline."""
         raise DefinitionError(f"Cell {call.cell} cannot be compared with the baseline. {cause}")
 
-    def _fastest_tunings(
-        self, target: WatchedTarget, workload: str, cells: Sequence[Cell]
-    ) -> list[tuple[Tuning, Sequence[str]]]:
-        """Each cell's, with warnings. These timings only choose: the ones that are reported come later."""
-        calls = [self.call(workload, *each) for each in itertools.product(cells, self.tunings())]
-        with stage(f"{workload}: tuning", len(calls)) as advance:
-            verdicts = iter(self.verdicts(target, calls, timed=True, advance=advance))
-        fastest: list[tuple[Tuning, Sequence[str]]] = []
-        for cell in cells:
-            times_us, warnings = [], []
-            for tuning in self.tunings():
-                seen = next(verdicts)
-                timing = seen.timing if isinstance(seen, Seen) else seen
-                if isinstance(timing, Timing):
-                    times_us.append((statistics.median(timing.samples_us), tuning))
-                elif timing and not isinstance(timing, NotCompiled | NotLaunchable | Unsupported):
-                    warnings.append(
-                        f"{self.call(workload, cell, tuning).cell} cannot take {_listed(tuning)}, with which "
-                        f"it is {timing.status}: {reason(timing)}"
-                    )
-            _, tuning = min(times_us, key=lambda each: each[0], default=(0, self.tunings()[0]))
-            fastest.append((tuning, warnings))
-        return fastest
+    def _settled(self, target: WatchedTarget, workload: str, cells: Sequence[Cell]) -> list[Settled]:
+        """Each cell with the fastest of its tunings that passes the gate."""
+        options = [
+            [Option(cell, each, self.call(workload, cell, each)) for each in self.tunings()] for cell in cells
+        ]
+        self._batches[target].cancel()
+        return settle(workload, options, self.runs(target).time_all, functools.partial(self.verdicts, target))
 
-    def _prepared(
-        self,
-        target: WatchedTarget,
-        cell: Cell,
-        call: Call,
-        seen: Verdict,
-        tuning: Tuning,
-        warnings: Sequence[str],
-    ) -> Ready:
-        on, baseline = self.outline.grid.varied_in(cell), self.runs(target).baseline(call.workload)
+    def _prepared(self, target: WatchedTarget, settled: Settled) -> Ready:
+        call, seen, tuning = settled.option.call, settled.verdict, settled.option.tuning
+        on, baseline = (
+            self.outline.grid.varied_in(settled.option.cell),
+            self.runs(target).baseline(call.workload),
+        )
         if isinstance(seen, CellFailure):
             return Ready(Prepared(on, CELL, seen.status, reason(seen)))
         assert baseline
@@ -239,7 +202,7 @@ class LauncherSubject:
         ready = self._ready(target, call, on, seen)
         record = dataclasses.replace(
             ready.record,
-            warnings=(*own, *self._notes(call, seen, baseline.call), *warnings),
+            warnings=(*own, *self._notes(call, seen, baseline.call), *settled.warnings),
             cautions=baseline.seen.cautions if call.cell == baseline.call.cell else (),
             tuned={**tuned, **{each.plan.kernel: each.config for each in seen.launches if each.config}},
             choices=seen.choices,
@@ -322,7 +285,3 @@ def _order(settings: Settings, files: UserFiles) -> Order:
         max_calls=MAX_TIMES // (settings.blocks or settings.draws or 1),
         fixed=bool(settings.since),
     )
-
-
-def _listed(tuning: Tuning) -> str:
-    return ", ".join(f"{name}={level}" for name, level in tuning.items())

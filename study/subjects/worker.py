@@ -103,6 +103,10 @@ class CellRun:
             with self._executor.first_use():
                 self._observe(Disturbance())
         self._unjudged = self._observe(Disturbance(), Recording(explain=explain))
+        if not self.launcher.measures:  # there that was the first call
+            with self.launcher.code_of(self._call) as code:
+                if code.kept_tensors(self.survey):
+                    self._unjudged = self._observe(Disturbance(), Recording(explain=explain))
         return self.survey.seen
 
     def check(self, baseline: Baseline, source: str, reference: Observation | None, drawn: Shapes) -> Seen:
@@ -199,7 +203,7 @@ class Worker(CellRun):
     def __init__(self, target: Target, order: Order, call: Call, place: Place) -> None:
         # Extensions are cached by their names, so another cell's may be another program.
         os.environ["TORCH_EXTENSIONS_DIR"] = str(place.caches / "extensions")
-        os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(place.caches / "inductor"))
+        os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(place.caches / "torchinductor"))
         os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # the other cores are for other cells
         self._redirection = Redirection(place.tree) if place.tree else None
         if place.tree:

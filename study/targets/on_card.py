@@ -33,6 +33,8 @@ class Card(Protocol):
 
     def rehearse(self, operation: Operation) -> tuple[KernelTime, ...]: ...
 
+    def spoil_on_chip_memory(self) -> None: ...
+
     def warm_up(self) -> None: ...
 
     def time_operation(self, operation: Operation) -> Timing: ...
@@ -50,6 +52,7 @@ class OnCard:
         self._card, self.device = card, card.device
         self.failure, self.rehearse, self.time = card.launch_failure, card.rehearse, card.time_operation
         self.warm_up, self.device_bytes = card.warm_up, card.device_bytes
+        self.spoil_on_chip_memory = card.spoil_on_chip_memory
         self._tuning = Tuning(kept_choices, self.finish)
         self.choices = self._tuning.chosen
         self.first_use = self._tuning.first_use

@@ -116,6 +116,9 @@ class Executor(Protocol):
     def first_use(self) -> contextlib.AbstractContextManager[Any]:
         """Around the import of the user's code and its first call, where it may compile and tune."""
 
+    def spoil_on_chip_memory(self) -> None:
+        """So that a kernel which reads what it never wrote there cannot be right by luck."""
+
     def finish(self) -> None:
         """Wait for the device, so that a fault is its own cell's."""
 

@@ -148,6 +148,9 @@ class OnModel:
     def first_use(self) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext()
 
+    def spoil_on_chip_memory(self) -> None:
+        pass
+
     def warm_up(self) -> None:
         pass
 

@@ -145,6 +145,12 @@ class CudaTarget:
             self.warm_up()
             return replay.time_operation(operation, self.setup.cache, self._neighbours, self._watch)
 
+    def spoil_on_chip_memory(self) -> None:
+        """A matrix product leaves its operands in every core's shared memory. These bits are NaN, or -1."""
+        spoiled = torch.full((2048, 512), -1, dtype=torch.int16, device=self.device).view(torch.float16)
+        with contextlib.suppress(RuntimeError):  # the user's settings may forbid cuBLAS
+            torch.mm(spoiled, spoiled.T)
+
     def warm_up(self) -> None:
         if self._warm:
             return
@@ -152,7 +158,7 @@ class CudaTarget:
             if self._neighbours == "profiler":
                 profile.warm_up()
             else:
-                replay.settle(self._watch)
+                replay.settle()
         self._warm = True
 
     def room_bytes(self) -> int:

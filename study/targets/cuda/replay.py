@@ -12,7 +12,7 @@ import torch
 
 from study.targets.cuda.nvml import Watch
 from study.targets.memory import as_bytes, span
-from study.targets.operations import MOST_COPIES, Operation, Restorer, Work, operation_of
+from study.targets.operations import MOST_COPIES, Operation, Restorer, Work
 from study.targets.protocol import Cache, CellFailure, Neighbours, Timing
 
 Turn = Callable[[Work], object]
@@ -33,7 +33,7 @@ _WARM_UP_S = 0.01
 _HEAD_START_CYCLES = 800_000
 # On an H100 with driver 580, each launch costs 0.36 µs more, for good, once a process has captured four
 # graphs on one stream and replayed them on another, which is how torch.cuda.graph is normally used.
-_SETTLING_GRAPHS = 4
+_SETTLING_GRAPHS, _SETTLING_CALLS = 8, 16
 _WIPING_S = 0.1  # for a moment after much memory is given back, kernels run up to a sixth slower
 _latest: list[torch.cuda.CUDAGraph] = []  # it keeps alive the memory that all graphs take their results from
 
@@ -97,11 +97,17 @@ def new_flush(cache: Cache) -> torch.Tensor:
     return torch.empty(size if cache == "cold" else 0, dtype=torch.uint8, device="cuda")
 
 
-def settle(watch: Watch) -> None:
-    """Bring a new process to the state that all later timings find, or its first few would look faster."""
-    operation = operation_of(lambda copy: copy["x"].neg_(), {"x": torch.ones(1)}, torch.device("cuda"))
+def settle() -> None:
+    """Bring a new process to the state that all later timings find, or its first few would look faster.
+
+    Nothing is timed here, as other processes may be using the device.
+    """
+    x = torch.ones(1, dtype=torch.uint8, device="cuda")
+    work = Work(lambda: [x.bitwise_or_(0)], {"x": x})
     for _ in range(_SETTLING_GRAPHS):
-        time_operation(operation, "warm", "back-to-back", watch)
+        graph = capture(lambda work: work.call(), [work] * _SETTLING_CALLS, keep_results=False)
+        _enqueue_timed(graph)
+    torch.cuda.synchronize()
 
 
 def time_operation(operation: Operation, cache: Cache, neighbours: Neighbours, watch: Watch) -> Timing:

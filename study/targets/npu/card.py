@@ -124,6 +124,9 @@ class NpuTarget:
         """The profiler can time whatever runs."""
         return ()
 
+    def spoil_on_chip_memory(self) -> None:
+        """No way to do so has been tried on a card."""
+
     def warm_up(self) -> None:
         """Each timing raises the clock itself."""
 

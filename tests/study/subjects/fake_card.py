@@ -53,6 +53,9 @@ class FakeCard:
     def rehearse(self, operation):
         return ()
 
+    def spoil_on_chip_memory(self):
+        pass
+
     def warm_up(self):
         pass
 

@@ -177,6 +177,17 @@ def bench(device, other=False):
     assert shared.statuses == {"baseline": "ok", "other": "ok"} and shared.us("other") > 0
 
 
+def test_a_launcher_may_cache_its_random_weights(study, target):
+    text = """
+import functools
+weights = functools.cache(lambda device: torch.randn(4096, device=device))
+def bench(device, other=False):
+    w, x = weights(device), torch.randn(4096, device=device)
+    return (lambda: x * w) if other else (lambda: w * x)
+"""
+    assert study(target, text).statuses == {"baseline": "ok", "other": "ok"}
+
+
 @pytest.fixture
 def called(tmp_path):
     """A call of a launcher that has a parameter `w` and returns the `operation` in the text."""
@@ -318,6 +329,25 @@ def bench(device, wide=False):
         tuned = study("cuda", "autotuned")
         assert tuned["baseline"].choices == tuned["fuse"].choices != {}
         assert not [warning for warning in tuned.time("fuse").warnings if "process" in warning]
+
+    def test_a_kernel_that_reads_shared_memory_that_it_never_wrote_is_wrong(self, study):
+        pytest.importorskip("cupy")
+        text = """
+import cupy
+SOURCE = '''extern "C" __global__ void add(float* x, int clear) {
+    __shared__ volatile float zeros[1024];
+    if (clear) zeros[threadIdx.x] = 0;
+    x[blockIdx.x * 1024 + threadIdx.x] += zeros[threadIdx.x];
+}'''
+def bench(device, lazy=False):
+    x, add = torch.randn(512, 1024, device=device), cupy.RawKernel(SOURCE, "add")
+    def operation():
+        with cupy.cuda.ExternalStream(torch.cuda.current_stream().cuda_stream):
+            add((512,), (1024,), (x.data_ptr(), cupy.int32(not lazy)))
+        return x
+    return operation
+"""
+        assert study("cuda", text).statuses == {"baseline": "ok", "lazy": "wrong"}
 
     def test_tensors_may_be_larger_than_the_hosts_limit(self, study):
         huge = study("cuda", "huge", workload=("gib=2",))

@@ -98,6 +98,21 @@ def bench(device, other=False, times=1):
     assert times_us() == {"baseline": 2, "other": 2}
 
 
+def test_a_tuned_value_that_is_wrong_or_fails_gives_way_to_the_next_fastest():
+    text = """
+def bench(device, other=False, times=4):
+    x = torch.randn(1000)
+    return lambda: copied(x.neg_() if times == 1 else x.view(3, -1) if times == 2 else x, times)
+"""
+    assert run(text, "--tune", "times=5,1,2,4,3").code == 0
+    assert times_us() == {"baseline": 3, "other": 3}
+    report = Path("run/report.html").read_text("utf-8")
+    assert (
+        "cannot take times=1, with which it is wrong" in report
+        and "times=2, with which it is failed" in report
+    )
+
+
 def test_every_timing_has_a_new_process_and_the_card_to_itself():
     assert run(PLAIN, blocks=3).code == 0
     cells, timing = defaultdict(set), None
@@ -209,6 +224,11 @@ def bench(device, a=False, b=False):
     for _, pid, word in events():
         assert timing in (None, pid)
         timing = pid if word == "timing" else None if word.startswith("timed") else timing
+
+
+def test_what_every_process_prints_is_shown_once():
+    ended = run('print("a banner")\n' + PLAIN, blocks=2)
+    assert ended.err.count("a banner") == 1 and "a banner" not in ended.out
 
 
 def test_each_cell_has_its_own_folder_for_extensions():

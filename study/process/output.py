@@ -1,0 +1,38 @@
+"""What the user's code prints. It runs in dozens of processes, so each text is passed on only once."""
+
+import os
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+from study.process.progress import say
+
+
+class Outputs:
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._lock = folder, threading.Lock()
+        self._said: set[int] = set()
+
+    def new_file(self) -> Path:
+        descriptor, name = tempfile.mkstemp(dir=self._folder)
+        os.close(descriptor)
+        return Path(name)
+
+    def pass_on(self, file: Path) -> None:
+        """Empties the file."""
+        text = file.read_text(errors="replace").rstrip()
+        os.truncate(file, 0)
+        with self._lock:
+            if text and hash(text) not in self._said:
+                self._said.add(hash(text))
+                say(text)
+
+
+def print_to(file: Path) -> None:
+    """For a cell's process, and whatever it starts."""
+    descriptor = os.open(file, os.O_WRONLY | os.O_APPEND)
+    os.dup2(descriptor, 1)
+    os.dup2(descriptor, 2)
+    os.close(descriptor)
+    sys.stdout = sys.stderr  # which is written at once, as the process may be killed
