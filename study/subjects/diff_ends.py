@@ -88,8 +88,11 @@ class Ends:
         traces = [*self._in_old.traces, *self._in_new.traces]
         check_installed_copies(self._trees, self._old.keys(), traces)
         sources = [path for path in self._old if is_compiled_source(path) and not self._is_used(path)]
-        self._unbuilt, cautions = unbuilt_source(self._trees, sources, traces)
+        unbuilt, cautions = unbuilt_source(self._trees, sources, traces)
         self.cautions += cautions
+        read = {path for path in sources for end in (self.old, self.new) if self._trees.was_read(end, path)}
+        # A project's tests and benchmarks are such source too. If no read was seen, any may be compiled.
+        self._compiled = (read or set(sources)) - set(unbuilt)
         self._make_diff()
         if not self.diff.hunks and self.reworded:
             self.keep_reworded_files_whole()
@@ -172,7 +175,8 @@ class Ends:
                 [in_old] = self._processes.pool.side_by_side(trace, [tried := self.old])
             if not isinstance(in_old, CellFailure):
                 break
-            added = [path for path in sorted(in_new.opened) if self._old.get(path, True) is None]
+            read = in_new.opened.union(filter(is_compiled_source, self._old))  # a compiler reads unseen
+            added = [path for path in sorted(read) if self._old.get(path, True) is None]
             if not (missed := _named_in(str(in_old), added)):
                 raise _fails("old", in_old)
             lent += missed
@@ -217,7 +221,7 @@ class Ends:
         self.reached = reached_hunks(diff, self._in_old.rows, self._in_new.rows, kernels)
         for file in diff.files:
             is_used = self._is_used(file.path) or self._is_used(file.old_path)
-            is_compiled = is_compiled_source(file.path) and file.path not in self._unbuilt
+            is_compiled = not self._compiled.isdisjoint((file.path, file.old_path))
             if not file.is_python and (is_used or is_compiled):
                 self.reached |= file.hunks
 
@@ -259,5 +263,6 @@ def _fails(version: str, failure: CellFailure) -> DefinitionError:
 def _named_in(error: str, paths: Sequence[str]) -> list[str]:
     """The files that an error misses, by the modules and paths that it quotes."""
     quoted = re.findall(r"(?:No module named|cannot import name|No such file or directory:) '([^']+)'", error)
+    quoted += re.findall(r"(\S+): No such file or directory", error)  # as compilers say it
     names = {name for text in quoted for name in (Path(text).name, text.rpartition(".")[2])}
     return [path for path in paths if names & {*Path(path).parts, Path(path).stem}]

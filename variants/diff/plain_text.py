@@ -22,6 +22,14 @@ class TextLine(Line):
         return re.findall(r"\w+|[^\w\s(),]", self.text)
 
 
+class CLine(TextLine):
+    """Its indentation means nothing."""
+
+    @cached_property
+    def meaning(self) -> str:
+        return self.text.lstrip(" \t")
+
+
 class WholeText(TextLine):
     """All of a file that is not split."""
 
@@ -35,7 +43,7 @@ def read_rows(text: str, like_c: bool) -> Line:
         row = _ROW.match(text, start)
         assert row
         if row[0]:
-            file.body.append(TextLine([], row[0], file, above=text[at:start]))
+            file.body.append((CLine if like_c else TextLine)([], row[0], file, above=text[at:start]))
         else:
             file.below = text[at:]
         at = row.end()

@@ -71,6 +71,11 @@ class Trees:
         """Of a path in any tree. Empty for any other."""
         return "/".join(path.relative_to(self._folder).parts[2:]) if path.is_relative_to(self._folder) else ""
 
+    def was_read(self, name: str, path: str) -> bool:
+        """Of a changed file, by any program, such as a compiler. Some file systems never say so."""
+        file = self.tree(name).folder / path
+        return file.exists() and file.lstat().st_atime_ns > 0
+
     def is_as_found(self, path: Path) -> bool:
         """Whether a file in a tree is the checkout's own, and was not made there."""
         relative = self.relative(path)
@@ -144,6 +149,8 @@ class Trees:
                 shutil.copy2(source, file, follow_symlinks=False)
             else:
                 os.link(source, file, follow_symlinks=False)
+            if path in self.changed:  # for `was_read`
+                os.utime(file, ns=(0, file.lstat().st_mtime_ns), follow_symlinks=False)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """`--since` compares whole versions, each in a tree of its own. From end to end, on a fake card."""
 
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -263,6 +264,22 @@ def test_build_runs_once_in_each_tree_and_never_in_the_checkout(compiled, run, t
     folders = (tmp_path / "built").read_text().split()
     assert len(folders) == len(set(folders)) == 4 and contents(compiled) == before
     assert "Give that again" in ablate("run", "bench.py:bench", "--resume", "--out", tmp_path / "run").err
+
+
+def test_a_new_source_file_that_the_build_names_is_lent_to_the_old_version(compiled, run):
+    write(compiled, {"binding.c": "int bound;\n"})
+    ended = run("--build", f"{BUILD} binding.c")
+    words = " ".join(ended.out.split())
+    assert "6.00× speedup" in words and "without binding.c" in words
+
+
+def test_source_that_the_build_never_reads_is_not_split(compiled, factors, tmp_path):
+    (probe := tmp_path / "probe").write_text("x")
+    os.utime(probe, (0, 1))
+    if probe.read_text() and not probe.stat().st_atime:
+        pytest.skip("this file system does not record reads")
+    commit(compiled, {"test_a.c": "int a;\n", "test_b.c": "int b;\n"})
+    assert factors("--build", BUILD)["test_a.c, test_b.c"] == 1
 
 
 @pytest.mark.parametrize(

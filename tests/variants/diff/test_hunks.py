@@ -228,12 +228,13 @@ def test_a_patch_holds_binary_files_links_and_modes(tmp_path):
 CUDA = "// Sums a row.\nint step = 1;\n\n/* Then\n   reduce. */\nsum += row[i];\nout[0] = sum;\n"
 
 
-def test_other_text_is_split_by_lines_and_a_comment_in_c_is_no_hunk():
+def test_other_text_is_split_by_lines_and_in_c_a_comment_or_an_indent_is_no_hunk():
     first, second = ("step = 1", "step = 4"), ("out[0]", "sync();\nout[0]")
     reworded = CUDA.replace("Sums a row", "Adds").replace("Then", "Now") + "// The end.\n"
     diff = Diff({"k.cu": CUDA}, {"k.cu": reworded.replace(*first).replace(*second)})
     with_old_comment = reworded.replace("Adds", "Sums a row")  # it goes with the row below it
     assert texts_by_unit(diff, "k.cu") == [reworded.replace(*first), with_old_comment.replace(*second)]
+    assert not Diff({"k.cu": CUDA}, {"k.cu": CUDA.replace("\nsum", "\n    sum")}).hunks
     table = Diff({"t.json": '{\n"a": 1,\n"b": 1\n}'}, {"t.json": '{\n"a": 2,\n"b": 2\n}'})
     assert texts_by_unit(table, "t.json") == ['{\n"a": 2,\n"b": 1\n}', '{\n"a": 1,\n"b": 2\n}']
 
