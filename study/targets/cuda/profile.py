@@ -99,7 +99,7 @@ def short_name(name: str) -> str:
     """torch's elementwise kernels share a template, so what tells them apart is kept from its arguments."""
     name = name.removeprefix("void ").replace("(anonymous namespace)::", "")
     if "<" not in name and "::" not in name:
-        return name
+        return re.sub(r"(?<=\w)\(.*", "", name)  # without a C++ function's parameters
     # The first name without its namespaces, then the first later one that stands for a computation.
     first, *others = re.findall(r"\w+(?=[<(,>: ])(?!::)", name)
     generic = ("gpu_kernel", "BinaryFunctor", "AUnaryFunctor", "BUnaryFunctor", "ReduceOp", "func_wrapper")
