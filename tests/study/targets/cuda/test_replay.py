@@ -71,6 +71,8 @@ def test_kernels_are_summed_by_name_within_a_call():
             "BinaryFunctor<float, float, float, at::native::binary_internal::MulFunctor<float> > >(int)",
             "MulFunctor (elementwise_kernel)",
         ),
+        ("norm_kernel6(__nv_bfloat16*, int)", "norm_kernel6"),
+        ("Memcpy DtoD (Device -> Device)", "Memcpy DtoD (Device -> Device)"),
     ],
 )
 def test_a_kernels_name_keeps_what_tells_it_from_others(name, short):
