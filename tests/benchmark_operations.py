@@ -48,7 +48,7 @@ def tuned_from_an_empty_cache(folder):
 
 
 def false_alarms(folder):
-    sizes, alarms = ("--workload", "size=1024", "--workload", "size=37000000"), Counter()
+    sizes, alarms = ("--workload", "size=1024", "--workload", "size=48000000"), Counter()
     for run in range(IDENTICAL_RUNS):
         results, _ = study(folder / str(run), OWN / "identical.py:negate", *sizes, "--seed", str(run))
         for each in results:

@@ -35,7 +35,9 @@ class Standard:
         reads_leftovers, checked = self._check_call(cell, leftovers=0)
         if reads_leftovers:
             self._check_call(cell, leftovers=1)
-        if unchecked := ", ".join(name for name in changed if name not in checked):
+        # Tensors that share a name are numbered, as in "a tensor from outside the launcher (4)".
+        names = dict.fromkeys(name.partition(" (")[0] for name in changed if name not in checked)
+        if unchecked := ", ".join(names):
             return (f"the gate does not check {unchecked}. Return a tensor if it is a result",)
         return ()
 

@@ -1,4 +1,4 @@
-"""Two cells that do the same work. On an H100 the two sizes take about 1 µs and 100."""
+"""Two cells that do the same work. On an H200, 1,024 elements take about 1 µs, and 48 million 100."""
 
 import torch
 

@@ -309,14 +309,19 @@ class TestOnAGpu:
         assert "TRITON_F32_DEFAULT='ieee'" in "".join(precise.ready["ieee"].files.values())
 
     def test_a_constant_of_another_module_gives_its_cell_a_binary_of_its_own(self, study):
-        Path("sizes.py").write_text("")
-        text = """
-import sizes
+        kernel = """
+import sizes, triton, triton.language as tl
 @triton.jit
 def copy(x, out):
     for start in range(0, 4096, sizes.TILE):
         at = start + tl.arange(0, sizes.TILE)
         tl.store(out + at, tl.load(x + at))
+"""
+        Path("sizes.py").write_text("")
+        Path("copying.py").write_text(kernel)  # ptxas takes no kernel from a file with a Chinese name
+        text = """
+import sizes
+from copying import copy
 def bench(device, wide=False):
     sizes.TILE = tl.constexpr(4096 if wide else 32)
     x, out = torch.randn(2, 4096, device=device).clone()
