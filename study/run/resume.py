@@ -63,6 +63,7 @@ def _check_user_files(folder: Path, recorded: Manifest, user_files: UserFiles) -
 
 def check_same(folder: Path, recorded: Manifest, now: Manifest) -> None:
     """Compilers are compared by what they say of themselves once open, since one may have moved."""
+    check_definitions(folder, recorded.definitions, now.definitions)  # first, as an edit alters the rest
     compared = ("family", "settings", "versions", "workloads")
     before, after = (
         json.loads(encode({key: getattr(each, key) for key in compared})) for each in (recorded, now)
@@ -75,7 +76,6 @@ def check_same(folder: Path, recorded: Manifest, now: Manifest) -> None:
     for old, new in zip(recorded.parts, now.parts, strict=False):
         found += _differences(old.setup, new.setup) if old.setup and new.setup else []
     refuse(folder, found)
-    check_definitions(folder, recorded.definitions, now.definitions)
 
 
 def check_definitions(folder: Path, recorded: Sequence[Definition], now: Sequence[Definition]) -> None:

@@ -247,7 +247,8 @@ class DiffSubject(Comparison):
         if failure and on == self._everything:
             say(f"The new version itself is {failure.status}: {reason(failure)}")
         else:
-            say(f"Tried {self._name_of(on)}: {textwrap.shorten(str(failure or 'works.'), _REASON_WIDTH)}")
+            outcome = str(failure or "works.").replace(f"{self.versions.checkout}/", "")
+            say(f"Tried {self._name_of(on)}: {textwrap.shorten(outcome, _REASON_WIDTH)}")
         return not failure
 
     def _name_of(self, on: Hunks) -> str:

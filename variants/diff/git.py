@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -55,9 +56,12 @@ class Repository:
             return ""
         remote = "origin" if "origin" in remotes else remotes[0]
         name = revision.removeprefix(f"{remote}/")
+        history = "--unshallow " if self._is_shallow() else ""  # a merge base needs it too
+        if history and (back := re.fullmatch(r"HEAD[~^](\d*)", name)):
+            return f"git fetch --deepen {back[1] or 1} {remote}"
         if any(sign in name for sign in "~^") or all(digit in "0123456789abcdef" for digit in name):
-            return f"git fetch {'--unshallow ' if self._is_shallow() else ''}{remote}"
-        return f"git fetch {remote} {name}:refs/remotes/{remote}/{name}"
+            return f"git fetch {history}{remote}"
+        return f"git fetch {history}{remote} {name}:refs/remotes/{remote}/{name}"
 
     def old_files(self, commit: str) -> dict[str, Saved | None]:
         """What the commit has at each tracked path where the checkout differs, within submodules too."""

@@ -40,10 +40,11 @@ def find_versions(since: str, launcher: Path, imported: Callable[[], Sequence[Pa
             return _from_git(repository, revision)
         repositories.append(repository)
     fetch = next(filter(None, (each.how_to_fetch(since) for each in repositories)), "")
+    if fetch:
+        raise InputError(f"This clone has no {since}, and no folder has that name. To fetch it: {fetch}")
     raise InputError(
         f"--since {since} is not a folder, nor a revision of a git repository that holds {launcher.name} or "
         "what it imports. Name a branch, a tag, a commit or an old copy."
-        + (f" If this clone only lacks it: {fetch}" if fetch else "")
     )
 
 

@@ -313,6 +313,8 @@ def test_a_run_is_not_resumed_after_any_changed_file_was_edited(pull_request, ru
     write(top, {"t.json": '{"n": 2}'})
     ended = ablate(*resume)
     assert ended.code == 2 and "versions/new/t.json has changed" in ended.err
+    write(top, {"t.json": '{"n": 1}', "ops.py": TABLE.replace("x.clone()", "x + 0")})  # one more hunk
+    assert "ops.py has changed" in ablate(*resume).err
 
 
 def test_an_environment_in_the_checkout_is_no_part_of_it_and_bulky_data_is_only_read(

@@ -75,16 +75,19 @@ def test_a_worktree_and_a_clone_that_has_only_the_remote_branch(repository, tmp_
     assert (found.checkout, found.old) == (tmp_path / "other", {"pkg/rows.cu": Saved(b"old\n")})
 
 
-def test_a_shallow_clone_says_what_to_fetch_and_that_helps(repository, tmp_path):
-    clone = tmp_path / "clone"
+@pytest.mark.parametrize("since", ["trunk", "HEAD~1"])
+def test_a_shallow_clone_says_what_to_fetch_and_that_helps(repository, tmp_path, since):
     git(tmp_path, f"clone -q --depth 1 {repository.as_uri()} clone")
-    with pytest.raises(InputError, match=r"lacks it: git fetch origin trunk:refs/remotes/origin/trunk$"):
-        versions("trunk", clone / "bench.py")
-    git(clone, "fetch -q --depth 1 origin trunk:refs/remotes/origin/trunk")
+    with pytest.raises(InputError, match=f"This clone has no {since}") as error:
+        versions(since, tmp_path / "clone/bench.py")
+    git(tmp_path / "clone", str(error.value).partition("To fetch it: git ")[2])
+    assert list(versions(since, tmp_path / "clone/bench.py").old) == ["pkg/rows.cu"]
+
+
+def test_a_clone_that_is_too_shallow_for_the_merge_base_says_so(repository, tmp_path):
+    git(tmp_path, f"clone -q --depth 1 --no-single-branch {repository.as_uri()} clone")
     with pytest.raises(InputError, match=r"too shallow.* `git fetch --unshallow`"):
-        versions("trunk", clone / "bench.py")
-    git(clone, "fetch -q --unshallow")
-    assert list(versions("trunk", clone / "bench.py").old) == ["pkg/rows.cu"]
+        versions("trunk", tmp_path / "clone/bench.py")
 
 
 def test_a_blobless_clone_that_cannot_reach_its_remote_says_what_to_fetch(repository, tmp_path):
