@@ -120,11 +120,12 @@ def plot(
 def _stacked(
     to_frame: Callable[[Attribution], pd.DataFrame], timings: Timings, toggles: Toggles
 ) -> pd.DataFrame:
-    frames = [to_frame(found).assign(grid=found.label) for found in _attributions(timings, toggles)]
+    grids = _attributions(timings, toggles, anchored=False)
+    frames = [to_frame(found).assign(grid=found.label) for found in grids]
     return pd.concat(frames, ignore_index=True)
 
 
-def _attributions(timings: Timings, toggles: Toggles) -> list[Attribution]:
+def _attributions(timings: Timings, toggles: Toggles, *, anchored: bool = True) -> list[Attribution]:
     infos = tuple(ToggleInfo(toggle) if isinstance(toggle, str) else toggle for toggle in toggles or ())
     if isinstance(timings, pd.DataFrame):
         flags = [name for name in timings if name not in RESERVED_COLUMNS and set(timings[name]) == {0, 1}]
@@ -132,7 +133,7 @@ def _attributions(timings: Timings, toggles: Toggles) -> list[Attribution]:
         runs = [Results(timings, tuple(map(ToggleInfo, flags)) if toggles is None else infos, ladder=ladder)]
     else:
         runs = [replace(run, toggles=infos or run.toggles) for run in _read(timings)]
-    return attribute_runs(runs)
+    return attribute_runs(runs, anchored=anchored)
 
 
 def _read(source: Timings, options: ImportOptions | None = None) -> list[Results]:

@@ -71,6 +71,7 @@ class PublishedTime:
     device: str
     source: str
     compiler: str = ""  # the one that it was measured with, which alone may be anchored to it
+    kind: str = "published"  # or imported, for the user's own
 
 
 def is_form_of(compiler: str, other: str) -> bool:
@@ -142,6 +143,7 @@ class Background:
     older_model: bool = False  # estimated by a model that has since been corrected
     timing: str = ""  # in-context, back-to-back or profiler, where that is a choice
     cautions: tuple[Caution, ...] = ()
+    anchors: tuple[str, ...] = ()  # as --anchor gave them
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """The figures of the paper and the README."""
 
-from dataclasses import replace
-
 import pandas as pd
 
 from analysis.report.documents import Picture
@@ -27,9 +25,7 @@ def paper_pictures(recorded: Recorded) -> dict[str, Picture]:
 
 
 def readme_picture(recorded: Recorded) -> bytes:
-    # The README's own table gives the caution, so the picture need not point to a report for it.
-    first, *later = recorded.compilers
-    grids = [replace(first, cautions=(), anchored=replace(first.answer, cautions=())), *later]
+    grids = recorded.compilers
     look = look_for(grids, STYLES["default"])
     with styled(look):
         chart = draw_story(grids, look)
@@ -57,4 +53,4 @@ def _draw_validation(validation: Document, look: Look) -> Chart:
     log_axis(axes, ends, width - 5)
     log_axis(axes, ends, 16, upright=True)
     axes.set(xlabel="published speedup", ylabel="estimated speedup")
-    return finish(look, axes, pairs[["published", "estimated"]], title="", how="", setting=[], keys=keys)
+    return finish(look, axes, pairs[["published", "estimated"]], title="", how="", setting="", keys=keys)

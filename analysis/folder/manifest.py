@@ -42,6 +42,7 @@ class Settings:
     since: str | None = None
     change: tuple[str, ...] | None = None
     build: str | None = None
+    anchor: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,7 @@ class Manifest(CompilerPart):
             method=setup.method,
             warnings=part.warnings,
             cautions=part.cautions,
+            anchors=self.settings.anchor or (),
             kernel=self.title or self.family,
             workload_fields=fields,
             compiler=setup.compiler,

@@ -1,11 +1,12 @@
 """One compiler's raw record, and the rows, warnings and summaries that follow from it."""
 
 import statistics
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from analysis.folder import files
+from analysis.folder.doubts import cells_cautions, cells_warnings, timings_warnings
 from analysis.folder.manifest import CompilerPart, Manifest
 from analysis.folder.schema import (
     CELL,
@@ -23,7 +24,6 @@ from analysis.results import RESERVED_COLUMNS, Caution, KernelTime, Level, Toggl
 
 FACT_COLUMNS = ("workload", "cell", "role", "kind", "name", "value", "unit")
 COMPILED = "compiled"  # the kind of a fact that needs neither a clock nor a constant
-_UNSURE = "The target is unsure of some of these times."
 
 Row = Sequence[str | float | None]
 Entries = Iterable[tuple[str, CellRecord]]  # each with its workload
@@ -94,23 +94,16 @@ class RawRecord:
                 yield (workload, *labels, statistics.median(repeats), unit)
 
     def warnings(self) -> Iterator[str]:
-        for workload, kernels in self.prepared.items():
-            own = dict.fromkeys(warning for kernel in kernels for warning in kernel.warnings)
-            yield from (f"{warning} (workload {workload})" for warning in own)
-            timed = [outcome for outcome in self.outcomes(workload) if outcome.status == OK]
-            counts = Counter(warning for outcome in timed for warning in set(outcome.warnings))
-            for warning, count in sorted(counts.items()):
-                yield f"{warning} ({count} of {len(timed)} timings of workload {workload})"
+        yield from cells_warnings(self.prepared)
+        yield from dict.fromkeys(each.text for each in self._about_timings())
 
     def cautions(self) -> tuple[Caution, ...]:
-        """Each text once for a workload, with the cells that it leaves unsure."""
-        found: dict[tuple[str, str], dict[str, None]] = {}
-        for workload, each in self.entries():
-            for text in each.cautions or ((_UNSURE,) if each.unsure else ()):
-                unsure_cells = found.setdefault((workload, text), {})
-                if each.unsure and each.role in (CELL, CONTROL):
-                    unsure_cells[cell_name(each.on)] = None
-        return tuple(Caution(*key, tuple(cells)) for key, cells in found.items())
+        """What disturbed a measurement is a caution too."""
+        disturbances = self._about_timings() if self.setup.kind == "measured" else ()
+        return (*cells_cautions(self.entries()), *disturbances)
+
+    def _about_timings(self) -> list[Caution]:
+        return timings_warnings({workload: self.outcomes(workload) for workload in self.prepared})
 
 
 def tuned_values(entries: Entries) -> dict[tuple[str, str], Mapping[str, Level]]:

@@ -6,10 +6,12 @@ from math import isfinite
 
 from analysis.formats import as_given, listed, number, percent, times
 from analysis.report.captions import (
+    answers_time,
     bounds,
     compiler_name,
     end_name,
     factor_name,
+    from_and_to,
     interval_heading,
     remark,
     speedup,
@@ -33,7 +35,9 @@ def answer_tables(found: Attribution, most_cells: int | None = None) -> list[Tab
 
 
 def comparable_published(found: Attribution) -> dict[str, PublishedCell]:
-    """By cell. An estimate for another compiler is about something else, and misses nothing."""
+    """By cell, or the user's own. An estimate for another compiler is about something else."""
+    if found.anchors:
+        return {time.cell: time for time in found.anchors}
     if found.design != "draws" or not found.compiler:
         return {time.cell: time for time in found.published}
     return {t.cell: t for t in found.published if not t.compiler or is_form_of(found.compiler, t.compiler)}
@@ -49,17 +53,18 @@ def factors_table(found: Attribution) -> Table:
         return [
             factor_name(name, credit),
             speedup(credit),
-            bounds(credit),
+            "" if caveat(credit) else bounds(credit),
             percent(factor.share) if shared else "",
             speedup(factor.alone) if no_order else "",
             speedup(factor.left_out),
             bounds(factor.left_out) if no_order else "",
-            speedup(found.credits[name]) if found.anchored else "",
-            _note(answer, name, credit),
+            speedup(found.credits.get(name, Ratio())) if found.anchored else "",
+            credit_note(answer, name, credit),
         ]
 
     if found.anchored:
-        total = [TOTAL, speedup(answer.total), "published", "", "", "", "", speedup(found.total)]
+        ends = found.anchor_word if answer.is_given(answer.start, answer.end) else bounds(answer.total)
+        total = [TOTAL, speedup(answer.total), ends, "", "", "", "", speedup(found.total)]
     else:
         total = [TOTAL, speedup(found.total), bounds(found.total), "", "", "", "", "", remark(found.verdict)]
     rows = [
@@ -75,14 +80,15 @@ def factors_table(found: Attribution) -> Table:
     if several:
         about.append("Removing costs: how many times slower the latter is without the toggle.")
     if found.anchored:
-        about.append("Only the anchored factors use the published times.")
+        about.append(f"Only the anchored factors use the {found.anchor_word} times.")
     return table("factors", "Factors", " ".join(about), header, rows, words=[8])
 
 
-def _note(found: Attribution, name: str, credit: Factor | Gain) -> str:
+def credit_note(found: Attribution, name: str, credit: Factor | Gain) -> str:
     if isinstance(credit, Gain):
-        return ", ".join(filter(None, (remark(credit.verdict), f"on top of {credit.on_top_of}")))
-    if name in needless_changes(found) and credit.verdict != "slower":
+        base = "the total" if credit.on_top_of == found.end else credit.on_top_of
+        return caveat(credit) or ", ".join(filter(None, (f"on top of {base}", remark(credit.verdict))))
+    if name in needless_changes(found) and credit.verdict not in ("slower", "no effect"):
         return "not needed"
     name = factor_name(name, credit)
     for each in paying_together(found):
@@ -112,24 +118,24 @@ def _listed_cells(found: Attribution, most: int | None) -> list[Cell]:
 
 
 def cells_table(found: Attribution, most: int | None = None) -> Table:
-    published, interval = comparable_published(found), interval_heading(found)
+    published, interval, word = comparable_published(found), interval_heading(found), found.anchor_word
 
     def row(cell: Cell) -> list[str]:
         mark = published.get(cell.name)
         given, miss = (as_given(mark.us), times(mark.ours_over_published)) if mark else ("", "")
         status = "" if cell.status == "ok" else cell.status
         if found.anchored:
-            first = (given, "published") if mark else time_and_bounds(found.anchored.cell(cell.name))
+            first = (given, found.anchor_word) if mark else time_and_bounds(found.anchored.cell(cell.name))
             return [cell.name, *first, *time_and_bounds(cell), miss, status]
         own = (*time_and_bounds(cell), speedup(cell.over_baseline), number(gigabytes_a_second(cell)[0]))
         tuned = ", ".join(f"{name}={value}" for name, value in cell.tuned.items())
         return [cell.name, *own, given, miss, tuned, status]
 
-    header = ["cell", f"{found.kind} µs", interval, "speedup", "GB/s", "published µs", "÷ published"]
+    header = ["cell", f"{found.kind} µs", interval, "speedup", "GB/s", f"{word} µs", f"÷ {word}"]
     header, about = [*header, "tuned", "status"], "A cell is one combination of toggles."
     if found.anchored:
         header = ["cell", "anchored µs", interval, "unanchored µs", interval, "miss", "status"]
-        about += " The miss is the unanchored estimate over the published time."
+        about += f" The miss is the unanchored estimate over the {word} time."
     elif "tensor_bytes" in found.fact_units:
         about += " GB/s counts each input and result once."
     rows = list(map(row, _listed_cells(found, most)))
@@ -155,66 +161,71 @@ def levels_table(found: Attribution) -> Table:
     return table("levels", "Time by level", "A * marks the fastest cell.", header, body)
 
 
-def compilers_table(attributions: Sequence[Attribution]) -> Table:
-    """One workload's factors and times, with a column for each compiler, and another where it is anchored."""
+def compilers_table(attributions: Sequence[Attribution], *, short: bool = False) -> Table:
+    """One workload's factors and times, with a column for each compiler, and another where it is anchored.
+
+    The `short` one has one column for each compiler, and only the times of the ends.
+    """
     columns: list[tuple[str, Attribution]] = []
     for found in attributions:
         name = found.compiler if found.reconstructed else compiler_name(found).removeprefix("compiler ")
-        if found.anchored:
-            columns.append((f"{name}, anchored", found.anchored))
-        columns.append(("unanchored" if found.anchored else name, found))
+        columns.append((f"{name}, anchored" if found.anchored else name, found.answer))
+        if found.anchored and not short:
+            columns.append(("unanchored", found))
 
     def row(name: str, entry: Callable[[Attribution], str]) -> list[str]:
         return [name, *(entry(found) for _, found in columns)]
 
     def factor(found: Attribution, name: str) -> str:
         credit = found.credits[name]
-        return caveat(credit) or _bracketed(credit, credit.verdict)
-
-    def total(found: Attribution) -> str:
-        return (
-            f"{times(found.speedup)} (published)"
-            if found.kind == "anchored"
-            else _bracketed(found.total, found.verdict)
+        return caveat(credit) or _bracketed(credit, credit.verdict) + (
+            " on top" if name in found.gains else ""
         )
 
+    def total(found: Attribution) -> str:
+        if found.is_given(found.start, found.end):
+            return f"{times(found.speedup)} ({found.anchor_word})"
+        return _bracketed(found.total, found.verdict)
+
     def time(found: Attribution, name: str) -> str:
-        cell, mark = found.cell(name), comparable_published(found).get(name)
-        if found.kind == "anchored" and mark:
-            return f"{as_given(mark.us)} (published)"
+        cell = found.cell(name)
+        if found.is_given(name):
+            return f"{answers_time(found, name)} ({found.anchor_word})"
         point, ends = time_and_bounds(cell)
         if cell.status != "ok":
             return cell.status
         return f"{point} ({ends.replace(' to ', '–')})" if isfinite(cell.low) else point
 
     first = attributions[0]
-    rows = [
-        *(row(name, partial(factor, name=name)) for name in first.credits),
-        row(TOTAL, total),
-        ["time, µs"],
-        *(row(cell.name, partial(time, name=cell.name)) for cell in first.cells),
-    ]
+    rows = [*(row(name, partial(factor, name=name)) for name in first.credits), row(TOTAL, total)]
+    if len({found.end for _, found in columns}) > 1:
+        rows.append(row("up to", lambda found: found.end))
+    if short:
+        rows.append(row("time", from_and_to))
+    else:
+        rows += [["time, µs"], *(row(cell.name, partial(time, name=cell.name)) for cell in first.cells)]
     about = _legend(attributions, rows)
     return table("compilers", "Across compilers", about, ["factor", *(name for name, _ in columns)], rows)
 
 
 def sweep_table(series: Sequence[Attribution]) -> Table:
-    """Workloads of one setting. It has no room for intervals, so it marks what they leave unsure."""
-    header, entries = _side_by_side(series, _marked)
+    """Workloads of one setting."""
+    header, entries = _side_by_side(series)
+    if all(own[3:] == own[2:3] for own in entries):  # a lone toggle's factor is the total
+        header, entries = header[:3], [own[:3] for own in entries]
     rows = [
         [name, *own, found.best + ("?" if sum(cell.near_best for cell in found.cells) > 1 else "")]
         for name, found, own in zip(workload_names(series), series, entries, strict=True)
     ]
     about = f"{series[0].kind.capitalize()} times and factors, from {series[0].start} to {end_name(series)}."
-    if any(text.endswith("?") for row in rows for text in row[1:]):
-        about += " A ? marks what is not sure."
     header = ["workload", *header, "fastest cell"]
+    about = f"{about} {_legend(series, rows)}".strip()
     return table("sweep", "Across workloads", about, header, rows, words=[len(header) - 1])
 
 
 def across_table(attributions: Sequence[Attribution]) -> Table:
     grids = [own for found in attributions for own in (found.anchored, found) if own]
-    header, entries = _side_by_side(grids, _bracketed)
+    header, entries = _side_by_side(grids)
     rows = [
         [found.label, found.kind + (", partial" if found.partial else ""), *own]
         for found, own in zip(grids, entries, strict=True)
@@ -226,17 +237,15 @@ def across_table(attributions: Sequence[Attribution]) -> Table:
     return table("across", "Factors across grids", " ".join(filter(None, about)), header, rows, words=[1])
 
 
-def _side_by_side(
-    grids: Sequence[Attribution], shown: Callable[[Ratio, Verdict], str]
-) -> tuple[list[str], list[list[str]]]:
+def _side_by_side(grids: Sequence[Attribution]) -> tuple[list[str], list[list[str]]]:
     """A header, and each grid's end times, total and factors. A gain on top has its own column."""
 
     def entries(found: Attribution) -> dict[str, str]:
         if found.is_ladder:
-            return {f"+ {step.name}": shown(step, step.verdict) for step in found.steps}
+            return {f"+ {step.name}": _bracketed(step, step.verdict) for step in found.steps}
         return {
             f"{name} (on top)" if name in found.gains else name: caveat(credit)
-            or shown(credit, credit.verdict)
+            or _bracketed(credit, credit.verdict)
             for name, credit in found.credits.items()
         }
 
@@ -244,8 +253,8 @@ def _side_by_side(
     names = list(dict.fromkeys(name for own in by_name for name in own))
     rows = [
         [
-            *(time_and_bounds(found.cell(end))[0] for end in (found.start, found.end)),
-            shown(found.total, found.verdict),
+            *(answers_time(found, end) for end in (found.start, found.end)),
+            _bracketed(found.total, found.verdict),
             *(own.get(name, "") for name in names),
         ]
         for found, own in zip(grids, by_name, strict=True)
@@ -258,17 +267,13 @@ def _legend(attributions: Sequence[Attribution], rows: Sequence[Sequence[str]]) 
     unsure = any("?" in text for row in rows for text in row[1:])
     said = [
         f"In brackets, {' or '.join(intervals)}." if intervals else "",
-        "A ? marks a factor that may be 1." if unsure else "",
+        "A ? marks what is not sure." if unsure else "",
     ]
     return " ".join(filter(None, said))
-
-
-def _marked(value: Ratio, verdict: Verdict) -> str:
-    return speedup(value) + ("?" if verdict in _UNSURE else "")
 
 
 def _bracketed(value: Ratio, verdict: Verdict) -> str:
     if not isfinite(value.speedup):
         return verdict
     ends = f" ({bounds(value).replace(' to ', '–')})" if value.low < value.high else ""
-    return _marked(value, verdict) + ends
+    return speedup(value) + ("?" if verdict in _UNSURE else "") + ends

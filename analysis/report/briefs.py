@@ -11,6 +11,7 @@ from analysis.report.notes import how_to_test, once_each, orders_used, small_pri
 from analysis.report.operations import end_kernels_table
 from analysis.report.printing import Table
 from analysis.report.sweeps import sweep_sentences
+from analysis.report.trust import cautions, trust
 from analysis.stats.records import Attribution
 
 _MOST_BRIEFS = 4
@@ -30,7 +31,11 @@ class Brief:
 
     @property
     def cautions(self) -> Sequence[str]:
-        return once_each(self.members, lambda found: found.cautions)
+        return once_each(self.members, cautions)
+
+    @property
+    def trust(self) -> Sequence[str]:
+        return trust(self.members)
 
     @property
     def small_print(self) -> Sequence[str]:
@@ -40,7 +45,7 @@ class Brief:
         return once_each(self.members, lambda found: [orders_used(found), how_to_test(found)])[:_MOST_BRIEFS]
 
     def short_tables(self, most_cells: int) -> Sequence[Table]:
-        """For a screen or a pull request: of one grid, only some cells, and the kernels of its ends."""
+        """For a pull request: of one grid, only some cells, and the kernels of its ends."""
         first, *others = self.members
         return self.tables if others else [*answer_tables(first, most_cells), end_kernels_table(first)]
 
@@ -63,8 +68,8 @@ def overall_finding(attributions: Sequence[Attribution]) -> list[str]:
     """The sentences, the cautions and the setting. Of several briefs, each is one text after its setting."""
     made = briefs(attributions)
     if len(made) > 1:
-        return [" ".join([f"{each.setting}.", *each.sentences, *each.cautions]) for each in made]
-    return [*made[0].sentences, *made[0].cautions, f"{made[0].setting}."]
+        return [" ".join([f"{each.setting}.", *each.sentences, *each.trust, *each.cautions]) for each in made]
+    return [*made[0].sentences, *made[0].trust, *made[0].cautions, f"{made[0].setting}."]
 
 
 def series(attributions: Sequence[Attribution]) -> list[list[Attribution]]:
@@ -89,7 +94,9 @@ def _of_series(members: Sequence[Attribution]) -> Brief:
     first = members[0]
     if len(members) == 1:
         return Brief(members, setting(first), sentences(first), answer_tables(first))
-    return Brief(members, setting(first, workload=False), sweep_sentences(members), [sweep_table(members)])
+    # Kinds are never pooled, so anchored times stand in the table only if every workload has them.
+    shown = [found.answer for found in members] if all(found.anchored for found in members) else members
+    return Brief(members, setting(first, workload=False), sweep_sentences(shown), [sweep_table(shown)])
 
 
 def _across_compilers(attributions: Sequence[Attribution]) -> Brief:

@@ -8,11 +8,12 @@ from math import isfinite
 from typing import Any
 
 from analysis.errors import AnalysisError
-from analysis.formats import UNKNOWN, distinct, plural, ranged, span
+from analysis.formats import UNKNOWN, as_given, distinct, plural, ranged, span
 from analysis.report.setting import Say, describe_compiler, describe_setting
 from analysis.stats.contrasts import CONFIDENCE, SENSITIVITY_PERCENTILES
 from analysis.stats.records import Attribution, Cell, Factor, Gain, Ratio, Verdict
 
+MOST_WORDS = 50  # of a caption
 _LONGEST_SLUG = 60
 # Fields whose words the code reads or that quote the user's code, which no label may change.
 _NOT_NAMES = {
@@ -26,6 +27,7 @@ _NOT_NAMES = {
     "kernels",
     "tuned",
     "diffs",
+    "not_anchored",
 }
 _NO_WIDTH = 1 + 1e-9  # the ends of a range that differ only by rounding
 
@@ -56,6 +58,8 @@ def setting(
     subject = []
     if workload and found.workload not in ("", "default"):
         subject.append(say("workload {name}", name=found.workload))
+    if found.kind == "anchored":
+        subject.append(say("anchored to {kind} times", kind=say(found.anchor_word)))
     parts = [describe_setting(found, compiler=compiler, subject=subject, say=say)]
     if found.held_on:
         parts.append(say("{names} held on", names="+".join(found.held_on)))
@@ -151,6 +155,34 @@ def time_and_bounds(cell: Cell) -> tuple[str, str]:
 
 def cell_time(cell: Cell) -> str:
     return f"{time_and_bounds(cell)[0]} µs"
+
+
+def answers_time(found: Attribution, name: str) -> str:
+    """In µs. An anchor's has the digits that it was given with."""
+    cell = found.cell(name)
+    return as_given(round(cell.us, 6)) if found.is_given(name) else time_and_bounds(cell)[0]
+
+
+def from_and_to(found: Attribution) -> str:
+    """'140 → 51.3 µs', if both ends have times."""
+    if not isfinite(found.speedup):
+        return ""
+    return f"{answers_time(found, found.start)} → {answers_time(found, found.end)} µs"
+
+
+def within_a_caption(parts: Sequence[str], dispensable: Sequence[str]) -> list[str]:
+    """The parts, less as many of the dispensable ones as it takes, in that order, to fit a caption."""
+    kept = list(filter(None, parts))
+    for part in dispensable:
+        if _words(" ".join(kept)) > MOST_WORDS and part in kept:
+            kept.remove(part)
+    return kept
+
+
+def _words(text: str) -> float:
+    """A Chinese word has about two characters."""
+    others, characters = re.subn(r"[\u3000-\u9fff\uff00-\uffef]", " ", text)
+    return len(others.split()) + characters / 2
 
 
 def remark(verdict: Verdict) -> str:

@@ -13,9 +13,10 @@ from analysis.report.briefs import briefs, overall_finding
 from analysis.report.captions import interval_method, shape
 from analysis.report.changes import change_markdown, changes
 from analysis.report.finding import finding, sentences
-from analysis.report.notes import firmness_notes, notes, provisos, small_print
+from analysis.report.notes import notes, provisos, run_notes
 from analysis.report.printing import Table
 from analysis.report.tables import detail_tables
+from analysis.report.trust import cautions
 from analysis.report.typeset import markdown_rows, markdown_text
 from analysis.results import Results
 from analysis.stats.records import Attribution
@@ -56,9 +57,8 @@ class Section:
     pictures: Sequence[Picture]
 
 
-def render_page(
-    sections: Sequence[Section], overview: Sequence[Picture], warnings: Sequence[str], remarks: Sequence[str]
-) -> str:
+def render_page(sections: Sequence[Section], overview: Sequence[Picture], remarks: Sequence[str]) -> str:
+    """`remarks` are the notes on the run."""
     environment = Environment(
         loader=PackageLoader("analysis.report", "templates"),
         autoescape=True,
@@ -66,7 +66,7 @@ def render_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    helpers = (answer_tables, page_tables, page_pictures, firmness_notes, interval_method, notes, sentences)
+    helpers = (answer_tables, page_tables, page_pictures, interval_method, notes, sentences)
     environment.filters.update({helper.__name__: helper for helper in helpers})
     attributions = [section.found for section in sections]
     opening = briefs(attributions)
@@ -77,14 +77,12 @@ def render_page(
         levels={name: levels for found in attributions for name, levels in found.levels.items()},
         briefs=opening,
         changes=changes(attributions),
-        provisos=_provisos(attributions),
         readings=list(dict.fromkeys(" ".join(found.reading) for found in attributions if found.reading)),
         across=across_table(attributions) if len(opening) > 1 else None,
         sections=sections,
         runs=list({id(section.results): section for section in sections}.values()),
         intervals={found.interval for found in attributions},
         overview=overview,
-        warnings=warnings,
         remarks=remarks,
     )
 
@@ -100,12 +98,12 @@ def page_tables(section: Section) -> list[Table]:
     return [table for table in shown if not table.says_little]
 
 
-def render_summary(attributions: Sequence[Attribution], warnings: Sequence[str]) -> str:
+def render_summary(attributions: Sequence[Attribution], remarks: Sequence[str]) -> str:
     """Short enough for a pull request."""
     blocks = [f"### {markdown_text(_title(attributions))}"]
     for brief in briefs(attributions):
         setting = "; ".join(filter(None, (brief.setting, shape(brief.members))))
-        blocks += map(markdown_text, brief.paragraphs)
+        blocks += map(markdown_text, (*brief.paragraphs, " ".join(brief.trust)))
         blocks += [f"> **Caution:** {markdown_text(caution)}" for caution in brief.cautions]
         blocks.append(f"*{markdown_text(setting)}.*")
         for table in brief.short_tables(_MOST_CELLS_SUMMARIZED):
@@ -115,8 +113,8 @@ def render_summary(attributions: Sequence[Attribution], warnings: Sequence[str])
                 blocks.append(markdown_text(table.caption))
         blocks.append(markdown_text(" ".join(brief.small_print)))
     blocks += map(change_markdown, changes(attributions))
-    closing = [*_provisos(attributions), *(f"Warning: {warning}" for warning in warnings)]
-    blocks.append("\n".join(f"- {markdown_text(line)}" for line in closing))
+    closing = dict.fromkeys([*(line for found in attributions for line in provisos(found)), *remarks])
+    blocks.append("\n".join(f"- Note: {markdown_text(line)}" for line in closing))
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -125,23 +123,15 @@ def _title(attributions: Sequence[Attribution]) -> str:
     return f"Ablation of {listed(names, 3)}" if names else "Ablation report"
 
 
-def _provisos(attributions: Sequence[Attribution]) -> list[str]:
-    return list(dict.fromkeys(line for found in attributions for line in provisos(found)))
-
-
 def attribution_json(attributions: Sequence[Attribution], files: Sequence[str]) -> str:
     results = [
         {
-            **vars(found),
+            **{key: value for key, value in vars(found).items() if key != "unanchored"},
             "anchored": found.anchored and _anchored(found.anchored),
             "orders": found.orders if found.orders.count else None,
             "finding": finding(found.leading),
-            "notes": [
-                *notes(found.leading),
-                *small_print(found.leading),
-                *provisos(found),
-                *firmness_notes(found.leading),
-            ],
+            "cautions": cautions(found.leading),
+            "notes": [*run_notes(found.leading), *notes(found.leading)],
         }
         for found in attributions
     ]
@@ -150,7 +140,8 @@ def attribution_json(attributions: Sequence[Attribution], files: Sequence[str]) 
 
 
 def _anchored(found: Attribution) -> dict[str, object]:
-    return {**found.split, **{key: getattr(found, key) for key in _ANCHORED_KEYS}}
+    own = {key: getattr(found, key) for key in _ANCHORED_KEYS}
+    return {**found.split, **own, "unanchored": found.unanchored and found.unanchored.leading.total}
 
 
 def to_json(fields: Mapping[str, object]) -> str:

@@ -7,8 +7,17 @@ from math import isfinite, prod
 
 from analysis.formats import as_given, count, listed, times
 from analysis.report.answer_tables import comparable_published
-from analysis.report.captions import cell_time, change, setting, speedup, spoken, stated_range, with_range
-from analysis.report.notes import lacking_cells, orders_used
+from analysis.report.captions import (
+    answers_time,
+    cell_time,
+    change,
+    setting,
+    speedup,
+    spoken,
+    stated_range,
+    with_range,
+)
+from analysis.report.notes import lacking_cells, orders_matter, orders_used
 from analysis.report.ranking import (
     LEAD_WORTH_SAYING,
     firm_order,
@@ -17,6 +26,7 @@ from analysis.report.ranking import (
     paying_together,
     ranked,
 )
+from analysis.report.trust import trust
 from analysis.stats.dependence import CLEAR_STEP, buys_nothing
 from analysis.stats.records import Attribution, Dependence, Factor, Gain
 
@@ -44,7 +54,7 @@ _NO_GAIN = {
 
 def finding(found: Attribution) -> list[str]:
     """A few sentences about one grid, then its cautions and its setting."""
-    return [*sentences(found), *found.cautions, f"{setting(found)}."]
+    return [*sentences(found), *trust([found]), *found.cautions, f"{setting(found)}."]
 
 
 def sentences(found: Attribution) -> list[str]:
@@ -55,8 +65,8 @@ def sentences(found: Attribution) -> list[str]:
     elif found.is_ladder:
         said = [_total(found), _largest_step(found), orders_used(found), lacking_cells(found)]
     elif found.anchored:
-        said = [_headline(answer), firm_order(answer), *coupled, _unanchored(found)]
-        said += [_best(answer), lacking_cells(found)]
+        said = [_new_version(found), _headline(answer), _no_gains(answer), not_needed(answer)]
+        said += [firm_order(answer), *coupled, _best(answer), _gaps(answer)]
     else:
         said = [*coupled, _headline(found), _no_gains(found)]
         if found.diffs or not isfinite(found.speedup):
@@ -81,9 +91,9 @@ def _headline(found: Attribution) -> str:
     if found.verdict != "faster" or len(factors) < 2 or found.levels or paying_together(found):
         return _total(found)
     whole = f"{speedup(found.total)} speedup{stated_range(found.total, found)}"
-    whole = f"the estimated {whole}" if found.kind == "estimated" else f"the {whole}"
-    if found.kind == "anchored":
-        whole = f"the published {times(found.speedup)}"
+    whole = f"the estimated {whole}" if found.design == "draws" else f"the {whole}"
+    if found.is_given(found.start, found.end):
+        whole = f"the {found.anchor_word} {times(found.speedup)}"
 
     gains = _only_gains(found)
     if len(top) == 1 and gains != top:
@@ -120,9 +130,12 @@ def _total(found: Attribution) -> str:
     if not isfinite(found.speedup):
         untimed = start if start.status != "ok" else end
         return f"{untimed.name} has no time ({untimed.status}), so the total speedup is unknown."
-    if found.kind == "anchored":
-        return f"The published times give {end.name} a speedup of {times(found.speedup)}."
-    estimated = "an estimated " if found.kind == "estimated" else ""
+    if found.is_given(start.name, end.name):
+        outcome = (
+            f"{times(max(found.speedup, 1 / found.speedup))} {'slower' if found.speedup < 1 else 'faster'}"
+        )
+        return f"By the {found.anchor_word} times, {spoken(found, end.name)} is {outcome}."
+    estimated = "an estimated " if found.design == "draws" else ""
     outcome = estimated + change(found.total, found)
     if found.verdict not in ("faster", "slower"):
         outcome = "no faster" if found.verdict == "no change" else "not surely faster or slower"
@@ -191,17 +204,13 @@ def _dependence(each: Dependence) -> str:
     return said
 
 
-def _unanchored(found: Attribution) -> str:
-    ends = listed([as_given(found.answer.cell(name).us) for name in (found.start, found.end)])
-    return (
-        f"These are estimates, anchored to the published {ends} µs; unanchored, the model gives "
-        f"{speedup(found.total)} for the published {times(found.answer.speedup)}."
-    )
-
-
 def _published(found: Attribution) -> str:
     marks = comparable_published(found)
-    if not {found.start, found.end} <= marks.keys() or not isfinite(found.published_speedup):
+    if (
+        found.not_anchored
+        or not {found.start, found.end} <= marks.keys()
+        or not isfinite(found.published_speedup)
+    ):
         return ""
     ends = listed([as_given(marks[name].us) for name in (found.start, found.end)])
     return f"The published times are {ends} µs, {times(found.published_speedup)}."
@@ -234,14 +243,19 @@ def _no_gains(found: Attribution) -> str:
             clauses.append(f"{listed(names, _MOST_NAMED)} {several if len(names) > 1 else one}")
     said = [f"{'; '.join(clauses)}."] if clauses else []
     if on_top := [f"{name} {_gain(gain)}" for name, gain in found.gains.items()]:
-        said.append(f"On top of {found.end}, {listed(on_top, _MOST_NAMED)}.")
+        beyond = (
+            f"Beyond the {found.anchor_word} {answers_time(found, found.end)} µs"
+            if found.is_given(found.end)
+            else f"On top of {found.end}"
+        )
+        said.append(f"{beyond}, {listed(on_top, _MOST_NAMED)}.")
     return " ".join(said)
 
 
 def _gain(gain: Gain) -> str:
     if gain.verdict in _NO_GAIN:
         return _NO_GAIN[gain.verdict][0]
-    return f"gives {speedup(gain)}" if isfinite(gain.speedup) else "has no known gain"
+    return f"gives {with_range(gain)}" if isfinite(gain.speedup) else "has no known gain"
 
 
 def _largest_step(found: Attribution) -> str:
@@ -254,8 +268,8 @@ def _largest_step(found: Attribution) -> str:
 
 def _gaps(found: Attribution) -> str:
     """A finding speaks of its orders if some are missing. Else that is small print."""
-    if not found.orders.leads and found.orders.count:
-        return lacking_cells(found)
+    if not orders_matter(found):
+        return "" if found.orders.leads else lacking_cells(found)
     elsewhere = any(cell.name not in found.orders.lacking for cell in found.lacking)
     return f"{orders_used(found)} {lacking_cells(found)}" if elsewhere else orders_used(found)
 
@@ -270,6 +284,8 @@ def _best(found: Attribution) -> str:
         return ""  # the total says it all
     if found.diffs and found.enough == found.start:
         return ""  # the old version is as fast, and that is said
+    if found.gains and not found.best_is_better and set(best.on) >= set(found.cell(found.end).on):
+        return ""  # what the toggles on top may give has been said
     if found.best_over_end.speedup > (_GAIN_WORTH_SAYING if found.best_is_better else LEAD_WORTH_SAYING):
         return (
             f"The fastest cell {'is' if found.best_is_better else 'may be'} {best.name}, at "

@@ -1,4 +1,4 @@
-"""The small print under a grid's tables: what is unknown and why, and how firm the rest is."""
+"""Notes: what is worth knowing, and does not change the answer. What is unknown, and how firm the rest is."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -9,6 +9,7 @@ from analysis.report.captions import speedup, with_range
 from analysis.report.operations import bandwidth, rough_shares
 from analysis.report.ranking import ranked
 from analysis.report.setting import describe_compiler
+from analysis.results import LEFT_OUT
 from analysis.stats.records import Attribution, Cell
 
 _MOST_REASONS = 16
@@ -64,12 +65,34 @@ def orders_used(found: Attribution) -> str:
     return f"Factors average {used}{', as ' if why else ''}{' and '.join(why)}."
 
 
+def orders_matter(found: Attribution) -> bool:
+    """Whether cells that the user expects have no time. A diff's study leaves some out by itself."""
+    unexpected = [cell for cell in found.lacking if not (found.diffs and cell.status == "missing")]
+    return found.is_ladder or not found.orders.count or (found.orders.leads and bool(unexpected))
+
+
 def small_print(found: Attribution) -> list[str]:
-    """What stands under the answer's tables."""
-    said = [bandwidth(found), rough_shares(found)]
-    if found.orders.count and not found.orders.leads and not found.is_ladder:
-        said.append(orders_used(found))
-    return list(filter(None, [*said, how_to_test(found)]))
+    """The notes that stand under the answer's tables on a page."""
+    orders = "" if orders_matter(found) else orders_used(found)
+    return list(filter(None, [bandwidth(found), rough_shares(found), orders, how_to_test(found)]))
+
+
+def run_notes(found: Attribution) -> list[str]:
+    """The notes on this very run, which the first screen has too."""
+    left_out = [cell for cell in found.lacking if cell.status == LEFT_OUT]
+    return [*(each for each in found.warnings if each not in found.cautions), *_why_no_time(left_out)]
+
+
+def notes(found: Attribution) -> list[str]:
+    """All the other notes."""
+    verdicts = {credit.verdict for credit in found.answer.credits.values()} - {"not identifiable", "unknown"}
+    return [
+        *reasons(found, verdicts),
+        *_about_the_split(found),
+        *small_print(found),
+        *provisos(found),
+        *_firmness(found),
+    ]
 
 
 def how_to_test(found: Attribution) -> str:
@@ -80,17 +103,26 @@ def how_to_test(found: Attribution) -> str:
     return ""
 
 
-def doubts(found: Attribution, verdicts: Collection[str] | None = None) -> list[str]:
-    """Why cells have no time, and why toggles have no plain factor: all, or those with these verdicts."""
-    credits = [
-        (name, credit.verdict, credit.reason)
-        for name, credit in found.answer.credits.items()
-        if credit.reason and credit.verdict != "unknown" and (verdicts is None or credit.verdict in verdicts)
-    ]
+def failures(found: Attribution) -> list[str]:
+    return _why_no_time([cell for cell in found.lacking if cell.status != LEFT_OUT])
+
+
+def _why_no_time(cells: Sequence[Cell]) -> list[str]:
+    return _by_reason((cell.name, cell.status, cell.reason) for cell in cells)
+
+
+def reasons(found: Attribution, verdicts: Collection[str]) -> list[str]:
+    """Why the toggles with these verdicts have no plain factor."""
+    credits = found.answer.credits.items()
+    return _by_reason((name, each.verdict, each.reason) for name, each in credits if each.verdict in verdicts)
+
+
+def _by_reason(entries: Iterable[tuple[str, str, str]]) -> list[str]:
     about: dict[tuple[str, str], list[str]] = {}
-    for name, state, reason in (*((c.name, c.status, c.reason) for c in found.lacking if c.reason), *credits):
-        about.setdefault((state, reason), []).append(name)
-    said = [f"{listed(names, 6)}: {state}. {reason}".strip() for (state, reason), names in about.items()]
+    for name, state, reason in entries:
+        if reason:
+            about.setdefault((state, reason), []).append(name)
+    said = [f"{listed(names, 6)}: {state}. {reason}" for (state, reason), names in about.items()]
     if len(said) > _MOST_REASONS:
         said[_MOST_REASONS:] = [f"attribution.json gives {plural(len(said) - _MOST_REASONS, 'more reason')}."]
     return said
@@ -101,8 +133,8 @@ def provisos(found: Attribution) -> list[str]:
     said = []
     if found.anchored:
         said.append(
-            "Anchored: the end cells are published times, and the cells between are estimates moved to agree "
-            "with them. So the anchored numbers say nothing of how good the model is."
+            f"Anchored: {plural(len(found.anchors), 'cell')} took {found.anchor_word} times, and the others "
+            "are estimates moved to agree. So the anchored numbers say nothing of how good the model is."
         )
     if found.reconstructed:
         said.append(
@@ -112,12 +144,14 @@ def provisos(found: Attribution) -> list[str]:
     return said
 
 
-def notes(found: Attribution) -> list[str]:
-    said = doubts(found)
+def _about_the_split(found: Attribution) -> list[str]:
+    said = []
     if found.answer.shares_withheld and len(ranked(found)) > 1:
         said.append(f"No shares are given: {found.answer.shares_withheld}.")
     said += [
         f"{name} requires {listed(gain.requires)}, so it stays out of the shares and the total."
+        if gain.requires and not found.anchored
+        else f"No {found.anchor_word} time has {name}, so it stays out of the shares and the total."
         for name, gain in found.answer.gains.items()
     ]
     if (orders := found.answer.orders).count and orders.end != found.end and found.gains:
@@ -139,7 +173,7 @@ def notes(found: Attribution) -> list[str]:
     return said
 
 
-def firmness_notes(found: Attribution) -> list[str]:
+def _firmness(found: Attribution) -> list[str]:
     return [*_orderings(found.answer), *_constants(found), *_variations(found.answer)]
 
 

@@ -122,5 +122,5 @@ def table_pieces(console: Console, table: Table, rules: box.Box | None = None) -
 
 def plain_text(console: Console, text: str, style: str = "") -> Text:
     if not console.encoding.startswith("utf"):
-        text = text.translate(str.maketrans("µ×−–÷", "ux--/"))
+        text = text.translate(str.maketrans({**dict(zip("µ×−–÷", "ux--/", strict=True)), "→": "->"}))
     return Text(printable(text).encode(console.encoding, "backslashreplace").decode(console.encoding), style)

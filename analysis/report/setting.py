@@ -67,8 +67,6 @@ def _origin(timed: Timed, say: Say) -> str:
         place = f"{timed.device} ({timed.target})"
     if timed.kind == "measured":
         return say("Measured on {device}", device=place)
-    if timed.kind == "estimated":
+    if timed.kind in ("estimated", "anchored"):
         return say("Estimated for {device}", device=place)
-    if timed.kind == "anchored":
-        return say("Estimated for {device} and anchored to the published times", device=place)
     return say("Imported times from {device}", device=place)

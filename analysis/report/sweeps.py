@@ -37,13 +37,24 @@ def _totals(series: Sequence[Attribution], names: Sequence[str]) -> str:
     if not known:
         return "No total is known."
     known.sort(key=lambda item: item[0].speedup)
+    first = series[0]
     (least, at_least), (most, at_most) = ((change(total), name) for total, name in (known[0], known[-1]))
     extent = most if least == most else f"from {least} ({at_least}) to {most} ({at_most})"
-    first = series[0]
-    verb = "is estimated to be" if first.kind == "estimated" else "is"
+    estimated = any(
+        found.design == "draws" and not found.is_given(found.start, found.end) for found in series
+    )
+    verb = "is estimated to be" if estimated else "is"
     start = spoken(first, first.start)
     some = f"{len(known):,} of the " if len(known) < len(series) else ""
-    return f"Over {some}{plural(len(series), 'workload')}, {end_name(series)} {verb} {extent} than {start}."
+    said = f"Over {some}{plural(len(series), 'workload')}, {end_name(series)} {verb} {extent} than {start}"
+    unsure = [
+        n for found, n in zip(series, names, strict=True) if found.verdict in ("unresolved", "either way")
+    ]
+    if unsure:
+        said += ", but that is not sure " + (
+            "anywhere" if len(unsure) == len(series) else f"at {listed(unsure, 3)}"
+        )
+    return f"{said}."
 
 
 def steady_bests(series: Sequence[Attribution]) -> list[str]:

@@ -13,7 +13,15 @@ from analysis.formats import distinct, listed
 from analysis.report import typeset
 from analysis.report.answer_tables import across_table, answer_tables, compilers_table, sweep_table
 from analysis.report.briefs import compiler_groups, series
-from analysis.report.captions import caption, compiler_name, file_suffixes, relabelled, setting, settings
+from analysis.report.captions import (
+    compiler_name,
+    file_suffixes,
+    interval_method,
+    relabelled,
+    setting,
+    settings,
+    within_a_caption,
+)
 from analysis.report.documents import (
     GENERATOR,
     Picture,
@@ -23,9 +31,10 @@ from analysis.report.documents import (
     render_summary,
 )
 from analysis.report.figures.style import load_style
-from analysis.report.notes import once_each, orders_used
+from analysis.report.notes import once_each, orders_used, run_notes
 from analysis.report.printing import Table
 from analysis.report.tables import detail_tables
+from analysis.report.trust import gists
 from analysis.results import Results
 from analysis.saving import write_atomically
 from analysis.stats.attribution import attribute, labelled
@@ -45,8 +54,7 @@ class Report:
     shown: Sequence[Attribution]
     folder: Path
     json: str
-    warnings: tuple[str, ...]
-    notes: tuple[str, ...]
+    notes: tuple[str, ...]  # on the run, and on the writing of this report
 
     @property
     def complete(self) -> bool:
@@ -107,13 +115,13 @@ def write_report(
         for found, renamed, grid, own in zip(attributions, shown, grids, pictures, strict=True)
     ]
     tables = _table_files(shown, suffixes)
-    warnings = once_each(shown, lambda found: found.warnings)
+    on_the_run = once_each(shown, run_notes)
     texts = {
         **{f"tables/{name}.md": typeset.markdown(table) for name, table in tables.items()},
         **{f"tables/{name}.tex": typeset.latex(table, name) for name, table in tables.items()},
         "tables/macros.tex": typeset.macros(attributions),
-        "report.html": render_page(sections, overview, warnings, notes),
-        "summary.md": render_summary(shown, warnings),
+        "report.html": render_page(sections, overview, [*on_the_run, *notes]),
+        "summary.md": render_summary(shown, on_the_run),
     }
     files = {
         f"figures/{picture.name}.{extension}": content
@@ -124,36 +132,44 @@ def write_report(
     texts[INDEX] = attribution_json(attributions, sorted([*files, *texts]))
     files |= {name: text.encode(errors="replace") for name, text in texts.items()}
     _save(Path(folder), files, run_folder=run_folder)
-    return Report(attributions, shown, Path(folder), texts[INDEX], warnings, tuple(notes))
+    return Report(attributions, shown, Path(folder), texts[INDEX], (*on_the_run, *notes))
 
 
 def _table_files(attributions: Sequence[Attribution], suffixes: Sequence[str]) -> dict[str, Table]:
-    """By file name. Each leaves the report alone, so its caption says the whole setting."""
-    made = [
-        (table.name + suffix, table, _about(table, found))
-        for found, suffix in zip(attributions, suffixes, strict=True)
-        for table in (*answer_tables(found), *detail_tables(found))
-    ]
+    """By file name."""
+    made = []
+    for found, suffix in zip(attributions, suffixes, strict=True):
+        for table in (*answer_tables(found), *detail_tables(found)):
+            split = table.name in ("factors", "savings", "steps")
+            about = [
+                orders_used(found) if split and not found.is_ladder else "",
+                f"{interval_method(found)}.",
+            ]
+            made.append((table.name + suffix, _alone(table, [setting(found)], [found], about)))
     if len(attributions) > 1:
-        made.append(("across", across_table(attributions), f"{'. '.join(settings(attributions))}."))
+        made.append(("across", _alone(across_table(attributions), settings(attributions), attributions)))
     for group in compiler_groups(attributions):
-        compilers = "; ".join(map(compiler_name, group))
-        made.append(
-            ("compilers", compilers_table(group), f"{setting(group[0], compiler=False)}; {compilers}.")
-        )
+        compilers = "; ".join([setting(group[0], compiler=False), *map(compiler_name, group)])
+        made.append(("compilers", _alone(compilers_table(group), [compilers], group)))
     for members in series(attributions):
         if len(members) > 1:
-            made.append(("sweep", sweep_table(members), f"{setting(members[0], workload=False)}."))
-    names = distinct([name for name, _, _ in made], "-{}")
-    return {
-        name: replace(table, caption=f"{table.caption} {about}".strip())
-        for name, (_, table, about) in zip(names, made, strict=True)
-    }
+            made.append(
+                ("sweep", _alone(sweep_table(members), [setting(members[0], workload=False)], members))
+            )
+    names = distinct([name for name, _ in made], "-{}")
+    return {name: table for name, (_, table) in zip(names, made, strict=True)}
 
 
-def _about(table: Table, found: Attribution) -> str:
-    orders = orders_used(found) if table.name in ("factors", "savings") else ""
-    return " ".join(filter(None, (orders, *found.cautions, caption(found))))
+def _alone(
+    table: Table, where: Sequence[str], grids: Sequence[Attribution], more: Sequence[str] = ()
+) -> Table:
+    """It leaves the report, so its caption has the setting and the cautions, and what else fits."""
+    title, own = f"{table.title}.", re.split(r"(?<=\.) ", table.caption)
+    kernels = listed(list(dict.fromkeys(filter(None, (found.kernel for found in grids)))), 2)
+    doubts = dict.fromkeys(gist for found in grids for gist in gists(found))
+    needed = [f"{part}." for part in (kernels, *where, *doubts) if part]
+    parts = within_a_caption([title, *own, *needed, *more], [*more[::-1], *own[::-1], *needed[:2:-1]])
+    return replace(table, caption=" ".join(parts[1:]))
 
 
 def _choose_drawn(attributions: Sequence[Attribution], draw: Collection[str]) -> tuple[list[int], list[str]]:

@@ -1,51 +1,70 @@
-"""An estimate conditioned on published times for its end cells.
+"""An estimate conditioned on measured times for some of its cells: published ones, or the user's own.
 
 Over the draws, the cells' log times vary together wherever they share a cause of time. Each draw is moved by
-the Gaussian update that takes its published cells to their published times, so every other cell follows as
-far as it shares their causes, and keeps the rest of its spread.
+the Gaussian update that takes its anchors to their measured times, so every other cell follows as far as it
+shares their causes, and keeps the rest of its spread.
 """
 
 from dataclasses import replace
+from math import log
 
 import numpy as np
 import pandas as pd
 
-from analysis.results import is_form_of
+from analysis.formats import as_given, micros, times
 from analysis.stats.contrasts import FEWEST_DRAWS
 from analysis.stats.timed_grid import TimedGrid
 
-# A spread in log time that each published cell has for itself. Without it, ends that the draws move almost
-# as one would let a small disagreement between them throw the other cells anywhere.
+# A spread in log time that each anchor has for itself. Without it, anchors that the draws move almost as one
+# would let a small disagreement between them throw the other cells anywhere.
 _OWN_SPREAD = 0.01
 # In standard deviations of the draws. Two Gaussian times lie farther out once in 3,000 cases.
 _FARTHEST_PLAUSIBLE = 4.0
+# Past these, the split would come from the update and not from the kernels' code.
+_MOST_MISS_OF_A_TIME = 4.0
+_MOST_MISS_OF_THE_GAIN = 0.5  # of the larger of the two speedups, in log time
+_HARMLESS_MISS = 1.1  # of a speedup
 
 
-def anchor(grid: TimedGrid) -> TimedGrid | None:
-    """The grid with every draw updated, if both its ends were published for its own compiler."""
-    published_us = {
-        mask: time.time_us
-        for mask, time in grid.published.items()
-        if is_form_of(grid.results.compiler, time.compiler)
-    }
-    cube = grid.cube
-    if grid.kind != "estimated" or grid.results.older_model or cube.start == cube.end:
-        return None
-    if not {cube.start, cube.end} <= published_us.keys():
-        return None
-    if np.isnan(grid.samples.medians_us[[*published_us, *cube.corners]]).any():
-        return None
-    timed = grid.rows[(grid.rows["status"] == "ok") & ~grid.rows["mask"].isin(grid.failed)]
-    logs = np.log(timed.pivot_table("time_us", "repeat", ["role", "mask"], aggfunc="median")).dropna()
-    if len(logs) < FEWEST_DRAWS:
-        return None
+def between_anchors(grid: TimedGrid) -> TimedGrid:
+    """With the split ending at the anchor that has most toggles on, if it starts at one too."""
+    start = grid.cube.start
+    further = [mask for mask in grid.anchors if set(grid.on(mask)) > set(grid.on(start))]
+    if start not in _anchors_us(grid) or not further:
+        return grid
+    return replace(grid, goal=max(further, key=lambda mask: len(grid.on(mask))))
 
-    anchors = [("cell", mask) for mask in published_us]
-    misses = np.log(list(published_us.values())) - logs[anchors].to_numpy()
+
+def why_not_anchored(grid: TimedGrid) -> str:
+    """Empty if the grid's anchors can be used."""
+    if grid.results.older_model:
+        return "these estimates come from an older model"
+    if untimed := [mask for mask in grid.anchors if mask in grid.untimed]:
+        return f"{grid.name(untimed[0])} has no estimate"
+    if len(_log_times(grid)) < FEWEST_DRAWS:
+        return f"that takes at least {FEWEST_DRAWS} draws"
+    estimates_us = grid.samples.medians_us
+    given_us = {mask: time.time_us for mask, time in grid.anchors.items()}
+    word = "published" if grid.anchors_are_published else "measured"
+    first, last = min(given_us), max(given_us, key=lambda mask: len(grid.on(mask)))
+    ours, theirs = (log(each[first] / each[last]) for each in (estimates_us, given_us))
+    if abs(ours - theirs) > max(log(_HARMLESS_MISS), _MOST_MISS_OF_THE_GAIN * max(abs(ours), abs(theirs))):
+        return f"the model gives {times(np.exp(ours))} for the {word} {times(np.exp(theirs))}"
+    for mask, time_us in given_us.items():
+        if abs(log(estimates_us[mask] / time_us)) > log(_MOST_MISS_OF_A_TIME):
+            return f"the model gives {micros(estimates_us[mask])} for the {word} {as_given(time_us)} µs"
+    return ""
+
+
+def anchor(grid: TimedGrid) -> TimedGrid:
+    """The grid with every draw updated."""
+    logs, given_us = _log_times(grid), {mask: time.time_us for mask, time in grid.anchors.items()}
+    anchors = [("cell", mask) for mask in given_us]
+    misses = np.log(list(given_us.values())) - logs[anchors].to_numpy()
     covariance = logs.cov()
     among_anchors = covariance.loc[anchors, anchors].to_numpy() + _OWN_SPREAD**2 * np.eye(len(anchors))
     times_us = np.exp(logs + misses @ np.linalg.solve(among_anchors, covariance.loc[anchors].to_numpy()))
-    for mask, time_us in published_us.items():
+    for mask, time_us in _anchors_us(grid).items():
         times_us["cell", mask] = float(time_us)
 
     miss = misses.mean(axis=0)
@@ -53,14 +72,32 @@ def anchor(grid: TimedGrid) -> TimedGrid | None:
     warnings = []
     if distance > _FARTHEST_PLAUSIBLE:
         warnings.append(
-            f"The published times lie {distance:.1f} standard deviations from the unanchored estimate, so "
-            "the anchored ranges may be too narrow."
+            f"The {'published' if grid.anchors_are_published else 'measured'} times lie {distance:.1f} "
+            "standard deviations from the unanchored estimate, so the anchored ranges may be too narrow."
         )
     updated = times_us.melt(value_name="time_us", ignore_index=False).reset_index()
-    rows = timed.drop(columns="time_us").merge(updated, on=["repeat", "role", "mask"])
+    rows = _timed(grid).drop(columns="time_us").merge(updated, on=["repeat", "role", "mask"])
     # Facts, kernels' times and the constants' influence describe the unanchored estimate.
     results = replace(
         grid.results, facts=pd.DataFrame(), draws=pd.DataFrame(), kernels={}, warnings=tuple(warnings)
     )
     failed = grid.rows[grid.rows["status"] != "ok"]
     return replace(grid, results=results, kind="anchored", rows=pd.concat([rows, failed]))
+
+
+def _anchors_us(grid: TimedGrid) -> dict[int, float]:
+    """A cell that differs from an anchor only by toggles with no effect is the same kernel."""
+    idle = {name for name, caveat in grid.caveats.items() if caveat.verdict == "no effect"}
+    given_us = {mask: time.time_us for mask, time in grid.anchors.items()}
+    by_kernel = {frozenset(grid.on(mask)) - idle: time_us for mask, time_us in given_us.items()}
+    kernels = {mask: frozenset(grid.on(mask)) - idle for mask in grid.masks if mask not in grid.untimed}
+    twins_us = {mask: by_kernel[kernel] for mask, kernel in kernels.items() if kernel in by_kernel}
+    return twins_us | given_us
+
+
+def _timed(grid: TimedGrid) -> pd.DataFrame:
+    return grid.rows[(grid.rows["status"] == "ok") & ~grid.rows["mask"].isin(grid.failed)]
+
+
+def _log_times(grid: TimedGrid) -> pd.DataFrame:
+    return np.log(_timed(grid).pivot_table("time_us", "repeat", ["role", "mask"], aggfunc="median")).dropna()

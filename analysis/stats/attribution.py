@@ -1,6 +1,6 @@
 """From one grid's times to who bought what."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import nan
 
@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from analysis.formats import COMPILER_PROGRAM, distinct, listed
-from analysis.results import Results
-from analysis.stats.anchoring import anchor
+from analysis.results import PublishedTime, Results
+from analysis.stats.anchoring import anchor, between_anchors, why_not_anchored
 from analysis.stats.contrasts import around
 from analysis.stats.dependence import dependences, smallest_enough
 from analysis.stats.factors import gain_on_top, ladder_steps, over_orders
@@ -22,18 +22,24 @@ from analysis.stats.timed_grid import TimedGrid
 MOST_INTERACTIONS_KEPT = 57  # all that six toggles have
 
 
-def attribute_runs(runs: Sequence[Results]) -> list[Attribution]:
+def attribute_runs(runs: Sequence[Results], *, anchored: bool = True) -> list[Attribution]:
     """Every grid of some runs as it is shown, each with a label that tells it from the others."""
-    return labelled([attribute(grid).leading for run in runs for grid in split_grids(run)])
+    grids = [grid for run in runs for grid in split_grids(run)]
+    return labelled([(attribute(grid) if anchored else _attribute(grid)).leading for grid in grids])
 
 
 def attribute(grid: TimedGrid) -> Attribution:
     own = _attribute(grid)
-    anchored = anchor(grid)
-    if anchored is None:
+    if not grid.anchors:
         return own
-    found = _attribute(anchored)
-    return replace(own, anchored=found, warnings=tuple(dict.fromkeys((*own.warnings, *found.warnings))))
+    if cause := why_not_anchored(grid):
+        caution = f"There is no anchored split, as {cause}. These factors are the model's alone."
+        return replace(own, not_anchored=cause, cautions=(caution, *own.cautions))
+    narrowed = between_anchors(grid)
+    unanchored = own if narrowed is grid else _attribute(narrowed)
+    found = replace(_attribute(anchor(narrowed)), anchors=own.anchors, unanchored=unanchored)
+    doubts = [each for each in found.warnings if each not in own.warnings]
+    return replace(own, anchored=found, warnings=(*own.warnings, *doubts), cautions=(*own.cautions, *doubts))
 
 
 def _attribute(grid: TimedGrid) -> Attribution:
@@ -43,11 +49,11 @@ def _attribute(grid: TimedGrid) -> Attribution:
     effects = _effects(grid, noise)
     enough = smallest_enough(grid)
     published_us = {mask: time.time_us for mask, time in grid.published.items()}
-    warnings = [*results.warnings, *noise_warnings(grid, noise)]
+    doubts = noise_warnings(grid, noise)
     if results.older_model:
-        warnings.insert(0, "These estimates come from an older model, since corrected. Run the study again.")
+        doubts.insert(0, "These estimates come from an older model, since corrected. Run the study again.")
     if results.partial:
-        warnings.insert(0, "This run is partial. Finish it with ablate run --resume.")
+        doubts.insert(0, "This run is partial. Finish it with ablate run --resume.")
     return Attribution(
         workload=grid.workload,
         target=grid.target,
@@ -67,17 +73,18 @@ def _attribute(grid: TimedGrid) -> Attribution:
         best="" if grid.best is None else grid.name(grid.best),
         enough="" if enough is None else grid.name(enough),
         complete=_complete(grid),
-        cautions=tuple(dict.fromkeys(caution.text for caution in grid.cautions)),
+        cautions=tuple(dict.fromkeys([*(caution.text for caution in grid.cautions), *doubts])),
         unsure_cells=tuple(map(grid.name, sorted(grid.unsure))),
         diffs=grid.diffs,
         cells=_cells(grid, noise),
         fact_units=dict(zip(grid.facts["name"], grid.facts["unit"], strict=True)),
         effects=effects,
         interaction_variation=_interaction_variation(effects),
-        published=_published(grid),
+        published=_beside_ours(grid, grid.published),
+        anchors=_beside_ours(grid, grid.anchors),
         published_speedup=published_us.get(grid.cube.start, nan) / published_us.get(grid.cube.end, nan),
         noise=noise,
-        warnings=tuple(dict.fromkeys(warnings)),
+        warnings=tuple(dict.fromkeys([*doubts, *results.warnings])),
         kernel=results.kernel,
         workload_fields=results.workload_fields.get(grid.workload, {}),
         claims={name: own[0].claim for name, own in grid.factors.items() if own[0].claim},
@@ -209,7 +216,7 @@ def _interaction_variation(effects: tuple[Effect, ...]) -> float:
     return float(np.clip(1 - sum(mains), 0, 1)) if mains else nan
 
 
-def _published(grid: TimedGrid) -> tuple[PublishedCell, ...]:
+def _beside_ours(grid: TimedGrid, times: Mapping[int, PublishedTime]) -> tuple[PublishedCell, ...]:
     return tuple(
         PublishedCell(
             grid.name(mask),
@@ -219,6 +226,7 @@ def _published(grid: TimedGrid) -> tuple[PublishedCell, ...]:
             time.source,
             float(grid.samples.medians_us[mask] / time.time_us),
             time.compiler,
+            time.kind,
         )
-        for mask, time in sorted(grid.published.items())
+        for mask, time in sorted(times.items())
     )

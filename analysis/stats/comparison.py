@@ -71,7 +71,7 @@ def compare_runs(
 ) -> tuple[list[Comparison], list[str]]:
     """A comparison for each grid that both runs have, and a warning about those that only one has."""
     first, second = ([run] if isinstance(run, Results) else run for run in (first, second))
-    ours, theirs = attribute_runs(first), attribute_runs(second)
+    ours, theirs = attribute_runs(first, anchored=False), attribute_runs(second, anchored=False)
     pairs = [(a, b) for a in ours if (b := _partner(a, theirs))]
     if same_compiler := [(a, b) for a, b in pairs if a.compiler == b.compiler != ""]:
         pairs = same_compiler

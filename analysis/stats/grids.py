@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from analysis.anchors import read_anchors
 from analysis.errors import AnalysisError
 from analysis.results import MAX_CELLS, MAX_TOGGLES, Results, ToggleInfo, label_column
 from analysis.stats.timed_grid import TimedGrid, with_defaults
@@ -32,6 +33,8 @@ def split_grids(results: Results) -> list[TimedGrid]:
             f"Row {row + 1} of the timings has the time {timings['time_us'][row]}. "
             "Give a positive time, or remove the row."
         )
+    if results.anchors:
+        results = _with_anchors(results, rows)
     grids = []
     toggle_sets = separate_grids(results.toggles)
     for (workload, target, kind, cache), group in rows.groupby(list(_KEYS), sort=False):
@@ -45,6 +48,17 @@ def split_grids(results: Results) -> list[TimedGrid]:
             )
             _check_names(grids[-1])
     return grids
+
+
+def _with_anchors(results: Results, rows: pd.DataFrame) -> Results:
+    """The user's times join the published ones."""
+    if "estimated" not in set(rows["kind"]):
+        raise AnalysisError(
+            "--anchor gives an estimate your own times, and these are no estimates. Leave it out."
+        )
+    workloads = list(dict.fromkeys([*rows["workload"], *results.workload_fields]))
+    own = read_anchors(results.anchors, results.toggles, results.held_on, workloads)
+    return replace(results, published=(*results.published, *own))
 
 
 def _by_compiler(results: Results, toggles: Sequence[str]) -> Iterator[Results]:

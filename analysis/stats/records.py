@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from math import nan
+from math import isclose, nan
 from typing import Any, Literal
 
 from analysis.results import KernelTime, Level
@@ -72,7 +72,7 @@ class Factor(Share):
 
 @dataclass(frozen=True)
 class Gain(Ratio):
-    """What a toggle that requires others buys in the cell `on_top_of`."""
+    """What a toggle buys in the cell `on_top_of`, if it requires others or lies beyond the anchors."""
 
     verdict: Verdict = "unknown"
     reason: str = ""
@@ -313,7 +313,10 @@ class Attribution(Split):
     levels: Mapping[str, tuple[Level, ...]] = field(default_factory=dict)  # of the factors that have levels
     steps: tuple[Step, ...] = ()
     next_cells: tuple[str, ...] = ()  # what a ladder lacks for an answer that holds in any order
-    anchored: "Attribution | None" = None  # of kind `anchored`: the estimate given the published end cells
+    anchors: tuple[PublishedCell, ...] = ()  # the measured times that an estimate is given
+    not_anchored: str = ""  # why those were not used
+    anchored: "Attribution | None" = None  # of kind `anchored`: the estimate given the anchors
+    unanchored: "Attribution | None" = None  # of an anchored one: the same split, without the anchors
 
     @property
     def answer(self) -> "Attribution":
@@ -323,11 +326,25 @@ class Attribution(Split):
     @property
     def leading(self) -> "Attribution":
         """As it is shown: over the orders that have times, where every order does not give the answer."""
+        if self.anchored and self.anchored.unanchored:  # both then end at the same cell
+            anchored = replace(self.anchored, unanchored=None).leading
+            shared = {key: getattr(self, key) for key in ("label", "warnings", "cautions", "anchors")}
+            return replace(self.anchored.unanchored.leading, anchored=anchored, **shared)
         if not self.orders.leads:
             return self
         gains = {name: gain for name, gain in self.gains.items() if name not in self.orders.factors}
         shown = replace(self, **self.orders.split, gains=gains)
         return shown if shown.end == self.end else replace(shown, effects=(), published_speedup=nan)
+
+    @property
+    def anchor_word(self) -> str:
+        """What sentences call the anchors' times."""
+        return "published" if all(each.kind == "published" for each in self.anchors) else "measured"
+
+    def is_given(self, *cells: str) -> bool:
+        """Whether these cells' times are anchors', and no estimates."""
+        given_us = [each.us for each in self.anchors] if self.kind == "anchored" else []
+        return all(any(isclose(self.cell(name).us, us) for us in given_us) for name in cells)
 
     @property
     def total(self) -> Ratio:

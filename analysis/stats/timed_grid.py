@@ -7,7 +7,7 @@ from itertools import chain
 
 import pandas as pd
 
-from analysis.results import Caution, Caveat, Level, PublishedTime, Results, ToggleInfo
+from analysis.results import Caution, Caveat, Level, PublishedTime, Results, ToggleInfo, is_form_of
 from analysis.stats.contrasts import Cube, Pairing, Samples, steps
 from analysis.stats.records import Ratio
 from analysis.stats.shares import ratios
@@ -28,6 +28,7 @@ class TimedGrid:
     cache: str
     toggles: tuple[ToggleInfo, ...]
     rows: pd.DataFrame
+    goal: int | None = None  # the cell at which the split ends, if anchors say so. Other toggles come on top.
 
     @cached_property
     def factors(self) -> dict[str, list[ToggleInfo]]:
@@ -100,7 +101,13 @@ class TimedGrid:
 
     @cached_property
     def independent(self) -> tuple[str, ...]:
-        return tuple(name for name in self.offsets if not requirements(name, self.toggles))
+        """The toggles that get a factor over every order."""
+        within = self.factors if self.goal is None else self.moved(self.goal)
+        return tuple(
+            toggle.name
+            for toggle in self.toggles
+            if toggle.factor_name in within and not requirements(toggle.name, self.toggles)
+        )
 
     @cached_property
     def untimed(self) -> frozenset[int]:
@@ -155,6 +162,8 @@ class TimedGrid:
         If a cell on the way to the fastest has no time, the end is the fastest cell whose way is whole.
         """
         free = {name for name in self.independent if name not in self.caveats}
+        if self.goal is not None:
+            return self.towards(free.intersection(self.on(self.goal)))
         if not self.levels:
             return self.towards(free)
         whole = (cube for cube in self._fastest_first(free) if self.is_whole(cube))
@@ -165,7 +174,11 @@ class TimedGrid:
         """For factors over the orders that have times. It also takes in the toggles that require others."""
         own = self.on(self.cube.end - self._start)
         free = {name for name in self.offsets if name not in self.caveats}
-        if self.levels:
+        cubes: Iterable[Cube]
+        if self.goal is not None:
+            goal = set(self.on(self.goal)) - set(self.on(self._start))
+            cubes = (self.towards(on, self.untimed) for on in (goal & free, goal))
+        elif self.levels:
             cubes = self._fastest_first(free, self.untimed)
         else:
             widest = list(own)
@@ -189,15 +202,34 @@ class TimedGrid:
         if not self.passable_cube.count or self.rungs:
             return False
         further = self.passable_cube.end != self.cube.end
-        return not self.is_whole(self.cube) or (further and bool(self.levels or self.diffs))
+        return not self.is_whole(self.cube) or (further and bool(self.levels or self.diffs or self.goal))
 
     @cached_property
     def published(self) -> dict[int, PublishedTime]:
+        return self._by_cell("published")
+
+    @cached_property
+    def anchors(self) -> dict[int, PublishedTime]:
+        """For an estimate: the user's own times, or else those that were published for its compiler."""
+        if self.kind not in ("estimated", "anchored"):
+            return {}
+        compiler = "" if self.results.older_model else self.results.compiler
+        published = self.published.items()
+        return self._by_cell("imported") or {
+            mask: time for mask, time in published if is_form_of(compiler, time.compiler)
+        }
+
+    @property
+    def anchors_are_published(self) -> bool:
+        return all(time.kind == "published" for time in self.anchors.values())
+
+    def _by_cell(self, kind: str) -> dict[int, PublishedTime]:
         held = set(self.results.held_on)
         return {
             self.mask(time.on - held): time
             for time in self.results.published
-            if time.workload == self.workload and held <= time.on <= held.union(self.offsets)
+            if (time.kind, time.workload) == (kind, self.workload)
+            and held <= time.on <= held.union(self.offsets)
         }
 
     @cached_property

@@ -23,6 +23,14 @@ LabelOption = Annotated[
     list[str] | None,
     typer.Option("--label", metavar="OLD=NEW", help="Show a toggle, cell or other name as NEW. Repeatable."),
 ]
+AnchorOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--anchor",
+        metavar="CELL=US,...",
+        help="Your own times for an estimate, as in baseline=1400,all=12. In a sweep, begin with WORKLOAD:.",
+    ),
+]
 DetailsOption = Annotated[
     bool, typer.Option("--details", help="Print every table and note after the answer.")
 ]
@@ -61,6 +69,7 @@ def report(
         ),
     ] = None,
     wide: Annotated[bool, typer.Option("--wide", help="Make every figure two columns wide.")] = False,
+    anchor: AnchorOption = None,
     details: DetailsOption = False,
     style: StyleOption = "default",
     lang: LangOption = "en",
@@ -77,6 +86,7 @@ def report(
       ablate report runs/first
       ablate report runs/ascend runs/h100 --out both
       ablate report runs/first --style paper --label "fuse=Fused loads"
+      ablate report runs/first --anchor baseline=1400,all=12
       ablate report mine.csv --time min_us --by batch --json
     """
     from analysis.folder.files import is_run
@@ -95,6 +105,8 @@ def report(
         for path, name in zip(paths, names, strict=True)
         for run in read_any(path, options)
     ]
+    if anchor:
+        runs = _anchored(runs, tuple(anchor))
     only = paths[0] if len(paths) == 1 else None
     if out is None:
         out = only if only and only.is_dir() else Path(f"{only.stem if only else 'combined'}-report")
@@ -109,6 +121,13 @@ def report(
     else:
         print_report(written, details)
     raise typer.Exit(0 if written.complete else 1)
+
+
+def _anchored(runs: list[Results], anchors: tuple[str, ...]) -> list[Results]:
+    """Measured runs may stand beside an estimate. If there is no estimate, the analysis refuses."""
+    estimates = [run for run in runs if "estimated" in set(run.timings.get("kind", ()))]
+    chosen = set(map(id, estimates or runs))
+    return [replace(run, anchors=anchors) if id(run) in chosen else run for run in runs]
 
 
 def appearance(style: str, lang: str, label: list[str] | None) -> dict[str, Any]:

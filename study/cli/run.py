@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from study.cli.report import DetailsOption, LabelOption, LangOption, StyleOption, appearance
+from study.cli.report import AnchorOption, DetailsOption, LabelOption, LangOption, StyleOption, appearance
 from study.targets.ascend_model.toolchain.choice import USUAL_COMPILER_HELP
 from variants.errors import AblationError, InputError
 
@@ -128,6 +128,7 @@ def run(
             "A launcher's call, a compile, a gate or a timing that takes longer has hung. Default: 180.",
         ),
     ] = None,
+    anchor: AnchorOption = None,
     out: Annotated[Path | None, option("DIR", "The run folder. Default: a new one under runs/.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Finish the stopped run in --out.")] = False,
     details: DetailsOption = False,
@@ -161,7 +162,7 @@ def run(
         launcher=launcher, reference=reference, family=family, toggle_file=toggle_file,
         target=target, chip=chip, compiler=compiler, device=device, cache=cache, timing=timing,
         vary=vary, toggles=toggles, on=on, off=off, tile=tile, workload=workload,
-        tune=tune, stub=stub, since=since, change=change, build=build,
+        tune=tune, stub=stub, since=since, change=change, build=build, anchor=anchor,
         gate=gate, tolerance=tolerance, blocks=blocks, draws=draws, seed=seed, timeout=timeout,
     )  # fmt: skip
     look = appearance(style, lang, label)

@@ -32,7 +32,7 @@ def find_caveats(
 
 def _as_launched(kernel: Prepared) -> object:
     """None if the kernel did not compile, and so nothing is known."""
-    if not (kernel.code_hash and kernel.launch):
-        return None
     launch = kernel.launch
+    if not (kernel.code_hash and launch):
+        return kernel.code_hash or None  # an operation's covers its launches
     return kernel.code_hash, (*launch.launch_grid, 1, 1)[:3], launch.buffers, launch.addresses, launch.scalars

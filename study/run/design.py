@@ -6,7 +6,9 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
+from analysis.anchors import cell_and_time
 from analysis.folder.manifest import Settings
+from analysis.results import ToggleInfo
 from study.process.parallel import Targets
 from study.process.progress import say
 from study.subjects.diff import DiffSubject
@@ -41,6 +43,10 @@ class Design:
     @property
     def workloads(self) -> Mapping[str, object]:
         return self.outline.workloads
+
+    @property
+    def varied_toggles(self) -> list[ToggleInfo]:
+        return [toggle for toggle in self.outline.toggles if toggle.name not in self.grid.held_on]
 
     def only(self, cells: Iterable[Cell]) -> Design:
         """These cells, and no variations."""
@@ -96,6 +102,11 @@ def _check_numbers(settings: Settings, target: KnownTarget) -> None:
             f"--compiler is for estimates, and {settings.target} measures with the compiler that is "
             "installed. Leave out one of the two."
         )
+    if settings.anchor and target.kind == "measured":
+        raise InputError(f"--anchor is for estimates, and {settings.target} measures. Leave it out.")
+    for text in settings.anchor or ():  # its cells are checked once the grid is known
+        for pair in text.rpartition(":")[2].split(","):
+            cell_and_time(pair)
     if settings.blocks is not None and target.kind == "estimated":
         raise InputError(f"--blocks is for measurements, and {settings.target} estimates. Use --draws.")
     if settings.draws is not None and target.kind == "measured":

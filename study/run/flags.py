@@ -17,7 +17,7 @@ _CHOICES = {
     "timing": ("in-context", "back-to-back", "profiler"),
     "gate": ("default", "full"),
 }
-_REPEATED = ("workload", "compiler", "vary", "tune", "stub", "change")
+_REPEATED = ("workload", "compiler", "vary", "tune", "stub", "change", "anchor")
 
 
 def read_flags(

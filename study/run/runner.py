@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from analysis.anchors import read_anchors
 from analysis.errors import AnalysisError
 from analysis.folder import files
 from analysis.folder.files import encode
@@ -68,6 +69,7 @@ def _record_new(
     """The folder is made only when it is needed, so that a refusal leaves none."""
     with _targets(folder, timeout_s) as targets:
         design = make_design(settings, user_files, targets)
+        read_anchors(settings.anchor or (), design.varied_toggles, design.grid.held_on, design.workloads)
         recorder = Recorder(folder().absolute(), describe.first_manifest(design, ()))
         try:
             _keep_definitions(design, user_files, recorder)

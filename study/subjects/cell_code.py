@@ -328,8 +328,8 @@ def _sizes_in(step: Step) -> str:
 
 def _digest_of_work(launches: Sequence[Ran], steps: Sequence[tuple[str, str]]) -> str:
     launched = [
-        (ran.compiled.code_hash or ran.plan.source, ran.plan.launch_grid, ran.plan.scalars, ran.plan.buffers)
-        for ran in launches
+        (code_hash or plan.source, plan.launch_grid, plan.scalars, plan.buffers, plan.addresses)
+        for plan, code_hash in ((ran.plan, ran.compiled.code_hash) for ran in launches)
     ]
     return hashlib.sha256(repr((launched, steps)).encode()).hexdigest()[:16]
 

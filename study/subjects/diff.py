@@ -279,7 +279,8 @@ class DiffSubject(Comparison):
         """They keep the unreached hunks, which are there for something else than these workloads' speed."""
         from analysis.stats.attribution import attribute_runs
 
-        grids = attribute_runs(read_results(recorder.folder, recorder.manifest, recorder.records))
+        results = read_results(recorder.folder, recorder.manifest, recorder.records)
+        grids = attribute_runs(results, anchored=False)
         if not _smallest_working(grids):
             return
         unreached = {name for name, hunks in self._changes.items() if not hunks & self.ends.reached}

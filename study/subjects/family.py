@@ -163,7 +163,7 @@ class FamilySubject:
             [
                 PublishedTime(
                     name,
-                    time.on & {*self._grid.varied},
+                    time.on,
                     time.time_us,
                     time.device,
                     time.source,
@@ -174,7 +174,7 @@ class FamilySubject:
             [
                 Caution(name, time.note)
                 for name, time in times
-                if time.note and time.compiler == setup.compiler
+                if time.note and time.compiler == setup.compiler and time.on <= {*self._grid.varied}
             ],
         )
 
@@ -183,13 +183,13 @@ class FamilySubject:
         family, cells = self._family, set(map(frozenset, self._grid.cells))
         if self._settings.tile or self._grid.factors:
             return []
-        times = [
+        return [
             time
             for time in family.published
             if family.workloads.get(time.workload) == self._workloads[name]
             and setup.device.startswith(time.chip)
+            and time.on in cells
         ]
-        return times if all(frozenset(time.on) in cells for time in times) else []
 
     def _toggles(self, names: Cell) -> list[Toggle]:
         """A level has no definition."""

@@ -217,7 +217,6 @@ class LauncherSubject:
         return dataclasses.replace(now, record=record)
 
     def _ready(self, target: WatchedTarget, call: Call, on: Cell, seen: Seen) -> Ready:
-        """Only a single launch is known well enough to tell that two cells are the same."""
         file, facts = (
             kernel_file(call.workload, call.cell),
             (Fact("tensor_bytes", seen.tensor_bytes, "bytes"),),
@@ -232,7 +231,11 @@ class LauncherSubject:
             launches = dict.fromkeys(launch_text(each.plan) for each in seen.launches)
             text = "\n\n".join([*sources, "".join([*variables, *launches])])
             files = {file: text} if seen.launches else {}
-            record = dataclasses.replace(record, sources={file: digest(text.encode())} if files else {})
+            record = dataclasses.replace(
+                record,
+                sources={file: digest(text.encode())} if files else {},
+                code_hash=f"{seen.work} on {seen.inputs}" if _is_known_whole(seen) else "",
+            )
         else:
             plan = dataclasses.replace(ran.plan, source=ran.plan.source + "".join(variables))
             files, code = {file: plan.source}, ran.compiled.code_hash
@@ -249,6 +252,15 @@ class LauncherSubject:
         if len(configs := seen.configs) > 1:
             listed = "; ".join(f"{n} is {each}" for n, each in enumerate(configs[:_MOST_LISTED], start=1))
             yield f"Of the {len(configs)} autotune configs, {listed}."
+
+
+def _is_known_whole(seen: Seen) -> bool:
+    """Whether an operation's Triton launches are all its work, so that two cells can be told the same."""
+    estimate = seen.timing if isinstance(seen.timing, Timing) else None
+    kernels = {each.name for each in (estimate.kernels if estimate else seen.kernels)}
+    if not estimate and len(seen.launches) > 1:  # on a card, streams may overlap them
+        return False
+    return bool(kernels) and kernels <= {ran.plan.kernel for ran in seen.launches if ran.compiled.code_hash}
 
 
 def _estimate(timing: Timing | CellFailure, _: WatchedTarget) -> Timing:

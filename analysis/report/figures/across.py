@@ -92,8 +92,9 @@ def draw_across(attributions: Sequence[Attribution], look: Look) -> Chart | None
         across_frame(attributions),
         title=_total_title(look, grids),
         how=look.say("Each toggle's factor, and the total, on one scale"),
-        setting=[
-            look.say("; ").join(dict.fromkeys(look.setting(found, workload=False) for found in grids)),
+        setting=look.say("; ").join(dict.fromkeys(look.setting(found, workload=False) for found in grids)),
+        doubts=look.doubts(*grids),
+        remarks=[
             *look.caveats(*grids),
             look.say("The CSV has the grids and toggles that are not shown") if not everything_shown else "",
         ],
@@ -159,10 +160,8 @@ def draw_compilers(attributions: Sequence[Attribution], look: Look) -> Chart | N
         pd.concat([*map(cells_frame, grids), across_frame(grids)]),
         title=look.say("{total}, by compiler", total=_total_title(look, grids)),
         how=look.say("At left each cell's time, and at right each toggle's factor, under each compiler"),
-        setting=[
-            look.setting(first, compiler=False),
-            look.say("No estimate here is anchored to the published times") if first.anchored else "",
-            remark,
-        ],
+        setting=look.setting(first, compiler=False),
+        doubts=[look.say("No estimate here is anchored") if first.anchored else "", *look.doubts(*grids)],
+        remarks=[remark],
         keys=[*keys, *look.range_keys(first), *look.published_keys(shown)],
     )

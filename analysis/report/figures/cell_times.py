@@ -50,7 +50,7 @@ def draw_cells(found: Attribution, look: Look) -> Chart | None:
         cells.sort(key=lambda cell: -cell.us if cell.status == "ok" else inf)
     axes, ems = labelled_rows(look, [look.cell_name(found, cell) for cell in cells], row_em=_ROW_EM)
     axes.set_ylim(len(cells) - 0.5, -0.8)
-    published_us = {time.cell: time.us for time in found.published}
+    published_us = {time.cell: time.us for time in found.anchors or found.published}
     marks = [published_us.get(cell.name, nan) for cell in cells]
     values = [(cell.us, cell.low, cell.high) for cell in cells]
     log_axis(axes, [*np.ravel(values), *marks], ems, margin_em=1.8)
@@ -79,8 +79,10 @@ def draw_cells(found: Attribution, look: Look) -> Chart | None:
         cells_frame(found),
         title=_lowest(look, found),
         how=look.say("Each row is a cell, named by the toggles that are on in it"),
-        setting=[look.setting(found), *look.caveats(found), remark],
-        keys=[*look.kind_keys(found), *look.published_keys(found.published)],
+        setting=look.setting(found),
+        doubts=look.doubts(found),
+        remarks=[*look.caveats(found), remark],
+        keys=[*look.kind_keys(found), *look.published_keys(list(published_us), found.anchor_word)],
     )
 
 
@@ -102,7 +104,9 @@ def draw_levels(found: Attribution, look: Look) -> Chart | None:
         cells_frame(found),
         title=_lowest(look, found),
         how=look.say("Time by level, with the other factors as in the fastest cell"),
-        setting=[look.setting(found), others if len(found.cells[0].levels) > 1 else ""],
+        setting=look.setting(found),
+        doubts=look.doubts(found),
+        remarks=[others if len(found.cells[0].levels) > 1 else ""],
         keys=look.kind_keys(found),
     )
 
@@ -176,6 +180,8 @@ def draw_pipes(found: Attribution, look: Look) -> Chart | None:
         data,
         title=look.say("The busiest pipe is {pipes}", pipes=look.listed(told)),
         how=look.say("How long each pipe of a core is busy. Pipes overlap, so their times need not add up"),
-        setting=[look.setting(found), *look.caveats(found), remark],
+        setting=look.setting(found),
+        doubts=look.doubts(found),
+        remarks=[*look.caveats(found), remark],
         keys=keys,
     )

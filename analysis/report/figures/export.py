@@ -100,7 +100,7 @@ def saved(name: str, chart: Chart, look: Look) -> Picture:
     texts = {"csv": inert.to_csv(index=False, lineterminator="\n")}
     opening = look.say("{sentence}. ", sentence=chart.title)
     if not look.style.titles:
-        texts["txt"] = f"{opening}{chart.caption}\n"
+        texts["txt"] = f"{chart.caption}\n"
     files = {extension: text.encode(errors="replace") for extension, text in texts.items()}
     dpi = _PRINT_DPI if chart.figure.get_figwidth() < 10 else _SCREEN_DPI
     for extension, options in _FORMATS.items():

@@ -13,7 +13,7 @@ from analysis.report.figures.lettering import shorten
 from analysis.report.figures.look import MUTED, Look
 from analysis.report.frames import cell_edges, effects_frame, factors_frame
 from analysis.report.ranking import has_shares, leader, paying_together, ranked
-from analysis.stats.records import Attribution, Factor, Gain, Step, caveat
+from analysis.stats.records import Attribution, Factor, Gain, Ratio, Step, caveat
 
 _MOST_TERMS = 12
 _MOST_TICKS = 64
@@ -43,9 +43,14 @@ def lead_title(look: Look, found: Attribution) -> str:
     name = leader(found)
     if name and len(gains) > 1 and all(g.speedup < found.factors[name].speedup for g in found.gains.values()):
         return look.say("{name} buys the most, {factor}", name=name, factor=speedup(found.factors[name]))
-    if gains:
-        told = [f"{name} {speedup(found.credits[name])}" for name in gains]
-        return look.say("The clear gains: {gains}", gains=look.listed(told if len(told) < 4 else gains))
+    # A gain on average may slow some cells, and its ticks then show that.
+    steady = [name for name in gains if found.credits[name].order.least > 1]
+    if names := steady or gains:
+        told = [f"{name} {speedup(found.credits[name])}" for name in names]
+        claim = (
+            "Faster in every cell: {gains}" if steady else "Faster on average, but not in every cell: {gains}"
+        )
+        return look.say(claim, gains=look.listed(told if len(told) < 4 else names))
     if ranked(found):
         return look.say("No toggle is a clear gain")
     return look.say("With a cell missing, only single steps are known")
@@ -77,7 +82,10 @@ def draw_factors(grid: Attribution, look: Look) -> Chart | None:
     joint = "\n" if len(rows) <= most_rows(look, 2.9) and not grid.anchored else " "
     right = [credit_label(look, found, credit, joint) for credit in credits.values()]
     if grid.anchored:
-        beside = [look.say("unanchored: {value}", value=speedup(grid.credits[name])) for name in credits]
+        beside = [
+            look.say("unanchored: {value}", value=speedup(grid.credits.get(name, Ratio())))
+            for name in credits
+        ]
         right = ["\n".join(pair) for pair in zip(right, beside, strict=True)]
     axes, ems = labelled_rows(look, [factor_name(look, found, name) for name in credits], right, 3)
     keys = look.kind_keys(found)
@@ -101,7 +109,8 @@ def draw_factors(grid: Attribution, look: Look) -> Chart | None:
             "Each point is a toggle's speedup averaged over the orders of adding, and each tick its speedup "
             "in one cell"
         ),
-        setting=[look.setting(found), *look.caveats(found)],
+        setting=look.setting(found),
+        doubts=look.doubts(grid),
         keys=keys,
     )
 
@@ -130,8 +139,9 @@ def draw_interactions(grid: Attribution, look: Look) -> Chart | None:
         effects_frame(found),
         title=title,
         how=look.say("Main effects and interactions. Two toggles whose term is above 1 help each other"),
-        setting=[
-            look.setting(found),
+        setting=look.setting(found),
+        doubts=look.doubts(grid),
+        remarks=[
             *look.caveats(found),
             look.say("At right, each term's share of the variation"),
             look.say("Only the largest terms are shown") if len(effects) < len(found.effects) else "",

@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import MaxNLocator, NullLocator
 
+from analysis.report.captions import within_a_caption
 from analysis.report.figures.lettering import LARGE, SMALL, height_em, shorten, width_em, wrap
 from analysis.report.figures.look import FILE_SETTINGS, MUTED, Look
 from analysis.stats.records import Attribution, Cell
@@ -30,7 +31,7 @@ _PAGE_INCHES = 8.6
 class Chart:
     title: str
     how: str  # to read it, with any remarks
-    caption: str  # that, and the setting
+    caption: str  # it stands alone in a paper
     figure: Figure
     data: pd.DataFrame
     head_points: float  # the height of the title and the setting
@@ -79,13 +80,19 @@ def finish(
     *,
     title: str,
     how: str,
-    setting: Sequence[str],
+    setting: str,
+    doubts: Sequence[str] = (),
+    remarks: Sequence[str] = (),
+    subject: str = "",
     keys: Sequence[Artist] = (),
 ) -> Chart:
-    """Add the title and the legend. Remarks follow the `setting`; `how` to read it is for the caption."""
+    """Add the title and the legend.
+
+    A caption always has the `setting` and the `subject`, which takes the place of `how` and the `remarks`.
+    """
     figure = cast(Figure, axes.get_figure())
     title = title if look.title is None else look.title
-    under_title, head = look.sentences(*setting), 0.0
+    under_title, head = look.sentences(setting, *doubts, *remarks), 0.0
     if look.ax:
         look.ax.set_title(wrap(title, figure_width(look, 0) / LARGE) if look.style.titles else "")
         if keys:
@@ -93,9 +100,9 @@ def finish(
     else:
         heads = [(title, LARGE, look.ink), (under_title, SMALL, MUTED)]
         head = _surround(look, figure, heads if look.style.titles and title else [], keys)
-    return Chart(
-        title, look.sentences(how, *setting[1:]), look.sentences(how, *setting), figure, data, look.pt(head)
-    )
+    parts = [title, subject, setting, *doubts] if subject else [title, how, setting, *doubts, *remarks]
+    caption = look.sentences(*within_a_caption(parts, [*remarks[::-1], how, title, *doubts[::-1]]))
+    return Chart(title, look.sentences(how, *remarks), caption, figure, data, look.pt(head))
 
 
 def _surround(

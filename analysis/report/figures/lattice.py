@@ -51,7 +51,9 @@ def draw_lattice(grid: Attribution, look: Look) -> Chart | None:
         edges_frame(found),
         title=look.say("Adding one toggle gives from {least} to {most}", least=least, most=most),
         how=look.say("The speedup of turning one toggle on, from every cell"),
-        setting=[look.setting(found), *look.caveats(found), dots, remark],
+        setting=look.setting(found),
+        doubts=look.doubts(grid),
+        remarks=[*look.caveats(found), dots, remark],
         keys=keys,
     )
 

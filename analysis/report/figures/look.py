@@ -19,6 +19,7 @@ from analysis.report.captions import interval_name, setting
 from analysis.report.figures.lettering import fonts_for, require_font, shorten, width_em
 from analysis.report.figures.style import Style
 from analysis.report.setting import describe_compiler
+from analysis.report.trust import gists
 from analysis.results import BASELINE
 from analysis.stats.records import Attribution, Cell, caveat
 
@@ -84,27 +85,33 @@ class Look:
         return describe_compiler(found, self.say)
 
     def setting(self, found: Attribution, *, workload: bool = True, compiler: bool = True) -> str:
-        """A figure leaves the report alone, so it also names the kernel and the workload's first sizes."""
+        """A figure leaves the report alone, so it names the kernel and the workload's first sizes."""
         sizes = [f"{field}={value}" for field, value in found.workload_fields.items()][:2]
-        if sizes and "=" not in found.workload:
-            found = replace(found, workload=f"{found.workload} ({', '.join(sizes)})")
-        words = setting(found, workload=workload, compiler=compiler, say=self.say)
-        return self.listed(filter(None, (words, found.kernel)))
+        named = "" if found.workload == "default" else found.workload
+        size = self.listed(sizes) if sizes and "=" not in named else named
+        subject = found.kernel or size
+        if found.kernel and size and workload:
+            subject = self.say("{kernel} ({sizes})", kernel=found.kernel, sizes=size)
+        elif not workload:
+            subject = found.kernel
+        on_device = replace(found, target="") if found.device else found
+        words = setting(on_device, workload=False, compiler=compiler, say=self.say)
+        return self.say("{sentence}. ", sentence=subject) + words if subject else words
+
+    def doubts(self, *grids: Attribution) -> list[str]:
+        """What a reader of the figure alone must know, the weightiest first."""
+        told = [gist for found in grids for gist in gists(found, self.say)]
+        for found in grids:
+            if found.orders.leads and found.lacking:
+                used = {"count": f"{found.orders.count:,}", "all": f"{found.orders.of:,}"}
+                told.append(self.say("Factors average {count} of the {all} orders", **used))
+        return list(dict.fromkeys(told))
 
     def caveats(self, *grids: Attribution) -> list[str]:
-        told = {
-            self.say("{name}: {verdict}", name=name, verdict=self.say(caveat(credit))): None
-            for found in grids
-            for name, credit in found.credits.items()
-            if caveat(credit)
-        }
-        for found in grids:
-            if found.orders.leads:
-                used = {"count": f"{found.orders.count:,}", "all": f"{found.orders.of:,}"}
-                told[self.say("Factors average {count} of the {all} orders", **used)] = None
-            if found.cautions:
-                told[self.say("The report has a caution about these times")] = None
-        return list(told)
+        """The toggles that have a verdict in place of a number."""
+        credits = (each for found in grids for each in found.credits.items())
+        verdicts = {name: self.say(caveat(credit)) for name, credit in credits if caveat(credit)}
+        return [self.say("{name}: {verdict}", name=name, verdict=each) for name, each in verdicts.items()]
 
     def marker(self, found: Attribution, colour: Any) -> dict[str, Any]:
         """Estimates are hollow, everything else is solid."""
@@ -154,8 +161,8 @@ class Look:
         how = {"color": self.ink, "solid_capstyle": "butt", **self.range(found)}
         return [Line2D([], [], label=interval_name(found, self.say), **how)]
 
-    def published_keys(self, published: Sequence[object]) -> list[Line2D]:
-        return [self.key(self.say("published"), "*")] if published else []
+    def published_keys(self, published: Sequence[object], word: str = "published") -> list[Line2D]:
+        return [self.key(self.say(word), "*")] if published else []
 
     def kind_keys(self, found: Attribution) -> list[Line2D]:
         return [self.key(self.say(found.kind), hollow=is_estimate(found)), *self.range_keys(found)]

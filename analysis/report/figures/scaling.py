@@ -101,11 +101,9 @@ def draw_scaling(sweep: Sweep, look: Look) -> Chart:
         ),
         title=title,
         how=look.say("The time of the end cells and the best ones, and each toggle's factor"),
-        setting=[
-            look.setting(first, workload=False),
-            look.listed(held),
-            look.say("Dotted lines mark where the best cell changes") if changes else "",
-        ],
+        setting=look.listed([look.setting(first, workload=False), *held]),
+        doubts=look.doubts(*by_value.values()),
+        remarks=[look.say("Dotted lines mark where the best cell changes") if changes else ""],
         keys=[*keys, *look.range_keys(first)],
     )
 

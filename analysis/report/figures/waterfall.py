@@ -5,6 +5,7 @@ A factor is an average that no two cells need show, so times stand only beside t
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import isfinite, nan
 from typing import Any
 
@@ -14,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from analysis.formats import as_given, times
-from analysis.report.captions import bounds, speedup, time_and_bounds
+from analysis.report.captions import answers_time, bounds, speedup
 from analysis.report.figures.factors import credit_label, factor_name
 from analysis.report.figures.frame import Chart, finish, labelled_rows, most_rows, speedup_axis
 from analysis.report.figures.look import FAINT, MUTED, Look, is_estimate
@@ -50,7 +51,7 @@ def draw_waterfall(grid: Attribution, look: Look) -> Chart | None:
 def draw_main(grid: Attribution, look: Look, others: Sequence[Attribution] = ()) -> Chart | None:
     """`others` are the same workload under other compilers."""
     found, look = grid.answer, replace(look, wide=True)
-    rows = [*_bars(look, found), _total(look, found)]
+    rows = [*_bars(look, found), _total(look, found), *_gains(look, found)]
     if found.best_is_better and found.start == found.cells[0].name:
         best = found.cell(found.best)
         row = _between(look, look.say("fastest cell"), found, best.name, best.over_baseline)
@@ -69,6 +70,8 @@ def _draw(
     axes, ems = labelled_rows(look, [row.label for row in rows], texts, notes=[row.note for row in rows])
     reached, values = 1.0, []
     for place, row in enumerate(rows):
+        if not isfinite(row.value.speedup):
+            continue
         if stacked and row.colour:
             _draw_bar(look, axes, place, row, reached)
             reached *= row.value.speedup
@@ -91,7 +94,10 @@ def _draw(
     how = look.say("Bars start at 1×, on a log axis")
     if stacked:
         how = look.say("Each bar starts where the one above ends, on a log axis")
-    keys: list[Artist] = [*look.kind_keys(grid), *look.published_keys([row for row in rows if row.published])]
+    keys: list[Artist] = [
+        *look.kind_keys(grid),
+        *look.published_keys([row for row in rows if row.published], found.anchor_word),
+    ]
     if grid.anchored:
         keys.insert(0, Patch(label=look.say("anchored estimate"), **_fill(look, found, look.ink)))
     return finish(
@@ -100,16 +106,40 @@ def _draw(
         pd.concat(map(_data, rows)),
         title=_title(look, found),
         how=how,
-        setting=[look.setting(found), *look.caveats(found), bars],
+        setting=look.setting(found),
+        doubts=look.doubts(grid),
+        remarks=[bars],
+        subject="" if stacked else _subject(look, found),
         keys=keys,
     )
 
 
+def _subject(look: Look, found: Attribution) -> str:
+    """For a caption. It names every toggle."""
+    names = look.listed(factor_name(look, found, name) for name in found.factors)
+    if found.steps:
+        return look.say(
+            "Speedups of {names}, added in this order", names=look.listed(s.name for s in found.steps)
+        )
+    if not ranked(found):
+        said = look.say("Slowdown without each of {names}", names=names)
+    elif len(found.factors) > 1:
+        said = look.say("Speedups of {names}, averaged over orders of adding", names=names)
+    else:
+        said = look.say("Speedup of {names}", names=names)
+    return (
+        look.say("{speedups}, then {names} on top", speedups=said, names=look.listed(found.gains))
+        if found.gains
+        else said
+    )
+
+
 def _title(look: Look, found: Attribution) -> str:
-    ends = {"start": f"{_time(found, found.start)} µs", "end": f"{_time(found, found.end)} µs"}
+    ends = {"start": f"{answers_time(found, found.start)} µs", "end": f"{answers_time(found, found.end)} µs"}
     total = {**ends, "speedup": speedup(found.total)}
-    if found.kind == "anchored":
-        return look.say("Where the published {speedup} comes from: {start} to {end}", **total)
+    if found.is_given(found.start, found.end) and found.speedup > 1:
+        claim = "Where the {kind} {speedup} comes from: {start} to {end}"
+        return look.say(claim, kind=look.say(found.anchor_word), **total)
     if not (ranked(found) or found.steps):
         return look.say("What removing each toggle costs")
     if not isfinite(found.speedup):
@@ -124,25 +154,36 @@ def _title(look: Look, found: Attribution) -> str:
     return title if found.verdict == "faster" else f"{title} ({look.say(found.verdict)})"
 
 
-def _time(found: Attribution, name: str) -> str:
-    given = found.kind == "anchored" and name in (found.start, found.end)
-    return as_given(round(found.cell(name).us, 6)) if given else time_and_bounds(found.cell(name))[0]
-
-
 def _ranged(look: Look, text: str, value: Ratio, joint: str = "\n") -> str:
     low, _, high = bounds(value).partition(" to ")
     return text + joint + look.say("{low} to {high}", low=low, high=high) if high and low != high else text
 
 
+def _bar(
+    look: Look, found: Attribution, label: str, name: str, text: str, value: Ratio, verdict: str = ""
+) -> _Row:
+    claim = found.claims.get(name, "")
+    # A claim is its author's text, so in another language it is shown only if the style translates it.
+    note = look.style.words.get(claim, "" if look.style.translations else claim)
+    return _Row(label, _ranged(look, text, value), found, value, look.colour(name), note, verdict)
+
+
+def _credit(look: Look, found: Attribution, name: str) -> _Row:
+    """A toggle with a verdict in place of its number has a row, but no bar."""
+    credit = found.credits[name]
+    value = Ratio() if caveat(credit) else credit
+    text = credit_label(look, found, credit, " ")
+    return _bar(look, found, factor_name(look, found, name), name, text, value, credit.verdict)
+
+
+def _gains(look: Look, found: Attribution) -> list[_Row]:
+    return [_credit(look, found, name) for name in found.gains]
+
+
 def _bars(look: Look, found: Attribution) -> list[_Row]:
     """Toggles that pay only together share a bar: how they split it means nothing."""
 
-    def bar(label: str, name: str, text: str, value: Ratio, verdict: str = "") -> _Row:
-        claim = found.claims.get(name, "")
-        # A claim is its author's text, so in another language it is shown only if the style translates it.
-        note = look.style.words.get(claim, "" if look.style.translations else claim)
-        return _Row(label, _ranged(look, text, value), found, value, look.colour(name), note, verdict)
-
+    bar = partial(_bar, look, found)
     rows = []
     if found.steps:
         for step in found.steps:
@@ -151,27 +192,32 @@ def _bars(look: Look, found: Attribution) -> list[_Row]:
             rows.append(replace(row, from_us=to_us * step.speedup, to_us=to_us))
         return rows
     if not ranked(found):
-        costs = [(name, f.left_out) for name, f in found.factors.items() if isfinite(f.left_out.speedup)]
-        return [bar(look.say("removing {name} costs", name=n), n, speedup(cost), cost) for n, cost in costs]
+        return [
+            bar(look.say("removing {name} costs", name=name), name, speedup(factor.left_out), factor.left_out)
+            if isfinite(factor.left_out.speedup)
+            else _credit(look, found, name)
+            for name, factor in found.factors.items()
+        ]
     joined: set[str] = set()
     for each in paying_together(found):
         if isfinite(each.factor.speedup):
             text = f"{speedup(each.factor)} {look.say('only together')}"
             rows.append(replace(bar(" + ".join(each.toggles), "", text, each.factor), colour=MUTED))
             joined.update(each.toggles)
-    for name, factor in ranked(found):
-        if (label := factor_name(look, found, name)) not in joined:
-            rows.append(bar(label, name, credit_label(look, found, factor, " "), factor, factor.verdict))
+    rows += [
+        _credit(look, found, name)
+        for name, _ in ranked(found)
+        if factor_name(look, found, name) not in joined
+    ]
     rows.sort(key=lambda row: -row.value.speedup)
-    idle = ((name, factor.verdict) for name, factor in found.factors.items() if caveat(factor))
-    return rows + [_Row(name, look.say(verdict), found, Ratio(), verdict=verdict) for name, verdict in idle]
+    return rows + [_credit(look, found, name) for name in found.factors if name not in dict(ranked(found))]
 
 
 def _between(look: Look, label: str, found: Attribution, end: str, value: Ratio) -> _Row:
     """From the first cell to another."""
     low_to_high = _ranged(look, "", value, "")
     text = f"{speedup(value)} ({low_to_high})" if low_to_high else speedup(value)
-    text += f"\n{_time(found, found.start)} → {_time(found, end)} µs"
+    text += f"\n{answers_time(found, found.start)} → {answers_time(found, end)} µs"
     if not isfinite(value.speedup):
         text = look.say("unknown")
     return _Row(label, text, found, value, from_us=found.cell(found.start).us, to_us=found.cell(end).us)
@@ -180,23 +226,28 @@ def _between(look: Look, label: str, found: Attribution, end: str, value: Ratio)
 def _total(look: Look, found: Attribution) -> _Row:
     row = _between(look, look.say("total"), found, found.end, found.total)
     note = " → ".join(look.cell_name(found, found.cell(name)) for name in (found.start, found.end))
-    return replace(row, note=note, published=found.kind == "anchored")
+    return replace(row, note=note, published=found.is_given(found.start, found.end))
 
 
 def _comparisons(look: Look, grid: Attribution, others: Sequence[Attribution]) -> list[_Row]:
     """Other totals: the unanchored estimate beside the anchored, or the published beside ours."""
-    rows = []
+    rows, us = [], {time.cell: time.us for time in grid.anchors or grid.published}
     if grid.anchored:
         row = _between(look, look.say("unanchored estimate"), grid, grid.end, grid.total)
-        rows.append(replace(row, note=look.say("not fitted to the published times")))
-    elif isfinite(grid.published_speedup):
-        us = {time.cell: time.us for time in grid.published}
-        start, end, value = us[grid.start], us[grid.end], Ratio(grid.published_speedup)
-        text = f"{times(value.speedup)}\n{as_given(start)} → {as_given(end)} µs"
-        rows.append(_Row(look.say("published"), text, grid, value, from_us=start, to_us=end, published=True))
+        rows.append(
+            replace(row, note=look.say("not fitted to the {kind} times", kind=look.say(grid.anchor_word)))
+        )
+    elif grid.start != grid.end and {grid.start, grid.end} <= us.keys():
+        start, end = us[grid.start], us[grid.end]
+        text = f"{times(start / end)}\n{as_given(start)} → {as_given(end)} µs"
+        label = look.say(grid.anchor_word)
+        rows.append(_Row(label, text, grid, Ratio(start / end), from_us=start, to_us=end, published=True))
     for found in others:
-        if isfinite(found.speedup):
-            row = _between(look, look.compiler(found), found, found.end, found.total)
+        # Anchors may end the split sooner under one compiler than under another.
+        last = grid.end if grid.anchored and found.start == found.cells[0].name else found.end
+        value = found.total if last == found.end else found.cell(last).over_baseline
+        if isfinite(value.speedup):
+            row = _between(look, look.compiler(found), found, last, value)
             rows.append(
                 replace(row, note=look.say("the same two kernels, {kind}", kind=look.say(found.kind)))
             )
@@ -228,4 +279,5 @@ def _draw_row(look: Look, axes: Axes, place: int, row: _Row) -> None:
 def _data(row: _Row) -> pd.DataFrame:
     values = {"step": row.label, "from_us": row.from_us, "to_us": row.to_us, "verdict": row.verdict}
     values |= {"speedup": row.value.speedup, "low": row.value.low, "high": row.value.high}
-    return frame(row.found, [{**values, "kind": "published"} if row.published else values])
+    kind = next((each.kind for each in row.found.anchors), "published")
+    return frame(row.found, [{**values, "kind": kind} if row.published else values])

@@ -168,7 +168,7 @@ class AscendModel:
         kernel, traced = self._trace(plan, contents)
         final = self._compiler.compile(plan)
         given = [plan.scalars[name] for name in final.parameters if name in plan.scalars]
-        seed = zlib.crc32(repr((final.code_hash, tuple(plan.launch_grid), given)).encode())
+        seed = zlib.crc32(repr((final.text_hash, tuple(plan.launch_grid), given)).encode())
         launch = PricedLaunch(traced, self._chip, self.setup.cache, seed)
         times_us, breakdown = launch.time_us(self._draws), launch.breakdown()
         median_us = float(np.median(times_us))

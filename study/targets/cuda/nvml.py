@@ -60,8 +60,9 @@ class Watch:
         others = len(self._nvml.nvmlDeviceGetComputeRunningProcesses(self._handle)) - sharing.device.processes
         if others < 1:
             return []
-        who = "Another process was" if others == 1 else f"{others} other processes were"
-        return [f"{who} on the GPU. Find an idle one with nvidia-smi and choose it with --device."]
+        return [
+            "Another process was on the GPU. Find an idle one with nvidia-smi and choose it with --device."
+        ]
 
     def _throttling(self) -> list[str]:
         bits = self._nvml.nvmlDeviceGetCurrentClocksEventReasons(self._handle)

@@ -51,7 +51,8 @@ class FinalIR:
     text: str  # what the compiler's last stage is handed
     generic: str  # the same in MLIR's generic form; a location "kernel.py":N is line N of the plan's source
     parameters: tuple[str, ...]  # the run-time arguments that remain, in the IR's order
-    code_hash: str  # without the kernel's name or line numbers
+    code_hash: str  # without the kernel's name, its line numbers or the order of its constants
+    text_hash: str  # with that order. It seeds the kernel's own error in each draw.
     warnings: tuple[str, ...] = ()
 
 
@@ -119,8 +120,10 @@ class Compiler:
             raise NotCompiled(self._placed(plan, str(failure))) from None
         text, generic, bare = (_LIBRARY_FOLDER.sub("", reply[form]) for form in ("text", "generic", "bare"))
         nameless = re.sub(rf"@{re.escape(plan.kernel)}(?=\(|_infer)", "@", bare)
-        code_hash = hashlib.sha256(nameless.encode()).hexdigest()
-        return FinalIR(text, generic, tuple(reply["parameters"]), code_hash, _retreats(reply["said"]))
+        code_hash = hashlib.sha256(_constants_in_place(nameless).encode()).hexdigest()
+        text_hash = hashlib.sha256(nameless.encode()).hexdigest()
+        parameters = tuple(reply["parameters"])
+        return FinalIR(text, generic, parameters, code_hash, text_hash, _retreats(reply["said"]))
 
     def _about_overflow(self, plan: Plan) -> str:
         """A plan with a tile is one of many tried, so it is compiled again only if it asked for copies."""
@@ -261,3 +264,16 @@ def _fingerprint(toolchain: Toolchain, version_line: str) -> str:
     files = [*sorted(here.glob("worker*.py")), here / "pool.py", here / "stand_in" / "hivmc"]
     files += [toolchain.record(name) for name in (FRONT_END, BACK_END)]
     return hashlib.sha256(b"".join([version_line.encode(), *map(Path.read_bytes, files)])).hexdigest()
+
+
+def _constants_in_place(text: str) -> str:
+    """Each use of a constant holds its value. Two wordings of one kernel may define them in another order."""
+    values: dict[str, str] = {}
+    lines = []
+    for line in text.splitlines():
+        name, defines, value = line.strip().partition(" = arith.constant ")
+        if defines:
+            values[name] = f"({value})"
+        else:
+            lines.append(re.sub(r"%[\w-]+", lambda use: values.get(use[0], use[0]), line))
+    return "\n".join(lines)

@@ -1,0 +1,64 @@
+"""The few numbers that say what bought what. Each speedup has its range beside it, whatever the width."""
+
+from math import isfinite
+
+from analysis.formats import percent
+from analysis.report.answer_tables import TOTAL, compilers_table, credit_note, factors_table, levels_table
+from analysis.report.briefs import Brief
+from analysis.report.captions import factor_name, from_and_to, interval_heading, remark, with_range
+from analysis.report.printing import Table, table
+from analysis.report.ranking import has_shares
+from analysis.stats.records import Attribution, Factor, Gain, caveat
+
+_MOST_ROWS_OF_LEVELS = 8
+
+
+def short_tables(brief: Brief, width: int) -> list[Table]:
+    first, *others = brief.members
+    if others:
+        return (
+            [compilers_table(brief.members, short=True)]
+            if brief.tables[0].name == "compilers"
+            else [*brief.tables]
+        )
+    levels = levels_table(first)
+    fits = len(levels.rows) <= _MOST_ROWS_OF_LEVELS and sum(levels.widths) <= width
+    return [each for each in (_speedups(first), *([levels] if fits else [])) if each.rows]
+
+
+def _speedups(found: Attribution) -> Table:
+    answer = found.answer
+    if not (found.orders.count or found.is_ladder):
+        return factors_table(found)  # of single steps
+
+    def row(name: str, credit: Factor | Gain) -> list[str]:
+        known = isfinite(credit.speedup) and not caveat(credit)
+        share = percent(credit.share) if known and isinstance(credit, Factor) and has_shares(answer) else ""
+        return [
+            factor_name(name, credit),
+            with_range(credit) if known else "",
+            share,
+            credit_note(answer, name, credit),
+        ]
+
+    given = answer.is_given(answer.start, answer.end)
+    about_total = ", ".join(
+        filter(None, (found.anchor_word if given else remark(answer.verdict), from_and_to(answer)))
+    )
+    total = [TOTAL, with_range(answer.total), "", about_total]
+    if found.is_ladder:
+        rows = [
+            *([f"+ {step.name}", with_range(step), "", remark(step.verdict)] for step in found.steps),
+            total,
+        ]
+    elif len(answer.credits) > 1:
+        rows = [
+            *(row(*each) for each in answer.factors.items()),
+            total,
+            *(row(*each) for each in answer.gains.items()),
+        ]
+    else:
+        rows = []  # the finding has said it all
+    interval = f" ({interval_heading(found)})" if found.interval != "none" else ""
+    header = ["step" if found.is_ladder else "toggle", f"{found.kind} speedup{interval}", "share", "note"]
+    return table("speedups", "", "", header, rows, words=[1, 3])

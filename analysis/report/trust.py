@@ -1,0 +1,71 @@
+"""How far an answer can be trusted. A caution may change the answer, and is given wherever that is."""
+
+import re
+from collections.abc import Sequence
+from math import isfinite
+
+from analysis.formats import as_given, listed, percent, plural, times
+from analysis.report.captions import cell_time, speedup, time_and_bounds
+from analysis.report.notes import failures, once_each, reasons
+from analysis.report.setting import Say
+from analysis.stats.records import Attribution
+
+_MOST_ANCHORINGS = 3
+_MOST_WORDS_QUOTED = 12
+# A caption has no room for a caution's cause and fix. The first pattern that a caution holds gives its gist.
+_GISTS = {
+    "run is partial|older model|cells were timed|--change": "",  # in the setting, or of no weight there
+    "we rebuilt|reconstruction": "The split depends on the reconstruction",
+    "no anchored split": "The model misses the measured times",
+    "standard deviations": "The ranges may be too narrow",
+    "by its bytes|fuse all of its function": "Torch operations are priced roughly",
+    "is unsure": "The model is unsure of these kernels",
+    "wait for the host": "Waits for the host are left out",
+    "[Tt]he gate": "Results were only weakly checked",
+    "Another process|other process|throttled|drift|two timings of|middle half": "The device was not quiet",
+    "seen to compile|--build left|gets no credit|seen to reach": "Some changed code was not compared",
+}
+
+
+def cautions(found: Attribution) -> list[str]:
+    return [*found.cautions, *failures(found), *reasons(found, ["not identifiable"])]
+
+
+def gists(found: Attribution, say: Say = str.format) -> list[str]:
+    """The cautions that matter in a caption, in a few words each. Another's is quoted if it is short."""
+    told = []
+    for caution in found.cautions:
+        opening = caution.partition(". ")[0].removesuffix(".")
+        quotable = len(opening.split()) <= _MOST_WORDS_QUOTED and "--" not in opening
+        matching = (gist and say(gist) for pattern, gist in _GISTS.items() if re.search(pattern, caution))
+        told.append(next(matching, opening if quotable else ""))
+    return list(filter(None, dict.fromkeys(told)))
+
+
+def trust(members: Sequence[Attribution]) -> list[str]:
+    """What kind of evidence the numbers of one setting are."""
+    if anchorings := once_each(members, lambda found: [_anchoring(found)]):
+        return list(anchorings[:_MOST_ANCHORINGS])
+    if all(found.kind == "estimated" for found in members):
+        return ["These are a model's estimates, which only a card can confirm."]
+    if floors := [found.noise.floor for found in members if isfinite(found.noise.floor)]:
+        repeats = plural(min(found.repeats for found in members), "time")
+        return [f"Each cell was timed {repeats}. A difference under {percent(max(floors) - 1, 1)} is noise."]
+    return []
+
+
+def _anchoring(found: Attribution) -> str:
+    if not (answer := found.anchored):
+        return ""
+    moved = f"moved to agree with the {found.anchor_word} times"
+    if answer.is_given(answer.start, answer.end):
+        start, end = time_and_bounds(found.cell(found.start))[0], cell_time(found.cell(found.end))
+        return (
+            f"The split is a model's estimate, {moved}. On its own the model gives {speedup(found.total)} "
+            f"for that {times(answer.speedup)}: from {start} to {end}."
+        )
+    misses = [
+        f"{cell_time(found.cell(each.cell))} for the {as_given(each.us)} of {each.cell}"
+        for each in found.anchors
+    ]
+    return f"These are a model's estimates, {moved}. On its own the model gives {listed(misses, 3)}."
