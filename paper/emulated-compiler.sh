@@ -2,7 +2,8 @@
 # Builds an environment for `--compiler FOLDER` that holds the Ascend back end of 31 August 2026.
 #
 # That build was published for aarch64 only, as ascendnpu-ir 1.2.0; the x86-64 wheel of the same version is
-# another compiler. On x86-64 it runs, unmodified, under QEMU, for which Debian needs:
+# another compiler. So on aarch64, `--compiler 1.2.0` is enough. On x86-64 the build runs, unmodified, under
+# QEMU, for which Debian needs:
 #   apt install qemu-user-static libc6-arm64-cross libstdc++6-arm64-cross
 set -eu
 

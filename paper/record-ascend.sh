@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Repeats paper/runs/ascend* and validation.json, with no card, in about twenty minutes on two cores:
 #   paper/record-ascend.sh NEW_FOLDER [grid|edits|cold|august|fastest|batches|rivals|peers|validation]...
-# `august` needs AUGUST, a folder made by emulated-compiler.sh. `peers` needs VLLM_ASCEND, that project's wheel.
+# `august` needs AUGUST: on aarch64 1.2.0, and on x86-64 a folder made by emulated-compiler.sh.
+# `peers` needs VLLM_ASCEND, that project's wheel.
 set -euo pipefail
 
 out=$(realpath -m "${1:?Give a new folder for the records.}")
@@ -24,9 +25,16 @@ record() {
 record_grid() { record ascend --compiler tutorial --compiler released; }
 record_edits() { record ascend-edits --compiler tutorial-subtraction --compiler tutorial-flat-load; }
 record_cold() { record ascend-cold --compiler tutorial --compiler released --cache cold; }
-record_august() { record ascend-august --compiler "${AUGUST:?}" --timeout 900; }
 record_batches() { record ascend-batches "${batches[@]}"; }
 record_validation() { "$python" -m study validate --json >"$out/validation.json"; }
+
+record_august() {
+    if [ "${AUGUST:?}" = 1.2.0 ] && [ "$(uname -m)" != aarch64 ]; then
+        echo "Here 1.2.0 is July's build, not August's. Set AUGUST to a folder made by emulated-compiler.sh." >&2
+        exit 2
+    fi
+    record ascend-august --compiler "$AUGUST" --timeout 900
+}
 
 record_fastest() {
     record ascend-fastest --compiler released --on cat,align --toggles grid,by_column,strips,trans_2d

@@ -28,7 +28,7 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
         {"type": float},
     ),
     "gate": ("full: on ascend-model, interpret every program of a launch.", {}),
-    "compiler": ("For ascend-model: released, tutorial or a path.", _REPEATED),
+    "compiler": ("For ascend-model: released, 1.2.0, tutorial or a path.", _REPEATED),
     "chip": ("The chip to estimate for.", {}),
     "draws": ("Sets of the model's constants, for an estimate.", _NUMBER),
     "device": ("The card or GPU to measure on. Default: 0.", _NUMBER),

@@ -2,21 +2,34 @@
 
 import os
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 
 from variants.family.definition import Published
 
 RELEASED, TUTORIAL = "released", "tutorial"
 SUBTRACTION, FLAT_LOAD = "subtraction", "flat-load"
-# The edits of the IR that each named compiler makes. With one at a time, a run shows what rests on the other.
-EDITS = {
-    RELEASED: (),
-    TUTORIAL: (SUBTRACTION, FLAT_LOAD),
-    f"{TUTORIAL}-{SUBTRACTION}": (SUBTRACTION,),
-    f"{TUTORIAL}-{FLAT_LOAD}": (FLAT_LOAD,),
+RELEASED_VERSION, NEWEST_VERSION = "1.1.0", "1.2.0"  # of the back end, ascendnpu-ir
+
+
+@dataclass(frozen=True)
+class NamedCompiler:
+    name: str = ""  # in results; empty if the build differs between machines, and so must name itself
+    back_end_version: str = RELEASED_VERSION
+    edits: tuple[str, ...] = ()  # of the IR. With one at a time, a run shows what rests on the other.
+
+
+COMPILERS = {
+    RELEASED: NamedCompiler(RELEASED),
+    TUTORIAL: NamedCompiler(TUTORIAL, edits=(SUBTRACTION, FLAT_LOAD)),
+    f"{TUTORIAL}-{SUBTRACTION}": NamedCompiler(f"{TUTORIAL}-{SUBTRACTION}", edits=(SUBTRACTION,)),
+    f"{TUTORIAL}-{FLAT_LOAD}": NamedCompiler(f"{TUTORIAL}-{FLAT_LOAD}", edits=(FLAT_LOAD,)),
+    RELEASED_VERSION: NamedCompiler(RELEASED),
+    NEWEST_VERSION: NamedCompiler(back_end_version=NEWEST_VERSION),
 }
 COMPILER_HELP = (
-    "For ascend-model: released (ascendnpu-ir 1.1.0 of April 2026), tutorial (October 2025's, reconstructed "
-    "by two edits), tutorial-subtraction or tutorial-flat-load (one edit each), or an environment's path."
+    "For ascend-model: released or 1.1.0 (ascendnpu-ir of April 2026), 1.2.0 (July's build on x86-64, "
+    "August's on aarch64), tutorial (October 2025's, reconstructed by two edits), tutorial-subtraction or "
+    "tutorial-flat-load (one edit each), or an environment's path."
 )
 USUAL_COMPILER_HELP = f"{COMPILER_HELP} Default: tutorial for the workload note alone, else released."
 

@@ -33,6 +33,11 @@ from variants.plan import Buffer, Plan
 _VALIDATED_COMMIT = "428ab8fdab46"  # ascendnpu-ir 1.1.0, on x86-64 and aarch64 alike
 # That build tries a failed compile five times, to the same end. Later ones change flags between tries.
 _ONE_TRY = "--enable-tuning-mode=true"
+# By commit, a build that is easily taken for another of the same version.
+_SAME_VERSION = {
+    "8796a8ac1508": "This is x86-64's 1.2.0, of 2026-07-29. The 1.2.0 column in kernel-ablation's README is "
+    "from a different compiler: aarch64's build of 2026-08-31."
+}
 _LIBRARY_FOLDER = re.compile(r'(?<=_bitcode<")[^"]*/')
 _TWO_COPIES = "Two copies of the buffers did not fit in UB"
 _SMALLEST_PLAN = Plan(
@@ -56,7 +61,7 @@ class FinalIR:
 
 
 class Compiler:
-    """Safe to share among threads. `name` is one of `choice.EDITS` or an environment's folder."""
+    """Safe to share among threads. `name` is one of `choice.COMPILERS` or an environment's folder."""
 
     def __init__(self, chip: str, name: str | None = None, timeout_s: float = 300) -> None:
         self._chip = chip
@@ -75,14 +80,17 @@ class Compiler:
 
     @property
     def versions(self) -> Mapping[str, str]:
-        versions = {name: self._toolchain.version(name) for name in (FRONT_END, BACK_END)}
+        versions = {
+            FRONT_END: self._toolchain.version(FRONT_END),
+            BACK_END: self._toolchain.back_end.version(BACK_END),
+        }
         if old := self._toolchain.old_front_end:
             versions["triton-adapter-opt"] = old.version(FRONT_END)
         return {**versions, "bishengir-compile": self._version_line.removeprefix("bishengir-compile ")}
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        warnings = []
+        warnings = [said for commit, said in _SAME_VERSION.items() if commit in self._version_line]
         if not self._validated:
             warnings.append(
                 f"The model was not validated with {self._version_line}. Builds can differ severalfold in "
@@ -95,7 +103,7 @@ class Compiler:
     @functools.cached_property
     def library(self) -> Path:
         """The vendor's library of vector operations that this compiler links for this chip."""
-        where = f"The compiler in {self._toolchain.folder}"
+        where = f"The compiler in {self._toolchain.back_end.folder}"
         try:
             named = re.search(r'#hivm\.aiv_bitcode<"([^"]+)"', self.compile(_SMALLEST_PLAN).text)
         except NotCompiled as error:
@@ -105,7 +113,7 @@ class Compiler:
                 f"{where} names no library of vector operations, and the model needs one. "
                 f"Use {BACK_END} 1.1.0 or later, as --compiler {RELEASED} does."
             )
-        return self._toolchain.packages / "ascendnpuir" / "lib" / named[1]
+        return self._toolchain.back_end_files / "lib" / named[1]
 
     def compile(self, plan: Plan) -> FinalIR:
         """Raises `DoesNotFit` if the unified buffer overflows, and `NotCompiled` for any other refusal."""
@@ -250,7 +258,7 @@ def _version_line(toolchain: Toolchain) -> str:
             return done.stdout.strip().splitlines()[0].strip()
         said = done.stderr.strip() or f"it ended with status {done.returncode}"
     raise MissingRequirement(
-        f"bishengir-compile in {toolchain.folder} does not start: {said}. "
+        f"bishengir-compile in {toolchain.back_end.folder} does not start: {said}. "
         "It needs glibc 2.28 or later, and must be built for this machine's architecture."
     )
 
@@ -259,5 +267,5 @@ def _fingerprint(toolchain: Toolchain, version_line: str) -> str:
     """All that bears on a reply besides the request: the vendor's files, and our scripts."""
     here = Path(__file__).parent
     files = [*sorted(here.glob("worker*.py")), here / "pool.py", here / "stand_in" / "hivmc"]
-    files += [toolchain.record(name) for name in (FRONT_END, BACK_END)]
+    files += [toolchain.record(FRONT_END), toolchain.back_end.record(BACK_END)]
     return hashlib.sha256(b"".join([version_line.encode(), *map(Path.read_bytes, files)])).hexdigest()

@@ -14,11 +14,19 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from study.targets.ascend_model.toolchain.choice import EDITS, RELEASED, SUBTRACTION, default_compiler
+from study.targets.ascend_model.toolchain.choice import (
+    COMPILERS,
+    NEWEST_VERSION,
+    RELEASED,
+    RELEASED_VERSION,
+    SUBTRACTION,
+    NamedCompiler,
+    default_compiler,
+)
 from variants.errors import InputError, MissingRequirement
 
 FRONT_END, BACK_END = "triton-ascend", "ascendnpu-ir"
@@ -38,18 +46,29 @@ class _Download:
 _RELEASED = _Download(
     "the Ascend toolchain",
     "a 220 MB download, 750 MB on disk",
-    {FRONT_END: "3.2.0", BACK_END: "1.1.0", "numpy": "1.26.4", "pybind11": "2.13.6", "setuptools": "75.8.0"},
+    {
+        FRONT_END: "3.2.0",
+        BACK_END: RELEASED_VERSION,
+        "numpy": "1.26.4",
+        "pybind11": "2.13.6",
+        "setuptools": "75.8.0",
+    },
 )
 _OLD_FRONT_END = _Download(
     "the tutorial's front end", "a 55 MB download, 170 MB on disk", {FRONT_END: "3.2.0rc4"}
 )
+# Each runs behind the front end in `_RELEASED`.
+_OTHER_BACK_ENDS = {
+    NEWEST_VERSION: _Download(
+        f"the Ascend back end {NEWEST_VERSION}",
+        "a 135 MB download, 490 MB on disk"
+        if platform.machine() == "aarch64"
+        else "a 160 MB download, 560 MB on disk",
+        {BACK_END: NEWEST_VERSION},
+    )
+}
 _PYTHONS = ">=3.10,<3.12"
 _HOST_PYTHON_SERVES = sys.version_info < (3, 12)
-_BY_HAND = (
-    "Or make an environment yourself with Python 3.10 or 3.11, and give its folder as --compiler or "
-    "ABLATE_TOOLCHAIN:\n"
-    f"  python3.11 -m venv FOLDER && FOLDER/bin/pip install {' '.join(_RELEASED.requirements)}"
-)
 _PR_SET_PDEATHSIG = 1
 _UV_NAME_OF_PIP_SETTING = {
     "index-url": "UV_INDEX_URL",
@@ -95,21 +114,34 @@ class Environment:
                     file = packages / row[0]
                     if not file.is_file() or str(file.stat().st_size) != row[2]:
                         return f"{file} is missing or changed"
-        if self.version(FRONT_END) != download.pins[FRONT_END]:
+        if FRONT_END in download.pins and self.version(FRONT_END) != download.pins[FRONT_END]:
             return f"it has {FRONT_END} {self.version(FRONT_END)}, and needs {download.pins[FRONT_END]}"
         return None
 
 
 @dataclass(frozen=True)
 class Toolchain(Environment):
-    name: str = ""  # empty for a user's own environment
+    name: str = ""  # empty if only the build's version line identifies it
     edits: tuple[str, ...] = ()
     old_front_end: Environment | None = None  # lowers Triton's IR in place of the environment's own
+    other_back_end: Environment | None = None
+
+    @property
+    def back_end(self) -> Environment:
+        return self.other_back_end or self
+
+    @property
+    def back_end_files(self) -> Path:
+        return self.back_end.packages / "ascendnpuir"
 
     @property
     def search_path(self) -> str:
         """The environment's `bin` may wrap the vendor's programs, to run them under an emulator."""
-        folders = Path(__file__).with_name("stand_in"), self.folder / "bin", self.packages / "ascendnpuir/bin"
+        folders = (
+            Path(__file__).with_name("stand_in"),
+            self.back_end.folder / "bin",
+            self.back_end_files / "bin",
+        )
         return os.pathsep.join([*map(str, folders), os.defpath])
 
 
@@ -122,33 +154,44 @@ def cache_folder() -> Path:
 def find_toolchain(compiler: str | None = None) -> Toolchain:
     """A named compiler is installed or mended first. An environment given by its path is never changed."""
     compiler = default_compiler() if compiler is None else compiler
-    if compiler in EDITS:
-        _require_supported_system()
-        folder, edits = _installed(_RELEASED).folder, EDITS[compiler]
-        return Toolchain(
-            folder, compiler, edits, _installed(_OLD_FRONT_END) if SUBTRACTION in edits else None
-        )
+    if compiler in COMPILERS:
+        return _named_toolchain(COMPILERS[compiler])
     toolchain = Toolchain(Path(os.path.expanduser(compiler)).absolute())  # noqa: PTH111 (Path's raises)
     from_shell = compiler == os.environ.get("ABLATE_TOOLCHAIN")
     if not from_shell and not (compiler and toolchain.folder.is_dir()):
         raise InputError(
-            f"There is no compiler {compiler!r}. Choose {', '.join(EDITS)}, or an environment's folder."
+            f"There is no compiler {compiler!r}. Choose {', '.join(COMPILERS)}, or an environment's folder."
         )
     if defect := toolchain.defect():
         given, remedy = ("ABLATE_TOOLCHAIN=", "Unset it") if from_shell else ("", f"Choose {RELEASED}")
         raise MissingRequirement(
             f"{given}{compiler} is not a usable Ascend toolchain: {defect}. "
-            f"{remedy} to have one installed. {_BY_HAND}"
+            f"{remedy} to have one installed. {_by_hand([_RELEASED])}"
         )
     return toolchain
 
 
-def _installed(download: _Download) -> Environment:
+def _named_toolchain(compiler: NamedCompiler) -> Toolchain:
+    _require_supported_system()
+    front_end = _OLD_FRONT_END if SUBTRACTION in compiler.edits else None
+    back_end = _OTHER_BACK_ENDS.get(compiler.back_end_version)
+    needed = [download for download in (_RELEASED, front_end, back_end) if download]
+    return Toolchain(
+        _installed(_RELEASED, needed).folder,
+        compiler.name,
+        compiler.edits,
+        old_front_end=_installed(front_end, needed) if front_end else None,
+        other_back_end=_installed(back_end, needed) if back_end else None,
+    )
+
+
+def _installed(download: _Download, needed: Sequence[_Download]) -> Environment:
+    """If it fails, the advice covers all that is `needed`, so that one trip to another machine is enough."""
     pins = hashlib.sha256(" ".join([platform.machine(), *download.requirements]).encode()).hexdigest()[:8]
     environment = Environment(cache_folder() / f"ascend-{pins}")
     if environment.defect(download):
         try:
-            _install_once(environment, download)
+            _install_once(environment, download, needed)
         except OSError as error:
             raise MissingRequirement(
                 f"Cannot install {download.title} in {environment.folder.parent}: {error}. "
@@ -166,7 +209,7 @@ def _require_supported_system() -> None:
         )
 
 
-def _install_once(environment: Environment, download: _Download) -> None:
+def _install_once(environment: Environment, download: _Download, needed: Sequence[_Download]) -> None:
     from filelock import FileLock, Timeout
 
     folder = environment.folder
@@ -186,7 +229,7 @@ def _install_once(environment: Environment, download: _Download) -> None:
         for leftover in folder.parent.glob(f"{folder.name}.partial-*"):
             shutil.rmtree(leftover, ignore_errors=True)
         with tempfile.TemporaryDirectory(prefix=f"{folder.name}.partial-", dir=folder.parent) as staging:
-            built = _build(Path(staging), download)
+            built = _build(Path(staging), download, needed)
             if folder.exists():
                 folder.rename(Path(staging) / "damaged")
             built.folder.rename(folder)
@@ -194,23 +237,45 @@ def _install_once(environment: Environment, download: _Download) -> None:
         lock.release()
 
 
-def _build(staging: Path, download: _Download) -> Environment:
+def _build(staging: Path, download: _Download, needed: Sequence[_Download]) -> Environment:
     built, wanted = Environment(staging / "environment"), download.requirements
-    if failure := _uv(staging, "venv", "--no-project", "--python", _python(), str(built.folder)):
+    try:
+        from uv import find_uv_bin
+
+        uv = find_uv_bin()
+    except (ImportError, FileNotFoundError) as error:
+        raise MissingRequirement(f"uv is not installed: run `pip install uv`. {_by_hand(needed)}") from error
+    if failure := _uv(uv, staging, "venv", "--no-project", "--python", _python(), str(built.folder)):
         raise MissingRequirement(
             f"The Ascend compiler needs Python 3.10 or 3.11, and none was found or could be fetched:\n"
-            f"{failure}\nInstall one (apt, conda or pyenv), put it on PATH and run again. {_BY_HAND}"
+            f"{failure}\nInstall one (apt, conda or pyenv), put it on PATH and run again. {_by_hand(needed)}"
         )
-    if failure := _uv(staging, "pip", "install", "--no-deps", "--python", str(built.python), *wanted):
+    if failure := _uv(uv, staging, "pip", "install", "--no-deps", "--python", str(built.python), *wanted):
+        fetches = "".join(
+            f"  python3.11 -m pip download --no-deps -d WHEELS {' '.join(each.requirements)}\n"
+            for each in needed
+        )
         raise MissingRequirement(
             f"Could not install {download.title}:\n{failure}\nCheck the network and the free disk space, "
             "then run again; pip's mirror settings are followed. With no network, fetch the wheels "
-            "elsewhere, and run with UV_OFFLINE=1 PIP_FIND_LINKS=WHEELS:\n"
-            f"  python3.11 -m pip download --no-deps -d WHEELS {' '.join(wanted)}\n{_BY_HAND}"
+            f"elsewhere, and run with UV_OFFLINE=1 PIP_FIND_LINKS=WHEELS:\n{fetches}{_by_hand(needed)}"
         )
     if defect := built.defect(download):
-        raise MissingRequirement(f"The install of {download.title} is incomplete: {defect}. {_BY_HAND}")
+        raise MissingRequirement(
+            f"The install of {download.title} is incomplete: {defect}. {_by_hand(needed)}"
+        )
     return built
+
+
+def _by_hand(needed: Sequence[_Download]) -> str:
+    """One environment with the back end that was asked for, which is the last one pinned."""
+    versions = [download.pins[BACK_END] for download in needed if BACK_END in download.pins]
+    whole = replace(_RELEASED, pins={**_RELEASED.pins, BACK_END: versions[-1]})
+    return (
+        "Or make an environment yourself with Python 3.10 or 3.11, and give its folder as --compiler or "
+        "ABLATE_TOOLCHAIN:\n"
+        f"  python3.11 -m venv FOLDER && FOLDER/bin/pip install {' '.join(whole.requirements)}"
+    )
 
 
 def _python() -> str:
@@ -222,14 +287,8 @@ def _python() -> str:
     return str(max(pyenv.glob("versions/3.1[01].*/bin/python"), default=_PYTHONS))
 
 
-def _uv(staging: Path, *arguments: str) -> str | None:
+def _uv(program: str, staging: Path, *arguments: str) -> str | None:
     """Run uv, and return the end of what it said if it failed."""
-    try:
-        from uv import find_uv_bin
-
-        program = find_uv_bin()
-    except (ImportError, FileNotFoundError) as error:
-        raise MissingRequirement(f"uv is not installed: run `pip install uv`. {_BY_HAND}") from error
     prctl = ctypes.CDLL(None).prctl
     done = subprocess.run(
         # A cache of its own: a shared one would double the disk space and hard-link any damage.

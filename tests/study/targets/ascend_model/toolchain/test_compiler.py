@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from study.targets.ascend_model.toolchain import compiler as compiler_module
+from study.targets.ascend_model.toolchain import install
 from study.targets.ascend_model.toolchain.compiler import Compiler
 from study.targets.ascend_model.toolchain.install import find_toolchain
 from study.targets.ascend_model.toolchain.pool import WorkerPool
@@ -74,6 +75,38 @@ def test_another_build_is_labelled_by_its_version_line_and_its_retreats_are_told
     assert "not validated with bishengir-compile 1.2.0" in other.warnings[0]
     assert not compiler.compile(plan_of(STORE)).warnings
     assert "Two copies of the buffers did not fit" in other.compile(plan_of(STORE)).warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("build", "is_the_readmes"), [("8796a8ac1508 2026-07-29", False), ("01ceb3ba84cb 2026-08-31", True)]
+)
+def test_the_newest_back_end_runs_and_is_labelled_by_its_build(build, is_the_readmes, tmp_path, monkeypatch):
+    """The download is a script in front of the released back end, with a library folder of its own."""
+    released, newest = find_toolchain("released"), install.Environment(tmp_path)
+    files = tmp_path / "lib/python3.11/site-packages/ascendnpuir"
+    (files / "bin").mkdir(parents=True)
+    (record := files.with_name("ascendnpu_ir-1.2.0.dist-info")).mkdir()
+    (record / "RECORD").touch()
+    (files / "bin/bishengir-opt").symlink_to(released.back_end_files / "bin/bishengir-opt")
+    (files / "bin/bishengir-compile").write_text(
+        f"""#!/bin/sh
+        [ "$1" = --version ] && {{ echo 'bishengir-compile 1.2.0 (/usr1/src {build})'; exit; }}
+        echo 'automatically set only-in-the-newest to false' >&2
+        exec "{released.back_end_files}/bin/bishengir-compile" "$@"
+        """
+    )
+    (files / "bin/bishengir-compile").chmod(0o755)
+    by_version = {"1.1.0": released, "1.2.0": newest}
+    monkeypatch.setattr(install, "_installed", lambda download, _: by_version[download.pins["ascendnpu-ir"]])
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+    compiler = Compiler(CHIP, "1.2.0")
+    assert (compiler.name, compiler.reconstructed) == (f"bishengir-compile 1.2.0 ({build})", False)
+    assert (compiler.versions["triton-ascend"], compiler.versions["ascendnpu-ir"]) == ("3.2.0", "1.2.0")
+    assert "only-in-the-newest" in compiler.compile(plan_of(STORE)).warnings[0]
+    assert compiler.library == files / "lib/meta_op.aiv.bc"
+    assert "not validated" in compiler.warnings[-1]
+    assert ("README is from a different compiler" in compiler.warnings[0]) != is_the_readmes
 
 
 def test_a_build_that_cannot_start_is_named(tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import subprocess
 import sys
 import zipfile
@@ -22,7 +23,8 @@ def cache(tmp_path, monkeypatch):
     python = find_toolchain().python.resolve()
     wheels = tmp_path / "wheels"
     wheels.mkdir()
-    for name, version in [*module._RELEASED.pins.items(), *module._OLD_FRONT_END.pins.items()]:
+    downloads = [module._RELEASED, module._OLD_FRONT_END, *module._OTHER_BACK_ENDS.values()]
+    for name, version in [pin for download in downloads for pin in download.pins.items()]:
         stem = f"{name.replace('-', '_')}-{version}"
         files = {
             f"{name.replace('-', '_')}_payload.txt": "payload",
@@ -61,7 +63,39 @@ def test_the_tutorials_compiler_adds_only_its_front_end(cache, capsys):
         find_toolchain(str(tutorial.old_front_end.folder))
 
 
-@pytest.mark.parametrize("name", ["relased", "", "~nobody-at-all/x"])
+def test_the_newest_back_end_is_installed_once_beside_the_released_one(cache, capsys):
+    released = find_toolchain("released")
+    capsys.readouterr()
+    newest = find_toolchain("1.2.0")
+    assert newest == find_toolchain("1.2.0") and newest.folder == released.folder
+    assert re.fullmatch(r"Installing the Ascend back end 1.2.0 .* MB on disk.\n", capsys.readouterr().err)
+    assert [each.back_end.version("ascendnpu-ir") for each in (released, newest)] == ["1.1.0", "1.2.0"]
+    assert not newest.back_end.record("triton-ascend").exists()
+    (newest.back_end.packages / "ascendnpu_ir_payload.txt").unlink()
+    assert (find_toolchain("1.2.0").back_end.packages / "ascendnpu_ir_payload.txt").exists()
+
+
+def test_the_released_compiler_also_goes_by_its_version(cache):
+    assert find_toolchain("1.1.0") == find_toolchain("released")
+
+
+def test_a_folder_named_like_a_version_is_reached_by_its_path(cache, monkeypatch, tmp_path):
+    mine = find_toolchain().folder.rename(tmp_path / "1.2.0")
+    monkeypatch.chdir(tmp_path)
+    assert find_toolchain("./1.2.0").back_end.folder == find_toolchain("1.2.0/").back_end.folder == mine
+    assert find_toolchain("1.2.0").back_end.folder.parent == cache
+
+
+def test_with_no_network_the_advice_leads_to_the_back_end_that_was_asked_for(cache, monkeypatch):
+    monkeypatch.delenv("PIP_FIND_LINKS")
+    with pytest.raises(MissingRequirement) as failure:
+        find_toolchain("1.2.0")
+    fetches, by_hand = str(failure.value).split("Or make an environment")
+    assert re.findall(r"pip download .*ascendnpu-ir==(\S+)", fetches) == ["1.1.0", "1.2.0"]
+    assert re.findall(r"ascendnpu-ir==(\S+)", by_hand) == ["1.2.0"] and "triton-ascend==3.2.0" in by_hand
+
+
+@pytest.mark.parametrize("name", ["relased", "1.3.0", "", "~nobody-at-all/x"])
 def test_an_unknown_compiler_gets_the_choices(name):
     with pytest.raises(InputError, match=r"Choose released, tutorial, .*, or"):
         find_toolchain(name)
