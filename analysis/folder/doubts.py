@@ -32,18 +32,17 @@ def cells_warnings(prepared: Mapping[str, Sequence[Prepared]]) -> Iterator[str]:
         yield f"{who}: {text}{where}" if who else f"{text}{where}"
 
 
-def timings_warnings(outcomes: Mapping[str, Sequence[Outcome]]) -> list[Caution]:
-    """One for each workload that has it, all with the count over the whole run."""
+def timings_warnings(outcomes: Mapping[str, Sequence[Outcome]]) -> Iterator[str]:
+    """By workload. Each says how many timings had it."""
     timed = [(workload, each) for workload, own in outcomes.items() for each in own if each.status == OK]
     about: dict[str, list[str]] = defaultdict(list)
     for workload, outcome in timed:
         for warning in set(outcome.warnings):
             about[warning].append(workload)
-    return [
-        Caution(workload, f"{warning} ({len(workloads):,} of {len(timed):,} timings)")
-        for warning, workloads in sorted(about.items())
-        for workload in dict.fromkeys(workloads)
-    ]
+    for warning, workloads in sorted(about.items()):
+        own = list(dict.fromkeys(workloads))
+        where = f", in workload {listed(own, _MOST_NAMED)}" if len(own) < len(outcomes) else ""
+        yield f"{warning} ({len(workloads)} of {len(timed)} timings{where})"
 
 
 def cells_cautions(entries: Iterable[tuple[str, CellRecord]]) -> list[Caution]:

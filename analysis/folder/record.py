@@ -95,15 +95,10 @@ class RawRecord:
 
     def warnings(self) -> Iterator[str]:
         yield from cells_warnings(self.prepared)
-        yield from dict.fromkeys(each.text for each in self._about_timings())
+        yield from timings_warnings({workload: self.outcomes(workload) for workload in self.prepared})
 
-    def cautions(self) -> tuple[Caution, ...]:
-        """What disturbed a measurement is a caution too."""
-        disturbances = self._about_timings() if self.setup.kind == "measured" else ()
-        return (*cells_cautions(self.entries()), *disturbances)
-
-    def _about_timings(self) -> list[Caution]:
-        return timings_warnings({workload: self.outcomes(workload) for workload in self.prepared})
+    def cautions(self) -> list[Caution]:
+        return cells_cautions(self.entries())
 
 
 def tuned_values(entries: Entries) -> dict[tuple[str, str], Mapping[str, Level]]:

@@ -53,7 +53,7 @@ def factors_table(found: Attribution) -> Table:
         return [
             factor_name(name, credit),
             speedup(credit),
-            "" if caveat(credit) else bounds(credit),
+            bounds(credit) if credit.low < credit.high else "",
             percent(factor.share) if shared else "",
             speedup(factor.alone) if no_order else "",
             speedup(factor.left_out),
@@ -75,10 +75,12 @@ def factors_table(found: Attribution) -> Table:
     kind = "anchored" if found.anchored else f"{found.kind} factor"
     header = ["toggle", kind, interval, "share", "alone", "removing costs", interval, "unanchored", "note"]
     about = [f"The total is from {found.start} to {found.end}."]
-    if several and ranked(answer):
-        about.append("The factors multiply to it" + (", and shares are of log time." if shared else "."))
     if several:
-        about.append("Removing costs: how many times slower the latter is without the toggle.")
+        about.append("Removing costs: the latter's slowdown without one toggle.")
+    if several and ranked(answer):
+        about.append(
+            "The factors multiply to the total" + (", and shares are of log time." if shared else ".")
+        )
     if found.anchored:
         about.append(f"Only the anchored factors use the {found.anchor_word} times.")
     return table("factors", "Factors", " ".join(about), header, rows, words=[8])
@@ -86,8 +88,8 @@ def factors_table(found: Attribution) -> Table:
 
 def credit_note(found: Attribution, name: str, credit: Factor | Gain) -> str:
     if isinstance(credit, Gain):
-        base = "the total" if credit.on_top_of == found.end else credit.on_top_of
-        return caveat(credit) or ", ".join(filter(None, (f"on top of {base}", remark(credit.verdict))))
+        base = "on top" if credit.on_top_of == found.end else f"on top of {credit.on_top_of}"
+        return caveat(credit) or ", ".join(filter(None, (base, remark(credit.verdict))))
     if name in needless_changes(found) and credit.verdict not in ("slower", "no effect"):
         return "not needed"
     name = factor_name(name, credit)

@@ -90,12 +90,16 @@ def compiler_groups(attributions: Sequence[Attribution]) -> list[list[Attributio
     ]
 
 
+def in_a_sweep(members: Sequence[Attribution]) -> Sequence[Attribution]:
+    """Kinds are never pooled, so a sweep's table is anchored only if every workload is."""
+    return [found.answer for found in members] if all(found.anchored for found in members) else members
+
+
 def _of_series(members: Sequence[Attribution]) -> Brief:
     first = members[0]
     if len(members) == 1:
         return Brief(members, setting(first), sentences(first), answer_tables(first))
-    # Kinds are never pooled, so anchored times stand in the table only if every workload has them.
-    shown = [found.answer for found in members] if all(found.anchored for found in members) else members
+    shown = in_a_sweep(members)
     return Brief(members, setting(first, workload=False), sweep_sentences(shown), [sweep_table(shown)])
 
 

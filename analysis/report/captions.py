@@ -14,6 +14,7 @@ from analysis.stats.contrasts import CONFIDENCE, SENSITIVITY_PERCENTILES
 from analysis.stats.records import Attribution, Cell, Factor, Gain, Ratio, Verdict
 
 MOST_WORDS = 50  # of a caption
+_CHINESE = re.compile("[\\u3000-\\u9fff\\uff00-\\uffef]")  # characters and punctuation
 _LONGEST_SLUG = 60
 # Fields whose words the code reads or that quote the user's code, which no label may change.
 _NOT_NAMES = {
@@ -70,6 +71,21 @@ def setting(
     return say(", ").join(parts)
 
 
+def setting_alone(
+    found: Attribution, *, workload: bool = True, compiler: bool = True, say: Say = str.format
+) -> str:
+    """For a figure or a table that leaves the report, so with the kernel and the workload's first sizes."""
+    sizes = [f"{field}={value}" for field, value in found.workload_fields.items()][:2]
+    named = "" if found.workload == "default" else found.workload
+    size = say(", ").join(sizes) if sizes and "=" not in named else named
+    subject = found.kernel
+    if workload and size:
+        subject = say("{kernel} ({sizes})", kernel=subject, sizes=size) if subject else size
+    on_device = replace(found, target="") if found.device else found
+    words = setting(on_device, workload=False, compiler=compiler, say=say)
+    return say("{sentence}. ", sentence=subject) + words if subject else words
+
+
 def compiler_name(found: Attribution) -> str:
     return ", ".join(filter(None, (describe_compiler(found), "older model" if found.older_model else "")))
 
@@ -110,10 +126,6 @@ def spoken(found: Attribution, cell: str) -> str:
 def factor_name(name: str, credit: Factor | Gain) -> str:
     """With the level that it moves to, if it has levels."""
     return f"{name}={credit.level}" if isinstance(credit, Factor) and credit.level is not None else name
-
-
-def settings(attributions: Sequence[Attribution]) -> list[str]:
-    return list(dict.fromkeys(setting(found, workload=False) for found in attributions))
 
 
 def caption(found: Attribution) -> str:
@@ -181,8 +193,7 @@ def within_a_caption(parts: Sequence[str], dispensable: Sequence[str]) -> list[s
 
 def _words(text: str) -> float:
     """A Chinese word has about two characters."""
-    others, characters = re.subn(r"[\u3000-\u9fff\uff00-\uffef]", " ", text)
-    return len(others.split()) + characters / 2
+    return len(_CHINESE.sub(" ", text).split()) + sum(map(str.isalpha, _CHINESE.findall(text))) / 2
 
 
 def remark(verdict: Verdict) -> str:

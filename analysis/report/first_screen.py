@@ -1,5 +1,6 @@
 """The few numbers that say what bought what. Each speedup has its range beside it, whatever the width."""
 
+from dataclasses import replace
 from math import isfinite
 
 from analysis.formats import percent
@@ -61,4 +62,4 @@ def _speedups(found: Attribution) -> Table:
         rows = []  # the finding has said it all
     interval = f" ({interval_heading(found)})" if found.interval != "none" else ""
     header = ["step" if found.is_ladder else "toggle", f"{found.kind} speedup{interval}", "share", "note"]
-    return table("speedups", "", "", header, rows, words=[1, 3])
+    return replace(table("speedups", "", "", header, rows, words=[1, 3]), unsplit=True)

@@ -23,6 +23,7 @@ class Table:
     header: tuple[str, ...]
     rows: tuple[tuple[str, ...], ...]
     numeric: tuple[bool, ...]
+    unsplit: bool = False  # too wide for the screen, its text wraps
 
     @property
     def widths(self) -> list[int]:
@@ -49,6 +50,8 @@ class Table:
 
     def split(self, width: int, widest: int) -> list["Table"]:
         """Pieces that fit the width, each with the first column. Columns past `widest` will wrap."""
+        if self.unsplit:
+            return [self]
         widths = [min(column, widest) for column in self.widths]
         pieces = [[0]]
         for index in range(1, len(widths)):

@@ -4,14 +4,15 @@ import re
 from collections.abc import Sequence
 from math import isfinite
 
-from analysis.formats import as_given, listed, percent, plural, times
-from analysis.report.captions import cell_time, speedup, time_and_bounds
+from analysis.formats import as_given, listed, percent, plural
+from analysis.report.captions import cell_time, speedup
 from analysis.report.notes import failures, once_each, reasons
 from analysis.report.setting import Say
 from analysis.stats.records import Attribution
 
 _MOST_ANCHORINGS = 3
 _MOST_WORDS_QUOTED = 12
+_MISS_WORTH_SAYING = 1.1
 # A caption has no room for a caution's cause and fix. The first pattern that a caution holds gives its gist.
 _GISTS = {
     "run is partial|older model|cells were timed|--change": "",  # in the setting, or of no weight there
@@ -59,13 +60,25 @@ def _anchoring(found: Attribution) -> str:
         return ""
     moved = f"moved to agree with the {found.anchor_word} times"
     if answer.is_given(answer.start, answer.end):
-        start, end = time_and_bounds(found.cell(found.start))[0], cell_time(found.cell(found.end))
-        return (
-            f"The split is a model's estimate, {moved}. On its own the model gives {speedup(found.total)} "
-            f"for that {times(answer.speedup)}: from {start} to {end}."
-        )
+        return f"The split is a model's estimate, {moved}. On its own the model gives {_miss(found)}."
     misses = [
         f"{cell_time(found.cell(each.cell))} for the {as_given(each.us)} of {each.cell}"
         for each in found.anchors
     ]
     return f"These are a model's estimates, {moved}. On its own the model gives {listed(misses, 3)}."
+
+
+def _miss(found: Attribution) -> str:
+    """Of the total, and of the times if they miss by more."""
+    over = found.speedup / found.answer.speedup
+    said = speedup(found.total)
+    if _size(over) >= _MISS_WORTH_SAYING:
+        said += f", which is {_size(over):.2g} times too {'high' if over > 1 else 'low'}"
+    worst = max(_size(each.ours_over_published) for each in found.anchors)
+    if worst > max(_size(over), _MISS_WORTH_SAYING):
+        said += f", and times that are up to {worst:.2g} times off"
+    return said
+
+
+def _size(ratio: float) -> float:
+    return max(ratio, 1 / ratio)

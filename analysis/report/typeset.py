@@ -105,10 +105,23 @@ def _float(table: Table, rows: Sequence[Sequence[str]], caption: str) -> str:
     lines = [
         rf"\begin{{{environment}}}[tp]",
         r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
-        caption,
+        caption + r"\smallskip",
         rf"\begin{{tabular}}{{{columns}}}",
         *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
         r"\end{tabular}",
+        rf"\end{{{environment}}}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def latex_figure(name: str, caption: str, *, two_columns: bool) -> str:
+    """A float for a document that lies beside the folder `figures`."""
+    environment = "figure*" if two_columns else "figure"
+    lines = [
+        f"% Needs graphicx{'' if _latex_text(caption).isascii() else ', and XeLaTeX with xeCJK'}.",
+        rf"\begin{{{environment}}}[tp]",
+        rf"\centering\includegraphics{{figures/{name}.pdf}}",
+        rf"\caption{{{_latex_text(caption)}}}\label{{fig:{name}}}",
         rf"\end{{{environment}}}",
     ]
     return "\n".join(lines) + "\n"

@@ -12,14 +12,12 @@ from analysis.errors import AnalysisError
 from analysis.formats import distinct, listed
 from analysis.report import typeset
 from analysis.report.answer_tables import across_table, answer_tables, compilers_table, sweep_table
-from analysis.report.briefs import compiler_groups, series
+from analysis.report.briefs import compiler_groups, in_a_sweep, series
 from analysis.report.captions import (
-    compiler_name,
     file_suffixes,
     interval_method,
     relabelled,
-    setting,
-    settings,
+    setting_alone,
     within_a_caption,
 )
 from analysis.report.documents import (
@@ -42,6 +40,7 @@ from analysis.stats.grids import split_grids
 from analysis.stats.records import Attribution
 
 _MOST_GRIDS_DRAWN = 4
+_NEVER_ANCHORED = ("kernels", "facts", "pipes", "levels")  # tables
 INDEX = "attribution.json"
 _REPORT_FILE = re.compile(r"report\.html|summary\.md|(figures|tables)/[\w-]+\.(pdf|svg|png|csv|txt|tex|md)")
 
@@ -140,22 +139,21 @@ def _table_files(attributions: Sequence[Attribution], suffixes: Sequence[str]) -
     made = []
     for found, suffix in zip(attributions, suffixes, strict=True):
         for table in (*answer_tables(found), *detail_tables(found)):
-            split = table.name in ("factors", "savings", "steps")
-            about = [
-                orders_used(found) if split and not found.is_ladder else "",
-                f"{interval_method(found)}.",
-            ]
-            made.append((table.name + suffix, _alone(table, [setting(found)], [found], about)))
+            orders = orders_used(found) if table.name in ("factors", "savings") else ""
+            shown = found if table.name in _NEVER_ANCHORED else found.answer
+            more = [orders, f"{interval_method(found).capitalize()}."]
+            made.append((table.name + suffix, _alone(table, [setting_alone(shown)], [found], more)))
     if len(attributions) > 1:
-        made.append(("across", _alone(across_table(attributions), settings(attributions), attributions)))
+        where = dict.fromkeys(setting_alone(found.answer, workload=False) for found in attributions)
+        made.append(("across", _alone(across_table(attributions), list(where), attributions)))
     for group in compiler_groups(attributions):
-        compilers = "; ".join([setting(group[0], compiler=False), *map(compiler_name, group)])
-        made.append(("compilers", _alone(compilers_table(group), [compilers], group)))
+        common = setting_alone(group[0].answer, compiler=False)
+        made.append(("compilers", _alone(compilers_table(group), [common], group)))
     for members in series(attributions):
         if len(members) > 1:
-            made.append(
-                ("sweep", _alone(sweep_table(members), [setting(members[0], workload=False)], members))
-            )
+            shown_members = in_a_sweep(members)
+            table = sweep_table(shown_members)
+            made.append(("sweep", _alone(table, [setting_alone(shown_members[0], workload=False)], members)))
     names = distinct([name for name, _ in made], "-{}")
     return {name: table for name, (_, table) in zip(names, made, strict=True)}
 
@@ -165,10 +163,9 @@ def _alone(
 ) -> Table:
     """It leaves the report, so its caption has the setting and the cautions, and what else fits."""
     title, own = f"{table.title}.", re.split(r"(?<=\.) ", table.caption)
-    kernels = listed(list(dict.fromkeys(filter(None, (found.kernel for found in grids)))), 2)
     doubts = dict.fromkeys(gist for found in grids for gist in gists(found))
-    needed = [f"{part}." for part in (kernels, *where, *doubts) if part]
-    parts = within_a_caption([title, *own, *needed, *more], [*more[::-1], *own[::-1], *needed[:2:-1]])
+    needed = [f"{part}." for part in (*where, *doubts)]
+    parts = within_a_caption([title, *own, *needed, *more], [*more[::-1], *own[::-1], *needed[:0:-1]])
     return replace(table, caption=" ".join(parts[1:]))
 
 

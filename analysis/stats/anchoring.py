@@ -3,6 +3,9 @@
 Over the draws, the cells' log times vary together wherever they share a cause of time. Each draw is moved by
 the Gaussian update that takes its anchors to their measured times, so every other cell follows as far as it
 shares their causes, and keeps the rest of its spread.
+
+That holds between the anchors. Beyond them, the update would credit any edit of an anchor's kernel with part
+of that anchor's own miss. So a cell there keeps the model's ratio to the cell that it builds on.
 """
 
 from dataclasses import replace
@@ -64,8 +67,16 @@ def anchor(grid: TimedGrid) -> TimedGrid:
     covariance = logs.cov()
     among_anchors = covariance.loc[anchors, anchors].to_numpy() + _OWN_SPREAD**2 * np.eye(len(anchors))
     times_us = np.exp(logs + misses @ np.linalg.solve(among_anchors, covariance.loc[anchors].to_numpy()))
-    for mask, time_us in _anchors_us(grid).items():
-        times_us["cell", mask] = float(time_us)
+    fixed = {("cell", mask): float(time_us) for mask, time_us in _anchors_us(grid).items()}
+    for column, time_us in fixed.items():
+        times_us[column] = time_us
+    for column in logs.columns:
+        if (
+            (base := ("cell", _built_on(grid, column[1]))) in logs.columns
+            and column not in fixed
+            and base[1] != column[1]
+        ):
+            times_us[column] = times_us[base] * np.exp(logs[column] - logs[base])
 
     miss = misses.mean(axis=0)
     distance = np.sqrt(miss @ np.linalg.solve(among_anchors, miss))
@@ -83,6 +94,14 @@ def anchor(grid: TimedGrid) -> TimedGrid:
     )
     failed = grid.rows[grid.rows["status"] != "ok"]
     return replace(grid, results=results, kind="anchored", rows=pd.concat([rows, failed]))
+
+
+def _built_on(grid: TimedGrid, mask: int) -> int:
+    """The cell without the toggles that no anchor has. A lone anchor only sets the scale of all the rest."""
+    if len(grid.anchors) == 1:
+        return next(iter(grid.anchors))
+    measured = {factor for anchor in grid.anchors for factor in grid.moved(anchor)}
+    return grid.mask(toggle for factor, toggle in grid.moved(mask).items() if factor in measured)
 
 
 def _anchors_us(grid: TimedGrid) -> dict[int, float]:

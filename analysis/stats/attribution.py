@@ -1,5 +1,6 @@
 """From one grid's times to who bought what."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import nan
@@ -19,6 +20,7 @@ from analysis.stats.records import Attribution, Cell, Effect, Noise, Orders, Pub
 from analysis.stats.shares import ratios
 from analysis.stats.timed_grid import TimedGrid
 
+_OF_SOME_TIMINGS = re.compile(r"\(\d+ of \d+ timings")  # such a warning is a caution on a measurement
 MOST_INTERACTIONS_KEPT = 57  # all that six toggles have
 
 
@@ -49,7 +51,8 @@ def _attribute(grid: TimedGrid) -> Attribution:
     effects = _effects(grid, noise)
     enough = smallest_enough(grid)
     published_us = {mask: time.time_us for mask, time in grid.published.items()}
-    doubts = noise_warnings(grid, noise)
+    disturbances = filter(_OF_SOME_TIMINGS.search, results.warnings if grid.kind == "measured" else ())
+    doubts = [*disturbances, *noise_warnings(grid, noise)]
     if results.older_model:
         doubts.insert(0, "These estimates come from an older model, since corrected. Run the study again.")
     if results.partial:

@@ -161,7 +161,7 @@ def draw_compilers(attributions: Sequence[Attribution], look: Look) -> Chart | N
         title=look.say("{total}, by compiler", total=_total_title(look, grids)),
         how=look.say("At left each cell's time, and at right each toggle's factor, under each compiler"),
         setting=look.setting(first, compiler=False),
-        doubts=[look.say("No estimate here is anchored") if first.anchored else "", *look.doubts(*grids)],
+        doubts=look.doubts(*grids),
         remarks=[remark],
         keys=[*keys, *look.range_keys(first), *look.published_keys(shown)],
     )

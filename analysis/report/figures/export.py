@@ -18,6 +18,7 @@ from analysis.report.figures.parallel import in_parallel
 from analysis.report.figures.scaling import draw_scaling, sweeps
 from analysis.report.figures.style import STYLES, Style
 from analysis.report.figures.waterfall import draw_main, draw_waterfall
+from analysis.report.typeset import latex_figure
 from analysis.saving import guarded
 from analysis.stats.records import Attribution
 
@@ -95,20 +96,21 @@ class Exporter:
 
 
 def saved(name: str, chart: Chart, look: Look) -> Picture:
-    """Without a title on it, a figure gets its caption as a text file."""
+    """Without a title on it, a figure gets its caption as a text file, and a float for LaTeX."""
     inert = chart.data.map(lambda value: guarded(value) if isinstance(value, str) else value)
     texts = {"csv": inert.to_csv(index=False, lineterminator="\n")}
+    inches = chart.figure.get_figwidth()
     opening = look.say("{sentence}. ", sentence=chart.title)
     if not look.style.titles:
         texts["txt"] = f"{chart.caption}\n"
+        texts["tex"] = latex_figure(name, chart.caption, two_columns=inches > look.style.width + 0.01)
     files = {extension: text.encode(errors="replace") for extension, text in texts.items()}
-    dpi = _PRINT_DPI if chart.figure.get_figwidth() < 10 else _SCREEN_DPI
+    dpi = _PRINT_DPI if inches < 10 else _SCREEN_DPI
     for extension, options in _FORMATS.items():
         buffer = BytesIO()
         chart.figure.savefig(buffer, format=extension, dpi=dpi, **options)
         files[extension] = buffer.getvalue()
     files["svg"] = files["svg"].replace(f"'{QUICK_FONT}', ".encode(), b"")  # no viewer has it
-    inches = chart.figure.get_figwidth()
     return Picture(name, chart.title, opening + chart.how, inches, files, _headless(files["svg"], chart))
 
 

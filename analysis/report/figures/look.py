@@ -15,7 +15,7 @@ from matplotlib.colors import is_color_like
 from matplotlib.lines import Line2D
 
 from analysis.errors import AnalysisError
-from analysis.report.captions import interval_name, setting
+from analysis.report.captions import interval_name, setting_alone
 from analysis.report.figures.lettering import fonts_for, require_font, shorten, width_em
 from analysis.report.figures.style import Style
 from analysis.report.setting import describe_compiler
@@ -85,18 +85,8 @@ class Look:
         return describe_compiler(found, self.say)
 
     def setting(self, found: Attribution, *, workload: bool = True, compiler: bool = True) -> str:
-        """A figure leaves the report alone, so it names the kernel and the workload's first sizes."""
-        sizes = [f"{field}={value}" for field, value in found.workload_fields.items()][:2]
-        named = "" if found.workload == "default" else found.workload
-        size = self.listed(sizes) if sizes and "=" not in named else named
-        subject = found.kernel or size
-        if found.kernel and size and workload:
-            subject = self.say("{kernel} ({sizes})", kernel=found.kernel, sizes=size)
-        elif not workload:
-            subject = found.kernel
-        on_device = replace(found, target="") if found.device else found
-        words = setting(on_device, workload=False, compiler=compiler, say=self.say)
-        return self.say("{sentence}. ", sentence=subject) + words if subject else words
+        words = setting_alone(found, workload=workload, compiler=compiler, say=self.say)
+        return self.listed([words, self.say("not anchored")]) if found.anchored else words
 
     def doubts(self, *grids: Attribution) -> list[str]:
         """What a reader of the figure alone must know, the weightiest first."""

@@ -4,7 +4,7 @@ from math import isnan, prod
 import numpy as np
 import pytest
 
-from analysis.report.notes import firmness_notes
+from analysis.report.notes import notes
 from analysis.report.ranking import firm_order, leader, tiers
 from tests.analysis.synthetic import attributed, estimated, failing, independent, measured
 
@@ -89,7 +89,7 @@ def test_a_variation_stands_in_for_its_cells_and_splits_its_toggle(found):
 def test_a_failed_variation_is_named_and_its_cell_is_not_filled_in(results):
     found = attributed(failing(results, "role != 'cell' and a == 1 and b == 0"))
     assert isnan(found.firmness.variations["narrow"].factors["a"].speedup)
-    assert "The variation narrow has no time for a+c." in firmness_notes(found)
+    assert "The variation narrow has no time for a+c." in notes(found)
     assert not found.lacking
 
 
