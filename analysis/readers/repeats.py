@@ -4,8 +4,9 @@ import pandas as pd
 
 from analysis.errors import AnalysisError
 from analysis.readers.assembly import NO_INTERVALS, SERIES
-from analysis.readers.columns import NO_OTHERS, SAMPLE_WORDS, Columns
+from analysis.readers.columns import NO_OTHERS, Columns
 from analysis.readers.headers import key, words
+from analysis.readers.time_columns import SAMPLE_WORDS
 from analysis.readers.wording import field_error, listed, quoted
 
 _WORKLOAD_FIELDS = frozenset({"batch", "batch size", "shape", "size", "dtype"})

@@ -7,8 +7,8 @@ import pandas as pd
 
 from analysis.errors import AnalysisError
 from analysis.readers.assembly import ImportOptions
-from analysis.readers.columns import UNIT, states_unit
 from analysis.readers.headers import UNIT_EXPONENTS, UNIT_NAMES, fold, key, names_time, unit_exponent
+from analysis.readers.jobs import UNIT, states_unit
 from analysis.readers.numbers import is_number
 from analysis.readers.profiler import generated_cells
 from analysis.readers.sheet import Sheet

@@ -11,8 +11,9 @@ from analysis.folder.detached import is_recorded, recorded_results
 from analysis.readers import assembly, headers, switches
 from analysis.readers.assembly import SERIES, ImportOptions, split_toggles
 from analysis.readers.checks import has_failed
-from analysis.readers.columns import CALLS, NO_OTHERS, UNIT, Columns, cell_mentioned, find_columns
+from analysis.readers.columns import NO_OTHERS, Columns, find_columns
 from analysis.readers.headers import UNIT_EXPONENTS, UNIT_NAMES, UNITS, fold, key
+from analysis.readers.jobs import CALLS, UNIT, cell_mentioned
 from analysis.readers.numbers import NO_VALUE, NOT_RUN, is_number, read_times_us, value_unit
 from analysis.readers.repeats import find_blocks, refuse_row, series_numbers, workload_columns
 from analysis.readers.rows import timed_rows, without_footers
