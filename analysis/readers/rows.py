@@ -9,11 +9,12 @@ from analysis.errors import AnalysisError
 from analysis.readers.assembly import ImportOptions
 from analysis.readers.headers import UNIT_EXPONENTS, UNIT_NAMES, fold, key, names_time, unit_exponent
 from analysis.readers.jobs import UNIT, states_unit
-from analysis.readers.numbers import is_number
+from analysis.readers.numbers import is_number, value_unit
 from analysis.readers.profiler import generated_cells
+from analysis.readers.quantities import holds_time, is_other_quantity, is_time
 from analysis.readers.sheet import Sheet
 from analysis.readers.switches import baseline_among, is_all_on, is_switch, left_out, toggles_named
-from analysis.readers.wording import listed
+from analysis.readers.wording import field_error, listed, quoted
 from analysis.results import BASELINE
 
 _SUMMARY = re.compile("(grand )?total|sum|(geo)?mean|average|avg|median|合计|总计|平均")
@@ -43,7 +44,9 @@ def without_footers(sheet: Sheet) -> tuple[Sheet, list[str]]:
 
 def timed_rows(fields: pd.DataFrame, options: ImportOptions) -> tuple[pd.DataFrame, list[str]]:
     """The cells' rows, with their names and units in one form, and what the other rows hold."""
-    fields, dropped = _with_units(fields)
+    fields, other_quantities = _without_other_quantities(fields, options)
+    fields, other_units = _with_units(fields)
+    dropped = other_quantities + other_units
     asked = set(map(fold, options.toggles)) - set(map(fold, fields))
     for header in fields:
         names = list(fields[header].unique())
@@ -53,6 +56,22 @@ def timed_rows(fields: pd.DataFrame, options: ImportOptions) -> tuple[pd.DataFra
         elif not is_number(names[0]):
             fields = _with_settings(fields, header)
     return fields, dropped
+
+
+def _without_other_quantities(fields: pd.DataFrame, options: ImportOptions) -> tuple[pd.DataFrame, list[str]]:
+    """Where values carry their units, a row of `700 GB/s` or `12 MB` stands among the rows of times."""
+    timed = [header for header in fields if any(map(is_time, fields[header].unique()[:100]))]
+    if len(timed) < 2 or any(unit_exponent(header) is not None for header in fields):
+        return fields, []
+    values = fields[timed]
+    other = values.map(is_other_quantity).all(axis=1)
+    labels = fields.drop(columns=timed)
+    metrics = [header for header in labels if _METRIC.search(key(header))]
+    if metrics and not options.unit:  # among metrics, a bare number is a count
+        counts = values.map(lambda text: is_number(text) and not value_unit(text)).all(axis=1)
+        other |= counts & ~fields[metrics[0]].map(names_time)
+    names = fields[[*metrics, *labels, *timed][0]]
+    return fields[~other], list(names[other].unique())
 
 
 def _with_units(fields: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
@@ -71,6 +90,9 @@ def _with_units(fields: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
             )
         return fields, []
     column = fields[found[0]]
+    for row, text in column[column.map(holds_time)].items():
+        problem = "holds several numbers that could be the time. Keep one, or give each a column."
+        raise field_error(row, found[0], f"{quoted(text)} {problem}")
     timed = set(filter(names_time, texts[found[0]]))
     if len(found) > 1 or not timed:
         raise AnalysisError(f"The units in {listed(found)} must be one column, and be units of time.")

@@ -13,6 +13,7 @@ import pandas as pd
 from analysis.errors import AnalysisError
 from analysis.readers.headers import UNIT_EXPONENTS, fold, key, names_time
 from analysis.readers.numbers import is_number
+from analysis.readers.quantities import holds_time
 from analysis.readers.switches import is_switch
 from analysis.readers.wording import listed, quoted
 from analysis.results import MAX_FIELDS
@@ -167,7 +168,7 @@ def _is_comment(row: list[str]) -> bool:
 
 
 def _is_header(row: list[str]) -> bool:
-    return any(row[:-1]) and _ends_in_time(row) and not any(map(is_number, row))
+    return any(row[:-1]) and _ends_in_time(row) and not any(is_number(one) or holds_time(one) for one in row)
 
 
 def _is_units(row: list[str]) -> bool:
@@ -186,7 +187,8 @@ def _find_header(text: str) -> tuple[str, int]:
             sample.extend(itertools.islice(_rows(text, delimiter), _SAMPLE_ROWS))
         except AnalysisError as error:
             failure = error
-        for number, timed, covered in _candidates(sample, spaced := delimiter in _GAPS):
+        spaced = delimiter in _GAPS
+        for number, timed, covered in _candidates(sample, delimiter):
             if covered or not spaced:
                 scores[delimiter, number] = (timed and covered > 0, not spaced and covered > 0, covered)
     if not scores:
@@ -194,12 +196,11 @@ def _find_header(text: str) -> tuple[str, int]:
     return max(scores, key=scores.__getitem__)
 
 
-def _candidates(sample: list[_Row], spaced: bool) -> Iterator[tuple[int, bool, int]]:
+def _candidates(sample: list[_Row], delimiter: str) -> Iterator[tuple[int, bool, int]]:
     """For each row that could be the header: its number, whether it names a time, and how much it covers."""
-    numeric = [any(is_number(text.rstrip("%")) for text in row) for _, row in sample]
-    bare = [any(is_number(one) and not one[-1].isalpha() for one in row) for _, row in sample]
-    wordy = [any(row[1:]) and not _is_units(row) for _, row in sample]
-    wordy = [has_words and not has_bare for has_words, has_bare in zip(wordy, bare, strict=True)]
+    spaced = delimiter in _GAPS
+    numeric = [any(is_number(text.rstrip("%")) or holds_time(text) for text in row) for _, row in sample]
+    wordy = [_could_be_header(row, delimiter) for _, row in sample]
     named = [any(names_time(text) and not is_number(text) for text in row) for _, row in sample]
     timed = [is_wordy and has_time for is_wordy, has_time in zip(wordy, named, strict=True)]
     for place, (number, header) in enumerate(sample):
@@ -217,6 +218,13 @@ def _candidates(sample: list[_Row], spaced: bool) -> Iterator[tuple[int, bool, i
         yield number, timed[place], covered
         if timed[place] and full_rows >= 2 and not _is_comment(header) and _ends_in_time(header):
             return  # a second table further down must not turn this one into its title
+
+
+def _could_be_header(row: list[str], delimiter: str) -> bool:
+    """A row with a value in it is data, whatever its words. A name alone in the first column is a title."""
+    has_value = any(holds_time(text) or (is_number(text) and not text[-1].isalpha()) for text in row)
+    first = 1 if delimiter == "|" and not row[0] else 0  # a Markdown row starts with its delimiter
+    return any(row[first + 1 :]) and not has_value and not _is_units(row)
 
 
 def _ends_in_time(header: list[str]) -> bool:

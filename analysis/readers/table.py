@@ -15,6 +15,7 @@ from analysis.readers.columns import NO_OTHERS, Columns, find_columns
 from analysis.readers.headers import UNIT_EXPONENTS, UNIT_NAMES, UNITS, fold, key
 from analysis.readers.jobs import CALLS, UNIT, cell_mentioned
 from analysis.readers.numbers import NO_VALUE, NOT_RUN, is_number, read_times_us, value_unit
+from analysis.readers.quantities import with_one_number_each
 from analysis.readers.repeats import find_blocks, refuse_row, series_numbers, workload_columns
 from analysis.readers.rows import timed_rows, without_footers
 from analysis.readers.sheet import Sheet, frame_sheet, table_names
@@ -34,7 +35,8 @@ def results_from_frame(frame: pd.DataFrame, options: ImportOptions | None = None
 
 def table_results(sheet: Sheet, options: ImportOptions) -> Results:
     sheet, dropped = without_footers(sheet)
-    fields, others = (sheet.fields, []) if is_recorded(sheet) else timed_rows(sheet.fields, options)
+    fields, trimmed = (sheet.fields, []) if is_recorded(sheet) else with_one_number_each(sheet.fields)
+    fields, others = (fields, []) if is_recorded(sheet) else timed_rows(fields, options)
     said = [f"Other rows were left out: {listed(dropped + others, 5)}."] if dropped + others else []
     try:
         read = recorded_results if is_recorded(sheet) else partial(_users_results, options=options)
@@ -42,7 +44,7 @@ def table_results(sheet: Sheet, options: ImportOptions) -> Results:
     except AnalysisError as error:
         raise AnalysisError(" ".join([str(error), *said])) from None
     reading = results.reading or ("Read as a run's timings.csv, which names its toggles and repeats.",)
-    return replace(results, warnings=(*results.warnings, *said), reading=reading)
+    return replace(results, warnings=(*results.warnings, *said), reading=(*reading, *trimmed))
 
 
 def _users_results(sheet: Sheet, options: ImportOptions) -> Results:

@@ -1,0 +1,77 @@
+"""Fields that hold more than a number: a time beside a rate, a rough time, or two times and an arrow."""
+
+import re
+
+import pandas as pd
+
+from analysis.readers.headers import UNIT_EXPONENTS, fold, names_time, unit_exponent
+from analysis.readers.numbers import is_number, value_unit
+from analysis.readers.wording import listed
+
+# A rate, a size or a ratio. Not a count: `40 ms / 10 calls` is a total, which may be over unequal counts.
+_OTHER_QUANTITY = re.compile(
+    r"[-+−]?[\d.,]+ ?([kmgtp]i?(b|bps|f|flops?|ops)|[^\W\d]+/s(ec)?|[x×%])( faster| slower| of peak| mfu)?"
+)
+# A slash, bar, comma or bracket before a number, or just a space after the time's unit.
+_BETWEEN = re.compile(r"(?: ?[/|;@(\[] ?|, |(?<=\ds) ?|(?<=\d[ nuµμm]s) ?|(?<=\d [nuµμm]s) ?)(?=[-+−~≈]?\d)")
+_ROUGHLY = "~≈ "
+_ARROW = re.compile(r" ?(?:→|⟶|-+>|=>) ?")
+_SAMPLE = 100
+
+
+def is_time(text: str) -> bool:
+    """Whether the text is a number with a unit of time."""
+    return value_unit(text) in UNIT_EXPONENTS
+
+
+def is_other_quantity(text: str) -> bool:
+    return bool(_OTHER_QUANTITY.fullmatch(fold(text)))
+
+
+def holds_time(text: str) -> bool:
+    """Whether the text is a time, alone or among other numbers."""
+    return any(map(is_time, _numbers(text)))
+
+
+def _numbers(text: str) -> list[str]:
+    """The numbers that the text is made of, each with its unit. None if it has anything else."""
+    parts = [part for side in _ARROW.split(text) for part in _BETWEEN.split(side.rstrip(")]"))]
+    parts = [part.strip(_ROUGHLY).rstrip(")]") for part in parts]
+    return parts if all(is_number(part) or is_other_quantity(part) for part in parts) else []
+
+
+def with_one_number_each(fields: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """The table with nothing but a time in each field that holds one, and sentences that say so."""
+    columns, reading, trimmed = {}, [], []
+    for header, column in fields.items():
+        sample = [text for text in column.unique()[:_SAMPLE] if text]
+        if all(map(is_number, sample)) or not (names_time(header) or any(map(holds_time, sample))):
+            columns[header] = column
+        elif all(len(_sides(text)) == 2 for text in sample):
+            columns[f"{header} before"] = column.map(lambda text: (_sides(text) or [text])[0])
+            columns[f"{header} after"] = column.map(lambda text: (_sides(text) or [text])[-1])
+            reading.append(f"Each field of {listed([header])} is the time before, then the time after.")
+        else:
+            has_unit = unit_exponent(header) is not None
+            columns[header] = column.map({text: _time_in(text, has_unit) for text in column.unique()})
+            trimmed += [] if columns[header].equals(column) else [header]
+    if trimmed:
+        reading.append(f"Of each field in {listed(trimmed)}, only the time is used.")
+    return pd.DataFrame(columns, dtype=object), reading
+
+
+def _time_in(text: str, header_has_unit: bool) -> str:
+    """`40 ms` for `40 ms / 700 TF`. A text with no time, or with two, stays as it is."""
+    times = [part for part in _numbers(text) if not is_other_quantity(part)]
+    if is_number(text) or _ARROW.search(text) or len(times) != 1:
+        return text
+    return times[0] if header_has_unit or is_time(times[0]) else text
+
+
+def _sides(text: str) -> list[str]:
+    """`120 us` and `40 us` for `120 → 40 us`."""
+    sides = [_time_in(side, header_has_unit=True) for side in _ARROW.split(text)]
+    if len(sides) != 2 or not all(map(is_number, sides)):
+        return []
+    before, after = sides
+    return [before if value_unit(before) else f"{before} {value_unit(after)}".strip(), after]
