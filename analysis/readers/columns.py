@@ -10,7 +10,7 @@ from analysis.readers.assembly import ImportOptions
 from analysis.readers.headers import fold, key
 from analysis.readers.jobs import column_job, is_toggle, job_of, measured_columns
 from analysis.readers.switches import baseline_among, has_cell_names, toggles_named
-from analysis.readers.time_columns import cells_as_columns, time_columns
+from analysis.readers.time_columns import cells_as_columns, time_columns, versions_as_columns
 from analysis.readers.wording import listed, quoted
 
 NO_OTHERS = "none"
@@ -43,10 +43,13 @@ def named_columns(fields: pd.DataFrame, option: str, names: Sequence[str]) -> li
 
 
 def find_columns(fields: pd.DataFrame, options: ImportOptions) -> Columns:
-    timed = named_columns(fields, "--time", [options.time] if options.time else [])
+    is_stem = bool(options.time) and key(str(options.time)) not in map(key, fields)
+    versions = versions_as_columns(fields, options) if is_stem else {}
+    timed = named_columns(fields, "--time", [options.time] if options.time and not versions else [])
     by = named_columns(fields.drop(columns=timed), "--by", options.by)
     free = fields.drop(columns=[*by, *timed])
-    times = dict.fromkeys(timed, "") or cells_as_columns(free, options.toggles)
+    times = versions or dict.fromkeys(timed, "") or cells_as_columns(free, options.toggles)
+    times = times or versions_as_columns(free, options)
     wide = any(times.values())
     asked = {} if wide else {fold(name): name for name in options.toggles}
     given = [header for header in free if fold(header) in asked]

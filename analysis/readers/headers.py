@@ -29,6 +29,10 @@ _COUNTED = re.compile(
     r"|item|elem|element|row|req|request|seq|sequence|call|word|pixel)s?|queries"
 )
 _RATE_WORD = re.compile("throughput|bandwidth|bw|rate|speed|[gt]flops|gbps|吞吐量?|带宽")
+_OF_THE_KERNEL = re.compile(
+    r"((kernel|gpu|npu|cuda|device|wall|total|step|call|fwd|bwd|forward|backward|exec|execution|run|best|in|per"
+    r"|iter|min|max|est|estimated|predicted|measured|sample|rep|trial|[tyrp]|\d+)( |$))*"
+)
 _CHINESE_WORDS = "|".join(word for word in sorted({*TIME_WORDS, *UNIT_EXPONENTS}) if word >= "\u4e00")
 _LATEX_MU = re.compile(r"\$?\\(?:text)?mu\$? ?")
 _SPLIT_UNIT = re.compile(r"(?<![a-z])(μ|u|nano|micro|milli|(?<=[(\[])[nm])[ _-](?=s(?:ec|\b))")
@@ -93,3 +97,8 @@ def has_capital_unit(header: str) -> bool:
 
 def names_time(header: str) -> bool:
     return unit_exponent(header) is not None or not TIME_WORDS.isdisjoint(words(header))
+
+
+def names_kernel_time(header: str) -> bool:
+    """Whether the header says no more than that this is the kernel's time."""
+    return bool(_OF_THE_KERNEL.fullmatch(key(subject(header))))

@@ -14,6 +14,8 @@ from analysis.readers.profiler import generated_cells
 from analysis.readers.quantities import holds_time, is_other_quantity, is_time
 from analysis.readers.sheet import Sheet
 from analysis.readers.switches import baseline_among, is_all_on, is_switch, left_out, toggles_named
+from analysis.readers.time_columns import has_cells_in_rows
+from analysis.readers.versions import versions_by_stem
 from analysis.readers.wording import field_error, listed, quoted
 from analysis.results import BASELINE
 
@@ -21,6 +23,8 @@ _SUMMARY = re.compile("(grand )?total|sum|(geo)?mean|average|avg|median|合计|�
 _SPREAD = re.compile(r".+[_/](stddev|cv)")
 _PROSE = re.compile(r"(?!\d+ )(?=.*([ :]|[^\x00-\x7f]{4}))[^+]*")  # words, and no cell name or time
 _METRIC = re.compile("metric|measure|quantity|指标")
+_VERSION = "version in the name"
+_MOST_VERSIONED_NAMES = 200  # each is compared with every other
 _SETTING = re.compile(r"([^\W\d]\w*)(?:=|: ?)([\d.]+(?![^\W_])|[\w.]+)")  # `fuse:1`, `dtype=fp16`
 
 
@@ -55,7 +59,7 @@ def timed_rows(fields: pd.DataFrame, options: ImportOptions) -> tuple[pd.DataFra
             fields = fields.assign(**{header: fields[header].map(cells)}).dropna()
         elif not is_number(names[0]):
             fields = _with_settings(fields, header)
-    return fields, dropped
+    return fields if options.toggles else _with_versions(fields), dropped
 
 
 def _without_other_quantities(fields: pd.DataFrame, options: ImportOptions) -> tuple[pd.DataFrame, list[str]]:
@@ -118,6 +122,23 @@ def _asked_cells(names: list[str], asked: set[str]) -> dict[str, str]:
     if start := baseline_among(rest) or (rest[0] if len(rest) == 1 and not lacks else None):
         return {start: BASELINE} | {name: name for name in cells}
     return {name: name for name in (cells if lacks else names)}
+
+
+def _with_versions(fields: pd.DataFrame) -> pd.DataFrame:
+    """In a table that is no grid otherwise, `norm_before` and `norm_after` are a workload and its cells."""
+    labels = [header for header in fields if not any(map(is_number, fields[header].unique()[:100]))]
+    for header in labels:
+        names = fields[header].unique()
+        stems = versions_by_stem(names) if len(names) <= _MOST_VERSIONED_NAMES else {}
+        stem_of = {name: stem for stem, own in stems.items() for name in own}
+        if len(stem_of) < len(names) or _VERSION in fields or has_cells_in_rows(fields):
+            continue
+        has_baseline = any(baseline_among(fields[one].unique()) for one in labels)
+        if not has_baseline and sum(states_unit(fields[one]) for one in fields) <= 1:
+            version_of = {name: part for own in stems.values() for name, part in own.items()}
+            parts = {header: fields[header].map(stem_of), _VERSION: fields[header].map(version_of)}
+            return fields.assign(**parts)
+    return fields
 
 
 def _with_settings(fields: pd.DataFrame, header: str) -> pd.DataFrame:

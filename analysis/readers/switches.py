@@ -32,7 +32,10 @@ _TWO_ON = re.compile(r"\+? ?(both\b|the two\b|两者)")
 # A header under which `fuse` names the cell that lacks it.
 _TAKEN_OUT = re.compile(r"\b(removed?|disabled?|dropped|without|w/o|(left|taken) out|turned off)\b|去[掉除]")
 # These name the baseline only where nothing else does.
-_BEFORE = re.compile(r"before|old|original|main|master|naive|vanilla|ref(erence)?|(py)?torch|eager|..前|原始")
+_BEFORE = re.compile(
+    r"before|old|original|main|master|naive|vanilla|ref(erence)?|(py)?torch|eager|..前|原始"
+    r"|(before|without) (this |the )?(pr|patch|change|commit)"
+)
 _FULL = r"(all|full|ours|everything|完整|全部)( model| kernel| version|版|优化)?( ?\([^()]*\))?"
 # A cell named by what it lacks: `w/o fuse`, `full - fuse`, `ours (no fuse)`.
 _LACKS = re.compile(

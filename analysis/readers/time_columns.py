@@ -8,16 +8,22 @@ import pandas as pd
 from analysis.errors import AnalysisError
 from analysis.readers import headers, switches
 from analysis.readers.assembly import ImportOptions
-from analysis.readers.headers import TIME_WORDS, UNIT_EXPONENTS, fold, key, subject, unit_exponent, words
+from analysis.readers.headers import (
+    TIME_WORDS,
+    UNIT_EXPONENTS,
+    fold,
+    key,
+    names_time,
+    subject,
+    unit_exponent,
+    words,
+)
 from analysis.readers.jobs import EXTREME, UNIT, is_toggle, job_of, measured_columns, states_unit
 from analysis.readers.switches import baseline_among, has_cell_names, toggles_named
+from analysis.readers.versions import versions_by_stem
 from analysis.readers.wording import listed, quoted
 from analysis.results import BASELINE
 
-_OF_THE_KERNEL = re.compile(
-    r"((kernel|gpu|npu|cuda|device|wall|total|step|call|fwd|bwd|forward|backward|exec|execution|run|best|in|per"
-    r"|iter|min|max|est|estimated|predicted|measured|sample|rep|trial|[tyrp]|\d+)( |$))*"
-)
 _OVERHEAD = re.compile("compil|build|setup|warm ?up|tun(e|ing)|jit|init|编译")
 _REPEAT_WORDS = {"t", "r", "run", "rep", "repeat", "replicate", "trial", "block"}
 SAMPLE_WORDS = frozenset({"sample", "iter", "iteration", "round", "launch"})
@@ -40,8 +46,7 @@ def cells_as_columns(fields: pd.DataFrame, toggles: Sequence[str]) -> dict[str, 
     lacks = switches.left_out(list(names.values()), toggles)
     known = asked or toggles_named(name for name in names.values() if "+" in name)
     sure = [one for one in names if names[one] in (first, *lacks) or toggles_named([names[one]]) <= known]
-    has_rows = (is_toggle(column, job_of(name)) or has_cell_names(column) for name, column in fields.items())
-    if not sure or (not known and any(has_rows)):
+    if not sure or (not known and has_cells_in_rows(fields)):
         return {}
     if toggles:  # the one other column of times, whatever its name, is the baseline
         rest = [header for header in names if header not in sure and header != fields.columns[0]]
@@ -64,19 +69,45 @@ def cells_as_columns(fields: pd.DataFrame, toggles: Sequence[str]) -> dict[str, 
     return found if len(found) > 1 else {}
 
 
+def versions_as_columns(fields: pd.DataFrame, options: ImportOptions) -> dict[str, str]:
+    """As in `kernel_us_before, kernel_us_after`: each column's cell, or nothing. `--time` picks a stem."""
+    timed = [name for name in measured_columns(fields) if names_time(name) or states_unit(fields[name])]
+    header_of = {subject(header): header for header in timed}
+    stems = versions_by_stem(header_of)
+    if options.time:
+        stems = {stem: own for stem, own in stems.items() if key(stem) == key(subject(options.time))}
+    if not stems or len(header_of) < len(timed) or has_cells_in_rows(fields):
+        return {}
+    stem, own = next(iter(stems.items()))
+    if not options.time and (len(stems) > 1 or _OVERHEAD.search(key(stem))):
+        raise AnalysisError(
+            f"The columns hold versions of {listed(stems)}. Pass the one that is the kernel's time to --time."
+        )
+    start = baseline_among(list(own.values()))
+    asked = set(map(fold, options.toggles))
+    others = [part for part in own.values() if part != start and not EXTREME.search(key(part))]
+    others = [part for part in others if not asked or toggles_named([part]) <= asked]
+    cells = {part: part for part in others} | {start: BASELINE}
+    return {header_of[name]: cells[part] for name, part in own.items() if others and part in cells}
+
+
+def has_cells_in_rows(fields: pd.DataFrame) -> bool:
+    return any(is_toggle(column, job_of(name)) or has_cell_names(column) for name, column in fields.items())
+
+
 def time_columns(fields: pd.DataFrame, options: ImportOptions) -> list[str]:
     measures = measured_columns(fields)
     with_unit = [header for header in measures if states_unit(fields[header])]
     named = [header for header in measures if not TIME_WORDS.isdisjoint(words(header))]
     found = [header for header in measures if header in (*with_unit, *named)]
-    if any(header in named and _is_plain(header) for header in with_unit):
+    if any(header in named and headers.names_kernel_time(header) for header in with_unit):
         found = with_unit
     if UNIT in fields or (options.unit and not any(map(headers.is_rate, fields))):
         found = found or [header for header in measures if fields[header].nunique() > 1] or measures
     # `min_us` and `max_us` describe `mean_us`, but `min_us` alone does not describe `compile_s`.
     central = [header for header in found if not EXTREME.search(key(header))]
     bracketed = len(found) > 2 and len(set(map(unit_exponent, found))) == 1
-    if len(central) == 1 and (_is_plain(central[0]) or bracketed):
+    if len(central) == 1 and (headers.names_kernel_time(central[0]) or bracketed):
         found = central
     if len(found) > 1 and not _are_replicates(found):
         raise AnalysisError(
@@ -96,15 +127,10 @@ def time_columns(fields: pd.DataFrame, options: ImportOptions) -> list[str]:
     )
 
 
-def _is_plain(header: str) -> bool:
-    """Whether the header says no more than that this is the kernel's time."""
-    return bool(_OF_THE_KERNEL.fullmatch(key(subject(header))))
-
-
 def _is_doubtful(header: str) -> bool:
     """`events_sec` and `ops_ms` may count something in a unit of time, and `compile_ms` is no launch's."""
     counted = re.search(r"[^\W\d_][ _](s|secs?)$|[a-z]s[ _][nuμm]s$", fold(header))
-    rate = counted and TIME_WORDS.isdisjoint(words(header)) and not _is_plain(header)
+    rate = counted and TIME_WORDS.isdisjoint(words(header)) and not headers.names_kernel_time(header)
     return bool(rate or _OVERHEAD.search(key(header)))
 
 
