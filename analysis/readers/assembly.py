@@ -8,6 +8,7 @@ import pandas as pd
 
 from analysis.errors import AnalysisError
 from analysis.readers.headers import fold
+from analysis.readers.rivals import alternatives
 from analysis.readers.switches import cell_names, check_toggles
 from analysis.readers.wording import listed, quoted
 from analysis.results import BASELINE, Level, Results, ToggleInfo
@@ -51,13 +52,16 @@ def imported_results(
     warnings: Sequence[str] = (),
     provenance: Mapping[str, str] | None = None,
     shortest_ladder: int = 3,
+    has_alternatives: bool = False,
+    reading: Sequence[str] = (),
 ) -> Results:
     """`switches` has a 0/1 column per toggle, and `workloads` the columns of text that separate workloads.
 
     `rows` has `time_us`, NaN where there is none, and may have `target`, `cache` and `role`; `block`, any
     label that the rows of one independent pass share; `failure`, the status of a row that failed; the
     `reason` for an absent time; and `stated_kind`, what the file calls a time that is no measurement.
-    `time`, `repeats` and `unused` go into the account of how the file was read.
+    `time`, `repeats`, `unused` and `reading` go into the account of how the file was read.
+    With `has_alternatives`, toggles that are never on together exclude each other, and leave no gap.
     """
     rows = rows.assign(**{name: value for name, value in _DEFAULTS.items() if name not in rows})
     if rows["time_us"].isna().all():
@@ -66,6 +70,8 @@ def imported_results(
     varying, held_on, held_off = split_toggles(switches)
     if ladder := _is_ladder(varying) and varying.shape[1] >= shortest_ladder:
         varying = varying[varying.drop_duplicates().sum().sort_values(ascending=False).index]
+    groups = alternatives(varying) if has_alternatives else []
+    excludes = {name: tuple(one for one in group if one != name) for group in groups for name in group}
     rows = _keep_kinds_apart(rows).assign(cell=cell_names(varying), workload=_workload_names(workloads))
     timings = _medians(rows).assign(kind="imported")
     states = varying.groupby(rows["cell"].to_numpy()).first()
@@ -76,7 +82,7 @@ def imported_results(
     count = len(rows[SERIES].drop_duplicates())
     return Results(
         timings=timings[order].drop(columns=unstated),
-        toggles=tuple(map(ToggleInfo, varying)),
+        toggles=tuple(ToggleInfo(name, excludes=excludes.get(name, ())) for name in varying),
         held_on=held_on,
         method=method,
         provenance=dict(provenance or {}),
@@ -90,8 +96,10 @@ def imported_results(
         reading=(
             f"Times: {time}.",
             f"Toggles: {listed(varying, 12)}{', each added to those before it' if ladder else ''}.",
+            *(f"{listed(group, 12)} are never on together, so they are alternatives." for group in groups),
             f"Workloads: {count}, told apart by {listed(apart)}." if count > 1 else "Workloads: one.",
             f"Repeats: {repeats}.",
+            *reading,
             *([f"Not used: {listed(unused)}."] if unused else []),
         ),
     )

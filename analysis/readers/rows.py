@@ -8,12 +8,20 @@ import pandas as pd
 from analysis.errors import AnalysisError
 from analysis.readers.assembly import ImportOptions
 from analysis.readers.headers import UNIT_EXPONENTS, UNIT_NAMES, fold, key, names_time, unit_exponent
-from analysis.readers.jobs import UNIT, states_unit
+from analysis.readers.jobs import UNIT, column_job, is_toggle, states_unit
 from analysis.readers.numbers import is_number, value_unit
 from analysis.readers.profiler import generated_cells
 from analysis.readers.quantities import holds_time, is_other_quantity, is_time
+from analysis.readers.rivals import beside_ladder
 from analysis.readers.sheet import Sheet
-from analysis.readers.switches import baseline_among, is_all_on, is_switch, left_out, toggles_named
+from analysis.readers.switches import (
+    baseline_among,
+    has_cell_names,
+    is_all_on,
+    is_switch,
+    left_out,
+    toggles_named,
+)
 from analysis.readers.time_columns import has_cells_in_rows
 from analysis.readers.versions import versions_by_stem
 from analysis.readers.wording import field_error, listed, quoted
@@ -53,6 +61,10 @@ def timed_rows(fields: pd.DataFrame, options: ImportOptions) -> tuple[pd.DataFra
     dropped = other_quantities + other_units
     asked = set(map(fold, options.toggles)) - set(map(fold, fields))
     for header in fields:
+        if has_cell_names(fields[header]) and (asked or not _has_toggle_columns(fields)):
+            beside = beside_ladder(list(fields[header].unique()), asked)
+            dropped += beside
+            fields = fields[~fields[header].isin(beside)]
         names = list(fields[header].unique())
         if cells := generated_cells(names)[1] or _asked_cells(names, asked):
             dropped += [name for name in names if name not in cells]
@@ -60,6 +72,11 @@ def timed_rows(fields: pd.DataFrame, options: ImportOptions) -> tuple[pd.DataFra
         elif not is_number(names[0]):
             fields = _with_settings(fields, header)
     return fields if options.toggles else _with_versions(fields), dropped
+
+
+def _has_toggle_columns(fields: pd.DataFrame) -> bool:
+    """Beside them, a column with `+ fuse` in it only describes the rows."""
+    return any(is_toggle(column, column_job(column, {})) for _, column in fields.items())
 
 
 def _without_other_quantities(fields: pd.DataFrame, options: ImportOptions) -> tuple[pd.DataFrame, list[str]]:

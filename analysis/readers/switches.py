@@ -114,17 +114,32 @@ def toggles_named(texts: Iterable[str]) -> set[str]:
 def ladder_steps(column: pd.Series) -> list[str]:
     """The texts in order, if they are a start and then `+ coalesce`, `+ prefetch`, each added to the last."""
     texts = list(dict.fromkeys(map(_step, column.unique())))
-    added = [text for text in texts if text.startswith("+")]
-    parts = [part for text in added for part in _BOTH.sub("+", text).split("+")[1:]]
-    both = len(texts) == 4 and any(map(_TWO_ON.match, texts))
-    if not added or both or len(set(map(str.strip, parts))) < len(parts):
-        return []  # beside `+a+b`, `+a` and `+b` each add to the baseline
-    if added != texts[1:] or any(map(is_all_on, added)):
+    if not (added := _added_steps(texts)):
+        return []
+    if not is_ladder(texts):
         raise AnalysisError(
             f"The column {quoted(column.name)} has steps such as {quoted(added[0])}, but is no ladder, where "
             "each row after the first adds a toggle with '+'. Spell out each cell: 'fuse', 'fuse+unroll'."
         )
     return texts
+
+
+def is_step(text: str) -> bool:
+    return _step(text).startswith("+")
+
+
+def is_ladder(names: Sequence[str]) -> bool:
+    texts = list(dict.fromkeys(map(_step, names)))
+    added = _added_steps(texts)
+    return bool(added) and added == texts[1:] and not any(map(is_all_on, added))
+
+
+def _added_steps(texts: list[str]) -> list[str]:
+    """Those that start with `+`. None beside `+a+b`, where `+a` and `+b` each add to the baseline."""
+    added = list(filter(is_step, texts))
+    parts = [part for text in added for part in _BOTH.sub("+", text).split("+")[1:]]
+    both = len(texts) == 4 and any(map(_TWO_ON.match, texts))
+    return [] if both or len(set(map(str.strip, parts))) < len(parts) else added
 
 
 def _step(text: str) -> str:

@@ -88,6 +88,7 @@ def _users_results(sheet: Sheet, options: ImportOptions) -> Results:
         unused=[name for name in sheet.fields if name in ignored],
         warnings=[doubt] if doubt and (rows["stated_kind"] == "").any() else [],
         shortest_ladder=3 if columns.toggles else 2,  # three rows of two on/off columns are a grid with a gap
+        has_alternatives=not columns.toggles or varying.shape[1] > 2,
     )
 
 

@@ -19,6 +19,7 @@ from analysis.readers.headers import (
     words,
 )
 from analysis.readers.jobs import EXTREME, UNIT, is_toggle, job_of, measured_columns, states_unit
+from analysis.readers.rivals import beside_ladder
 from analysis.readers.switches import baseline_among, has_cell_names, toggles_named
 from analysis.readers.versions import versions_by_stem
 from analysis.readers.wording import listed, quoted
@@ -34,6 +35,9 @@ def cells_as_columns(fields: pd.DataFrame, toggles: Sequence[str]) -> dict[str, 
     measures = measured_columns(fields)
     names = {header: subject(header) for header in measures if subject(header)}
     asked = {fold(subject(name)) for name in toggles}
+    timed = [name for header, name in names.items() if states_unit(fields[header])]
+    beside = beside_ladder(timed, asked)
+    names = {header: name for header, name in names.items() if name not in beside}
     first = baseline_among([name for name in names.values() if fold(name) not in asked])
     start = [header for header in names if names[header] == first]
     if len(start) > 1:
