@@ -42,12 +42,13 @@ def tidy(
     unit: str | None = None,
     by: str | Sequence[str] = (),
     toggles: str | Sequence[str] = (),
+    max_error: float | None = None,
 ) -> pd.DataFrame:
     """Timings from a file that `ablate report` takes, or from a DataFrame laid out like such a table.
 
     The options are that command's. The result's `attrs["reading"]` says how the table was read.
     """
-    runs = _read(source, ImportOptions.of(time, unit, by, toggles))
+    runs = _read(source, ImportOptions.of(time, unit, by, toggles, max_error))
     timings = pd.concat(run.timings for run in runs)
     timings.attrs = {"reading": " ".join(runs[0].reading), "ladder": runs[0].ladder}
     return timings

@@ -41,4 +41,6 @@ def _results(texts: dict[str, str], options: ImportOptions) -> Results:
     else:
         return table_results(sheet, options)
     unused = ["--time and --unit do not apply to this format."] if options.time or options.unit else []
+    if options.max_error is not None:
+        unused.append("--max-error was not applied: this format holds no errors.")
     return dataclasses.replace(results, warnings=(*results.warnings, *unused))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 
 import pandas as pd
 
@@ -29,15 +30,25 @@ class ImportOptions:
     unit: str | None = None  # their unit, where the table states none
     by: Sequence[str] = ()  # columns that separate workloads; with `none` among them, no other does
     toggles: Sequence[str] = ()
+    max_error: float | None = None  # a row whose column of errors says more is wrong
+
+    def __post_init__(self) -> None:
+        if self.max_error is not None and not (isinstance(self.max_error, Real) and self.max_error >= 0):
+            raise AnalysisError(f"--max-error {self.max_error!r} is no error. Give a number, 0 or more.")
 
     @classmethod
     def of(
-        cls, time: str | None, unit: str | None, by: Sequence[str], toggles: Sequence[str]
+        cls,
+        time: str | None,
+        unit: str | None,
+        by: Sequence[str],
+        toggles: Sequence[str],
+        max_error: float | None = None,
     ) -> "ImportOptions":
         """As users give them: `by` may be one name, and `toggles` one text with commas."""
         names = toggles.split(",") if isinstance(toggles, str) else toggles
         by = (by,) if isinstance(by, str) else tuple(by)
-        return cls(time, unit, by, tuple(filter(None, map(str.strip, names))))
+        return cls(time, unit, by, tuple(filter(None, map(str.strip, names))), max_error)
 
 
 def imported_results(

@@ -9,6 +9,7 @@ import pandas as pd
 from analysis.errors import AnalysisError
 from analysis.folder.detached import is_recorded, recorded_results
 from analysis.readers import assembly, headers, switches
+from analysis.readers.accuracy import error_columns, judge_errors
 from analysis.readers.assembly import SERIES, ImportOptions, split_toggles
 from analysis.readers.checks import has_failed
 from analysis.readers.columns import NO_OTHERS, Columns, find_columns
@@ -72,8 +73,10 @@ def _users_results(sheet: Sheet, options: ImportOptions) -> Results:
     if (cell := columns.one("cell")) and not columns.toggles and ladder_steps(fields[cell]):
         _check_ladder(rows, varying.sum(axis=1), cell, confirmed=bool(options.toggles))
     rows["block"], repeats, doubt = find_blocks(labels, columns, rows)
+    rows, errors = judge_errors(rows, fields, columns, ~varying.any(axis=1), options.max_error)
 
     ignored = {*columns.others, *columns.jobs.get("notes", ()), *columns.jobs.get("derived", ())} - set(by)
+    ignored -= set(error_columns(fields, columns))
     units = " and ".join(UNIT_NAMES[exponent] for exponent in sorted(rows["exponent"].dropna().unique()))
     time = f"{listed(columns.times, 4)}, in {units}"
     if starts := [one for one, name in columns.times.items() if name == BASELINE and name not in fold(one)]:
@@ -87,6 +90,7 @@ def _users_results(sheet: Sheet, options: ImportOptions) -> Results:
         method="The times come from the user's own table, which does not say how they were taken.",
         unused=[name for name in sheet.fields if name in ignored],
         warnings=[doubt] if doubt and (rows["stated_kind"] == "").any() else [],
+        reading=errors,
         shortest_ladder=3 if columns.toggles else 2,  # three rows of two on/off columns are a grid with a gap
         has_alternatives=not columns.toggles or varying.shape[1] > 2,
     )

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from study.cli.report import ByOption, TimeOption, TogglesOption, UnitOption, read_any
+from study.cli.report import ByOption, MaxErrorOption, TimeOption, TogglesOption, UnitOption, read_any
 
 
 def compare(
@@ -18,6 +18,7 @@ def compare(
     unit: UnitOption = None,
     by: ByOption = None,
     toggles: TogglesOption = "",
+    max_error: MaxErrorOption = None,
 ) -> None:
     """Say which cells and factors changed between two runs.
 
@@ -32,7 +33,7 @@ def compare(
     from analysis.report.comparison_text import comparisons_json, print_comparisons
     from analysis.stats.comparison import compare_runs
 
-    options = ImportOptions.of(time, unit, by or (), toggles)
+    options = ImportOptions.of(time, unit, by or (), toggles, max_error)
     comparisons, warnings = compare_runs(read_any(first, options), read_any(second, options))
     if as_json:
         typer.echo(comparisons_json(comparisons, warnings), nl=False)

@@ -37,6 +37,10 @@ ByOption = Annotated[
 TogglesOption = Annotated[
     str, typer.Option("--toggles", metavar="A,B", help="A table's toggles, and no others.")
 ]
+MaxErrorOption = Annotated[
+    float | None,
+    typer.Option("--max-error", metavar="X", help="A table's rows with a larger error count as wrong."),
+]
 
 
 def report(
@@ -69,6 +73,7 @@ def report(
     unit: UnitOption = None,
     by: ByOption = None,
     toggles: TogglesOption = "",
+    max_error: MaxErrorOption = None,
 ) -> None:
     """Attribute the speedup, and write figures, tables, report.html and summary.md.
 
@@ -85,9 +90,11 @@ def report(
     from analysis.report.write import write_report
 
     looks = appearance(style, lang, label)
-    options = ImportOptions.of(time, unit, by or (), toggles)
+    options = ImportOptions.of(time, unit, by or (), toggles, max_error)
     if options != ImportOptions() and all(map(is_run, paths)):
-        raise AnalysisError("--time, --unit, --by and --toggles are for tables. Report a run without them.")
+        raise AnalysisError(
+            "--max-error, --time, --unit, --by and --toggles are for tables. Report a run without them."
+        )
     names = [path.name for path in paths]
     names = names if len(set(names)) == len(names) else list(map(str, paths))
     runs = [
