@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from decimal import Decimal
 
 import pandas as pd
@@ -78,6 +79,13 @@ def read_times_us(column: pd.Series, exponent: int | None, delimiter: str) -> pd
         if not _SHORTEST_US < values[text] < _LONGEST_US:
             raise _error(column, text, "is not a possible time.")
     return column.map(values).astype(float) if values else pd.Series(math.nan, index=column.index)
+
+
+def decimal_mark(texts: Iterable[str], delimiter: str) -> str | None:
+    """The decimal mark that some numbers show, if they show one."""
+    digits = [match["digits"] for text in texts if (match := _NUMBER.fullmatch(fold(text)))]
+    marks = {one: {mark for mark, form in _WITH_MARK.items() if form.fullmatch(one)} for one in digits}
+    return _column_mark(marks, delimiter)
 
 
 def _parse(column: pd.Series, delimiter: str) -> dict[str, tuple[Decimal, str]]:

@@ -15,7 +15,8 @@ from analysis.readers.checks import has_failed
 from analysis.readers.columns import NO_OTHERS, Columns, find_columns
 from analysis.readers.headers import UNIT_EXPONENTS, UNIT_NAMES, UNITS, fold, key
 from analysis.readers.jobs import CALLS, UNIT, cell_mentioned
-from analysis.readers.numbers import NO_VALUE, NOT_RUN, is_number, read_times_us, value_unit
+from analysis.readers.labels import device_name_column, target_names, without_grouping
+from analysis.readers.numbers import NO_VALUE, NOT_RUN, decimal_mark, is_number, read_times_us, value_unit
 from analysis.readers.quantities import with_one_number_each
 from analysis.readers.repeats import find_blocks, refuse_row, series_numbers, workload_columns
 from analysis.readers.rows import timed_rows, without_footers
@@ -27,6 +28,7 @@ from analysis.results import BASELINE, Results
 _ROLE = re.compile("cell|control|variation:.+")
 _TABLE = "table"
 _CLEARLY_SLOWER = 1.1
+_SAMPLE_ROWS = 100
 
 
 def results_from_frame(frame: pd.DataFrame, options: ImportOptions | None = None) -> Results:
@@ -76,7 +78,12 @@ def _users_results(sheet: Sheet, options: ImportOptions) -> Results:
     rows, errors = judge_errors(rows, fields, columns, ~varying.any(axis=1), options.max_error)
 
     ignored = {*columns.others, *columns.jobs.get("notes", ()), *columns.jobs.get("derived", ())} - set(by)
-    ignored -= set(error_columns(fields, columns))
+    ignored -= {*error_columns(fields, columns), device_name_column(labels, rows["target"])}
+    rows["target"] = target_names(labels, rows["target"])
+    mark = decimal_mark(fields[list(columns.times)].head(_SAMPLE_ROWS).to_numpy().flat, sheet.delimiter)
+    workloads, sizes = without_grouping(
+        rows[["workload"] if columns.one("workload") else []].join(labels[by]), mark
+    )
     units = " and ".join(UNIT_NAMES[exponent] for exponent in sorted(rows["exponent"].dropna().unique()))
     time = f"{listed(columns.times, 4)}, in {units}"
     if starts := [one for one, name in columns.times.items() if name == BASELINE and name not in fold(one)]:
@@ -84,13 +91,13 @@ def _users_results(sheet: Sheet, options: ImportOptions) -> Results:
     return assembly.imported_results(
         states,
         rows,
-        rows[["workload"] if columns.one("workload") else []].join(labels[by]),
+        workloads,
         time=time,
         repeats=repeats,
         method="The times come from the user's own table, which does not say how they were taken.",
         unused=[name for name in sheet.fields if name in ignored],
         warnings=[doubt] if doubt and (rows["stated_kind"] == "").any() else [],
-        reading=errors,
+        reading=[*sizes, *errors],
         shortest_ladder=3 if columns.toggles else 2,  # three rows of two on/off columns are a grid with a gap
         has_alternatives=not columns.toggles or varying.shape[1] > 2,
     )
