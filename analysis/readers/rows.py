@@ -114,7 +114,13 @@ def _with_units(fields: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     for row, text in column[column.map(holds_time)].items():
         problem = "holds several numbers that could be the time. Keep one, or give each a column."
         raise field_error(row, found[0], f"{quoted(text)} {problem}")
-    timed = set(filter(names_time, texts[found[0]]))
+    # `Latency`, alone in its rows, is the heading of those below.
+    filled = set(column[(fields != "").sum(axis=1) > 1])
+    timed = {
+        text
+        for text in filter(names_time, texts[found[0]])
+        if text in filled or unit_exponent(text) is not None
+    }
     if len(found) > 1 or not timed:
         raise AnalysisError(f"The units in {listed(found)} must be one column, and be units of time.")
     units = column.map({text: UNIT_NAMES.get(unit_exponent(text), "") for text in texts[found[0]]})

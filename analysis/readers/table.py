@@ -38,16 +38,27 @@ def results_from_frame(frame: pd.DataFrame, options: ImportOptions | None = None
 
 def table_results(sheet: Sheet, options: ImportOptions) -> Results:
     sheet, dropped = without_footers(sheet)
-    fields, trimmed = (sheet.fields, []) if is_recorded(sheet) else with_one_number_each(sheet.fields)
-    fields, others = (fields, []) if is_recorded(sheet) else timed_rows(fields, options)
-    said = [f"Other rows were left out: {listed(dropped + others, 5)}."] if dropped + others else []
+    others: list[str] = []
     try:
-        read = recorded_results if is_recorded(sheet) else partial(_users_results, options=options)
-        results = read(replace(sheet, fields=fields))
+        if is_recorded(sheet):
+            results = recorded_results(sheet)
+            reading = results.reading or (
+                "Read as a run's timings.csv, which names its toggles and repeats.",
+            )
+        else:
+            fields, trimmed = with_one_number_each(sheet.fields)
+            fields, others = timed_rows(fields, options)
+            results = _users_results(replace(sheet, fields=fields), options)
+            reading = (*results.reading, *trimmed)
     except AnalysisError as error:
-        raise AnalysisError(" ".join([str(error), *said])) from None
-    reading = results.reading or ("Read as a run's timings.csv, which names its toggles and repeats.",)
-    return replace(results, warnings=(*results.warnings, *said), reading=(*reading, *trimmed))
+        raise AnalysisError(" ".join([str(error), *_left_out(dropped + others)])) from None
+    if results.ladder and others:
+        reading, others = (*reading, f"Not steps of the ladder, and left out: {listed(others, 5)}."), []
+    return replace(results, warnings=(*results.warnings, *_left_out(dropped + others)), reading=reading)
+
+
+def _left_out(names: list[str]) -> list[str]:
+    return [f"Other rows were left out: {listed(names, 5)}."] if names else []
 
 
 def _users_results(sheet: Sheet, options: ImportOptions) -> Results:
