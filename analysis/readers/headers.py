@@ -87,7 +87,7 @@ def subject(header: str) -> str:
     # The slash of `w/o fuse` separates nothing.
     pieces = re.split(rf"((?:[ _()\[\]\uff08\uff09]|(?<!\b[wW])/)+|\b-\b|{_CHINESE_WORDS})", header)
     kept = [piece for piece in pieces if not (words(piece) and set(words(piece)) <= _ABOUT_TIME)]
-    return re.sub(r"[(\[\uff08] *[)\]\uff09]", "", "".join(kept)).strip(" _/").rstrip("-")
+    return re.sub(r"[(\[\uff08] *[)\]\uff09]", "", "".join(kept)).strip(" _/,").rstrip("-")
 
 
 def has_capital_unit(header: str) -> bool:

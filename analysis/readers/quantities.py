@@ -14,6 +14,8 @@ _OTHER_QUANTITY = re.compile(
 )
 # A slash, bar, comma or bracket before a number, or just a space after the time's unit.
 _BETWEEN = re.compile(r"(?: ?[/|;@(\[] ?|, |(?<=\ds) ?|(?<=\d[ nuµμm]s) ?|(?<=\d [nuµμm]s) ?)(?=[-+−~≈]?\d)")
+_TWO_UNITS = re.compile(r"(?P<name>.*?) ?[(\[](?P<first>[^ ]+?)(?: / |, |/(?!s\b))(?P<second>[^ ]+)[)\]]")
+_RATE = re.compile(r"[kmgtp]i?(b ?/ ?s|bps|f$|flop|ops)")
 _ROUGHLY = "~≈ "
 _ARROW = re.compile(r" ?(?:→|⟶|-+>|=>) ?")
 _SAMPLE = 100
@@ -45,7 +47,10 @@ def with_one_number_each(fields: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]
     columns, reading, trimmed = {}, [], []
     for header, column in fields.items():
         sample = [text for text in column.unique()[:_SAMPLE] if text]
-        if all(map(is_number, sample)) or not (names_time(header) or any(map(holds_time, sample))):
+        if paired := _by_header_units(header, column):
+            columns[paired[0]] = paired[1]
+            trimmed.append(header)
+        elif all(map(is_number, sample)) or not (names_time(header) or any(map(holds_time, sample))):
             columns[header] = column
         elif all(len(_sides(text)) == 2 for text in sample):
             columns[f"{header} before"] = column.map(lambda text: (_sides(text) or [text])[0])
@@ -54,10 +59,24 @@ def with_one_number_each(fields: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]
         else:
             has_unit = unit_exponent(header) is not None
             columns[header] = column.map({text: _time_in(text, has_unit) for text in column.unique()})
-            trimmed += [] if columns[header].equals(column) else [header]
+            trimmed += [header] if (columns[header] != column).any() else []
     if trimmed:
         reading.append(f"Of each field in {listed(trimmed)}, only the time is used.")
     return pd.DataFrame(columns, dtype=object), reading
+
+
+def _by_header_units(header: str, column: pd.Series) -> tuple[str, pd.Series] | None:
+    """`40 / 700` under `new (ms / TFLOPS)` is `40` under `new (ms)`."""
+    match = _TWO_UNITS.fullmatch(header)
+    units = [fold(match["first"]), fold(match["second"])] if match else []
+    places = [place for place, unit in enumerate(units) if unit in UNIT_EXPONENTS]
+    if not match or len(places) != 1 or not _RATE.match(units[1 - places[0]]):
+        return None
+    pairs = {text: _numbers(text) for text in column.unique()}
+    if {len(pair) for pair in pairs.values()} - {0} != {2}:
+        return None
+    times = {text: pair[places[0]] if pair else text for text, pair in pairs.items()}
+    return f"{match['name']} ({units[places[0]]})", column.map(times)
 
 
 def _time_in(text: str, header_has_unit: bool) -> str:

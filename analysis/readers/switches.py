@@ -34,7 +34,7 @@ _TAKEN_OUT = re.compile(r"\b(removed?|disabled?|dropped|without|w/o|(left|taken)
 # These name the baseline only where nothing else does.
 _BEFORE = re.compile(
     r"before|old|original|main|master|naive|vanilla|ref(erence)?|(py)?torch|eager|..前|原始"
-    r"|(before|without) (this |the )?(pr|patch|change|commit)"
+    r"|(before |without |pre[ -])(this |the )?(pr|patch|change|commit)"
 )
 _FULL = r"(all|full|ours|everything|完整|全部)( model| kernel| version|版|优化)?( ?\([^()]*\))?"
 # A cell named by what it lacks: `w/o fuse`, `full - fuse`, `ours (no fuse)`.

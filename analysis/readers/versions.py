@@ -7,6 +7,7 @@ from analysis.readers.headers import fold, key, names_kernel_time
 from analysis.readers.switches import baseline_among
 
 _WORD = re.compile(r"优化[前后]|(?:(?!优化[前后])[^\W_])+")
+_CHANGE = re.compile(r"(opt\w*|fusion|fix|(this )?(pr|patch|change))\b")
 _PUNCTUATION = " _-/:.,()[]"
 
 
@@ -36,6 +37,6 @@ def _around_baseline(name: str) -> Iterator[tuple[str, str]]:
         start, end = name[: word.start()], name[word.end() :]
         # `main_loop` is a part of a kernel, and `before_sync` a point in it.
         is_part = fold(word[0]) in ("main", "master") and key(end)
-        is_point = fold(word[0]) == "before" and not names_kernel_time(end)
+        is_point = fold(word[0]) == "before" and not (names_kernel_time(end) or _CHANGE.match(key(end)))
         if baseline_among([word[0]]) and key(start + end) and not (is_part or is_point):
             yield start, end
