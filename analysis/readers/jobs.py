@@ -10,6 +10,7 @@ from analysis.readers.assembly import is_kind
 from analysis.readers.checks import check_job
 from analysis.readers.headers import UNIT_EXPONENTS, fold, key, subject, unit_exponent, words
 from analysis.readers.numbers import FAILURE, NO_VALUE, is_number, value_unit
+from analysis.readers.versions import versions_by_stem
 from analysis.readers.switches import is_switch
 from analysis.readers.wording import quoted
 
@@ -46,11 +47,10 @@ def job_of(header: str) -> str | None:
 
 def cell_mentioned(header: str, times: dict[str, str]) -> str | None:
     """The column of times that a column such as `fused_mem_gb` or `fused ok` goes with."""
-    names = {one: words(subject(one)) for one, cell in times.items() if cell}
-    # Of `kernel_before` and `kernel_after`, other columns repeat the last word alone.
-    shared = set.intersection(*map(set, names.values())) if names else set()
-    own = {one: [word for word in name if word not in shared] or name for one, name in names.items()}
-    spelled = [(one, " ".join(name)) for one in names for name in (names[one], own[one])]
+    names = {one: subject(one) for one, cell in times.items() if cell}
+    # Of `kernel_before` and `kernel_after`, other columns repeat the version alone.
+    versions = next(iter(versions_by_stem(names.values()).values()), {})
+    spelled = [(one, key(part)) for one, name in names.items() for part in (name, versions.get(name, name))]
     found = [one for one, name in spelled if f" {name} " in f" {key(header)} "]
     return max(found, key=len, default=None)
 

@@ -4,7 +4,7 @@ import re
 
 import pandas as pd
 
-from analysis.readers.headers import UNIT_EXPONENTS, fold, names_time, unit_exponent
+from analysis.readers.headers import UNIT_EXPONENTS, fold, key, names_time, unit_exponent
 from analysis.readers.numbers import is_number, value_unit
 from analysis.readers.wording import listed
 
@@ -18,6 +18,7 @@ _TWO_UNITS = re.compile(r"(?P<name>.*?) ?[(\[](?P<first>[^ ]+?)(?: / |, |/(?!s\b
 _RATE = re.compile(r"[kmgtp]i?(b ?/ ?s|bps|f$|flop|ops)")
 _ROUGHLY = "~≈ "
 _ARROW = re.compile(r" ?(?:→|⟶|-+>|=>) ?")
+_RANGE = re.compile(r"\b(range|min|max|spread|ci)\b")  # under these, an arrow joins its two ends
 _SAMPLE = 100
 
 
@@ -47,17 +48,18 @@ def with_one_number_each(fields: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]
     columns, reading, trimmed = {}, [], []
     for header, column in fields.items():
         sample = [text for text in column.unique()[:_SAMPLE] if text]
+        has_unit = unit_exponent(header) is not None
         if paired := _by_header_units(header, column):
             columns[paired[0]] = paired[1]
             trimmed.append(header)
         elif all(map(is_number, sample)) or not (names_time(header) or any(map(holds_time, sample))):
             columns[header] = column
-        elif all(len(_sides(text)) == 2 for text in sample):
-            columns[f"{header} before"] = column.map(lambda text: (_sides(text) or [text])[0])
-            columns[f"{header} after"] = column.map(lambda text: (_sides(text) or [text])[-1])
+        elif all(_sides(text, has_unit) for text in sample) and not _RANGE.search(key(header)):
+            sides = {text: _sides(text, has_unit) or [text, text] for text in column.unique()}
+            columns[f"{header} before"] = column.map({text: pair[0] for text, pair in sides.items()})
+            columns[f"{header} after"] = column.map({text: pair[1] for text, pair in sides.items()})
             reading.append(f"Each field of {listed([header])} is the time before, then the time after.")
         else:
-            has_unit = unit_exponent(header) is not None
             columns[header] = column.map({text: _time_in(text, has_unit) for text in column.unique()})
             trimmed += [header] if (columns[header] != column).any() else []
     if trimmed:
@@ -87,10 +89,12 @@ def _time_in(text: str, header_has_unit: bool) -> str:
     return times[0] if header_has_unit or is_time(times[0]) else text
 
 
-def _sides(text: str) -> list[str]:
+def _sides(text: str, header_has_unit: bool) -> list[str]:
     """`120 us` and `40 us` for `120 → 40 us`."""
     sides = [_time_in(side, header_has_unit=True) for side in _ARROW.split(text)]
     if len(sides) != 2 or not all(map(is_number, sides)):
         return []
     before, after = sides
-    return [before if value_unit(before) else f"{before} {value_unit(after)}".strip(), after]
+    if header_has_unit or value_unit(before):
+        return sides
+    return [f"{before} {value_unit(after)}".strip(), after]

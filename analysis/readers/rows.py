@@ -61,7 +61,8 @@ def timed_rows(fields: pd.DataFrame, options: ImportOptions) -> tuple[pd.DataFra
     dropped = other_quantities + other_units
     asked = set(map(fold, options.toggles)) - set(map(fold, fields))
     for header in fields:
-        if has_cell_names(fields[header]) and (asked or not _has_toggle_columns(fields)):
+        has_cells = not is_number(fields[header].iloc[0]) and has_cell_names(fields[header])
+        if has_cells and (asked or not _has_toggle_columns(fields)):
             beside = beside_ladder(list(fields[header].unique()), asked)
             dropped += beside
             fields = fields[~fields[header].isin(beside)]

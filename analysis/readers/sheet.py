@@ -223,6 +223,8 @@ def _candidates(sample: list[_Row], delimiter: str) -> Iterator[tuple[int, bool,
 def _could_be_header(row: list[str], delimiter: str) -> bool:
     """A row with a value in it is data, whatever its words. A name alone in the first column is a title."""
     has_value = any(holds_time(text) or (is_number(text) and not text[-1].isalpha()) for text in row)
+    if row[0] == "|":
+        return False  # a Markdown row, split at something else
     first = 1 if delimiter == "|" and not row[0] else 0  # a Markdown row starts with its delimiter
     return any(row[first + 1 :]) and not has_value and not _is_units(row)
 

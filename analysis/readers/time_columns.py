@@ -55,6 +55,8 @@ def cells_as_columns(fields: pd.DataFrame, toggles: Sequence[str]) -> dict[str, 
     if toggles:  # the one other column of times, whatever its name, is the baseline
         rest = [header for header in names if header not in sure and header != fields.columns[0]]
         rest = [one for one in rest if not fields[one].str.fullmatch(r"\d+(\.0*)?").all()] or rest
+        if states_unit(fields[sure[0]]) and len(rest) > 1:
+            rest = [one for one in rest if states_unit(fields[one]) and not _OVERHEAD.search(key(one))]
         start = start or rest[:1] * (len(rest) == 1)
         cells = [*start, *sure]
     else:
