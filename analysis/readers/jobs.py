@@ -8,10 +8,10 @@ from analysis.errors import AnalysisError
 from analysis.readers import headers
 from analysis.readers.assembly import is_kind
 from analysis.readers.checks import check_job
-from analysis.readers.headers import UNIT_EXPONENTS, fold, key, subject, unit_exponent, words
+from analysis.readers.headers import UNIT_EXPONENTS, fold, key, subject, unit_exponent
 from analysis.readers.numbers import FAILURE, NO_VALUE, is_number, value_unit
-from analysis.readers.versions import versions_by_stem
 from analysis.readers.switches import is_switch
+from analysis.readers.versions import versions_by_stem
 from analysis.readers.wording import quoted
 
 UNIT = "unit of the time"
