@@ -3,6 +3,7 @@
 import pandas as pd
 
 from analysis.errors import AnalysisError
+from analysis.readers.accuracy import error_columns
 from analysis.readers.assembly import NO_INTERVALS, SERIES
 from analysis.readers.columns import NO_OTHERS, Columns
 from analysis.readers.headers import key, words
@@ -67,7 +68,8 @@ def _separating(labels: pd.DataFrame, columns: Columns, rows: pd.DataFrame) -> l
     same = [labels[name] for name in (*marks, *found)]
     # A rate or a ratio differs between repeats, but does not keep one value over the whole grid.
     readings = [name for job in ("derived", "reason") for name in columns.jobs.get(job, ())]
-    settings = [name for name in readings if separates(labels[name], *same)]
+    errors = error_columns(labels, columns)
+    settings = [name for name in readings if name not in errors and separates(labels[name], *same)]
     for name in (*columns.others, *notes, *settings, *columns.jobs.get("breaks", ())):
         differs = _differs(labels[name], series, cells, *same)
         problem = (

@@ -72,6 +72,11 @@ def test_whose_error_it_is_where_cells_are_columns(tmp_path, header, timed):
     assert list(times_of(read(tmp_path, text, max_error=1))) == timed
 
 
+def test_one_wrong_repeat_costs_the_cell_its_time(tmp_path):
+    text = "block,a,us,max_err\n1,0,8,0\n1,0,8,1e-6\n1,1,4,0\n1,1,4,7.5\n"
+    assert times_of(read(tmp_path, text, max_error=1)) == {"baseline": 8}
+
+
 def test_an_error_at_the_limit_is_allowed(tmp_path):
     results = read(tmp_path, MAXDIFF.read_bytes(), max_error=873.5)
     assert len(times_of(results)) == 4

@@ -53,7 +53,7 @@ def worklog(*rows):
             {},
             [4, 3],
         ),
-        (markdown("n | latency (ms)", "2 | 1 → 250 us"), {}, [4]),
+        (markdown("n | latency (ms)", "2 | 2 → 500 us"), {}, [4]),
         ("before_after.csv", {}, [3, 0.75]),
         ("n,after_kernel_us,before_kernel_us\n2,2,8\n", {}, [4]),
         ("n,kernel_us_before,kernel_us_after,regs_before,regs_after\n2,8,2,32,64\n", {}, [4]),
