@@ -9,11 +9,15 @@ import pandas as pd
 from analysis.errors import AnalysisError
 from analysis.folder.detached import is_recorded, recorded_results
 from analysis.readers import assembly, headers, switches
+from analysis.readers.accuracy import error_columns, judge_errors
 from analysis.readers.assembly import SERIES, ImportOptions, split_toggles
 from analysis.readers.checks import has_failed
-from analysis.readers.columns import CALLS, NO_OTHERS, UNIT, Columns, cell_mentioned, find_columns
+from analysis.readers.columns import NO_OTHERS, Columns, find_columns
 from analysis.readers.headers import UNIT_EXPONENTS, UNIT_NAMES, UNITS, fold, key
-from analysis.readers.numbers import NO_VALUE, NOT_RUN, is_number, read_times_us, value_unit
+from analysis.readers.jobs import CALLS, UNIT, cell_mentioned
+from analysis.readers.labels import device_name_column, target_names, without_grouping
+from analysis.readers.numbers import NO_VALUE, NOT_RUN, decimal_mark, is_number, read_times_us, value_unit
+from analysis.readers.quantities import with_one_number_each
 from analysis.readers.repeats import find_blocks, refuse_row, series_numbers, workload_columns
 from analysis.readers.rows import timed_rows, without_footers
 from analysis.readers.sheet import Sheet, frame_sheet, table_names
@@ -24,6 +28,7 @@ from analysis.results import BASELINE, Results
 _ROLE = re.compile("cell|control|variation:.+")
 _TABLE = "table"
 _CLEARLY_SLOWER = 1.1
+_SAMPLE_ROWS = 100
 
 
 def results_from_frame(frame: pd.DataFrame, options: ImportOptions | None = None) -> Results:
@@ -33,15 +38,27 @@ def results_from_frame(frame: pd.DataFrame, options: ImportOptions | None = None
 
 def table_results(sheet: Sheet, options: ImportOptions) -> Results:
     sheet, dropped = without_footers(sheet)
-    fields, others = (sheet.fields, []) if is_recorded(sheet) else timed_rows(sheet.fields, options)
-    said = [f"Other rows were left out: {listed(dropped + others, 5)}."] if dropped + others else []
+    others: list[str] = []
     try:
-        read = recorded_results if is_recorded(sheet) else partial(_users_results, options=options)
-        results = read(replace(sheet, fields=fields))
+        if is_recorded(sheet):
+            results = recorded_results(sheet)
+            reading = results.reading or (
+                "Read as a run's timings.csv, which names its toggles and repeats.",
+            )
+        else:
+            fields, trimmed = with_one_number_each(sheet.fields)
+            fields, others = timed_rows(fields, options)
+            results = _users_results(replace(sheet, fields=fields), options)
+            reading = (*results.reading, *trimmed)
     except AnalysisError as error:
-        raise AnalysisError(" ".join([str(error), *said])) from None
-    reading = results.reading or ("Read as a run's timings.csv, which names its toggles and repeats.",)
-    return replace(results, warnings=(*results.warnings, *said), reading=reading)
+        raise AnalysisError(" ".join([str(error), *_left_out(dropped + others)])) from None
+    if results.ladder and others:
+        reading, others = (*reading, f"Not steps of the ladder, and left out: {listed(others, 5)}."), []
+    return replace(results, warnings=(*results.warnings, *_left_out(dropped + others)), reading=reading)
+
+
+def _left_out(names: list[str]) -> list[str]:
+    return [f"Other rows were left out: {listed(names, 5)}."] if names else []
 
 
 def _users_results(sheet: Sheet, options: ImportOptions) -> Results:
@@ -69,8 +86,15 @@ def _users_results(sheet: Sheet, options: ImportOptions) -> Results:
     if (cell := columns.one("cell")) and not columns.toggles and ladder_steps(fields[cell]):
         _check_ladder(rows, varying.sum(axis=1), cell, confirmed=bool(options.toggles))
     rows["block"], repeats, doubt = find_blocks(labels, columns, rows)
+    rows, errors = judge_errors(rows, fields, columns, ~varying.any(axis=1), options.max_error)
 
     ignored = {*columns.others, *columns.jobs.get("notes", ()), *columns.jobs.get("derived", ())} - set(by)
+    ignored -= {*error_columns(fields, columns), device_name_column(labels, rows["target"])}
+    rows["target"] = target_names(labels, rows["target"])
+    mark = decimal_mark(fields[list(columns.times)].head(_SAMPLE_ROWS).to_numpy().flat, sheet.delimiter)
+    workloads, sizes = without_grouping(
+        rows[["workload"] if columns.one("workload") else []].join(labels[by]), mark
+    )
     units = " and ".join(UNIT_NAMES[exponent] for exponent in sorted(rows["exponent"].dropna().unique()))
     time = f"{listed(columns.times, 4)}, in {units}"
     if starts := [one for one, name in columns.times.items() if name == BASELINE and name not in fold(one)]:
@@ -78,13 +102,15 @@ def _users_results(sheet: Sheet, options: ImportOptions) -> Results:
     return assembly.imported_results(
         states,
         rows,
-        rows[["workload"] if columns.one("workload") else []].join(labels[by]),
+        workloads,
         time=time,
         repeats=repeats,
         method="The times come from the user's own table, which does not say how they were taken.",
         unused=[name for name in sheet.fields if name in ignored],
         warnings=[doubt] if doubt and (rows["stated_kind"] == "").any() else [],
+        reading=[*sizes, *errors],
         shortest_ladder=3 if columns.toggles else 2,  # three rows of two on/off columns are a grid with a gap
+        has_alternatives=not columns.toggles or varying.shape[1] > 2,
     )
 
 
