@@ -50,7 +50,8 @@ def tidy(
     """
     runs = _read(source, ImportOptions.of(time, unit, by, toggles, max_error))
     timings = pd.concat(run.timings for run in runs)
-    timings.attrs = {"reading": " ".join(runs[0].reading), "ladder": runs[0].ladder}
+    excludes = {toggle.name: toggle.excludes for toggle in runs[0].toggles if not toggle.factor}
+    timings.attrs = {"reading": " ".join(runs[0].reading), "ladder": runs[0].ladder, "excludes": excludes}
     return timings
 
 
@@ -130,8 +131,9 @@ def _attributions(timings: Timings, toggles: Toggles, *, anchored: bool = True) 
     infos = tuple(ToggleInfo(toggle) if isinstance(toggle, str) else toggle for toggle in toggles or ())
     if isinstance(timings, pd.DataFrame):
         flags = [name for name in timings if name not in RESERVED_COLUMNS and set(timings[name]) == {0, 1}]
-        ladder = timings.attrs.get("ladder", False)
-        runs = [Results(timings, tuple(map(ToggleInfo, flags)) if toggles is None else infos, ladder=ladder)]
+        ladder, excludes = timings.attrs.get("ladder", False), timings.attrs.get("excludes", {})
+        found = tuple(ToggleInfo(name, excludes=excludes.get(name, ())) for name in flags)
+        runs = [Results(timings, found if toggles is None else infos, ladder=ladder)]
     else:
         runs = [replace(run, toggles=infos or run.toggles) for run in _read(timings)]
     return attribute_runs(runs, anchored=anchored)

@@ -15,7 +15,7 @@ from analysis.folder.manifest import CompilerPart, Manifest, read_manifest, was_
 from analysis.folder.record import RawRecord, kernel_times, tuned_values
 from analysis.folder.schema import CELL, VARIATION, cell_name
 from analysis.formats import listed
-from analysis.results import Results
+from analysis.results import Caution, Results
 
 _EDITED = f"{files.MANIFEST} has been edited since the run, so what it says of these times may be untrue."
 
@@ -66,6 +66,7 @@ def read_results(
             background,
             variations=tuple(each for each in manifest.variations if VARIATION + each.name in roles),
             warnings=(*([_EDITED] if edited else []), *background.warnings, *doubts, *lacking),
+            cautions=(*background.cautions, *([Caution("", _EDITED)] if edited else [])),
         )
         results = Results(
             timings=timings,

@@ -97,8 +97,8 @@ class RawRecord:
         yield from cells_warnings(self.prepared)
         yield from timings_warnings({workload: self.outcomes(workload) for workload in self.prepared})
 
-    def cautions(self) -> list[Caution]:
-        return cells_cautions(self.entries())
+    def cautions(self) -> tuple[Caution, ...]:
+        return tuple(cells_cautions(self.entries()))
 
 
 def tuned_values(entries: Entries) -> dict[tuple[str, str], Mapping[str, Level]]:

@@ -216,13 +216,17 @@ def sweep_table(series: Sequence[Attribution]) -> Table:
     if all(own[3:] == own[2:3] for own in entries):  # a lone toggle's factor is the total
         header, entries = header[:3], [own[:3] for own in entries]
     rows = [
-        [name, *own, found.best + ("?" if sum(cell.near_best for cell in found.cells) > 1 else "")]
+        [name, *own, _fastest(found) if len(found.cells) > 2 else ""]
         for name, found, own in zip(workload_names(series), series, entries, strict=True)
     ]
     about = f"{series[0].kind.capitalize()} times and factors, from {series[0].start} to {end_name(series)}."
     header = ["workload", *header, "fastest cell"]
     about = f"{about} {_legend(series, rows)}".strip()
     return table("sweep", "Across workloads", about, header, rows, words=[len(header) - 1])
+
+
+def _fastest(found: Attribution) -> str:
+    return found.best + ("?" if sum(cell.near_best for cell in found.cells) > 1 else "")
 
 
 def across_table(attributions: Sequence[Attribution]) -> Table:

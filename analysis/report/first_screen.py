@@ -7,24 +7,30 @@ from analysis.formats import percent
 from analysis.report.answer_tables import TOTAL, compilers_table, credit_note, factors_table, levels_table
 from analysis.report.briefs import Brief
 from analysis.report.captions import factor_name, from_and_to, interval_heading, remark, with_range
-from analysis.report.printing import Table, table
+from analysis.report.printing import COLUMN_GAP, Table, table
 from analysis.report.ranking import has_shares
 from analysis.stats.records import Attribution, Factor, Gain, caveat
 
 _MOST_ROWS_OF_LEVELS = 8
+_DISPENSABLE = ("fastest cell", "before µs", "after µs")  # what a sweep gives up first to fit the screen
 
 
 def short_tables(brief: Brief, width: int) -> list[Table]:
     first, *others = brief.members
+    if others and brief.tables[0].name == "compilers":
+        return [compilers_table(brief.members, short=True)]
     if others:
-        return (
-            [compilers_table(brief.members, short=True)]
-            if brief.tables[0].name == "compilers"
-            else [*brief.tables]
-        )
+        return [_narrowed(each, width) for each in brief.tables]
     levels = levels_table(first)
     fits = len(levels.rows) <= _MOST_ROWS_OF_LEVELS and sum(levels.widths) <= width
     return [each for each in (_speedups(first), *([levels] if fits else [])) if each.rows]
+
+
+def _narrowed(table: Table, width: int) -> Table:
+    for heading in _DISPENSABLE:
+        if sum(table.widths) - COLUMN_GAP > width:
+            table = table.columns([index for index, text in enumerate(table.header) if text != heading])
+    return table
 
 
 def _speedups(found: Attribution) -> Table:

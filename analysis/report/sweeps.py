@@ -25,7 +25,8 @@ def sweep_sentences(series: Sequence[Attribution]) -> list[str]:
     elif any(leaders):
         wins = listed([f"{name} in {count}" for name, count in Counter(filter(None, leaders)).most_common()])
         said.append(f"The largest factor is {wins} of them.")
-    said.append(_best_by_workload(series, names))
+    if len(series[0].cells) > 2:  # of two, the totals say which is faster
+        said.append(_best_by_workload(series, names))
     said += [f"At {found.workload}: {' '.join(sentences(found))}" for found in series if found.anchored]
     return list(filter(None, said))
 

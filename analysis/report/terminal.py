@@ -26,10 +26,19 @@ _LONGEST_SHAPE = 40
 def print_report(report: Report, details: bool = False) -> None:
     """What bought what, and how far to trust it. With `details`, every table and note follows."""
     console = open_console(_SCREEN_COLUMNS)
-    for index, brief in enumerate(briefs(report.shown)):
-        if index:
+    made = briefs(report.shown)
+    for reading in dict.fromkeys(" ".join(found.reading) for found in report.shown if found.reading):
+        console.print(plain_text(console, reading, "dim"))
+    # What holds for every brief is said once, after the last.
+    shared = [each for each in made[0].cautions if all(each in other.cautions for other in made)]
+    for brief in made:
+        last = brief is made[-1]
+        cautions = [each for each in brief.cautions if last or each not in shared]
+        console.print(Group(*_screen(console, brief)))
+        for line in _some("caution", cautions, _MOST_CAUTIONS, details):
+            console.print(plain_text(console, line, "bold yellow"))
+        if not last and (cautions or brief.trust):
             console.print()
-        console.print(Group(*_screen(console, brief, details)))
     if details:
         console.print()
         for found in report.shown:
@@ -40,22 +49,19 @@ def print_report(report: Report, details: bool = False) -> None:
     console.print(plain_text(console, f"Report: {report.folder / 'report.html'}"), soft_wrap=True)
 
 
-def _screen(console: Console, brief: Brief, details: bool) -> list[RenderableType]:
+def _screen(console: Console, brief: Brief) -> list[RenderableType]:
     first, alone = brief.members[0], len(brief.members) == 1
     fields = shape(brief.members)
     said_already = len(fields) > _LONGEST_SHAPE or (alone and "=" in first.workload)
     subject = " ".join(filter(None, (first.kernel, f"({fields})" if fields and not said_already else "")))
     blocks: list[RenderableType] = [
         plain_text(console, f"{subject}. {brief.setting}." if subject else f"{brief.setting}.", "dim"),
-        *(plain_text(console, " ".join(first.reading), "dim") for _ in first.reading[:1]),
         *(plain_text(console, paragraph, "bold") for paragraph in brief.paragraphs),
     ]
     for table in short_tables(brief, console.width):
         blocks += [Text(), *table_pieces(console, table)]
         blocks += [] if alone else [plain_text(console, table.caption, "dim")]
-    blocks += [Text(), *(plain_text(console, line) for line in brief.trust)]
-    cautions = _some("caution", brief.cautions, _MOST_CAUTIONS, details)
-    return [*blocks, *(plain_text(console, line, "bold yellow") for line in cautions)]
+    return [*blocks, Text(), *(plain_text(console, line) for line in brief.trust)]
 
 
 def _some(kind: str, doubts: Sequence[str], most: int, details: bool) -> list[str]:

@@ -1,13 +1,16 @@
 """The answer comes first, and says the same in the terminal, the page, the summary and the JSON."""
 
 import json
+import re
 from dataclasses import replace
 from math import prod
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from analysis.errors import AnalysisError
+from analysis.readers import read_timings
 from analysis.report.terminal import print_report
 from analysis.report.write import write_report
 from analysis.results import Caution, KernelTime, ToggleInfo
@@ -79,16 +82,58 @@ def test_the_answer_fits_one_screen(report, make):
     assert last.startswith("Report: ")
 
 
+def test_the_first_screen_has_few_numbers_and_none_of_the_methods_words(report):
+    shown = report(tutorial())["terminal"].partition("Report:")[0]
+    assert len(re.findall(r"\d[\d,.]*", shown)) <= 25
+    assert not re.findall("anchored|orders|factor|edit|draws", shown)
+
+
+@pytest.mark.parametrize(
+    ("make", "ranges"),
+    [
+        (lambda: measured([name * 30 for name in "ab"], tangled([name * 30 for name in "ab"])), 3),
+        (lambda: sweep({1: 0.5, 8: 0.9, 32: 1.5}), 3 * 3),
+        (lambda: [tutorial(name * 9) for name in ("one", "two", "six")], 3 * 4),
+    ],
+    ids=["long names", "a sweep", "three compilers"],
+)
+def test_every_speedup_in_a_table_keeps_its_range_at_80_columns(report, make, ranges):
+    tables = report(make())["terminal"].partition("\n\n")[2]
+    assert len(re.findall(r"×\?? +\([\d.]+(–| to)", tables)) == ranges
+
+
+def test_a_sweep_says_where_its_total_is_not_sure(report):
+    runs = [measured("a", independent({"a": a}), workload=name) for name, a in (("big", 2), ("tiny", 1.001))]
+    shown = report(replace(runs[0], timings=pd.concat([run.timings for run in runs])))["terminal"]
+    assert "but that is not sure at tiny." in words(shown)
+
+
+def test_a_doubt_is_a_caution_if_it_may_change_the_answer_and_else_a_note(report):
+    busy, stubbed = "Another process was on the GPU. (3 of 40 timings)", "These were stubbed: vllm."
+    out = report(measured("ab", tangled("ab"), warnings=(busy, stubbed), partial=True))
+    for name in ("terminal", "summary.md", "report.html"):
+        text = words(re.sub(r"</?strong>|\*\*", "", out[name]))
+        assert f"Caution: {busy}" in text and "Caution: This run is partial" in text
+        assert f"Note: {stubbed}" in text and text.count(busy) == 1 and "arning:" not in text
+    assert "The device was not quiet." in out["factors.tex"]
+
+
+def test_alternatives_are_read_once_and_neither_is_called_the_fastest(report):
+    shown = words(report(read_timings(Path(__file__).parents[1] / "readers/tables/rivals.md"))["terminal"])
+    assert shown.count("never on together") == shown.count("Caution:") == 1 and "fastest" not in shown
+
+
 def test_the_anchored_attribution_leads_with_the_unanchored_miss_beside_it(report):
     out = report(tutorial())
     for name in ("terminal", "summary.md", "report.html", "attribution.json"):
         text = words(" ".join(json.loads(out[name])["finding"]) if name.endswith("json") else out[name])
-        assert text.index("published 144×") < text.index("anchored to the published 1,500 and 10.4 µs")
-        assert "unanchored, the model gives 120× for the published 144×" in text
+        assert text.index("published 144×") < text.index("moved to agree with the published times")
+        assert "On its own the model gives 120×, which is 1.2 times too low" in text
         assert "blind" not in text.lower()
         assert "then compiler (reconstructed)" in text
-    assert all(f"\n{cell} " in out["terminal"] for cell in ("baseline", "join+grid", "join+align+grid"))
-    assert "removing costs" in out["terminal"]
+    details = report(tutorial(), details=True)["terminal"]
+    assert all(f"\n{cell} " in details for cell in ("baseline", "join+grid", "join+align+grid"))
+    assert "removing costs" in details
     assert "no fair test" in out["summary.md"]
     assert r"\newcommand{\AblateAnchoredSpeedup}{144" in out["macros.tex"]
 
@@ -111,7 +156,7 @@ def test_an_estimate_for_another_compiler_has_no_miss(report):
 
 def test_the_page_names_the_kernel_its_shape_and_its_toggles_and_says_the_setting_once(report):
     page = report(tutorial())["report.html"].partition("<body>")[2]
-    places = [page.index(text) for text in ("conv_update", "batch=32, dim=2048", "anchored to", CLAIM)]
+    places = [page.index(text) for text in ("conv_update", "batch=32, dim=2048", "moved to agree", CLAIM)]
     assert places == sorted(places)
     assert page.count("Estimated for Test NPU") == 1
 
@@ -132,7 +177,7 @@ def test_compilers_stand_in_one_table_and_in_every_caption(report):
     assert header in out["compilers.md"]
     assert header in out["summary.md"]
     assert "a card needs now compiler" in out["summary.md"]
-    assert "factor then, anchored unanchored now" in words(out["terminal"])
+    assert "factor then, anchored now" in words(out["terminal"])
     assert all("now compiler" in text for name, text in out.items() if name.endswith("-now.tex"))
 
 
@@ -178,7 +223,9 @@ def test_a_ladder_gets_its_steps_and_the_cells_to_time_next(report):
 
 
 def test_labels_reach_sentences_and_tables_and_leave_the_json_alone(report):
-    out = report(tutorial(), labels={"join": "Joined loads", "baseline": "original", "faster": "quick"})
+    out = report(
+        tutorial(), labels={"join": "Joined loads", "baseline": "original", "faster": "quick"}, details=True
+    )
     for name in ("terminal", "summary.md", "cells.tex", "report.html"):
         assert "Joined loads+align" in out[name]
         assert "original" in out[name]
@@ -192,14 +239,14 @@ def test_a_caution_is_part_of_the_answer_in_every_output(report):
     out = report(measured("ab", tangled("ab"), cautions=cautions))
     assert "Line 3 is not timed." in json.loads(out["attribution.json"])["finding"]
     for name in ("terminal", "summary.md", "report.html", "factors.tex"):
-        assert out[name].index("Line 3 is not timed.") < out[name].index("removing costs")
+        assert "Line 3 is not timed." in out[name]
         assert "Not this" not in out[name]
 
 
 def test_the_json_gains_orders_kernels_and_tuned_and_its_factors_keep_their_meaning(report):
     extras = {"kernels": {("", "a"): (KernelTime("k", 2, 5.0),)}, "tuned": {("", "a"): {"BLOCK": 64}}}
     results = exact("ab", independent({"a": 2, "b": 3}), **extras)
-    out = report(only(results, ["", "a", "ab"]))
+    out = report(only(results, ["", "a", "ab"]), details=True)
     (found,) = json.loads(out["attribution.json"])["results"]
     assert (found["orders"]["count"], found["orders"]["of"], found["factors"]["b"]["speedup"]) == (1, 2, None)
     assert found["orders"]["factors"]["b"].keys() == found["factors"]["b"].keys()

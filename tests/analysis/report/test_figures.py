@@ -16,7 +16,7 @@ from analysis.report.figures.export import GRID_FIGURES, OVERVIEWS, Exporter
 from analysis.report.figures.lettering import undrawable, width_em, wrap
 from analysis.report.figures.look import look_for, styled
 from analysis.report.figures.style import load_style
-from analysis.results import Caveat, ToggleInfo
+from analysis.results import Caution, Caveat, ToggleInfo
 from analysis.stats.attribution import attribute_runs
 from tests.analysis.synthetic import (
     CHINESE,
@@ -115,12 +115,35 @@ def drawn(attributions, style="default", lang="en"):
 def test_a_grids_figures_can_be_read(name):
     found = attributed(RUNS[name]())
     charts = drawn([found])
-    for chart, words in charts.values():
+    for figure, (chart, words) in charts.items():
         assert found.kind.capitalize() in words
         assert set(chart.data["kind"]) <= {found.kind, found.answer.kind, "published"}
-        assert ("join: not identifiable" in words) == (name == "caveats")
+        assert ("not identifiable" in words) == (name == "caveats")
+        assert len(chart.caption.split()) <= 50 and "--" not in chart.caption
+        if figure == "main":
+            names = {toggle.partition("=")[0] for toggle in found.toggles}
+            assert all(each in chart.caption and each in " ".join(chart.data["step"]) for each in names)
     assert {"main", "cells", "factors"} <= set(charts)
     assert ("levels" in charts) == (name == "levels")
+
+
+def test_a_title_calls_no_toggle_a_steady_gain_if_it_slows_some_cell():
+    def time_us(on):
+        return 1000 / 3 ** len({"a", "b"} & set(on)) * (1 if "c" not in on else 0.25 if len(on) == 3 else 1.3)
+
+    chart, _ = drawn([attributed(measured("abc", time_us))])["factors"]
+    assert re.fullmatch(r"Faster in every cell: a [\d.]+×, b [\d.]+×", chart.title)
+
+
+def test_a_caption_of_twelve_toggles_has_them_all_and_the_gist_of_a_caution():
+    names = [f"toggle_{letter}" for letter in "abcdefghijkl"]
+    caution = Caution("", "The gate cannot check out. Give --reference.")
+    found = attributed(exact(names, tangled(names, strength=0.1), kernel="norm", cautions=(caution,)))
+    look = look_for([found], load_style("paper", "en"))
+    with styled(look):
+        caption = GRID_FIGURES["main"](found, look).caption
+    assert all(name in caption for name in names) and caption.endswith("Results were only weakly checked.")
+    assert len(caption.split()) <= 50
 
 
 @pytest.mark.parametrize("name", ["anchored", "six long"])

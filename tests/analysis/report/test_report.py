@@ -84,7 +84,7 @@ def test_the_page_opens_with_the_finding_needs_no_network_and_shows_markup_as_te
     assert (
         page.text.index(setting)
         < page.text.index(opening)
-        < page.text.index("Warnings")
+        < page.text.index("Note:")
         < page.text.index("return x_ptr < 1")
     )
     assert page.tags.isdisjoint({"script", "i", "link"})
@@ -101,7 +101,7 @@ def test_the_terminal_is_plain_and_shows_markup_as_text(report, capsys):
         "estimated µs",
         "published µs",
         "90% range",
-        "warning: <script>",
+        "Note: <script>",
         "unmeasured share",
     ):
         assert words in shown
@@ -133,6 +133,23 @@ def test_tables_and_macros_compile(report, tmp_path, no_plotting):
             capture_output=True,
         )
         assert done.returncode == 0, done.stdout[-800:]
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_a_figure_for_a_paper_compiles_with_its_caption(tmp_path):
+    write_report(exact(["one_pass", "50%"], lambda on: 100 / 2 ** len(on)), tmp_path, style="paper")
+    body = r"\begin{document}\input{figures/main}\input{figures/waterfall}Text.\end{document}"
+    (tmp_path / "page.tex").write_text(r"\documentclass[twocolumn]{article}\usepackage{graphicx}" + body)
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "page.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stdout[-800:]
+    assert r"\begin{figure*}" in (tmp_path / "figures/main.tex").read_text()
+
+
+def test_a_tables_caption_has_at_most_fifty_words_and_no_flag(report):
+    for file in (report.folder / "tables").glob("*.md"):
+        caption = file.read_text(encoding="utf-8").splitlines()[0]
+        assert len(caption.split()) <= 50 and "--" not in caption and "Estimated for" in caption
 
 
 def test_macros_hold_the_headline_numbers(tmp_path, no_plotting):

@@ -1,5 +1,6 @@
 """Simulated chips, on which a cell's time is a sum of causes whose true prices the model does not know."""
 
+import re
 from dataclasses import replace
 from math import prod
 
@@ -7,7 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from analysis.results import PublishedTime, Results, ToggleInfo
+from analysis.errors import AnalysisError
+from analysis.report.finding import finding
+from analysis.results import Caveat, PublishedTime, Results, ToggleInfo
+from analysis.stats.attribution import attribute_runs
 from analysis.stats.contrasts import Cube
 from tests.analysis.synthetic import attributed, estimated, failing, for_compiler, independent
 
@@ -87,8 +91,128 @@ def test_a_cell_follows_the_end_whose_cause_it_shares():
 def test_the_unanchored_numbers_use_no_published_time():
     near, far = (attributed(estimate(us, draws=50)) for us in ((1400, 12), (100, 90)))
     assert (near.speedup, near.factors, near.cells) == (far.speedup, far.factors, far.cells)
-    assert not near.warnings
-    assert "standard deviations from the unanchored estimate" in far.warnings[0]
+    assert near.anchored and not near.cautions and not far.anchored
+
+
+def test_an_anchor_that_is_far_from_the_draws_gets_a_caution():
+    assert "standard deviations from the unanchored estimate" in attributed(estimate((600, 20))).cautions[0]
+
+
+@pytest.mark.parametrize(
+    ("times_us", "cause"),
+    [
+        ((100, 90), r"gives 2\d\d× for the published 1.11×"),
+        ((30_000, 0.1), r"gives 2\d\d× for the published 300,000×"),
+        ((1.4, 0.012), r"gives 1,\d+ µs for the published 1.4 µs"),
+    ],
+    ids=["no gain", "far more gain", "another unit"],
+)
+def test_a_large_miss_gives_no_split_and_says_so(times_us, cause):
+    found = attributed(estimate(times_us, draws=50))
+    assert found.anchored is None and re.search(f"no anchored split, as the model {cause}", found.cautions[0])
+
+
+def with_toggle(results, toggle, gain):
+    """Its kernels have an error of their own in each draw, as the model gives any other code."""
+    rows = results.timings
+    error = np.exp(np.random.default_rng(5).normal(0, 0.1, len(rows))) if gain != 1 else 1
+    on = rows.assign(d=1, time_us=rows["time_us"] / gain * error)
+    allowed = on[on[list(toggle.requires)].all(axis=1)]
+    return replace(
+        results, timings=pd.concat([rows.assign(d=0), allowed]), toggles=(*results.toggles, toggle)
+    )
+
+
+@pytest.mark.parametrize("requires", [(), ("c",)])
+def test_another_toggle_leaves_the_split_alone_and_gains_what_the_model_says(requires):
+    results = estimate((1400, 12), draws=300)
+    own_error = np.exp(np.random.default_rng(7).normal(0, 0.2, len(results.timings)))
+    results = replace(results, timings=results.timings.assign(time_us=results.timings["time_us"] * own_error))
+    whole = attributed(with_toggle(results, ToggleInfo("d", requires=requires), 1.25))
+    found = whole.leading
+    assert factors(found.anchored) == pytest.approx(factors(attributed(results).anchored))
+    assert (found.end, found.anchored.end, found.anchored.speedup) == (
+        "a+b+c",
+        "a+b+c",
+        pytest.approx(1400 / 12),
+    )
+    assert found.anchored.gains["d"].speedup == pytest.approx(1.25, rel=0.02)
+    assert found.anchored.cell("a+b+c+d").us == pytest.approx(12 / 1.25, rel=0.02)
+    assert ("d" in whole.factors) == (not requires)  # the JSON's own keys keep their meaning
+
+
+def own(*anchors, toggle=None, gain=1.25, **fields):
+    results = replace(estimate((1400, 12), draws=100), published=(), anchors=anchors, **fields)
+    return attributed(with_toggle(results, toggle, gain) if toggle else results).leading
+
+
+def test_the_users_own_times_anchor_as_published_ones_do_and_are_not_called_so():
+    found = own("baseline=1.4ms, all=12")
+    assert factors(found.anchored) == pytest.approx(
+        factors(attributed(estimate((1400, 12), draws=100)).anchored)
+    )
+    assert [each.kind for each in found.anchors] == ["imported"] * 2 and not found.published
+    assert "the measured 117×" in finding(found)[0] and "published" not in " ".join(finding(found))
+
+
+def test_a_cell_in_between_may_be_an_anchor_too():
+    assert own("baseline=1400,b+a=50,all=12").anchored.factors["c"].left_out.speedup == pytest.approx(50 / 12)
+
+
+def test_a_lone_anchor_sets_the_scale_and_no_speedup():
+    found = own("all=12")
+    assert found.anchored.cell("a+b+c").us == pytest.approx(12)
+    assert factors(found.anchored)[0] == pytest.approx(factors(found)[0], rel=0.05)
+    assert "for the 12 of a+b+c" in " ".join(finding(found))
+
+
+def test_an_anchor_with_a_toggle_that_requires_another_is_the_end_of_the_split():
+    anchored = own("baseline=1400,all=10", toggle=ToggleInfo("d", requires=("c",))).anchored
+    assert list(anchored.factors) == list("abcd") and prod(factors(anchored)[0]) == pytest.approx(140)
+
+
+def test_an_anchor_with_a_toggle_of_no_effect_anchors_the_same_kernel_without_it():
+    idle = (Caveat("", "d", "no effect", "The same code."),)
+    anchored = own("baseline=1400,all=12", toggle=ToggleInfo("d"), gain=1, caveats=idle).anchored
+    assert anchored.speedup == pytest.approx(1400 / 12) and anchored.is_given(anchored.start, anchored.end)
+
+
+def test_a_failed_cell_in_between_costs_only_its_orders():
+    anchored = attributed(
+        failing(estimate((1400, 12), draws=30), "a == 1 and b == 0 and c == 0")
+    ).leading.anchored
+    assert anchored.orders.count == 4 and prod(factors(anchored)[0]) == pytest.approx(1400 / 12)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("baseline=1,400,all=12", "no comma for thousands"),
+        ("baseline=0", "positive times"),
+        ("baseline=nan", "positive times"),
+        ("1400,12", "needs CELL=TIME"),
+        ("a+z=3", "'z', which is no toggle"),
+        ("all=3,a+b+c=4", "two times"),
+        ("big:all=3", "no workload 'big'"),
+    ],
+)
+def test_a_bad_anchor_is_refused(text, said):
+    with pytest.raises(AnalysisError, match=said):
+        own(text)
+
+
+def test_each_workload_of_a_sweep_has_anchors_of_its_own():
+    results = estimate((1400, 12), draws=30)
+    rows = pd.concat([results.timings.assign(workload=name) for name in ("n=1,m=2", "n=8,m=2")])
+    sweep = replace(results, timings=rows, published=())
+    first, second = attribute_runs([replace(sweep, anchors=("n=8,m=2:baseline=1400,all=12",))])
+    assert not first.anchored and second.anchored.speedup == pytest.approx(1400 / 12)
+    with pytest.raises(AnalysisError, match="which workload"):
+        attribute_runs([replace(sweep, anchors=("all=12",))])
+    with pytest.raises(AnalysisError, match="no estimates"):
+        attribute_runs(
+            [replace(results, timings=results.timings.assign(kind="measured"), anchors=("all=12",))]
+        )
 
 
 @pytest.mark.parametrize(
@@ -97,14 +221,13 @@ def test_the_unanchored_numbers_use_no_published_time():
         lambda r: replace(r, compiler="now"),
         lambda r: replace(r, compiler="", published=tuple(replace(t, compiler="") for t in r.published)),
         lambda r: replace(r, older_model=True),
-        lambda r: replace(r, published=r.published[:1]),
         lambda r: replace(r, timings=r.timings.assign(workload="another")),
         lambda r: replace(r, timings=r.timings.assign(kind="measured")),
         lambda r: replace(r, timings=r.timings.query("draw < 19")),
-        lambda r: failing(r, "a == 1 and b == 0 and c == 0"),
+        lambda r: failing(r, "a == 1 and b == 1 and c == 1"),
     ],
 )
-def test_nothing_is_anchored_outside_the_published_setting_or_without_every_cell(change):
+def test_nothing_is_anchored_outside_the_published_setting_or_without_an_anchors_estimate(change):
     assert attributed(change(estimate((1400, 12), draws=30))).anchored is None
 
 

@@ -24,3 +24,30 @@ def test_a_misspelt_option_stops_the_run_at_the_users_line(tmp_path):
     )
     assert (ended.code, out.exists()) == (2, False)
     assert "mine.py:2: this compiler has no option 'multibufer'" in ended.err
+
+
+def test_a_toggle_that_only_reorders_constants_has_no_effect(tmp_path):
+    silu = "{% macro silu(value) %}\\n{{ value }} * tl.sigmoid({{ value }})\\n{% endmacro %}"
+    file, out = toggle_file(tmp_path, f"name='mine', source='{silu}'"), tmp_path / "run"
+    ended = ablate(*RUN, "--on", "cat,align,grid", "--toggle-file", file, "--out", out)
+    assert ended.code == 0 and [each.verdict for each in read_results(out).caveats] == ["no effect"]
+    assert "mine has no effect" in ended.out
+
+
+def test_an_operation_whose_launches_are_the_same_has_no_effect(tmp_path):
+    (tmp_path / "bench.py").write_text("""
+import torch, triton, triton.language as tl
+@triton.jit
+def copy(x, out, TILE: tl.constexpr):
+    at = tl.program_id(0) * TILE + tl.arange(0, TILE)
+    tl.store(out + at, tl.load(x + at))
+def bench(device, wide=False, unused=False):
+    x, tile = torch.randn(4096, device=device), 1024 if wide else 32
+    def operation():
+        out = torch.empty_like(x)
+        copy[(4096 // tile,)](x, out, tile)
+        return out
+    return operation
+""")
+    ended = ablate("run", f"{tmp_path}/bench.py:bench", "--target", "ascend-model", "--out", tmp_path / "run")
+    assert ended.code == 0 and [each.toggle for each in read_results(tmp_path / "run").caveats] == ["unused"]

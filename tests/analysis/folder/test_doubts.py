@@ -1,0 +1,46 @@
+"""What many cells or timings warn of is said once."""
+
+import pytest
+
+from analysis.folder.doubts import cells_cautions, cells_warnings, timings_warnings
+from analysis.folder.schema import CELL, Outcome, Prepared, cell_name
+from analysis.report.trust import gists
+from analysis.results import Caution
+from study.targets.ascend_model.model.weaknesses import Weakness
+from tests.analysis.synthetic import attributed, exact, independent
+
+CELLS = [(), ("a",), ("b",), ("a", "b")]
+
+
+def prepared(*warned):
+    return [Prepared(on, CELL, warnings=(f"{cell_name(on)}: reads on.",) * (on in warned)) for on in CELLS]
+
+
+@pytest.mark.parametrize(
+    ("workloads", "said"),
+    [
+        ({"w": prepared(*CELLS), "v": prepared(*CELLS)}, "Every cell: reads on."),
+        ({"w": prepared(("a",), ("a", "b"))}, "a and a+b: reads on."),
+        ({"w": prepared(*CELLS), "v": prepared()}, "Every cell: reads on. (workload w)"),
+    ],
+)
+def test_a_warning_names_all_its_cells_at_once(workloads, said):
+    assert list(cells_warnings(workloads)) == [said]
+
+
+def test_a_warning_of_timings_is_counted_over_the_run():
+    busy, quiet = Outcome((), CELL, warnings=("Busy.",)), Outcome((), CELL)
+    assert list(timings_warnings({"w": [busy, quiet], "v": [busy]})) == ["Busy. (2 of 3 timings)"]
+    assert list(timings_warnings({"w": [busy], "v": [quiet]})) == ["Busy. (1 of 2 timings, in workload w)"]
+
+
+@pytest.mark.parametrize("weakness", list(Weakness)[:3])
+def test_cautions_that_differ_only_in_their_lines_are_one_and_have_a_gist(weakness):
+    lines = {(): [9, 14], ("a",): [10]}
+    outcomes = [
+        Outcome(on, CELL, cautions=(weakness.caution(own),), unsure=True) for on, own in lines.items()
+    ]
+    [caution] = cells_cautions(("", each) for each in outcomes)
+    assert caution == Caution("", weakness.caution([9, 10, 14]), ("baseline", "a"))
+    found = attributed(exact("a", independent({"a": 2}), cautions=(caution,)))
+    assert gists(found) == ["The model is unsure of these kernels"]
