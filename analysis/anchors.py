@@ -39,17 +39,21 @@ def cell_and_time(pair: str) -> tuple[str, float]:
 
 
 def _workload_of(text: str, workloads: Collection[str]) -> tuple[str, str]:
+    """A workload that is named by its fields also goes by any of them that tell it apart."""
     named, colon, pairs = text.rpartition(":")
-    if colon and named.strip() in workloads:
-        return named.strip(), pairs
-    if not colon and len(workloads) == 1:
-        return next(iter(workloads)), pairs
+    fields = set(named.replace(" ", "").split(",")) if colon else set()
+    matching = [each for each in workloads if each == named.strip()]
+    matching = matching or [each for each in workloads if fields <= set(each.split(","))]
+    cell_and_time(pairs.partition(",")[0] if "=" in pairs else text)
+    if len(matching) == 1:
+        return matching[0], pairs
     cause = (
-        f"There is no workload {named!r}" if colon else "--anchor must say which workload its times are of"
+        "--anchor must say which workload its times are of" if matching else f"There is no workload {named!r}"
     )
-    first = next(iter(workloads))
+    names = list(matching or workloads)
     raise AnalysisError(
-        f"{cause}. Begin with one of {listed(list(workloads), 6)}, as in --anchor {first}:{pairs.strip()}"
+        f"{cause}. Begin with one of {listed([repr(name) for name in names], 6)}, as in "
+        f"--anchor {names[0]}:{pairs.strip()}"
     )
 
 
@@ -65,9 +69,10 @@ def _toggles_of(cell: str, toggles: Sequence[ToggleInfo]) -> frozenset[str]:
         )
     for toggle in (each for each in toggles if each.name in on):
         if clash := sorted(on.intersection(toggle.excludes)):
+            example = "+".join(name for name in names if name in on and name not in toggle.excludes)
             raise AnalysisError(
                 f"--anchor names {cell}, but {toggle.name} and {clash[0]} are never on together. Name the "
-                "cell that you measured by its toggles, joined by +."
+                f"cell that you measured by its toggles, as in {example}=12."
             )
         if lacking := sorted(set(toggle.requires).intersection(names) - on):
             raise AnalysisError(f"--anchor names {cell}, but {toggle.name} requires {lacking[0]}. Add it.")

@@ -172,7 +172,7 @@ as far as it shares that end's causes of time. The factors of this _anchored_ re
 
 `cat` buys #anchored.factor.cat.ranged and `align` #anchored.factor.align.ranged, which leaves
 #anchored.factor.grid.x for `grid` (@fig-main). What is firm is that the first two each buy several times what `grid`
-does. That holds under every assumption that we changed (@tab-assumptions).
+does. That holds under every assumption that we changed, of those that the published times allow (@tab-assumptions).
 
 Which of the two leads is not firm. Without the subtraction edit, `cat` gives #v.only_flat_load.factor.cat.x and `align`
 #v.only_flat_load.factor.align.x, and the unanchored speedup, #v.only_flat_load.unanchored.total.x, comes nearer to the published one. We keep the edit for

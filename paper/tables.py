@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from analysis.formats import as_given, between, count, number, percent, times
+from analysis.formats import UNKNOWN, as_given, between, count, number, percent, times
 from analysis.report.answer_tables import compilers_table
 from analysis.report.captions import caption, setting, speedup, time_and_bounds, with_range
 from analysis.report.comparison_text import summary
@@ -94,7 +94,8 @@ def _assumptions(recorded: Recorded) -> Table:
 
     def row(label: str, found: Attribution) -> list[str]:
         ends = " → ".join(cell_us(found.cell(name)) for name in (found.start, found.end))
-        return [label, *factors(found.answer), ends, with_range(found.total)]
+        split = factors(found.anchored) if found.anchored else [UNKNOWN] * len(found.factors)
+        return [label, *split, ends, with_range(found.total)]
 
     both = recorded.compilers[0]
     rows = [
@@ -113,7 +114,7 @@ def _assumptions(recorded: Recorded) -> Table:
     about = (
         "Anchored factors, with one assumption changed in each row, and 90% ranges. The last two columns are "
         f"unanchored, to set beside the published {as_given(before.us)} → {as_given(after.us)} µs and "
-        f"{times(both.published_speedup)}."
+        f"{times(both.published_speedup)}. A row that misses those by too much has no split."
     )
     header = ["", *both.factors, "unanchored µs", "total"]
     return table("assumptions", "What the split rests on", about, header, rows)

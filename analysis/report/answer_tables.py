@@ -16,6 +16,7 @@ from analysis.report.captions import (
     remark,
     speedup,
     time_and_bounds,
+    with_range,
     workload_names,
 )
 from analysis.report.operations import gigabytes_a_second
@@ -30,7 +31,7 @@ _UNSURE = ("unresolved", "either way")
 
 
 def answer_tables(found: Attribution, most_cells: int | None = None) -> list[Table]:
-    made = [steps_table(found)] if found.is_ladder else [factors_table(found), levels_table(found)]
+    made = [steps_table(found)] if found.is_ladder else [factors_table(found), levels_table(found.answer)]
     return [each for each in (*made, cells_table(found, most_cells)) if each.rows]
 
 
@@ -53,9 +54,9 @@ def factors_table(found: Attribution) -> Table:
         return [
             factor_name(name, credit),
             speedup(credit),
-            bounds(credit) if credit.low < credit.high else "",
+            bounds(credit) if with_range(credit) != speedup(credit) else "",
             percent(factor.share) if shared else "",
-            speedup(factor.alone) if no_order else "",
+            with_range(factor.alone) if no_order else "",
             speedup(factor.left_out),
             bounds(factor.left_out) if no_order else "",
             speedup(found.credits.get(name, Ratio())) if found.anchored else "",
@@ -154,7 +155,7 @@ def levels_table(found: Attribution) -> Table:
     rows: dict[str, dict[Level, str]] = {}
     for cell in found.cells if across else ():
         others = ", ".join(f"{name}={level}" for name, level in cell.levels.items() if name != across)
-        time = time_and_bounds(cell)[0] if cell.status == "ok" else cell.status
+        time = answers_time(found, cell.name) if cell.status == "ok" else cell.status
         if cell.name == found.best:
             time = f"*{time}"
         rows.setdefault(others or "time", {})[cell.levels[across]] = time
@@ -270,6 +271,7 @@ def _side_by_side(grids: Sequence[Attribution]) -> tuple[list[str], list[list[st
 
 def _legend(attributions: Sequence[Attribution], rows: Sequence[Sequence[str]]) -> str:
     intervals = list(dict.fromkeys(f"{interval_heading(a)}s" for a in attributions if a.interval != "none"))
+    intervals = intervals if any("–" in text and "(" in text for row in rows for text in row[1:]) else []
     unsure = any("?" in text for row in rows for text in row[1:])
     said = [
         f"In brackets, {' or '.join(intervals)}." if intervals else "",

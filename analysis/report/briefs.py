@@ -73,8 +73,10 @@ def overall_finding(attributions: Sequence[Attribution]) -> list[str]:
 
 
 def series(attributions: Sequence[Attribution]) -> list[list[Attribution]]:
-    """Grids that differ only in their workload."""
-    groups = grouped(attributions, lambda a: (setting(a, workload=False), a.kernel, a.toggles, a.source))
+    """Grids that differ only in their workload. Anchored ones are of another kind than the rest."""
+    groups = grouped(
+        attributions, lambda a: (setting(a.answer, workload=False), a.kernel, a.toggles, a.source)
+    )
     return list(groups.values())
 
 
@@ -90,16 +92,11 @@ def compiler_groups(attributions: Sequence[Attribution]) -> list[list[Attributio
     ]
 
 
-def in_a_sweep(members: Sequence[Attribution]) -> Sequence[Attribution]:
-    """Kinds are never pooled, so a sweep's table is anchored only if every workload is."""
-    return [found.answer for found in members] if all(found.anchored for found in members) else members
-
-
 def _of_series(members: Sequence[Attribution]) -> Brief:
     first = members[0]
     if len(members) == 1:
         return Brief(members, setting(first), sentences(first), answer_tables(first))
-    shown = in_a_sweep(members)
+    shown = [found.answer for found in members]
     return Brief(members, setting(first, workload=False), sweep_sentences(shown), [sweep_table(shown)])
 
 
@@ -114,6 +111,12 @@ def _told_apart(brief: Brief, among: Sequence[Brief]) -> str:
     """Its setting, with its file or its toggles if another brief has the same setting."""
     alike = [other.members[0] for other in among if other.setting == brief.setting]
     found = brief.members[0]
+    if found.anchored and len({bool(other.anchored) for other in alike}) > 1:
+        return f"{brief.setting}, anchored"
     if len({other.source for other in alike}) > 1:
         return f"{brief.setting}, from {found.source}"
-    return f"{brief.setting}, varying {listed(found.toggles)}" if len(alike) > 1 else brief.setting
+    return (
+        f"{brief.setting}, varying {listed(found.toggles)}"
+        if len({a.toggles for a in alike}) > 1
+        else brief.setting
+    )

@@ -25,7 +25,7 @@ class Change:
 def changes(attributions: Sequence[Attribution]) -> list[Change]:
     """Of several grids, each is named beside its factor."""
     grids: dict[tuple[str, str], list[Attribution]] = {}
-    for found in attributions:
+    for found in (each.answer for each in attributions):
         for name, diff in found.diffs.items():
             grids.setdefault((name, diff), []).append(found)
     made = []

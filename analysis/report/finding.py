@@ -75,12 +75,29 @@ def sentences(found: Attribution) -> list[str]:
         said.insert(0 if found.cell(found.start).status == "missing" else len(said), _single_steps(found))
         said += [_published(found), firm_order(found)]
         said += [_best(found) or _swing(found), _gaps(found)]
-    return list(filter(None, said))
+    return list(filter(None, [_unexplained(found), *said]))
+
+
+def _unexplained(found: Attribution) -> str:
+    """A measurement outranks an estimate that misses it, so it comes first."""
+    given_us = {each.cell: each.us for each in found.anchors} if found.not_anchored else {}
+    last = max(given_us, key=lambda name: len(found.cell(name).on), default=found.start)
+    if found.start not in given_us or last == found.start:
+        return ""
+    measured = _by_the_anchors(found, last, given_us[found.start] / given_us[last])
+    return f"{measured} The model cannot explain that, so the rest is only its own estimate."
+
+
+def _by_the_anchors(found: Attribution, cell: str, gain: float) -> str:
+    outcome = (
+        "no faster" if gain == 1 else f"{times(max(gain, 1 / gain))} {'slower' if gain < 1 else 'faster'}"
+    )
+    return f"By the {found.anchor_word} times, {spoken(found, cell)} is {outcome}."
 
 
 def brief_sentences(found: Attribution) -> list[str]:
     """For a grid that stands beside others, with its factors and times in a table."""
-    if found.anchored or not found.best:
+    if found.anchors or not found.best:
         return sentences(found)
     return list(filter(None, (_total(found), _best(found) if found.best_is_better else "", _gaps(found))))
 
@@ -131,10 +148,7 @@ def _total(found: Attribution) -> str:
         untimed = start if start.status != "ok" else end
         return f"{untimed.name} has no time ({untimed.status}), so the total speedup is unknown."
     if found.is_given(start.name, end.name):
-        outcome = (
-            f"{times(max(found.speedup, 1 / found.speedup))} {'slower' if found.speedup < 1 else 'faster'}"
-        )
-        return f"By the {found.anchor_word} times, {spoken(found, end.name)} is {outcome}."
+        return _by_the_anchors(found, end.name, round(found.speedup, 9))
     estimated = "an estimated " if found.design == "draws" else ""
     outcome = estimated + change(found.total, found)
     if found.verdict not in ("faster", "slower"):
@@ -225,8 +239,8 @@ def _single_steps(found: Attribution) -> str:
         known = [name for name, ratio in steps.items() if isfinite(ratio.speedup)]
         if known:
             first, *rest = sorted(known, key=lambda name: -steps[name].speedup)
-            others = (f"{name} {speedup(steps[name])}" for name in rest)
-            return f"{listed([template.format(first, speedup(steps[first])), *others], 4)}."
+            others = (f"{name} {with_range(steps[name])}" for name in rest)
+            return f"{listed([template.format(first, with_range(steps[first])), *others], 4)}."
     return ""
 
 
@@ -278,7 +292,11 @@ def _best(found: Attribution) -> str:
     """What a user would act on: that another cell than the last is the fastest, or as fast."""
     best = found.cell(found.best)
     if not isfinite(found.speedup) and (found.levels or found.best != found.end):
-        gain = f": {change(best.over_baseline)} than {found.start}" if best.over_baseline.speedup > 1 else ""
+        gain = (
+            f": {change(best.over_baseline, found)} than {found.start}"
+            if best.over_baseline.speedup > 1
+            else ""
+        )
         return f"The fastest cell is {best.name}, at {cell_time(best)}{gain}."
     if len(found.cells) == 2 and found.verdict == "slower":
         return ""  # the total says it all

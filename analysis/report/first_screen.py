@@ -21,7 +21,7 @@ def short_tables(brief: Brief, width: int) -> list[Table]:
         return [compilers_table(brief.members, short=True)]
     if others:
         return [_narrowed(each, width) for each in brief.tables]
-    levels = levels_table(first)
+    levels = levels_table(first.answer)
     fits = len(levels.rows) <= _MOST_ROWS_OF_LEVELS and sum(levels.widths) <= width
     return [each for each in (_speedups(first), *([levels] if fits else [])) if each.rows]
 
@@ -66,6 +66,7 @@ def _speedups(found: Attribution) -> Table:
         ]
     else:
         rows = []  # the finding has said it all
-    interval = f" ({interval_heading(found)})" if found.interval != "none" else ""
-    header = ["step" if found.is_ladder else "toggle", f"{found.kind} speedup{interval}", "share", "note"]
+    interval = f" ({interval_heading(found)})" if any("(" in row[1] for row in rows) else ""
+    kind = found.anchor_word if answer.is_given(*(cell.name for cell in answer.cells)) else found.kind
+    header = ["step" if found.is_ladder else "toggle", f"{kind} speedup{interval}", "share", "note"]
     return replace(table("speedups", "", "", header, rows, words=[1, 3]), unsplit=True)

@@ -19,6 +19,7 @@ def frame(found: Attribution, rows: Iterable[Mapping[str, object]]) -> pd.DataFr
 
 def cells_frame(found: Attribution) -> pd.DataFrame:
     published_us = {time.cell: time.us for time in found.published}
+    imported_us = {time.cell: time.us for time in found.anchors if time.kind == "imported"}
     rows = (
         {
             "cell": cell.name,
@@ -29,6 +30,7 @@ def cells_frame(found: Attribution) -> pd.DataFrame:
             "high_us": cell.high,
             "speedup": cell.over_baseline.speedup,
             "published_us": published_us.get(cell.name, float("nan")),
+            **({"imported_us": imported_us.get(cell.name, float("nan"))} if imported_us else {}),
         }
         for cell in found.cells
     )

@@ -72,7 +72,8 @@ def firm_order(found: Attribution) -> str:
         given = ", given the reconstruction" if found.reconstructed else ""
         order = " > ".join(name for name, _ in ranked(found))
         return f"The order {order} is firm{given}." if len(orderings) > 1 else ""
-    doubtful = (o for o in orderings if not o.firm and found.factors[o.larger].verdict == "faster")
+    gains = (o for o in orderings if found.factors[o.larger].verdict == "faster")
+    doubtful = (o for o in gains if not (o.firm or o.smaller in needless_changes(found)))
     return next((_doubt(found, ordering) for ordering in doubtful), "")
 
 

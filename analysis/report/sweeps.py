@@ -7,7 +7,7 @@ from math import isfinite
 
 from analysis.formats import listed, plural
 from analysis.report.captions import change, end_name, spoken, workload_names
-from analysis.report.finding import dependence_claim, not_needed, sentences
+from analysis.report.finding import dependence_claim, not_needed
 from analysis.report.notes import once_each
 from analysis.report.ranking import leader, ranked
 from analysis.stats.records import Attribution
@@ -27,7 +27,6 @@ def sweep_sentences(series: Sequence[Attribution]) -> list[str]:
         said.append(f"The largest factor is {wins} of them.")
     if len(series[0].cells) > 2:  # of two, the totals say which is faster
         said.append(_best_by_workload(series, names))
-    said += [f"At {found.workload}: {' '.join(sentences(found))}" for found in series if found.anchored]
     return list(filter(None, said))
 
 
@@ -45,6 +44,8 @@ def _totals(series: Sequence[Attribution], names: Sequence[str]) -> str:
         found.design == "draws" and not found.is_given(found.start, found.end) for found in series
     )
     verb = "is estimated to be" if estimated else "is"
+    if first.kind == "anchored" and not estimated:
+        verb = f"is, by the {first.anchor_word} times,"
     start = spoken(first, first.start)
     some = f"{len(known):,} of the " if len(known) < len(series) else ""
     said = f"Over {some}{plural(len(series), 'workload')}, {end_name(series)} {verb} {extent} than {start}"

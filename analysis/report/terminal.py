@@ -60,7 +60,9 @@ def _screen(console: Console, brief: Brief) -> list[RenderableType]:
     ]
     for table in short_tables(brief, console.width):
         blocks += [Text(), *table_pieces(console, table)]
-        blocks += [] if alone else [plain_text(console, table.caption, "dim")]
+        blocks += (
+            [plain_text(console, table.caption, "dim")] if table.name not in ("speedups", "factors") else []
+        )
     return [*blocks, Text(), *(plain_text(console, line) for line in brief.trust)]
 
 

@@ -58,6 +58,8 @@ def trust(members: Sequence[Attribution]) -> list[str]:
 def _anchoring(found: Attribution) -> str:
     if not (answer := found.anchored):
         return ""
+    if answer.is_given(*(cell.name for cell in answer.cells)):
+        return f"Every cell has a {found.anchor_word} time. On its own the model gives {_miss(found)}."
     moved = f"moved to agree with the {found.anchor_word} times"
     if answer.is_given(answer.start, answer.end):
         return f"The split is a model's estimate, {moved}. On its own the model gives {_miss(found)}."

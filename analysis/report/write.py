@@ -12,7 +12,7 @@ from analysis.errors import AnalysisError
 from analysis.formats import distinct, listed
 from analysis.report import typeset
 from analysis.report.answer_tables import across_table, answer_tables, compilers_table, sweep_table
-from analysis.report.briefs import compiler_groups, in_a_sweep, series
+from analysis.report.briefs import compiler_groups, series
 from analysis.report.captions import (
     file_suffixes,
     interval_method,
@@ -40,7 +40,7 @@ from analysis.stats.grids import split_grids
 from analysis.stats.records import Attribution
 
 _MOST_GRIDS_DRAWN = 4
-_NEVER_ANCHORED = ("kernels", "facts", "pipes", "levels")  # tables
+_NEVER_ANCHORED = ("kernels", "facts", "pipes")  # tables
 INDEX = "attribution.json"
 _REPORT_FILE = re.compile(r"report\.html|summary\.md|(figures|tables)/[\w-]+\.(pdf|svg|png|csv|txt|tex|md)")
 
@@ -151,9 +151,8 @@ def _table_files(attributions: Sequence[Attribution], suffixes: Sequence[str]) -
         made.append(("compilers", _alone(compilers_table(group), [common], group)))
     for members in series(attributions):
         if len(members) > 1:
-            shown_members = in_a_sweep(members)
-            table = sweep_table(shown_members)
-            made.append(("sweep", _alone(table, [setting_alone(shown_members[0], workload=False)], members)))
+            table = sweep_table([found.answer for found in members])
+            made.append(("sweep", _alone(table, [setting_alone(members[0].answer, workload=False)], members)))
     names = distinct([name for name, _ in made], "-{}")
     return {name: table for name, (_, table) in zip(names, made, strict=True)}
 
@@ -181,6 +180,8 @@ def _choose_drawn(attributions: Sequence[Attribution], draw: Collection[str]) ->
     chosen = [i for i, found in enumerate(attributions) if found.workload == workloads[0]][:_MOST_GRIDS_DRAWN]
     if len(chosen) == 1 < len(attributions):
         chosen.append(len(attributions) - 1)
+    anchored = [i for i, found in enumerate(attributions) if found.anchors and i not in chosen]
+    chosen = sorted([*chosen, *anchored][:_MOST_GRIDS_DRAWN])
     note = (
         f"{len(chosen)} of {len(attributions)} grids have figures of their own. "
         "For more, give ablate report --draw WORKLOAD or --draw all."

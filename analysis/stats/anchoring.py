@@ -9,12 +9,13 @@ of that anchor's own miss. So a cell there keeps the model's ratio to the cell t
 """
 
 from dataclasses import replace
+from itertools import combinations
 from math import log
 
 import numpy as np
 import pandas as pd
 
-from analysis.formats import as_given, micros, times
+from analysis.formats import as_given, micros, ranged, times
 from analysis.stats.contrasts import FEWEST_DRAWS
 from analysis.stats.timed_grid import TimedGrid
 
@@ -26,7 +27,7 @@ _FARTHEST_PLAUSIBLE = 4.0
 # Past these, the split would come from the update and not from the kernels' code.
 _MOST_MISS_OF_A_TIME = 4.0
 _MOST_MISS_OF_THE_GAIN = 0.5  # of the larger of the two speedups, in log time
-_HARMLESS_MISS = 1.1  # of a speedup
+_HARMLESS_MISS = 1.1  # as a ratio
 
 
 def between_anchors(grid: TimedGrid) -> TimedGrid:
@@ -50,9 +51,16 @@ def why_not_anchored(grid: TimedGrid) -> str:
     given_us = {mask: time.time_us for mask, time in grid.anchors.items()}
     word = "published" if grid.anchors_are_published else "measured"
     first, last = min(given_us), max(given_us, key=lambda mask: len(grid.on(mask)))
-    ours, theirs = (log(each[first] / each[last]) for each in (estimates_us, given_us))
+    [estimate] = grid.speedups((first, last))
+    ours, theirs = log(estimate.speedup), log(given_us[first] / given_us[last])
     if abs(ours - theirs) > max(log(_HARMLESS_MISS), _MOST_MISS_OF_THE_GAIN * max(abs(ours), abs(theirs))):
-        return f"the model gives {times(np.exp(ours))} for the {word} {times(np.exp(theirs))}"
+        shown = ranged(estimate.speedup, estimate.low, estimate.high, of_ratio=True)[0]
+        return f"the model gives {shown}× for the {word} {times(np.exp(theirs))}"
+    for one, other in combinations(given_us, 2):
+        if other in _twins(grid, one) and abs(log(given_us[one] / given_us[other])) > log(_HARMLESS_MISS):
+            return (
+                f"{grid.name(one)} and {grid.name(other)} have different times, but are the same to the model"
+            )
     for mask, time_us in given_us.items():
         if abs(log(estimates_us[mask] / time_us)) > log(_MOST_MISS_OF_A_TIME):
             return f"the model gives {micros(estimates_us[mask])} for the {word} {as_given(time_us)} µs"
@@ -105,13 +113,18 @@ def _built_on(grid: TimedGrid, mask: int) -> int:
 
 
 def _anchors_us(grid: TimedGrid) -> dict[int, float]:
-    """A cell that differs from an anchor only by toggles with no effect is the same kernel."""
-    idle = {name for name, caveat in grid.caveats.items() if caveat.verdict == "no effect"}
+    """With the cells that are the same kernel as an anchor."""
     given_us = {mask: time.time_us for mask, time in grid.anchors.items()}
-    by_kernel = {frozenset(grid.on(mask)) - idle: time_us for mask, time_us in given_us.items()}
-    kernels = {mask: frozenset(grid.on(mask)) - idle for mask in grid.masks if mask not in grid.untimed}
-    twins_us = {mask: by_kernel[kernel] for mask, kernel in kernels.items() if kernel in by_kernel}
-    return twins_us | given_us
+    return {twin: time_us for mask, time_us in given_us.items() for twin in _twins(grid, mask)} | given_us
+
+
+def _twins(grid: TimedGrid, mask: int) -> list[int]:
+    """The cells with the same estimate in every draw, or that differ only by toggles with no effect."""
+    idle = {name for name, caveat in grid.caveats.items() if caveat.verdict == "no effect"}
+    draws_us = grid.samples.paired_us
+    same = draws_us.eq(draws_us[mask], axis="index").all()
+    timed = (other for other in grid.masks if other not in grid.untimed)
+    return [other for other in timed if same[other] or set(grid.on(other)) ^ set(grid.on(mask)) <= idle]
 
 
 def _timed(grid: TimedGrid) -> pd.DataFrame:

@@ -35,7 +35,7 @@ def attribute(grid: TimedGrid) -> Attribution:
     if not grid.anchors:
         return own
     if cause := why_not_anchored(grid):
-        caution = f"There is no anchored split, as {cause}. These factors are the model's alone."
+        caution = f"There is no anchored split, as {cause}. Every speedup here is the model's alone."
         return replace(own, not_anchored=cause, cautions=(caution, *own.cautions))
     narrowed = between_anchors(grid)
     unanchored = own if narrowed is grid else _attribute(narrowed)

@@ -133,6 +133,13 @@ def report(
 def _anchored(runs: list[Results], anchors: tuple[str, ...]) -> list[Results]:
     """Measured runs may stand beside an estimate. If there is no estimate, the analysis refuses."""
     estimates = [run for run in runs if "estimated" in set(run.timings.get("kind", ()))]
+    estimates = [
+        run for run in estimates if not run.reconstructed
+    ] or estimates  # no card has such a compiler
+    if len({run.compiler for run in estimates}) > 1:
+        raise AnalysisError(
+            "--anchor gives times of one compiler. Run again with only the one that your card has."
+        )
     chosen = set(map(id, estimates or runs))
     return [replace(run, anchors=anchors) if id(run) in chosen else run for run in runs]
 

@@ -104,8 +104,10 @@ def _check_numbers(settings: Settings, target: KnownTarget) -> None:
         )
     if settings.anchor and target.kind == "measured":
         raise InputError(f"--anchor is for estimates, and {settings.target} measures. Leave it out.")
+    if settings.anchor and len(settings.compiler or ()) > 1:
+        raise InputError("--anchor gives times of one compiler. Name only the one that your card has.")
     for text in settings.anchor or ():  # its cells are checked once the grid is known
-        for pair in text.rpartition(":")[2].split(","):
+        for pair in (text.rpartition(":")[2] if "=" in text else text).split(","):
             cell_and_time(pair)
     if settings.blocks is not None and target.kind == "estimated":
         raise InputError(f"--blocks is for measurements, and {settings.target} estimates. Use --draws.")

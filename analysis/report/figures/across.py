@@ -121,6 +121,7 @@ def draw_compilers(attributions: Sequence[Attribution], look: Look) -> Chart | N
     if not any(isfinite(found.speedup) for found in grids):
         return None
     first, look = grids[0], replace(look, wide=True)
+    marks = first.anchors or first.published
     row_em = 1 + 0.65 * len(grids)
     cells, remark = chosen_cells(look, first, min(16, most_rows(look, 2)))
     cells.sort(key=lambda cell: -cell.us if cell.status == "ok" else inf)
@@ -129,7 +130,7 @@ def draw_compilers(attributions: Sequence[Attribution], look: Look) -> Chart | N
     left, right = panels(look, width, max(len(cells), len(columns)) * row_em + AXIS_EM, columns=2)
     bare_rows(left, [shorten(look.cell_name(first, cell), width / 5) for cell in cells])
     bare_rows(right, [shorten(name or look.say("total"), width / 7) for name in columns])
-    times_us, speedups = [time.us for time in first.published], []
+    times_us, speedups = [time.us for time in marks], []
     for index, (found, marker) in enumerate(zip(grids, MARKERS, strict=False)):
         shift = 0.66 * ((index + 0.5) / len(grids) - 0.5)
         own = [cell for cell in found.cells if cell.name in names]
@@ -142,7 +143,7 @@ def draw_compilers(attributions: Sequence[Attribution], look: Look) -> Chart | N
         look.points(right, found, rows, factors, colours, marker=marker, size_em=0.58)
         times_us += np.ravel(values).tolist()
         speedups += np.ravel(factors).tolist()
-    shown = [time for time in first.published if time.cell in names]
+    shown = [time for time in marks if time.cell in names]
     look.stars(left, [time.us for time in shown], [names.index(time.cell) for time in shown])
     log_axis(left, times_us, width * 0.3)
     speedup_axis(look, right, speedups, width * 0.3)
@@ -163,5 +164,5 @@ def draw_compilers(attributions: Sequence[Attribution], look: Look) -> Chart | N
         setting=look.setting(first, compiler=False),
         doubts=look.doubts(*grids),
         remarks=[remark],
-        keys=[*keys, *look.range_keys(first), *look.published_keys(shown)],
+        keys=[*keys, *look.range_keys(first), *look.published_keys(shown, first.anchor_word)],
     )

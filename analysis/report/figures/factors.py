@@ -110,7 +110,7 @@ def draw_factors(grid: Attribution, look: Look) -> Chart | None:
             "in one cell"
         ),
         setting=look.setting(found),
-        doubts=look.doubts(grid),
+        doubts=look.doubts(grid, anchored=True),
         keys=keys,
     )
 
@@ -140,7 +140,7 @@ def draw_interactions(grid: Attribution, look: Look) -> Chart | None:
         title=title,
         how=look.say("Main effects and interactions. Two toggles whose term is above 1 help each other"),
         setting=look.setting(found),
-        doubts=look.doubts(grid),
+        doubts=look.doubts(grid, anchored=True),
         remarks=[
             *look.caveats(found),
             look.say("At right, each term's share of the variation"),

@@ -102,7 +102,7 @@ def finish(
         head = _surround(look, figure, heads if look.style.titles and title else [], keys)
     parts = [title, subject, setting, *doubts] if subject else [title, how, setting, *doubts, *remarks]
     caption = look.sentences(*within_a_caption(parts, [*remarks[::-1], how, title, *doubts[::-1]]))
-    return Chart(title, look.sentences(how, *remarks), caption, figure, data, look.pt(head))
+    return Chart(title, look.sentences(how, *doubts, *remarks), caption, figure, data, look.pt(head))
 
 
 def _surround(

@@ -52,7 +52,7 @@ def draw_lattice(grid: Attribution, look: Look) -> Chart | None:
         title=look.say("Adding one toggle gives from {least} to {most}", least=least, most=most),
         how=look.say("The speedup of turning one toggle on, from every cell"),
         setting=look.setting(found),
-        doubts=look.doubts(grid),
+        doubts=look.doubts(grid, anchored=True),
         remarks=[*look.caveats(found), dots, remark],
         keys=keys,
     )

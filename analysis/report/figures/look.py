@@ -85,12 +85,14 @@ class Look:
         return describe_compiler(found, self.say)
 
     def setting(self, found: Attribution, *, workload: bool = True, compiler: bool = True) -> str:
-        words = setting_alone(found, workload=workload, compiler=compiler, say=self.say)
-        return self.listed([words, self.say("not anchored")]) if found.anchored else words
+        return setting_alone(found, workload=workload, compiler=compiler, say=self.say)
 
-    def doubts(self, *grids: Attribution) -> list[str]:
-        """What a reader of the figure alone must know, the weightiest first."""
-        told = [gist for found in grids for gist in gists(found, self.say)]
+    def doubts(self, *grids: Attribution, anchored: bool = False) -> list[str]:
+        """What a reader of the figure alone must know. `anchored` says that it shows such numbers, if any."""
+        told = [
+            self.say("No estimate here is anchored") for found in grids if found.anchored and not anchored
+        ]
+        told += [gist for found in grids for gist in gists(found, self.say)]
         for found in grids:
             if found.orders.leads and found.lacking:
                 used = {"count": f"{found.orders.count:,}", "all": f"{found.orders.of:,}"}
@@ -180,9 +182,11 @@ def look_for(
     palette: Sequence[str] = _COLOURS
     if not own_settings and mpl.rcParams["axes.prop_cycle"] != mpl.rcParamsDefault["axes.prop_cycle"]:
         palette = mpl.rcParams["axes.prop_cycle"].by_key().get("color", _COLOURS)
-    names = dict.fromkeys(name for found in attributions for name in (*found.credits, *found.toggles))
     levelled = {name for found in attributions for name in found.levels}
-    factors = [name for name in names if name in levelled or name.partition("=")[0] not in levelled]
+    names = (name for found in attributions for name in found.toggles)
+    factors = dict.fromkeys(
+        name.partition("=")[0] if name.partition("=")[0] in levelled else name for name in names
+    )
     colours = {**dict(zip(factors, cycle(palette))), **style.colours}
     text = all_text(attributions, style) + (choices.get("title") or "")
     settings = {

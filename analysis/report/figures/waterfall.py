@@ -107,7 +107,7 @@ def _draw(
         title=_title(look, found),
         how=how,
         setting=look.setting(found),
-        doubts=look.doubts(grid),
+        doubts=look.doubts(grid, anchored=True),
         remarks=[bars],
         subject="" if stacked else _subject(look, found),
         keys=keys,
@@ -137,9 +137,16 @@ def _subject(look: Look, found: Attribution) -> str:
 def _title(look: Look, found: Attribution) -> str:
     ends = {"start": f"{answers_time(found, found.start)} µs", "end": f"{answers_time(found, found.end)} µs"}
     total = {**ends, "speedup": speedup(found.total)}
+    given_us = {each.cell: each.us for each in found.anchors}
     if found.is_given(found.start, found.end) and found.speedup > 1:
         claim = "Where the {kind} {speedup} comes from: {start} to {end}"
         return look.say(claim, kind=look.say(found.anchor_word), **total)
+    if found.not_anchored and {found.start, found.end} <= given_us.keys():
+        theirs = {
+            "kind": look.say(found.anchor_word),
+            "theirs": times(given_us[found.start] / given_us[found.end]),
+        }
+        return look.say("The model's {speedup} misses the {kind} {theirs}", **total, **theirs)
     if not (ranked(found) or found.steps):
         return look.say("What removing each toggle costs")
     if not isfinite(found.speedup):
@@ -151,6 +158,8 @@ def _title(look: Look, found: Attribution) -> str:
             "From {start} to {end}, {slowdown} slower", **ends, slowdown=speedup(found.total.inverse)
         )
     title = look.say("From {start} to {end}, a speedup of {speedup}", **total)
+    if is_estimate(found) and not found.is_given(found.start, found.end):
+        title = look.say("From {start} to {end}, an estimated speedup of {speedup}", **total)
     return title if found.verdict == "faster" else f"{title} ({look.say(found.verdict)})"
 
 

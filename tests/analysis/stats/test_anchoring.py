@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from analysis.errors import AnalysisError
+from analysis.report.briefs import briefs
 from analysis.report.finding import finding
 from analysis.results import Caveat, PublishedTime, Results, ToggleInfo
 from analysis.stats.attribution import attribute_runs
@@ -177,6 +178,22 @@ def test_an_anchor_with_a_toggle_of_no_effect_anchors_the_same_kernel_without_it
     assert anchored.speedup == pytest.approx(1400 / 12) and anchored.is_given(anchored.start, anchored.end)
 
 
+def test_two_times_for_one_kernel_are_not_split():
+    found = own("baseline=1400,a+b+c=12,all=9", toggle=ToggleInfo("d"), gain=1)
+    assert not found.anchored and "a+b+c and a+b+c+d have different times" in found.not_anchored
+
+
+def test_a_toggle_that_changes_no_draw_changes_nothing_once_anchored_either():
+    assert (
+        own("baseline=1400,all=12", toggle=ToggleInfo("d"), gain=1).anchored.factors["d"].verdict
+        == "no change"
+    )
+
+
+def test_a_measurement_that_the_model_misses_leads_the_answer():
+    assert finding(own("baseline=40,all=60"))[0].startswith("By the measured times, a+b+c is 1.50× slower.")
+
+
 def test_a_failed_cell_in_between_costs_only_its_orders():
     anchored = attributed(
         failing(estimate((1400, 12), draws=30), "a == 1 and b == 0 and c == 0")
@@ -191,6 +208,7 @@ def test_a_failed_cell_in_between_costs_only_its_orders():
         ("baseline=0", "positive times"),
         ("baseline=nan", "positive times"),
         ("1400,12", "needs CELL=TIME"),
+        ("baseline:80,all:20", "needs CELL=TIME"),
         ("a+z=3", "'z', which is no toggle"),
         ("all=3,a+b+c=4", "two times"),
         ("big:all=3", "no workload 'big'"),
@@ -205,8 +223,9 @@ def test_each_workload_of_a_sweep_has_anchors_of_its_own():
     results = estimate((1400, 12), draws=30)
     rows = pd.concat([results.timings.assign(workload=name) for name in ("n=1,m=2", "n=8,m=2")])
     sweep = replace(results, timings=rows, published=())
-    first, second = attribute_runs([replace(sweep, anchors=("n=8,m=2:baseline=1400,all=12",))])
+    first, second = attribute_runs([replace(sweep, anchors=("n=8:baseline=1400,all=12",))])
     assert not first.anchored and second.anchored.speedup == pytest.approx(1400 / 12)
+    assert [len(brief.members) for brief in briefs([first, second])] == [1, 1]  # kinds are never pooled
     with pytest.raises(AnalysisError, match="which workload"):
         attribute_runs([replace(sweep, anchors=("all=12",))])
     with pytest.raises(AnalysisError, match="no estimates"):

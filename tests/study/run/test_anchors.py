@@ -30,6 +30,7 @@ def test_a_run_keeps_its_anchors_and_a_report_may_give_others(tmp_path):
         (ESTIMATE, "baseline=fast", "needs CELL=TIME"),
         (ESTIMATE, "c=12", "no toggle of this grid"),
         ((*ESTIMATE, "--workload", "small", "--workload", "wide"), "all=12", "--anchor small:all=12"),
+        ((*ESTIMATE, "--compiler", "one", "--compiler", "two"), "all=12", "times of one compiler"),
         (MEASURE, "all=12", "--anchor is for estimates"),
     ],
 )
