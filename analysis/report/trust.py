@@ -19,6 +19,7 @@ _GISTS = {
     "we rebuilt|reconstruction": "The split depends on the reconstruction",
     "no anchored split": "The model misses the measured times",
     "standard deviations": "The ranges may be too narrow",
+    "no confidence intervals": "There are no confidence intervals",
     "by its bytes|fuse all of its function": "Torch operations are priced roughly",
     "is unsure": "The model is unsure of these kernels",
     "wait for the host": "Waits for the host are left out",

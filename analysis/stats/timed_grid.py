@@ -216,7 +216,9 @@ class TimedGrid:
         compiler = "" if self.results.older_model else self.results.compiler
         published = self.published.items()
         return self._by_cell("imported") or {
-            mask: time for mask, time in published if is_form_of(compiler, time.compiler)
+            mask: time
+            for mask, time in published
+            if is_form_of(compiler, time.compiler) and mask in self.masks
         }
 
     @property

@@ -51,6 +51,8 @@ MAX_TOGGLES_WITH_VARIATIONS = 5
 # Stands in for the device's count while definitions are checked.
 _ANY_CORES = 48
 
+_NOT_ANCHORED = "No kernel here is one whose time was published, so these estimates are the model's alone."
+
 
 class FamilySubject:
     """It imports torch late, since a refusal should not wait for that."""
@@ -158,38 +160,31 @@ class FamilySubject:
         return {template: template.read_bytes()} if self._files.family and isinstance(template, Path) else {}
 
     def background(self, setup: Setup) -> tuple[Sequence[PublishedTime], Sequence[Caution]]:
-        times = [(name, time) for name in self._workloads for time in self._published(name, setup)]
-        return (
-            [
-                PublishedTime(
-                    name,
-                    time.on,
-                    time.time_us,
-                    time.device,
-                    time.source,
-                    time.compiler,
-                )
-                for name, time in times
-            ],
-            [
-                Caution(name, time.note)
-                for name, time in times
-                if time.note and time.compiler == setup.compiler and time.on <= {*self._grid.varied}
-            ],
-        )
+        published, cautions = [], []
+        for name in self._workloads:
+            times = self._published(name, setup)
+            here = [time for time in times if self._has_kernel(time)]
+            published += [PublishedTime(name, t.on, t.time_us, t.device, t.source, t.compiler) for t in here]
+            anchors = [time for time in times if time.compiler == setup.compiler]
+            if setup.compiler and anchors and not here and not self._settings.anchor:
+                cautions.append(Caution(name, _NOT_ANCHORED))
+            varied = {*self._grid.varied}
+            cautions += [Caution(name, t.note) for t in here if t.note and t in anchors and t.on <= varied]
+        return published, cautions
 
     def _published(self, name: str, setup: Setup) -> list[Published]:
-        """Others' times belong beside ours only if they are of the same workload, chip and kernels."""
-        family, cells = self._family, set(map(frozenset, self._grid.cells))
-        if self._settings.tile or self._grid.factors:
-            return []
+        """Others' times belong beside ours only if they are of the same workload and chip."""
         return [
             time
-            for time in family.published
-            if family.workloads.get(time.workload) == self._workloads[name]
+            for time in self._family.published
+            if self._family.workloads.get(time.workload) == self._workloads[name]
             and setup.device.startswith(time.chip)
-            and time.on in cells
         ]
+
+    def _has_kernel(self, time: Published) -> bool:
+        """A chosen tile makes other kernels of the same cells."""
+        tiled = self._settings.tile or self._grid.factors
+        return not tiled and time.on in map(frozenset, self._grid.cells)
 
     def _toggles(self, names: Cell) -> list[Toggle]:
         """A level has no definition."""

@@ -81,7 +81,8 @@ def test_the_words_about_the_split_fit_the_numbers(recorded):
     both, flat, subtraction = recorded.compilers[0], *map(recorded.one_edit, ("flat-load", "subtraction"))
     cold = recorded.runs["ascend-cold"].grid(compiler="tutorial")
     reworded = both.anchored.firmness.variations["plain-store"]
-    for found in (*(each.anchored for each in (both, flat, subtraction, cold)), reworded):
+    assert subtraction.not_anchored
+    for found in (*(each.anchored for each in (both, flat, cold)), reworded):
         cat, align, grid = (factor.speedup for factor in found.factors.values())
         assert min(cat, align) > 2.5 * grid
     leaders = [max(a.anchored.factors, key=lambda n: a.anchored.factors[n].speedup) for a in (both, flat)]

@@ -108,7 +108,12 @@ def _total_title(look: Look, grids: Sequence[Attribution]) -> str:
     least, most = (
         speedup(a.total) + (f" ({look.say(a.kind)})" if mixed else "") for a in (known[0], known[-1])
     )
-    return look.say("The total speedup runs from {least} to {most}", least=least, most=most)
+    title = look.say("The total speedup runs from {least} to {most}", least=least, most=most)
+    if least == most:
+        title = look.say("The total speedup is {speedup} throughout", speedup=most)
+    if any(found.verdict in ("unresolved", "either way") for found in known):
+        title = look.say("{claim}, but not all of that is sure", claim=title)
+    return title
 
 
 def by_compiler(attributions: Sequence[Attribution]) -> list[Attribution]:

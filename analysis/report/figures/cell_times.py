@@ -39,6 +39,8 @@ def time_label(look: Look, found: Attribution) -> str:
 def _lowest(look: Look, found: Attribution) -> str:
     best = found.cell(found.best)
     words = {"cell": look.cell_name(found, best), "kind": look.say(found.kind), "time": cell_time(best)}
+    if sum(cell.near_best for cell in found.cells) > 1:
+        return look.say("No cell clearly beats {cell}, whose {kind} time is {time}", **words)
     return look.say("{cell} has the lowest {kind} time, {time}", **words)
 
 

@@ -57,8 +57,7 @@ class Watch:
 
     def _neighbours(self) -> list[str]:
         # Counted, not matched by id: inside a container NVML gives the host's process ids.
-        others = len(self._nvml.nvmlDeviceGetComputeRunningProcesses(self._handle)) - sharing.device.processes
-        if others < 1:
+        if len(self._nvml.nvmlDeviceGetComputeRunningProcesses(self._handle)) <= sharing.device.processes:
             return []
         return [
             "Another process was on the GPU. Find an idle one with nvidia-smi and choose it with --device."

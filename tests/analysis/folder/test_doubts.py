@@ -43,4 +43,4 @@ def test_cautions_that_differ_only_in_their_lines_are_one_and_have_a_gist(weakne
     [caution] = cells_cautions(("", each) for each in outcomes)
     assert caution == Caution("", weakness.caution([9, 10, 14]), ("baseline", "a"))
     found = attributed(exact("a", independent({"a": 2}), cautions=(caution,)))
-    assert gists(found) == ["The model is unsure of these kernels"]
+    assert gists(found) == ["The model is unsure of these kernels", "There are no confidence intervals"]

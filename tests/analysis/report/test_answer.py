@@ -38,7 +38,8 @@ def report(tmp_path, monkeypatch, capsys):
 
     def outputs(results, details=False, **options):
         written = write_report(results, tmp_path, **options)
-        print_report(replace(written, notes=()), details)
+        notes = tuple(note for note in written.notes if "seaborn" not in note)
+        print_report(replace(written, notes=notes), details)
         files = {path.name: path.read_text(encoding="utf-8") for path in tmp_path.rglob("*.*")}
         return {**files, "terminal": capsys.readouterr().out, "complete": written.complete}
 

@@ -135,6 +135,12 @@ def test_a_title_calls_no_toggle_a_steady_gain_if_it_slows_some_cell():
     assert re.fullmatch(r"Faster in every cell: a [\d.]+×, b [\d.]+×", chart.title)
 
 
+def test_no_title_picks_a_winner_or_a_gain_from_noise():
+    runs = [measured("a", independent({"a": 1.001}), workload=name, seed=1) for name in ("one", "two")]
+    assert drawn([attributed(runs[0])])["cells"][0].title.startswith("No cell clearly beats")
+    assert drawn(attribute_runs(runs))["across"][0].title.endswith("but not all of that is sure")
+
+
 def test_a_caption_of_twelve_toggles_has_them_all_and_the_gist_of_a_caution():
     names = [f"toggle_{letter}" for letter in "abcdefghijkl"]
     caution = Caution("", "The gate cannot check out. Give --reference.")
@@ -142,7 +148,7 @@ def test_a_caption_of_twelve_toggles_has_them_all_and_the_gist_of_a_caution():
     look = look_for([found], load_style("paper", "en"))
     with styled(look):
         caption = GRID_FIGURES["main"](found, look).caption
-    assert all(name in caption for name in names) and caption.endswith("Results were only weakly checked.")
+    assert all(name in caption for name in names) and "Results were only weakly checked." in caption
     assert len(caption.split()) <= 50
 
 

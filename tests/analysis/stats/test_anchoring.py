@@ -153,7 +153,9 @@ def test_the_users_own_times_anchor_as_published_ones_do_and_are_not_called_so()
         factors(attributed(estimate((1400, 12), draws=100)).anchored)
     )
     assert [each.kind for each in found.anchors] == ["imported"] * 2 and not found.published
-    assert "the measured 117×" in finding(found)[0] and "published" not in " ".join(finding(found))
+    assert finding(found)[
+        0
+    ] == "By the measured times, a+b+c is 117× faster." and "published" not in " ".join(finding(found))
 
 
 def test_a_cell_in_between_may_be_an_anchor_too():

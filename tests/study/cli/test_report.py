@@ -86,7 +86,7 @@ def test_two_tables_are_named_by_their_files():
 
 
 def test_a_label_is_used_and_a_malformed_one_is_refused():
-    assert "Fused+tile" in ablate("report", "mine.csv", "--label", "fuse=Fused").stdout
+    assert "Fused+tile" in ablate("report", "mine.csv", "--label", "fuse=Fused", "--details").stdout
     with pytest.raises(AnalysisError, match="OLD=NEW"):
         ablate("report", "mine.csv", "--label", "fuse")
 

@@ -51,3 +51,13 @@ def bench(device, wide=False, unused=False):
 """)
     ended = ablate("run", f"{tmp_path}/bench.py:bench", "--target", "ascend-model", "--out", tmp_path / "run")
     assert ended.code == 0 and [each.toggle for each in read_results(tmp_path / "run").caveats] == ["unused"]
+
+
+@pytest.mark.parametrize(("flags", "anchored"), [((), True), (("--tile", "128"), False)])
+def test_a_grid_without_a_published_kernel_says_that_it_is_not_anchored(tmp_path, flags, anchored):
+    ended = ablate("run", "--toggles", "grid", "--on", "cat,align", "--draws", 200, *flags, "--out", tmp_path)
+    said = " ".join(ended.out.split())
+    assert ("for the 12 of grid" in said, "No kernel here is one whose time" in said) == (
+        anchored,
+        not anchored,
+    )

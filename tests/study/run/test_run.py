@@ -89,8 +89,8 @@ def test_the_report_calls_the_kernel_by_its_familys_title(measured):
 
 def test_a_warning_of_the_target_reaches_the_report(measured):
     folder, ended, results = measured
-    assert "The device was busy. (32 of 32 timings of workload small)" in results.warnings
-    assert "The device was busy." in ended.out
+    assert "The device was busy. (64 of 64 timings)" in results.warnings
+    assert ended.out.count("Caution: The device was busy.") == 1
     assert "The device was busy." in (folder / "report.html").read_text(encoding="utf-8")
 
 

@@ -34,12 +34,12 @@ def test_our_own_process_is_no_neighbour_under_any_id(gpu, pids):
     assert watch.driver_version == "580.1"
 
 
-@pytest.mark.parametrize(("pids", "words"), [([1, 2], "Another process"), ([1, 2, 3], "2 other processes")])
-def test_a_process_that_arrives_later_is_noticed(gpu, pids, words):
+@pytest.mark.parametrize("pids", [[1, 2], [1, 2, 3]])
+def test_a_process_that_arrives_later_is_noticed(gpu, pids):
     watch = Watch("abc")
     gpu.pids = pids
     [warning] = watch.warnings()
-    assert words in warning
+    assert warning.startswith("Another process was on the GPU.")  # one text, so that it is printed once
 
 
 @pytest.mark.parametrize(
