@@ -7,7 +7,7 @@ from analysis.errors import AnalysisError
 from analysis.formats import listed
 from analysis.results import ALL_ON, BASELINE, PublishedTime, ToggleInfo
 
-_EXAMPLE = "--anchor baseline=1400,all=12"
+_EXAMPLE = "--anchor baseline=80,all=20"
 _US_PER_UNIT = {"": 1.0, "ns": 1e-3, "us": 1.0, "µs": 1.0, "μs": 1.0, "ms": 1e3, "s": 1e6}
 _TIME = re.compile(r"(\d+\.?\d*|\.\d+) *(ns|[uµμ]s|ms|s|)", re.ASCII)
 
@@ -15,11 +15,11 @@ _TIME = re.compile(r"(\d+\.?\d*|\.\d+) *(ns|[uµμ]s|ms|s|)", re.ASCII)
 def read_anchors(
     texts: Sequence[str], toggles: Sequence[ToggleInfo], held_on: Collection[str], workloads: Collection[str]
 ) -> tuple[PublishedTime, ...]:
-    """Each text is `[WORKLOAD:]CELL=TIME,CELL=TIME`."""
     found: dict[tuple[str, frozenset[str]], PublishedTime] = {}
     for text in texts:
-        workload, pairs = _workload_of(text, workloads)
-        for name, time_us in map(cell_and_time, pairs.split(",")):
+        times_us = cells_and_times(text)
+        workload = _workload_of(text, workloads)
+        for name, time_us in times_us:
             on = _toggles_of(name, toggles) | frozenset(held_on)
             if (workload, on) in found:
                 raise AnalysisError(f"--anchor gives the cell {name} two times. Give one.")
@@ -27,7 +27,13 @@ def read_anchors(
     return tuple(found.values())
 
 
-def cell_and_time(pair: str) -> tuple[str, float]:
+def cells_and_times(text: str) -> list[tuple[str, float]]:
+    """Of `[WORKLOAD:]CELL=TIME,CELL=TIME`."""
+    pairs = text.rpartition(":")[2]
+    return list(map(_cell_and_time, (pairs if "=" in pairs else text).split(",")))
+
+
+def _cell_and_time(pair: str) -> tuple[str, float]:
     name, _, time = (part.strip() for part in pair.rpartition("="))  # a level's name holds a = too
     number = _TIME.fullmatch(time)
     if not (name and number and float(number[1]) > 0):
@@ -38,15 +44,14 @@ def cell_and_time(pair: str) -> tuple[str, float]:
     return name, float(number[1]) * _US_PER_UNIT[number[2]]
 
 
-def _workload_of(text: str, workloads: Collection[str]) -> tuple[str, str]:
+def _workload_of(text: str, workloads: Collection[str]) -> str:
     """A workload that is named by its fields also goes by any of them that tell it apart."""
     named, colon, pairs = text.rpartition(":")
     fields = set(named.replace(" ", "").split(",")) if colon else set()
     matching = [each for each in workloads if each == named.strip()]
     matching = matching or [each for each in workloads if fields <= set(each.split(","))]
-    cell_and_time(pairs.partition(",")[0] if "=" in pairs else text)
     if len(matching) == 1:
-        return matching[0], pairs
+        return matching[0]
     cause = (
         "--anchor must say which workload its times are of" if matching else f"There is no workload {named!r}"
     )

@@ -15,7 +15,7 @@ _MOST_ROWS_OF_LEVELS = 8
 _DISPENSABLE = ("fastest cell", "before µs", "after µs")  # what a sweep gives up first to fit the screen
 
 
-def short_tables(brief: Brief, width: int) -> list[Table]:
+def screen_tables(brief: Brief, width: int) -> list[Table]:
     first, *others = brief.members
     if others and brief.tables[0].name == "compilers":
         return [compilers_table(brief.members, short=True)]
@@ -36,7 +36,7 @@ def _narrowed(table: Table, width: int) -> Table:
 def _speedups(found: Attribution) -> Table:
     answer = found.answer
     if not (found.orders.count or found.is_ladder):
-        return factors_table(found)  # of single steps
+        return replace(factors_table(found), caption="")  # of single steps
 
     def row(name: str, credit: Factor | Gain) -> list[str]:
         known = isfinite(credit.speedup) and not caveat(credit)

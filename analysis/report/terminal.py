@@ -10,7 +10,7 @@ from analysis.formats import plural
 from analysis.report.answer_tables import answer_tables, comparable_published
 from analysis.report.briefs import Brief, briefs
 from analysis.report.captions import caption, shape
-from analysis.report.first_screen import short_tables
+from analysis.report.first_screen import screen_tables
 from analysis.report.notes import notes
 from analysis.report.printing import open_console, plain_text, print_lines, print_table, table_pieces
 from analysis.report.tables import detail_tables
@@ -58,11 +58,10 @@ def _screen(console: Console, brief: Brief) -> list[RenderableType]:
         plain_text(console, f"{subject}. {brief.setting}." if subject else f"{brief.setting}.", "dim"),
         *(plain_text(console, paragraph, "bold") for paragraph in brief.paragraphs),
     ]
-    for table in short_tables(brief, console.width):
+    for table in screen_tables(brief, console.width):
         blocks += [Text(), *table_pieces(console, table)]
-        blocks += (
-            [plain_text(console, table.caption, "dim")] if table.name not in ("speedups", "factors") else []
-        )
+        if table.caption:
+            blocks.append(plain_text(console, table.caption, "dim"))
     return [*blocks, Text(), *(plain_text(console, line) for line in brief.trust)]
 
 

@@ -78,13 +78,10 @@ def anchor(grid: TimedGrid) -> TimedGrid:
     fixed = {("cell", mask): float(time_us) for mask, time_us in _anchors_us(grid).items()}
     for column, time_us in fixed.items():
         times_us[column] = time_us
-    for column in logs.columns:
-        if (
-            (base := ("cell", _built_on(grid, column[1]))) in logs.columns
-            and column not in fixed
-            and base[1] != column[1]
-        ):
-            times_us[column] = times_us[base] * np.exp(logs[column] - logs[base])
+    for role, mask in logs.columns.drop(list(fixed)):
+        base = _built_on(grid, mask)
+        if base != mask and ("cell", base) in logs.columns:
+            times_us[role, mask] = times_us["cell", base] * np.exp(logs[role, mask] - logs["cell", base])
 
     miss = misses.mean(axis=0)
     distance = np.sqrt(miss @ np.linalg.solve(among_anchors, miss))

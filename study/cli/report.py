@@ -28,7 +28,7 @@ AnchorOption = Annotated[
     typer.Option(
         "--anchor",
         metavar="CELL=US,...",
-        help="Your own times for an estimate, as in baseline=1400,all=12. In a sweep, begin with WORKLOAD:.",
+        help="Your own times for an estimate, as in baseline=80,all=20. In a sweep, begin with WORKLOAD:.",
     ),
 ]
 DetailsOption = Annotated[
@@ -91,7 +91,7 @@ def report(
       ablate report runs/first
       ablate report runs/ascend runs/h100 --out both
       ablate report runs/first --style paper --label "fuse=Fused loads"
-      ablate report runs/first --anchor baseline=1400,all=12
+      ablate report runs/first --anchor baseline=80,all=20
       ablate report mine.csv --time min_us --by batch --json
     """
     from analysis.folder.files import is_run

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from analysis.anchors import cell_and_time
+from analysis.anchors import cells_and_times
 from analysis.folder.manifest import Settings
 from analysis.results import ToggleInfo
 from study.process.parallel import Targets
@@ -107,8 +107,7 @@ def _check_numbers(settings: Settings, target: KnownTarget) -> None:
     if settings.anchor and len(settings.compiler or ()) > 1:
         raise InputError("--anchor gives times of one compiler. Name only the one that your card has.")
     for text in settings.anchor or ():  # its cells are checked once the grid is known
-        for pair in (text.rpartition(":")[2] if "=" in text else text).split(","):
-            cell_and_time(pair)
+        cells_and_times(text)
     if settings.blocks is not None and target.kind == "estimated":
         raise InputError(f"--blocks is for measurements, and {settings.target} estimates. Use --draws.")
     if settings.draws is not None and target.kind == "measured":
