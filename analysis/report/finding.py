@@ -85,7 +85,7 @@ def _unexplained(found: Attribution) -> str:
     if found.start not in given_us or last == found.start:
         return ""
     measured = _by_the_anchors(found, last, given_us[found.start] / given_us[last])
-    return f"{measured} The model cannot explain that, so the rest is only its own estimate."
+    return f"{measured} The model cannot split that, so the rest is only its own estimate."
 
 
 def _by_the_anchors(found: Attribution, cell: str, gain: float) -> str:

@@ -17,14 +17,15 @@ _MISS_WORTH_SAYING = 1.1
 _GISTS = {
     "run is partial|older model|cells were timed|--change": "",  # in the setting, or of no weight there
     "we rebuilt|reconstruction": "The split depends on the reconstruction",
-    "no anchored split": "The model misses the measured times",
+    "no anchored split, as the model gives|same to the model": "The model misses the measured times",
+    "no anchored split": "No estimate here is anchored",
     "standard deviations": "The ranges may be too narrow",
     "no confidence intervals": "There are no confidence intervals",
     "by its bytes|fuse all of its function": "Torch operations are priced roughly",
     "is unsure": "The model is unsure of these kernels",
     "wait for the host": "Waits for the host are left out",
     "[Tt]he gate": "Results were only weakly checked",
-    "Another process|other process|throttled|drift|two timings of|middle half": "The device was not quiet",
+    "Another process|other process|throttled|drifted|two timings of|middle half": "The device was not quiet",
     "seen to compile|--build left|gets no credit|seen to reach": "Some changed code was not compared",
 }
 

@@ -146,7 +146,7 @@ def _title(look: Look, found: Attribution) -> str:
             "kind": look.say(found.anchor_word),
             "theirs": times(given_us[found.start] / given_us[found.end]),
         }
-        return look.say("The model's {speedup} misses the {kind} {theirs}", **total, **theirs)
+        return look.say("The model gives {speedup} for the {kind} {theirs}", **total, **theirs)
     if not (ranked(found) or found.steps):
         return look.say("What removing each toggle costs")
     if not isfinite(found.speedup):

@@ -119,6 +119,13 @@ def test_a_doubt_is_a_caution_if_it_may_change_the_answer_and_else_a_note(report
     assert "The device was not quiet." in out["factors.tex"]
 
 
+def test_times_that_are_only_unpaired_do_not_make_the_device_noisy(report):
+    results = measured("a", independent({"a": 2}), blocks=4)
+    rows = results.timings.query("role == 'cell' and (block < 2) == (a == 1)")
+    out = report(replace(results, timings=rows))
+    assert "No block holds every cell" in words(out["terminal"]) and "not quiet" not in out["factors.tex"]
+
+
 def test_alternatives_are_read_once_and_neither_is_called_the_fastest(report):
     shown = words(report(read_timings(Path(__file__).parents[1] / "readers/tables/rivals.md"))["terminal"])
     assert shown.count("never on together") == shown.count("Caution:") == 1 and "fastest" not in shown

@@ -11,6 +11,7 @@ import pytest
 from analysis.errors import AnalysisError
 from analysis.report.briefs import briefs
 from analysis.report.finding import finding
+from analysis.report.trust import gists
 from analysis.results import Caveat, PublishedTime, Results, ToggleInfo
 from analysis.stats.attribution import attribute_runs
 from analysis.stats.contrasts import Cube
@@ -194,6 +195,11 @@ def test_a_toggle_that_changes_no_draw_changes_nothing_once_anchored_either():
 
 def test_a_measurement_that_the_model_misses_leads_the_answer():
     assert finding(own("baseline=40,all=60"))[0].startswith("By the measured times, a+b+c is 1.50× slower.")
+
+
+def test_a_caption_says_that_the_model_misses_only_if_it_does():
+    assert gists(own("baseline=40,all=60")) == ["The model misses the measured times"]
+    assert gists(attributed(estimate((1400, 12), draws=10))) == ["No estimate here is anchored"]
 
 
 def test_a_failed_cell_in_between_costs_only_its_orders():
