@@ -30,6 +30,7 @@ RESERVED_COLUMNS = (
 BASELINE = "baseline"
 ALL_ON = "all"
 LEFT_OUT = "unsupported"
+HOST_TIME = "host_time"  # the fact with the time of a call as Python makes it
 RESERVED_NAMES = frozenset({*RESERVED_COLUMNS, BASELINE, ALL_ON})
 
 Level = bool | int | float | str

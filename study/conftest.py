@@ -23,6 +23,8 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "change": ("With --since: a change and its hunks, as NAME=1,4,5. Repeatable.", _REPEATED),
     "build": ("With --since: the command that compiles each version.", {}),
     "reference": ("FILE.py:FUNCTION that gives a launcher's right results.", {}),
+    "check": ("FILE.py:FUNCTION that raises if a launcher's result is wrong.", {}),
+    "constant": ("A launcher's input that never changes between calls. Repeatable.", _REPEATED),
     "tolerance": (
         "How far a launcher's results may differ, as a share of the largest value.",
         {"type": float},

@@ -7,7 +7,7 @@ import importlib.util
 import shutil
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -84,4 +84,10 @@ def _at(address: Address, tensor: Any) -> Any:
 
 def launch(plan: Plan, tensors: Mapping[str, Any]) -> Any:
     """Enqueue the kernel once and return what Triton compiled."""
-    return load_kernel(plan.source, plan.kernel)[plan.launch_grid](**arguments(plan, tensors))
+    return bound_launch(plan, tensors)()
+
+
+def bound_launch(plan: Plan, tensors: Mapping[str, Any]) -> Callable[[], Any]:
+    return functools.partial(
+        load_kernel(plan.source, plan.kernel)[plan.launch_grid], **arguments(plan, tensors)
+    )

@@ -43,6 +43,7 @@ class Settings:
     change: tuple[str, ...] | None = None
     build: str | None = None
     anchor: tuple[str, ...] | None = None
+    constant: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Definition:
     flag: str
     file: str
     sha256: str
-    function: str = ""  # of a launcher or a reference
+    function: str = ""  # of a launcher, a reference or a check
 
 
 def labels_of(grid: Background) -> dict[str, str]:

@@ -7,7 +7,15 @@ from typing import Annotated
 
 import typer
 
-from study.cli.run import BuildOption, ChangeOption, SinceOption, StubOption, TuneOption
+from study.cli.run import (
+    BuildOption,
+    ChangeOption,
+    CheckOption,
+    ConstantOption,
+    SinceOption,
+    StubOption,
+    TuneOption,
+)
 from study.targets.ascend_model.toolchain.choice import USUAL_COMPILER_HELP
 from study.targets.protocol import Cache, CannotReplay, Neighbours
 from variants.errors import InputError
@@ -29,6 +37,8 @@ def doctor(
     change: ChangeOption = None,
     build: BuildOption = None,
     reference: Annotated[str | None, typer.Option(metavar="FILE.py:FUNCTION", help="As for run.")] = None,
+    check: CheckOption = None,
+    constant: ConstantOption = None,
     family: Annotated[Path | None, typer.Option(metavar="FILE.py", help="As for run.")] = None,
     toggles: Annotated[list[str] | None, typer.Option(metavar="a,b,c", help="As for run.")] = None,
     on: Annotated[list[str] | None, typer.Option(metavar="a,b", help="As for run.")] = None,
@@ -61,10 +71,10 @@ def doctor(
     from study.run.flags import read_flags
 
     settings, user_files, timeout_s = read_flags(
-        launcher=launcher, reference=reference, family=family, toggle_file=toggle_file,
+        launcher=launcher, reference=reference, check=check, family=family, toggle_file=toggle_file,
         target=target, chip=chip, compiler=None if compiler is None else [compiler], device=device,
         cache=cache, vary=vary, toggles=toggles, on=on, off=off, tile=tile, workload=workload,
-        tune=tune, stub=stub, since=since, change=change, build=build,
+        tune=tune, stub=stub, since=since, change=change, build=build, constant=constant,
         tolerance=tolerance, blocks=blocks, timing=timing, timeout=timeout,
     )  # fmt: skip
     folder, sound = Path(tempfile.mkdtemp(prefix="ablate-doctor-")), False

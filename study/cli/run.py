@@ -38,6 +38,14 @@ SinceOption = Annotated[
 BuildOption = Annotated[
     str | None, option("COMMAND", "With --since: compiles each version, at the top of its own copy.")
 ]
+CheckOption = Annotated[
+    str | None,
+    option("FILE.py:FUNCTION", "Your own comparison: check(got, expected) raises if got is wrong."),
+]
+ConstantOption = Annotated[
+    list[str] | None,
+    option("NAME", "An input that never changes, so a cell may keep what it derives from it. Repeatable."),
+]
 ChangeOption = Annotated[
     list[str] | None, option("NAME=1,4,5", "With --since: name a change, and list its hunks. Repeatable.")
 ]
@@ -65,6 +73,8 @@ def run(
     reference: Annotated[
         str | None, option("FILE.py:FUNCTION", "Gives a launcher's right results. Default: its baseline.")
     ] = None,
+    check: CheckOption = None,
+    constant: ConstantOption = None,
     tolerance: Annotated[
         float | None,
         option("X", "How far a launcher's results may differ, as a share of the largest value."),
@@ -159,10 +169,10 @@ def run(
     from study.run.runner import new_run, resumed_run
 
     settings, user_files, timeout_s = read_flags(
-        launcher=launcher, reference=reference, family=family, toggle_file=toggle_file,
+        launcher=launcher, reference=reference, check=check, family=family, toggle_file=toggle_file,
         target=target, chip=chip, compiler=compiler, device=device, cache=cache, timing=timing,
         vary=vary, toggles=toggles, on=on, off=off, tile=tile, workload=workload,
-        tune=tune, stub=stub, since=since, change=change, build=build, anchor=anchor,
+        tune=tune, stub=stub, since=since, change=change, build=build, anchor=anchor, constant=constant,
         gate=gate, tolerance=tolerance, blocks=blocks, draws=draws, seed=seed, timeout=timeout,
     )  # fmt: skip
     look = appearance(style, lang, label)

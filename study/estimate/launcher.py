@@ -12,7 +12,8 @@ import torch
 from analysis.formats import micros
 from analysis.report.printing import table_text
 from study.estimate.standalone import Summary
-from study.subjects.worker import CellRun, Launcher
+from study.subjects.cell_run import CellRun
+from study.subjects.users_functions import Launcher
 from study.targets.ascend_model.estimator import AscendModel, Estimate, tensor_contents
 from study.targets.ascend_model.model.explain import headline
 from study.targets.protocol import Target

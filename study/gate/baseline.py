@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -13,8 +13,9 @@ import torch
 from study.gate.difference import from_leftovers
 from study.gate.elements import dense, same_bits
 from study.gate.observation import Disturbance, Observation, Observe, redraw
-from study.gate.probe import MOST_NUDGES, USUAL_NUDGES, Key, Lines, Probe, Results, results_of
-from study.targets.protocol import NotRecorded
+from study.gate.probe import MOST_NUDGES, TIE_NUDGES, USUAL_NUDGES, Key, Lines, Probe, Results, results_of
+from study.gate.values import NotRecorded, Values
+from variants.errors import AblationError
 
 
 class Baseline(Protocol):
@@ -37,14 +38,30 @@ class Baseline(Protocol):
     @property
     def most_moves(self) -> Results: ...
 
+    @property
+    def tie_moves(self) -> Results: ...
 
-PARTS = ("first_call", "undefined", "usual_moves", "lines", "most_moves")
+    @property
+    def precise(self) -> Results:
+        """Its results in a wider type. Empty if it cannot run so."""
+
+
+PARTS = ("first_call", "undefined", "usual_moves", "lines", "most_moves", "tie_moves", "precise")
 
 
 def wanted_results(right: Observation) -> Results:
     """Work that returns nothing leaves its results in the launcher's empty tensors."""
     ignored = right.scratch if right.returned else frozenset()
     return {key: each for key, each in results_of(right).items() if key not in ignored}
+
+
+def copied(seen: Observation) -> Observation:
+    def copies(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        return {
+            name: each.clone() if each.is_complex() else dense(each).clone() for name, each in tensors.items()
+        }
+
+    return replace(seen, returned=copies(seen.returned), changed=copies(seen.changed))
 
 
 class LiveBaseline:
@@ -57,9 +74,7 @@ class LiveBaseline:
     def first_call(self) -> Observation:
         """It is copied, since a launcher may use one buffer in every call."""
         seen = self._observe(Disturbance())
-        returned = {name: dense(each).clone() for name, each in seen.returned.items()}
-        changed = {name: dense(each).clone() for name, each in seen.changed.items()}
-        return replace(seen, returned=returned, changed=changed)
+        return replace(copied(seen), inputs=())
 
     @functools.cached_property
     def undefined(self) -> Results:
@@ -80,6 +95,20 @@ class LiveBaseline:
     def most_moves(self) -> Results:
         return self._moves_after(MOST_NUDGES)
 
+    @functools.cached_property
+    def tie_moves(self) -> Results:
+        return self._moves_after(TIE_NUDGES)
+
+    @functools.cached_property
+    def precise(self) -> Results:
+        try:
+            return results_of(
+                self._observe(Disturbance(wide_of=self.first_call.input_types or frozenset({torch.float32}))),
+                self._probe.results,
+            )
+        except AblationError:
+            return {}
+
     def ignores_inputs(self) -> bool:
         changed = []
 
@@ -97,10 +126,10 @@ class LiveBaseline:
         return Probe(self._observe, wanted_results(self.first_call), self.first_call.input_types)
 
     def _moves_after(self, nudges: int) -> dict[Key, torch.Tensor]:
-        probe = self._new_probe()
+        probe = self._probe if self._probe.nudges <= nudges else self._new_probe()
         while probe.nudges < nudges:
             probe.nudge()
-        return probe.moves
+        return {key: each.clone() for key, each in probe.moves.items()}
 
 
 class BaselineProbe(Probe):
@@ -114,8 +143,10 @@ class BaselineProbe(Probe):
     def nudge(self) -> None:
         if self.nudges < USUAL_NUDGES:
             self.nudges, self.moves = USUAL_NUDGES, dict(self._baseline.usual_moves)
-        else:
+        elif self.nudges < MOST_NUDGES:
             self.nudges, self.moves = MOST_NUDGES, dict(self._baseline.most_moves)
+        else:
+            self.nudges, self.moves = TIE_NUDGES, dict(self._baseline.tie_moves)
 
     @functools.cached_property
     def lines(self) -> Lines:
@@ -130,9 +161,12 @@ def save(value: object, file: Path) -> None:
     unfinished.rename(file)
 
 
-def load(file: Path) -> Any:
+def load(folder: Path, part: str, values: Values) -> Any:
     """Only ever from this run's own scratch folder. Tensors go to the device that they came from."""
-    return torch.load(file, weights_only=False, mmap=True)
+    file = folder / values.file_name(part)
+    if not file.exists():
+        raise NotRecorded.of(part, values)
+    return torch.load(file, weights_only=False, mmap=True) if file.stat().st_size else {}
 
 
 @dataclass
@@ -140,11 +174,10 @@ class RecordedBaseline:
     """In any other cell's process. A part that has no file yet raises `NotRecorded`."""
 
     folder: Path
+    values: Values
 
     def __getattr__(self, part: str) -> Any:
         if part not in PARTS:
             raise AttributeError(part)
-        if not (self.folder / part).exists():
-            raise NotRecorded(part)
-        setattr(self, part, load(self.folder / part))
+        setattr(self, part, load(self.folder, part, self.values))
         return getattr(self, part)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
-from study.gate.elements import all_whole, bits, chunk_size, dense, in_rows, numbers
+from study.gate.elements import all_whole, bits, chunk_size, dense, in_rows, largest, numbers
 from study.targets.memory import whole_storage
+from variants.launcher.returned import Returned
 
 # Leftovers are far larger than this, or as large as their type allows.
 _LARGE = 1000.0
@@ -20,17 +21,28 @@ Change = Callable[[Sequence[torch.Tensor]], None]
 class Disturbance:
     leftovers: int = 0  # for `fill_leftovers`, on every tensor from torch.empty and its kin
     inputs: Change | None = None  # changes in place the dense tensors that the work is about to be given
+    primed: bool = False  # a single launch has run before, on other values, and left its scratch as it was
+    wide_of: frozenset[torch.dtype] = (
+        frozenset()
+    )  # all runs in a type that is wider than these, on the same values
 
 
 @dataclass(frozen=True)
 class Observation:
-    returned: Mapping[str, torch.Tensor]  # matched between cells by position
+    returned: Mapping[str, torch.Tensor]  # in the order of `parts`, and then any gradients
     changed: Mapping[str, torch.Tensor]  # the launcher's other tensors that the work changed, matched by name
     kept: frozenset[str] = frozenset()  # those that it left alone
     scratch: frozenset[str] = frozenset()  # those of `changed` that are results only if nothing is returned
     input_types: frozenset[torch.dtype] = frozenset()
     multiplies_matrices: bool = False
     reads_leftovers: bool = True  # false if it is known that nothing read memory that was never written
+    parts: Returned = field(default_factory=Returned)  # what it returned, without the tensors
+    changed_views: Mapping[str, str] = field(default_factory=dict)  # where several names share its memory
+    inputs: Sequence[torch.Tensor] = ()  # those that it left alone, if a result may be indices into them
+
+    def shown(self, name: str) -> str:
+        """What messages call one of `changed`."""
+        return self.changed_views.get(name, name)
 
 
 Observe = Callable[[Disturbance], Observation]
@@ -77,6 +89,7 @@ class Nudge:
     wide_step: float  # the same for float32 and float64
     seed: int
     distance: int
+    everywhere: bool = False  # values may pass a power of two after all, so that ties there are broken too
 
     def __call__(self, tensors: Sequence[torch.Tensor]) -> None:
         generator = torch.Generator().manual_seed(self.seed)
@@ -84,7 +97,7 @@ class Nudge:
             limits = torch.finfo(flat.dtype)
             step = self.wide_step if flat.element_size() > 2 else self.step
             places, mask = max(1, round(step / limits.eps)), round(1 / limits.eps) - 1
-            largest = bits(torch.tensor(limits.max, dtype=flat.dtype, device="cpu")).item()
+            highest = bits(torch.tensor(limits.max, dtype=flat.dtype, device="cpu")).item()
             magnitude = (1 << 8 * flat.element_size() - 1) - 1
             size = min(chunk_size(flat), len(flat))
             # Every chunk takes its signs from another place in one draw.
@@ -94,7 +107,10 @@ class Nudge:
                 start = int(torch.randint(size, (), generator=generator, device="cpu"))
                 fraction = piece & mask
                 up = (signs[start:][: len(piece)] | (fraction < 2 * places)) & (fraction <= mask - 2 * places)
-                free = (fraction >= places) & (fraction <= mask - places) & (piece & magnitude != largest)
+                free = (fraction >= places) & (fraction <= mask - places) & (piece & magnitude != highest)
+                if self.everywhere:
+                    up = signs[start:][: len(piece)]
+                    free = (piece & magnitude > places) & (piece & magnitude < highest - places)
                 piece += ((free & up).to(piece.dtype) - (free & ~up).to(piece.dtype)) * places * self.distance
 
 
@@ -105,6 +121,14 @@ def redraw(tensors: Sequence[torch.Tensor]) -> bool:
             piece.copy_(numbers(piece)[0].roll(1) / 2)
     Nudge(1 / 8, 1 / 8, seed=0, distance=1)(flats)
     return bool(flats)
+
+
+def scale(tensors: Sequence[torch.Tensor], factor: float) -> None:
+    """Of the floats whose type can hold that."""
+    for flat in _movable(tensors):
+        if largest(flat) * factor <= torch.finfo(flat.dtype).max:
+            for piece in flat.split(chunk_size(flat)):
+                piece.copy_(numbers(piece)[0] * factor)
 
 
 def _movable(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:

@@ -17,7 +17,8 @@ _FINEST_UNIT = 2.0**-20
 # That of bfloat16. Results of float8 are computed in a wider type, and rounded once.
 COARSEST_UNIT = 2.0**-8
 _FINEST_STEP = 2.0**-12
-USUAL_NUDGES, MOST_NUDGES = 4, 16
+# Only whole numbers get the last: one of many ties may stay unbroken for long.
+USUAL_NUDGES, MOST_NUDGES, TIE_NUDGES = 4, 16, 64
 
 Key = int | str  # a result's position if it is returned, and else its name
 Results = Mapping[Key, torch.Tensor]
@@ -61,8 +62,9 @@ class Probe:
     def nudge(self) -> None:
         """Four directions, then their opposites, and so on: one of each pair flips a near tie."""
         turn, place = divmod(self.nudges, 8)
+        nudge = self._nudge(4 * turn + place % 4, 1 if place < 4 else -1, self.nudges >= MOST_NUDGES)
         self.nudges += 1
-        for key, result in self.call(self._nudge(4 * turn + place % 4, 1 if place < 4 else -1)).items():
+        for key, result in self.call(nudge).items():
             if key not in self.moves:
                 self.moves[key] = torch.zeros_like(self.results[key], dtype=torch.bfloat16)
             for _, (before, after, move) in in_rows(self.results[key], result, self.moves[key]):

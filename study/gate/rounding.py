@@ -13,7 +13,7 @@ import torch
 
 from study.gate.difference import Difference, Pair
 from study.gate.elements import all_whole, largest, last_place, sample
-from study.gate.probe import COARSEST_UNIT, MOST_NUDGES, USUAL_NUDGES, Key, Probe, unit_of
+from study.gate.probe import COARSEST_UNIT, MOST_NUDGES, TIE_NUDGES, USUAL_NUDGES, Key, Probe, unit_of
 
 _UNITS_ALLOWED = 4
 _DEVIATIONS_ALLOWED = 32  # of measured noise, whose tails are long
@@ -28,6 +28,7 @@ _AS_GOOD_AS_ZERO = 2.0**-11
 _MOST_SHARE = 0.25
 _MOST_HELPED = 0.02  # the share of elements that may pass only by their row's swing
 _RARE = 0.002
+_LEFT_BY_FEW_NUDGES, _LEFT_BY_MORE_NUDGES = 0.7, 0.35  # the most of the differences, if all are at ties
 _NEAR_MISS = 4
 _LEAST_LEAN, _FEWEST_THAT_LEAN = 1e-4, 16
 _ROW_SAMPLES = 128
@@ -66,6 +67,7 @@ class Rounding:
 
     def unexplained(self) -> Difference | None:
         found = self._compare()
+        unequal = self._unequal() if found and self._whole else 0
         while found and found.gap < math.inf and self._swing.nudges < USUAL_NUDGES:
             found = self._after_a_nudge()
         coarse = False
@@ -74,11 +76,26 @@ class Rounding:
         rare = max(USUAL_NUDGES, _RARE * self._pair.got.numel())  # in so many, the nudges may have cancelled
         while found and 0 < found.count <= rare and found.gap < math.inf and self._swing.nudges < MOST_NUDGES:
             found = self._after_a_nudge()
+        if self._whole:  # at ties, a few nudges explain many of the differences, and more explain more
+            while (
+                found
+                and found.gap < math.inf
+                and self._swing.nudges < TIE_NUDGES
+                and self._may_be_ties(found, unequal)
+            ):
+                found = self._after_a_nudge()
         if found and not self._whole and found.excess < math.inf:
             found.size = f", {found.excess:,.{int(found.excess < 10)}f} times what rounding explains"
             if coarse or (found.excess <= _NEAR_MISS and abs(self._lean) <= self._most_lean()):
                 found.size += f". If it trades accuracy for speed, set --tolerance {2 * found.share():.1g}"
         return found
+
+    def _unequal(self) -> int:
+        return sum(int((gap > 0).sum()) for _, gap, _, _ in self._pair.unequal_pieces(None))
+
+    def _may_be_ties(self, found: Difference, unequal: int) -> bool:
+        left = _LEFT_BY_FEW_NUDGES if self._swing.nudges < MOST_NUDGES else _LEFT_BY_MORE_NUDGES
+        return found.count <= max(USUAL_NUDGES, left * unequal)
 
     def _after_a_nudge(self) -> Difference | None:
         self._swing.nudge()
@@ -123,6 +140,8 @@ class Rounding:
         strays, helped = Difference(pair), Difference(pair)
         for start, gap, want, move in pair.unequal_pieces(moves):
             if self._whole:
+                if self._swing.nudges >= TIE_NUDGES:  # where three tie, not every choice may have been seen
+                    move = move.amax(1, keepdim=True).where(move > 0, 0)
                 strays.add(start, gap, move * (1 + 2 * COARSEST_UNIT))  # a move is kept in bfloat16
                 continue
             value, share = want.abs().nan_to_num(0, 0), _UNITS_ALLOWED * max(self._unit, self._noise)

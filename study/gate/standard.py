@@ -3,43 +3,64 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import torch
 
+from study.gate.accuracy import is_near, is_no_less_accurate
 from study.gate.baseline import Baseline, BaselineProbe, wanted_results
 from study.gate.difference import Difference, Pair, from_leftovers
-from study.gate.elements import gaps, in_rows, same_bits
+from study.gate.elements import bits, gaps, in_rows, same_bits
 from study.gate.observation import Disturbance, Observation, Observe, has_leftovers
 from study.gate.probe import Key, Probe, Results, results_of, unit_of
 from study.gate.rounding import Probes, Rounding
+from study.gate.structure import in_order_of, input_faults, returned_faults
+from study.gate.ties import differs_only_at_ties
 from study.targets.protocol import WrongResult
+from variants.launcher.returned import rebuilt
+
+Check = Callable[[Any, Any], None]  # the user's own. It raises `WrongResult`.
 
 
 class Standard:
     """The baseline's results are the right ones, unless a `reference` gives them.
 
-    `source` is what messages call the right results. `tolerance` replaces the measuring.
+    `source` is what messages call the right results. `tolerance` replaces the measuring, and `own_check`
+    the whole comparison of what is returned.
     """
 
     def __init__(
-        self, baseline: Baseline, source: str, tolerance: float | None, reference: Observation | None = None
+        self,
+        baseline: Baseline,
+        source: str,
+        tolerance: float | None,
+        reference: Observation | None = None,
+        own_check: Check | None = None,
     ) -> None:
         self._baseline, self._reference = baseline, reference
-        self._source, self._tolerance = source, tolerance
+        self._source, self._tolerance, self._own_check = source, tolerance, own_check
 
     def check(self, cell: Observe) -> tuple[str, ...]:
         """Raise `WrongResult` with everything that differs, or return warnings."""
-        changed = self._right.changed
-        reads_leftovers, checked = self._check_call(cell, leftovers=0)
+        seen = cell(Disturbance())
+        checked, reads_leftovers = self._judge(seen, cell), seen.reads_leftovers
+        del seen  # it may fill the device
         if reads_leftovers:
-            self._check_call(cell, leftovers=1)
+            self._judge(cell(Disturbance(leftovers=1)), cell, leftovers=1)
         # Tensors that share a name are numbered, as in "a tensor from outside the launcher (4)".
-        names = dict.fromkeys(name.partition(" (")[0] for name in changed if name not in checked)
+        right = self._right
+        names = dict.fromkeys(
+            right.shown(name).partition(" (")[0] for name in right.changed if name not in checked
+        )
         if unchecked := ", ".join(names):
             return (f"the gate does not check {unchecked}. Return a tensor if it is a result",)
         return ()
+
+    def check_later(self, seen: Observation, cell: Observe) -> None:
+        """Of a call that found in its empty tensors whatever was left there. `cell` makes first calls."""
+        self._judge(seen, cell, leftovers=None)
 
     def cautions(self, ignores_inputs: Callable[[], bool]) -> tuple[str, ...]:
         """Reasons why a wrong cell could pass."""
@@ -70,7 +91,10 @@ class Standard:
         if not seen:
             return own
         changed = {name: seen.changed.get(name, each) for name, each in own.changed.items()}
-        return replace(own, returned=seen.returned, changed=changed, input_types=seen.input_types)
+        seen = seen if self._own_check else in_order_of(own, seen)
+        return replace(
+            own, returned=seen.returned, parts=seen.parts, changed=changed, input_types=seen.input_types
+        )
 
     @functools.cached_property
     def _wanted(self) -> Results:
@@ -86,44 +110,79 @@ class Standard:
             return None
         return self._baseline.undefined.get(key)
 
-    def _check_call(self, cell: Observe, leftovers: int) -> tuple[bool, set[Key]]:
-        """Returns whether other leftovers could matter, and which results it compared."""
-        seen = cell(Disturbance(leftovers))
+    def _judge(self, seen: Observation, observe: Observe, leftovers: int | None = 0) -> set[Key]:
+        """Returns which results it compared."""
+        right = self._right
+
+        def cell(disturbance: Disturbance) -> Observation:
+            return in_order_of(right, observe(disturbance))
+
+        ours: set[Key] = set(self._wanted)
+        faults = list(input_faults(seen, right, self._wanted))
+        if self._own_check and not faults:
+            ours -= self._hand_to(self._own_check, seen)
+        seen = in_order_of(right, seen)
         results = results_of(seen, self._wanted)
-        faults = list(self._other_faults(seen, results))
+        if not self._own_check or any(isinstance(key, int) for key in ours):
+            faults += returned_faults(seen, right, results, self._source)
         if not faults:
-            probe, right_unit = Probe(cell, results, seen.input_types), unit_of(self._right.input_types)
-            multiplies = seen.multiplies_matrices or self._right.multiplies_matrices
-            probes = Probes(probe, self._probe, right_unit, bool(self._reference), multiplies)
+            multiplies = seen.multiplies_matrices or right.multiplies_matrices
+            probe = Probe(cell, results, seen.input_types)
+            probes = Probes(probe, self._probe, unit_of(right.input_types), bool(self._reference), multiplies)
             for key, got in results.items():
-                if not same_bits(got, want := self._wanted[key].view(got.shape)):
-                    name = key if isinstance(key, str) else list(seen.returned)[key]
-                    pair = Pair(name, got, want, self._undefined(key))
-                    if self._tolerance is None:
-                        found = Rounding(key, pair, probes).unexplained()
-                    else:
-                        found = pair.beyond(self._tolerance)
-                    if found:
-                        faults.append(found.text(self._source) + self._cause(cell, key, found, leftovers))
+                if key in ours and (found := self._difference(seen, key, got, probes, leftovers is None)):
+                    cause = found.size if leftovers is None else self._cause(cell, key, found, leftovers)
+                    faults.append(found.text(self._source) + cause)
         if faults:
             raise WrongResult("; ".join(faults))
-        return seen.reads_leftovers, set(results)
+        return {*results, *(self._wanted.keys() - ours)}
 
-    def _other_faults(self, seen: Observation, results: Results) -> Iterator[str]:
+    def _hand_to(self, own_check: Check, seen: Observation) -> set[Key]:
+        """What was returned, or else all other results by name. Returns their keys."""
         right = self._right
-        if len(seen.returned) != len(right.returned):
-            yield f"it returns {len(seen.returned)} tensors, and {self._source} returns {len(right.returned)}"
-            return
-        for place, (name, got) in enumerate(seen.returned.items()):
-            if place not in results:
-                theirs = list(self._wanted[place].shape)
-                yield f"{name}: its shape is {list(got.shape)}, and that of {self._source} is {theirs}"
-        for name in sorted(right.kept & seen.changed.keys()):
-            yield f"{name}: changed, but the baseline leaves it alone. Let all cells overwrite it, or none"
-        for name in sorted(left := seen.kept & self._wanted.keys()):
-            yield f"{name}: left alone, but the baseline changes it, which counts as a result"
-        if self._wanted and not (results or seen.returned or left):
-            yield "it changes none of the tensors that the baseline does. Return the results"
+        if right.parts.keys:
+            own_check(
+                *(rebuilt(each.parts.layout, list(_copies(each.returned).values())) for each in (seen, right))
+            )
+            return set(range(len(right.parts.keys)))
+        changed = [name for name in right.changed if name in self._wanted]
+        own_check(
+            *(
+                _copies(
+                    {
+                        **each.returned,
+                        **{name: each.changed[name] for name in changed if name in each.changed},
+                    }
+                )
+                for each in (seen, right)
+            )
+        )
+        return set(self._wanted)
+
+    def _difference(
+        self, seen: Observation, key: Key, got: torch.Tensor, probes: Probes, unfilled: bool
+    ) -> Difference | None:
+        if same_bits(got, want := self._wanted[key].view(got.shape)):
+            return None
+        undefined = self._undefined(key)
+        if unfilled and undefined is not None:
+            got = bits(got).where(~undefined.view(got.shape).to(got.device), 0).view(got.dtype)
+        name = seen.shown(key) if isinstance(key, str) else list(seen.returned)[key]
+        pair = Pair(name, got, want, undefined)
+        if differs_only_at_ties(pair, seen.inputs):
+            return None
+        if self._tolerance is not None:
+            return pair.beyond(self._tolerance)
+        found = Rounding(key, pair, probes).unexplained()
+        return None if found and self._is_as_accurate(key, found) else found
+
+    def _is_as_accurate(self, key: Key, found: Difference) -> bool:
+        got, want = found.pair.got, found.pair.want
+        if self._reference or not (got.is_floating_point() and want.is_floating_point()):
+            return False
+        if found.gap == torch.inf or not is_near(got, want) or key not in self._baseline.precise:
+            return False
+        return is_no_less_accurate(found.pair, self._baseline.precise[key].view(got.shape))
 
     def _cause(self, cell: Observe, key: Key, found: Difference, leftovers: int) -> str:
         """What leftovers have to do with a difference, or else its size."""
@@ -139,6 +198,11 @@ class Standard:
             if from_leftovers(first, found.at_first(other)):
                 return ": the result depends on what torch.empty held. Write all of it, or use torch.zeros"
         return found.size
+
+
+def _copies(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """A check may change what it is given."""
+    return {name: each.clone() for name, each in tensors.items()}
 
 
 def _constant(tensor: torch.Tensor) -> bool:

@@ -17,7 +17,7 @@ _CHOICES = {
     "timing": ("in-context", "back-to-back", "profiler"),
     "gate": ("default", "full"),
 }
-_REPEATED = ("workload", "compiler", "vary", "tune", "stub", "change", "anchor")
+_REPEATED = ("workload", "compiler", "vary", "tune", "stub", "change", "anchor", "constant")
 
 
 def read_flags(
@@ -26,6 +26,7 @@ def read_flags(
     toggle_file: Sequence[Path | str] | None = None,
     launcher: str | None = None,
     reference: str | None = None,
+    check: str | None = None,
     timeout: float | None = None,
     **flags: Any,
 ) -> tuple[Settings, UserFiles, float]:
@@ -49,7 +50,7 @@ def read_flags(
         tiles = _whole_numbers(flags.pop("tile"))
         flags |= {"tiles": tiles} if len(tiles) > 1 else {"tile": tiles[0]}
     files = UserFiles(
-        Path(family) if family else None, tuple(map(Path, toggle_file or ())), launcher, reference
+        Path(family) if family else None, tuple(map(Path, toggle_file or ())), launcher, reference, check
     )
     return Settings(**flags), files, timeout or DEFAULT_TIMEOUT_S
 
@@ -66,7 +67,12 @@ def _whole_numbers(text: str) -> tuple[int, ...]:
 def named_files(user_files: UserFiles) -> list[tuple[str, Path, str]]:
     """Each file that the user named: its flag, its path, and the function in it, if any."""
     named = [("--family", user_files.family, "")] if user_files.family else []
-    for flag, text in ((LAUNCHER, user_files.launcher), ("--reference", user_files.reference)):
+    functions = {
+        LAUNCHER: user_files.launcher,
+        "--reference": user_files.reference,
+        "--check": user_files.check,
+    }
+    for flag, text in functions.items():
         if text:
             file, _, function = text.rpartition(":")
             named.append((flag, Path(file), function))

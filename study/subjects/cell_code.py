@@ -1,4 +1,4 @@
-"""Running one cell's code: watched for the gate, or as copies of its work for a timing."""
+"""One watched call of a cell's launcher and its work, and what the gate and a timing learn from it."""
 
 from __future__ import annotations
 
@@ -8,47 +8,56 @@ import hashlib
 import os
 import re
 import traceback
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from analysis.results import KernelTime
-from study.gate.observation import Disturbance, Observation, fill_leftovers
-from study.subjects.inputs import Inputs, named_results, observation_of
+from study.gate.observation import Disturbance, Observation, fill_leftovers, scale
+from study.gate.values import OWN_VALUES, Values
+from study.subjects.inputs import Inputs, Outputs, known_to_host
 from study.subjects.one_launch import check_one_launch, check_written
 from study.subjects.seen import Seen
 from study.targets import sharing
 from study.targets.memory import as_bytes, fingerprint, same_view
-from study.targets.operations import Executor, Operation, Work
-from study.targets.protocol import CellFailure, OutOfMemory, Ran, Recording, Timing, Unsupported
+from study.targets.operations import Executor
+from study.targets.protocol import CellFailure, OutOfMemory, Ran, Recording, Unsupported
 from variants.errors import AblationError, DefinitionError, InputError
 from variants.launcher.calling import Calling, Given, Reached
 from variants.launcher.importing import deepest_line, origin_of, raised_by_user, said
-from variants.launcher.launches import Handler, Launch, intercepting, tritons_variables
+from variants.launcher.launches import Launch, intercepting, tritons_variables
 from variants.launcher.order import TUNED, Call
+from variants.launcher.returned import Unreadable, read_returned
 from variants.launcher.source import shown
-from variants.launcher.tensors import is_plain, tensors_in
+from variants.launcher.tensors import is_plain
 from variants.launcher.watching import Step, TooLarge, Watch
+from variants.launcher.widening import widening
 
 # In a kernel's source, or as the name of a torch step.
 _MATRIX_PRODUCT = re.compile(r"\bdot(_scaled)?\(|^\w*(mm|attention|convolution)\w*$")
-_MOST_COPIES = 64  # each takes a call of the launcher
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Survey:
-    """What a watched call showed. `shared` are the tensors that it used and the launcher did not make."""
+    """What a watched call showed. Tensors go by their names, and draws by their numbers in `Draws`."""
 
     seen: Seen
+    fingerprints: Mapping[str, int]  # of all that it was given, before the work
+    touched: frozenset[str]
     written: frozenset[str]
     changed: frozenset[str]  # those of them that held inputs
+    undrawn_state: frozenset[str]  # those of these that began with no random values, as zeros do
     fed: str
-    shared: Mapping[str, torch.Tensor]
+    shared: Mapping[str, torch.Tensor]  # those that it used and the launcher did not make
     idle: bool  # its one launch left all that the launcher returns as it was
+    pinned: bool  # we chose a config in place of an autotuner
+    sources: Mapping[str, frozenset[int]]  # the draws that each named input came from
+    is_whole: Mapping[int, bool]  # for each draw, whether it gave integers
+    read_by_host: frozenset[int]
+    known_to_host: Mapping[str, object]
 
 
 @dataclass
@@ -62,51 +71,60 @@ class CellCode:
     seed: int
     config: int
     variables: Mapping[str, str]  # Triton's, before any of the user's code ran
-    _working: bool = False  # a kernel has been launched, or the operation called
+    drawn: Values = OWN_VALUES
+    working: bool = False  # a kernel has been launched, or the operation called
+    doing: str = ""  # added to the message of an error
+    launched: Counter[str] = field(default_factory=Counter)  # by kernel
+    _pinned: bool = False
     _launch_error: Exception | None = None
-    _steps: list[tuple[str, str]] = field(
-        default_factory=list
-    )  # the operation's torch steps, with their sizes
+    _steps: list[tuple[str, str]] = field(default_factory=list)  # the operation's, with their sizes
 
     def observe(
         self, disturbance: Disturbance, known: Survey | None, recording: Recording
     ) -> tuple[Observation, Survey]:
         """Only a cell that is `known` can have its inputs disturbed."""
         fill = functools.partial(fill_leftovers, which=disturbance.leftovers)
-        calling = Calling(self.executor.device, fill, self.executor.max_bytes)
+        calling = Calling(self.executor.device, fill, self.executor.max_bytes, self.drawn.held)
         launches: list[Launch] = []
         around_first: list[Inputs] = []
         setting_up = bool(known and known.seen.operation)
 
+        def disturb(tensors: Sequence[torch.Tensor]) -> None:
+            if self.drawn.halved:
+                scale(tensors, 0.5)
+            if disturbance.inputs:
+                disturbance.inputs(tensors)
+
         def in_launcher(launch: Launch) -> Any:
             if not (launches or setting_up):
-                around_first.append(Inputs(calling.given_to(launch), calling, disturbance.inputs))
+                around_first.append(Inputs(calling.given_to(launch), calling, disturb))
+                if disturbance.primed:
+                    self._prime(launch, around_first[0].given)
             launches.append(launch)
             calling.mark_written(launch)
-            return self._launch(launch, recording)
+            return self.launch(launch, recording)
 
         calling.call(self.function, self.values, self.seed, in_launcher, self.config)
         if operation := callable(calling.result):
             for each in (launches, around_first, recording.launches):
                 each.clear()  # those only made its inputs
-            inputs = Inputs(calling.given_to_operation(), calling, disturbance.inputs)
+            inputs = Inputs(calling.given_to_operation(), calling, disturb)
+            on_host = known_to_host(calling, inputs.given) if disturbance == Disturbance() else {}
             if disturbance.leftovers:
                 self.executor.spoil_on_chip_memory()
-            returned, configs = self._operate(calling, inputs, fill, recording)
+            outputs, configs = self._operate(calling, inputs, fill, recording)
         else:
-            results = tensors_in(calling.result)
-            check_one_launch(self.function, self.call, launches, results, recording)
+            outputs, on_host = self.results(calling, calling.result), {}
+            check_one_launch(self.function, self.call, launches, outputs.returned.tensors, recording)
             [inputs], configs = around_first, _configs(launches[0])
             inputs.touched = dict.fromkeys(inputs.given.tensors)
-            returned = named_results(results, inputs.given)
+            check_written(self.function, self.call, launches[0], outputs, inputs.given)
         self.executor.finish()
-        given, changed = inputs.given, inputs.changed()
-        if not operation:
-            check_written(self.function, self.call, launches[0], returned, given)
-        observation = observation_of(returned, inputs, changed, operation)
+        given, changed, returned = inputs.given, inputs.changed(), outputs.named(inputs.given)
+        observation = inputs.observation(outputs, changed, operation)
         used = [*(name for name, _ in self._steps), *(each.plan.source for each in recording.launches)]
         observation = replace(observation, multiplies_matrices=any(map(_MATRIX_PRODUCT.search, used)))
-        if disturbance == Disturbance():
+        if disturbance == Disturbance() and self.drawn == OWN_VALUES:
             observation = self._beside_results(observation, returned, given, operation)
         if not operation and all(each.is_floating_point() for each in returned.values()):
             # Such a result shows a leftover of its own in one call.
@@ -123,7 +141,7 @@ class CellCode:
             tuple(recording.launches),
             sum(given.tensors[name].nbytes for name in read) + sum(each.nbytes for each in written),
             given.tensors[fed].nbytes if fed else 0,
-            tuple(calling.watch.drawn),
+            tuple(calling.draws.shapes),
             inputs.digest(),
             _digest_of_work(recording.launches, self._steps),
             tuple(calling.steps),
@@ -131,11 +149,60 @@ class CellCode:
             {name: value for name, value in tritons_variables().items() if self.variables.get(name) != value},
             dict(self.executor.choices),
         )
-        shared = {name: given.tensors[name] for name in given.shared}
-        idle = not operation and not set(changed).intersection(map(given.name_of, returned.values()))
+        state, draws = frozenset(changed) - given.blank, calling.draws
         return observation, Survey(
-            seen, frozenset(changed), frozenset(changed) - given.blank, fed, shared, idle
+            seen=seen,
+            fingerprints=inputs.before,
+            touched=frozenset(inputs.touched),
+            written=frozenset(changed),
+            changed=state,
+            undrawn_state=frozenset(name for name in state if not draws.sources([given.tensors[name]])),
+            fed=fed,
+            shared={name: given.tensors[name] for name in given.shared},
+            idle=not operation and not set(changed).intersection(map(given.name_of, returned.values())),
+            pinned=self._pinned,
+            sources={
+                own: draws.sources([each])
+                for name in read
+                for own, each in given.views.get(name, {name: given.tensors[name]}).items()
+            },
+            is_whole=draws.is_whole,
+            read_by_host=frozenset(draws.read_by_host),
+            known_to_host=on_host,
         )
+
+    def observe_widened(self, known: Survey, input_types: Set[torch.dtype]) -> Observation:
+        """An operation's, on the very values that it has in its own types."""
+        narrow = self._given_again(known.seen.operation)
+        wide = replace(self, config=max(1, self.config))  # tuning it would only cost time
+
+        def take_values(tensors: Sequence[torch.Tensor]) -> None:
+            originals = [each for name, each in narrow.tensors.items() if name not in narrow.blank]
+            for tensor, original in zip(tensors, originals, strict=False):
+                if tensor.shape == original.shape and len(tensors) == len(originals):
+                    tensor.copy_(original)
+
+        with widening(input_types):
+            return wide.observe(Disturbance(inputs=take_values), known, Recording(races=False))[0]
+
+    def _prime(self, launch: Launch, given: Given) -> None:
+        """Runs it on other values first. Only its empty tensors keep what it left."""
+        inputs = [each for name, each in given.tensors.items() if name not in given.blank]
+        saved = [as_bytes(each).clone() for each in inputs]
+        scale(inputs, 0.5)
+        self.launch(launch)
+        for tensor, values in zip(inputs, saved, strict=True):
+            as_bytes(tensor).copy_(values)
+
+    def results(self, calling: Calling, value: Any) -> Outputs:
+        try:
+            return Outputs(read_returned(value), calling.gradients() if callable(calling.result) else ())
+        except Unreadable as part:
+            keys, kind = part.args
+            raise CellFailure(
+                f"{keys or 'a result'} is a {kind}, which the gate cannot look into. Return only tensors, "
+                "arrays and numbers, in tuples, lists, mappings or plain objects"
+            ) from None
 
     def _beside_results(
         self, seen: Observation, returned: Mapping[str, torch.Tensor], given: Given, operation: bool
@@ -163,41 +230,48 @@ class CellCode:
 
     def expected(self) -> Observation:
         """What a reference gives. Like a launcher, it may return a function."""
-        calling = self._called(self._launch)
+        calling = self.called()
         if callable(calling.result):
             inputs = Inputs(calling.given_to_operation(), calling, None)
-            returned, _ = self._operate(calling, inputs, None, Recording(races=False))
-            observation = observation_of(returned, inputs, inputs.changed(), True)
-            inputs.put_back()
+            outputs, _ = self._operate(calling, inputs, None, Recording(races=False))
         else:
-            observation = Observation(named_results(tensors_in(calling.result), Given()), {})
-        if not (observation.returned or observation.changed):
+            inputs, outputs = Inputs(Given(), calling, None), self.results(calling, calling.result)
+        seen = inputs.observation(outputs, inputs.changed(), True)
+        inputs.put_back()
+        if not (seen.returned or seen.changed):
             raise DefinitionError(
                 f"{origin_of(self.function)}: the reference returns no tensor. Return what the launcher does."
             )
-        returned = {name: each.to(self.executor.device) for name, each in observation.returned.items()}
-        return Observation(returned, observation.changed, input_types=frozenset(calling.watch.types))
+        on_host = {place for place, kind in enumerate(seen.parts.kinds) if kind in ("python", "numpy")}
+        returned = {
+            name: each if place in on_host else each.to(self.executor.device)
+            for place, (name, each) in enumerate(seen.returned.items())
+        }
+        return Observation(
+            returned, seen.changed, input_types=frozenset(calling.watch.types), parts=seen.parts
+        )
 
     def kept_tensors(self, survey: Survey) -> bool:
         """Whether the launcher cached tensors in the surveyed call, so that later calls differ from it."""
         return not self._given_again(survey.seen.operation).shared <= survey.shared.keys()
 
-    def rehearse(self, survey: Survey) -> tuple[KernelTime, ...]:
-        self._working = True
-        return self.executor.rehearse(self._operation(survey))
+    def called(self, filled: bool = False) -> Calling:
+        """With `filled`, its empty tensors hold what they did in the survey."""
+        fill = functools.partial(fill_leftovers, which=0) if filled else None
+        calling = Calling(self.executor.device, fill, self.executor.max_bytes, self.drawn.held)
 
-    def time(self, survey: Survey) -> Timing:
-        self._working = True
-        return self.executor.time(self._operation(survey))
+        def in_launcher(launch: Launch) -> Any:
+            calling.mark_written(launch)
+            return self.launch(launch)
 
-    def _called(self, handler: Handler) -> Calling:
-        calling = Calling(self.executor.device, None, self.executor.max_bytes)
-        calling.call(self.function, self.values, self.seed, handler, self.config)
+        calling.call(self.function, self.values, self.seed, in_launcher, self.config)
         return calling
 
-    def _launch(self, launch: Launch, recording: Recording | None = None) -> Any:
+    def launch(self, launch: Launch, recording: Recording | None = None) -> Any:
         """The error stays Triton's own, for an autotuner of the user's to catch."""
-        self._working = True
+        self.working = True
+        self.launched[launch.name] += 1
+        self._pinned = self._pinned or bool(recording and launch.is_pinned())
         try:
             return self.executor.launch(launch, recording)
         except Exception as error:
@@ -206,7 +280,7 @@ class CellCode:
 
     def _operate(
         self, calling: Calling, inputs: Inputs, fill: Callable[..., None] | None, recording: Recording
-    ) -> tuple[dict[str, torch.Tensor], tuple[str, ...]]:
+    ) -> tuple[Outputs, tuple[str, ...]]:
         """The operation's results, and the configs of its first kernel that is not left to its autotuner."""
         configs: list[tuple[str, ...]] = []
 
@@ -218,7 +292,7 @@ class CellCode:
             for tensor in launch.tensors().values():
                 touch(tensor)
             configs.append(_configs(launch))
-            return self._launch(launch, recording)
+            return self.launch(launch, recording)
 
         watch = Watch(
             self.executor.device,
@@ -227,66 +301,27 @@ class CellCode:
             touch=touch,
             on_step=lambda step: self._steps.append((step.name, _sizes_in(step))),
         )
-        self._working = True
-        if (
-            torch.backends.cudnn.benchmark and self.executor.device.type == "cuda"
-        ):  # cuDNN may time its kernels
+        self.working = True
+        if torch.backends.cudnn.benchmark and self.executor.device.type == "cuda":  # it may time its kernels
             self.executor.finish()
             sharing.device.switch(sharing.Access.ALONE)
         with intercepting(in_operation, self.config), watch:
-            results, leaves = calling.operate()
+            value = calling.operate()
         for _, tensor in calling.named:  # other compilers' kernels use these unseen
             if tensor.grad_fn is None:
                 touch(tensor)
-        returned = named_results(results, inputs.given)
-        for leaf in leaves:
-            assert leaf.grad is not None
-            returned[f"the gradient of {inputs.given.name_of(leaf) or len(returned) + 1}"] = leaf.grad
-        return returned, next(filter(None, configs), ())
+        return self.results(calling, value), next(filter(None, configs), ())
 
     def _given_again(self, operation: bool) -> Given:
-        return self._called(self._launch).given_to_operation() if operation else self._before_launch()[1]
+        return self.called().given_to_operation() if operation else self.before_launch()[1]
 
-    def _before_launch(self) -> tuple[Launch, Given]:
+    def before_launch(self) -> tuple[Launch, Given]:
         calling = Calling(self.executor.device, None, self.executor.max_bytes)
         try:
             calling.call(self.function, self.values, self.seed, _stop, self.config)
         except Reached as reached:
             return reached.launch, calling.given_to(reached.launch)
         raise CellFailure("the launcher made no launch when it was called again")
-
-    def _operation(self, survey: Survey) -> Operation:
-        def one_launch() -> Work:
-            launch, given = self._before_launch()
-            tensors = given.tensors
-            results = [each for name, each in reversed(tensors.items()) if name in survey.written]
-
-            def work() -> list[torch.Tensor]:
-                self._launch(launch)
-                return results
-
-            return Work(work, tensors)
-
-        def whole_operation() -> Work:
-            calling = self._called(self._launch)
-            tensors = {**calling.given_to_operation().tensors, **survey.shared}
-
-            def work() -> list[torch.Tensor]:
-                with intercepting(self._launch, self.config):
-                    results, leaves = calling.operate()
-                changed = [each for name, each in tensors.items() if name in survey.written]
-                found = [*results, *tensors_in([leaf.grad for leaf in leaves]), *changed]
-                return [each for each in found if is_plain(each) and each.numel()]
-
-            return Work(work, tensors)
-
-        return Operation(
-            whole_operation if survey.seen.operation else one_launch,
-            survey.changed,
-            survey.fed,
-            most_copies=1 if survey.shared else _MOST_COPIES,  # a second call would find those in L2
-            one_launch=not survey.seen.operation,
-        )
 
     @contextlib.contextmanager
     def blamed(self) -> Iterator[None]:
@@ -313,9 +348,9 @@ class CellCode:
                 traceback.print_exc()
             if error is self._launch_error:
                 failure = self.executor.failure(error)
-                raise type(failure)(f"{line}: {failure}") from None
-            if self._working or "CUDA error" in str(error):
-                raise CellFailure(f"{line}: {said(error)}") from None
+                raise type(failure)(f"{line}: {failure}{self.doing}") from None
+            if self.working or "CUDA error" in str(error):
+                raise CellFailure(f"{line}: {said(error)}{self.doing}") from None
             raise DefinitionError(
                 f"{where}: {said(error)} (in {self.call}). Mend that line; to skip a cell other than the "
                 "baseline, raise NotImplementedError."

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
+import itertools
 import statistics
 import threading
 import time
@@ -12,6 +14,7 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from pathlib import Path
 
+from study.gate.values import OWN_VALUES, REFERENCE, NotRecorded, Values
 from study.process import CORES
 from study.process.forking import Crashed, Hung
 from study.process.pool import MOST_ALIVE, CellProcess
@@ -22,9 +25,9 @@ from study.targets.protocol import (
     Fact,
     NotCompiled,
     NotLaunchable,
-    NotRecorded,
     Timing,
     Unsupported,
+    WrongResult,
 )
 from variants.cells import cell_name
 from variants.errors import AblationError, DefinitionError, InputError
@@ -79,35 +82,52 @@ class CellRuns:
         process.ask("call")
         baseline = search.awaited_by(process)
         seen = process.ask("gate", self.expectation(call, baseline), False)
-        return self._estimated_or_rehearsed(process, seen)
+        return self._with_overflow(process, self._estimated_or_rehearsed(process, seen))
 
-    def _run_baseline(self, process: CellProcess, call: Call, search: _BaselineSearch) -> None:
-        """It is checked against a second call of itself, or against the reference."""
+    def _run_baseline(self, process: CellProcess, call: Call, search: _BaselineSearch) -> Seen:
         search.started.set()
         try:
-            folder = self.processes.new_folder()
-            baseline = BaselineRun(call, process.ask("call"), folder)
-            seen = process.ask("gate", self.expectation(call, baseline), True)
-            process.ask("record", "first_call", folder)
-            until = time.monotonic() + _RECORDING_AHEAD_S
-            for part in () if self._estimates else _PARTS_AHEAD:
-                if time.monotonic() < until:
-                    process.ask("record", part, folder)
-            seen = self._estimated_or_rehearsed(process, seen)
-            if not search.found.done():
-                search.found.set_result(BaselineRun(call, seen, folder))
+            search.found.set_result(baseline := self._as_baseline(process, call))
         finally:
             search.first_ended.set()
+        return baseline.seen
+
+    def _as_baseline(self, process: CellProcess, call: Call) -> BaselineRun:
+        """It is checked against a second call of itself, or against the reference."""
+        folder = self.processes.new_folder()
+        baseline = BaselineRun(call, process.ask("call"), folder)
+        seen = process.ask("gate", self.expectation(call, baseline), True)
+        process.ask("record", "first_call", OWN_VALUES, folder)
+        seen = self._estimated_or_rehearsed(process, seen)
+        every_values = [OWN_VALUES, *([seen.later.values] if seen.later else [])]
+        for values in every_values[1:]:
+            process.ask("record", "first_call", values, folder)
+        until = time.monotonic() + _RECORDING_AHEAD_S
+        for part, values in itertools.product(() if self._estimates else _PARTS_AHEAD, every_values):
+            if time.monotonic() < until:
+                process.ask("record", part, values, folder)
+        return BaselineRun(call, self._with_overflow(process, seen), folder)
 
     def _estimated_or_rehearsed(self, process: CellProcess, seen: Seen) -> Seen:
-        if self._estimates:
+        """Either checks a later call, of the kind that is timed."""
+        if not self._estimates:
+            seen = dataclasses.replace(seen, kernels=process.ask("rehearse"))
+        else:
             try:
-                return dataclasses.replace(seen, timing=self.timing(process, seen))
-            except (Crashed, Hung):
+                seen = dataclasses.replace(seen, timing=self.timing(process, seen))
+            except (Crashed, Hung, WrongResult):
                 raise
             except CellFailure as failure:  # its results are right, so it can still be the baseline
-                return dataclasses.replace(seen, timing=failure)
-        return dataclasses.replace(seen, kernels=process.ask("rehearse"))
+                seen = dataclasses.replace(seen, timing=failure)
+        later, cautions = process.ask("later_calls")
+        return dataclasses.replace(seen, later=later, cautions=seen.cautions or cautions)
+
+    def _with_overflow(self, process: CellProcess, seen: Seen) -> Seen:
+        """Large inputs may be no valid ones, so a crash on them says nothing."""
+        self.processes.note(process)
+        with contextlib.suppress(Crashed, Hung):
+            return dataclasses.replace(seen, overflow=process.ask("overflow"))
+        return seen
 
     def check_all(
         self,
@@ -154,20 +174,35 @@ class CellRuns:
 
     def expectation(self, call: Call, baseline: BaselineRun) -> Expectation:
         if self.processes.order.reference:
-            return Expectation(baseline.folder, "the reference", (), self._reference(call))
+            return Expectation(
+                baseline.folder, "the reference", (), self._reference(call), baseline.seen.later
+            )
         source = "the baseline" if baseline.call.cell == cell_name(()) else baseline.call.cell
-        return Expectation(baseline.folder, source, baseline.seen.drawn)
+        return Expectation(baseline.folder, source, baseline.seen.drawn, later=baseline.seen.later)
 
-    def record(self, workload: str, part: str) -> None:
-        """Runs the baseline again, for a part of it that a cell's gate asked for."""
-        baseline = self.baseline(workload)
+    def record(self, call: Call, missing: NotRecorded) -> None:
+        """Runs the baseline or the reference again, for what this cell's gate asked for."""
+        part, values = missing.wanted
+        if part == REFERENCE:
+            self._record_reference(call, [values])
+            return
+        baseline = self.baseline(call.workload)
         assert baseline
+        file = baseline.folder / values.file_name(part)
 
-        def run(process: CellProcess) -> None:
+        def job(process: CellProcess) -> None:
             process.ask("call")
-            process.ask("record", part, baseline.folder)
+            process.ask("record", part, values, baseline.folder)
 
-        self.processes.once(baseline.folder / part, lambda: self.processes.run(baseline.call, run))
+        def run() -> None:
+            try:
+                self.processes.run(baseline.call, job)
+            except CellFailure:
+                if part != "precise":
+                    raise
+                file.touch()  # in a type that it was not written for, it may crash
+
+        self.processes.once(file, run)
 
     def timing(self, process: CellProcess, seen: Seen) -> Timing:
         """With the time of a copy of as many bytes, which is taken once."""
@@ -184,8 +219,7 @@ class CellRuns:
         try:
             for call in search.candidates:
                 try:
-                    self._reference(call)
-                    self.processes.run(call, functools.partial(self._run_baseline, call=call, search=search))
+                    self._run_recording(call, functools.partial(self._run_baseline, call=call, search=search))
                     return
                 except CellFailure as failure:
                     search.failures[call] = failure
@@ -215,31 +249,41 @@ class CellRuns:
                 if call == baseline.call:
                     return baseline.seen
             try:
-                self._reference(call)
-                run = functools.partial(self._run_cell, call=call, search=search)
-                return self.processes.run(call, run)
+                return self._run_recording(call, functools.partial(self._run_cell, call=call, search=search))
             except _NoBaselineYet:
                 wait([search.found])
-            except NotRecorded as part:
-                self.record(call.workload, str(part))
             except AblationError as error:
                 search.found.result()  # a mistake that every cell shares is told as the baseline's
                 raise _costing_only_a_version(error, call) from None
 
-    def _reference(self, call: Call) -> Path | None:
-        """The file with its results for this cell's arguments. For a diff, it runs with the old version."""
-        if not self.processes.order.reference:
-            return None
+    def _run_recording(self, call: Call, job: Callable[[CellProcess], Seen]) -> Seen:
+        """Starts again whenever its gate has asked for something that first had to be recorded."""
+        if self.processes.order.reference:
+            self._record_reference(call, [OWN_VALUES, Values(frozenset())])
+        while True:
+            try:
+                return self.processes.run(call, job)
+            except NotRecorded as missing:
+                self.record(call, missing)
+
+    def _reference(self, call: Call) -> Path:
+        """The folder with its results for this cell's arguments."""
         takes = self.processes.choices.reference_takes
         taken = tuple(each for each in call.levels if takes is None or each[0] in takes)
-        file = self.processes.file_for("reference", taken)
-        own = dataclasses.replace(call, version=self._searches[call.workload].candidates[0].version)
-        self.processes.once(file, lambda: self._record_reference(own, file))
-        return file
+        return self.processes.file_for("reference", taken)
 
-    def _record_reference(self, call: Call, file: Path) -> None:
+    def _record_reference(self, call: Call, every_values: Sequence[Values]) -> None:
+        """For a diff, it runs with the old version."""
+        folder = self._reference(call)
+        own = dataclasses.replace(call, version=self._searches[call.workload].candidates[0].version)
+
+        def job(process: CellProcess) -> None:
+            folder.mkdir(exist_ok=True)
+            for values in every_values:
+                process.ask("record", REFERENCE, values, folder)
+
         try:
-            self.processes.run(call, lambda process: process.ask("record_reference", file))
+            self.processes.once((folder, *every_values), lambda: self.processes.run(own, job))
         except CellFailure as failure:  # it crashed or hung
             raise DefinitionError(f"The reference failed: {failure}") from None
 

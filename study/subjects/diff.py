@@ -24,10 +24,11 @@ from study.process.watched import WatchedTarget
 from study.subjects.cell_runs import Verdict
 from study.subjects.diff_ends import Ends
 from study.subjects.launcher import LauncherSubject
-from study.subjects.protocol import Ready, Role, UserFiles
+from study.subjects.protocol import Ready, UserFiles
+from study.subjects.seen import Seen
 from study.subjects.tunings import Advance, Tuning
 from study.subjects.unreached import Work, hunks_that_act
-from study.targets.protocol import CellFailure, Unsupported
+from study.targets.protocol import CellFailure, Unsupported, WrongResult
 from variants.cells import MAX_TOGGLES, Cell, Grid, cell_name
 from variants.diff.changes import in_words, named_changes, names_of, signed_lines
 from variants.diff.patches import patch
@@ -146,7 +147,7 @@ class DiffSubject(Comparison):
         self._changes = dict(zip(names, found.changes, strict=True))
         chosen, possible = cells_to_time(found.requires)
         held_on = self.choices.grid.held_on
-        self._cautions = (*self.ends.cautions, *self._to_say(found, len(chosen), possible))
+        self.cautions = (*self.ends.cautions, *self._to_say(found, len(chosen), possible))
         say("\n".join(["The changes:", *(f"  {each.name}: {each.claim}" for each in toggles)]))
         # Recorded, so that a resumed run has the same changes.
         flags = tuple(f"{name}={','.join(map(str, sorted(each)))}" for name, each in self._changes.items())
@@ -185,22 +186,24 @@ class DiffSubject(Comparison):
         """A trial's verdict serves again for its cell. Only a failure of a whole version is a fault."""
         if new := [call for call in calls if (target, call) not in self._verdicts]:
             for call, verdict in zip(new, super().verdicts(target, new, advance), strict=True):
+                if isinstance(verdict, Seen) and not self._is_an_end(call):
+                    verdict = self._with_an_ends_forms(target, call, verdict)
                 if isinstance(verdict, CellFailure) and not self._is_an_end(call):
                     status = "" if verdict.status in ("unsupported", "failed") else f"{verdict.status}: "
                     verdict = Unsupported(f"these changes fail without the rest ({status}{verdict})")
                 self._verdicts[target, call] = verdict
         return [self._verdicts[target, call] for call in calls]
 
+    def _with_an_ends_forms(self, target: WatchedTarget, call: Call, seen: Seen) -> Verdict:
+        """Each result must have the shape and the type that it has in the old version or in the new."""
+        if not seen.other_forms:
+            return seen
+        [new] = self.verdicts(target, [dataclasses.replace(call, version=self.ends.new)])
+        odd = [each for each in seen.other_forms if not isinstance(new, Seen) or each not in new.other_forms]
+        return WrongResult(f"{odd[0]}, as in neither version") if odd else seen
+
     def refusal(self, call: Call, cause: str) -> CellFailure:
         return super().refusal(call, cause) if self._is_an_end(call) else Unsupported(cause)
-
-    def prepare(
-        self, target: WatchedTarget, workload: str, wanted: Sequence[tuple[Cell, Role]], gate: bool = True
-    ) -> list[Ready]:
-        """The first cell brings what must be said of the whole diff."""
-        first, *others = super().prepare(target, workload, wanted, gate)
-        record = dataclasses.replace(first.record, cautions=(*first.record.cautions, *self._cautions))
-        return [dataclasses.replace(first, record=record), *others]
 
     def restore(
         self, target: WatchedTarget, workload: str, recorded: Sequence[tuple[Cell, Prepared]]

@@ -55,7 +55,9 @@ class Ends:
         self._old = {path: saved for path, saved in versions.old.items() if saved != self._trees.saved(path)}
         self._untracked = set(filter(versions.is_untracked, self._trees.paths)) - self._old.keys()
         self._old |= dict.fromkeys(filter(is_compiled_source, self._untracked))
-        for function in filter(None, (processes.order.launcher, processes.order.reference)):
+        for function in filter(
+            None, (processes.order.launcher, processes.order.reference, processes.order.check)
+        ):
             self._add_to_old(function)
         self._trees.changed = set(self._old)
         self.new = self._trees.define({})
@@ -147,7 +149,7 @@ class Ends:
         return {path: self._trees.saved(path) for path in self._old}
 
     def _add_to_old(self, function: str) -> None:
-        """The launcher and the reference may be new, in files of their own or in old ones."""
+        """The launcher, the reference and the check may be new, in files of their own or in old ones."""
         file, _, name = function.rpartition(":")
         if not Path(file).resolve().is_relative_to(self._versions.checkout):
             return

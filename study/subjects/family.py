@@ -58,7 +58,7 @@ class FamilySubject:
     """It imports torch late, since a refusal should not wait for that."""
 
     def __init__(self, settings: Settings, files: UserFiles, targets: Targets) -> None:
-        for flag in ("reference", "tune", "stub", "since", "change", "build"):
+        for flag in ("reference", "check", "constant", "tune", "stub", "since", "change", "build"):
             if getattr(files, flag, None) or getattr(settings, flag, None):
                 raise InputError(
                     f"--{flag} goes with a launcher, FILE.py:FUNCTION. Leave it out for a family."

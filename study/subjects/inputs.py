@@ -4,14 +4,44 @@ from __future__ import annotations
 
 import hashlib
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 
+from study.gate.baseline import wanted_results
+from study.gate.elements import dense
 from study.gate.observation import Observation
 from study.targets.memory import as_bytes, fingerprint
 from variants.launcher.calling import Calling, Given
+from variants.launcher.returned import Returned
+from variants.launcher.tensors import named_values
 from variants.launcher.watching import TORCHS_GRAPHS
+
+_MOST_VIEWS = 8
+_HOST_VALUES = (int, float, str, range, slice, np.ndarray, np.generic)
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What an operation returned, and the gradients that it set, each with its leaf."""
+
+    returned: Returned
+    gradients: Sequence[tuple[torch.Tensor, torch.Tensor]] = ()
+
+    def named(self, given: Given) -> dict[str, torch.Tensor]:
+        named: dict[str, torch.Tensor] = {}
+        for number, (tensor, key) in enumerate(
+            zip(self.returned.tensors, self.returned.keys, strict=True), 1
+        ):
+            names = (key, given.name_of_view(tensor))
+            unnamed = f"result {number}" if len(self.returned.tensors) > 1 else "the result"
+            named[next((name for name in names if name and name not in named), unnamed)] = tensor
+        for leaf, gradient in self.gradients:
+            name = f"the gradient of {given.name_of_view(leaf) or len(named) + 1}"
+            named[f"{name} ({len(named) + 1})" if name in named else name] = gradient
+        return named
 
 
 class Inputs:
@@ -20,30 +50,72 @@ class Inputs:
     def __init__(self, given: Given, calling: Calling, disturb: Callable[..., None] | None) -> None:
         self.given, self._calling, self._disturb = given, calling, disturb
         self.touched: dict[str, None] = {}
-        self._before: dict[str, int] = {}
+        self.before: dict[str, int] = {}
         self._to_put_back: dict[str, torch.Tensor] = {}
         self._note(list(given.tensors))
+        self._views_before = {name: self._views(name) for name in given.tensors}
 
     def _note(self, names: Sequence[str]) -> None:
         tensors, given = self.given.tensors, self.given
         self._to_put_back |= {name: as_bytes(tensors[name]).clone() for name in names if name in given.shared}
         if self._disturb:
             self._disturb([tensors[name] for name in names if name not in given.blank])
-        self._before |= {name: fingerprint(tensors[name]) for name in names}
+        self.before |= {name: fingerprint(tensors[name]) for name in names}
+
+    def _views(self, name: str) -> dict[str, int]:
+        """A checksum for each of the names that share this memory, if there are a few."""
+        views = self.given.views.get(name, {})
+        if not 1 < len(views) <= _MOST_VIEWS or all(
+            each.nbytes >= self.given.tensors[name].nbytes for each in views.values()
+        ):
+            return {}
+        return {own: fingerprint(dense(each).clone()) for own, each in views.items()}
 
     def touch(self, tensor: torch.Tensor) -> None:
         name = self.given.add("a tensor from outside the launcher", tensor, self._calling.watch)
-        if name not in self._before:
+        if name not in self.before:
             self._note([name])
         self.touched[name] = None
 
     def digest(self) -> str:
-        return hashlib.sha256(repr(list(self._before.values())).encode()).hexdigest()[:16]
+        return _digest(list(self.before.values()))
 
     def changed(self) -> list[str]:
-        return [name for name, each in self.given.tensors.items() if fingerprint(each) != self._before[name]]
+        return [name for name, each in self.given.tensors.items() if fingerprint(each) != self.before[name]]
 
-    def detached(self, tensor: torch.Tensor) -> torch.Tensor:
+    def observation(self, outputs: Outputs, changed: Collection[str], operation: bool) -> Observation:
+        """Memory that a result is a view of counts as that result."""
+        given, returned = self.given, outputs.named(self.given)
+        in_results = set(map(given.name_of, returned.values()))
+        others = {name: each for name, each in given.tensors.items() if name not in in_results}
+        kept = others.keys() - set(changed) - given.blank
+        read = {
+            name: each
+            for name, each in given.tensors.items()
+            if name in self.touched and name not in given.blank
+        }
+        may_be_indices = not all(each.is_floating_point() for each in returned.values())
+        return Observation(
+            {name: self._detached(each) for name, each in returned.items()},
+            {name: self._detached(each) for name, each in others.items() if name in changed},
+            kept=frozenset(kept),
+            scratch=frozenset(given.blank if operation else changed).intersection(changed, others),
+            input_types=frozenset(each.dtype for each in read.values() if each.is_floating_point()),
+            parts=replace(outputs.returned, tensors=[]),
+            changed_views={name: text for name in changed if (text := self._changed_views(name))},
+            inputs=[
+                self._detached(view)
+                for name in (kept if may_be_indices else ())
+                for view in given.views.get(name, {name: others[name]}).values()
+            ],
+        )
+
+    def _changed_views(self, name: str) -> str:
+        if not (before := self._views_before.get(name)):
+            return ""
+        return " and ".join(own for own, now in self._views(name).items() if now != before[own])
+
+    def _detached(self, tensor: torch.Tensor) -> torch.Tensor:
         """With values that outlast `put_back`, and the next replay of torch.compile's own graphs."""
         overwritten = self.given.name_of(tensor) in self._to_put_back or TORCHS_GRAPHS in sys.modules
         return tensor.detach().clone() if overwritten else tensor.detach()
@@ -53,34 +125,23 @@ class Inputs:
             as_bytes(self.given.tensors[name]).copy_(values)
 
 
-def named_results(results: Sequence[torch.Tensor], given: Given) -> dict[str, torch.Tensor]:
-    named: dict[str, torch.Tensor] = {}
-    for number, tensor in enumerate(results, start=1):
-        name = given.name_of(tensor)
-        if name is None or name in named:
-            name = f"result {number}" if len(results) > 1 else "the result"
-        named[name] = tensor
-    return named
-
-
-def observation_of(
-    returned: Mapping[str, torch.Tensor], inputs: Inputs, changed: Sequence[str], operation: bool
-) -> Observation:
-    """Memory that a result is a view of counts as that result."""
-    given = inputs.given
-    others = {
-        name: each
-        for name, each in given.tensors.items()
-        if name not in map(given.name_of, returned.values())
+def known_to_host(calling: Calling, given: Given) -> dict[str, object]:
+    """What an operation is given outside the device's memory: shapes, numbers and the host's tensors."""
+    values = named_values(calling.result, "", functions=True)
+    known: dict[str, object] = {name: repr(each) for name, each in values if isinstance(each, _HOST_VALUES)}
+    known |= {name: fingerprint(each) for name, each in calling.named_on_host}
+    known |= {name: (each.shape, each.storage_offset()) for name, each in calling.named}
+    return known | {
+        f"all of {name}": each.shape for name, each in given.tensors.items() if name not in given.shared
     }
-    return Observation(
-        {name: inputs.detached(each) for name, each in returned.items()},
-        {name: inputs.detached(each) for name, each in others.items() if name in changed},
-        kept=frozenset(others.keys() - set(changed) - given.blank),
-        scratch=frozenset(given.blank if operation else changed).intersection(changed, others),
-        input_types=frozenset(
-            each.dtype
-            for name, each in given.tensors.items()
-            if name in inputs.touched and name not in given.blank and each.is_floating_point()
-        ),
-    )
+
+
+def digest_of(seen: Observation) -> str:
+    """Of its results, bit for bit."""
+    results = wanted_results(seen)
+    parts = [(key, each.dtype, each.shape, fingerprint(each.clone())) for key, each in results.items()]
+    return _digest((parts, seen.parts.keys, seen.parts.labels, sorted(seen.kept)))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]

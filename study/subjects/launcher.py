@@ -17,6 +17,7 @@ from study.process.forking import Crashed, Hung
 from study.process.parallel import Targets
 from study.process.watched import WatchedTarget
 from study.subjects.cell_runs import CellRuns, Verdict
+from study.subjects.differences import differences
 from study.subjects.processes import CellProcesses, FirstRead
 from study.subjects.protocol import (
     MAX_TIMES,
@@ -55,6 +56,7 @@ _MOST_LISTED = 8
 
 class LauncherSubject:
     trees: Trees | None = None  # a diff's
+    cautions: tuple[str, ...] = ()  # of the whole study
 
     def __init__(self, settings: Settings, files: UserFiles, targets: Targets) -> None:
         if find_target(str(settings.target)).kind == "estimated" and not settings.compiler:
@@ -119,10 +121,20 @@ class LauncherSubject:
     def prepare(
         self, target: WatchedTarget, workload: str, wanted: Sequence[tuple[Cell, Role]], gate: bool = True
     ) -> list[Ready]:
-        """Running a cell is what compiles it, so each is gated in any case."""
+        """Running a cell is what compiles it, so each is gated. The first has the cautions for all."""
         cells = [cell for cell, _ in wanted]
         self.runs(target).processes.pool.forget_footprints()
-        return [self._prepared(target, each) for each in self._settled(target, workload, cells)]
+        settled = self._settled(target, workload, cells)
+        first, *others = (self._prepared(target, each) for each in settled)
+        passed = {
+            self.outline.grid.varied_in(each.option.cell): each.verdict
+            for each in settled
+            if isinstance(each.verdict, Seen)
+        }
+        baseline = self.runs(target).baseline(workload)
+        said = (*(differences(passed, baseline.seen) if baseline else ()), *self.cautions)
+        record = dataclasses.replace(first.record, cautions=(*first.record.cautions, *said))
+        return [dataclasses.replace(first, record=record), *others]
 
     def restore(
         self, target: WatchedTarget, workload: str, recorded: Sequence[tuple[Cell, Prepared]]
@@ -203,7 +215,7 @@ class LauncherSubject:
         record = dataclasses.replace(
             ready.record,
             warnings=(*own, *self._notes(call, seen, baseline.call), *settled.warnings),
-            cautions=baseline.seen.cautions if call.cell == baseline.call.cell else (),
+            cautions=seen.cautions,
             tuned={**tuned, **{each.plan.kernel: each.config for each in seen.launches if each.config}},
             choices=seen.choices,
         )
@@ -282,10 +294,14 @@ def _order(settings: Settings, files: UserFiles) -> Order:
         raise InputError("--change names the hunks of a diff. Add --since REVISION, or leave it out.")
     if settings.build and not settings.since:
         raise InputError("--build builds each version of a diff. Add --since REVISION, or leave it out.")
+    if files.check and settings.tolerance is not None:
+        raise InputError("--check replaces the comparison that --tolerance sets. Leave out one of the two.")
     stubbing(settings.stub or ())  # refuses a bad one at once
     return Order(
         launcher=files.launcher,
         reference=files.reference,
+        check=files.check,
+        constants=settings.constant or (),
         vary=(*(settings.toggles or ()), *itertools.chain(*split_vary(settings))),
         on=settings.on or (),
         off=settings.off or (),

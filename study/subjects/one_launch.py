@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from study.subjects.inputs import Outputs
 from study.targets.protocol import Recording
 from variants.errors import DefinitionError
 from variants.launcher.calling import Given
@@ -45,12 +46,10 @@ def check_one_launch(
         )
 
 
-def check_written(
-    function: Any, call: Call, launch: Launch, returned: Mapping[str, torch.Tensor], given: Given
-) -> None:
+def check_written(function: Any, call: Call, launch: Launch, outputs: Outputs, given: Given) -> None:
     who = f"{origin_of(function)}: {function.__name__}"
-    for name, tensor in returned.items():
-        if given.name_of(tensor) is None and tensor.numel():
+    for (name, tensor), kind in zip(outputs.named(given).items(), outputs.returned.kinds, strict=True):
+        if kind == "tensor" and given.name_of(tensor) is None and tensor.numel():
             raise DefinitionError(
                 f"{who} returns a tensor that {launch.name} did not write ({name}, in {call}): a "
                 f"copy, a cast or a sum is more work than the launch. {_AS_OPERATION}."

@@ -7,6 +7,7 @@ import hashlib
 import subprocess
 import tempfile
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -68,6 +69,7 @@ class CellProcesses:
         self.kept_choices = self.new_folder()
         self._locks: dict[Hashable, threading.Lock] = {}
         self._done: set[Hashable] = set()
+        self._noted: weakref.WeakSet[CellProcess] = weakref.WeakSet()
 
     def run(self, call: Call, job: Callable[[CellProcess], _Result]) -> _Result:
         """Does the job in a new process of this cell, and ends that."""
@@ -91,7 +93,8 @@ class CellProcesses:
                     )
                 process.open(Resident(f"{_WORKER}:Worker", (self.order, call, place)))
                 yield
-                self._note(process.ask("used"))
+                if process not in self._noted:
+                    self.note(process)
             except CellFailure:
                 for lock in place.caches.glob("extensions/*/lock"):  # torch would wait for it for ever
                     lock.unlink(missing_ok=True)
@@ -134,7 +137,10 @@ class CellProcesses:
         tree = self.trees.tree(call.version) if self.trees and call.version else None
         return Place(self.file_for("caches", call.version, own), self.kept_choices, tree)
 
-    def _note(self, used: Used) -> None:
+    def note(self, process: CellProcess) -> None:
+        """What it has used. That is done at its end, unless it was done before."""
+        used: Used = process.ask("used")
+        self._noted.add(process)
         self.pool.note(used.footprint)
         for path in used.opened:
             if self.trees and (relative := self.trees.relative(path)):

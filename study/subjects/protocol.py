@@ -34,8 +34,9 @@ Role = str  # CELL, or VARIATION and a name
 class UserFiles:
     family: Path | None = None
     toggles: tuple[Path, ...] = ()
-    launcher: str | None = None  # FILE.py:FUNCTION, like the reference
+    launcher: str | None = None  # FILE.py:FUNCTION, like the reference and the check
     reference: str | None = None
+    check: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,10 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from analysis.results import KernelTime
+from study.gate.values import Values
 from study.process.pool import Footprint
 from study.targets.protocol import CellFailure, Ran, Timing
 from variants.diff.redirect import Tree
 from variants.origin import Origin
+
+LARGER = 128  # how much larger the large inputs are: exp of that overflows float32
 
 UntimedStep = tuple[str, int, Origin | None]  # a torch operation, the size of its result, and its line
 Shapes = tuple[tuple[int, ...], ...]
@@ -24,13 +27,30 @@ class Place:
 
 
 @dataclass(frozen=True)
+class LaterCalls:
+    """How an operation's timed calls are checked. The baseline's gate finds the first part for all cells."""
+
+    values: Values  # a cell may have to hold more draws than the baseline does
+    sources: Mapping[str, frozenset[int]]  # the draws of each of the baseline's inputs
+    follows_values: bool = True  # the baseline's results change with the new values
+    carries_state: bool = False  # it is right even if what it wrote is not restored before the next call
+    repeatable: bool = True  # its later calls give what a first call does
+
+    gated: bool = False  # the rest is this cell's own
+    first_results: str = ""  # the digest of this cell's, on the launcher's own values
+    draws_on_host: bool = False  # a graph would freeze that
+    passed: frozenset[str] = frozenset()  # digests of results on the new values that were found right
+
+
+@dataclass(frozen=True)
 class Expectation:
     """Where a cell's process finds the right results."""
 
     baseline: Path  # the folder of its recorded parts
     source: str  # what messages call it
     drawn: Shapes = ()  # as the baseline's `Seen` has them
-    reference: Path | None = None  # the file with the results of --reference
+    reference: Path | None = None  # the folder with the results of --reference
+    later: LaterCalls | None = None  # the baseline's
 
 
 @dataclass(frozen=True)
@@ -50,6 +70,9 @@ class Seen:
     choices: Mapping[str, str] = field(default_factory=dict)  # its autotuners', by their kept files
     warnings: tuple[str, ...] = ()
     cautions: tuple[str, ...] = ()
+    other_forms: tuple[str, ...] = ()  # how its results' shapes and types differ from the baseline's
+    overflow: str | None = None  # what large inputs do to its results: nothing if empty, and None if unknown
+    later: LaterCalls | None = None
     kernels: tuple[KernelTime, ...] = ()  # unless a timing has them
     timing: Timing | CellFailure | None = None  # if the same process tried to take one
 

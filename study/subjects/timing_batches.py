@@ -10,10 +10,11 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
+from study.gate.values import NotRecorded
 from study.process.pool import MOST_ALIVE, CellProcess
 from study.subjects.cell_runs import CellRuns
 from study.subjects.seen import Seen
-from study.targets.protocol import CellFailure, NotRecorded, Timing
+from study.targets.protocol import CellFailure, Timing
 from variants.errors import AblationError
 from variants.launcher.order import Call
 
@@ -57,7 +58,7 @@ class TimingBatches:
         self._pool.side_by_side(self._pool.end, alive, threads=MOST_ALIVE)
 
     def _try(self, cell: GatedCell) -> Timing | None:
-        """None if the other processes left it too little memory."""
+        """None if it must start again, as when the other processes left it too little memory."""
         try:
             if not self._waiting[cell.call]:
                 self._start_batch(cell)
@@ -68,6 +69,10 @@ class TimingBatches:
             try:
                 with self._processes.naming_the_checkout(cell.call):
                     return self._runs.timing(process, cell.seen)
+            except NotRecorded as part:
+                self._end_all()
+                self._runs.record(cell.call, part)
+                return None
             except AblationError as error:
                 self._drop(process, error)
                 return None
@@ -89,16 +94,18 @@ class TimingBatches:
         for cell, part in zip(cells, started, strict=True):
             if isinstance(part, NotRecorded):
                 self._end_all()
-                self._runs.record(cell.call.workload, str(part))
+                self._runs.record(cell.call, part)
 
     def _started(self, cell: GatedCell) -> CellProcess | NotRecorded | None:
         self._alive.append(process := self._pool.start(wait_for_room=False))
         try:
             with self._processes.opened(process, cell.call):
-                work = process.ask("call").work
-                # It is gated again if it does other work here, as after a tuner's other choice.
-                if work != cell.seen.work and (baseline := self._runs.baseline(cell.call.workload)):
-                    process.ask("gate", self._runs.expectation(cell.call, baseline), False)
+                work, baseline = process.ask("call").work, self._runs.baseline(cell.call.workload)
+                assert baseline
+                right = self._runs.expectation(cell.call, baseline)
+                if work != cell.seen.work:  # as after a tuner's other choice
+                    process.ask("gate", right, False)
+                process.ask("gated_before", right, cell.seen.later)
                 process.ask("warm_up")
         except NotRecorded as part:
             self._end(process)

@@ -10,7 +10,8 @@ from typing import Any, Protocol
 import torch
 
 from analysis.results import KernelTime
-from study.targets.operations import Operation, Work
+from study.targets.host_loop import with_host_time
+from study.targets.operations import Operation, Restorer, Work
 from study.targets.protocol import CellFailure, Compiled, Ran, Recording, Timing
 from study.targets.tuning import Tuning
 from variants.errors import DefinitionError
@@ -50,7 +51,7 @@ class OnCard:
 
     def __init__(self, card: Card, kept_choices: Path) -> None:
         self._card, self.device = card, card.device
-        self.failure, self.rehearse, self.time = card.launch_failure, card.rehearse, card.time_operation
+        self.failure = card.launch_failure
         self.warm_up, self.device_bytes = card.warm_up, card.device_bytes
         self.spoil_on_chip_memory = card.spoil_on_chip_memory
         self._tuning = Tuning(kept_choices, self.finish)
@@ -81,6 +82,18 @@ class OnCard:
                     )
                 )
         return kernel
+
+    def rehearse(self, operation: Operation) -> tuple[KernelTime, ...]:
+        if operation.check:
+            work = operation.make()
+            restorer = Restorer(operation, work)
+            work.call()
+            operation.check(work, restorer, work.call)
+            del work, restorer
+        return self._card.rehearse(operation)
+
+    def time(self, operation: Operation) -> Timing:
+        return with_host_time(operation, self.device, lambda: self._card.time_operation(operation))
 
     def finish(self) -> None:
         torch.get_device_module(self.device).synchronize()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -26,6 +26,11 @@ class Work:
 
     call: Callable[[], Sequence[torch.Tensor]]
     tensors: Tensors
+    plain_call: Callable[[], object] | None = None  # with none of our own work on the host
+
+
+# Raises unless work is right when it runs once more as it was timed, which the last argument does.
+Check = Callable[[Work, "Restorer", Callable[[], object]], None]
 
 
 @dataclass(frozen=True)
@@ -38,14 +43,16 @@ class Operation:
     most_fed_bytes: int | None = None
     most_copies: int = MOST_COPIES
     one_launch: bool = False  # it is a single Triton launch
+    on_host: bool = False  # a card is to take the host's time too
+    check: Check | None = None
 
 
 class Restorer:
     """Keeps the values that an operation changes, from a copy that has not been called yet."""
 
     def __init__(self, operation: Operation, fresh: Work) -> None:
-        names = operation.changed & fresh.tensors.keys()
-        self._values = {name: as_bytes(fresh.tensors[name]).clone() for name in names}
+        self.names = sorted(operation.changed & fresh.tensors.keys())
+        self._values = {name: as_bytes(fresh.tensors[name]).clone() for name in self.names}
 
     def __bool__(self) -> bool:
         return bool(self._values)
@@ -54,10 +61,16 @@ class Restorer:
         """The bytes of each changed tensor, and what they should be."""
         return [(as_bytes(work.tensors[name]), values) for name, values in self._values.items()]
 
-    def restore(self, work: Work) -> None:
+    def restore(self, work: Work, but: Collection[str] = ()) -> None:
         """With ordinary kernels, since a memory copy in a graph would delay the call that follows."""
+        for name, (memory, values) in zip(self.names, self.pairs(work), strict=True):
+            if name not in but:
+                torch.bitwise_or(values, 0, out=memory)
+
+    def keep(self, work: Work) -> None:
+        """From now on it restores what the work holds now, also from within a graph."""
         for memory, values in self.pairs(work):
-            torch.bitwise_or(values, 0, out=memory)
+            values.copy_(memory)
 
 
 @dataclass(frozen=True)
@@ -70,11 +83,16 @@ class Ends:
 
 
 def operation_of(
-    call: Callable[[Tensors], object], tensors: Tensors, device: torch.device, ends: Ends | None = None
+    call: Callable[[Tensors], object],
+    tensors: Tensors,
+    device: torch.device,
+    ends: Ends | None = None,
+    plain: Callable[[Tensors], Callable[[], object]] | None = None,
 ) -> Operation:
     """For a function of tensors, which stay as they are. One that allocates results returns them by name.
 
     Without `ends`, it is fed the first tensor that it leaves alone, and the last that it changes is read.
+    `plain` gives a copy's `plain_call`.
     """
     originals = {name: copy_to(view, device) for name, view in tensors.items()}
 
@@ -95,9 +113,9 @@ def operation_of(
             read = {**own, **made}.get(ends.read)
             return [] if read is None else [read, *made.values()]
 
-        return Work(work, own)
+        return Work(work, own, plain(own) if plain else None)
 
-    return Operation(make, frozenset(changed), ends.fed, ends.most_bytes)
+    return Operation(make, frozenset(changed), ends.fed, ends.most_bytes, on_host=bool(plain))
 
 
 class Executor(Protocol):

@@ -63,10 +63,6 @@ class Unsupported(CellFailure):
     status = "unsupported"
 
 
-class NotRecorded(AblationError):
-    """The gate needs more of the baseline than its process has saved. The message names that part."""
-
-
 class CannotReplay(AblationError):
     """A cell cannot be timed in a graph, so the whole study must be timed by the profiler."""
 

@@ -45,8 +45,8 @@ class Tree:
             file, colon, name = function.rpartition(":")
             return f"{Path(self.place_of(file)).absolute()}:{name}" if colon else function
 
-        reference = order.reference and within(order.reference)
-        return dataclasses.replace(order, launcher=within(order.launcher), reference=reference)
+        reference, check = (each and within(each) for each in (order.reference, order.check))
+        return dataclasses.replace(order, launcher=within(order.launcher), reference=reference, check=check)
 
     def enter(self) -> None:
         """The current folder and the import paths that lay in the checkout now lie here."""

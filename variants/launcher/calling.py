@@ -5,21 +5,20 @@ from __future__ import annotations
 import functools
 import inspect
 import math
-import random
 import sys
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import torch
 
 from variants.errors import DefinitionError
+from variants.launcher.draws import Draws, seed_everything
 from variants.launcher.importing import origin_of
 from variants.launcher.launches import Handler, Launch, intercepting
 from variants.launcher.parameters import call_with
-from variants.launcher.tensors import is_plain, leaves_of, named_tensors, storage_key, tensors_in, whole
+from variants.launcher.tensors import is_plain, leaves_of, named_tensors, storage_key, whole
 from variants.launcher.watching import Step, Watch
 from variants.origin import Origin
 
@@ -40,6 +39,7 @@ class Given:
     tensors: dict[str, torch.Tensor] = field(default_factory=dict)
     blank: set[str] = field(default_factory=set)
     shared: set[str] = field(default_factory=set)  # made outside this call, so every call has the same
+    views: dict[str, dict[str, torch.Tensor]] = field(default_factory=dict)  # all that is named in each
     _names: dict[int, str] = field(default_factory=dict)
 
     def add(self, name: str, tensor: torch.Tensor, watch: Watch) -> str:
@@ -54,22 +54,38 @@ class Given:
                 self.blank.add(name)
         return self._names[key]
 
+    def add_named(self, name: str, tensor: torch.Tensor, watch: Watch) -> None:
+        self.views.setdefault(self.add(name, tensor, watch), {})[name] = tensor
+
     def name_of(self, tensor: torch.Tensor) -> str | None:
         return self._names.get(storage_key(tensor)) if is_plain(tensor) else None
 
+    def name_of_view(self, tensor: torch.Tensor) -> str | None:
+        """Its own name, where several share its memory."""
+        name = self.name_of(tensor)
+        views = self.views.get(name or "", {})
+        return next((own for own, each in views.items() if each.data_ptr() == tensor.data_ptr()), name)
+
 
 class Calling:
-    """`steps` has the torch operations of the launcher itself, as name, size and line."""
+    """`steps` has the torch operations of the launcher itself, as name, size and line.
+
+    With `held`, all its other draws give new values.
+    """
 
     result: Any
 
     def __init__(
-        self, device: torch.device, fill: Callable[[torch.Tensor], None] | None, max_bytes: float = math.inf
+        self,
+        device: torch.device,
+        fill: Callable[[torch.Tensor], None] | None,
+        max_bytes: float = math.inf,
+        held: Set[int] | None = None,
     ) -> None:
-        self._device = device
+        self._device, self.draws = device, Draws(held)
         self.steps: list[tuple[str, int, Origin | None]] = []
         note = functools.partial(_note, self.steps)  # no method, whose cycle would keep the tensors alive
-        self.watch = Watch(device, alike=True, max_bytes=max_bytes, fill=fill, on_step=note)
+        self.watch = Watch(device, draws=self.draws, max_bytes=max_bytes, fill=fill, on_step=note)
 
     def call(
         self, function: Any, values: Mapping[str, Any], seed: int, handler: Handler, config: int
@@ -90,20 +106,28 @@ class Calling:
         given = Given()
         for name, tensor in launch.tensors().items():
             if is_plain(tensor):
-                given.add(name, tensor, self.watch)
+                given.add_named(name, tensor, self.watch)
         return given
 
     def mark_written(self, launch: Launch) -> None:
-        for allocation in filter(None, map(self.watch.holds, filter(is_plain, launch.tensors().values()))):
-            allocation.blank = False
+        tensors = list(filter(is_plain, launch.tensors().values()))
+        for tensor in tensors:
+            if (allocation := self.watch.holds(tensor)) and allocation.blank:
+                allocation.blank = False
+                self.draws.trace(self.draws.sources(tensors), [tensor])
 
     @functools.cached_property
     def named(self) -> list[tuple[str, torch.Tensor]]:
-        """The tensors that the operation refers to."""
-        found = named_tensors(self.result, "")
-        return [
-            (name, each) for name, each in found if is_plain(each) and each.device.type == self._device.type
-        ]
+        """The tensors on the device that the operation refers to."""
+        return [(name, each) for name, each in self._all_named if each.device.type == self._device.type]
+
+    @property
+    def named_on_host(self) -> list[tuple[str, torch.Tensor]]:
+        return [(name, each) for name, each in self._all_named if each.device.type != self._device.type]
+
+    @functools.cached_property
+    def _all_named(self) -> list[tuple[str, torch.Tensor]]:
+        return [(name, each) for name, each in named_tensors(self.result, "") if is_plain(each)]
 
     def given_to_operation(self) -> Given:
         """All that the launcher made and that is still alive, the oldest first; then what else is named."""
@@ -116,7 +140,7 @@ class Calling:
                 unnamed = f"tensor {lines[line]} of line {line}"
                 given.add(*names.get(key, (unnamed, tensor)), self.watch)
         for name, tensor in self.named:
-            given.add(name, tensor, self.watch)
+            given.add_named(name, tensor, self.watch)
         return given
 
     @functools.cached_property
@@ -128,24 +152,20 @@ class Calling:
         leaves = [leaf for leaf in leaves if is_plain(leaf) and id(leaf.grad) not in inputs]
         return sorted(leaves, key=lambda leaf: places.get(storage_key(leaf), -1))
 
-    def operate(self) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
-        """Call the operation. Returns its tensors, and the leaves that it gave a gradient."""
+    def operate(self) -> Any:
         for leaf in self._leaves:
             leaf.grad = None  # or a second call would also add to the first's
-        returned = tensors_in(self.result())
-        return returned, [leaf for leaf in self._leaves if leaf.grad is not None]
+        return self.result()
+
+    def gradients(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        """The leaves that the latest call gave a gradient, each with that."""
+        return [(leaf, leaf.grad) for leaf in self._leaves if leaf.grad is not None]
 
 
 def _note(steps: list[tuple[str, int, Origin | None]], step: Step) -> None:
     """Drawing the inputs is not work that an operation would do."""
     if step.written and not step.name.startswith(("rand", "normal_", "uniform_", "lift_fresh")):
         steps.append((step.name, step.written[0].numel(), step.where))
-
-
-def seed_everything(seed: int) -> None:
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.manual_seed(seed)
 
 
 def _keep_compiling() -> None:

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
@@ -85,6 +86,10 @@ class Launch:
         passed = {*self._positional, *self.keywords}
         configs = (config for layer in layers(self.kernel) for config in getattr(layer, "configs", ()))
         return sorted({name for config in configs for name in passed.intersection(config.all_kwargs())})
+
+    def is_pinned(self) -> bool:
+        """Whether we choose its config, in place of its autotuner."""
+        return bool(self.overridden() or (self.config != TUNED and self.offers()))
 
     def with_config(self, number: int) -> Launch:
         """The jitted function's own launch, with nothing left to tune."""
@@ -225,6 +230,7 @@ def _is_constexpr(parameter: inspect.Parameter) -> bool:
 
 Handler = Callable[[Launch], Any]
 _running: list[Launch] = []
+_hooked: dict[Any, Any] = {}  # each class's own `run`
 
 
 @contextlib.contextmanager
@@ -265,4 +271,13 @@ def _hook(kind: Any) -> None:
         return usual(kernel, *arguments, **keywords)
 
     run.hooked = True  # type: ignore[attr-defined]
-    kind.run = run
+    kind.run, _hooked[kind] = run, usual
+
+
+@contextlib.contextmanager
+def unhooked() -> Iterator[None]:
+    """Meanwhile a launch costs the host what it does in the user's own program."""
+    with contextlib.ExitStack() as stack:
+        for kind, usual in _hooked.items():
+            stack.enter_context(mock.patch.object(kind, "run", usual))
+        yield

@@ -52,9 +52,11 @@ def without_a_card(
 ) -> Iterator[None]:
     """torch.compile leaves its function as it is, and has `call_compiled` make each call of it."""
 
-    def uncompiled(function: Any = None, **_: Any) -> Any:
+    def uncompiled(function: Any = None, backend: Any = "inductor", **_: Any) -> Any:
         if function is None:
-            return uncompiled
+            return functools.partial(uncompiled, backend=backend)
+        if backend in ("eager", "aot_eager") or callable(backend):  # these fuse nothing, as in torch.cond
+            return function
         if isinstance(function, torch.nn.Module):
             module = copy.copy(function)  # it shares the parameters
             module.forward = uncompiled(function.forward)

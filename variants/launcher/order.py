@@ -16,6 +16,8 @@ class Order:
 
     launcher: str
     reference: str | None = None
+    check: str | None = None
+    constants: tuple[str, ...] = ()
     vary: tuple[str, ...] = ()
     on: tuple[str, ...] = ()
     off: tuple[str, ...] = ()

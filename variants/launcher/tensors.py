@@ -63,17 +63,20 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
     return [tensor for _, tensor in named_tensors(value, "", functions=False)]
 
 
-def named_tensors(
-    value: Any, name: str, functions: bool = True, depth: int = _DEEPEST
-) -> Iterator[tuple[str, torch.Tensor]]:
+def named_tensors(value: Any, name: str, functions: bool = True) -> Iterator[tuple[str, torch.Tensor]]:
     """The tensors that a value holds, or that a function refers to, as its author would name them."""
-    if isinstance(value, torch.Tensor):
-        yield name, value
-    elif hasattr(type(value), "__dlpack__") and hasattr(type(value), "__cuda_array_interface__"):
-        yield name, torch.from_dlpack(value)  # CuPy's, for one
-    elif depth:
+    for part, item in named_values(value, name, functions):
+        if isinstance(item, torch.Tensor):
+            yield part, item
+        elif hasattr(type(item), "__dlpack__") and hasattr(type(item), "__cuda_array_interface__"):
+            yield part, torch.from_dlpack(item)  # CuPy's, for one
+
+
+def named_values(value: Any, name: str, functions: bool, depth: int = _DEEPEST) -> Iterator[tuple[str, Any]]:
+    yield name, value
+    if depth and not isinstance(value, torch.Tensor):
         for part, item in _parts(value, name, functions).items():
-            yield from named_tensors(item, part, functions, depth - 1 if functions else depth)
+            yield from named_values(item, part, functions, depth - 1 if functions else depth)
 
 
 def _parts(value: Any, name: str, functions: bool) -> Mapping[str, Any]:

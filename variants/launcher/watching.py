@@ -13,17 +13,14 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from variants.launcher.draws import Draws, shape_asked
 from variants.launcher.tensors import is_plain, storage_key, tensors_in, whole
 from variants.origin import Origin, users_lines
 
 _EMPTY = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
-_RANDOM_REALS = {"randn", "rand", "randn_like", "rand_like"}
-_RANDOM_INTEGERS = {"randint", "randperm"}
-_RANDOM_IN_PLACE = {"normal_", "uniform_"}
 _SIZED = {"empty", "zeros", "ones", "full", "randn", "rand", "randint"}
 _WAITS = {"_local_scalar_dense", "item", "is_nonzero", "equal", "allclose"}
-# A larger tensor is drawn in its own type, since a wider copy might not fit.
-_LARGEST_DRAWN_ALIKE = 1 << 28
+_BRANCHING = {"cond", "while_loop", "scan", "map_impl", "invoke_subgraph"}
 TORCHS_GRAPHS = "torch._inductor.cudagraph_trees"
 
 
@@ -59,28 +56,13 @@ class Allocation:
         return whole(alias.set_(storage, 0, self.shape, self.strides))
 
 
-class Watch(TorchDispatchMode):
-    """`fill` gets each tensor that torch.empty made, and `touch` each one that is about to be used.
+class Mode(TorchDispatchMode):
+    """Sees each torch operation, and leaves torch.compile and its graphs to work as they would."""
 
-    With `alike`, random values do not depend on a tensor's type. `drawn` has their shapes.
-    """
+    supports_higher_order_operators = True
 
-    def __init__(
-        self,
-        device: torch.device,
-        *,
-        alike: bool = False,
-        max_bytes: float = math.inf,
-        fill: Callable[[torch.Tensor], None] | None = None,
-        touch: Callable[[torch.Tensor], None] | None = None,
-        on_step: Callable[[Step], None] | None = None,
-    ) -> None:
-        super().__init__()
-        self._device, self._alike, self._max_bytes = device, alike, max_bytes
-        self._fill, self._touch, self._on_step = fill, touch, on_step
-        self.allocations: dict[int, Allocation] = {}  # by storage, the oldest first
-        self.types: set[torch.dtype] = set()  # of all that was allocated
-        self.drawn: list[tuple[int, ...]] = []
+    def dispatch(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        raise NotImplementedError
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -96,41 +78,108 @@ class Watch(TorchDispatchMode):
         if _within_torchs_graphs():
             return func(*args, **(kwargs or {}))
         if compiler := sys.modules.get("torch._dynamo"):  # or it would try to compile this very method
-            return compiler.disable(self._dispatch)(func, args, kwargs or {})
-        return self._dispatch(func, args, kwargs or {})
+            return compiler.disable(self.dispatch)(func, args, kwargs or {})
+        return self.dispatch(func, args, kwargs or {})
+
+
+class Watch(Mode):
+    """`fill` gets each tensor that torch.empty made, and `touch` each one that is about to be used."""
+
+    def __init__(
+        self,
+        device: torch.device,
+        *,
+        draws: Draws | None = None,
+        max_bytes: float = math.inf,
+        fill: Callable[[torch.Tensor], None] | None = None,
+        touch: Callable[[torch.Tensor], None] | None = None,
+        on_step: Callable[[Step], None] | None = None,
+    ) -> None:
+        super().__init__()
+        self._device, self._draws, self._max_bytes = device, draws, max_bytes
+        self._fill, self._touch, self._on_step = fill, touch, on_step
+        self.allocations: dict[int, Allocation] = {}  # by storage, the oldest first
+        self.types: set[torch.dtype] = set()  # of all that was allocated
 
     def holds(self, tensor: torch.Tensor) -> Allocation | None:
         found = self.allocations.get(storage_key(tensor))
         return found if found and found.storage() is not None else None
 
-    def _on_device(self, value: Any) -> list[torch.Tensor]:
-        return [
-            each for each in tensors_in(value) if is_plain(each) and each.device.type == self._device.type
-        ]
-
-    def _dispatch(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        name, given = func.overloadpacket.__name__, self._on_device([args, kwargs])
-        if func.namespace != "aten" and given:  # a custom operator, whose steps are the work
-            below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.Python)
-            with self:
-                return func.redispatch(torch._C._dispatch_keys(given[0]) & below, *args, **kwargs)
-        if name == "lift_fresh" or name in _EMPTY or name.endswith("_like") or name.startswith("new_"):
-            given = []  # only a template, or the new tensor itself
+    def dispatch(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        given = self._on_device([args, kwargs])
+        if isinstance(func, torch._ops.HigherOrderOperator) or (func.namespace != "aten" and given):
+            return self._composite(func, args, kwargs, given)
+        name = func.overloadpacket.__name__
+        if _is_template(name):
+            given = []
         if self._touch and not func.is_view:
             for tensor in given:
                 self._touch(tensor)
-        result = self._computed(func, name, args, kwargs)
+        self._check_size(name, args, kwargs)
+        mutated = [] if torch.Tag.inplace_view in func.tags else _plain(_mutated(func, args, kwargs))
+        result = self._traced(func, args, kwargs, mutated) if self._draws else func(*args, **kwargs)
         old = set(map(storage_key, given))
         made = [each for each in self._on_device(result) if storage_key(each) not in old]
         where = next(iter(users_lines(1)), None)
         for tensor in made:
             self._note(tensor, where, blank=name in _EMPTY)
-        changed = [] if torch.Tag.inplace_view in func.tags else self._on_device(_mutated(func, args, kwargs))
+        changed = self._on_device(mutated)
         for allocation in filter(None, map(self.holds, changed)):
             allocation.blank = False
         if self._on_step and name not in _EMPTY and (made or changed or (given and name in _WAITS)):
             self._on_step(Step(name, where, given, [*changed, *made]))
         return result
+
+    def _composite(
+        self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], given: list[torch.Tensor]
+    ) -> Any:
+        """A custom or higher-order operator, whose steps are the work. If it hides them, it is one."""
+        if isinstance(func, torch._ops.HigherOrderOperator):
+            name = func.name()  # it refuses to run under a mode, but the functions that it is given do not
+            result = func(*(map(self._watching, args) if name in _BRANCHING else args), **kwargs)
+        else:
+            name = func.overloadpacket.__name__
+            below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.Python)
+            with self:
+                result = func.redispatch(torch._C._dispatch_keys(given[0]) & below, *args, **kwargs)
+        old, where = set(map(storage_key, given)), next(iter(users_lines(1)), None)
+        unseen = [
+            each for each in self._on_device(result) if storage_key(each) not in old and not self.holds(each)
+        ]
+        if self._touch and unseen:
+            for tensor in given:
+                self._touch(tensor)
+        for tensor in unseen:
+            self._note(tensor, where, blank=False)
+        if self._draws:
+            self._draws.trace(self._draws.sources(given), unseen)
+        if self._on_step and unseen:
+            self._on_step(Step(name, where, given, unseen))
+        return result
+
+    def _watching(self, argument: Any) -> Any:
+        def watched(*operands: Any) -> Any:
+            with self:
+                return argument(*operands)
+
+        return watched if callable(argument) else argument
+
+    def _traced(
+        self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], mutated: list[torch.Tensor]
+    ) -> Any:
+        """Runs it, and notes the draws that its results come from, on any device."""
+        assert self._draws
+        name, read = func.overloadpacket.__name__, _plain([args, kwargs])
+        result, own = self._draws.run(func, args, kwargs)
+        sources = own if _is_template(name) else own | self._draws.sources(read)
+        if not func.is_view or name == "lift_fresh":
+            self._draws.trace(sources, [*_plain(result), *mutated])
+        if name in _WAITS or (self._on_device(read) and _plain(result) and not self._on_device(result)):
+            self._draws.read_by_host |= sources
+        return result
+
+    def _on_device(self, value: Any) -> list[torch.Tensor]:
+        return [each for each in _plain(value) if each.device.type == self._device.type]
 
     def _note(self, tensor: torch.Tensor, where: Origin | None, blank: bool) -> None:
         key, storage = storage_key(tensor), weakref.ref(tensor.untyped_storage())
@@ -140,25 +189,20 @@ class Watch(TorchDispatchMode):
         if blank and self._fill and tensor.numel():
             self._fill(whole(tensor))
 
-    def _computed(self, func: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        first = args[0] if args else None
-        shape = next((each for each in args if isinstance(each, list | tuple)), getattr(first, "shape", ()))
-        dtype = kwargs.get("dtype") or getattr(first, "dtype", torch.float32)
-        size = math.prod(shape) * dtype.itemsize if name in _SIZED else 0
-        if size > self._max_bytes and str(kwargs.get("device")) != "meta":
-            raise TooLarge(size)
-        if not self._alike or name not in _RANDOM_REALS | _RANDOM_INTEGERS | _RANDOM_IN_PLACE:
-            return func(*args, **kwargs)
-        self.drawn.append(tuple(shape))
-        if dtype.is_complex or "out" in kwargs or math.prod(shape) > _LARGEST_DRAWN_ALIKE:
-            return func(*args, **kwargs)
-        if name in _RANDOM_IN_PLACE:
-            wide = args[0].new_empty(args[0].shape, dtype=torch.float32)
-            return args[0].copy_(func(wide, *args[1:], **kwargs))
-        if name in _RANDOM_REALS:
-            wanted = kwargs.get("dtype") or getattr(first, "dtype", torch.get_default_dtype())
-            return func(*args, **{**kwargs, "dtype": torch.float32}).to(wanted)
-        return func(*args, **{**kwargs, "dtype": torch.int64}).to(kwargs.get("dtype") or torch.int64)
+    def _check_size(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        if name in _SIZED and str(kwargs.get("device")) != "meta":
+            size = math.prod(shape_asked(args)) * (kwargs.get("dtype") or torch.float32).itemsize
+            if size > self._max_bytes:
+                raise TooLarge(size)
+
+
+def _plain(value: Any) -> list[torch.Tensor]:
+    return list(filter(is_plain, tensors_in(value)))
+
+
+def _is_template(name: str) -> bool:
+    """Whether the operation's tensor only gives a shape, or is the new tensor itself."""
+    return name == "lift_fresh" or name in _EMPTY or name.endswith("_like") or name.startswith("new_")
 
 
 def _within_torchs_graphs() -> bool:

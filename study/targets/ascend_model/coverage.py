@@ -11,7 +11,7 @@ import math
 import random
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -24,6 +24,7 @@ from study.targets.ascend_model.ttir.arithmetic import Array, held, spread
 from study.targets.ascend_model.ttir.heap import Access, Heap, leftovers
 from study.targets.ascend_model.ttir.lockstep import OverBudget
 from study.targets.ascend_model.ttir.schedule import Launch, module_of
+from study.targets.memory import GUARD_BYTES
 from study.targets.protocol import CellFailure, WrongResult
 from variants.plan import Plan
 
@@ -43,10 +44,11 @@ class _Moved:
 
     programs: list[int] = field(default_factory=list)
     views: dict[tuple[bool, int, View], list[int]] = field(default_factory=lambda: defaultdict(list))
+    loads: dict[tuple[int, int], tuple[int, int]] = field(default_factory=dict)  # extents, by line and buffer
     calls: int = 0
     elements: int = 0
 
-    def note(self, is_store: bool, size: int, view: View) -> None:
+    def note(self, is_store: bool, size: int, view: View, line: int) -> None:
         self.calls += 1
         if self.calls > 10 * _MOST_CALLS:
             raise OverBudget
@@ -54,6 +56,18 @@ class _Moved:
             self.elements += math.prod(view.sizes)
             address = (len(self.programs) << _PROGRAM_BITS) + view.base + view.offset * size
             self.views[is_store, size, view._replace(base=0, offset=0)].append(address)
+            if not is_store:
+                steps = [
+                    stride * (count - 1) * size
+                    for stride, count in zip(view.strides, view.sizes, strict=True)
+                ]
+                first = view.base + view.offset * size
+                low, high = (
+                    first + sum(min(0, each) for each in steps),
+                    first + size + sum(max(0, each) for each in steps),
+                )
+                lowest, highest = self.loads.get(key := (line, buffer_at(first)), (low, high))
+                self.loads[key] = min(low, lowest), max(high, highest)
 
     def ranges(self, stores: bool) -> tuple[Array, Array]:
         """Their sorted starts, and how far the bytes run unbroken from each."""
@@ -128,8 +142,8 @@ def check(
     contents: Mapping[str, Contents],
     triton_ir: tuple[str, Sequence[str]],
     start: Callable[[Mapping[str, Contents], Watch], Interpreter],
-) -> None:
-    """Raises `Miscompiled`. `start` gives the compiled code's interpreter."""
+) -> tuple[str, ...]:
+    """Raises `Miscompiled`, or returns cautions. `start` gives the compiled code's interpreter."""
     tensors, moved = {each.name: tensors[each.name] for each in plan.buffers}, _Moved()
     # Both interpreters then give an element the same address.
     first_bytes = {name: int(each.storage_offset()) * each.element_size() for name, each in tensors.items()}
@@ -150,7 +164,7 @@ def check(
         or compiled.guessed_lines
         or any(tensors[name].is_floating_point() for name in compiled.steering_buffers)
     ):
-        return
+        return ()
 
     # Compiler 1.1.0 numbers programs with the last axis moving fastest, and later ones with the first.
     places = np.unravel_index(moved.programs, plan.launch_grid, order="F")
@@ -158,6 +172,22 @@ def check(
     first, other = (functools.partial(_fault, plan, tensors, triton_ir, moved, each) for each in numberings)
     if (fault := first()) and other():
         raise Miscompiled(fault)
+    return tuple(dict.fromkeys(_far_loads(plan, tensors, moved)))
+
+
+def _far_loads(plan: Plan, tensors: Mapping[str, torch.Tensor], moved: _Moved) -> Iterator[str]:
+    """The gate lets no load of the source's pass the guard bands, so these are the compiler's own."""
+    for (line, buffer), (low, high) in sorted(moved.loads.items()):
+        if not 0 <= buffer < len(plan.buffers):
+            continue
+        name, start = plan.buffers[buffer].name, (buffer + 1) << BUFFER_BITS
+        below, beyond = start - low, high - start - tensors[name].untyped_storage().nbytes()
+        if max(below, beyond) > GUARD_BYTES:
+            reach = f"{below:,} bytes below" if below > beyond else f"{beyond:,} bytes beyond"
+            yield (
+                f"The compiled code of {plan.kernel} loads from {reach} {name} (line {line}), where the "
+                "source masks that. A card can fault on it. Clamp the index as well as masking it."
+            )
 
 
 def _fault(

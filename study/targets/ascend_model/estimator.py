@@ -7,7 +7,7 @@ import hashlib
 import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -133,18 +133,19 @@ class AscendModel:
 
     def time(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> Timing:
         timing = self.estimate(plan, tensor_contents(tensors)).timing
-        self.check_compiled(plan, tensors)
-        return timing
+        return replace(timing, cautions=(*timing.cautions, *self.check_compiled(plan, tensors)))
 
-    def check_compiled(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> None:
-        """Raises if the compiled code leaves out bytes that the result needs."""
+    def check_compiled(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> tuple[str, ...]:
+        """Raises if the compiled code leaves out bytes that the result needs. Returns cautions."""
         from study.targets.ascend_model import coverage
 
         def compiled(contents: Mapping[str, Contents], watch: Watch) -> Interpreter:
             core = Core(open_library(self._compiler.library))
             return start(*self._launch(plan, contents), plan.launch_grid, core, watch)
 
-        coverage.check(plan, tensors, tensor_contents(tensors), self._compiler.triton_ir(plan), compiled)
+        return coverage.check(
+            plan, tensors, tensor_contents(tensors), self._compiler.triton_ir(plan), compiled
+        )
 
     def copy_us(self, moved_bytes: int) -> np.ndarray:
         """For each draw, the time of one well-written launch that reads and writes this many bytes in all."""

@@ -176,6 +176,9 @@ class OnModel:
         try:
             with Watch(self.device, on_step=self._price):
                 work.call()
+            self._estimates = None
+            if operation.check:
+                operation.check(work, restorer, work.call)
         finally:
             self._estimates = None
             restorer.restore(work)  # some tensors outlive a call of the launcher

@@ -1,7 +1,9 @@
 """The `cuda` target: times measured on an NVIDIA GPU."""
 
 import contextlib
+import dataclasses
 import functools
+import operator
 import os
 import threading
 import warnings
@@ -12,7 +14,7 @@ from typing import Any
 import torch
 
 from analysis.results import KernelTime
-from study.targets import sharing
+from study.targets import host_loop, sharing
 from study.targets.cuda import profile, ptx, replay
 from study.targets.cuda.nvml import Watch
 from study.targets.memory import copy_to, whole_storage
@@ -30,16 +32,18 @@ from study.targets.protocol import (
     Setup,
     Timing,
     UnknownOption,
+    WrongResult,
 )
 from variants.errors import InputError, MissingRequirement, UnsupportedInput
 from variants.launcher.importing import deepest_line
 from variants.nvidia import check_dependent_launch
 from variants.origin import Origin
 from variants.plan import Plan
-from variants.running import compile_only, launch, load_kernel
+from variants.running import bound_launch, compile_only, launch, load_kernel
 
 _LARGEST_LAUNCH_GRID = (2**31 - 1, 65535, 65535)
 _CALLS_TO_SPLIT = 5
+_CLOCKS = ("synchronize", "Event", "Event.record", "Event.elapsed_time", "CUDAGraph", "CUDAGraph.replay")
 _CONTEXT_BYTES = 1 << 30  # about 700 MiB for a process on the device, and the buffer that flushes L2
 
 
@@ -50,6 +54,7 @@ class CudaTarget:
         self.device = torch.device("cuda", index)
         self._loading = threading.Lock()
         self._warm = False
+        self._clocks = {name: _from_torch(name) for name in _CLOCKS}
         torch.cuda.set_device(index)
         device = torch.cuda.get_device_properties(index)
         self._watch = Watch(str(device.uuid))
@@ -67,7 +72,7 @@ class CudaTarget:
             device=device.name,
             cores=device.multi_processor_count,
             cache=cache,
-            method=method + (OWN_PROCESSES if request.users_code else ""),
+            method=method + host_loop.METHOD + (OWN_PROCESSES if request.users_code else ""),
             timing=self._neighbours,
             versions={
                 "torch": str(torch.__version__),
@@ -125,7 +130,10 @@ class CudaTarget:
             whole_storage(view).copy_(whole_storage(on_device[name]))
 
     def time(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> Timing:
-        return self.time_call(functools.partial(launch, plan), tensors)
+        with _enough_memory():
+            call, plain = functools.partial(launch, plan), functools.partial(bound_launch, plan)
+            operation = operation_of(call, tensors, self.device, plain=plain)
+            return host_loop.with_host_time(operation, self.device, lambda: self.time_operation(operation))
 
     def time_call(
         self, call: Callable[[Tensors], object], tensors: Tensors, ends: Ends | None = None
@@ -135,6 +143,7 @@ class CudaTarget:
             return self.time_operation(operation_of(call, tensors, self.device, ends))
 
     def time_operation(self, operation: Operation) -> Timing:
+        self._refuse_other_clocks()
         with _enough_memory():
             if self._neighbours == "profiler":
                 calls = profile.profile_calls(operation, self.setup.cache, profile.CALLS, side_stream=False)
@@ -172,11 +181,13 @@ class CudaTarget:
 
     def rehearse(self, operation: Operation) -> tuple[KernelTime, ...]:
         """Raises `CannotReplay` unless a graph can hold all of its work."""
+        self._refuse_other_clocks()
         if operation.one_launch or self._neighbours == "profiler":
             return ()
         profile.warm_up()
         with _enough_memory(), sharing.device.using(sharing.Access.ALONE):
-            calls = profile.profile_calls(operation, self.setup.cache, _CALLS_TO_SPLIT, side_stream=True)
+            unchecked = dataclasses.replace(operation, check=None)
+            calls = profile.profile_calls(unchecked, self.setup.cache, _CALLS_TO_SPLIT, side_stream=True)
         if not calls[0]:
             raise CellFailure("the operation does no work on the device")
         if escaped := [task.name for task in calls[0] if task.on_default_stream]:
@@ -189,7 +200,7 @@ class CudaTarget:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                replay.capture(lambda work: work.call(), [work], keep_results=False)
+                graph = replay.capture(lambda work: work.call(), [work], keep_results=False)
         except Exception as error:
             first = error.__context__ or error  # ending a spoiled capture fails too
             where = deepest_line(first, Origin("", 0))
@@ -197,7 +208,18 @@ class CudaTarget:
             raise CannotReplay(
                 f"it waits for the host{line}, or does something else that a graph cannot hold"
             ) from None
+        if operation.check:
+            operation.check(work, restorer, graph.replay)
         return profile.by_kernel(calls)
+
+    def _refuse_other_clocks(self) -> None:
+        for name, usual in self._clocks.items():
+            if _from_torch(name) is not usual:
+                raise WrongResult(f"it replaces torch.cuda.{name}, by which it would be timed")
+
+
+def _from_torch(name: str) -> object:
+    return operator.attrgetter(name)(torch.cuda)
 
 
 @contextlib.contextmanager

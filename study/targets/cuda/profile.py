@@ -12,6 +12,7 @@ import torch
 from analysis.results import KernelTime
 from study.targets.cuda.replay import new_flush, on_side_stream
 from study.targets.operations import Operation, Restorer
+from study.targets.placement import scatter
 from study.targets.protocol import Cache, CellFailure
 
 CALLS = 15
@@ -53,7 +54,7 @@ def profile_calls(operation: Operation, cache: Cache, calls: int, side_stream: b
     """The tasks of each call."""
     stream = on_side_stream if side_stream else contextlib.nullcontext
     with stream():
-        work = operation.make()
+        holes, work = scatter(torch.device("cuda")), operation.make()
         restorer = Restorer(operation, work)
         work.call()
     flush = new_flush(cache)
@@ -67,6 +68,9 @@ def profile_calls(operation: Operation, cache: Cache, calls: int, side_stream: b
             torch.cuda.synchronize()
             torch.cuda._sleep(1)
     restorer.restore(work)
+    if operation.check:
+        operation.check(work, restorer, work.call)
+    del holes
     events = [each for each in profile.kineto_results.events() if each.device_type().name == "CUDA"]
     events.sort(key=lambda each: each.start_ns())
     marks = [place for place, each in enumerate(events) if _MARK in each.name()]

@@ -12,8 +12,10 @@ import torch
 
 from study.targets.cuda.nvml import Watch
 from study.targets.memory import as_bytes, span
-from study.targets.operations import MOST_COPIES, Operation, Restorer, Work
+from study.targets.operations import MOST_COPIES, Check, Operation, Restorer, Work
+from study.targets.placement import scatter
 from study.targets.protocol import Cache, CellFailure, Neighbours, Timing
+from variants.launcher.draws import default_generator
 
 Turn = Callable[[Work], object]
 
@@ -113,11 +115,11 @@ def settle() -> None:
 def time_operation(operation: Operation, cache: Cache, neighbours: Neighbours, watch: Watch) -> Timing:
     """Microseconds per call on the current device, one sample per replay."""
     with on_side_stream():
-        first = operation.make()
+        holes, first = scatter(torch.device("cuda")), operation.make()
         restorer = Restorer(operation, first)
         made_bytes = sum(each.nbytes for each in first.call())  # compiles and tunes, for these very pointers
         restorer.restore(first)
-    calls = count_calls(_rough_us(first), MOST_COPIES)
+    calls = count_calls(_rough_us(first, holes), MOST_COPIES)
     if cache == "cold":
         bytes_each = made_bytes + sum(each.untyped_storage().nbytes() for each in first.tensors.values())
         works = _copies(
@@ -136,6 +138,8 @@ def time_operation(operation: Operation, cache: Cache, neighbours: Neighbours, w
     graphs = [capture(turn, turns, keep_results=cache == "cold") for turn in (whole, bare) if turn]
     replays_us, warnings = _replayed(graphs, restore, new_flush(cache), watch)
     restore()  # some tensors outlive a call of the launcher
+    if operation.check:
+        _check_last_call(operation.check, graphs[0], turns, restorer, restore, cache == "warm")
     if bare:
         bare_us = statistics.median(replays_us[1::2])  # or one disturbed replay would give a negative time
         replays_us = [whole_us - bare_us for whole_us in replays_us[::2]]
@@ -143,8 +147,39 @@ def time_operation(operation: Operation, cache: Cache, neighbours: Neighbours, w
     return Timing(tuple(us / len(turns) for us in replays_us), warnings=tuple(dict.fromkeys(warnings)))
 
 
-def _rough_us(work: Work) -> float:
-    graph = capture(lambda work: work.call(), [work], keep_results=False)
+def _check_last_call(
+    check: Check,
+    graph: torch.cuda.CUDAGraph,
+    turns: Sequence[Work],
+    restorer: Restorer,
+    restore: Callable[[], None],
+    warm: bool,
+) -> None:
+    """Only the last call's results are sure to outlast the replay."""
+    generator = default_generator(torch.device("cuda"))
+    start = generator.get_offset()
+    graph.replay()
+    drawn = generator.get_offset() - start
+    restore()
+
+    def again() -> None:
+        if warm:  # the graph itself restores the inputs
+            restorer.keep(turns[-1])
+        # The last call is to draw what a lone call would now.
+        generator.set_offset((generator.get_offset() - drawn // len(turns) * (len(turns) - 1)) % (1 << 64))
+        graph.replay()
+
+    check(turns[-1], restorer, again)
+
+
+def _rough_us(work: Work, holes: list[torch.Tensor]) -> float:
+    """Also scatters the memory that graphs take their tensors from."""
+
+    def turn(work: Work) -> None:
+        holes.extend(scatter(torch.device("cuda")))
+        work.call()
+
+    graph = capture(turn, [work], keep_results=False)
     start, end = _enqueue_timed(graph)
     torch.cuda.synchronize()
     start_up_us = 3.0

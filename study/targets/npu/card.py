@@ -1,6 +1,7 @@
 """The `npu` target: launching and timing on an Ascend card, and watching it meanwhile."""
 
 import dataclasses
+import functools
 import math
 import os
 import re
@@ -18,16 +19,18 @@ from unittest import mock
 import torch
 
 from analysis.results import KernelTime
+from study.targets import host_loop
 from study.targets.memory import copy_to, whole_storage
 from study.targets.npu import profile, stack
 from study.targets.npu.triton_ascend import MARK, CardCompiler, launch_failure
 from study.targets.on_card import OWN_PROCESSES, OnCard
 from study.targets.operations import Operation, Restorer, operation_of
+from study.targets.placement import scatter
 from study.targets.protocol import Cache, Compiled, Recording, Request, Setup, Timing
 from variants.errors import InputError, MissingRequirement
 from variants.launcher.launches import Launch
 from variants.plan import Plan
-from variants.running import launch
+from variants.running import bound_launch, launch
 
 _MAPPING = "TRITON_ALL_BLOCKS_PARALLEL"
 _WARM_UP_S = 0.1
@@ -91,7 +94,7 @@ class NpuTarget:
             device=chip,
             cores=int(device.vector_core_num),
             cache=cache,
-            method=_METHODS[cache] + (OWN_PROCESSES if request.users_code else ""),
+            method=_METHODS[cache] + host_loop.METHOD + (OWN_PROCESSES if request.users_code else ""),
             versions=versions,
             compiler=f"bishengir-compile {versions['bishengir-compile']}",
             settings={
@@ -117,8 +120,9 @@ class NpuTarget:
 
     def time(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> Timing:
         self._npu.set_device(self._index)
-        operation = operation_of(lambda own: self._launch(plan, own), tensors, self.device)
-        return self.time_operation(operation, plan)
+        plain = functools.partial(bound_launch, self._compiler.prepared(plan))
+        operation = operation_of(lambda own: self._launch(plan, own), tensors, self.device, plain=plain)
+        return host_loop.with_host_time(operation, self.device, lambda: self.time_operation(operation, plan))
 
     def rehearse(self, operation: Operation) -> tuple[KernelTime, ...]:
         """The profiler can time whatever runs."""
@@ -139,7 +143,7 @@ class NpuTarget:
 
     def time_operation(self, operation: Operation, plan: Plan | None = None) -> Timing:
         """`plan` is its one launch, if that is a family's."""
-        work = operation.make()
+        holes, work = scatter(self.device), operation.make()
         restorer = Restorer(operation, work)
 
         def step() -> None:
@@ -160,6 +164,9 @@ class NpuTarget:
         folder = Path(tempfile.mkdtemp(prefix=name, dir=self._raw_folder))
         profile.record(self._torch_npu, self._raise_clock, step, folder)
         timing = profile.read_timing(folder, math.prod(plan.launch_grid) if plan else 0)
+        if operation.check:
+            operation.check(work, restorer, work.call)
+        del holes
         if not self._raw_folder:  # then only a profile that failed is kept
             shutil.rmtree(folder)
         return dataclasses.replace(timing, warnings=(*self._warnings_at_start, *warnings, *timing.warnings))

@@ -13,7 +13,8 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from study.subjects.worker import CellRun, Launcher
+from study.subjects.cell_run import CellRun, RightResults
+from study.subjects.users_functions import Launcher
 from study.targets.known import find_target
 from study.targets.protocol import Compiled, Request, WrongResult
 from variants.launcher.order import Call, Order
@@ -56,9 +57,9 @@ class Judge:
 
     def gate(self, call, right):
         run, baseline = self.called(call), self.called(right)
-        reference = run.reference() if self.launcher.order.reference else None
+        reference = run.reference if self.launcher.order.reference else None
         source = "the reference" if reference else "the baseline"
-        return run.check(baseline.as_baseline, source, reference, baseline.survey.seen.drawn)
+        return run.check(RightResults(baseline.as_baseline, source, reference, baseline.survey.seen.drawn))
 
 
 def opened(name):

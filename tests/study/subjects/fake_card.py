@@ -72,6 +72,8 @@ class FakeCard:
         with Watch(self.device, on_step=steps.append):
             work.call()
         restorer.restore(work)
+        if operation.check:
+            operation.check(work, restorer, work.call)
         time.sleep(0.02)
         if script().get("log"):
             log(f"timed-beside-{others_alive()}")

@@ -203,7 +203,7 @@ def called(tmp_path):
 
 def test_an_optimizer_finds_the_gradients_that_the_launcher_made(called):
     text = "w.grad, sgd = torch.ones(2), torch.optim.SGD([w], lr=1)\n"
-    [result], _ = called(text + "operation = lambda w=w, sgd=sgd: (sgd.step(), w)").operate()
+    _, result = called(text + "operation = lambda w=w, sgd=sgd: (sgd.step(), w)").operate()
     assert result.tolist() == [-1, -1]
 
 
@@ -217,8 +217,9 @@ def test_an_optimizer_finds_the_gradients_that_the_launcher_made(called):
 def test_gradients_are_found_behind_a_decorator_and_in_an_object(called, text):
     calling = called(text)
     calling.operate()
-    _, [leaf] = calling.operate()
-    assert leaf.grad.tolist() == [1, 1]
+    calling.operate()
+    [(_, gradient)] = calling.gradients()
+    assert gradient.tolist() == [1, 1]
 
 
 def test_random_values_do_not_depend_on_their_type_and_other_draws_are_named(study):

@@ -40,9 +40,8 @@ _LOCK, _UNLOCK = "sync_block_lock", ("sync_block_unlock", "free_lock_var")
 _MAX_TRIPS = {"scf.for": 1 << 20, "scf.while": 1 << 15}
 Region = Callable[[], int]  # runs once, and gives the node that happened
 Step = Callable[[list[int]], None]  # appends the nodes that happen
-Watch = Callable[
-    [bool, int, View], None
-]  # told of each view of global memory: if it is stored to, and its element's bytes
+# Told of each view of global memory: if it is stored to, its element's bytes, and the line.
+Watch = Callable[[bool, int, View, int], None]
 
 
 @dataclass(frozen=True)
@@ -220,7 +219,7 @@ class Interpreter:
             position = view.offset + sum(map(operator.mul, values.read(indices), view.strides))
             if memref.space == "gm":
                 if self._watch:
-                    self._watch(is_store, memref.bits // 8, View(view.base, position, (), ()))
+                    self._watch(is_store, memref.bits // 8, View(view.base, position, (), ()), line)
                 cache_line = (view.base + position * memref.bits // 8) // CACHE_LINE_BYTES
                 nodes.append(hit if cached and self._core.cache.hits(cache_line) else miss)
             else:
@@ -254,7 +253,7 @@ class Interpreter:
             if not self._watch:
                 return site.call([values[value] if value in shaping else 1 for value in operands])
             if memref := site.in_global_memory:
-                self._watch(site.log.is_store, memref.bits // 8, values[memref])
+                self._watch(site.log.is_store, memref.bits // 8, values[memref], operation.line)
                 if not function.startswith(("load_gm_to_ubuf", "store_ubuf_to_gm")):
                     self.guessed_lines.add(operation.line)  # it may reach beyond its view, as a gather does
             return NOTHING

@@ -5,7 +5,8 @@ import json
 import tempfile
 from pathlib import Path
 
-from study.subjects.worker import CellRun, Launcher
+from study.subjects.cell_run import CellRun, RightResults
+from study.subjects.users_functions import Launcher
 from study.targets.npu.card import open_target
 from study.targets.protocol import CellFailure, Request
 from variants.launcher.order import Call, Order
@@ -21,7 +22,7 @@ def main():
         try:
             seen = run.call()
             if gated:
-                run.check(baseline.as_baseline, "the baseline", None, baseline.call().drawn)
+                run.check(RightResults(baseline.as_baseline, "the baseline", None, baseline.call().drawn))
             timing = dataclasses.asdict(run.time()) | {"copy_us": run.copy_us()}
         except CellFailure as failure:
             return f"{type(failure).__name__}: {failure}"

@@ -1,0 +1,50 @@
+"""Whether a result that differs from the baseline's is at least as near to what both would be unrounded."""
+
+import torch
+
+from study.gate.difference import Pair
+from study.gate.elements import gaps, in_rows, last_place, numbers, sample
+
+_MOST_SHARE = 0.25  # of the values' size. A larger difference is no rounding.
+# A cell's errors may be this many times the baseline's, since both are partly luck.
+_TYPICAL, _WORST = 1.25, 2.0
+_QUANTILES = (0.5, 0.9, 0.99)
+_FEWEST_FOR_QUANTILES = 1000
+
+
+def is_near(got: torch.Tensor, want: torch.Tensor) -> bool:
+    ours, theirs = sample(got), sample(want)
+    judged = theirs.isfinite()
+    return bool((ours - theirs)[judged].norm() <= _MOST_SHARE * theirs[judged].norm())
+
+
+def is_no_less_accurate(pair: Pair, precise: torch.Tensor) -> bool:
+    """`precise` is the baseline's result in a wider type. It is not near if the code cannot run so."""
+    if pair.undefined is not None or not is_near(pair.want, precise):
+        return False
+    return _overall(pair, precise) and _in_every_row(pair, precise)
+
+
+def _overall(pair: Pair, precise: torch.Tensor) -> bool:
+    """The errors together, and as shares of the values, so that large values hide no fault in small ones."""
+    judged = sample(precise).isfinite() & sample(pair.want).isfinite()
+    exact, got, want = (sample(each)[judged] for each in (precise, pair.got, pair.want))
+    ours, theirs = (got - exact).abs(), (want - exact).abs()
+    if not ours.norm() <= _TYPICAL * theirs.norm():
+        return False
+    if (sized := exact != 0).sum() < _FEWEST_FOR_QUANTILES:
+        return True
+    quantiles = torch.tensor(_QUANTILES, dtype=torch.float64)
+    our_shares, their_shares = (
+        (errors / exact.abs())[sized].quantile(quantiles) for errors in (ours, theirs)
+    )
+    return bool((our_shares <= _WORST * their_shares + torch.finfo(pair.want.dtype).eps / 2).all())
+
+
+def _in_every_row(pair: Pair, precise: torch.Tensor) -> bool:
+    for _, (got, want, exact) in in_rows(pair.got, pair.want, precise):
+        worst = gaps(want, exact).nan_to_num(0, 0).amax(1, keepdim=True)
+        allowed = _WORST * worst + last_place(numbers(want)[0], want.dtype)
+        if ((gaps(got, exact) > allowed) & (gaps(got, want) > 0)).any():
+            return False
+    return True

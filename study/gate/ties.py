@@ -1,0 +1,54 @@
+"""Whether two tensors of indices pick the same values, as the top k, a sort or an argmax may at a tie."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+
+from study.gate.difference import Pair
+
+_INDEX_TYPES = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
+_MOST_ELEMENTS = 1 << 28  # of an input that is sorted for this
+
+
+def differs_only_at_ties(pair: Pair, inputs: Sequence[torch.Tensor]) -> bool:
+    """The baseline must pick an input's largest or smallest values, and the cell equal ones, each once."""
+    if (
+        pair.got.dtype not in _INDEX_TYPES
+        or pair.want.dtype not in _INDEX_TYPES
+        or pair.undefined is not None
+    ):
+        return False
+    for values in inputs:
+        if 0 < values.numel() <= _MOST_ELEMENTS and not values.is_complex():
+            for rows, got, want in _along_each_axis(values, pair):
+                if _pick_alike(rows, got.to(rows.device).long(), want.to(rows.device).long()):
+                    return True
+    return False
+
+
+def _along_each_axis(values: torch.Tensor, pair: Pair) -> Iterator[tuple[torch.Tensor, ...]]:
+    """The values and both indices, with the axis last along which those may have been picked."""
+    yield values.flatten(), pair.got.flatten(), pair.want.flatten()
+    for axis in range(values.dim()):
+        others = values.shape[:axis] + values.shape[axis + 1 :]
+        if pair.want.shape == others:
+            yield values.movedim(axis, -1), pair.got[..., None], pair.want[..., None]
+        elif pair.want.dim() == values.dim() and pair.want.movedim(axis, -1).shape[:-1] == others:
+            yield tuple(each.movedim(axis, -1) for each in (values, pair.got, pair.want))
+
+
+def _pick_alike(rows: torch.Tensor, got: torch.Tensor, want: torch.Tensor) -> bool:
+    count, width = want.shape[-1], rows.shape[-1]
+    if count > width or any(each.min() < 0 or each.max() >= width for each in (got, want)):
+        return False
+    rows = rows.float() if rows.element_size() <= 2 else rows
+    picked = rows.gather(-1, want)
+    if not torch.equal(rows.gather(-1, got), picked) or (got.sort().values.diff() == 0).any():
+        return False
+    if (rows == rows[..., :1]).all():  # it is constant, and so says nothing
+        return False
+    return any(
+        torch.equal(picked.sort(descending=largest).values, rows.topk(count, largest=largest).values)
+        and (count < width or torch.equal(picked, picked.sort(descending=largest).values))
+        for largest in (True, False)
+    )

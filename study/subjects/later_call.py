@@ -1,0 +1,225 @@
+"""Checks the calls that are timed: their inputs get new values in place, and they must follow.
+
+That one test catches a cached answer, state that is left between calls, and work that a graph does not hold.
+"""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import Protocol
+
+from analysis.formats import listed
+from study.gate.baseline import copied
+from study.gate.observation import Observation, Observe
+from study.gate.standard import Standard
+from study.gate.values import Values
+from study.subjects.inputs import digest_of
+from study.subjects.new_values import NewValues, stem
+from study.subjects.seen import LaterCalls
+from study.subjects.timed_work import OperationCopy, timed_operation
+from study.targets.operations import Restorer, Work
+from study.targets.protocol import WrongResult
+from variants.launcher.watching import Watch
+
+_MOST_INPUTS_TRIED = 8
+_UNREPEATABLE = (
+    "The baseline's results change from call to call on the same inputs, so the gate checks the timed calls "
+    "only for a cached answer. Keep all state, such as a step's number or a seed, in the launcher's tensors."
+)
+_NO_NEW_VALUES = (
+    "The gate has no new values to give the timed calls, so a cached answer can pass. Draw an input with "
+    "torch inside the launcher, and let it decide no shape or Python number there."
+)
+
+
+class Judges(Protocol):
+    def observer(self, values: Values) -> Observe:
+        """For first calls of this cell."""
+
+    def standard(self, values: Values) -> Standard: ...
+
+    def own_standard(self, values: Values) -> Standard:
+        """It takes this cell's first call as right."""
+
+
+class LaterCheck:
+    """An `Operation.check`. `found` begins as the baseline's, and ends as what this cell's gate found."""
+
+    def __init__(
+        self, judges: Judges, new: NewValues, found: LaterCalls, is_baseline: bool, by_own_check: bool
+    ) -> None:
+        self._judges, self._new, self.found = judges, new, found
+        self._is_baseline, self._by_own_check = is_baseline, by_own_check
+        self.cautions = [_NO_NEW_VALUES] if not new.memory else []
+
+    def __call__(self, work: Work, restorer: Restorer, again: Callable[[], object]) -> None:
+        """The first use, in the gate, is with a plain call, and looks for the cause of a failure."""
+        assert isinstance(work, OperationCopy)
+        try:
+            if self.found.gated:
+                self._check_timed(work, restorer, again)
+            else:
+                self._check_in_gate(work, restorer)
+        finally:
+            restorer.restore(work)
+
+    def _check_timed(self, work: OperationCopy, restorer: Restorer, again: Callable[[], object]) -> None:
+        is_replay = again not in (work.call, work.plain_call)
+        seen = _on_new_values(self._new, work, restorer, again)
+        if not (fault := self._fault(seen, by_value=not (is_replay and self.found.draws_on_host))):
+            return
+        if is_replay:
+            raise WrongResult(
+                "a plain call is right, but the timed replay of its graph is not, so the graph lacks some of "
+                f"its work. Join every stream before returning, and do the same in every call. {fault}"
+            )
+        raise WrongResult(f"its first calls are right, but the timed ones are not. {fault}")
+
+    def _check_in_gate(self, work: OperationCopy, restorer: Restorer) -> None:
+        found, carried = self.found, work.survey.undrawn_state
+        carries = self._is_baseline or found.carries_state
+        steps: list[Counter[str]] = []
+
+        def counted_call() -> None:
+            steps.append(_steps_of(work))
+
+        work.code.doing = " (in a later call, after its inputs got new values. --constant holds one as it is)"
+        seen = _on_new_values(self._new, work, restorer, counted_call, carried if carries else ())
+        draws_on_host = self._new.generators.host_has_drawn()
+        repeated = _on_new_values(self._new, work, restorer, counted_call)
+        work.code.doing = ""
+        if skipped := steps[0] - steps[1]:
+            raise WrongResult(
+                f"it leaves out {listed(list(skipped), 3)} where it has seen the inputs' values before, so "
+                "the timed calls would do less than real ones. Take out that cache"
+            )
+        self.found = replace(found, draws_on_host=draws_on_host)
+        if self._is_baseline:
+            self._learn_from_baseline(work, seen, repeated)
+        elif fault := self._fault(seen):
+            if carries and carried and not self._fault(repeated):
+                raise WrongResult(
+                    f"a later call needs {listed(sorted(carried), 3)} as the launcher made it, unlike the "
+                    f"baseline's. Clear it inside the operation, where that is timed. {fault}"
+                )
+            raise WrongResult(f"{self._cause(work)}. {fault}")
+        self.found = replace(self.found, gated=True)
+
+    def _learn_from_baseline(self, work: OperationCopy, carrying: Observation, restored: Observation) -> None:
+        """What its own later calls do is all that can be asked of the other cells'."""
+        follows = digest_of(restored) != self.found.first_results
+        self.found = replace(self.found, follows_values=follows, carries_state=not self._fault(carrying))
+        if self.found.carries_state or not (fault := self._fault(restored)):
+            return
+        if not self._changes_by_itself(work) and (ignored := self._ignored_inputs(work)):
+            raise WrongResult(f"{_ignores(ignored)}. {fault}")
+        self.found = replace(self.found, repeatable=False)
+        self.cautions.append(_UNREPEATABLE)
+
+    def _fault(self, seen: Observation, by_value: bool = True) -> str:
+        """How it differs from the right results on the new values. Empty if it does not."""
+        found, digest = self.found, digest_of(seen)
+        by_value = by_value and found.repeatable
+        if digest in found.passed:
+            return ""
+        is_stale = digest == found.first_results and found.follows_values and bool(self._new.memory)
+        if is_stale and (self._by_own_check or not by_value):  # a loose check may not notice
+            return "On new values, its results are the old ones, bit for bit"
+        if not by_value:
+            return ""
+        if fault := _refusal(
+            self._judges.standard(self._new.values), seen, self._judges.observer(self._new.values)
+        ):
+            return f"On new values, {fault}"
+        self.found = replace(found, passed=found.passed | {digest})
+        return ""
+
+    def _cause(self, work: OperationCopy) -> str:
+        if not self.found.follows_values:
+            return "new values do not change the baseline's results, so that may be keeping an answer"
+        if self._changes_by_itself(work):
+            return "state is left between calls: on the same inputs, the second differs from the first"
+        if ignored := self._ignored_inputs(work):
+            return _ignores(ignored)
+        return "it is right on the launcher's own values, but not on others"
+
+    def _changes_by_itself(self, work: OperationCopy) -> bool:
+        same = Values(frozenset(work.survey.is_whole))
+        seen = _second_call(work, same)
+        return bool(_refusal(self._judges.own_standard(same), seen, self._judges.observer(same)))
+
+    def _ignored_inputs(self, work: OperationCopy) -> list[str]:
+        """Each gets new values alone. They have the baseline's names, which --constant takes."""
+        values, inputs = self._new.values, defaultdict[str, set[int]](set)
+        if values.held is None:
+            return ["its inputs"]
+        for name, draws in self.found.sources.items():
+            inputs[stem(name)] |= draws - values.held
+        ignored = []
+        for name in [name for name, draws in inputs.items() if draws][:_MOST_INPUTS_TRIED]:
+            alone = Values(values.held | frozenset(work.survey.is_whole) - inputs[name])
+            seen = _second_call(work, alone)
+            if digest_of(seen) == self.found.first_results or _refusal(
+                self._judges.own_standard(alone), seen, self._judges.observer(alone)
+            ):
+                ignored.append(name)
+        return ignored
+
+
+def _on_new_values(
+    new: NewValues,
+    work: OperationCopy,
+    restorer: Restorer,
+    again: Callable[[], object],
+    carried: Collection[str] = (),
+) -> Observation:
+    """The tensors that are `carried` stay as the call before left them."""
+
+    def prepare() -> None:
+        restorer.restore(work, but=carried)
+        new.write(work)
+
+    return copied(work.observe(prepare, again))
+
+
+def _second_call(like: OperationCopy, values: Values) -> Observation:
+    """Of another copy, whose first call was on the launcher's own values."""
+    new, operation = NewValues(like.code, like.survey, values), timed_operation(like.code, like.survey)
+    work = operation.make()
+    assert isinstance(work, OperationCopy)
+    restorer = Restorer(operation, work)
+    work.call()
+    try:
+        return _on_new_values(new, work, restorer, work.call)
+    finally:
+        restorer.restore(work)
+
+
+def _steps_of(work: OperationCopy) -> Counter[str]:
+    """Makes a call, and counts its launches and torch operations by name."""
+    steps: Counter[str] = Counter()
+    before = Counter(work.code.launched)
+    with Watch(work.code.executor.device, on_step=lambda step: steps.update([step.name])):
+        work.call()
+    return steps + (work.code.launched - before)
+
+
+def _refusal(standard: Standard, seen: Observation, first_calls: Observe) -> str:
+    try:
+        standard.check_later(seen, first_calls)
+    except WrongResult as wrong:
+        return str(wrong)
+    return ""
+
+
+def _ignores(names: list[str]) -> str:
+    said = (
+        f"a later call ignores the new values of {listed(names)}, and uses what it kept from an earlier one"
+    )
+    if names == ["its inputs"]:
+        return said
+    flags = " ".join(f"--constant {shlex.quote(name)}" for name in names)
+    return f"{said}. For an input that never changes between calls, add {flags}"

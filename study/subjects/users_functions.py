@@ -1,0 +1,105 @@
+"""The user's launcher, reference and check, imported in a cell's process."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from study.gate.standard import Check
+from study.gate.values import OWN_VALUES, Values
+from study.subjects.cell_code import CellCode
+from study.targets.known import find_target
+from study.targets.operations import Executor
+from study.targets.protocol import Target, WrongResult
+from variants.errors import DefinitionError
+from variants.launcher.draws import Draws, seed_everything
+from variants.launcher.importing import UserCode, deepest_line, origin_of, said
+from variants.launcher.launches import tritons_variables
+from variants.launcher.order import AUTOTUNE, TUNED, Call, Choices, Order
+from variants.launcher.parameters import CORES, DEVICE, Parameters, names_taken_by
+from variants.launcher.stubs import stubbing
+from variants.launcher.watching import Watch
+
+
+class Launcher:
+    """The user's functions on a target. Nothing of theirs runs before it is asked for."""
+
+    def __init__(self, target: Target, order: Order, kept_choices: Path) -> None:
+        self.order = order
+        module = importlib.import_module(find_target(target.setup.target).executor)
+        self.executor: Executor = module.open_executor(target, kept_choices)
+        self.measures = target.setup.kind == "measured"
+        self._ours = {DEVICE: self.executor.device, CORES: target.setup.cores}
+        self.surroundings = contextlib.ExitStack()  # for the life of the process
+        self.surroundings.enter_context(self.executor.surroundings())
+        self.surroundings.enter_context(stubbing(order.stub))
+        sys.dont_write_bytecode = True  # beside the user's files
+        self.code, self._variables = UserCode(), tritons_variables()
+
+    @functools.cached_property
+    def function(self) -> Callable[..., Any]:
+        return self._imported(self.order.launcher)
+
+    @functools.cached_property
+    def _reference(self) -> Callable[..., Any]:
+        return self._imported(str(self.order.reference))
+
+    @functools.cached_property
+    def own_check(self) -> Check | None:
+        return users_check(self._imported(self.order.check)) if self.order.check else None
+
+    def choices(self) -> Choices:
+        self.own_check  # noqa: B018  (a mistake in it is told before any cell runs)
+        takes = names_taken_by(self._reference) if self.order.reference else None
+        choices = Parameters(self.function, origin_of(self.function)).settle(self.order)
+        return dataclasses.replace(choices, reference_takes=takes)
+
+    @contextlib.contextmanager
+    def code_of(self, call: Call, drawn: Values = OWN_VALUES, reference: bool = False) -> Iterator[CellCode]:
+        """An error meanwhile becomes the cell's failure, or a mistake at the user's line."""
+        parameters, levels = Parameters(self.function, origin_of(self.function)), dict(call.levels)
+        config: Any = TUNED if AUTOTUNE in parameters.defaults else levels.pop(AUTOTUNE, TUNED)
+        ours = self._ours if reference else {name: self._ours[name] for name in parameters.given_by_us}
+        function = self._reference if reference else self.function
+        values = {**ours, **parameters.values(levels)}
+        code = CellCode(
+            self.executor, function, values, call, self.order.seed, config, self._variables, drawn
+        )
+        with code.blamed():
+            yield code
+
+    def _imported(self, text: str) -> Callable[..., Any]:
+        seed_everything(self.order.seed)  # for tensors that are made on import
+        with Watch(self.executor.device, draws=Draws(), max_bytes=self.executor.max_bytes):
+            return self.code.function(text)
+
+
+def users_check(function: Callable[..., Any]) -> Check:
+    try:
+        inspect.signature(function).bind(None, None)
+    except TypeError:
+        raise DefinitionError(
+            f"{origin_of(function)}: a check takes two arguments, as in def check(got, expected)."
+        ) from None
+
+    def check(got: Any, expected: Any) -> None:
+        try:
+            verdict = function(got, expected)
+        except Exception as error:
+            where = deepest_line(error, origin_of(function))
+            raise WrongResult(
+                f"the check fails at {Path(where.file).name}:{where.line}: {said(error)}"
+            ) from None
+        if verdict is not None and not torch.as_tensor(verdict).all():  # as torch.allclose answers
+            raise WrongResult(f"the check, {function.__name__}, returned False")
+
+    return check

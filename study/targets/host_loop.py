@@ -1,0 +1,94 @@
+"""The time of a call as Python makes it, with the host's work and waits: a plain loop by the wall clock."""
+
+import dataclasses
+import math
+import statistics
+from collections.abc import Callable
+from time import perf_counter
+
+import torch
+
+from analysis.results import HOST_TIME
+from study.targets.operations import Operation, Restorer, Work
+from study.targets.placement import scatter
+from study.targets.protocol import Fact, Timing
+from variants.launcher.launches import unhooked
+
+_LOOP_S = 0.002  # the one wait at its end is then under 1% of it
+_LOOPS, _FEWEST_LOOPS, _ALL_LOOPS_S = 5, 3, 0.02
+_FEWEST_CALLS = 2
+# Restoring more would outlast many a call. Larger floats drift, as they do in the user's own loop.
+_MOST_RESTORED_BYTES = 8 << 20
+
+METHOD = (
+    " The host's time is the wall clock of a Python loop of calls on the same tensors, with one wait at its "
+    "end, divided by their number. Allocations move at random from one timing to the next."
+)
+
+
+def with_host_time(operation: Operation, device: torch.device, time: Callable[[], Timing]) -> Timing:
+    """The loop comes before the device's `time`, since a profiler may slow every later launch."""
+    host_us = _host_us(operation, device) if operation.on_host else None
+    timing = time()
+    facts = [Fact(HOST_TIME, host_us, "us")] if host_us else []
+    return dataclasses.replace(timing, facts=(*timing.facts, *facts))
+
+
+def _host_us(operation: Operation, device: torch.device) -> float | None:
+    holes, work = scatter(device), operation.make()
+    if not work.plain_call:
+        return None
+    restorer = Restorer(operation, work)
+    work.call()  # it may compile and tune
+    with unhooked():
+        loop = _Loop(work, restorer, torch.get_device_module(device).synchronize)
+        loop.seconds_each(1)
+        calls = max(_FEWEST_CALLS, math.ceil(_LOOP_S / loop.seconds_each(_FEWEST_CALLS)))
+        times_s, until = list[float](), perf_counter() + _ALL_LOOPS_S
+        while len(times_s) < _FEWEST_LOOPS or (len(times_s) < _LOOPS and perf_counter() < until):
+            times_s.append(loop.seconds_each(calls))
+            calls = max(calls, math.ceil(_LOOP_S / times_s[-1]))
+        restorer.restore(work)
+        if operation.check:
+            operation.check(work, restorer, work.plain_call)
+    del holes
+    return 1e6 * statistics.median(times_s)
+
+
+class _Loop:
+    def __init__(self, work: Work, restorer: Restorer, wait: Callable[[], None]) -> None:
+        assert work.plain_call
+        self._call, self._wait, self._restore_all = work.plain_call, wait, lambda: restorer.restore(work)
+        self._pairs = [
+            pair
+            for name, pair in zip(restorer.names, restorer.pairs(work), strict=True)
+            if len(pair[0]) <= _MOST_RESTORED_BYTES or not work.tensors[name].is_floating_point()
+        ]
+
+    def seconds_each(self, calls: int) -> float:
+        """Restoring inputs between the calls holds up either the host or the device, and is taken off."""
+        if not self._pairs:
+            return self._wall_s(self._call, calls) / calls
+        in_calls_s = 0.0
+
+        def restored_call() -> None:
+            nonlocal in_calls_s
+            self._restore()
+            start = perf_counter()
+            self._call()
+            in_calls_s += perf_counter() - start
+
+        added_s = self._wall_s(restored_call, calls) - self._wall_s(self._restore, calls)
+        return max(in_calls_s, added_s) / calls
+
+    def _restore(self) -> None:
+        torch._foreach_copy_([memory for memory, _ in self._pairs], [values for _, values in self._pairs])
+
+    def _wall_s(self, call: Callable[[], object], calls: int) -> float:
+        self._restore_all()
+        self._wait()
+        start = perf_counter()
+        for _ in range(calls):
+            call()
+        self._wait()
+        return perf_counter() - start

@@ -1,0 +1,124 @@
+"""A launcher's random draws: alike in every type, other ones on request, and traced to its tensors."""
+
+from __future__ import annotations
+
+import math
+import random
+import zlib
+from collections.abc import Iterable, Mapping, Sequence, Set
+from typing import Any
+
+import numpy as np
+import torch
+
+from variants.launcher.tensors import storage_key
+
+_REALS = {"randn", "rand", "randn_like", "rand_like"}
+_INTEGERS = {"randint", "randperm"}
+_IN_PLACE = {"normal_", "uniform_"}
+_WORK = ("attention", "dropout", "rnn")  # these may draw, but make no input
+# A larger tensor is drawn in its own type, since a wider copy might not fit.
+_LARGEST_DRAWN_ALIKE = 1 << 28
+
+
+class Draws:
+    """A draw is known by a checksum of its generator's state, which is the same in every cell.
+
+    With `held`, every other draw gives new values, even where the launcher seeds the generator itself.
+    """
+
+    def __init__(self, held: Set[int] | None = None) -> None:
+        self._held = held
+        self.shapes: list[tuple[int, ...]] = []
+        self.is_whole: dict[int, bool] = {}  # for each draw, whether it gave integers
+        self.read_by_host: set[int] = set()
+        self._sources: dict[int, frozenset[int]] = {}  # by storage
+
+    def sources(self, tensors: Iterable[torch.Tensor]) -> frozenset[int]:
+        """The draws that their values came from."""
+        return frozenset().union(*(self._sources.get(storage_key(each), ()) for each in tensors))
+
+    def trace(self, sources: frozenset[int], written: Iterable[torch.Tensor]) -> None:
+        self._sources |= dict.fromkeys(map(storage_key, written), sources)
+
+    def run(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, frozenset[int]]:
+        """The result of a torch operation, and its own draw if it is one."""
+        name = func.overloadpacket.__name__
+        if torch.Tag.nondeterministic_seeded not in func.tags or any(word in name for word in _WORK):
+            return func(*args, **kwargs), frozenset()
+        if name in _REALS | _INTEGERS | _IN_PLACE:
+            self.shapes.append(shape_asked(args))
+        if not (generator := _generator(args, kwargs)):
+            return func(*args, **kwargs), frozenset()
+        draw = zlib.crc32(generator.get_state().numpy().tobytes())
+        result = _alike(func, name, args, kwargs)
+        self.is_whole[draw] = isinstance(result, torch.Tensor) and not result.is_floating_point()
+        if self._held is not None and draw not in self._held:
+            after = generator.get_state()
+            generator.manual_seed(draw)
+            result = _alike(func, name, args, kwargs)
+            generator.set_state(after)
+        return result, frozenset({draw})
+
+
+def shape_asked(args: Sequence[Any]) -> tuple[int, ...]:
+    like = getattr(args[0], "shape", ()) if args else ()
+    return tuple(next((each for each in args if isinstance(each, list | tuple)), like))
+
+
+def _generator(args: Sequence[Any], kwargs: Mapping[str, Any]) -> torch.Generator | None:
+    """None where its state cannot be read."""
+    devices = (each.device for each in args if isinstance(each, torch.Tensor))
+    device = torch.device(kwargs.get("device") or next(devices, "cpu"))
+    if device.type == "meta" or (device.type == "cuda" and torch.cuda.is_current_stream_capturing()):
+        return None
+    return kwargs.get("generator") or default_generator(device)
+
+
+def default_generator(device: torch.device) -> torch.Generator:
+    if device.type == "cpu":
+        return torch.default_generator
+    module = torch.get_device_module(device)
+    return module.default_generators[module.current_device() if device.index is None else device.index]
+
+
+def _alike(func: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """The values do not depend on the tensor's type."""
+    first = args[0] if args else None
+    dtype = kwargs.get("dtype") or getattr(first, "dtype", torch.get_default_dtype())
+    if name not in _REALS | _INTEGERS | _IN_PLACE or dtype.is_complex or "out" in kwargs:
+        return func(*args, **kwargs)
+    if math.prod(shape_asked(args)) > _LARGEST_DRAWN_ALIKE:
+        return func(*args, **kwargs)
+    if name in _IN_PLACE:
+        wide = args[0].new_empty(args[0].shape, dtype=torch.float32)
+        return args[0].copy_(func(wide, *args[1:], **kwargs))
+    if name in _REALS:
+        return func(*args, **{**kwargs, "dtype": torch.float32}).to(dtype)
+    return func(*args, **{**kwargs, "dtype": torch.int64}).to(kwargs.get("dtype") or torch.int64)
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+
+
+class GeneratorStates:
+    """Where Python's, NumPy's and torch's generators are now."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._pythons, self._numpys = random.getstate(), np.random.get_state()
+        self._on_host = torch.get_rng_state()
+        self._generator = default_generator(device)
+        self._on_device = self._generator.get_state()
+
+    def rewind(self) -> None:
+        random.setstate(self._pythons)
+        np.random.set_state(self._numpys)
+        torch.set_rng_state(self._on_host)
+        self._generator.set_state(self._on_device)
+
+    def host_has_drawn(self) -> bool:
+        same = random.getstate() == self._pythons and torch.equal(torch.get_rng_state(), self._on_host)
+        return not (same and all(map(np.array_equal, np.random.get_state(), self._numpys)))

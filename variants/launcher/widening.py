@@ -1,0 +1,46 @@
+"""Runs the user's code in a wider type than it asks for, to learn what its results would be unrounded."""
+
+import os
+from collections.abc import Iterator, Sequence, Set
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.utils._pytree import tree_map
+
+from variants.launcher.tensors import is_plain
+from variants.launcher.watching import Mode
+
+_HALVES = frozenset({torch.float16, torch.bfloat16})
+
+
+@contextmanager
+def widening(input_types: Set[torch.dtype]) -> Iterator[None]:
+    """Float8 stays, since a cast to it is meant to lose bits."""
+    narrow, wide = (
+        (_HALVES, torch.float32) if input_types & _HALVES else (_HALVES | {torch.float32}, torch.float64)
+    )
+    with mock.patch.dict(os.environ, TRITON_F32_DEFAULT="ieee"), _Widening(narrow, wide):
+        yield
+
+
+class _Widening(Mode):
+    def __init__(self, narrow: Set[torch.dtype], wide: torch.dtype) -> None:
+        super().__init__()
+        self._narrow, self._wide = narrow, wide
+
+    def dispatch(self, func: Any, args: Sequence[Any], kwargs: Any) -> Any:
+        schema = getattr(func, "_schema", None)
+        if schema is None or func.is_view:
+            return func(*args, **kwargs)
+
+        def widened(value: Any) -> Any:
+            if isinstance(value, torch.dtype) and value in self._narrow:
+                return self._wide
+            if is_plain(value) and value.dtype in self._narrow and not schema.is_mutable:
+                return value.to(self._wide)
+            return value
+
+        result = func(*tree_map(widened, args), **tree_map(widened, kwargs))
+        return result if schema.is_mutable else tree_map(widened, result)
