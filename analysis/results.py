@@ -166,7 +166,8 @@ class Results(Background, _Timings):
     - `status` and `reason`: any status but `ok` has no time.
 
     `facts` has workload, cell, role, kind, name, value and unit. `draws` has `draw` and one column per
-    constant. `sources`, `kernels` and `tuned` are keyed by workload and cell name.
+    constant. `sources`, `kernels` and `tuned` are keyed by workload and cell name, and `host_us` also by
+    role and block.
     """
 
     facts: pd.DataFrame = field(default_factory=_no_rows)
@@ -178,6 +179,7 @@ class Results(Background, _Timings):
     reading: tuple[str, ...] = ()  # how an imported file was read, in sentences
     kernels: Mapping[tuple[str, str], tuple[KernelTime, ...]] = field(default_factory=dict)
     tuned: Mapping[tuple[str, str], Mapping[str, Level]] = field(default_factory=dict)  # each cell's choice
+    host_us: Mapping[tuple[str, str, str, int], float] = field(default_factory=dict)
 
     @property
     def has_faults(self) -> bool:

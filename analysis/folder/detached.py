@@ -10,7 +10,7 @@ import pandas as pd
 from analysis.errors import AnalysisError
 from analysis.folder import tables
 from analysis.folder.manifest import LABELS, level
-from analysis.folder.record import kernel_times, timing_columns, tuned_values
+from analysis.folder.record import host_times, kernel_times, timing_columns, tuned_values
 from analysis.folder.schema import OK, BlockFile, Labels, cell_name
 from analysis.formats import listed
 from analysis.readers.assembly import split_toggles
@@ -187,5 +187,6 @@ def recorded_benchmarks(document: Mapping[str, Any]) -> Results:
         timings.astype({"reason": object}).fillna({"reason": ""}),
         kernels=kernel_times(by_workload),
         tuned=tuned_values(by_workload),
+        host_us=host_times((workload, first.extra_info.block, each) for workload, each in by_workload),
         **vars(replace(background, cautions=cautions)),
     )

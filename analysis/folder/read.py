@@ -77,6 +77,7 @@ def read_results(
             partial=not whole,
             kernels=kernel_times(record.entries()),
             tuned=tuned_values(record.entries()),
+            host_us=record.host_us(),
             **vars(background),
         )
         if not written:

@@ -20,7 +20,7 @@ from analysis.folder.schema import (
     read_plans,
 )
 from analysis.folder.target import Setup
-from analysis.results import RESERVED_COLUMNS, Caution, KernelTime, Level, ToggleInfo
+from analysis.results import HOST_TIME, RESERVED_COLUMNS, Caution, KernelTime, Level, ToggleInfo
 
 FACT_COLUMNS = ("workload", "cell", "role", "kind", "name", "value", "unit")
 COMPILED = "compiled"  # the kind of a fact that needs neither a clock nor a constant
@@ -93,12 +93,28 @@ class RawRecord:
             for (*labels, unit), repeats in values.items():
                 yield (workload, *labels, statistics.median(repeats), unit)
 
+    def host_us(self) -> dict[tuple[str, str, str, int], float]:
+        blocks = ((workload, *each) for workload, own in self.blocks.items() for each in own.items())
+        return host_times(
+            (workload, block, each) for workload, block, outcomes in blocks for each in outcomes
+        )
+
     def warnings(self) -> Iterator[str]:
         yield from cells_warnings(self.prepared)
         yield from timings_warnings({workload: self.outcomes(workload) for workload in self.prepared})
 
     def cautions(self) -> tuple[Caution, ...]:
         return tuple(cells_cautions(self.entries()))
+
+
+def host_times(timed: Iterable[tuple[str, int, Outcome]]) -> dict[tuple[str, str, str, int], float]:
+    """Of outcomes with their workloads and blocks."""
+    return {
+        (workload, cell_name(each.on), each.role, block): fact.value
+        for workload, block, each in timed
+        for fact in each.facts
+        if fact.name == HOST_TIME
+    }
 
 
 def tuned_values(entries: Entries) -> dict[tuple[str, str], Mapping[str, Level]]:

@@ -19,6 +19,7 @@ from analysis.report.captions import (
     with_range,
     workload_names,
 )
+from analysis.report.host import host_note
 from analysis.report.operations import gigabytes_a_second
 from analysis.report.printing import Table, table
 from analysis.report.ranking import has_shares, needless_changes, paying_together, ranked
@@ -93,6 +94,8 @@ def credit_note(found: Attribution, name: str, credit: Factor | Gain) -> str:
         return caveat(credit) or ", ".join(filter(None, (base, remark(credit.verdict))))
     if name in needless_changes(found) and credit.verdict not in ("slower", "no effect"):
         return "not needed"
+    if on_host := host_note(found, name):
+        return on_host
     name = factor_name(name, credit)
     for each in paying_together(found):
         if name in each.toggles:
@@ -132,9 +135,18 @@ def cells_table(found: Attribution, most: int | None = None) -> Table:
             return [cell.name, *first, *time_and_bounds(cell), miss, status]
         own = (*time_and_bounds(cell), speedup(cell.over_baseline), number(gigabytes_a_second(cell)[0]))
         tuned = ", ".join(f"{name}={value}" for name, value in cell.tuned.items())
-        return [cell.name, *own, given, miss, tuned, status]
+        return [cell.name, *own, number(cell.host_us), given, miss, tuned, status]
 
-    header = ["cell", f"{found.kind} µs", interval, "speedup", "GB/s", f"{word} µs", f"÷ {word}"]
+    header = [
+        "cell",
+        f"{found.kind} µs",
+        interval,
+        "speedup",
+        "GB/s",
+        "from Python, µs",
+        f"{word} µs",
+        f"÷ {word}",
+    ]
     header, about = [*header, "tuned", "status"], "A cell is one combination of toggles."
     if found.anchored:
         header = ["cell", "anchored µs", interval, "unanchored µs", interval, "miss", "status"]

@@ -7,6 +7,7 @@ from math import isfinite
 
 from analysis.formats import listed, printable
 from analysis.report.captions import remark, with_range
+from analysis.report.host import host_note
 from analysis.report.ranking import needless_changes
 from analysis.report.typeset import markdown_text
 from analysis.stats.records import Attribution, caveat
@@ -38,6 +39,8 @@ def changes(attributions: Sequence[Attribution]) -> list[Change]:
 
 def _worth(found: Attribution, name: str) -> str:
     credit = found.credits[name]
+    if on_host := host_note(found, name):
+        return f"{found.kind} {with_range(credit)} on the device, and {on_host}"
     if caveat(credit) or not isfinite(credit.speedup):
         return caveat(credit) or "no known factor"
     note = "not needed" if name in needless_changes(found) else remark(credit.verdict)

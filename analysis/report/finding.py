@@ -17,6 +17,7 @@ from analysis.report.captions import (
     stated_range,
     with_range,
 )
+from analysis.report.host import host_sentences
 from analysis.report.notes import lacking_cells, orders_matter, orders_used
 from analysis.report.ranking import (
     LEAD_WORTH_SAYING,
@@ -28,6 +29,7 @@ from analysis.report.ranking import (
 )
 from analysis.report.trust import trust
 from analysis.stats.dependence import CLEAR_STEP, buys_nothing
+from analysis.stats.host import gains_only_on_host
 from analysis.stats.records import Attribution, Dependence, Factor, Gain
 
 _SWING_WORTH_SAYING = 1.2
@@ -68,9 +70,10 @@ def sentences(found: Attribution) -> list[str]:
         said = [_new_version(found), _headline(answer), _no_gains(answer), not_needed(answer)]
         said += [firm_order(answer), *coupled, _best(answer), _gaps(answer)]
     else:
-        said = [*coupled, _headline(found), _no_gains(found)]
+        totals, on_host = [_headline(found), _no_gains(found)], host_sentences(found)
+        said = [*totals, on_host, *coupled] if on_host else [*coupled, *totals]
         if found.diffs or not isfinite(found.speedup):
-            said = [_new_version(found), _headline(found), _no_gains(found), not_needed(found), *coupled]
+            said = [_new_version(found), *totals, on_host, not_needed(found), *coupled]
         # In a table of everything but one, an absent baseline is no news.
         said.insert(0 if found.cell(found.start).status == "missing" else len(said), _single_steps(found))
         said += [_published(found), firm_order(found)]
@@ -249,6 +252,7 @@ def _no_gains(found: Attribution) -> str:
     if len(found.credits) == 1 and (found.levels or ranked(found)):
         return ""  # the total says it all
     told = {name for name in needless_changes(found) if found.credits[name].verdict != "slower"}
+    told.update(gains_only_on_host(found))
     for each in found.dependences[:_MOST_DEPENDENCES]:
         told.update(each.toggles if each.kind == "together" else each.toggles[:1])
     clauses = []

@@ -4,6 +4,7 @@ from math import isfinite
 
 from analysis.formats import listed
 from analysis.stats.dependence import buys_nothing
+from analysis.stats.host import gains_on_host
 from analysis.stats.records import Attribution, Dependence, Factor, Ordering, caveat
 
 LEAD_WORTH_SAYING = 1.05  # where no interval says whether it is sure
@@ -60,7 +61,7 @@ def needless_changes(found: Attribution) -> list[str]:
         return []
     idle = {name for name, f in found.factors.items() if buys_nothing(f) and buys_nothing(f.left_out)}
     needed = {*found.cell(found.enough).on} - (set() if found.unsure_cells else idle)
-    return [name for name in found.diffs if name not in needed]
+    return [name for name in found.diffs if name not in needed and name not in gains_on_host(found)]
 
 
 def firm_order(found: Attribution) -> str:

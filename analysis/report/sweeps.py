@@ -8,6 +8,7 @@ from math import isfinite
 from analysis.formats import listed, plural
 from analysis.report.captions import change, end_name, spoken, workload_names
 from analysis.report.finding import dependence_claim, not_needed
+from analysis.report.host import host_sentences_of_sweep
 from analysis.report.notes import once_each
 from analysis.report.ranking import leader, ranked
 from analysis.stats.records import Attribution
@@ -18,7 +19,12 @@ _MOST_NAMED = 5
 def sweep_sentences(series: Sequence[Attribution]) -> list[str]:
     names = workload_names(series)
     coupled = once_each(series, lambda found: [f"{dependence_claim(each)}." for each in found.dependences])
-    said = [_totals(series, names), *once_each(series, lambda found: [not_needed(found)])[:2], *coupled[:2]]
+    said = [
+        _totals(series, names),
+        host_sentences_of_sweep(series, names),
+        *once_each(series, lambda found: [not_needed(found)])[:2],
+        *coupled[:2],
+    ]
     leaders = [leader(found) if len(ranked(found)) > 1 else "" for found in series]
     if all(leaders):
         said.append(f"The largest factor {_by_workload(leaders, names)}.")

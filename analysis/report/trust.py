@@ -50,7 +50,7 @@ def trust(members: Sequence[Attribution]) -> list[str]:
     if anchorings := once_each(members, lambda found: [_anchoring(found)]):
         return list(anchorings[:_MOST_ANCHORINGS])
     if all(found.kind == "estimated" for found in members):
-        return ["These are a model's estimates, which only a card can confirm."]
+        return ["These are a model's estimates of the device's time alone. Only a card can confirm them."]
     if floors := [found.noise.floor for found in members if isfinite(found.noise.floor)]:
         repeats = plural(min(found.repeats for found in members), "time")
         return [f"Each cell was timed {repeats}. A difference under {percent(max(floors) - 1, 1)} is noise."]
@@ -62,14 +62,14 @@ def _anchoring(found: Attribution) -> str:
         return ""
     if answer.is_given(*(cell.name for cell in answer.cells)):
         return f"Every cell has a {found.anchor_word} time. On its own the model gives {_miss(found)}."
-    moved = f"moved to agree with the {found.anchor_word} times"
+    moved = f"for the device alone, moved to agree with the {found.anchor_word} times"
     if answer.is_given(answer.start, answer.end):
-        return f"The split is a model's estimate, {moved}. On its own the model gives {_miss(found)}."
+        return f"The split is a model's estimate {moved}. On its own the model gives {_miss(found)}."
     misses = [
         f"{cell_time(found.cell(each.cell))} for the {as_given(each.us)} of {each.cell}"
         for each in found.anchors
     ]
-    return f"These are a model's estimates, {moved}. On its own the model gives {listed(misses, 3)}."
+    return f"These are a model's estimates {moved}. On its own the model gives {listed(misses, 3)}."
 
 
 def _miss(found: Attribution) -> str:

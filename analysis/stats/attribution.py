@@ -15,8 +15,9 @@ from analysis.stats.contrasts import around
 from analysis.stats.dependence import dependences, smallest_enough
 from analysis.stats.factors import gain_on_top, ladder_steps, over_orders
 from analysis.stats.grids import split_grids
+from analysis.stats.host import host_grid
 from analysis.stats.noise import judge, measure_noise, noise_warnings
-from analysis.stats.records import Attribution, Cell, Effect, Noise, Orders, PublishedCell
+from analysis.stats.records import Attribution, Cell, Effect, Noise, Orders, PublishedCell, Split
 from analysis.stats.shares import ratios
 from analysis.stats.timed_grid import TimedGrid
 
@@ -49,7 +50,8 @@ def _attribute(grid: TimedGrid) -> Attribution:
     noise = measure_noise(grid)
     every_order = over_orders(grid, grid.cube, noise)
     effects = _effects(grid, noise)
-    enough = smallest_enough(grid)
+    on_host = host_grid(grid)
+    enough = smallest_enough(grid, on_host)
     published_us = {mask: time.time_us for mask, time in grid.published.items()}
     disturbances = filter(_OF_SOME_TIMINGS.search, results.warnings if grid.kind == "measured" else ())
     doubts = [*disturbances, *noise_warnings(grid, noise)]
@@ -79,7 +81,8 @@ def _attribute(grid: TimedGrid) -> Attribution:
         cautions=tuple(dict.fromkeys([*(caution.text for caution in grid.cautions), *doubts])),
         unsure_cells=tuple(map(grid.name, sorted(grid.unsure))),
         diffs=grid.diffs,
-        cells=_cells(grid, noise),
+        cells=_cells(grid, noise, on_host),
+        host=_host_split(on_host) if on_host else None,
         fact_units=dict(zip(grid.facts["name"], grid.facts["unit"], strict=True)),
         effects=effects,
         interaction_variation=_interaction_variation(effects),
@@ -102,6 +105,11 @@ def _attribute(grid: TimedGrid) -> Attribution:
         steps=ladder_steps(grid, noise),
         next_cells=_next_cells(grid),
     )
+
+
+def _host_split(grid: TimedGrid) -> Split:
+    cube = grid.passable_cube if grid.orders_lead else grid.cube
+    return Split(**over_orders(grid, cube, measure_noise(grid)).split)
 
 
 def _timed_orders(grid: TimedGrid, every_order: Orders, noise: Noise) -> Orders:
@@ -158,7 +166,7 @@ def labelled(attributions: Sequence[Attribution]) -> list[Attribution]:
     ]
 
 
-def _cells(grid: TimedGrid, noise: Noise) -> tuple[Cell, ...]:
+def _cells(grid: TimedGrid, noise: Noise, on_host: TimedGrid | None) -> tuple[Cell, ...]:
     samples, masks = grid.samples, grid.rungs or grid.masks
     _, lows, highs = np.exp(samples.contrast(sparse.identity(grid.size, format="csr"))).T
     times_us = around(samples.medians_us, lows, highs)
@@ -176,7 +184,8 @@ def _cells(grid: TimedGrid, noise: Noise) -> tuple[Cell, ...]:
         key = (grid.workload, grid.name(mask))
         kernels, tuned = grid.results.kernels.get(key, ()), grid.results.tuned.get(key, {})
         timed = (us, low, high, speedup, facts[mask], levels, near_best, kernels, tuned)
-        cells.append(Cell(grid.name(mask), on, status, reason, *timed))
+        host_us = float(on_host.samples.medians_us[mask]) if on_host else nan
+        cells.append(Cell(grid.name(mask), on, status, reason, *timed, host_us))
     return tuple(cells)
 
 

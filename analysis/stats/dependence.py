@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from analysis.formats import grouped
+from analysis.stats.host import may_gain
 from analysis.stats.noise import judge
 from analysis.stats.records import Dependence, Explanation, Noise, Ratio
 from analysis.stats.shares import ratios
@@ -40,14 +41,19 @@ def dependences(grid: TimedGrid, noise: Noise) -> tuple[Dependence, ...]:
     return tuple(sorted(merged, key=lambda each: each.kind != "together"))
 
 
-def smallest_enough(grid: TimedGrid) -> int | None:
-    """The cell with fewest toggles that is as fast as the fastest, and surely about as fast as the end."""
+def smallest_enough(grid: TimedGrid, on_host: TimedGrid | None) -> int | None:
+    """The cell with fewest toggles that is as fast as the fastest, and surely about as fast as the end.
+
+    It must not cost the host more than the end does, either.
+    """
     best, end, times_us = grid.best, grid.passable_cube.end, grid.samples.medians_us
     if best is None or not times_us[end] > 0:
         return best
     close = [mask for mask in grid.masks if times_us[mask] <= _NO_GAIN * times_us[best]]
     for mask in sorted(close, key=lambda mask: (len(grid.on(mask)), times_us[mask])):
         gains = grid.speedups((mask, best), (mask, end))
+        if on_host and may_gain(*on_host.speedups((mask, end))):
+            continue
         if grid.unsure.isdisjoint({mask, end}) and all(map(buys_nothing, gains)):
             return mask
     return end

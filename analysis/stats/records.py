@@ -108,6 +108,7 @@ class Cell:
     near_best: bool = False  # it is the fastest cell, or not surely slower
     kernels: tuple[KernelTime, ...] = ()
     tuned: Mapping[str, Level] = field(default_factory=dict)
+    host_us: float = nan  # as Python calls it, with the host's work and waits
 
 
 @dataclass(frozen=True)
@@ -227,6 +228,10 @@ class Split:
     firmness: Firmness
 
     @property
+    def total(self) -> Ratio:
+        return Ratio(self.speedup, self.low, self.high)
+
+    @property
     def split(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(Split)}
 
@@ -314,6 +319,7 @@ class Attribution(Split):
     steps: tuple[Step, ...] = ()
     next_cells: tuple[str, ...] = ()  # what a ladder lacks for an answer that holds in any order
     anchors: tuple[PublishedCell, ...] = ()  # the measured times that an estimate is given
+    host: Split | None = None  # the same split, of the cells' `host_us`
     not_anchored: str = ""  # why those were not used
     anchored: "Attribution | None" = None  # of kind `anchored`: the estimate given the anchors
     unanchored: "Attribution | None" = None  # of an anchored one: the same split, without the anchors
@@ -345,10 +351,6 @@ class Attribution(Split):
         """Whether these cells' times are anchors', and no estimates."""
         given_us = [each.us for each in self.anchors] if self.kind == "anchored" else []
         return all(any(isclose(self.cell(name).us, us) for us in given_us) for name in cells)
-
-    @property
-    def total(self) -> Ratio:
-        return Ratio(self.speedup, self.low, self.high)
 
     @property
     def lacking(self) -> tuple[Cell, ...]:

@@ -29,6 +29,7 @@ _MOST_SHARE = 0.25
 _MOST_HELPED = 0.02  # the share of elements that may pass only by their row's swing
 _RARE = 0.002
 _LEFT_BY_FEW_NUDGES, _LEFT_BY_MORE_NUDGES = 0.7, 0.35  # the most of the differences, if all are at ties
+_ROUNDED_GAP, _MOST_HALFWAY = 3, 0.02  # larger gaps are those of indices
 _NEAR_MISS = 4
 _LEAST_LEAN, _FEWEST_THAT_LEAN = 1e-4, 16
 _ROW_SAMPLES = 128
@@ -67,7 +68,6 @@ class Rounding:
 
     def unexplained(self) -> Difference | None:
         found = self._compare()
-        unequal = self._unequal() if found and self._whole else 0
         while found and found.gap < math.inf and self._swing.nudges < USUAL_NUDGES:
             found = self._after_a_nudge()
         coarse = False
@@ -76,26 +76,27 @@ class Rounding:
         rare = max(USUAL_NUDGES, _RARE * self._pair.got.numel())  # in so many, the nudges may have cancelled
         while found and 0 < found.count <= rare and found.gap < math.inf and self._swing.nudges < MOST_NUDGES:
             found = self._after_a_nudge()
-        if self._whole:  # at ties, a few nudges explain many of the differences, and more explain more
-            while (
-                found
-                and found.gap < math.inf
-                and self._swing.nudges < TIE_NUDGES
-                and self._may_be_ties(found, unequal)
-            ):
-                found = self._after_a_nudge()
+        if found and self._whole and found.gap < math.inf:
+            found = self._apart_from_ties(found)
         if found and not self._whole and found.excess < math.inf:
             found.size = f", {found.excess:,.{int(found.excess < 10)}f} times what rounding explains"
             if coarse or (found.excess <= _NEAR_MISS and abs(self._lean) <= self._most_lean()):
                 found.size += f". If it trades accuracy for speed, set --tolerance {2 * found.share():.1g}"
         return found
 
-    def _unequal(self) -> int:
-        return sum(int((gap > 0).sum()) for _, gap, _, _ in self._pair.unequal_pieces(None))
-
-    def _may_be_ties(self, found: Difference, unequal: int) -> bool:
-        left = _LEFT_BY_FEW_NUDGES if self._swing.nudges < MOST_NUDGES else _LEFT_BY_MORE_NUDGES
-        return found.count <= max(USUAL_NUDGES, left * unequal)
+    def _apart_from_ties(self, found: Difference | None) -> Difference | None:
+        """At ties, a few nudges explain many of the differences, and more explain more."""
+        unequal = Difference(self._pair)
+        for start, gap, _, _ in self._pair.unequal_pieces(None):
+            unequal.add(start, gap, torch.zeros_like(gap))
+        if unequal.gap <= _ROUNDED_GAP and unequal.count > _MOST_HALFWAY * self._pair.got.numel():
+            return found  # too many to lie halfway between two integers: the scale may be wrong
+        while found and (nudges := self._swing.nudges) < TIE_NUDGES:
+            left = _LEFT_BY_FEW_NUDGES if nudges < MOST_NUDGES else _LEFT_BY_MORE_NUDGES
+            if found.count > max(USUAL_NUDGES, left * unequal.count):
+                break
+            found = self._after_a_nudge()
+        return found
 
     def _after_a_nudge(self) -> Difference | None:
         self._swing.nudge()
@@ -146,7 +147,8 @@ class Rounding:
                 continue
             value, share = want.abs().nan_to_num(0, 0), _UNITS_ALLOWED * max(self._unit, self._noise)
             place = last_place(value, self._dtype)
-            size = value.maximum(move.where(move > place, 0) / self._swing.step)  # one place is any flip
+            flip = last_place(value, self._swing.results[self._key].dtype)  # so small a move says nothing
+            size = value.maximum(move.where(move > flip, 0) / self._swing.step)
             most = max(_MOST_SHARE, 4 * _UNITS_ALLOWED * self._unit) * value.maximum(move).maximum(
                 _usual(value, move)
             )

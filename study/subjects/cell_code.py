@@ -21,6 +21,7 @@ from study.gate.values import OWN_VALUES, Values
 from study.subjects.inputs import Inputs, Outputs, known_to_host
 from study.subjects.one_launch import check_one_launch, check_written
 from study.subjects.seen import Seen
+from study.subjects.survey import Survey, survey_of
 from study.targets import sharing
 from study.targets.memory import as_bytes, fingerprint, same_view
 from study.targets.operations import Executor
@@ -32,32 +33,12 @@ from variants.launcher.launches import Launch, intercepting, tritons_variables
 from variants.launcher.order import TUNED, Call
 from variants.launcher.returned import Unreadable, read_returned
 from variants.launcher.source import shown
-from variants.launcher.tensors import is_plain
+from variants.launcher.tensors import is_plain, storage_key
 from variants.launcher.watching import Step, TooLarge, Watch
 from variants.launcher.widening import widening
 
 # In a kernel's source, or as the name of a torch step.
 _MATRIX_PRODUCT = re.compile(r"\bdot(_scaled)?\(|^\w*(mm|attention|convolution)\w*$")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Survey:
-    """What a watched call showed. Tensors go by their names, and draws by their numbers in `Draws`."""
-
-    seen: Seen
-    fingerprints: Mapping[str, int]  # of all that it was given, before the work
-    touched: frozenset[str]
-    written: frozenset[str]
-    changed: frozenset[str]  # those of them that held inputs
-    undrawn_state: frozenset[str]  # those of these that began with no random values, as zeros do
-    fed: str
-    shared: Mapping[str, torch.Tensor]  # those that it used and the launcher did not make
-    idle: bool  # its one launch left all that the launcher returns as it was
-    pinned: bool  # we chose a config in place of an autotuner
-    sources: Mapping[str, frozenset[int]]  # the draws that each named input came from
-    is_whole: Mapping[int, bool]  # for each draw, whether it gave integers
-    read_by_host: frozenset[int]
-    known_to_host: Mapping[str, object]
 
 
 @dataclass
@@ -72,6 +53,7 @@ class CellCode:
     config: int
     variables: Mapping[str, str]  # Triton's, before any of the user's code ran
     drawn: Values = OWN_VALUES
+    around: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext  # the user's code
     working: bool = False  # a kernel has been launched, or the operation called
     doing: str = ""  # added to the message of an error
     launched: Counter[str] = field(default_factory=Counter)  # by kernel
@@ -104,7 +86,7 @@ class CellCode:
             calling.mark_written(launch)
             return self.launch(launch, recording)
 
-        calling.call(self.function, self.values, self.seed, in_launcher, self.config)
+        calling.call(self.function, self.values, self.seed, in_launcher, self.config, self.around)
         if operation := callable(calling.result):
             for each in (launches, around_first, recording.launches):
                 each.clear()  # those only made its inputs
@@ -112,7 +94,7 @@ class CellCode:
             on_host = known_to_host(calling, inputs.given) if disturbance == Disturbance() else {}
             if disturbance.leftovers:
                 self.executor.spoil_on_chip_memory()
-            outputs, configs = self._operate(calling, inputs, fill, recording)
+            outputs, configs = self._operate(calling, inputs, fill, recording, known)
         else:
             outputs, on_host = self.results(calling, calling.result), {}
             check_one_launch(self.function, self.call, launches, outputs.returned.tensors, recording)
@@ -130,60 +112,42 @@ class CellCode:
             # Such a result shows a leftover of its own in one call.
             observation = replace(observation, reads_leftovers=recording.launches[0].reads_leftovers)
         inputs.put_back()
-        read = [name for name in given.tensors if name in inputs.touched and name not in given.blank]
-        fed = next((name for name in read if name not in changed), next(iter(read), ""))
-        written = [
-            *observation.returned.values(),
-            *(t for n, t in observation.changed.items() if n not in given.blank),
-        ]
         seen = Seen(
             operation,
             tuple(recording.launches),
-            sum(given.tensors[name].nbytes for name in read) + sum(each.nbytes for each in written),
-            given.tensors[fed].nbytes if fed else 0,
-            tuple(calling.draws.shapes),
-            inputs.digest(),
-            _digest_of_work(recording.launches, self._steps),
-            tuple(calling.steps),
-            configs,
-            {name: value for name, value in tritons_variables().items() if self.variables.get(name) != value},
-            dict(self.executor.choices),
-        )
-        state, draws = frozenset(changed) - given.blank, calling.draws
-        return observation, Survey(
-            seen=seen,
-            fingerprints=inputs.before,
-            touched=frozenset(inputs.touched),
-            written=frozenset(changed),
-            changed=state,
-            undrawn_state=frozenset(name for name in state if not draws.sources([given.tensors[name]])),
-            fed=fed,
-            shared={name: given.tensors[name] for name in given.shared},
-            idle=not operation and not set(changed).intersection(map(given.name_of, returned.values())),
-            pinned=self._pinned,
-            sources={
-                own: draws.sources([each])
-                for name in read
-                for own, each in given.views.get(name, {name: given.tensors[name]}).items()
+            tensor_bytes=inputs.moved_bytes(observation),
+            fed_bytes=given.tensors[fed].nbytes if (fed := inputs.fed(changed)) else 0,
+            drawn=tuple(calling.draws.shapes),
+            inputs=inputs.digest(),
+            work=_digest_of_work(recording.launches, self._steps),
+            untimed=tuple(calling.steps),
+            configs=configs,
+            variables={
+                name: value
+                for name, value in tritons_variables().items()
+                if self.variables.get(name) != value
             },
-            is_whole=draws.is_whole,
-            read_by_host=frozenset(draws.read_by_host),
-            known_to_host=on_host,
+            choices=dict(self.executor.choices),
+        )
+        idle = not operation and not set(changed).intersection(map(given.name_of, returned.values()))
+        return observation, survey_of(
+            seen, inputs, changed, calling.draws, on_host, idle=idle, pinned=self._pinned
         )
 
     def observe_widened(self, known: Survey, input_types: Set[torch.dtype]) -> Observation:
-        """An operation's, on the very values that it has in its own types."""
+        """On the very values that it has in its own types."""
         narrow = self._given_again(known.seen.operation)
-        wide = replace(self, config=max(1, self.config))  # tuning it would only cost time
+        originals = [each for name, each in narrow.tensors.items() if name not in narrow.blank]
+        # Tuning it would only cost time.
+        wide = replace(self, config=max(1, self.config), around=functools.partial(widening, input_types))
 
         def take_values(tensors: Sequence[torch.Tensor]) -> None:
-            originals = [each for name, each in narrow.tensors.items() if name not in narrow.blank]
-            for tensor, original in zip(tensors, originals, strict=False):
-                if tensor.shape == original.shape and len(tensors) == len(originals):
+            if [each.shape for each in tensors] == [each.shape for each in originals]:
+                for tensor, original in zip(tensors, originals, strict=True):
                     tensor.copy_(original)
+            originals.clear()  # any later ones are from outside the launcher
 
-        with widening(input_types):
-            return wide.observe(Disturbance(inputs=take_values), known, Recording(races=False))[0]
+        return wide.observe(Disturbance(inputs=take_values), known, Recording(races=False))[0]
 
     def _prime(self, launch: Launch, given: Given) -> None:
         """Runs it on other values first. Only its empty tensors keep what it left."""
@@ -279,14 +243,20 @@ class CellCode:
             raise
 
     def _operate(
-        self, calling: Calling, inputs: Inputs, fill: Callable[..., None] | None, recording: Recording
+        self,
+        calling: Calling,
+        inputs: Inputs,
+        fill: Callable[..., None] | None,
+        recording: Recording,
+        known: Survey | None = None,
     ) -> tuple[Outputs, tuple[str, ...]]:
         """The operation's results, and the configs of its first kernel that is not left to its autotuner."""
         configs: list[tuple[str, ...]] = []
+        lasting = set(map(storage_key, known.shared.values())) if known else set()
 
         def touch(tensor: torch.Tensor) -> None:
             if is_plain(tensor) and tensor.numel() and not watch.holds(tensor):
-                inputs.touch(tensor)
+                inputs.touch(tensor, lasting)
 
         def in_operation(launch: Launch) -> Any:
             for tensor in launch.tensors().values():
@@ -305,11 +275,12 @@ class CellCode:
         if torch.backends.cudnn.benchmark and self.executor.device.type == "cuda":  # it may time its kernels
             self.executor.finish()
             sharing.device.switch(sharing.Access.ALONE)
-        with intercepting(in_operation, self.config), watch:
+        with intercepting(in_operation, self.config), watch, self.around():
             value = calling.operate()
         for _, tensor in calling.named:  # other compilers' kernels use these unseen
             if tensor.grad_fn is None:
                 touch(tensor)
+        inputs.forget_temporaries()
         return self.results(calling, value), next(filter(None, configs), ())
 
     def _given_again(self, operation: bool) -> Given:

@@ -18,11 +18,11 @@ from study.gate.observation import Disturbance, Observation, Observe, scale
 from study.gate.standard import Standard
 from study.gate.structure import other_forms
 from study.gate.values import OWN_VALUES, Values
-from study.subjects.cell_code import Survey
 from study.subjects.inputs import digest_of
 from study.subjects.later_call import LaterCheck
 from study.subjects.new_values import NewValues, first_choice, fitting_values
 from study.subjects.seen import LARGER, LaterCalls, Seen, Shapes
+from study.subjects.survey import Survey
 from study.subjects.timed_work import timed_operation
 from study.subjects.users_functions import Launcher
 from study.targets import sharing

@@ -16,10 +16,11 @@ from study.gate.observation import Observation
 from study.targets.memory import as_bytes, fingerprint
 from variants.launcher.calling import Calling, Given
 from variants.launcher.returned import Returned
-from variants.launcher.tensors import named_values
+from variants.launcher.tensors import named_values, storage_key
 from variants.launcher.watching import TORCHS_GRAPHS
 
 _MOST_VIEWS = 8
+_OUTSIDE = "a tensor from outside the launcher"
 _HOST_VALUES = (int, float, str, range, slice, np.ndarray, np.generic)
 
 
@@ -37,7 +38,12 @@ class Outputs:
         ):
             names = (key, given.name_of_view(tensor))
             unnamed = f"result {number}" if len(self.returned.tensors) > 1 else "the result"
-            named[next((name for name in names if name and name not in named), unnamed)] = tensor
+            named[
+                next(
+                    (name for name in names if name and name not in named and not name.startswith(_OUTSIDE)),
+                    unnamed,
+                )
+            ] = tensor
         for leaf, gradient in self.gradients:
             name = f"the gradient of {given.name_of_view(leaf) or len(named) + 1}"
             named[f"{name} ({len(named) + 1})" if name in named else name] = gradient
@@ -51,14 +57,15 @@ class Inputs:
         self.given, self._calling, self._disturb = given, calling, disturb
         self.touched: dict[str, None] = {}
         self.before: dict[str, int] = {}
+        self._appeared: list[str] = []
         self._to_put_back: dict[str, torch.Tensor] = {}
         self._note(list(given.tensors))
         self._views_before = {name: self._views(name) for name in given.tensors}
 
-    def _note(self, names: Sequence[str]) -> None:
+    def _note(self, names: Sequence[str], disturbed: bool = True) -> None:
         tensors, given = self.given.tensors, self.given
         self._to_put_back |= {name: as_bytes(tensors[name]).clone() for name in names if name in given.shared}
-        if self._disturb:
+        if self._disturb and disturbed:
             self._disturb([tensors[name] for name in names if name not in given.blank])
         self.before |= {name: fingerprint(tensors[name]) for name in names}
 
@@ -71,11 +78,26 @@ class Inputs:
             return {}
         return {own: fingerprint(dense(each).clone()) for own, each in views.items()}
 
-    def touch(self, tensor: torch.Tensor) -> None:
-        name = self.given.add("a tensor from outside the launcher", tensor, self._calling.watch)
+    def touch(self, tensor: torch.Tensor, lasting: Collection[int]) -> None:
+        """Of the memory that only shows now, that of the `lasting` storages is known to be an input."""
+        name = self.given.add(_OUTSIDE, tensor, self._calling.watch)
         if name not in self.before:
-            self._note([name])
+            self._note([name], disturbed=storage_key(tensor) in lasting)
+            self._appeared.append(name)
         self.touched[name] = None
+
+    def forget_temporaries(self) -> None:
+        """torch.compile allocates unseen, so its buffers seem to come from outside until they die."""
+        found = []
+        for name in self._appeared:
+            del self.touched[name]
+            found.append((self.given.let_go(name), self.before.pop(name), self._to_put_back.pop(name, None)))
+        for allocation, before, values in found:
+            if (tensor := allocation.tensor()) is not None:
+                name = self.given.add(_OUTSIDE, tensor, self._calling.watch)
+                self.before[name], self.touched[name] = before, None
+                if values is not None:
+                    self._to_put_back[name] = values
 
     def digest(self) -> str:
         return _digest(list(self.before.values()))
@@ -83,24 +105,36 @@ class Inputs:
     def changed(self) -> list[str]:
         return [name for name, each in self.given.tensors.items() if fingerprint(each) != self.before[name]]
 
+    @property
+    def read(self) -> list[str]:
+        """The inputs that the work used."""
+        return [name for name in self.given.tensors if name in self.touched and name not in self.given.blank]
+
+    def fed(self, changed: Collection[str]) -> str:
+        """The one that a kernel before it would write."""
+        return next((name for name in self.read if name not in changed), next(iter(self.read), ""))
+
+    def moved_bytes(self, seen: Observation) -> int:
+        """Of the inputs and the results, each once."""
+        changed = [each for name, each in seen.changed.items() if name not in self.given.blank]
+        read = [self.given.tensors[name] for name in self.read]
+        return sum(each.nbytes for each in (*read, *seen.returned.values(), *changed))
+
     def observation(self, outputs: Outputs, changed: Collection[str], operation: bool) -> Observation:
         """Memory that a result is a view of counts as that result."""
         given, returned = self.given, outputs.named(self.given)
         in_results = set(map(given.name_of, returned.values()))
         others = {name: each for name, each in given.tensors.items() if name not in in_results}
         kept = others.keys() - set(changed) - given.blank
-        read = {
-            name: each
-            for name, each in given.tensors.items()
-            if name in self.touched and name not in given.blank
-        }
         may_be_indices = not all(each.is_floating_point() for each in returned.values())
         return Observation(
             {name: self._detached(each) for name, each in returned.items()},
             {name: self._detached(each) for name, each in others.items() if name in changed},
             kept=frozenset(kept),
             scratch=frozenset(given.blank if operation else changed).intersection(changed, others),
-            input_types=frozenset(each.dtype for each in read.values() if each.is_floating_point()),
+            input_types=frozenset(
+                each.dtype for each in map(given.tensors.__getitem__, self.read) if each.is_floating_point()
+            ),
             parts=replace(outputs.returned, tensors=[]),
             changed_views={name: text for name in changed if (text := self._changed_views(name))},
             inputs=[

@@ -20,6 +20,7 @@ from study.subjects.inputs import digest_of
 from study.subjects.new_values import NewValues, stem
 from study.subjects.seen import LaterCalls
 from study.subjects.timed_work import OperationCopy, timed_operation
+from study.targets.memory import as_bytes
 from study.targets.operations import Restorer, Work
 from study.targets.protocol import WrongResult
 from variants.launcher.watching import Watch
@@ -177,9 +178,12 @@ def _on_new_values(
     carried: Collection[str] = (),
 ) -> Observation:
     """The tensors that are `carried` stay as the call before left them."""
+    left = {name: as_bytes(work.tensors[name]).clone() for name in carried if name in work.tensors}
+    restorer.restore(work)  # tensors from outside the launcher are put back to this
 
     def prepare() -> None:
-        restorer.restore(work, but=carried)
+        for name, values in left.items():
+            as_bytes(work.tensors[name]).copy_(values)
         new.write(work)
 
     return copied(work.observe(prepare, again))

@@ -10,8 +10,9 @@ import torch
 from analysis.formats import listed
 from study.gate.observation import scale
 from study.gate.values import Values
-from study.subjects.cell_code import CellCode, Survey
+from study.subjects.cell_code import CellCode
 from study.subjects.inputs import known_to_host
+from study.subjects.survey import Survey
 from study.subjects.timed_work import OperationCopy
 from study.targets.memory import as_bytes, fingerprint
 from variants.errors import InputError

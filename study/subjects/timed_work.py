@@ -10,8 +10,9 @@ from typing import Any
 import torch
 
 from study.gate.observation import Observation
-from study.subjects.cell_code import CellCode, Survey
+from study.subjects.cell_code import CellCode
 from study.subjects.inputs import Inputs
+from study.subjects.survey import Survey
 from study.targets.operations import Operation, Work
 from variants.launcher.calling import Calling, Given
 from variants.launcher.launches import intercepting

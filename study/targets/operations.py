@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -61,11 +61,10 @@ class Restorer:
         """The bytes of each changed tensor, and what they should be."""
         return [(as_bytes(work.tensors[name]), values) for name, values in self._values.items()]
 
-    def restore(self, work: Work, but: Collection[str] = ()) -> None:
+    def restore(self, work: Work) -> None:
         """With ordinary kernels, since a memory copy in a graph would delay the call that follows."""
-        for name, (memory, values) in zip(self.names, self.pairs(work), strict=True):
-            if name not in but:
-                torch.bitwise_or(values, 0, out=memory)
+        for memory, values in self.pairs(work):
+            torch.bitwise_or(values, 0, out=memory)
 
     def keep(self, work: Work) -> None:
         """From now on it restores what the work holds now, also from within a graph."""

@@ -8,6 +8,7 @@ import math
 import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Set
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,7 +20,7 @@ from variants.launcher.importing import origin_of
 from variants.launcher.launches import Handler, Launch, intercepting
 from variants.launcher.parameters import call_with
 from variants.launcher.tensors import is_plain, leaves_of, named_tensors, storage_key, whole
-from variants.launcher.watching import Step, Watch
+from variants.launcher.watching import Allocation, Step, Watch
 from variants.origin import Origin
 
 _MOST_COMPILES = 4096
@@ -53,6 +54,13 @@ class Given:
             elif allocation.blank:
                 self.blank.add(name)
         return self._names[key]
+
+    def let_go(self, name: str) -> Allocation:
+        """Forgets it. What is returned has it for as long as anybody else does."""
+        tensor = self.tensors.pop(name)
+        del self._names[storage_key(tensor)]
+        self.shared.discard(name)
+        return Allocation.of(tensor, None, blank=False)
 
     def add_named(self, name: str, tensor: torch.Tensor, watch: Watch) -> None:
         self.views.setdefault(self.add(name, tensor, watch), {})[name] = tensor
@@ -88,11 +96,17 @@ class Calling:
         self.watch = Watch(device, draws=self.draws, max_bytes=max_bytes, fill=fill, on_step=note)
 
     def call(
-        self, function: Any, values: Mapping[str, Any], seed: int, handler: Handler, config: int
+        self,
+        function: Any,
+        values: Mapping[str, Any],
+        seed: int,
+        handler: Handler,
+        config: int,
+        around: Callable[[], AbstractContextManager[Any]] = nullcontext,
     ) -> None:
         seed_everything(seed)
         _keep_compiling()
-        with intercepting(handler, config), self.watch:
+        with intercepting(handler, config), self.watch, around():
             self.result = call_with(function, values)
         if inspect.isfunction(self.result):
             parameters = inspect.signature(self.result, follow_wrapped=False).parameters.values()

@@ -96,7 +96,7 @@ def _parts(value: Any, name: str, functions: bool) -> Mapping[str, Any]:
     if isinstance(value, functools.partial):
         arguments = {f"argument {place}": item for place, item in enumerate(value.args, start=1)}
         return {**arguments, **value.keywords, name: value.func}
-    if inspect.ismethod(value):
+    if inspect.ismethod(value) or (inspect.isbuiltin(value) and isinstance(value.__self__, torch.Tensor)):
         return {name or "self": value.__self__}
     if _is_users_function(value):
         return _variables(value)

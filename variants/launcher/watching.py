@@ -49,6 +49,12 @@ class Allocation:
     where: Origin | None
     blank: bool  # it came from torch.empty, and nothing has written it
 
+    @classmethod
+    def of(cls, tensor: torch.Tensor, where: Origin | None, blank: bool) -> Allocation:
+        return cls(
+            weakref.ref(tensor.untyped_storage()), tensor.dtype, tensor.shape, tensor.stride(), where, blank
+        )
+
     def tensor(self) -> torch.Tensor | None:
         if (storage := self.storage()) is None or not storage.nbytes():
             return None
@@ -182,10 +188,10 @@ class Watch(Mode):
         return [each for each in _plain(value) if each.device.type == self._device.type]
 
     def _note(self, tensor: torch.Tensor, where: Origin | None, blank: bool) -> None:
-        key, storage = storage_key(tensor), weakref.ref(tensor.untyped_storage())
+        key = storage_key(tensor)
         self.types.add(tensor.dtype)
         self.allocations.pop(key, None)
-        self.allocations[key] = Allocation(storage, tensor.dtype, tensor.shape, tensor.stride(), where, blank)
+        self.allocations[key] = Allocation.of(tensor, where, blank)
         if blank and self._fill and tensor.numel():
             self._fill(whole(tensor))
 

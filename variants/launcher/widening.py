@@ -32,7 +32,7 @@ class _Widening(Mode):
 
     def dispatch(self, func: Any, args: Sequence[Any], kwargs: Any) -> Any:
         schema = getattr(func, "_schema", None)
-        if schema is None or func.is_view:
+        if schema is None or (func.is_view and func.overloadpacket.__name__ != "to"):
             return func(*args, **kwargs)
 
         def widened(value: Any) -> Any:

@@ -106,7 +106,7 @@ def rows(count, start):
         (double, lambda empty, x: x.mul_(2).clone(), "x: changed, but the baseline leaves it alone"),
         (lambda empty, x: x.mul_(2).sum(), lambda empty, x: x.sum() * 2, "x: left alone"),
         (lambda empty, x: [x.mul_(2)][:0], lambda empty, x: [x.mul_(3)][:0], "x: 256 of 256 elements differ"),
-        (double, lambda empty, x: (x * 2, x * 2), "it returns 2 tensors"),
+        (double, lambda empty, x: (x * 2, x * 2), "it returns 2 results"),
         (double, lambda empty, x: x[1:] * 2, "its shape is [7, 32]"),
     ],
 )

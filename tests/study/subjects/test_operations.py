@@ -26,11 +26,11 @@ HEADER = "import subprocess, time, pathlib, torch, triton\nimport triton.languag
 class Study:
     """Each cell's record by its name, and its timing on request."""
 
-    def __init__(self, target, launcher, reference=None, timeout_s=300, **flags):
+    def __init__(self, target, launcher, reference=None, check=None, timeout_s=300, **flags):
         repeats = {"draws": 200} if target == "ascend-model" else {}
         self.targets = Targets(timeout_s)
         try:
-            files = UserFiles(launcher=launcher, reference=reference)
+            files = UserFiles(launcher=launcher, reference=reference, check=check)
             self.design = make_design(Settings(target=target, **repeats, **flags), files, self.targets)
             [self.target], [workload] = self.targets.open(self.design.settings), self.design.workloads
             prepared = self.design.subject.prepare(self.target, workload, self.design.kernels())

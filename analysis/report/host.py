@@ -1,0 +1,76 @@
+"""What the answer says where the host's times tell another story than the device's."""
+
+from collections.abc import Sequence
+from math import isfinite, log
+
+from analysis.formats import listed, micros
+from analysis.report.captions import change, factor_name, speedup, spoken, stated_range, with_range
+from analysis.stats.host import differs, gains_only_on_host
+from analysis.stats.records import Attribution
+
+_MOST_NAMED = 4
+_OPENING = "That is the device's time. Called from Python, with the host's work and waits,"
+
+
+def host_sentences(found: Attribution) -> str:
+    """Empty if the two attributions agree."""
+    return f"{_OPENING} {story}" if (story := _story(found)) else ""
+
+
+def host_sentences_of_sweep(series: Sequence[Attribution], names: Sequence[str]) -> str:
+    """Of the workload on which the two are furthest apart."""
+    apart = [(found, name) for found, name in zip(series, names, strict=True) if _story(found)]
+    if not apart:
+        return ""
+    found, name = max(apart, key=lambda each: abs(log(_host_over_device(each[0]))))
+    others = [other for _, other in apart if other != name]
+    also = f" The two differ at {listed(others, _MOST_NAMED)} too." if others else ""
+    return f"{_OPENING} at {name} {_story(found)}{also}"
+
+
+def host_note(found: Attribution, name: str) -> str:
+    """For a table's row."""
+    if not found.host or name not in _differing(found):
+        return ""
+    return f"{speedup(found.host.factors[name])} from Python"
+
+
+def _host_over_device(found: Attribution) -> float:
+    return found.host.speedup / found.speedup if found.host else 1.0
+
+
+def _differing(found: Attribution) -> list[str]:
+    """The toggles whose two factors differ, the host's largest first. Other levels do not compare."""
+    if not (host := found.host):
+        return []
+    alike = [
+        name
+        for name, own in host.factors.items()
+        if name in found.factors and own.level == found.factors[name].level
+    ]
+    names = {name for name in alike if differs(host.factors[name], found.factors[name])}
+    return sorted(
+        names.union(gains_only_on_host(found)), key=lambda name: (-host.factors[name].speedup, name)
+    )
+
+
+def _story(found: Attribution) -> str:
+    host, names = found.host, _differing(found)
+    if not host or not isfinite(host.speedup) or not isfinite(found.speedup):
+        return ""
+    if not names and not differs(host.total, found.total):
+        return ""
+    start, end = (micros(found.cell(name).host_us) for name in (host.start, host.end))
+    if host.start == host.end:
+        return f"no cell is faster than {spoken(found, host.start)}, which takes {start}."
+    outcome = change(host.total, found)
+    if host.verdict not in ("faster", "slower"):
+        outcome = f"not surely faster or slower, at {speedup(host.total)}{stated_range(host.total, found)}"
+    said = f"{spoken(found, host.end)} is {outcome}: {end} against {start}."
+    if names and len(host.factors) > 1:
+        parts = [
+            f"{factor_name(name, host.factors[name])} gives {with_range(host.factors[name])}"
+            for name in names
+        ]
+        said += f" There {listed(parts, _MOST_NAMED)}."
+    return said

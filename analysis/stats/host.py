@@ -1,0 +1,50 @@
+"""The same grid by the host's times: those of calls as Python makes them, with its work and its waits."""
+
+from dataclasses import replace
+from math import log
+
+import numpy as np
+
+from analysis.stats.records import Attribution, Ratio
+from analysis.stats.timed_grid import TimedGrid
+
+# The host's times are noisier than the device's, and taken with a warm cache.
+_CLEAR_GAP = 1.15
+_SURE_GAIN, _POSSIBLE_GAIN = 1.03, 1.1
+
+
+def host_grid(grid: TimedGrid) -> TimedGrid | None:
+    """None unless every time of the device has one of the host's beside it."""
+    rows, known = grid.rows, grid.results.host_us
+    if not known or "block" not in rows:
+        return None
+    keys = rows[["workload", "cell", "role", "block"]].itertuples(index=False, name=None)
+    times_us = np.array([known.get(key, np.nan) for key in keys])
+    if np.isnan(times_us[rows["status"] == "ok"]).any():
+        return None
+    # A toggle that leaves the device's work as it is may still change the host's.
+    caveats = tuple(each for each in grid.results.caveats if each.verdict != "no effect")
+    return replace(grid, results=replace(grid.results, caveats=caveats), rows=rows.assign(time_us=times_us))
+
+
+def may_gain(step: Ratio) -> bool:
+    """Of a step in the host's time."""
+    return step.speedup > _POSSIBLE_GAIN or (step.speedup > _SURE_GAIN and step.low > 1)
+
+
+def differs(on_host: Ratio, on_device: Ratio) -> bool:
+    apart = not (on_host.low <= on_device.speedup <= on_host.high)
+    return apart and abs(log(on_host.speedup / on_device.speedup)) > log(_CLEAR_GAP)
+
+
+def gains_on_host(found: Attribution) -> list[str]:
+    """The toggles of which nobody may say that they buy no time."""
+    factors = found.host.factors if found.host else {}
+    return [name for name, factor in factors.items() if may_gain(factor) or may_gain(factor.left_out)]
+
+
+def gains_only_on_host(found: Attribution) -> list[str]:
+    sure = [
+        name for name in gains_on_host(found) if found.host and found.host.factors[name].verdict == "faster"
+    ]
+    return [name for name in sure if name in found.credits and found.credits[name].verdict != "faster"]

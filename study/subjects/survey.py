@@ -1,0 +1,61 @@
+"""What a cell's process remembers of its first watched call, for the calls and timings that follow."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import torch
+
+from study.subjects.inputs import Inputs
+from study.subjects.seen import Seen
+from variants.launcher.draws import Draws
+
+
+@dataclass(frozen=True, kw_only=True)
+class Survey:
+    """Tensors go by their names, and draws by their numbers in `Draws`."""
+
+    seen: Seen
+    fingerprints: Mapping[str, int]  # of all that it was given, before the work
+    touched: frozenset[str]
+    written: frozenset[str]
+    changed: frozenset[str]  # those of them that held inputs
+    undrawn_state: frozenset[str]  # those of these that began with no random values, as zeros do
+    fed: str
+    shared: Mapping[str, torch.Tensor]  # those that it used and the launcher did not make
+    idle: bool  # its one launch left all that the launcher returns as it was
+    pinned: bool  # we chose a config in place of an autotuner
+    sources: Mapping[str, frozenset[int]]  # the draws that each named input came from
+    is_whole: Mapping[int, bool]  # for each draw, whether it gave integers
+    read_by_host: frozenset[int]
+    known_to_host: Mapping[str, object]
+
+
+def survey_of(
+    seen: Seen,
+    inputs: Inputs,
+    changed: Collection[str],
+    draws: Draws,
+    known_to_host: Mapping[str, object],
+    *,
+    idle: bool,
+    pinned: bool,
+) -> Survey:
+    given = inputs.given
+    state = frozenset(changed) - given.blank
+    views = (given.views.get(name, {name: given.tensors[name]}) for name in inputs.read)
+    return Survey(
+        seen=seen,
+        fingerprints=inputs.before,
+        touched=frozenset(inputs.touched),
+        written=frozenset(changed),
+        changed=state,
+        undrawn_state=frozenset(name for name in state if not draws.sources([given.tensors[name]])),
+        fed=inputs.fed(changed),
+        shared={name: given.tensors[name] for name in given.shared},
+        idle=idle,
+        pinned=pinned,
+        sources={name: draws.sources([view]) for named in views for name, view in named.items()},
+        is_whole=draws.is_whole,
+        read_by_host=frozenset(draws.read_by_host),
+        known_to_host=known_to_host,
+    )
