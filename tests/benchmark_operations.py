@@ -9,6 +9,7 @@ import functools
 import json
 import os
 import runpy
+import statistics
 import subprocess
 import sys
 import time
@@ -28,6 +29,7 @@ AGREEMENT = {
 TURNAROUND = {"16_cells": ("product.py:product",), "2_cells": ("product.py:product", *ONLY_DESCRIPTORS)}
 TILES = ("--tune", "BM=64,128", "--tune", "BN=64,128", "--tune", "warps=4,8")
 IDENTICAL_RUNS = 20
+SMALL = ("decode", "triton_add", "softmax", "in_place")
 
 
 def study(folder, launcher, *flags, **variables):
@@ -59,7 +61,21 @@ def false_alarms(folder):
         print(f"{workload}: {count} of {IDENTICAL_RUNS} runs call a difference resolved", flush=True)
 
 
-LONG = {"tuned": tuned_from_an_empty_cache, "identical": false_alarms}
+def host_times(folder):
+    """Beside plain loops, in new processes that import nothing of ours."""
+    workloads = ("--workload", f"what={','.join(SMALL)}")
+    results, _ = study(folder, OWN / "small.py:small", *workloads)
+    loops = [subprocess.check_output([sys.executable, OWN / "small.py", *SMALL]) for _ in range(3)]
+    for what, result, *theirs in zip(SMALL, results, *map(json.loads, loops), strict=True):
+        ours, plain = result["cells"][0]["host_us"], statistics.median(theirs)
+        every = ", ".join(f"{each:.1f}" for each in theirs)
+        print(
+            f"{what}: {ours:.1f} µs, a plain loop {plain:.1f} µs ({ours / plain - 1:+.1%}; {every})",
+            flush=True,
+        )
+
+
+LONG = {"tuned": tuned_from_an_empty_cache, "identical": false_alarms, "host": host_times}
 
 
 def their_us(launcher, cell):

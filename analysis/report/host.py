@@ -6,7 +6,7 @@ from math import isfinite, log
 from analysis.formats import listed, micros
 from analysis.report.captions import change, factor_name, speedup, spoken, stated_range, with_range
 from analysis.stats.host import differs, gains_only_on_host
-from analysis.stats.records import Attribution
+from analysis.stats.records import Attribution, Factor, Ratio, Split
 
 _MOST_NAMED = 4
 _OPENING = "That is the device's time. Called from Python, with the host's work and waits,"
@@ -48,17 +48,23 @@ def _differing(found: Attribution) -> list[str]:
         for name, own in host.factors.items()
         if name in found.factors and own.level == found.factors[name].level
     ]
-    names = {name for name in alike if differs(host.factors[name], found.factors[name])}
+    names = {name for name in alike if _differ(host.factors[name], found.factors[name])}
     return sorted(
         names.union(gains_only_on_host(found)), key=lambda name: (-host.factors[name].speedup, name)
     )
+
+
+def _differ(on_host: Factor | Split, on_device: Factor | Split) -> bool:
+    """Two that are both lost in the noise tell the same story."""
+    ratios = (Ratio(each.speedup, each.low, each.high) for each in (on_host, on_device))
+    return differs(*ratios) and not {on_host.verdict, on_device.verdict}.isdisjoint(("faster", "slower"))
 
 
 def _story(found: Attribution) -> str:
     host, names = found.host, _differing(found)
     if not host or not isfinite(host.speedup) or not isfinite(found.speedup):
         return ""
-    if not names and not differs(host.total, found.total):
+    if not names and not _differ(host, found):
         return ""
     start, end = (micros(found.cell(name).host_us) for name in (host.start, host.end))
     if host.start == host.end:

@@ -19,7 +19,9 @@ def differs_only_at_ties(pair: Pair, inputs: Sequence[torch.Tensor]) -> bool:
     ):
         return False
     for values in inputs:
-        if 0 < values.numel() <= _MOST_ELEMENTS and not values.is_complex():
+        if 0 < values.numel() <= _MOST_ELEMENTS and (
+            values.is_floating_point() or values.dtype in _INDEX_TYPES
+        ):
             for rows, got, want in _along_each_axis(values, pair):
                 if _pick_alike(rows, got.to(rows.device).long(), want.to(rows.device).long()):
                     return True

@@ -27,7 +27,7 @@ from study.subjects.timed_work import timed_operation
 from study.subjects.users_functions import Launcher
 from study.targets import sharing
 from study.targets.operations import Operation
-from study.targets.protocol import CannotReplay, CellFailure, Recording, Timing, WrongResult
+from study.targets.protocol import CannotReplay, CellFailure, Fact, Recording, Timing, WrongResult
 from variants.errors import AblationError, DefinitionError, InputError
 from variants.launcher.importing import origin_of
 from variants.launcher.order import TUNED, Call
@@ -55,6 +55,7 @@ class CellRun:
         self._right: RightResults | None = None
         self._later: LaterCheck | None = None
         self._not_finite = 0
+        self._on_host: tuple[Fact, ...] = ()
         self.as_baseline = functools.cache(lambda values: LiveBaseline(self.observer(values)))
         self.standard = functools.cache(self._standard)
 
@@ -116,6 +117,12 @@ class CellRun:
         except CannotReplay as cause:
             raise CannotReplay(f"Cell {self._call.cell} cannot be replayed: {cause}") from None
 
+    def time_on_host(self) -> None:
+        """`time` reports it."""
+        self._unjudged = None
+        with self._alone(), self._timed() as operation:
+            self._on_host = self._executor.time_on_host(operation)
+
     def warm_up(self) -> None:
         self._unjudged = None
         self._executor.warm_up()
@@ -123,7 +130,7 @@ class CellRun:
     def time(self) -> Timing:
         self.warm_up()
         with self._alone(), self._timed() as operation:
-            return self._executor.time(operation)
+            return self._executor.time(operation).with_facts(self._on_host)
 
     def later_calls(self) -> tuple[LaterCalls | None, tuple[str, ...]]:
         """What checking them has found, and any cautions."""
@@ -207,12 +214,10 @@ class CellRun:
 
     @contextlib.contextmanager
     def _timed(self) -> Iterator[Operation]:
-        """A timing that only chooses among tuned values is unchecked, and of the device alone."""
+        """A timing that only chooses among tuned values is unchecked."""
         with self.launcher.code_of(self._call) as code:
             code.working = True
-            yield dataclasses.replace(
-                timed_operation(code, self.survey), check=self._later, on_host=bool(self._right)
-            )
+            yield dataclasses.replace(timed_operation(code, self.survey), check=self._later)
 
     def _alone(self) -> contextlib.AbstractContextManager[None]:
         self._executor.finish()

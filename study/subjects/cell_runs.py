@@ -210,9 +210,7 @@ class CellRuns:
         if size not in self._copies_us:
             self._copies_us[size] = process.ask("copy_us")
         copy = [Fact("copy_time", us, "us") for us in [self._copies_us[size]] if us]
-        return dataclasses.replace(
-            timing, facts=(*timing.facts, *copy), kernels=timing.kernels or seen.kernels
-        )
+        return dataclasses.replace(timing.with_facts(copy), kernels=timing.kernels or seen.kernels)
 
     def _find_baseline(self, search: _BaselineSearch) -> None:
         """The next stands in for a baseline that does not fit or compile, or that --reference refutes."""

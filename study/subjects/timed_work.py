@@ -23,7 +23,7 @@ _MOST_COPIES = 64  # each takes a call of the launcher
 
 @dataclass(frozen=True, kw_only=True)
 class OperationCopy(Work):
-    """`latest` holds what its latest call returned. A graph's replay writes into those same tensors."""
+    """`latest` holds what the latest call returned. A graph's replay writes into those same tensors."""
 
     code: CellCode
     survey: Survey
@@ -46,8 +46,14 @@ class OperationCopy(Work):
 
 def timed_operation(code: CellCode, survey: Survey) -> Operation:
     is_operation = survey.seen.operation
+    # The copies share one place for the latest results, so that the others' memory is free.
+    make = (
+        functools.partial(_whole_operation, code, survey, [])
+        if is_operation
+        else functools.partial(_one_launch, code, survey)
+    )
     return Operation(
-        functools.partial(_whole_operation if is_operation else _one_launch, code, survey),
+        make,
         survey.changed,
         survey.fed,
         most_copies=1 if survey.shared else _MOST_COPIES,  # a second call would find those in L2
@@ -67,13 +73,12 @@ def _one_launch(code: CellCode, survey: Survey) -> Work:
     return Work(call, given.tensors, lambda: plain.kernel[plain.grid](*plain.arguments, **plain.keywords))
 
 
-def _whole_operation(code: CellCode, survey: Survey) -> Work:
+def _whole_operation(code: CellCode, survey: Survey, latest: list[Any]) -> Work:
     calling = code.called()
     given = calling.given_to_operation()
     for name, tensor in survey.shared.items():
         given.add(name, tensor, calling.watch)
     changed = [each for name, each in given.tensors.items() if name in survey.written]
-    latest: list[Any] = []
 
     def plain_call() -> None:
         latest.clear()  # so that this call may take the memory of the last one's results

@@ -6,8 +6,10 @@ and every control has processes of its own, and an interval over blocks covers t
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from study.gate.values import NotRecorded
@@ -17,6 +19,9 @@ from study.subjects.seen import Seen
 from study.targets.protocol import CellFailure, Timing
 from variants.errors import AblationError
 from variants.launcher.order import Call
+
+# A process that is ready, or why there is none. None means that it was crowded out.
+_State = CellProcess | CellFailure | NotRecorded | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +93,10 @@ class TimingBatches:
         batches = math.ceil((len(cells) + 1) / self._pool.capacity)
         cells = [first, *cells][: math.ceil((len(cells) + 1) / batches)]
         started = self._pool.side_by_side(self._started, cells, threads=len(cells))
+        # The host's times need the other processes idle, and the slow warm-ups do not.
+        for request, threads in (("time_on_host", 1), ("warm_up", len(cells))):
+            step = functools.partial(self._after, request)
+            started = self._pool.side_by_side(step, list(zip(cells, started, strict=True)), threads=threads)
         for cell, process in zip(cells, started, strict=True):
             if isinstance(process, CellProcess | CellFailure):
                 self._waiting[cell.call].append(process)
@@ -96,9 +105,10 @@ class TimingBatches:
                 self._end_all()
                 self._runs.record(cell.call, part)
 
-    def _started(self, cell: GatedCell) -> CellProcess | NotRecorded | None:
+    def _started(self, cell: GatedCell) -> _State:
         self._alive.append(process := self._pool.start(wait_for_room=False))
-        try:
+
+        def start() -> None:
             with self._processes.opened(process, cell.call):
                 work, baseline = process.ask("call").work, self._runs.baseline(cell.call.workload)
                 assert baseline
@@ -106,7 +116,23 @@ class TimingBatches:
                 if work != cell.seen.work:  # as after a tuner's other choice
                     process.ask("gate", right, False)
                 process.ask("gated_before", right, cell.seen.later)
-                process.ask("warm_up")
+
+        return self._attempted(process, start)
+
+    def _after(self, request: str, item: tuple[GatedCell, _State]) -> _State:
+        cell, process = item
+        if not isinstance(process, CellProcess):
+            return process
+
+        def ask() -> None:
+            with self._processes.naming_the_checkout(cell.call):
+                process.ask(request)
+
+        return self._attempted(process, ask)
+
+    def _attempted(self, process: CellProcess, step: Callable[[], None]) -> _State:
+        try:
+            step()
         except NotRecorded as part:
             self._end(process)
             return part

@@ -1,6 +1,5 @@
 """The time of a call as Python makes it, with the host's work and waits: a plain loop by the wall clock."""
 
-import dataclasses
 import math
 import statistics
 from collections.abc import Callable
@@ -11,7 +10,7 @@ import torch
 from analysis.results import HOST_TIME
 from study.targets.operations import Operation, Restorer, Work
 from study.targets.placement import scatter
-from study.targets.protocol import Fact, Timing
+from study.targets.protocol import Fact
 from variants.launcher.launches import unhooked
 
 _LOOP_S = 0.002  # the one wait at its end is then under 1% of it
@@ -26,12 +25,10 @@ METHOD = (
 )
 
 
-def with_host_time(operation: Operation, device: torch.device, time: Callable[[], Timing]) -> Timing:
-    """The loop comes before the device's `time`, since a profiler may slow every later launch."""
-    host_us = _host_us(operation, device) if operation.on_host else None
-    timing = time()
-    facts = [Fact(HOST_TIME, host_us, "us")] if host_us else []
-    return dataclasses.replace(timing, facts=(*timing.facts, *facts))
+def host_facts(operation: Operation, device: torch.device) -> tuple[Fact, ...]:
+    """Take this before any profiler starts, which slows every later launch."""
+    host_us = _host_us(operation, device)
+    return (Fact(HOST_TIME, host_us, "us"),) if host_us else ()
 
 
 def _host_us(operation: Operation, device: torch.device) -> float | None:

@@ -10,9 +10,9 @@ from typing import Any, Protocol
 import torch
 
 from analysis.results import KernelTime
-from study.targets.host_loop import with_host_time
+from study.targets.host_loop import host_facts
 from study.targets.operations import Operation, Restorer, Work
-from study.targets.protocol import CellFailure, Compiled, Ran, Recording, Timing
+from study.targets.protocol import CellFailure, Compiled, Fact, Ran, Recording, Timing
 from study.targets.tuning import Tuning
 from variants.errors import DefinitionError
 from variants.launcher.launches import Launch
@@ -51,7 +51,7 @@ class OnCard:
 
     def __init__(self, card: Card, kept_choices: Path) -> None:
         self._card, self.device = card, card.device
-        self.failure = card.launch_failure
+        self.failure, self.time = card.launch_failure, card.time_operation
         self.warm_up, self.device_bytes = card.warm_up, card.device_bytes
         self.spoil_on_chip_memory = card.spoil_on_chip_memory
         self._tuning = Tuning(kept_choices, self.finish)
@@ -92,8 +92,8 @@ class OnCard:
             del work, restorer
         return self._card.rehearse(operation)
 
-    def time(self, operation: Operation) -> Timing:
-        return with_host_time(operation, self.device, lambda: self._card.time_operation(operation))
+    def time_on_host(self, operation: Operation) -> tuple[Fact, ...]:
+        return host_facts(operation, self.device)
 
     def finish(self) -> None:
         torch.get_device_module(self.device).synchronize()

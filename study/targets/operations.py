@@ -11,7 +11,7 @@ import torch
 
 from analysis.results import KernelTime
 from study.targets.memory import as_bytes, copy_to, fingerprint
-from study.targets.protocol import CellFailure, Recording, Timing
+from study.targets.protocol import CellFailure, Fact, Recording, Timing
 
 if TYPE_CHECKING:
     from variants.launcher.launches import Launch
@@ -43,7 +43,6 @@ class Operation:
     most_fed_bytes: int | None = None
     most_copies: int = MOST_COPIES
     one_launch: bool = False  # it is a single Triton launch
-    on_host: bool = False  # a card is to take the host's time too
     check: Check | None = None
 
 
@@ -114,7 +113,7 @@ def operation_of(
 
         return Work(work, own, plain(own) if plain else None)
 
-    return Operation(make, frozenset(changed), ends.fed, ends.most_bytes, on_host=bool(plain))
+    return Operation(make, frozenset(changed), ends.fed, ends.most_bytes)
 
 
 class Executor(Protocol):
@@ -147,6 +146,9 @@ class Executor(Protocol):
 
     def warm_up(self) -> None:
         """Does what a process needs before its first timing, while others still share the device."""
+
+    def time_on_host(self, operation: Operation) -> tuple[Fact, ...]:
+        """The time of a call as Python makes it, if that can be known. It comes before `warm_up`."""
 
     def time(self, operation: Operation) -> Timing: ...
 

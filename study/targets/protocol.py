@@ -7,8 +7,8 @@ process that the runner watches, so a crash or a hang costs one cell.
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Protocol
 
 from analysis.folder.target import Cache, Fact, Neighbours, Setup
@@ -97,6 +97,9 @@ class Timing:
     cautions: tuple[str, ...] = ()  # what the answer itself must say about this time
     unsure: bool = False  # a known weakness decides it, so no order that rests on it is firm
     kernels: tuple[KernelTime, ...] = ()
+
+    def with_facts(self, facts: Iterable[Fact]) -> Timing:
+        return replace(self, facts=(*self.facts, *facts))
 
 
 @dataclass(frozen=True)

@@ -166,6 +166,9 @@ class OnModel:
     def rehearse(self, operation: Operation) -> tuple[KernelTime, ...]:
         return ()
 
+    def time_on_host(self, operation: Operation) -> tuple[Fact, ...]:
+        return ()
+
     def time(self, operation: Operation) -> Timing:
         work = operation.make()
         restorer = Restorer(operation, work)

@@ -133,7 +133,9 @@ class CudaTarget:
         with _enough_memory():
             call, plain = functools.partial(launch, plan), functools.partial(bound_launch, plan)
             operation = operation_of(call, tensors, self.device, plain=plain)
-            return host_loop.with_host_time(operation, self.device, lambda: self.time_operation(operation))
+            # A family's cells share a process, where the first profile would slow all later loops.
+            on_host = () if self._neighbours == "profiler" else host_loop.host_facts(operation, self.device)
+            return self.time_operation(operation).with_facts(on_host)
 
     def time_call(
         self, call: Callable[[Tensors], object], tensors: Tensors, ends: Ends | None = None

@@ -122,7 +122,8 @@ class NpuTarget:
         self._npu.set_device(self._index)
         plain = functools.partial(bound_launch, self._compiler.prepared(plan))
         operation = operation_of(lambda own: self._launch(plan, own), tensors, self.device, plain=plain)
-        return host_loop.with_host_time(operation, self.device, lambda: self.time_operation(operation, plan))
+        on_host = host_loop.host_facts(operation, self.device)
+        return self.time_operation(operation, plan).with_facts(on_host)
 
     def rehearse(self, operation: Operation) -> tuple[KernelTime, ...]:
         """The profiler can time whatever runs."""

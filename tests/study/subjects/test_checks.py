@@ -29,7 +29,8 @@ def study(tmp_path, monkeypatch):
     def study(target, function, levels="", **flags):
         flags |= {"vary": (f"v=base,{levels}",)} if levels else {}
         try:
-            made.append(Study(target, f"{CHECKED}:{function}", **flags))
+            timing = "back-to-back" if target == "cuda" else None  # it bears other tests on the same GPU
+            made.append(Study(target, f"{CHECKED}:{function}", timing=timing, **flags))
         except CannotReplay:
             made.append(Study(target, f"{CHECKED}:{function}", timing="profiler", **flags))
         return made[-1]

@@ -23,6 +23,7 @@ def main():
             seen = run.call()
             if gated:
                 run.check(RightResults(baseline.as_baseline, "the baseline", None, baseline.call().drawn))
+            run.time_on_host()
             timing = dataclasses.asdict(run.time()) | {"copy_us": run.copy_us()}
         except CellFailure as failure:
             return f"{type(failure).__name__}: {failure}"
