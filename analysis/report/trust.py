@@ -24,8 +24,12 @@ _GISTS = {
     "by its bytes|fuse all of its function": "Torch operations are priced roughly",
     "is unsure": "The model is unsure of these kernels",
     "wait for the host": "Waits for the host are left out",
+    "not the same operation": "Some cells return another shape or type",
+    "no such inputs occur": "Some cells differ on other inputs",
+    "A card can fault": "The compiled code reads outside a tensor",
+    "two timings of": "Repeated timings disagree",
     "[Tt]he gate": "Results were only weakly checked",
-    "Another process|other process|throttled|drifted|two timings of|middle half": "The device was not quiet",
+    "Another process|other process|throttled|drifted|middle half": "The device was not quiet",
     "seen to compile|--build left|gets no credit|seen to reach": "Some changed code was not compared",
 }
 

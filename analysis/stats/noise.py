@@ -66,7 +66,8 @@ def noise_warnings(grid: TimedGrid, noise: Noise) -> list[str]:
         )
     warnings += [
         f"The two timings of {control.cell} differ by {percent(abs(control.ratio - 1), 1)} on average, more "
-        f"than {percent(CONTROL_LIMIT - 1)}. Run again on an idle device."
+        f"than {percent(CONTROL_LIMIT - 1)}. Either the device was busy, or that time depends on where the "
+        "buffers lie. Run more --blocks, on an idle device."
         for control in noise.controls
         if abs(log(control.ratio)) > log(CONTROL_LIMIT)
     ]

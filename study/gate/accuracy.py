@@ -3,11 +3,12 @@
 import torch
 
 from study.gate.difference import Pair
-from study.gate.elements import gaps, in_rows, last_place, numbers, sample
+from study.gate.elements import gaps, in_rows, largest, last_place, numbers, sample
 
 _MOST_SHARE = 0.25  # of the values' size. A larger difference is no rounding.
 # A cell's errors may be this many times the baseline's, since both are partly luck.
 _TYPICAL, _WORST = 1.25, 2.0
+_MORE_NOISE, _AS_GOOD_AS_ZERO = 16, 0.01
 _QUANTILES = (0.5, 0.9, 0.99)
 _FEWEST_FOR_QUANTILES = 1000
 
@@ -16,6 +17,18 @@ def is_near(got: torch.Tensor, want: torch.Tensor) -> bool:
     ours, theirs = sample(got), sample(want)
     judged = theirs.isfinite()
     return bool((ours - theirs)[judged].norm() <= _MOST_SHARE * theirs[judged].norm())
+
+
+def may_be_noise(pair: Pair, moves: torch.Tensor | None) -> bool:
+    """Whether a nudge changes the right values entirely, and the cell's are about as small."""
+    if moves is None or not largest(pair.got) <= _MORE_NOISE * largest(pair.want):
+        return False
+    return bool(sample(moves).median() >= sample(pair.want).abs().median() / 2)
+
+
+def is_noise(pair: Pair, precise: torch.Tensor) -> bool:
+    """Whether the result is zero but for rounding, as the gradient of a bias before a norm is."""
+    return bool(sample(precise).norm() <= _AS_GOOD_AS_ZERO * sample(pair.want).norm())
 
 
 def is_no_less_accurate(pair: Pair, precise: torch.Tensor) -> bool:

@@ -1,6 +1,6 @@
 """Reads tensors of any type, on any device, a piece at a time: one may be as large as the device holds."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import torch
 
@@ -86,11 +86,6 @@ def all_whole(tensor: torch.Tensor) -> bool:
             return False
         small = small or bool((values.abs() <= bound).any())
     return small
-
-
-def count_not_finite(tensors: Iterable[torch.Tensor]) -> int:
-    floats = (piece for each in tensors if each.is_floating_point() for _, piece in in_rows(each))
-    return sum(int((~numbers(*piece)[0].isfinite()).sum()) for piece in floats)
 
 
 def largest(tensor: torch.Tensor, ignored: torch.Tensor | None = None) -> float:

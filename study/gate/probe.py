@@ -59,6 +59,9 @@ class Probe:
         except Exception:  # the user's code may refuse other inputs, which only leaves less allowed
             return {}
 
+    def first_nudge(self) -> Change:
+        return self._nudge(0, 1)
+
     def nudge(self) -> None:
         """Four directions, then their opposites, and so on: one of each pair flips a near tie."""
         turn, place = divmod(self.nudges, 8)

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from study.gate.accuracy import is_near, is_no_less_accurate
+from study.gate.accuracy import is_near, is_no_less_accurate, is_noise, may_be_noise
 from study.gate.baseline import Baseline, BaselineProbe, wanted_results
 from study.gate.difference import Difference, Pair, from_leftovers
 from study.gate.elements import bits, gaps, in_rows, same_bits
@@ -180,9 +180,13 @@ class Standard:
         got, want = found.pair.got, found.pair.want
         if self._reference or not (got.is_floating_point() and want.is_floating_point()):
             return False
-        if found.gap == torch.inf or not is_near(got, want) or key not in self._baseline.precise:
+        if found.gap == torch.inf:
             return False
-        return is_no_less_accurate(found.pair, self._baseline.precise[key].view(got.shape))
+        noisy = may_be_noise(found.pair, self._probe.moves.get(key))
+        if not (noisy or is_near(got, want)) or key not in self._baseline.precise:
+            return False
+        precise = self._baseline.precise[key].view(got.shape)
+        return (noisy and is_noise(found.pair, precise)) or is_no_less_accurate(found.pair, precise)
 
     def _cause(self, cell: Observe, key: Key, found: Difference, leftovers: int) -> str:
         """What leftovers have to do with a difference, or else its size."""

@@ -16,10 +16,12 @@ class Values:
 
     held: frozenset[int] | None = None
     halved: bool = False  # for a launcher that draws nothing: its floats, halved
+    second_call: bool = False  # the operation has been called once before
+    oddity: str = ""  # as `Draws` takes it, and then no draw is new
+    shapes: frozenset[tuple[int, ...]] = frozenset()  # of the constants that are to be odd
 
     def file_name(self, part: str) -> str:
-        which = repr((self.held is None or sorted(self.held), self.halved))
-        return f"{part}-{hashlib.sha256(which.encode()).hexdigest()[:16]}"
+        return f"{part}-{hashlib.sha256(msgspec.json.encode(self, order='sorted')).hexdigest()[:16]}"
 
 
 OWN_VALUES = Values()

@@ -28,8 +28,9 @@ from study.targets.operations import Executor
 from study.targets.protocol import CellFailure, OutOfMemory, Ran, Recording, Unsupported
 from variants.errors import AblationError, DefinitionError, InputError
 from variants.launcher.calling import Calling, Given, Reached
+from variants.launcher.draws import Draws, seed_everything
 from variants.launcher.importing import deepest_line, origin_of, raised_by_user, said
-from variants.launcher.launches import Launch, intercepting, tritons_variables
+from variants.launcher.launches import Handler, Launch, intercepting, tritons_variables
 from variants.launcher.order import TUNED, Call
 from variants.launcher.returned import Unreadable, read_returned
 from variants.launcher.source import shown
@@ -66,7 +67,7 @@ class CellCode:
     ) -> tuple[Observation, Survey]:
         """Only a cell that is `known` can have its inputs disturbed."""
         fill = functools.partial(fill_leftovers, which=disturbance.leftovers)
-        calling = Calling(self.executor.device, fill, self.executor.max_bytes, self.drawn.held)
+        calling = self._calling(fill)
         launches: list[Launch] = []
         around_first: list[Inputs] = []
         setting_up = bool(known and known.seen.operation)
@@ -86,17 +87,18 @@ class CellCode:
             calling.mark_written(launch)
             return self.launch(launch, recording)
 
-        calling.call(self.function, self.values, self.seed, in_launcher, self.config, self.around)
+        self._call(calling, in_launcher)
         if operation := callable(calling.result):
             for each in (launches, around_first, recording.launches):
                 each.clear()  # those only made its inputs
+            earlier = self._earlier_call(calling, fill, known) if self.drawn.second_call else None
             inputs = Inputs(calling.given_to_operation(), calling, disturb)
             on_host = known_to_host(calling, inputs.given) if disturbance == Disturbance() else {}
             if disturbance.leftovers:
                 self.executor.spoil_on_chip_memory()
             outputs, configs = self._operate(calling, inputs, fill, recording, known)
         else:
-            outputs, on_host = self.results(calling, calling.result), {}
+            outputs, on_host, earlier = self.results(calling, calling.result), {}, None
             check_one_launch(self.function, self.call, launches, outputs.returned.tensors, recording)
             [inputs], configs = around_first, _configs(launches[0])
             inputs.touched = dict.fromkeys(inputs.given.tensors)
@@ -112,6 +114,13 @@ class CellCode:
             # Such a result shows a leftover of its own in one call.
             observation = replace(observation, reads_leftovers=recording.launches[0].reads_leftovers)
         inputs.put_back()
+        if earlier:
+            earlier.put_back()
+            # State that the first call made is the cell's own affair.
+            own = {name: each for name, each in observation.changed.items() if name in earlier.given.tensors}
+            observation = replace(
+                observation, changed=own, kept=observation.kept.intersection(earlier.given.tensors)
+            )
         seen = Seen(
             operation,
             tuple(recording.launches),
@@ -148,6 +157,11 @@ class CellCode:
             originals.clear()  # any later ones are from outside the launcher
 
         return wide.observe(Disturbance(inputs=take_values), known, Recording(races=False))[0]
+
+    def _earlier_call(self, calling: Calling, fill: Callable[..., None], known: Survey | None) -> Inputs:
+        inputs = Inputs(calling.given_to_operation(), calling, None)
+        self._operate(calling, inputs, fill, Recording(races=False), known)
+        return inputs
 
     def _prime(self, launch: Launch, given: Given) -> None:
         """Runs it on other values first. Only its empty tensors keep what it left."""
@@ -222,14 +236,23 @@ class CellCode:
     def called(self, filled: bool = False) -> Calling:
         """With `filled`, its empty tensors hold what they did in the survey."""
         fill = functools.partial(fill_leftovers, which=0) if filled else None
-        calling = Calling(self.executor.device, fill, self.executor.max_bytes, self.drawn.held)
+        calling = self._calling(fill)
 
         def in_launcher(launch: Launch) -> Any:
             calling.mark_written(launch)
             return self.launch(launch)
 
-        calling.call(self.function, self.values, self.seed, in_launcher, self.config)
+        self._call(calling, in_launcher)
         return calling
+
+    def _calling(self, fill: Callable[[torch.Tensor], None] | None) -> Calling:
+        draws = Draws(self.drawn.held, self.drawn.oddity, self.drawn.shapes)
+        return Calling(self.executor.device, fill, self.executor.max_bytes, draws)
+
+    def _call(self, calling: Calling, handler: Handler) -> None:
+        calling.call(self.function, self.values, self.seed, handler, self.config, self.around)
+        if self.drawn != OWN_VALUES and not self.drawn.oddity:  # what the operation draws is to be new too
+            seed_everything(self.seed ^ 1)
 
     def launch(self, launch: Launch, recording: Recording | None = None) -> Any:
         """The error stays Triton's own, for an autotuner of the user's to catch."""
@@ -287,9 +310,9 @@ class CellCode:
         return self.called().given_to_operation() if operation else self.before_launch()[1]
 
     def before_launch(self) -> tuple[Launch, Given]:
-        calling = Calling(self.executor.device, None, self.executor.max_bytes)
+        calling = self._calling(None)
         try:
-            calling.call(self.function, self.values, self.seed, _stop, self.config)
+            self._call(calling, _stop)
         except Reached as reached:
             return reached.launch, calling.given_to(reached.launch)
         raise CellFailure("the launcher made no launch when it was called again")

@@ -12,23 +12,24 @@ from collections.abc import Callable, Iterator
 import torch
 
 from analysis.results import KernelTime
-from study.gate.baseline import Baseline, LiveBaseline, wanted_results
-from study.gate.elements import count_not_finite
-from study.gate.observation import Disturbance, Observation, Observe, scale
+from study.gate.baseline import Baseline, LiveBaseline
+from study.gate.observation import Disturbance, Observation, Observe
+from study.gate.sketch import Sketch
 from study.gate.standard import Standard
-from study.gate.structure import other_forms
+from study.gate.structure import in_order_of, other_forms
 from study.gate.values import OWN_VALUES, Values
+from study.subjects import odd_inputs
 from study.subjects.inputs import digest_of
 from study.subjects.later_call import LaterCheck
 from study.subjects.new_values import NewValues, first_choice, fitting_values
-from study.subjects.seen import LARGER, LaterCalls, Seen, Shapes
+from study.subjects.seen import LaterCalls, OddTrials, Seen, Shapes
 from study.subjects.survey import Survey
 from study.subjects.timed_work import timed_operation
 from study.subjects.users_functions import Launcher
 from study.targets import sharing
 from study.targets.operations import Operation
 from study.targets.protocol import CannotReplay, CellFailure, Fact, Recording, Timing, WrongResult
-from variants.errors import AblationError, DefinitionError, InputError
+from variants.errors import DefinitionError, InputError
 from variants.launcher.importing import origin_of
 from variants.launcher.order import TUNED, Call
 
@@ -48,13 +49,13 @@ class CellRun:
     """The steps of one cell, in the order in which they are taken. `call` comes first."""
 
     survey: Survey
+    _usual: Sketch  # of its first call's results
 
     def __init__(self, launcher: Launcher, call: Call) -> None:
         self.launcher, self._call, self._executor = launcher, call, launcher.executor
         self._unjudged: Observation | None = None
         self._right: RightResults | None = None
         self._later: LaterCheck | None = None
-        self._not_finite = 0
         self._on_host: tuple[Fact, ...] = ()
         self.as_baseline = functools.cache(lambda values: LiveBaseline(self.observer(values)))
         self.standard = functools.cache(self._standard)
@@ -76,10 +77,11 @@ class CellRun:
         self._right, is_baseline = right, right.baseline is self.as_baseline
         self.standard.cache_clear()
         first = self._unjudged = self._observe(Disturbance())
-        forms = () if is_baseline else tuple(other_forms(first, right.baseline(OWN_VALUES).first_call))
-        first_results, self._not_finite = digest_of(first), count_not_finite(wanted_results(first).values())
+        theirs = first if is_baseline else right.baseline(OWN_VALUES).first_call
+        forms, first_results = tuple(other_forms(first, theirs)), digest_of(first)
+        self._usual = odd_inputs.sketch_of(in_order_of(theirs, first))
         launch_reads_leftovers = not self.survey.seen.operation and first.reads_leftovers
-        del first
+        del first, theirs
         standard = self.standard(OWN_VALUES)
         try:
             warnings = standard.check(self._observe)
@@ -136,16 +138,15 @@ class CellRun:
         """What checking them has found, and any cautions."""
         return (self._later.found, tuple(self._later.cautions)) if self._later else (None, ())
 
-    def overflow(self) -> str | None:
-        """What large inputs do, as `Seen` has it. This comes last, as it may spoil the process."""
-        try:
-            seen = self._observe(Disturbance(inputs=functools.partial(scale, factor=LARGER)))
-            results = wanted_results(seen).values()
-            if count_not_finite(results) <= self._not_finite:
-                return ""
-            return "NaN" if any(each.float().isnan().any() for each in results) else "infinity"
-        except (AblationError, torch.OutOfMemoryError):  # the code may refuse such inputs
-            return None
+    def odd_trials(self) -> OddTrials:
+        """As the baseline. Odd inputs come last, since they may spoil the process."""
+        held = self._later.found.values.held if self._later else None
+        return odd_inputs.baselines_trials(self.observer, self.survey, self._usual, held or frozenset())
+
+    def oddities(self, theirs: OddTrials) -> tuple[str, ...]:
+        assert self._right
+        first = self._right.baseline(OWN_VALUES).first_call
+        return tuple(odd_inputs.differences(self.observer, first, self._usual, theirs))
 
     def copy_us(self) -> float | None:
         """The time of a copy of as many bytes. None if that does not fit beside the rest."""
@@ -175,7 +176,9 @@ class CellRun:
     def _standard(self, values: Values) -> Standard:
         right, tolerance, own_check = self._right, self.launcher.order.tolerance, self.launcher.own_check
         assert right
-        if right.reference and values.halved:  # there is no way to halve a reference's inputs
+        if right.reference and (
+            values.halved or values.second_call
+        ):  # a reference is only ever called afresh
             return self.own_standard(values)
         reference = right.reference(values) if right.reference else None
         return Standard(right.baseline(values), right.source, tolerance, reference, own_check)

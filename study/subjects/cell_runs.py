@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from study.gate.values import OWN_VALUES, REFERENCE, NotRecorded, Values
 from study.process import CORES
@@ -82,7 +83,9 @@ class CellRuns:
         process.ask("call")
         baseline = search.awaited_by(process)
         seen = process.ask("gate", self.expectation(call, baseline), False)
-        return self._with_overflow(process, self._estimated_or_rehearsed(process, seen))
+        seen, trials = self._estimated_or_rehearsed(process, seen), baseline.seen.odd_trials
+        oddities = self._on_odd_inputs(process, "oddities", trials) if trials else None
+        return dataclasses.replace(seen, oddities=oddities or ())
 
     def _run_baseline(self, process: CellProcess, call: Call, search: _BaselineSearch) -> Seen:
         search.started.set()
@@ -106,7 +109,8 @@ class CellRuns:
         for part, values in itertools.product(() if self._estimates else _PARTS_AHEAD, every_values):
             if time.monotonic() < until:
                 process.ask("record", part, values, folder)
-        return BaselineRun(call, self._with_overflow(process, seen), folder)
+        trials = self._on_odd_inputs(process, "odd_trials")
+        return BaselineRun(call, dataclasses.replace(seen, odd_trials=trials), folder)
 
     def _estimated_or_rehearsed(self, process: CellProcess, seen: Seen) -> Seen:
         """Either checks a later call, of the kind that is timed."""
@@ -122,12 +126,12 @@ class CellRuns:
         later, cautions = process.ask("later_calls")
         return dataclasses.replace(seen, later=later, cautions=seen.cautions or cautions)
 
-    def _with_overflow(self, process: CellProcess, seen: Seen) -> Seen:
-        """Large inputs may be no valid ones, so a crash on them says nothing."""
+    def _on_odd_inputs(self, process: CellProcess, request: str, *arguments: object) -> Any:
+        """They may be no valid ones, so a crash on them says nothing, and gives None."""
         self.processes.note(process)
         with contextlib.suppress(Crashed, Hung):
-            return dataclasses.replace(seen, overflow=process.ask("overflow"))
-        return seen
+            return process.ask(request, *arguments)
+        return None
 
     def check_all(
         self,

@@ -1,33 +1,25 @@
 """What the answer must say of cells that passed the gate, and still are not quite like the baseline."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from analysis.formats import listed
-from study.subjects.seen import LARGER, Seen
+from analysis.formats import grouped, listed
+from study.subjects.seen import Seen
 from variants.cells import Cell, cell_name
 
 _MOST_NAMED = 3
 
 
-def differences(passed: Mapping[Cell, Seen], baseline: Seen) -> Iterator[str]:
-    forms: dict[str, list[Cell]] = defaultdict(list)
-    overflows: dict[str, list[Cell]] = defaultdict(list)
-    for cell, seen in passed.items():
-        for form in seen.other_forms:
-            forms[form].append(cell)
-        if seen.overflow and baseline.overflow == "":
-            overflows[seen.overflow].append(cell)
-    by_cells: dict[tuple[Cell, ...], list[str]] = defaultdict(list)
-    for form, cells in forms.items():
-        by_cells[tuple(cells)].append(form)
-    for alike, own in by_cells.items():
-        yield f"{_where(alike, passed)}, {listed(own, _MOST_NAMED)}, so it is not the same operation."
-    for outcome, cells in overflows.items():
-        yield (
-            f"{_where(cells, passed)}, inputs {LARGER} times as large give {outcome}, "
-            "where the baseline stays finite."
-        )
+def differences(passed: Mapping[Cell, Seen]) -> Iterator[str]:
+    for cells, forms in _by_cells({cell: seen.other_forms for cell, seen in passed.items()}).items():
+        yield f"{_where(cells, passed)}, {listed(forms, _MOST_NAMED)}, so it is not the same operation."
+    for cells, oddities in _by_cells({cell: seen.oddities for cell, seen in passed.items()}).items():
+        yield f"{_where(cells, passed)}, {'; '.join(oddities)}. Check that no such inputs occur."
+
+
+def _by_cells(texts: Mapping[Cell, Sequence[str]]) -> dict[tuple[Cell, ...], list[str]]:
+    """The texts that the same cells have."""
+    every = dict.fromkeys(text for own in texts.values() for text in own)
+    return grouped(every, lambda text: tuple(cell for cell, own in texts.items() if text in own))
 
 
 def _where(cells: Collection[Cell], every: Collection[Cell]) -> str:

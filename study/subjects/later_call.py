@@ -13,7 +13,7 @@ from typing import Protocol
 
 from analysis.formats import listed
 from study.gate.baseline import copied
-from study.gate.observation import Observation, Observe
+from study.gate.observation import Disturbance, Observation, Observe
 from study.gate.standard import Standard
 from study.gate.values import Values
 from study.subjects.inputs import digest_of
@@ -26,9 +26,10 @@ from study.targets.protocol import WrongResult
 from variants.launcher.watching import Watch
 
 _MOST_INPUTS_TRIED = 8
+_ALL_INPUTS = "its inputs"
 _UNREPEATABLE = (
-    "The baseline's results change from call to call on the same inputs, so the gate checks the timed calls "
-    "only for a cached answer. Keep all state, such as a step's number or a seed, in the launcher's tensors."
+    "The baseline keeps state from call to call, so the gate compares two calls, and checks the timed ones "
+    "only for a cached answer. To have them checked in full, make all state in the launcher, as tensors."
 )
 _NO_NEW_VALUES = (
     "The gate has no new values to give the timed calls, so a cached answer can pass. Draw an input with "
@@ -100,6 +101,8 @@ class LaterCheck:
         self.found = replace(found, draws_on_host=draws_on_host)
         if self._is_baseline:
             self._learn_from_baseline(work, seen, repeated)
+        elif not found.repeatable and (fault := self._second_calls_fault()):
+            raise WrongResult(f"its second call is not the baseline's second call: {fault}")
         elif fault := self._fault(seen):
             if carries and carried and not self._fault(repeated):
                 raise WrongResult(
@@ -115,10 +118,16 @@ class LaterCheck:
         self.found = replace(self.found, follows_values=follows, carries_state=not self._fault(carrying))
         if self.found.carries_state or not (fault := self._fault(restored)):
             return
-        if not self._changes_by_itself(work) and (ignored := self._ignored_inputs(work)):
+        # Results that still follow every input come from state, such as a running mean, and from no cache.
+        if ignored := self._ignored_inputs(work, wholly=True):
             raise WrongResult(f"{_ignores(ignored)}. {fault}")
         self.found = replace(self.found, repeatable=False)
         self.cautions.append(_UNREPEATABLE)
+
+    def _second_calls_fault(self) -> str:
+        values = replace(self._new.values, second_call=True)
+        observe = self._judges.observer(values)
+        return _refusal(self._judges.standard(values), observe(Disturbance()), observe)
 
     def _fault(self, seen: Observation, by_value: bool = True) -> str:
         """How it differs from the right results on the new values. Empty if it does not."""
@@ -152,22 +161,25 @@ class LaterCheck:
         seen = _second_call(work, same)
         return bool(_refusal(self._judges.own_standard(same), seen, self._judges.observer(same)))
 
-    def _ignored_inputs(self, work: OperationCopy) -> list[str]:
+    def _ignored_inputs(self, work: OperationCopy, wholly: bool = False) -> list[str]:
         """Each gets new values alone. They have the baseline's names, which --constant takes."""
         values, inputs = self._new.values, defaultdict[str, set[int]](set)
         if values.held is None:
-            return ["its inputs"]
+            return [] if wholly and self.found.follows_values else [_ALL_INPUTS]
         for name, draws in self.found.sources.items():
             inputs[stem(name)] |= draws - values.held
-        ignored = []
-        for name in [name for name, draws in inputs.items() if draws][:_MOST_INPUTS_TRIED]:
-            alone = Values(values.held | frozenset(work.survey.is_whole) - inputs[name])
-            seen = _second_call(work, alone)
-            if digest_of(seen) == self.found.first_results or _refusal(
-                self._judges.own_standard(alone), seen, self._judges.observer(alone)
-            ):
-                ignored.append(name)
-        return ignored
+        every = values.held | frozenset(work.survey.is_whole)
+        unchanged = digest_of(_second_call(work, Values(every)))
+
+        def is_ignored(alone: Values) -> bool:
+            seen, observe = _second_call(work, alone), self._judges.observer(alone)
+            is_same = digest_of(seen) == unchanged
+            if wholly and not is_same:
+                return False
+            return (is_same and not wholly) or bool(_refusal(self._judges.own_standard(alone), seen, observe))
+
+        tried = [name for name, draws in inputs.items() if draws][:_MOST_INPUTS_TRIED]
+        return [name for name in tried if is_ignored(Values(every - inputs[name]))]
 
 
 def _on_new_values(
@@ -223,7 +235,7 @@ def _ignores(names: list[str]) -> str:
     said = (
         f"a later call ignores the new values of {listed(names)}, and uses what it kept from an earlier one"
     )
-    if names == ["its inputs"]:
+    if names == [_ALL_INPUTS]:
         return said
     flags = " ".join(f"--constant {shlex.quote(name)}" for name in names)
     return f"{said}. For an input that never changes between calls, add {flags}"

@@ -131,8 +131,7 @@ class LauncherSubject:
             for each in settled
             if isinstance(each.verdict, Seen)
         }
-        baseline = self.runs(target).baseline(workload)
-        said = (*(differences(passed, baseline.seen) if baseline else ()), *self.cautions)
+        said = (*differences(passed), *self.cautions)
         record = dataclasses.replace(first.record, cautions=(*first.record.cautions, *said))
         return [dataclasses.replace(first, record=record), *others]
 

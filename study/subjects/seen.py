@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from analysis.results import KernelTime
+from study.gate.sketch import Sketch
 from study.gate.values import Values
 from study.process.pool import Footprint
 from study.targets.protocol import CellFailure, Ran, Timing
 from variants.diff.redirect import Tree
 from variants.origin import Origin
-
-LARGER = 128  # how much larger the large inputs are: exp of that overflows float32
 
 UntimedStep = tuple[str, int, Origin | None]  # a torch operation, the size of its result, and its line
 Shapes = tuple[tuple[int, ...], ...]
@@ -43,6 +42,21 @@ class LaterCalls:
 
 
 @dataclass(frozen=True)
+class OddTrial:
+    """The baseline on inputs that the launcher never makes. `noise` is how far a nudge moves each result."""
+
+    values: Values
+    sketch: Sketch
+    noise: Mapping[int | str, float]
+
+
+@dataclass(frozen=True)
+class OddTrials:
+    usual: Sketch  # on the launcher's own
+    trials: tuple[OddTrial, ...]
+
+
+@dataclass(frozen=True)
 class Expectation:
     """Where a cell's process finds the right results."""
 
@@ -71,7 +85,8 @@ class Seen:
     warnings: tuple[str, ...] = ()
     cautions: tuple[str, ...] = ()
     other_forms: tuple[str, ...] = ()  # how its results' shapes and types differ from the baseline's
-    overflow: str | None = None  # what large inputs do to its results: nothing if empty, and None if unknown
+    oddities: tuple[str, ...] = ()  # how it differs from the baseline on odd inputs
+    odd_trials: OddTrials | None = None  # the baseline's own
     later: LaterCalls | None = None
     kernels: tuple[KernelTime, ...] = ()  # unless a timing has them
     timing: Timing | CellFailure | None = None  # if the same process tried to take one

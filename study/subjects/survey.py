@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
+from study.gate.elements import bits, dense
 from study.subjects.inputs import Inputs
 from study.subjects.seen import Seen
 from variants.launcher.draws import Draws
@@ -27,6 +28,9 @@ class Survey:
     sources: Mapping[str, frozenset[int]]  # the draws that each named input came from
     is_whole: Mapping[int, bool]  # for each draw, whether it gave integers
     read_by_host: frozenset[int]
+    behind_integers: frozenset[int]  # the draws that inputs of integers came from
+    positive_draws: frozenset[int]
+    constant_shapes: frozenset[tuple[int, ...]]  # of the inputs that hold one value, and not 0
     known_to_host: Mapping[str, object]
 
 
@@ -43,6 +47,12 @@ def survey_of(
     given = inputs.given
     state = frozenset(changed) - given.blank
     views = (given.views.get(name, {name: given.tensors[name]}) for name in inputs.read)
+    read = [given.tensors[name] for name in inputs.read]
+    undrawn = (
+        given.tensors[name]
+        for name in inputs.read
+        if name not in changed and not draws.sources([given.tensors[name]])
+    )
     return Survey(
         seen=seen,
         fingerprints=inputs.before,
@@ -57,5 +67,13 @@ def survey_of(
         sources={name: draws.sources([view]) for named in views for name, view in named.items()},
         is_whole=draws.is_whole,
         read_by_host=frozenset(draws.read_by_host),
+        behind_integers=draws.sources(each for each in read if not each.is_floating_point()),
+        positive_draws=frozenset(draws.positive),
+        constant_shapes=frozenset(tuple(each.shape) for each in undrawn if _is_constant(each)),
         known_to_host=known_to_host,
     )
+
+
+def _is_constant(tensor: torch.Tensor) -> bool:
+    values = bits(dense(tensor)).flatten()
+    return len(values) > 0 and bool(values[0] != 0) and bool((values == values[0]).all())

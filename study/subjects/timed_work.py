@@ -35,7 +35,10 @@ class OperationCopy(Work):
         """What the work gives when it is run `again`, once its tensors are prepared."""
         inputs = Inputs(self.given, self.calling, lambda _: prepare())
         inputs.touched = dict.fromkeys(self.survey.touched)
-        again()
+        if again is self.plain_call:
+            self.latest[:] = [again()]
+        else:
+            again()
         self.code.executor.finish()
         # A result may be written with the very values that it had.
         changed = {*inputs.changed(), *self.survey.written}
@@ -80,13 +83,10 @@ def _whole_operation(code: CellCode, survey: Survey, latest: list[Any]) -> Work:
         given.add(name, tensor, calling.watch)
     changed = [each for name, each in given.tensors.items() if name in survey.written]
 
-    def plain_call() -> None:
-        latest.clear()  # so that this call may take the memory of the last one's results
-        latest.append(calling.operate())
-
     def call() -> list[torch.Tensor]:
+        latest.clear()  # so that this call may take the memory of the last one's results
         with intercepting(code.launch, code.config):
-            plain_call()
+            latest.append(calling.operate())
         found = [*tensors_in(latest), *(gradient for _, gradient in calling.gradients()), *changed]
         return [each for each in found if is_plain(each) and each.numel()]
 
@@ -94,4 +94,4 @@ def _whole_operation(code: CellCode, survey: Survey, latest: list[Any]) -> Work:
         call, given.tensors, code=code, survey=survey, calling=calling, given=given, latest=latest
     )
     # Where we pick an autotuner's config, the host's time would be mostly ours.
-    return copy if survey.pinned else replace(copy, plain_call=plain_call)
+    return copy if survey.pinned else replace(copy, plain_call=calling.bare_operation())

@@ -16,8 +16,6 @@ from variants.launcher.launches import unhooked
 _LOOP_S = 0.002  # the one wait at its end is then under 1% of it
 _LOOPS, _FEWEST_LOOPS, _ALL_LOOPS_S = 5, 3, 0.02
 _FEWEST_CALLS = 2
-# Restoring more would outlast many a call. Larger floats drift, as they do in the user's own loop.
-_MOST_RESTORED_BYTES = 8 << 20
 
 METHOD = (
     " The host's time is the wall clock of a Python loop of calls on the same tensors, with one wait at its "
@@ -53,13 +51,15 @@ def _host_us(operation: Operation, device: torch.device) -> float | None:
 
 
 class _Loop:
+    """Floats drift during a loop, as in the user's own. Integers are restored, as they may be positions."""
+
     def __init__(self, work: Work, restorer: Restorer, wait: Callable[[], None]) -> None:
         assert work.plain_call
         self._call, self._wait, self._restore_all = work.plain_call, wait, lambda: restorer.restore(work)
         self._pairs = [
             pair
             for name, pair in zip(restorer.names, restorer.pairs(work), strict=True)
-            if len(pair[0]) <= _MOST_RESTORED_BYTES or not work.tensors[name].is_floating_point()
+            if not work.tensors[name].is_floating_point()
         ]
 
     def seconds_each(self, calls: int) -> float:

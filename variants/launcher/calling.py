@@ -7,7 +7,7 @@ import inspect
 import math
 import sys
 from collections import Counter
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -76,10 +76,7 @@ class Given:
 
 
 class Calling:
-    """`steps` has the torch operations of the launcher itself, as name, size and line.
-
-    With `held`, all its other draws give new values.
-    """
+    """`steps` has the torch operations of the launcher itself, as name, size and line."""
 
     result: Any
 
@@ -88,9 +85,9 @@ class Calling:
         device: torch.device,
         fill: Callable[[torch.Tensor], None] | None,
         max_bytes: float = math.inf,
-        held: Set[int] | None = None,
+        draws: Draws | None = None,
     ) -> None:
-        self._device, self.draws = device, Draws(held)
+        self._device, self.draws = device, draws or Draws()
         self.steps: list[tuple[str, int, Origin | None]] = []
         note = functools.partial(_note, self.steps)  # no method, whose cycle would keep the tensors alive
         self.watch = Watch(device, draws=self.draws, max_bytes=max_bytes, fill=fill, on_step=note)
@@ -170,6 +167,10 @@ class Calling:
         for leaf in self._leaves:
             leaf.grad = None  # or a second call would also add to the first's
         return self.result()
+
+    def bare_operation(self) -> Callable[[], Any]:
+        """`operate`, at the least cost to the host."""
+        return self.operate if self._leaves else self.result
 
     def gradients(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
         """The leaves that the latest call gave a gradient, each with that."""

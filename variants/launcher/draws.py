@@ -16,6 +16,8 @@ from variants.launcher.tensors import storage_key
 _REALS = {"randn", "rand", "randn_like", "rand_like"}
 _INTEGERS = {"randint", "randperm"}
 _IN_PLACE = {"normal_", "uniform_"}
+LARGER = 128  # how much larger large values are: exp of that overflows float32
+_CONSTANTS = {"ones", "ones_like", "new_ones", "full", "full_like", "new_full", "fill_"}
 _WORK = ("attention", "dropout", "rnn")  # these may draw, but make no input
 # A larger tensor is drawn in its own type, since a wider copy might not fit.
 _LARGEST_DRAWN_ALIKE = 1 << 28
@@ -24,11 +26,16 @@ _LARGEST_DRAWN_ALIKE = 1 << 28
 class Draws:
     """A draw is known by a checksum of its generator's state, which is the same in every cell.
 
-    With `held`, every other draw gives new values, even where the launcher seeds the generator itself.
+    With `held`, every other draw gives new values, even where the launcher seeds the generator itself. With
+    an `oddity` too, it gives its own values, but `large`, `negative` or, if integers, `repeated`. The oddity
+    `constants` halves what ones and full put into tensors of the given `shapes`.
     """
 
-    def __init__(self, held: Set[int] | None = None) -> None:
-        self._held = held
+    def __init__(
+        self, held: Set[int] | None = None, oddity: str = "", shapes: Set[tuple[int, ...]] = frozenset()
+    ) -> None:
+        self._held, self._oddity, self._constant_shapes = held, oddity, shapes
+        self.positive: set[int] = set()
         self.shapes: list[tuple[int, ...]] = []
         self.is_whole: dict[int, bool] = {}  # for each draw, whether it gave integers
         self.read_by_host: set[int] = set()
@@ -44,6 +51,11 @@ class Draws:
     def run(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, frozenset[int]]:
         """The result of a torch operation, and its own draw if it is one."""
         name = func.overloadpacket.__name__
+        if name in _CONSTANTS and self._constant_shapes:
+            result = func(*args, **kwargs)
+            if tuple(result.shape) in self._constant_shapes and result.dtype != torch.bool:
+                result.copy_(result / 2 if result.is_floating_point() else result - result // 2)
+            return result, frozenset()
         if torch.Tag.nondeterministic_seeded not in func.tags or any(word in name for word in _WORK):
             return func(*args, **kwargs), frozenset()
         if name in _REALS | _INTEGERS | _IN_PLACE:
@@ -53,12 +65,26 @@ class Draws:
         draw = zlib.crc32(generator.get_state().numpy().tobytes())
         result = _alike(func, name, args, kwargs)
         self.is_whole[draw] = isinstance(result, torch.Tensor) and not result.is_floating_point()
-        if self._held is not None and draw not in self._held:
+        if name in ("rand", "rand_like") or (name == "uniform_" and min(args[1:2], default=0) >= 0):
+            self.positive.add(draw)
+        if self._held is None or draw in self._held:
+            return result, frozenset({draw})
+        if not self._oddity:
             after = generator.get_state()
             generator.manual_seed(draw)
             result = _alike(func, name, args, kwargs)
             generator.set_state(after)
+        elif isinstance(result, torch.Tensor):
+            self._make_odd(result, draw)
         return result, frozenset({draw})
+
+    def _make_odd(self, drawn: torch.Tensor, draw: int) -> None:
+        if self._oddity == "repeated" and self.is_whole[draw] and drawn.dtype != torch.bool:
+            drawn.copy_(drawn // 2)
+        elif self._oddity == "large" and not self.is_whole[draw]:
+            drawn.mul_(LARGER)
+        elif self._oddity == "negative" and draw in self.positive:
+            drawn.copy_(2 * drawn - drawn.amax() if drawn.numel() > 1 else drawn)
 
 
 def shape_asked(args: Sequence[Any]) -> tuple[int, ...]:

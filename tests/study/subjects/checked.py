@@ -8,6 +8,7 @@ import types
 
 import numpy as np
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 KEPT = {}
 OUTSIDE = torch.randn(4096)
@@ -106,6 +107,8 @@ def noisy(device, v="base", source="torch"):
         noise = {"torch": lambda: torch.rand_like(x), "python": random.random, "count": lambda: len(steps)}[
             source
         ]()
+        if v == "bad_frozen":
+            steps[-1] = noise = steps[0] if len(steps) > 1 else noise
         return x * noise if v == "base" else noise * x
 
     return functools.cache(operation) if v == "bad_cached" else operation
@@ -179,6 +182,73 @@ def formed(device, half=False, flat=False, one_exp=False):
         return y.flatten() if flat else y
 
     return operation
+
+
+def assuming(device, v="base"):
+    """Each level but the `ok_` one is right only on inputs like these."""
+    x, ids = torch.rand(64, 64, device=device), torch.randperm(64, device=device)
+    weight = torch.ones(64, device=device)
+    packed = (2 * weight).sqrt() if v == "ok_packed" else None
+
+    def operation():
+        y = x if v == "positive" else x.abs()
+        y = y.clamp(max=100) if v != "small" else y
+        y = y if v == "ones" else y * (weight if packed is None else packed.square() / 2)
+        return torch.zeros_like(y).index_put_((ids,), y, accumulate=v != "distinct")
+
+    return operation
+
+
+def stepping(device, v="base"):
+    """Adam makes its state in its first step, and counts its steps on the host."""
+    weight = torch.nn.Parameter(torch.randn(64, 64, device=device))
+    gradient = torch.randn(64, 64, device=device)
+    adam = torch.optim.Adam([weight], lr=0.1, foreach=v == "ok_foreach")
+
+    def operation():
+        weight.grad = gradient.clone()
+        adam.step()
+        weight.grad = None
+        if v == "bad_step_stays":
+            adam.state[weight]["step"].zero_()
+
+    return operation
+
+
+def cancelled(device, v="base"):
+    """The sum of a centred row is zero but for rounding."""
+    x = torch.randn(256, 4096, device=device)
+
+    def operation():
+        centred = x - x.mean(1, keepdim=True)
+        return centred.sum(1) if v == "base" else centred.cumsum(1)[:, -1 if v == "ok_order" else -2].clone()
+
+    return operation
+
+
+def viewed(device, in_place=False):
+    x, weight = torch.randn(2, 4096, device=device)
+    return lambda: x.mul_(weight).clone() if in_place else x * weight
+
+
+def vendors(device, v="base"):
+    """An operator that allocates its result below the dispatcher, as torch_npu's do."""
+    if not KEPT:
+        KEPT["library"] = library = torch.library.Library("vendor", "FRAGMENT")
+        library.define("silu(Tensor x) -> Tensor")
+        library.impl("silu", hidden_silu, "CompositeExplicitAutograd")
+    x = torch.randn(4096, device=device)
+
+    def operation():
+        y = torch.ops.vendor.silu(x)
+        return (y * 2 if v == "base" else y.mul_(2)) + x
+
+    return operation
+
+
+def hidden_silu(x):
+    with _disable_current_modes():
+        return torch.nn.functional.silu(x)
 
 
 def dropout(device, v="base"):

@@ -141,3 +141,35 @@ def huge(device, gib=1, triton_kernel=False):
         return out
 
     return operation
+
+
+@triton.jit
+def shift_right(x, out, lag, TILE: tl.constexpr, CLAMP: tl.constexpr):
+    to = tl.program_id(0) * TILE + tl.arange(0, TILE)
+    source = to - lag
+    inside = source >= 0
+    if CLAMP:
+        source = tl.maximum(source, 0)
+    tl.store(out + to, tl.load(x + source, inside, other=0.0))
+
+
+def delay(device, clamp=False):
+    x = torch.randn(16384, device=device)
+    out = torch.empty_like(x)
+    shift_right[(8,)](x, out, 12000, 2048, clamp)
+    return out
+
+
+@triton.jit
+def unless_done(x, out, done, ONCE: tl.constexpr):
+    at = tl.arange(0, 1024)
+    if not ONCE or tl.load(done) != 7:
+        tl.store(out + at, 2 * tl.load(x + at))
+    tl.store(done, 7.0)
+
+
+def flagged(device, once=False):
+    x = torch.randn(1024, device=device)
+    out, done = torch.empty_like(x), x.new_empty(1)
+    unless_done[(1,)](x, out, done, once)
+    return out

@@ -26,13 +26,14 @@ def study(tmp_path, monkeypatch):
     made = []
     monkeypatch.chdir(tmp_path)
 
-    def study(target, function, levels="", **flags):
+    def study(target, function, levels="", file=CHECKED.name, **flags):
         flags |= {"vary": (f"v=base,{levels}",)} if levels else {}
+        launcher = f"{CHECKED.with_name(file)}:{function}"
         try:
             timing = "back-to-back" if target == "cuda" else None  # it bears other tests on the same GPU
-            made.append(Study(target, f"{CHECKED}:{function}", timing=timing, **flags))
+            made.append(Study(target, launcher, timing=timing, **flags))
         except CannotReplay:
-            made.append(Study(target, f"{CHECKED}:{function}", timing="profiler", **flags))
+            made.append(Study(target, launcher, timing="profiler", **flags))
         return made[-1]
 
     with fake_targets():
@@ -83,7 +84,9 @@ CASES = {
     "looked_up": ("ok_same", {"bad_kept_order": IGNORES + "ids,"}),
     "pointed": ("ok_product", {}),
     "from_outside": ("ok_same", {"bad_cached": ""}),
-    "noisy": ("ok_order", {"bad_cached": ""}),
+    "noisy": ("ok_order", {"bad_cached": "", "bad_frozen": "state is left between calls"}),
+    "cancelled": ("ok_order", {"bad_short": "differ from"}),
+    "vendors": ("ok_in_place", {}),
     "returning": (
         "ok_key_order,ok_dataclass,ok_slots,ok_named,ok_tuple",
         {
@@ -156,7 +159,39 @@ def test_a_baseline_that_keeps_something_is_refused_too(study):
 def test_work_that_changes_from_call_to_call_is_timed_and_still_no_cached_answer_is(study, target, source):
     judged = study(target, "noisy", "ok_order,bad_cached", workload=(f"source={source}",))
     assert_refused(judged, {"bad_cached": ""})
-    assert ("change from call to call" in " ".join(judged["baseline"].cautions)) == (source == "count")
+    assert ("keeps state from call to call" in " ".join(judged["baseline"].cautions)) == (source == "count")
+
+
+def test_cells_whose_baseline_keeps_state_must_agree_in_their_second_call_too(study, target):
+    judged = study(target, "stepping", "ok_foreach,bad_step_stays")
+    assert_refused(judged, {"bad_step_stays": "its second call is not the baseline's"})
+
+
+def test_the_input_that_is_changed_is_named_among_those_that_share_its_memory(study):
+    assert study("fake-card", "viewed")["in_place"].reason.startswith("x: changed, but")
+
+
+def test_a_cell_that_is_right_only_on_such_inputs_keeps_its_time_and_the_answer_says_so(study, target):
+    judged = study(target, "assuming", "ok_packed,positive,small,ones,distinct")
+    assert set(judged.statuses.values()) == {"ok"}
+    assert [text.partition(" give other results")[0] for text in judged["baseline"].cautions] == [
+        "With v=positive, negative inputs",
+        "With v=small, inputs 128 times as large",
+        "With v=ones, other values in place of constant inputs",
+        "With v=distinct, smaller and repeated integers",
+    ]
+
+
+def test_the_model_says_where_only_the_compiled_code_reads_far_outside_a_tensor(study):
+    judged = study("ascend-model", "delay", file="operations.py")
+    [caution] = judged.time("baseline").cautions
+    assert "of shift_right loads from 48,000 bytes below x (line 8)" in caution
+    assert not judged.time("clamp").cautions
+
+
+def test_a_launch_must_not_lean_on_what_it_left_in_an_empty_tensor(study):
+    judged = study("ascend-model", "flagged", file="operations.py")
+    assert_refused(judged, {"once": "a second launch uses what the first left"})
 
 
 def test_a_reference_gets_the_new_values_too(study):
@@ -186,7 +221,8 @@ def test_another_type_or_shape_and_an_overflow_are_said_once_with_their_toggle(s
     assert sorted(judged["baseline"].cautions) == [
         "With flat, the result has the shape [1024], not [16, 64], so it is not the same operation.",
         "With half, the result is bfloat16, not float32, so it is not the same operation.",
-        "With one_exp, inputs 128 times as large give NaN, where the baseline stays finite.",
+        "With one_exp, inputs 128 times as large give NaN, where the baseline stays finite. Check that no "
+        "such inputs occur.",
     ]
 
 

@@ -1,0 +1,46 @@
+"""A few thousand elements of each result: enough to tell whether two cells differ grossly."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+_LEAST_GROSS = 0.02  # of the values' size
+_TIMES_THE_NOISE = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Sketch:
+    """`samples` are NaN where a result may hold what torch.empty left. The counts are of whole results."""
+
+    samples: Mapping[int | str, np.ndarray]
+    nans: int
+    infinities: int
+
+    def distances(self, right: Sketch) -> dict[int | str, float]:
+        """For each result, as a share of the right values' size."""
+        found = {}
+        for key, want in right.samples.items():
+            if key in self.samples and len(got := self.samples[key]) == len(want):
+                known = np.isfinite(want)
+                with np.errstate(all="ignore"):
+                    gap = np.linalg.norm(np.nan_to_num(got[known] - want[known], nan=np.inf, posinf=np.inf))
+                    found[key] = float(gap / np.linalg.norm(want[known])) if gap else 0.0
+        return found
+
+
+def differs_grossly(got: Sketch, want: Sketch, *noises: Mapping[int | str, float]) -> bool:
+    """Each of the `noises` has distances that mean nothing, by result."""
+    return any(
+        distance > max(_LEAST_GROSS, *(_TIMES_THE_NOISE * noise.get(key, np.inf) for noise in noises))
+        for key, distance in got.distances(want).items()
+    )
+
+
+def overflow(got: Sketch, usual: Sketch) -> str:
+    """What it has more of than it usually does."""
+    if got.nans > usual.nans:
+        return "NaN"
+    return "infinity" if got.infinities > usual.infinities else ""

@@ -1,0 +1,103 @@
+"""Tries inputs that the launcher never makes, such as large or negative ones.
+
+Nobody but the user knows whether those can occur. So a cell that differs there keeps its time, and the
+answer says so.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+
+from study.gate.baseline import wanted_results
+from study.gate.elements import in_rows, numbers, sample
+from study.gate.observation import Change, Disturbance, Observation, Observe, scale
+from study.gate.probe import Probe
+from study.gate.sketch import Sketch, differs_grossly, overflow
+from study.gate.structure import in_order_of
+from study.gate.values import Values
+from study.subjects.seen import OddTrial, OddTrials
+from study.subjects.survey import Survey
+from variants.errors import AblationError
+from variants.launcher.draws import LARGER
+
+_WORDS = {
+    "large": f"inputs {LARGER} times as large",
+    "negative": "negative inputs",
+    "repeated": "smaller and repeated integers",
+    "constants": "other values in place of constant inputs",
+}
+_EVERY = 17  # of the gate's own samples
+
+Observer = Callable[[Values], Observe]
+
+
+def sketch_of(seen: Observation) -> Sketch:
+    samples, nans, infinities = {}, 0, 0
+    for key, result in wanted_results(seen).items():
+        values = sample(result)
+        values = values[:: _EVERY if len(values) > _EVERY**3 else 1]
+        if result.is_floating_point():
+            values = values.where(values.abs() < torch.finfo(result.dtype).max / 16, torch.nan)
+            for _, piece in in_rows(result):
+                [floats] = numbers(*piece)
+                nans, infinities = nans + int(floats.isnan().sum()), infinities + int(floats.isinf().sum())
+        elif result.element_size() > 2:
+            values = values.where(values.abs() < 1 << 30, torch.nan)
+        samples[key] = values.numpy().copy()
+    return Sketch(samples, nans, infinities)
+
+
+def baselines_trials(observer: Observer, survey: Survey, usual: Sketch, held: frozenset[int]) -> OddTrials:
+    """Those that apply to this launcher, and that its baseline bears."""
+    trials = []
+    for values in _odd_values(survey, held):
+        if seen := _tried(observer, values):
+            sketch, types = sketch_of(seen), seen.input_types
+            nudge = Probe(observer(values), wanted_results(seen), types).first_nudge()
+            del seen
+            if nudged := _tried(observer, values, nudge):
+                trials.append(OddTrial(values, sketch, sketch_of(nudged).distances(sketch)))
+    return OddTrials(usual, tuple(trials))
+
+
+def differences(observer: Observer, first: Observation, usual: Sketch, theirs: OddTrials) -> Iterator[str]:
+    """What must be said of a cell. `first` is the baseline's first call, and `usual` the cell's own."""
+    allowed = usual.distances(theirs.usual)
+    for trial in theirs.trials:
+        if seen := _tried(observer, trial.values):
+            sketch, inputs = sketch_of(in_order_of(first, seen)), _WORDS[trial.values.oddity]
+            del seen
+            if (outcome := overflow(sketch, usual)) and not overflow(trial.sketch, theirs.usual):
+                yield f"{inputs} give {outcome}, where the baseline stays finite"
+            elif not outcome and differs_grossly(sketch, trial.sketch, allowed, trial.noise):
+                yield f"{inputs} give other results than in the baseline"
+
+
+def _odd_values(survey: Survey, held: frozenset[int]) -> Iterator[Values]:
+    """Floats from which a size or an index is made stay as they are."""
+    held |= survey.read_by_host | survey.behind_integers
+    used = frozenset().union(*survey.sources.values())
+    yield Values(held, oddity="large") if survey.is_whole else Values(oddity="large")
+    if used & survey.positive_draws - held:
+        yield Values(held, oddity="negative")
+    if any(survey.is_whole[draw] for draw in used):
+        yield Values(frozenset(), oddity="repeated")
+    if survey.constant_shapes:
+        yield Values(frozenset(), oddity="constants", shapes=survey.constant_shapes)
+
+
+def _tried(observer: Observer, values: Values, change: Change | None = None) -> Observation | None:
+    """None if the code refuses these inputs. Those of a launcher that draws nothing are enlarged in place."""
+
+    def disturb(tensors: Sequence[torch.Tensor]) -> None:
+        if values.held is None:
+            scale(tensors, LARGER)
+        if change:
+            change(tensors)
+
+    try:
+        return observer(values)(Disturbance(inputs=disturb))
+    except (AblationError, torch.OutOfMemoryError):
+        return None
