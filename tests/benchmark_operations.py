@@ -5,6 +5,7 @@
 do_bench_cudagraph is warm and back to back, so those studies are too. Two need liger-kernel.
 """
 
+import contextlib
 import functools
 import json
 import os
@@ -50,13 +51,29 @@ def tuned_from_an_empty_cache(folder):
 
 
 def false_alarms(folder):
-    sizes, alarms = ("--workload", "size=1024", "--workload", "size=48000000"), Counter()
-    for run in range(IDENTICAL_RUNS):
-        results, _ = study(folder / str(run), OWN / "identical.py:negate", *sizes, "--seed", str(run))
-        for each in results:
-            times = ", ".join(f"{cell['us']:.3f}" for cell in each["cells"])
-            alarms[each["workload"]] += each["verdict"] in ("faster", "slower")
-            print(f"{times} µs: {each['low']:.4f} to {each['high']:.4f}, {each['verdict']}", flush=True)
+    """Without the command's start and its report, which would take as long as the studies."""
+    from analysis.stats.attribution import attribute_runs
+    from study.process.forking import head_start
+    from study.run.flags import read_flags
+    from study.run.runner import new_run
+
+    alarms = Counter()
+    flags = {"launcher": f"{OWN}/identical.py:negate", "target": "cuda", "workload": ["size=1024,48000000"]}
+    with contextlib.ExitStack() as stack:
+        for run in range(IDENTICAL_RUNS):
+            if run % 10 == 0:  # processes for the next ten import torch side by side
+                for _ in range(10):
+                    stack.enter_context(head_start())
+            settings, files, timeout_s = read_flags(**flags, seed=run)
+            with new_run(settings, files, folder / str(run), timeout_s) as (_, results):
+                for each in attribute_runs(results):
+                    times = ", ".join(f"{cell.us:.3f}" for cell in each.cells)
+                    alarms[each.workload] += each.verdict in ("faster", "slower")
+                    alarms[f"{each.workload}, on the host"] += each.host.verdict in ("faster", "slower")
+                    print(
+                        f"{times} µs: {each.low:.4f} to {each.high:.4f}, {each.verdict}; host {each.host.verdict}",
+                        flush=True,
+                    )
     for workload, count in alarms.items():
         print(f"{workload}: {count} of {IDENTICAL_RUNS} runs call a difference resolved", flush=True)
 
@@ -65,9 +82,12 @@ def host_times(folder):
     """Beside plain loops, in new processes that import nothing of ours."""
     workloads = ("--workload", f"what={','.join(SMALL)}")
     results, _ = study(folder, OWN / "small.py:small", *workloads)
-    loops = [subprocess.check_output([sys.executable, OWN / "small.py", *SMALL]) for _ in range(3)]
+    loops = subprocess.check_output([sys.executable, OWN / "small.py", *SMALL]).splitlines()
     for what, result, *theirs in zip(SMALL, results, *map(json.loads, loops), strict=True):
-        ours, plain = result["cells"][0]["host_us"], statistics.median(theirs)
+        ours, plain = (
+            statistics.median(cell["host_us"] for cell in result["cells"]),
+            statistics.median(theirs),
+        )
         every = ", ".join(f"{each:.1f}" for each in theirs)
         print(
             f"{what}: {ours:.1f} µs, a plain loop {plain:.1f} µs ({ours / plain - 1:+.1%}; {every})",

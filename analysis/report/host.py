@@ -24,8 +24,9 @@ def host_sentences_of_sweep(series: Sequence[Attribution], names: Sequence[str])
         return ""
     found, name = max(apart, key=lambda each: abs(log(_host_over_device(each[0]))))
     others = [other for _, other in apart if other != name]
-    also = f" The two differ at {listed(others, _MOST_NAMED)} too." if others else ""
-    return f"{_OPENING} at {name} {_story(found)}{also}"
+    also = f" The two differ for {listed(others, _MOST_NAMED)} too." if others else ""
+    story = _story(found, f" for {name}")
+    return f"{_OPENING} {story}{also}"
 
 
 def host_note(found: Attribution, name: str) -> str:
@@ -60,7 +61,7 @@ def _differ(on_host: Factor | Split, on_device: Factor | Split) -> bool:
     return differs(*ratios) and not {on_host.verdict, on_device.verdict}.isdisjoint(("faster", "slower"))
 
 
-def _story(found: Attribution) -> str:
+def _story(found: Attribution, where: str = "") -> str:
     host, names = found.host, _differing(found)
     if not host or not isfinite(host.speedup) or not isfinite(found.speedup):
         return ""
@@ -68,11 +69,11 @@ def _story(found: Attribution) -> str:
         return ""
     start, end = (micros(found.cell(name).host_us) for name in (host.start, host.end))
     if host.start == host.end:
-        return f"no cell is faster than {spoken(found, host.start)}, which takes {start}."
+        return f"no cell is faster than {spoken(found, host.start)}, which takes {start}{where}."
     outcome = change(host.total, found)
     if host.verdict not in ("faster", "slower"):
         outcome = f"not surely faster or slower, at {speedup(host.total)}{stated_range(host.total, found)}"
-    said = f"{spoken(found, host.end)} is {outcome}: {end} against {start}."
+    said = f"{spoken(found, host.end)} is {outcome}{where}: {end} against {start}."
     if names and len(host.factors) > 1:
         parts = [
             f"{factor_name(name, host.factors[name])} gives {with_range(host.factors[name])}"

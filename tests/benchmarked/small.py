@@ -1,6 +1,7 @@
-"""Work whose time is mostly the host's. As a script, it prints each one's µs in a plain loop."""
+"""Work whose time is mostly the host's. As a script, it prints each one's µs in plain loops."""
 
 import json
+import multiprocessing
 import sys
 import time
 
@@ -8,6 +9,8 @@ import torch
 import triton
 import triton.language as tl
 from torch.nn import functional
+
+PROCESSES = 7
 
 
 @triton.jit
@@ -67,9 +70,15 @@ def loop_us(operation, calls):
     return 1e6 * (time.perf_counter() - start) / calls
 
 
-if __name__ == "__main__":
-    times_us = []
-    for operation in (small("cuda", what) for what in sys.argv[1:]):
+def print_times(names):
+    operations = [small("cuda", what) for what in names]
+    for operation in operations:
         loop_us(operation, 10)
-        times_us.append(loop_us(operation, round(200_000 / loop_us(operation, 10))))
-    print(json.dumps(times_us))
+    print(json.dumps([loop_us(each, round(200_000 / loop_us(each, 10))) for each in operations]), flush=True)
+
+
+if __name__ == "__main__":
+    for _ in range(PROCESSES):  # one may run a third slower than the next
+        process = multiprocessing.get_context("fork").Process(target=print_times, args=(sys.argv[1:],))
+        process.start()
+        process.join()

@@ -1,7 +1,6 @@
 """The `cuda` target: times measured on an NVIDIA GPU."""
 
 import contextlib
-import dataclasses
 import functools
 import operator
 import os
@@ -42,7 +41,6 @@ from variants.plan import Plan
 from variants.running import bound_launch, compile_only, launch, load_kernel
 
 _LARGEST_LAUNCH_GRID = (2**31 - 1, 65535, 65535)
-_CALLS_TO_SPLIT = 5
 _CLOCKS = ("synchronize", "Event", "Event.record", "Event.elapsed_time", "CUDAGraph", "CUDAGraph.replay")
 _CONTEXT_BYTES = 1 << 30  # about 700 MiB for a process on the device, and the buffer that flushes L2
 
@@ -148,7 +146,7 @@ class CudaTarget:
         self._refuse_other_clocks()
         with _enough_memory():
             if self._neighbours == "profiler":
-                calls = profile.profile_calls(operation, self.setup.cache, profile.CALLS, side_stream=False)
+                calls = profile.profile_calls(operation, self.setup.cache, profile.CALLS, rehearsal=False)
                 samples_us = tuple(sum(task.us for task in tasks) for tasks in calls)
                 return Timing(
                     samples_us, warnings=tuple(self._watch.warnings()), kernels=profile.by_kernel(calls)
@@ -188,12 +186,14 @@ class CudaTarget:
             return ()
         profile.warm_up()
         with _enough_memory(), sharing.device.using(sharing.Access.ALONE):
-            unchecked = dataclasses.replace(operation, check=None)
-            calls = profile.profile_calls(unchecked, self.setup.cache, _CALLS_TO_SPLIT, side_stream=True)
+            calls = profile.profile_calls(
+                operation, self.setup.cache, profile.REHEARSED_CALLS, rehearsal=True
+            )
         if not calls[0]:
             raise CellFailure("the operation does no work on the device")
         if escaped := [task.name for task in calls[0] if task.on_default_stream]:
             raise CannotReplay(f"it launches {escaped[0]} on the default stream")
+        profile.refuse_a_cache_on_the_device(calls)
         with replay.on_side_stream():
             work = operation.make()
             restorer = Restorer(operation, work)

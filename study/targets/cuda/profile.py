@@ -10,12 +10,15 @@ from dataclasses import dataclass
 import torch
 
 from analysis.results import KernelTime
+from study.gate.observation import scale
 from study.targets.cuda.replay import new_flush, on_side_stream
+from study.targets.memory import as_bytes
 from study.targets.operations import Operation, Restorer
 from study.targets.placement import scatter
-from study.targets.protocol import Cache, CellFailure
+from study.targets.protocol import Cache, CellFailure, WrongResult
 
-CALLS = 15
+CALLS, REHEARSED_CALLS = 15, 5
+_CLEARLY_LONGER, _JITTER_US = 1.3, 5.0
 _MARK = "spin_kernel"  # of torch.cuda._sleep
 _CACHES = {
     "cold": "Cold: L2 is overwritten before each call.",
@@ -50,25 +53,31 @@ def _profiler() -> torch.autograd.profiler.profile:
     return torch.autograd.profiler.profile(use_device="cuda", use_cpu=False, use_kineto=True)
 
 
-def profile_calls(operation: Operation, cache: Cache, calls: int, side_stream: bool) -> list[list[Task]]:
-    """The tasks of each call."""
-    stream = on_side_stream if side_stream else contextlib.nullcontext
+def profile_calls(operation: Operation, cache: Cache, calls: int, rehearsal: bool) -> list[list[Task]]:
+    """The tasks of each call. A rehearsal is on the graphs' stream, and its odd calls get unseen values."""
+    stream = on_side_stream if rehearsal else contextlib.nullcontext
     with stream():
         holes, work = scatter(torch.device("cuda")), operation.make()
         restorer = Restorer(operation, work)
         work.call()
     flush = new_flush(cache)
+    fed = work.tensors[operation.fed] if rehearsal and operation.fed else torch.empty(0)
+    values = as_bytes(fed).clone()
     with _profiler() as profile:
-        for _ in range(calls):
+        for number in range(calls):
             restorer.restore(work)
+            if number and fed.numel():
+                as_bytes(fed).copy_(values)
+                scale([fed], 0.5 ** ((number + 1) // 2))
             flush.zero_()
             torch.cuda._sleep(1)
             with stream():
                 work.call()
             torch.cuda.synchronize()
             torch.cuda._sleep(1)
+    as_bytes(fed).copy_(values)
     restorer.restore(work)
-    if operation.check:
+    if operation.check and not rehearsal:
         operation.check(work, restorer, work.call)
     del holes
     events = [each for each in profile.kineto_results.events() if each.device_type().name == "CUDA"]
@@ -85,6 +94,17 @@ def profile_calls(operation: Operation, cache: Cache, calls: int, side_stream: b
         ]
         for start, end in zip(marks[::2], marks[1::2], strict=True)
     ]
+
+
+def refuse_a_cache_on_the_device(rehearsed: Sequence[Sequence[Task]]) -> None:
+    """A kernel can compare its input with the last one, and skip its work. Timed calls repeat theirs."""
+    times_us = [sum(task.us for task in tasks) for tasks in rehearsed]
+    unseen_us, repeated_us = min(times_us[1::2]), max(times_us[2::2])
+    if unseen_us > _CLEARLY_LONGER * repeated_us + _JITTER_US:
+        raise WrongResult(
+            f"it takes {unseen_us:.0f} µs on new values, and {repeated_us:.0f} µs where it has just seen "
+            "them, so the timed calls would do less than real ones. Take out that cache"
+        )
 
 
 def by_kernel(calls: Sequence[Sequence[Task]]) -> tuple[KernelTime, ...]:

@@ -173,3 +173,25 @@ def flagged(device, once=False):
     out, done = torch.empty_like(x), x.new_empty(1)
     unless_done[(1,)](x, out, done, once)
     return out
+
+
+@triton.jit
+def many_sines(x, seen, out, REMEMBER: tl.constexpr):
+    at = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    value = tl.load(x + at)
+    if not REMEMBER or tl.max((value != tl.load(seen + at)).to(tl.int32)) > 0:
+        tl.store(seen + at, value)
+        for _ in range(200):
+            value = tl.sin(value)
+        tl.store(out + at, value)
+
+
+def remembering(device, remember=False):
+    x, kept = torch.randn(1 << 20, device=device), []
+
+    def operation():
+        kept[:] = kept or [torch.zeros_like(x), torch.zeros_like(x)]
+        many_sines[(1024,)](x, *kept, remember)
+        return kept[1]
+
+    return operation

@@ -185,7 +185,9 @@ def test_a_cell_that_is_right_only_on_such_inputs_keeps_its_time_and_the_answer_
 def test_the_model_says_where_only_the_compiled_code_reads_far_outside_a_tensor(study):
     judged = study("ascend-model", "delay", file="operations.py")
     [caution] = judged.time("baseline").cautions
-    assert "of shift_right loads from 48,000 bytes below x (line 8)" in caution
+    lines = CHECKED.with_name("operations.py").read_text().split("\n")
+    line = next(number for number, text in enumerate(lines, 1) if "x + source, inside" in text)
+    assert f"of shift_right loads from 48,000 bytes below x (line {line})" in caution
     assert not judged.time("clamp").cautions
 
 
@@ -235,3 +237,10 @@ def test_work_that_a_cuda_graph_does_not_hold_gets_no_time(study):
         "bad_clock": "replaces torch.cuda.Event.elapsed_time",
     }
     assert_refused(study("cuda", "aside", ",".join(["ok_joined", *wrong])), wrong)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
+def test_a_cuda_kernel_that_skips_values_that_it_has_seen_gets_no_time(study):
+    assert_refused(
+        study("cuda", "remembering", file="operations.py"), {"remember": "where it has just seen them"}
+    )

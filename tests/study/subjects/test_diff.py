@@ -82,7 +82,7 @@ def run(folder, *flags):
 def studied(tmp_path_factory):
     folder = repository(tmp_path_factory.mktemp("repository"), OLD, NEW)
     with pytest.MonkeyPatch.context() as patch:  # the report calls no change needless on such rough estimates
-        patch.setattr("analysis.stats.attribution.smallest_enough", lambda grid: grid.best)
+        patch.setattr("analysis.stats.attribution.smallest_enough", lambda grid, _: grid.best)
         return folder, run(folder, "--since", "trunk", "--change", "copies=1")
 
 
@@ -168,6 +168,15 @@ def test_a_rewrite_in_the_launchers_own_file_is_said_to_be_one_change(tmp_path):
 def test_a_diff_that_cannot_be_studied_is_refused(tmp_path, old, new, said):
     ended = run(repository(tmp_path, old, new), "--since", "trunk")
     assert ended.code == 2 and said in ended.err and not (tmp_path / "run").exists()
+
+
+def test_part_of_a_diff_must_return_the_old_versions_shape_or_the_new_ones(tmp_path):
+    text = "def op(x):\n    y = x{}\n    z = y + 1\n    z = z * 2\n    z = z.neg()\n    return z{}\n"
+    old, new = text.format(".clone()", ".clone()"), text.format(".view(64, -1)", ".flatten()")
+    ended = run(repository(tmp_path, old, new), "--since", "trunk")
+    assert ended.code == 0 and "the result has the shape [64, 1024], not" in " ".join(ended.err.split())
+    assert read_results(tmp_path / "run").timings.cell.nunique() == 3
+    assert not [each for each in read_results(tmp_path / "run").cautions if "shape" in each.text]
 
 
 def test_toggles_numbers_the_hunks(studied):

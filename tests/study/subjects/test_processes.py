@@ -314,3 +314,16 @@ def test_a_stopped_run_leaves_nothing_behind_and_resumes(tmp_path, monkeypatch, 
     assert len(first) == 1 and first.items() < contents(blocks).items()
     [result] = json.loads((tmp_path / "run/attribution.json").read_text())["results"]
     assert result["speedup"] == (4 if "--since" in flags else 1)
+
+
+def test_a_cache_that_only_the_host_gains_by_is_in_the_answer_and_in_the_saved_run():
+    text = """
+import time
+def bench(device, cached=False):
+    x = torch.randn(1000)
+    return lambda: (cached or time.sleep(0.003), x * 2)[1]
+"""
+    ended = run(text, blocks=3)
+    assert ended.code == 0 and "Called from Python" in " ".join(ended.out.split())
+    host_us = read_results("run").host_us
+    assert len(host_us) == 3 * 4 and host_us["default", "baseline", "cell", 1] >= 3000
