@@ -68,10 +68,11 @@ def false_alarms(folder):
             with new_run(settings, files, folder / str(run), timeout_s) as (_, results):
                 for each in attribute_runs(results):
                     times = ", ".join(f"{cell.us:.3f}" for cell in each.cells)
+                    verdicts = f"{each.verdict}; host {each.host.verdict}"
                     alarms[each.workload] += each.verdict in ("faster", "slower")
                     alarms[f"{each.workload}, on the host"] += each.host.verdict in ("faster", "slower")
                     print(
-                        f"{times} µs: {each.low:.4f} to {each.high:.4f}, {each.verdict}; host {each.host.verdict}",
+                        f"{times} µs: {each.low:.4f} to {each.high:.4f}, {verdicts}",
                         flush=True,
                     )
     for workload, count in alarms.items():

@@ -15,7 +15,7 @@ from analysis.stats.contrasts import around
 from analysis.stats.dependence import dependences, smallest_enough
 from analysis.stats.factors import gain_on_top, ladder_steps, over_orders
 from analysis.stats.grids import split_grids
-from analysis.stats.host import host_grid
+from analysis.stats.host import host_grid, with_effects_on_host
 from analysis.stats.noise import judge, measure_noise, noise_warnings
 from analysis.stats.records import Attribution, Cell, Effect, Noise, Orders, PublishedCell, Split
 from analysis.stats.shares import ratios
@@ -46,11 +46,13 @@ def attribute(grid: TimedGrid) -> Attribution:
 
 
 def _attribute(grid: TimedGrid) -> Attribution:
+    on_host = host_grid(grid)
+    if host := on_host and _host_split(on_host):
+        grid = with_effects_on_host(grid, host)
     samples, results = grid.samples, grid.results
     noise = measure_noise(grid)
     every_order = over_orders(grid, grid.cube, noise)
     effects = _effects(grid, noise)
-    on_host = host_grid(grid)
     enough = smallest_enough(grid, on_host)
     published_us = {mask: time.time_us for mask, time in grid.published.items()}
     disturbances = filter(_OF_SOME_TIMINGS.search, results.warnings if grid.kind == "measured" else ())
@@ -82,7 +84,7 @@ def _attribute(grid: TimedGrid) -> Attribution:
         unsure_cells=tuple(map(grid.name, sorted(grid.unsure))),
         diffs=grid.diffs,
         cells=_cells(grid, noise, on_host),
-        host=_host_split(on_host) if on_host else None,
+        host=host,
         fact_units=dict(zip(grid.facts["name"], grid.facts["unit"], strict=True)),
         effects=effects,
         interaction_variation=_interaction_variation(effects),

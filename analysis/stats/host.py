@@ -5,7 +5,7 @@ from math import log
 
 import numpy as np
 
-from analysis.stats.records import Attribution, Ratio
+from analysis.stats.records import Attribution, Ratio, Split
 from analysis.stats.timed_grid import TimedGrid
 
 # The host's times are noisier than the device's, and taken with a warm cache.
@@ -27,6 +27,19 @@ def host_grid(grid: TimedGrid) -> TimedGrid | None:
     return replace(grid, results=replace(grid.results, caveats=caveats), rows=rows.assign(time_us=times_us))
 
 
+def with_effects_on_host(grid: TimedGrid, host: Split) -> TimedGrid:
+    """A toggle has no effect only if it has none on the host either."""
+    gaining = _gaining(host)
+    caveats = tuple(
+        each for each in grid.results.caveats if each.verdict != "no effect" or each.toggle not in gaining
+    )
+    return (
+        grid
+        if caveats == grid.results.caveats
+        else replace(grid, results=replace(grid.results, caveats=caveats))
+    )
+
+
 def may_gain(step: Ratio) -> bool:
     """Of a step in the host's time."""
     return step.speedup > _POSSIBLE_GAIN or (step.speedup > _SURE_GAIN and step.low > 1)
@@ -39,8 +52,11 @@ def differs(on_host: Ratio, on_device: Ratio) -> bool:
 
 def gains_on_host(found: Attribution) -> list[str]:
     """The toggles of which nobody may say that they buy no time."""
-    factors = found.host.factors if found.host else {}
-    return [name for name, factor in factors.items() if may_gain(factor) or may_gain(factor.left_out)]
+    return _gaining(found.host) if found.host else []
+
+
+def _gaining(host: Split) -> list[str]:
+    return [name for name, factor in host.factors.items() if may_gain(factor) or may_gain(factor.left_out)]
 
 
 def gains_only_on_host(found: Attribution) -> list[str]:
