@@ -47,7 +47,7 @@ def attribute(grid: TimedGrid) -> Attribution:
 
 def _attribute(grid: TimedGrid) -> Attribution:
     on_host = host_grid(grid)
-    if host := on_host and _host_split(on_host):
+    if host := _host_split(on_host) if on_host else None:
         grid = with_effects_on_host(grid, host)
     samples, results = grid.samples, grid.results
     noise = measure_noise(grid)

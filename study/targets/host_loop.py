@@ -1,7 +1,6 @@
 """The time of a call as Python makes it, with the host's work and waits: a plain loop by the wall clock."""
 
 import math
-import statistics
 from collections.abc import Callable
 from time import perf_counter
 
@@ -14,12 +13,12 @@ from study.targets.protocol import Fact
 from variants.launcher.launches import unhooked
 
 _LOOP_S = 0.002  # the one wait at its end is then under 1% of it
-_LOOPS, _FEWEST_LOOPS, _ALL_LOOPS_S = 5, 3, 0.02
+_FEWEST_LOOPS, _ALL_LOOPS_S = 3, 0.03
 _FEWEST_CALLS = 2
 
 METHOD = (
     " The host's time is the wall clock of a Python loop of calls on the same tensors, with one wait at its "
-    "end, divided by their number. Allocations move at random from one timing to the next."
+    "end, divided by their number: the lower quartile of such loops. Allocations move at random from one timing to the next."
 )
 
 
@@ -40,14 +39,14 @@ def _host_us(operation: Operation, device: torch.device) -> float | None:
         loop.seconds_each(1)
         calls = max(_FEWEST_CALLS, math.ceil(_LOOP_S / loop.seconds_each(_FEWEST_CALLS)))
         times_s, until = list[float](), perf_counter() + _ALL_LOOPS_S
-        while len(times_s) < _FEWEST_LOOPS or (len(times_s) < _LOOPS and perf_counter() < until):
+        while len(times_s) < _FEWEST_LOOPS or perf_counter() < until:
             times_s.append(loop.seconds_each(calls))
             calls = max(calls, math.ceil(_LOOP_S / times_s[-1]))
         restorer.restore(work)
         if operation.check:
             operation.check(work, restorer, work.plain_call)
     del holes
-    return 1e6 * statistics.median(times_s)
+    return 1e6 * sorted(times_s)[len(times_s) // 4]  # the machine's other work only ever adds time
 
 
 class _Loop:
