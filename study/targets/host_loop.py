@@ -18,7 +18,8 @@ _FEWEST_CALLS = 2
 
 METHOD = (
     " The host's time is the wall clock of a Python loop of calls on the same tensors, with one wait at its "
-    "end, divided by their number: the lower quartile of such loops. Allocations move at random from one timing to the next."
+    "end, divided by their number: the lower quartile of such loops. "
+    "Allocations move at random from one timing to the next."
 )
 
 
