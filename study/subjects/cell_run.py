@@ -75,7 +75,6 @@ class CellRun:
     def check(self, right: RightResults) -> Seen:
         """Raises a `CellFailure` unless its first calls are right. Later ones are checked as they run."""
         self._right, is_baseline = right, right.baseline is self.as_baseline
-        self.standard.cache_clear()
         first = self._unjudged = self._observe(Disturbance())
         theirs = first if is_baseline else right.baseline(OWN_VALUES).first_call
         forms, first_results = tuple(other_forms(first, theirs)), digest_of(first)
@@ -100,6 +99,7 @@ class CellRun:
             self._plan_later_calls(right, first_results, is_baseline)
         warnings += tuple(text for each in seen.launches for text in each.warnings)
         cautions = standard.cautions(self.as_baseline(OWN_VALUES).ignores_inputs) if is_baseline else ()
+        self.standard.cache_clear()  # its results may fill the device
         return dataclasses.replace(
             seen, warnings=tuple(dict.fromkeys(warnings)), cautions=cautions, other_forms=forms
         )

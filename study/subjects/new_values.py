@@ -20,6 +20,7 @@ from variants.launcher.draws import GeneratorStates
 
 _MOST_TRIED_ALONE = 16  # draws, each with one call of the launcher
 _MOST_LISTED = 12
+_MOST_BYTES_ON_DEVICE = 1 << 30  # the work's own inputs may fill it
 
 
 class NewValues:
@@ -37,8 +38,9 @@ class NewValues:
                 tensors[name] = each.clone()
         if values.halved:
             scale([each for name, each in tensors.items() if name not in given.blank], 0.5)
+        large = sum(each.nbytes for each in tensors.values()) > _MOST_BYTES_ON_DEVICE
         self.memory = {
-            name: as_bytes(each)
+            name: as_bytes(each).cpu() if large else as_bytes(each)
             for name, each in tensors.items()
             if fingerprint(each) != survey.fingerprints.get(name) and not _holds_addresses(each, tensors)
         }
