@@ -4,12 +4,14 @@ import torch
 
 from study.gate.difference import Pair
 from study.gate.elements import gaps, in_rows, largest, last_place, numbers, sample
+from study.gate.probe import USUAL_NUDGES, Key, Probe, unit_of
 
 _MOST_SHARE = 0.25  # of the values' size. A larger difference is no rounding.
 # A cell's errors may be this many times the baseline's, since both are partly luck.
-_TYPICAL, _WORST = 1.25, 2.0
+_TYPICAL, _WORST = 1.5, 2.0
 _MORE_NOISE, _AS_GOOD_AS_ZERO = 16, 0.01
 _QUANTILES = (0.5, 0.9, 0.99)
+_LUCKY_ROWS = 0.9
 _FEWEST_FOR_QUANTILES = 1000
 
 
@@ -31,10 +33,21 @@ def is_noise(pair: Pair, precise: torch.Tensor) -> bool:
     return bool(sample(precise).norm() <= _AS_GOOD_AS_ZERO * sample(pair.want).norm())
 
 
-def is_no_less_accurate(pair: Pair, precise: torch.Tensor) -> bool:
+def is_noise_around_zero(key: Key, got: torch.Tensor, cell: Probe) -> bool:
+    """Where the right values are all 0: the cell's are tiny, and a nudge changes them entirely."""
+    if not largest(got) <= _MORE_NOISE * unit_of([got.dtype]):
+        return False
+    while cell.nudges < USUAL_NUDGES:
+        cell.nudge()
+    return key in cell.moves and bool(sample(cell.moves[key]).norm() >= sample(got).norm() / 2)
+
+
+def is_no_less_accurate(pair: Pair, precise: torch.Tensor, moves: torch.Tensor) -> bool:
     """`precise` is the baseline's result in a wider type. It is not near if the code cannot run so."""
     if pair.undefined is not None or not is_near(pair.want, precise):
         return False
+    if not (sample(pair.want) - sample(precise)).nan_to_num(0).norm() <= _MORE_NOISE * sample(moves).norm():
+        return False  # that is no rounding either
     return _overall(pair, precise) and _in_every_row(pair, precise)
 
 
@@ -57,6 +70,11 @@ def _overall(pair: Pair, precise: torch.Tensor) -> bool:
 def _in_every_row(pair: Pair, precise: torch.Tensor) -> bool:
     for _, (got, want, exact) in in_rows(pair.got, pair.want, precise):
         worst = gaps(want, exact).nan_to_num(0, 0).amax(1, keepdim=True)
+        # One rounding may decide a whole row's error, so the other rows' luck counts too.
+        size = numbers(want)[0].abs().nan_to_num(0, 0).amax(1, keepdim=True).to(worst.dtype)
+        worst = worst.maximum(
+            size * (worst / size).nan_to_num(0, 0).quantile(_LUCKY_ROWS).clamp(max=_MOST_SHARE)
+        )
         allowed = _WORST * worst + last_place(numbers(want)[0], want.dtype)
         if ((gaps(got, exact) > allowed) & (gaps(got, want) > 0)).any():
             return False

@@ -35,6 +35,7 @@ class Observation:
     scratch: frozenset[str] = frozenset()  # those of `changed` that are results only if nothing is returned
     input_types: frozenset[torch.dtype] = frozenset()
     multiplies_matrices: bool = False
+    draws: bool = False  # random numbers
     reads_leftovers: bool = True  # false if it is known that nothing read memory that was never written
     parts: Returned = field(default_factory=Returned)  # what it returned, without the tensors
     changed_views: Mapping[str, str] = field(default_factory=dict)  # where several names share its memory

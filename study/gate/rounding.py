@@ -79,7 +79,8 @@ class Rounding:
         if found and self._whole and found.gap < math.inf:
             found = self._apart_from_ties(found)
         if found and not self._whole and found.excess < math.inf:
-            found.size = f", {found.excess:,.{int(found.excess < 10)}f} times what rounding explains"
+            times = f"{found.excess:,.{int(found.excess < 10)}f}" if found.excess < 1e6 else "over a million"
+            found.size = f", {times} times what rounding explains"
             if coarse or (found.excess <= _NEAR_MISS and abs(self._lean) <= self._most_lean()):
                 found.size += f". If it trades accuracy for speed, set --tolerance {2 * found.share():.1g}"
         return found

@@ -9,16 +9,17 @@ from typing import Any
 
 import torch
 
-from study.gate.accuracy import is_near, is_no_less_accurate, is_noise, may_be_noise
+from study.gate.accuracy import is_near, is_no_less_accurate, is_noise, is_noise_around_zero, may_be_noise
 from study.gate.baseline import Baseline, BaselineProbe, wanted_results
 from study.gate.difference import Difference, Pair, from_leftovers
-from study.gate.elements import bits, gaps, in_rows, same_bits
+from study.gate.elements import bits, gaps, in_rows, largest, same_bits
 from study.gate.observation import Disturbance, Observation, Observe, has_leftovers
 from study.gate.probe import Key, Probe, Results, results_of, unit_of
 from study.gate.rounding import Probes, Rounding
 from study.gate.structure import in_order_of, input_faults, returned_faults
 from study.gate.ties import differs_only_at_ties
 from study.targets.protocol import WrongResult
+from variants.errors import DefinitionError
 from variants.launcher.returned import rebuilt
 
 Check = Callable[[Any, Any], None]  # the user's own. It raises `WrongResult`.
@@ -76,7 +77,8 @@ class Standard:
             elif key in constant and (isinstance(key, int) or len(constant) == len(wanted)):
                 cautions.append(
                     f"Every right value of {name} is {want.view(-1)[0].item() or 0:g}. A constant result "
-                    "proves little, as a cell that computes nothing can pass the gate. Use random inputs."
+                    "proves little, as a cell that computes nothing can pass the gate. Use random "
+                    "inputs and gradients."
                 )
         if not cautions and ignores_inputs():
             cautions.append(
@@ -134,8 +136,39 @@ class Standard:
                     cause = found.size if leftovers is None else self._cause(cell, key, found, leftovers)
                     faults.append(found.text(self._source) + cause)
         if faults:
-            raise WrongResult("; ".join(faults))
+            raise WrongResult("; ".join(faults) + self._advice(seen, results))
         return {*results, *(self._wanted.keys() - ours)}
+
+    def _advice(self, seen: Observation, results: Results) -> str:
+        if self._own_check:
+            return ". Your check sees only what is returned, so return that too" if results else ""
+        return (
+            ". If it rightly draws other random numbers, add --check"
+            if seen.draws and self._right.draws
+            else ""
+        )
+
+    def try_own_check(self) -> None:
+        """Raises unless it refuses a result that is plainly wrong, and takes the baseline's own."""
+        right = self._right
+        if not self._own_check or not any(each.numel() for each in self._wanted.values()):
+            return
+        try:
+            self._hand_to(
+                self._own_check,
+                replace(right, returned=_spoiled(right.returned), changed=_spoiled(right.changed)),
+            )
+        except WrongResult:
+            pass
+        else:
+            raise DefinitionError(
+                "The check passes a result that is plainly wrong. It must raise for one, or return False."
+            )
+        try:
+            if not self._reference:
+                self._hand_to(self._own_check, right)
+        except WrongResult as wrong:
+            raise DefinitionError(f"On the baseline's own result, {wrong}. Mend the check.") from None
 
     def _hand_to(self, own_check: Check, seen: Observation) -> set[Key]:
         """What was returned, or else all other results by name. Returns their keys."""
@@ -174,19 +207,24 @@ class Standard:
         if self._tolerance is not None:
             return pair.beyond(self._tolerance)
         found = Rounding(key, pair, probes).unexplained()
-        return None if found and self._is_as_accurate(key, found) else found
+        return None if found and self._is_as_accurate(key, found, probes) else found
 
-    def _is_as_accurate(self, key: Key, found: Difference) -> bool:
+    def _is_as_accurate(self, key: Key, found: Difference, probes: Probes) -> bool:
         got, want = found.pair.got, found.pair.want
         if self._reference or not (got.is_floating_point() and want.is_floating_point()):
             return False
         if found.gap == torch.inf:
             return False
-        noisy = may_be_noise(found.pair, self._probe.moves.get(key))
-        if not (noisy or is_near(got, want)) or key not in self._baseline.precise:
+        if not largest(want):  # then only the cell has noise
+            return is_noise_around_zero(key, got, probes.cell)
+        noisy = may_be_noise(found.pair, moves := self._probe.moves.get(key))
+        # Random numbers are others in another type.
+        if self._right.draws or not (noisy or is_near(got, want)) or key not in self._baseline.precise:
             return False
         precise = self._baseline.precise[key].view(got.shape)
-        return (noisy and is_noise(found.pair, precise)) or is_no_less_accurate(found.pair, precise)
+        if noisy and is_noise(found.pair, precise):
+            return True
+        return moves is not None and is_no_less_accurate(found.pair, precise, moves)
 
     def _cause(self, cell: Observe, key: Key, found: Difference, leftovers: int) -> str:
         """What leftovers have to do with a difference, or else its size."""
@@ -207,6 +245,13 @@ class Standard:
 def _copies(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     """A check may change what it is given."""
     return {name: each.clone() for name, each in tensors.items()}
+
+
+def _spoiled(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    def spoiled(each: torch.Tensor) -> torch.Tensor:
+        return ~each if each.dtype == torch.bool else (each.real.double() * 3 + 1).to(each.dtype)
+
+    return {name: spoiled(each) for name, each in tensors.items()}
 
 
 def _constant(tensor: torch.Tensor) -> bool:

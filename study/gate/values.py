@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from dataclasses import dataclass
-
-import msgspec
 
 from variants.errors import AblationError
 
@@ -21,7 +20,17 @@ class Values:
     shapes: frozenset[tuple[int, ...]] = frozenset()  # of the constants that are to be odd
 
     def file_name(self, part: str) -> str:
-        return f"{part}-{hashlib.sha256(msgspec.json.encode(self, order='sorted')).hexdigest()[:16]}"
+        return f"{part}-{hashlib.sha256(self.text.encode()).hexdigest()[:16]}"
+
+    @property
+    def text(self) -> str:
+        return json.dumps(vars(self), default=sorted)
+
+    @classmethod
+    def from_text(cls, text: str) -> Values:
+        fields = json.loads(text)
+        held, shapes = fields.pop("held"), fields.pop("shapes")
+        return cls(None if held is None else frozenset(held), shapes=frozenset(map(tuple, shapes)), **fields)
 
 
 OWN_VALUES = Values()
@@ -33,8 +42,9 @@ class NotRecorded(AblationError):
 
     @classmethod
     def of(cls, part: str, values: Values) -> NotRecorded:
-        return cls(msgspec.json.encode((part, values)).decode())  # only its text reaches the command
+        return cls(f"{part} {values.text}")  # only its text reaches the command
 
     @property
     def wanted(self) -> tuple[str, Values]:
-        return msgspec.json.decode(str(self), type=tuple[str, Values])
+        part, _, text = str(self).partition(" ")
+        return part, Values.from_text(text)

@@ -5,13 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
-import os
 import re
-import traceback
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -25,20 +22,21 @@ from study.subjects.survey import Survey, survey_of
 from study.targets import sharing
 from study.targets.memory import as_bytes, fingerprint, same_view
 from study.targets.operations import Executor
-from study.targets.protocol import CellFailure, OutOfMemory, Ran, Recording, Unsupported
-from variants.errors import AblationError, DefinitionError, InputError
+from study.targets.protocol import CellFailure, Ran, Recording
+from variants.errors import DefinitionError
 from variants.launcher.calling import Calling, Given, Reached
-from variants.launcher.draws import Draws, seed_everything
-from variants.launcher.importing import deepest_line, origin_of, raised_by_user, said
+from variants.launcher.draws import Draws, DrawsOnImport, seed_everything
+from variants.launcher.importing import origin_of
 from variants.launcher.launches import Handler, Launch, intercepting, tritons_variables
 from variants.launcher.order import TUNED, Call
 from variants.launcher.returned import Unreadable, read_returned
 from variants.launcher.source import shown
 from variants.launcher.tensors import is_plain, storage_key
-from variants.launcher.watching import Step, TooLarge, Watch
+from variants.launcher.watching import Step, Watch
 from variants.launcher.widening import widening
 
 # In a kernel's source, or as the name of a torch step.
+_RANDOM = re.compile(r"\btl\.rand\w*\(|^(rand\w*|\w*dropout\w*|bernoulli_?|multinomial|normal_?|uniform_)$")
 _MATRIX_PRODUCT = re.compile(r"\bdot(_scaled)?\(|^\w*(mm|attention|convolution)\w*$")
 
 
@@ -53,13 +51,14 @@ class CellCode:
     seed: int
     config: int
     variables: Mapping[str, str]  # Triton's, before any of the user's code ran
+    on_import: DrawsOnImport
     drawn: Values = OWN_VALUES
     around: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext  # the user's code
     working: bool = False  # a kernel has been launched, or the operation called
     doing: str = ""  # added to the message of an error
     launched: Counter[str] = field(default_factory=Counter)  # by kernel
     _pinned: bool = False
-    _launch_error: Exception | None = None
+    launch_error: Exception | None = None
     _steps: list[tuple[str, str]] = field(default_factory=list)  # the operation's, with their sizes
 
     def observe(
@@ -107,7 +106,11 @@ class CellCode:
         given, changed, returned = inputs.given, inputs.changed(), outputs.named(inputs.given)
         observation = inputs.observation(outputs, changed, operation)
         used = [*(name for name, _ in self._steps), *(each.plan.source for each in recording.launches)]
-        observation = replace(observation, multiplies_matrices=any(map(_MATRIX_PRODUCT.search, used)))
+        observation = replace(
+            observation,
+            multiplies_matrices=any(map(_MATRIX_PRODUCT.search, used)),
+            draws=any(map(_RANDOM.search, used)),
+        )
         if disturbance == Disturbance() and self.drawn == OWN_VALUES:
             observation = self._beside_results(observation, returned, given, operation)
         if not operation and all(each.is_floating_point() for each in returned.values()):
@@ -145,6 +148,8 @@ class CellCode:
 
     def observe_widened(self, known: Survey, input_types: Set[torch.dtype]) -> Observation:
         """On the very values that it has in its own types."""
+        if self.drawn.second_call or self.drawn.halved:
+            raise CellFailure("those values cannot be had in a wider type")
         narrow = self._given_again(known.seen.operation)
         originals = [each for name, each in narrow.tensors.items() if name not in narrow.blank]
         # Tuning it would only cost time.
@@ -246,7 +251,7 @@ class CellCode:
         return calling
 
     def _calling(self, fill: Callable[[torch.Tensor], None] | None) -> Calling:
-        draws = Draws(self.drawn.held, self.drawn.oddity, self.drawn.shapes)
+        draws = Draws(self.drawn.held, self.drawn.oddity, self.drawn.shapes).inherit(self.on_import)
         return Calling(self.executor.device, fill, self.executor.max_bytes, draws)
 
     def _call(self, calling: Calling, handler: Handler) -> None:
@@ -262,7 +267,7 @@ class CellCode:
         try:
             return self.executor.launch(launch, recording)
         except Exception as error:
-            self._launch_error = error
+            self.launch_error = error
             raise
 
     def _operate(
@@ -316,39 +321,6 @@ class CellCode:
         except Reached as reached:
             return reached.launch, calling.given_to(reached.launch)
         raise CellFailure("the launcher made no launch when it was called again")
-
-    @contextlib.contextmanager
-    def blamed(self) -> Iterator[None]:
-        """A mistake in the launcher ends the run. Trouble in the work costs only its cell."""
-        try:
-            yield
-        except AblationError:
-            raise
-        except (Exception, SystemExit) as error:
-            where = deepest_line(error, origin_of(self.function))
-            line = f"{Path(where.file).name}:{where.line}"
-            if isinstance(error, NotImplementedError) and raised_by_user(error):
-                raise Unsupported(f"{line}: {str(error) or 'not implemented'}") from None
-            if isinstance(error, TooLarge):
-                raise InputError(
-                    f"{where}: the tensors of {self.call} take {error.args[0] >> 20:,} MiB or more; the "
-                    f"limit is {int(self.executor.max_bytes) >> 20:,} MiB. Choose a smaller workload."
-                ) from None
-            if isinstance(error, torch.OutOfMemoryError):
-                raise OutOfMemory(
-                    f"{line}: the device ran out of memory. Choose a smaller workload"
-                ) from None
-            if os.environ.get("ABLATE_TRACEBACK"):
-                traceback.print_exc()
-            if error is self._launch_error:
-                failure = self.executor.failure(error)
-                raise type(failure)(f"{line}: {failure}{self.doing}") from None
-            if self.working or "CUDA error" in str(error):
-                raise CellFailure(f"{line}: {said(error)}{self.doing}") from None
-            raise DefinitionError(
-                f"{where}: {said(error)} (in {self.call}). Mend that line; to skip a cell other than the "
-                "baseline, raise NotImplementedError."
-            ) from error
 
 
 def _sizes_in(step: Step) -> str:

@@ -81,10 +81,17 @@ class CellRun:
         self._usual = odd_inputs.sketch_of(in_order_of(theirs, first))
         launch_reads_leftovers = not self.survey.seen.operation and first.reads_leftovers
         del first, theirs
-        standard = self.standard(OWN_VALUES)
+        standard, inputs = self.standard(OWN_VALUES), self.survey.seen.inputs
+        if is_baseline:
+            standard.try_own_check()
         try:
             warnings = standard.check(self._observe)
         except WrongResult as wrong:
+            if is_baseline and self.survey.seen.inputs != inputs:
+                raise DefinitionError(
+                    f"{origin_of(self.launcher.function)}: the launcher makes other inputs in each call. "
+                    "Give its generator a seed, as in np.random.default_rng(0)."
+                ) from None
             raise WrongResult(f"{wrong}{self._other_draws(right.drawn)}") from None
         seen = self.survey.seen
         if is_baseline and self.survey.idle:

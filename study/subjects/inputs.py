@@ -16,7 +16,7 @@ from study.gate.observation import Observation
 from study.targets.memory import as_bytes, fingerprint
 from variants.launcher.calling import Calling, Given
 from variants.launcher.returned import Returned
-from variants.launcher.tensors import named_values, storage_key
+from variants.launcher.tensors import is_plain, named_values, storage_key
 from variants.launcher.watching import TORCHS_GRAPHS
 
 _MOST_VIEWS = 8
@@ -44,7 +44,10 @@ class Outputs:
                     unnamed,
                 )
             ] = tensor
+        returned = {(each.data_ptr(), each.shape) for each in self.returned.tensors}
         for leaf, gradient in self.gradients:
+            if is_plain(gradient) and (gradient.data_ptr(), gradient.shape) in returned:
+                continue
             name = f"the gradient of {given.name_of_view(leaf) or len(named) + 1}"
             named[f"{name} ({len(named) + 1})" if name in named else name] = gradient
         return named

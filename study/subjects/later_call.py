@@ -93,7 +93,7 @@ class LaterCheck:
         draws_on_host = self._new.generators.host_has_drawn()
         repeated = _on_new_values(self._new, work, restorer, counted_call)
         work.code.doing = ""
-        if skipped := steps[0] - steps[1]:
+        if (skipped := steps[0] - steps[1]) and skipped != _left_out_anyway(work):
             raise WrongResult(
                 f"it leaves out {listed(list(skipped), 3)} where it has seen the inputs' values before, so "
                 "the timed calls would do less than real ones. Take out that cache"
@@ -212,6 +212,18 @@ def _second_call(like: OperationCopy, values: Values) -> Observation:
         return _on_new_values(new, work, restorer, work.call)
     finally:
         restorer.restore(work)
+
+
+def _left_out_anyway(like: OperationCopy) -> Counter[str]:
+    """The steps that a second call has and a third has not, on the same values, as it sets up."""
+    operation = timed_operation(like.code, like.survey)
+    work = operation.make()
+    assert isinstance(work, OperationCopy)
+    restorer, steps = Restorer(operation, work), []
+    for _ in range(3):
+        steps.append(_steps_of(work))
+        restorer.restore(work)
+    return steps[1] - steps[2]
 
 
 def _steps_of(work: OperationCopy) -> Counter[str]:

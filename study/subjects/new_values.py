@@ -27,15 +27,18 @@ class NewValues:
     """From one call of the launcher. `memory` has the bytes of each input that differs from the surveyed."""
 
     def __init__(self, code: CellCode, survey: Survey, values: Values) -> None:
-        calling = replace(code, drawn=values).called(filled=True)
+        with code.on_import.changed(values.held, values.oddity):
+            calling = replace(code, drawn=values).called(filled=True)
+            shared = {
+                name: each.clone()
+                for name, each in survey.shared.items()
+                if values.halved or calling.draws.sources([each])
+            }
+            self._on_host = {name: as_bytes(each).clone() for name, each in calling.named_on_host}
         self.values, self.generators = values, GeneratorStates(code.executor.device)
         given = calling.given_to_operation()
         self.known_to_host = known_to_host(calling, given)
-        self._on_host = {name: as_bytes(each).clone() for name, each in calling.named_on_host}
-        tensors = {name: each for name, each in given.tensors.items() if name not in given.shared}
-        for name, each in survey.shared.items():
-            if values.halved or calling.draws.sources([each]):
-                tensors[name] = each.clone()
+        tensors = {name: each for name, each in given.tensors.items() if name not in given.shared} | shared
         if values.halved:
             scale([each for name, each in tensors.items() if name not in given.blank], 0.5)
         large = sum(each.nbytes for each in tensors.values()) > _MOST_BYTES_ON_DEVICE
@@ -73,7 +76,7 @@ def first_choice(survey: Survey, constants: Sequence[str]) -> Values:
                 f"--constant {constant} is no input of the baseline's operation. Those are {known}."
             )
         held.update(*(survey.sources[name] for name in named))
-    return Values(frozenset(held)) if survey.is_whole else Values(halved=not constants)
+    return Values(frozenset(held)) if any(survey.sources.values()) else Values(halved=not constants)
 
 
 def stem(name: str) -> str:

@@ -6,10 +6,11 @@ answer says so.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import torch
 
+from analysis.formats import listed
 from study.gate.baseline import wanted_results
 from study.gate.elements import in_rows, numbers, sample
 from study.gate.observation import Change, Disturbance, Observation, Observe, scale
@@ -22,12 +23,7 @@ from study.subjects.survey import Survey
 from variants.errors import AblationError
 from variants.launcher.draws import LARGER
 
-_WORDS = {
-    "large": f"inputs {LARGER} times as large",
-    "negative": "negative inputs",
-    "repeated": "smaller and repeated integers",
-    "constants": "other values in place of constant inputs",
-}
+_MOST_NAMED = 3
 _EVERY = 17  # of the gate's own samples
 
 Observer = Callable[[Values], Observe]
@@ -52,13 +48,13 @@ def sketch_of(seen: Observation) -> Sketch:
 def baselines_trials(observer: Observer, survey: Survey, usual: Sketch, held: frozenset[int]) -> OddTrials:
     """Those that apply to this launcher, and that its baseline bears."""
     trials = []
-    for values in _odd_values(survey, held):
+    for values, words in _odd_values(survey, held):
         if seen := _tried(observer, values):
             sketch, types = sketch_of(seen), seen.input_types
             nudge = Probe(observer(values), wanted_results(seen), types).first_nudge()
             del seen
             if nudged := _tried(observer, values, nudge):
-                trials.append(OddTrial(values, sketch, sketch_of(nudged).distances(sketch)))
+                trials.append(OddTrial(values, words, sketch, sketch_of(nudged).distances(sketch)))
     return OddTrials(usual, tuple(trials))
 
 
@@ -67,7 +63,7 @@ def differences(observer: Observer, first: Observation, usual: Sketch, theirs: O
     allowed = usual.distances(theirs.usual)
     for trial in theirs.trials:
         if seen := _tried(observer, trial.values):
-            sketch, inputs = sketch_of(in_order_of(first, seen)), _WORDS[trial.values.oddity]
+            sketch, inputs = sketch_of(in_order_of(first, seen)), trial.words
             del seen
             if (outcome := overflow(sketch, usual)) and not overflow(trial.sketch, theirs.usual):
                 yield f"{inputs} give {outcome}, where the baseline stays finite"
@@ -75,17 +71,24 @@ def differences(observer: Observer, first: Observation, usual: Sketch, theirs: O
                 yield f"{inputs} give other results than in the baseline"
 
 
-def _odd_values(survey: Survey, held: frozenset[int]) -> Iterator[Values]:
-    """Floats from which a size or an index is made stay as they are."""
+def _odd_values(survey: Survey, held: frozenset[int]) -> Iterator[tuple[Values, str]]:
+    """Each with the words for it. Floats from which a size or an index is made stay as they are."""
     held |= survey.read_by_host | survey.behind_integers
-    used = frozenset().union(*survey.sources.values())
-    yield Values(held, oddity="large") if survey.is_whole else Values(oddity="large")
-    if used & survey.positive_draws - held:
-        yield Values(held, oddity="negative")
-    if any(survey.is_whole[draw] for draw in used):
-        yield Values(frozenset(), oddity="repeated")
-    if survey.constant_shapes:
-        yield Values(frozenset(), oddity="constants", shapes=survey.constant_shapes)
+
+    def named(names: Iterable[str]) -> str:
+        return listed(list(names), _MOST_NAMED).replace(" and ", " or ")
+
+    drawn = any(survey.sources.values())
+    yield Values(held if drawn else None, oddity="large"), f"inputs {LARGER} times as large"
+    if positive := [name for name, draws in survey.sources.items() if draws & survey.positive_draws - held]:
+        yield Values(held, oddity="negative"), f"negative values in {named(positive)}"
+    if whole := [
+        name for name, draws in survey.sources.items() if any(survey.is_whole[each] for each in draws)
+    ]:
+        yield Values(frozenset(), oddity="repeated"), f"repeated integers in {named(whole)}"
+    if constants := survey.constants:
+        values = Values(frozenset(), oddity="constants", shapes=frozenset(constants.values()))
+        yield values, f"other initial values in {named(constants)}"
 
 
 def _tried(observer: Observer, values: Values, change: Change | None = None) -> Observation | None:

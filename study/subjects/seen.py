@@ -46,6 +46,7 @@ class OddTrial:
     """The baseline on inputs that the launcher never makes. `noise` is how far a nudge moves each result."""
 
     values: Values
+    words: str
     sketch: Sketch
     noise: Mapping[int | str, float]
 

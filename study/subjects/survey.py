@@ -30,7 +30,7 @@ class Survey:
     read_by_host: frozenset[int]
     behind_integers: frozenset[int]  # the draws that inputs of integers came from
     positive_draws: frozenset[int]
-    constant_shapes: frozenset[tuple[int, ...]]  # of the inputs that hold one value, and not 0
+    constants: Mapping[str, tuple[int, ...]]  # the shape of each input that may hold one value
     known_to_host: Mapping[str, object]
 
 
@@ -48,11 +48,7 @@ def survey_of(
     state = frozenset(changed) - given.blank
     views = (given.views.get(name, {name: given.tensors[name]}) for name in inputs.read)
     read = [given.tensors[name] for name in inputs.read]
-    undrawn = (
-        given.tensors[name]
-        for name in inputs.read
-        if name not in changed and not draws.sources([given.tensors[name]])
-    )
+    undrawn = {name: given.tensors[name] for name in inputs.read if not draws.sources([given.tensors[name]])}
     return Survey(
         seen=seen,
         fingerprints=inputs.before,
@@ -69,11 +65,13 @@ def survey_of(
         read_by_host=frozenset(draws.read_by_host),
         behind_integers=draws.sources(each for each in read if not each.is_floating_point()),
         positive_draws=frozenset(draws.positive),
-        constant_shapes=frozenset(tuple(each.shape) for each in undrawn if _is_constant(each)),
+        constants={
+            name: tuple(each.shape) for name, each in undrawn.items() if name in state or _is_constant(each)
+        },
         known_to_host=known_to_host,
     )
 
 
 def _is_constant(tensor: torch.Tensor) -> bool:
     values = bits(dense(tensor)).flatten()
-    return len(values) > 0 and bool(values[0] != 0) and bool((values == values[0]).all())
+    return len(values) > 0 and bool((values == values[0]).all())

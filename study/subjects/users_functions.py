@@ -7,7 +7,9 @@ import dataclasses
 import functools
 import importlib
 import inspect
+import os
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -19,15 +21,15 @@ from study.gate.values import OWN_VALUES, Values
 from study.subjects.cell_code import CellCode
 from study.targets.known import find_target
 from study.targets.operations import Executor
-from study.targets.protocol import Target, WrongResult
-from variants.errors import DefinitionError
-from variants.launcher.draws import Draws, seed_everything
-from variants.launcher.importing import UserCode, deepest_line, origin_of, said
+from study.targets.protocol import CellFailure, OutOfMemory, Target, Unsupported, WrongResult
+from variants.errors import AblationError, DefinitionError, InputError
+from variants.launcher.draws import DrawsOnImport, seed_everything
+from variants.launcher.importing import UserCode, deepest_line, origin_of, raised_by_user, said
 from variants.launcher.launches import tritons_variables
 from variants.launcher.order import AUTOTUNE, TUNED, Call, Choices, Order
 from variants.launcher.parameters import CORES, DEVICE, Parameters, names_taken_by
 from variants.launcher.stubs import stubbing
-from variants.launcher.watching import Watch
+from variants.launcher.watching import TooLarge, Watch
 
 
 class Launcher:
@@ -44,6 +46,7 @@ class Launcher:
         self.surroundings.enter_context(stubbing(order.stub))
         sys.dont_write_bytecode = True  # beside the user's files
         self.code, self._variables = UserCode(), tritons_variables()
+        self._drawn_on_import = DrawsOnImport()
 
     @functools.cached_property
     def function(self) -> Callable[..., Any]:
@@ -72,15 +75,55 @@ class Launcher:
         function = self._reference if reference else self.function
         values = {**ours, **parameters.values(levels)}
         code = CellCode(
-            self.executor, function, values, call, self.order.seed, config, self._variables, drawn
+            self.executor,
+            function,
+            values,
+            call,
+            self.order.seed,
+            config,
+            self._variables,
+            self._drawn_on_import,
+            drawn,
         )
-        with code.blamed():
+        with _blamed(code), self._drawn_on_import.changed(drawn.held, drawn.oddity):
             yield code
 
     def _imported(self, text: str) -> Callable[..., Any]:
         seed_everything(self.order.seed)  # for tensors that are made on import
-        with Watch(self.executor.device, draws=Draws(), max_bytes=self.executor.max_bytes):
+        with Watch(self.executor.device, draws=self._drawn_on_import, max_bytes=self.executor.max_bytes):
             return self.code.function(text)
+
+
+@contextlib.contextmanager
+def _blamed(code: CellCode) -> Iterator[None]:
+    """A mistake in the launcher ends the run. Trouble in the work costs only its cell."""
+    try:
+        yield
+    except AblationError:
+        raise
+    except (Exception, SystemExit) as error:
+        where = deepest_line(error, origin_of(code.function))
+        line = f"{Path(where.file).name}:{where.line}"
+        if isinstance(error, NotImplementedError) and raised_by_user(error):
+            raise Unsupported(f"{line}: {str(error) or 'not implemented'}") from None
+        if isinstance(error, TooLarge):
+            raise InputError(
+                f"{where}: the tensors of {code.call} take {error.args[0] >> 20:,} MiB or more; the "
+                f"limit is {int(code.executor.max_bytes) >> 20:,} MiB. Choose a smaller workload."
+            ) from None
+        if isinstance(error, torch.OutOfMemoryError):
+            raise OutOfMemory(f"{line}: the device ran out of memory. Choose a smaller workload") from None
+        if os.environ.get("ABLATE_TRACEBACK"):
+            traceback.print_exc()
+        if error is code.launch_error:
+            failure = code.executor.failure(error)
+            raise type(failure)(f"{line}: {failure}{code.doing}") from None
+        if code.working or "CUDA error" in str(error):
+            raise CellFailure(f"{line}: {said(error)}{code.doing}") from None
+        raise DefinitionError(
+            f"{where}: {said(error)} (in {code.call}). Mend that line; to skip a cell other than the "
+            "baseline, raise NotImplementedError."
+        ) from error
 
 
 def users_check(function: Callable[..., Any]) -> Check:

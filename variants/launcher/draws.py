@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import random
+import weakref
 import zlib
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -18,6 +21,9 @@ _INTEGERS = {"randint", "randperm"}
 _IN_PLACE = {"normal_", "uniform_"}
 LARGER = 128  # how much larger large values are: exp of that overflows float32
 _CONSTANTS = {"ones", "ones_like", "new_ones", "full", "full_like", "new_full", "fill_"}
+_CONSTANTS |= {"zeros", "zeros_like", "new_zeros", "zero_"}
+_SCALABLE = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_FEWEST_IN_AN_ARRAY = 64
 _WORK = ("attention", "dropout", "rnn")  # these may draw, but make no input
 # A larger tensor is drawn in its own type, since a wider copy might not fit.
 _LARGEST_DRAWN_ALIKE = 1 << 28
@@ -28,7 +34,9 @@ class Draws:
 
     With `held`, every other draw gives new values, even where the launcher seeds the generator itself. With
     an `oddity` too, it gives its own values, but `large`, `negative` or, if integers, `repeated`. The oddity
-    `constants` halves what ones and full put into tensors of the given `shapes`.
+    `constants` changes what ones, zeros and full put into tensors of the given `shapes`.
+
+    An array of floats from outside torch, such as NumPy's, counts as a draw too. Its new values are halved.
     """
 
     def __init__(
@@ -40,6 +48,12 @@ class Draws:
         self.is_whole: dict[int, bool] = {}  # for each draw, whether it gave integers
         self.read_by_host: set[int] = set()
         self._sources: dict[int, frozenset[int]] = {}  # by storage
+        self._arrays: Counter[int] = Counter()  # by their sizes
+
+    def inherit(self, earlier: Draws) -> Draws:
+        self._sources |= earlier._sources
+        self.is_whole |= earlier.is_whole
+        return self
 
     def sources(self, tensors: Iterable[torch.Tensor]) -> frozenset[int]:
         """The draws that their values came from."""
@@ -51,18 +65,17 @@ class Draws:
     def run(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, frozenset[int]]:
         """The result of a torch operation, and its own draw if it is one."""
         name = func.overloadpacket.__name__
-        if name in _CONSTANTS and self._constant_shapes:
-            result = func(*args, **kwargs)
-            if tuple(result.shape) in self._constant_shapes and result.dtype != torch.bool:
-                result.copy_(result / 2 if result.is_floating_point() else result - result // 2)
-            return result, frozenset()
+        if name in _CONSTANTS:
+            return self._constant(func(*args, **kwargs)), frozenset()
+        if name == "lift_fresh":
+            return self._array(func(*args, **kwargs))
         if torch.Tag.nondeterministic_seeded not in func.tags or any(word in name for word in _WORK):
             return func(*args, **kwargs), frozenset()
         if name in _REALS | _INTEGERS | _IN_PLACE:
             self.shapes.append(shape_asked(args))
         if not (generator := _generator(args, kwargs)):
             return func(*args, **kwargs), frozenset()
-        draw = zlib.crc32(generator.get_state().numpy().tobytes())
+        draw = self._number(generator.get_state().numpy().tobytes())
         result = _alike(func, name, args, kwargs)
         self.is_whole[draw] = isinstance(result, torch.Tensor) and not result.is_floating_point()
         if name in ("rand", "rand_like") or (name == "uniform_" and min(args[1:2], default=0) >= 0):
@@ -74,17 +87,74 @@ class Draws:
             generator.manual_seed(draw)
             result = _alike(func, name, args, kwargs)
             generator.set_state(after)
-        elif isinstance(result, torch.Tensor):
+        elif isinstance(result, torch.Tensor) and result.numel() > 1:
             self._make_odd(result, draw)
         return result, frozenset({draw})
 
+    def _number(self, identity: bytes) -> int:
+        return zlib.crc32(identity)
+
+    def _array(self, tensor: torch.Tensor) -> tuple[torch.Tensor, frozenset[int]]:
+        """A few numbers are more likely a filter's taps than data, and whole ones a mask."""
+        if tensor.numel() < _FEWEST_IN_AN_ARRAY or tensor.dtype not in _SCALABLE or not tensor.frac().any():
+            return tensor, frozenset()
+        self._arrays[tensor.numel()] += 1
+        draw = self._number(repr((tensor.numel(), self._arrays[tensor.numel()])).encode())
+        self.is_whole[draw] = False
+        factor = scale_for(self._oddity) if self._held is not None and draw not in self._held else 1
+        return tensor if factor == 1 else tensor * factor, frozenset({draw})
+
+    def _constant(self, tensor: torch.Tensor) -> torch.Tensor:
+        if tuple(tensor.shape) in self._constant_shapes and tensor.dtype != torch.bool:
+            halved = tensor / 2 if tensor.is_floating_point() else tensor - tensor // 2
+            tensor.copy_(halved.where(tensor != 0, 0.25) if tensor.is_floating_point() else halved)
+        return tensor
+
     def _make_odd(self, drawn: torch.Tensor, draw: int) -> None:
         if self._oddity == "repeated" and self.is_whole[draw] and drawn.dtype != torch.bool:
-            drawn.copy_(drawn // 2)
+            drawn.copy_(drawn.amin() + (drawn - drawn.amin()) // 2)
         elif self._oddity == "large" and not self.is_whole[draw]:
             drawn.mul_(LARGER)
         elif self._oddity == "negative" and draw in self.positive:
-            drawn.copy_(2 * drawn - drawn.amax() if drawn.numel() > 1 else drawn)
+            drawn.copy_(2 * drawn - drawn.amax())
+
+
+class DrawsOnImport(Draws):
+    """A file is imported once, so its tensors cannot be drawn anew. They are scaled in place."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._floats: dict[int, tuple[weakref.ref[torch.UntypedStorage], torch.dtype]] = {}
+
+    def trace(self, sources: frozenset[int], written: Iterable[torch.Tensor]) -> None:
+        super().trace(sources, tensors := list(written))
+        for each in tensors:
+            if any(not self.is_whole[draw] for draw in sources) and each.dtype in _SCALABLE:
+                self._floats[storage_key(each)] = weakref.ref(each.untyped_storage()), each.dtype
+
+    @contextlib.contextmanager
+    def changed(self, held: Set[int] | None, oddity: str) -> Iterator[None]:
+        """Meanwhile they have the values that `Draws` would give an array."""
+        tensors = [
+            torch.empty(0, dtype=dtype, device=storage.device).set_(storage)
+            for key, (reference, dtype) in self._floats.items()
+            if held is not None and self._sources[key] - held and (storage := reference()) is not None
+        ]
+        before = [(each, each.clone()) for each in tensors if scale_for(oddity) != 1 and each.frac().any()]
+        try:
+            for tensor, _ in before:
+                tensor.mul_(scale_for(oddity))
+            yield
+        finally:
+            for tensor, values in before:
+                tensor.copy_(values)
+
+    def _number(self, identity: bytes) -> int:
+        return -1 - zlib.crc32(identity)  # the launcher's draws begin from the same seed
+
+
+def scale_for(oddity: str) -> float:
+    return {"": 0.5, "large": LARGER}.get(oddity, 1)
 
 
 def shape_asked(args: Sequence[Any]) -> tuple[int, ...]:

@@ -34,6 +34,8 @@ def cached(device, v="base"):
             return (KEPT[key] if key in KEPT else KEPT.setdefault(key, (x * w.exp()).sin())).clone()
         if v == "packed":
             return (x * own.setdefault("packed", w.exp()) if not own else x * own["packed"]).sin()
+        if v == "ok_late_setup" and len(calls) == 2:
+            own["workspace"] = torch.zeros_like(x)
         if v == "ok_buffer":
             return torch.sin(x * w.exp(), out=own.setdefault("out", torch.empty_like(x)))
         return (x * w.exp()).sin()
@@ -97,6 +99,28 @@ def from_outside(device, v="base"):
     x = KEPT.setdefault("x", OUTSIDE.to(device))
     compute = functools.cache(x.sin) if v == "bad_cached" else x.sin
     return lambda: compute().clone()
+
+
+def mixed(device, v="base", source="numpy"):
+    """Only `w` is drawn with torch inside the launcher."""
+    array = np.random.default_rng(None if source == "unseeded" else 0).normal(size=4096)
+    x = OUTSIDE.to(device) if source == "import" else torch.from_numpy(array).to(device, torch.float32)
+    w, derived = torch.randn(4096, device=device), x.sin() if v == "ok_in_launcher" else None
+    sine = functools.cache(x.sin) if v == "bad_cached" else x.sin
+    return lambda: (sine() if derived is None else derived) * w
+
+
+def normed(device, v="base", loss="sum"):
+    """The gradient of the sum is zero, and that of the squares is what a cancellation leaves."""
+    x = torch.randn(64, 512, device=device, requires_grad=True)
+
+    def operation():
+        centred = x - x.mean(1, keepdim=True)
+        by_hand = centred * (centred.square().mean(1, keepdim=True) + (1e-3 if "bad" in v else 1e-5)).rsqrt()
+        y = torch.nn.functional.layer_norm(x, (512,)) if v == "base" else by_hand
+        (y.sum() if loss == "sum" else y.square().mean()).backward()
+
+    return operation
 
 
 def noisy(device, v="base", source="torch"):
@@ -187,13 +211,14 @@ def formed(device, half=False, flat=False, one_exp=False):
 def assuming(device, v="base"):
     """Each level but the `ok_` one is right only on inputs like these."""
     x, ids = torch.rand(64, 64, device=device), torch.randperm(64, device=device)
-    weight = torch.ones(64, device=device)
+    weight, bias = torch.ones(64, device=device), torch.zeros(64, device=device)
     packed = (2 * weight).sqrt() if v == "ok_packed" else None
 
     def operation():
         y = x if v == "positive" else x.abs()
         y = y.clamp(max=100) if v != "small" else y
         y = y if v == "ones" else y * (weight if packed is None else packed.square() / 2)
+        y = y if v == "zeros" else y + bias
         return torch.zeros_like(y).index_put_((ids,), y, accumulate=v != "distinct")
 
     return operation
@@ -270,6 +295,14 @@ def like_dropout(got, expected):
 
 def same_spread(got, expected):
     return abs(got["y"].std() / expected["y"].std() - 1) < 0.05
+
+
+def forgets_to_assert(got, expected):
+    torch.allclose(got["y"], expected["y"])
+
+
+def misspelt(got, expected):
+    assert torch.allclose(got["x"], expected["x"])
 
 
 def only_got(got):

@@ -64,7 +64,7 @@ def assert_refused(study, expected):
 IGNORES = "ignores the new values of "
 CASES = {
     "cached": (
-        "ok_buffer",
+        "ok_buffer,ok_late_setup",
         {
             "bad_by_shape": IGNORES + "x and w",
             "bad_by_address": "",
@@ -172,13 +172,13 @@ def test_the_input_that_is_changed_is_named_among_those_that_share_its_memory(st
 
 
 def test_a_cell_that_is_right_only_on_such_inputs_keeps_its_time_and_the_answer_says_so(study, target):
-    judged = study(target, "assuming", "ok_packed,positive,small,ones,distinct")
+    judged = study(target, "assuming", "ok_packed,positive,small,ones,zeros,distinct")
     assert set(judged.statuses.values()) == {"ok"}
     assert [text.partition(" give other results")[0] for text in judged["baseline"].cautions] == [
-        "With v=positive, negative inputs",
+        "With v=positive, negative values in x",
         "With v=small, inputs 128 times as large",
-        "With v=ones, other values in place of constant inputs",
-        "With v=distinct, smaller and repeated integers",
+        "In v=ones and v=zeros, other initial values in weight or bias",
+        "With v=distinct, repeated integers in ids",
     ]
 
 
@@ -212,9 +212,36 @@ def test_a_check_that_is_too_loose_to_see_a_cached_answer_does_not_let_it_pass(s
     assert_refused(judged, {"bad_cached": "the old ones, bit for bit"})
 
 
-def test_a_check_must_take_two_arguments(study):
-    with pytest.raises(AblationError, match=r"checked.py:\d+: a check takes two arguments"):
-        study("fake-card", "dropout", "ok_stream", check=f"{CHECKED}:only_got")
+@pytest.mark.parametrize(
+    ("check", "words"),
+    [
+        ("only_got", r"checked.py:\d+: a check takes two arguments"),
+        ("forgets_to_assert", "The check passes a result that is plainly wrong"),
+        ("misspelt", r"the check fails at checked.py:\d+: KeyError: 'x'. Mend the check"),
+    ],
+)
+def test_a_mistake_in_a_check_ends_the_run(study, check, words):
+    with pytest.raises(AblationError, match=words):
+        study("fake-card", "dropout", "ok_stream", check=f"{CHECKED}:{check}")
+
+
+@pytest.mark.parametrize("source", ["numpy", "import"])
+def test_inputs_that_the_launcher_does_not_draw_get_new_values_too(study, target, source):
+    judged = study(target, "mixed", "ok_in_launcher,bad_cached", workload=(f"source={source}",))
+    assert_refused(judged, {"bad_cached": IGNORES})
+    assert not judged["baseline"].cautions
+
+
+def test_a_launcher_whose_inputs_differ_in_each_call_is_told_to_seed_them(study):
+    with pytest.raises(AblationError, match=r"checked.py:\d+: the launcher makes other inputs in each call"):
+        study("fake-card", "mixed", "ok_in_launcher", workload=("source=unseeded",))
+
+
+@pytest.mark.parametrize(("loss", "wrong"), [("sum", {}), ("squares", {"bad_epsilon": "differ from"})])
+def test_a_gradient_that_cancels_is_judged_by_its_accuracy(study, loss, wrong):
+    assert_refused(
+        study("fake-card", "normed", ",".join(["ok_by_hand", *wrong]), workload=(f"loss={loss}",)), wrong
+    )
 
 
 def test_another_type_or_shape_and_an_overflow_are_said_once_with_their_toggle(study, target):
