@@ -20,6 +20,7 @@ from variants.launcher.tensors import is_plain, named_values, storage_key
 from variants.launcher.watching import TORCHS_GRAPHS
 
 _MOST_VIEWS = 8
+_LOWEST_ADDRESS = 1 << 20
 _OUTSIDE = "a tensor from outside the launcher"
 _HOST_VALUES = (int, float, str, range, slice, np.ndarray, np.generic)
 
@@ -164,7 +165,13 @@ class Inputs:
 
 def known_to_host(calling: Calling, given: Given) -> dict[str, object]:
     """What an operation is given outside the device's memory: shapes, numbers and the host's tensors."""
-    values = named_values(calling.result, "", functions=True)
+    named = named_values(calling.result, "", functions=True)
+    # An address differs from call to call, and says nothing of the values.
+    values = (
+        (name, each)
+        for name, each in named
+        if not (type(each) is int and each > _LOWEST_ADDRESS and given.holds_address(each))
+    )
     known: dict[str, object] = {name: repr(each) for name, each in values if isinstance(each, _HOST_VALUES)}
     known |= {name: fingerprint(each) for name, each in calling.named_on_host}
     known |= {name: (each.shape, each.storage_offset()) for name, each in calling.named}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -16,6 +16,7 @@ from study.subjects.survey import Survey
 from study.subjects.timed_work import OperationCopy
 from study.targets.memory import as_bytes, fingerprint
 from variants.errors import InputError
+from variants.launcher.calling import Given
 from variants.launcher.draws import GeneratorStates
 
 _MOST_TRIED_ALONE = 16  # draws, each with one call of the launcher
@@ -45,7 +46,7 @@ class NewValues:
         self.memory = {
             name: as_bytes(each).cpu() if large else as_bytes(each)
             for name, each in tensors.items()
-            if fingerprint(each) != survey.fingerprints.get(name) and not _holds_addresses(each, tensors)
+            if fingerprint(each) != survey.fingerprints.get(name) and not _holds_addresses(each, given)
         }
 
     def write(self, work: OperationCopy) -> None:
@@ -58,12 +59,11 @@ class NewValues:
         self.generators.rewind()
 
 
-def _holds_addresses(tensor: torch.Tensor, tensors: Mapping[str, torch.Tensor]) -> bool:
+def _holds_addresses(tensor: torch.Tensor, given: Given) -> bool:
     """As a grouped product's table of pointers does. Those must stay the work's own."""
     if tensor.dtype not in (torch.int64, torch.uint64) or not tensor.numel():
         return False
-    first, storages = tensor.flatten()[0].item(), (each.untyped_storage() for each in tensors.values())
-    return any(0 <= first - each.data_ptr() < each.nbytes() for each in storages)
+    return given.holds_address(int(tensor.flatten()[0]))
 
 
 def first_choice(survey: Survey, constants: Sequence[str]) -> Values:

@@ -65,6 +65,10 @@ class Given:
     def add_named(self, name: str, tensor: torch.Tensor, watch: Watch) -> None:
         self.views.setdefault(self.add(name, tensor, watch), {})[name] = tensor
 
+    def holds_address(self, number: int) -> bool:
+        storages = (each.untyped_storage() for each in self.tensors.values())
+        return any(0 <= number - each.data_ptr() < each.nbytes() for each in storages)
+
     def name_of(self, tensor: torch.Tensor) -> str | None:
         return self._names.get(storage_key(tensor)) if is_plain(tensor) else None
 

@@ -52,7 +52,7 @@ class CudaTarget:
         self.device = torch.device("cuda", index)
         self._loading = threading.Lock()
         self._warm = False
-        self._clocks = {name: _from_torch(name) for name in _CLOCKS}
+        self._clocks = {name: _from_torch(name) for name in _CLOCKS if request.users_code}
         torch.cuda.set_device(index)
         device = torch.cuda.get_device_properties(index)
         self._watch = Watch(str(device.uuid))
