@@ -6,6 +6,7 @@ from math import isfinite
 
 from analysis.formats import as_given, listed, percent, plural
 from analysis.report.captions import cell_time, speedup
+from analysis.report.host import host_sentences
 from analysis.report.notes import failures, once_each, reasons
 from analysis.report.setting import Say
 from analysis.stats.records import Attribution
@@ -40,7 +41,7 @@ def cautions(found: Attribution) -> list[str]:
 
 def gists(found: Attribution, say: Say = str.format) -> list[str]:
     """The cautions that matter in a caption, in a few words each. Another's is quoted if it is short."""
-    told = []
+    told = [say("With the host's time, the speedups differ")] if host_sentences(found) else []
     for caution in found.cautions:
         opening = caution.partition(". ")[0].removesuffix(".")
         quotable = len(opening.split()) <= _MOST_WORDS_QUOTED and "--" not in opening

@@ -10,7 +10,7 @@ from analysis.report.changes import changes
 from analysis.report.documents import attribution_json
 from analysis.report.finding import sentences
 from analysis.report.sweeps import sweep_sentences
-from analysis.report.trust import trust
+from analysis.report.trust import gists, trust
 from analysis.results import Caveat, ToggleInfo
 from analysis.stats.attribution import attribute_runs
 from tests.analysis.synthetic import estimated, independent, measured
@@ -35,6 +35,7 @@ def test_where_the_two_differ_the_second_sentence_gives_the_hosts():
     first, second, *_ = sentences(found)
     assert first.startswith("graphs is 1.05")
     assert second.startswith("That is the device's time. Called from Python") and "graphs is 6." in second
+    assert "With the host's time, the speedups differ" in gists(found)
     assert found.host.speedup == pytest.approx(6.5, rel=0.05)
     assert found.cell("graphs").host_us == pytest.approx(400 / 6.5, rel=0.05)
 
