@@ -15,7 +15,7 @@ from analysis.stats.contrasts import around
 from analysis.stats.dependence import dependences, smallest_enough
 from analysis.stats.factors import gain_on_top, ladder_steps, over_orders
 from analysis.stats.grids import split_grids
-from analysis.stats.host import host_grid, with_effects_on_host
+from analysis.stats.host import gaining, host_grid, with_effects
 from analysis.stats.noise import judge, measure_noise, noise_warnings
 from analysis.stats.records import Attribution, Cell, Effect, Noise, Orders, PublishedCell, Split
 from analysis.stats.shares import ratios
@@ -48,7 +48,7 @@ def attribute(grid: TimedGrid) -> Attribution:
 def _attribute(grid: TimedGrid) -> Attribution:
     on_host = host_grid(grid)
     if host := _host_split(on_host) if on_host else None:
-        grid = with_effects_on_host(grid, host)
+        grid = with_effects(grid, gaining(host))  # no effect must hold for the host too
     samples, results = grid.samples, grid.results
     noise = measure_noise(grid)
     every_order = over_orders(grid, grid.cube, noise)

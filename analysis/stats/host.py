@@ -1,5 +1,6 @@
 """The same grid by the host's times: those of calls as Python makes them, with its work and its waits."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from math import log
 
@@ -23,21 +24,15 @@ def host_grid(grid: TimedGrid) -> TimedGrid | None:
     if np.isnan(times_us[rows["status"] == "ok"]).any():
         return None
     # A toggle that leaves the device's work as it is may still change the host's.
-    caveats = tuple(each for each in grid.results.caveats if each.verdict != "no effect")
-    return replace(grid, results=replace(grid.results, caveats=caveats), rows=rows.assign(time_us=times_us))
+    every = [each.toggle for each in grid.results.caveats]
+    return with_effects(replace(grid, rows=rows.assign(time_us=times_us)), every)
 
 
-def with_effects_on_host(grid: TimedGrid, host: Split) -> TimedGrid:
-    """A toggle has no effect only if it has none on the host either."""
-    gaining = _gaining(host)
-    caveats = tuple(
-        each for each in grid.results.caveats if each.verdict != "no effect" or each.toggle not in gaining
-    )
-    return (
-        grid
-        if caveats == grid.results.caveats
-        else replace(grid, results=replace(grid.results, caveats=caveats))
-    )
+def with_effects(grid: TimedGrid, toggles: Collection[str]) -> TimedGrid:
+    """Without the verdict that these toggles have no effect."""
+    caveats = grid.results.caveats
+    kept = tuple(each for each in caveats if each.verdict != "no effect" or each.toggle not in toggles)
+    return grid if kept == caveats else replace(grid, results=replace(grid.results, caveats=kept))
 
 
 def may_gain(step: Ratio) -> bool:
@@ -52,10 +47,10 @@ def differs(on_host: Ratio, on_device: Ratio) -> bool:
 
 def gains_on_host(found: Attribution) -> list[str]:
     """The toggles of which nobody may say that they buy no time."""
-    return _gaining(found.host) if found.host else []
+    return gaining(found.host) if found.host else []
 
 
-def _gaining(host: Split) -> list[str]:
+def gaining(host: Split) -> list[str]:
     return [name for name, factor in host.factors.items() if may_gain(factor) or may_gain(factor.left_out)]
 
 

@@ -22,9 +22,7 @@ class Disturbance:
     leftovers: int = 0  # for `fill_leftovers`, on every tensor from torch.empty and its kin
     inputs: Change | None = None  # changes in place the dense tensors that the work is about to be given
     primed: bool = False  # a single launch has run before, on other values, and left its scratch as it was
-    wide_of: frozenset[torch.dtype] = (
-        frozenset()
-    )  # all runs in a type that is wider than these, on the same values
+    wide_of: frozenset[torch.dtype] = frozenset()  # all runs in a wider type than these, on the same values
 
 
 @dataclass(frozen=True)

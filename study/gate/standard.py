@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from study.gate.accuracy import is_near, is_no_less_accurate, is_noise, is_noise_around_zero, may_be_noise
-from study.gate.baseline import Baseline, BaselineProbe, wanted_results
+from study.gate.baseline import Baseline, BaselineProbe, copied, wanted_results
 from study.gate.difference import Difference, Pair, from_leftovers
 from study.gate.elements import bits, gaps, in_rows, largest, same_bits
 from study.gate.observation import Disturbance, Observation, Observe, has_leftovers
@@ -173,24 +173,16 @@ class Standard:
     def _hand_to(self, own_check: Check, seen: Observation) -> set[Key]:
         """What was returned, or else all other results by name. Returns their keys."""
         right = self._right
-        if right.parts.keys:
-            own_check(
-                *(rebuilt(each.parts.layout, list(_copies(each.returned).values())) for each in (seen, right))
-            )
-            return set(range(len(right.parts.keys)))
-        changed = [name for name in right.changed if name in self._wanted]
-        own_check(
-            *(
-                _copies(
-                    {
-                        **each.returned,
-                        **{name: each.changed[name] for name in changed if name in each.changed},
-                    }
-                )
-                for each in (seen, right)
-            )
-        )
-        return set(self._wanted)
+
+        def value_of(each: Observation) -> Any:
+            own = copied(each)  # the check may change what it is given
+            if right.parts.keys:
+                return rebuilt(own.parts.layout, list(own.returned.values()))
+            names = (name for name in right.changed if name in self._wanted and name in own.changed)
+            return {**own.returned, **{name: own.changed[name] for name in names}}
+
+        own_check(value_of(seen), value_of(right))
+        return set(range(len(right.parts.keys))) if right.parts.keys else set(self._wanted)
 
     def _difference(
         self, seen: Observation, key: Key, got: torch.Tensor, probes: Probes, unfilled: bool
@@ -240,11 +232,6 @@ class Standard:
             if from_leftovers(first, found.at_first(other)):
                 return ": the result depends on what torch.empty held. Write all of it, or use torch.zeros"
         return found.size
-
-
-def _copies(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """A check may change what it is given."""
-    return {name: each.clone() for name, each in tensors.items()}
 
 
 def _spoiled(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:

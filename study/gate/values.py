@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from dataclasses import dataclass
 
+from analysis.folder.files import digest
 from variants.errors import AblationError
 
 
@@ -20,7 +20,7 @@ class Values:
     shapes: frozenset[tuple[int, ...]] = frozenset()  # of the constants that are to be odd
 
     def file_name(self, part: str) -> str:
-        return f"{part}-{hashlib.sha256(self.text.encode()).hexdigest()[:16]}"
+        return f"{part}-{digest(self.text.encode())[:16]}"
 
     @property
     def text(self) -> str:

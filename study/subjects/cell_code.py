@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence, Set
@@ -15,7 +14,7 @@ import torch
 
 from study.gate.observation import Disturbance, Observation, fill_leftovers, scale
 from study.gate.values import OWN_VALUES, Values
-from study.subjects.inputs import Inputs, Outputs, known_to_host
+from study.subjects.inputs import Inputs, Outputs, known_to_host, short_digest
 from study.subjects.one_launch import check_one_launch, check_written
 from study.subjects.seen import Seen
 from study.subjects.survey import Survey, survey_of
@@ -332,7 +331,7 @@ def _digest_of_work(launches: Sequence[Ran], steps: Sequence[tuple[str, str]]) -
         (code_hash or plan.source, plan.launch_grid, plan.scalars, plan.buffers, plan.addresses)
         for plan, code_hash in ((ran.plan, ran.compiled.code_hash) for ran in launches)
     ]
-    return hashlib.sha256(repr((launched, steps)).encode()).hexdigest()[:16]
+    return short_digest((launched, steps))
 
 
 def _stop(launch: Launch) -> None:

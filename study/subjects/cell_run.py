@@ -183,9 +183,7 @@ class CellRun:
     def _standard(self, values: Values) -> Standard:
         right, tolerance, own_check = self._right, self.launcher.order.tolerance, self.launcher.own_check
         assert right
-        if right.reference and (
-            values.halved or values.second_call
-        ):  # a reference is only ever called afresh
+        if right.reference and (values.halved or values.second_call):  # a reference is only called afresh
             return self.own_standard(values)
         reference = right.reference(values) if right.reference else None
         return Standard(right.baseline(values), right.source, tolerance, reference, own_check)

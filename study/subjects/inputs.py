@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import sys
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from analysis.folder.files import digest
 from study.gate.baseline import wanted_results
 from study.gate.elements import dense
 from study.gate.observation import Observation
@@ -34,18 +34,12 @@ class Outputs:
 
     def named(self, given: Given) -> dict[str, torch.Tensor]:
         named: dict[str, torch.Tensor] = {}
-        for number, (tensor, key) in enumerate(
-            zip(self.returned.tensors, self.returned.keys, strict=True), 1
-        ):
-            names = (key, given.name_of_view(tensor))
-            unnamed = f"result {number}" if len(self.returned.tensors) > 1 else "the result"
-            named[
-                next(
-                    (name for name in names if name and name not in named and not name.startswith(_OUTSIDE)),
-                    unnamed,
-                )
-            ] = tensor
-        returned = {(each.data_ptr(), each.shape) for each in self.returned.tensors}
+        tensors, keys = self.returned.tensors, self.returned.keys
+        for number, (tensor, key) in enumerate(zip(tensors, keys, strict=True), start=1):
+            names = filter(None, (key, given.name_of_view(tensor)))
+            usable = (name for name in names if name not in named and not name.startswith(_OUTSIDE))
+            named[next(usable, f"result {number}" if len(tensors) > 1 else "the result")] = tensor
+        returned = {(each.data_ptr(), each.shape) for each in tensors}
         for leaf, gradient in self.gradients:
             if is_plain(gradient) and (gradient.data_ptr(), gradient.shape) in returned:
                 continue
@@ -104,7 +98,7 @@ class Inputs:
                     self._to_put_back[name] = values
 
     def digest(self) -> str:
-        return _digest(list(self.before.values()))
+        return short_digest(list(self.before.values()))
 
     def changed(self) -> list[str]:
         return [name for name, each in self.given.tensors.items() if fingerprint(each) != self.before[name]]
@@ -184,8 +178,8 @@ def digest_of(seen: Observation) -> str:
     """Of its results, bit for bit."""
     results = wanted_results(seen)
     parts = [(key, each.dtype, each.shape, fingerprint(each.clone())) for key, each in results.items()]
-    return _digest((parts, seen.parts.keys, seen.parts.labels, sorted(seen.kept)))
+    return short_digest((parts, seen.parts.keys, seen.parts.labels, sorted(seen.kept)))
 
 
-def _digest(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+def short_digest(value: object) -> str:
+    return digest(repr(value).encode())[:16]
