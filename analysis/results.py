@@ -63,6 +63,15 @@ class ToggleInfo:
 
 
 @dataclass(frozen=True)
+class AboutDiff:
+    """What is known of a diff beside its changes."""
+
+    lump: str = ""  # if it could not be split: sentences that say so, and what to do
+    idle: ToggleInfo | None = None  # what leaves the device's work as it was. The last cell has it.
+    is_ladder: bool = False  # its changes are steps through versions in between
+
+
+@dataclass(frozen=True)
 class PublishedTime:
     """Somebody else's time for the cell in which exactly the toggles `on` are on."""
 
@@ -145,6 +154,7 @@ class Background:
     timing: str = ""  # in-context, back-to-back or profiler, where that is a choice
     cautions: tuple[Caution, ...] = ()
     anchors: tuple[str, ...] = ()  # as --anchor gave them
+    about_diff: AboutDiff = field(default_factory=AboutDiff)
 
 
 @dataclass(frozen=True)

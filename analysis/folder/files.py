@@ -19,6 +19,8 @@ FACTS = "facts.csv"
 DRAWS = "draws.csv"
 DEFINITIONS = "definitions"
 RAW = "raw"
+TRIALS = "trials.json"
+ENDS = "ends"  # until a diff's study is finished: a run of its old and its new version alone
 
 Place = Path | zipfile.Path  # a run's folder, on disk or in a zip file
 

@@ -10,7 +10,16 @@ from typing import Any
 
 from analysis.folder.files import MANIFEST, DamagedRun, Place, digest, encode, read_json
 from analysis.folder.target import Cache, Neighbours, Setup
-from analysis.results import Background, Caution, Caveat, Level, PublishedTime, ToggleInfo, VariationInfo
+from analysis.results import (
+    AboutDiff,
+    Background,
+    Caution,
+    Caveat,
+    Level,
+    PublishedTime,
+    ToggleInfo,
+    VariationInfo,
+)
 
 FORMAT = 3
 
@@ -44,6 +53,9 @@ class Settings:
     build: str | None = None
     anchor: tuple[str, ...] | None = None
     constant: tuple[str, ...] | None = None
+    step: tuple[str, ...] | None = None
+    commits: bool | None = None
+    minutes: float | None = None
 
 
 @dataclass(frozen=True)
@@ -103,6 +115,7 @@ class Manifest(CompilerPart):
     workload_fields: Mapping[str, Mapping[str, Level]] = field(default_factory=dict)
     definitions: tuple[Definition, ...] = ()
     variations: tuple[VariationInfo, ...] = ()
+    about_diff: AboutDiff = field(default_factory=AboutDiff)
     other_compilers: tuple[CompilerPart, ...] = ()
     files: Mapping[str, str] = field(default_factory=dict)
 
@@ -132,6 +145,7 @@ class Manifest(CompilerPart):
             warnings=part.warnings,
             cautions=part.cautions,
             anchors=self.settings.anchor or (),
+            about_diff=self.about_diff,
             kernel=self.title or self.family,
             workload_fields=fields,
             compiler=setup.compiler,

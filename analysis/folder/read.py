@@ -23,7 +23,26 @@ _EDITED = f"{files.MANIFEST} has been edited since the run, so what it says of t
 def read_run(path: str | os.PathLike[str]) -> list[Results]:
     """One result for each compiler that has times. A run that was stopped comes back with `partial` set."""
     with files.opened(Path(path)) as folder:
-        return read_results(folder, read_manifest(folder), edited=was_edited(folder))
+        manifest, ends = read_manifest(folder), folder / files.ENDS
+        if manifest.finished or not (ends / files.TIMINGS).exists():
+            return read_results(folder, manifest, edited=was_edited(folder))
+        has_times = (folder / files.TIMINGS).exists()
+        split = read_results(folder, manifest, edited=was_edited(folder)) if has_times else []
+        return [
+            *split,
+            *_not_yet_split(read_results(ends, read_manifest(ends), edited=was_edited(ends)), split),
+        ]
+
+
+def _not_yet_split(ends: Sequence[Results], split: Sequence[Results]) -> Iterator[Results]:
+    """A diff's two ends, on the workloads for which its changes have no times."""
+    for results in ends:
+        done = {
+            name for each in split if each.compiler == results.compiler for name in each.timings["workload"]
+        }
+        timings = results.timings[~results.timings["workload"].isin(done)]
+        if not timings.empty:
+            yield dataclasses.replace(results, timings=timings, partial=True)
 
 
 def read_results(
@@ -75,6 +94,7 @@ def read_results(
             sources=dict(_cell_sources(record, timings, sources)),
             provenance=_provenance(manifest, record.part),
             partial=not whole,
+            ladder=manifest.about_diff.is_ladder,
             kernels=kernel_times(record.entries()),
             tuned=tuned_values(record.entries()),
             host_us=record.host_us(),

@@ -22,11 +22,12 @@ from analysis.report.captions import (
 from analysis.report.host import host_note
 from analysis.report.operations import gigabytes_a_second
 from analysis.report.printing import Table, table
-from analysis.report.ranking import has_shares, needless_changes, paying_together, ranked
+from analysis.report.ranking import changes_buying_no_time, has_shares, paying_together, ranked
 from analysis.results import LEFT_OUT, Level, is_form_of
 from analysis.stats.records import Attribution, Cell, Factor, Gain, PublishedCell, Ratio, Verdict, caveat
 
 TOTAL = "(total)"
+NO_TIME = "buys no time"
 _MOST_LEFT_OUT_LISTED = 8
 _UNSURE = ("unresolved", "either way")
 
@@ -92,8 +93,8 @@ def credit_note(found: Attribution, name: str, credit: Factor | Gain) -> str:
     if isinstance(credit, Gain):
         base = "on top" if credit.on_top_of == found.end else f"on top of {credit.on_top_of}"
         return caveat(credit) or ", ".join(filter(None, (base, remark(credit.verdict))))
-    if name in needless_changes(found) and credit.verdict not in ("slower", "no effect"):
-        return "not needed"
+    if name in changes_buying_no_time(found) and credit.verdict not in ("slower", "no effect"):
+        return f"{NO_TIME} on this workload"
     if on_host := host_note(found, name):
         return on_host
     name = factor_name(name, credit)

@@ -28,6 +28,7 @@ _NOT_NAMES = {
     "kernels",
     "tuned",
     "diffs",
+    "about_diff",
     "not_anchored",
 }
 _NO_WIDTH = 1 + 1e-9  # the ends of a range that differ only by rounding

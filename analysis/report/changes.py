@@ -1,18 +1,18 @@
-"""A diff's changes, each with its lines beside its factor."""
+"""A diff's changes: a table of what each is and buys, and each one's lines."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isfinite
 
-from analysis.formats import listed, printable
-from analysis.report.captions import remark, with_range
-from analysis.report.host import host_note
-from analysis.report.ranking import needless_changes
-from analysis.report.typeset import markdown_text
-from analysis.stats.records import Attribution, caveat
+from analysis.formats import listed, plural, printable
+from analysis.report.answer_tables import NO_TIME, TOTAL, credit_note
+from analysis.report.captions import from_and_to, interval_heading, remark, with_range, workload_names
+from analysis.report.printing import Table, table
+from analysis.report.ranking import changes_buying_no_time
+from analysis.stats.records import Attribution, Factor, Gain, Step, caveat
 
-_MOST_LINES_UNFOLDED = 40
+SAME_WORK = "same work on the device"
+_MOST_GRIDS_ACROSS = 4
 
 
 @dataclass(frozen=True)
@@ -31,28 +31,76 @@ def changes(attributions: Sequence[Attribution]) -> list[Change]:
             grids.setdefault((name, diff), []).append(found)
     made = []
     for (name, diff), own in grids.items():
-        worths = [_worth(found, name) + (f" for {found.label}" if own[1:] else "") for found in own]
-        lines = (printable(line.expandtabs(4)) for line in diff.rstrip("\n").split("\n"))
-        made.append(Change(name, listed(worths, 4), own[0].claims.get(name, ""), tuple(lines)))
-    return made
+        worths = [
+            f"{found.kind} {_worth(found, name)}" + (f" for {found.label}" if own[1:] else "")
+            for found in own
+        ]
+        made.append(Change(name, listed(worths, 4), own[0].claims.get(name, ""), _lines(diff)))
+    idle_rows = dict.fromkeys(filter(None, (found.about_diff.idle for found in attributions)))
+    return made + [Change(each.name, SAME_WORK, each.claim, _lines(each.diff)) for each in idle_rows]
+
+
+def changes_table(members: Sequence[Attribution], *, brief: bool = False) -> Table:
+    """Of grids with the same changes, the largest first. If `brief`, those that buy no time share a row."""
+    grids = [found.answer for found in members]
+    first, shown = grids[0], _spread_out(grids)
+    names = list(first.diffs) if len(first.diffs) > 1 or first.about_diff.idle else []
+    if not first.is_ladder:
+        names.sort(key=lambda name: -max(_size(found, name) for found in grids))
+    idle = [name for name in names if all(name in changes_buying_no_time(found) for found in grids)]
+    idle = idle if brief and idle[1:] else []
+    rows = [
+        [name, first.claims.get(name, ""), *(_worth(found, name) for found in shown)]
+        for name in names
+        if name not in idle
+    ]
+    if idle:
+        rows.append([plural(len(idle), "more change"), ", ".join(idle), *[NO_TIME] * len(shown)])
+    if rest := first.about_diff.idle:
+        rows.append(["the rest", rest.claim, *[SAME_WORK if len(shown) == 1 else "same work"] * len(shown)])
+    if rows and not brief and len(grids) == 1:
+        rows.append(
+            [
+                TOTAL,
+                from_and_to(first),
+                ", ".join(filter(None, (with_range(first.total), remark(first.verdict)))),
+            ]
+        )
+    interval = f" ({interval_heading(first)})" if first.interval != "none" else ""
+    columns = grid_names(shown) if grids[1:] else [f"{first.kind} speedup{interval}"]
+    header = ["step" if first.is_ladder else "change", "edit", *columns]
+    about = "Each step is on top of those above it, and holds for this order only." if first.is_ladder else ""
+    return replace(table("changes", "Changes", about, header, rows, range(len(header))), unsplit=True)
+
+
+def grid_names(grids: Sequence[Attribution]) -> list[str]:
+    names = workload_names(grids)
+    return names if len(set(names)) == len(names) else [found.label for found in grids]
+
+
+def _spread_out(grids: Sequence[Attribution]) -> Sequence[Attribution]:
+    """Of many, the first, the last, and some between them."""
+    last = _MOST_GRIDS_ACROSS - 1
+    return [grids[at] for at in sorted({round(step * (len(grids) - 1) / last) for step in range(last + 1)})]
+
+
+def _credit(found: Attribution, name: str) -> Factor | Gain | Step:
+    return next((step for step in found.steps if step.name == name), found.credits[name])
+
+
+def _size(found: Attribution, name: str) -> float:
+    speedup = _credit(found, name).speedup
+    return speedup if isfinite(speedup) else 1.0
 
 
 def _worth(found: Attribution, name: str) -> str:
-    credit = found.credits[name]
-    if on_host := host_note(found, name):
-        return f"{found.kind} {with_range(credit)} on the device, and {on_host}"
-    if caveat(credit) or not isfinite(credit.speedup):
-        return caveat(credit) or "no known factor"
-    note = "not needed" if name in needless_changes(found) else remark(credit.verdict)
-    return ", ".join(filter(None, (f"{found.kind} {with_range(credit)}", note)))
+    credit = _credit(found, name)
+    if isinstance(credit, Step):
+        number, note = with_range(credit), remark(credit.verdict)
+    else:
+        number, note = "" if caveat(credit) else with_range(credit), credit_note(found, name, credit)
+    return ", ".join(filter(None, (number if isfinite(credit.speedup) else "", note))) or "no known factor"
 
 
-def change_markdown(change: Change) -> str:
-    """The fence is longer than any run of backticks in the diff, so nothing in it can end the block."""
-    text = "\n".join(change.lines)
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    block = f"{fence}diff\n{text}\n{fence}"
-    if len(change.lines) > _MOST_LINES_UNFOLDED:
-        block = f"<details><summary>{len(change.lines)} lines</summary>\n\n{block}\n\n</details>"
-    heading = f"#### {markdown_text(change.name)}: {markdown_text(change.worth)}"
-    return "\n\n".join(filter(None, (heading, markdown_text(change.claim), block)))
+def _lines(diff: str) -> tuple[str, ...]:
+    return tuple(printable(line.expandtabs(4)) for line in diff.rstrip("\n").split("\n"))

@@ -11,10 +11,11 @@ from analysis.formats import listed
 from analysis.report.answer_tables import across_table, answer_tables
 from analysis.report.briefs import briefs, overall_finding
 from analysis.report.captions import interval_method, shape
-from analysis.report.changes import change_markdown, changes
+from analysis.report.changes import changes
 from analysis.report.finding import finding, sentences
 from analysis.report.notes import notes, provisos, run_notes
 from analysis.report.printing import Table
+from analysis.report.pull_request import summary_blocks
 from analysis.report.tables import detail_tables
 from analysis.report.trust import cautions
 from analysis.report.typeset import markdown_rows, markdown_text
@@ -101,6 +102,13 @@ def page_tables(section: Section) -> list[Table]:
 def render_summary(attributions: Sequence[Attribution], remarks: Sequence[str]) -> str:
     """Short enough for a pull request."""
     blocks = [f"### {markdown_text(_title(attributions))}"]
+    is_diff = all(found.diffs for found in attributions)
+    blocks += (summary_blocks if is_diff else _grid_blocks)(attributions, remarks)
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _grid_blocks(attributions: Sequence[Attribution], remarks: Sequence[str]) -> list[str]:
+    blocks: list[str] = []
     for brief in briefs(attributions):
         setting = "; ".join(filter(None, (brief.setting, shape(brief.members))))
         blocks += map(markdown_text, (*brief.paragraphs, " ".join(brief.trust)))
@@ -112,10 +120,9 @@ def render_summary(attributions: Sequence[Attribution], remarks: Sequence[str]) 
             if len(brief.members) > 1:
                 blocks.append(markdown_text(table.caption))
         blocks.append(markdown_text(" ".join(brief.small_print)))
-    blocks += map(change_markdown, changes(attributions))
     closing = dict.fromkeys([*(line for found in attributions for line in provisos(found)), *remarks])
     blocks.append("\n".join(f"- Note: {markdown_text(line)}" for line in closing))
-    return "\n\n".join(filter(None, blocks)) + "\n"
+    return blocks
 
 
 def _title(attributions: Sequence[Attribution]) -> str:

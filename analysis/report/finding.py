@@ -21,9 +21,9 @@ from analysis.report.host import host_sentences
 from analysis.report.notes import lacking_cells, orders_matter, orders_used
 from analysis.report.ranking import (
     LEAD_WORTH_SAYING,
+    changes_buying_no_time,
     firm_order,
     leaders,
-    needless_changes,
     paying_together,
     ranked,
 )
@@ -65,20 +65,21 @@ def sentences(found: Attribution) -> list[str]:
     if not found.best:
         said = ["No cell has a time."]
     elif found.is_ladder:
-        said = [_total(found), _largest_step(found), orders_used(found), lacking_cells(found)]
+        said = [_new_version(found), _total(found), host_sentences(found)]
+        said += [_largest_step(found), orders_used(found), lacking_cells(found)]
     elif found.anchored:
-        said = [_new_version(found), _headline(answer), _no_gains(answer), not_needed(answer)]
+        said = [_new_version(found), _headline(answer), _no_gains(answer), no_time_bought(answer)]
         said += [firm_order(answer), *coupled, _best(answer), _gaps(answer)]
     else:
         totals, on_host = [_headline(found), _no_gains(found)], host_sentences(found)
         said = [*totals, on_host, *coupled] if on_host else [*coupled, *totals]
         if found.diffs or not isfinite(found.speedup):
-            said = [_new_version(found), *totals, on_host, not_needed(found), *coupled]
+            said = [_new_version(found), *totals, on_host, no_time_bought(found), *coupled]
         # In a table of everything but one, an absent baseline is no news.
         said.insert(0 if found.cell(found.start).status == "missing" else len(said), _single_steps(found))
         said += [_published(found), firm_order(found)]
         said += [_best(found) or _swing(found), _gaps(found)]
-    return list(filter(None, [_unexplained(found), *said]))
+    return list(filter(None, [found.about_diff.lump, _unexplained(found), *said]))
 
 
 def _unexplained(found: Attribution) -> str:
@@ -96,6 +97,11 @@ def _by_the_anchors(found: Attribution, cell: str, gain: float) -> str:
         "no faster" if gain == 1 else f"{times(max(gain, 1 / gain))} {'slower' if gain < 1 else 'faster'}"
     )
     return f"By the {found.anchor_word} times, {spoken(found, cell)} is {outcome}."
+
+
+def total_sentences(found: Attribution) -> list[str]:
+    """Of a diff, on the device and on the host."""
+    return list(filter(None, (_new_version(found) or _total(found), host_sentences(found))))
 
 
 def brief_sentences(found: Attribution) -> list[str]:
@@ -162,7 +168,7 @@ def _total(found: Attribution) -> str:
 
 def _subject_and_verb(found: Attribution) -> str:
     if found.diffs and found.cells[-1].status == "ok":
-        return "The new version is" if len(found.diffs) > 1 else "The new version, which is one change, is"
+        return "The new version is"
     if found.levels and found.best == found.end:
         return f"The fastest cell, {found.end}, is"
     added = {*found.cell(found.end).on} - {*found.cell(found.start).on}
@@ -178,16 +184,13 @@ def _new_version(found: Attribution) -> str:
     return ""
 
 
-def not_needed(found: Attribution) -> str:
-    names, every = needless_changes(found), len(found.diffs)
+def no_time_bought(found: Attribution) -> str:
+    names, every = changes_buying_no_time(found), len(found.diffs)
     if not names:
         return ""
     if len(names) == every:
-        return "None of this diff is needed for speed: the old version is as fast as any part of it."
-    part = f"{len(names)} of the {every} changes {'are' if names[1:] else 'is'}"
-    if 2 * len(names) == every:
-        part = "Half of this diff is"
-    return f"{part} not needed for speed: {listed(names, _MOST_NAMED)} bought nothing beyond the rest."
+        return "This diff buys no time on this workload: the old version is as fast as any part of it."
+    return f"{listed(names, _MOST_NAMED)} {'buy' if names[1:] else 'buys'} no time on this workload."
 
 
 def dependence_claim(each: Dependence) -> str:
@@ -251,7 +254,7 @@ def _no_gains(found: Attribution) -> str:
     """The toggles that are no plain gain and have no sentence of their own, and those outside the total."""
     if len(found.credits) == 1 and (found.levels or ranked(found)):
         return ""  # the total says it all
-    told = {name for name in needless_changes(found) if found.credits[name].verdict != "slower"}
+    told = {name for name in changes_buying_no_time(found) if found.credits[name].verdict != "slower"}
     told.update(gains_only_on_host(found))
     for each in found.dependences[:_MOST_DEPENDENCES]:
         told.update(each.toggles if each.kind == "together" else each.toggles[:1])

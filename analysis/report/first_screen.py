@@ -7,6 +7,7 @@ from analysis.formats import percent
 from analysis.report.answer_tables import TOTAL, compilers_table, credit_note, factors_table, levels_table
 from analysis.report.briefs import Brief
 from analysis.report.captions import factor_name, from_and_to, interval_heading, remark, with_range
+from analysis.report.changes import changes_table
 from analysis.report.printing import COLUMN_GAP, Table, table
 from analysis.report.ranking import has_shares
 from analysis.stats.records import Attribution, Factor, Gain, caveat
@@ -20,10 +21,18 @@ def screen_tables(brief: Brief, width: int) -> list[Table]:
     if others and brief.tables[0].name == "compilers":
         return [compilers_table(brief.members, short=True)]
     if others:
-        return [_narrowed(each, width) for each in brief.tables]
+        return [*(_narrowed(each, width) for each in brief.tables), *_edits(first)]
+    if first.diffs and (first.orders.count or first.is_ladder):
+        return [each for each in [replace(changes_table([first]), caption="")] if each.rows]
     levels = levels_table(first.answer)
     fits = len(levels.rows) <= _MOST_ROWS_OF_LEVELS and sum(levels.widths) <= width
     return [each for each in (_speedups(first), *([levels] if fits else [])) if each.rows]
+
+
+def _edits(found: Attribution) -> list[Table]:
+    """What the names in a sweep of a diff stand for."""
+    named = changes_table([found], brief=True) if found.diffs else None
+    return [replace(named.columns([0, 1]), caption="")] if named and named.rows else []
 
 
 def _narrowed(table: Table, width: int) -> Table:

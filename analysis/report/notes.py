@@ -46,6 +46,8 @@ def lacking_cells(found: Attribution) -> str:
 def orders_used(found: Attribution) -> str:
     """How many orders of adding the toggles the factors average, and why not the others."""
     orders = found.orders
+    if found.is_ladder and not found.next_cells:
+        return "The steps hold for this order only."
     if found.is_ladder:
         return (
             f"The steps hold for this order only, 1 of {orders.of:,}. For factors that hold in any order, "

@@ -1,10 +1,12 @@
 """What an operation's run adds to its times: each cell's kernels, and its speed beside a copy's."""
 
+from collections.abc import Collection, Sequence
 from math import isfinite, nan
 
-from analysis.formats import listed, number, percent
+from analysis.formats import listed, number, percent, times
 from analysis.report.captions import spoken
 from analysis.report.printing import Table, table
+from analysis.results import KernelTime
 from analysis.stats.records import Attribution, Cell
 
 _LONGEST_NAME = 44
@@ -31,25 +33,32 @@ def kernels_table(found: Attribution) -> Table:
     return table("kernels", "Time by kernel", _ABOUT_KERNELS, header, rows if _split(found) else [], [1, 5])
 
 
-def end_kernels_table(found: Attribution) -> Table:
+def end_kernels_table(found: Attribution, most: int = _MOST_KERNELS, where: str = "") -> Table:
     """The baseline against the end cell, with the kernels that take longest first."""
     ends = [cell for cell in map(found.cell, dict.fromkeys((found.start, found.end))) if cell.kernels]
-    columns = [{kernel.name: kernel for kernel in cell.kernels} for cell in ends]
     longest = sorted((kernel for cell in ends for kernel in cell.kernels), key=lambda kernel: -kernel.us)
     names = list(dict.fromkeys(kernel.name for kernel in longest))
 
-    def entry(name: str, column: int) -> str:
-        if not (kernel := columns[column].get(name)):
-            return ""
-        marks = [f"{kernel.calls:,} calls" if kernel.calls > 1 else "", "rough" if kernel.rough else ""]
-        return number(kernel.us) + (f" ({', '.join(filter(None, marks))})" if any(marks) else "")
+    def row(label: str, chosen: Collection[str]) -> list[str]:
+        parts = [[kernel for kernel in cell.kernels if kernel.name in chosen] for cell in ends]
+        times_us = [sum(kernel.us for kernel in own) for own in parts]
+        saved = [number(times_us[0] - times_us[1])] if ends[1:] else []
+        gain = [times(times_us[0] / times_us[1])] if ends[1:] and all(times_us) else []
+        return [label, *map(_entry, parts), *saved, *gain]
 
-    rows = [[_short(name), *(entry(name, i) for i in range(len(ends)))] for name in names[:_MOST_KERNELS]]
-    if rest := names[_MOST_KERNELS:]:
-        sums = (sum(kernel.us for kernel in cell.kernels if kernel.name in rest) for cell in ends)
-        rows.append([f"({len(rest)} more)", *map(number, sums)])
-    header = [f"{found.kind} µs by kernel", *(spoken(found, cell.name) for cell in ends)]
+    rest = names[most:] if names[most + 1 :] else []
+    rows = [row(_short(name), [name]) for name in names if name not in rest]
+    rows += [row(f"({len(rest)} more)", rest)] if rest else []
+    title = f"{found.kind} µs by kernel" + (f", {where}" if where else "")
+    header = [title, *(spoken(found, cell.name) for cell in ends), "saved", "gain"]
     return table("end-kernels", "Time by kernel", _ABOUT_KERNELS, header, rows if _split(found) else [])
+
+
+def _entry(kernels: Sequence[KernelTime]) -> str:
+    calls = sum(kernel.calls for kernel in kernels)
+    marks = [f"{calls:,} calls" if calls > 1 else "", "rough" if any(each.rough for each in kernels) else ""]
+    time = number(sum(kernel.us for kernel in kernels)) if kernels else ""
+    return time + (f" ({', '.join(filter(None, marks))})" if any(marks) else "")
 
 
 def _short(name: str) -> str:

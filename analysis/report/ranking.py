@@ -55,9 +55,11 @@ def leader(found: Attribution) -> str:
     return leaders(found)[0] if len(leaders(found)) == 1 else ""
 
 
-def needless_changes(found: Attribution) -> list[str]:
+def changes_buying_no_time(found: Attribution) -> list[str]:
     """Those that a subset as fast as any lacks. Not every subset is timed, so also those that never pay."""
     if len(found.diffs) < 2 or found.cells[-1].status != "ok" or not isfinite(found.speedup):
+        return []
+    if found.is_ladder:  # a step cannot be left out
         return []
     idle = {name for name, f in found.factors.items() if buys_nothing(f) and buys_nothing(f.left_out)}
     needed = {*found.cell(found.enough).on} - (set() if found.unsure_cells else idle)
@@ -74,7 +76,7 @@ def firm_order(found: Attribution) -> str:
         order = " > ".join(name for name, _ in ranked(found))
         return f"The order {order} is firm{given}." if len(orderings) > 1 else ""
     gains = (o for o in orderings if found.factors[o.larger].verdict == "faster")
-    doubtful = (o for o in gains if not (o.firm or o.smaller in needless_changes(found)))
+    doubtful = (o for o in gains if not (o.firm or o.smaller in changes_buying_no_time(found)))
     return next((_doubt(found, ordering) for ordering in doubtful), "")
 
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from math import ceil, isfinite
 
@@ -29,6 +29,7 @@ _LATEX = str.maketrans(
         "×": r"\ensuremath{\times}",
         "÷": r"\ensuremath{\div}",
         "−": r"\ensuremath{-}",
+        "→": r"\ensuremath{\rightarrow}",
         "–": "--",
         "µ": r"\textmu{}",
         "μ": r"\textmu{}",
@@ -42,6 +43,14 @@ _LATEX_BREAKING = {**_LATEX, ord("+"): r"+\allowbreak{}", ord("_"): r"\_\allowbr
 
 def markdown_text(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|$&~#])", r"\\\1", printable(text))
+
+
+def markdown_with_code(text: str, *, in_table: bool = False) -> str:
+    """What stands between backticks stays code, in which only a table's bar has a meaning."""
+    parts = re.split(r"(`[^`]+`)(?!`)", printable(text))
+    parts[::2] = map(markdown_text, parts[::2])
+    parts[1::2] = (code.replace("|", r"\|") if in_table else code for code in parts[1::2])
+    return "".join(parts)
 
 
 def _latex_text(text: str) -> str:
@@ -72,9 +81,15 @@ def markdown(table: Table) -> str:
     return f"**{markdown_text(table.title)}.** {markdown_text(table.caption)}\n\n{markdown_rows(table)}"
 
 
-def markdown_rows(table: Table) -> str:
+def markdown_rows(table: Table, code_in: Collection[int] = ()) -> str:
+    """The columns `code_in` have code between backticks."""
+
     def line(cells: Sequence[str]) -> str:
-        return f"| {' | '.join(map(markdown_text, cells))} |\n"
+        texts = (
+            markdown_with_code(text, in_table=True) if column in code_in else markdown_text(text)
+            for column, text in enumerate(cells)
+        )
+        return f"| {' | '.join(texts)} |\n"
 
     rule = line(["--:" if numeric else ":--" for numeric in table.numeric])
     return line(table.header) + rule + "".join(map(line, table.rows))

@@ -67,6 +67,7 @@ def write_report(
     *,
     run_folder: bool = True,
     draw: Collection[str] = (),
+    figures: bool = True,
     wide: bool = False,
     style: str | Path = "default",
     lang: str = "en",
@@ -87,7 +88,9 @@ def write_report(
 
     overview: list[Picture] = []
     pictures: list[list[Picture]] = [[] for _ in attributions]
-    if find_spec("matplotlib") and find_spec("seaborn"):
+    if not figures:
+        notes = ["For the figures, run ablate report on this folder."]
+    elif find_spec("matplotlib") and find_spec("seaborn"):
         from analysis.report.figures.export import Exporter
 
         exporter = Exporter(shown, wide=wide, style=look)

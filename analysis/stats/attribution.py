@@ -83,6 +83,7 @@ def _attribute(grid: TimedGrid) -> Attribution:
         cautions=tuple(dict.fromkeys([*(caution.text for caution in grid.cautions), *doubts])),
         unsure_cells=tuple(map(grid.name, sorted(grid.unsure))),
         diffs=grid.diffs,
+        about_diff=results.about_diff,
         cells=_cells(grid, noise, on_host),
         host=host,
         fact_units=dict(zip(grid.facts["name"], grid.facts["unit"], strict=True)),

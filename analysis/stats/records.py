@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from math import isclose, nan
 from typing import Any, Literal
 
-from analysis.results import KernelTime, Level
+from analysis.results import AboutDiff, KernelTime, Level
 from analysis.stats.contrasts import IntervalKind, Pairing
 
 Verdict = Literal[
@@ -304,6 +304,7 @@ class Attribution(Split):
     cautions: tuple[str, ...]
     unsure_cells: tuple[str, ...]
     diffs: Mapping[str, str]  # by toggle, if the toggles are the changes of a diff
+    about_diff: AboutDiff = field(default_factory=AboutDiff)
     label: str = ""  # what sets it apart from the report's other grids
     source: str = ""  # the file or folder that it was read from
     kernel: str = ""
@@ -363,7 +364,7 @@ class Attribution(Split):
     @property
     def is_ladder(self) -> bool:
         """Whether only one order of adding the toggles was timed."""
-        return bool(self.next_cells)
+        return bool(self.next_cells) or self.about_diff.is_ladder
 
     def cell(self, name: str) -> Cell:
         return next(cell for cell in self.cells if cell.name == name)

@@ -61,7 +61,7 @@ def peers(
     from study.run.describe import first_manifest
     from study.run.design import Design
     from study.run.flags import read_flags
-    from study.run.runner import complete
+    from study.run.recording import complete
 
     measured = find_target(target).kind == "measured"
     for flag, value in ({"compiler": compiler} if measured else {"blocks": blocks, "timing": timing}).items():

@@ -69,7 +69,21 @@ def run(
     stub: StubOption = None,
     since: SinceOption = None,
     change: ChangeOption = None,
+    step: Annotated[
+        list[str] | None,
+        option("REVISION|FOLDER", "With --since: a version in between, for a ladder. Repeatable, in order."),
+    ] = None,
+    commits: Annotated[
+        bool, typer.Option("--commits", help="With --since: a ladder with a step for each commit.")
+    ] = False,
     build: BuildOption = None,
+    test: Annotated[
+        str | None,
+        option("COMMAND", "With --since: your tests. A patch without what buys no time must pass them."),
+    ] = None,
+    minutes: Annotated[
+        float | None, option("N", "With --since: try fewer versions so as to end by then. Default: 10.")
+    ] = None,
     reference: Annotated[
         str | None, option("FILE.py:FUNCTION", "Gives a launcher's right results. Default: its baseline.")
     ] = None,
@@ -153,6 +167,7 @@ def run(
       ablate run
       ablate run bench.py:add --vary FUSE --vary TILE=512,1024 --workload n=4096,65536
       ablate run bench.py:add --since main
+      ablate run bench.py:add --since main --commits
       ablate run --compiler tutorial --compiler released
       ablate run --target cuda --workload batch=1024,dim=8192 --out runs/large
       ablate run --toggle-file mine.py --on align
@@ -173,6 +188,7 @@ def run(
         target=target, chip=chip, compiler=compiler, device=device, cache=cache, timing=timing,
         vary=vary, toggles=toggles, on=on, off=off, tile=tile, workload=workload,
         tune=tune, stub=stub, since=since, change=change, build=build, anchor=anchor, constant=constant,
+        step=step, commits=commits or None, test=test, minutes=minutes,
         gate=gate, tolerance=tolerance, blocks=blocks, draws=draws, seed=seed, timeout=timeout,
     )  # fmt: skip
     look = appearance(style, lang, label)

@@ -72,7 +72,9 @@ def of_diff(
     from study.process.parallel import Targets
     from study.run.design import completed
     from study.run.flags import read_flags
-    from study.subjects.diff import Comparison
+    from study.subjects.diffs.by_hunks import ByHunks
+    from study.subjects.diffs.comparison import Comparison
+    from study.subjects.diffs.trial_log import TrialLog
 
     settings, files, timeout_s = read_flags(
         launcher=launcher,
@@ -84,7 +86,8 @@ def of_diff(
         target=target,
     )
     with Targets(timeout_s) as targets:
-        for line in Comparison(completed(settings, files), files, targets).listing():
+        comparison = Comparison(completed(settings, files), files, targets)
+        for line in ByHunks(comparison, TrialLog()).listing():
             typer.echo(printable(line))
 
 

@@ -211,6 +211,10 @@ class Pool:
                 raise
         return [future.result() for future in futures]
 
+    def go_on(self) -> None:
+        """After an error has stopped all that ran side by side."""
+        self._stopped = False
+
     def _relieve_host(self) -> None:
         """Processes that started together may outgrow the host before any has been measured."""
         with self._changed:

@@ -40,6 +40,7 @@ def first_manifest(design: Design, definitions: Sequence[Definition]) -> Manifes
         workload_fields=fields,
         definitions=tuple(definitions),
         variations=design.outline.variations,
+        about_diff=design.outline.about_diff,
     )
 
 

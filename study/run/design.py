@@ -5,13 +5,15 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from analysis.anchors import cells_and_times
 from analysis.folder.manifest import Settings
 from analysis.results import ToggleInfo
 from study.process.parallel import Targets
 from study.process.progress import say
-from study.subjects.diff import DiffSubject
+from study.subjects.diffs.flags import check_flags
+from study.subjects.diffs.subject import DiffSubject
 from study.subjects.family import FamilySubject
 from study.subjects.launcher import LauncherSubject
 from study.subjects.protocol import Outline, Role, Subject, UserFiles, check_range, with_variations
@@ -53,6 +55,10 @@ class Design:
         grid = dataclasses.replace(self.grid, cells=tuple(cells))
         return Design(self.subject, dataclasses.replace(self.outline, grid=grid, variations=()))
 
+    def divided(self, folder: Path | None = None) -> Design:
+        """With all of a diff's cells, in place of its two ends."""
+        return Design(self.subject, self.outline.divide(folder)) if self.outline.divide else self
+
     def cell(self, varied: Iterable[str]) -> Cell:
         """The cell in which these of the varied toggles are on."""
         names = set(varied)
@@ -63,6 +69,10 @@ class Design:
 
 
 def make_design(settings: Settings, user_files: UserFiles, targets: Targets) -> Design:
+    return first_design(settings, user_files, targets).divided()
+
+
+def first_design(settings: Settings, user_files: UserFiles, targets: Targets) -> Design:
     """A subject opens the targets only if it must run code to know its cells."""
     subject = _kind_of(settings, user_files)(completed(settings, user_files), user_files, targets)
     return Design(subject, subject.outline)
@@ -91,6 +101,7 @@ def completed(settings: Settings, user_files: UserFiles) -> Settings:
     settings = with_target(settings)
     target = find_target(str(settings.target))
     _check_numbers(settings, target)
+    check_flags(settings, user_files)
     usual = LAUNCHERS_BLOCKS if user_files.launcher else DEFAULT_BLOCKS
     blocks = (settings.blocks or usual) if target.kind == "measured" else None
     return dataclasses.replace(settings, blocks=blocks, seed=settings.seed or 0)

@@ -17,7 +17,7 @@ _CHOICES = {
     "timing": ("in-context", "back-to-back", "profiler"),
     "gate": ("default", "full"),
 }
-_REPEATED = ("workload", "compiler", "vary", "tune", "stub", "change", "anchor", "constant")
+_REPEATED = ("workload", "compiler", "vary", "tune", "stub", "change", "anchor", "constant", "step")
 
 
 def read_flags(
@@ -27,6 +27,7 @@ def read_flags(
     launcher: str | None = None,
     reference: str | None = None,
     check: str | None = None,
+    test: str | None = None,
     timeout: float | None = None,
     **flags: Any,
 ) -> tuple[Settings, UserFiles, float]:
@@ -50,7 +51,12 @@ def read_flags(
         tiles = _whole_numbers(flags.pop("tile"))
         flags |= {"tiles": tiles} if len(tiles) > 1 else {"tile": tiles[0]}
     files = UserFiles(
-        Path(family) if family else None, tuple(map(Path, toggle_file or ())), launcher, reference, check
+        Path(family) if family else None,
+        tuple(map(Path, toggle_file or ())),
+        launcher,
+        reference,
+        check,
+        test,
     )
     return Settings(**flags), files, timeout or DEFAULT_TIMEOUT_S
 
@@ -92,7 +98,9 @@ def command(settings: Settings, definitions: Sequence[Definition]) -> str:
     for flag, value in dataclasses.asdict(settings).items():
         if value in (None, ()):
             continue
-        if flag in _REPEATED:
+        if value is True:
+            words.append(f"--{flag}")
+        elif flag in _REPEATED:
             words += [word for each in value for word in (f"--{flag}", each)]
         else:
             text = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)

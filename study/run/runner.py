@@ -5,34 +5,28 @@ import dataclasses
 import functools
 import importlib
 import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import shutil
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from analysis.anchors import read_anchors
 from analysis.errors import AnalysisError
 from analysis.folder import files
-from analysis.folder.files import encode
 from analysis.folder.manifest import Settings
 from analysis.folder.read import read_results
-from analysis.folder.record import RawRecord
-from analysis.folder.recorder import Recorder, draws_table
-from analysis.folder.schema import OK, Outcome, PlansFile, Prepared
-from analysis.folder.writing import CannotWrite, empty_out, locked, new_folder, refuse_if_taken, write_bytes
-from analysis.report.setting import describe_setting
+from analysis.folder.recorder import Recorder
+from analysis.folder.writing import CannotWrite, empty_out, locked, new_folder, refuse_if_taken
 from analysis.results import Results
-from study.process.blame import label
-from study.process.parallel import MOST_HELPERS, ParallelTarget, Targets
-from study.process.progress import say, stage
-from study.run import describe, resume
-from study.run.blocks import Timer, places
-from study.run.design import Design, make_design, with_target
-from study.run.flags import command, file_words, named_files
-from study.run.schedule import Turn, run_block
-from study.subjects.protocol import Ready, UserFiles, check_size
+from study.process.parallel import Targets
+from study.process.progress import say
+from study.run import describe, ends_first, resume
+from study.run.design import Design, first_design, with_target
+from study.run.flags import file_words, named_files
+from study.run.recording import complete, keep_definitions
+from study.subjects.protocol import UserFiles
 from study.targets.protocol import CannotReplay
 from variants.errors import AblationError, InputError
 
-_FEW_KERNELS = 8  # these are estimated before a helper would have started
 _FOR_THE_REPORT = (  # imported while the target works
     "analysis.report.write",
     "analysis.report.figures.export",
@@ -68,18 +62,18 @@ def _record_new(
 ) -> Recorder:
     """The folder is made only when it is needed, so that a refusal leaves none."""
     with _targets(folder, timeout_s) as targets:
-        design = make_design(settings, user_files, targets)
-        read_anchors(settings.anchor or (), design.varied_toggles, design.grid.held_on, design.workloads)
+        design = first_design(settings, user_files, targets)
         recorder = Recorder(folder().absolute(), describe.first_manifest(design, ()))
         try:
-            _keep_definitions(design, user_files, recorder)
-            complete(design, user_files, recorder, targets)
+            keep_definitions(design, user_files, recorder)
+            _finish(design, user_files, recorder, targets)
         except (AblationError, AnalysisError, KeyboardInterrupt) as error:
             stopped = isinstance(error, KeyboardInterrupt | CannotWrite)
             begun = recorder.records[0].prepared or any((folder() / files.RAW).rglob("*.*"))
+            begun = begun or (folder() / files.ENDS / files.TIMINGS).exists()
             if isinstance(error, CannotReplay) or not (stopped or begun):
                 empty_out(folder())
-            _tell_how_to_resume(folder(), user_files, settings.build)
+            _after_a_stop(folder(), user_files, settings)
             raise
     return recorder
 
@@ -93,17 +87,19 @@ def resumed_run(given: Settings, user_files: UserFiles, folder: Path, timeout_s:
     with locked(folder):
         recorded, settings = resume.recorded_run(folder, given, user_files)
         with _targets(lambda: folder, timeout_s) as targets:
-            design = make_design(settings, user_files, targets)
+            design = first_design(settings, user_files, targets)
             now = describe.first_manifest(design, list(describe.copy_definitions(design, user_files)))
             resume.check_same(folder, recorded, now)
             # What today's definitions say replaces what the manifest says, which may have been edited.
-            keys = ("settings", "toggles", "held_on", "variations", "workload_fields")
-            renewed = {key: getattr(now, key) for key in keys}
+            keys = ["settings", "held_on", "variations", "workload_fields"]
+            renewed = {
+                key: getattr(now, key) for key in (keys if design.outline.divide else [*keys, "toggles"])
+            }
             recorder = Recorder(folder.absolute(), dataclasses.replace(recorded, **renewed))
             try:
-                complete(design, user_files, recorder, targets)
+                _finish(design, user_files, recorder, targets)
             except (KeyboardInterrupt, CannotWrite):
-                _tell_how_to_resume(folder, user_files, settings.build)
+                _after_a_stop(folder, user_files, settings)
                 raise
         yield folder, read_results(folder, recorder.manifest, recorder.records)
 
@@ -119,142 +115,27 @@ def _import_ahead(module: str) -> None:
         importlib.import_module(module)
 
 
-def _keep_definitions(design: Design, user_files: UserFiles, recorder: Recorder) -> None:
-    """Copy the user's files into the run. A launcher may import more of them as it goes."""
-    copies, recorded = describe.copy_definitions(design, user_files), recorder.manifest.definitions
-    resume.check_definitions(recorder.folder, recorded, list(copies))
-    named = [each for each in recorded if each.flag] or [each for each in copies if each.flag]
-    used = dict.fromkeys(each for each in (*recorded, *copies) if not each.flag)
-    definitions = (*named, *used)
-    recorder.update(definitions=definitions, command=command(recorder.manifest.settings, definitions))
-    texts = {each.sha256: data for each, data in copies.items()}
-    for each in definitions:
-        if each.sha256 in texts and not (recorder.folder / each.file).exists():
-            write_bytes(recorder.folder, each.file, texts[each.sha256])
-
-
-def _tell_how_to_resume(folder: Path, user_files: UserFiles, build: str | None) -> None:
-    if (folder / files.MANIFEST).exists():
-        words = ["ablate", "run", "--resume", "--out", str(folder), *(["--build", build] if build else [])]
-        words += [word for each in named_files(user_files) for word in file_words(*each)]
-        say(f"The run stopped, and its finished blocks are kept. To finish it: {shlex.join(words)}")
-
-
-def complete(design: Design, user_files: UserFiles, recorder: Recorder, targets: Targets) -> None:
-    """Do whatever the recorder does not have yet."""
-    opened = targets.open(design.settings)
-    restored = _begin(design, user_files, recorder, opened)
-    for target, raw, kernels in zip(opened, recorder.records, restored, strict=True):
-        held = f", with {', '.join(design.grid.held_on)} held on" if design.grid.held_on else ""
-        say(f"{len(design.grid.cells)} cells{held}. {describe_setting(target.setup)}.")
-        _CompilerRun(design, user_files, recorder, raw, target).finish(kernels)
-        target.close_all()
-    recorder.write_tables()
-    recorder.update(finished=True)
+def _finish(design: Design, user_files: UserFiles, recorder: Recorder, targets: Targets) -> None:
+    if design.outline.divide:
+        design = ends_first.divided(design, user_files, recorder, targets)
+    read_anchors(design.settings.anchor or (), design.varied_toggles, design.grid.held_on, design.workloads)
+    complete(design, user_files, recorder, targets)
+    shutil.rmtree(recorder.folder / files.ENDS, ignore_errors=True)
+    if user_files.test:  # they may take long
+        ends_first.report_so_far(recorder.folder)
     if design.outline.afterwards:
         design.outline.afterwards(recorder)
 
 
-def _begin(
-    design: Design, user_files: UserFiles, recorder: Recorder, targets: Sequence[ParallelTarget]
-) -> list[dict[str, list[Ready]]]:
-    """Record each compiler's setup. A resumed run must find them the same, and gets its kernels back."""
-    before, setups = recorder.manifest, [target.setup for target in targets]
-    prefixes = ["", *(files.compiler_folder(setup.compiler) for setup in setups[1:])]
-    first, *others = parts = [
-        describe.first_part(design, *each) for each in zip(setups, prefixes, strict=True)
-    ]
-    now = dataclasses.replace(
-        describe.with_setup(before, setups[0]), **vars(first), other_compilers=tuple(others)
-    )
-    check_size(design.outline, (now.settings.draws or 1) * len(setups))
-    draws = {
-        prefix + files.DRAWS: draws_table(each)
-        for each, prefix in zip(setups, prefixes, strict=True)
-        if each.draws
-    }
-    if before.setup:
-        resume.check_same(recorder.folder, before, now)
-        if any(files.digest(data) != before.files.get(name) for name, data in draws.items()):
-            resume.refuse(recorder.folder, [f"the model's constants differ from those in {files.DRAWS}"])
-    recorder.manifest, recorder.records = now, list(map(RawRecord, parts))
-    restored = [
-        resume.restore(design, recorder, *each) for each in zip(recorder.records, targets, strict=True)
-    ]
-    resume.check_definitions(
-        recorder.folder, before.definitions, list(describe.copy_definitions(design, user_files))
-    )
-    for name, data in draws.items():
-        recorder.write(name, data)
-    for setup, raw in zip(setups, recorder.records, strict=True):
-        raw.part = describe.with_findings(design, setup, raw)
-    recorder.write_tables()
-    _keep_definitions(design, user_files, recorder)
-    return restored
-
-
-@dataclasses.dataclass
-class _CompilerRun:
-    """One compiler's share of a run."""
-
-    design: Design
-    user_files: UserFiles
-    recorder: Recorder
-    raw: RawRecord
-    target: ParallelTarget
-    told: set[str] = dataclasses.field(default_factory=set)
-
-    def finish(self, restored: Mapping[str, Sequence[Ready]]) -> None:
-        design, blocks = self.design, range(1, (self.design.settings.blocks or 1) + 1)
-        todo = {name: [n for n in blocks if n not in self.raw.blocks[name]] for name in design.workloads}
-        waiting: list[tuple[str, Sequence[Ready]]] = []
-        many = len(design.kernels()) * sum(map(bool, todo.values())) > _FEW_KERNELS
-        if many and self.target.setup.kind == "estimated" and design.outline.shares_processes:
-            self.target.add_helpers(MOST_HELPERS)
-        for name in filter(todo.get, design.workloads):
-            kernels = restored.get(name) or self._prepare(name)
-            self.target.work_ahead([each.time for each in kernels if each.time and each.record.status == OK])
-            waiting.append((name, kernels))
-            # Helpers estimate one workload while the next is compiled and gated.
-            if len(waiting) > bool(self.target.helpers):
-                self._time(*waiting.pop(0), todo)
-        for name, kernels in waiting:
-            self._time(name, kernels, todo)
-
-    def _time(self, name: str, kernels: Sequence[Ready], todo: Mapping[str, Sequence[int]]) -> None:
-        with stage(f"{name}: timing", len(todo[name]) * len(places(kernels, self.target.setup))) as advance:
-            timer = Timer(self.target, kernels, self.raw.outcomes(name), advance)
-            # All are planned first, so that the processes of several blocks can start together.
-            blocks = {n: timer.turns(f"{self.design.settings.seed}/{name}/{n}") for n in todo[name]}
-            for number, turns in blocks.items():
-                self._keep_block(name, number, turns)
-
-    def _prepare(self, name: str) -> list[Ready]:
-        kernels = self.design.subject.prepare(self.target, name, self.design.kernels())
-        records, prefix = tuple(kernel.record for kernel in kernels), self.raw.part.prefix
-        for file, text in (each for kernel in kernels for each in kernel.files.items()):
-            self.recorder.write(prefix + file, text.encode())
-        self.recorder.write(prefix + files.plans_file(name), encode(PlansFile(records), indent=None))
-        self.raw.prepared[name] = records
-        self.raw.part = describe.with_findings(self.design, self.target.setup, self.raw)
-        _keep_definitions(self.design, self.user_files, self.recorder)
-        self._tell_failures(name, records)
-        return kernels
-
-    def _keep_block(self, name: str, number: int, turns: Sequence[Turn]) -> None:
-        design, raw, setup, manifest = self.design, self.raw, self.target.setup, self.recorder.manifest
-        block = run_block(turns, setup, name, manifest.toggles, number)
-        alone = RawRecord(raw.part, {name: raw.prepared[name]}, {name: {number: block.outcomes}})
-        background = manifest.background(describe.with_findings(design, setup, alone))
-        self.recorder.write(raw.part.prefix + files.block_file(name, number), block.json(background))
-        raw.blocks[name][number] = block.outcomes
-        raw.part = describe.with_findings(design, setup, raw)
-        self.recorder.write_tables()
-        self._tell_failures(name, block.outcomes)
-
-    def _tell_failures(self, workload: str, records: Sequence[Prepared | Outcome]) -> None:
-        """Each reason once."""
-        for record in records:
-            if record.status != OK and record.reason not in self.told:
-                say(f"{workload}: {label(record.on, record.role)} is {record.status}: {record.reason}")
-                self.told.add(record.reason)
+def _after_a_stop(folder: Path, user_files: UserFiles, settings: Settings) -> None:
+    if not (folder / files.MANIFEST).exists():
+        return
+    words = ["ablate", "run", "--resume", "--out", str(folder)]
+    for flag, typed in (("--build", settings.build), ("--test", user_files.test)):
+        words += [flag, typed] if typed else []
+    words += [word for each in named_files(user_files) for word in file_words(*each)]
+    say(f"The run stopped, and its finished blocks are kept. To finish it: {shlex.join(words)}")
+    if settings.since:
+        with contextlib.suppress(AnalysisError):  # not even the two ends have times
+            ends_first.report_so_far(folder)
+            say(f"What is known so far is in {folder / 'summary.md'}.")

@@ -16,7 +16,7 @@ from analysis.folder.files import digest, kernel_file
 from analysis.folder.manifest import Settings
 from analysis.folder.recorder import Recorder
 from analysis.folder.schema import CELL, VARIATION, LaunchRecord, Prepared
-from analysis.results import Caution, PublishedTime, ToggleInfo, VariationInfo
+from analysis.results import AboutDiff, Caution, PublishedTime, ToggleInfo, VariationInfo
 from study.process.parallel import Job
 from study.process.watched import WatchedTarget
 from study.targets.protocol import Compiled, Fact, Setup
@@ -37,6 +37,7 @@ class UserFiles:
     launcher: str | None = None  # FILE.py:FUNCTION, like the reference and the check
     reference: str | None = None
     check: str | None = None
+    test: str | None = None  # a command, which like these is run only when it is named
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +55,9 @@ class Outline:
     notes: tuple[str, ...] = ()  # for the report's warnings
     files: Mapping[str, bytes] = field(default_factory=dict)  # to keep, and to find the same on resuming
     shares_processes: bool = True  # whether one process may run several cells
+    about_diff: AboutDiff = field(default_factory=AboutDiff)
+    # A diff starts with its two ends. This gives the whole outline, and keeps its trials in a run's folder.
+    divide: Callable[[Path | None], Outline] | None = None
     afterwards: Callable[[Recorder], None] | None = None  # adds files to the finished run
 
 

@@ -11,17 +11,22 @@ from pathlib import PurePosixPath
 
 from variants.diff.hunks import Hunk
 from variants.diff.lines import LIBRARIES
-from variants.diff.plain_text import WholeText
 from variants.diff.ties import Hunks
+from variants.diff.titles import MANY_LINES, is_large, main_hunk
 from variants.errors import InputError
 
-_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,39}")
-_MANY_LINES = 12
+_SHORTEST_NAME, _LONGEST_PLACE, _LONGEST_NAME = 3, 22, 40
+_NAME = re.compile(rf"[A-Za-z][A-Za-z0-9_]{{0,{_LONGEST_NAME - 1}}}")
+_SMALL_WORDS = {"a", "an", "the", "to", "of", "in", "on", "for", "by", "with", "and"}
 _SAY_NOTHING = {
     *LIBRARIES,
     *keyword.kwlist,
     *dir(builtins),
     "to",
+    "self",
+    "ctx",
+    "args",
+    "kwargs",
     "os",
     "environ",
     "setdefault",
@@ -29,12 +34,11 @@ _SAY_NOTHING = {
     "void",
     "auto",
     "define",
+    "constexpr",
 }
 
 
-def named_changes(
-    flags: Sequence[str], hunks: Collection[int], reserved: Collection[str]
-) -> dict[str, Hunks]:
+def named_changes(flags: Sequence[str], reserved: Collection[str]) -> dict[str, Hunks]:
     named: dict[str, Hunks] = {}
     for flag in flags:
         name, _, numbers = flag.partition("=")
@@ -48,15 +52,19 @@ def named_changes(
         chosen = frozenset(number for each in ends for number in range(each[0], each[-1] + 1))
         if name in named or name in reserved:
             raise InputError(f"--change {flag}: the name {name} is taken. Choose another.")
-        if unknown := chosen.difference(hunks):
-            raise InputError(
-                f"--change {flag}: there is no hunk {min(unknown)}. `ablate toggles`, with the same launcher "
-                f"and --since, lists all {len(hunks)}."
-            )
         if twice := chosen & frozenset().union(*named.values()):
             raise InputError(f"--change {flag}: hunk {min(twice)} is in an earlier --change. Name it once.")
         named[name] = chosen
     return named
+
+
+def check_numbers(named: Mapping[str, Hunks], hunks: Collection[int]) -> None:
+    for name, chosen in named.items():
+        if unknown := chosen.difference(hunks):
+            raise InputError(
+                f"--change {name}: there is no hunk {min(unknown)}. `ablate toggles`, with the same launcher "
+                f"and --since, lists all {len(hunks)}."
+            )
 
 
 def names_of(
@@ -64,68 +72,84 @@ def names_of(
 ) -> list[str]:
     names: list[str] = []
     for change in changes:
-        given = "_and_".join(name for name, numbers in named.items() if numbers & change)[:40]
+        given = "_and_".join(name for name, numbers in named.items() if numbers & change)[:_LONGEST_NAME]
         own = [hunks[number] for number in sorted(change)]
-        word = _telling_word(own)
-        ideas = [word, f"{word}_in_{_word_for(own[0].place)}", f"{word}_{min(change)}", f"hunk_{min(change)}"]
-        free = (idea for idea in ideas if _NAME.fullmatch(idea) and idea not in (*names, *named, *reserved))
-        names.append(given or next(free, f"change_{len(names) + 1}_of_the_diff"))
+        word, main = _telling_word(own), main_hunk(own)
+        place = _word_for(main.place)
+        placed = [f"{word}_in_{place}", f"{word}_line_{main.row}", f"line_{main.row}"]
+        ideas = [word, *placed] if len(word) >= _SHORTEST_NAME else placed
+        names.append(given or first_free(ideas, [*names, *named, *reserved]))
     return names
 
 
+def name_from(title: str) -> str:
+    """The first words of a commit's title, without its tags."""
+    words = re.findall(r"[a-z][a-z0-9]*", re.sub(r"^(\[.*?\]\s*)+|^\S+: ", "", title.lower()))
+    return "_".join([word for word in words if word not in _SMALL_WORDS][:3])
+
+
+def first_free(ideas: Iterable[str], taken: Collection[str]) -> str:
+    numbered = (f"change_{number}" for number in itertools.count(1))
+    return next(
+        idea for idea in itertools.chain(ideas, numbered) if _NAME.fullmatch(idea) and idea not in taken
+    )
+
+
 def _telling_word(hunks: Sequence[Hunk]) -> str:
-    """The function that they rewrite, a name that most of them add or drop, or what the largest sets."""
-    largest = max(hunks, key=lambda hunk: len(hunk.pairs))
-    if sum(len(hunk.pairs) for hunk in hunks) > _MANY_LINES or _is_a_file(largest):
-        return _word_for(largest.place)
+    """The function that they rewrite, a name that most of them add or drop, or what the main one sets."""
+    main = main_hunk(hunks)
+    if is_large(hunks) or main.is_a_file:
+        return _word_for(main.place)
     counts = Counter(word for hunk in hunks for word in _differing(hunk))
-    ideas = [word for word, count in counts.most_common(1) if count > max(1, len(hunks) / 2)]
-    ideas += ["loop" for line in largest.lines if line.is_a(ast.For, ast.While)]
-    line = largest.lines[-1]
+    ideas = ["loop" for line in main.lines if line.is_a(ast.For, ast.While)]
+    ideas += [word for word, count in counts.most_common(1) if count > max(1, len(hunks) / 2)]
+    line = main.lines[-1]
     keywords = re.findall(r"(\w+)=(?!=)", line.text)
-    ideas += [word for word in keywords if line.is_a(ast.keyword) or word in _differing(largest)]
-    ideas += [*line.binds, *_differing(largest), *line.words, _word_for(largest.place)]
+    ideas += [word for word in keywords if line.is_a(ast.keyword) or word in _differing(main)]
+    ideas += [*line.binds, *_differing(main), *line.words, _word_for(main.place)]
     return next((word.strip("._") for word in ideas if _is_name(word.strip("."))), "")
 
 
 def _word_for(place: str) -> str:
-    """A function's name, or a file's without its folder and suffix."""
-    return re.sub(r"\W", "_", PurePosixPath(place).stem).strip("_")
-
-
-def _is_a_file(hunk: Hunk) -> bool:
-    """Whether it adds, removes or renames one, or replaces all of its text."""
-    line = hunk.lines[0]
-    return not line.parent or isinstance(line, WholeText)
+    """The first words of a function's name, or of a file's without its folder and suffix."""
+    words = [word for word in re.split(r"[\W_]+", PurePosixPath(place).stem) if word not in ("", "kernel")]
+    while words[1:] and len("_".join(words)) > _LONGEST_PLACE:
+        del words[-2 if words[2:] else -1]  # the last often tells forward from backward
+    return "_".join(words) or "kernel"
 
 
 def _differing(hunk: Hunk) -> list[str]:
-    old = Counter(word for pair in hunk.pairs if pair.old for word in pair.old.words)
-    new = Counter(word for pair in hunk.pairs if pair.new for word in pair.new.words)
-    return list(filter(_is_name, (new - old) + (old - new)))
+    dropped, added = hunk.differing_words
+    return list(filter(_is_name, (*added, *dropped)))
 
 
 def _is_name(word: str) -> bool:
     return word.isidentifier() and word not in _SAY_NOTHING
 
 
-def in_words(numbers: Iterable[int], hunks: Mapping[int, Hunk] | None = None) -> str:
-    """Such as "hunks 1, 3-5", and with `hunks`, "in gate_kernel, gated" after that."""
+def in_words(numbers: Iterable[int]) -> str:
+    """Such as "hunks 1, 3-5"."""
     ordered = sorted(numbers)
     runs = [[n for _, n in run] for _, run in itertools.groupby(enumerate(ordered), lambda at: at[1] - at[0])]
     spans = ", ".join(_first_few([f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs], 12))
-    places = ", ".join(_first_few(list(dict.fromkeys(hunks[n].place for n in ordered)), 6)) if hunks else ""
-    return f"{'hunks' if ordered[1:] else 'hunk'} {spans}" + (f" in {places}" if places else "")
+    return f"{'hunks' if ordered[1:] else 'hunk'} {spans}"
+
+
+def places_of(numbers: Iterable[int], hunks: Mapping[int, Hunk]) -> str:
+    """The names of their files."""
+    return ", ".join(
+        _first_few(list(dict.fromkeys(PurePosixPath(hunks[n].path).name for n in sorted(numbers))), 3)
+    )
 
 
 def signed_lines(hunk: Hunk) -> Sequence[str]:
-    if _is_a_file(hunk):
+    if hunk.is_a_file:
         first = hunk.pairs[0]
         if first.old and first.new:
             return ["the whole file" if first.new.parent else "the file's name"]
         return ["+ the whole file" if first.new else "- the whole file"]
     signed = [*(("-", pair.old) for pair in hunk.pairs), *(("+", pair.new) for pair in hunk.pairs)]
-    return _first_few([f"{sign} {' '.join(line.text.split())}" for sign, line in signed if line], _MANY_LINES)
+    return _first_few([f"{sign} {' '.join(line.text.split())}" for sign, line in signed if line], MANY_LINES)
 
 
 def _first_few(items: Sequence[str], limit: int) -> Sequence[str]:

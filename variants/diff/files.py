@@ -1,5 +1,6 @@
 """Two versions of some files, their numbered hunks, and the sources that a subset of those gives."""
 
+import ast
 from collections.abc import Collection, Iterator, Mapping, Set
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -124,6 +125,18 @@ class Diff:
                 if text is not None:
                     texts[file.path_with(on)] = text
         return texts
+
+    def parses(self, on: Set[int]) -> bool:
+        """Whether its Python is that. Half of an `if` and its `elif` may not be."""
+        texts = (
+            file.text(on) for file in self.files if file.is_python and file.hunks & on and file.hunks - on
+        )
+        try:
+            for text in texts:
+                ast.parse(text or "")
+        except SyntaxError:
+            return False
+        return True
 
     def shown(self, before: Set[int], hunks: Set[int]) -> str:
         """What these hunks do to a version that has others, without changes of comments or formatting."""

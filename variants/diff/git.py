@@ -84,6 +84,18 @@ class Repository:
                 )
         return found
 
+    def commits_since(self, base: str) -> list[str]:
+        """Those of the checked-out branch itself, the oldest first.
+
+        Any that lack the base, as those before a merge of it do, would seem to undo what it brought.
+        """
+        own = self._text("rev-list", "--reverse", "--first-parent", f"{base}..HEAD").split()
+        with_base = set(self._text("rev-list", "--ancestry-path", f"{base}..HEAD").split())
+        return [commit for commit in own if commit in with_base]
+
+    def title(self, commit: str) -> str:
+        return self._text("log", "-1", "--no-show-signature", "--format=%s", commit)
+
     def paths(self, *options: str) -> set[str]:
         """As `git ls-files` lists them."""
         return set(filter(None, os.fsdecode(self._git("ls-files", "-z", *options)).split("\0")))

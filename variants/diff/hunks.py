@@ -5,15 +5,18 @@ from __future__ import annotations
 import ast
 import heapq
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from typing import Any
 
 from variants.diff.lines import FUNCTIONS, IMPORTS, Line
+from variants.diff.plain_text import WholeText
 
 _ALIKE = 0.6  # from this likeness on, one thing is taken for an edit of the other
 _MAX_COMPARISONS = 20_000
+_LAUNCH, _LAUNCH_WEIGHT = "\0", 4
 
 
 @dataclass(eq=False)
@@ -31,6 +34,25 @@ class Hunk:
         """The function that it is in, or else the file."""
         line = self.lines[0]
         return getattr((line.function or line).statement, "name", self.path)
+
+    @property
+    def row(self) -> int:
+        """Where it starts in the new version, or in the old if it only removes."""
+        line = next((pair.new for pair in self.pairs if pair.new), self.lines[0])
+        return getattr(line.nodes[0], "lineno", line.rows.start) if line.nodes else line.rows.start
+
+    @property
+    def differing_words(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """Those that it drops, and those that it adds."""
+        old = Counter(word for pair in self.pairs if pair.old for word in pair.old.words)
+        new = Counter(word for pair in self.pairs if pair.new for word in pair.new.words)
+        return tuple(old - new), tuple(new - old)
+
+    @property
+    def is_a_file(self) -> bool:
+        """Whether it adds, removes or renames one, or replaces all of its text."""
+        line = self.lines[0]
+        return not line.parent or isinstance(line, WholeText)
 
 
 @dataclass(eq=False)
@@ -91,7 +113,7 @@ def _identity(member: list[Line]) -> str:
 
 def _in_hunks(olds: list[Line], news: list[Line]) -> list[Pair]:
     """Each edited line is a hunk, and so is each run of added or removed ones."""
-    pairs = [Pair(a, b) for a, b in _aligned(olds, news, lambda line: line.meaning, _line_likeness)]
+    pairs = [Pair(a, b) for a, b in _aligned(olds, news, _anchor, _line_likeness)]
     for one_sided, run in itertools.groupby(pairs, lambda pair: len(pair.lines) == 1):
         shared = Hunk()
         for pair in run:
@@ -100,6 +122,14 @@ def _in_hunks(olds: list[Line], news: list[Line]) -> list[Pair]:
             elif pair.differs:
                 _edit(pair)
     return pairs
+
+
+def _anchor(line: Line) -> str:
+    """A launch is matched with that of the same kernel, whatever became of its arguments."""
+    match line.nodes:
+        case [ast.Expr(value=ast.Call(func=ast.Subscript(value=kernel)))]:
+            return _LAUNCH + ast.dump(kernel)
+    return line.meaning
 
 
 def _statement(olds: list[Line], news: list[Line]) -> list[Pair]:
@@ -154,15 +184,26 @@ def _aligned(
         return [*before, (olds[i], news[j]), *between(range(i + 1, left.stop), range(j + 1, right.stop))]
 
     aligned: list[tuple[Any, Any]] = []
-    matcher = SequenceMatcher(None, list(map(key, olds)), list(map(key, news)), autojunk=False)
-    for tag, a, b, c, d in matcher.get_opcodes():
-        if tag == "equal":
-            aligned += zip(olds[a:b], news[c:d], strict=True)
-            continue
+    a = c = 0
+    for b, d in [*_equal_places(list(map(key, olds)), list(map(key, news))), (len(olds), len(news))]:
         places = itertools.product(range(a, b), range(c, d)) if (b - a) * (d - c) < _MAX_COMPARISONS else ()
         scores = {(i, j): value for i, j in places if (value := score(olds[i], news[j])) >= _ALIKE}
-        aligned += between(range(a, b), range(c, d))
+        aligned += [*between(range(a, b), range(c, d)), *zip(olds[b : b + 1], news[d : d + 1], strict=True)]
+        a, c = b + 1, d + 1
     return aligned
+
+
+def _equal_places(olds: list[str], news: list[str]) -> list[tuple[int, int]]:
+    """The matcher starts from the longest run of equal keys, in which a launch counts as several."""
+    places, items = [], []
+    for keys in (olds, news):
+        weights = [_LAUNCH_WEIGHT if key.startswith(_LAUNCH) else 1 for key in keys]
+        places.append([place for place, weight in enumerate(weights) for _ in range(weight)])
+        items.append([(key, n) for key, weight in zip(keys, weights, strict=True) for n in range(weight)])
+    blocks = SequenceMatcher(None, items[0], items[1], autojunk=False).get_matching_blocks()
+    return list(
+        dict.fromkeys((places[0][a + n], places[1][b + n]) for a, b, size in blocks for n in range(size))
+    )
 
 
 def _mark_ends(pairs: list[Pair]) -> None:

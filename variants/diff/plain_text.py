@@ -23,11 +23,12 @@ class TextLine(Line):
 
 
 class CLine(TextLine):
-    """Its indentation means nothing."""
+    """Its indentation means nothing, and nor do spaces beside brackets, except in a string or a macro."""
 
     @cached_property
     def meaning(self) -> str:
-        return self.text.lstrip(" \t")
+        code = self.text.lstrip(" \t")
+        return code if re.search(r"[\"'#\\]", code) else re.sub(r"[ \t]*([()\[\]{},;])[ \t]*", r"\1", code)
 
 
 class WholeText(TextLine):
@@ -36,14 +37,17 @@ class WholeText(TextLine):
 
 def read_rows(text: str, like_c: bool) -> Line:
     """The file's own line, with its rows. In C, comments and blank rows go with the row below them."""
-    file, at = Line([], ""), 0
+    file, at, number = Line([], ""), 0, 1
     while at < len(text):
         comments = _C_COMMENTS.match(text, at) if like_c else None
         start = comments.end() if comments else at
         row = _ROW.match(text, start)
         assert row
         if row[0]:
-            file.body.append((CLine if like_c else TextLine)([], row[0], file, above=text[at:start]))
+            number += text.count("\n", at, start)
+            kind, rows = CLine if like_c else TextLine, range(number, number + 1)
+            file.body.append(kind([], row[0], file, rows=rows, above=text[at:start]))
+            number += 1
         else:
             file.below = text[at:]
         at = row.end()

@@ -1,73 +1,47 @@
-"""Splits a diff into changes by what works, in few trials, and chooses the cells to time."""
+"""Splits a diff into changes by what works, in few trials."""
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from functools import cache
 
-from variants.cells import MAX_TOGGLES
-from variants.diff.hunks import Hunk
 from variants.diff.ties import Hunks, Ties
-from variants.errors import InputError
+from variants.diff.trials import Stage, Trials
 
-MAX_PARTS = 60
 MAX_TRIALS = 100  # of splitting; what is not split by then stays together
-FULL_GRID_CELLS = 64
 
-
-@dataclass(frozen=True)
-class Split:
-    """Changes, in an order in which each was seen to work on top of those before it."""
-
-    changes: tuple[Hunks, ...]
-    requires: tuple[frozenset[int], ...]  # for each, the indexes of all the changes that it needs
-    joined: bool  # whether neighbours were, to stay within the limit of toggles
-    complete: bool  # False if the trials ran out
+# Each change with all the others that it needs, in an order in which each works on top of those before it.
+Needs = dict[Hunks, frozenset[Hunks]]
 
 
 class Search:
-    """`works` is asked once for any set of hunks, and never for all of them.
+    """All the units together are taken to work. No set of hunks is tried twice."""
 
-    `try_ahead` is first shown the sets that may be asked next, the likeliest first. It decides nothing.
-    """
-
-    def __init__(
-        self,
-        hunks: Mapping[int, Hunk],
-        ties: Ties,
-        works: Callable[[Hunks], bool],
-        try_ahead: Callable[[Iterable[Hunks]], None] = lambda _: None,
-    ) -> None:
-        self._hunks, self._ties, self._try, self._try_ahead = hunks, ties, works, try_ahead
-        self._verdicts: dict[Hunks, bool] = {frozenset(hunks): True}
+    def __init__(self, ties: Ties, trials: Trials) -> None:
+        self._hunks, self._ties, self._trials = ties.hunks, ties, trials
+        self._verdicts: dict[Hunks, bool] = {ties.applied(itertools.chain(*ties.units)): True}
         self._failed: set[Hunks] = set()
-        self._complete = True
+        self.cut_short = False
         self._names = {unit: self._names_in(unit) for unit in ties.units}
         self._counts = Counter(name for names in self._names.values() for name in names)
         self._affinity = cache(self._affinity_of)
 
-    def run(self) -> Split:
-        if len(self._ties.units) > MAX_PARTS:
-            raise InputError(
-                f"This workload reaches {len(self._ties.units)} separate parts of the diff; the limit is "
-                f"{MAX_PARTS}. Compare with a nearer version, or join hunks with --change."
-            )
+    def run(self) -> Needs:
         changes = self._split(frozenset(), self._ties.units)
-        joined = len(changes) > MAX_TOGGLES or self._ties.parts > len(self._ties.units)
-        while len(changes) > MAX_TOGGLES:
-            at = min(range(len(changes) - 1), key=lambda at: self._spread(changes[at] | changes[at + 1]))
-            changes[at : at + 2] = [changes[at] | changes[at + 1]]
-        requires: list[frozenset[int]] = []
-        for index in range(len(changes)):
-            self._try_ahead(map(self._ties.applied, changes[index:]))
-            requires.append(self._requirements(changes[:index], requires, changes[index]))
-        return Split(tuple(changes), tuple(requires), joined, self._complete)
+        needs: Needs = {}
+        for index, change in enumerate(changes):
+            named = [each for each in needs if each & self._ties.needed(change)]
+            least = frozenset(named).union(*map(needs.__getitem__, named))
+            if self._trials.has_time_for(Stage.RELATING):
+                self._trials.try_ahead(map(self._ties.applied, changes[index:]))
+                least = self._requirements(change, least, needs)
+            needs[change] = least
+        return needs
 
     def _works(self, *parts: Hunks) -> bool:
         on = self._ties.applied(frozenset().union(*parts))
         if on not in self._verdicts:
-            self._verdicts[on] = self._try(on)
+            self._verdicts[on] = self._trials.works(on)
         return self._verdicts[on]
 
     def _split(self, base: Hunks, units: list[Hunks]) -> list[Hunks]:
@@ -76,10 +50,14 @@ class Search:
         needed = (self._ties.needed(seed) & whole for seed in self._candidates(units))
         parts = [part for part in dict.fromkeys(needed) if part and part != whole]
         for place, part in enumerate(parts):
-            if len(self._verdicts) - before > 2 * len(units) + 12 or len(self._verdicts) > MAX_TRIALS:
-                self._complete = False
+            if not self._ties.diff.parses(self._ties.applied(base | part)):
+                continue
+            enough = len(self._verdicts) - before > 2 * len(units) + 12 or len(self._verdicts) > MAX_TRIALS
+            if enough or not self._trials.has_time_for(Stage.SPLITTING):
+                self.cut_short = True
                 break
-            self._try_ahead(self._ties.applied(base | each) for each in parts[place:])
+            versions = (self._ties.applied(base | each) for each in parts[place:])
+            self._trials.try_ahead(filter(self._ties.diff.parses, versions))
             if self._works(base, part):
                 inside = [unit for unit in units if unit <= part]
                 rest = [unit for unit in units if unit not in inside]
@@ -117,41 +95,14 @@ class Search:
         names = {name for hunk in hunks for line in hunk.lines for name in (*line.binds, *line.uses)}
         return names | {hunk.place for hunk in hunks}
 
-    def _spread(self, hunks: Hunks) -> tuple[bool, int]:
-        """What the user named is joined last."""
-        return bool(hunks & self._ties.named), len(hunks) * len({self._hunks[each].place for each in hunks})
-
-    def _requirements(
-        self, earlier: list[Hunks], requires: list[frozenset[int]], change: Hunks
-    ) -> frozenset[int]:
-        named = {index for index, each in enumerate(earlier) if each & self._ties.needed(change)}
-        least = frozenset(named).union(*(requires[index] for index in named))
-        if self._works(change, *(earlier[index] for index in least)):
-            return least
-        kept = set(range(len(earlier)))
-        for index in sorted(kept - least, reverse=True):
-            needed = any(index in requires[other] for other in kept)
-            if not needed and self._works(change, *(earlier[other] for other in kept - {index})):
-                kept.remove(index)
+    def _requirements(self, change: Hunks, by_name: frozenset[Hunks], earlier: Needs) -> frozenset[Hunks]:
+        if self._works(change, *by_name):
+            return by_name
+        kept = set(earlier)
+        for each in reversed(earlier):
+            needed = each in by_name or any(each in earlier[other] for other in kept)
+            if needed or not self._trials.has_time_for(Stage.RELATING):
+                continue
+            if self._works(change, *kept - {each}):
+                kept.remove(each)
         return frozenset(kept)
-
-
-def cells_to_time(requires: Sequence[frozenset[int]]) -> tuple[list[tuple[int, ...]], int]:
-    """The cells, and how many there could be.
-
-    Past a full grid's limit they are those of the changes' order, its rotations and their reverses. These
-    have each change alone and left out, and put it before any other as often as after.
-    """
-    order = list(range(len(requires)))
-    subsets = (some for size in range(len(order) + 1) for some in itertools.combinations(order, size))
-    cells = [cell for cell in subsets if all(requires[index] <= set(cell) for index in cell)]
-    if len(cells) <= FULL_GRID_CELLS:
-        return cells, len(cells)
-    passed = {requires[index] | {index} for index in order}
-    for start, direction in itertools.product(order, (1, -1)):
-        waiting, on = (order[start:] + order[:start])[::direction], set[int]()
-        while waiting:
-            waiting.remove(ready := next(index for index in waiting if requires[index] <= on))
-            on.add(ready)
-            passed.add(frozenset(on))
-    return [cell for cell in cells if not cell or frozenset(cell) in passed], len(cells)

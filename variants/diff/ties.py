@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence, Set
 
 from variants.cells import MAX_TOGGLES
 from variants.diff.files import Diff
-from variants.diff.hunks import Pair
+from variants.diff.hunks import Hunk, Pair
 from variants.diff.lines import FUNCTIONS, IMPORTS, Line
 
 Hunks = frozenset[int]
 Edge = tuple[int, int]  # a hunk, and one that it needs
+MAX_PARTS = 60
 _NONE = 0  # as the number of the hunk of a line that is in both versions
 _OLD, _NEW = 0, 1
 _ANY_FILE = "launcher.py"
@@ -22,43 +23,49 @@ class Ties:
     """`units` are the sets of hunks that might each be a change. The other hunks follow from those.
 
     One that only defines something is applied for whatever uses it. One that only removes a definition is
-    applied as soon as all that it needs is. Those that seem `unreached` are together the last unit.
+    applied as soon as all that it needs is. Those that seem `unreached` are in no unit.
     """
 
     def __init__(self, diff: Diff, reached: Set[int], named: Sequence[Hunks] = ()) -> None:
-        self._hunks, self._names = diff.hunks, _Names(diff)
+        self.diff, self.hunks, self._names = diff, diff.hunks, _Names(diff)
         self.named = frozenset().union(*named)
         self._reached = self.named | reached
         # Named changes come first, as they were given, so that naming what was found finds it again.
         self._places = {number: place - len(named) for place, hunks in enumerate(named) for number in hunks}
+        free = [diff.hunks[number] for number in sorted(reached - self.named)]
         edges = [
             *_by_signatures(diff, _OLD),
             *_by_signatures(diff, _NEW),
             *self._names.edges(),
             *_within(named),
+            *_within(_repeated_edits(free, within_functions=True)),
         ]
         self._settle(edges)
         self.parts = len(self.units)  # before neighbours are joined
-        if self.parts > MAX_TOGGLES:
-            self._settle([*edges, *_within((each & reached) - self.named for each in _passages(diff))])
+        ever_larger = (
+            (MAX_TOGGLES, [*_passages(diff), *_repeated_edits(free, within_functions=False)]),
+            (MAX_PARTS, by_place(diff.hunks.values())),
+            (MAX_PARTS, [frozenset(file.hunks) for file in diff.files]),
+            (MAX_PARTS, [frozenset(diff.hunks)]),
+        )
+        for most, groups in ever_larger:
+            if len(self.units) > most:
+                edges += _within(sorted((each & reached) - self.named) for each in groups)
+                self._settle(edges)
 
     def _settle(self, edges: list[Edge]) -> None:
         direct = defaultdict(set)
         for hunk, needed in edges:
             if needed != _NONE:
                 direct[hunk].add(needed)
-        self._needs = {number: _closure(number, direct) for number in self._hunks}
-        self._by_name = dict(self._needs)
+        self._needs = {number: _closure(number, direct) for number in self.hunks}
         tied = {frozenset(each for each in self._needs[n] if n in self._needs[each]) for n in self._reached}
         removals = {unit for unit in tied if self._only_defines(unit, _OLD) and self.needed(unit) != unit}
         used = frozenset().union(*(self.needed(unit) - unit for unit in tied - removals))
         supports = {unit for unit in tied if self._only_defines(unit, _NEW) and unit <= used}
         self.units = sorted(tied - removals - supports, key=lambda u: min(self._places.get(n, n) for n in u))
         self._followers = frozenset().union(*removals)
-        self.unreached = frozenset(self._hunks) - self.needed(itertools.chain(*self.units)) - self._followers
-        if self.unreached:
-            self._needs |= dict.fromkeys(self.unreached, self.needed(self.unreached))
-            self.units.append(self.unreached)
+        self.unreached = frozenset(self.hunks) - self.needed(itertools.chain(*self.units)) - self._followers
 
     def needed(self, hunks: Iterable[int]) -> Hunks:
         return frozenset().union(*(self._needs[number] for number in hunks))
@@ -69,17 +76,25 @@ class Ties:
 
     def without(self, hunks: Set[int]) -> Hunks:
         """All the others, less any that need these by name."""
-        return frozenset(number for number in self._hunks if self._by_name[number].isdisjoint(hunks))
+        return frozenset(number for number in self.hunks if self._needs[number].isdisjoint(hunks))
 
     def _only_defines(self, unit: Hunks, version: int) -> bool:
         """Whether it is all imports, and definitions and arguments that this version alone has."""
-        for hunk in (self._hunks[number] for number in unit & self._reached):
+        for hunk in (self.hunks[number] for number in unit & self._reached):
             holds_code = any(line.is_a(*FUNCTIONS, ast.ClassDef) or not line.parent for line in hunk.lines)
             for pair in (pair for pair in hunk.pairs if not pair.lines[0].is_a(*IMPORTS)):
                 own, other = (pair.new, pair.old) if version == _NEW else (pair.old, pair.new)
                 if other or not own or not (holds_code or own.whole or self._names.is_fresh(own)):
                     return False
         return not unit & self.named
+
+
+def by_place(hunks: Iterable[Hunk]) -> list[Hunks]:
+    """Those of each function, and of the rest of each file."""
+    places: dict[tuple[str, str], set[int]] = defaultdict(set)
+    for hunk in hunks:
+        places[hunk.path, hunk.place].add(hunk.number)
+    return list(map(frozenset, places.values()))
 
 
 def with_function(old: str, new: str, name: str) -> str:
@@ -137,6 +152,17 @@ def _within(groups: Iterable[Iterable[int]]) -> Iterator[Edge]:
     """Each needs the next, in a ring, and so all of its group."""
     for group in map(list, groups):
         yield from zip(group, [*group[1:], *group[:1]], strict=True)
+
+
+def _repeated_edits(hunks: Iterable[Hunk], within_functions: bool) -> list[Hunks]:
+    """One edit in several places is one idea, such as a mask on a load and its store. A number is no edit."""
+    alike = defaultdict(set)
+    for hunk in hunks:
+        dropped, added = hunk.differing_words
+        if any(word.isidentifier() for word in (*dropped, *added)) and not hunk.is_a_file:
+            place = (hunk.path, hunk.place) if within_functions else None
+            alike[place, dropped, added].add(hunk.number)
+    return list(map(frozenset, alike.values()))
 
 
 def _passages(diff: Diff) -> Iterator[Hunks]:

@@ -11,6 +11,16 @@ from variants.errors import InputError
 
 _NO_PART = (".git", "__pycache__")
 _ENVIRONMENT_SIGNS = ("pyvenv.cfg", "conda-meta")
+MAX_STEPS = 100
+
+
+@dataclass(frozen=True)
+class Between:
+    """A version between the old and the new."""
+
+    name: str  # a commit, or what the user typed
+    title: str
+    files: dict[str, Saved | None]  # as `Versions.old`
 
 
 @dataclass(frozen=True)
@@ -102,9 +112,42 @@ def _from_folder(since: str, launcher: Path, imported: Callable[[], Sequence[Pat
             f"{folder} holds no old copy of {launcher.name}, or of a file that it imports. Name a copy of "
             "the folder that they are in."
         )
-    old: dict[str, Saved | None] = {}
-    for path in paths:
-        if (saved := Saved.read(folder / path)) != Saved.read(checkout / path):
-            old[path] = saved
-    left_out = (folder,) if folder.is_relative_to(checkout) else ()
+    old, left_out = _differing(folder, checkout), (folder,) if folder.is_relative_to(checkout) else ()
     return Versions(since, since, checkout, old, paths, lambda path: path not in paths, left_out)
+
+
+def _differing(folder: Path, checkout: Path) -> dict[str, Saved | None]:
+    files = {path: Saved.read(folder / path) for path in files_in(folder)}
+    return {path: saved for path, saved in files.items() if saved != Saved.read(checkout / path)}
+
+
+def find_steps(versions: Versions, steps: Sequence[str]) -> list[Between]:
+    """Each is a revision of the checkout's repository, or a copy of the checkout."""
+    repository, found = Repository.holding(versions.checkout), []
+    for step in steps:
+        if step and (folder := Path(step).resolve()).is_dir():
+            if not any(os.path.lexists(versions.checkout / path) for path in files_in(folder)):
+                raise InputError(f"--step {step} has no file of {versions.checkout}. Name a copy of that.")
+            found.append(Between(folder.name, "", _differing(folder, versions.checkout)))
+        elif repository and repository.top == versions.checkout and (name := repository.full_name(step)):
+            commit = repository.commit(name)
+            found.append(Between(step, repository.title(commit), repository.old_files(commit)))
+        else:
+            raise InputError(
+                f"--step {step} is not a folder, nor a revision of a git repository at {versions.checkout}. "
+                "Name a branch, a tag, a commit or a copy."
+            )
+    return found
+
+
+def find_commits(versions: Versions) -> list[Between]:
+    repository = Repository.holding(versions.checkout)
+    if not repository or Path(versions.name).is_dir():
+        raise InputError("--commits needs a git revision for --since. With folders, give each as a --step.")
+    commits = repository.commits_since(versions.name)
+    if not commits or len(commits) > MAX_STEPS:
+        raise InputError(
+            f"--commits takes 1 to {MAX_STEPS} commits, and HEAD has {len(commits):,} since "
+            f"{versions.described}. Give another --since, or name versions with --step."
+        )
+    return [Between(each[:7], repository.title(each), repository.old_files(each)) for each in commits]

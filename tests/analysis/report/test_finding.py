@@ -137,14 +137,17 @@ def test_the_orders_are_counted_and_the_rest_explained():
     [
         (
             {"": 100, "a": 50, "b": 100, "ab": 50},
-            "Half of this diff is not needed for speed: b bought nothing",
+            "b buys no time on this workload.",
         ),
         (
             {"": 100, "a": 51, "b": 50, "ab": 50},
-            "Half of this diff is not needed for speed: a bought nothing",
+            "a buys no time on this workload.",
         ),
-        ({"": 100, "a": 120, "b": 100, "ab": 120}, "a slows it down. None of this diff is needed"),
-        ({"": 100, "a": 50}, "The new version, which is one change, is 2.00× faster"),
+        (
+            {"": 100, "a": 120, "b": 100, "ab": 120},
+            "a slows it down. This diff buys no time on this workload",
+        ),
+        ({"": 100, "a": 50}, "The new version is 2.00× faster"),
     ],
 )
 def test_a_diffs_finding(times_us, words):
@@ -155,7 +158,7 @@ def test_a_change_that_another_needs_or_whose_time_is_in_doubt_is_not_called_nee
     results = timed({"": 100, "a": 100, "b": 50, "ab": 50}, changes("ab"))
     doubted = replace(results, cautions=(Caution("", "Cards disagree.", ("b",)),))
     for each in (only(results, ["", "a", "ab"]), doubted):
-        assert "needed" not in " ".join(said(each))
+        assert "no time on" not in " ".join(said(each))
 
 
 def test_a_new_version_that_is_wrong_is_said_first():

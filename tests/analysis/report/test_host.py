@@ -61,11 +61,11 @@ def test_a_change_that_only_the_host_needs_is_neither_needless_nor_without_effec
         CHANGES, {"tile": 2, "memo": 1, "comment": 1}, {"tile": 1, "memo": 17, "comment": 1}, caveats=idle
     )
     said = " ".join(sentences(found))
-    assert "memo gives 17" in said and "comment bought nothing" in said
+    assert "memo gives 17" in said and "comment buys no time" in said
     assert "memo has no effect" not in said and "memo and comment" not in said
     assert set(found.cell(found.enough).on) >= {"tile", "memo"}
     assert credit_note(found, "memo", found.factors["memo"]).endswith("× from Python")
-    assert "from Python" in changes([found])[1].worth and "not needed" not in changes([found])[1].worth
+    assert "from Python" in changes([found])[1].worth and "no time" not in changes([found])[1].worth
 
 
 def test_the_patch_keeps_a_change_that_only_the_host_needs():

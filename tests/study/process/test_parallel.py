@@ -27,7 +27,7 @@ def with_a_helper(tmp_path, fault):
 
 def test_helpers_change_no_result(tmp_path, monkeypatch):
     for helpers in (0, 1):
-        monkeypatch.setattr("study.run.runner.MOST_HELPERS", helpers)
+        monkeypatch.setattr("study.run.recording.MOST_HELPERS", helpers)
         assert ablate(*ESTIMATE, "--workload", "rows=1,2,3", "--out", tmp_path / str(helpers)).code == 0
     assert contents(tmp_path / "0", "*.csv") == contents(tmp_path / "1", "*.csv")
     assert not read_run(tmp_path / "1")[0].partial

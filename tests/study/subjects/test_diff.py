@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from study.subjects.diff import _smallest_working
+from study.subjects.diffs.patching import smallest_working
 from tests.study.run.driving import ablate, read_results
 
 pytestmark = pytest.mark.slow
@@ -81,32 +81,26 @@ def run(folder, *flags):
 @pytest.fixture(scope="module")
 def studied(tmp_path_factory):
     folder = repository(tmp_path_factory.mktemp("repository"), OLD, NEW)
-    with pytest.MonkeyPatch.context() as patch:  # the report calls no change needless on such rough estimates
-        patch.setattr("analysis.stats.attribution.smallest_enough", lambda grid, _: grid.best)
-        return folder, run(folder, "--since", "trunk", "--change", "copies=1")
+    return folder, run(folder, "--since", "trunk", "--change", "copies=1", "--change", "crash=2")
 
 
 def test_the_diff_is_split_by_what_works_and_a_crash_costs_only_itself(studied):
     folder, ended = studied
     assert ended.code == 0, ended.err
     results = read_results(folder / "run")
-    toggles = {each.claim.partition(" in ")[0]: each for each in results.toggles}
-    assert set(toggles) == {"hunk 1", "hunk 5", "hunk 2", "hunks 3-4", "hunk 6"}
+    toggles = {each.diff.partition("\n")[0]: each for each in results.toggles}
+    assert set(toggles) == {"hunk 1", "hunk 5", "hunk 2"}
     assert toggles["hunk 2"].requires == (toggles["hunk 5"].name,)
     assert toggles["hunk 1"].name == "copies"
     assert "\n-    y = x.clone().clone()\n+    y = x  # ```<b>never written</b>\n" in toggles["hunk 1"].diff
-    assert "24 cells" in ended.err and set(results.timings.status) == {"ok"}
-    assert toggles["hunk 6"].name == "unreached"
+    assert "6 cells" in ended.err and set(results.timings.status) == {"ok"}
+    assert results.about_diff.idle.diff.startswith("hunks 3-4, 6\n")
 
 
-def test_the_patch_has_only_what_bought_something_and_what_seems_unreached(studied, tmp_path):
+def test_the_checkout_is_only_read_and_there_is_no_patch_without_tests(studied):
     folder, _ = studied
-    wanted = OLD.replace("x.clone().clone()", "x  # ```<b>never written</b>").replace("return 1", "return 2")
-    for version, patch in (("old", "fastest.patch"), ("new", "trim.patch")):
-        shutil.copy(folder / "run/versions" / version / "ops.py", tmp_path)
-        git(tmp_path, f"apply {folder}/run/{patch}")
-        assert (tmp_path / "ops.py").read_text() == wanted
     assert git(folder, "status --short").split() == ["M", "ops.py", "??", "bench.py", "??", "run/"]
+    assert not list((folder / "run").glob("*.patch")) and not (folder / "run/ends").exists()
 
 
 def test_the_patch_is_of_a_cell_that_works_on_every_workload():
@@ -117,10 +111,10 @@ def test_the_patch_is_of_a_cell_that_works_on_every_workload():
         }
         return SimpleNamespace(enough=enough, cells=cells.values(), cell=cells.get)
 
-    assert _smallest_working([workload("a"), workload("b")]) == ("a", "b")
-    assert _smallest_working([workload("a"), workload("b", "ab")]) == ("a", "b", "c")
-    assert _smallest_working([workload("b"), workload("c")]) == ("a", "b", "c")
-    assert _smallest_working([workload("a"), workload("b", "ab", "abc")]) == ()
+    assert smallest_working([workload("a"), workload("b")]) == ("a", "b")
+    assert smallest_working([workload("a"), workload("b", "ab")]) == ("a", "b", "c")
+    assert smallest_working([workload("b"), workload("c")]) == ("a", "b", "c")
+    assert smallest_working([workload("a"), workload("b", "ab", "abc")]) == ()
 
 
 @pytest.fixture(scope="module")
@@ -132,7 +126,7 @@ def wrong(tmp_path_factory):
 
 def test_a_wrong_new_version_is_a_fault_and_the_rest_is_still_timed(wrong):
     folder, ended = wrong
-    assert ended.code == 1 and ended.err.index("The new version itself is wrong") < ended.err.index("Tried")
+    assert ended.code == 1 and ended.err.index("its status is wrong") < ended.err.index("Tried")
     assert list(read_results(folder / "run").timings.drop_duplicates("cell").status) == ["ok", "ok", "wrong"]
 
 
@@ -147,7 +141,10 @@ def test_a_run_resumes_against_the_commit_that_it_began_with(wrong, tmp_path):
 
 def test_a_rewrite_in_the_launchers_own_file_is_said_to_be_one_change(tmp_path):
     bench = BENCH.replace("from ops import op\n", "")
-    for version, text in (("old", OLD), ("new", bench + OLD.replace("y + 1", "y + 2"))):
+    for version, text in (
+        ("old", OLD),
+        ("new", bench + OLD.replace("y + 1", "y + 2", 1).replace("y + 1", "y.add(1).add(1)")),
+    ):
         (tmp_path / version).mkdir()
         (tmp_path / version / "bench.py").write_text(text)
     ended = run(tmp_path / "new", "--since", tmp_path / "old")
@@ -181,4 +178,4 @@ def test_part_of_a_diff_must_return_the_old_versions_shape_or_the_new_ones(tmp_p
 
 def test_toggles_numbers_the_hunks(studied):
     ended = ablate("toggles", "--since", "trunk", f"{studied[0]}/bench.py:bench", "--target", "ascend-model")
-    assert 'label\n  hunk 2 in op\n    - label = "old"\n    + label = "crash"\n' in ended.out
+    assert '`"crash"`\n  hunk 2 in op\n    - label = "old"\n    + label = "crash"\n' in ended.out

@@ -2,13 +2,14 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.study.run.driving import ablate, contents, read_results
+from tests.study.run.driving import ablate, contents
 from tests.variants.diff.test_versions import commit, git, write
 
 pytestmark = pytest.mark.slow
@@ -65,16 +66,16 @@ def run(tmp_path):
 
 @pytest.fixture
 def factors(tmp_path, run):
-    """Each change's factor, by the places of its hunks."""
+    """Each change's factor by its file, and the files of the hunks that leave the work as it was."""
 
     def factors(*flags, **options):
         ended = run(*flags, **options)
         assert ended.code == 0, ended.err
         [result] = json.loads((tmp_path / "run/attribution.json").read_text())["results"]
-        places = {
-            each.name: each.claim.partition(" in ")[2] for each in read_results(tmp_path / "run").toggles
-        }
-        return {places[name]: round(each["speedup"], 6) for name, each in result["factors"].items()}
+        files = {name: re.search(r"[\w/]+\.\w+", claim)[0] for name, claim in result["claims"].items()}
+        found = {files[name]: round(each["speedup"], 6) for name, each in result["factors"].items()}
+        idle = result["about_diff"]["idle"]
+        return found | ({idle["claim"].partition(" in ")[2]: "idle"} if idle else {})
 
     return factors
 
@@ -104,7 +105,7 @@ SETTERS = {
 FOUR_TIMES_FASTER = {
     "a table": ({"ops.py": TABLE, "t.json": '{"n": 4}'}, {"t.json": '{"n": 1}'}, "t.json"),
     "a binary file": ({"ops.py": BYTES, "t.bin": "\0\4"}, {"t.bin": "\0\1"}, "t.bin"),
-    "an operator": ({"ops.py": OPERATOR.format(4)}, {"ops.py": OPERATOR.format(1)}, "op"),
+    "an operator": ({"ops.py": OPERATOR.format(4)}, {"ops.py": OPERATOR.format(1)}, "ops.py"),
     "an added file": ({"ops.py": OPTIONAL}, {"fast.py": "TIMES = 1\n"}, "fast.py"),
     "a removed file": (
         {"ops.py": OPTIONAL.replace("= 4", "= 1"), "fast.py": "TIMES = 4\n"},
@@ -122,7 +123,7 @@ FOUR_TIMES_FASTER = {
 @pytest.mark.parametrize(("old", "new", "place"), FOUR_TIMES_FASTER.values(), ids=FOUR_TIMES_FASTER)
 def test_any_change_gets_its_own_gain_and_the_rest_is_one_more(pull_request, factors, old, new, place):
     pull_request({**old, "README.md": "Slow.\n"}, {**new, "README.md": "Fast.\n", "test_ops.py": "print 1\n"})
-    assert factors() == {place: 4, "README.md, test_ops.py": 1}
+    assert factors() == {place: 4, "README.md, test_ops.py": "idle"}
 
 
 def test_what_seems_unreached_and_acts_is_split_from_the_rest(pull_request, factors):
@@ -131,7 +132,7 @@ def test_what_seems_unreached_and_acts_is_split_from_the_rest(pull_request, fact
         {"ops.py": ON_IMPORT.format(4) + spare.format(1), "a.txt": "1", "z.txt": "1"},
         {"ops.py": ON_IMPORT.format(1) + spare.format(2), "a.txt": "2", "z.txt": "2"},
     )
-    assert factors() == {"pick": 4, "a.txt, spare, z.txt": 1}
+    assert factors() == {"ops.py": 4, "a.txt, ops.py, z.txt": "idle"}
 
 
 def test_a_diff_that_seems_wholly_unreached_is_run_and_the_answer_says_so(pull_request, run):
@@ -145,7 +146,7 @@ def test_a_wrong_new_version_of_an_operator_does_not_pass(pull_request, run):
         {"ops.py": OPERATOR.format(4)}, {"ops.py": OPERATOR.format(4).replace("return x", "return -x")}
     )
     ended = run()
-    assert ended.code == 1 and "The new version itself is wrong" in ended.err
+    assert ended.code == 1 and "The new version itself has no time: its status is wrong" in ended.err
 
 
 def test_an_untracked_file_counts_only_if_it_is_read_and_an_ignored_one_is_in_every_tree(
@@ -197,7 +198,7 @@ def test_imports_of_the_checkout_lead_to_the_tree(pull_request, factors, tmp_pat
     git(top, "rm -q bench.py")
     write(tmp_path, {"elsewhere/bench.py": first[how] + BENCH})
     monkeypatch.chdir(top / "src/ops")
-    assert factors(launcher=f"{tmp_path}/elsewhere/bench.py:bench") == {"op": 4}
+    assert factors(launcher=f"{tmp_path}/elsewhere/bench.py:bench") == {"kernels.py": 4}
 
 
 def test_an_installed_copy_is_refused(pull_request, run, tmp_path, monkeypatch):
@@ -279,7 +280,7 @@ def test_source_that_the_build_never_reads_is_not_split(compiled, factors, tmp_p
     if probe.read_text() and not probe.stat().st_atime:
         pytest.skip("this file system does not record reads")
     commit(compiled, {"test_a.c": "int a;\n", "test_b.c": "int b;\n"})
-    assert factors("--build", BUILD)["test_a.c, test_b.c"] == 1
+    assert factors("--build", BUILD)["test_a.c, test_b.c"] == "idle"
 
 
 @pytest.mark.parametrize(
@@ -301,7 +302,7 @@ def test_a_part_that_hangs_or_crashes_costs_only_itself(pull_request, factors):
         return ops("a").replace("    for", f"    a = {first}\n    int()\n    b = {second}\n{waits}    for")
 
     pull_request({"ops.py": steps(4, 4)}, {"ops.py": steps(1, 1)})
-    assert factors("--timeout", 3) == {"op": 4}
+    assert factors("--timeout", 3) == {"ops.py": 4}
 
 
 def test_a_run_is_not_resumed_after_any_changed_file_was_edited(pull_request, run, tmp_path):

@@ -103,16 +103,27 @@ def test_a_mixed_signature_keeps_its_layout_and_comments():
 
 def test_a_new_helper_comes_with_each_change_that_uses_it():
     helper = ("@triton.jit\ndef kernel", "@triton.jit\ndef f(v):\n    return v\n\n\n@triton.jit\ndef kernel")
-    uses = [("tl.load(x + at)", "f(tl.load(x + at))"), ("out + at, half", "out + at, f(half)")]
+    uses = [("tl.load(x + at)", "f(tl.load(x + at))"), ("out + at, half", "out + at, f(+half)")]
     assert texts_by_unit(edited(helper, *uses)) == [edited(helper, use).new["k.py"] for use in uses]
 
 
 def test_an_old_helper_goes_with_its_last_use():
     old = "def f(v):\n    return v\ndef g(a):\n    x = f(a)\n    k()\n    y = f(a)\n"
-    diff = diff_of(old, "def g(a):\n    x = a\n    k()\n    y = a\n")
+    diff = diff_of(old, "def g(a):\n    x = a\n    k()\n    y = +a\n")
     ties = Ties(diff, set(diff.hunks))
     assert ["def f" in text for text in texts_by_unit(diff)] == [True, True]
     assert ties.applied(frozenset().union(*ties.units)) == set(diff.hunks)
+
+
+def test_an_edited_launch_stays_put_where_a_short_test_is_repeated_above_it():
+    launch = "    kernel[grid](p, p.stride(0), q, q.stride(0), out, BLOCK=block, num_warps=warps)\n"
+    test = "    if mean:\n        {}\n"
+    old, new = (
+        launch + test.format("out /= n"),
+        test.format("scale = n") + launch.replace("out", "out, scale"),
+    )
+    diff = diff_of(f"def f():\n{old}", f"def f():\n{new}")
+    assert ["scale"] in [[line.text for line in hunk.lines] for hunk in diff.hunks.values()]
 
 
 def test_a_renamed_function_keeps_its_edits_apart():
@@ -271,10 +282,10 @@ def test_a_renamed_file_keeps_its_edits_apart_and_moves_with_its_import():
     ]
 
 
-def test_hunks_that_seem_unreached_are_one_more_unit_and_come_with_no_other():
+def test_hunks_that_seem_unreached_are_in_no_unit():
     old = "def f():\n    a = 1\ndef g():\n    b = 1\ndef h():\n    c = 1\n"
     ties = Ties(diff_of(old, old.replace("1", "2")), {2})
-    assert ties.units == [{2}, {1, 3}] and [ties.applied(unit) for unit in ({2}, {1})] == [{2}, {1, 3}]
+    assert ties.units == [{2}] and ties.unreached == {1, 3} and ties.applied({2}) == {2}
 
 
 def _indented(lines):

@@ -1,11 +1,14 @@
 import itertools
+import math
 
 import pytest
 
-from variants.diff.changes import in_words, named_changes, names_of
+from variants.diff.changes import check_numbers, in_words, name_from, named_changes, names_of
 from variants.diff.files import Diff
-from variants.diff.search import MAX_TRIALS, Search, cells_to_time
-from variants.diff.ties import Ties
+from variants.diff.ideas import find_ideas
+from variants.diff.orders import cells_to_time
+from variants.diff.search import MAX_TRIALS
+from variants.diff.trials import Stage, most_that_hold
 from variants.errors import InputError
 
 
@@ -17,18 +20,49 @@ def diff_of(targets):
     return Diff({"k.py": old}, {"k.py": new})
 
 
+class Ruled:
+    """Trials by rules on a version's hunks. Unless they say otherwise, each alters the work and gains."""
+
+    def __init__(self, works=lambda on: True, work=lambda on: on, time=None, stages=tuple(Stage)):
+        self.rule, self.work, self.stages = works, work, stages
+        self.time = time or (lambda on: 0.5 ** len(work(on)))
+        self.tried = set()
+
+    def works(self, on):
+        self.tried.add(on)
+        return self.rule(on)
+
+    def same_work(self, on, other):
+        return self.work(on) == self.work(other)
+
+    def same_time(self, on, other):
+        return self.works(on) and self.works(other) and self.time(on) == self.time(other)
+
+    def gains(self, before, after):
+        return not (self.works(before) and self.works(after)) or self.time(after) < self.time(before)
+
+    def has_time_for(self, stage):
+        return stage in self.stages
+
+    def try_ahead(self, versions):
+        pass
+
+    look_ahead = try_ahead
+
+
+def ideas(count, trials, targets=None, named=(), reached=None):
+    diff = diff_of(targets or [f"v{number}" for number in range(count)])
+    found = find_ideas(diff, set(diff.hunks) if reached is None else reached, named, trials)
+    assert all(map(trials.rule, itertools.accumulate(found.changes, frozenset.union)))
+    assert found.idle.union(*found.changes) == set(range(1, count + 1))
+    return found
+
+
 def searched(count, rule, targets=None, named=()):
-    diff, trials = diff_of(targets or [f"v{number}" for number in range(count)]), []
-
-    def works(on):
-        trials.append(on)
-        return rule(on)
-
-    found = Search(diff.hunks, Ties(diff, set(diff.hunks), named), works).run()
-    assert len(set(trials)) == len(trials)
-    assert all(map(rule, itertools.accumulate(found.changes, frozenset.union)))
-    assert sorted(itertools.chain(*found.changes)) == list(range(1, count + 1))
-    return found, len(trials)
+    trials = Ruled(rule)
+    found = ideas(count, trials, targets, named)
+    assert not found.idle and sum(map(len, found.changes)) == count
+    return found, len(trials.tried)
 
 
 def together(*groups):
@@ -57,7 +91,7 @@ def test_interleaved_pairs_are_told_apart():
 
 def test_thirty_hunks_are_joined_to_twelve_neighbours():
     found, trials = searched(30, lambda on: True)
-    assert found.joined and len(found.changes) == 12 and trials < 45
+    assert found.joined and len(found.changes) == 12 and trials < 65
     assert all(max(change) - min(change) == len(change) - 1 <= 3 for change in found.changes)
 
 
@@ -69,7 +103,7 @@ def test_thirty_hunks_in_distant_threes_are_found_by_their_names():
 
 def test_a_rewrite_is_one_change_and_costs_a_bounded_number_of_trials():
     found, trials = searched(30, together(set(range(1, 31))))
-    assert len(found.changes) == 1 and not found.complete and trials <= MAX_TRIALS
+    assert len(found.changes) == 1 and found.cut_short and trials <= MAX_TRIALS
 
 
 def test_naming_what_was_found_finds_it_again():
@@ -102,10 +136,11 @@ def test_names_come_from_the_code_and_are_free():
         "block_in_f",
         "num_warps",
         "cache_modifier",
-        "hunk_5",
+        "line_7",
     ]
     assert names_of(changes, hunks, {"tile": changes[2]}, ())[:3] == ["tile_in_f", "block", "tile"]
-    assert in_words({1, 3, 4, 5}, hunks) == "hunks 1, 3-5 in f"
+    assert in_words({1, 3, 4, 5}) == "hunks 1, 3-5"
+    assert name_from("[Perf][NPU] Hoist the weights out of the loop (#12)") == "hoist_weights_out"
 
 
 @pytest.mark.parametrize(
@@ -122,16 +157,18 @@ def test_names_come_from_the_code_and_are_free():
 )
 def test_a_bad_change_flag_is_refused(flags, said):
     with pytest.raises(InputError, match=said):
-        named_changes(flags, {1, 2, 3}, {"baseline"})
+        check_numbers(named_changes(flags, {"baseline"}), {1, 2, 3})
 
 
 def test_a_change_flag_takes_ranges():
-    assert named_changes(["a=1-3,5"], range(1, 6), ()) == {"a": {1, 2, 3, 5}}
+    assert named_changes(["a=1-3,5"], ()) == {"a": {1, 2, 3, 5}}
 
 
-def test_a_diff_of_too_many_parts_is_refused_before_any_trial():
-    with pytest.raises(InputError, match="61 separate parts"):
-        searched(61, lambda on: pytest.fail("tried"))
+def test_past_sixty_parts_each_function_is_one():
+    old = "".join(f"def f{f}():\n" + "".join(f"    v{n} = 1\n    g()\n" for n in range(31)) for f in range(2))
+    diff = Diff({"k.py": old}, {"k.py": old.replace("= 1", "= 2")})
+    found = find_ideas(diff, set(diff.hunks), (), Ruled())
+    assert found.joined and list(map(len, found.changes)) == [31, 31]
 
 
 def test_past_twelve_parts_a_rewritten_passage_is_joined_without_trials():
@@ -140,10 +177,107 @@ def test_past_twelve_parts_a_rewritten_passage_is_joined_without_trials():
     for n in range(0, 15, 2):
         new = new.replace(f"v{n} = 2\n", f"v{n} = 2\n    h({n})\n")
     diff = Diff({"k.py": old}, {"k.py": new})
-    found = Search(diff.hunks, Ties(diff, set(diff.hunks)), lambda on: True).run()
+    found = find_ideas(diff, set(diff.hunks), (), Ruled())
     assert found.joined and list(map(len, found.changes)) == [23, 1]
 
 
 def test_a_change_is_timed_with_just_what_it_requires():
     cells, possible = cells_to_time([frozenset()] * 5 + [frozenset({1})] + [frozenset()] * 2)
     assert (1, 5) in cells and len(cells) < possible == 192
+
+
+def test_fewer_cells_are_timed_where_all_do_not_fit_and_one_whole_order_at_least():
+    free = [frozenset()] * 4
+    assert len(cells_to_time(free, lambda cells: len(cells) <= 9)[0]) == 8
+    assert cells_to_time(free, lambda _: False)[0] == [(), (0,), (0, 1), (0, 1, 2), (0, 1, 2, 3)]
+
+
+def test_forty_idle_hunks_share_a_row_and_crowd_out_none_of_twelve_changes():
+    real = set(range(2, 50, 4))
+    trials = Ruled(work=lambda on: on & real)
+    found = ideas(52, trials)
+    assert found.changes == tuple({each} for each in sorted(real)) and len(found.idle) == 40
+    assert not found.joined and len(trials.tried) < 30
+
+
+def test_a_hunk_with_the_same_work_and_another_time_is_a_change():
+    trials = Ruled(work=lambda on: on & {1}, time=lambda on: 1 / (1 + len(on & {1, 4})))
+    assert ideas(6, trials).changes == ({1}, {4})
+
+
+def test_a_hunk_that_seems_unreached_and_acts_is_a_change():
+    old = "".join(f"def f{n}():\n    v = 1\n" for n in range(9))
+    diff = Diff({"k.py": old}, {"k.py": old.replace("= 1", "= 2")})
+    found = find_ideas(diff, {1}, (), Ruled(work=lambda on: on & {1, 7}))
+    assert found.changes == ({1}, {7}) and len(found.idle) == 7
+
+
+def test_of_two_hunks_that_each_suffice_one_stays():
+    found = ideas(3, Ruled(work=lambda on: {"either"} if on & {1, 2} else set()))
+    assert found.changes == ({2},) and found.idle == {1, 3}
+
+
+def test_hunks_that_are_idle_only_together_get_no_row():
+    swapped = together({2, 3})
+    found = ideas(3, Ruled(swapped, work=lambda on: on & {1} if swapped(on) else on))
+    assert found.changes == ({1},) and found.idle == {2, 3}
+
+
+def test_a_named_change_keeps_its_row_though_it_is_idle():
+    found = ideas(3, Ruled(work=lambda on: on & {1}), named=[frozenset({3})])
+    assert found.changes == ({3}, {1}) and found.idle == {2}
+
+
+def needing(rules):
+    return lambda on: all(needed <= on for hunk, needed in rules.items() if hunk in on)
+
+
+def gaining(factors):
+    return lambda on: 1 / math.prod(factors.get(hunk, 1) for hunk in on)
+
+
+@pytest.mark.parametrize("rules", [{2: {1}, 3: {1, 2}}, {3: {1, 2}}], ids=["a chain", "side by side"])
+def test_a_loop_its_index_and_the_smaller_launch_grid_are_one_idea(rules):
+    found = ideas(4, Ruled(needing(rules), time=gaining({1: 0.9, 3: 3, 4: 2})))
+    assert sorted(found.changes, key=min) == [{1, 2, 3}, {4}] and not any(found.requires)
+
+
+@pytest.mark.parametrize(
+    ("rules", "time"),
+    [
+        ({2: {1}}, gaining({1: 1.5, 2: 2, 3: 2})),
+        ({2: {1}, 3: {1}}, gaining({2: 2, 3: 2})),
+        ({2: {1}}, lambda on: gaining({2: 2, 3: 2})(on) / (2 if {1, 3} <= on else 1)),
+    ],
+    ids=["it gains", "it serves two", "it gains beside another"],
+)
+def test_a_change_that_does_more_than_make_way_for_one_keeps_its_row(rules, time):
+    assert ideas(3, Ruled(needing(rules), time=time)).changes == ({1}, {2}, {3})
+
+
+def test_a_hunk_that_alters_nothing_comes_with_each_change_that_needs_it():
+    works = needing({2: {1}, 3: {1}})
+    found = ideas(3, Ruled(works, work=lambda on: on - {1} if works(on) else {"broken"}))
+    assert found.changes == ({1, 2}, {1, 3}) and not any(found.requires)
+
+
+def test_a_switch_and_the_code_behind_it_are_one_idea():
+    found = ideas(3, Ruled(work=lambda on: on if {1, 3} <= on else on & {2}))
+    assert sorted(found.changes, key=min) == [{1, 3}, {2}]
+
+
+def test_with_no_time_left_the_diff_stays_whole_and_says_so():
+    trials = Ruled(stages=())
+    found = ideas(5, trials)
+    assert found.changes == ({1, 2, 3, 4, 5},) and found.cut_short and not trials.tried
+
+
+def test_one_edit_in_several_places_of_a_function_is_one_idea():
+    old = "def f():\n    a = load(x)\n    b = 1\n    store(y, a)\ndef h():\n    a = load(x)\n"
+    new = old.replace("x)", "x, mask=m)").replace("a)", "a, mask=m)").replace("= 1", "= 2")
+    diff = Diff({"k.py": old}, {"k.py": new})
+    assert find_ideas(diff, set(diff.hunks), (), Ruled()).changes == ({1, 3}, {2}, {4})
+
+
+def test_halving_keeps_all_but_the_parts_that_do_not_hold():
+    assert most_that_hold(range(20), lambda parts: not {3, 11} & {*parts}) == sorted({*range(20)} - {3, 11})

@@ -6,25 +6,26 @@ import ast
 import contextlib
 import dataclasses
 import functools
+import itertools
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from analysis.formats import listed
 from study.process.blame import reason
 from study.process.progress import say
+from study.subjects.diffs.stale_code import check_installed_copies, unbuilt_source
 from study.subjects.processes import CellProcesses
 from study.subjects.seen import Traced
-from study.subjects.stale_code import check_installed_copies, unbuilt_source
 from study.targets.protocol import CellFailure, NotCompiled
 from variants.diff.files import Diff
 from variants.diff.reach import reached_hunks
 from variants.diff.saved import BINARY, Saved
 from variants.diff.ties import Hunks, with_function
 from variants.diff.trees import is_compiled_source
-from variants.diff.versions import Versions
+from variants.diff.versions import Between, Versions
 from variants.errors import DefinitionError, InputError
 from variants.launcher.order import Call, Choices
 
@@ -47,19 +48,22 @@ class Ends:
     diff: Diff
     reached: Set[int]
 
-    def __init__(self, versions: Versions, processes: CellProcesses) -> None:
+    def __init__(self, versions: Versions, steps: Sequence[Between], processes: CellProcesses) -> None:
         assert processes.trees
         self._versions, self._processes, self._trees = versions, processes, processes.trees
         self.cautions: list[str] = []
         # What the old version has in place of the new one's files. Other untracked files are in both.
-        self._old = {path: saved for path, saved in versions.old.items() if saved != self._trees.saved(path)}
+        self._old = self._differences(versions.old)
         self._untracked = set(filter(versions.is_untracked, self._trees.paths)) - self._old.keys()
         self._old |= dict.fromkeys(filter(is_compiled_source, self._untracked))
-        for function in filter(
-            None, (processes.order.launcher, processes.order.reference, processes.order.check)
-        ):
-            self._add_to_old(function)
-        self._trees.changed = set(self._old)
+        self._untracked -= {path for path, _ in self._users_functions()}
+        self._old = self._with_users_functions(self._old)
+        self.steps = [
+            dataclasses.replace(each, files=self._with_users_functions(self._differences(each.files)))
+            for each in steps
+        ]
+        self._only_in_steps = {path for each in self.steps for path in each.files} - self._old.keys()
+        self._trees.changed = {*self._old, *self._only_in_steps}
         self.new = self._trees.define({})
 
     @property
@@ -88,8 +92,9 @@ class Ends:
         self._in_old, self._in_new = self._run_both(calls)
         self._whole = {path for path in self._old if not self._is_used(path) and not is_compiled_source(path)}
         traces = [*self._in_old.traces, *self._in_new.traces]
-        check_installed_copies(self._trees, self._old.keys(), traces)
-        sources = [path for path in self._old if is_compiled_source(path) and not self._is_used(path)]
+        changed = [*self._old, *sorted(self._only_in_steps)]
+        check_installed_copies(self._trees, changed, traces)
+        sources = [path for path in changed if is_compiled_source(path) and not self._is_used(path)]
         unbuilt, cautions = unbuilt_source(self._trees, sources, traces)
         self.cautions += cautions
         read = {path for path in sources for end in (self.old, self.new) if self._trees.was_read(end, path)}
@@ -111,6 +116,10 @@ class Ends:
         if on == self.diff.hunks.keys():
             return self.new
         return self._trees.define(self._differences(self.files(on, padded=True))) if on else self.old
+
+    def unpadded_version(self, on: Hunks) -> str:
+        """The same with the very text that a patch would give."""
+        return self._trees.define(self._differences(self.files(on)))
 
     def files(self, on: Hunks, padded: bool = False) -> dict[str, Saved | None]:
         """What a version has at each path where the two ends differ."""
@@ -136,6 +145,7 @@ class Ends:
             for path, saved in sorted(files.items())
             if saved
         ]
+        rows += [f"step {self._trees.define(each.files)} {each.name!r}\n" for each in self.steps]
         texts = {
             f"versions/{version}/{path}": saved.data
             for version, files in ends.items()
@@ -148,17 +158,23 @@ class Ends:
     def _new(self) -> dict[str, Saved | None]:
         return {path: self._trees.saved(path) for path in self._old}
 
-    def _add_to_old(self, function: str) -> None:
-        """The launcher, the reference and the check may be new, in files of their own or in old ones."""
-        file, _, name = function.rpartition(":")
-        if not Path(file).resolve().is_relative_to(self._versions.checkout):
-            return
-        path = Path(file).resolve().relative_to(self._versions.checkout).as_posix()
-        self._untracked.discard(path)
-        old, new = self._old.pop(path, None), self._trees.saved(path)
-        if old and new:
-            text = with_function(old.text(path), new.text(path), name)
-            self._old[path] = old if text == old.text(path) else old.with_text(path, text)
+    def _users_functions(self) -> Iterator[tuple[str, str]]:
+        """The path and name of the launcher, the reference and the check, if they lie in the checkout."""
+        order = self._processes.order
+        for function in filter(None, (order.launcher, order.reference, order.check)):
+            file, _, name = function.rpartition(":")
+            if (path := Path(file).resolve()).is_relative_to(self._versions.checkout):
+                yield path.relative_to(self._versions.checkout).as_posix(), name
+
+    def _with_users_functions(self, version: Mapping[str, Saved | None]) -> dict[str, Saved | None]:
+        """They may be new, in files of their own or in old ones."""
+        files = dict(version)
+        for path, name in self._users_functions():
+            old, new = files.pop(path, None), self._trees.saved(path)
+            if old and new:
+                text = with_function(old.text(path), new.text(path), name)
+                files[path] = old if text == old.text(path) else old.with_text(path, text)
+        return files
 
     def _run_both(self, calls: Sequence[Call]) -> tuple[_Use, _Use]:
         """An untracked file counts as added if the new version reads it, unless the old one needs it too."""
@@ -183,6 +199,9 @@ class Ends:
                 raise _fails("old", in_old)
             lent += missed
             self._old = {path: saved for path, saved in self._old.items() if path not in missed}
+        for step, path in itertools.product(self.steps, lent):
+            if not step.files.get(path, True):
+                del step.files[path]
         if lent:
             self.cautions.append(
                 f"The launcher does not run on the old version without {listed(lent, 4)}, so every cell has "
@@ -249,7 +268,7 @@ class Ends:
         return files
 
     def _differences(self, files: Mapping[str, Saved | None]) -> dict[str, Saved | None]:
-        return {path: saved for path, saved in files.items() if saved != self._new[path]}
+        return {path: saved for path, saved in files.items() if saved != self._trees.saved(path)}
 
 
 def _texts(files: Mapping[str, Saved | None]) -> dict[str, str]:

@@ -1,0 +1,156 @@
+"""Fills a run's folder: prepares each cell, times it block by block, and records all of that."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+from analysis.folder import files
+from analysis.folder.files import encode
+from analysis.folder.record import RawRecord
+from analysis.folder.recorder import Recorder, draws_table
+from analysis.folder.schema import OK, Outcome, PlansFile, Prepared
+from analysis.folder.writing import write_bytes
+from analysis.report.setting import describe_setting
+from study.process.blame import label
+from study.process.parallel import MOST_HELPERS, ParallelTarget, Targets
+from study.process.progress import say, stage
+from study.run import describe, resume
+from study.run.blocks import Timer, places
+from study.run.design import Design
+from study.run.flags import command
+from study.run.schedule import Turn, run_block
+from study.subjects.protocol import Ready, UserFiles, check_size
+
+_FEW_KERNELS = 8  # these are estimated before a helper would have started
+
+
+def keep_definitions(design: Design, user_files: UserFiles, recorder: Recorder) -> None:
+    """Copy the user's files into the run. A launcher may import more of them as it goes."""
+    copies, recorded = describe.copy_definitions(design, user_files), recorder.manifest.definitions
+    resume.check_definitions(recorder.folder, recorded, list(copies))
+    named = [each for each in recorded if each.flag] or [each for each in copies if each.flag]
+    used = dict.fromkeys(each for each in (*recorded, *copies) if not each.flag)
+    definitions = (*named, *used)
+    recorder.update(definitions=definitions, command=command(recorder.manifest.settings, definitions))
+    texts = {each.sha256: data for each, data in copies.items()}
+    for each in definitions:
+        if each.sha256 in texts and not (recorder.folder / each.file).exists():
+            write_bytes(recorder.folder, each.file, texts[each.sha256])
+
+
+def complete(design: Design, user_files: UserFiles, recorder: Recorder, targets: Targets) -> None:
+    """Do whatever the recorder does not have yet."""
+    opened = targets.open(design.settings)
+    restored = _begin(design, user_files, recorder, opened)
+    for target, raw, kernels in zip(opened, recorder.records, restored, strict=True):
+        held = f", with {', '.join(design.grid.held_on)} held on" if design.grid.held_on else ""
+        say(f"{len(design.grid.cells)} cells{held}. {describe_setting(target.setup)}.")
+        _CompilerRun(design, user_files, recorder, raw, target).finish(kernels)
+        if not design.outline.divide:  # else the cells in between are still to come
+            target.close_all()
+    recorder.write_tables()
+    recorder.update(finished=True)
+
+
+def _begin(
+    design: Design, user_files: UserFiles, recorder: Recorder, targets: Sequence[ParallelTarget]
+) -> list[dict[str, list[Ready]]]:
+    """Record each compiler's setup. A resumed run must find them the same, and gets its kernels back."""
+    before, setups = recorder.manifest, [target.setup for target in targets]
+    prefixes = ["", *(files.compiler_folder(setup.compiler) for setup in setups[1:])]
+    first, *others = parts = [
+        describe.first_part(design, *each) for each in zip(setups, prefixes, strict=True)
+    ]
+    now = dataclasses.replace(
+        describe.with_setup(before, setups[0]), **vars(first), other_compilers=tuple(others)
+    )
+    check_size(design.outline, (now.settings.draws or 1) * len(setups))
+    draws = {
+        prefix + files.DRAWS: draws_table(each)
+        for each, prefix in zip(setups, prefixes, strict=True)
+        if each.draws
+    }
+    if before.setup:
+        resume.check_same(recorder.folder, before, now)
+        if any(files.digest(data) != before.files.get(name) for name, data in draws.items()):
+            resume.refuse(recorder.folder, [f"the model's constants differ from those in {files.DRAWS}"])
+    recorder.manifest, recorder.records = now, list(map(RawRecord, parts))
+    restored = [
+        resume.restore(design, recorder, *each) for each in zip(recorder.records, targets, strict=True)
+    ]
+    resume.check_definitions(
+        recorder.folder, before.definitions, list(describe.copy_definitions(design, user_files))
+    )
+    for name, data in draws.items():
+        recorder.write(name, data)
+    for setup, raw in zip(setups, recorder.records, strict=True):
+        raw.part = describe.with_findings(design, setup, raw)
+    recorder.write_tables()
+    keep_definitions(design, user_files, recorder)
+    return restored
+
+
+@dataclasses.dataclass
+class _CompilerRun:
+    """One compiler's share of a run."""
+
+    design: Design
+    user_files: UserFiles
+    recorder: Recorder
+    raw: RawRecord
+    target: ParallelTarget
+    told: set[str] = dataclasses.field(default_factory=set)
+
+    def finish(self, restored: Mapping[str, Sequence[Ready]]) -> None:
+        design, blocks = self.design, range(1, (self.design.settings.blocks or 1) + 1)
+        todo = {name: [n for n in blocks if n not in self.raw.blocks[name]] for name in design.workloads}
+        waiting: list[tuple[str, Sequence[Ready]]] = []
+        many = len(design.kernels()) * sum(map(bool, todo.values())) > _FEW_KERNELS
+        if many and self.target.setup.kind == "estimated" and design.outline.shares_processes:
+            self.target.add_helpers(MOST_HELPERS)
+        for name in filter(todo.get, design.workloads):
+            kernels = restored.get(name) or self._prepare(name)
+            self.target.work_ahead([each.time for each in kernels if each.time and each.record.status == OK])
+            waiting.append((name, kernels))
+            # Helpers estimate one workload while the next is compiled and gated.
+            if len(waiting) > bool(self.target.helpers):
+                self._time(*waiting.pop(0), todo)
+        for name, kernels in waiting:
+            self._time(name, kernels, todo)
+
+    def _time(self, name: str, kernels: Sequence[Ready], todo: Mapping[str, Sequence[int]]) -> None:
+        with stage(f"{name}: timing", len(todo[name]) * len(places(kernels, self.target.setup))) as advance:
+            timer = Timer(self.target, kernels, self.raw.outcomes(name), advance)
+            # All are planned first, so that the processes of several blocks can start together.
+            blocks = {n: timer.turns(f"{self.design.settings.seed}/{name}/{n}") for n in todo[name]}
+            for number, turns in blocks.items():
+                self._keep_block(name, number, turns)
+
+    def _prepare(self, name: str) -> list[Ready]:
+        kernels = self.design.subject.prepare(self.target, name, self.design.kernels())
+        records, prefix = tuple(kernel.record for kernel in kernels), self.raw.part.prefix
+        for file, text in (each for kernel in kernels for each in kernel.files.items()):
+            self.recorder.write(prefix + file, text.encode())
+        self.recorder.write(prefix + files.plans_file(name), encode(PlansFile(records), indent=None))
+        self.raw.prepared[name] = records
+        self.raw.part = describe.with_findings(self.design, self.target.setup, self.raw)
+        keep_definitions(self.design, self.user_files, self.recorder)
+        self._tell_failures(name, records)
+        return kernels
+
+    def _keep_block(self, name: str, number: int, turns: Sequence[Turn]) -> None:
+        design, raw, setup, manifest = self.design, self.raw, self.target.setup, self.recorder.manifest
+        block = run_block(turns, setup, name, manifest.toggles, number)
+        alone = RawRecord(raw.part, {name: raw.prepared[name]}, {name: {number: block.outcomes}})
+        background = manifest.background(describe.with_findings(design, setup, alone))
+        self.recorder.write(raw.part.prefix + files.block_file(name, number), block.json(background))
+        raw.blocks[name][number] = block.outcomes
+        raw.part = describe.with_findings(design, setup, raw)
+        self.recorder.write_tables()
+        self._tell_failures(name, block.outcomes)
+
+    def _tell_failures(self, workload: str, records: Sequence[Prepared | Outcome]) -> None:
+        """Each reason once."""
+        for record in records:
+            if record.status != OK and record.reason not in self.told:
+                say(f"{workload}: {label(record.on, record.role)} is {record.status}: {record.reason}")
+                self.told.add(record.reason)

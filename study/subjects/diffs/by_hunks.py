@@ -1,0 +1,131 @@
+"""Divides a diff into the changes that its hunks make, and describes them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence, Set
+
+from analysis.formats import as_given, plural
+from analysis.results import AboutDiff, ToggleInfo
+from study.subjects.diffs.comparison import Comparison
+from study.subjects.diffs.division import IDLE, Division, shortened
+from study.subjects.diffs.trial_log import TrialLog
+from study.subjects.diffs.trials import TreeTrials
+from variants.cells import MAX_TOGGLES
+from variants.diff.changes import check_numbers, in_words, names_of, places_of, signed_lines
+from variants.diff.ideas import Ideas, find_ideas
+from variants.diff.orders import Subset, cells_to_time
+from variants.diff.ties import Hunks, Ties
+from variants.diff.titles import is_large, title_of
+from variants.diff.trials import Stage
+
+_TO_SPLIT = "To split it, name versions in between with --step, or take each commit as one with --commits."
+
+
+class ByHunks:
+    def __init__(self, comparison: Comparison, log: TrialLog) -> None:
+        self._comparison, self._log, self._ends = comparison, log, comparison.ends
+        self.trials = TreeTrials(comparison, log, self._ends.version, in_words)
+        if (reworded := self._ends.reworded) and not self.trials.is_same_work(reworded, self._ends.old):
+            self._ends.keep_reworded_files_whole()
+            check_numbers(comparison.named, self._ends.diff.hunks)
+        self._diff, self._named = self._ends.diff, comparison.named
+        self._by_names = Ties(self._diff, self._ends.reached, list(self._named.values()))
+
+    @property
+    def parts(self) -> int:
+        """No more changes than this are likely."""
+        return len(self._by_names.units)
+
+    @functools.cached_property
+    def ideas(self) -> Ideas:
+        return find_ideas(self._diff, self._ends.reached, list(self._named.values()), self.trials)
+
+    def divide(self) -> Division:
+        ideas = self.ideas
+        toggles = tuple(self._described(ideas.ties, ideas.changes, ideas.requires))
+        chosen, possible = cells_to_time(ideas.requires, self._fit)
+        trees = {tuple(toggles[index].name for index in cell): self._tree(cell) for cell in chosen}
+        about = AboutDiff(self._lump(), self._idle_row())
+        return Division(toggles, trees, about, tuple(self._cautions(len(chosen), possible)))
+
+    def listing(self) -> Iterator[str]:
+        ties = self._by_names
+        needs = [ties.needed(unit) - unit for unit in ties.units]
+        requires = [{index for index, unit in enumerate(ties.units) if unit & each} for each in needs]
+        for toggle, hunks in self._described(ties, ties.units, requires).items():
+            needing = f", which needs {', '.join(toggle.requires)}" if toggle.requires else ""
+            yield f"{toggle.name}{needing}: {toggle.claim}"
+            yield from self._numbered(hunks)
+        if ties.unreached:
+            yield "No workload seems to reach these:"
+            yield from self._numbered(ties.unreached)
+        yield from self._ends.cautions
+        yield "A run joins any of these that do not work apart. To name or join them: --change NAME=1,4,5."
+
+    def _numbered(self, hunks: Hunks) -> Iterator[str]:
+        for number in sorted(hunks):
+            yield f"  hunk {number} in {self._diff.hunks[number].place}"
+            yield from (f"    {line}" for line in signed_lines(self._diff.hunks[number]))
+
+    def _tree(self, cell: Subset) -> str:
+        """The idle hunks come with the last cell, which is the whole new version."""
+        changes = self.ideas.changes
+        if len(cell) == len(changes):
+            return self._ends.new
+        return self._ends.version(self.ideas.ties.applied(hunk for index in cell for hunk in changes[index]))
+
+    def _fit(self, cells: Sequence[Subset]) -> bool:
+        return self._log.has_time_for(Stage.TIMING, self.trials.seconds_for(map(self._tree, cells)))
+
+    def _described(
+        self, ties: Ties, changes: Sequence[Hunks], requires: Sequence[Set[int]]
+    ) -> dict[ToggleInfo, Hunks]:
+        """Each change, with all the hunks that it adds to those that it requires."""
+        befores = [ties.applied(hunk for index in each for hunk in changes[index]) for each in requires]
+        owns = [ties.applied(a | b) - b or a for a, b in zip(changes, befores, strict=True)]
+        names = names_of(owns, self._diff.hunks, self._named, {*self._comparison.reserved, IDLE})
+        described = {}
+        for name, own, before, needs in zip(names, owns, befores, requires, strict=True):
+            needed = tuple(names[index] for index in sorted(needs))
+            shown = f"{in_words(own)}\n{self._diff.shown(before - own, own)}"
+            described[ToggleInfo(name, title_of(own, self._diff), needed, diff=shown)] = own
+        return described
+
+    def _idle_row(self) -> ToggleInfo | None:
+        if not (idle := self.ideas.idle):
+            return None
+        claim = f"{plural(len(idle), 'other hunk')} in {places_of(idle, self._diff.hunks)}"
+        shown = self._diff.shown(self._diff.hunks.keys() - idle, idle)
+        return ToggleInfo(IDLE, claim, diff=shortened(f"{in_words(idle)}\n{shown}"))
+
+    def _lump(self) -> str:
+        first, *others = self.ideas.changes
+        units, own = [unit for unit in self.ideas.ties.units if unit <= first], self.ideas.ties.applied(first)
+        is_several = len(units) > 1 or (units and is_large([self._diff.hunks[number] for number in own]))
+        if others or self._named or not is_several:
+            return ""
+        if self.ideas.cut_short:
+            return f"This diff is one change, as far as the search for its parts went. {_TO_SPLIT}"
+        return f"This diff is one change: no part of it buys time without the rest. {_TO_SPLIT}"
+
+    def _cautions(self, cells: int, possible: int) -> Iterator[str]:
+        ideas = self.ideas
+        if not ideas.ties.units and not self._ends.reached:
+            yield (
+                "No workload was seen to reach any changed line. Check that the launcher calls the code that "
+                "you changed."
+            )
+        if self._log.ran_out:
+            yield (
+                f"To end within {as_given(self._log.minutes)} minutes, fewer versions were run, so a change "
+                "may hold several ideas or only a part of one. --minutes allows more."
+            )
+        elif ideas.cut_short and ideas.changes[1:]:
+            yield "The search was cut short, so a change may hold several. To split one, use --change."
+        if grown := [name for name, hunks in self._named.items() if hunks not in ideas.changes]:
+            yield f"What --change calls {', '.join(grown)} was joined with other hunks that it is tied to."
+        if ideas.joined and ideas.changes[1:]:
+            yield f"The diff has over {MAX_TOGGLES} parts, so neighbours were joined. --change can choose."
+        if cells < possible:
+            yield f"{cells} of {possible:,} cells were timed. For all of them, join changes with --change."

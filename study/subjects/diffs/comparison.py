@@ -1,0 +1,140 @@
+"""A launcher that is run on versions of a checkout, each in a tree of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from analysis.folder.manifest import Settings
+from analysis.folder.schema import Prepared
+from analysis.results import RESERVED_NAMES
+from study.process.parallel import Targets
+from study.process.watched import WatchedTarget
+from study.subjects.cell_runs import Verdict
+from study.subjects.diffs.ends import Ends
+from study.subjects.launcher import LauncherSubject
+from study.subjects.protocol import Ready, UserFiles
+from study.subjects.seen import Seen
+from study.subjects.tunings import Advance, Tuning
+from study.targets.protocol import CellFailure, Timing, Unsupported, WrongResult
+from variants.cells import Cell
+from variants.diff.changes import check_numbers, named_changes
+from variants.diff.trees import Trees
+from variants.diff.versions import find_commits, find_steps, find_versions
+from variants.launcher.order import Call, Choices
+
+
+class Comparison(LauncherSubject):
+    """It starts by running the old and the new version once, to see which hunks they reach."""
+
+    trees: Trees
+
+    def __init__(self, settings: Settings, files: UserFiles, targets: Targets) -> None:
+        super().__init__(settings, files, targets)
+        self.targets = targets.open(self.outline.settings)
+        self._verdicts: dict[tuple[WatchedTarget, Call], Verdict] = {}
+        started = time.monotonic()
+        self.ends.compare([self.call_of("", "a trial", workload) for workload in self.outline.workloads])
+        self.gating_s = time.monotonic() - started  # with the compiling, which that has done
+        self.reserved = {*RESERVED_NAMES, *self.choices.grid.held_on}
+        self.named = named_changes(settings.change or (), self.reserved)
+        check_numbers(self.named, self.ends.diff.hunks)
+
+    def _find_choices(self, settings: Settings) -> Choices:
+        launcher = Path(self.order.launcher.rpartition(":")[0]).resolve()
+        if not launcher.is_file():
+            self.imported()  # says what is wrong with it
+        self.versions = versions = find_versions(str(settings.since), launcher, self._modules_imported)
+        steps = find_commits(versions) if settings.commits else find_steps(versions, settings.step or ())
+        self.trees = Trees(versions, self.target.server.scratch / "trees", settings.build)
+        processes = self.runs(self.target).processes
+        processes.trees = self.trees
+        self.ends = Ends(versions, steps, processes)
+        return self.ends.imported()
+
+    def _modules_imported(self) -> list[Path]:
+        """By the new version where it lies, also those that only its first call imports."""
+        processes = self.runs(self.target).processes
+        self.choices = processes.choices = self.imported()
+        call = self.call_of("", "new", next(iter(self.choices.workloads)))
+        with contextlib.suppress(CellFailure):  # its run in a tree says so
+            processes.run(call, lambda process: process.ask("call"))
+        modules = list(self.user_files())
+        self._files.modules.clear()
+        return modules
+
+    def call_of(self, tree: str, name: str, workload: str, tuning: Tuning | None = None) -> Call:
+        levels = self.levels(workload, self.choices.grid.held_on, tuning or self.tunings()[0])
+        return Call(name, workload, levels, tree)
+
+    def baselines(self, workload: str) -> list[Call]:
+        """The new version stands in for an old one that --reference refutes."""
+        ends = ((self.ends.old, "baseline"), (self.ends.new, "the new version"))
+        return [self.call_of(tree, name, workload, each) for tree, name in ends for each in self.tunings()]
+
+    def verdicts(
+        self, target: WatchedTarget, calls: Sequence[Call], advance: Advance = lambda: None
+    ) -> list[Verdict]:
+        """A trial's verdict serves again for its cell. Only a failure of a whole version is a fault."""
+        if new := [call for call in calls if (target, call) not in self._verdicts]:
+            started, verdicts = time.monotonic(), super().verdicts(target, new, advance)
+            if any(isinstance(each, Seen) for each in verdicts):
+                self.gating_s += time.monotonic() - started
+            for call, verdict in zip(new, verdicts, strict=True):
+                if isinstance(verdict, Seen) and not self._is_an_end(call):
+                    verdict = self._with_an_ends_forms(target, call, verdict)
+                if isinstance(verdict, CellFailure) and not self._is_an_end(call):
+                    status = "" if verdict.status in ("unsupported", "failed") else f"{verdict.status}: "
+                    verdict = Unsupported(f"these changes fail without the rest ({status}{verdict})")
+                self._verdicts[target, call] = verdict
+        return [self._verdicts[target, call] for call in calls]
+
+    def known_verdict(self, target: WatchedTarget, call: Call) -> Verdict | None:
+        return self._verdicts.get((target, call))
+
+    @property
+    def version_s(self) -> float:
+        """How long a version that works has taken to compile and gate, on all workloads."""
+        calls_each = len(self.outline.workloads)
+        passed = sum(isinstance(each, Seen) for each in self._verdicts.values())
+        return self.gating_s / max(2, passed / calls_each)
+
+    def timings(self, calls: Sequence[Call], repeats: int) -> list[list[Timing]]:
+        """Of calls on one workload, in turns. Raises the failure of any."""
+        jobs = []
+        for call, verdict in zip(calls, self.verdicts(self.target, calls), strict=True):
+            if isinstance(verdict, CellFailure):
+                raise verdict
+            jobs.append(self._ready(self.target, call, (), verdict))
+        try:
+            for job in jobs * repeats:
+                job.announce()
+            taken = [job.time(self.target) for job in jobs * repeats if job.time]
+        finally:
+            self._batches[self.target].cancel()
+        return [taken[place :: len(jobs)] for place in range(len(jobs))]
+
+    def refusal(self, call: Call, cause: str) -> CellFailure:
+        return super().refusal(call, cause) if self._is_an_end(call) else Unsupported(cause)
+
+    def restore(
+        self, target: WatchedTarget, workload: str, recorded: Sequence[tuple[Cell, Prepared]]
+    ) -> list[Ready]:
+        if any(record.choices for _, record in recorded):  # the trials' autotuners may have chosen otherwise
+            self._verdicts.clear()
+            self.runs(target).forget_baseline(workload)
+        return super().restore(target, workload, recorded)
+
+    def _with_an_ends_forms(self, target: WatchedTarget, call: Call, seen: Seen) -> Verdict:
+        """Each result must have the shape and the type that it has in the old version or in the new."""
+        if not seen.other_forms:
+            return seen
+        [new] = self.verdicts(target, [dataclasses.replace(call, version=self.ends.new)])
+        odd = [each for each in seen.other_forms if not isinstance(new, Seen) or each not in new.other_forms]
+        return WrongResult(f"{odd[0]}, as in neither version") if odd else seen
+
+    def _is_an_end(self, call: Call) -> bool:
+        return call.version in (self.ends.old, self.ends.new)

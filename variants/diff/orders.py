@@ -1,0 +1,45 @@
+"""Which subsets of a diff's changes are timed."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
+FULL_GRID_CELLS = 64
+
+Subset = tuple[int, ...]  # the indexes of its changes
+
+
+def cells_to_time(
+    requires: Sequence[frozenset[int]], fit: Callable[[list[Subset]], bool] = lambda _: True
+) -> tuple[list[Subset], int]:
+    """The cells, and how many there could be. They are the largest of these that `fit`, or else the first."""
+    order = range(len(requires))
+    subsets = (some for size in range(len(order) + 1) for some in itertools.combinations(order, size))
+    cells = [cell for cell in subsets if all(requires[index] <= set(cell) for index in cell)]
+    passed, choices = {frozenset[int]()}, []
+    for more in _ever_more(requires):
+        passed |= more
+        choices.append([cell for cell in cells if frozenset(cell) in passed])
+    if len(cells) <= FULL_GRID_CELLS:
+        choices.append(cells)
+    return next(filter(fit, reversed(choices[1:])), choices[0]), len(cells)
+
+
+def _ever_more(requires: Sequence[frozenset[int]]) -> Iterator[set[frozenset[int]]]:
+    """The cells of the changes' own order, then of its reverse, then of each rotation with its reverse.
+
+    Together those have each change alone and left out, and put it before any other as often as after.
+    """
+    order = list(range(len(requires)))
+
+    def cells_of(waiting: list[int]) -> Iterator[frozenset[int]]:
+        on = frozenset[int]()
+        while waiting:
+            waiting.remove(ready := next(index for index in waiting if requires[index] <= on))
+            on |= {ready}
+            yield on
+
+    yield set(cells_of(list(order)))
+    for start in order:
+        rotated = order[start:] + order[:start]
+        yield {*cells_of(rotated[::-1]), *cells_of(rotated)}
+    yield {requires[index] | {index} for index in order}

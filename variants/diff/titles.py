@@ -1,0 +1,162 @@
+"""A change in one line: its place, and its author's comment or its edit. Code stands between backticks."""
+
+import ast
+import itertools
+import re
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
+
+from variants.diff.files import Diff
+from variants.diff.hunks import Hunk, Pair
+from variants.diff.lines import FUNCTIONS, IMPORTS, Line
+from variants.diff.ties import Hunks
+
+MANY_LINES = 12
+_LONGEST_CODE, _LONGEST_COMMENT = 36, 72
+_TOKEN = re.compile(r"""\w[\w.]*|"[^"\n]*"|'[^'\n]*'|[-+*/%&|^<>=!]+|\S""")
+_COMMENTS = {True: re.compile(r"(?:^|\s)#(.*)", re.MULTILINE), False: re.compile(r"//(.*)")}  # by is Python
+_FOR_A_TOOL = re.compile(r"noqa|type:|fmt:|pylint|pragma|TODO|FIXME|Copyright|SPDX", re.IGNORECASE)
+_PROSE = re.compile(r"([A-Za-z][\w'-]*,? ){2}[A-Za-z]|[^\x00-\x7f]{4}")  # three words in a row, or Chinese
+_DEPTH = {**dict.fromkeys("([{", 1), **dict.fromkeys(")]}", -1)}
+
+
+def title_of(change: Hunks, diff: Diff) -> str:
+    """Such as "layer.py:9 `flat % N` → `col`"."""
+    hunks = [diff.hunks[number] for number in sorted(change)]
+    main = main_hunk(hunks)
+    file = PurePosixPath(main.path).name
+    if main.is_a_file:
+        first = main.pairs[0]
+        verb = "adds" if not first.old else "removes" if not first.new else "changes"
+        return f"{verb} {file}" + (", and more" if hunks[1:] else "")
+    beside = [hunk for hunk in hunks if (hunk.path, hunk.place) == (main.path, main.place)]
+    where, comments = f"{file}:{main.row}", list(dict.fromkeys(_new_comments(beside, diff)))
+    is_rewrite = is_large(hunks) and any(line.function for line in main.lines)
+    if comments and not (is_rewrite and (comments[1:] or len(beside) > MANY_LINES)):
+        return f"{where} {comments[0]}"
+    if is_rewrite:
+        return f"{where} {_rewrite(hunks, main)}"
+    others = {_edit(hunk) for hunk in hunks if _is_the_point(hunk)} - {_edit(main)}
+    return f"{where} {_edit(main)}" + (f", and {len(others)} more" if others else "")
+
+
+def main_hunk(hunks: Sequence[Hunk]) -> Hunk:
+    """The one that says most: in the function with most changed lines, a loop, or else the largest edit."""
+    telling = list(filter(_is_the_point, hunks)) or hunks
+    sizes = Counter(hunk.place for hunk in telling for _ in hunk.pairs)
+
+    def weight(hunk: Hunk) -> tuple[int, bool, bool, bool, int]:
+        has_loop = any(line.is_a(ast.For, ast.While) for line in hunk.lines)
+        is_edit = len(hunk.pairs[0].lines) == 2 and not hunk.lines[0].is_a(ast.Return)
+        return sizes[hunk.place], any(hunk.differing_words), has_loop, is_edit, len(hunk.pairs)
+
+    return max(telling, key=weight)
+
+
+def is_large(hunks: Sequence[Hunk]) -> bool:
+    return sum(len(hunk.pairs) for hunk in hunks if _is_the_point(hunk)) > MANY_LINES
+
+
+def _is_the_point(hunk: Hunk) -> bool:
+    """Imports, and arguments that come or go, only serve the rest."""
+    pair, line = hunk.pairs[0], hunk.lines[0]
+    is_passed_on = line.whole and len(pair.lines) == 1 and not re.search(r"=\s*[\d'\"]", line.text)
+    return not (line.is_a(*IMPORTS) or is_passed_on)
+
+
+def _new_comments(hunks: Sequence[Hunk], diff: Diff) -> Iterator[str]:
+    """The first sentence of each that is prose and new, on a changed line or over the line before it."""
+    for hunk in filter(_is_the_point, hunks):
+        old, pattern = diff.old.get(hunk.path, ""), _COMMENTS[hunk.path.endswith(".py")]
+        lines = [pair.new.whole or pair.new for pair in hunk.pairs if pair.new]
+        texts = [line.above + line.text for line in lines]
+        if lines and (before := _line_before(lines[0])) and before.text in old:
+            texts.insert(0, before.above)
+        for rows in (pattern.findall(text) for text in texts):
+            rows = list(filter(None, (row.strip(" #/-=*") for row in rows)))
+            # A row that starts with a capital starts a sentence.
+            sentence = re.split(r"(?<=\w\w)[.;]\s|\n(?=[A-Z])", "\n".join([*rows, ""]))[0].replace("`", "")
+            is_prose = _PROSE.search(sentence) and " = " not in sentence and not _FOR_A_TOOL.search(sentence)
+            if is_prose and rows[0] not in old:
+                yield textwrap.shorten(sentence, _LONGEST_COMMENT, placeholder="…")
+
+
+def _line_before(line: Line) -> Line | None:
+    siblings = line.parent.body if line.parent else []
+    return next((first for first, second in itertools.pairwise(siblings) if second is line), None)
+
+
+def _rewrite(hunks: Sequence[Hunk], main: Hunk) -> str:
+    pairs = [pair for hunk in hunks for pair in hunk.pairs]
+    alone = [pair for pair in pairs if len(pair.lines) == 1 and pair.lines[0].is_a(*FUNCTIONS)]
+    own = [pair for pair in alone if pair.lines[0].binds[:1] == [main.place]]
+    verb = "rewrites" if len(own) != 1 else "adds" if own[0].new else "removes"
+    others = len({hunk.place for hunk in hunks if _is_the_point(hunk) and hunk.place != hunk.path}) - 1
+    return f"{verb} `{main.place}`" + (f", and edits {others} more" if others > 0 else "")
+
+
+def _edit(hunk: Hunk) -> str:
+    statements = [pair for pair in hunk.pairs if not pair.lines[0].is_a(*IMPORTS)] or hunk.pairs
+    loops = (pair for pair in statements if pair.lines[0].is_a(ast.For, ast.While))
+    pair: Pair = next(loops, statements[0])
+    old, new = (_code(line, hunk.path) for line in (pair.old, pair.new))
+    if old == new:
+        return f"moves lines into or out of {_quoted(new)}"
+    if old and new:
+        old, new = _differing_part(old, new)
+    if old and new:
+        return f"{_quoted(old)} → {_quoted(new)}"
+    return f"adds {_quoted(new)}" if new else f"drops {_quoted(old)}"
+
+
+def _code(line: Line | None, path: str) -> str:
+    text = _COMMENTS[path.endswith(".py")].sub("", line.text) if line else ""
+    return re.sub(r"(?<=[(\[]) |,? (?=[)\]])", "", " ".join(text.split())).rstrip(":;")
+
+
+def _differing_part(old: str, new: str) -> tuple[str, str]:
+    """What lies between their common start and end, widened until it reads as code by itself."""
+    tokens = [list(_TOKEN.finditer(text)) for text in (old, new)]
+    olds, news = ([each[0] for each in own] for own in tokens)
+    shortest = min(len(olds), len(news))
+    head = next((at for at in range(shortest) if olds[at] != news[at]), shortest)
+    tail = next((at for at in range(shortest - head) if olds[~at] != news[~at]), shortest - head)
+
+    def parts() -> list[list[str]]:
+        return [own[head : len(own) - tail] for own in (olds, news)]
+
+    is_one_more_argument, narrowest = not all(parts()) and max(parts())[:1] == [","], (head, tail)
+    while not is_one_more_argument:
+        if head and any(map(_lacks_a_start, parts())):
+            head -= 1
+        elif tail and any(map(_lacks_an_end, parts())):
+            tail -= 1
+        else:
+            break
+    if max(len("".join(part)) for part in parts()) > _LONGEST_CODE:  # the difference itself would be cut off
+        head, tail = narrowest[0], tail if sum(narrowest) < shortest else narrowest[1]
+    before, after = (
+        text[own[head].start() : own[~tail].end()].lstrip(", ") if part else ""
+        for text, own, part in zip((old, new), tokens, parts(), strict=True)
+    )
+    # A bare value says nothing without its name.
+    is_bare = after and re.fullmatch(r"-?[\d.]+|True|False|None|\"[^\"]*\"|'[^']*'", before)
+    name = re.search(r"\w+ ?= ?$", old[: tokens[0][head].start()]) if is_bare else None
+    return (name[0] if name else "") + before, after
+
+
+def _lacks_a_start(tokens: Sequence[str]) -> bool:
+    depths = [sum(_DEPTH.get(each, 0) for each in tokens[: end + 1]) for end in range(len(tokens))]
+    return not tokens or min(depths) < 0 or not re.match(r"[\w\"']", tokens[0])
+
+
+def _lacks_an_end(tokens: Sequence[str]) -> bool:
+    is_open = sum(_DEPTH.get(each, 0) for each in tokens) > 0
+    return not tokens or is_open or not re.search(r"[\w\"')\]}]$", tokens[-1])
+
+
+def _quoted(code: str) -> str:
+    shown = code if len(code) <= _LONGEST_CODE else f"{code[: _LONGEST_CODE - 1]}…"
+    return "`" + shown.replace("`", "'") + "`"
