@@ -66,7 +66,7 @@ class ToggleInfo:
 class AboutDiff:
     """What is known of a diff beside its changes."""
 
-    lump: str = ""  # if it could not be split: sentences that say so, and what to do
+    lumps: tuple[str, ...] = ()  # the changes that seem to hold several ideas, which no hunks could part
     idle: ToggleInfo | None = None  # what leaves the device's work as it was. The last cell has it.
     is_ladder: bool = False  # its changes are steps through versions in between
 

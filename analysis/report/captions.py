@@ -227,7 +227,9 @@ def relabelled(found: Attribution, labels: Mapping[str, str]) -> Attribution:
         name, times_used = Counter(map(renamed, names)).most_common(1)[0]
         if times_used > 1:
             raise AnalysisError(f"With these labels two things would be called {name!r}. Change one --label.")
-    return replace(renamed(found), diffs={renamed(name): diff for name, diff in found.diffs.items()})
+    diffs = {renamed(name): diff for name, diff in found.diffs.items()}
+    about_diff = replace(found.about_diff, lumps=renamed(found.about_diff.lumps))
+    return replace(renamed(found), diffs=diffs, about_diff=about_diff)
 
 
 def file_suffixes(attributions: Sequence[Attribution]) -> list[str]:

@@ -3,7 +3,8 @@
 None claims more than is firm, and the tables are left to give the numbers.
 """
 
-from math import isfinite, prod
+from collections.abc import Sequence
+from math import isfinite, log, prod
 
 from analysis.formats import as_given, count, listed, times
 from analysis.report.answer_tables import comparable_published
@@ -34,11 +35,12 @@ from analysis.stats.records import Attribution, Dependence, Factor, Gain
 
 _SWING_WORTH_SAYING = 1.2
 _SEVERAL_TIMES = 3
-_MOST_OF, _ALL_OF = 0.6, 0.95  # shares of the total
+_MOST_OF, _NEARLY_ALL_OF, _ALL_OF = 0.6, 0.85, 0.95  # shares of the total
 _CLEAR_LEAD = 1.25  # of one share over the next
 _GAIN_WORTH_SAYING = 1.02
 _MOST_NAMED = 5
 _MOST_DEPENDENCES = 2
+_TO_SPLIT = "To split it, name versions in between with --step, or take each commit as one with --commits."
 _NO_GAIN = {
     "slower": ("slows it down", "slow it down"),
     "depends": (
@@ -79,7 +81,7 @@ def sentences(found: Attribution) -> list[str]:
         said.insert(0 if found.cell(found.start).status == "missing" else len(said), _single_steps(found))
         said += [_published(found), firm_order(found)]
         said += [_best(found) or _swing(found), _gaps(found)]
-    return list(filter(None, [found.about_diff.lump, _unexplained(found), *said]))
+    return list(filter(None, [lump_sentences([found]), _unexplained(found), *said]))
 
 
 def _unexplained(found: Attribution) -> str:
@@ -97,6 +99,21 @@ def _by_the_anchors(found: Attribution, cell: str, gain: float) -> str:
         "no faster" if gain == 1 else f"{times(max(gain, 1 / gain))} {'slower' if gain < 1 else 'faster'}"
     )
     return f"By the {found.anchor_word} times, {spoken(found, cell)} is {outcome}."
+
+
+def lump_sentences(grids: Sequence[Attribution]) -> str:
+    """For a diff that is one change, or whose time hangs on one rewrite."""
+    first, moved = grids[0], [found for found in grids if found.verdict in ("faster", "slower")]
+    if len(first.diffs) == 1 and first.about_diff.lumps:
+        return f"This diff is one change: no part was found to buy time without the rest. {_TO_SPLIT}"
+    for name in first.about_diff.lumps if moved else ():
+        if all(name in found.diffs and _log_share(found, name) >= _NEARLY_ALL_OF for found in moved):
+            return f"This diff's time hangs on one rewrite, {name}, that no hunks could part. {_TO_SPLIT}"
+    return ""
+
+
+def _log_share(found: Attribution, name: str) -> float:
+    return log(found.credits[name].speedup) / log(found.speedup)
 
 
 def total_sentences(found: Attribution) -> list[str]:
@@ -190,7 +207,9 @@ def no_time_bought(found: Attribution) -> str:
         return ""
     if len(names) == every:
         return "This diff buys no time on this workload: the old version is as fast as any part of it."
-    return f"{listed(names, _MOST_NAMED)} {'buy' if names[1:] else 'buys'} no time on this workload."
+    names = [name for name in names if found.credits[name].verdict != "slower"]  # that is said already
+    verb = "buy" if names[1:] else "buys"
+    return f"{listed(names, _MOST_NAMED)} {verb} no time on this workload." if names else ""
 
 
 def dependence_claim(each: Dependence) -> str:

@@ -38,6 +38,12 @@ def title_of(change: Hunks, diff: Diff) -> str:
         return f"{where} {comments[0]}"
     if is_rewrite:
         return f"{where} {_rewrite(hunks, main)}"
+    edits = set(map(_edit, hunks))
+    moved = [
+        each[len("adds ") :] for each in sorted(edits) if each.replace("adds", "drops", 1) in edits - {each}
+    ]
+    if 2 * len(moved) == len(edits):
+        return f"{where} moves {moved[0]}" + (f", and {len(moved) - 1} more" if moved[1:] else "")
     others = {_edit(hunk) for hunk in hunks if _is_the_point(hunk)} - {_edit(main)}
     return f"{where} {_edit(main)}" + (f", and {len(others)} more" if others else "")
 

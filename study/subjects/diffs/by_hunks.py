@@ -19,8 +19,6 @@ from variants.diff.ties import Hunks, Ties
 from variants.diff.titles import is_large, title_of
 from variants.diff.trials import Stage
 
-_TO_SPLIT = "To split it, name versions in between with --step, or take each commit as one with --commits."
-
 
 class ByHunks:
     def __init__(self, comparison: Comparison, log: TrialLog) -> None:
@@ -46,8 +44,9 @@ class ByHunks:
         toggles = tuple(self._described(ideas.ties, ideas.changes, ideas.requires))
         chosen, possible = cells_to_time(ideas.requires, self._fit)
         trees = {tuple(toggles[index].name for index in cell): self._tree(cell) for cell in chosen}
-        about = AboutDiff(self._lump(), self._idle_row())
-        return Division(toggles, trees, about, tuple(self._cautions(len(chosen), possible)))
+        lumps = (each.name for each, own in zip(toggles, ideas.changes, strict=True) if self._is_a_lump(own))
+        about, cautions = AboutDiff(tuple(lumps), self._idle_row()), self._cautions(len(chosen), possible)
+        return Division(toggles, trees, about, tuple(cautions), tuple(self._notes()))
 
     def listing(self) -> Iterator[str]:
         ties = self._by_names
@@ -99,19 +98,18 @@ class ByHunks:
         shown = self._diff.shown(self._diff.hunks.keys() - idle, idle)
         return ToggleInfo(IDLE, claim, diff=shortened(f"{in_words(idle)}\n{shown}"))
 
-    def _lump(self) -> str:
-        first, *others = self.ideas.changes
-        units, own = [unit for unit in self.ideas.ties.units if unit <= first], self.ideas.ties.applied(first)
-        is_several = len(units) > 1 or (units and is_large([self._diff.hunks[number] for number in own]))
-        if others or self._named or not is_several:
-            return ""
-        if self.ideas.cut_short:
-            return f"This diff is one change, as far as the search for its parts went. {_TO_SPLIT}"
-        return f"This diff is one change: no part of it buys time without the rest. {_TO_SPLIT}"
+    def _is_a_lump(self, change: Hunks) -> bool:
+        """A rewrite, or a whole diff of several parts."""
+        ties = self.ideas.ties
+        parts = sum(unit <= change for unit in ties.units)
+        if not parts or change & ties.named:
+            return False
+        is_whole = len(self.ideas.changes) == 1
+        own = ties.applied(change) if is_whole else change
+        return is_large([self._diff.hunks[number] for number in own]) or (is_whole and parts > 1)
 
     def _cautions(self, cells: int, possible: int) -> Iterator[str]:
-        ideas = self.ideas
-        if not ideas.ties.units and not self._ends.reached:
+        if not self.ideas.ties.units and not self._ends.reached:
             yield (
                 "No workload was seen to reach any changed line. Check that the launcher calls the code that "
                 "you changed."
@@ -121,11 +119,13 @@ class ByHunks:
                 f"To end within {as_given(self._log.minutes)} minutes, fewer versions were run, so a change "
                 "may hold several ideas or only a part of one. --minutes allows more."
             )
-        elif ideas.cut_short and ideas.changes[1:]:
-            yield "The search was cut short, so a change may hold several. To split one, use --change."
-        if grown := [name for name, hunks in self._named.items() if hunks not in ideas.changes]:
+        if grown := [name for name, hunks in self._named.items() if hunks not in self.ideas.changes]:
             yield f"What --change calls {', '.join(grown)} was joined with other hunks that it is tied to."
-        if ideas.joined and ideas.changes[1:]:
-            yield f"The diff has over {MAX_TOGGLES} parts, so neighbours were joined. --change can choose."
         if cells < possible:
             yield f"{cells} of {possible:,} cells were timed. For all of them, join changes with --change."
+
+    def _notes(self) -> Iterator[str]:
+        if self.ideas.joined:
+            yield f"The diff has over {MAX_TOGGLES} parts, so neighbours were joined. --change can choose."
+        if self.ideas.cut_short and not self._log.ran_out:
+            yield "Not every split was tried, so a change may hold several. --change can name them."

@@ -26,6 +26,8 @@ from variants.diff.trees import Trees
 from variants.diff.versions import find_commits, find_steps, find_versions
 from variants.launcher.order import Call, Choices
 
+INCOMPLETE = "these changes fail without the rest"
+
 
 class Comparison(LauncherSubject):
     """It starts by running the old and the new version once, to see which hunks they reach."""
@@ -88,7 +90,7 @@ class Comparison(LauncherSubject):
                     verdict = self._with_an_ends_forms(target, call, verdict)
                 if isinstance(verdict, CellFailure) and not self._is_an_end(call):
                     status = "" if verdict.status in ("unsupported", "failed") else f"{verdict.status}: "
-                    verdict = Unsupported(f"these changes fail without the rest ({status}{verdict})")
+                    verdict = Unsupported(f"{INCOMPLETE} ({status}{verdict})")
                 self._verdicts[target, call] = verdict
         return [self._verdicts[target, call] for call in calls]
 

@@ -16,6 +16,7 @@ class Division:
     trees: Mapping[Cell, str]  # of each cell to time, by its varied toggles
     about: AboutDiff = field(default_factory=AboutDiff)
     cautions: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 def shortened(diff: str) -> str:

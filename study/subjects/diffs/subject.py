@@ -91,6 +91,7 @@ class DiffSubject(Comparison):
             self._undivided,
             grid=Grid(names, held_on, tuple((*held_on, *cell) for cell in division.trees)),
             toggles=(*self._undivided.toggles, *division.toggles),
+            notes=(*self._undivided.notes, *division.notes),
             about_diff=division.about,
         )
 

@@ -11,7 +11,7 @@ from analysis.folder.files import digest
 from analysis.results import HOST_TIME
 from study.process.progress import say
 from study.process.watched import WatchedTarget
-from study.subjects.diffs.comparison import Comparison
+from study.subjects.diffs.comparison import INCOMPLETE, Comparison
 from study.subjects.diffs.trial_log import TrialLog
 from study.subjects.seen import Seen
 from study.targets.protocol import CellFailure, Timing
@@ -20,7 +20,7 @@ from variants.diff.trials import Stage
 from variants.errors import DefinitionError, InputError
 from variants.launcher.order import Call
 
-_REASON_WIDTH = 160
+_REASON_WIDTH = 120
 _PROCESSES = 3  # for each of two versions whose times are compared
 _DEVICE_GAP, _HOST_GAP = 1.02, 1.1
 _FASTER, _SLOWER, _OTHER_KERNELS, _NO_TIME = "faster", "slower", "other kernels", "no time"
@@ -82,7 +82,8 @@ class TreeTrials:
             self._log.save()
         for tree, on in untried.items():
             if tree not in (self._comparison.ends.old, self._comparison.ends.new):
-                outcome = str(failures.get(tree, "works.")).replace(f"{self._comparison.trees.checkout}/", "")
+                outcome = str(failures.get(tree, "works.")).replace(INCOMPLETE, "fails")
+                outcome = outcome.replace(f"{self._comparison.trees.checkout}/", "")
                 say(f"Tried {self._name_of(on)}: {textwrap.shorten(outcome, _REASON_WIDTH)}")
 
     def look_ahead(self, versions: Iterable[Hunks]) -> None:

@@ -12,7 +12,7 @@ from analysis.report.finding import sentences
 from analysis.report.notes import small_print
 from analysis.report.operations import end_kernels_table
 from analysis.report.sweeps import sweep_sentences
-from analysis.results import Caution, KernelTime, ToggleInfo
+from analysis.results import AboutDiff, Caution, KernelTime, ToggleInfo
 from tests.analysis.synthetic import attributed, exact, failing, independent, measured, only
 
 # A matrix product on an H100, in µs: t is a big tile, w eight warps and p a pipeline.
@@ -161,6 +161,13 @@ def test_a_change_that_another_needs_or_whose_time_is_in_doubt_is_not_called_nee
         assert "no time on" not in " ".join(said(each))
 
 
+@pytest.mark.parametrize(("beside", "is_said"), [(1.02, True), (2, False)])
+def test_a_rewrite_that_buys_nearly_all_is_said_first_with_the_way_to_split_it(beside, is_said):
+    results = exact(changes("ab"), independent({"a": 3, "b": beside}))
+    first = said(replace(results, about_diff=AboutDiff(lumps=("a",))))[0]
+    assert ("one rewrite, a," in first and "--step" in first and "--commits" in first) == is_said
+
+
 def test_a_new_version_that_is_wrong_is_said_first():
     results = failing(exact(changes("ab"), independent({"a": 2, "b": 3})), "a + b == 2")
     assert said(results)[0] == "The new version itself has no time: its status is wrong."
@@ -190,7 +197,10 @@ def test_the_ends_are_split_by_kernel_with_rough_estimates_labelled():
         ("", "a"): (KernelTime("norm", 1, 50),),
     }
     found = attributed(timed({"": 100, "a": 50}, kernels=kernels))
-    assert end_kernels_table(found).rows == (("norm", "75.0 (2 calls)", "50.0"), ("add", "25.0 (rough)", ""))
+    assert end_kernels_table(found).rows == (
+        ("norm", "75.0 (2 calls)", "50.0", "25.0", "1.50×"),
+        ("add", "25.0 (rough)", "", "25.0", ""),
+    )
     assert small_print(found) == ["Rough estimates, made from bytes alone, are 25% of baseline."]
 
 

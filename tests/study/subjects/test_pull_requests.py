@@ -114,7 +114,7 @@ def test_a_stop_between_workloads_leaves_the_changes_of_one_and_the_total_of_the
 def test_out_of_time_the_total_stands_and_the_answer_says_why_it_is_not_split(top, run, tmp_path):
     write(top, {"pkg/ops.py": edited(FIRST, SECOND)})
     said = " ".join(run("--minutes", 0.001).out.split())
-    assert "as far as the search for its parts went" in said and "--minutes allows more" in said
+    assert "This diff is one change" in said and "--minutes allows more" in said
     assert result(tmp_path)["speedup"] == pytest.approx(3.5)
 
 
