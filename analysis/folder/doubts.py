@@ -1,8 +1,9 @@
 """What a run's cells and timings warned of. Each text is given once, however many of them said it."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from analysis.folder.schema import CELL, CONTROL, OK, CellRecord, Outcome, Prepared, cell_name
 from analysis.formats import listed
@@ -11,25 +12,45 @@ from analysis.results import Caution
 _UNSURE = "The target is unsure of some of these times."
 _LINES = re.compile(r" \(lines? (\d+(?:, \d+)*)\)")
 _SOME_LINES = " (lines)"
+_NUMBER = re.compile(r"\b\d+([.,]\d+)*\b")  # but no part of a name, such as x1
 _MOST_NAMED = 4
+
+
+class _Warning(NamedTuple):
+    workload: str
+    cell: str  # empty if the text does not begin with its name
+    text: str
 
 
 def cells_warnings(prepared: Mapping[str, Sequence[Prepared]]) -> Iterator[str]:
     """By workload. A warning that begins with its cell's name gets the names of all that have it."""
-    cells: dict[str, dict[str, None]] = defaultdict(dict)
-    workloads: dict[str, dict[str, None]] = defaultdict(dict)
+    for alike in _alike_warnings(prepared):
+        cells = list(dict.fromkeys(each.cell for each in alike if each.cell))
+        workloads = list(dict.fromkeys(each.workload for each in alike))
+        every = {cell_name(kernel.on) for workload in workloads for kernel in prepared[workload]}
+        who = "Every cell" if len(cells) == len(every) > 1 else listed(cells, _MOST_NAMED)
+        first, text = alike[0], alike[0].text
+        if len(workloads) < len(prepared):
+            text += f" (workload {listed(workloads, _MOST_NAMED)})"
+        if any(each.text != first.text for each in alike):
+            at = f" at {first.workload}" if len(workloads) > 1 else ""
+            text += f" The numbers are those of {first.cell}{at}."
+        yield f"{who}: {text}" if who else text
+
+
+def _alike_warnings(prepared: Mapping[str, Sequence[Prepared]]) -> Iterable[list[_Warning]]:
+    """Cells' own may differ in their numbers, as when a diff moves a line. Two of one cell stay apart."""
+    groups: dict[tuple[str, int], list[_Warning]] = defaultdict(list)
     for workload, kernels in prepared.items():
         for kernel in kernels:
-            for warning in kernel.warnings:
+            earlier: Counter[str] = Counter()
+            for warning in dict.fromkeys(kernel.warnings):
                 text = warning.removeprefix(f"{cell_name(kernel.on)}: ")
-                workloads[text][workload] = None
-                if text != warning:
-                    cells[text][cell_name(kernel.on)] = None
-    for text, own in workloads.items():
-        every = {cell_name(kernel.on) for workload in own for kernel in prepared[workload]}
-        who = "Every cell" if len(cells[text]) == len(every) > 1 else listed(list(cells[text]), _MOST_NAMED)
-        where = f" (workload {listed(list(own), _MOST_NAMED)})" if len(own) < len(prepared) else ""
-        yield f"{who}: {text}{where}" if who else f"{text}{where}"
+                cell = cell_name(kernel.on) if text != warning else ""
+                pattern = _NUMBER.sub("#", text) if cell else text
+                groups[pattern, earlier[pattern]].append(_Warning(workload, cell, text))
+                earlier[pattern] += 1
+    return groups.values()
 
 
 def timings_warnings(outcomes: Mapping[str, Sequence[Outcome]]) -> Iterator[str]:

@@ -28,6 +28,18 @@ def test_a_warning_names_all_its_cells_at_once(workloads, said):
     assert list(cells_warnings(workloads)) == [said]
 
 
+def test_warnings_that_differ_only_in_their_numbers_are_one_unless_one_cell_has_both():
+    def reading(on, *places):
+        return Prepared(on, CELL, warnings=tuple(f"{cell_name(on)}: line {each}." for each in places))
+
+    cells = [reading((), "9 reads x1"), reading(("a",), "10 reads x1", "12 reads x1", "9 reads x2")]
+    assert list(cells_warnings({"w": cells})) == [
+        "Every cell: line 9 reads x1. The numbers are those of baseline.",
+        "a: line 12 reads x1.",
+        "a: line 9 reads x2.",
+    ]
+
+
 def test_a_warning_of_timings_is_counted_over_the_run():
     busy, quiet = Outcome((), CELL, warnings=("Busy.",)), Outcome((), CELL)
     assert list(timings_warnings({"w": [busy, quiet], "v": [busy]})) == ["Busy. (2 of 3 timings)"]
