@@ -1,11 +1,12 @@
 """Running the user's code for the model: each launch is interpreted when it is made, and priced."""
 
 import contextlib
+import functools
 import itertools
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +20,7 @@ from analysis.results import KernelTime
 from study.gate.family import Launched, outside
 from study.gate.observation import has_leftovers
 from study.targets import sharing
+from study.targets.ascend_model.autotuning import Choice, fastest_config
 from study.targets.ascend_model.estimator import AscendModel
 from study.targets.ascend_model.ttir.schedule import loaded_buffers
 from study.targets.memory import place, span, whole_storage
@@ -32,7 +34,6 @@ from variants.launcher.tensors import storage_key, tensors_in
 from variants.launcher.watching import Step, TooLarge, Watch
 from variants.plan import MAX_WORKLOAD_BYTES, Plan
 
-MOST_CONFIGS = 16
 # Their time is decided by arithmetic, or by many passes over their bytes.
 _NOT_BY_BYTES = re.compile(
     r"mm_?$|mm_activation|matmul|linear$|einsum|tensordot|convolution|^conv(\dd|_)|attention|sort|topk|"
@@ -63,7 +64,7 @@ class OnModel:
         self.choices: Mapping[str, str] = {}
         self._model = model
         self._estimates: _Estimates | None = None
-        self._fastest: dict[str, int] = {}
+        self._fastest: dict[str, Choice] = {}
 
     def surroundings(self) -> contextlib.AbstractContextManager[Any]:
         return without_a_card(self._model.setup.device, self._model.setup.cores, self._call_compiled)
@@ -73,12 +74,14 @@ class OnModel:
             self._launch(launch, recording)
 
     def _launch(self, launch: Launch, recording: Recording | None) -> None:
-        number = self._tuned(launch) if launch.config == TUNED else launch.config
+        choice = self._tuned(launch) if launch.config == TUNED else Choice(launch.config)
+        number = choice.number
         plan, tensors = self._planned(launch, number)
         if not math.prod(plan.launch_grid):
             return
         compiled = self._model.compile(plan)
         if self._estimates:
+            self._estimates.cautions += choice.cautions
             self._estimates.kernels.append((plan.kernel, self._model.time(plan, tensors), False))
             if self._estimates.one_launch:  # nothing will read its result
                 return
@@ -89,10 +92,6 @@ class OnModel:
         if recording:
             offers = launch.offers() if launch.config == TUNED else []
             config = ", ".join(f"{k}={shown(v)}" for k, v in offers[number - 1].items()) if offers[1:] else ""
-            if len(offers) > MOST_CONFIGS:
-                warnings += (
-                    f"only the first {MOST_CONFIGS} of {len(offers)} configs of {plan.kernel} were tried",
-                )
             recording.launches.append(
                 Ran(plan, compiled, config, warnings, race, explanation, reads_leftovers)
             )
@@ -126,24 +125,26 @@ class OnModel:
             tensors[name].copy_(after)
         return launched.warnings, race
 
-    def _tuned(self, launch: Launch) -> int:
-        """The number of the config with the lowest estimate."""
-        numbers = range(1, min(len(launch.offers()), MOST_CONFIGS) + 1)
-        if len(numbers) < 2:
-            return 1
-        key = repr(self._planned(launch, 1)[0])
+    def _tuned(self, launch: Launch) -> Choice:
+        offers = launch.offers()
+        if len(offers) < 2:
+            return Choice(1)
+        key = repr((self._planned(launch, 1)[0], offers))
         if key not in self._fastest:
-            with ThreadPoolExecutor(
-                sharing.device.free_cores()
-            ) as pool:  # the estimates meet any error again
-                for number in numbers:
-                    pool.submit(self._model.compile, self._planned(launch, number)[0])
-            times_us = {}
-            for number in numbers:
-                with contextlib.suppress(CellFailure):
-                    times_us[number] = np.median(self._model.time(*self._planned(launch, number)).samples_us)
-            self._fastest[key] = min(times_us, key=times_us.__getitem__, default=1)
+            plans = {number: self._planned(launch, number)[0] for number in range(1, len(offers) + 1)}
+            self._fastest[key] = fastest_config(plans, functools.partial(self._times_us, launch))
         return self._fastest[key]
+
+    def _times_us(self, launch: Launch, numbers: Sequence[int]) -> dict[int, float]:
+        """Of those of these configs that can run."""
+        with ThreadPoolExecutor(sharing.device.free_cores()) as pool:  # the estimates meet any error again
+            for number in numbers:
+                pool.submit(self._model.compile, self._planned(launch, number)[0])
+        times_us: dict[int, float] = {}
+        for number in numbers:
+            with contextlib.suppress(CellFailure):
+                times_us[number] = np.median(self._model.time(*self._planned(launch, number)).samples_us)
+        return times_us
 
     def first_use(self) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext()

@@ -1,0 +1,68 @@
+"""The model's autotuner: which of a kernel's configs has the lowest estimate."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from variants.plan import Plan
+
+MOST_CONFIGS = 64  # each costs a compile of a second or two
+# Triton's options for a GPU, which the Ascend compiler accepts and never reads.
+IGNORED_OPTIONS = (
+    "num_warps",
+    "num_stages",
+    "num_ctas",
+    "num_buffers_warp_spec",
+    "num_consumer_groups",
+    "reg_dec_producer",
+    "reg_inc_consumer",
+)
+
+
+@dataclass(frozen=True)
+class Choice:
+    number: int  # of the config, from 1
+    cautions: tuple[str, ...] = ()
+
+
+def fastest_config(
+    plans: Mapping[int, Plan], estimate_us: Callable[[Sequence[int]], Mapping[int, float]]
+) -> Choice:
+    """Both go by a config's number. `estimate_us` leaves out those that cannot run."""
+    first_alike: dict[str, int] = {}
+    for number, plan in plans.items():
+        first_alike.setdefault(repr(dataclasses.replace(plan, options=_heeded_options(plan))), number)
+    numbers = list(first_alike.values())
+    if len(numbers) == 1:
+        return Choice(numbers[0])
+    if len(numbers) <= MOST_CONFIGS:
+        return Choice(_fastest(numbers, estimate_us(numbers)))
+
+    spread = [numbers[round(place)] for place in np.linspace(0, len(numbers) - 1, MOST_CONFIGS // 2)]
+    times_us = estimate_us(spread)
+    best = _fastest(spread, times_us)
+    others = [number for number in numbers if number not in spread]
+    others.sort(key=lambda number: (_values_apart(plans[number], plans[best]), abs(number - best)))
+    nearest = others[: MOST_CONFIGS - len(spread)]
+    caution = (
+        f"The model tried {MOST_CONFIGS} of the {len(numbers)} distinct configs of {plans[best].kernel}, so "
+        "a faster one may have been missed. List fewer to have them all tried."
+    )
+    return Choice(_fastest([*spread, *nearest], {**times_us, **estimate_us(nearest)}), (caution,))
+
+
+def _fastest(numbers: Sequence[int], times_us: Mapping[int, float]) -> int:
+    return min(numbers, key=lambda number: times_us.get(number, math.inf))
+
+
+def _heeded_options(plan: Plan) -> dict[str, Any]:
+    return {name: value for name, value in plan.options.items() if name not in IGNORED_OPTIONS}
+
+
+def _values_apart(one: Plan, other: Plan) -> int:
+    own, theirs = ({**each.scalars, **each.constants, **_heeded_options(each)} for each in (one, other))
+    return sum(own.get(name) != theirs.get(name) for name in own.keys() | theirs.keys())
