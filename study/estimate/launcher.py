@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,6 +14,7 @@ from analysis.formats import micros
 from analysis.report.printing import table_text
 from study.estimate.standalone import Summary
 from study.subjects.cell_run import CellRun
+from study.subjects.stubbed import stub_notes
 from study.subjects.users_functions import Launcher
 from study.targets.ascend_model.estimator import AscendModel, Estimate, tensor_contents
 from study.targets.ascend_model.model.explain import headline
@@ -49,11 +51,13 @@ class EstimatedLauncher:
             raise InputError("--workload names several workloads. Name one, or sweep them with `ablate run`.")
         run = CellRun(self._launcher, Call("baseline", workload, tuple(arguments.given.items())))
         seen, timing = run.call(explain=True), run.time()
+        notes = stub_notes([seen.stubbed])
         configs = {each.plan.kernel: each.config for each in seen.launches if each.config}
         assumed = tuple(f"{name} takes its fastest config, {config}." for name, config in configs.items())
         summaries = [Summary.of(each, assumed, details) for each in self._model.estimates.values()]
         if not seen.operation:
-            return summaries[0]
+            unsaid = [text for text in timing.cautions if text not in summaries[0].text]
+            return _with_notes(summaries[0], (*unsaid, *notes))
         floor = seen.tensor_bytes, float(np.median(self._model.copy_us(seen.tensor_bytes)))
         rows = [
             [each.name, f"{each.calls}", micros(each.us), "rough: by its bytes" if each.rough else ""]
@@ -65,6 +69,10 @@ class EstimatedLauncher:
             *(f"One launch of {each.kernel}\n{each.text}" for each in summaries),
         ]
         shares = tuple({"kernel": each.kernel, **share} for each in summaries for share in each.shares)
-        return Summary(
-            self._launcher.choices().name, None, timing, assumed, shares, floor, "\n\n".join(parts)
-        )
+        name = self._launcher.choices().name
+        return _with_notes(Summary(name, None, timing, assumed, shares, floor, "\n\n".join(parts)), notes)
+
+
+def _with_notes(summary: Summary, notes: tuple[str, ...]) -> Summary:
+    text = "\n".join([summary.text, *(f"Note: {note}" for note in notes)])
+    return replace(summary, assumptions=(*summary.assumptions, *notes), text=text)

@@ -245,7 +245,8 @@ class CellRun:
             observation, survey = code.observe(disturbance, known, recording or Recording(races=undisturbed))
         gc.collect(1)  # the call's tensors are held in cycles, and they may fill the device
         if undisturbed:
-            self.survey = survey
+            seen = dataclasses.replace(survey.seen, stubbed=self.launcher.auto_stubs.so_far())
+            self.survey = dataclasses.replace(survey, seen=seen)
         if code.config != TUNED and not survey.seen.configs:
             raise InputError(f"{self._call.cell} launches no kernel with @triton.autotune. Leave that out.")
         return observation

@@ -15,6 +15,7 @@ from analysis.results import Caution, PublishedTime
 from study.process.blame import reason
 from study.process.forking import Crashed, Hung
 from study.process.parallel import Targets
+from study.process.progress import say
 from study.process.watched import WatchedTarget
 from study.subjects.cell_runs import CellRuns, Verdict
 from study.subjects.differences import differences
@@ -32,6 +33,7 @@ from study.subjects.protocol import (
     toggle_infos,
 )
 from study.subjects.seen import Seen
+from study.subjects.stubbed import stub_notes, unshared_failure
 from study.subjects.timing_batches import GatedCell, TimingBatches
 from study.subjects.tunings import Advance, Option, Settled, Tuning, settle
 from study.subjects.untimed import untimed_difference
@@ -47,7 +49,7 @@ from study.targets.protocol import (
 from variants.cells import Cell, cell_name
 from variants.diff.trees import Trees
 from variants.errors import DefinitionError, InputError
-from variants.launcher.order import AUTOTUNE, TUNED, Call, Choices, Order
+from variants.launcher.order import AUTO, AUTOTUNE, TUNED, Call, Choices, Order
 from variants.launcher.stubs import stubbing
 from variants.plan import Scalar, launch_text
 
@@ -63,6 +65,7 @@ class LauncherSubject:
             settings = dataclasses.replace(settings, compiler=(default_compiler(),))
         self.order = _order(settings, files)
         self._files = FirstRead()
+        self._said: set[str] = set()
         self._runs: dict[WatchedTarget, CellRuns] = {}
         self._batches: dict[WatchedTarget, TimingBatches] = {}
         self.target = targets.open(settings, users_code=True)[0]
@@ -71,13 +74,14 @@ class LauncherSubject:
         except (Crashed, Hung) as failure:
             raise DefinitionError(f"Importing {self.order.launcher} failed: {failure}.") from None
         self.runs(self.target).processes.choices = self.choices
+        named = [each for each in self.order.stub if each != AUTO]
         self.outline = Outline(
             name=self.choices.name,
             settings=dataclasses.replace(settings, workload=tuple(self.choices.workloads)),
             grid=self.choices.grid,
             toggles=toggle_infos(self.choices.grid),
             workloads={name: each.fields for name, each in self.choices.workloads.items()},
-            notes=(f"These were stubbed: {', '.join(settings.stub)}.",) if settings.stub else (),
+            notes=(f"These were stubbed: {', '.join(named)}.",) if named else (),
             shares_processes=False,
         )
 
@@ -132,7 +136,10 @@ class LauncherSubject:
             if isinstance(each.verdict, Seen)
         }
         said = (*differences(passed), *self.cautions)
-        record = dataclasses.replace(first.record, cautions=(*first.record.cautions, *said))
+        notes = stub_notes([seen.stubbed for seen in passed.values()])
+        record = dataclasses.replace(
+            first.record, cautions=(*first.record.cautions, *said), warnings=(*notes, *first.record.warnings)
+        )
         return [dataclasses.replace(first, record=record), *others]
 
     def restore(
@@ -166,7 +173,12 @@ class LauncherSubject:
             if others
             else self.call(workload, cell, first)
         )
-        return self.runs(target).processes.run(call, lambda process: process.ask("call", explain)).launches
+        seen = self.runs(target).processes.run(call, lambda process: process.ask("call", explain))
+        for note in stub_notes([seen.stubbed]):
+            if note not in self._said:
+                self._said.add(note)
+                say(note)
+        return seen.launches
 
     def verdicts(
         self, target: WatchedTarget, calls: Sequence[Call], advance: Advance = lambda: None
@@ -177,8 +189,12 @@ class LauncherSubject:
         verdicts = runs.check_all(calls, self.baselines(workload), advance)
         baseline = runs.baseline(workload)
         for place, (call, seen) in enumerate(zip(calls, verdicts, strict=True)):
-            if baseline and isinstance(seen, Seen) and (cause := untimed_difference(seen, baseline.seen)):
-                verdicts[place] = self.refusal(call, cause)
+            if baseline and isinstance(seen, Seen):
+                theirs = baseline.seen
+                if cause := untimed_difference(seen, theirs) or unshared_failure(
+                    seen.stubbed, theirs.stubbed
+                ):
+                    verdicts[place] = self.refusal(call, cause)
         return verdicts
 
     def baselines(self, workload: str) -> list[Call]:

@@ -135,7 +135,8 @@ class CellProcesses:
         sizes = {name for workload in workloads for name in workload.given}
         own = [(name, level) for name, level in call.levels if name not in sizes and level is not False]
         tree = self.trees.tree(call.version) if self.trees and call.version else None
-        return Place(self.file_for("caches", call.version, own), self.kept_choices, tree)
+        caches = self.file_for("caches", call.version, own)
+        return Place(caches, self.kept_choices, self.file_for("bytecode"), tree)
 
     def note(self, process: CellProcess) -> None:
         """What it has used. That is done at its end, unless it was done before."""

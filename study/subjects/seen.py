@@ -10,6 +10,7 @@ from study.gate.values import Values
 from study.process.pool import Footprint
 from study.targets.protocol import CellFailure, Ran, Timing
 from variants.diff.redirect import Tree
+from variants.launcher.order import Stubbed
 from variants.origin import Origin
 
 UntimedStep = tuple[str, int, Origin | None]  # a torch operation, the size of its result, and its line
@@ -22,6 +23,7 @@ class Place:
 
     caches: Path  # its cell's own, for what is cached by name and not by content
     choices: Path  # where all cells keep what autotuners chose
+    bytecode: Path  # shared too
     tree: Tree | None = None  # for a diff
 
 
@@ -83,6 +85,7 @@ class Seen:
     configs: tuple[str, ...] = ()  # of the first kernel whose autotuner was not left to choose
     variables: Mapping[str, str] = field(default_factory=dict)  # of Triton's, that the launcher set
     choices: Mapping[str, str] = field(default_factory=dict)  # its autotuners', by their kept files
+    stubbed: Stubbed = field(default_factory=Stubbed)
     warnings: tuple[str, ...] = ()
     cautions: tuple[str, ...] = ()
     other_forms: tuple[str, ...] = ()  # how its results' shapes and types differ from the baseline's

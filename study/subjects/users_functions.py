@@ -10,7 +10,7 @@ import inspect
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,19 +23,23 @@ from study.targets.known import find_target
 from study.targets.operations import Executor
 from study.targets.protocol import CellFailure, OutOfMemory, Target, Unsupported, WrongResult
 from variants.errors import AblationError, DefinitionError, InputError
+from variants.launcher.auto_stubs import AutoStubs
 from variants.launcher.draws import DrawsOnImport, seed_everything
-from variants.launcher.importing import UserCode, deepest_line, origin_of, raised_by_user, said
+from variants.launcher.importing import UserCode, deepest_line, import_advice, origin_of, raised_by_user, said
 from variants.launcher.launches import tritons_variables
-from variants.launcher.order import AUTOTUNE, TUNED, Call, Choices, Order
+from variants.launcher.order import AUTO, AUTOTUNE, TUNED, Call, Choices, Order
 from variants.launcher.parameters import CORES, DEVICE, Parameters, names_taken_by
-from variants.launcher.stubs import stubbing
+from variants.launcher.stubs import given_values, stubbing
 from variants.launcher.watching import TooLarge, Watch
 
 
 class Launcher:
     """The user's functions on a target. Nothing of theirs runs before it is asked for."""
 
-    def __init__(self, target: Target, order: Order, kept_choices: Path) -> None:
+    def __init__(
+        self, target: Target, order: Order, kept_choices: Path, withheld: Collection[str] = ()
+    ) -> None:
+        """`withheld` has the paths that only another version of a diff has."""
         self.order = order
         module = importlib.import_module(find_target(target.setup.target).executor)
         self.executor: Executor = module.open_executor(target, kept_choices)
@@ -44,8 +48,11 @@ class Launcher:
         self.surroundings = contextlib.ExitStack()  # for the life of the process
         self.surroundings.enter_context(self.executor.surroundings())
         self.surroundings.enter_context(stubbing(order.stub))
+        self.auto_stubs = AutoStubs(given_values(order.stub), withheld)
+        if AUTO in order.stub:
+            self.surroundings.enter_context(self.auto_stubs.active())
         sys.dont_write_bytecode = True  # beside the user's files
-        self.code, self._variables = UserCode(), tritons_variables()
+        self.code, self._variables = UserCode(order.stub), tritons_variables()
         self._drawn_on_import = DrawsOnImport()
 
     @functools.cached_property
@@ -85,7 +92,7 @@ class Launcher:
             self._drawn_on_import,
             drawn,
         )
-        with _blamed(code), self._drawn_on_import.changed(drawn.held, drawn.oddity):
+        with _blamed(code, self.order.stub), self._drawn_on_import.changed(drawn.held, drawn.oddity):
             yield code
 
     def _imported(self, text: str) -> Callable[..., Any]:
@@ -95,7 +102,7 @@ class Launcher:
 
 
 @contextlib.contextmanager
-def _blamed(code: CellCode) -> Iterator[None]:
+def _blamed(code: CellCode, stubs: Sequence[str]) -> Iterator[None]:
     """A mistake in the launcher ends the run. Trouble in the work costs only its cell."""
     try:
         yield
@@ -118,12 +125,12 @@ def _blamed(code: CellCode) -> Iterator[None]:
         if error is code.launch_error:
             failure = code.executor.failure(error)
             raise type(failure)(f"{line}: {failure}{code.doing}") from None
+        advice = import_advice(error, stubs)
         if code.working or "CUDA error" in str(error):
-            raise CellFailure(f"{line}: {said(error)}{code.doing}") from None
-        raise DefinitionError(
-            f"{where}: {said(error)} (in {code.call}). Mend that line; to skip a cell other than the "
-            "baseline, raise NotImplementedError."
-        ) from error
+            told = f"{line}: {said(error)}{code.doing}"
+            raise CellFailure(f"{told}. {advice}" if advice else told) from None
+        fix = advice or "Mend that line; to skip a cell other than the baseline, raise NotImplementedError"
+        raise DefinitionError(f"{where}: {said(error)} (in {code.call}). {fix}.") from error
 
 
 def users_check(function: Callable[..., Any]) -> Check:

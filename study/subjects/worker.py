@@ -17,7 +17,8 @@ from study.subjects.cell_run import CellRun, RightResults
 from study.subjects.seen import Expectation, LaterCalls, Place, Seen, Traced, Used
 from study.subjects.users_functions import Launcher
 from study.targets.protocol import Target
-from variants.diff.redirect import Redirection
+from variants.diff.redirect import Redirection, Tree
+from variants.launcher.bytecode import hooks_caching_in
 from variants.launcher.files_used import FilesUsed, loaded_libraries, traced_rows
 from variants.launcher.order import Call, Choices, Order
 from variants.origin import is_users
@@ -33,7 +34,9 @@ class Worker(CellRun):
         if place.tree:
             order = place.tree.order_within(order)
             place.tree.enter()
-        super().__init__(Launcher(target, order, place.choices), call)
+        withheld = _withheld(place.tree) if place.tree else ()
+        super().__init__(Launcher(target, order, place.choices, withheld), call)
+        self.launcher.surroundings.enter_context(hooks_caching_in(place.bytecode))
         self._files = FilesUsed()
 
     def choices(self) -> Choices:
@@ -79,3 +82,9 @@ class Worker(CellRun):
         modules = frozenset(path for path in self.launcher.code.imported() if is_users(str(path)))
         footprint = Footprint(host_bytes, self._executor.device_bytes(tensor_bytes))
         return Used(footprint, modules, modules | self._files.opened())
+
+
+def _withheld(tree: Tree) -> set[str]:
+    """The diff's files and folders that this version lacks."""
+    paths = {each for path in map(Path, tree.changed) for each in (path, *path.parents)}
+    return {path.as_posix() for path in paths if not (tree.folder / path).exists()}

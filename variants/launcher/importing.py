@@ -6,7 +6,7 @@ import inspect
 import itertools
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -14,6 +14,7 @@ from typing import Any
 from variants.errors import AblationError, DefinitionError, InputError
 from variants.family.loading import run_file
 from variants.launcher.launches import intercepting
+from variants.launcher.order import AUTO
 from variants.launcher.watching import TooLarge
 from variants.origin import OUR_HOME, OUR_PACKAGES, Origin, is_users
 
@@ -21,9 +22,10 @@ _USERS_OWN = "ablate_user"  # holds the user's packages that are named like ours
 
 
 class UserCode:
-    """The user's functions, each named as FILE.py:FUNCTION."""
+    """The user's functions, each named as FILE.py:FUNCTION. `stubs` are as --stub gave them."""
 
-    def __init__(self) -> None:
+    def __init__(self, stubs: Sequence[str] = ()) -> None:
+        self._stubs = stubs
         self._modules: dict[Path, ModuleType] = {}
         self._imported_before = set(sys.modules)
 
@@ -31,7 +33,7 @@ class UserCode:
         file, colon, name = text.rpartition(":")
         path = Path(file if colon else name)
         if path.resolve() not in self._modules:
-            self._modules[path.resolve()] = _blamed_import(path)
+            self._modules[path.resolve()] = _blamed_import(path, self._stubs)
         module = self._modules[path.resolve()]
         found = vars(module).get(name) if colon else None
         if hasattr(found, "arg_names"):
@@ -58,7 +60,7 @@ class UserCode:
         return {Path(file).resolve() for file in files if file.endswith(".py")}
 
 
-def _blamed_import(path: Path) -> ModuleType:
+def _blamed_import(path: Path, stubs: Sequence[str]) -> ModuleType:
     launches: list[object] = []
     try:
         with intercepting(launches.append):  # what a file launches by itself is not run
@@ -67,14 +69,23 @@ def _blamed_import(path: Path) -> ModuleType:
         cause = error.__cause__ if isinstance(error, AblationError) else error
         if cause is None:
             raise
-        fix = "The file must import without an error"
+        fix = import_advice(cause, stubs) or "The file must import without an error"
         if launches or isinstance(cause, TooLarge | SystemExit):
             fix = 'Put what the file runs by itself under `if __name__ == "__main__":`'
-        elif isinstance(cause, ImportError):
-            package = (cause.name or "PACKAGE").partition(".")[0]
-            fix = f"Install it, or add its folder to PYTHONPATH. To do without it, add --stub {package}"
         where = deepest_line(cause, Origin(str(path), 1))
         raise DefinitionError(f"{where}: {said(cause)}. {fix}.") from cause
+
+
+def import_advice(error: BaseException, stubs: Sequence[str]) -> str:
+    """Empty unless an import failed, or a package's `__init__.py`."""
+    if isinstance(error, ModuleNotFoundError):
+        without = "" if AUTO in stubs else f". To do without it, add --stub {AUTO}"
+        return f"Install or build it, or add its folder to PYTHONPATH{without}"
+    frames = traceback.extract_tb(error.__traceback__)
+    in_package = any(each.name == "<module>" and each.filename.endswith("__init__.py") for each in frames)
+    if AUTO not in stubs and (in_package or isinstance(error, ImportError)):
+        return f"If that is for want of a build, a package or a card, add --stub {AUTO}"
+    return ""
 
 
 def _imported(path: Path) -> ModuleType:

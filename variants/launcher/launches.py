@@ -168,7 +168,7 @@ class Launch:
             parameter, value = self._signature.parameters.get(given), plain(value)
             name = parameter_name(self.kernel, given) if alone else given
             if isinstance(value, Stub):
-                raise DefinitionError(f"{self.where}: {no_value(value.__name__)}.")
+                raise DefinitionError(f"{self.where}: {no_value(value.__name__, value.__reason__)}.")
             if parameter is None:
                 if value is not None:
                     parts["options"][given] = value if isinstance(value, Scalar) else shown(value)

@@ -8,6 +8,7 @@ from variants.plan import Scalar
 
 AUTOTUNE = "autotune"  # a parameter that every launcher has: the number of its kernel's config
 TUNED = 0  # its value where the autotuner chooses
+AUTO = "auto"  # for --stub: whatever is missing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +29,24 @@ class Order:
     tolerance: float | None = None
     max_calls: int = MAX_CELLS
     fixed: bool = False  # no parameter varies, because the cells differ in another way
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A statement that failed on import, and that `--stub auto` got past."""
+
+    file: str
+    line: int = field(compare=False)  # versions of a file may differ in it
+    error: str
+    excused: bool  # a missing library or package caused it
+
+
+@dataclass(frozen=True)
+class Stubbed:
+    """What `--stub auto` did."""
+
+    modules: frozenset[str] = frozenset()
+    skipped: tuple[Skipped, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -214,7 +214,8 @@ class _Module:
         if isinstance(value, Symbol):
             raise Unwritable(f"the result of {value.__name__}, which the model does not have")
         if isinstance(value, Stub):
-            raise Unwritable(f"a stub: give it a value with --stub {value.__name__}=VALUE")
+            cause = f" ({value.__reason__})" if value.__reason__ else ""
+            raise Unwritable(f"a stub{cause}: give it a value with --stub {value.__name__}=VALUE")
         raise Unwritable(
             "a plain Python function" if inspect.isfunction(value) else f"a {type(value).__name__}"
         )

@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from variants.errors import DefinitionError, InputError
+from variants.launcher.order import AUTO
 from variants.origin import Origin
 
 _NEEDED = {"torch", "triton", "triton.language", "numpy", "variants", "study", *sys.stdlib_module_names}
@@ -25,19 +26,20 @@ class Stub(ModuleType):
     """A module of a stubbed package, or anything that is taken from one. It has a name and no value."""
 
     __given__: Mapping[str, str]  # the text of each value, by the end of its name
+    __reason__: str  # why it is missing from the user's own code. Then even a call of it is an error.
 
     def __getattr__(self, name: str) -> Any:
         dotted = f"{self.__name__}.{name}"
         if text := _given(self, dotted):
             found = _value(text)
         elif name.startswith("__"):  # Python asks for many of these, to learn what an object can do
-            raise AttributeError(no_value(dotted))
+            raise AttributeError(no_value(dotted, self.__reason__))
         elif name in ("data_ptr", "cache_key"):  # Triton asks a kernel's arguments for these
             _refuse(self)
         elif name in _HANDED_ON:
             found = _HANDED_ON[name](name)
         else:
-            found = make_stub(dotted, self.__given__)
+            found = make_stub(dotted, self.__given__, self.__reason__)
         setattr(self, name, found)
         return found
 
@@ -45,6 +47,8 @@ class Stub(ModuleType):
         dotted = f"{self.__name__}()"
         if text := _given(self, dotted):
             return _value(text)
+        if self.__reason__:
+            raise DefinitionError(f"{users_line()}: {no_value(dotted, self.__reason__)}.")
         if holds_tensor([arguments, keywords]):
             raise DefinitionError(
                 f"{users_line()}: {self.__name__} is a stub, so its work on these tensors would be left out. "
@@ -55,22 +59,23 @@ class Stub(ModuleType):
         return make_stub(dotted, self.__given__)
 
     def __repr__(self) -> str:
-        return f"<{no_value(self.__name__)}>"
+        return f"<{no_value(self.__name__, self.__reason__)}>"
 
     # For annotations, base classes, registries and `with`.
     def __or__(self, other: Any) -> Stub:
         return self if isinstance(other, Stub) or _is_annotation(other) else _refuse(self)
 
     def __getitem__(self, index: Any) -> Stub:
-        is_position = isinstance(index, int | slice) or holds_tensor(index)
-        return _refuse(self) if is_position else make_stub(f"{self.__name__}[{index!r}]", self.__given__)
+        if isinstance(index, int | slice) or holds_tensor(index):
+            _refuse(self)
+        return make_stub(f"{self.__name__}[{index!r}]", self.__given__, self.__reason__)
 
     def __eq__(self, other: Any) -> bool:
         is_module = type(other) is ModuleType  # Triton's interpreter compares a kernel's globals with those
         return self is other if self is other or is_module or _is_annotation(other) else _refuse(self)
 
     def __mro_entries__(self, _: Any) -> tuple[()]:
-        return ()
+        return _refuse(self) if self.__reason__ else ()
 
     def __enter__(self) -> Stub:
         return self
@@ -83,25 +88,41 @@ class Stub(ModuleType):
 
     @classmethod
     def __torch_function__(cls, *_: Any, **__: Any) -> NoReturn:
-        raise DefinitionError(f"{users_line()}: {no_value(cls.__qualname__)}.")
+        raise DefinitionError(f"{users_line()}: {no_value(cls.__qualname__, cls.__reason__)}.")
 
 
 def _refuse(stub: Stub, *_: Any, **__: Any) -> NoReturn:
-    raise DefinitionError(f"{users_line()}: {no_value(stub.__name__)}.")
+    raise DefinitionError(f"{users_line()}: {no_value(stub.__name__, stub.__reason__)}.")
 
 
 for _use in [*_OTHER_USES.split(), *(side + name for name in _ARITHMETIC.split() for side in ("", "r"))]:
     setattr(Stub, f"__{_use}__", _refuse)
 
 
-def make_stub(name: str, given: Mapping[str, str]) -> Stub:
+def make_stub(name: str, given: Mapping[str, str], cause: str = "") -> Stub:
     """Each has a class of its own, so that other people's type errors name it too."""
-    return type(f"stub {name}", (Stub,), {"__given__": given, "__qualname__": name})(name)
+    return type(f"stub {name}", (Stub,), {"__given__": given, "__reason__": cause, "__qualname__": name})(
+        name
+    )
 
 
-def no_value(name: str) -> str:
+def given_or_stub(name: str, given: Mapping[str, str], cause: str) -> Any:
+    stub = make_stub(name, given, cause)
+    return _value(text) if (text := _given(stub, name)) else stub
+
+
+def no_value(name: str, cause: str) -> str:
     option = f"{name}=VALUE" if name.replace(".", "").isidentifier() else f'"{name}=VALUE"'
+    if cause:
+        return (
+            f"{name} is a stub, because of this: {cause}. Mend that, or give it a value with --stub {option}"
+        )
     return f"{name} is a stub, and has no value. Give it one with --stub {option}, or install its package"
+
+
+def is_needed(module: str) -> bool:
+    """Whether the study itself runs on its package."""
+    return module.partition(".")[0] in _NEEDED
 
 
 def users_line() -> Origin:
@@ -109,7 +130,7 @@ def users_line() -> Origin:
     frames = (
         Origin(frame.f_code.co_filename, line)
         for frame, line in traceback.walk_stack(sys._getframe())
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in _NEEDED
+        if not is_needed(frame.f_globals.get("__name__", ""))
     )
     return next(frames, Origin("the launcher", 1))
 
@@ -195,6 +216,9 @@ def replacing(packages: Sequence[str], make: Callable[[str], ModuleType]) -> Ite
     hidden = {name: sys.modules.pop(name) for name in list(filter(finder.owns, sys.modules))}
     sys.meta_path.insert(0, finder)
     try:
+        for package in packages:
+            if "." not in package:  # now, since the user's code may put a finder before ours
+                importlib.import_module(package)
         yield
     finally:
         sys.meta_path.remove(finder)
@@ -203,13 +227,17 @@ def replacing(packages: Sequence[str], make: Callable[[str], ModuleType]) -> Ite
         sys.modules.update(hidden)
 
 
+def given_values(packages: Sequence[str]) -> dict[str, str]:
+    return dict(each.split("=", 1) for each in packages if "=" in each)
+
+
 def stubbing(packages: Sequence[str]) -> contextlib.AbstractContextManager[None]:
     """Each is a package, a module in one, or NAME=VALUE for the stubs whose names end in NAME.
 
-    Bad ones are refused at this call, which imports nothing.
+    Bad ones are refused at this call, which imports nothing. AUTO is left to `AutoStubs`.
     """
     names = [each for each in packages if "=" not in each]
-    given = dict(each.split("=", 1) for each in packages if "=" in each)
+    given = given_values(packages)
     for name in names:
         if not all(map(str.isidentifier, name.split("."))):
             raise InputError(f"--stub {name!r}: name one package as `import` does, such as vllm_ascend._C.")
@@ -221,4 +249,4 @@ def stubbing(packages: Sequence[str]) -> contextlib.AbstractContextManager[None]
                 f"--stub {name}={text}: give a package, and then a value for one of its names, as in "
                 "--stub vllm --stub PAD_SLOT_ID=-1."
             )
-    return replacing(names, lambda name: make_stub(name, given))
+    return replacing([name for name in names if name != AUTO], lambda name: make_stub(name, given))

@@ -152,6 +152,23 @@ def bench(device, compiled=False):
     assert "by its bytes alone" in " ".join(ended.out.split()) and "stubbed: absent" in results.warnings[0]
 
 
+def test_the_model_finds_the_last_of_many_configs(study):
+    text = """
+CONFIGS = [triton.Config({"TILE": t}, num_warps=w, num_stages=s)
+           for t in (32, 4096) for w in (1, 2, 4, 8) for s in range(1, 6)]
+@triton.autotune(CONFIGS, key=[])
+@triton.jit
+def copy(x, out, TILE: tl.constexpr):
+    at = tl.program_id(0) * TILE + tl.arange(0, TILE)
+    tl.store(out + at, tl.load(x + at))
+def bench(device, other=False):
+    x, out = torch.randn(16384), torch.empty(16384)
+    copy[lambda given: (16384 // given["TILE"],)](x, out)
+    return out
+"""
+    assert "TILE=4096" in study("ascend-model", text)["baseline"].tuned["copy"]
+
+
 def test_each_cell_takes_its_fastest_value(study, target):
     tuned = study(target, "fusion", tune=("TILE=16,1024,32",))
     assert [tuned[cell].tuned for cell in ("baseline", "fuse")] == [{"TILE": 1024}] * 2
@@ -257,7 +274,7 @@ def bench(device, other=False):
     [
         ("@triton.jit\ndef bench(x): pass", "the kernel itself"),
         ("def other(): ...\n", "no function 'bench'.* It has other"),
-        ("import absent.part\n", r"^测试.py:3: ModuleNotFoundError.*--stub absent"),
+        ("import absent.part\n", r"^测试.py:3: ModuleNotFoundError.*--stub auto"),
         (
             "def bench(a=False):\n    torch.ones(4).reshape(3)",
             r"^测试.py:4: RuntimeError: .*in cell baseline",

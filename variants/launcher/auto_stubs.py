@@ -1,0 +1,206 @@
+"""`--stub auto`: steps in only where an error on import would otherwise end the run.
+
+Its stubs are handed to the statement that asks, and never put in `sys.modules`. So an optional import, or a
+probe with `find_spec`, still finds the package missing.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import contextlib
+import dis
+import importlib
+import importlib.util
+import re
+import sys
+import traceback
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from importlib.machinery import SourceFileLoader
+from types import CodeType, FrameType, ModuleType
+from typing import Any
+from unittest import mock
+
+from variants.launcher import statements
+from variants.launcher.importing import said
+from variants.launcher.order import Skipped, Stubbed
+from variants.launcher.stubs import Stub, given_or_stub, is_needed, make_stub
+from variants.origin import OUR_PACKAGES, is_users
+
+_IMPORT_STATEMENT = dis.opmap["IMPORT_NAME"]
+# What differs between processes in one error: the folders of an absolute path, and an object's address.
+_INCIDENTAL = re.compile(r"(?<![\w.])/[^\s'\":]*/| at 0x\w+")
+
+
+class AutoStubs:
+    """`withheld` has paths that another version of the code has and this one lacks. They get no stub."""
+
+    def __init__(self, given: Mapping[str, str], withheld: Collection[str] = ()) -> None:
+        self._given = given
+        self._withheld = tuple(f"/{path}" for path in withheld)
+        self._stubs: dict[str, Stub] = {}  # by the missing module's name
+        self._skipped: list[Skipped] = []
+        self._import, self._import_module = builtins.__import__, importlib.import_module
+        self._execute = SourceFileLoader.exec_module
+
+    def so_far(self) -> Stubbed:
+        return Stubbed(frozenset(self._stubs), tuple(self._skipped))
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        with (
+            mock.patch.object(builtins, "__import__", self._import_statement),
+            mock.patch.object(importlib, "import_module", self._import_by_name),
+            mock.patch.object(SourceFileLoader, "exec_module", lambda *both: self._run_module(*both)),
+        ):
+            yield
+
+    def _import_statement(
+        self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> Any:
+        if not globals or is_needed(str(globals.get("__name__"))):
+            return self._import(name, globals, locals, fromlist, level)
+        try:
+            module = self._import(name, globals, locals, fromlist, level)
+        except ModuleNotFoundError as error:
+            whole = importlib.util.resolve_name("." * level + name, globals.get("__package__"))
+            if not (_is_a_statement() and self._stub_missing(whole, error)):
+                raise
+            module = self._module(whole)
+            if not fromlist:
+                return self._module(whole.partition(".")[0])
+        for each in fromlist or ():
+            self._provide(module, each, str(globals.get("__file__")))
+        return module
+
+    def _import_by_name(self, name: str, package: str | None = None) -> ModuleType:
+        try:
+            return self._import_module(name, package)
+        except ModuleNotFoundError as error:
+            whole = importlib.util.resolve_name(name, package)
+            if is_needed(str(sys._getframe(1).f_globals.get("__name__"))):
+                raise
+            if not self._stub_missing(whole, error):
+                raise
+            return self._module(whole)
+
+    def _module(self, name: str) -> Any:
+        parent, _, last = name.rpartition(".")
+        return sys.modules.get(name) or (getattr(self._module(parent), last) if parent else self._stubs[name])
+
+    def _stub_missing(self, wanted: str, error: ImportError) -> bool:
+        """Returns whether the module that the error misses now has a stub."""
+        missing = error.name or ""
+        parent, _, last = missing.rpartition(".")
+        package = sys.modules.get(parent)
+        if not f"{wanted}.".startswith(f"{missing}."):  # an import further in failed
+            return False
+        can_exist = hasattr(package, "__path__") if parent else not is_needed(missing)
+        if not can_exist:
+            return False
+        place = f".{missing}".replace(".", "/")
+        if any(path.endswith((place, f"{place}.py")) for path in self._withheld):
+            return False
+        if statements.would_be_caught(error, _stack()):
+            return False
+        if missing not in self._stubs:
+            # In the user's own package it may be a typo, so even a call must not pass in silence.
+            cause = said(error) if package and _is_users_package(package) else ""
+            self._stubs[missing] = make_stub(missing, self._given, cause)
+        if package:
+            setattr(package, last, self._stubs[missing])
+        return True
+
+    def _provide(self, module: ModuleType, name: str, file: str) -> None:
+        """For `from module import name`, which looks the name up only after the import."""
+        whole = f"{getattr(module, '__name__', '')}.{name}"
+        if name == "*" or whole in sys.modules:
+            return
+        if isinstance(module, Stub):
+            if not hasattr(module, name):  # such as __version__
+                setattr(module, name, given_or_stub(whole, self._given, module.__reason__))
+        elif whole in self._stubs or (hasattr(module, "__path__") and not hasattr(module, name)):
+            error = ImportError(f"cannot import name {name!r} from {module.__name__!r}", name=whole)
+            may_be_stubbed = _is_a_statement() and statements.may_be_a_module(name, file)
+            if not (may_be_stubbed and self._stub_missing(whole, error)) and whole in self._stubs:
+                raise error
+
+    def _run_module(self, loader: SourceFileLoader, module: ModuleType) -> None:
+        """After a statement that is skipped, the rest of the file runs."""
+        rest = None
+        while True:
+            try:
+                return exec(rest, vars(module)) if rest else self._execute(loader, module)
+            except Exception as error:
+                failed = _statement_to_skip(module, error)
+                if not failed or f"/{getattr(error, 'filename', '')}".endswith(self._withheld):
+                    raise
+                self._skip(module, failed, error)
+                rest = _code_after(failed, loader.path)
+
+    def _skip(self, module: ModuleType, statement: ast.stmt, error: Exception) -> None:
+        """Its names become stubs even if they had values, which it was to replace."""
+        file = module.__name__.replace(".", "/") + ("/__init__.py" if hasattr(module, "__path__") else ".py")
+        skipped = Skipped(file, statement.lineno, _INCIDENTAL.sub("", said(error)), _lacks_something(error))
+        self._skipped.append(skipped)
+        cause = f"{file}:{statement.lineno} failed with {skipped.error}"
+        for name in statements.names_defined(statement):
+            own = f"{module.__name__}.{name}"
+            if name != "*" and own not in sys.modules and name != module.__name__.partition(".")[0]:
+                setattr(module, name, given_or_stub(own, self._given, cause))
+
+
+def _stack() -> Sequence[FrameType]:
+    """Without our own frames, the innermost first."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return [each for each in frames if str(each.f_globals.get("__name__")).split(".")[0] not in OUR_PACKAGES]
+
+
+def _is_a_statement() -> bool:
+    """Compiled code imports through the same function, and no source shows what it catches."""
+    frame = _stack()[0]
+    return frame.f_code.co_code[frame.f_lasti] == _IMPORT_STATEMENT
+
+
+def _is_users_package(package: ModuleType) -> bool:
+    file = vars(package).get("__file__")
+    return is_users(file) if file else not is_needed(package.__name__)
+
+
+def _lacks_something(error: Exception) -> bool:
+    """Whether a missing library or package caused it, rather than the code itself."""
+    if isinstance(error, ImportError):
+        return str(error.path).endswith(".so") and "cannot import name" not in str(error)
+    names_a_stub = re.search(r"\bstub[ ,]", str(error))  # in our words, or as a type in Python's
+    return isinstance(error, OSError) or bool(names_a_stub)
+
+
+def _is_a_mistake(error: Exception) -> bool:
+    """One that no card would cure. A circular import is none: the package's users may enter it elsewhere."""
+    if isinstance(error, ImportError):
+        is_circular = any(frame.f_globals.get("__name__") == error.name for frame in _stack())
+        return not (is_circular or _lacks_something(error))
+    return isinstance(error, SyntaxError | NameError)
+
+
+def _statement_to_skip(module: ModuleType, error: Exception) -> ast.stmt | None:
+    """Any of an `__init__.py`. In another file, only a definition that fails for want of something."""
+    lines = [
+        line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_globals is vars(module)
+    ]
+    if _is_a_mistake(error) or not lines or is_needed(module.__name__):
+        return None
+    body = statements.syntax_of(str(module.__file__)).body
+    failed = next((each for each in body if statements.last_line(each) >= lines[0]), None)
+    if not failed or statements.would_be_caught(error, _stack()):
+        return None
+    if hasattr(module, "__path__") or (_lacks_something(error) and statements.only_defines(failed)):
+        return failed
+    return None
+
+
+def _code_after(statement: ast.stmt, file: str) -> CodeType:
+    body = statements.syntax_of(file).body
+    futures = [each for each in body if isinstance(each, ast.ImportFrom) and each.module == "__future__"]
+    rest = ast.Module([*futures, *body[body.index(statement) + 1 :]], [])
+    return compile(rest, file, "exec", dont_inherit=True)
