@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import math
 import random
+import sys
+import traceback
 import weakref
 import zlib
 from collections import Counter
@@ -36,7 +38,7 @@ class Draws:
     an `oddity` too, it gives its own values, but `large`, `negative` or, if integers, `repeated`. The oddity
     `constants` changes what ones, zeros and full put into tensors of the given `shapes`.
 
-    An array of floats from outside torch, such as NumPy's, counts as a draw too. Its new values are halved.
+    An array of floats from NumPy or `torch.load` counts as a draw too. Its new values are halved.
     """
 
     def __init__(
@@ -67,6 +69,9 @@ class Draws:
         name = func.overloadpacket.__name__
         if name in _CONSTANTS:
             return self._constant(func(*args, **kwargs)), frozenset()
+        if name == "set_" and _is_loading():
+            values, own = self._array(func(*args, **kwargs))
+            return args[0].set_(values) if values is not args[0] else values, own
         if name == "lift_fresh":
             return self._array(func(*args, **kwargs))
         if torch.Tag.nondeterministic_seeded not in func.tags or any(word in name for word in _WORK):
@@ -151,6 +156,12 @@ class DrawsOnImport(Draws):
 
     def _number(self, identity: bytes) -> int:
         return -1 - zlib.crc32(identity)  # the launcher's draws begin from the same seed
+
+
+def _is_loading() -> bool:
+    """`torch.load` makes its tensors as a deep copy does."""
+    frames = traceback.walk_stack(sys._getframe())
+    return any(frame.f_globals.get("__name__") == "torch.serialization" for frame, _ in frames)
 
 
 def scale_for(oddity: str) -> float:

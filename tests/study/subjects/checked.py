@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import io
 import random
 import types
 
@@ -105,6 +106,9 @@ def mixed(device, v="base", source="numpy"):
     """Only `w` is drawn with torch inside the launcher."""
     array = np.random.default_rng(None if source == "unseeded" else 0).normal(size=4096)
     x = OUTSIDE.to(device) if source == "import" else torch.from_numpy(array).to(device, torch.float32)
+    if source == "file":
+        torch.save(torch.linspace(0.1, 3, 4096), file := io.BytesIO())
+        x = torch.load(io.BytesIO(file.getvalue())).to(device)
     w, derived = torch.randn(4096, device=device), x.sin() if v == "ok_in_launcher" else None
     sine = functools.cache(x.sin) if v == "bad_cached" else x.sin
     return lambda: (sine() if derived is None else derived) * w
