@@ -18,7 +18,7 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "launcher": ("Study the kernel that FILE.py:FUNCTION launches.", {}),
     "vary": ("A launcher's parameter to vary, as NAME or NAME=a,b,c. Repeatable.", _REPEATED),
     "tune": ("A launcher's parameter to tune, as NAME=a,b,c or autotune. Repeatable.", _REPEATED),
-    "stub": ("A package that a launcher's file may import without. Repeatable.", _REPEATED),
+    "stub": ("auto, or a package that a launcher's file may import without. Repeatable.", _REPEATED),
     "since": ("Study the changes to a launcher's files since this revision or old copy.", {}),
     "change": ("With --since: a change and its hunks, as NAME=1,4,5. Repeatable.", _REPEATED),
     "build": ("With --since: the command that compiles each version.", {}),

@@ -28,7 +28,8 @@ TuneOption = Annotated[
 StubOption = Annotated[
     list[str] | None,
     option(
-        "PACKAGE|NAME=VALUE", "Import without this package, or give one of its names a value. Repeatable."
+        "auto|PACKAGE|NAME=VALUE",
+        "Import without whatever is missing, or without this package; or give a stub a value. Repeatable.",
     ),
 ]
 SinceOption = Annotated[

@@ -167,10 +167,21 @@ def standing_in(chip: str, cores: int) -> Iterator[None]:
         found = getattr(sys.modules[parent], name) if parent else {"triton": triton}.get(name, torch_npu)
         return found if isinstance(found, Symbol) else Symbol(dotted)
 
-    absent = [name for name in _ALWAYS_STUBBED if not PathFinder.find_spec(name.partition(".")[0])]
     with contextlib.ExitStack() as stack:
         stack.enter_context(replacing(_PACKAGES, module))
-        for name in set(absent) - sys.modules.keys():
+        for name in set(filter(_is_absent, _ALWAYS_STUBBED)) - sys.modules.keys():
             sys.modules[name] = make_stub(name, {})
             stack.callback(sys.modules.pop, name, None)
         yield
+
+
+def uncover_real_modules() -> None:
+    """Once the user's folders are on the path: their checkout may be the very package that seemed absent."""
+    for name in _ALWAYS_STUBBED:
+        is_unasked = name in sys.modules and name.partition(".")[0] not in sys.modules
+        if is_unasked and not _is_absent(name):
+            del sys.modules[name]
+
+
+def _is_absent(module: str) -> bool:
+    return not PathFinder.find_spec(module.partition(".")[0])

@@ -11,6 +11,7 @@ from study.subjects.diffs.comparison import Comparison
 from study.subjects.diffs.division import IDLE, Division, shortened
 from study.subjects.diffs.trial_log import TrialLog
 from study.subjects.diffs.trials import TreeTrials
+from study.subjects.stubbed import stub_notes
 from variants.cells import MAX_TOGGLES
 from variants.diff.changes import check_numbers, in_words, names_of, places_of, signed_lines
 from variants.diff.ideas import Ideas, find_ideas
@@ -59,7 +60,7 @@ class ByHunks:
         if ties.unreached:
             yield "No workload seems to reach these:"
             yield from self._numbered(ties.unreached)
-        yield from self._ends.cautions
+        yield from (*self._ends.cautions, *stub_notes(self._ends.stubbed))
         yield "A run joins any of these that do not work apart. To name or join them: --change NAME=1,4,5."
 
     def _numbered(self, hunks: Hunks) -> Iterator[str]:

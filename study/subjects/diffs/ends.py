@@ -27,7 +27,7 @@ from variants.diff.ties import Hunks, with_function
 from variants.diff.trees import is_compiled_source
 from variants.diff.versions import Between, Versions
 from variants.errors import DefinitionError, InputError
-from variants.launcher.order import Call, Choices
+from variants.launcher.order import Call, Choices, Stubbed
 
 _LARGEST_KEPT_BYTES = 1 << 20
 
@@ -110,6 +110,10 @@ class Ends:
                 f"{self._versions.checkout}. "
                 + (" ".join(self.cautions) or "Comments and formatting do not count. Name another version.")
             )
+
+    @property
+    def stubbed(self) -> list[Stubbed]:
+        return [each.seen.stubbed for each in (*self._in_old.traces, *self._in_new.traces)]
 
     def version(self, on: Hunks) -> str:
         """The name of the tree with these hunks."""
