@@ -50,7 +50,7 @@ def changes_table(members: Sequence[Attribution], *, brief: bool = False) -> Tab
     idle = [name for name in names if all(name in changes_buying_no_time(found) for found in grids)]
     idle = idle if brief and idle[1:] else []
     rows = [
-        [name, first.claims.get(name, ""), *(_worth(found, name) for found in shown)]
+        [name, first.claims.get(name) or "its lines", *(_worth(found, name) for found in shown)]
         for name in names
         if name not in idle
     ]

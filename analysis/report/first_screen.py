@@ -21,18 +21,23 @@ def screen_tables(brief: Brief, width: int) -> list[Table]:
     if others and brief.tables[0].name == "compilers":
         return [compilers_table(brief.members, short=True)]
     if others:
-        return [*(_narrowed(each, width) for each in brief.tables), *_edits(first)]
+        sweeps = [_narrowed(each, width) for each in brief.tables]
+        return [*sweeps, *(_named_edits(first, with_speedups=False) if first.diffs else [])]
     if first.diffs and (first.orders.count or first.is_ladder):
-        return [each for each in [replace(changes_table([first]), caption="")] if each.rows]
+        return _named_edits(first, with_speedups=True)
     levels = levels_table(first.answer)
     fits = len(levels.rows) <= _MOST_ROWS_OF_LEVELS and sum(levels.widths) <= width
     return [each for each in (_speedups(first), *([levels] if fits else [])) if each.rows]
 
 
-def _edits(found: Attribution) -> list[Table]:
-    """What the names in a sweep of a diff stand for."""
-    named = changes_table([found], brief=True) if found.diffs else None
-    return [replace(named.columns([0, 1]), caption="")] if named and named.rows else []
+def _named_edits(found: Attribution, with_speedups: bool) -> list[Table]:
+    """A change's name and edit share a column, so that both fit the screen."""
+    wide = changes_table([found], brief=not with_speedups)
+    if not wide.rows:
+        return []
+    rows = [[f"{name}: {edit}", worth] for name, edit, worth in wide.rows]
+    narrow = replace(table(wide.name, "", "", wide.header[::2], rows, words=[1]), unsplit=True)
+    return [narrow if with_speedups else narrow.columns([0])]
 
 
 def _narrowed(table: Table, width: int) -> Table:

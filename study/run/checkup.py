@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from analysis.folder.doubts import cells_warnings
 from analysis.folder.schema import CELL, OK, Outcome, Prepared
 from analysis.formats import micros, printable
 from analysis.report.setting import describe_setting
@@ -68,7 +69,7 @@ def check_up(design: Design, targets: Targets) -> Checkup:
     ]
     confounds += target.setup.warnings
     confounds += [text for end in (first, last) for text in (*end.record.cautions, *end.outcome.cautions)]
-    confounds += [text for end in (first, last) for text in (*end.record.warnings, *end.outcome.warnings)]
+    confounds += [*cells_warnings({workload: records}), *first.outcome.warnings, *last.outcome.warnings]
 
     kernels = len(design.kernels()) * len(design.workloads)
     controls = _ENDS * len(design.workloads) if target.setup.kind == "measured" else 0

@@ -305,10 +305,6 @@ def _order(settings: Settings, files: UserFiles) -> Order:
             "--tile is for a family. Name the launcher's own parameter: --vary TILE=256,512 to vary it, "
             "or --workload TILE=256 to set it."
         )
-    if settings.change and not settings.since:
-        raise InputError("--change names the hunks of a diff. Add --since REVISION, or leave it out.")
-    if settings.build and not settings.since:
-        raise InputError("--build builds each version of a diff. Add --since REVISION, or leave it out.")
     if files.check and settings.tolerance is not None:
         raise InputError("--check replaces the comparison that --tolerance sets. Leave out one of the two.")
     stubbing(settings.stub or ())  # refuses a bad one at once

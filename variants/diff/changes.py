@@ -12,7 +12,7 @@ from pathlib import PurePosixPath
 from variants.diff.hunks import Hunk
 from variants.diff.lines import LIBRARIES
 from variants.diff.ties import Hunks
-from variants.diff.titles import MANY_LINES, is_large, main_hunk
+from variants.diff.titles import MANY_LINES, file_name, is_large, main_hunk
 from variants.errors import InputError
 
 _SHORTEST_NAME, _LONGEST_PLACE, _LONGEST_NAME = 3, 22, 40
@@ -136,10 +136,10 @@ def in_words(numbers: Iterable[int]) -> str:
 
 
 def places_of(numbers: Iterable[int], hunks: Mapping[int, Hunk]) -> str:
-    """The names of their files."""
-    return ", ".join(
-        _first_few(list(dict.fromkeys(PurePosixPath(hunks[n].path).name for n in sorted(numbers))), 3)
-    )
+    """The names of their files, or how many those are."""
+    paths = dict.fromkeys(hunks[number].path for number in sorted(numbers))
+    names = ", ".join(map(file_name, paths))
+    return names if len(names) <= _LONGEST_NAME else f"{len(paths):,} files"
 
 
 def signed_lines(hunk: Hunk) -> Sequence[str]:

@@ -13,8 +13,8 @@ from variants.diff.hunks import Hunk, Pair
 from variants.diff.lines import FUNCTIONS, IMPORTS, Line
 from variants.diff.ties import Hunks
 
-MANY_LINES = 12
-_LONGEST_CODE, _LONGEST_COMMENT = 36, 72
+MANY_LINES, _LINES_OF_A_REWRITE = 12, 20
+_LONGEST_NAME, _LONGEST_CODE, _LONGEST_COMMENT = 28, 36, 72
 _TOKEN = re.compile(r"""\w[\w.]*|"[^"\n]*"|'[^'\n]*'|[-+*/%&|^<>=!]+|\S""")
 _COMMENTS = {True: re.compile(r"(?:^|\s)#(.*)", re.MULTILINE), False: re.compile(r"//(.*)")}  # by is Python
 _FOR_A_TOOL = re.compile(r"noqa|type:|fmt:|pylint|pragma|TODO|FIXME|Copyright|SPDX", re.IGNORECASE)
@@ -26,7 +26,7 @@ def title_of(change: Hunks, diff: Diff) -> str:
     """Such as "layer.py:9 `flat % N` → `col`"."""
     hunks = [diff.hunks[number] for number in sorted(change)]
     main = main_hunk(hunks)
-    file = PurePosixPath(main.path).name
+    file = file_name(main.path)
     if main.is_a_file:
         first = main.pairs[0]
         verb = "adds" if not first.old else "removes" if not first.new else "changes"
@@ -48,6 +48,16 @@ def title_of(change: Hunks, diff: Diff) -> str:
     return f"{where} {_edit(main)}" + (f", and {len(others)} more" if others else "")
 
 
+def file_name(path: str) -> str:
+    return _abridged(PurePosixPath(path).name)
+
+
+def _abridged(name: str) -> str:
+    """Its end is kept, which often tells it from its neighbours."""
+    half = _LONGEST_NAME // 2
+    return name if len(name) <= _LONGEST_NAME + 2 else f"{name[:half]}…{name[-half:]}"
+
+
 def main_hunk(hunks: Sequence[Hunk]) -> Hunk:
     """The one that says most: in the function with most changed lines, a loop, or else the largest edit."""
     telling = list(filter(_is_the_point, hunks)) or hunks
@@ -62,7 +72,7 @@ def main_hunk(hunks: Sequence[Hunk]) -> Hunk:
 
 
 def is_large(hunks: Sequence[Hunk]) -> bool:
-    return sum(len(hunk.pairs) for hunk in hunks if _is_the_point(hunk)) > MANY_LINES
+    return sum(len(hunk.pairs) for hunk in hunks if _is_the_point(hunk)) > _LINES_OF_A_REWRITE
 
 
 def _is_the_point(hunk: Hunk) -> bool:
@@ -100,7 +110,7 @@ def _rewrite(hunks: Sequence[Hunk], main: Hunk) -> str:
     own = [pair for pair in alone if pair.lines[0].binds[:1] == [main.place]]
     verb = "rewrites" if len(own) != 1 else "adds" if own[0].new else "removes"
     others = len({hunk.place for hunk in hunks if _is_the_point(hunk) and hunk.place != hunk.path}) - 1
-    return f"{verb} `{main.place}`" + (f", and edits {others} more" if others > 0 else "")
+    return f"{verb} `{_abridged(main.place)}`" + (f", and edits {others} more" if others > 0 else "")
 
 
 def _edit(hunk: Hunk) -> str:

@@ -38,7 +38,7 @@ def title(old, new, path="pkg/layer.py"):
         ("# This was here before.\ny = g(x)", "# This was here before.\ny = g(z)", "3 `x` → `z`"),
         ("a = 1\nh(x)\ng(x)", "h(x)\ng(x)\na = 1", "2 moves `a = 1`"),
         ("a = 1\ng(a)\nb = 1", "a = 2\ng(a)\nb = 3", "2 `a = 1` → `2`, and 1 more"),
-        ("g(x)", "\n".join(f"h{n}(x)" for n in range(15)), "2 rewrites `f`"),
+        ("g(x)", "\n".join(f"h{n}(x)" for n in range(25)), "2 rewrites `f`"),
     ],
 )
 def test_a_change_is_shown_as_its_place_and_its_edit_or_its_authors_comment(old, new, said):
