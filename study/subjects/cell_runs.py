@@ -36,7 +36,8 @@ from variants.launcher.order import Call
 
 Verdict = Seen | CellFailure
 # On a card these cost less than the processes that would have to start again for want of them.
-_PARTS_AHEAD, _RECORDING_AHEAD_S = ("usual_moves", "lines", "undefined", "most_moves"), 1.0
+_PARTS_AHEAD = ("usual_moves", "lines", "undefined", "most_moves")
+_LEAST_START_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -97,15 +98,16 @@ class CellRuns:
 
     def _as_baseline(self, process: CellProcess, call: Call) -> BaselineRun:
         """It is checked against a second call of itself, or against the reference."""
-        folder = self.processes.new_folder()
+        folder, started = self.processes.new_folder(), time.monotonic()
         baseline = BaselineRun(call, process.ask("call"), folder)
+        start_s = max(_LEAST_START_S, time.monotonic() - started)  # long, if the launcher imports much
         seen = process.ask("gate", self.expectation(call, baseline), True)
         process.ask("record", "first_call", OWN_VALUES, folder)
         seen = self._estimated_or_rehearsed(process, seen)
         every_values = [OWN_VALUES, *([seen.later.values] if seen.later else [])]
         for values in every_values[1:]:
             process.ask("record", "first_call", values, folder)
-        until = time.monotonic() + _RECORDING_AHEAD_S
+        until = time.monotonic() + start_s
         for part, values in itertools.product(() if self._estimates else _PARTS_AHEAD, every_values):
             if time.monotonic() < until:
                 process.ask("record", part, values, folder)

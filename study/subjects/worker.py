@@ -18,7 +18,7 @@ from study.subjects.seen import Expectation, LaterCalls, Place, Seen, Traced, Us
 from study.subjects.users_functions import Launcher
 from study.targets.protocol import Target
 from variants.diff.redirect import Redirection, Tree
-from variants.launcher.bytecode import hooks_caching_in
+from variants.launcher.bytecode import caching_in
 from variants.launcher.files_used import FilesUsed, loaded_libraries, traced_rows
 from variants.launcher.order import Call, Choices, Order
 from variants.origin import is_users
@@ -36,7 +36,7 @@ class Worker(CellRun):
             place.tree.enter()
         withheld = _withheld(place.tree) if place.tree else ()
         super().__init__(Launcher(target, order, place.choices, withheld), call)
-        self.launcher.surroundings.enter_context(hooks_caching_in(place.bytecode))
+        self.launcher.surroundings.enter_context(caching_in(place.bytecode))
         self._files = FilesUsed()
 
     def choices(self) -> Choices:

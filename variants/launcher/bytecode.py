@@ -4,22 +4,28 @@ import contextlib
 import sys
 from collections.abc import Iterator
 from importlib.machinery import SourceFileLoader
+from importlib.util import cache_from_source
 from pathlib import Path
 from types import CodeType
 from unittest import mock
 
+from variants.origin import is_users
+
 
 @contextlib.contextmanager
-def hooks_caching_in(folder: Path) -> Iterator[None]:
-    """An import hook that rewrites modules, as pytest's does, would otherwise redo that in every process.
+def caching_in(folder: Path) -> Iterator[None]:
+    """Keeps what every process would otherwise compile again.
 
-    Python's own loader goes on as before, since it can read the bytecode that was installed.
+    That is a module that an import hook rewrites, as pytest's does, or one installed without its bytecode,
+    as uv installs them. The user's own files are never kept, since they may change within a second.
     """
     usual, prefix = SourceFileLoader.get_code, sys.pycache_prefix
 
     def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
         with mock.patch.multiple(sys, pycache_prefix=prefix, dont_write_bytecode=True):
-            return usual(loader, name)
+            if Path(cache_from_source(loader.path)).exists() or is_users(loader.path):
+                return usual(loader, name)
+        return usual(loader, name)
 
     with (
         mock.patch.multiple(sys, pycache_prefix=str(folder), dont_write_bytecode=False),
