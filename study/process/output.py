@@ -1,9 +1,11 @@
 """What the user's code prints. It runs in dozens of processes, so each text is passed on only once."""
 
+import contextlib
 import os
 import sys
 import tempfile
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 
 from study.process.progress import say
@@ -13,6 +15,15 @@ class Outputs:
     def __init__(self, folder: Path) -> None:
         self._folder, self._lock = folder, threading.Lock()
         self._said: set[int] = set()
+        self._muted = False
+
+    @contextlib.contextmanager
+    def muted(self) -> Iterator[None]:
+        self._muted = True
+        try:
+            yield
+        finally:
+            self._muted = False
 
     def new_file(self) -> Path:
         descriptor, name = tempfile.mkstemp(dir=self._folder)
@@ -24,7 +35,7 @@ class Outputs:
         text = file.read_text(errors="replace").rstrip()
         os.truncate(file, 0)
         with self._lock:
-            if text and hash(text) not in self._said:
+            if text and not self._muted and hash(text) not in self._said:
                 self._said.add(hash(text))
                 say(text)
 

@@ -60,7 +60,9 @@ class DiffSubject(Comparison):
         way = Ladder(self, log, bool(settings.commits)) if self.ends.steps else ByHunks(self, log)
         if folder:
             say(self._forecast(way, log))
-        division = way.divide()
+        # Half of a diff often fails to build, and its compiler's errors are not the user's.
+        with self.runs(self.target).processes.pool.outputs.muted():
+            division = way.divide()
         log.save()
         self._adopt(division)
         if isinstance(way, ByHunks):

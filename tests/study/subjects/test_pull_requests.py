@@ -1,6 +1,7 @@
 """What a pull request's author gets: an early total, ladders, patches and a summary. On a fake card."""
 
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -90,6 +91,14 @@ def test_the_total_comes_first_and_a_stop_leaves_it_and_resuming_repeats_no_tria
     before, after = ({row for row in each.err.splitlines() if "Tried" in row} for each in (stopped, resumed))
     assert resumed.code == 0 and before and after and not before & after
     assert len(result(tmp_path)["cells"]) == 8 and "Tried" not in run("--resume").err
+
+
+def test_what_only_half_of_a_diff_prints_stays_out_of_the_terminal(top, run):
+    talking = edited(("    y = x.neg()\n", "    print('rounds:', first, second)\n    y = x.neg()\n"))
+    commit(top, {"pkg/ops.py": talking})
+    write(top, {"pkg/ops.py": edited(FIRST, SECOND, text=talking)})
+    said = run(since="HEAD").err.partition("The changes:")[0]
+    assert "Tried" in said and {*re.findall(r"rounds: (. .)", said)} == {"4 2", "1 0"}
 
 
 def test_a_stop_between_workloads_leaves_the_changes_of_one_and_the_total_of_the_other(top, run, tmp_path):

@@ -39,7 +39,9 @@ def imported(tmp_path, monkeypatch):
 
     with surroundings:
         yield imported
-    for name in [name for name in sys.modules if name.partition(".")[0] in ("lib", "installed")]:
+    for name in [
+        name for name in sys.modules if name.partition(".")[0] in ("lib", "installed", "vllm_ascend")
+    ]:
         del sys.modules[name]
 
 
@@ -173,3 +175,10 @@ def test_a_finder_of_the_users_does_not_get_round_the_stand_in(monkeypatch):
         import triton
 
         assert triton.cdiv(5, 2) == 3
+
+
+def test_a_checkouts_own_module_is_preferred_to_the_one_that_is_always_stubbed(imported):
+    files = {"vllm_ascend/ops/triton/triton_utils.py": "CORES = 7"}
+    with standing_in("Ascend910B4", 40):
+        names, _ = imported("from vllm_ascend.ops.triton.triton_utils import CORES", files)
+    assert names["CORES"] == 7
