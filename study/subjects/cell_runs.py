@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import os
 import statistics
 import threading
 import time
@@ -18,6 +19,7 @@ from typing import Any
 from study.gate.values import OWN_VALUES, REFERENCE, NotRecorded, Values
 from study.process import CORES
 from study.process.forking import Crashed, Hung
+from study.process.output import print_to
 from study.process.pool import MOST_ALIVE, CellProcess
 from study.subjects.processes import CellProcesses
 from study.subjects.seen import Expectation, Seen
@@ -198,6 +200,8 @@ class CellRuns:
 
         def job(process: CellProcess) -> None:
             process.ask("call")
+            if part == "precise":  # a compiler may print pages about a type that the user never chose
+                process.run(print_to, Path(os.devnull), timeout_s=self._pool.target.timeout_s)
             process.ask("record", part, values, baseline.folder)
 
         def run() -> None:

@@ -244,6 +244,23 @@ def test_a_gradient_that_cancels_is_judged_by_its_accuracy(study, loss, wrong):
     )
 
 
+def test_what_the_baseline_prints_only_in_a_wider_type_is_not_shown(study, tmp_path, capsys):
+    (tmp_path / "talking.py").write_text(
+        "import torch\n"
+        "def scaled(device, v='base'):\n"
+        "    x = torch.randn(4096)\n"
+        "    print('in', x.dtype)\n"
+        "    open(f'{x.dtype}.seen', 'w').close()\n"
+        "    return lambda: x * (2 if v == 'base' else 2.02)\n"
+    )
+    launcher = f"{tmp_path}/talking.py:scaled"
+    judged = Study("fake-card", launcher, vary=("v=base,bad",))
+    judged.targets.close()
+    said = capsys.readouterr().err
+    assert judged.statuses["v=bad"] == "wrong" and (tmp_path / "torch.float64.seen").exists()
+    assert "in torch.float32" in said and "float64" not in said
+
+
 def test_another_type_or_shape_and_an_overflow_are_said_once_with_their_toggle(study, target):
     judged = study(target, "formed")
     assert set(judged.statuses.values()) == {"ok"}
