@@ -267,9 +267,10 @@ def test_the_json_gains_orders_kernels_and_tuned_and_its_factors_keep_their_mean
 
 def test_a_changes_lines_stand_beside_its_factor_and_stay_text(report):
     diff = "-x = 1+a+2\n+````\n+</details><script>\x1b[2J\n"
-    out = report(exact([ToggleInfo("a", diff=diff)], independent({"a": 2})), labels={"a": "wide"})
+    changes = [ToggleInfo("a", diff=diff), ToggleInfo("b", diff="+y = 2\n")]
+    out = report(exact(changes, independent({"a": 2, "b": 3})), labels={"a": "wide"})
     fenced = "`````diff\n-x = 1+a+2\n+````\n+</details><script> [2J\n`````"
-    assert f"#### wide: imported 2.00×\n\n{fenced}" in out["summary.md"]
+    assert out["summary.md"].partition("**wide**")[2].partition("\n")[2].startswith(fenced)
     assert "+&lt;/details&gt;&lt;script&gt;" in out["report.html"].partition("wide: imported 2.00×")[2]
     assert "100%" not in out["summary.md"]
 
