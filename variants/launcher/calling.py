@@ -183,7 +183,7 @@ class Calling:
 
 def _note(steps: list[tuple[str, int, Origin | None]], step: Step) -> None:
     """Drawing the inputs is not work that an operation would do."""
-    if step.written and not step.name.startswith(("rand", "normal_", "uniform_", "lift_fresh")):
+    if step.written and not step.name.startswith(("rand", "normal_", "uniform_", "lift_fresh", "load")):
         steps.append((step.name, step.written[0].numel(), step.where))
 
 

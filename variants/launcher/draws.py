@@ -29,6 +29,8 @@ _FEWEST_IN_AN_ARRAY = 64
 _WORK = ("attention", "dropout", "rnn")  # these may draw, but make no input
 # A larger tensor is drawn in its own type, since a wider copy might not fit.
 _LARGEST_DRAWN_ALIKE = 1 << 28
+_LOADING = torch.serialization._load.__code__  # not the old file format, whose values come afterwards
+_Load = tuple[torch.UntypedStorage | None, frozenset[int]]  # other values than those saved, and the draw
 
 
 class Draws:
@@ -51,6 +53,7 @@ class Draws:
         self.read_by_host: set[int] = set()
         self._sources: dict[int, frozenset[int]] = {}  # by storage
         self._arrays: Counter[int] = Counter()  # by their sizes
+        self._loads: weakref.WeakKeyDictionary[torch.UntypedStorage, _Load] = weakref.WeakKeyDictionary()
 
     def inherit(self, earlier: Draws) -> Draws:
         self._sources |= earlier._sources
@@ -66,12 +69,11 @@ class Draws:
 
     def run(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, frozenset[int]]:
         """The result of a torch operation, and its own draw if it is one."""
-        name = func.overloadpacket.__name__
+        name = operation_name(func)
         if name in _CONSTANTS:
             return self._constant(func(*args, **kwargs)), frozenset()
-        if name == "set_" and _is_loading():
-            values, own = self._array(func(*args, **kwargs))
-            return args[0].set_(values) if values is not args[0] else values, own
+        if name == "load":
+            return self._loaded(func(*args, **kwargs))
         if name == "lift_fresh":
             return self._array(func(*args, **kwargs))
         if torch.Tag.nondeterministic_seeded not in func.tags or any(word in name for word in _WORK):
@@ -108,6 +110,19 @@ class Draws:
         self.is_whole[draw] = False
         factor = scale_for(self._oddity) if self._held is not None and draw not in self._held else 1
         return tensor if factor == 1 else tensor * factor, frozenset({draw})
+
+    def _loaded(self, tensor: torch.Tensor) -> tuple[torch.Tensor, frozenset[int]]:
+        """Views of one saved tensor stay so. A mapped file is never written."""
+        if tensor.dtype not in _SCALABLE or tensor.is_meta:  # torch moves it to a device as bytes
+            return tensor, frozenset()
+        if (storage := tensor.untyped_storage()) not in self._loads:
+            saved = tensor.new_empty(0).set_(storage)
+            values, own = self._array(saved)
+            self._loads[storage] = None if values is saved else values.untyped_storage(), own
+        changed, own = self._loads[storage]
+        if changed is not None:
+            tensor.set_(changed, tensor.storage_offset(), tensor.shape, tensor.stride())
+        return tensor, own
 
     def _constant(self, tensor: torch.Tensor) -> torch.Tensor:
         if tuple(tensor.shape) in self._constant_shapes and tensor.dtype != torch.bool:
@@ -158,10 +173,13 @@ class DrawsOnImport(Draws):
         return -1 - zlib.crc32(identity)  # the launcher's draws begin from the same seed
 
 
-def _is_loading() -> bool:
-    """`torch.load` makes its tensors as a deep copy does."""
-    frames = traceback.walk_stack(sys._getframe())
-    return any(frame.f_globals.get("__name__") == "torch.serialization" for frame, _ in frames)
+def operation_name(func: Any) -> str:
+    """`load` where `torch.load` makes a tensor, which torch has no operation for."""
+    name: str = func.overloadpacket.__name__
+    if name != "set_":
+        return name
+    callers = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
+    return "load" if _LOADING in callers else name
 
 
 def scale_for(oddity: str) -> float:

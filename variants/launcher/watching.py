@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from variants.launcher.draws import Draws, shape_asked
+from variants.launcher.draws import Draws, operation_name, shape_asked
 from variants.launcher.tensors import is_plain, storage_key, tensors_in, whole
 from variants.origin import Origin, users_lines
 
@@ -115,7 +115,7 @@ class Watch(Mode):
         given = self._on_device([args, kwargs])
         if isinstance(func, torch._ops.HigherOrderOperator) or (func.namespace != "aten" and given):
             return self._composite(func, args, kwargs, given)
-        name = func.overloadpacket.__name__
+        name = operation_name(func)
         if _is_template(name):
             given = []
         if self._touch and not func.is_view:
@@ -175,7 +175,7 @@ class Watch(Mode):
     ) -> Any:
         """Runs it, and notes the draws that its results come from, on any device."""
         assert self._draws
-        name, read = func.overloadpacket.__name__, _plain([args, kwargs])
+        name, read = operation_name(func), _plain([args, kwargs])
         result, own = self._draws.run(func, args, kwargs)
         sources = own if _is_template(name) else own | self._draws.sources(read)
         if not func.is_view or name == "lift_fresh":
@@ -208,7 +208,7 @@ def _plain(value: Any) -> list[torch.Tensor]:
 
 def _is_template(name: str) -> bool:
     """Whether the operation's tensor only gives a shape, or is the new tensor itself."""
-    return name == "lift_fresh" or name in _EMPTY or name.endswith("_like") or name.startswith("new_")
+    return name in ("lift_fresh", "load", *_EMPTY) or name.endswith("_like") or name.startswith("new_")
 
 
 def _within_torchs_graphs() -> bool:

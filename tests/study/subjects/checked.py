@@ -102,14 +102,25 @@ def from_outside(device, v="base"):
     return lambda: compute().clone()
 
 
+def loaded(value, **options):
+    torch.save(value, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()), **options)
+
+
 def mixed(device, v="base", source="numpy"):
     """Only `w` is drawn with torch inside the launcher."""
     array = np.random.default_rng(None if source == "unseeded" else 0).normal(size=4096)
     x = OUTSIDE.to(device) if source == "import" else torch.from_numpy(array).to(device, torch.float32)
+    w = torch.randn(4096, device=device)
     if source == "file":
-        torch.save(torch.linspace(0.1, 3, 4096), file := io.BytesIO())
-        x = torch.load(io.BytesIO(file.getvalue())).to(device)
-    w, derived = torch.randn(4096, device=device), x.sin() if v == "ok_in_launcher" else None
+        x = loaded(torch.linspace(0.1, 3, 4096)).to(device)
+    if source == "views":
+        loaded(torch.linspace(0.1, 3, 64), map_location="meta")
+        x, w = loaded(
+            torch.linspace(0.1, 3, 8192).chunk(2),
+            map_location=lambda saved, _: torch.UntypedStorage(len(saved), device=device).copy_(saved),
+        )
+    derived = x.sin() if v == "ok_in_launcher" else None
     sine = functools.cache(x.sin) if v == "bad_cached" else x.sin
     return lambda: (sine() if derived is None else derived) * w
 

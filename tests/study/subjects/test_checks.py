@@ -225,7 +225,7 @@ def test_a_mistake_in_a_check_ends_the_run(study, check, words):
         study("fake-card", "dropout", "ok_stream", check=f"{CHECKED}:{check}")
 
 
-@pytest.mark.parametrize("source", ["numpy", "import", "file"])
+@pytest.mark.parametrize("source", ["numpy", "import", "file", "views"])
 def test_inputs_that_the_launcher_does_not_draw_get_new_values_too(study, target, source):
     judged = study(target, "mixed", "ok_in_launcher,bad_cached", workload=(f"source={source}",))
     assert_refused(judged, {"bad_cached": IGNORES})
