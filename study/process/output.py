@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 import tempfile
 import threading
@@ -9,6 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from study.process.progress import say
+
+# What a log adds to the same message: the time of day, torch's process id after it, and a diff's tree.
+_STAMPS = re.compile(r"\d\d:\d\d:\d\d([.,]\d+( +\d+)?)?|/trees/[0-9a-f]+/")
 
 
 class Outputs:
@@ -34,9 +38,10 @@ class Outputs:
         """Empties the file."""
         text = file.read_text(errors="replace").rstrip()
         os.truncate(file, 0)
+        message = hash(_STAMPS.sub("", text))
         with self._lock:
-            if text and not self._muted and hash(text) not in self._said:
-                self._said.add(hash(text))
+            if text and not self._muted and message not in self._said:
+                self._said.add(message)
                 say(text)
 
 

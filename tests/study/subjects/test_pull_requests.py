@@ -101,6 +101,13 @@ def test_what_only_half_of_a_diff_prints_stays_out_of_the_terminal(top, run):
     assert "Tried" in said and {*re.findall(r"rounds: (. .)", said)} == {"4 2", "1 0"}
 
 
+def test_a_log_that_differs_only_in_its_time_and_tree_is_shown_once(top, run):
+    logging = "import datetime\nprint(datetime.datetime.now(), __file__, 'is loaded')\n" + edited()
+    commit(top, {"pkg/ops.py": logging})
+    write(top, {"pkg/ops.py": edited(FIRST, text=logging)})
+    assert run(since="HEAD").err.count("ops.py is loaded") == 1
+
+
 def test_a_stop_between_workloads_leaves_the_changes_of_one_and_the_total_of_the_other(top, run, tmp_path):
     from study.run.recording import _CompilerRun
 
