@@ -62,7 +62,9 @@ def _entry(kernels: Sequence[KernelTime]) -> str:
 
 
 def _short(name: str) -> str:
-    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."
+    """Its end is kept, which tells a renamed kernel from its old self."""
+    half = (_LONGEST_NAME - 3) // 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[:half]}...{name[-half:]}"
 
 
 def _split(found: Attribution) -> bool:

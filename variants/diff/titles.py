@@ -1,7 +1,6 @@
 """A change in one line: its place, and its author's comment or its edit. Code stands between backticks."""
 
 import ast
-import itertools
 import re
 import textwrap
 from collections import Counter
@@ -19,6 +18,8 @@ _TOKEN = re.compile(r"""\w[\w.]*|"[^"\n]*"|'[^'\n]*'|[-+*/%&|^<>=!]+|\S""")
 _COMMENTS = {True: re.compile(r"(?:^|\s)#(.*)", re.MULTILINE), False: re.compile(r"//(.*)")}  # by is Python
 _FOR_A_TOOL = re.compile(r"noqa|type:|fmt:|pylint|pragma|TODO|FIXME|Copyright|SPDX", re.IGNORECASE)
 _PROSE = re.compile(r"([A-Za-z][\w'-]*,? ){2}[A-Za-z]|[^\x00-\x7f]{4}")  # three words in a row, or Chinese
+_HEADING = re.compile(r"^(\w\w+(?: \w+)?)\.\s(?=\w)")
+_END_OF_SENTENCE = re.compile(r"(?<=\w\w)[.;]\s|\n(?=[A-Z])")  # or a row that starts with a capital
 _DEPTH = {**dict.fromkeys("([{", 1), **dict.fromkeys(")]}", -1)}
 
 
@@ -76,32 +77,24 @@ def is_large(hunks: Sequence[Hunk]) -> bool:
 
 
 def _is_the_point(hunk: Hunk) -> bool:
-    """Imports, and arguments that come or go, only serve the rest."""
+    """Imports, assertions, and arguments that come or go only serve the rest."""
     pair, line = hunk.pairs[0], hunk.lines[0]
     is_passed_on = line.whole and len(pair.lines) == 1 and not re.search(r"=\s*[\d'\"]", line.text)
-    return not (line.is_a(*IMPORTS) or is_passed_on)
+    return not (line.is_a(*IMPORTS, ast.Assert) or is_passed_on)
 
 
 def _new_comments(hunks: Sequence[Hunk], diff: Diff) -> Iterator[str]:
-    """The first sentence of each that is prose and new, on a changed line or over the line before it."""
+    """The first sentence of each that is prose and new, on a changed line or over it."""
     for hunk in filter(_is_the_point, hunks):
         old, pattern = diff.old.get(hunk.path, ""), _COMMENTS[hunk.path.endswith(".py")]
         lines = [pair.new.whole or pair.new for pair in hunk.pairs if pair.new]
-        texts = [line.above + line.text for line in lines]
-        if lines and (before := _line_before(lines[0])) and before.text in old:
-            texts.insert(0, before.above)
-        for rows in (pattern.findall(text) for text in texts):
+        for rows in (pattern.findall(line.above + line.text) for line in lines):
             rows = list(filter(None, (row.strip(" #/-=*") for row in rows)))
-            # A row that starts with a capital starts a sentence.
-            sentence = re.split(r"(?<=\w\w)[.;]\s|\n(?=[A-Z])", "\n".join([*rows, ""]))[0].replace("`", "")
+            text = "\n".join([*rows, ""]).replace("`", "")
+            sentence = _END_OF_SENTENCE.split(_HEADING.sub(r"\1: ", text))[0]
             is_prose = _PROSE.search(sentence) and " = " not in sentence and not _FOR_A_TOOL.search(sentence)
             if is_prose and rows[0] not in old:
                 yield textwrap.shorten(sentence, _LONGEST_COMMENT, placeholder="…")
-
-
-def _line_before(line: Line) -> Line | None:
-    siblings = line.parent.body if line.parent else []
-    return next((first for first, second in itertools.pairwise(siblings) if second is line), None)
 
 
 def _rewrite(hunks: Sequence[Hunk], main: Hunk) -> str:

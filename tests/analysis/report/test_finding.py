@@ -191,6 +191,16 @@ def test_speed_stands_beside_a_copys_unless_the_cell_cannot_be_moving_its_tensor
     assert ("GB/s" in beside(40)[1], "GB/s" in beside(400)[1]) == (True, False)
 
 
+def test_a_long_kernel_name_keeps_the_end_that_tells_it_from_its_old_self():
+    name = "copy_and_expand_" * 3 + "kernel"
+    kernels = {
+        ("", "baseline"): (KernelTime(f"{name}_single_grid", 1, 90), KernelTime("add", 1, 10)),
+        ("", "a"): (KernelTime(name, 1, 50),),
+    }
+    old, new, _ = end_kernels_table(attributed(timed({"": 100, "a": 50}, kernels=kernels))).rows
+    assert old[0] == "copy_and_expand_copy...d_kernel_single_grid" and new[0].endswith("expand_kernel")
+
+
 def test_the_ends_are_split_by_kernel_with_rough_estimates_labelled():
     kernels = {
         ("", "baseline"): (KernelTime("add", 1, 25, rough=True), KernelTime("norm", 2, 75)),

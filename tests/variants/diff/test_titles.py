@@ -36,6 +36,13 @@ def title(old, new, path="pkg/layer.py"):
         ("y = g(x)", "y = g(z)  # [B, T]", "2 `x` → `z`"),
         ("y = g(x)", "y = g(z)  # noqa: this is too long", "2 `x` → `z`"),
         ("# This was here before.\ny = g(x)", "# This was here before.\ny = g(z)", "3 `x` → `z`"),
+        ("a = 1\ny = g(a)", "# What a is for.\n# Not the edit.\na = 1\ny = g(x)", "5 `a` → `x`"),
+        (
+            "g(x)",
+            "# Launch grid. One program for each core. More.\ng(z)",
+            "3 Launch grid: One program for each core",
+        ),
+        ("assert a == b\nh()\nn = 1", "assert max(a) == b\nh()\nn = 2", "4 `n = 1` → `2`"),
         ("a = 1\nh(x)\ng(x)", "h(x)\ng(x)\na = 1", "2 moves `a = 1`"),
         ("a = 1\ng(a)\nb = 1", "a = 2\ng(a)\nb = 3", "2 `a = 1` → `2`, and 1 more"),
         ("g(x)", "\n".join(f"h{n}(x)" for n in range(25)), "2 rewrites `f`"),
