@@ -212,7 +212,11 @@ def no_time_bought(found: Attribution) -> str:
     return f"{listed(names, _MOST_NAMED)} {verb} no time on this workload." if names else ""
 
 
-def dependence_claim(each: Dependence) -> str:
+def dependence_claims(found: Attribution) -> list[str]:
+    return [f"{_dependence_claim(each)}." for each in found.dependences]
+
+
+def _dependence_claim(each: Dependence) -> str:
     first, *partners = each.toggles
     if each.kind == "together":
         return f"{listed(each.toggles)} pay only together"
@@ -234,7 +238,7 @@ def _dependence(each: Dependence) -> str:
         evidence += "them" if each.toggles[2:] else each.toggles[1]
         if isfinite(each.on_top.speedup) or each.kind == "hurt":  # else their joint gain is the total
             evidence += f", and together they give {speedup(each.joint)}"
-    said = f"{dependence_claim(each)}: {evidence}."
+    said = f"{_dependence_claim(each)}: {evidence}."
     if fact := each.fact:
         said += (
             f" The cause may be {fact.name.replace('_', ' ')}: {count(fact.slow_value)} in {fact.slow_cell}, "

@@ -9,7 +9,7 @@ from analysis.formats import plural, printable
 from analysis.report.briefs import Brief, briefs
 from analysis.report.captions import answers_time, interval_heading, remark, shape, speedup, with_range
 from analysis.report.changes import Change, changes, changes_table, grid_names
-from analysis.report.finding import dependence_claim, lump_sentences, total_sentences
+from analysis.report.finding import dependence_claims, lump_sentences, total_sentences
 from analysis.report.notes import once_each, orders_used, provisos
 from analysis.report.operations import end_kernels_table
 from analysis.report.printing import Table, table
@@ -36,7 +36,7 @@ def summary_blocks(attributions: Sequence[Attribution], remarks: Sequence[str]) 
 
 def _screen(brief: Brief) -> Iterator[str]:
     members, first = brief.members, brief.members[0]
-    coupled = once_each(members, lambda found: [f"{dependence_claim(each)}." for each in found.dependences])
+    coupled = once_each(members, dependence_claims)
     totals = [] if members[1:] else total_sentences(first.answer)
     yield markdown_text(" ".join([lump_sentences(members), *totals, *coupled[:_MOST_DEPENDENCES]]).strip())
     if members[1:]:

@@ -7,7 +7,7 @@ from math import isfinite
 
 from analysis.formats import listed, plural
 from analysis.report.captions import change, end_name, spoken, workload_names
-from analysis.report.finding import dependence_claim, lump_sentences, no_time_bought
+from analysis.report.finding import dependence_claims, lump_sentences, no_time_bought
 from analysis.report.host import host_sentences_of_sweep
 from analysis.report.notes import once_each
 from analysis.report.ranking import leader, ranked
@@ -18,7 +18,7 @@ _MOST_NAMED = 5
 
 def sweep_sentences(series: Sequence[Attribution]) -> list[str]:
     names = workload_names(series)
-    coupled = once_each(series, lambda found: [f"{dependence_claim(each)}." for each in found.dependences])
+    coupled = once_each(series, dependence_claims)
     said = [
         lump_sentences(series),
         _totals(series, names),

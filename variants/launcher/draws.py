@@ -67,9 +67,10 @@ class Draws:
     def trace(self, sources: frozenset[int], written: Iterable[torch.Tensor]) -> None:
         self._sources |= dict.fromkeys(map(storage_key, written), sources)
 
-    def run(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, frozenset[int]]:
+    def run(
+        self, func: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Any, frozenset[int]]:
         """The result of a torch operation, and its own draw if it is one."""
-        name = operation_name(func)
         if name in _CONSTANTS:
             return self._constant(func(*args, **kwargs)), frozenset()
         if name == "load":

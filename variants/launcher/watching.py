@@ -18,6 +18,7 @@ from variants.launcher.tensors import is_plain, storage_key, tensors_in, whole
 from variants.origin import Origin, users_lines
 
 _EMPTY = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
+_TEMPLATES = {"lift_fresh", "load", *_EMPTY}
 _SIZED = {"empty", "zeros", "ones", "full", "randn", "rand", "randint"}
 _WAITS = {"_local_scalar_dense", "item", "is_nonzero", "equal", "allclose"}
 _BRANCHING = {"cond", "while_loop", "scan", "map_impl", "invoke_subgraph"}
@@ -123,7 +124,7 @@ class Watch(Mode):
                 self._touch(tensor)
         self._check_size(name, args, kwargs)
         mutated = [] if torch.Tag.inplace_view in func.tags else _plain(_mutated(func, args, kwargs))
-        result = self._traced(func, args, kwargs, mutated) if self._draws else func(*args, **kwargs)
+        result = self._traced(func, name, args, kwargs, mutated) if self._draws else func(*args, **kwargs)
         old = set(map(storage_key, given))
         made = [each for each in self._on_device(result) if storage_key(each) not in old]
         where = next(iter(users_lines(1)), None)
@@ -171,12 +172,17 @@ class Watch(Mode):
         return watched if callable(argument) else argument
 
     def _traced(
-        self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], mutated: list[torch.Tensor]
+        self,
+        func: Any,
+        name: str,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        mutated: list[torch.Tensor],
     ) -> Any:
         """Runs it, and notes the draws that its results come from, on any device."""
         assert self._draws
-        name, read = operation_name(func), _plain([args, kwargs])
-        result, own = self._draws.run(func, args, kwargs)
+        read = _plain([args, kwargs])
+        result, own = self._draws.run(func, name, args, kwargs)
         sources = own if _is_template(name) else own | self._draws.sources(read)
         if not func.is_view or name == "lift_fresh":
             self._draws.trace(sources, [*_plain(result), *mutated])
@@ -208,7 +214,7 @@ def _plain(value: Any) -> list[torch.Tensor]:
 
 def _is_template(name: str) -> bool:
     """Whether the operation's tensor only gives a shape, or is the new tensor itself."""
-    return name in ("lift_fresh", "load", *_EMPTY) or name.endswith("_like") or name.startswith("new_")
+    return name in _TEMPLATES or name.endswith("_like") or name.startswith("new_")
 
 
 def _within_torchs_graphs() -> bool:

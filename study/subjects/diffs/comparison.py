@@ -12,6 +12,7 @@ from analysis.folder.manifest import Settings
 from analysis.folder.schema import Prepared
 from analysis.results import RESERVED_NAMES
 from study.process.parallel import Targets
+from study.process.pool import Pool
 from study.process.watched import WatchedTarget
 from study.subjects.cell_runs import Verdict
 from study.subjects.diffs.ends import Ends
@@ -96,6 +97,10 @@ class Comparison(LauncherSubject):
 
     def known_verdict(self, target: WatchedTarget, call: Call) -> Verdict | None:
         return self._verdicts.get((target, call))
+
+    @property
+    def pool(self) -> Pool:
+        return self.runs(self.target).processes.pool
 
     @property
     def version_s(self) -> float:

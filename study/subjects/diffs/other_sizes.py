@@ -57,7 +57,7 @@ class OtherSizes:
                 [dataclasses.replace(new, cell="the patch", version=tree)], [new]
             )
         except (DefinitionError, InputError):  # the launcher refuses this size
-            self._runs.processes.pool.go_on()
+            self._comparison.pool.go_on()
             return None
         return verdict if self._runs.baseline(new.workload) else None
 

@@ -61,7 +61,7 @@ class DiffSubject(Comparison):
         if folder:
             say(self._forecast(way, log))
         # Half of a diff often fails to build, and its compiler's errors are not the user's.
-        with self.runs(self.target).processes.pool.outputs.muted():
+        with self.pool.outputs.muted():
             division = way.divide()
         log.save()
         self._adopt(division)

@@ -91,7 +91,7 @@ class TreeTrials:
 
     def _next_batch(self, versions: Iterable[Hunks], known: Container[str]) -> dict[str, Hunks]:
         """If the first must be run, the idle cores run the next ones meanwhile."""
-        batch, width = {}, self._comparison.runs(self._target).processes.pool.width
+        batch, width = {}, self._comparison.pool.width
         for on in versions:
             if (tree := self._tree_of(on)) not in known:
                 batch[tree] = on
@@ -101,8 +101,8 @@ class TreeTrials:
 
     def _observe(self, trees: Sequence[str]) -> None:
         if new := [tree for tree in dict.fromkeys(trees) if tree not in self._found.work]:
-            pool = self._comparison.runs(self._target).processes.pool
-            for tree, work in zip(new, pool.side_by_side(self._digest_of_work, new), strict=True):
+            works = self._comparison.pool.side_by_side(self._digest_of_work, new)
+            for tree, work in zip(new, works, strict=True):
                 self._found.work[tree] = "" if isinstance(work, CellFailure) else work
             self._log.save()
 
