@@ -17,10 +17,11 @@ from study.targets.known import TARGETS, KnownTarget
 from study.targets.protocol import Compiled, DoesNotFit, Fact, NotCompiled, Setup, Timing
 from variants.errors import InputError
 
+_FAKE_CARD = "tests.study.subjects.fake_card"
 KNOWN = {
     "fake": KnownTarget("tests.study.run.fakes", "measured", "cuda"),
     "fake-model": KnownTarget("tests.study.run.fakes", "estimated", "cuda"),
-    "fake-card": KnownTarget("tests.study.subjects.fake_card", "measured", "cuda"),
+    "fake-card": KnownTarget(_FAKE_CARD, "measured", "cuda", _FAKE_CARD),
 }
 BASELINE_US = 120.0
 LARGEST_TILE = 32

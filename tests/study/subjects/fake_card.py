@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 
 from study.targets.known import TARGETS
+from study.targets.on_card import OnCard
 from study.targets.operations import Restorer
 from study.targets.protocol import CellFailure, Compiled, Setup, Timing
 from tests.study.run.fakes import KNOWN
@@ -80,5 +81,15 @@ class FakeCard:
         return Timing((max(1, sum(each.numel() for step in steps for each in step.written)) / 1000,) * 3)
 
 
+class OnFakeCard(OnCard):
+    def time_on_host(self, operation):
+        """The loop runs, for its checks. Its time is the real clock's, whose noise must decide no test."""
+        facts = super().time_on_host(operation)
+        return facts if script().get("host_clock") else ()
+
+
 def open_target(request):
     return FakeCard()
+
+
+open_executor = OnFakeCard

@@ -323,7 +323,7 @@ def bench(device, cached=False):
     x = torch.randn(1000)
     return lambda: (cached or time.sleep(0.003), x * 2)[1]
 """
-    ended = run(text, blocks=3)
+    ended = run(text, blocks=3, host_clock=True)
     assert ended.code == 0 and "Called from Python" in " ".join(ended.out.split())
     host_us = read_results("run").host_us
     assert len(host_us) == 3 * 4 and host_us["default", "baseline", "cell", 1] >= 3000
