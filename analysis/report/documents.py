@@ -18,7 +18,7 @@ from analysis.report.printing import Table
 from analysis.report.pull_request import summary_blocks
 from analysis.report.tables import detail_tables
 from analysis.report.trust import cautions
-from analysis.report.typeset import markdown_rows, markdown_text
+from analysis.report.typeset import markdown_rows, markdown_text, text_and_code
 from analysis.results import Results
 from analysis.stats.records import Attribution
 
@@ -67,7 +67,7 @@ def render_page(sections: Sequence[Section], overview: Sequence[Picture], remark
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    helpers = (answer_tables, page_tables, page_pictures, interval_method, notes, sentences)
+    helpers = (answer_tables, page_tables, page_pictures, interval_method, notes, sentences, text_and_code)
     environment.filters.update({helper.__name__: helper for helper in helpers})
     attributions = [section.found for section in sections]
     opening = briefs(attributions)

@@ -45,11 +45,16 @@ def markdown_text(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|$&~#])", r"\\\1", printable(text))
 
 
+def text_and_code(text: str) -> list[str]:
+    """In turns. Code stands between backticks, which are taken off."""
+    return re.split(r"`([^`]+)`(?!`)", text)
+
+
 def markdown_with_code(text: str, *, in_table: bool = False) -> str:
-    """What stands between backticks stays code, in which only a table's bar has a meaning."""
-    parts = re.split(r"(`[^`]+`)(?!`)", printable(text))
+    """Within code, only a table's bar has a meaning."""
+    parts = text_and_code(printable(text))
     parts[::2] = map(markdown_text, parts[::2])
-    parts[1::2] = (code.replace("|", r"\|") if in_table else code for code in parts[1::2])
+    parts[1::2] = (f"`{code}`".replace("|", r"\|" if in_table else "|") for code in parts[1::2])
     return "".join(parts)
 
 

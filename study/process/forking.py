@@ -178,6 +178,7 @@ class ForkServer:
 
     def __init__(self) -> None:
         self._process: _ServerProcess | None = None
+        self._parent: Process | None = None  # of the forks, if not the server itself
         self._lock = threading.Lock()
         self._scratch: Path | None = None
 
@@ -198,15 +199,27 @@ class ForkServer:
     def fork(self, errands: Errands | None = None) -> Process:
         def start(descriptors: Sequence[int]) -> None:
             with self._running(errands) as server:
-                server.send("fork")
-                with socket.socket(fileno=os.dup(server.connection.fileno())) as channel:
+                parent = self._parent or server
+                parent.send("fork")
+                with socket.socket(fileno=os.dup(parent.connection.fileno())) as channel:
                     socket.send_fds(channel, [b"\0"], descriptors)
-                if isinstance(reply := server.receive(None), Raised):
+                if isinstance(reply := parent.receive(None), Raised):
                     raise reply.error()
 
         return Process(start)
 
+    def fork_from(self, parent: Process | None) -> None:
+        """One of its forks, which has imported more. The earlier parent ends, with all its forks."""
+        earlier, self._parent = self._parent, parent
+        if earlier:
+            earlier.end()
+
+    @property
+    def has_imported_more(self) -> bool:
+        return self._parent is not None
+
     def close(self) -> None:
+        self.fork_from(None)
         server, self._process, self._scratch = self._process, None, None
         if server:
             server.end()

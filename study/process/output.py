@@ -12,7 +12,7 @@ from pathlib import Path
 from study.process.progress import say
 
 # What a log adds to the same message: the time of day, torch's process id after it, and a diff's tree.
-_STAMPS = re.compile(r"\d\d:\d\d:\d\d([.,]\d+( +\d+)?)?|/trees/[0-9a-f]+/")
+_STAMPS = re.compile(r"\d\d:\d\d:\d\d([.,]\d+( +\d+)?)?|-trees/[0-9a-f]+/")
 
 
 class Outputs:

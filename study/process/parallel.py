@@ -70,13 +70,17 @@ class ParallelTarget(WatchedTarget):
 
 
 class Targets(contextlib.ExitStack):
-    """One for each compiler, opened when they are first needed. `raw` gives the folder for raw output."""
+    """One for each compiler, opened when they are first needed. `raw` gives the folder for raw output.
 
-    def __init__(self, timeout_s: float, raw: Callable[[], Path] | None = None) -> None:
+    A `server` that is given outlives them.
+    """
+
+    def __init__(
+        self, timeout_s: float, raw: Callable[[], Path] | None = None, server: ForkServer | None = None
+    ) -> None:
         super().__init__()
         self._timeout_s, self._raw = timeout_s, raw
-        self.server = ForkServer()
-        self.callback(self.server.close)
+        self.server = server or self.enter_context(contextlib.closing(ForkServer()))
         self._opened: list[ParallelTarget] = []
         self.errands: list[Callable[[], object]] = []  # for the command to do while a target is busy
 

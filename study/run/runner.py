@@ -17,6 +17,7 @@ from analysis.folder.read import read_results
 from analysis.folder.recorder import Recorder
 from analysis.folder.writing import CannotWrite, empty_out, locked, new_folder, refuse_if_taken
 from analysis.results import Results
+from study.process.forking import ForkServer
 from study.process.parallel import Targets
 from study.process.progress import say
 from study.run import describe, ends_first, resume
@@ -46,22 +47,27 @@ def new_run(
     settings = with_target(settings)
     with contextlib.ExitStack() as stack:
         folder = functools.cache(lambda: stack.enter_context(new_folder(out, str(settings.target))))
-        try:
-            recorder = _record_new(settings, user_files, folder, timeout_s)
-        except CannotReplay as cause:
-            if settings.timing:
-                raise InputError(f"{cause}. Leave out --timing, or give --timing profiler.") from None
-            say(f"{cause}. So every cell is timed by the profiler.")
-            profiled = dataclasses.replace(settings, timing="profiler")
-            recorder = _record_new(profiled, user_files, folder, timeout_s)
+        with contextlib.closing(ForkServer()) as server:  # a second try has its imports and tuners' choices
+            record = functools.partial(_record_new, user_files, folder, timeout_s, server)
+            try:
+                recorder = record(settings)
+            except CannotReplay as cause:
+                if settings.timing:
+                    raise InputError(f"{cause}. Leave out --timing, or give --timing profiler.") from None
+                say(f"{cause}. So every cell is timed by the profiler.")
+                recorder = record(dataclasses.replace(settings, timing="profiler"))
         yield folder(), read_results(folder(), recorder.manifest, recorder.records)
 
 
 def _record_new(
-    settings: Settings, user_files: UserFiles, folder: Callable[[], Path], timeout_s: float
+    user_files: UserFiles,
+    folder: Callable[[], Path],
+    timeout_s: float,
+    server: ForkServer,
+    settings: Settings,
 ) -> Recorder:
     """The folder is made only when it is needed, so that a refusal leaves none."""
-    with _targets(folder, timeout_s) as targets:
+    with _targets(folder, timeout_s, server) as targets:
         design = first_design(settings, user_files, targets)
         recorder = Recorder(folder().absolute(), describe.first_manifest(design, ()))
         try:
@@ -104,8 +110,8 @@ def resumed_run(given: Settings, user_files: UserFiles, folder: Path, timeout_s:
         yield folder, read_results(folder, recorder.manifest, recorder.records)
 
 
-def _targets(folder: Callable[[], Path], timeout_s: float) -> Targets:
-    targets = Targets(timeout_s, lambda: folder().absolute() / files.RAW)
+def _targets(folder: Callable[[], Path], timeout_s: float, server: ForkServer | None = None) -> Targets:
+    targets = Targets(timeout_s, lambda: folder().absolute() / files.RAW, server)
     targets.errands += [functools.partial(_import_ahead, name) for name in reversed(_FOR_THE_REPORT)]
     return targets
 

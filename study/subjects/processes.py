@@ -66,7 +66,8 @@ class CellProcesses:
         self.pool = Pool(target, room, one_at_a_time=room == 0)
         self._scratch = target.server.scratch
         self._folder = Path(tempfile.mkdtemp(dir=self._scratch))
-        self.kept_choices = self.new_folder()
+        self.kept_choices = self._scratch / f"choices-{_name_for(target.setup.compiler)}"
+        self.kept_choices.mkdir(exist_ok=True)
         self._locks: dict[Hashable, threading.Lock] = {}
         self._done: set[Hashable] = set()
         self._noted: weakref.WeakSet[CellProcess] = weakref.WeakSet()
@@ -83,7 +84,7 @@ class CellProcesses:
     @contextlib.contextmanager
     def opened(self, process: CellProcess, call: Call) -> Iterator[None]:
         """Makes a new process this cell's. Errors name the user's own files, and not a tree's."""
-        place = self._place(call)
+        place = self.place(call)
         with self.naming_the_checkout(call):
             try:
                 if self.trees and place.tree and (command := self.trees.build):
@@ -127,16 +128,16 @@ class CellProcesses:
         return Path(tempfile.mkdtemp(dir=self._folder))
 
     def file_for(self, *key: object) -> Path:
-        return self._folder / hashlib.sha256(repr(key).encode()).hexdigest()[:16]
+        return self._folder / _name_for(key)
 
-    def _place(self, call: Call) -> Place:
+    def place(self, call: Call) -> Place:
         """A cell has the same caches for every workload, since those never run side by side."""
         workloads = self.choices.workloads.values() if call.levels else ()
         sizes = {name for workload in workloads for name in workload.given}
         own = [(name, level) for name, level in call.levels if name not in sizes and level is not False]
         tree = self.trees.tree(call.version) if self.trees and call.version else None
         caches = self.file_for("caches", call.version, own)
-        return Place(caches, self.kept_choices, self.file_for("bytecode"), tree)
+        return Place(caches, self.kept_choices, self._scratch / "bytecode", tree)
 
     def note(self, process: CellProcess) -> None:
         """What it has used. That is done at its end, unless it was done before."""
@@ -151,6 +152,10 @@ class CellProcesses:
                 path.suffix == ".py" or is_compiled_source(path)
             ):
                 self._files.check(path, path in used.modules)
+
+
+def _name_for(key: object) -> str:
+    return hashlib.sha256(repr(key).encode()).hexdigest()[:16]
 
 
 def _build(command: str, tree: Tree) -> None:

@@ -1,5 +1,6 @@
 """What passes between the command and a cell's process. All of it is plain data."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,6 +26,18 @@ class Place:
     choices: Path  # where all cells keep what autotuners chose
     bytecode: Path  # shared too
     tree: Tree | None = None  # for a diff
+
+    def variables(self) -> dict[str, str]:
+        """For the process's environment."""
+        unless_set = {
+            "TORCHINDUCTOR_CACHE_DIR": str(self.caches / "torchinductor"),
+            "TORCHINDUCTOR_COMPILE_THREADS": "1",  # the other cores are for other cells
+        }
+        return {
+            # Extensions are cached by their names, so another cell's may be another program.
+            "TORCH_EXTENSIONS_DIR": str(self.caches / "extensions"),
+            **{name: os.environ.get(name, value) for name, value in unless_set.items()},
+        }
 
 
 @dataclass(frozen=True)

@@ -20,16 +20,14 @@ from study.targets.protocol import Target
 from variants.diff.redirect import Redirection, Tree
 from variants.launcher.bytecode import caching_in
 from variants.launcher.files_used import FilesUsed, loaded_libraries, traced_rows
+from variants.launcher.libraries import Imported, noting_imports
 from variants.launcher.order import Call, Choices, Order
 from variants.origin import is_users
 
 
 class Worker(CellRun):
     def __init__(self, target: Target, order: Order, call: Call, place: Place) -> None:
-        # Extensions are cached by their names, so another cell's may be another program.
-        os.environ["TORCH_EXTENSIONS_DIR"] = str(place.caches / "extensions")
-        os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(place.caches / "torchinductor"))
-        os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # the other cores are for other cells
+        os.environ.update(place.variables())
         self._redirection = Redirection(place.tree) if place.tree else None
         if place.tree:
             order = place.tree.order_within(order)
@@ -42,6 +40,12 @@ class Worker(CellRun):
     def choices(self) -> Choices:
         with self._executor.first_use():
             return self.launcher.choices()
+
+    def imports(self) -> list[Imported]:
+        """It must be the first request."""
+        with self._executor.first_use(), noting_imports() as noted:
+            self.launcher.function  # noqa: B018
+        return noted
 
     def trace(self) -> Traced:
         """Like `call`, and it notes which lines and files the cell uses."""

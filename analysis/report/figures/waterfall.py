@@ -21,6 +21,7 @@ from analysis.report.figures.frame import Chart, finish, labelled_rows, most_row
 from analysis.report.figures.look import FAINT, MUTED, Look, is_estimate
 from analysis.report.frames import frame
 from analysis.report.ranking import paying_together, ranked
+from analysis.report.typeset import text_and_code
 from analysis.stats.records import Attribution, Ratio, caveat
 
 
@@ -173,7 +174,7 @@ def _bar(
 ) -> _Row:
     claim = found.claims.get(name, "")
     # A claim is its author's text, so in another language it is shown only if the style translates it.
-    note = look.style.words.get(claim, "" if look.style.translations else claim)
+    note = look.style.words.get(claim, "" if look.style.translations else "".join(text_and_code(claim)))
     return _Row(label, _ranged(look, text, value), found, value, look.colour(name), note, verdict)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from study.process.pool import Pool
 from study.process.watched import WatchedTarget
 from study.subjects.cell_runs import Verdict
 from study.subjects.diffs.ends import Ends
+from study.subjects.diffs.libraries import importing_meanwhile
 from study.subjects.launcher import LauncherSubject
 from study.subjects.protocol import Ready, UserFiles
 from study.subjects.seen import Seen
@@ -40,7 +42,9 @@ class Comparison(LauncherSubject):
         self.targets = targets.open(self.outline.settings)
         self._verdicts: dict[tuple[WatchedTarget, Call], Verdict] = {}
         started = time.monotonic()
-        self.ends.compare([self.call_of("", "a trial", workload) for workload in self.outline.workloads])
+        place = self.runs(self.target).processes.place(Call("", "", ()))
+        with importing_meanwhile(self.target, self.ends.libraries, place):
+            self.ends.compare([self.call_of("", "a trial", workload) for workload in self.outline.workloads])
         self.gating_s = time.monotonic() - started  # with the compiling, which that has done
         self.reserved = {*RESERVED_NAMES, *self.choices.grid.held_on}
         self.named = named_changes(settings.change or (), self.reserved)
@@ -52,7 +56,8 @@ class Comparison(LauncherSubject):
             self.imported()  # says what is wrong with it
         self.versions = versions = find_versions(str(settings.since), launcher, self._modules_imported)
         steps = find_commits(versions) if settings.commits else find_steps(versions, settings.step or ())
-        self.trees = Trees(versions, self.target.server.scratch / "trees", settings.build)
+        folder = Path(tempfile.mkdtemp("-trees", dir=self.target.server.scratch))
+        self.trees = Trees(versions, folder, settings.build)
         processes = self.runs(self.target).processes
         processes.trees = self.trees
         self.ends = Ends(versions, steps, processes)

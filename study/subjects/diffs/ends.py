@@ -15,7 +15,9 @@ from pathlib import Path
 
 from analysis.formats import listed
 from study.process.blame import reason
+from study.process.pool import CellProcess
 from study.process.progress import say
+from study.subjects.diffs.libraries import shared_libraries
 from study.subjects.diffs.stale_code import check_installed_copies, unbuilt_source
 from study.subjects.processes import CellProcesses
 from study.subjects.seen import Traced
@@ -27,6 +29,7 @@ from variants.diff.ties import Hunks, with_function
 from variants.diff.trees import is_compiled_source
 from variants.diff.versions import Between, Versions
 from variants.errors import DefinitionError, InputError
+from variants.launcher.libraries import Imported
 from variants.launcher.order import Call, Choices, Stubbed
 
 _LARGEST_KEPT_BYTES = 1 << 20
@@ -47,6 +50,7 @@ class Ends:
 
     diff: Diff
     reached: Set[int]
+    libraries: Sequence[Imported]  # that every version can be given ready
 
     def __init__(self, versions: Versions, steps: Sequence[Between], processes: CellProcesses) -> None:
         assert processes.trees
@@ -73,9 +77,16 @@ class Ends:
     def imported(self) -> Choices:
         """From the new version. The old one is imported meanwhile, since that may build it."""
 
+        imports: dict[str, list[Imported]] = defaultdict(list)
+
+        def job(version: str, process: CellProcess) -> Choices:
+            if self._may_share_libraries():
+                imports[version] = process.ask("imports")
+            return process.ask("choices")
+
         def run(version: str) -> Choices | None:
             with contextlib.suppress(*(() if version == self.new else (DefinitionError, InputError))):
-                return self._processes.run(Call("", "", (), version), lambda process: process.ask("choices"))
+                return self._processes.run(Call("", "", (), version), functools.partial(job, version))
             return None
 
         say("Running the old and the new version.")
@@ -85,7 +96,14 @@ class Ends:
         if isinstance(choices, CellFailure):
             raise choices
         assert choices
+        self.libraries = shared_libraries(imports[self.old], imports[self.new])
         return choices
+
+    def _may_share_libraries(self) -> bool:
+        """Stubs and the model's Triton change what a library finds, and so may a step that is not seen."""
+        pool = self._processes.pool
+        is_plain = pool.target.setup.kind == "measured" and not (self._processes.order.stub or self.steps)
+        return is_plain and pool.capacity > 1 and not pool.target.server.has_imported_more
 
     def compare(self, calls: Sequence[Call]) -> None:
         """`calls` has one for each workload."""

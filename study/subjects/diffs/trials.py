@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import statistics
 import textwrap
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
@@ -20,7 +21,7 @@ from variants.diff.trials import Stage
 from variants.errors import DefinitionError, InputError
 from variants.launcher.order import Call
 
-_REASON_WIDTH = 120
+_REASON_WIDTH = 160
 _PROCESSES = 3  # for each of two versions whose times are compared
 _DEVICE_GAP, _HOST_GAP = 1.02, 1.1
 _FASTER, _SLOWER, _OTHER_KERNELS, _NO_TIME = "faster", "slower", "other kernels", "no time"
@@ -83,7 +84,8 @@ class TreeTrials:
         for tree, on in untried.items():
             if tree not in (self._comparison.ends.old, self._comparison.ends.new):
                 outcome = str(failures.get(tree, "works.")).replace(INCOMPLETE, "fails")
-                outcome = outcome.replace(f"{self._comparison.trees.checkout}/", "")
+                # A file's folders would leave no room for the cause.
+                outcome = re.sub(rf"{re.escape(str(self._comparison.trees.checkout))}/(\S*/)?", "", outcome)
                 say(f"Tried {self._name_of(on)}: {textwrap.shorten(outcome, _REASON_WIDTH)}")
 
     def look_ahead(self, versions: Iterable[Hunks]) -> None:

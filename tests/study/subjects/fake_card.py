@@ -3,6 +3,7 @@
 Each process appends what it does to the file that the script names as `log`: its id, a word, and the time.
 """
 
+import dataclasses
 import json
 import os
 import time
@@ -13,7 +14,7 @@ import torch
 from study.targets.known import TARGETS
 from study.targets.on_card import OnCard
 from study.targets.operations import Restorer
-from study.targets.protocol import CellFailure, Compiled, Setup, Timing
+from study.targets.protocol import CannotReplay, CellFailure, Compiled, Setup, Timing
 from tests.study.run.fakes import KNOWN
 from variants.launcher.watching import Watch
 
@@ -40,10 +41,11 @@ def others_alive():
 class FakeCard:
     device = torch.device("cpu")
 
-    def __init__(self):
+    def __init__(self, timing):
         log("open")
         TARGETS.update(KNOWN)  # this process, too, must find the card's executor
         self.setup = Setup("fake-card", "measured", "cuda", "Fake card", 4, "warm", "Made up, for tests.")
+        self.setup = dataclasses.replace(self.setup, timing=timing or self.setup.timing)
 
     def described(self, kernel):
         return Compiled("")
@@ -52,6 +54,8 @@ class FakeCard:
         return CellFailure(str(error))
 
     def rehearse(self, operation):
+        if script().get("no_graphs") and self.setup.timing != "profiler":
+            raise CannotReplay("it waits for the host")
         return ()
 
     def spoil_on_chip_memory(self):
@@ -89,7 +93,7 @@ class OnFakeCard(OnCard):
 
 
 def open_target(request):
-    return FakeCard()
+    return FakeCard(request.timing)
 
 
 open_executor = OnFakeCard

@@ -57,9 +57,9 @@ def top(tmp_path, monkeypatch):
 
 @pytest.fixture
 def run(tmp_path):
-    def run(*flags, since="trunk", launcher="bench.py:bench"):
+    def run(*flags, since="trunk", launcher="bench.py:bench", **script):
         words = ("--since", since, "--target", "fake-card", "--blocks", 1, "--out", tmp_path / "run")
-        return ablate("run", launcher, *words, *flags)
+        return ablate("run", launcher, *words, *flags, **script)
 
     return run
 
@@ -145,6 +145,8 @@ def test_the_summary_is_one_screen_with_the_lines_folded_away(top, run, tmp_path
     assert r"ops.py:6 No \<b\>second\</b\> copy is \| made at all" in screen
     assert "buys no time on this workload" in screen and "needed" not in screen
     assert "| the rest | 1 other hunk in ops.py | same work |" in screen
+    page = (tmp_path / "run/report.html").read_text()
+    assert "ops.py:2 <code>first = 4</code> → <code>1</code>" in page and "No &lt;b&gt;second" in page
 
 
 def test_commits_are_a_labelled_ladder_without_those_that_are_idle_or_broken(top, run, tmp_path):
@@ -265,3 +267,40 @@ def test_there_is_no_patch_that_is_not_proved(top, run, tmp_path, old, bench, te
     ended = run("--test", tests, since="HEAD")
     assert ended.code == 0 and said in ended.err and not list((tmp_path / "run").glob("*.patch"))
     assert len(read_results(tmp_path / "run").toggles) == 2
+
+
+SLOW_LIBRARY = """\
+import os, threading, time
+
+time.sleep(1.05)
+with open({log!r}, "a") as log:
+    log.write("imported\\n")
+COPIES = int(os.environ.get("SLOW_COPIES", 4))
+helper = threading.Thread(target=time.sleep, args=(99,), daemon=True)
+"""
+
+
+@pytest.mark.parametrize(
+    ("edit", "last_line", "check", "is_shared"),
+    [
+        (("slow.COPIES", "1"), "", "", True),
+        (("import slow", "os.environ['SLOW_COPIES'] = '1'\nimport slow"), "", "", False),
+        (("slow.COPIES", "1"), "helper.start()", "assert slow.helper.is_alive()", False),
+    ],
+    ids=["plain", "set before its import", "with a thread"],
+)
+def test_a_slow_library_is_imported_once_unless_that_would_change_it(
+    top, run, tmp_path, monkeypatch, edit, last_line, check, is_shared
+):
+    log = tmp_path / "imports.log"
+    write(tmp_path, {"site-packages/slow.py": SLOW_LIBRARY.format(log=str(log)) + last_line})
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    old = f"import os\nimport slow\n{check}\n" + edited(("first = 4", "first = slow.COPIES"))
+    commit(top, {"pkg/ops.py": old})
+    write(top, {"pkg/ops.py": edited(edit, text=old)})
+    ended = run(since="HEAD", no_graphs=is_shared)
+    assert ended.code == 0, ended.err
+    assert result(tmp_path)["speedup"] == pytest.approx(7 / 4)
+    assert ("timed by the profiler" in ended.err) is is_shared
+    # Each end is imported and traced. The fifth import serves all later processes, the profiler's too.
+    assert (len(log.read_text().split()) == 5) is is_shared
