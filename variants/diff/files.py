@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from pathlib import PurePosixPath
 
 from variants.diff.hunks import Hunk, Pair, paired_lines, paired_rows
-from variants.diff.lines import Line, read_lines
+from variants.diff.lines import FUNCTIONS, Line, read_lines
 from variants.diff.patches import unified
 from variants.diff.plain_text import read_rows, read_whole
 from variants.diff.saved import BINARY
@@ -35,6 +35,12 @@ class File:
     @property
     def hunks(self) -> set[int]:
         return {pair.hunk.number for pair in self.leaves() if pair.hunk}
+
+    def renames(self) -> dict[str, str]:
+        """The new name of each function that has one, by its old."""
+        headers = (pair.lines for pair in self.pairs if pair.old and pair.new and pair.old.is_a(*FUNCTIONS))
+        names = ([getattr(line.statement, "name", "") for line in lines] for lines in headers)
+        return {old: new for old, new in names if new and old != new}
 
     def path_with(self, on: Set[int]) -> str:
         return self.path if side(self.own, on) is self.own.new else self.old_path
@@ -72,8 +78,10 @@ class Diff:
         ]
         self.hunks: dict[int, Hunk] = {}
         for file in self.files:
+            renames = file.renames()
             for pair in file.leaves():
                 if hunk := pair.hunk:
+                    hunk.renames = renames
                     hunk.number, hunk.path = hunk.number or len(self.hunks) + 1, file.path
                     hunk.pairs.append(pair)
                     self.hunks[hunk.number] = hunk

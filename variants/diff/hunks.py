@@ -6,7 +6,7 @@ import ast
 import heapq
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from typing import Any
@@ -24,6 +24,7 @@ class Hunk:
     pairs: list[Pair] = field(default_factory=list)
     number: int = 0
     path: str = ""
+    renames: Mapping[str, str] = field(default_factory=dict)  # the new names of its file's functions
 
     @property
     def lines(self) -> list[Line]:
@@ -31,9 +32,10 @@ class Hunk:
 
     @property
     def place(self) -> str:
-        """The function that it is in, or else the file."""
+        """The function that it is in, by its new name, or else the file."""
         line = self.lines[0]
-        return getattr((line.function or line).statement, "name", self.path)
+        name = getattr((line.function or line).statement, "name", self.path)
+        return self.renames.get(name, name) if self.pairs[0].old else name
 
     @property
     def row(self) -> int:

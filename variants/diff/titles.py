@@ -144,7 +144,10 @@ def _differing_part(old: str, new: str) -> tuple[str, str]:
             tail -= 1
         else:
             break
-    if max(len("".join(part)) for part in parts()) > _LONGEST_CODE:  # the difference itself would be cut off
+    is_long = max(len("".join(part)) for part in parts()) > _LONGEST_CODE
+    if (
+        is_long and len("".join(olds[head : narrowest[0]])) > _LONGEST_CODE // 2
+    ):  # it would hide the difference
         head, tail = narrowest[0], tail if sum(narrowest) < shortest else narrowest[1]
     before, after = (
         text[own[head].start() : own[~tail].end()].lstrip(", ") if part else ""

@@ -26,6 +26,11 @@ def title(old, new, path="pkg/layer.py"):
         ("g(x)\nx = x.contiguous()", "g(x)", "3 drops `x = x.contiguous()`"),
         ("y = tl.exp(x)", "y = tl.exp2(x)", "2 `tl.exp` → `tl.exp2`"),
         ("y = g(x).float()", "y = g(x)", "2 `g(x).float()` → `g(x)`"),
+        (
+            "y = (q1 * cosine) - (q2 * sine)",
+            "y = (q1 * cosine[None, :]) - (q2 * sine[None, :])",
+            "2 `y = (q1 * cosine) - (q2 * sine)` → `y = (q1 * cosine[None, :]) - (q2 * …`",
+        ),
         ("y = g('a')", "y = g('`|')", "2 `'a'` → `''|'`"),
         (
             "y = g(x)",
@@ -50,6 +55,14 @@ def title(old, new, path="pkg/layer.py"):
 )
 def test_a_change_is_shown_as_its_place_and_its_edit_or_its_authors_comment(old, new, said):
     assert title(*in_a_function(old, new)) == f"layer.py:{said}"
+
+
+def test_a_renamed_function_is_one_place():
+    kept = "".join(f"    h{n}(x)\n" for n in range(6))
+    old = f"def scale(x):\n{kept}    g(x)\n    y = load(x + a)\n"
+    new = f"def scale_opt(x):\n    # All the heads at once.\n    b = arange(8)\n{kept}    y = load(x + b)\n"
+    assert {hunk.place for hunk in Diff({"k.py": old}, {"k.py": new}).hunks.values()} == {"scale_opt"}
+    assert title(old, new).endswith(" All the heads at once")
 
 
 def test_cuda_has_rows_and_comments_too():
