@@ -84,12 +84,14 @@ class ByHunks:
         """Each change, with all the hunks that it adds to those that it requires."""
         befores = [ties.applied(hunk for index in each for hunk in changes[index]) for each in requires]
         owns = [ties.applied(a | b) - b or a for a, b in zip(changes, befores, strict=True)]
-        names = names_of(owns, self._diff.hunks, self._named, {*self._comparison.reserved, IDLE})
+        # A new kernel that these workloads never launch must not seem to have bought the time.
+        tellings = [own & (ties.named | self._ends.reached) or own for own in owns]
+        names = names_of(tellings, self._diff.hunks, self._named, {*self._comparison.reserved, IDLE})
         described = {}
-        for name, own, before, needs in zip(names, owns, befores, requires, strict=True):
+        for name, own, telling, before, needs in zip(names, owns, tellings, befores, requires, strict=True):
             needed = tuple(names[index] for index in sorted(needs))
             shown = f"{in_words(own)}\n{self._diff.shown(before - own, own)}"
-            described[ToggleInfo(name, title_of(own, self._diff), needed, diff=shown)] = own
+            described[ToggleInfo(name, title_of(telling, self._diff), needed, diff=shown)] = own
         return described
 
     def _idle_row(self) -> ToggleInfo | None:

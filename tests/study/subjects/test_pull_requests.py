@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from analysis.folder.manifest import read_manifest
 from analysis.folder.read import read_run
 from study.subjects.diffs.trials import TreeTrials
 from tests.study.run.driving import ablate, read_results
@@ -147,6 +148,19 @@ def test_the_summary_is_one_screen_with_the_lines_folded_away(top, run, tmp_path
     assert "| the rest | 1 other hunk in ops.py | same work |" in screen
     page = (tmp_path / "run/report.html").read_text()
     assert "ops.py:2 <code>first = 4</code> → <code>1</code>" in page and "No &lt;b&gt;second" in page
+
+
+def test_a_change_is_not_called_after_new_code_that_never_runs(top, run, tmp_path):
+    other_path = "def for_small(x):\n" + "".join(f"    x = x + {n}\n" for n in range(30)) + "    return x\n"
+    choice = (
+        "    second = 2",
+        "    if len(x) < 9:\n        return for_small(x)\n    return -x\n    second = 2",
+    )
+    write(top, {"pkg/ops.py": f"{edited(choice)}\n\n{other_path}"})
+    assert run().code == 0
+    [change] = read_manifest(tmp_path / "run").toggles
+    assert change.claim == "ops.py:5 adds `if len(x) < 9`"
+    assert "small" not in change.name and "def for_small" in change.diff
 
 
 def test_commits_are_a_labelled_ladder_without_those_that_are_idle_or_broken(top, run, tmp_path):
