@@ -161,6 +161,12 @@ def change(value: Ratio, found: Attribution | None = None) -> str:
     return f"{speedup(value)} {word}{stated_range(value, found) if found else ''}"
 
 
+def no_sure_change(value: Ratio, found: Attribution, estimated: str = "") -> str:
+    """It says why, where the range alone would seem to settle it."""
+    said = f"not surely faster or slower, at {estimated}{speedup(value)}{stated_range(value, found)}"
+    return f"{said}, since identical cells differ as much" if value.low > 1 or value.high < 1 else said
+
+
 def time_and_bounds(cell: Cell) -> tuple[str, str]:
     point, low, high = ranged(cell.us, cell.low, cell.high)
     return point, span(low, high)

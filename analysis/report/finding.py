@@ -12,6 +12,7 @@ from analysis.report.captions import (
     answers_time,
     cell_time,
     change,
+    no_sure_change,
     setting,
     speedup,
     spoken,
@@ -177,9 +178,10 @@ def _total(found: Attribution) -> str:
         return _by_the_anchors(found, end.name, round(found.speedup, 9))
     estimated = "an estimated " if found.design == "draws" else ""
     outcome = estimated + change(found.total, found)
-    if found.verdict not in ("faster", "slower"):
-        outcome = "no faster" if found.verdict == "no change" else "not surely faster or slower"
-        outcome += f", at {estimated}{speedup(found.total)}{stated_range(found.total, found)}"
+    if found.verdict == "no change":
+        outcome = f"no faster, at {estimated}{speedup(found.total)}{stated_range(found.total, found)}"
+    elif found.verdict not in ("faster", "slower"):
+        outcome = no_sure_change(found.total, found, estimated)
     return f"{_subject_and_verb(found)} {outcome}: {cell_time(end)} against {cell_time(start)}."
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import isfinite, log
 
 from analysis.formats import listed, micros
-from analysis.report.captions import change, factor_name, speedup, spoken, stated_range, with_range
+from analysis.report.captions import change, factor_name, no_sure_change, speedup, spoken, with_range
 from analysis.stats.host import differs, gains_only_on_host
 from analysis.stats.records import Attribution, Factor, Ratio, Split
 
@@ -72,7 +72,7 @@ def _story(found: Attribution, where: str = "") -> str:
         return f"no cell is faster than {spoken(found, host.start)}, which takes {start}{where}."
     outcome = change(host.total, found)
     if host.verdict not in ("faster", "slower"):
-        outcome = f"not surely faster or slower, at {speedup(host.total)}{stated_range(host.total, found)}"
+        outcome = no_sure_change(host.total, found)
     said = f"{spoken(found, host.end)} is {outcome}{where}: {end} against {start}."
     if names and len(host.factors) > 1:
         parts = [

@@ -18,11 +18,11 @@ def label(on: tuple[str, ...], role: str) -> str:
     return cell_name(on) if role == CELL else f"{cell_name(on)} ({role})"
 
 
-def reason(text: object) -> str:
+def reason(text: object, longest: int = _LONGEST_REASON) -> str:
     """One line. A compiler's error has its place at the start and its cause at the end."""
     printable = "".join(c if c.isprintable() else " " for c in without_user_paths(str(text)))
-    line, half = " ".join(printable.split()), _LONGEST_REASON // 2
-    return line if len(line) <= _LONGEST_REASON else f"{line[:half]} ... {line[-half:]}"
+    line, half = " ".join(printable.split()), longest // 2
+    return line if len(line) <= longest else f"{line[:half]} ... {line[-half:]}"
 
 
 def attempt(

@@ -2,10 +2,7 @@
 
 import contextlib
 import enum
-import os
 from collections.abc import Callable, Iterator
-
-_MOST_THREADS = 8  # each compile may take a few hundred MB
 
 
 class Access(enum.Enum):
@@ -24,11 +21,6 @@ class Device:
         """The caller first waits for its kernels, which would otherwise run in another's turn."""
         if access != self.access:
             self.access, self.processes = access, self.ask_for(access)
-
-    def free_cores(self) -> int:
-        """This process's share of them, for compiling an autotuner's configs."""
-        with self.using(Access.NONE):
-            return min(_MOST_THREADS, max(2, len(os.sched_getaffinity(0)) // self.processes))
 
     @contextlib.contextmanager
     def using(self, access: Access) -> Iterator[None]:

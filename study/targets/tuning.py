@@ -13,7 +13,6 @@ import random
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -21,6 +20,7 @@ from unittest import mock
 import torch
 
 from analysis.saving import write_atomically
+from study.targets.compile_threads import CompileThreads
 from study.targets.sharing import Access, device
 from variants.launcher.jitted import layers
 from variants.launcher.launches import Launch, tritons_variables
@@ -99,7 +99,7 @@ class Tuning:
         name = _name_of_choice(tuner, configs, keywords)
         if not (self._kept / name).exists():
             self._finish()
-            _compile_all(tuner, configs, keywords, self._finish)
+            _compile_all(tuner, configs, keywords, self._finish, self._kept)
             afterwards.enter_context(device.using(Access.ALONE))
             afterwards.callback(self._finish)
         with contextlib.suppress(FileNotFoundError, KeyError):  # another process may have tuned meanwhile
@@ -160,14 +160,16 @@ def _launch_grid(grid: Any, arguments: dict[str, Any]) -> object:
         return grid.__code__.co_code, [_described(cell.cell_contents) for cell in grid.__closure__ or ()]
 
 
-def _compile_all(tuner: Any, configs: Sequence[Any], keywords: Any, finish: Callable[[], None]) -> None:
+def _compile_all(
+    tuner: Any, configs: Sequence[Any], keywords: Any, finish: Callable[[], None], shared: Path
+) -> None:
     """In threads, and in a random order, since other cells may be compiling the same configs."""
     import triton
 
     if not hasattr(triton, "AsyncCompileMode"):  # before Triton 3.5
         return
     with (
-        ThreadPoolExecutor(device.free_cores()) as pool,
+        CompileThreads(shared) as pool,
         device.using(Access.NONE),
         triton.AsyncCompileMode(pool, ignore_errors=True),
     ):

@@ -153,6 +153,11 @@ def _edit(pair: Pair) -> None:
         pair.pieces = [Pair(a, b) for a, b in [(olds[0], news[0]), *arguments]]
     for each in pair.pieces or [pair]:
         each.hunk = Hunk() if each.differs else None
+    # A named argument that has moved is one hunk. Half of it would name it twice, or not at all.
+    moved: dict[str, Hunk] = {}
+    for each in pair.pieces:
+        if each.hunk and len(each.lines) == 1 and (name := getattr(each.lines[0].nodes[0], "arg", None)):
+            each.hunk = moved.setdefault(name, each.hunk)
 
 
 def _line_likeness(old: Line, new: Line) -> float:

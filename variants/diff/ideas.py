@@ -112,7 +112,7 @@ class _Changes:
         settled: set[Hunks] = set()
         while change := next((each for each in self.needs if each not in settled), None):
             settled.add(change)
-            if not self._trials.has_time_for(Stage.RELATING):
+            if not self._trials.has_time_for(Stage.FOLDING):
                 return
             owners = self._made_way_for(change)
             if owners and not self._ties.named & change.union(*owners):

@@ -15,6 +15,7 @@ class Stage(enum.Enum):
     SIFTING = 0.35  # out the hunks that leave the device's work as it was
     SPLITTING = 0.55
     RELATING = 0.65  # each change to those that it needs
+    FOLDING = 0.75  # late, since each fold leaves fewer cells to time
     TIMING = 0.85
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 import re
 import statistics
-import textwrap
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
 from analysis.folder.files import digest
 from analysis.results import HOST_TIME
+from study.process.blame import reason
 from study.process.progress import say
 from study.process.watched import WatchedTarget
 from study.subjects.diffs.comparison import INCOMPLETE, Comparison
@@ -86,7 +86,7 @@ class TreeTrials:
                 outcome = str(failures.get(tree, "works.")).replace(INCOMPLETE, "fails")
                 # A file's folders would leave no room for the cause.
                 outcome = re.sub(rf"{re.escape(str(self._comparison.trees.checkout))}/(\S*/)?", "", outcome)
-                say(f"Tried {self._name_of(on)}: {textwrap.shorten(outcome, _REASON_WIDTH)}")
+                say(f"Tried {self._name_of(on)}: {reason(outcome, _REASON_WIDTH)}")
 
     def look_ahead(self, versions: Iterable[Hunks]) -> None:
         self._observe(list(self._next_batch(versions, self._found.work)))

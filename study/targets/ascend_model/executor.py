@@ -5,9 +5,9 @@ import functools
 import itertools
 import math
 import re
+import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,10 +19,10 @@ from torch.utils._python_dispatch import _disable_current_modes
 from analysis.results import KernelTime
 from study.gate.family import Launched, outside
 from study.gate.observation import has_leftovers
-from study.targets import sharing
 from study.targets.ascend_model.autotuning import Choice, fastest_config
 from study.targets.ascend_model.estimator import AscendModel
 from study.targets.ascend_model.ttir.schedule import loaded_buffers
+from study.targets.compile_threads import CompileThreads
 from study.targets.memory import place, span, whole_storage
 from study.targets.operations import Operation, Restorer, Tensors
 from study.targets.protocol import CellFailure, Fact, NotLaunchable, Ran, Recording, Timing, WrongResult
@@ -62,7 +62,7 @@ class OnModel:
         """An estimate's autotuner always chooses alike, so no choice needs to be kept."""
         torch.set_num_threads(1)  # the other cores are for the compiler, the other cells and the command
         self.choices: Mapping[str, str] = {}
-        self._model = model
+        self._model, self._shared = model, kept_choices or Path(tempfile.gettempdir())
         self._estimates: _Estimates | None = None
         self._fastest: dict[str, Choice] = {}
 
@@ -137,7 +137,7 @@ class OnModel:
 
     def _times_us(self, launch: Launch, numbers: Sequence[int]) -> dict[int, float]:
         """Of those of these configs that can run."""
-        with ThreadPoolExecutor(sharing.device.free_cores()) as pool:  # the estimates meet any error again
+        with CompileThreads(self._shared) as pool:  # the estimates meet any error again
             for number in numbers:
                 pool.submit(self._model.compile, self._planned(launch, number)[0])
         times_us: dict[int, float] = {}

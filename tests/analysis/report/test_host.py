@@ -53,6 +53,14 @@ def test_where_they_agree_the_hosts_times_are_only_in_the_table_and_the_json():
 def test_a_gain_that_the_host_hides_is_said_too():
     said = " ".join(sentences(both(["tile"], {"tile": 3}, {"tile": 1})))
     assert "× faster" in said and "tile is not surely faster or slower" in said
+    assert "identical cells" not in said
+
+
+def test_a_doubt_that_the_range_does_not_show_is_explained():
+    found = both(["tile"], {"tile": 3}, {"tile": 1.3})
+    found = replace(found, host=replace(found.host, verdict="unresolved"))  # as noisy controls make it
+    assert found.host.low > 1
+    assert "), since identical cells differ as much: " in " ".join(sentences(found))
 
 
 def test_a_change_that_only_the_host_needs_is_neither_needless_nor_without_effect():

@@ -338,3 +338,13 @@ def test_padding_keeps_a_kernel_on_its_row_whatever_changes_above_it():
 def test_a_new_positional_argument_goes_before_an_old_keyword():
     diff = diff_of("def f():\n    k[1](x, num_warps=1)\n", "def f():\n    k[1](x, n)\n")
     assert texts_by_unit(diff) == ["def f():\n    k[1](x)\n", "def f():\n    k[1](x, n, num_warps=1)\n"]
+
+
+@pytest.mark.parametrize("text", ["def f(x, {}):\n    g()\n", "def f():\n    k[1](x, {})\n"])
+def test_a_named_argument_that_moves_is_one_hunk(text):
+    old, new = text.format("a=1, b=2, c=3"), text.format("b=2, c=4, a=1")
+    diff = diff_of(old, new)
+    assert len(diff.hunks) == 2
+    for number in diff.hunks:
+        compile(diff.sources({number})["k.py"], "k.py", "exec")
+    assert diff.sources(set(diff.hunks))["k.py"] == new

@@ -266,6 +266,11 @@ def test_a_switch_and_the_code_behind_it_are_one_idea():
     assert sorted(found.changes, key=min) == [{1, 3}, {2}]
 
 
+def test_a_preparation_is_folded_even_when_the_time_for_other_trials_is_up():
+    trials = Ruled(work=lambda on: on if len(on) == 2 else set(), stages=set(Stage) - {Stage.RELATING})
+    assert ideas(2, trials).changes == ({1, 2},)
+
+
 def test_with_no_time_left_the_diff_stays_whole_and_says_so():
     trials = Ruled(stages=())
     found = ideas(5, trials)

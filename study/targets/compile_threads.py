@@ -1,0 +1,47 @@
+"""Threads that compile an autotuner's configs, on whichever cores the study's other processes leave free."""
+
+import contextlib
+import fcntl
+import os
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+_MOST_THREADS = 8  # each compile may take a few hundred MB
+_POLL_S = 0.05
+
+
+class CompileThreads(ThreadPoolExecutor):
+    """A core is taken by locking its file in `folder`, so a process that is killed gives its cores back.
+
+    One job runs even without a core, so that a cell that hangs cannot hold up the others.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(_MOST_THREADS)
+        self._cores = [folder / f"core-{number}" for number in os.sched_getaffinity(0)]
+        self._next_in_line, self._without_a_core = threading.Lock(), threading.Lock()
+
+    def submit(self, job: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Future[Any]:
+        def in_its_turn() -> Any:
+            with contextlib.ExitStack() as held:
+                with self._next_in_line:
+                    while not self._take_a_place(held):
+                        time.sleep(_POLL_S)
+                return job(*arguments, **keywords)
+
+        return super().submit(in_its_turn)
+
+    def _take_a_place(self, held: contextlib.ExitStack) -> bool:
+        for core in self._cores:
+            with contextlib.suppress(BlockingIOError), contextlib.ExitStack() as opened:
+                fcntl.flock(opened.enter_context(core.open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+                held.push(opened.pop_all())
+                return True
+        if self._without_a_core.acquire(blocking=False):
+            held.callback(self._without_a_core.release)
+            return True
+        return False
