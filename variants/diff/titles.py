@@ -107,7 +107,10 @@ def _rewrite(hunks: Sequence[Hunk], main: Hunk) -> str:
 
 
 def _edit(hunk: Hunk) -> str:
-    statements = [pair for pair in hunk.pairs if not pair.lines[0].is_a(*IMPORTS)] or hunk.pairs
+    worded = (
+        pair for pair in hunk.pairs if re.search(r"\w", pair.lines[0].text)
+    )  # a lone brace says nothing
+    statements = [pair for pair in worded if not pair.lines[0].is_a(*IMPORTS)] or hunk.pairs
     loops = (pair for pair in statements if pair.lines[0].is_a(ast.For, ast.While))
     pair: Pair = next(loops, statements[0])
     old, new = (_code(line, hunk.path) for line in (pair.old, pair.new))

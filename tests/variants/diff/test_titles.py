@@ -65,6 +65,11 @@ def test_a_renamed_function_is_one_place():
     assert title(old, new).endswith(" All the heads at once")
 
 
+def test_a_lone_brace_is_no_title():
+    old = "void f() {\n  g(x);\n"
+    assert title(old, old + "}\nint tile = 4;\n", "a.cu") == "a.cu:3 adds `int tile = 4`"
+
+
 def test_cuda_has_rows_and_comments_too():
     old = "// Rows.\nvoid f() {\n  int block = 128;\n}\n"
     assert title(old, old.replace("128", "256"), "a.cu") == "a.cu:3 `block = 128` → `256`"
