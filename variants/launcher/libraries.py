@@ -78,16 +78,19 @@ def noting_imports() -> Iterator[list[Imported]]:
     def exec_module(loader: SourceFileLoader, module: ModuleType) -> None:
         nonlocal surroundings, in_library, ended
         if is_users(loader.path):
-            ended = ended or in_library  # that library depends on the version
-            noted.extend([] if ended else [Imported(loader.name)])
-        elif not (ended or in_library):
+            ended = ended or in_library  # a library that imports the user's code depends on its version
+            if not ended:
+                noted.append(Imported(loader.name))
+            return usual(loader, module)
+        if not (ended or in_library):
             ended = surroundings.have_changed()
-        if ended or in_library or is_users(loader.path):
+        if ended or in_library:
             return usual(loader, module)
         in_library, started = True, time.monotonic()
         try:
             usual(loader, module)
-            noted.extend([] if ended else [Imported(loader.name, loader.path, time.monotonic() - started)])
+            if not ended:
+                noted.append(Imported(loader.name, loader.path, time.monotonic() - started))
         finally:
             in_library, surroundings = False, _Surroundings()
 
