@@ -107,15 +107,19 @@ def _rewrite(hunks: Sequence[Hunk], main: Hunk) -> str:
 
 
 def _edit(hunk: Hunk) -> str:
-    worded = (
-        pair for pair in hunk.pairs if re.search(r"\w", pair.lines[0].text)
-    )  # a lone brace says nothing
+    # A lone brace says nothing.
+    worded = (pair for pair in hunk.pairs if re.search(r"\w", pair.lines[0].text))
     statements = [pair for pair in worded if not pair.lines[0].is_a(*IMPORTS)] or hunk.pairs
     loops = (pair for pair in statements if pair.lines[0].is_a(ast.For, ast.While))
     pair: Pair = next(loops, statements[0])
+    if is_a_moved_argument := len(hunk.pairs) == 2 and hunk.lines[0].whole:
+        first, second = hunk.pairs
+        pair = Pair(first.old or second.old, first.new or second.new)
     old, new = (_code(line, hunk.path) for line in (pair.old, pair.new))
     if old == new:
-        return f"moves lines into or out of {_quoted(new)}"
+        return (
+            f"moves {_quoted(new)}" if is_a_moved_argument else f"moves lines into or out of {_quoted(new)}"
+        )
     if old and new:
         old, new = _differing_part(old, new)
     if old and new:

@@ -48,6 +48,8 @@ def title(old, new, path="pkg/layer.py"):
             "3 Launch grid: One program for each core",
         ),
         ("assert a == b\nh()\nn = 1", "assert max(a) == b\nh()\nn = 2", "4 `n = 1` → `2`"),
+        ("g(a=1, b=2, c=3)", "g(b=2, c=3, a=1)", "2 moves `a=1`"),
+        ("g(a=1, b=2, c=3)", "g(b=2, c=3, a=4)", "2 `a=1` → `4`"),
         ("a = 1\nh(x)\ng(x)", "h(x)\ng(x)\na = 1", "2 moves `a = 1`"),
         ("a = 1\ng(a)\nb = 1", "a = 2\ng(a)\nb = 3", "2 `a = 1` → `2`, and 1 more"),
         ("g(x)", "\n".join(f"h{n}(x)" for n in range(25)), "2 rewrites `f`"),
