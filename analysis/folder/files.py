@@ -75,6 +75,10 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()
 
 
+def short_digest(value: object) -> str:
+    return digest(repr(value).encode())[:16]
+
+
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[Place]:
     """A run's folder. In a zip file, that is its root or its one top folder, and nothing is unpacked."""

@@ -54,8 +54,8 @@ def markdown_with_code(text: str, *, in_table: bool = False) -> str:
     """Within code, only a table's bar has a meaning."""
     parts = text_and_code(printable(text))
     parts[::2] = map(markdown_text, parts[::2])
-    parts[1::2] = (f"`{code}`".replace("|", r"\|" if in_table else "|") for code in parts[1::2])
-    return "".join(parts)
+    parts[1::2] = (code.replace("|", r"\|") if in_table else code for code in parts[1::2])
+    return "`".join(parts)
 
 
 def _latex_text(text: str) -> str:

@@ -48,23 +48,23 @@ def new_run(
     with contextlib.ExitStack() as stack:
         folder = functools.cache(lambda: stack.enter_context(new_folder(out, str(settings.target))))
         with contextlib.closing(ForkServer()) as server:  # a second try has its imports and tuners' choices
-            record = functools.partial(_record_new, user_files, folder, timeout_s, server)
             try:
-                recorder = record(settings)
+                recorder = _record_new(settings, user_files, folder, timeout_s, server)
             except CannotReplay as cause:
                 if settings.timing:
                     raise InputError(f"{cause}. Leave out --timing, or give --timing profiler.") from None
                 say(f"{cause}. So every cell is timed by the profiler.")
-                recorder = record(dataclasses.replace(settings, timing="profiler"))
+                profiled = dataclasses.replace(settings, timing="profiler")
+                recorder = _record_new(profiled, user_files, folder, timeout_s, server)
         yield folder(), read_results(folder(), recorder.manifest, recorder.records)
 
 
 def _record_new(
+    settings: Settings,
     user_files: UserFiles,
     folder: Callable[[], Path],
     timeout_s: float,
     server: ForkServer,
-    settings: Settings,
 ) -> Recorder:
     """The folder is made only when it is needed, so that a refusal leaves none."""
     with _targets(folder, timeout_s, server) as targets:

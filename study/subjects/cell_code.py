@@ -12,9 +12,10 @@ from typing import Any
 
 import torch
 
+from analysis.folder.files import short_digest
 from study.gate.observation import Disturbance, Observation, fill_leftovers, scale
 from study.gate.values import OWN_VALUES, Values
-from study.subjects.inputs import Inputs, Outputs, known_to_host, short_digest
+from study.subjects.inputs import Inputs, Outputs, known_to_host
 from study.subjects.one_launch import check_one_launch, check_written
 from study.subjects.seen import Seen
 from study.subjects.survey import Survey, survey_of

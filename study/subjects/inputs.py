@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from analysis.folder.files import digest
+from analysis.folder.files import short_digest
 from study.gate.baseline import wanted_results
 from study.gate.elements import dense
 from study.gate.observation import Observation
@@ -179,7 +179,3 @@ def digest_of(seen: Observation) -> str:
     results = wanted_results(seen)
     parts = [(key, each.dtype, each.shape, fingerprint(each.clone())) for key, each in results.items()]
     return short_digest((parts, seen.parts.keys, seen.parts.labels, sorted(seen.kept)))
-
-
-def short_digest(value: object) -> str:
-    return digest(repr(value).encode())[:16]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import subprocess
 import tempfile
 import threading
@@ -12,6 +11,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+from analysis.folder.files import short_digest
 from study.process.pool import CellProcess, Pool
 from study.process.watched import Resident, WatchedTarget
 from study.subjects.seen import Place, Used
@@ -66,7 +66,7 @@ class CellProcesses:
         self.pool = Pool(target, room, one_at_a_time=room == 0)
         self._scratch = target.server.scratch
         self._folder = Path(tempfile.mkdtemp(dir=self._scratch))
-        self.kept_choices = self._scratch / f"choices-{_name_for(target.setup.compiler)}"
+        self.kept_choices = self._scratch / f"choices-{short_digest(target.setup.compiler)}"
         self.kept_choices.mkdir(exist_ok=True)
         self._locks: dict[Hashable, threading.Lock] = {}
         self._done: set[Hashable] = set()
@@ -128,7 +128,7 @@ class CellProcesses:
         return Path(tempfile.mkdtemp(dir=self._folder))
 
     def file_for(self, *key: object) -> Path:
-        return self._folder / _name_for(key)
+        return self._folder / short_digest(key)
 
     def place(self, call: Call) -> Place:
         """A cell has the same caches for every workload, since those never run side by side."""
@@ -152,10 +152,6 @@ class CellProcesses:
                 path.suffix == ".py" or is_compiled_source(path)
             ):
                 self._files.check(path, path in used.modules)
-
-
-def _name_for(key: object) -> str:
-    return hashlib.sha256(repr(key).encode()).hexdigest()[:16]
 
 
 def _build(command: str, tree: Tree) -> None:

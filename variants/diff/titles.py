@@ -152,9 +152,8 @@ def _differing_part(old: str, new: str) -> tuple[str, str]:
         else:
             break
     is_long = max(len("".join(part)) for part in parts()) > _LONGEST_CODE
-    if (
-        is_long and len("".join(olds[head : narrowest[0]])) > _LONGEST_CODE // 2
-    ):  # it would hide the difference
+    common_start = "".join(olds[head : narrowest[0]])
+    if is_long and len(common_start) > _LONGEST_CODE // 2:  # it would hide the difference
         head, tail = narrowest[0], tail if sum(narrowest) < shortest else narrowest[1]
     before, after = (
         text[own[head].start() : own[~tail].end()].lstrip(", ") if part else ""
