@@ -24,6 +24,27 @@ def count(value: float) -> str:
     return f"{value:,.0f}" if isfinite(value) and value == round(value) else number(value)
 
 
+def rough_count(value: float) -> str:
+    for size, word in ((1e9, "billion"), (1e6, "million")):
+        if value >= size:
+            return f"{number(value / size)} {word}"
+    return count(round(value)) if isfinite(value) else UNKNOWN
+
+
+def tiny(value: float) -> str:
+    """For a number that may be of any size, as a relative error is."""
+    if not isfinite(value):
+        return UNKNOWN
+    return f"{value:.1e}".replace("e-0", "e-") if value else "0"
+
+
+def bytes_text(value: float) -> str:
+    for size, unit in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")):
+        if value >= size:
+            return f"{number(value / size)} {unit}"
+    return f"{count(value)} B" if isfinite(value) else UNKNOWN
+
+
 def ratio(value: float) -> str:
     """Near 1, what matters is the distance from 1, so there is one more digit."""
     return f"{value:.3f}" if 0.9995 <= value < 1.0995 else number(value)

@@ -109,13 +109,27 @@ class Caution:
 
 
 @dataclass(frozen=True)
+class Cost:
+    """The part of a kernel's estimated time that one cause takes on one line."""
+
+    cause: str
+    us: float
+    line: int = 0  # 0 for a cost of the launch itself
+    code: str = ""  # that line, by which it is found in another cell
+    file: str = ""  # none for a generated kernel
+
+
+@dataclass(frozen=True)
 class KernelTime:
-    """One kernel's part in a cell's time, over all its calls."""
+    """One kernel's part in a cell's time, over all its calls. Grid and resources are its longest call's."""
 
     name: str
     calls: int
     us: float
     rough: bool = False  # estimated from its bytes alone
+    launch_grid: tuple[int, ...] = ()
+    facts: Mapping[str, float] = field(default_factory=dict)  # `busy.UNIT` is a share of the kernel's time
+    costs: tuple[Cost, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,7 @@ class Settings:
     step: tuple[str, ...] | None = None
     commits: bool | None = None
     minutes: float | None = None
+    counters: bool | None = None
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from analysis.folder import files
 from analysis.folder.doubts import cells_cautions, cells_warnings, timings_warnings
@@ -126,19 +126,31 @@ def tuned_values(entries: Entries) -> dict[tuple[str, str], Mapping[str, Level]]
 
 
 def kernel_times(entries: Entries) -> dict[tuple[str, str], tuple[KernelTime, ...]]:
-    """Each cell's kernels, with their medians over the blocks that have them."""
+    """Each cell's kernels, with their medians over the blocks that have them, and their counters."""
+    counters: dict[tuple[str, str], Mapping[str, Mapping[str, float]]] = defaultdict(dict)
     found: dict[tuple[str, str], dict[str, list[KernelTime]]] = defaultdict(lambda: defaultdict(list))
     for workload, each in entries:
+        if isinstance(each, Prepared) and each.role == CELL:
+            counters[workload, cell_name(each.on)] = each.counters
         if isinstance(each, Outcome) and each.role == CELL:
             for kernel in each.kernels:
                 found[workload, cell_name(each.on)][kernel.name].append(kernel)
-    return {cell: tuple(map(_median, kernels.values())) for cell, kernels in found.items()}
+    for cell, kernels in found.items():
+        if len(kernels) == len(counters[cell]) == 1:  # a generated kernel is recorded by its family's name
+            counters[cell] = dict(zip(kernels, counters[cell].values(), strict=True))
+    return {
+        cell: tuple(_median(repeats, counters[cell].get(name, {})) for name, repeats in kernels.items())
+        for cell, kernels in found.items()
+    }
 
 
-def _median(repeats: Sequence[KernelTime]) -> KernelTime:
-    return KernelTime(
-        repeats[0].name,
-        statistics.median_low(each.calls for each in repeats),
-        statistics.median(each.us for each in repeats),
-        any(each.rough for each in repeats),
+def _median(repeats: Sequence[KernelTime], counters: Mapping[str, float]) -> KernelTime:
+    """The rest is that of the block in the middle."""
+    middle = sorted(repeats, key=lambda each: each.us)[len(repeats) // 2]
+    return replace(
+        middle,
+        calls=statistics.median_low(each.calls for each in repeats),
+        us=statistics.median(each.us for each in repeats),
+        rough=any(each.rough for each in repeats),
+        facts={**middle.facts, **counters},
     )

@@ -55,6 +55,7 @@ class Prepared(CellRecord):
     # Or its source files, with their hashes. `Recorder.write` writes each, under the part's prefix.
     sources: Mapping[str, str] = field(default_factory=dict)
     choices: Mapping[str, str] = field(default_factory=dict)  # its autotuners', which a resumed run keeps
+    counters: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # facts, by kernel
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from math import isfinite
 
-from analysis.formats import as_given, listed, number, percent, times
+from analysis.formats import UNKNOWN, as_given, bytes_text, listed, number, percent, times, tiny
 from analysis.report.captions import (
     answers_time,
     bounds,
@@ -126,6 +126,8 @@ def _listed_cells(found: Attribution, most: int | None) -> list[Cell]:
 
 def cells_table(found: Attribution, most: int | None = None) -> Table:
     published, interval, word = comparable_published(found), interval_heading(found), found.anchor_word
+    peaks = _if_they_differ({cell.name: bytes_text(cell.peak_bytes) for cell in found.cells})
+    errors = _if_they_differ({cell.name: tiny(cell.error) for cell in found.cells})
 
     def row(cell: Cell) -> list[str]:
         mark = published.get(cell.name)
@@ -136,7 +138,16 @@ def cells_table(found: Attribution, most: int | None = None) -> Table:
             return [cell.name, *first, *time_and_bounds(cell), miss, status]
         own = (*time_and_bounds(cell), speedup(cell.over_baseline), number(gigabytes_a_second(cell)[0]))
         tuned = ", ".join(f"{name}={value}" for name, value in cell.tuned.items())
-        return [cell.name, *own, number(cell.host_us), given, miss, tuned, status]
+        return [
+            cell.name,
+            *own,
+            number(cell.host_us),
+            *(own_costs.get(cell.name, "") for own_costs in (peaks, errors)),
+            given,
+            miss,
+            tuned,
+            status,
+        ]
 
     header = [
         "cell",
@@ -145,6 +156,8 @@ def cells_table(found: Attribution, most: int | None = None) -> Table:
         "speedup",
         "GB/s",
         "from Python, µs",
+        "peak memory",
+        "error",
         f"{word} µs",
         f"÷ {word}",
     ]
@@ -153,12 +166,18 @@ def cells_table(found: Attribution, most: int | None = None) -> Table:
         header = ["cell", "anchored µs", interval, "unanchored µs", interval, "miss", "status"]
         about += f" The miss is the unanchored estimate over the {word} time."
     elif "tensor_bytes" in found.fact_units:
-        about += " GB/s counts each input and result once."
+        about += " GB/s counts each input and result once, where memory is the limit."
+    if errors and not found.anchored:
+        about += f" The error is relative, {found.fact_units['error']}."
     rows = list(map(row, _listed_cells(found, most)))
     if rest := len(found.cells) - len(rows):
         rows.append([f"({rest:,} more)"])
     words = [index for index, text in enumerate(header) if text in ("tuned", "status")]
     return table("cells", "Cells", about, header, rows, words)
+
+
+def _if_they_differ(by_cell: dict[str, str]) -> dict[str, str]:
+    return by_cell if len({*by_cell.values()} - {UNKNOWN}) > 1 else {}
 
 
 def levels_table(found: Attribution) -> Table:

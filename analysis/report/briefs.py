@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from analysis.formats import grouped, listed
 from analysis.report.answer_tables import across_table, answer_tables, compilers_table, sweep_table
 from analysis.report.captions import compiler_name, setting
+from analysis.report.changes import grid_names
 from analysis.report.finding import brief_sentences, sentences
 from analysis.report.notes import how_to_test, once_each, orders_used, small_print
 from analysis.report.operations import end_kernels_table
 from analysis.report.printing import Table
+from analysis.report.reasons import reasons_table, with_reasons
 from analysis.report.sweeps import sweep_sentences
 from analysis.report.trust import cautions, trust
 from analysis.stats.records import Attribution
@@ -44,10 +46,33 @@ class Brief:
             return list(dict.fromkeys(line for found in self.members for line in small_print(found)))
         return once_each(self.members, lambda found: [orders_used(found), how_to_test(found)])[:_MOST_BRIEFS]
 
+    @property
+    def reasons(self) -> Table:
+        """Of several compilers, the first one's."""
+        if self.tables[0].name == "compilers":
+            first = self.members[0]
+            reasons = reasons_table([first])
+            return replace(reasons, header=(compiler_name(first), *reasons.header[1:]))
+        return reasons_table(self.members, grid_names(self.members))
+
     def short_tables(self, most_cells: int) -> Sequence[Table]:
         """For a pull request: of one grid, only some cells, and the kernels of its ends."""
         first, *others = self.members
-        return self.tables if others else [*answer_tables(first, most_cells), end_kernels_table(first)]
+        if others:
+            return self.explained_tables
+        return [*_explained(answer_tables(first, most_cells), first), end_kernels_table(first)]
+
+    @property
+    def explained_tables(self) -> Sequence[Table]:
+        """Of one grid, the reasons stand beside the factors."""
+        first, *others = self.members
+        if not others:
+            return _explained(self.tables, first)
+        return [*self.tables, *([self.reasons] if self.reasons.rows else [])]
+
+
+def _explained(tables: Sequence[Table], found: Attribution) -> list[Table]:
+    return [with_reasons(each, found) if each.name in ("factors", "steps") else each for each in tables]
 
 
 def briefs(attributions: Sequence[Attribution]) -> list[Brief]:

@@ -26,6 +26,7 @@ _NOT_NAMES = {
     "facts",
     "fact_units",
     "kernels",
+    "fact",
     "tuned",
     "diffs",
     "about_diff",

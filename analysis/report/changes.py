@@ -70,7 +70,8 @@ def changes_table(members: Sequence[Attribution], *, brief: bool = False) -> Tab
     columns = grid_names(shown) if grids[1:] else [f"{first.kind} speedup{interval}"]
     header = ["step" if first.is_ladder else "change", "edit", *columns]
     about = "Each step is on top of those above it, and holds for this order only." if first.is_ladder else ""
-    return replace(table("changes", "Changes", about, header, rows, range(len(header))), unsplit=True)
+    made = table("changes", "Changes", about, header, rows, range(len(header)))
+    return replace(made, unsplit=True, with_code=("edit",))
 
 
 def grid_names(grids: Sequence[Attribution]) -> list[str]:

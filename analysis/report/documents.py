@@ -16,6 +16,7 @@ from analysis.report.finding import finding, sentences
 from analysis.report.notes import notes, provisos, run_notes
 from analysis.report.printing import Table
 from analysis.report.pull_request import summary_blocks
+from analysis.report.reasons import reasons_table
 from analysis.report.tables import detail_tables
 from analysis.report.trust import cautions
 from analysis.report.typeset import markdown_rows, markdown_text, text_and_code
@@ -29,7 +30,7 @@ _MOST_CELLS_SUMMARIZED = 8
 _REPEATING_FIGURES = ("waterfall", "factors", "cells", "levels", "across", "compilers")
 _DRAWN_AS = {"order": "lattice", "effects": "interactions", "pipes": "pipes"}
 # The rest of an anchored attribution repeats what the result itself says.
-_ANCHORED_KEYS = ("kind", "gains", "cells", "best", "effects", "orders", "dependences")
+_ANCHORED_KEYS = ("kind", "gains", "cells", "best", "effects", "orders", "dependences", "causes", "costs")
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,16 @@ def render_page(sections: Sequence[Section], overview: Sequence[Picture], remark
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    helpers = (answer_tables, page_tables, page_pictures, interval_method, notes, sentences, text_and_code)
+    helpers = (
+        answer_tables,
+        page_tables,
+        page_pictures,
+        interval_method,
+        notes,
+        sentences,
+        text_and_code,
+        reasons_table,
+    )
     environment.filters.update({helper.__name__: helper for helper in helpers})
     attributions = [section.found for section in sections]
     opening = briefs(attributions)
@@ -117,7 +127,7 @@ def _grid_blocks(attributions: Sequence[Attribution], remarks: Sequence[str]) ->
         for table in brief.short_tables(_MOST_CELLS_SUMMARIZED):
             if table.rows and table.name != "levels":
                 blocks.append(markdown_rows(table).rstrip())
-            if len(brief.members) > 1:
+            if len(brief.members) > 1 and table.name != "reasons":
                 blocks.append(markdown_text(table.caption))
         blocks.append(markdown_text(" ".join(brief.small_print)))
     closing = dict.fromkeys([*(line for found in attributions for line in provisos(found)), *remarks])

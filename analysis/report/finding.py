@@ -6,7 +6,7 @@ None claims more than is firm, and the tables are left to give the numbers.
 from collections.abc import Sequence
 from math import isfinite, log, prod
 
-from analysis.formats import as_given, count, listed, times
+from analysis.formats import as_given, listed, times
 from analysis.report.answer_tables import comparable_published
 from analysis.report.captions import (
     answers_time,
@@ -29,6 +29,7 @@ from analysis.report.ranking import (
     paying_together,
     ranked,
 )
+from analysis.report.reasons import cost_sentences, fact_words
 from analysis.report.trust import trust
 from analysis.stats.dependence import CLEAR_STEP, buys_nothing
 from analysis.stats.host import gains_only_on_host
@@ -82,7 +83,7 @@ def sentences(found: Attribution) -> list[str]:
         said.insert(0 if found.cell(found.start).status == "missing" else len(said), _single_steps(found))
         said += [_published(found), firm_order(found)]
         said += [_best(found) or _swing(found), _gaps(found)]
-    return list(filter(None, [lump_sentences([found]), _unexplained(found), *said]))
+    return list(filter(None, [lump_sentences([found]), _unexplained(found), *said, *cost_sentences([found])]))
 
 
 def _unexplained(found: Attribution) -> str:
@@ -126,7 +127,17 @@ def brief_sentences(found: Attribution) -> list[str]:
     """For a grid that stands beside others, with its factors and times in a table."""
     if found.anchors or not found.best:
         return sentences(found)
-    return list(filter(None, (_total(found), _best(found) if found.best_is_better else "", _gaps(found))))
+    return list(
+        filter(
+            None,
+            (
+                _total(found),
+                _best(found) if found.best_is_better else "",
+                _gaps(found),
+                *cost_sentences([found]),
+            ),
+        )
+    )
 
 
 def _headline(found: Attribution) -> str:
@@ -242,9 +253,10 @@ def _dependence(each: Dependence) -> str:
             evidence += f", and together they give {speedup(each.joint)}"
     said = f"{_dependence_claim(each)}: {evidence}."
     if fact := each.fact:
+        words, _, shown = fact_words(fact.name)
         said += (
-            f" The cause may be {fact.name.replace('_', ' ')}: {count(fact.slow_value)} in {fact.slow_cell}, "
-            f"against {count(fact.quick_value)} in {fact.quick_cell}."
+            f" The cause may be {words}: {shown(fact.slow_value)} in {fact.slow_cell}, "
+            f"against {shown(fact.quick_value)} in {fact.quick_cell}."
         )
     return said
 

@@ -10,6 +10,7 @@ from analysis.report.captions import factor_name, from_and_to, interval_heading,
 from analysis.report.changes import changes_table
 from analysis.report.printing import COLUMN_GAP, Table, table
 from analysis.report.ranking import has_shares
+from analysis.report.reasons import reasons_by_row, why_heading
 from analysis.stats.records import Attribution, Factor, Gain, caveat
 
 _MOST_ROWS_OF_LEVELS = 8
@@ -17,6 +18,13 @@ _DISPENSABLE = ("fastest cell", "before µs", "after µs")  # what a sweep gives
 
 
 def screen_tables(brief: Brief, width: int) -> list[Table]:
+    """The reasons get a table of their own, unless they stand beside the factors."""
+    tables = _speedup_tables(brief, width)
+    beside = len(brief.members) == 1 and any(each.name in ("speedups", "changes") for each in tables)
+    return tables + ([] if beside or not brief.reasons.rows else [brief.reasons])
+
+
+def _speedup_tables(brief: Brief, width: int) -> list[Table]:
     first, *others = brief.members
     if others and brief.tables[0].name == "compilers":
         return [compilers_table(brief.members, short=True)]
@@ -35,9 +43,14 @@ def _named_edits(found: Attribution, with_speedups: bool) -> list[Table]:
     wide = changes_table([found], brief=not with_speedups)
     if not wide.rows:
         return []
-    rows = [[f"{name}: {edit}", worth] for name, edit, worth in wide.rows]
+    reasons = reasons_by_row(found)
+    rows = [[f"{name}: {edit}", _and_why(worth, reasons.get(name))] for name, edit, worth in wide.rows]
     narrow = replace(table(wide.name, "", "", wide.header[::2], rows, words=[1]), unsplit=True)
     return [narrow if with_speedups else narrow.columns([0])]
+
+
+def _and_why(note: str, reason: str | None) -> str:
+    return "; ".join(filter(None, (note, reason)))
 
 
 def _narrowed(table: Table, width: int) -> Table:
@@ -82,5 +95,8 @@ def _speedups(found: Attribution) -> Table:
         rows = []  # the finding has said it all
     interval = f" ({interval_heading(found)})" if any("(" in row[1] for row in rows) else ""
     kind = found.anchor_word if answer.is_given(*(cell.name for cell in answer.cells)) else found.kind
-    header = ["step" if found.is_ladder else "toggle", f"{kind} speedup{interval}", "share", "note"]
+    reasons = reasons_by_row(found)
+    rows = [[*first, _and_why(note, reasons.get(first[0]))] for *first, note in rows]
+    last = why_heading(found) if any(reasons.values()) else "note"
+    header = ["step" if found.is_ladder else "toggle", f"{kind} speedup{interval}", "share", last]
     return replace(table("speedups", "", "", header, rows, words=[1, 3]), unsplit=True)

@@ -1,9 +1,9 @@
 """What an operation's run adds to its times: each cell's kernels, and its speed beside a copy's."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from math import isfinite, nan
 
-from analysis.formats import listed, number, percent, times
+from analysis.formats import bytes_text, count, listed, number, percent, rough_count, times
 from analysis.report.captions import spoken
 from analysis.report.printing import Table, table
 from analysis.results import KernelTime
@@ -14,6 +14,22 @@ _MOST_KERNELS = 8
 # A cell that only reads can beat a copy by a little. One that beats it by more does not move all its bytes.
 _MOST_OVER_A_COPY = 1.15
 _ABOUT_KERNELS = "Kernels are timed one by one, so their times need not add up to the cell's."
+_NEAR_A_COPY = 2  # a cell within this of a copy's time is limited by memory
+_BUSY_MEMORY = 0.5
+# By heading.
+_RESOURCES: dict[str, tuple[str, Callable[[float], str]]] = {
+    "warps": ("warps", count),
+    "registers": ("registers", count),
+    "spills": ("spills", count),
+    "shared": ("shared_memory", bytes_text),
+    "occupancy": ("occupancy", percent),
+    "memory": ("dram_bytes", bytes_text),
+    "L2": ("l2_bytes", bytes_text),
+    "coalescing": ("coalescing", percent),
+    "bank conflicts": ("bank_conflicts", rough_count),
+    "instructions": ("instructions", rough_count),
+    "tensor cores": ("busy.tensor", percent),
+}
 
 
 def kernels_table(found: Attribution) -> Table:
@@ -31,6 +47,28 @@ def kernels_table(found: Attribution) -> Table:
     ]
     header = ["cell", "kernel", "calls", f"{found.kind} µs", "share", "note"]
     return table("kernels", "Time by kernel", _ABOUT_KERNELS, header, rows if _split(found) else [], [1, 5])
+
+
+def resources_table(found: Attribution) -> Table:
+    """Of a GPU's kernels. Columns without counters are dropped."""
+    rows = [
+        [
+            cell.name,
+            _short(kernel.name),
+            " × ".join(map(str, _without_ones(kernel.launch_grid))),
+            *(shown(kernel.facts.get(fact, nan)) for fact, shown in _RESOURCES.values()),
+        ]
+        for cell in found.cells
+        for kernel in cell.kernels
+        if "registers" in kernel.facts
+    ]
+    about = "Registers and spills are a thread's. Counters add up over a kernel's calls."
+    header = ["cell", "kernel", "launch grid", *_RESOURCES]
+    return table("resources", "Resources by kernel", about, header, rows, words=[1])
+
+
+def _without_ones(launch_grid: Sequence[int]) -> Sequence[int]:
+    return _without_ones(launch_grid[:-1]) if launch_grid[1:] and launch_grid[-1] == 1 else launch_grid
 
 
 def end_kernels_table(found: Attribution, most: int = _MOST_KERNELS, where: str = "") -> Table:
@@ -83,10 +121,18 @@ def rough_shares(found: Attribution) -> str:
 
 
 def gigabytes_a_second(cell: Cell) -> tuple[float, float]:
-    """Of the cell and of a copy. The cell's is unknown if it cannot be moving all of its tensors."""
+    """Of the cell and of a copy, if memory limits the cell. Its own is unknown if it beats the copy."""
     size, copy_us = (cell.facts.get(name) or nan for name in ("tensor_bytes", "copy_time"))
+    if not (cell.us <= _NEAR_A_COPY * copy_us or _keeps_memory_busy(cell)):
+        return nan, nan
     own = nan if copy_us > _MOST_OVER_A_COPY * cell.us else size / cell.us / 1000
     return own, size / copy_us / 1000
+
+
+def _keeps_memory_busy(cell: Cell) -> bool:
+    """By its counters, if it has any."""
+    busy_us = sum(kernel.us * kernel.facts.get("busy.dram", 0) for kernel in cell.kernels)
+    return busy_us > _BUSY_MEMORY * sum(kernel.us for kernel in cell.kernels)
 
 
 def bandwidth(found: Attribution) -> str:

@@ -24,6 +24,7 @@ class Table:
     rows: tuple[tuple[str, ...], ...]
     numeric: tuple[bool, ...]
     unsplit: bool = False  # too wide for the screen, its text wraps
+    with_code: tuple[str, ...] = ()  # the headings of the columns that have code between backticks
 
     @property
     def widths(self) -> list[int]:

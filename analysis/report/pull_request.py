@@ -13,6 +13,7 @@ from analysis.report.finding import dependence_claims, lump_sentences, total_sen
 from analysis.report.notes import once_each, orders_used, provisos
 from analysis.report.operations import end_kernels_table
 from analysis.report.printing import Table, table
+from analysis.report.reasons import cost_sentences, with_reasons
 from analysis.report.typeset import markdown_rows, markdown_text, markdown_with_code
 from analysis.stats.records import Attribution
 
@@ -38,12 +39,15 @@ def _screen(brief: Brief) -> Iterator[str]:
     members, first = brief.members, brief.members[0]
     coupled = once_each(members, dependence_claims)
     totals = [] if members[1:] else total_sentences(first.answer)
-    yield markdown_text(" ".join([lump_sentences(members), *totals, *coupled[:_MOST_DEPENDENCES]]).strip())
+    said = [lump_sentences(members), *totals, *coupled[:_MOST_DEPENDENCES], *cost_sentences(members)]
+    yield markdown_text(" ".join(said).strip())
     if members[1:]:
         yield markdown_rows(_totals_table([found.answer for found in members])).rstrip()
     if len({found.toggles for found in members}) == 1 and (each := changes_table(members, brief=True)).rows:
-        yield markdown_rows(each, code_in=[1]).rstrip()
+        yield markdown_rows(each if members[1:] else with_reasons(each, first)).rstrip()
         yield markdown_text(each.caption)
+    if brief.reasons.rows and (members[1:] or not changes_table(members).rows):
+        yield markdown_rows(brief.reasons).rstrip()
     largest = max(members, key=lambda found: found.speedup if isfinite(found.speedup) else 0)
     if (kernels := end_kernels_table(largest, _MOST_KERNELS, largest.label if members[1:] else "")).rows:
         yield markdown_rows(kernels).rstrip()

@@ -11,6 +11,7 @@ from analysis.report.finding import dependence_claims, lump_sentences, no_time_b
 from analysis.report.host import host_sentences_of_sweep
 from analysis.report.notes import once_each
 from analysis.report.ranking import leader, ranked
+from analysis.report.reasons import cost_sentences
 from analysis.stats.records import Attribution
 
 _MOST_NAMED = 5
@@ -34,7 +35,7 @@ def sweep_sentences(series: Sequence[Attribution]) -> list[str]:
         said.append(f"The largest factor is {wins} of them.")
     if len(series[0].cells) > 2:  # of two, the totals say which is faster
         said.append(_best_by_workload(series, names))
-    return list(filter(None, said))
+    return list(filter(None, [*said, *cost_sentences(series)]))
 
 
 def _totals(series: Sequence[Attribution], names: Sequence[str]) -> str:

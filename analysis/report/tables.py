@@ -4,15 +4,15 @@ import re
 from collections.abc import Mapping
 from math import isfinite, nan
 
-from analysis.formats import UNKNOWN, between, count, number, percent, times
+from analysis.formats import UNKNOWN, between, count, number, percent, times, tiny
 from analysis.report.captions import bounds, interval_heading, speedup
-from analysis.report.operations import kernels_table
+from analysis.report.operations import kernels_table, resources_table
 from analysis.report.printing import Table, table
 from analysis.stats.records import Attribution, Factor, Gain, Ratio, Share, caveat
 
 
 def detail_tables(found: Attribution) -> list[Table]:
-    made = [kernels_table(found), scenarios_table(found)]
+    made = [kernels_table(found), resources_table(found), scenarios_table(found)]
     if not found.is_ladder:
         made += [make(found.answer) for make in (order_table, savings_table, effects_table)]
     return [each for each in (*made, facts_table(found), pipes_table(found)) if each.rows]
@@ -102,7 +102,7 @@ def pipes_table(found: Attribution) -> Table:
 
 
 def facts_table(found: Attribution) -> Table:
-    names = [name for name in found.fact_units if not name.startswith(("pipe.", "scenario."))]
+    names = [name for name in found.fact_units if not name.startswith(("pipe.", "scenario.", "rounding"))]
     stems = [re.sub("[0-9]+", "", name) for name in names]
 
     def place(name: str) -> tuple[int, list[int]]:
@@ -126,8 +126,11 @@ def _fact_table(found: Attribution, name: str, title: str, headings: Mapping[str
             text if unit in ("", "count", *formats) or unit.removesuffix("s") in text else f"{text} ({unit})"
         )
 
+    def shown(fact: str, value: float) -> str:
+        return tiny(value) if fact == "error" else formats.get(units[fact], count)(value)
+
     rows = [
-        [cell.name, *(formats.get(units[fact], count)(cell.facts.get(fact, nan)) for fact in headings)]
+        [cell.name, *(shown(fact, cell.facts.get(fact, nan)) for fact in headings)]
         for cell in found.cells
         if headings.keys() & cell.facts.keys()
     ]

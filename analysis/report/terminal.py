@@ -13,6 +13,7 @@ from analysis.report.captions import caption, shape
 from analysis.report.first_screen import screen_tables
 from analysis.report.notes import notes
 from analysis.report.printing import open_console, plain_text, print_lines, print_table, table_pieces
+from analysis.report.reasons import counters_hint
 from analysis.report.tables import detail_tables
 from analysis.report.write import Report
 from analysis.stats.records import Attribution
@@ -43,7 +44,8 @@ def print_report(report: Report, details: bool = False) -> None:
         console.print()
         for found in report.shown:
             _print_details(open_console(), found)
-    hints = " ".join(filter(None, ("" if details else "For more: --details.", _other_compiler(report.shown))))
+    more = "" if details else "For more: --details."
+    hints = " ".join(filter(None, (more, counters_hint(report.shown), _other_compiler(report.shown))))
     for line in filter(None, (*_some("note", report.notes, _MOST_NOTES, details), hints)):
         console.print(plain_text(console, line, "dim"))
     console.print(plain_text(console, f"Report: {report.folder / 'report.html'}"), soft_wrap=True)

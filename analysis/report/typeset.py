@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import ceil, isfinite
 
@@ -86,13 +86,11 @@ def markdown(table: Table) -> str:
     return f"**{markdown_text(table.title)}.** {markdown_text(table.caption)}\n\n{markdown_rows(table)}"
 
 
-def markdown_rows(table: Table, code_in: Collection[int] = ()) -> str:
-    """The columns `code_in` have code between backticks."""
-
+def markdown_rows(table: Table) -> str:
     def line(cells: Sequence[str]) -> str:
         texts = (
-            markdown_with_code(text, in_table=True) if column in code_in else markdown_text(text)
-            for column, text in enumerate(cells)
+            markdown_with_code(text, in_table=True) if heading in table.with_code else markdown_text(text)
+            for heading, text in zip(table.header, cells, strict=True)
         )
         return f"| {' | '.join(texts)} |\n"
 
@@ -121,7 +119,13 @@ def _float(table: Table, rows: Sequence[Sequence[str]], caption: str) -> str:
         r"p{0.46\linewidth}" if width > _WIDEST_COLUMN else "r" if numeric else "l"
         for numeric, width in zip(table.numeric, table.widths, strict=True)
     )
-    header, *body = (" & ".join(map(_latex_text, row)) + r" \\" for row in (table.header, *rows))
+
+    def entry(heading: str, text: str) -> str:
+        parts = list(map(_latex_text, text_and_code(text) if heading in table.with_code else [text]))
+        parts[1::2] = (rf"\texttt{{{code}}}" for code in parts[1::2])
+        return "".join(parts)
+
+    header, *body = (" & ".join(map(entry, table.header, row)) + r" \\" for row in (table.header, *rows))
     lines = [
         rf"\begin{{{environment}}}[tp]",
         r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",

@@ -31,6 +31,7 @@ from analysis.report.documents import (
 from analysis.report.figures.style import load_style
 from analysis.report.notes import once_each, orders_used, run_notes
 from analysis.report.printing import Table
+from analysis.report.reasons import reasons_table
 from analysis.report.tables import detail_tables
 from analysis.report.trust import gists
 from analysis.results import Results
@@ -40,7 +41,7 @@ from analysis.stats.grids import split_grids
 from analysis.stats.records import Attribution
 
 _MOST_GRIDS_DRAWN = 4
-_NEVER_ANCHORED = ("kernels", "facts", "pipes")  # tables
+_NEVER_ANCHORED = ("kernels", "resources", "facts", "pipes", "reasons")  # tables
 INDEX = "attribution.json"
 _REPORT_FILE = re.compile(r"report\.html|summary\.md|(figures|tables)/[\w-]+\.(pdf|svg|png|csv|txt|tex|md)")
 
@@ -141,7 +142,8 @@ def _table_files(attributions: Sequence[Attribution], suffixes: Sequence[str]) -
     """By file name."""
     made = []
     for found, suffix in zip(attributions, suffixes, strict=True):
-        for table in (*answer_tables(found), *detail_tables(found)):
+        reasons = [each for each in [reasons_table([found])] if each.rows]
+        for table in (*answer_tables(found), *reasons, *detail_tables(found)):
             orders = orders_used(found) if table.name in ("factors", "savings") else ""
             shown = found if table.name in _NEVER_ANCHORED else found.answer
             more = [orders, f"{interval_method(found).capitalize()}."]

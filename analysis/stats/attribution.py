@@ -11,6 +11,7 @@ from scipy import sparse
 from analysis.formats import COMPILER_PROGRAM, distinct, listed
 from analysis.results import PublishedTime, Results
 from analysis.stats.anchoring import anchor, between_anchors, why_not_anchored
+from analysis.stats.causes import with_causes
 from analysis.stats.contrasts import around
 from analysis.stats.dependence import dependences, smallest_enough
 from analysis.stats.factors import gain_on_top, ladder_steps, over_orders
@@ -41,6 +42,7 @@ def attribute(grid: TimedGrid) -> Attribution:
     narrowed = between_anchors(grid)
     unanchored = own if narrowed is grid else _attribute(narrowed)
     found = replace(_attribute(anchor(narrowed)), anchors=own.anchors, unanchored=unanchored)
+    found = with_causes(found, own.cells)  # the reasons are the model's own
     doubts = [each for each in found.warnings if each not in own.warnings]
     return replace(own, anchored=found, warnings=(*own.warnings, *doubts), cautions=(*own.cautions, *doubts))
 
@@ -61,7 +63,8 @@ def _attribute(grid: TimedGrid) -> Attribution:
         doubts.insert(0, "These estimates come from an older model, since corrected. Run the study again.")
     if results.partial:
         doubts.insert(0, "This run is partial. Finish it with ablate run --resume.")
-    return Attribution(
+    cells = _cells(grid, noise, on_host)
+    found = Attribution(
         workload=grid.workload,
         target=grid.target,
         kind=grid.kind,
@@ -76,7 +79,7 @@ def _attribute(grid: TimedGrid) -> Attribution:
         **every_order.split,
         orders=_timed_orders(grid, every_order, noise),
         gains={name: gain_on_top(grid, name, noise) for name in grid.offsets if name not in grid.independent},
-        dependences=dependences(grid, noise),
+        dependences=dependences(grid, noise, cells),
         best="" if grid.best is None else grid.name(grid.best),
         enough="" if enough is None else grid.name(enough),
         complete=_complete(grid),
@@ -84,7 +87,7 @@ def _attribute(grid: TimedGrid) -> Attribution:
         unsure_cells=tuple(map(grid.name, sorted(grid.unsure))),
         diffs=grid.diffs,
         about_diff=results.about_diff,
-        cells=_cells(grid, noise, on_host),
+        cells=cells,
         host=host,
         fact_units=dict(zip(grid.facts["name"], grid.facts["unit"], strict=True)),
         effects=effects,
@@ -108,6 +111,7 @@ def _attribute(grid: TimedGrid) -> Attribution:
         steps=ladder_steps(grid, noise),
         next_cells=_next_cells(grid),
     )
+    return found if grid.kind == "anchored" else with_causes(found)
 
 
 def _host_split(grid: TimedGrid) -> Split:
@@ -188,7 +192,8 @@ def _cells(grid: TimedGrid, noise: Noise, on_host: TimedGrid | None) -> tuple[Ce
         kernels, tuned = grid.results.kernels.get(key, ()), grid.results.tuned.get(key, {})
         timed = (us, low, high, speedup, facts[mask], levels, near_best, kernels, tuned)
         host_us = float(on_host.samples.medians_us[mask]) if on_host else nan
-        cells.append(Cell(grid.name(mask), on, status, reason, *timed, host_us))
+        costs = (facts[mask].get(name, nan) for name in ("peak_bytes", "error"))
+        cells.append(Cell(grid.name(mask), on, status, reason, *timed, host_us, *costs))
     return tuple(cells)
 
 

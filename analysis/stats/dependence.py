@@ -1,6 +1,6 @@
 """What an average over orders hides: toggles that help or hurt depending on others, and those not needed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import log
 
@@ -8,9 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from analysis.formats import grouped
+from analysis.stats.causes import best_lead
 from analysis.stats.host import may_gain
 from analysis.stats.noise import judge
-from analysis.stats.records import Dependence, Explanation, Noise, Ratio
+from analysis.stats.records import Cell, Dependence, Explanation, Noise, Ratio
 from analysis.stats.shares import ratios
 from analysis.stats.timed_grid import TimedGrid
 
@@ -18,13 +19,12 @@ CLEAR_STEP = 1.05
 _CLEAR_REVERSAL = 1.15  # between a toggle's step alone and its step at the fastest cell
 # A step buys nothing if it is below the first, and its interval ends below the second.
 _NO_GAIN, _NO_GAIN_AT_MOST = 1.02, 1.1
-_CLEAR_RISE = 2  # of a fact
-_NOT_CAUSES = ("us", "share", "fraction")  # by unit: these follow from the time
 
 
-def dependences(grid: TimedGrid, noise: Noise) -> tuple[Dependence, ...]:
+def dependences(grid: TimedGrid, noise: Noise, cells: Sequence[Cell]) -> tuple[Dependence, ...]:
     """Of the toggles that do one thing alone and another at the fastest cell, the strongest first."""
-    found = [each for name in grid.offsets if (each := _dependence(grid, name, noise))]
+    by_name = {cell.name: cell for cell in cells}
+    found = [each for name in grid.offsets if (each := _dependence(grid, name, noise, by_name))]
     found.sort(key=lambda each: -abs(log(each.with_partners.speedup / each.alone.speedup)))
     merged = []
     for names, own in grouped(found, lambda each: frozenset(each.toggles)).items():
@@ -63,7 +63,7 @@ def buys_nothing(step: Ratio) -> bool:
     return step.speedup <= _NO_GAIN and not step.high > _NO_GAIN_AT_MOST
 
 
-def _dependence(grid: TimedGrid, name: str, noise: Noise) -> Dependence | None:
+def _dependence(grid: TimedGrid, name: str, noise: Noise, by_name: Mapping[str, Cell]) -> Dependence | None:
     start, offset = grid.cube.start, grid.offsets[name]
     if grid.best is None or name in grid.caveats or not {*grid.on(start)} <= {*grid.on(grid.best)}:
         return None
@@ -94,7 +94,7 @@ def _dependence(grid: TimedGrid, name: str, noise: Noise) -> Dependence | None:
     if not grid.unsure.isdisjoint({start, single, partners, joined}):
         return None
     joint, on_top = grid.speedups((start, joined), (whole - (joined - start), whole))
-    slow, quick = (single, [start, joined]) if verdict == "faster" else (joined, [partners, single])
+    slow, quick = (single, joined) if verdict == "faster" else (joined, single)
     return Dependence(
         "helped" if verdict == "faster" else "hurt",
         (name, *grid.on(partners - start)),
@@ -102,7 +102,7 @@ def _dependence(grid: TimedGrid, name: str, noise: Noise) -> Dependence | None:
         each[partners],
         joint,
         on_top if whole != joined else Ratio(),
-        fact=_explanation(grid, slow, quick),
+        fact=_explanation(by_name[grid.name(slow)], by_name[grid.name(quick)]),
     )
 
 
@@ -114,16 +114,6 @@ def _joint_factor(grid: TimedGrid, toggles: Sequence[str]) -> Ratio:
     return ratios(grid.samples, sparse.csr_matrix(chosen.astype(float)) @ cube.shapley())[0]
 
 
-def _explanation(grid: TimedGrid, slow: int, quick: Sequence[int]) -> Explanation | None:
-    """The fact that stands highest in the slow cell over both quick ones. That is a lead, and no proof."""
-    facts = grid.facts[grid.facts["mask"].isin([slow, *quick]) & ~grid.facts["unit"].isin(_NOT_CAUSES)]
-    if facts[facts["name"] == "programs"]["value"].nunique() > 1:
-        facts = facts[facts["unit"] != "per program"]  # fewer programs each do more
-    values = facts.pivot(index="name", columns="mask", values="value").reindex(columns=[slow, *quick])
-    values = values.dropna().astype(float)
-    rises = values[slow] / values[list(quick)].max(axis=1)
-    if not (rises >= _CLEAR_RISE).any():
-        return None
-    name, other = rises.idxmax(), quick[-1]
-    high, low = (float(values.loc[name, mask]) for mask in (slow, other))
-    return Explanation(name, grid.name(slow), high, grid.name(other), low)
+def _explanation(slow: Cell, quick: Cell) -> Explanation | None:
+    lead = best_lead(slow, quick)
+    return Explanation(lead.fact, slow.name, lead.slow, quick.name, lead.fast) if lead else None

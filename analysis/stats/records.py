@@ -109,6 +109,23 @@ class Cell:
     kernels: tuple[KernelTime, ...] = ()
     tuned: Mapping[str, Level] = field(default_factory=dict)
     host_us: float = nan  # as Python calls it, with the host's work and waits
+    peak_bytes: float = nan  # its tensors, and the most that a call allocates
+    error: float = nan  # of its worst result, as a share of that result's size
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cause:
+    """A fact that a toggle moves, with its values in two cells that differ only in that toggle."""
+
+    fact: str
+    kernel: str | None = None
+    file: str | None = None
+    line: int | None = None  # in the slower cell
+    off: float
+    on: float
+    off_cell: str
+    on_cell: str
+    explains: float = nan  # its share of the toggle's gain or loss
 
 
 @dataclass(frozen=True)
@@ -249,7 +266,7 @@ class Orders(Split):
 
 @dataclass(frozen=True)
 class Explanation:
-    """A fact that is far higher in the cell where a toggle fails to pay."""
+    """The fact that accounts for the time of the cell where a toggle fails to pay."""
 
     name: str
     slow_cell: str
@@ -321,6 +338,8 @@ class Attribution(Split):
     next_cells: tuple[str, ...] = ()  # what a ladder lacks for an answer that holds in any order
     anchors: tuple[PublishedCell, ...] = ()  # the measured times that an estimate is given
     host: Split | None = None  # the same split, of the cells' `host_us`
+    causes: Mapping[str, tuple[Cause, ...]] | None = None  # by toggle, the likeliest first
+    costs: Mapping[str, tuple[Cause, ...]] | None = None  # the memory or the error that a gain comes with
     not_anchored: str = ""  # why those were not used
     anchored: "Attribution | None" = None  # of kind `anchored`: the estimate given the anchors
     unanchored: "Attribution | None" = None  # of an anchored one: the same split, without the anchors

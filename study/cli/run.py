@@ -115,6 +115,10 @@ def run(
             "On cuda: between two ordinary kernels (default), after itself, or by summing kernel times.",
         ),
     ] = None,
+    counters: Annotated[
+        bool,
+        typer.Option("--counters", help="On cuda: also read Nsight Compute's counters, for the reasons."),
+    ] = False,
     gate: Annotated[
         str | None,
         option("default|full", "full: on ascend-model, interpret every program, however long it takes."),
@@ -189,7 +193,7 @@ def run(
         target=target, chip=chip, compiler=compiler, device=device, cache=cache, timing=timing,
         vary=vary, toggles=toggles, on=on, off=off, tile=tile, workload=workload,
         tune=tune, stub=stub, since=since, change=change, build=build, anchor=anchor, constant=constant,
-        step=step, commits=commits or None, test=test, minutes=minutes,
+        step=step, commits=commits or None, test=test, minutes=minutes, counters=counters or None,
         gate=gate, tolerance=tolerance, blocks=blocks, draws=draws, seed=seed, timeout=timeout,
     )  # fmt: skip
     look = appearance(style, lang, label)

@@ -30,7 +30,10 @@ def show(
     diff: Annotated[
         str | None, typer.Option(metavar="CELL", help="Only what changes from this cell.")
     ] = None,
-    ir: Annotated[bool, typer.Option("--ir", help="The Ascend compiler's final IR instead.")] = False,
+    ir: Annotated[
+        bool,
+        typer.Option("--ir", help="What the compiler made of it: Ascend's, or with --target cuda the GPU's."),
+    ] = False,
     workload: Annotated[
         str | None, typer.Option(metavar="NAME|FIELDS", help="A name, or fields such as batch=32,dim=2048.")
     ] = None,
@@ -58,6 +61,7 @@ def show(
       ablate show all --target cuda
       ablate show all --diff baseline
       ablate show baseline --target ascend-model
+      ablate show bench.py:add FUSE --diff baseline --ir --target cuda
       ablate show all --ir --compiler released
       ablate show bench.py:add FUSE --target ascend-model
     """

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 from study.gate.elements import bits, dense, in_rows, largest, last_place
+from study.gate.error import error_facts, error_of
 from study.targets.memory import copy_to, guard_byte, same_view, span, whole_storage
-from study.targets.protocol import Target, WrongResult
+from study.targets.protocol import Fact, Target, WrongResult
 from variants.family.definition import Family
 from variants.family.workloads import expected_outputs
 from variants.plan import Plan
@@ -35,6 +36,7 @@ class Launched:
 class Checked:
     part: str = ""  # what was checked, if not everything
     warnings: tuple[str, ...] = ()
+    facts: tuple[Fact, ...] = ()
 
 
 @runtime_checkable
@@ -81,7 +83,11 @@ def check(target: Target, plan: Plan, tensors: Tensors, expected: Expected, full
             if launched.race:
                 faults.append(f"the result depends on the order of the programs: {launched.race}")
             raise WrongResult("; ".join(faults))
-        checked = checked or Checked(_part(launched), launched.warnings)
+        errors = (
+            error_of(launched.tensors[name], want, launched.unjudged.get(name))
+            for name, want in expected.outputs.items()
+        )
+        checked = checked or Checked(_part(launched), launched.warnings, error_facts(errors, "the reference"))
     assert checked
     return checked
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,14 +13,17 @@ from study.gate.accuracy import is_near, is_no_less_accurate, is_noise, is_noise
 from study.gate.baseline import Baseline, BaselineProbe, copied, wanted_results
 from study.gate.difference import Difference, Pair, from_leftovers
 from study.gate.elements import bits, gaps, in_rows, largest, same_bits
+from study.gate.error import Error, error_facts, error_of
 from study.gate.observation import Disturbance, Observation, Observe, has_leftovers
 from study.gate.probe import Key, Probe, Results, results_of, unit_of
 from study.gate.rounding import Probes, Rounding
 from study.gate.structure import in_order_of, input_faults, returned_faults
 from study.gate.ties import differs_only_at_ties
-from study.targets.protocol import WrongResult
+from study.targets.protocol import Fact, WrongResult
 from variants.errors import DefinitionError
 from variants.launcher.returned import rebuilt
+
+_MOSTLY_NOISE = 0.25  # of a result's size
 
 Check = Callable[[Any, Any], None]  # the user's own. It raises `WrongResult`.
 
@@ -42,11 +45,13 @@ class Standard:
     ) -> None:
         self._baseline, self._reference = baseline, reference
         self._source, self._tolerance, self._own_check = source, tolerance, own_check
+        self.facts: tuple[Fact, ...] = ()  # the error of the cell that `check` passed last
 
     def check(self, cell: Observe) -> tuple[str, ...]:
         """Raise `WrongResult` with everything that differs, or return warnings."""
         seen = cell(Disturbance())
         checked, reads_leftovers = self._judge(seen, cell), seen.reads_leftovers
+        self.facts = error_facts(self._errors(seen), self._source)
         del seen  # it may fill the device
         if reads_leftovers:
             self._judge(cell(Disturbance(leftovers=1)), cell, leftovers=1)
@@ -138,6 +143,16 @@ class Standard:
         if faults:
             raise WrongResult("; ".join(faults) + self._advice(seen, results))
         return {*results, *(self._wanted.keys() - ours)}
+
+    def _errors(self, seen: Observation) -> Iterator[Error | None]:
+        if self._own_check and seen.draws:  # its random numbers may rightly be others
+            return
+        by_rounding = self._tolerance is None and not self._own_check
+        for key, got in results_of(in_order_of(self._right, seen), self._wanted).items():
+            want = self._wanted.get(key)
+            # What is far off, and still passed for rounding, is noise around zero.
+            if want is not None and (error := error_of(got, want, self._undefined(key))):
+                yield None if by_rounding and error.size > _MOSTLY_NOISE else error
 
     def _advice(self, seen: Observation, results: Results) -> str:
         if self._own_check:

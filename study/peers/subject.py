@@ -12,6 +12,7 @@ from analysis.folder.schema import OK, Prepared
 from analysis.results import Caution, PublishedTime
 from study.peers.sources import find_sources
 from study.process.blame import attempt, reason
+from study.process.forking import ForkServer
 from study.process.progress import stage
 from study.process.watched import Resident, WatchedTarget
 from study.subjects.protocol import Outline, Ready, Role, toggle_infos
@@ -80,6 +81,11 @@ class PeersSubject:
             return Ready(record)
         entry, config = (*self.cases[workload], *cell), record.tuned["config"]
         return Ready(record, time=lambda target: target.ask(self._resident, "time", entry, config))
+
+    def count(
+        self, target: WatchedTarget, server: ForkServer, workload: str, cells: Mapping[str, Prepared]
+    ) -> Mapping[str, CellFailure]:
+        return dict.fromkeys(cells, CellFailure("a race reads no counters"))
 
     def user_files(self) -> Mapping[Path, bytes]:
         return {}

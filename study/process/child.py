@@ -121,8 +121,8 @@ class Session:
         self._compile_once(plan)
         return self.target.time(plan, self._tensors(plan))
 
-    def call(self, method: str, plan: Plan, with_tensors: bool) -> Any:
-        return getattr(self.target, method)(plan, *([self._tensors(plan)] if with_tensors else []))
+    def call(self, method: str, plan: Plan, with_tensors: bool, more: Sequence[Any]) -> Any:
+        return getattr(self.target, method)(plan, *([self._tensors(plan)] if with_tensors else []), *more)
 
     def apply(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
         return function(self.target, *arguments)

@@ -128,18 +128,18 @@ class Process:
 class _ServerProcess(Process):
     """It starts in the present folder, with the present environment and import path."""
 
-    def __init__(self) -> None:
+    def __init__(self, wrapper: Sequence[str] = ()) -> None:
         if os.name != "posix":
             raise MissingRequirement(
                 "Every target needs Linux: use WSL. `ablate report` works here as it is."
             )
-        self.unanswered = 0
+        self.unanswered, self._wrapper = 0, wrapper
         super().__init__(self._start)
 
     def _start(self, descriptors: Sequence[int]) -> None:
         path = [str(Path(entry).absolute()) for entry in sys.path]
         self._keeper = subprocess.Popen(
-            [sys.executable, "-c", _START, *map(str, descriptors), *path],
+            [*self._wrapper, sys.executable, "-c", _START, *map(str, descriptors), *path],
             stdin=subprocess.DEVNULL,
             pass_fds=descriptors,
             cwd=Path.cwd(),
@@ -174,9 +174,12 @@ class ForkServer:
     """A process that has imported our modules, but has neither touched a device nor run the user's code.
 
     It starts when it is first needed. Its forks, and its `scratch` folder, end with it or with the command.
+    `wrapper` is a command that it runs under, such as a profiler.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, wrapper: Sequence[str] = ()) -> None:
+        self._wrapper = wrapper
+        self.loaded: list[str] = []
         self._process: _ServerProcess | None = None
         self._parent: Process | None = None  # of the forks, if not the server itself
         self._lock = threading.Lock()
@@ -194,6 +197,7 @@ class ForkServer:
         with self._lock:
             server = self._started()
             server.send("load", *modules)
+            self.loaded += modules
             server.unanswered += 1
 
     def fork(self, errands: Errands | None = None) -> Process:
@@ -226,7 +230,7 @@ class ForkServer:
 
     def _started(self) -> _ServerProcess:
         if self._process is None:
-            self._process = _spares.pop() if _spares else _ServerProcess()
+            self._process = _spares.pop() if _spares and not self._wrapper else _ServerProcess(self._wrapper)
         return self._process
 
     @contextlib.contextmanager

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from study.process import CORES, host_memory
-from study.process.forking import Hung
+from study.process.forking import ForkServer, Hung
 from study.process.output import Outputs, print_to
 from study.process.turns import Turns
 from study.process.watched import Resident, WatchedTarget
@@ -47,9 +47,9 @@ class Stopped(Exception):
 class CellProcess:
     """It shares the device during each request, and may ask to have it alone."""
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, server: ForkServer) -> None:
         self._pool = pool
-        self._process = pool.target.server.fork()
+        self._process = server.fork()
         self._process.grant = self._grant
         self._output = pool.outputs.new_file()
         self.stopping = self._process.stopping
@@ -135,10 +135,10 @@ class Pool:
         """The target's own process stays there if it can: a lone process times small kernels differently."""
         return len(self._alive) + (0 if self._one_at_a_time else 1)
 
-    def run(self, job: Callable[[CellProcess], _Result]) -> _Result:
+    def run(self, job: Callable[[CellProcess], _Result], server: ForkServer | None = None) -> _Result:
         """In a new process. One that the others leave too little memory is tried again, among fewer."""
         while True:
-            process = self.start()
+            process = self.start(server=server)
             try:
                 return job(process)
             except AblationError as error:
@@ -147,14 +147,14 @@ class Pool:
             finally:
                 self.end(process)
 
-    def start(self, wait_for_room: bool = True) -> CellProcess:
+    def start(self, wait_for_room: bool = True, server: ForkServer | None = None) -> CellProcess:
         with self._changed:
             self._changed.wait_for(
                 lambda: self._stopped or not wait_for_room or len(self._alive) < self.capacity
             )
             if self._stopped:
                 raise Stopped
-            self._alive.append(process := CellProcess(self))
+            self._alive.append(process := CellProcess(self, server or self.target.server))
             for each in self._alive:
                 each.most_alive = max(each.most_alive, len(self._alive))
         return process

@@ -69,9 +69,9 @@ class WatchedTarget:
         if self._owns_server:
             self.server.close()
 
-    def copy(self) -> WatchedTarget:
+    def copy(self, server: ForkServer | None = None) -> WatchedTarget:
         """Another process of the same target, which must find the same setup when it opens."""
-        other = WatchedTarget(self.name, self.request, self.timeout_s, self.server)
+        other = WatchedTarget(self.name, self.request, self.timeout_s, server or self.server)
         other.setup = self.setup
         return other
 
@@ -134,11 +134,10 @@ class WatchedTarget:
     def time(self, plan: Plan, inputs: Inputs) -> Timing:
         return self._ask("time", plan, inputs=inputs)
 
-    def call(self, method: str, plan: Plan, inputs: Inputs | None = None) -> Any:
-        """A method that only some targets have: `method(plan)`, or with inputs `method(plan, tensors)`."""
-        return self._ask(
-            "call", method, plan, inputs is not None, **({} if inputs is None else {"inputs": inputs})
-        )
+    def call(self, method: str, plan: Plan, inputs: Inputs | None = None, *more: Any) -> Any:
+        """A method that only some targets have: `method(plan)`, or `method(plan, tensors, *more)`."""
+        held = {} if inputs is None else {"inputs": inputs}
+        return self._ask("call", method, plan, inputs is not None, more, **held)
 
     def apply(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
         """`function(target, *arguments)` in the target's process. It must be importable by its name."""

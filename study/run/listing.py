@@ -47,15 +47,19 @@ def of_family(
     def plans(cell: Cell, dialect: Dialect, cores: int) -> Any:
         return candidate_plans(family, sizes, cell, Machine(dialect, cores), tile=settings.tile)
 
-    if target == _MODEL:
+    if target == _MODEL or ir:
         check_bytes(family, name, sizes)
-        compiler = settings.compiler or (default_compiler(family.published, [name]),)
+        usual = (default_compiler(family.published, [name]),) if target == _MODEL else None
         with Targets(timeout_s) as targets:
-            [model] = targets.open(dataclasses.replace(settings, target=target, compiler=compiler))
-            fitted = [first_fit(model, plans(cell, "ascend", model.setup.cores))[0] for cell in cells]
+            [opened] = targets.open(
+                dataclasses.replace(settings, target=target, compiler=settings.compiler or usual)
+            )
+            fitted = [
+                first_fit(opened, plans(cell, opened.setup.dialect, opened.setup.cores))[0] for cell in cells
+            ]
             if not ir and len(cells) == 1:
-                return [model.call("explain", fitted[0], make_inputs(family, sizes, 0))]
-            return _plain(model, [[plan] for plan in fitted], ir)
+                return [opened.call("explain", fitted[0], make_inputs(family, sizes, 0))]
+            return _plain(opened, [[plan] for plan in fitted], ir)
     for_ascend = all("ascend" in family.toggle(on).dialects for cell in cells for on in cell)
     dialect = find_target(target or ("npu" if for_ascend else "cuda")).dialect
     device, cores = _ASSUMED[dialect]
@@ -72,7 +76,7 @@ def of_launcher(
 ) -> list[str]:
     """One text for each cell, with each of its Triton launches."""
     target = _target(settings, ir)
-    explain = target == _MODEL and not ir and len(names) == 1
+    explain = (not ir and len(names) == 1) if target == _MODEL else ir
     with Targets(timeout_s) as targets:
         design = make_design(dataclasses.replace(settings, target=target or _MODEL), files, targets)
         subject, [opened] = design.subject, targets.open(design.settings)
@@ -80,19 +84,20 @@ def of_launcher(
         workload, _ = _only(design.workloads, " ".join(settings.workload or ()))
         cells = [subject.launches(opened, workload, _launcher_cell(design, text), explain) for text in names]
         if explain:
-            texts = ["\n\n".join(dict.fromkeys(ran.explanation for ran in cells[0]))]
+            texts = ["\n\n".join(dict.fromkeys(ran.explanation for ran in launches)) for launches in cells]
+            texts = list(map(_comparable, texts)) if cells[1:] else texts
         else:
             texts = _plain(opened, [[ran.plan for ran in launches] for launches in cells], ir)
     return [text or "# This cell launches no Triton kernel." for text in texts]
 
 
 def _target(settings: Settings, ir: bool) -> str | None:
-    if not (ir or settings.chip or settings.cache or settings.compiler):
+    for_the_model = settings.chip or settings.cache or settings.compiler
+    if not for_the_model and (not ir or settings.target == "cuda"):
         return settings.target
     if settings.target not in (None, _MODEL):
-        raise InputError(
-            f"--ir, --chip, --cache and --compiler need --target {_MODEL}, not {settings.target}."
-        )
+        flags = "--chip, --cache and --compiler need" if for_the_model else "--ir needs --target cuda or"
+        raise InputError(f"{flags} --target {_MODEL}, not {settings.target}.")
     return _MODEL
 
 
@@ -136,11 +141,13 @@ def _plain(target: WatchedTarget, cells: Sequence[Sequence[Plan]], ir: bool) -> 
     for plans in cells:
         parts = [target.call("final_ir", plan) if ir else _with_launch(plan, setup.device) for plan in plans]
         texts.append("\n\n".join(dict.fromkeys(parts)))
-    return list(map(_without_locations, texts)) if ir and len(cells) > 1 else texts
+    return list(map(_comparable, texts)) if ir and len(cells) > 1 else texts
 
 
-def _without_locations(ir: str) -> str:
-    return re.sub(r"(?m)^#loc.*\n| loc\((?:#loc\d*|[^()]*)\)", "", ir)
+def _comparable(ir: str) -> str:
+    """Without source locations and the numbers of values, which one new line would all change."""
+    unplaced = re.sub(r"(?m)^#loc.*\n?| loc\((?:[^()]|\([^()]*\))*\)", "", ir)
+    return re.sub(r"(?<=%)\d+\b", "_", re.sub(r"(%[A-Za-z]\w*)_\d+\b", r"\1", unplaced))
 
 
 def _with_launch(plan: Plan, device: str) -> str:

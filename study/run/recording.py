@@ -15,6 +15,7 @@ from study.process.parallel import MOST_HELPERS, ParallelTarget, Targets
 from study.process.progress import say, stage
 from study.run import describe, resume
 from study.run.blocks import Timer, places
+from study.run.counting import Counting
 from study.run.design import Design
 from study.run.flags import command
 from study.run.schedule import Turn, run_block
@@ -126,7 +127,12 @@ class _CompilerRun:
                 self._keep_block(name, number, turns)
 
     def _prepare(self, name: str) -> list[Ready]:
-        kernels = self.design.subject.prepare(self.target, name, self.design.kernels())
+        subject, wanted = self.design.subject, self.design.kernels()
+        if self.design.settings.counters and not self.design.outline.divide:
+            with Counting(subject, self.target) as counting:
+                kernels = counting.counted(name, subject.prepare(self.target, name, wanted))
+        else:
+            kernels = subject.prepare(self.target, name, wanted)
         records, prefix = tuple(kernel.record for kernel in kernels), self.raw.part.prefix
         for file, text in (each for kernel in kernels for each in kernel.files.items()):
             self.recorder.write(prefix + file, text.encode())

@@ -20,7 +20,7 @@ from analysis.results import Results
 from study.process.forking import ForkServer
 from study.process.parallel import Targets
 from study.process.progress import say
-from study.run import describe, ends_first, resume
+from study.run import counting, describe, ends_first, resume
 from study.run.design import Design, first_design, with_target
 from study.run.flags import file_words, named_files
 from study.run.recording import complete, keep_definitions
@@ -44,7 +44,7 @@ def new_run(
     """Run the grid, and yield its folder and results while the folder is still locked."""
     if out is not None:
         refuse_if_taken(out)
-    settings = with_target(settings)
+    settings = counting.where_possible(with_target(settings))
     with contextlib.ExitStack() as stack:
         folder = functools.cache(lambda: stack.enter_context(new_folder(out, str(settings.target))))
         with contextlib.closing(ForkServer()) as server:  # a second try has its imports and tuners' choices

@@ -93,7 +93,7 @@ class CellRun:
                     "Give its generator a seed, as in np.random.default_rng(0)."
                 ) from None
             raise WrongResult(f"{wrong}{self._other_draws(right.drawn)}") from None
-        seen = self.survey.seen
+        seen, errors = self.survey.seen, standard.facts
         if is_baseline and self.survey.idle:
             raise DefinitionError(
                 f"{origin_of(self.launcher.function)}: in {self._call}, the kernel writes nothing that the "
@@ -108,7 +108,7 @@ class CellRun:
         cautions = standard.cautions(self.as_baseline(OWN_VALUES).ignores_inputs) if is_baseline else ()
         self.standard.cache_clear()  # its results may fill the device
         return dataclasses.replace(
-            seen, warnings=tuple(dict.fromkeys(warnings)), cautions=cautions, other_forms=forms
+            seen, warnings=tuple(dict.fromkeys(warnings)), cautions=cautions, other_forms=forms, facts=errors
         )
 
     def expect(self, right: RightResults, later: LaterCalls | None) -> None:
@@ -125,6 +125,10 @@ class CellRun:
                 return self._executor.rehearse(operation)
         except CannotReplay as cause:
             raise CannotReplay(f"Cell {self._call.cell} cannot be replayed: {cause}") from None
+
+    def memory_facts(self) -> tuple[Fact, ...]:
+        with self._timed() as operation:
+            return self._executor.memory_facts(operation)
 
     def time_on_host(self) -> None:
         """`time` reports it."""

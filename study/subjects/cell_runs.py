@@ -21,6 +21,7 @@ from study.process import CORES
 from study.process.forking import Crashed, Hung
 from study.process.output import print_to
 from study.process.pool import MOST_ALIVE, CellProcess
+from study.subjects.kernel_facts import with_compiled
 from study.subjects.processes import CellProcesses
 from study.subjects.seen import Expectation, Seen
 from study.targets.protocol import (
@@ -119,7 +120,8 @@ class CellRuns:
     def _estimated_or_rehearsed(self, process: CellProcess, seen: Seen) -> Seen:
         """Either checks a later call, of the kind that is timed."""
         if not self._estimates:
-            seen = dataclasses.replace(seen, kernels=process.ask("rehearse"))
+            kernels = process.ask("rehearse")
+            seen = dataclasses.replace(seen, kernels=kernels, facts=seen.facts + process.ask("memory_facts"))
         else:
             try:
                 seen = dataclasses.replace(seen, timing=self.timing(process, seen))
@@ -220,7 +222,8 @@ class CellRuns:
         if size not in self._copies_us:
             self._copies_us[size] = process.ask("copy_us")
         copy = [Fact("copy_time", us, "us") for us in [self._copies_us[size]] if us]
-        return dataclasses.replace(timing.with_facts(copy), kernels=timing.kernels or seen.kernels)
+        timing = dataclasses.replace(timing.with_facts(copy), kernels=timing.kernels or seen.kernels)
+        return with_compiled(timing, [(each.plan, each.compiled) for each in seen.launches])
 
     def _find_baseline(self, search: _BaselineSearch) -> None:
         """The next stands in for a baseline that does not fit or compile, or that --reference refutes."""

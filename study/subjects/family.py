@@ -13,11 +13,13 @@ from analysis.folder.manifest import Settings
 from analysis.folder.schema import CELL, OK, VARIATION, Prepared
 from analysis.results import Caution, PublishedTime, ToggleInfo, VariationInfo
 from study.process.blame import attempt, label, reason
+from study.process.forking import ForkServer
 from study.process.parallel import Targets
 from study.process.progress import stage
 from study.process.watched import WatchedTarget
 from study.subjects.family_flags import chosen_grid
 from study.subjects.fitting import Fit, fit_all
+from study.subjects.kernel_facts import with_compiled
 from study.subjects.protocol import (
     WHOLE,
     Outline,
@@ -32,7 +34,7 @@ from study.subjects.protocol import (
 )
 from study.targets.ascend_model.toolchain.choice import default_compiler
 from study.targets.known import find_target
-from study.targets.protocol import CellFailure, Setup, UnknownOption
+from study.targets.protocol import CellFailure, Compiled, Fact, Setup, Timing, UnknownOption
 from variants.cells import Cell
 from variants.errors import DefinitionError, InputError, UnsupportedInput
 from variants.family.definition import Published
@@ -50,6 +52,7 @@ if TYPE_CHECKING:
 MAX_TOGGLES_WITH_VARIATIONS = 5
 # Stands in for the device's count while definitions are checked.
 _ANY_CORES = 48
+_OF_THE_CELL = ("peak_bytes", "error", "rounding")  # the other facts are its kernel's
 
 _NOT_ANCHORED = "No kernel here is one whose time was published, so these estimates are the model's alone."
 
@@ -142,18 +145,38 @@ class FamilySubject:
     def restore(
         self, target: WatchedTarget, workload: str, recorded: Sequence[tuple[Cell, Prepared]]
     ) -> list[Ready]:
-        return [self._restored(target, workload, cell, record) for cell, record in recorded]
+        return [self._restored(target, workload, record) for _, record in recorded]
 
-    def _restored(self, target: WatchedTarget, workload: str, cell: Cell, record: Prepared) -> Ready:
+    def _restored(self, target: WatchedTarget, workload: str, record: Prepared) -> Ready:
         """The plan comes from today's definitions, never from the run's own kernel files."""
         if record.launch is None:
             return Ready(record)
         try:
-            plan = next(self.candidates(workload, cell, record.role, target.setup.cores, record.launch.tile))
+            plan = self._recorded_plan(target, workload, record)
         except UnsupportedInput as refusal:
             return Ready(Prepared(record.on, record.role, "unsupported", reason(refusal)))
         launch = launch_record(workload, record.on, record.role, plan)
         return self._ready(workload, dataclasses.replace(record, launch=launch), plan)
+
+    def _recorded_plan(self, target: WatchedTarget, workload: str, record: Prepared) -> Plan:
+        assert record.launch
+        cell = next(each for each in self._grid.cells if self._grid.varied_in(each) == record.on)
+        return next(self.candidates(workload, cell, record.role, target.setup.cores, record.launch.tile))
+
+    def count(
+        self, target: WatchedTarget, server: ForkServer, workload: str, cells: Mapping[str, Prepared]
+    ) -> Mapping[str, CellFailure]:
+        failures = {}
+        with target.copy(server) as counting, stage(f"{workload}: counting", len(cells)) as advance:
+            for name, record in cells.items():
+                try:
+                    counting.call(
+                        "count", self._recorded_plan(target, workload, record), self._inputs(workload), name
+                    )
+                except CellFailure as failure:
+                    failures[name] = failure
+                advance()
+        return failures
 
     def user_files(self) -> Mapping[Path, bytes]:
         template = self._family.template
@@ -226,7 +249,9 @@ class FamilySubject:
         warnings += tuple(f"{name}: {text}." for text in checked.warnings)
         if part := checked.part:
             warnings += (f"{name} is long, so the gate checked only {part}. --gate full checks everything.",)
-        return dataclasses.replace(record, gated_on=part or WHOLE, warnings=warnings)
+        return dataclasses.replace(
+            record, gated_on=part or WHOLE, warnings=warnings, facts=record.facts + checked.facts
+        )
 
     def _ready(self, workload: str, record: Prepared, plan: Plan | None) -> Ready:
         if not (plan and record.launch):
@@ -234,7 +259,16 @@ class FamilySubject:
         files = {record.launch.file: plan.source}
         if record.status != OK:
             return Ready(record, files)
-        return Ready(record, files, lambda target: target.time(plan, self._inputs(workload)))
+        compiled = Compiled(
+            record.code_hash, tuple(each for each in record.facts if each.name not in _OF_THE_CELL)
+        )
+
+        def time(target: WatchedTarget) -> Timing:
+            timing = with_compiled(target.time(plan, self._inputs(workload)), [(plan, compiled)])
+            kernels = (dataclasses.replace(each, name=self._family.name) for each in timing.kernels)
+            return dataclasses.replace(timing, kernels=tuple(kernels))  # so that cells have it by one name
+
+        return Ready(record, files, time)
 
 
 def _is_another_kernel(variation: Fit, own: Fit) -> bool:
@@ -246,7 +280,8 @@ def _record(workload: str, on: Cell, role: Role, fit: Fit) -> Prepared:
     if isinstance(fit.result, CellFailure):
         return Prepared(on, role, fit.result.status, reason(fit.result), launch)
     assert fit.plan
-    facts = launch_facts(fit.plan, fit.result)
+    held = sum(each.span * each.element_bytes for each in fit.plan.buffers)
+    facts = (*launch_facts(fit.plan, fit.result), Fact("peak_bytes", held, "bytes"))
     return Prepared(on, role, launch=launch, code_hash=fit.result.code_hash, facts=facts)
 
 

@@ -13,9 +13,9 @@ from analysis.folder.manifest import Settings
 from analysis.folder.schema import CELL, Prepared
 from analysis.results import Caution, PublishedTime
 from study.process.blame import reason
-from study.process.forking import Crashed, Hung
+from study.process.forking import Crashed, ForkServer, Hung
 from study.process.parallel import Targets
-from study.process.progress import say
+from study.process.progress import say, stage
 from study.process.watched import WatchedTarget
 from study.subjects.cell_runs import CellRuns, Verdict
 from study.subjects.differences import differences
@@ -146,10 +146,9 @@ class LauncherSubject:
         self, target: WatchedTarget, workload: str, recorded: Sequence[tuple[Cell, Prepared]]
     ) -> list[Ready]:
         calls = {}
-        for cell, record in recorded:
+        for _, record in recorded:
             if record.launch or record.gated_on:
-                tuning = {name: record.tuned.get(name, level) for name, level in self.tunings()[0].items()}
-                calls[record.on] = self.call(workload, cell, tuning)
+                calls[record.on] = self._recorded_call(workload, record)
                 self.runs(target).processes.keep_choices(record.choices)
         verdicts = dict(zip(calls, self.verdicts(target, list(calls.values())), strict=True)) if calls else {}
         return [
@@ -158,6 +157,23 @@ class LauncherSubject:
             else Ready(record)
             for _, record in recorded
         ]
+
+    def count(
+        self, target: WatchedTarget, server: ForkServer, workload: str, cells: Mapping[str, Prepared]
+    ) -> Mapping[str, CellFailure]:
+        processes = self.runs(target).processes
+
+        def count(label: str) -> None:
+            call = self._recorded_call(workload, cells[label])
+            processes.run(call, lambda process: process.ask("count", label), server)
+
+        with stage(f"{workload}: counting", len(cells)) as advance:
+            outcomes = processes.pool.side_by_side(count, list(cells), advance)
+        return {label: failure for label, failure in zip(cells, outcomes, strict=True) if failure}
+
+    def _recorded_call(self, workload: str, record: Prepared) -> Call:
+        tuning = {name: record.tuned.get(name, level) for name, level in self.tunings()[0].items()}
+        return self.call(workload, (*self.outline.grid.held_on, *record.on), tuning)
 
     def user_files(self) -> Mapping[Path, bytes]:
         return dict(sorted(self._files.modules.items()))
@@ -244,10 +260,8 @@ class LauncherSubject:
         return dataclasses.replace(now, record=record)
 
     def _ready(self, target: WatchedTarget, call: Call, on: Cell, seen: Seen) -> Ready:
-        file, facts = (
-            kernel_file(call.workload, call.cell),
-            (Fact("tensor_bytes", seen.tensor_bytes, "bytes"),),
-        )
+        file = kernel_file(call.workload, call.cell)
+        facts = (Fact("tensor_bytes", seen.tensor_bytes, "bytes"), *seen.facts)
         variables = [f"# The launcher set {name}={value!r}.\n" for name, value in seen.variables.items()]
         record = Prepared(on, CELL, gated_on=WHOLE, facts=facts)
         if len(seen.launches) == 1:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from analysis.folder.files import short_digest
+from study.process.forking import ForkServer
 from study.process.pool import CellProcess, Pool
 from study.process.watched import Resident, WatchedTarget
 from study.subjects.seen import Place, Used
@@ -72,14 +73,16 @@ class CellProcesses:
         self._done: set[Hashable] = set()
         self._noted: weakref.WeakSet[CellProcess] = weakref.WeakSet()
 
-    def run(self, call: Call, job: Callable[[CellProcess], _Result]) -> _Result:
-        """Does the job in a new process of this cell, and ends that."""
+    def run(
+        self, call: Call, job: Callable[[CellProcess], _Result], server: ForkServer | None = None
+    ) -> _Result:
+        """Does the job in a new process of this cell, and ends that. `server` replaces the target's own."""
 
         def whole(process: CellProcess) -> _Result:
             with self.opened(process, call):
                 return job(process)
 
-        return self.pool.run(whole)
+        return self.pool.run(whole, server)
 
     @contextlib.contextmanager
     def opened(self, process: CellProcess, call: Call) -> Iterator[None]:

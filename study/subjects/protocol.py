@@ -17,9 +17,10 @@ from analysis.folder.manifest import Settings
 from analysis.folder.recorder import Recorder
 from analysis.folder.schema import CELL, VARIATION, LaunchRecord, Prepared
 from analysis.results import AboutDiff, Caution, PublishedTime, ToggleInfo, VariationInfo
+from study.process.forking import ForkServer
 from study.process.parallel import Job
 from study.process.watched import WatchedTarget
-from study.targets.protocol import Compiled, Fact, Setup
+from study.targets.protocol import CellFailure, Compiled, Fact, Setup
 from variants.cells import Cell, Grid, cell_name
 from variants.errors import InputError
 from variants.plan import Plan, Scalar
@@ -83,6 +84,11 @@ class Subject(Protocol):
         self, target: WatchedTarget, workload: str, recorded: Sequence[tuple[Cell, Prepared]]
     ) -> list[Ready]:
         """For a resumed run: each cell as today's definitions give it, with the choices in its record."""
+
+    def count(
+        self, target: WatchedTarget, server: ForkServer, workload: str, cells: Mapping[str, Prepared]
+    ) -> Mapping[str, CellFailure]:
+        """Calls each cell once in a process of this server, under its label. Returns any failures."""
 
     def user_files(self) -> Mapping[Path, bytes]:
         """Those that it has used so far, as it read them."""

@@ -9,7 +9,7 @@ from analysis.results import KernelTime
 from study.gate.sketch import Sketch
 from study.gate.values import Values
 from study.process.pool import Footprint
-from study.targets.protocol import CellFailure, Ran, Timing
+from study.targets.protocol import CellFailure, Fact, Ran, Timing
 from variants.diff.redirect import Tree
 from variants.launcher.order import Stubbed
 from variants.origin import Origin
@@ -101,6 +101,7 @@ class Seen:
     stubbed: Stubbed = field(default_factory=Stubbed)
     warnings: tuple[str, ...] = ()
     cautions: tuple[str, ...] = ()
+    facts: tuple[Fact, ...] = ()  # its error, and on a card its peak memory
     other_forms: tuple[str, ...] = ()  # how its results' shapes and types differ from the baseline's
     oddities: tuple[str, ...] = ()  # how it differs from the baseline on odd inputs
     odd_trials: OddTrials | None = None  # the baseline's own

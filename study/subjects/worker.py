@@ -6,6 +6,7 @@ import functools
 import os
 import resource
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -36,6 +37,7 @@ class Worker(CellRun):
         super().__init__(Launcher(target, order, place.choices, withheld), call)
         self.launcher.surroundings.enter_context(caching_in(place.bytecode))
         self._files = FilesUsed()
+        self._target: Any = target
 
     def choices(self) -> Choices:
         with self._executor.first_use():
@@ -54,6 +56,12 @@ class Worker(CellRun):
             seen = self.call()
         installed = frozenset(path for path in self.launcher.code.imported() if not is_users(str(path)))
         return Traced(seen, self.used(), rows, installed, loaded_libraries())
+
+    def count(self, label: str) -> None:
+        """On a target that has counters."""
+        self.call()
+        with self._timed() as operation:
+            self._target.count_operation(operation, label)
 
     def gate(self, right: Expectation, is_baseline: bool) -> Seen:
         return self.check(self._from_files(right, is_baseline))

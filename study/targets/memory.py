@@ -1,6 +1,8 @@
 """Tensors laid out as a plan says, between guard bands."""
 
 import functools
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 
@@ -67,3 +69,17 @@ def _weights(device: torch.device) -> torch.Tensor:
     """Odd and irregular, so that neither a change nor a swap cancels out."""
     size, seeded = _CHUNK_WORDS.get(device.type, _CARDS_CHUNK_WORDS), torch.Generator().manual_seed(0)
     return (torch.randint(1 << 62, (size,), generator=seeded, device="cpu") | 1).to(device)
+
+
+def allocated_by(call: Callable[[], object], device_module: Any) -> int:
+    """The most bytes that torch's allocator has lent during the call, beyond those before it."""
+    before = device_module.memory_allocated()
+    device_module.reset_peak_memory_stats()
+    call()
+    return device_module.max_memory_allocated() - before
+
+
+def held_bytes(tensors: Iterable[torch.Tensor]) -> int:
+    """Memory that several share counts once."""
+    storages = (each.untyped_storage() for each in tensors)
+    return sum({each.data_ptr(): each.nbytes() for each in storages}.values())

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import math
 import statistics
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -11,6 +12,7 @@ import torch
 
 from analysis.results import KernelTime
 from study.targets.host_loop import host_facts
+from study.targets.memory import held_bytes
 from study.targets.operations import Operation, Restorer, Work
 from study.targets.protocol import CellFailure, Compiled, Fact, Ran, Recording, Timing
 from study.targets.tuning import Tuning
@@ -30,9 +32,15 @@ class Card(Protocol):
     def described(self, kernel: Any) -> Compiled:
         """Of what a launch returned."""
 
+    def listing(self, kernel: Any) -> str:
+        """What the compiler made of it, as text."""
+
     def launch_failure(self, error: Exception) -> CellFailure: ...
 
     def rehearse(self, operation: Operation) -> tuple[KernelTime, ...]: ...
+
+    def peak_bytes(self, call: Callable[[], object]) -> int:
+        """The most that the call allocates."""
 
     def spoil_on_chip_memory(self) -> None: ...
 
@@ -79,6 +87,7 @@ class OnCard:
                         self._card.described(kernel),
                         chosen if several and launch.config == TUNED else "",
                         (untuned,) if several and pinned else (),
+                        explanation=self._card.listing(kernel) if recording.explain else "",
                     )
                 )
         return kernel
@@ -91,6 +100,13 @@ class OnCard:
             operation.check(work, restorer, work.call)
             del work, restorer
         return self._card.rehearse(operation)
+
+    def memory_facts(self, operation: Operation) -> tuple[Fact, ...]:
+        work = operation.make()
+        restorer = Restorer(operation, work)
+        peak = held_bytes(work.tensors.values()) + self._card.peak_bytes(work.call)
+        restorer.restore(work)  # some tensors outlive a call of the launcher
+        return (Fact("peak_bytes", peak, "bytes"),)
 
     def time_on_host(self, operation: Operation) -> tuple[Fact, ...]:
         return host_facts(operation, self.device)

@@ -144,6 +144,9 @@ class Executor(Protocol):
     def rehearse(self, operation: Operation) -> tuple[KernelTime, ...]:
         """Raises a `CellFailure` if it cannot be timed. Returns its kernels, unless `time` does."""
 
+    def memory_facts(self, operation: Operation) -> tuple[Fact, ...]:
+        """Its tensors with the most that a call allocates, unless `time` gives that."""
+
     def warm_up(self) -> None:
         """Does what a process needs before its first timing, while others still share the device."""
 

@@ -120,7 +120,7 @@ class Recording:
     """Collects launches. An interpreter runs programs that race in another `order` for each of 0, 1 and 2."""
 
     order: int = 0
-    explain: bool = False  # have the model say what each launch's time is spent on
+    explain: bool = False  # have the model say what each launch's time is spent on, or a GPU give its IR
     launches: list[Ran] = field(default_factory=list)
     races: bool = True  # whether to look for programs that share an element
 

@@ -50,6 +50,10 @@ class Launch:
         return self._function.__name__
 
     @property
+    def file(self) -> str:
+        return self._function.__code__.co_filename
+
+    @property
     def _function(self) -> Any:
         return layers(self.kernel)[-1].fn
 

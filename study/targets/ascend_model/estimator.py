@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from analysis.results import KernelTime
+from study.targets.ascend_model.costs import costs_of
 from study.targets.ascend_model.model import constants, ir
 from study.targets.ascend_model.model.contents import Contents
 from study.targets.ascend_model.model.core import Core
@@ -132,8 +134,18 @@ class AscendModel:
         return schedule.launches(*self._compiler.triton_ir(plan), plan, tensors, full)
 
     def time(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> Timing:
-        timing = self.estimate(plan, tensor_contents(tensors)).timing
-        return replace(timing, cautions=(*timing.cautions, *self.check_compiled(plan, tensors)))
+        estimate = self.estimate(plan, tensor_contents(tensors))
+        timing, time_us = estimate.timing, float(np.median(estimate.timing.samples_us))
+        lines = {line for line, _ in estimate.shares}
+        by_element = {
+            n for n in lines if count(estimate.kernel, estimate.trace, n).one_element_loops_by_trips
+        }
+        costs = costs_of(estimate.shares, time_us, plan.source, by_element)
+        return replace(
+            timing,
+            cautions=(*timing.cautions, *self.check_compiled(plan, tensors)),
+            kernels=(KernelTime(plan.kernel, 1, time_us, costs=costs),),
+        )
 
     def check_compiled(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> tuple[str, ...]:
         """Raises if the compiled code leaves out bytes that the result needs. Returns cautions."""

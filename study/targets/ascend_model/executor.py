@@ -16,14 +16,15 @@ import numpy as np
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
-from analysis.results import KernelTime
+from analysis.results import Cost, KernelTime
 from study.gate.family import Launched, outside
 from study.gate.observation import has_leftovers
 from study.targets.ascend_model.autotuning import Choice, fastest_config
+from study.targets.ascend_model.costs import in_users_files, summed
 from study.targets.ascend_model.estimator import AscendModel
 from study.targets.ascend_model.ttir.schedule import loaded_buffers
 from study.targets.compile_threads import CompileThreads
-from study.targets.memory import place, span, whole_storage
+from study.targets.memory import held_bytes, place, span, whole_storage
 from study.targets.operations import Operation, Restorer, Tensors
 from study.targets.protocol import CellFailure, Fact, NotLaunchable, Ran, Recording, Timing, WrongResult
 from variants.launcher.launches import Launch
@@ -49,9 +50,15 @@ class _Estimates:
     """The kernels of one call, in order, each with its estimate and whether that is rough."""
 
     one_launch: bool
+    watch: Watch
     kernels: list[tuple[str, Timing, bool]] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list)
     fusing: list[Step] | None = None  # the steps so far, within a function that torch.compile was given
+    most_bytes: int = 0  # that the call has held at once
+
+    def note_memory(self) -> None:
+        storages = (each.storage() for each in self.watch.allocations.values())
+        self.most_bytes = max(self.most_bytes, sum(each.nbytes() for each in storages if each is not None))
 
 
 class OnModel:
@@ -82,7 +89,9 @@ class OnModel:
         compiled = self._model.compile(plan)
         if self._estimates:
             self._estimates.cautions += choice.cautions
-            self._estimates.kernels.append((plan.kernel, self._model.time(plan, tensors), False))
+            timing = in_users_files(self._model.time(plan, tensors), plan.source, launch.file)
+            self._estimates.kernels.append((plan.kernel, timing, False))
+            self._estimates.note_memory()
             if self._estimates.one_launch:  # nothing will read its result
                 return
         explanation = self._model.explain(plan, tensors) if recording and recording.explain else ""
@@ -167,6 +176,9 @@ class OnModel:
     def rehearse(self, operation: Operation) -> tuple[KernelTime, ...]:
         return ()
 
+    def memory_facts(self, operation: Operation) -> tuple[Fact, ...]:
+        return ()
+
     def time_on_host(self, operation: Operation) -> tuple[Fact, ...]:
         return ()
 
@@ -176,9 +188,11 @@ class OnModel:
         if not operation.one_launch:
             work.call()  # as on a card, what the first call sets up is not timed
             restorer.restore(work)
-        estimates = self._estimates = _Estimates(operation.one_launch)
+        estimates = self._estimates = _Estimates(
+            operation.one_launch, Watch(self.device, on_step=self._price)
+        )
         try:
-            with Watch(self.device, on_step=self._price):
+            with estimates.watch:
                 work.call()
             self._estimates = None
             if operation.check:
@@ -186,7 +200,8 @@ class OnModel:
         finally:
             self._estimates = None
             restorer.restore(work)  # some tensors outlive a call of the launcher
-        return _summed(estimates)
+        peak = held_bytes(work.tensors.values()) + estimates.most_bytes
+        return _summed(estimates).with_facts([Fact("peak_bytes", peak, "bytes")])
 
     def copy_us(self, moved_bytes: int, fed_bytes: int) -> float:
         return float(np.median(self._model.copy_us(moved_bytes)))
@@ -205,6 +220,7 @@ class OnModel:
             self._estimates.fusing.append(step)
         elif moved := moved_bytes(step):
             timing = Timing(tuple(self._model.copy_us(moved).tolist()))
+            self._estimates.note_memory()
             self._estimates.kernels.append(
                 (step.name if "." in step.name else f"aten.{step.name}", timing, True)
             )
@@ -249,8 +265,10 @@ def _summed(estimates: _Estimates) -> Timing:
         raise CellFailure("the operation does no work on the device")
     timings = [timing for _, timing, _ in estimates.kernels]
     by_name: dict[tuple[str, bool], list[float]] = defaultdict(list)
+    costs: dict[str, list[Cost]] = defaultdict(list)
     for name, timing, rough in estimates.kernels:
         by_name[name, rough].append(float(np.median(timing.samples_us)))
+        costs[name] += [cost for kernel in timing.kernels for cost in kernel.costs]
     total_us = np.sum([timing.samples_us for timing in timings], axis=0)
     rough_us = sum(sum(times_us) for (_, rough), times_us in by_name.items() if rough)
     cautions = [*estimates.cautions, *(text for each in timings for text in each.cautions)]
@@ -264,7 +282,10 @@ def _summed(estimates: _Estimates) -> Timing:
         tuple(dict.fromkeys(text for timing in timings for text in timing.warnings)),
         cautions=tuple(dict.fromkeys(cautions)),
         unsure=mostly_rough or any(timing.unsure for timing in timings),
-        kernels=tuple(KernelTime(name, len(us), sum(us), rough) for (name, rough), us in by_name.items()),
+        kernels=tuple(
+            KernelTime(name, len(us), sum(us), rough, costs=summed(costs[name]))
+            for (name, rough), us in by_name.items()
+        ),
     )
 
 

@@ -14,11 +14,11 @@ import torch
 
 from analysis.results import KernelTime
 from study.targets import host_loop, sharing
-from study.targets.cuda import profile, ptx, replay
+from study.targets.cuda import profile, ptx, replay, resources
 from study.targets.cuda.nvml import Watch
-from study.targets.memory import copy_to, whole_storage
+from study.targets.memory import allocated_by, copy_to, whole_storage
 from study.targets.on_card import OWN_PROCESSES
-from study.targets.operations import Ends, Operation, Restorer, Tensors, operation_of
+from study.targets.operations import Ends, Operation, Restorer, Tensors, Work, operation_of
 from study.targets.protocol import (
     CannotReplay,
     CellFailure,
@@ -113,13 +113,28 @@ class CudaTarget:
     def described(self, kernel: Any) -> Compiled:
         if not hasattr(kernel, "asm"):  # not every autotuner hands on what it launched
             return Compiled("")
+        code, threads = kernel.asm["ptx"], kernel.metadata.num_warps * kernel.metadata.warp_size
         facts = (
-            Fact("registers", kernel.n_regs, "per thread"),
+            *resources.launch_facts(threads, kernel.n_regs, kernel.metadata.shared),
             Fact("spills", kernel.n_spills, "per thread"),
-            Fact("shared_memory", kernel.metadata.shared, "bytes"),
-            Fact("warps", kernel.metadata.num_warps, "per program"),
+            *ptx.access_facts(code),
+            ptx.tensor_core_fact(code),
         )
-        return Compiled(ptx.code_hash(kernel), facts + ptx.access_facts(kernel.asm["ptx"]))
+        return Compiled(ptx.code_hash(kernel), facts)
+
+    def final_ir(self, plan: Plan) -> str:
+        self.compile(plan)
+        return self.listing(compile_only(plan))
+
+    def listing(self, kernel: Any) -> str:
+        """Its resources, how many of each PTX instruction it has, and the IR that has its layouts."""
+        if not hasattr(kernel, "asm"):
+            return ""
+        facts = [f"// {each.name}: {each.value:g} {each.unit}" for each in self.described(kernel).facts]
+        counts = sorted(ptx.instruction_counts(kernel.asm["ptx"]).items())
+        return "\n".join(
+            [*facts, "", *(f"// {n:5} × {opcode}" for opcode, n in counts), "", kernel.asm["ttgir"]]
+        )
 
     def run(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> None:
         on_device = {name: copy_to(view, self.device) for name, view in tensors.items()}
@@ -134,6 +149,23 @@ class CudaTarget:
             # A family's cells share a process, where the first profile would slow all later loops.
             on_host = () if self._neighbours == "profiler" else host_loop.host_facts(operation, self.device)
             return self.time_operation(operation).with_facts(on_host)
+
+    def count(self, plan: Plan, tensors: Mapping[str, torch.Tensor], label: str) -> None:
+        self.count_operation(operation_of(functools.partial(launch, plan), tensors, self.device), label)
+
+    def count_operation(self, operation: Operation, label: str) -> None:
+        """One call within a range of this name, for the ncu that this process runs under."""
+        work = operation.make()
+        restorer = Restorer(operation, work)
+        work.call()
+        restorer.restore(work)
+        torch.cuda.synchronize()
+        with sharing.device.using(sharing.Access.ALONE):  # memory's counters are the whole GPU's
+            named = torch.cuda.nvtx.range_start(label)
+            with torch.cuda.profiler.profile():
+                work.call()
+                torch.cuda.synchronize()
+            torch.cuda.nvtx.range_end(named)
 
     def time_call(
         self, call: Callable[[Tensors], object], tensors: Tensors, ends: Ends | None = None
@@ -179,6 +211,9 @@ class CudaTarget:
     def device_bytes(self, tensor_bytes: int) -> int:
         return _CONTEXT_BYTES + torch.cuda.max_memory_reserved() + replay.most_rotated_bytes(tensor_bytes)
 
+    def peak_bytes(self, call: Callable[[], object]) -> int:
+        return allocated_by(call, torch.cuda)
+
     def rehearse(self, operation: Operation) -> tuple[KernelTime, ...]:
         """Raises `CannotReplay` unless a graph can hold all of its work."""
         self._refuse_other_clocks()
@@ -199,10 +234,16 @@ class CudaTarget:
             restorer = Restorer(operation, work)
             work.call()
             restorer.restore(work)
+        spills: dict[tuple[str, int], int] = {}
+
+        def turn(work: Work) -> None:
+            work.call()
+            spills.update(resources.spills_in_capture())
+
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                graph = replay.capture(lambda work: work.call(), [work], keep_results=False)
+                graph = replay.capture(turn, [work], keep_results=False)
         except Exception as error:
             first = error.__context__ or error  # ending a spoiled capture fails too
             where = deepest_line(first, Origin("", 0))
@@ -212,7 +253,7 @@ class CudaTarget:
             ) from None
         if operation.check:
             operation.check(work, restorer, graph.replay)
-        return profile.by_kernel(calls)
+        return profile.by_kernel(calls, spills)
 
     def _refuse_other_clocks(self) -> None:
         for name, usual in self._clocks.items():

@@ -1,16 +1,23 @@
 """An operation's kernels and their device times, from torch's profiler."""
 
 import contextlib
+import itertools
+import json
+import math
 import re
 import statistics
+import tempfile
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 import torch
 
 from analysis.results import KernelTime
 from study.gate.observation import scale
+from study.targets.cuda import resources
 from study.targets.cuda.replay import new_flush, on_side_stream
 from study.targets.memory import as_bytes
 from study.targets.operations import Operation, Restorer
@@ -33,6 +40,7 @@ class Task:
     name: str
     us: float
     on_default_stream: bool
+    launch: Mapping[str, Any] = field(default_factory=dict)  # as the profiler's trace has it
 
 
 def describe_method(cache: Cache) -> str:
@@ -85,15 +93,28 @@ def profile_calls(operation: Operation, cache: Cache, calls: int, rehearsal: boo
     marks = [place for place, each in enumerate(events) if _MARK in each.name()]
     if len(marks) != 2 * calls:
         raise CellFailure("torch's profiler lost some of the device's work. Stop any other profiler.")
-    default = events[marks[0]].device_resource_id()
+    default, launches = events[marks[0]].device_resource_id(), _longest_launches(profile)
+
+    def task(event: Any) -> Task:
+        name, on_default_stream = event.name(), event.device_resource_id() == default
+        return Task(short_name(name), event.duration_ns() / 1000, on_default_stream, launches.get(name, {}))
+
     return [
-        [
-            Task(short_name(each.name()), each.duration_ns() / 1000, each.device_resource_id() == default)
-            for each in events[start + 1 : end]
-            if not each.is_user_annotation()
-        ]
+        [task(each) for each in events[start + 1 : end] if not each.is_user_annotation()]
         for start, end in zip(marks[::2], marks[1::2], strict=True)
     ]
+
+
+def _longest_launches(profile: torch.autograd.profiler.profile) -> dict[str, Mapping[str, Any]]:
+    """By kernel. Only the exported trace has a launch's grid and resources."""
+    with tempfile.NamedTemporaryFile(suffix=".json") as file:
+        profile.export_chrome_trace(file.name)
+        try:
+            events = json.loads(Path(file.name).read_bytes())["traceEvents"]
+        except ValueError:  # the profiler does not escape every name
+            return {}
+    kernels = sorted((each for each in events if each.get("cat") == "kernel"), key=lambda each: each["dur"])
+    return {each["name"]: each["args"] for each in kernels}
 
 
 def refuse_a_cache_on_the_device(rehearsed: Sequence[Sequence[Task]]) -> None:
@@ -107,16 +128,42 @@ def refuse_a_cache_on_the_device(rehearsed: Sequence[Sequence[Task]]) -> None:
         )
 
 
-def by_kernel(calls: Sequence[Sequence[Task]]) -> tuple[KernelTime, ...]:
-    """Each kernel's median over the calls, in the order of their first launch."""
+def by_kernel(
+    calls: Sequence[Sequence[Task]], spills: Mapping[tuple[str, int], int] | None = None
+) -> tuple[KernelTime, ...]:
+    """Each kernel's median over the calls, in the order of their first launch.
+
+    `spills` are by a kernel's whole name and its registers.
+    """
+    known_spills = {
+        (short_name(name), registers): words for (name, registers), words in (spills or {}).items()
+    }
+    longest = {task.name: task for task in sorted(itertools.chain(*calls), key=lambda task: task.us)}
     times_us: dict[str, list[list[float]]] = defaultdict(lambda: [[] for _ in calls])
     for number, tasks in enumerate(calls):
         for task in tasks:
             times_us[task.name][number].append(task.us)
     return tuple(
-        KernelTime(name, statistics.median_high(map(len, own)), statistics.median(map(sum, own)))
+        KernelTime(
+            name,
+            statistics.median_high(map(len, own)),
+            statistics.median(map(sum, own)),
+            launch_grid=tuple(longest[name].launch.get("grid", ())),
+            facts=_facts(longest[name], known_spills),
+        )
         for name, own in times_us.items()
     )
+
+
+def _facts(task: Task, spills: Mapping[tuple[str, int], int]) -> dict[str, float]:
+    if not (launch := task.launch):  # a copy
+        return {}
+    registers = launch["registers per thread"]
+    taken = resources.launch_facts(math.prod(launch["block"]), registers, launch["shared memory"])
+    facts = {"programs": math.prod(launch["grid"]), **{each.name: each.value for each in taken}}
+    if (task.name, registers) in spills:
+        facts["spills"] = spills[task.name, registers]
+    return facts
 
 
 def short_name(name: str) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import Counter
 from typing import Any
 
 from study.targets.protocol import Fact
@@ -17,6 +18,9 @@ _BEYOND_PTX = (
 )
 _DEBUG_LINE = re.compile(r"\.loc\s|\.file\s|\$L__(tmp|func_begin|func_end)\d+:")
 _GLOBAL_ACCESS = re.compile(r"\b(ld|st)\.global\S*?(?:\.v(\d))?\.[bfsu](\d+)\s")
+# At the start of a line, after any predicate.
+_INSTRUCTION = re.compile(r"^[ \t]+(?:@!?%\w+\s+)?([a-z][\w.:]*)[\s;]", re.MULTILINE)
+_MATRIX_PRODUCT = re.compile(r"\b(mma\.sync|wgmma\.mma_async|tcgen05\.mma)\b")
 
 
 def code_hash(kernel: Any) -> str:
@@ -26,6 +30,15 @@ def code_hash(kernel: Any) -> str:
     kept = [line for line in lines if line and not _DEBUG_LINE.match(line)]
     kept += [f"{name}={getattr(kernel.metadata, name, None)}" for name in _BEYOND_PTX]
     return hashlib.sha256("\n".join(kept).encode()).hexdigest()
+
+
+def instruction_counts(ptx: str) -> Counter[str]:
+    """By opcode, with its modifiers and type."""
+    return Counter(_INSTRUCTION.findall(re.split(r"\.section\s+\.debug", ptx)[0]))
+
+
+def tensor_core_fact(ptx: str) -> Fact:
+    return Fact("matrix_instructions", len(_MATRIX_PRODUCT.findall(ptx)), "instructions")
 
 
 def access_facts(ptx: str) -> tuple[Fact, ...]:

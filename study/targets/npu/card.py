@@ -9,7 +9,7 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import ModuleType
@@ -20,7 +20,7 @@ import torch
 
 from analysis.results import KernelTime
 from study.targets import host_loop
-from study.targets.memory import copy_to, whole_storage
+from study.targets.memory import allocated_by, copy_to, whole_storage
 from study.targets.npu import profile, stack
 from study.targets.npu.triton_ascend import MARK, CardCompiler, launch_failure
 from study.targets.on_card import OWN_PROCESSES, OnCard
@@ -128,6 +128,13 @@ class NpuTarget:
     def rehearse(self, operation: Operation) -> tuple[KernelTime, ...]:
         """The profiler can time whatever runs."""
         return ()
+
+    def peak_bytes(self, call: Callable[[], object]) -> int:
+        return allocated_by(call, self._npu)
+
+    def listing(self, kernel: Any) -> str:
+        """The model's compiler shows the IR."""
+        return ""
 
     def spoil_on_chip_memory(self) -> None:
         """No way to do so has been tried on a card."""

@@ -72,15 +72,19 @@ def read_timing(folder: Path, programs: int = 0) -> Timing:
             "mapping cannot be ruled out."
         )
     forced = BLOCK_MAPPING if 0 < blocks < programs else {}
-    kernels = () if programs else _by_kernel(tasks)
-    return Timing(tuple(durations.tolist()), tuple(facts), tuple(warnings), forced, kernels=kernels)
+    return Timing(tuple(durations.tolist()), tuple(facts), tuple(warnings), forced, kernels=_by_kernel(tasks))
 
 
 def _by_kernel(tasks: pd.DataFrame) -> tuple[KernelTime, ...]:
     """Each kernel's median over the calls, in the order of their first launch."""
     parts = tasks.groupby(["name", "call"])["us"].agg(["size", "sum"]).unstack(fill_value=0)
     counts, times_us = parts["size"].median(axis=1), parts["sum"].median(axis=1)
-    return tuple(KernelTime(name, math.ceil(counts[name]), times_us[name]) for name in tasks["name"].unique())
+    sums = tasks.groupby("name")[["us", *_PIPES]].agg(lambda column: column.sum(skipna=False))
+    shares = sums[list(_PIPES)].div(sums["us"], axis=0).add_prefix("busy.").round(4)
+    return tuple(
+        KernelTime(name, math.ceil(counts[name]), times_us[name], facts=shares.loc[name].dropna().to_dict())
+        for name in tasks["name"].unique()
+    )
 
 
 def _timed_tasks(folder: Path) -> pd.DataFrame:

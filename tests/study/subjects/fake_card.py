@@ -58,6 +58,11 @@ class FakeCard:
             raise CannotReplay("it waits for the host")
         return ()
 
+    def peak_bytes(self, call):
+        with Watch(self.device) as watch:
+            results = call()
+        return sum(each.nbytes for each in results if watch.holds(each))
+
     def spoil_on_chip_memory(self):
         pass
 

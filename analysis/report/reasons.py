@@ -1,0 +1,165 @@
+"""Each toggle's reason and its costs, in a few words."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from math import isfinite, log
+
+from analysis.formats import (
+    bytes_text,
+    count,
+    grouped,
+    listed,
+    micros,
+    number,
+    percent,
+    printable,
+    rough_count,
+    tiny,
+)
+from analysis.report.captions import factor_name
+from analysis.report.printing import Table, table
+from analysis.stats.causes import credits_by_name, direction
+from analysis.stats.records import Attribution, Cause, Step
+
+NONE_FOUND = "no reason found"
+_MOST_NAMED = 4
+_Format = Callable[[float], str]
+# Each fact's words, whether those are plural, and how its values are written.
+_FACTS: dict[str, tuple[str, bool, _Format]] = {
+    "launches": ("launches", True, count),
+    "spills": ("spills", True, count),
+    "tensor_cores": ("tensor-core instructions", True, rough_count),
+    "bank_conflicts": ("bank conflicts", True, rough_count),
+    "atomics": ("atomic updates", True, rough_count),
+    "coalescing": ("coalescing", False, percent),
+    "active_threads": ("a warp's active threads", True, number),
+    "fp64_instructions": ("float64 instructions", True, rough_count),
+    "special_instructions": ("special-function instructions", True, rough_count),
+    "programs": ("programs", True, count),
+    "dram_bytes": ("bytes to and from memory", True, bytes_text),
+    "l2_bytes": ("bytes through L2", True, bytes_text),
+    "busy.tensor": ("the tensor cores' work", False, micros),
+    "access_size": ("a thread's bytes per access", True, number),
+    "occupancy": ("occupancy", False, percent),
+    "active_warps": ("achieved occupancy", False, percent),
+    "instructions": ("instructions", True, rough_count),
+    "l1_cycles": ("cycles of L1 and shared memory", True, rough_count),
+}
+
+
+def fact_words(fact: str) -> tuple[str, bool, _Format]:
+    """Any other fact is a time: of one of Ascend's pipes, or of one of the model's causes."""
+    if fact.startswith("busy.") and fact not in _FACTS:
+        return f"the {fact.removeprefix('busy.')} pipe's work", False, micros
+    return _FACTS.get(fact, (f"time for {fact}", False, micros))
+
+
+def reason(found: Attribution, name: str) -> str:
+    """Empty for a toggle that changes nothing clearly, or where nothing is known of the kernels."""
+    credit = credits_by_name(found).get(name)
+    if found.causes is None or credit is None:
+        return ""
+    if causes := found.causes.get(name):
+        return _said(causes[0])
+    return NONE_FOUND if direction(credit) else ""
+
+
+def _said(cause: Cause) -> str:
+    """A generated kernel's name is the study's, and its lines are those of the slower cell."""
+    words, is_plural, shown = fact_words(cause.fact)
+    verb = ("fall" if cause.on < cause.off else "rise") + ("" if is_plural else "s")
+    kernel = f" in `{cause.kernel}`" if cause.kernel and (cause.file or not cause.line) else ""
+    said = f"{words}{kernel} {verb} from {shown(cause.off)} to {shown(cause.on)}"
+    if not cause.line:
+        return said
+    slower = cause.off_cell if cause.on < cause.off else cause.on_cell
+    return f"{said}, most at " + (
+        f"{cause.file}:{cause.line}" if cause.file else f"line {cause.line} of {slower}"
+    )
+
+
+def reasons_table(members: Sequence[Attribution], names: Sequence[str] = ()) -> Table:
+    """Of several grids, each toggle's reason is from the one where it matters most. `names` are theirs."""
+    rows, heading = [], why_heading(members[0])
+    toggles = [(name, place) for place, found in enumerate(members) for name in credits_by_name(found.answer)]
+    for name, own in grouped(toggles, lambda each: each[0]).items():
+        explained = [place for _, place in own if reason(members[place].answer, name)]
+        if not explained:
+            continue
+        place = max(explained, key=lambda each: _size(members[each].answer, name))
+        found = members[place].answer
+        rows.append([_toggle(found, name), names[place] if members[1:] else "", reason(found, name)])
+    about = "The fact that moves with each toggle's time, between the two cells where it explains most."
+    made = table("reasons", "Reasons", about, ["toggle", "where", heading], rows, words=[1, 2])
+    return replace(made, unsplit=True, with_code=(heading,))
+
+
+def reasons_by_row(found: Attribution) -> dict[str, str]:
+    """By what a table's first column calls the toggle or step."""
+    answer = found.answer
+    said = {_toggle(answer, name): reason(answer, name) for name in credits_by_name(answer)}
+    return said | {f"+ {name}": text for name, text in said.items()}
+
+
+def with_reasons(plain: Table, found: Attribution) -> Table:
+    """For a table with a row for each toggle."""
+    said, heading = reasons_by_row(found), why_heading(found)
+    if not any(said.get(row[0]) for row in plain.rows):
+        return plain
+    return replace(
+        plain,
+        header=(*plain.header, heading),
+        rows=tuple((*row, printable(said.get(row[0], ""))) for row in plain.rows),
+        numeric=(*plain.numeric, False),
+        with_code=(*plain.with_code, heading),
+    )
+
+
+def why_heading(found: Attribution) -> str:
+    """An anchored split's reasons are the model's own."""
+    return "why (estimated, unanchored)" if found.answer.kind == "anchored" else "why"
+
+
+def _toggle(found: Attribution, name: str) -> str:
+    credit = credits_by_name(found)[name]
+    return name if isinstance(credit, Step) else factor_name(name, credit)
+
+
+def _size(found: Attribution, name: str) -> float:
+    speedup = credits_by_name(found)[name].speedup
+    return abs(log(speedup)) if isfinite(speedup) else 0
+
+
+def counters_hint(grids: Sequence[Attribution]) -> str:
+    for found in grids:
+        counted = any("instructions" in kernel.facts for cell in found.cells for kernel in cell.kernels)
+        if (
+            found.target == "cuda"
+            and not counted
+            and NONE_FOUND in (reason(found, name) for name in found.causes or ())
+        ):
+            return "For more reasons: --counters."
+    return ""
+
+
+def cost_sentences(series: Sequence[Attribution]) -> list[str]:
+    """For each toggle that buys its time with memory or accuracy, from the last workload where it does."""
+    said = {}
+    for found in (each.answer for each in series):
+        where = f" at {found.label}" if series[1:] else ""
+        for name, costs in (found.costs or {}).items():
+            for cost in costs if name in credits_by_name(found) else ():
+                said[name, cost.fact] = f"{_toggle(found, name)} {_cost(cost, found)}{where}."
+    shown, rest = (
+        list(said.values())[:_MOST_NAMED],
+        dict.fromkeys(name for name, _ in list(said)[_MOST_NAMED:]),
+    )
+    return shown + ([f"attribution.json also has the costs of {listed(list(rest), 4)}."] if rest else [])
+
+
+def _cost(cost: Cause, found: Attribution) -> str:
+    if cost.fact == "peak_bytes":
+        return f"costs memory: the peak rises from {bytes_text(cost.off)} to {bytes_text(cost.on)}"
+    if found.fact_units.get("error") == "against the reference":
+        return f"costs accuracy: the relative error rises from {tiny(cost.off)} to {tiny(cost.on)}"
+    return f"may cost accuracy: results differ from the baseline's by {tiny(cost.on)} of their size"

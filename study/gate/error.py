@@ -1,0 +1,41 @@
+"""How far a result that passed the gate is from the right one."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+
+from study.gate.elements import dense, sample
+from study.targets.protocol import Fact
+
+# Another order of a float32 sum moves it by many last places. In a narrower type one rounding hides that.
+_PLACES_IN_A_WIDE_TYPE = 64
+
+
+@dataclass(frozen=True, order=True)
+class Error:
+    """Both are shares of the right values' size. `rounding` is what the result's type alone may explain."""
+
+    size: float
+    rounding: float
+
+
+def error_of(got: torch.Tensor, want: torch.Tensor, unjudged: torch.Tensor | None = None) -> Error | None:
+    """The root mean square of the differences over that of the right values, for floats."""
+    if not (got.is_floating_point() and want.is_floating_point() and got.numel() == want.numel()):
+        return None
+    ours, right = sample(dense(got)), sample(dense(want))
+    judged = ours.isfinite() & right.isfinite()
+    if unjudged is not None:
+        judged &= sample(dense(unjudged)) == 0
+    if not (size := float(right[judged].norm())):
+        return None
+    rounding = torch.finfo(got.dtype).eps * (_PLACES_IN_A_WIDE_TYPE if got.element_size() > 2 else 1 / 2)
+    return Error(float((ours - right)[judged].norm()) / size, rounding)
+
+
+def error_facts(errors: Iterable[Error | None], source: str) -> tuple[Fact, ...]:
+    """Of the worst result. `source` is what gave the right ones."""
+    if not (worst := max(filter(None, errors), default=None)):
+        return ()
+    return Fact("error", worst.size, f"against {source}"), Fact("rounding", worst.rounding, "")

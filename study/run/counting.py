@@ -1,0 +1,79 @@
+"""`--counters`: each cell is called once more under Nsight Compute, in a process that times nothing."""
+
+import dataclasses
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from analysis.folder.manifest import Settings
+from analysis.folder.schema import CELL, OK, cell_name
+from study.process.blame import reason
+from study.process.forking import ForkServer
+from study.process.progress import say
+from study.process.watched import WatchedTarget
+from study.subjects.protocol import Ready, Subject
+from study.targets.cuda import counters
+from study.targets.known import find_target
+from variants.errors import AblationError, InputError
+
+
+def where_possible(settings: Settings) -> Settings:
+    """Without `counters` if they cannot be read, which is said at once."""
+    if not settings.counters:
+        return settings
+    if settings.target != "cuda":
+        raise InputError(f"--counters is for cuda. {settings.target} gives its reasons without it.")
+    if obstacle := counters.obstacle(settings.device or 0):
+        say(f"The run goes on without --counters: {obstacle}.")
+        return dataclasses.replace(settings, counters=None)
+    return settings
+
+
+class Counting:
+    """For one workload, since ncu writes its log only as it ends. It starts while the cells are gated."""
+
+    def __init__(self, subject: Subject, target: WatchedTarget) -> None:
+        self._subject, self._target = subject, target
+        self._log = Path(tempfile.mkdtemp(dir=target.server.scratch), "counters.csv")
+        self._server = ForkServer(counters.command(self._log))
+
+    def __enter__(self) -> "Counting":
+        self._server.load("torch", find_target(self._target.name).module, *self._target.server.loaded)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.close()
+
+    def counted(self, workload: str, kernels: Sequence[Ready]) -> list[Ready]:
+        """The same cells, each with its kernels' counters or a warning."""
+        wanted = {
+            number: each.record
+            for number, each in enumerate(kernels)
+            if (each.record.role, each.record.status) == (CELL, OK)
+        }
+        labelled = {counters.label(number): record for number, record in wanted.items()}
+        failures = self._subject.count(self._target, self._server, workload, labelled)
+        self._server.close()
+        reader = self._target.server.fork()  # the kernels' names take torch, which is slow to import here
+        try:
+            found = reader.request("run", counters.read, (self._log,))
+        finally:
+            reader.end()
+        return [
+            _with_counters(each, found.get(number), failures.get(counters.label(number)))
+            if number in wanted
+            else each
+            for number, each in enumerate(kernels)
+        ]
+
+
+def _with_counters(
+    ready: Ready, facts: Mapping[str, Mapping[str, float]] | None, failure: AblationError | None
+) -> Ready:
+    record = ready.record
+    if facts and not failure:
+        return dataclasses.replace(ready, record=dataclasses.replace(record, counters=facts))
+    warning = f"{cell_name(record.on)}: no counters were read ({reason(failure or 'ncu saw no kernel')})."
+    return dataclasses.replace(
+        ready, record=dataclasses.replace(record, warnings=(*record.warnings, warning))
+    )

@@ -1,0 +1,35 @@
+"""Gives a timing's kernels what only Triton's compiler knows of them."""
+
+import dataclasses
+import math
+import statistics
+from collections.abc import Sequence
+
+from analysis.results import KernelTime
+from study.targets.protocol import Compiled, Timing
+from variants.plan import Plan
+
+_TELLING = ("programs", "registers", "warps")  # the profiler has these too
+
+
+def with_compiled(timing: Timing, launches: Sequence[tuple[Plan, Compiled]]) -> Timing:
+    """A timing without kernels is of its one launch."""
+    kernels = timing.kernels
+    if not kernels and len(launches) == 1:
+        kernels = (KernelTime(launches[0][0].kernel, 1, statistics.median(timing.samples_us)),)
+    return dataclasses.replace(timing, kernels=tuple(_described(each, launches) for each in kernels))
+
+
+def _described(kernel: KernelTime, launches: Sequence[tuple[Plan, Compiled]]) -> KernelTime:
+    """A name may stand for several binaries. Only the one that the profiler described will do."""
+    for plan, compiled in launches:
+        facts = {
+            "programs": math.prod(plan.launch_grid),
+            **{each.name: each.value for each in compiled.facts},
+        }
+        agrees = all(
+            kernel.facts.get(name, value) == value for name, value in facts.items() if name in _TELLING
+        )
+        if plan.kernel == kernel.name and agrees:
+            return dataclasses.replace(kernel, launch_grid=plan.launch_grid, facts={**facts, **kernel.facts})
+    return kernel

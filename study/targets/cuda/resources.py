@@ -1,0 +1,103 @@
+"""What a kernel takes of the GPU, from NVIDIA's driver. Without `cuda-bindings` these stay unknown."""
+
+import functools
+import importlib
+from typing import Any
+
+import torch
+
+from study.targets.protocol import Fact
+
+_WARP = 32
+# A core's registers are in four equal parts, and a warp takes its own from one part, in whole steps.
+_REGISTER_PARTS, _REGISTER_STEP = 4, 256
+_SHARED_STEP_BYTES = 128
+_WORD_BYTES = 4
+
+
+@functools.cache
+def _driver() -> Any:
+    try:
+        return importlib.import_module("cuda.bindings.driver")
+    except ImportError:
+        return None
+
+
+def launch_facts(threads: int, registers: int, shared_bytes: int) -> tuple[Fact, ...]:
+    warps = -(-threads // _WARP)
+    facts = (
+        Fact("registers", registers, "per thread"),
+        Fact("shared_memory", shared_bytes, "bytes"),
+        Fact("warps", warps, "per program"),
+    )
+    if not _driver():
+        return facts
+    programs = _programs_per_core(warps, registers, shared_bytes)
+    return (
+        *facts,
+        Fact("occupancy", programs * warps * _WARP / _limit("MAX_THREADS_PER_MULTIPROCESSOR"), "share"),
+        Fact("resident_programs", programs * _limit("MULTIPROCESSOR_COUNT"), "programs"),
+    )
+
+
+def _programs_per_core(warps: int, registers: int, shared_bytes: int) -> int:
+    """The driver's own sum needs the function's handle, which the profiler does not give."""
+    of_a_warp = _rounded_up(max(1, registers) * _WARP, _REGISTER_STEP)
+    warps_in_a_part = _limit("MAX_REGISTERS_PER_MULTIPROCESSOR") // _REGISTER_PARTS // of_a_warp
+    shared = _rounded_up(
+        max(1, shared_bytes + _limit("RESERVED_SHARED_MEMORY_PER_BLOCK")), _SHARED_STEP_BYTES
+    )
+    return min(
+        _limit("MAX_BLOCKS_PER_MULTIPROCESSOR"),
+        _limit("MAX_THREADS_PER_MULTIPROCESSOR") // _WARP // warps,
+        _REGISTER_PARTS * warps_in_a_part // warps,
+        _limit("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR") // shared,
+    )
+
+
+def _rounded_up(size: int, step: int) -> int:
+    return -(-size // step) * step
+
+
+def _limit(name: str) -> int:
+    attribute = getattr(_driver().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return _driver().cuDeviceGetAttribute(attribute, torch.cuda.current_device())[1]
+
+
+def spills_in_capture() -> dict[tuple[str, int], int]:
+    """Each thread's words of local memory, by the name and registers of each kernel captured so far."""
+    spills = {}
+    try:
+        for function in _captured_functions():
+            registers, local_bytes = (_attribute(function, name) for name in ("NUM_REGS", "LOCAL_SIZE_BYTES"))
+            name = torch._C._demangle(_checked(_driver().cuFuncGetName(function))[0].decode())
+            spills[name, registers] = local_bytes // _WORD_BYTES
+    except RuntimeError:  # the driver is older than these calls
+        return {}
+    return spills
+
+
+def _captured_functions() -> list[Any]:
+    if not (driver := _driver()):
+        return []
+    graph = _checked(driver.cuStreamGetCaptureInfo(torch.cuda.current_stream().cuda_stream))[2]
+    count = _checked(driver.cuGraphGetNodes(graph, 0))[1]
+    nodes = _checked(driver.cuGraphGetNodes(graph, count))[0]
+    kernel = driver.CUgraphNodeType.CU_GRAPH_NODE_TYPE_KERNEL
+    return [
+        _checked(driver.cuGraphKernelNodeGetParams(node))[0].func
+        for node in nodes
+        if _checked(driver.cuGraphNodeGetType(node))[0] == kernel
+    ]
+
+
+def _attribute(function: Any, name: str) -> int:
+    attribute = getattr(_driver().CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
+    return _checked(_driver().cuFuncGetAttribute(attribute, function))[0]
+
+
+def _checked(answer: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Each call's status comes first."""
+    if answer[0]:
+        raise RuntimeError(answer[0])
+    return answer[1:]
