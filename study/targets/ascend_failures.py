@@ -1,10 +1,13 @@
 """What a refusal by the Ascend compiler means, with or without a card."""
 
+import math
 import re
 
 from study.targets.protocol import DoesNotFit, NotCompiled, UnknownOption
 
 _REASON_LENGTH = 600
+_OVERFLOW = re.compile(r"ub overflow, requires (\d+) bits(?: while (\d+) bits)?")
+_TRITONS_OWN = re.compile(r"/triton/(triton_patch/)?language/")
 _CRASH = re.compile(
     r"Assertion `|LLVM ERROR|UNREACHABLE executed|Stack dump:|process crashed|died with <Signal"
 )
@@ -22,9 +25,8 @@ _KNOWN_CRASHES = {
 def compile_failure(output: str) -> NotCompiled:
     if unknown := UnknownOption.named_in(output):
         return unknown
-    if overflow := re.search(r"ub overflow, requires (\d+) bits(?: while (\d+) bits)?", output):
-        needed, available = (f"{int(bits) // 8:,}" if bits else "fewer" for bits in overflow.groups())
-        return DoesNotFit(f"UB overflow: needs {needed} bytes, and the chip has {available}")
+    if _OVERFLOW.search(output):
+        return overflow(output)
     if _CRASH.search(output):
         return NotCompiled(_crash(output))
     errors = [found.groups() for found in re.finditer(r"^(.*?)\berror: (.*)", output, re.M)]
@@ -33,10 +35,29 @@ def compile_failure(output: str) -> NotCompiled:
     return NotCompiled(" ".join(reason.split())[:_REASON_LENGTH])
 
 
+def overflow(output: str, remedy: str = "") -> DoesNotFit:
+    """`remedy` is one that was tried, if any was."""
+    needed, available = (f"{bits // 8:,}" if bits else "fewer" for bits in _overflow_bits(output))
+    remedy = remedy or f"Try tiles 1/{shrink_factor(output)} the size, and loop over them"
+    return DoesNotFit(f"UB overflow: needs {needed} bytes, and the chip has {available}. {remedy}")
+
+
+def shrink_factor(output: str) -> int:
+    """The least power of two by which the buffers of an overflow must shrink."""
+    needed, available = _overflow_bits(output)
+    return 2 ** max(math.ceil(math.log2(needed / available)), 1) if available else 2
+
+
+def _overflow_bits(output: str) -> tuple[int, int]:
+    """Those needed, and those available or else 0."""
+    needed, available = _OVERFLOW.findall(output)[0]
+    return int(needed), int(available or 0)
+
+
 def users_line(location: str) -> int | None:
     """The innermost frame of an MLIR location that is neither Triton's own nor a whole function's."""
     for file, line, column in re.findall(r'([^\s"(]*\.py)"?:(\d+):(\d+)', location):
-        if "/triton/language/" not in file and column != "0":
+        if not _TRITONS_OWN.search(file) and column != "0":
             return int(line)
     return None
 

@@ -14,9 +14,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from study.targets.ascend_failures import compile_failure
+from study.targets.ascend_failures import compile_failure, overflow, shrink_factor
+from study.targets.ascend_model.lines import name_lines
 from study.targets.ascend_model.toolchain.choice import FLAT_LOAD, RELEASED
-from study.targets.ascend_model.toolchain.diagnosis import DUMP_FLAGS, first_failing_line, largest_buffers
+from study.targets.ascend_model.toolchain.diagnosis import (
+    DUMP_FLAGS,
+    first_failing_line,
+    fitting_size,
+    largest_buffers,
+)
 from study.targets.ascend_model.toolchain.install import (
     BACK_END,
     FRONT_END,
@@ -120,8 +126,8 @@ class Compiler:
         """Raises `DoesNotFit` if the unified buffer overflows, and `NotCompiled` for any other refusal."""
         try:
             reply = self._reply(plan, front_end_only=False)
-        except DoesNotFit as overflow:
-            raise DoesNotFit(f"{overflow}{self._about_overflow(plan)}") from None
+        except DoesNotFit:
+            raise self._overflow(plan) from None
         except UnknownOption:
             raise
         except NotCompiled as failure:
@@ -133,23 +139,25 @@ class Compiler:
         parameters = tuple(reply["parameters"])
         return FinalIR(text, generic, parameters, code_hash, text_hash, _retreats(reply["said"]))
 
-    def _about_overflow(self, plan: Plan) -> str:
+    def _overflow(self, plan: Plan) -> DoesNotFit:
         """A plan with a tile is one of many tried, so it is compiled again only if it asked for copies."""
-        said = ""
-        if not plan.tile:
-            request = self._request(plan, front_end_only=False)
-            dump = self._kept_reply(plan, {**request, "flags": request["flags"] + DUMP_FLAGS})
-            said = largest_buffers(dump.get("error", ""))
+        request = self._request(plan, front_end_only=False)
+        output, remedy = self._kept_reply(plan, request)["error"], ""
         single = replace(plan, options={**plan.options, "multibuffer": False})
         if plan.options.get("multibuffer", not plan.tile) and self._compiles(single):
-            said += f". {_TWO_COPIES}; with multibuffer=False it compiles"
-        return said
+            remedy = f"{_TWO_COPIES}; with multibuffer=False it compiles"
+        if plan.tile:
+            return overflow(output, remedy)
+        if not remedy and (size := fitting_size(plan, shrink_factor(output), self._compiles)):
+            remedy = f"It fits with {size}: cover the rest with a loop, or with more programs"
+        dump = self._kept_reply(plan, {**request, "flags": request["flags"] + DUMP_FLAGS})
+        return DoesNotFit(f"{overflow(output, remedy)}{largest_buffers(dump.get('error', ''), plan.source)}")
 
     def _placed(self, plan: Plan, reason: str) -> str:
         """With the user's line. Where the compiler names none, shorter and shorter kernels are tried."""
         if named := re.match(r"line (\d+): ", reason):
-            quoted = _quoted(plan, int(named[1]))
-            return reason if "`" in reason else f"line {named[1]}, {quoted}: {reason[named.end() :]}"
+            quoted = "" if "`" in reason else f", {_quoted(plan, int(named[1]))}"
+            return f"{name_lines(plan.source, [int(named[1])])}{quoted}: {reason[named.end() :]}"
         if reason.startswith("took more than"):
             return reason
         line = first_failing_line(

@@ -1,4 +1,4 @@
-"""Where in the user's source a compile failed, when the compiler's own message does not say."""
+"""What the compiler's own message does not say: where in the user's source it failed, and what would fit."""
 
 from __future__ import annotations
 
@@ -8,12 +8,18 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from study.targets.ascend_failures import users_line
+from study.targets.ascend_model.lines import name_lines
+from variants.plan import Plan
 
 DUMP_FLAGS = ["--mlir-print-ir-after-failure", "--mlir-print-debuginfo", "--mlir-print-local-scope"]
 _LISTED = 4
+_SIZES_TRIED, _HALVINGS_TRIED = 2, 3  # each try is a compile
+# As in BLOCK_M, TILE or BT. These are tried first, since a size like HEAD_DIM is seldom the user's to choose.
+_TILE_NAME = re.compile(r"BLOCK|TILE|^B[A-Z]$", re.IGNORECASE)
+_PADDING = ". Padding comes from a last axis that is under 32 bytes long, or strided"
 # The first result's name, the operation, and its first operand.
 _OPERATION = re.compile(r"\s*(?:(%\w+)[^=]*= )?([\w.]+)[^%]*(%\w+)?")
 # As in memref<64x8xf32, ...ub>>: the sizes, and the element's type with its bits.
@@ -29,14 +35,14 @@ class _Buffer:
     written: bool = False
 
 
-def largest_buffers(dump: str) -> str:
+def largest_buffers(dump: str, source: str) -> str:
     """From the IR that did not fit in UB. A buffer belongs to the line that first uses it."""
     buffers: list[_Buffer] = []
     by_name: dict[str, _Buffer] = {}
     for text in dump.splitlines():
         if not (found := _OPERATION.match(text)):
             continue
-        result, operation, source = found.groups()
+        result, operation, operand = found.groups()
         types = _UB_TYPE.findall(text)
         if operation == "memref.alloc" and types:
             buffers.append(_Buffer(*_described(*types[0]), users_line(text)))
@@ -47,7 +53,7 @@ def largest_buffers(dump: str) -> str:
                     buffer.line, buffer.written = users_line(text) or buffer.line, True
                     if f"temp_buffer({name} " in text:
                         buffer.note += ", scratch"
-        elif (buffer := by_name.get(source)) and "hivm.multi_buffer" in text:
+        elif (buffer := by_name.get(operand)) and "hivm.multi_buffer" in text:
             buffer.size_bytes *= 2
             buffer.note += ", two copies"
         elif buffer and result:
@@ -59,12 +65,39 @@ def largest_buffers(dump: str) -> str:
                     buffer.kind, buffer.note = kind, f"{buffer.note}, padded {times:.3g}-fold"
     alike = Counter((each.size_bytes, each.line, each.kind + each.note) for each in buffers)
     ranked = sorted(alike.items(), key=lambda pair: -pair[0][0] * pair[1])[:_LISTED]
-    listed = [
-        f"line {line or 'unknown'}: {size_bytes * count:,} bytes ({count} of {kind})"
+    listed = "; ".join(
+        f"{name_lines(source, [line]) if line else 'no line'}: "
+        f"{size_bytes * count:,} bytes ({count} of {kind})"
         for (size_bytes, line, kind), count in ranked
         if size_bytes * count >= ranked[0][0][0] / 20
-    ]
-    return f". Largest buffers, some of which share room: {'; '.join(listed)}" if listed else ""
+    )
+    if not listed:
+        return ""
+    return f". Largest buffers, some of which share room: {listed}{_PADDING if 'padded' in listed else ''}"
+
+
+def fitting_size(plan: Plan, factor: int, compiles: Callable[[Plan], bool]) -> str:
+    """Such as "TILE=8192": an argument that sizes a tile, divided by `factor` or more until it compiles."""
+    given = {**plan.scalars, **plan.constants}
+    sizes = {name: size for name in _shaping_names(plan.source) if isinstance(size := given.get(name), int)}
+    names = sorted(sizes, key=lambda name: (not _TILE_NAME.search(name), -sizes[name]))
+    for name in names[:_SIZES_TRIED]:
+        for halvings in range(_HALVINGS_TRIED):
+            size = sizes[name] // factor >> halvings
+            if size > 0 and compiles(replace(plan, constants={**plan.constants, name: size})):
+                return f"{name}={size}"
+    return ""
+
+
+def _shaping_names(source: str) -> list[str]:
+    """The names in the length of a `tl.arange`, or in the shape of a block pointer."""
+    shapes: list[ast.expr] = []
+    for call in ast.walk(ast.parse(source)):
+        if isinstance(call, ast.Call) and ast.unparse(call.func).endswith("arange"):
+            shapes += call.args[1:]
+        elif isinstance(call, ast.Call) and ast.unparse(call.func).endswith("make_block_ptr"):
+            shapes += [*call.args[4:5], *(each.value for each in call.keywords if each.arg == "block_shape")]
+    return [node.id for shape in shapes for node in ast.walk(shape) if isinstance(node, ast.Name)]
 
 
 def _described(sizes: str, element: str, bits: str) -> tuple[int, str]:

@@ -18,7 +18,7 @@ from study.targets.ascend_model.toolchain.install import find_toolchain
 from study.targets.ascend_model.toolchain.pool import WorkerPool
 from study.targets.ascend_model.toolchain.reply_cache import ReplyCache
 from study.targets.protocol import DoesNotFit, NotCompiled
-from tests.study.targets.ascend_model.plans import STORE, plan_of
+from tests.study.targets.ascend_model.plans import HEADER, STORE, plan_of
 from variants.errors import MissingRequirement
 
 CHIP = "Ascend910_9382"
@@ -166,8 +166,32 @@ def test_an_overflow_names_the_line_whose_buffers_are_padded(compiler):
         "tall = tl.permute(tl.reshape(square, (1, 4096)), (1, 0))",
         "tl.store(dst_ptr, tl.sum(tl.reshape(tall, (4096,)), 0))",
     )
-    with pytest.raises(DoesNotFit, match=r"line 15: 262,144 bytes \(2 of 64×64×1 f32, padded 8-fold\)"):
+    with pytest.raises(
+        DoesNotFit, match=r"line 15: 262,144 bytes \(2 of 64×64×1 f32, padded 8-fold\)"
+    ) as why:
         compiler.compile(plan_of(*lines))
+    # No argument sizes these tiles, so nothing smaller was tried.
+    assert "Try tiles 1/2 the size" in str(why.value) and "Padding comes from" in str(why.value)
+
+
+def test_an_overflow_inside_tritons_own_function_names_the_users_line_and_a_size_that_fits(compiler):
+    line = "tl.store(dst_ptr, tl.argmax(x, 0).to(tl.float32))"
+    with pytest.raises(DoesNotFit) as refusal:
+        compiler.compile(plan_of(line, n=100_000, tile=131072))
+    assert set(re.findall(r"line (\d+)", str(refusal.value))) == {"13", "14"}
+    tile = int(re.findall(r"It fits with TILE=(\d+)", str(refusal.value))[0])
+    compiler.compile(plan_of(line, n=100_000, tile=tile))
+    with pytest.raises(DoesNotFit):
+        compiler.compile(plan_of(line, n=100_000, tile=2 * tile))
+
+
+def test_an_overflow_shrinks_a_block_before_a_larger_size_of_the_problem(compiler):
+    source = HEADER.replace("TILE: tl.constexpr", "TILE: tl.constexpr, DIM: tl.constexpr") + (
+        "    square = at[:, None] * DIM + tl.arange(0, DIM)[None, :]\n"
+        "    tl.store(dst_ptr + square, tl.load(src_ptr + square))\n"
+    )
+    with pytest.raises(DoesNotFit, match="It fits with TILE=32:"):
+        compiler.compile(plan_of(source=source, constants={"TILE": 64, "DIM": 1024}))
 
 
 def test_a_refusal_inside_tritons_own_function_names_the_users_line(compiler):
@@ -233,14 +257,14 @@ def test_a_later_run_compiles_only_what_changed(compiles):
         results.append(later.compile(plan))
         with pytest.raises(DoesNotFit):
             later.compile(too_large)
-    assert results[0] == results[1] and len(compiles) == 3  # the overflow is compiled again, for its buffers
+    assert results[0] == results[1] and len(compiles) == 4  # an overflow: also its buffers, and a size
 
     later.compile(plan_of("x += 1", STORE))
     later.compile(plan_of(STORE, dtype="float16"))
     later.compile(plan_of(STORE, options={"multibuffer": False}))
     Compiler("Ascend910B4", "released").compile(plan)
     Compiler(CHIP, "tutorial").compile(plan)
-    assert len(compiles) == 8
+    assert len(compiles) == 9
 
 
 def test_a_kernel_that_imports_a_users_file_is_compiled_anew(compiles, tmp_path):
