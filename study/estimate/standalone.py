@@ -5,11 +5,10 @@ from __future__ import annotations
 import ast
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from study.estimate.arguments import DescribedBuffer
-from study.targets.ascend_model.model.explain import REMEDIES
 from study.targets.protocol import DoesNotFit, NotCompiled, Timing
 from variants.plan import Plan
 
@@ -23,14 +22,15 @@ class Summary:
     launch_grid: tuple[int, ...] | None  # an operation has none
     timing: Timing
     assumptions: tuple[str, ...]
-    shares: tuple[dict[str, Any], ...]  # line, cause, share of the launch's time, and remedy
+    shares: tuple[dict[str, Any], ...]  # line, cause, share of the launch's time, operation and remedy
     floor: tuple[int, float]
     text: str
 
     @classmethod
     def of(cls, estimate: Estimate, assumptions: Sequence[str], details: bool) -> Summary:
         shares = tuple(
-            {"line": line or None, "cause": cause.words, "share": share, "remedy": REMEDIES[cause]}
+            {"line": line or None, "cause": cause.words, "share": share}
+            | asdict(estimate.adviser.advice(line, cause))
             for (line, cause), share in sorted(estimate.shares.items(), key=lambda pair: -pair[1])
         )
         launch, text = (

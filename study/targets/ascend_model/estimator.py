@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from study.targets.ascend_model.model import constants, ir
+from study.targets.ascend_model.model.advice import Adviser
 from study.targets.ascend_model.model.contents import Contents
 from study.targets.ascend_model.model.core import Core
 from study.targets.ascend_model.model.counts import Counts, count
@@ -61,6 +62,10 @@ class Estimate:
         return self.launch.causes()
 
     @functools.cached_property
+    def adviser(self) -> Adviser:
+        return Adviser(self.kernel, self.trace, float(np.median(self.timing.samples_us)))
+
+    @functools.cached_property
     def floor(self) -> tuple[int, float]:
         """The bytes that it transfers, counted once each way, and the µs of a plain copy of as many."""
         sizes = count(self.kernel, self.trace).bursts_by_bytes
@@ -74,8 +79,8 @@ class Estimate:
         lines = self.plan.source, self.shares, lambda line: count(self.kernel, self.trace, line)
         notes = [f"Warning: {text}" for text in (*self.setup.warnings, *self.timing.warnings)]
         notes += [f"Assumed: {text}" for text in assumptions]
-        parts = [headline(self.setup, self.timing, self.floor), hottest(*lines), remedies(self.shares)]
-        parts.append("\n".join(notes))
+        parts = [headline(self.setup, self.timing, self.floor), hottest(*lines)]
+        parts += [remedies(self.plan.source, self.shares, self.adviser.advice), "\n".join(notes)]
         if details:
             facts = [Fact("tile", self.plan.tile, "elements")] if self.plan.tile else []
             facts += [Fact("programs", len(self.trace.programs), ""), *self.timing.facts]

@@ -57,6 +57,7 @@ class Core:
         self.cache = ScalarCache()
         self.logs: list[Log] = []
         self.locked: Counter[int] = Counter()  # what ran under the lock that all programs share
+        self.calls: dict[Operation, Counter[Event]] = {}  # the most of each event that one call made
         self.program = 0
         self.transfers = 0  # calls with a transfer, in all programs so far
         self.steps = 0  # a measure of the work of tracing
@@ -152,6 +153,9 @@ class CallSite:
             events.append(event)
         self._core.steps += 4 * len(events)
         nodes = [None if event is None else self._core.graph.add(event) for event in events]
+        miss = Scalar(line, _ACCESS_KINDS[self.log.is_store, False])
+        made = Counter(event or miss for event in events)
+        self._core.calls[self._operation] = made | self._core.calls.get(self._operation, Counter())
         if not starts:
             return _Recording(nodes, cache_lines, None)
         self.log.patterns.append(

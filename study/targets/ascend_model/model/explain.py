@@ -11,40 +11,16 @@ import numpy as np
 
 from analysis.formats import count as number
 from analysis.report.setting import describe_setting
+from study.targets.ascend_model.lines import name_lines
+from study.targets.ascend_model.model.advice import Advice
 from study.targets.ascend_model.model.counts import Counts
 from study.targets.ascend_model.model.prices import NO_LINE, Cause
 from study.targets.protocol import Fact, Setup, Timing
 
 _SMALLEST_SHARE, _HOT_SHARE, _HOT_PARTS = 0.005, 0.02, 6
 Shares = Mapping[tuple[int, Cause], float]  # of the time, by line and cause
-_MAIN_SHARE = 0.1
-_LARGER_TILES = "Use larger tiles, so that each transfer or instruction does more."
-_LONGER_ROWS = "Move rows of at least 32 contiguous bytes, with constexpr strides, and rearrange them in UB."
-_ONE_AT_A_TIME = "Look for work that goes one element at a time: 64-bit indices, integer division, or masks."
-_FEWER_BYTES = "Move fewer bytes: read each tensor once, in a narrow type, from 512-byte boundaries."
-REMEDIES = {
-    Cause.LAUNCH: "Fuse this kernel with the one before or after it.",
-    Cause.DISPATCH: "Launch fewer programs and no idle ones, and make sizes and strides constexpr.",
-    Cause.MASKS: "Drop the masks where the tile divides the size.",
-    Cause.PROGRAM_START: "Launch at most one program for each core, and loop over the tiles inside it.",
-    Cause.SCALAR_WORK: _ONE_AT_A_TIME,
-    Cause.SCALAR_UB: _ONE_AT_A_TIME,
-    Cause.SCALAR_LOAD: "Load a contiguous block, and pick from it in UB with tl.gather.",
-    Cause.SCALAR_STORE: "Gather the values in UB, and store them as a contiguous block.",
-    Cause.FLAG: "Use fewer, larger tiles: each tl.where or reduction to a scalar stops the pipes.",
-    Cause.VECTOR_WORK: "Use every core, hoist work out of loops, and fill rows to multiples of 256 bytes.",
-    Cause.VECTOR_DRAIN: _LARGER_TILES,
-    Cause.COPY: "Avoid transposes, slices and joins of short rows.",
-    Cause.LOAD_LATENCY: _LARGER_TILES,
-    Cause.LOAD_BURSTS: _LONGER_ROWS,
-    Cause.LOAD_BYTES: _FEWER_BYTES,
-    Cause.LOAD_SHARING: "Load shared data once, outside loops, or start each program at another place in it.",
-    Cause.STORE_LATENCY: "Store larger contiguous blocks, not single elements or small tiles.",
-    Cause.STORE_BURSTS: _LONGER_ROWS,
-    Cause.STORE_BYTES: _FEWER_BYTES,
-    Cause.STORE_SHARING: "Give each program its own 512-byte lines to store to.",
-    Cause.ATOMIC: "Accumulate in UB, and update global memory once for each program.",
-}
+# A remedy is given from this share on. One that names an operation is worth more, being exact.
+_MAIN_SHARE, _NAMED_SHARE = 0.1, 0.05
 
 
 def spread_us(timing: Timing) -> list[float]:
@@ -71,7 +47,7 @@ def hottest(source: str, shares: Shares, counts: Callable[[int], Counts]) -> str
         causes = _causes_on(line, shares)
         if sum(causes.values()) >= _HOT_SHARE:
             quoted = textwrap.shorten(
-                f"line {line}: {''.join(texts[line - 1 : line])}", 72, placeholder=" ..."
+                f"{name_lines(source, [line])}: {''.join(texts[line - 1 : line])}", 72, placeholder=" ..."
             )
             parts.append((sum(causes.values()), [quoted, *_reasons(causes, counts(line))]))
     shown = [part for part in sorted(parts, reverse=True)[:_HOT_PARTS] if part[0] >= _HOT_SHARE]
@@ -81,17 +57,36 @@ def hottest(source: str, shares: Shares, counts: Callable[[int], Counts]) -> str
     return "\n".join(["Where the time goes", *rows])
 
 
-def remedies(shares: Shares) -> str:
-    """For each cause that takes a tenth of the time, and at least for the largest."""
-    totals: dict[Cause, float] = defaultdict(float)
-    for (_, cause), share in shares.items():
-        totals[cause] += share
-    by_remedy: dict[str, list[str]] = defaultdict(list)
-    for cause in sorted(totals, key=totals.__getitem__, reverse=True):
-        if totals[cause] >= _MAIN_SHARE or not by_remedy:
-            by_remedy[REMEDIES[cause]].append(cause.words)
-    rows = (f"  {'; '.join(causes)}\n    {remedy}" for remedy, causes in by_remedy.items())
+def remedies(source: str, shares: Shares, advice: Callable[[int, Cause], Advice]) -> str:
+    """For whatever takes a good share of the time, and at least for the largest."""
+    by_remedy: dict[str, dict[tuple[int, Cause], float]] = defaultdict(dict)
+    for place, share in sorted(shares.items(), key=lambda pair: -pair[1]):
+        by_remedy[advice(*place).remedy][place] = share
+    rows: list[str] = []
+    for remedy, places in sorted(by_remedy.items(), key=lambda pair: -sum(pair[1].values())):
+        total = sum(places.values())
+        named = any(advice(*place).operation for place in places)
+        if total >= (_NAMED_SHARE if named else _MAIN_SHARE) or not rows:
+            rows += [f"  {subject}" for subject in _subjects(source, places, advice)]
+            rows.append(f"    {remedy}")
     return "\n".join(["What usually helps", *rows])
+
+
+def _subjects(source: str, shares: Shares, advice: Callable[[int, Cause], Advice]) -> Iterator[str]:
+    """What one remedy is for: operations with their lines, or else causes."""
+    lines: dict[str, set[int]] = defaultdict(set)
+    causes: dict[str, None] = {}
+    for (line, cause), share in shares.items():
+        if share < min(_SMALLEST_SHARE, max(shares.values())):
+            continue
+        if operation := advice(line, cause).operation:
+            lines[operation].add(line)
+        else:
+            causes[cause.words] = None
+    for operation, numbers in lines.items():
+        yield f"{name_lines(source, sorted(numbers))}, one element at a time: {operation}"
+    if causes:
+        yield "; ".join(causes)
 
 
 def annotate(source: str, shares: Shares, counts: Callable[[int], Counts]) -> str:

@@ -7,14 +7,14 @@ import itertools
 import math
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from study.targets.ascend_model.model.contents import BUFFER_BITS, Contents, Memory
 from study.targets.ascend_model.model.core import Core
-from study.targets.ascend_model.model.events import Graph
+from study.targets.ascend_model.model.events import Event, Graph
 from study.targets.ascend_model.model.interpreter import Interpreter, Watch
-from study.targets.ascend_model.model.ir import Kernel
+from study.targets.ascend_model.model.ir import Kernel, Operation
 from study.targets.ascend_model.model.library import Library
 from study.targets.ascend_model.model.traffic import Traffic, summarize
 from study.targets.ascend_model.model.views import View
@@ -44,6 +44,7 @@ class Trace:
     doubts: tuple[str, ...]
     has_masks: bool = False
     wide_integer_lines: frozenset[int] = frozenset()
+    calls: Mapping[Operation, Mapping[Event, int]] = field(default_factory=dict)  # what the library did
 
     @property
     def active_cores(self) -> int:
@@ -103,7 +104,8 @@ def trace(
     programs = _filled_in(traced, count, cores)
     launched = core.graph, programs, locked, traffic, cores, _argument_bytes(kernel)
     wide_lines = frozenset(wide_integer_lines(kernel))
-    return Trace(*launched, interpreter.steering_buffers, tuple(doubts), interpreter.has_masks, wide_lines)
+    found = interpreter.steering_buffers, tuple(doubts), interpreter.has_masks, wide_lines
+    return Trace(*launched, *found, calls=core.calls)
 
 
 def _argument_bytes(kernel: Kernel) -> int:

@@ -8,7 +8,6 @@ import pytest
 from study.estimate.standalone import estimate_alone, summarize
 from study.targets.ascend_model.model import instructions
 from study.targets.ascend_model.model import trace as tracing
-from study.targets.ascend_model.model.explain import REMEDIES
 from study.targets.ascend_model.model.ir import NotModelled
 from study.targets.ascend_model.model.prices import Cause
 from study.targets.protocol import NotLaunchable
@@ -147,4 +146,5 @@ def test_masks_cost_once_a_launch_and_a_speedup_has_a_range_of_its_own():
 def test_the_answer_gives_the_floor_and_a_remedy_for_each_main_cause():
     found = copy(20 * CORES, 256)
     assert found.floor[0] == 2 * 4 * 256 * 20 * CORES and found.floor[1] < us(found) / 5
-    assert REMEDIES[Cause.DISPATCH] in found.explanation() and set(REMEDIES) == set(Cause)
+    assert "Launch fewer programs" in found.explanation()
+    assert all(found.adviser.advice(0, cause).remedy for cause in Cause)
