@@ -80,7 +80,7 @@ class Estimate:
         notes = [f"Warning: {text}" for text in (*self.setup.warnings, *self.timing.warnings)]
         notes += [f"Assumed: {text}" for text in assumptions]
         parts = [headline(self.setup, self.timing, self.floor), hottest(*lines)]
-        parts += [remedies(self.plan.source, self.shares, self.adviser.advice), "\n".join(notes)]
+        parts += [remedies(self.plan.source, self.shares, self.adviser.pieces), "\n".join(notes)]
         if details:
             facts = [Fact("tile", self.plan.tile, "elements")] if self.plan.tile else []
             facts += [Fact("programs", len(self.trace.programs), ""), *self.timing.facts]

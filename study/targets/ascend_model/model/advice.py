@@ -12,7 +12,6 @@ from study.targets.ascend_model.model.events import Copy, Event, Scalar, Transfe
 from study.targets.ascend_model.model.ir import Kernel
 from study.targets.ascend_model.model.one_element import Finding, findings
 from study.targets.ascend_model.model.prices import Cause
-from study.targets.ascend_model.model.rewrites import Rewrite
 from study.targets.ascend_model.model.trace import Trace
 
 _LARGER_TILES = "Use larger tiles, so that each transfer or instruction does more."
@@ -71,11 +70,16 @@ class Adviser:
         }
 
     def advice(self, line: int, cause: Cause) -> Advice:
-        if found := [each for each in self._findings(line) if self._explains(each, line, cause)]:
-            rewrites = dict.fromkeys(each.rewrite for each in found if each.rewrite is not Rewrite.UNKNOWN)
-            remedy = " ".join(rewrite.value for rewrite in rewrites or [Rewrite.UNKNOWN])
-            return Advice(remedy, "; ".join(each.operation for each in found))
-        return Advice(self._particular(line, cause) or _USUAL[cause])
+        """All of `pieces` in one."""
+        pieces = self.pieces(line, cause)
+        remedy = " ".join(dict.fromkeys(piece.remedy for piece in pieces))
+        return Advice(remedy, "; ".join(piece.operation for piece in pieces))
+
+    def pieces(self, line: int, cause: Cause) -> list[Advice]:
+        """One for each operation that goes one element at a time, or else one for the cause."""
+        found = (each for each in self._findings(line) if self._explains(each, line, cause))
+        named = [Advice(each.rewrite.value, each.operation) for each in found]
+        return named or [Advice(self._particular(line, cause) or _USUAL[cause])]
 
     def _explains(self, finding: Finding, line: int, cause: Cause) -> bool:
         if cause.pipe == "vector":

@@ -6,6 +6,7 @@ import itertools
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,15 @@ _SMALLEST_SHARE, _HOT_SHARE, _HOT_PARTS = 0.005, 0.02, 6
 Shares = Mapping[tuple[int, Cause], float]  # of the time, by line and cause
 # A remedy is given from this share on. One that names an operation is worth more, being exact.
 _MAIN_SHARE, _NAMED_SHARE = 0.1, 0.05
+
+
+class _Subject(NamedTuple):
+    """What a remedy is for."""
+
+    line: int
+    cause: Cause
+    operation: str
+    share: float
 
 
 def spread_us(timing: Timing) -> list[float]:
@@ -57,36 +67,30 @@ def hottest(source: str, shares: Shares, counts: Callable[[int], Counts]) -> str
     return "\n".join(["Where the time goes", *rows])
 
 
-def remedies(source: str, shares: Shares, advice: Callable[[int, Cause], Advice]) -> str:
+def remedies(source: str, shares: Shares, advice: Callable[[int, Cause], Sequence[Advice]]) -> str:
     """For whatever takes a good share of the time, and at least for the largest."""
-    by_remedy: dict[str, dict[tuple[int, Cause], float]] = defaultdict(dict)
-    for place, share in sorted(shares.items(), key=lambda pair: -pair[1]):
-        by_remedy[advice(*place).remedy][place] = share
+    by_remedy: dict[str, list[_Subject]] = defaultdict(list)
+    for (line, cause), share in sorted(shares.items(), key=lambda pair: -pair[1]):
+        pieces = advice(line, cause)
+        for piece in pieces:
+            by_remedy[piece.remedy].append(_Subject(line, cause, piece.operation, share / len(pieces)))
+    totals = {remedy: sum(each.share for each in subjects) for remedy, subjects in by_remedy.items()}
     rows: list[str] = []
-    for remedy, places in sorted(by_remedy.items(), key=lambda pair: -sum(pair[1].values())):
-        total = sum(places.values())
-        named = any(advice(*place).operation for place in places)
-        if total >= (_NAMED_SHARE if named else _MAIN_SHARE) or not rows:
-            rows += [f"  {subject}" for subject in _subjects(source, places, advice)]
-            rows.append(f"    {remedy}")
+    for remedy in sorted(totals, key=totals.__getitem__, reverse=True):
+        subjects = by_remedy[remedy]
+        if totals[remedy] >= (_NAMED_SHARE if subjects[0].operation else _MAIN_SHARE) or not rows:
+            shown = [each for each in subjects if each.share >= _SMALLEST_SHARE] or subjects
+            rows += [*_headings(source, shown), f"    {remedy}"]
     return "\n".join(["What usually helps", *rows])
 
 
-def _subjects(source: str, shares: Shares, advice: Callable[[int, Cause], Advice]) -> Iterator[str]:
-    """What one remedy is for: operations with their lines, or else causes."""
-    lines: dict[str, set[int]] = defaultdict(set)
-    causes: dict[str, None] = {}
-    for (line, cause), share in shares.items():
-        if share < min(_SMALLEST_SHARE, max(shares.values())):
-            continue
-        if operation := advice(line, cause).operation:
-            lines[operation].add(line)
-        else:
-            causes[cause.words] = None
-    for operation, numbers in lines.items():
-        yield f"{name_lines(source, sorted(numbers))}, one element at a time: {operation}"
-    if causes:
-        yield "; ".join(causes)
+def _headings(source: str, subjects: Sequence[_Subject]) -> Iterator[str]:
+    if not subjects[0].operation:
+        yield "  " + "; ".join(dict.fromkeys(each.cause.words for each in subjects))
+        return
+    for operation in dict.fromkeys(each.operation for each in subjects):
+        lines = sorted({each.line for each in subjects if each.operation == operation})
+        yield f"  {name_lines(source, lines)}, one element at a time: {operation}"
 
 
 def annotate(source: str, shares: Shares, counts: Callable[[int], Counts]) -> str:

@@ -161,10 +161,9 @@ CASES = [
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.slow)
 def test_the_operation_is_named_and_its_rewrite_helps(case):
     slow, fast = estimate(case.slow, case.kind), estimate(case.fast, case.kind)
-    subject, remedy = advice_of(slow).strip().split("\n")[:2]
-    place, _, operations = subject.partition(", one element at a time: ")
-    assert place == f"line {LINE}" and case.operation in operations.split("; ")
-    assert case.rewrite.value in remedy
+    said = advice_of(slow).split("\n")
+    below = said[said.index(f"  line {LINE}, one element at a time: {case.operation}") :]
+    assert next(row for row in below if row.startswith("    ")).strip() == case.rewrite.value
     assert us(fast) < us(slow) / 3
 
 
