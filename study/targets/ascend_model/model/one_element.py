@@ -137,12 +137,8 @@ def _of_loop(loop: Operation, origins: Mapping[Value, Operation]) -> Finding | N
 
 def _of_address(loop: Operation, access: Operation, origins: Mapping[Value, Operation]) -> Finding:
     """By what makes the address change from one element to the next."""
-    innermost = [each for each in loop.walk() if each.name == "scf.for" and access in each.walk()][-1]
-    needed, steps = {value for value in access.operands if value.space == "gm"}, []
-    for part in reversed(_following(innermost, innermost.regions[0].arguments)):
-        if not needed.isdisjoint(part.results):
-            needed.update(part.operands)
-            steps.append(part)
+    loops = [each for each in loop.walk() if each.name == "scf.for" and access in each.walk()]
+    steps = _address_steps(access, loops[-1:])
     names = _arithmetic(steps)
     is_load = access.name == "memref.load" or access.attributes.get("callee", "").startswith("load")
     # The last operand of a store says how it combines with what is there.
@@ -155,7 +151,33 @@ def _of_address(loop: Operation, access: Operation, origins: Mapping[Value, Oper
         return Finding(f"{kind} with {' and '.join(symbols)} in its address", Rewrite.DIVIDED_ADDRESS, True)
     if _CLAMPS.intersection(names):
         return Finding(f"{kind} with a clamped address", Rewrite.CLAMPED_ADDRESS, True)
+    across = _address_steps(access, loops)
+    if _is_evenly_spaced(across) and any(_subtracts_constant(step, origins) for step in across):
+        return Finding(f"{kind} with a negative offset", Rewrite.NEGATIVE_OFFSET, True)
     return Finding(f"{kind} whose address is computed for each element", Rewrite.PLAIN_ADDRESS, True)
+
+
+def _address_steps(access: Operation, loops: list[Operation]) -> list[Operation]:
+    """The operations that lead from the counters of these nested loops to its address."""
+    needed, steps = {value for value in access.operands if value.space == "gm"}, []
+    for part in reversed(_following(loops[0], (each.regions[0].arguments[0] for each in loops))):
+        if not needed.isdisjoint(part.results):
+            needed.update(part.operands)
+            steps.append(part)
+    return steps
+
+
+def _is_evenly_spaced(steps: list[Operation]) -> bool:
+    """Whether the address only grows by a fixed amount with each counter."""
+    varying = {value for step in steps for value in step.results}
+    falls = any(step.name == "arith.subi" and step.operands[1] in varying for step in steps)
+    squares = any(step.name == "arith.muli" and varying.issuperset(step.operands) for step in steps)
+    return {"addi", "subi", "muli"}.issuperset(_arithmetic(steps)) and not falls and not squares
+
+
+def _subtracts_constant(step: Operation, origins: Mapping[Value, Operation]) -> bool:
+    sign = {"arith.addi": 1, "arith.subi": -1}.get(step.name, 0)
+    return sign * (_constant(step.operands[-1], origins) or 0) < 0
 
 
 def _of_arithmetic(loop: Operation, loads: list[Operation]) -> Finding:

@@ -38,8 +38,9 @@ class Rewrite(Enum):
         "split a flat index."
     )
     CLAMPED_ADDRESS = "Take `tl.minimum` and `tl.maximum` out of the address, and use a mask instead."
+    NEGATIVE_OFFSET = "Load from offset 0, and move the values into place with `tl.insert_slice`."
     PLAIN_ADDRESS = "If you can, write the address as a scalar plus `tl.arange` for each axis, counting up."
     STRIDED = (
-        "A tile that is loaded or stored with a stride on its last axis is padded in UB, as are those "
-        "computed with it. Make each such tensor contiguous, with a stride of 1."
+        "A tile that is loaded or stored with a stride on its last axis, or one element at a time, is padded "
+        "in UB, as are those computed with it. Make each such access contiguous, with a stride of 1."
     )

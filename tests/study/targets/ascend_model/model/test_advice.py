@@ -30,7 +30,7 @@ def kernel(x, y, out, n, m, TILE: tl.constexpr):
 LINE = HEADER.count("\n") + 1
 
 
-def estimate(body, kind="i32", programs=8, tile=2048, m=7):
+def estimate(body, kind="i32", programs=8, tile=2048, m=7, compiler="released"):
     """A body that stores nothing is an expression, whose value is stored. `y` holds integers."""
     if "(out" not in body:
         *first, last = body.split("\n")
@@ -38,7 +38,7 @@ def estimate(body, kind="i32", programs=8, tile=2048, m=7):
     arguments = {"x": f"*{kind}", "y": "*i32", "out": f"*{kind}", "n": 100_000, "m": m, "TILE": tile}
     excerpt = Excerpt("kernel", HEADER + textwrap.indent(body, "    "), dict.fromkeys(arguments))
     plan = make_plan(excerpt, str(programs), [f"{name}={value}" for name, value in arguments.items()])
-    return estimate_alone(model(), plan)
+    return estimate_alone(model(compiler=compiler), plan)
 
 
 def advice_of(found):
@@ -174,8 +174,21 @@ def test_a_strided_tile_is_blamed_for_the_selects_that_it_slows():
     assert us(fast) < us(slow) / 3
 
 
+def test_a_negative_offset_is_named_only_on_the_compiler_that_is_slow_with_it():
+    body = "tl.load(x + p * TILE + (lane - 8), lane - 8 >= 0, 0.0)"
+    moved = (
+        "start = tl.extract_slice(a, (0,), (TILE - 8,), (1,))\n"
+        "tl.insert_slice(tl.zeros((TILE,), tl.float32), start, (8,), (TILE - 8,), (1,))"
+    )
+    slow, fast = (estimate(each, "fp32", tile=512, compiler="tutorial") for each in (body, moved))
+    assert f"a load with a negative offset\n    {Rewrite.NEGATIVE_OFFSET.value}" in advice_of(slow)
+    assert us(fast) < us(slow) / 3
+    assert not one_element_operation(estimate(body, "fp32", tile=512).kernel, LINE)
+
+
 def test_every_rewrite_is_tried_above():
-    assert {case.rewrite for case in CASES} == set(Rewrite) - {Rewrite.STRIDED, Rewrite.UNKNOWN}
+    apart = {Rewrite.STRIDED, Rewrite.NEGATIVE_OFFSET, Rewrite.UNKNOWN}
+    assert {case.rewrite for case in CASES} == set(Rewrite) - apart
 
 
 @pytest.mark.parametrize(
