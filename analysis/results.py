@@ -117,6 +117,7 @@ class Cost:
     line: int = 0  # 0 for a cost of the launch itself
     code: str = ""  # that line, by which it is found in another cell
     file: str = ""  # none for a generated kernel
+    operation: str = ""  # what that line does one element at a time
 
 
 @dataclass(frozen=True)

@@ -73,9 +73,8 @@ def _said(cause: Cause) -> str:
     if not cause.line:
         return said
     slower = cause.off_cell if cause.on < cause.off else cause.on_cell
-    return f"{said}, most at " + (
-        f"{cause.file}:{cause.line}" if cause.file else f"line {cause.line} of {slower}"
-    )
+    place = f"{cause.file}:{cause.line}" if cause.file else f"line {cause.line} of {slower}"
+    return f"{said}, most at {place}" + (f" ({cause.operation})" if cause.operation else "")
 
 
 def reasons_table(members: Sequence[Attribution], names: Sequence[str] = ()) -> Table:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from math import log
 
 from analysis.formats import grouped
+from analysis.results import Cost
 from analysis.stats.evidence import FACTS, Lead, leads
 from analysis.stats.records import Attribution, Cause, Cell, Factor, Gain, Step
 
@@ -136,12 +137,13 @@ def _ranked(shares: Sequence[tuple[Lead, float]]) -> list[tuple[Lead, float]]:
 
 def _cause(lead: Lead, pair: _Pair, share: float) -> Cause:
     off, on = (lead.slow, lead.fast) if pair.gain > 0 else (lead.fast, lead.slow)
-    line, file = (lead.cost.line, lead.cost.file) if lead.cost else (0, "")
+    place = lead.cost or Cost("", 0)
     return Cause(
         fact=lead.fact,
         kernel=lead.kernel or None,
-        file=file or None,
-        line=line or None,
+        file=place.file or None,
+        line=place.line or None,
+        operation=place.operation or None,
         off=off,
         on=on,
         off_cell=pair.off.name,

@@ -121,6 +121,7 @@ class Cause:
     kernel: str | None = None
     file: str | None = None
     line: int | None = None  # in the slower cell
+    operation: str | None = None  # what that line does one element at a time
     off: float
     on: float
     off_cell: str

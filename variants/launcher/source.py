@@ -63,16 +63,6 @@ def write_module(
     return _Module(layers(kernel)[-1], bound or {}, constants).text()
 
 
-def users_place(module: str, line: int, file: str) -> tuple[str, int]:
-    """The file's name and line that a line of a written module came from. `file` is the kernel's own."""
-    above = "\n".join(module.split("\n")[:line])
-    # A function from another file follows a comment with its place, and then its decorators.
-    borrowed = list(re.finditer(r"^# From (.+), line (\d+)\.\n(?:@.*\n)*", above, re.MULTILINE))
-    if not borrowed:
-        return Path(file).name, line
-    return ast.literal_eval(borrowed[-1][1]), int(borrowed[-1][2]) + above.count("\n", borrowed[-1].end())
-
-
 class _Module:
     def __init__(self, kernel: Jitted, bound: Mapping[str, Any], constants: Collection[str]) -> None:
         self._kernel, self._bound, self._annotated = kernel, bound, constants

@@ -1,15 +1,26 @@
 """What an estimated kernel spends its time on, by cause and line, for the reasons that a report gives."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from pathlib import Path
 
+from analysis.formats import grouped
 from analysis.results import Cost
+from study.targets.ascend_model.lines import users_place
 from study.targets.ascend_model.model.prices import Cause
 from study.targets.protocol import Timing
-from variants.launcher.source import users_place
 
-_SMALLEST_SHARE = 0.002
+_SMALLEST_SHARE, _MOSTLY = 0.002, 1 / 3
+_OF_SINGLE_ELEMENTS = (
+    Cause.SCALAR_WORK,
+    Cause.SCALAR_UB,
+    Cause.SCALAR_LOAD,
+    Cause.SCALAR_STORE,
+    Cause.FLAG,
+    Cause.LOAD_LATENCY,
+    Cause.STORE_LATENCY,
+)
 # These come together, and have one remedy.
 _JOINED = {
     Cause.SCALAR_WORK: "scalar work",
@@ -27,27 +38,27 @@ _JOINED = {
 
 
 def costs_of(
-    shares: Mapping[tuple[int, Cause], float], time_us: float, source: str, by_element: Container[int]
+    shares: Mapping[tuple[int, Cause], float], time_us: float, source: str, operation_on: Callable[[int], str]
 ) -> tuple[Cost, ...]:
-    """On the lines `by_element`, every cost comes from their going one element at a time."""
-    texts = ["", *source.split("\n")]
-
-    def words(line: int, cause: Cause) -> str:
-        return "work on single elements" if line in by_element else _JOINED.get(cause, cause.words)
-
-    return summed(
-        Cost(words(line, cause), share * time_us, line, "".join(texts[line : line + 1]).strip())
-        for (line, cause), share in shares.items()
-        if share >= _SMALLEST_SHARE
-    )
+    """`operation_on` names what a line does one element at a time, which is then the cause of its costs."""
+    texts, costs = ["", *source.split("\n")], []
+    large = [(line, cause, share) for (line, cause), share in shares.items() if share >= _SMALLEST_SHARE]
+    for line, own in grouped(large, lambda each: each[0]).items():
+        stepwise = sum(share for _, cause, share in own if cause in _OF_SINGLE_ELEMENTS)
+        mostly = line and stepwise >= _MOSTLY * sum(share for *_, share in own)
+        operation, code = operation_on(line) if mostly else "", "".join(texts[line : line + 1]).strip()
+        for _, cause, share in own:
+            words = "work on single elements" if operation else _JOINED.get(cause, cause.words)
+            costs.append(Cost(words, share * time_us, line, code, operation=operation))
+    return summed(costs)
 
 
 def in_users_files(timing: Timing, source: str, file: str) -> Timing:
     """For the source that a launcher's kernel was given. `file` is where that kernel is defined."""
 
     def placed(cost: Cost) -> Cost:
-        own_file, line = users_place(source, cost.line, file)
-        return replace(cost, file=own_file, line=line) if cost.line else cost
+        own_file, line = users_place(source, cost.line)
+        return replace(cost, file=own_file or Path(file).name, line=line) if cost.line else cost
 
     kernels = (replace(each, costs=tuple(map(placed, each.costs))) for each in timing.kernels)
     return replace(timing, kernels=tuple(kernels))

@@ -23,6 +23,7 @@ from study.targets.ascend_model.model.explain import annotate, fact_table, headl
 from study.targets.ascend_model.model.interpreter import Interpreter, Watch
 from study.targets.ascend_model.model.launch_time import PricedLaunch
 from study.targets.ascend_model.model.library import open_library
+from study.targets.ascend_model.model.one_element import one_element_operation
 from study.targets.ascend_model.model.plain_copy import fastest_copy
 from study.targets.ascend_model.model.prices import Cause
 from study.targets.ascend_model.model.trace import Place, Trace, start, trace
@@ -141,11 +142,8 @@ class AscendModel:
     def time(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> Timing:
         estimate = self.estimate(plan, tensor_contents(tensors))
         timing, time_us = estimate.timing, float(np.median(estimate.timing.samples_us))
-        lines = {line for line, _ in estimate.shares}
-        by_element = {
-            n for n in lines if count(estimate.kernel, estimate.trace, n).one_element_loops_by_trips
-        }
-        costs = costs_of(estimate.shares, time_us, plan.source, by_element)
+        operation_on = functools.partial(one_element_operation, estimate.kernel, calls=estimate.trace.calls)
+        costs = costs_of(estimate.shares, time_us, plan.source, operation_on)
         return replace(
             timing,
             cautions=(*timing.cautions, *self.check_compiled(plan, tensors)),
