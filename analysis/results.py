@@ -129,7 +129,7 @@ class KernelTime:
     us: float
     rough: bool = False  # estimated from its bytes alone
     launch_grid: tuple[int, ...] = ()
-    facts: Mapping[str, float] = field(default_factory=dict)  # `busy.UNIT` is a share of the kernel's time
+    facts: Mapping[str, int | float] = field(default_factory=dict)  # `busy.UNIT` is a share of its time
     costs: tuple[Cost, ...] = ()
 
 

@@ -17,7 +17,7 @@ import torch
 from hypothesis import settings
 
 from study.process import forking
-from tests.preloaded import Forked
+from tests.preloaded import popen
 
 TESTS = Path(__file__).parent
 SLOW = tuple(line for line in (TESTS / "slow.txt").read_text().splitlines() if line[:1].isalpha())
@@ -25,7 +25,7 @@ SLOW = tuple(line for line in (TESTS / "slow.txt").read_text().splitlines() if l
 # Triton reads this when it is first imported.
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
-    forking.subprocess = SimpleNamespace(**{**vars(subprocess), "Popen": Forked})
+    forking.subprocess = SimpleNamespace(**{**vars(subprocess), "Popen": popen})
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

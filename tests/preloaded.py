@@ -13,6 +13,11 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["torch", "pandas", "pytest"])
 
 
+def popen(command, **options):
+    """A server that runs under a profiler must really start."""
+    return (Forked if command[0] == sys.executable else subprocess.Popen)(command, **options)
+
+
 class Forked:
     """As much of `subprocess.Popen` as `study.process.forking` uses, for a command `python -c CODE ...`."""
 

@@ -21,7 +21,7 @@ def where_possible(settings: Settings) -> Settings:
     """Without `counters` if they cannot be read, which is said at once."""
     if not settings.counters:
         return settings
-    if settings.target != "cuda":
+    if find_target(str(settings.target)).dialect != "cuda":
         raise InputError(f"--counters is for cuda. {settings.target} gives its reasons without it.")
     if obstacle := counters.obstacle(settings.device or 0):
         say(f"The run goes on without --counters: {obstacle}.")

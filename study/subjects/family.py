@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import importlib
@@ -36,7 +37,7 @@ from study.targets.ascend_model.toolchain.choice import default_compiler
 from study.targets.known import find_target
 from study.targets.protocol import CellFailure, Compiled, Fact, Setup, Timing, UnknownOption
 from variants.cells import Cell
-from variants.errors import DefinitionError, InputError, UnsupportedInput
+from variants.errors import AblationError, DefinitionError, InputError, UnsupportedInput
 from variants.family.definition import Published
 from variants.family.loading import load_family, toggles_in, with_toggles
 from variants.family.planning import Machine, candidate_plans
@@ -167,14 +168,17 @@ class FamilySubject:
         self, target: WatchedTarget, server: ForkServer, workload: str, cells: Mapping[str, Prepared]
     ) -> Mapping[str, CellFailure]:
         failures = {}
-        with target.copy(server) as counting, stage(f"{workload}: counting", len(cells)) as advance:
+        with (
+            contextlib.closing(target.copy(server)) as counting,
+            stage(f"{workload}: counting", len(cells)) as advance,
+        ):
             for name, record in cells.items():
                 try:
                     counting.call(
                         "count", self._recorded_plan(target, workload, record), self._inputs(workload), name
                     )
-                except CellFailure as failure:
-                    failures[name] = failure
+                except AblationError as error:  # it has passed the gate, so this costs it only its counters
+                    failures[name] = CellFailure(str(error))
                 advance()
         return failures
 

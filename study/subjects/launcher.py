@@ -48,7 +48,7 @@ from study.targets.protocol import (
 )
 from variants.cells import Cell, cell_name
 from variants.diff.trees import Trees
-from variants.errors import DefinitionError, InputError
+from variants.errors import AblationError, DefinitionError, InputError
 from variants.launcher.order import AUTO, AUTOTUNE, TUNED, Call, Choices, Order
 from variants.launcher.stubs import stubbing
 from variants.plan import Scalar, launch_text
@@ -165,7 +165,10 @@ class LauncherSubject:
 
         def count(label: str) -> None:
             call = self._recorded_call(workload, cells[label])
-            processes.run(call, lambda process: process.ask("count", label), server)
+            try:
+                processes.run(call, lambda process: process.ask("count", label), server)
+            except AblationError as error:  # it has passed the gate, so this costs it only its counters
+                raise CellFailure(str(error).partition(f" (in {call})")[0]) from None
 
         with stage(f"{workload}: counting", len(cells)) as advance:
             outcomes = processes.pool.side_by_side(count, list(cells), advance)

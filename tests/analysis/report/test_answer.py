@@ -258,7 +258,8 @@ def test_the_json_gains_orders_kernels_and_tuned_and_its_factors_keep_their_mean
     (found,) = json.loads(out["attribution.json"])["results"]
     assert (found["orders"]["count"], found["orders"]["of"], found["factors"]["b"]["speedup"]) == (1, 2, None)
     assert found["orders"]["factors"]["b"].keys() == found["factors"]["b"].keys()
-    assert found["cells"][1]["kernels"] == [{"name": "k", "calls": 2, "us": 5.0, "rough": False}]
+    [kernel] = found["cells"][1]["kernels"]
+    assert {"name": "k", "calls": 2, "us": 5.0, "rough": False}.items() <= kernel.items()
     assert found["cells"][1]["tuned"] == {"BLOCK": 64}
     assert r"\AblateOrdersFactorB}{3.00" in out["macros.tex"]
     assert "BLOCK=64" in out["terminal"]

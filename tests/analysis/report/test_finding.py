@@ -56,9 +56,11 @@ def test_toggles_that_pay_only_together_come_first_and_are_never_called_slower()
 
 
 def test_a_fact_that_changes_with_a_dependence_is_named():
-    spills = [(cell, "spills", 212 if cell == "t" else 0, "per thread") for cell in ("baseline", "t", "t+w")]
-    tile = [(cell, "tile", 64 if cell == "baseline" else 256, "") for cell in ("baseline", "t", "t+w")]
-    opening = said(timed(PRODUCT_US, facts=facts(tile + spills)))[0]
+    kernels = {
+        ("", cell): (KernelTime("k", 1, us, facts={"registers": 255, "spills": spills}),)
+        for cell, us, spills in (("t", PRODUCT_US["t"], 212), ("t+w", PRODUCT_US["tw"], 0))
+    }
+    opening = said(timed(PRODUCT_US, kernels=kernels))[0]
     assert opening.endswith("The cause may be spills: 212 in t, against 0 in t+w.")
 
 

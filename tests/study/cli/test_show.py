@@ -52,7 +52,8 @@ def test_a_cell_that_does_not_compile_exits_with_1():
     [
         (["cta"], "no toggle 'cta'"),
         (["flat_load"], "flat_load requires align"),
-        (["all", "--target", "cuda", "--ir"], "need --target ascend-model"),
+        (["all", "--target", "npu", "--ir"], "--ir needs --target cuda or --target ascend-model"),
+        (["all", "--target", "cuda", "--chip", "Ascend910B4"], "need --target ascend-model"),
         (["all", "--target", "tpu"], "no target 'tpu'"),
         (["all", "--workload", "qwen3-next"], "group of workloads"),
         (["all", "--ir", "--workload", "batch=10000000"], "the limit is"),

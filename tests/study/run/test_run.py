@@ -69,12 +69,16 @@ def test_only_a_variation_that_changes_the_kernel_is_timed(measured):
 
 
 def test_facts_have_the_first_tile_that_fits_and_their_kind(measured):
-    facts = measured[2].facts.query("workload == 'small' and cell == 'a' and role == 'cell'")
+    facts = measured[2].facts.query(
+        "workload == 'small' and cell == 'a' and role == 'cell' and name != 'rounding'"
+    )
     assert set(zip(facts.name, facts.value, facts.kind, strict=True)) == {
         ("tile", 32, "compiled"),
         ("programs", 3, "compiled"),
         ("registers", 8, "compiled"),
         ("pipe.vector", 30, "measured"),
+        ("peak_bytes", 3 * 96 * 4, "compiled"),
+        ("error", 0, "compiled"),
     }
 
 

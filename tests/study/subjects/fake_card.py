@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 
+from analysis.results import KernelTime
 from study.targets.known import TARGETS
 from study.targets.on_card import OnCard
 from study.targets.operations import Restorer
@@ -87,7 +88,20 @@ class FakeCard:
         time.sleep(0.02)
         if script().get("log"):
             log(f"timed-beside-{others_alive()}")
-        return Timing((max(1, sum(each.numel() for step in steps for each in step.written)) / 1000,) * 3)
+        time_us = max(1, written(steps)) / 1000
+        kernels = (KernelTime(script()["kernel"], 1, time_us),) if "kernel" in script() else ()
+        return Timing((time_us,) * 3, kernels=kernels)
+
+    def count_operation(self, operation, label):
+        work, steps = operation.make(), []
+        with Watch(self.device, on_step=steps.append):
+            work.call()
+        with Path(os.environ["COUNTED"]).open("a") as counted:
+            counted.write(f"{label} {written(steps)}\n")
+
+
+def written(steps):
+    return sum(each.numel() for step in steps for each in step.written)
 
 
 class OnFakeCard(OnCard):

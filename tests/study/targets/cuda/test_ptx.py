@@ -23,7 +23,8 @@ def describe(plan):
         {(i,): [["tt.divisibility", 16]] for i in (0, 1)},
     )
     kernel = triton.compile(source, GPUTarget("cuda", 90, 32), dict(plan.options))
-    return {"hash": ptx.code_hash(kernel), **{f.name: f.value for f in ptx.access_facts(kernel.asm["ptx"])}}
+    facts = {f.name: f.value for f in ptx.access_facts(kernel.asm["ptx"])}
+    return {"hash": ptx.code_hash(kernel), "opcodes": ptx.instruction_counts(kernel.asm["ptx"]), **facts}
 
 plain = elementwise()
 commented = plain.source.replace("    x =", "    # a comment\\n\\n    x =")
@@ -56,6 +57,12 @@ def test_the_hash_ignores_names_and_line_numbers(compiled, variant):
 @pytest.mark.parametrize("variant", ["changed", "more_warps", "dependent"])
 def test_the_hash_follows_code_and_options(compiled, variant):
     assert compiled[variant]["hash"] != compiled["plain"]["hash"]
+
+
+def test_instructions_are_counted_by_opcode(compiled):
+    opcodes = compiled["plain"]["opcodes"]
+    assert opcodes["ld.global.v4.b32"] == 2 and opcodes["ret"] == 1
+    assert all("." in opcode or opcode == "ret" for opcode in opcodes)
 
 
 def test_accesses_are_counted_with_their_sizes(compiled):

@@ -14,6 +14,7 @@ from tests.study.targets.npu.machine import STAND_IN
 pytestmark = pytest.mark.slow
 
 REAL_FILES = {
+    "npu/memory.py": ["npu/memory.py"],
     "npu/__init__.py": ["npu/__init__.py"],
     "npu/utils.py": ["npu/utils.py"],
     "profiler.py": ["profiler/profiler.py", "profiler/experimental_config.py"],

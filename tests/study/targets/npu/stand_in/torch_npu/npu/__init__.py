@@ -4,9 +4,19 @@ from tests.study.targets.npu.profiles import CHIP
 
 from .. import _card
 from . import utils
+from .memory import max_memory_allocated, memory_allocated, reset_peak_memory_stats
 from .utils import current_device, device, set_device, synchronize
 
-__all__ = ["current_device", "device", "set_device", "synchronize", "utils"]
+__all__ = [
+    "current_device",
+    "device",
+    "max_memory_allocated",
+    "memory_allocated",
+    "reset_peak_memory_stats",
+    "set_device",
+    "synchronize",
+    "utils",
+]
 
 
 def is_available():
