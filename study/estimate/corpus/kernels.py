@@ -639,3 +639,145 @@ def standardize_twice(
                 tl.store(there + c[None, :], result.to(dst.dtype.element_ty))
             else:
                 tl.store(there + c[None, :], result.to(dst.dtype.element_ty), ok)
+
+
+@triton.jit
+def long_minimum(src, dst, size, SHARE: tl.constexpr, TILE: tl.constexpr):
+    best = tl.full((TILE,), float("inf"), tl.float32)
+    for first in range(0, SHARE, TILE):
+        i = tl.program_id(0) * SHARE + first + tl.arange(0, TILE)
+        best = tl.minimum(best, tl.load(src + i, i < size, float("inf")))
+    tl.atomic_min(dst, tl.min(best))
+
+
+@triton.jit
+def col_mean(src, dst, row_step, col_step, dst_step, rows, cols, R: tl.constexpr, C: tl.constexpr):
+    c = tl.program_id(0) * C + tl.arange(0, C)
+    c_ok = c < cols
+    total = tl.zeros((R, C), tl.float32)
+    for top in range(0, rows, R):
+        r = top + tl.arange(0, R)
+        ok = (r < rows)[:, None] & c_ok[None, :]
+        total += tl.load(src + r[:, None] * row_step + c[None, :] * col_step, ok, 0.0)
+    tl.store(dst + c * dst_step, tl.sum(total, 0) / rows, c_ok)
+
+
+@triton.jit
+def row_mean(
+    src, dst, row_step, col_step, dst_step, rows, cols, SHARE: tl.constexpr, R: tl.constexpr, C: tl.constexpr
+):
+    for top in range(0, SHARE, R):
+        r = tl.program_id(0) * SHARE + top + tl.arange(0, R)
+        r_ok = r < rows
+        total = tl.zeros((R,), tl.float32)
+        for first in range(0, cols, C):
+            c = first + tl.arange(0, C)
+            ok = r_ok[:, None] & (c < cols)[None, :]
+            total += tl.sum(tl.load(src + r[:, None] * row_step + c[None, :] * col_step, ok, 0.0), 1)
+        tl.store(dst + r * dst_step, total / cols, r_ok)
+
+
+@triton.jit
+def sigmoid_sum(
+    src,
+    shift,
+    dst,
+    rows,
+    cols,
+    row_step,
+    col_step,
+    dst_step,
+    SHARE: tl.constexpr,
+    R: tl.constexpr,
+    C: tl.constexpr,
+):
+    for top in range(0, SHARE, R):
+        r = tl.program_id(0) * SHARE + top + tl.arange(0, R)
+        r_ok = r < rows
+        total = tl.zeros((R, C), tl.float32)
+        for first in range(0, cols, C):
+            c = first + tl.arange(0, C)
+            c_ok = c < cols
+            ok = r_ok[:, None] & c_ok[None, :]
+            v = tl.load(src + (r[:, None] * row_step + c[None, :] * col_step), ok, 0.0)
+            added = tl.load(shift + c, c_ok, 0.0)
+            total += tl.where(ok, tl.sigmoid(v * 2.0 + added), 0.0)
+        tl.store(dst + r * dst_step, tl.sum(total, 1), r_ok)
+
+
+@triton.jit(do_not_specialize=["used", "room"])
+def page_lookup_wide(
+    used, room, bounds, places, pages, page_step, page, dst, TILE: tl.constexpr, SPAN: tl.constexpr
+):
+    """With one rank, as it was timed. The divisions by 1 are the source's, for the compiler to fold."""
+    me = tl.program_id(0)
+    if me == tl.num_programs(0) - 1:
+        for first in range(used, room, TILE):
+            i = first + tl.arange(0, TILE)
+            tl.store(dst + i, -1, i < room)
+        return
+    begin = tl.load(bounds + me).to(tl.int64)
+    end = tl.load(bounds + me + 1).to(tl.int64)
+    for first in range(begin, end, TILE):
+        i = first + tl.arange(0, TILE)
+        ok = i < end
+        place = tl.load(places + i, ok, 0)
+        span = place // SPAN
+        rest = place - span * SPAN
+        mine = (rest // 1) % 1 == 0
+        within = rest // 1 + rest % 1
+        number = tl.load(pages + me * page_step + (span + within // page), ok & mine, 0).to(tl.int64)
+        tl.store(dst + i, tl.where(mine, number * page + within % page, -1), ok)
+
+
+@triton.jit
+def standardize_row(
+    src, dst, centres, scales, src_step, dst_step, rows, cols, tiny, C: tl.constexpr, AS_FLOAT: tl.constexpr
+):
+    r, part = tl.program_id(0), tl.program_id(1)
+    c = tl.arange(0, C)
+    v = tl.load(src + r * src_step + part * cols + c, c < cols, 0.0)
+    centre = tl.sum(v, 0) / cols
+    tl.store(centres + part * rows + r, centre)
+    if AS_FLOAT:
+        away = tl.where(c.to(tl.float32) < cols, v - centre, 0.0)
+    else:
+        away = tl.where(c < cols, v - centre, 0.0)
+    scale = 1 / tl.sqrt(tl.sum(away * away, 0) / cols + tiny)
+    tl.store(scales + part * rows + r, scale)
+    tl.store(dst + r * dst_step + part * cols + c, (v - centre) * scale, c < cols)
+
+
+@triton.jit
+def turned_heads(src, dst, gain, cosine, sine, WIDE: tl.constexpr, HEADS: tl.constexpr):
+    """Heads of 128 channels: each is normalized, rounded by its bits, and has its first 64 rotated."""
+    c = tl.program_id(1) * (HEADS * 128) + tl.arange(0, HEADS * 128)
+    v = tl.load(src + c, c < WIDE, 0.0).to(tl.float32).reshape(HEADS, 128)
+    scaled = v * tl.rsqrt(tl.sum(v * v, 1) / 128.0 + 1e-6).reshape(HEADS, 1) * gain
+    bits = scaled.to(tl.uint32, bitcast=True)
+    bits = (bits + (0x7FFF + ((bits >> 16) & 1))) & 0xFFFF0000
+    rounded = bits.to(tl.float32, bitcast=True).to(tl.bfloat16)
+    front = tl.extract_slice(rounded, (0, 0), (HEADS, 64), (1, 1)).to(tl.float32)
+    left = tl.extract_slice(front, (0, 0), (HEADS, 32), (1, 1))
+    right = tl.extract_slice(front, (0, 32), (HEADS, 32), (1, 1))
+    new_left = (left * cosine - right * sine).to(tl.bfloat16)
+    new_right = (right * cosine + left * sine).to(tl.bfloat16)
+    turned = tl.insert_slice(tl.zeros((HEADS, 64), tl.bfloat16), new_left, (0, 0), (HEADS, 32), (1, 1))
+    turned = tl.insert_slice(turned, new_right, (0, 32), (HEADS, 32), (1, 1))
+    whole = tl.insert_slice(rounded, turned, (0, 0), (HEADS, 64), (1, 1))
+    tl.store(dst + c, whole.reshape(HEADS * 128), c < WIDE)
+
+
+@triton.jit
+def split_and_turn(src, places, angles, q, k, v, q_gain, k_gain, rows, HEADS: tl.constexpr):
+    """A row holds 16 heads of q, and 4 each of k and v. A program takes HEADS of those 4."""
+    for_q = tl.load(q_gain + tl.arange(0, 128)).to(tl.float32)
+    for_k = tl.load(k_gain + tl.arange(0, 128)).to(tl.float32)
+    for r in tl.range(tl.program_id(0), rows, tl.num_programs(0)):
+        place = tl.minimum(tl.maximum(tl.load(places + r).to(tl.int32), 0), 2047)
+        cosine = tl.load(angles + place * 64 + tl.arange(0, 32)).reshape(1, 32)
+        sine = tl.load(angles + place * 64 + 32 + tl.arange(0, 32)).reshape(1, 32)
+        turned_heads(src + r * 3072, q + r * 2048, for_q, cosine, sine, 2048, 4 * HEADS)
+        turned_heads(src + r * 3072 + 2048, k + r * 512, for_k, cosine, sine, 512, HEADS)
+        c = tl.program_id(1) * (HEADS * 128) + tl.arange(0, HEADS * 128)
+        tl.store(v + r * 512 + c, tl.load(src + r * 3072 + 2560 + c, c < 512, 0.0), c < 512)
