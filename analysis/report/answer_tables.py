@@ -13,6 +13,7 @@ from analysis.report.captions import (
     factor_name,
     from_and_to,
     interval_heading,
+    quoted,
     remark,
     speedup,
     time_and_bounds,
@@ -60,14 +61,14 @@ def factors_table(found: Attribution) -> Table:
             percent(factor.share) if shared else "",
             with_range(factor.alone) if no_order else "",
             speedup(factor.left_out),
-            bounds(factor.left_out) if no_order else "",
-            speedup(found.credits.get(name, Ratio())) if found.anchored else "",
+            bounds(factor.left_out) if no_order or found.unsure_cells else "",
+            quoted(found.credits.get(name, Ratio()), found) if found.anchored else "",
             credit_note(answer, name, credit),
         ]
 
     if found.anchored:
         ends = found.anchor_word if answer.is_given(answer.start, answer.end) else bounds(answer.total)
-        total = [TOTAL, speedup(answer.total), ends, "", "", "", "", speedup(found.total)]
+        total = [TOTAL, speedup(answer.total), ends, "", "", "", "", quoted(found.total, found)]
     else:
         total = [TOTAL, speedup(found.total), bounds(found.total), "", "", "", "", "", remark(found.verdict)]
     rows = [
@@ -134,7 +135,7 @@ def cells_table(found: Attribution, most: int | None = None) -> Table:
         if found.anchored:
             first = (given, found.anchor_word) if mark else time_and_bounds(found.anchored.cell(cell.name))
             return [cell.name, *first, *time_and_bounds(cell), miss, status]
-        own = (*time_and_bounds(cell), speedup(cell.over_baseline), number(gigabytes_a_second(cell)[0]))
+        own = (*time_and_bounds(cell), quoted(cell.over_baseline, found), number(gigabytes_a_second(cell)[0]))
         tuned = ", ".join(f"{name}={value}" for name, value in cell.tuned.items())
         return [cell.name, *own, number(cell.host_us), given, miss, tuned, status]
 

@@ -148,6 +148,11 @@ def with_range(value: Ratio) -> str:
     return f"{speedup(value)} ({bounds(value)})" if value.high > _NO_WIDTH * value.low else speedup(value)
 
 
+def quoted(value: Ratio, found: Attribution) -> str:
+    """For a place that has no range beside it. Where the model is unsure, a speedup never stands alone."""
+    return with_range(value) if found.unsure_cells else speedup(value)
+
+
 def stated_range(value: Ratio, found: Attribution) -> str:
     """' (90% range 8 to 18)', or nothing."""
     return f" ({interval_heading(found)} {bounds(value)})" if value.high > _NO_WIDTH * value.low else ""

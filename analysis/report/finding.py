@@ -353,7 +353,7 @@ def _swing(found: Attribution) -> str:
         return max(gap, 1 / gap)
 
     wide = [(swing(f), name, f) for name, f in ranked(found) if swing(f) >= _SWING_WORTH_SAYING]
-    if not wide or found.dependences:
+    if not wide or found.dependences or found.unsure_cells:
         return ""
     _, name, factor = max(wide, key=lambda item: item[0])
     return (

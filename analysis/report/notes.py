@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from math import factorial, isfinite
 
 from analysis.formats import as_given, listed, percent, plural
-from analysis.report.captions import speedup, with_range
+from analysis.report.captions import quoted, with_range
 from analysis.report.operations import bandwidth, rough_shares
 from analysis.report.ranking import ranked
 from analysis.report.setting import describe_compiler
@@ -219,7 +219,7 @@ def _variations(found: Attribution) -> list[str]:
             said.append(f"The variation {name} has no time for {listed(variation.failed, 4)}.")
         elif variation.parts:
             parts = listed([f"{part}, {with_range(gain)}" for part, gain in variation.parts.items()])
-            whole = speedup(found.factors[variation.toggle])
+            whole = quoted(found.factors[variation.toggle], found)
             said.append(f"By variation {name}, the {whole} of {variation.toggle} splits into {parts}.")
         else:
             said.append(

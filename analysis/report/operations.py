@@ -38,12 +38,13 @@ def end_kernels_table(found: Attribution, most: int = _MOST_KERNELS, where: str 
     ends = [cell for cell in map(found.cell, dict.fromkeys((found.start, found.end))) if cell.kernels]
     longest = sorted((kernel for cell in ends for kernel in cell.kernels), key=lambda kernel: -kernel.us)
     names = list(dict.fromkeys(kernel.name for kernel in longest))
+    sure = not any(cell.name in found.unsure_cells for cell in ends)  # a kernel's gain has no range
 
     def row(label: str, chosen: Collection[str]) -> list[str]:
         parts = [[kernel for kernel in cell.kernels if kernel.name in chosen] for cell in ends]
         times_us = [sum(kernel.us for kernel in own) for own in parts]
         saved = [number(times_us[0] - times_us[1])] if ends[1:] else []
-        gain = [times(times_us[0] / times_us[1])] if ends[1:] and all(times_us) else []
+        gain = [times(times_us[0] / times_us[1])] if ends[1:] and all(times_us) and sure else []
         return [label, *map(_entry, parts), *saved, *gain]
 
     rest = names[most:] if names[most + 1 :] else []

@@ -6,12 +6,12 @@ from itertools import groupby
 from math import isfinite
 
 from analysis.formats import listed, plural
-from analysis.report.captions import change, end_name, spoken, workload_names
+from analysis.report.captions import bounds, change, end_name, spoken, workload_names
 from analysis.report.finding import dependence_claims, lump_sentences, no_time_bought
 from analysis.report.host import host_sentences_of_sweep
 from analysis.report.notes import once_each
 from analysis.report.ranking import leader, ranked
-from analysis.stats.records import Attribution
+from analysis.stats.records import Attribution, Ratio
 
 _MOST_NAMED = 5
 
@@ -63,6 +63,10 @@ def _totals(series: Sequence[Attribution], names: Sequence[str]) -> str:
         said += ", but that is not sure " + (
             "anywhere" if len(unsure) == len(series) else f"at {listed(unsure, 3)}"
         )
+    if any(found.unsure_cells for found in series):
+        lows, highs = zip(*((total.low, total.high) for total, _ in known), strict=True)
+        widest = Ratio(known[0][0].speedup, min(lows), max(highs))
+        said += f": the speedup may be anything from {bounds(widest)}"
     return f"{said}."
 
 

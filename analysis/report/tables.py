@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from math import isfinite, nan
 
 from analysis.formats import UNKNOWN, between, count, number, percent, times
-from analysis.report.captions import bounds, interval_heading, speedup
+from analysis.report.captions import bounds, interval_heading, quoted, speedup
 from analysis.report.operations import kernels_table
 from analysis.report.printing import Table, table
 from analysis.stats.records import Attribution, Factor, Gain, Ratio, Share, caveat
@@ -22,8 +22,9 @@ def order_table(found: Attribution) -> Table:
     def row(name: str, credit: Factor | Gain) -> list[str]:
         ends = [credit.alone, credit.left_out] if isinstance(credit, Factor) else []
         shown = [text for end in ends for text in (speedup(end), bounds(end))] or [""] * 4
-        order = credit.order
-        return [name, *shown, times(order.least), times(order.most), times(order.swing), caveat(credit)]
+        extremes = (credit.order.least, credit.order.most, credit.order.swing)  # they have no ranges
+        shown += ["" if found.unsure_cells else times(each) for each in extremes]
+        return [name, *shown, caveat(credit)]
 
     interval = interval_heading(found)
     header = ["toggle", "alone", interval, "left out", interval, "least", "most", "swing", "note"]
@@ -67,13 +68,14 @@ def effects_table(found: Attribution) -> Table:
 def scenarios_table(found: Attribution) -> Table:
     def row(label: str, total: Ratio, factors: Mapping[str, Share]) -> list[str]:
         shown = (
-            caveat(factor) or speedup(factors.get(name, Ratio())) for name, factor in found.factors.items()
+            caveat(factor) or quoted(factors.get(name, Ratio()), found)
+            for name, factor in found.factors.items()
         )
-        return [label, speedup(total), *shown]
+        return [label, quoted(total, found), *shown]
 
     def rows(own: Attribution, name: str) -> list[list[str]]:
         others = {
-            **own.firmness.scenarios,
+            **({} if found.unsure_cells else own.firmness.scenarios),  # they have no ranges
             **{f"variation {n}": v for n, v in own.firmness.variations.items()},
         }
         return [

@@ -12,6 +12,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
+from analysis.stats.unsure import furthest_moves
+
 CONFIDENCE = 0.95
 SENSITIVITY_PERCENTILES = (5, 95)
 FEWEST_DRAWS = 20  # to rank or to anchor by
@@ -119,6 +121,7 @@ class Samples:
     size: int
     design: Pairing
     lognormal: bool = False  # then the geometric mean is the median too, and has less sampling error
+    unsure: frozenset[int] = frozenset()  # cells whose estimates rest on a known weakness
 
     @cached_property
     def medians_us(self) -> np.ndarray:
@@ -165,7 +168,14 @@ class Samples:
             return around(point, point * np.nan, point * np.nan)
         if self.design == "repeats":
             return around(point, *_welch_interval(weights, scale(self.rows["time_us"]), self))
-        return around(point, *self.spread(weights @ scale(self.paired_us.to_numpy(float)).T))
+        each = scale(self.paired_us.to_numpy(float)).T
+        low, high = self.spread(weights @ each)
+        unsure = [mask for mask in sorted(self.unsure) if self.medians_us[mask] > 0]
+        if unsure and self.design == "draws":
+            middle, lowest, highest = around(scale(self.medians_us[unsure]), *self.spread(each[unsure])).T
+            down, up = furthest_moves(weights[:, unsure], each[unsure], middle - lowest, highest - middle)
+            low, high = np.minimum(low, point - down), np.maximum(high, point + up)
+        return around(point, low, high)
 
     def spread(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Low and high for each row of per-block or per-draw values."""
@@ -179,6 +189,16 @@ class Samples:
             percentile = np.percentile if whole else np.nanpercentile  # the second is far slower
             low[enough], high[enough] = percentile(values[enough], SENSITIVITY_PERCENTILES, axis=1)
         return low, high
+
+
+def estimated_ratio(slower_us: np.ndarray, faster_us: np.ndarray, unsure: Sequence[bool]) -> list[float]:
+    """The point, low and high of one estimate over another, from their draws and whether each is unsure."""
+    rows = pd.concat(
+        pd.DataFrame({"mask": mask, "repeat": range(len(times_us)), "time_us": times_us})
+        for mask, times_us in enumerate((slower_us, faster_us))
+    )
+    samples = Samples(rows, 2, "draws", unsure=frozenset(np.flatnonzero(unsure).tolist()))
+    return np.exp(samples.contrast(steps([(0, 1)], 2)))[0].tolist()
 
 
 def around(point: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:

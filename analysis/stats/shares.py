@@ -27,11 +27,10 @@ def _why_no_shares(total: Ratio, factors: Sequence[Ratio], noise_floor: float) -
         return "no toggle has a factor"
     if not all(isfinite(factor.speedup) for factor in factors):
         return "a cell has no time"
-    if (
-        abs(log(total.speedup)) < log(np.fmax(SMALLEST_TOTAL_TO_SHARE, noise_floor))
-        or total.low <= 1 <= total.high
-    ):
+    if abs(log(total.speedup)) < log(np.fmax(SMALLEST_TOTAL_TO_SHARE, noise_floor)):
         return "the total is too near 1 to divide"
+    if total.low <= 1 <= total.high:
+        return "the total may be no gain at all"
     if total.speedup < 1:
         return "the total is a slowdown"
     if cancel_out([log(factor.speedup) for factor in factors]):
@@ -47,7 +46,8 @@ def share_out(cube: Cube, samples: Samples, noise_floor: float = nan) -> Shares:
     withheld = _why_no_shares(total, factors, noise_floor)
     if not withheld:
         shares[:, 0] = np.log([factor.speedup for factor in factors]) / log(total.speedup)
-        if samples.design != "repeats":
+        # The draws move unsure cells together, so they would give the shares too narrow a range.
+        if samples.design != "repeats" and not samples.unsure:
             each = samples.per_repeat(weights)
             totals = each.sum(axis=0)
             low, high = samples.spread(each / np.where(totals == 0, np.nan, totals))

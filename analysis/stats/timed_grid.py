@@ -266,9 +266,8 @@ class TimedGrid:
         timed = self._timed(rows)
         if self._pairing == "blocks":
             timed = _whole_blocks(timed)
-        return Samples(
-            timed[["mask", "repeat", "time_us"]], self.size, self._pairing, self.kind == "anchored"
-        )
+        times = timed[["mask", "repeat", "time_us"]]
+        return Samples(times, self.size, self._pairing, self.kind == "anchored", self.unsure)
 
     def _timed(self, rows: pd.DataFrame) -> pd.DataFrame:
         return rows[(rows["status"] == "ok") & ~rows["mask"].isin([*self.failed, *failures(rows)])]

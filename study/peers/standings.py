@@ -17,7 +17,7 @@ from analysis.folder.writing import write_bytes
 from analysis.formats import UNKNOWN, number, plural, span, times
 from analysis.report.printing import open_console, print_lines, print_table, table
 from analysis.report.setting import describe_setting
-from analysis.stats.contrasts import SENSITIVITY_PERCENTILES
+from analysis.stats.contrasts import SENSITIVITY_PERCENTILES, estimated_ratio
 from study.peers.subject import PeersSubject
 from study.targets.protocol import Setup
 from variants.errors import InputError
@@ -90,7 +90,15 @@ def rows_of(subject: PeersSubject, record: RawRecord, case: str) -> Iterator[Row
     def bounds(values: np.ndarray) -> list[float]:
         return np.percentile(values, (0, 100) if measured else SENSITIVITY_PERCENTILES).round(4).tolist()
 
-    rows, repeats_us = [], {}
+    def bounds_of_ratio(theirs: str, ours: str) -> list[float]:
+        if measured:
+            return bounds(repeats_us[theirs] / repeats_us[ours])
+        _, *ends = estimated_ratio(repeats_us[theirs], repeats_us[ours], [unsure[theirs], unsure[ours]])
+        return [round(end, 4) for end in ends]
+
+    rows = []
+    repeats_us: dict[str, np.ndarray] = {}
+    unsure: dict[str, bool] = {}
     for peer, prepared in zip(subject.peers, record.prepared[case], strict=True):
         outcomes = [each for each in record.outcomes(case) if each.on == prepared.on]
         turns = [each for each in outcomes if each.role == CELL]
@@ -103,6 +111,7 @@ def rows_of(subject: PeersSubject, record: RawRecord, case: str) -> Iterator[Row
             continue
         medians_us = tuple(round(statistics.median(each.samples_us), 4) for each in turns)
         repeats_us[peer.name] = np.array(medians_us if measured else turns[0].samples_us)
+        unsure[peer.name] = any(each.unsure for each in turns)
         low_us, high_us = bounds(repeats_us[peer.name])
         warnings = (text for each in (prepared, *turns) for text in (*each.warnings, *each.cautions))
         row = dataclasses.replace(
@@ -120,7 +129,7 @@ def rows_of(subject: PeersSubject, record: RawRecord, case: str) -> Iterator[Row
         if row.time_us and copy.time_us:
             row = dataclasses.replace(row, over_copy=round(row.time_us / copy.time_us, 4))
         if row.time_us and ours.time_us:
-            low, high = bounds(repeats_us[row.name] / repeats_us[ours.name])
+            low, high = bounds_of_ratio(row.name, ours.name)
             over_ours = round(row.time_us / ours.time_us, 4)
             row = dataclasses.replace(row, over_ours=over_ours, over_ours_low=low, over_ours_high=high)
         yield row

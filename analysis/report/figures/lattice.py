@@ -31,9 +31,12 @@ def draw_lattice(grid: Attribution, look: Look) -> Chart | None:
         return None
     credits = found.credits
     edges = [(a, name, b, nan if caveat(credits[name]) else a.us / b.us) for a, name, b in cell_edges(found)]
-    known = [edge[3] for edge in edges if isfinite(edge[3])]
-    if not known:
+    if not any(isfinite(edge[3]) for edge in edges):
         return None
+    # An edge has no room for a range, so one that rests on an unsure cell gets no number.
+    unsure = set(grid.unsure_cells)
+    edges = [(a, name, b, nan if {a.name, b.name} & unsure else speedup) for a, name, b, speedup in edges]
+    known = [edge[3] for edge in edges if isfinite(edge[3])]
     keys, remark = [], ""
     if len(found.toggles) <= (3 if look.style.height else 4):
         axes = _graph(found, look, edges)
@@ -44,12 +47,15 @@ def draw_lattice(grid: Attribution, look: Look) -> Chart | None:
         cells, remark = chosen_cells(look, found, 2 * min(32, most_rows(look, 1.7)))
         axes = _matrix(found, look, cells, edges)
         dots = look.say("Each row is a cell, with a dot for each toggle that is on")
-    least, most = times(min(known)), times(max(known))
+    title = look.say("The model is unsure of these kernels")
+    if not unsure:
+        least, most = times(min(known)), times(max(known))
+        title = look.say("Adding one toggle gives from {least} to {most}", least=least, most=most)
     return finish(
         look,
         axes,
         edges_frame(found),
-        title=look.say("Adding one toggle gives from {least} to {most}", least=least, most=most),
+        title=title,
         how=look.say("The speedup of turning one toggle on, from every cell"),
         setting=look.setting(found),
         doubts=look.doubts(grid, anchored=True),
@@ -117,7 +123,7 @@ def _label_spots(lines: np.ndarray) -> list[np.ndarray]:
 
 def _matrix(found: Attribution, look: Look, cells: Sequence[Cell], edges: Sequence[_Edge]) -> Axes:
     speedups = {(start.name, name): speedup for start, name, _, speedup in edges}
-    reach = max(0.05, np.nanmax(np.abs(np.log(list(speedups.values())))))
+    reach = np.nanmax(np.abs(np.log(list(speedups.values()))), initial=0.05)
     half, width = (len(cells) + 1) // 2, figure_width(look, 60)
     column = (width / 2 - 6.5) / len(found.toggles)
     upright = column < 3.4

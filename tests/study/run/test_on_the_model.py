@@ -1,5 +1,8 @@
 """Users' mistakes that only the real Ascend toolchain shows."""
 
+import json
+from pathlib import Path
+
 import pytest
 
 from tests.study.run.driving import ablate, read_results, toggle_file
@@ -61,3 +64,14 @@ def test_a_grid_without_a_published_kernel_says_that_it_is_not_anchored(tmp_path
         anchored,
         not anchored,
     )
+
+
+def test_a_speedups_range_holds_a_weakness_that_strikes_one_cell_alone(tmp_path):
+    launcher = f"{Path(__file__).with_name('widened_range.py')}:op"
+    ended = ablate("run", launcher, "--target", "ascend-model", "--workload", "reqs=2,8", "--out", tmp_path)
+    for found in json.loads((tmp_path / "attribution.json").read_text())["results"]:
+        before, after = found["cells"]
+        assert found["low"] <= before["low"] / after["us"] < 1
+        assert found["high"] >= before["us"] / after["low"] > 10
+    for text in (ended.out, *((tmp_path / name).read_text() for name in ("summary.md", "report.html"))):
+        assert "the speedup may be anything from 0.0" in " ".join(text.split())

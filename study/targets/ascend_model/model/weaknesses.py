@@ -20,7 +20,8 @@ class Weakness(Enum):
 
     WIDE_INTEGERS = (
         "this compiler works on 64-bit integers one element at a time{where}, and cards contradict that "
-        "price: a kernel like it ran 10 times faster than estimated. Use 32-bit indices where they fit"
+        "price: of two kernels like it, one ran as estimated and one 10 times faster. Use 32-bit indices "
+        "where they fit"
     )
     SCATTERED_STORES = (
         "it stores single elements to scattered addresses{where}, and cards contradict that price: a kernel "
