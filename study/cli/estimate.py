@@ -123,8 +123,8 @@ def estimate(
 def validate(as_json: _Json = False) -> None:
     """Set the Ascend estimate beside published timings of other kernels.
 
-    It leads with the error of speedups between two forms of one problem, for kernels that supplied no
-    constant. Then come the errors of times, and how often the ranges hold what was published.
+    It leads with the errors of speedups and of times when their whole source is left out of all that is
+    fitted. Then come each source's errors, and how often the ranges hold what was published.
 
     \b
     Examples:

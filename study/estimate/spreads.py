@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize
 
-from study.targets.ascend_model.model.constants import own_spread
+from study.targets.ascend_model.model.constants import error_spreads, own_spread
 
 # A row that is further off ran other code than ours, which no range on prices should cover.
 _FURTHEST = math.log(2)
@@ -34,6 +34,8 @@ def fit_spreads(misses: Sequence[Miss]) -> dict[str, float]:
     Each cause also gets one made-up kernel that misses as the average kernel does, so a cause that the corpus
     hardly shows is not taken to be exact.
     """
+    if not misses:
+        return error_spreads()
     causes, weights = list(misses[0].shares), _weights(misses)
     shares = np.array([[miss.shares[cause] for cause in causes] for miss in misses])
     squares = np.array([min(abs(miss.distance), _FURTHEST) ** 2 for miss in misses])

@@ -3,47 +3,37 @@
 from __future__ import annotations
 
 import csv
-import functools
-import itertools
-import math
 import re
-import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from analysis.stats.contrasts import estimated_ratio
 from study.estimate.arguments import make_plan
+from study.estimate.errors import (
+    DISTINCT,
+    GOALS,
+    Entry,
+    error,
+    errors_of_pairs,
+    errors_of_rows,
+    sizes_of_errors,
+)
 from study.estimate.excerpt import read_excerpt
-from study.estimate.spreads import Miss, fit_own_spread, fit_spreads
+from study.estimate.left_out import LeftOut, Pair, Row, fit, leave_out
+from study.estimate.sources import source_of
+from study.estimate.spreads import Miss
 from study.estimate.standalone import estimate_alone
 from study.targets.ascend_model.estimator import AscendModel, Estimate
-from study.targets.ascend_model.model.constants import (
-    DEFAULT_DRAWS,
-    MODEL_NUMBER,
-    draw,
-    error_spreads,
-    own_spread,
-    without_weaknesses,
-)
+from study.targets.ascend_model.model.constants import MODEL_NUMBER, error_spreads, own_spread
 from study.targets.protocol import CellFailure, Request, Setup
 from variants.plan import Plan
 
 CORPUS = Path(__file__).with_name("corpus")
 KERNELS = CORPUS / "kernels.py"
-GOALS = {
-    "median_speedup_error": 1.15,
-    "median_error": 1.12,
-    "worst_error": 2.0,
-    "share_within_worst": 0.9,
-    "share_ranked": 0.9,
-    "least_inside": 0.8,
-    "most_inside": 0.95,
-}
-DISTINCT = 1.1  # published times that differ less are not compared
 Case = Mapping[str, Any]  # a row of timings.csv
-Entry = dict[str, Any]  # a part of the result, which is JSON
 
 
 def read_table(name: str) -> list[Case]:
@@ -76,37 +66,22 @@ def validate(target: AscendModel, cases: Sequence[Case]) -> dict[str, Any]:
 
 
 def judge(setup: Setup, estimated: Mapping[str, tuple[Case, Estimate]]) -> dict[str, Any]:
-    kernels = {name: case["kernel"] for name, (case, _) in estimated.items()}
-    published_us = {name: float(case["us"]) for name, (case, _) in estimated.items()}
-    listed = [
-        tuple(pair.values()) for pair in read_table("pairs.csv") if set(pair.values()) <= kernels.keys()
-    ]
-    problems = relatives(kernels.values(), ((kernels[one], kernels[other]) for one, other in listed))
-    ordered = [sorted(pair, key=published_us.__getitem__) for pair in listed]
-    named = [(slow, fast) for fast, slow in ordered if published_us[slow] >= DISTINCT * published_us[fast]]
-    problem_of = {name: problems[kernel] for name, kernel in kernels.items()}
-    misses = {name: _miss(*estimated[name], problem_of[name]) for name in estimated}
-    pair_misses = [_pair_miss(estimated[one], estimated[other], problem_of[one]) for one, other in named]
-
-    @functools.cache
-    def fitted_without(problem: str) -> tuple[dict[str, float], float]:
-        of_times, of_pairs = (
-            [m for m in each if m.kernel != problem] for each in (misses.values(), pair_misses)
-        )
-        return fit_spreads(of_times), fit_own_spread(of_pairs)
-
-    rows, times_us = {}, {}
-    for name, (case, estimate) in estimated.items():
-        spreads, own = fitted_without(problem_of[name])
-        left_out = estimate.launch.time_us(draw(DEFAULT_DRAWS, 0, spreads), own)
-        times_us[name] = np.stack([estimate.timing.samples_us, left_out])
-        rows[name] = _row(case, estimate, misses[name]) | _ranges(times_us[name])
-    suppliers = {row["kernel"] for row in rows.values() if row["supplied"]}
+    published, named = _published(estimated)
+    in_use = fit(published, named, {})
+    sources = sorted({row.source for row in published.values()})
+    left_out: dict[str, LeftOut] = {}
+    refitted = {}
+    for source in sources:
+        estimates, refitted[source] = leave_out(source, published, named)
+        left_out |= estimates
+    by_name = {name: _row(*estimated[name], in_use.misses[name], left_out[name]) for name in estimated}
+    rows = list(by_name.values())
+    suppliers = {row["kernel"] for row in rows if row["supplied"]}
     pairs = [
-        _pair(rows[slower], rows[faster], suppliers) | _ranges(times_us[slower] / times_us[faster])
+        _pair(by_name[slower], by_name[faster], suppliers)
+        | _ranges_of_pair(estimated[slower][1], estimated[faster][1], left_out[slower], left_out[faster])
         for slower, faster in named
     ]
-    spreads, own = fitted_without("")
     return {
         "format": 1,
         "kind": "estimated",
@@ -115,26 +90,58 @@ def judge(setup: Setup, estimated: Mapping[str, tuple[Case, Estimate]]) -> dict[
         "cache": setup.cache,
         "compiler": setup.compiler,
         "versions": dict(setup.versions),
+        "left_out": _errors_left_out(rows, pairs),
+        "left_out_by_source": {
+            source: _errors_left_out(_of(source, rows), _of(source, pairs)) | {"refitted": refitted[source]}
+            for source in sources
+        },
+        "first_try": _errors_at_first(by_name, pairs),
         "speedups": {
-            "validation": _errors_of_pairs([pair for pair in pairs if not pair["calibration"]]),
-            "calibration": _errors_of_pairs([pair for pair in pairs if pair["calibration"]]),
-            "all": _errors_of_pairs(pairs),
+            "validation": errors_of_pairs([pair for pair in pairs if not pair["calibration"]]),
+            "calibration": errors_of_pairs([pair for pair in pairs if pair["calibration"]]),
+            "all": errors_of_pairs(pairs),
         },
         "pairs": pairs,
-        "rows": list(rows.values()),
-        "all": _errors_of_rows(list(rows.values())),
-        "validation": _errors_of_rows([row for row in rows.values() if not row["calibration"]]),
-        "other_kernels": _errors_of_rows([row for row in rows.values() if row["kernel"] not in suppliers]),
-        "calibration": _errors_of_rows([row for row in rows.values() if row["calibration"]]),
-        "by_mechanism": _by("mechanism", list(rows.values())),
-        "by_source": _by("source", list(rows.values())),
-        "spreads": {"used": error_spreads() | {"own": own_spread()}, "fitted": spreads | {"own": own}},
+        "rows": rows,
+        "all": errors_of_rows(rows),
+        "validation": errors_of_rows([row for row in rows if not row["calibration"]]),
+        "other_kernels": errors_of_rows([row for row in rows if row["kernel"] not in suppliers]),
+        "calibration": errors_of_rows([row for row in rows if row["calibration"]]),
+        "by_mechanism": _by("mechanism", rows),
+        "by_source": _by("source", rows),
+        "spreads": {
+            "used": error_spreads() | {"own": own_spread()},
+            "fitted": {**in_use.spreads, "own": in_use.own_spread},
+        },
         "goal": GOALS,
     }
 
 
+def _published(estimated: Mapping[str, tuple[Case, Estimate]]) -> tuple[dict[str, Row], list[Pair]]:
+    """The rows by name, and the pairs whose times differ, with the slower first."""
+    kernels = {name: case["kernel"] for name, (case, _) in estimated.items()}
+    listed = [
+        tuple(pair.values()) for pair in read_table("pairs.csv") if set(pair.values()) <= kernels.keys()
+    ]
+    problems = relatives(kernels.values(), ((kernels[one], kernels[other]) for one, other in listed))
+    rows = {
+        name: Row(
+            estimate.launch,
+            float(case["us"]),
+            problems[case["kernel"]],
+            source_of(case["source"]),
+            tuple(case["supplied"].split()),
+        )
+        for name, (case, estimate) in estimated.items()
+    }
+    published_us = {name: row.published_us for name, row in rows.items()}
+    ordered = [sorted(pair, key=published_us.__getitem__) for pair in listed]
+    named = [(slow, fast) for fast, slow in ordered if published_us[slow] >= DISTINCT * published_us[fast]]
+    return rows, named
+
+
 def relatives(kernels: Iterable[str], paired: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """One name for all the kernels that are forms of one problem. They are left out of a fit together."""
+    """One name for all the kernels that are forms of one problem. In a fit they count as one."""
     names = {kernel: kernel for kernel in kernels}
     for first, second in paired:
         old, new = names[second], names[first]
@@ -142,29 +149,15 @@ def relatives(kernels: Iterable[str], paired: Iterable[tuple[str, str]]) -> dict
     return names
 
 
-def _miss(case: Case, estimate: Estimate, problem: str) -> Miss:
-    """Known weaknesses are left out, so that their rows stand for those that are not yet known."""
-    draws = without_weaknesses(draw(DEFAULT_DRAWS, 0, dict.fromkeys(error_spreads(), 0)))
-    logs = np.log(estimate.launch.time_us(draws))
-    distance = math.log(float(case["us"])) - float(np.median(logs))
-    shares = estimate.launch.error_shares()
-    return Miss(problem, distance, float(logs.var()), shares, case["supplied"].split())
-
-
-def _pair_miss(first: tuple[Case, Estimate], second: tuple[Case, Estimate], problem: str) -> Miss:
-    draws = draw(DEFAULT_DRAWS, 0)
-    logs = np.log(first[1].launch.time_us(draws, 0) / second[1].launch.time_us(draws, 0))
-    distance = math.log(float(first[0]["us"]) / float(second[0]["us"])) - float(np.median(logs))
-    return Miss(problem, distance, float(logs.var()), {})
-
-
-def _row(case: Case, estimate: Estimate, miss: Miss) -> Entry:
-    facts, us = estimate.timing.facts, float(np.median(estimate.timing.samples_us))
+def _row(case: Case, estimate: Estimate, miss: Miss, left_out: LeftOut) -> Entry:
+    facts = estimate.timing.facts
+    low, us, high = np.percentile(estimate.timing.samples_us, [5, 50, 95]).tolist()
+    left_out_low, left_out_us, left_out_high = np.percentile(left_out.times_us, [5, 50, 95]).tolist()
     return {
         "name": case["case"],
         **{key: case[key] for key in ("kernel", "chip", "cache", "mechanism", "group", "doubt", "miss")},
         "compiler": estimate.setup.compiler,
-        "source": re.split("@|/issues| PR ", case["source"].removeprefix("github.com/"))[0],
+        "source": source_of(case["source"]),
         "citation": case["source"],
         "supplied": miss.supplied,
         "calibration": bool(miss.supplied),
@@ -172,7 +165,14 @@ def _row(case: Case, estimate: Estimate, miss: Miss) -> Entry:
         "unsure": estimate.timing.unsure,
         "published_us": float(case["us"]),
         "us": us,
-        **_error(us, float(case["us"])),
+        "low": low,
+        "high": high,
+        **error(us, float(case["us"])),
+        "left_out_us": left_out_us,
+        "left_out_low": left_out_low,
+        "left_out_high": left_out_high,
+        "counts": left_out.counts,
+        "first_try_us": float(case["first_try_us"]) if case["first_try_us"] else None,
         "published_pipes_us": {pipe: float(us) for pipe, us in re.findall(r"(\w+)=(\S+)", case["pipes_us"])},
         "pipes_us": {fact.name[5:]: fact.value for fact in facts if fact.name.startswith("pipe.")},
         "unwidened": {"distance": miss.distance, "variance": miss.variance},
@@ -182,73 +182,72 @@ def _row(case: Case, estimate: Estimate, miss: Miss) -> Entry:
 
 def _pair(slower: Entry, faster: Entry, suppliers: set[str]) -> Entry:
     """A speedup is the time of the row that was published as slower, over the other's."""
-    published, estimated = (slower[key] / faster[key] for key in ("published_us", "us"))
+    published, estimated, left_out = (
+        slower[key] / faster[key] for key in ("published_us", "us", "left_out_us")
+    )
     return {
         "slower": slower["name"],
         "faster": faster["name"],
+        "source": slower["source"],
         "calibration": not suppliers.isdisjoint((slower["kernel"], faster["kernel"])),
         "unsure": slower["unsure"] or faster["unsure"],
         "published": published,
         "estimated": estimated,
-        **_error(estimated, published),
+        **error(estimated, published),
+        "left_out": left_out,
+        "counts": slower["counts"] and faster["counts"],
     }
 
 
-def _error(estimated: float, published: float) -> Entry:
-    return {"ratio": estimated / published, "error": max(estimated / published, published / estimated)}
+def _ranges_of_pair(slower: Estimate, faster: Estimate, first: LeftOut, second: LeftOut) -> Entry:
+    """As a report gives them: with the model in use, and with their source left out."""
+    one, other = slower.timing, faster.timing
+    _, low, high = estimated_ratio(
+        np.array(one.samples_us), np.array(other.samples_us), [one.unsure, other.unsure]
+    )
+    _, left_out_low, left_out_high = estimated_ratio(
+        first.times_us, second.times_us, [first.unsure, second.unsure]
+    )
+    return {"low": low, "high": high, "left_out_low": left_out_low, "left_out_high": left_out_high}
 
 
-def _ranges(draws: np.ndarray) -> Entry:
-    """From two rows of draws: those in use, and those whose spreads were fitted without this problem."""
-    ends = np.percentile(draws, [5, 95], axis=1).T.ravel().tolist()
-    return dict(zip(("low", "high", "left_out_low", "left_out_high"), ends, strict=True))
+def _errors_left_out(rows: Sequence[Entry], pairs: Sequence[Entry]) -> Entry:
+    """Rows that do not count are set aside. Their errors are those of the model in use, which saw them."""
+
+    def as_left_out(entry: Entry, key: str, left_out: str, published: str) -> Entry:
+        figures = {key: entry[left_out], "low": entry["left_out_low"], "high": entry["left_out_high"]}
+        return entry | figures | error(entry[left_out], entry[published])
+
+    return {
+        "speedups": errors_of_pairs(
+            [as_left_out(pair, "estimated", "left_out", "published") for pair in pairs if pair["counts"]]
+        ),
+        "times": errors_of_rows(
+            [as_left_out(row, "us", "left_out_us", "published_us") for row in rows if row["counts"]]
+        ),
+        "set_aside": errors_of_rows([row for row in rows if not row["counts"]]),
+    }
+
+
+def _errors_at_first(rows: Mapping[str, Entry], pairs: Sequence[Entry]) -> Entry:
+    """Of the estimates that were noted when their rows were added, before the model had seen them."""
+    first_us = {name: row["first_try_us"] for name, row in rows.items() if row["first_try_us"]}
+    times = [error(us, rows[name]["published_us"]) for name, us in first_us.items()]
+    speedups = [
+        error(first_us[pair["slower"]] / first_us[pair["faster"]], pair["published"])
+        for pair in pairs
+        if {pair["slower"], pair["faster"]} <= first_us.keys()
+    ]
+    return {
+        "speedups": {"pairs": len(speedups), **sizes_of_errors(speedups)},
+        "times": {"rows": len(times), **sizes_of_errors(times)},
+    }
+
+
+def _of(source: str, entries: Sequence[Entry]) -> list[Entry]:
+    return [each for each in entries if each["source"] == source]
 
 
 def _by(key: str, rows: Sequence[Entry]) -> Entry:
     names = sorted({row[key] for row in rows})
-    return {name: _errors_of_rows([row for row in rows if row[key] == name]) for name in names}
-
-
-def _errors(entries: Sequence[Entry], published: str) -> Entry:
-    return {
-        "median_error": statistics.median(each["error"] for each in entries),
-        "worst_error": max(each["error"] for each in entries),
-        "lean": statistics.median(each["ratio"] for each in entries),
-        "inside_range": sum(each["low"] <= each[published] <= each["high"] for each in entries),
-        "inside_left_out": sum(
-            each["left_out_low"] <= each[published] <= each["left_out_high"] for each in entries
-        ),
-    }
-
-
-def _errors_of_pairs(pairs: Sequence[Entry]) -> Entry:
-    if not pairs:
-        return {"pairs": 0}
-    worst = max(pairs, key=lambda pair: pair["error"])
-    return {
-        "pairs": len(pairs),
-        **_errors(pairs, "published"),
-        "worst_pair": [worst["slower"], worst["faster"]],
-        "understated": sum(pair["ratio"] < 1 for pair in pairs),
-        "right_way": sum(pair["estimated"] > 1 for pair in pairs),
-    }
-
-
-def _errors_of_rows(rows: Sequence[Entry]) -> Entry:
-    if not rows:
-        return {"rows": 0}
-    ranked = [
-        faster["us"] < slower["us"]
-        for faster, slower in itertools.permutations(rows, 2)
-        if faster["group"] == slower["group"] != ""
-        and slower["published_us"] >= DISTINCT * faster["published_us"]
-    ]
-    return {
-        "rows": len(rows),
-        **_errors(rows, "published_us"),
-        "worst_row": max(rows, key=lambda row: row["error"])["name"],
-        "within_worst": sum(row["error"] <= GOALS["worst_error"] for row in rows),
-        "median_width": statistics.median(row["high"] / row["low"] for row in rows),
-        "pairs": len(ranked),
-        "ranked_rightly": sum(ranked),
-    }
+    return {name: errors_of_rows([row for row in rows if row[key] == name]) for name in names}

@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 import heapq
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import compress
 from typing import get_args
 
 import numpy as np
@@ -51,12 +53,21 @@ class PricedLaunch:
     """A trace on a chip. Programs go, in order, to the core that is free first at the median constants.
 
     Launches with the same `seed` share their own error, which is the part that no cause of time explains.
+    `medians` replace those of the constants that they name.
     """
 
-    def __init__(self, trace: Trace, chip: Chip, cache: Cache, seed: int = 0) -> None:
+    def __init__(
+        self,
+        trace: Trace,
+        chip: Chip,
+        cache: Cache,
+        seed: int = 0,
+        medians: Mapping[str, float] | None = None,
+    ) -> None:
         self._trace, self._chip, self._cache, self._seed = trace, chip, cache, seed
+        self._medians = medians or {}
         self._events = trace.graph.tally(Counter(trace.programs))
-        prices = Prices(central(), chip, cache, trace, _unweighted)
+        prices = Prices(self._central(), chip, cache, trace, _unweighted)
         timeline = Timeline(trace.graph, prices)
         self._kinds = {node: index for index, node in enumerate(dict.fromkeys(trace.programs))}
         durations = [(prices.program_start() + timeline.duration_ns(node)).item() for node in self._kinds]
@@ -73,19 +84,26 @@ class PricedLaunch:
         rank = 1 + (-self._queues @ durations).argsort(kind="stable").argsort()
         self._places = (trace.active_cores + 1) * rank / (rank + 1)
 
+    def with_constants(self, medians: Mapping[str, float]) -> PricedLaunch:
+        return PricedLaunch(self._trace, self._chip, self._cache, self._seed, medians) if medians else self
+
+    def _central(self, columns: int = 1) -> Draws:
+        return central(columns) | {name: np.full(columns, value) for name, value in self._medians.items()}
+
     def time_us(self, draws: Draws, spread: float | None = None) -> np.ndarray:
         """Each draw's time. Their median is the central time, and `spread` replaces its own error's."""
-        priced = self._price_in_parts(without_weaknesses(draws))
+        priced = self.priced_us(without_weaknesses(draws))
         times = priced * own_errors(len(priced), self._seed, own_spread() if spread is None else spread)
         # Sums and maxima of uncertain costs lean upward. The fastest draw keeps to the chip's peak rates.
         times = np.maximum(times * self.central_us / np.median(times), priced.min())
-        if not self.cautions:
+        if not self.weaknesses:
             return times
         # A weakness stretches only the tail that it points to.
-        stretch, (below, above) = self._price_in_parts(draws) / priced, np.percentile(times, [45, 55])
+        stretch, (below, above) = self.priced_us(draws) / priced, np.percentile(times, [45, 55])
         return np.where(np.where(stretch > 1, times > above, times < below), times * stretch, times)
 
-    def _price_in_parts(self, draws: Draws) -> np.ndarray:
+    def priced_us(self, draws: Draws) -> np.ndarray:
+        """Each draw's time by its prices alone."""
         starts = range(0, len(draws["launch.base"]), _COLUMNS_AT_ONCE)
         parts = (
             {name: row[start : start + _COLUMNS_AT_ONCE] for name, row in draws.items()} for start in starts
@@ -94,30 +112,30 @@ class PricedLaunch:
 
     @functools.cached_property
     def central_us(self) -> float:
-        return self._price(central(), _unweighted).item()
+        return self._price(self._central(), _unweighted).item()
 
     @functools.cached_property
-    def cautions(self) -> tuple[str, ...]:
-        """For each weakness that, at its furthest, would change the time by a quarter."""
-        draws, reaches = central(len(Weakness)), weaknesses()
+    def weaknesses(self) -> tuple[Weakness, ...]:
+        """Each one that, at its furthest, would change the time by a quarter."""
+        draws, reaches = self._central(len(Weakness)), weaknesses()
         for column, weakness in enumerate(Weakness):
             draws[weakness.draw][column] = reaches[weakness.draw]
         changes = np.abs(np.log(self._price(draws, _unweighted) / self.central_us))
+        return tuple(compress(Weakness, changes > np.log(_UNSURE_CHANGE)))
+
+    @property
+    def cautions(self) -> tuple[str, ...]:
         lines = {
             Weakness.WIDE_INTEGERS: self._trace.wide_integer_lines,
             Weakness.SCATTERED_STORES: self._trace.traffic.scattering_lines,
             Weakness.NARROW_ROWS: {event.line for event in self._events if isinstance(event, NarrowTile)},
         }
-        return tuple(
-            weakness.caution(sorted(lines.get(weakness, ())))
-            for weakness, change in zip(Weakness, changes, strict=True)
-            if change > np.log(_UNSURE_CHANGE)
-        )
+        return tuple(weakness.caution(sorted(lines.get(weakness, ()))) for weakness in self.weaknesses)
 
     def breakdown(self) -> Breakdown:
         """The unmeasured share is the fraction by which the time grows when those constants get dearer."""
         pipes: tuple[Pipe, ...] = get_args(Pipe)
-        draws = central(4 + len(pipes))
+        draws = self._central(4 + len(pipes))
         for name, constant in constants().items():
             if constant.error and not constant.measured:
                 draws[name][1] *= 1 / (1 + _NUDGE) if constant.unit == "GB/s" else 1 + _NUDGE
@@ -132,7 +150,7 @@ class PricedLaunch:
     def error_shares(self) -> dict[str, float]:
         """The share of the time that each of the draws' error factors scales."""
         causes = list(error_spreads())
-        draws = central(1 + len(causes))
+        draws = self._central(1 + len(causes))
         for column, cause in enumerate(causes, 1):
             draws[ERROR + cause][column] += _NUDGE
         times = self._price(draws, _unweighted)
@@ -148,7 +166,7 @@ class PricedLaunch:
             weight[columns[line, cause]] += _NUDGE
             return weight
 
-        times = self._price(central(1 + len(columns)), nudged)
+        times = self._price(self._central(1 + len(columns)), nudged)
         growth = np.maximum(times - times[0], 0)
         shares = {pair: float(growth[column] / growth.sum()) for pair, column in columns.items()}
         return {pair: share for pair, share in shares.items() if share > 1e-6}

@@ -1,0 +1,106 @@
+"""Estimates a source's timings as the model would have, had it taken no number from that source."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from study.estimate.refit import Timed, refit
+from study.estimate.sources import supplied_by
+from study.estimate.spreads import Miss, fit_own_spread, fit_spreads
+from study.targets.ascend_model.model.constants import (
+    DEFAULT_DRAWS,
+    Draws,
+    constants,
+    draw,
+    error_spreads,
+    without_weaknesses,
+)
+from study.targets.ascend_model.model.launch_time import PricedLaunch
+
+_MOST_DISAGREEMENT = 1.1  # of the two refits, on a row that counts
+Pair = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Row(Timed):
+    source: str
+    supplied: tuple[str, ...]  # constants and mechanisms that were taken from it
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    times_us: np.ndarray  # by draw
+    unsure: bool
+    counts: bool  # if not, the other sources cannot stand in for what its own supplied
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The spreads that some rows call for."""
+
+    misses: Mapping[str, Miss]
+    spreads: Mapping[str, float]
+    own_spread: float
+
+
+def fit(rows: Mapping[str, Row], pairs: Sequence[Pair], values: Mapping[str, float]) -> Fit:
+    """`values` take the place of the draws that they name."""
+    launches = {name: row.launch.with_constants(values) for name, row in rows.items()}
+    # Known weaknesses are left out, so that their rows stand for those that are not yet known.
+    narrow = without_weaknesses(_draws(values, dict.fromkeys(error_spreads(), 0)))
+    misses = {name: _miss(row, launches[name], narrow) for name, row in rows.items()}
+    spreads = fit_spreads(list(misses.values()))
+    wide = _draws(values, spreads)
+    pairs = [pair for pair in pairs if set(pair) <= rows.keys()]
+    times_us = {name: launches[name].time_us(wide, 0) for name in {name for pair in pairs for name in pair}}
+    of_pairs = [_pair_miss(rows[one], rows[other], times_us[one] / times_us[other]) for one, other in pairs]
+    return Fit(misses, spreads, fit_own_spread(of_pairs))
+
+
+def leave_out(
+    source: str, rows: Mapping[str, Row], pairs: Sequence[Pair]
+) -> tuple[dict[str, LeftOut], Mapping[str, float]]:
+    """The source's rows, and the values that the constants which it supplied get from the other sources."""
+    own = {name: row for name, row in rows.items() if row.source == source}
+    others = {name: row for name, row in rows.items() if row.source != source}
+    supplied = supplied_by(source, (name for row in own.values() for name in row.supplied))
+    cheap, dear = refit(supplied.constants, list(others.values()))
+    refitted = {name: math.sqrt(cheap[name] * dear[name]) for name in supplied.constants}
+    values = refitted | dict.fromkeys(supplied.weaknesses, 1.0)
+    fitted = fit(others, pairs, values)
+    draws = _draws(values, fitted.spreads)
+    estimates = {}
+    for name, row in own.items():
+        launch = row.launch.with_constants(values)
+        unsure = any(weakness.draw not in supplied.weaknesses for weakness in launch.weaknesses)
+        estimates[name] = LeftOut(launch.time_us(draws, fitted.own_spread), unsure, _counts(row, cheap, dear))
+    return estimates, refitted
+
+
+def _counts(row: Row, *refits: Mapping[str, float]) -> bool:
+    if any(name not in constants() for name in row.supplied):
+        return False  # it gave the model a mechanism, which no fit can take back
+    times_us = [row.launch.with_constants(values).central_us for values in refits]
+    return max(times_us) <= _MOST_DISAGREEMENT * min(times_us)
+
+
+def _draws(values: Mapping[str, float], spreads: Mapping[str, float]) -> Draws:
+    """A constant that was fitted anew has no range of its own, since the source had a say in that too."""
+    fixed = {name: np.full(DEFAULT_DRAWS, value) for name, value in values.items()}
+    return draw(DEFAULT_DRAWS, 0, spreads) | fixed
+
+
+def _miss(row: Row, launch: PricedLaunch, draws: Draws) -> Miss:
+    logs = np.log(launch.time_us(draws))
+    distance = math.log(row.published_us) - float(np.median(logs))
+    return Miss(row.problem, distance, float(logs.var()), launch.error_shares(), row.supplied)
+
+
+def _pair_miss(first: Row, second: Row, speedups: np.ndarray) -> Miss:
+    logs = np.log(speedups)
+    distance = math.log(first.published_us / second.published_us) - float(np.median(logs))
+    return Miss(first.problem, distance, float(logs.var()), {})

@@ -1,0 +1,77 @@
+"""Fits constants anew to published times, so that the source that supplied them has no say in them.
+
+A fit has to start somewhere, and the only place is the value in use. So it is made twice, from half that cost
+and from twice that cost. An estimate on which the two fits differ still rests on the source.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from study.targets.ascend_model.model.constants import central, constants
+from study.targets.ascend_model.model.launch_time import PricedLaunch
+
+# All in logarithms.
+_START = math.log(2)
+_START_SPREAD = 1.0  # a weak pull, which holds a constant that no time depends on
+_USUAL_MISS = 0.2  # a row that misses by much more counts for little
+_NUDGE = 0.05
+_LONGEST_STEPS = np.geomspace(0.5, 0.01, 12)  # they shrink, since a time is no smooth function of a price
+
+
+@dataclass(frozen=True)
+class Timed:
+    launch: PricedLaunch
+    published_us: float
+    problem: str  # all the rows of one problem count as one
+
+
+def refit(names: Sequence[str], rows: Sequence[Timed]) -> tuple[dict[str, float], dict[str, float]]:
+    """The values of these constants, fitted from the cheap start and from the dear one."""
+    if not names:
+        return {}, {}
+    in_use = np.log([constants()[name].value for name in names])
+    dearer = np.array([-1 if _saves_time(name) else 1 for name in names])
+    most = np.log(
+        [constants()[name].high if constants()[name].unit == "factor" else np.inf for name in names]
+    )
+    starts = np.minimum(in_use + np.outer([-_START, _START], dearer), most)
+    sizes = Counter(row.problem for row in rows)
+    weights = np.array([1 / sizes[row.problem] for row in rows])
+    logs = starts
+    for longest in _LONGEST_STEPS if rows else ():
+        misses, slopes = _misses_and_slopes(names, logs, rows)
+        steps = [_step(misses[fit], slopes[fit], weights, logs[fit] - starts[fit]) for fit in range(2)]
+        logs = np.minimum(logs + np.clip(steps, -longest, longest), most)
+    cheap, dear = (dict(zip(names, np.exp(each).tolist(), strict=True)) for each in logs)
+    return cheap, dear
+
+
+def _saves_time(name: str) -> bool:
+    """Whether a larger value makes a launch faster."""
+    return constants()[name].unit in ("GB/s", "exponent") or name == "memory.l2_safe_share"
+
+
+def _misses_and_slopes(
+    names: Sequence[str], logs: np.ndarray, rows: Sequence[Timed]
+) -> tuple[np.ndarray, np.ndarray]:
+    """By fit and row, the log of estimated over published, and how it moves with each constant."""
+    # Downward, since a share may not pass the top of its range.
+    points = logs[:, None] - _NUDGE * np.vstack([np.zeros(len(names)), np.eye(len(names))])
+    values = np.exp(points.reshape(-1, len(names)))
+    draws = central(len(values)) | dict(zip(names, values.T, strict=True))
+    misses = np.log([row.launch.priced_us(draws) / row.published_us for row in rows])
+    misses = misses.reshape(len(rows), len(logs), -1).swapaxes(0, 1)
+    return misses[..., 0], (misses[..., :1] - misses[..., 1:]) / _NUDGE
+
+
+def _step(misses: np.ndarray, slopes: np.ndarray, weights: np.ndarray, moved: np.ndarray) -> np.ndarray:
+    """One of Gauss and Newton's, for misses with Cauchy's distribution."""
+    weighted = slopes.T * (2 * weights / (_USUAL_MISS**2 + misses**2))
+    pull = 1 / _START_SPREAD**2
+    return -np.linalg.solve(weighted @ slopes + pull * np.eye(len(moved)), weighted @ misses + pull * moved)
