@@ -81,6 +81,11 @@ class Prices:
         self._cold_cores = trace.active_cores if cache == "cold" else 0
         self._l2_bytes, self._main_rate = ns[f"{chip.memory}.l2_size"], ns[f"{chip.memory}.bandwidth"]
         self._l2_rate = ns[f"{chip.memory}.l2_bandwidth"]
+        core_rate = ns["memory.core_bandwidth"]
+        self._core_rates = {
+            "load": ns.get(f"{chip.memory}.core_load_bandwidth", core_rate),
+            "store": core_rate,
+        }
         # A repeated launch last met its data one whole launch ago.
         absent = self._evicted((trace.traffic.footprint_bytes,)) if cache == "warm" else 1
         self._from_main = {
@@ -173,7 +178,7 @@ class Prices:
         """On one core. `memory` is the limit on all cores together."""
         ns, short = self._ns, event.burst_bytes < BLOCK_BYTES
         burst = ns[_burst_constant(event)]
-        streaming = self._charged_bytes(event) / ns["memory.core_bandwidth"]
+        streaming = self._charged_bytes(event) / self._core_rates[event.pipe]
         bursting = np.maximum(event.bursts * burst, ns["dma.instruction"])
         # A single burst is no reason to speak of short ones.
         cause = "BURSTS" if event.bursts > 1 else "LATENCY"

@@ -148,3 +148,12 @@ def test_the_answer_gives_the_floor_and_a_remedy_for_each_main_cause():
     found = copy(20 * CORES, 256)
     assert found.floor[0] == 2 * 4 * 256 * 20 * CORES and found.floor[1] < us(found) / 5
     assert REMEDIES[Cause.DISPATCH] in found.explanation() and set(REMEDIES) == set(Cause)
+
+
+def test_a_core_of_a_910b4_loads_more_slowly_than_it_stores():
+    def load_over_store(chip):
+        found = estimate("copy", 1, chip=chip, size=32768, shift=0, pitch=32768, TILE=32768)
+        return share(found, Cause.LOAD_BYTES) / share(found, Cause.STORE_BYTES)
+
+    assert load_over_store("910B4-1") == pytest.approx(1, rel=0.01)
+    assert load_over_store("910B4") > 1.5
