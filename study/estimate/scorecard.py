@@ -18,11 +18,12 @@ _SIZES = ("median_error", "ninth_decile_error", "worst_error", "lean")
 _METHOD = (
     "An error is the larger of the estimated and the published figure over the smaller. The lean is the "
     "median of estimated over published. A speedup is between two forms of one problem at one size, whose "
-    "published times differ by a tenth. To leave a source out, the constants that it supplied and the "
-    "ranges' spreads are fitted anew to the other sources, and the weaknesses that it showed are forgotten. "
-    "A row that still rests on its source is set aside, and marked †. The model's mechanisms were chosen "
-    "with most rows in view, so only the first try is a blind test: those estimates were noted as their rows "
-    "were added, by the model of that day. A ? marks an estimate that says it is unsure."
+    "published times differ by a tenth; the other pairs are level. To leave a source out, the constants that "
+    "it supplied and the ranges' spreads are fitted anew to the other sources, and the weaknesses that it "
+    "showed are forgotten. A row that still rests on its source is set aside, and marked †. The model's "
+    "mechanisms were chosen with most rows in view, so only the first try is a blind test: those estimates "
+    "were noted as their rows were added, by the model of that day. "
+    "A ? marks an estimate that says it is unsure."
 )
 
 
@@ -38,6 +39,7 @@ def as_text(result: _Json) -> str:
                 "speedups, at the first try": first_try["speedups"],
                 "times, at the first try": first_try["times"],
                 "speedups, with the model in use": result["speedups"]["all"],
+                "level pairs, with the model in use": result["speedups"]["level"],
                 "times, with the model in use": result["all"],
                 "of those, the times set aside †": left_out["set_aside"],
             },

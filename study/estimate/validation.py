@@ -66,7 +66,8 @@ def validate(target: AscendModel, cases: Sequence[Case]) -> dict[str, Any]:
 
 
 def judge(setup: Setup, estimated: Mapping[str, tuple[Case, Estimate]]) -> dict[str, Any]:
-    published, named = _published(estimated)
+    published, listed = _published(estimated)
+    named = [pair for pair in listed if _speedup(published, pair) >= DISTINCT]
     in_use = fit(published, named, {})
     sources = sorted({row.source for row in published.values()})
     left_out: dict[str, LeftOut] = {}
@@ -77,11 +78,13 @@ def judge(setup: Setup, estimated: Mapping[str, tuple[Case, Estimate]]) -> dict[
     by_name = {name: _row(*estimated[name], in_use.misses[name], left_out[name]) for name in estimated}
     rows = list(by_name.values())
     suppliers = {row["kernel"] for row in rows if row["supplied"]}
-    pairs = [
+    every_pair = [
         _pair(by_name[slower], by_name[faster], suppliers)
         | _ranges_of_pair(estimated[slower][1], estimated[faster][1], left_out[slower], left_out[faster])
-        for slower, faster in named
+        for slower, faster in listed
     ]
+    pairs = [pair for pair in every_pair if pair["published"] >= DISTINCT]
+    level = [pair for pair in every_pair if pair["published"] < DISTINCT]
     return {
         "format": 1,
         "kind": "estimated",
@@ -100,6 +103,7 @@ def judge(setup: Setup, estimated: Mapping[str, tuple[Case, Estimate]]) -> dict[
             "validation": errors_of_pairs([pair for pair in pairs if not pair["calibration"]]),
             "calibration": errors_of_pairs([pair for pair in pairs if pair["calibration"]]),
             "all": errors_of_pairs(pairs),
+            "level": errors_of_pairs(level),  # here an error is a gain that no card showed
         },
         "pairs": pairs,
         "rows": rows,
@@ -118,11 +122,10 @@ def judge(setup: Setup, estimated: Mapping[str, tuple[Case, Estimate]]) -> dict[
 
 
 def _published(estimated: Mapping[str, tuple[Case, Estimate]]) -> tuple[dict[str, Row], list[Pair]]:
-    """The rows by name, and the pairs whose times differ, with the slower first."""
+    """The rows by name, and the pairs of their names, with the slower first."""
     kernels = {name: case["kernel"] for name, (case, _) in estimated.items()}
-    listed = [
-        tuple(pair.values()) for pair in read_table("pairs.csv") if set(pair.values()) <= kernels.keys()
-    ]
+    every = [(pair["before"], pair["after"]) for pair in read_table("pairs.csv")]
+    listed = [pair for pair in every if set(pair) <= kernels.keys()]
     problems = relatives(kernels.values(), ((kernels[one], kernels[other]) for one, other in listed))
     rows = {
         name: Row(
@@ -134,10 +137,11 @@ def _published(estimated: Mapping[str, tuple[Case, Estimate]]) -> tuple[dict[str
         )
         for name, (case, estimate) in estimated.items()
     }
-    published_us = {name: row.published_us for name, row in rows.items()}
-    ordered = [sorted(pair, key=published_us.__getitem__) for pair in listed]
-    named = [(slow, fast) for fast, slow in ordered if published_us[slow] >= DISTINCT * published_us[fast]]
-    return rows, named
+    return rows, [pair if _speedup(rows, pair) >= 1 else pair[::-1] for pair in listed]
+
+
+def _speedup(rows: Mapping[str, Row], pair: Pair) -> float:
+    return rows[pair[0]].published_us / rows[pair[1]].published_us
 
 
 def relatives(kernels: Iterable[str], paired: Iterable[tuple[str, str]]) -> dict[str, str]:

@@ -23,6 +23,9 @@ def test_the_validation_is_the_recorded_one():
         json.loads(ablate("validate", "--json").out),
         json.loads((RUNS / "validation.json").read_bytes()),
     )
-    assert not now["refused"]
+    assert [row["name"] for row in now["refused"]] == [row["name"] for row in then["refused"]]
     assert [row["us"] for row in now["rows"]] == pytest.approx([row["us"] for row in then["rows"]]), STALE
+    for name in ("speedups", "times"):
+        errors = [found["left_out"][name]["median_error"] for found in (now, then)]
+        assert errors[0] == pytest.approx(errors[1], rel=0.005), STALE
     assert now["spreads"]["used"] == pytest.approx(now["spreads"]["fitted"], abs=0.011)

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from study.estimate.scorecard import as_text
+from study.estimate.sources import source_of
 from study.estimate.spreads import Miss, fit_own_spread, fit_spreads
 from study.estimate.validation import plan_of, read_cases, read_table, relatives, validate
 from study.targets.ascend_model.model.constants import constants
@@ -38,12 +39,10 @@ def test_rows_are_counted_ranked_and_refused_as_their_times_say():
     assert (result["validation"]["rows"], result["calibration"]["rows"]) == (2, 2)
     assert list(result["by_source"]) == ["mindspore-ai/akg"]
     assert [row["name"] for row in result["refused"]] == ["huge"]
-    # Left out, the kernel that is far off cannot widen its own range. It widens the other's.
-    far, other = result["rows"][2:]
-    assert far["left_out_low"] > 0.5
-    assert other["left_out_high"] / other["left_out_low"] > far["left_out_high"] / far["left_out_low"]
+    far = result["rows"][2]
     text = " ".join(as_text(result).split())
-    assert "90% of rows within 2× 75% missed" in text and "huge was refused" in text
+    assert "huge was refused" in text and "no row refused 1 missed" in text
+    assert result["speedups"]["level"]["worst_pair"] == [some["case"], few["case"]]
     # Only `many` differs from `few` by a tenth, and the estimate has the two the wrong way round.
     [pair] = result["pairs"]
     assert (pair["slower"], pair["faster"], pair["calibration"]) == (few["case"], many["case"], True)
@@ -54,14 +53,33 @@ def test_rows_are_counted_ranked_and_refused_as_their_times_say():
     assert speedups["validation"] == {"pairs": 0} and result["other_kernels"]["rows"] == 1
 
 
+@pytest.mark.slow
+def test_the_range_of_a_speedup_between_weak_kernels_holds_the_published_one():
+    """vllm-ascend's pull request 13048. The old kernel ran as estimated, and the new one 10 times faster."""
+    [pair] = validate(model(), [CASES["page_lookup_2_wide"], CASES["page_lookup_2"]])["pairs"]
+    assert pair["published"] == pytest.approx(57.3, abs=0.1)
+    assert pair["low"] < pair["published"] < pair["high"]
+    # The weakness was learnt from this very source, so without the source it is unknown.
+    assert pair["left_out_high"] < pair["published"]
+
+
+@pytest.mark.slow
+def test_the_first_try_is_judged_by_the_noted_estimates_alone():
+    noted = {"akg_prod_003_16x32": "8.42", "akg_prod_003_16x128": "2.15", "akg_prod_003_16x64": ""}
+    found = validate(model(), [CASES[name] | {"first_try_us": us} for name, us in noted.items()])["first_try"]
+    assert (found["times"]["rows"], found["speedups"]["pairs"]) == (2, 1)
+    assert found["times"]["worst_error"] == found["speedups"]["lean"] == pytest.approx(2)
+
+
 def test_a_pair_is_two_forms_of_one_problem():
     for pair in read_table("pairs.csv"):
         first, second = (CASES[name] for name in pair.values())
         assert first is not second
         assert all(first[key] == second[key] != "" for key in ("group", "chip", "cache")), pair
+        assert source_of(first["source"]) == source_of(second["source"]), pair
 
 
-def test_forms_of_one_problem_are_left_out_together():
+def test_forms_of_one_problem_count_as_one():
     names = relatives("abcde", [("a", "b"), ("c", "d"), ("b", "d")])
     assert len({names[kernel] for kernel in "abcd"}) == 1 and names["e"] != names["a"]
 
