@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -53,12 +53,15 @@ def fit(rows: Mapping[str, Row], pairs: Sequence[Pair], values: Mapping[str, flo
     # Known weaknesses are left out, so that their rows stand for those that are not yet known.
     narrow = without_weaknesses(_draws(values, dict.fromkeys(error_spreads(), 0)))
     misses = {name: _miss(row, launches[name], narrow) for name, row in rows.items()}
-    spreads = fit_spreads(list(misses.values()))
-    wide = _draws(values, spreads)
+    # Each kind of spread needs the other, and those in use saw every source. So own errors start at 0.
+    wide = _draws(values, fit_spreads(list(misses.values())))
     pairs = [pair for pair in pairs if set(pair) <= rows.keys()]
     times_us = {name: launches[name].time_us(wide, 0) for name in {name for pair in pairs for name in pair}}
-    of_pairs = [_pair_miss(rows[one], rows[other], times_us[one] / times_us[other]) for one, other in pairs]
-    return Fit(misses, spreads, fit_own_spread(of_pairs))
+    own = fit_own_spread(
+        [_pair_miss(rows[one], rows[other], times_us[one] / times_us[other]) for one, other in pairs]
+    )
+    misses = {name: replace(miss, variance=miss.variance + own**2) for name, miss in misses.items()}
+    return Fit(misses, fit_spreads(list(misses.values())), own)
 
 
 def leave_out(
@@ -95,7 +98,7 @@ def _draws(values: Mapping[str, float], spreads: Mapping[str, float]) -> Draws:
 
 
 def _miss(row: Row, launch: PricedLaunch, draws: Draws) -> Miss:
-    logs = np.log(launch.time_us(draws))
+    logs = np.log(launch.time_us(draws, 0))
     distance = math.log(row.published_us) - float(np.median(logs))
     return Miss(row.problem, distance, float(logs.var()), launch.error_shares(), row.supplied)
 

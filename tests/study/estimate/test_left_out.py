@@ -65,6 +65,15 @@ def test_a_sources_own_times_change_neither_its_estimates_nor_their_ranges():
 
 
 @pytest.mark.slow
+def test_the_spreads_in_use_do_not_reach_a_source_left_out(monkeypatch):
+    rows, pairs = others(45) | {"own": tiny_programs(300, "the/source", 37)}, [("other 1024", "other 512")]
+    first = leave_out("the/source", rows, pairs)[0]["own"].times_us
+    monkeypatch.setitem(data()["own_error"], "spread", 0.9)
+    monkeypatch.setitem(data()["errors"]["dispatch"], "spread", 0.9)
+    assert (leave_out("the/source", rows, pairs)[0]["own"].times_us == first).all()
+
+
+@pytest.mark.slow
 def test_a_row_does_not_count_if_only_its_own_source_can_price_it():
     alone = {"own": tiny_programs(4096, "the/source", 37, (DISPATCH,))}
     assert not leave_out("the/source", alone, [])[0]["own"].counts
