@@ -13,6 +13,7 @@ from matplotlib.text import Text
 from analysis.errors import AnalysisError
 from analysis.report import figures
 from analysis.report.figures.export import GRID_FIGURES, OVERVIEWS, Exporter
+from analysis.report.figures.lattice import draw_lattice
 from analysis.report.figures.lettering import undrawable, width_em, wrap
 from analysis.report.figures.look import look_for, styled
 from analysis.report.figures.style import load_style
@@ -304,3 +305,17 @@ def test_the_page_crops_a_figures_heading_and_nothing_else():
         float(re.search(rb'height="([0-9.]+)pt"', svg)[1]) for svg in (titled.inline_svg, bare.files["svg"])
     ]
     assert heights[0] == pytest.approx(heights[1])
+
+
+@pytest.mark.parametrize("toggles", [SHORT[:2], (*SHORT, "pin")], ids=["graph", "matrix"])
+def test_the_lattice_gives_no_speedup_that_rests_on_an_unsure_cell(toggles):
+    def speedups_shown(unsure):
+        results = estimated(toggles, independent(dict.fromkeys(toggles, 1.37)), draws=20)
+        found = attributed(replace(results, published=(), cautions=(Caution("", "Unsure.", unsure),)))
+        look = look_for([found], load_style("default"))
+        with styled(look):
+            texts = [text.get_text() for text in draw_lattice(found, look).figure.findobj(Text)]
+        return sum(text in ("1.37", "1.37×") for text in texts)
+
+    # The last cell has an edge for each toggle, and the first toggle's is not exactly 1.37.
+    assert speedups_shown(()) - speedups_shown(("+".join(toggles),)) == len(toggles) - 1
