@@ -55,7 +55,8 @@ optimizations, and does not say which bought what. We generate all eight combina
 real compiler's output, since we have no Ascend card. Joining two tensors on chip and aligning the data each buy several
 times what a new launch grid does: #anchored.factor.cat.x, #anchored.factor.align.x and #anchored.factor.grid.x, anchored
 to the published times. Which of the first two leads rests on one edit in our reconstruction of the tutorial's compiler;
-without it they give #v.only_flat_load.factor.cat.x and #v.only_flat_load.factor.align.x. Later compilers leave an
+without it they give #v.only_flat_load.factor.cat.x and #v.only_flat_load.factor.align.x. The published time needs a second
+edit, which the vendor's public source speaks against. Later compilers leave an
 estimated #released.total.x and #newest.total.x of the speedup. Written with plain transposes, the kernel should be
 fast again. Measured on an H100, only the launch grid does harm.
 #if v.cards.len() > 0 [@card gives times measured on an Ascend card.]
@@ -141,9 +142,14 @@ have since moved to later front ends, which we have not run.
 
 No published back end is as old as the tutorial, so its compiler is a _reconstruction_. The tutorial describes two
 behaviours that later compilers lack, and we restore each by an _edit_ of the intermediate code between the stages of
-unmodified binaries. By the first, a subtraction in an address makes a load go element by element; the compiler's source
-history supports it. By the second, a flat load stays flat. That rests on the tutorial's words alone, and on
-#published.after~µs leaving no room for anything else. So agreement with the published times is no test.
+unmodified binaries. By the first, a subtraction in an address makes a load go element by element. The front end's source
+did just that until 2025-10-17, two days before the rewrite was merged.
+
+By the second, a flat load stays flat. That rests on the tutorial's words, and on #published.after~µs leaving no room for
+anything else. The back end's public source speaks against it [15]. A day before the tutorial's text, it already ran the pass
+that folds a reshape into a load. Nine days after, it gained a test with the very views that later compilers make of this
+kernel. So the tutorial had an older build, or a closed later stage flattened the transfer again. We chose both edits
+knowing the published times, so agreement with those is no test.
 
 == Estimating a time
 
@@ -175,7 +181,7 @@ as far as it shares that end's causes of time. The factors of this _anchored_ re
 does. That holds under every assumption that we changed, of those that the published times allow (@tab-assumptions).
 
 Which of the two leads is not firm. Without the subtraction edit, `cat` gives #v.only_flat_load.factor.cat.x and `align`
-#v.only_flat_load.factor.align.x, and the unanchored speedup, #v.only_flat_load.unanchored.total.x, comes nearer to the published one. We keep the edit for
+#v.only_flat_load.factor.align.x, both outside the ranges above. The unanchored speedup, #v.only_flat_load.unanchored.total.x, then comes nearer to the published one. We keep the edit for
 the source history behind it. Given both edits, `cat` leads in #anchored.ordering.at("cat>align") of the draws. Without the
 flat load, the unanchored rewrite takes #v.only_subtraction.unanchored.ends.end~µs, which the published time rules out.
 
@@ -185,7 +191,8 @@ the rewrite costs #anchored.removing.grid. Starting many small programs matters 
 element by element.
 
 Unanchored, the model gives #unanchored.ends.start~µs for the original and #unanchored.ends.end~µs for the rewrite. Their
-ratio is #unanchored.total.ranged, for a published #published.total. We report that miss, and have not tuned it away.
+ratio is #unanchored.total.ranged, for a published #published.total. Of the #unanchored.repeats draws,
+#v.draws_as_low_as_published come down to that. We report that miss, and have not tuned it away.
 
 #recorded("assumptions", scope: "parent")
 
@@ -218,7 +225,7 @@ has no such calls left.
 _Padding a short last axis multiplies the work._ True with both. Padding is #fact(unanchored, "baseline", "ub_padding") of the
 original's UB, which keeps its tile narrow. Much of `align`'s gain, though, comes from longer transfers.
 
-_A flat load avoids the padding._ Our reconstruction assumes that it did. It is false with 1.1.0: the back end folds the
+_A flat load avoids the padding._ Our reconstruction assumes that it did, against the public source. It is false with 1.1.0: the back end folds the
 reshape into the load, and #fact(released, rewrite, "ub_padding") of the rewrite's UB is padding again.
 
 _Programs beyond the core count cause long waits._ True then, but only once the other costs were gone. With the tile held
@@ -235,23 +242,26 @@ factor is #v.one_row.factor.grid.x (@fig-scaling).
 
 #picture("validation")[
   Estimated speedups against those that others measured on cards [6–9], with 90% ranges. Each is between two forms of one
-  problem. On the line the two agree.
+  problem. On the line the two agree. Squares are of the model in use, and count toward no figure with a source left out.
 ]
 
-Our job is ratios, so we judge the model by speedups (@fig-validation). We wrote #errors.kernels kernels from the
-descriptions of others who had timed them, in #errors.all.count launches. These hold #errors.all_speedups.count speedups
-of a tenth or more, and our median error on them is #errors.all_speedups.median_error. With its kernel left out of the fit of
-the ranges, the published speedup lies inside its range #errors.all_speedups.inside of the time.
+We wrote #errors.kernels kernels after others who had timed them on cards, in #errors.all.count launches from #errors.sources
+repositories. One source's timings share a chip, a compiler and a method, so we leave out each whole source in turn. The
+prices that it supplied and the spreads of the ranges are fitted anew to the other sources. We fit twice, from half and from
+twice each cost. A launch on which the two fits differ by a tenth still rests on its source, and is set aside, as is one that
+gave the model a mechanism. That sets aside #errors.set_aside launches.
 
-But most of those kernels supplied a price or a mechanism, and flatter the model. Only #errors.speedups.count speedups, of
-at most #errors.largest_other_speedup, come from kernels that supplied nothing. There the median error is
-#errors.speedups.median_error, and the worst #errors.speedups.worst_error. We overstate
-#(errors.speedups.count - errors.speedups.understated) of them. On those kernels' #errors.times.count single times it is
-#errors.times.median_error, and the worst is off by #errors.times.worst_error. An estimate that rests on a price which cards
-contradict says so, and gets a wider range.
+Our job is ratios. The median error of the #errors.speedups.count speedups that remain is #errors.speedups.median_error, and
+#errors.speedups.inside lie inside their ranges (@fig-validation). But the worst is off by #errors.speedups.worst_error. In
+the three worst, the card's compiler seems to have turned other work into loops over single elements than ours does. Two
+of them are now a known weakness: the estimate says so, and a speedup's range lets it strike either cell alone. The third
+gets no warning.
 
-All these timings were in view while the model was written, so this is no blind test. None was measured with exactly our
-compilers.
+The median error of #errors.times.count single times is #errors.times.median_error, and by source it runs from
+#errors.by_source. This is no blind test, since the mechanisms were chosen with most of these timings in view. We noted our
+estimates of the last #errors.first_times.count launches before changing anything for them. Their median error was
+#errors.first_times.median_error, and that of their #errors.first_speedups.count speedups
+#errors.first_speedups.median_error. No timing was measured with exactly our compilers.
 
 #if v.cards.len() > 0 [
   == Measured on a card <card>
@@ -354,7 +364,7 @@ compared ours with any of them on the same kernels.
 
 #if v.cards.len() == 0 [No Ascend time in this paper is a measurement of ours.]
 The split rests on the reconstruction, which only the compiler of CANN 8.2 or 8.3 could confirm, and on our rule
-for the mixed cells. The ranges cover neither. The model does not see the compiler's last stage or the instruction cache. The GPUs'
+for the mixed cells. We found no later timing of the rewrite on a card. The ranges cover neither. The model does not see the compiler's last stage or the instruction cache. The GPUs'
 intervals cover the noise within one run on one device, with torch #v.versions.torch and Triton #v.versions.triton.
 
 `make paper` rebuilds every number and figure here from the recorded runs.
@@ -374,9 +384,10 @@ intervals cover the noise within one run on one device, with torch #v.versions.t
 + shane-kshongmo/vTriton: profiles of Triton kernels on a 910B3.
 + mindspore-ai/akg: Triton-Ascend benchmark notes.
 + vllm-project/vllm-ascend: release 0.23.0, and timings in its pull requests.
-+ XPU-Forces/mojo_opset; LeleCheung/Ascend-Optimization; triton-lang/triton-ascend; flagos-ai/FlagGems-vllm; hongziqi/sglang-test. Our timings.csv gives each time's source.
++ XPU-Forces/mojo_opset; LeleCheung/Ascend-Optimization; triton-lang/triton-ascend; flagos-ai/FlagGems-vllm; hongziqi/sglang-test; sgl-project/sgl-kernel-npu. Our timings.csv gives each time's source.
 + C. Fawcett and H. H. Hoos. Analysing differences between algorithm configurations through ablation. _Journal of Heuristics_ 22(4):431–458, 2016.
 + A. Fréchette, L. Kotthoff, T. Michalak, T. Rahwan, H. Hoos and K. Leyton-Brown. Using the Shapley value to analyze algorithm portfolios. _AAAI_, 2016.
 + B. van Werkhoven. Kernel Tuner: a search-optimizing GPU code auto-tuner. _Future Generation Computer Systems_ 90:347–358, 2019.
 + A. Abel and J. Reineke. uiCA: accurate throughput prediction of basic blocks on recent Intel microarchitectures. arXiv:2107.14210.
 + P. Tillet, H. T. Kung and D. Cox. Triton: an intermediate language and compiler for tiled neural network computations. _MAPL_, 2019.
++ Ascend/AscendNPU-IR, commits 8a2cd1a9 (2025-10-24), which we read but did not build, and 268519619 (2025-11-03).

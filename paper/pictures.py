@@ -35,15 +35,17 @@ def readme_picture(recorded: Recorded) -> bytes:
 
 def _draw_validation(validation: Document, look: Look) -> Chart:
     pairs, width = pd.DataFrame(validation["pairs"]), figure_width(look, 0)
+    counted = pairs["counts"]
+    for shown, left_out in (("estimated", "left_out"), ("low", "left_out_low"), ("high", "left_out_high")):
+        pairs[shown] = pairs[left_out].where(counted, pairs[shown])
     [axes] = panels(look, width, 20)
     ends = [pairs[["published", "low"]].min().min(), pairs[["published", "high"]].max().max()]
     axes.plot(ends, ends, color=MUTED, linewidth=0.6, zorder=1)
     keys = []
-    for fitted, label, marker, colour in (
-        (True, "supplied a price", "s", MUTED),
-        (False, "supplied none", "o", "#882255"),
+    for own, label, marker, colour in (
+        (pairs[~counted], "rests on its source", "s", MUTED),
+        (pairs[counted], "source left out", "o", "#882255"),
     ):
-        own = pairs[pairs["calibration"] == fitted]
         axes.vlines(own["published"], own["low"], own["high"], color=colour, alpha=0.3, lw=0.8, zorder=1)
         axes.scatter(
             own["published"], own["estimated"], 11, marker=marker, fc="none", ec=colour, lw=0.8, zorder=2

@@ -9,6 +9,7 @@ from statistics import median
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from analysis.folder.files import RAW
 from analysis.folder.read import read_run
@@ -120,13 +121,24 @@ def overlap_times_us(record: Document) -> dict[tuple[str, str], dict[tuple[int, 
     return {key: {size: median(us) for size, us in sizes.items()} for key, sizes in blocks.items()}
 
 
+def _draws_us(results: Results) -> pd.DataFrame:
+    cells = results.timings[results.timings["role"] == "cell"]
+    return cells.pivot(index="draw", columns="cell", values="time_us")
+
+
 def paired_speedup(run: RecordedRun, slower: str, faster: str) -> Ratio:
     """Of one estimated cell over another, draw by draw."""
     [results] = run.results
-    cells = results.timings[results.timings["role"] == "cell"]
-    us = cells.pivot(index="draw", columns="cell", values="time_us")
+    us = _draws_us(results)
     low, high = np.percentile(us[slower] / us[faster], SENSITIVITY_PERCENTILES)
     return Ratio(us[slower].median() / us[faster].median(), low, high)
+
+
+def draws_as_low_as_published(run: RecordedRun) -> int:
+    """How many draws of the reconstructed compiler's unanchored speedup come down to the published one."""
+    found = run.grid(compiler="tutorial")
+    [us] = [_draws_us(results) for results in run.results if results.compiler == found.compiler]
+    return int((us[found.start] / us[found.end] <= found.published_speedup).sum())
 
 
 def add_card(path: Path, runs: Path) -> Path:

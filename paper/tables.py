@@ -31,6 +31,7 @@ def all_tables(recorded: Recorded) -> dict[str, Table]:
         _compilers(recorded),
         _facts(recorded),
         _validation(recorded.validation),
+        _sources(recorded.validation),
         _fastest(recorded.runs["ascend-fastest"]),
         _ascend_peers(recorded.ascend_peers),
         *gpu_tables(recorded),
@@ -151,26 +152,48 @@ def _facts(recorded: Recorded) -> Table:
 
 def _validation(validation: Document) -> Table:
     def row(label: str, errors: Document, counted: str) -> list[str]:
-        figures = (f"{number(errors[name])}×" for name in ("median_error", "worst_error", "lean"))
-        return [label, str(errors[counted]), *figures, percent(errors["inside_left_out"] / errors[counted])]
+        sizes = ("median_error", "ninth_decile_error", "worst_error", "lean")
+        inside = percent(errors["inside_range"] / errors[counted]) if "inside_range" in errors else ""
+        return [label, str(errors[counted]), *(f"{number(errors[name])}×" for name in sizes), inside]
 
-    speedups, goal = validation["speedups"], validation["goal"]
+    left_out, first_try, goal = validation["left_out"], validation["first_try"], validation["goal"]
     inside = f"{100 * goal['least_inside']:.0f} to {percent(goal['most_inside'])}"
     rows = [
-        row("speedups, other kernels", speedups["validation"], "pairs"),
-        ["… goal", "", times(goal["median_speedup_error"]), "", "", inside],
-        row("times, other kernels", validation["other_kernels"], "rows"),
-        ["… goal", "", times(goal["median_error"]), "", "", inside],
-        row("all speedups", speedups["all"], "pairs"),
-        row("all times", validation["all"], "rows"),
+        row("speedups, source left out", left_out["speedups"], "pairs"),
+        ["… goal", "", times(goal["median_speedup_error"]), "", "", "", inside],
+        row("times, source left out", left_out["times"], "rows"),
+        ["… goal", "", times(goal["median_error"]), "", "", "", inside],
+        row("speedups, first try", first_try["speedups"], "pairs"),
+        row("times, first try", first_try["times"], "rows"),
+        row("speedups, model in use", validation["speedups"]["all"], "pairs"),
+        row("level pairs, model in use", validation["speedups"]["level"], "pairs"),
+        row("times, model in use", validation["all"], "rows"),
     ]
     about = (
-        "Estimates against what others published. A speedup is between two forms of one problem whose times "
-        "differ by a tenth or more. Other kernels supplied no constant. The lean is the median "
-        "of estimated ÷ published. A range is judged with its kernel left out of the fit."
+        "Estimates against what others published. An error is the larger figure over the smaller, and the "
+        "worst tenth start at the one under 1 in 10. The lean is the median of estimated ÷ published."
     )
-    header = ["", "count", "median error", "worst", "lean", "inside range"]
+    header = ["", "count", "median error", "1 in 10", "worst", "lean", "inside range"]
     return table("validation", "The model's error", about, header, rows)
+
+
+def _sources(validation: Document) -> Table:
+    def figure(errors: Document, name: str) -> str:
+        return f"{number(errors[name])}×" if name in errors else UNKNOWN
+
+    rows = [
+        [
+            source,
+            f"{found['times']['rows']} of {validation['by_source'][source]['rows']}",
+            figure(found["times"], "median_error"),
+            figure(found["times"], "lean"),
+            str(found["speedups"]["pairs"]),
+            figure(found["speedups"], "median_error"),
+        ]
+        for source, found in validation["left_out_by_source"].items()
+    ]
+    header = ["source", "times that count", "median error", "lean", "speedups", "median error"]
+    return table("sources", "Each source, left out", "The other times are set aside.", header, rows)
 
 
 def _fastest(run: RecordedRun) -> Table:

@@ -15,6 +15,7 @@ from paper.recorded import (
     OVERLAPPED,
     Document,
     Recorded,
+    draws_as_low_as_published,
     overlap_times_us,
     paired_speedup,
     race_leads,
@@ -40,6 +41,7 @@ def quoted_values(recorded: Recorded) -> Values:
         },
         "anchored": _grid(tutorial.answer),
         "unanchored": _grid(tutorial),
+        "draws_as_low_as_published": count(draws_as_low_as_published(runs["ascend"])),
         "only_flat_load": _one_edit(recorded.one_edit("flat-load")),
         "only_subtraction": _one_edit(recorded.one_edit("subtraction")),
         "released": _grid(released),
@@ -114,25 +116,25 @@ def _grid(found: Attribution) -> Values:
 
 def _validation(validation: Document) -> Values:
     def errors(found: Document, counted: str) -> Values:
-        return {
-            "count": found[counted],
-            **{name: f"{number(found[name])}×" for name in ("median_error", "worst_error")},
-            "inside": percent(found["inside_left_out"] / found[counted]),
-        }
+        sizes = ("median_error", "ninth_decile_error", "worst_error")
+        figures = {"count": found[counted], **{name: f"{number(found[name])}×" for name in sizes}}
+        if "inside_range" in found:
+            figures["inside"] = percent(found["inside_range"] / found[counted])
+        return figures
 
-    speedups = validation["speedups"]
+    left_out, by_source = validation["left_out"], validation["left_out_by_source"].values()
+    medians = [found["times"]["median_error"] for found in by_source if found["times"]["rows"]]
     return {
-        "speedups": {
-            **errors(speedups["validation"], "pairs"),
-            "understated": speedups["validation"]["understated"],
-        },
-        "all_speedups": errors(speedups["all"], "pairs"),
-        "largest_other_speedup": times(
-            max(p["published"] for p in validation["pairs"] if not p["calibration"])
-        ),
-        "times": errors(validation["other_kernels"], "rows"),
+        "speedups": errors(left_out["speedups"], "pairs"),
+        "times": errors(left_out["times"], "rows"),
+        "set_aside": left_out["set_aside"]["rows"],
+        "by_source": _extent(medians),
+        "first_speedups": errors(validation["first_try"]["speedups"], "pairs"),
+        "first_times": errors(validation["first_try"]["times"], "rows"),
+        "all_speedups": errors(validation["speedups"]["all"], "pairs"),
         "all": errors(validation["all"], "rows"),
         "kernels": len({row["kernel"] for row in validation["rows"]}),
+        "sources": len(by_source),
     }
 
 

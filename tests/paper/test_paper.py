@@ -89,8 +89,20 @@ def test_the_words_about_the_split_fit_the_numbers(recorded):
     assert leaders == ["cat", "align"]
     misses = [abs(math.log(each.speedup / both.published_speedup)) for each in (both, flat)]
     assert misses[1] < misses[0]
+    for name in leaders:
+        answer = both.anchored.factors[name]
+        assert not answer.low <= flat.anchored.factors[name].speedup <= answer.high
     assert subtraction.cell(subtraction.end).low > 2 * both.published[1].us
     assert both.anchored.factors["grid"].alone.speedup < 1 < both.anchored.factors["grid"].left_out.speedup
+
+
+def test_the_words_about_the_models_error_fit_the_numbers(recorded):
+    validation = recorded.validation
+    assert validation["first_try"]["times"]["median_error"] > validation["left_out"]["times"]["median_error"]
+    worst = sorted((pair for pair in validation["pairs"] if pair["counts"]), key=lambda pair: pair["error"])[
+        -3:
+    ]
+    assert {pair["faster"] for pair in worst} == {"page_lookup_2", "page_lookup_256", "compare_floats"}
 
 
 def test_the_words_about_the_compilers_fit_the_numbers(recorded):
