@@ -28,7 +28,10 @@ _Format = Callable[[float], str]
 _FACTS: dict[str, tuple[str, bool, _Format]] = {
     "launches": ("launches", True, count),
     "spills": ("spills", True, count),
-    "tensor_cores": ("tensor-core instructions", True, rough_count),
+    "busy_cores": ("busy cores", True, count),
+    "tensor_cores": ("the tensor cores' use", False, percent),
+    "matrix_instructions": ("tensor-core instructions", True, count),
+    "asynchronous_loads": ("pipelined loads", True, count),
     "bank_conflicts": ("bank conflicts", True, rough_count),
     "atomics": ("atomic updates", True, rough_count),
     "coalescing": ("coalescing", False, percent),
@@ -39,7 +42,7 @@ _FACTS: dict[str, tuple[str, bool, _Format]] = {
     "dram_bytes": ("bytes to and from memory", True, bytes_text),
     "l2_bytes": ("bytes through L2", True, bytes_text),
     "busy.tensor": ("the tensor cores' work", False, micros),
-    "access_size": ("a thread's bytes per access", True, number),
+    "access_size": ("a thread's bytes per access", True, count),
     "occupancy": ("occupancy", False, percent),
     "active_warps": ("achieved occupancy", False, percent),
     "instructions": ("instructions", True, rough_count),
@@ -88,8 +91,7 @@ def reasons_table(members: Sequence[Attribution], names: Sequence[str] = ()) -> 
         place = max(explained, key=lambda each: _size(members[each].answer, name))
         found = members[place].answer
         rows.append([_toggle(found, name), names[place] if members[1:] else "", reason(found, name)])
-    about = "The fact that moves with each toggle's time, between the two cells where it explains most."
-    made = table("reasons", "Reasons", about, ["toggle", "where", heading], rows, words=[1, 2])
+    made = table("reasons", "Reasons", "", ["toggle", "where", heading], rows, words=[1, 2])
     return replace(made, unsplit=True, with_code=(heading,))
 
 

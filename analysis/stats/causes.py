@@ -4,7 +4,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from math import log
+from math import inf, log
 
 from analysis.formats import grouped
 from analysis.results import Cost
@@ -12,6 +12,7 @@ from analysis.stats.evidence import FACTS, Lead, leads
 from analysis.stats.records import Attribution, Cause, Cell, Factor, Gain, Step
 
 _CLEAR = 1.03  # a smaller speedup or slowdown gets no reason
+_CLEAR_ESTIMATE = 1.15  # from here on the model says why it expects it, also where its range is wide
 _ENOUGH = 0.5  # of a toggle's gain, for a fact to be named
 _ENOUGH_OF_A_COST = 1 / 3  # the model's costs add up to the time, so a large part is no coincidence
 _AS_GOOD = 0.75  # of the best fact's share. Among such facts, the more particular comes first.
@@ -74,9 +75,10 @@ def credits_by_name(found: Attribution) -> Mapping[str, Factor | Gain | Step]:
 
 def direction(credit: Factor | Gain | Step) -> int:
     """1 for a clear gain, also one that comes only with other toggles, and -1 for a clear loss."""
-    if credit.verdict == "depends" or (credit.verdict == "faster" and credit.speedup >= _CLEAR):
+    least = {"faster": _CLEAR, "slower": _CLEAR, "either way": _CLEAR_ESTIMATE}.get(credit.verdict, inf)
+    if credit.verdict == "depends" or credit.speedup >= least:
         return 1
-    return -1 if credit.verdict == "slower" and credit.speedup <= 1 / _CLEAR else 0
+    return -1 if credit.speedup <= 1 / least else 0
 
 
 def _pairs(cells: Sequence[Cell]) -> Iterator[_Pair]:
@@ -92,7 +94,10 @@ def _causes(own: Sequence[_Pair], every_pair: Sequence[_Pair]) -> tuple[Cause, .
     explained: dict[tuple[str, str], list[tuple[float, Lead, _Pair]]] = defaultdict(list)
     for pair in own:
         slow, fast = (pair.off, pair.on) if pair.gain > 0 else (pair.on, pair.off)
-        for lead in pair.leads:
+        # Two rules may name one fact, and the larger counts.
+        for lead in {
+            (each.fact, each.kernel): each for each in sorted(pair.leads, key=lambda each: each.saved_us)
+        }.values():
             kernel = lead.kernel if max(len(slow.kernels), len(fast.kernels)) > 1 else "the only one"
             explained[lead.fact, kernel].append((share_of_gap(lead, slow, fast) * abs(pair.gain), lead, pair))
     whole = sum(abs(pair.gain) for pair in own)

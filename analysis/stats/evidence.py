@@ -24,16 +24,20 @@ _WORK_OF = {
 }
 _MEMORY_UNITS = ("dram", "l2", "l1")
 _SATURATED = 0.5  # of a unit's peak. A kernel that keeps one this busy is limited by it.
-_NEARLY_BUSIEST = 0.75
+_NEARLY_BUSIEST = 0.85
 _FEW_WARPS = 1 / 3  # of those that fit. With more, there are enough to hide most waits.
 _CLEAR_CHANGE = 1.25  # of a fact that has no rate
 _PROGRAM_START_US = 0.0006  # an NVIDIA GPU hands out one program in each clock cycle
+_TENSOR_IDLE, _TENSOR_IN_USE = 0.03, 0.1  # some plain instructions run on the tensor cores too
+_MOST_BY_OVERLAP = 2
 _SPILL_WEIGHT = 8  # a value in local memory may cost this many in registers
 # The more particular fact comes first, since it is often why the more general one moved.
 FACTS = (
     "launches",
     "spills",
+    "busy_cores",
     "tensor_cores",
+    "matrix_instructions",
     "bank_conflicts",
     "atomics",
     "coalescing",
@@ -41,6 +45,7 @@ FACTS = (
     "fp64_instructions",
     "special_instructions",
     "programs",
+    "asynchronous_loads",
     "dram_bytes",
     "l2_bytes",
     "busy.tensor",
@@ -112,8 +117,7 @@ def _together(kernels: Sequence[KernelTime]) -> KernelTime:
                 facts[name] += value * each.us / time_us
             elif name in _WORK_OF.values():
                 facts[name] += value
-    costs = tuple(cost for each in kernels for cost in each.costs)
-    return KernelTime("", 1, time_us, facts=dict(facts), costs=costs)
+    return KernelTime("", 1, time_us, facts=dict(facts))
 
 
 def _of_a_kernel(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
@@ -128,14 +132,22 @@ def _of_a_kernel(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
 
 def _costs(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
     """Each cause that fell, with the line on which it fell most. Lines move, so their text tells them."""
-    after = grouped(fast.costs, lambda each: each.cause)
+    after, cores = grouped(fast.costs, lambda each: each.cause), _both(slow, fast, "busy_cores")
+    shared_out = cores[0] / cores[1] if cores[1] > cores[0] else 1.0  # more cores make every cost fall
     for cause, own in grouped(slow.costs, lambda each: each.cause).items():
         stayed_us: dict[str, float] = defaultdict(float)
         for each in after.get(cause, ()):
             stayed_us[each.code] += each.us
         slow_us, fast_us = sum(each.us for each in own), sum(stayed_us.values())
         line = max(own, key=lambda each: each.us - stayed_us[each.code])
-        yield Lead(cause, slow_us, fast_us, saved_us=max(0.0, slow_us - fast_us), kernel=fast.name, cost=line)
+        yield Lead(
+            cause,
+            slow_us,
+            fast_us,
+            saved_us=max(0.0, shared_out * slow_us - fast_us),
+            kernel=fast.name,
+            cost=line,
+        )
 
 
 def _busy(kernel: KernelTime) -> dict[str, float]:
@@ -189,11 +201,26 @@ def _spills(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
 
 def _tensor_cores(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
     """They take over the multiplications, and the loads from shared memory that fed those."""
-    counted = "tensor_instructions" in slow.facts
-    before, after = _both(slow, fast, "tensor_instructions" if counted else "matrix_instructions")
-    if before == 0 < after:
-        limited = _limited_by(slow, "issue", "l1", "fp64") if counted else 1.0
-        yield Lead("tensor_cores", before, after, _speedup(limited, 1, 0))
+    in_code, shares = _both(slow, fast, "matrix_instructions"), _both(slow, fast, "busy.tensor")
+    if in_code[0] == 0 < in_code[1] or (shares[0] < _TENSOR_IDLE and shares[1] > _TENSOR_IN_USE):
+        if _busy(slow):
+            yield Lead("tensor_cores", *shares, _speedup(_limited_by(slow, "issue", "l1", "fp64"), 1, 0))
+        else:
+            yield Lead("matrix_instructions", *in_code, inf)
+
+
+def _pipelining(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
+    """Loads then overlap the arithmetic, and no longer pass through registers."""
+    before, after = _both(slow, fast, "asynchronous_loads")
+    if before == 0 < after and (_is_waiting(slow) or _limited_by(slow, "l1")):
+        yield Lead("asynchronous_loads", before, after, _MOST_BY_OVERLAP)
+
+
+def _idle_cores(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
+    """On the model, where a core runs one program at a time."""
+    before, after = _both(slow, fast, "busy_cores")
+    if after > before:
+        yield Lead("busy_cores", before, after, after / before)
 
 
 def _bank_conflicts(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
@@ -207,7 +234,13 @@ def _bank_conflicts(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
 def _coalescing(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
     """Scattered accesses queue for L1's tags, which no share shows. So memory need only be busiest."""
     before, after = _both(slow, fast, "coalescing")
-    if after > _CLEAR_CHANGE * before > 0 and _limited_by(slow, *_MEMORY_UNITS):
+    if not (after > _CLEAR_CHANGE * before > 0 and _limited_by(slow, *_MEMORY_UNITS)):
+        return
+    sizes, moved = _both(slow, fast, "access_size"), _both(slow, fast, "dram_bytes")
+    # A thread that takes its own run of bytes one by one looks scattered too.
+    if _CLEAR_CHANGE * sizes[1] * before >= sizes[0] * after and moved[0] < _CLEAR_CHANGE * moved[1]:
+        yield Lead("access_size", *sizes, after / before)
+    else:
         yield Lead("coalescing", before, after, after / before)
 
 
@@ -265,6 +298,8 @@ _RULES: tuple[Callable[[KernelTime, KernelTime], Iterator[Lead]], ...] = (
     _work,
     _spills,
     _tensor_cores,
+    _pipelining,
+    _idle_cores,
     _bank_conflicts,
     _coalescing,
     _divergence,

@@ -1,5 +1,6 @@
 """What an estimated kernel spends its time on, by cause and line, for the reasons that a report gives."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -21,20 +22,19 @@ _OF_SINGLE_ELEMENTS = (
     Cause.LOAD_LATENCY,
     Cause.STORE_LATENCY,
 )
-# These come together, and have one remedy.
-_JOINED = {
-    Cause.SCALAR_WORK: "scalar work",
-    Cause.SCALAR_UB: "scalar work",
-    Cause.LOAD_BURSTS: "short bursts",
-    Cause.STORE_BURSTS: "short bursts",
-    Cause.DISPATCH: "handing out and starting programs",
-    Cause.PROGRAM_START: "handing out and starting programs",
-    Cause.LOAD_BYTES: "moving bytes",
-    Cause.STORE_BYTES: "moving bytes",
-    Cause.LOAD_LATENCY: "waiting for transfers to start",
-    Cause.STORE_LATENCY: "waiting for transfers to start",
-    Cause.VECTOR_DRAIN: Cause.VECTOR_WORK.words,
+# Short names. Causes that come together, and have one remedy, share theirs.
+_NAMES = {
+    "program dispatch and start-up": (Cause.DISPATCH, Cause.PROGRAM_START),
+    "scalar work": (Cause.SCALAR_WORK, Cause.SCALAR_UB),
+    "waits between pipes": (Cause.FLAG,),
+    "vector work": (Cause.VECTOR_WORK, Cause.VECTOR_DRAIN),
+    "transfer start-up": (Cause.LOAD_LATENCY, Cause.STORE_LATENCY),
+    "short bursts": (Cause.LOAD_BURSTS, Cause.STORE_BURSTS),
+    "moving bytes": (Cause.LOAD_BYTES, Cause.STORE_BYTES),
+    "contended loads": (Cause.LOAD_SHARING,),
+    "contended stores or atomics": (Cause.STORE_SHARING,),
 }
+_NAME_OF = {cause: name for name, causes in _NAMES.items() for cause in causes}
 
 
 def costs_of(
@@ -48,7 +48,7 @@ def costs_of(
         mostly = line and stepwise >= _MOSTLY * sum(share for *_, share in own)
         operation, code = operation_on(line) if mostly else "", "".join(texts[line : line + 1]).strip()
         for _, cause, share in own:
-            words = "work on single elements" if operation else _JOINED.get(cause, cause.words)
+            words = "work on single elements" if operation else _NAME_OF.get(cause, cause.words)
             costs.append(Cost(words, share * time_us, line, code, operation=operation))
     return summed(costs)
 
@@ -70,3 +70,8 @@ def summed(costs: Iterable[Cost]) -> tuple[Cost, ...]:
     for each in costs:
         totals_us[replace(each, us=0)] += each.us
     return tuple(replace(each, us=float(f"{us:.5g}")) for each, us in totals_us.items())
+
+
+def busy_cores(programs: int, cores: int) -> float:
+    """On average, if the programs take equally long."""
+    return round(programs / math.ceil(programs / cores), 1)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from analysis.results import KernelTime
-from study.targets.ascend_model.costs import costs_of
+from study.targets.ascend_model.costs import busy_cores, costs_of
 from study.targets.ascend_model.model import constants, ir
 from study.targets.ascend_model.model.advice import Adviser
 from study.targets.ascend_model.model.contents import Contents
@@ -143,11 +143,12 @@ class AscendModel:
         estimate = self.estimate(plan, tensor_contents(tensors))
         timing, time_us = estimate.timing, float(np.median(estimate.timing.samples_us))
         operation_on = functools.partial(one_element_operation, estimate.kernel, calls=estimate.trace.calls)
+        facts = {"busy_cores": busy_cores(math.prod(plan.launch_grid), self._chip.cores)}
         costs = costs_of(estimate.shares, time_us, plan.source, operation_on)
         return replace(
             timing,
             cautions=(*timing.cautions, *self.check_compiled(plan, tensors)),
-            kernels=(KernelTime(plan.kernel, 1, time_us, costs=costs),),
+            kernels=(KernelTime(plan.kernel, 1, time_us, False, plan.launch_grid, facts, costs),),
         )
 
     def check_compiled(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ import numpy as np
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
-from analysis.results import Cost, KernelTime
+from analysis.formats import grouped
+from analysis.results import KernelTime
 from study.gate.family import Launched, outside
 from study.gate.observation import has_leftovers
 from study.targets.ascend_model.autotuning import Choice, fastest_config
@@ -47,11 +48,11 @@ _OVERWRITING = ("copy_", "fill_", "zero_")
 
 @dataclass
 class _Estimates:
-    """The kernels of one call, in order, each with its estimate and whether that is rough."""
+    """The kernels of one call, in order."""
 
     one_launch: bool
     watch: Watch
-    kernels: list[tuple[str, Timing, bool]] = field(default_factory=list)
+    kernels: list[Timing] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list)
     fusing: list[Step] | None = None  # the steps so far, within a function that torch.compile was given
     most_bytes: int = 0  # that the call has held at once
@@ -90,7 +91,7 @@ class OnModel:
         if self._estimates:
             self._estimates.cautions += choice.cautions
             timing = in_users_files(self._model.time(plan, tensors), plan.source, launch.file)
-            self._estimates.kernels.append((plan.kernel, timing, False))
+            self._estimates.kernels.append(timing)
             self._estimates.note_memory()
             if self._estimates.one_launch:  # nothing will read its result
                 return
@@ -219,11 +220,13 @@ class OnModel:
         elif self._estimates.fusing is not None:
             self._estimates.fusing.append(step)
         elif moved := moved_bytes(step):
-            timing = Timing(tuple(self._model.copy_us(moved).tolist()))
-            self._estimates.note_memory()
-            self._estimates.kernels.append(
-                (step.name if "." in step.name else f"aten.{step.name}", timing, True)
+            times_us, name = (
+                self._model.copy_us(moved),
+                step.name if "." in step.name else f"aten.{step.name}",
             )
+            kernel = KernelTime(name, 1, float(np.median(times_us)), rough=True)
+            self._estimates.kernels.append(Timing(tuple(times_us.tolist()), kernels=(kernel,)))
+            self._estimates.note_memory()
 
     def _call_compiled(self, call: Callable[[], Any]) -> Any:
         """Its torch steps count as one launch, which reads their inputs and writes what outlasts the call."""
@@ -263,14 +266,11 @@ def _summed(estimates: _Estimates) -> Timing:
     """Kernels run one after another, and share each draw of the constants."""
     if not estimates.kernels:
         raise CellFailure("the operation does no work on the device")
-    timings = [timing for _, timing, _ in estimates.kernels]
-    by_name: dict[tuple[str, bool], list[float]] = defaultdict(list)
-    costs: dict[str, list[Cost]] = defaultdict(list)
-    for name, timing, rough in estimates.kernels:
-        by_name[name, rough].append(float(np.median(timing.samples_us)))
-        costs[name] += [cost for kernel in timing.kernels for cost in kernel.costs]
+    timings = estimates.kernels
+    calls = grouped((kernel for timing in timings for kernel in timing.kernels), lambda k: (k.name, k.rough))
+    kernels = tuple(map(_all_calls, calls.values()))
     total_us = np.sum([timing.samples_us for timing in timings], axis=0)
-    rough_us = sum(sum(times_us) for (_, rough), times_us in by_name.items() if rough)
+    rough_us = sum(kernel.us for kernel in kernels if kernel.rough)
     cautions = [*estimates.cautions, *(text for each in timings for text in each.cautions)]
     if mostly_rough := rough_us > float(np.median(total_us)) / 2:
         cautions.append(
@@ -282,11 +282,14 @@ def _summed(estimates: _Estimates) -> Timing:
         tuple(dict.fromkeys(text for timing in timings for text in timing.warnings)),
         cautions=tuple(dict.fromkeys(cautions)),
         unsure=mostly_rough or any(timing.unsure for timing in timings),
-        kernels=tuple(
-            KernelTime(name, len(us), sum(us), rough, costs=summed(costs[name]))
-            for (name, rough), us in by_name.items()
-        ),
+        kernels=kernels,
     )
+
+
+def _all_calls(calls: Sequence[KernelTime]) -> KernelTime:
+    costs = summed(cost for each in calls for cost in each.costs)
+    longest = max(calls, key=lambda each: each.us)
+    return replace(longest, calls=len(calls), us=sum(each.us for each in calls), costs=costs)
 
 
 def _pipes(timings: list[Timing]) -> tuple[Fact, ...]:

@@ -19,10 +19,8 @@ _COUNTS = {
     "dram_bytes": "dram__bytes.sum",
     "l2_bytes": "lts__t_bytes.sum",
     "l1_cycles": "l1tex__data_pipe_lsu_wavefronts.sum",
-    "local_bytes": "smsp__sass_data_bytes_mem_local.sum",
     "bank_conflicts": "l1tex__data_bank_conflicts_pipe_lsu_mem_shared.sum",
     "instructions": "smsp__inst_executed.sum",
-    "tensor_instructions": "smsp__inst_executed_pipe_tensor.sum",
     "fp64_instructions": "smsp__inst_executed_pipe_fp64.sum",
     "special_instructions": "smsp__inst_executed_pipe_xu.sum",
 }
@@ -41,10 +39,22 @@ _SHARES = {
 _ATOMICS = ("lts__t_sectors_op_red.sum", "lts__t_sectors_op_atom.sum")
 _USED_BYTES = "smsp__sass_data_bytes_mem_global.sum"
 _SECTORS = "smsp__sass_sectors_mem_global.sum"
-_ACCESSES = "smsp__sass_inst_executed_op_global.sum"
+_LOCAL_BYTES = tuple(f"l1tex__t_bytes_pipe_lsu_mem_local_op_{kind}.sum" for kind in ("ld", "st"))
+# Of plain loads and stores. Asynchronous copies have bytes, but no count of instructions.
+_ACCESSED_BYTES = tuple(f"smsp__sass_data_bytes_mem_global_op_{kind}.sum" for kind in ("ld", "st"))
+_ACCESSES = tuple(f"smsp__sass_inst_executed_op_global_{kind}.sum" for kind in ("ld", "st"))
 _THREAD_INSTRUCTIONS = "smsp__thread_inst_executed.sum"
 _TIME = "gpu__time_duration.sum"
-_OTHERS = (*_ATOMICS, _USED_BYTES, _SECTORS, _ACCESSES, _THREAD_INSTRUCTIONS, _TIME)
+_OTHERS = (
+    *_ATOMICS,
+    *_LOCAL_BYTES,
+    *_ACCESSED_BYTES,
+    *_ACCESSES,
+    _USED_BYTES,
+    _SECTORS,
+    _THREAD_INSTRUCTIONS,
+    _TIME,
+)
 _METRICS = (*_COUNTS.values(), *_SHARES.values(), *_OTHERS)
 _SECTOR_BYTES = _WARP = 32
 _LONGEST_TRIAL_S = 60
@@ -130,11 +140,13 @@ def _facts(launches: Sequence[Launch]) -> dict[str, float]:
     for name, metric in _SHARES.items():
         weighted = sum(share * ns for share, ns in zip(columns[metric], columns[_TIME], strict=True))
         facts[name] = _over(weighted / 100, sums[_TIME])
-    facts["atomics"] = sum(sums[metric] for metric in _ATOMICS)
+    facts["atomics"], facts["local_bytes"], accessed_bytes, accesses = (
+        sum(sums[metric] for metric in metrics)
+        for metrics in (_ATOMICS, _LOCAL_BYTES, _ACCESSED_BYTES, _ACCESSES)
+    )
     facts["coalescing"] = min(_over(sums[_USED_BYTES], _SECTOR_BYTES * sums[_SECTORS]), 1)
-    facts["access_size"] = _over(sums[_USED_BYTES], _WARP * sums[_ACCESSES])
+    facts["access_size"] = _over(accessed_bytes, _WARP * accesses)
     facts["active_threads"] = _over(sums[_THREAD_INSTRUCTIONS], facts["instructions"])
-    facts["counted_us"] = sums[_TIME] / 1000
     return {name: float(f"{value:.6g}") for name, value in facts.items() if value >= 0}
 
 

@@ -118,7 +118,7 @@ class CudaTarget:
             *resources.launch_facts(threads, kernel.n_regs, kernel.metadata.shared),
             Fact("spills", kernel.n_spills, "per thread"),
             *ptx.access_facts(code),
-            ptx.tensor_core_fact(code),
+            *ptx.instruction_facts(code),
         )
         return Compiled(ptx.code_hash(kernel), facts)
 

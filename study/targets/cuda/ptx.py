@@ -20,6 +20,7 @@ _DEBUG_LINE = re.compile(r"\.loc\s|\.file\s|\$L__(tmp|func_begin|func_end)\d+:")
 _GLOBAL_ACCESS = re.compile(r"\b(ld|st)\.global\S*?(?:\.v(\d))?\.[bfsu](\d+)\s")
 # At the start of a line, after any predicate.
 _INSTRUCTION = re.compile(r"^[ \t]+(?:@!?%\w+\s+)?([a-z][\w.:]*)[\s;]", re.MULTILINE)
+_ASYNCHRONOUS_LOAD = re.compile(r"\bcp\.async\S*\.shared\S*\.global")
 _MATRIX_PRODUCT = re.compile(r"\b(mma\.sync|wgmma\.mma_async|tcgen05\.mma)\b")
 
 
@@ -37,8 +38,10 @@ def instruction_counts(ptx: str) -> Counter[str]:
     return Counter(_INSTRUCTION.findall(re.split(r"\.section\s+\.debug", ptx)[0]))
 
 
-def tensor_core_fact(ptx: str) -> Fact:
-    return Fact("matrix_instructions", len(_MATRIX_PRODUCT.findall(ptx)), "instructions")
+def instruction_facts(ptx: str) -> tuple[Fact, ...]:
+    """Whether it uses the tensor cores, and whether its loads are pipelined."""
+    kinds = {"matrix_instructions": _MATRIX_PRODUCT, "asynchronous_loads": _ASYNCHRONOUS_LOAD}
+    return tuple(Fact(name, len(kind.findall(ptx)), "instructions") for name, kind in kinds.items())
 
 
 def access_facts(ptx: str) -> tuple[Fact, ...]:

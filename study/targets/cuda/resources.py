@@ -11,6 +11,7 @@ from study.targets.protocol import Fact
 _WARP = 32
 # A core's registers are in four equal parts, and a warp takes its own from one part, in whole steps.
 _REGISTER_PARTS, _REGISTER_STEP = 4, 256
+_FEWEST_REGISTERS = 16  # a launch takes these, and the profiler says so, whatever the code needs
 _SHARED_STEP_BYTES = 128
 _WORD_BYTES = 4
 
@@ -24,7 +25,7 @@ def _driver() -> Any:
 
 
 def launch_facts(threads: int, registers: int, shared_bytes: int) -> tuple[Fact, ...]:
-    warps = -(-threads // _WARP)
+    warps, registers = -(-threads // _WARP), max(registers, _FEWEST_REGISTERS)
     facts = (
         Fact("registers", registers, "per thread"),
         Fact("shared_memory", shared_bytes, "bytes"),
@@ -42,7 +43,7 @@ def launch_facts(threads: int, registers: int, shared_bytes: int) -> tuple[Fact,
 
 def _programs_per_core(warps: int, registers: int, shared_bytes: int) -> int:
     """The driver's own sum needs the function's handle, which the profiler does not give."""
-    of_a_warp = _rounded_up(max(1, registers) * _WARP, _REGISTER_STEP)
+    of_a_warp = _rounded_up(registers * _WARP, _REGISTER_STEP)
     warps_in_a_part = _limit("MAX_REGISTERS_PER_MULTIPROCESSOR") // _REGISTER_PARTS // of_a_warp
     shared = _rounded_up(
         max(1, shared_bytes + _limit("RESERVED_SHARED_MEMORY_PER_BLOCK")), _SHARED_STEP_BYTES
@@ -68,16 +69,17 @@ def spills_in_capture() -> dict[tuple[str, int], int]:
     """Each thread's words of local memory, by the name and registers of each kernel captured so far."""
     spills = {}
     try:
-        for function in _captured_functions():
+        for launch in _captured_launches():
+            function = launch.func  # it points into the launch, which must outlive it
             registers, local_bytes = (_attribute(function, name) for name in ("NUM_REGS", "LOCAL_SIZE_BYTES"))
             name = torch._C._demangle(_checked(_driver().cuFuncGetName(function))[0].decode())
-            spills[name, registers] = local_bytes // _WORD_BYTES
+            spills[name, max(registers, _FEWEST_REGISTERS)] = local_bytes // _WORD_BYTES
     except RuntimeError:  # the driver is older than these calls
         return {}
     return spills
 
 
-def _captured_functions() -> list[Any]:
+def _captured_launches() -> list[Any]:
     if not (driver := _driver()):
         return []
     graph = _checked(driver.cuStreamGetCaptureInfo(torch.cuda.current_stream().cuda_stream))[2]
@@ -85,7 +87,7 @@ def _captured_functions() -> list[Any]:
     nodes = _checked(driver.cuGraphGetNodes(graph, count))[0]
     kernel = driver.CUgraphNodeType.CU_GRAPH_NODE_TYPE_KERNEL
     return [
-        _checked(driver.cuGraphKernelNodeGetParams(node))[0].func
+        _checked(driver.cuGraphKernelNodeGetParams(node))[0]
         for node in nodes
         if _checked(driver.cuGraphNodeGetType(node))[0] == kernel
     ]

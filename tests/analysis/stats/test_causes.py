@@ -88,6 +88,21 @@ def test_a_fact_that_moves_in_vain_elsewhere_in_the_grid_is_no_reason():
     ("off", "on", "said"),
     [
         ([kernel(40, "add"), kernel(45)], [kernel(50)], "launches fall from 2 to 1"),
+        (
+            [kernel(51, coalescing=1 / 16, access_size=1, dram_bytes=1.8e7, busy_l1=0.35)],
+            [kernel(10, coalescing=1.0, access_size=16, dram_bytes=1.7e7, busy_l1=0.15)],
+            "a thread's bytes per access in `k` rise from 1 to 16",
+        ),
+        (
+            [kernel(1243, busy_l1=0.94, busy_tensor=0.01, l1_cycles=3e8)],
+            [kernel(89, busy_l1=0.5, busy_tensor=0.4, l1_cycles=1e7)],
+            "the tensor cores' use in `k` rises from 1% to 40%",
+        ),
+        (
+            [kernel(62, asynchronous_loads=0)],
+            [kernel(32, asynchronous_loads=32)],
+            "pipelined loads in `k` rise from 0 to 32",
+        ),
         ([kernel(640, calls=64)], [kernel(30)], "launches in `k` fall from 64 to 1"),
         ([kernel(243, programs=32)], [kernel(32, programs=2112)], "programs in `k` rise from 32 to 2,112"),
         ([kernel(320, programs=524288)], [kernel(46)], "programs in `k` fall from 524,288 to 8,448"),
@@ -135,6 +150,18 @@ def test_the_models_reason_is_the_cause_that_fell_and_the_line_where_it_did():
         why(off, on)
         == "time for scalar work in `k` falls from 150 µs to 90.0 µs, most at ops.py:9 (integer `%`)"
     )
+
+
+def test_more_cores_are_the_reason_where_every_cost_falls_with_them():
+    def on_cores(cores):
+        return [
+            KernelTime(
+                "k", 1, 4000 / cores, facts={"busy_cores": cores}, costs=(Cost("scalar work", 4000 / cores),)
+            )
+        ]
+
+    found = attributed(study("a", lambda on: on_cores(40 if on else 10)))
+    assert [(each.fact, each.off, each.on) for each in found.causes["a"]] == [("busy_cores", 10, 40)]
 
 
 def test_a_level_has_the_reason_of_the_move_to_it():
