@@ -37,7 +37,7 @@ _FACTS: dict[str, tuple[str, bool, _Format]] = {
     "coalescing": ("coalescing", False, percent),
     "active_threads": ("a warp's active threads", True, number),
     "fp64_instructions": ("float64 instructions", True, rough_count),
-    "special_instructions": ("special-function instructions", True, rough_count),
+    "special_instructions": ("special functions and conversions", True, rough_count),
     "programs": ("programs", True, count),
     "dram_bytes": ("bytes to and from memory", True, bytes_text),
     "l2_bytes": ("bytes through L2", True, bytes_text),

@@ -8,7 +8,8 @@ from math import inf, log
 
 from analysis.formats import grouped
 from analysis.results import Cost
-from analysis.stats.evidence import FACTS, Lead, leads
+from analysis.stats.evidence import leads
+from analysis.stats.kernel_rules import FACTS, Lead
 from analysis.stats.records import Attribution, Cause, Cell, Factor, Gain, Step
 
 _CLEAR = 1.03  # a smaller speedup or slowdown gets no reason

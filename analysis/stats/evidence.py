@@ -1,74 +1,13 @@
-"""Which facts could account for the time between a slower and a faster cell, and for how much of it.
-
-A fact counts only for as much time as its own change would buy. A count of work buys time only where the
-unit that does the work is what limits the slower kernel.
-"""
+"""Which facts could account for the time between a slower and a faster cell, and for how much of it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from math import inf, log, nan
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from math import log
 
 from analysis.formats import grouped
-from analysis.results import Cost, KernelTime
-
-# The work that each unit does. Ascend's pipes and the tensor cores have only their busy time.
-_WORK_OF = {
-    "dram": "dram_bytes",
-    "l2": "l2_bytes",
-    "l1": "l1_cycles",
-    "issue": "instructions",
-    "fp64": "fp64_instructions",
-    "special": "special_instructions",
-    "atomics": "atomics",
-}
-_MEMORY_UNITS = ("dram", "l2", "l1")
-_SATURATED = 0.5  # of a unit's peak. A kernel that keeps one this busy is limited by it.
-_NEARLY_BUSIEST = 0.85
-_FEW_WARPS = 1 / 3  # of those that fit. With more, there are enough to hide most waits.
-_CLEAR_CHANGE = 1.25  # of a fact that has no rate
-_PROGRAM_START_US = 0.0006  # an NVIDIA GPU hands out one program in each clock cycle
-_TENSOR_IDLE, _TENSOR_IN_USE = 0.03, 0.1  # some plain instructions run on the tensor cores too
-_MOST_BY_OVERLAP = 2
-_SPILL_WEIGHT = 8  # a value in local memory may cost this many in registers
-# The more particular fact comes first, since it is often why the more general one moved.
-FACTS = (
-    "launches",
-    "spills",
-    "busy_cores",
-    "tensor_cores",
-    "matrix_instructions",
-    "bank_conflicts",
-    "atomics",
-    "coalescing",
-    "active_threads",
-    "fp64_instructions",
-    "special_instructions",
-    "programs",
-    "asynchronous_loads",
-    "dram_bytes",
-    "l2_bytes",
-    "busy.tensor",
-    "access_size",
-    "occupancy",
-    "active_warps",
-    "instructions",
-    "l1_cycles",
-)
-
-
-@dataclass(frozen=True)
-class Lead:
-    """`allows` is the speedup that the fact's change could give the kernel, and `gave` is the real one."""
-
-    fact: str
-    slow: float
-    fast: float
-    allows: float = nan
-    gave: float = nan
-    saved_us: float = 0.0
-    kernel: str = ""  # none for all of them together
-    cost: Cost | None = None  # the line, if the model itself took the time apart
+from analysis.results import KernelTime
+from analysis.stats.kernel_rules import RULES, WORK_OF, Lead, both
 
 
 def leads(slow: Sequence[KernelTime], fast: Sequence[KernelTime]) -> list[Lead]:
@@ -114,8 +53,8 @@ def _together(kernels: Sequence[KernelTime]) -> KernelTime:
     for each in kernels:
         for name, value in each.facts.items():
             if name.startswith("busy."):
-                facts[name] += value * each.us / time_us
-            elif name in _WORK_OF.values():
+                facts[name] += value * each.us / (time_us or 1)
+            elif name in WORK_OF.values():
                 facts[name] += value
     return KernelTime("", 1, time_us, facts=dict(facts))
 
@@ -124,7 +63,7 @@ def _of_a_kernel(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
     if not (slow.us > 0 and fast.us > 0):
         return
     gave = slow.us / fast.us
-    for lead in (each for rule in _RULES for each in rule(slow, fast)):
+    for lead in (each for rule in RULES for each in rule(slow, fast)):
         share = min(1.0, log(lead.allows) / log(gave)) if lead.allows > 1 and gave > 1 else 0.0
         yield replace(lead, gave=gave, saved_us=share * (slow.us - fast.us), kernel=fast.name)
     yield from _costs(slow, fast)
@@ -132,7 +71,7 @@ def _of_a_kernel(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
 
 def _costs(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
     """Each cause that fell, with the line on which it fell most. Lines move, so their text tells them."""
-    after, cores = grouped(fast.costs, lambda each: each.cause), _both(slow, fast, "busy_cores")
+    after, cores = grouped(fast.costs, lambda each: each.cause), both(slow, fast, "busy_cores")
     shared_out = cores[0] / cores[1] if cores[1] > cores[0] else 1.0  # more cores make every cost fall
     for cause, own in grouped(slow.costs, lambda each: each.cause).items():
         stayed_us: dict[str, float] = defaultdict(float)
@@ -148,162 +87,3 @@ def _costs(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
             kernel=fast.name,
             cost=line,
         )
-
-
-def _busy(kernel: KernelTime) -> dict[str, float]:
-    """Each unit's share of the kernel's time."""
-    return {
-        name.removeprefix("busy."): share for name, share in kernel.facts.items() if name.startswith("busy.")
-    }
-
-
-def _limited_by(kernel: KernelTime, *units: str) -> float:
-    """From 0, if another unit is far busier or these are idle, to 1."""
-    busy = _busy(kernel)
-    share = max((busy.get(unit, 0.0) for unit in units), default=0.0)
-    return min(1.0, share / _SATURATED) if share >= _NEARLY_BUSIEST * max(busy.values(), default=0) else 0.0
-
-
-def _speedup(limited: float, slow: float, fast: float) -> float:
-    """If the part `limited` of the time follows a fact from one value to the other."""
-    left = 1 - limited * (1 - fast / slow) if slow > 0 else 1.0
-    return 1 / left if left > 0 else inf
-
-
-def _both(slow: KernelTime, fast: KernelTime, fact: str) -> tuple[float, float]:
-    """NaN, which fails every comparison, where it is unknown."""
-    return slow.facts.get(fact, nan), fast.facts.get(fact, nan)
-
-
-def _work(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
-    after = _busy(fast)
-    for unit, share in _busy(slow).items():
-        fact = _WORK_OF.get(unit, f"busy.{unit}")
-        values = (
-            _both(slow, fast, fact) if unit in _WORK_OF else (share * slow.us, after.get(unit, nan) * fast.us)
-        )
-        if values[0] > values[1]:
-            yield Lead(fact, *values, _speedup(_limited_by(slow, unit), *values))
-
-
-def _spills(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
-    """Counters say how much traffic they make. Without those, only how many values they are is known."""
-    (before, after), local_bytes = _both(slow, fast, "spills"), _both(slow, fast, "local_bytes")
-    if not before > _CLEAR_CHANGE * after:
-        return
-    if local_bytes[0] >= 0:
-        limited = min(1.0, local_bytes[0] / max(1.0, slow.facts.get("l2_bytes", 0)) / _SATURATED)
-        yield Lead("spills", before, after, _speedup(limited, *local_bytes))
-    else:
-        values = slow.facts.get("registers", 0) + after
-        yield Lead("spills", before, after, 1 + _SPILL_WEIGHT * (before - after) / max(1.0, values))
-
-
-def _tensor_cores(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
-    """They take over the multiplications, and the loads from shared memory that fed those."""
-    in_code, shares = _both(slow, fast, "matrix_instructions"), _both(slow, fast, "busy.tensor")
-    if in_code[0] == 0 < in_code[1] or (shares[0] < _TENSOR_IDLE and shares[1] > _TENSOR_IN_USE):
-        if _busy(slow):
-            yield Lead("tensor_cores", *shares, _speedup(_limited_by(slow, "issue", "l1", "fp64"), 1, 0))
-        else:
-            yield Lead("matrix_instructions", *in_code, inf)
-
-
-def _pipelining(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
-    """Loads then overlap the arithmetic, and no longer pass through registers."""
-    before, after = _both(slow, fast, "asynchronous_loads")
-    if before == 0 < after and (_is_waiting(slow) or _limited_by(slow, "l1")):
-        yield Lead("asynchronous_loads", before, after, _MOST_BY_OVERLAP)
-
-
-def _idle_cores(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
-    """On the model, where a core runs one program at a time."""
-    before, after = _both(slow, fast, "busy_cores")
-    if after > before:
-        yield Lead("busy_cores", before, after, after / before)
-
-
-def _bank_conflicts(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
-    """Each costs one more cycle of L1."""
-    (before, after), cycles = _both(slow, fast, "bank_conflicts"), slow.facts.get("l1_cycles", nan)
-    if before > _CLEAR_CHANGE * after and cycles > 0:
-        left = max(0.0, cycles - (before - after))
-        yield Lead("bank_conflicts", before, after, _speedup(_limited_by(slow, "l1"), cycles, left))
-
-
-def _coalescing(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
-    """Scattered accesses queue for L1's tags, which no share shows. So memory need only be busiest."""
-    before, after = _both(slow, fast, "coalescing")
-    if not (after > _CLEAR_CHANGE * before > 0 and _limited_by(slow, *_MEMORY_UNITS)):
-        return
-    sizes, moved = _both(slow, fast, "access_size"), _both(slow, fast, "dram_bytes")
-    # A thread that takes its own run of bytes one by one looks scattered too.
-    if _CLEAR_CHANGE * sizes[1] * before >= sizes[0] * after and moved[0] < _CLEAR_CHANGE * moved[1]:
-        yield Lead("access_size", *sizes, after / before)
-    else:
-        yield Lead("coalescing", before, after, after / before)
-
-
-def _divergence(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
-    before, after = _both(slow, fast, "active_threads")
-    if after > _CLEAR_CHANGE * before > 0:
-        yield Lead("active_threads", before, after, _speedup(_limited_by(slow, "issue"), after, before))
-
-
-def _tiny_programs(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
-    before, after = _both(slow, fast, "programs")
-    if "registers" in slow.facts and before > after:
-        share = before * _PROGRAM_START_US * slow.calls / slow.us
-        if share >= max(_SATURATED, *_busy(slow).values(), 0):
-            yield Lead("programs", before, after, before / after)
-
-
-def _is_waiting(kernel: KernelTime) -> bool:
-    """Whether it may lack work in flight. Without counters, nothing says otherwise."""
-    return max(_busy(kernel).values(), default=0) < _CLEAR_CHANGE * _SATURATED
-
-
-def _in_flight(kernel: KernelTime) -> float:
-    """The warps that its launch can keep on the GPU, as a share of the most."""
-    facts = kernel.facts
-    return facts.get("occupancy", nan) * min(
-        1.0, facts.get("programs", nan) / (facts.get("resident_programs") or nan)
-    )
-
-
-def _few_warps(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
-    """Waits overlap in proportion to the warps in flight."""
-    if not _is_waiting(slow):
-        return
-    before, after = _in_flight(slow), _in_flight(fast)
-    active = _both(slow, fast, "active_warps")
-    if before <= _FEW_WARPS and after > _CLEAR_CHANGE * before:
-        programs = _both(slow, fast, "programs")
-        if programs[0] < slow.facts["resident_programs"] and programs[1] > _CLEAR_CHANGE * programs[0]:
-            yield Lead("programs", *programs, after / before)
-        else:
-            yield Lead("occupancy", before, after, after / before)
-    elif active[0] <= _FEW_WARPS and active[1] > _CLEAR_CHANGE * active[0] > 0:  # some programs end late
-        yield Lead("active_warps", *active, active[1] / active[0])
-
-
-def _narrow_accesses(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
-    """Wider ones keep more bytes in flight, and take fewer instructions. That gives less than their ratio."""
-    before, after = _both(slow, fast, "access_size" if "access_size" in slow.facts else "mean_load_size")
-    if after >= 1.5 * before > 0 and (_is_waiting(slow) or _limited_by(slow, "issue", "l1")):
-        yield Lead("access_size", before, after, (after / before) ** 0.5)
-
-
-_RULES: tuple[Callable[[KernelTime, KernelTime], Iterator[Lead]], ...] = (
-    _work,
-    _spills,
-    _tensor_cores,
-    _pipelining,
-    _idle_cores,
-    _bank_conflicts,
-    _coalescing,
-    _divergence,
-    _tiny_programs,
-    _few_warps,
-    _narrow_accesses,
-)

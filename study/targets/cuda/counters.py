@@ -18,6 +18,7 @@ _OF_PEAK = "pct_of_peak_sustained_elapsed"
 _COUNTS = {
     "dram_bytes": "dram__bytes.sum",
     "l2_bytes": "lts__t_bytes.sum",
+    "requested_bytes": "smsp__sass_data_bytes_mem_global.sum",
     "l1_cycles": "l1tex__data_pipe_lsu_wavefronts.sum",
     "bank_conflicts": "l1tex__data_bank_conflicts_pipe_lsu_mem_shared.sum",
     "instructions": "smsp__inst_executed.sum",
@@ -37,7 +38,6 @@ _SHARES = {
     "active_warps": f"sm__warps_active.avg.{_OF_PEAK}",
 }
 _ATOMICS = ("lts__t_sectors_op_red.sum", "lts__t_sectors_op_atom.sum")
-_USED_BYTES = "smsp__sass_data_bytes_mem_global.sum"
 _SECTORS = "smsp__sass_sectors_mem_global.sum"
 _LOCAL_BYTES = tuple(f"l1tex__t_bytes_pipe_lsu_mem_local_op_{kind}.sum" for kind in ("ld", "st"))
 # Of plain loads and stores. Asynchronous copies have bytes, but no count of instructions.
@@ -50,7 +50,6 @@ _OTHERS = (
     *_LOCAL_BYTES,
     *_ACCESSED_BYTES,
     *_ACCESSES,
-    _USED_BYTES,
     _SECTORS,
     _THREAD_INSTRUCTIONS,
     _TIME,
@@ -144,7 +143,7 @@ def _facts(launches: Sequence[Launch]) -> dict[str, float]:
         sum(sums[metric] for metric in metrics)
         for metrics in (_ATOMICS, _LOCAL_BYTES, _ACCESSED_BYTES, _ACCESSES)
     )
-    facts["coalescing"] = min(_over(sums[_USED_BYTES], _SECTOR_BYTES * sums[_SECTORS]), 1)
+    facts["coalescing"] = min(_over(facts["requested_bytes"], _SECTOR_BYTES * sums[_SECTORS]), 1)
     facts["access_size"] = _over(accessed_bytes, _WARP * accesses)
     facts["active_threads"] = _over(sums[_THREAD_INSTRUCTIONS], facts["instructions"])
     return {name: float(f"{value:.6g}") for name, value in facts.items() if value >= 0}

@@ -4,6 +4,8 @@ import json
 
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from analysis.report.answer_tables import cells_table
 from analysis.report.finding import sentences
@@ -11,6 +13,8 @@ from analysis.report.reasons import reason
 from analysis.report.terminal import print_report
 from analysis.report.write import write_report
 from analysis.results import Cost, KernelTime, ToggleInfo
+from analysis.stats.evidence import leads
+from analysis.stats.kernel_rules import FACTS, WORK_OF
 from tests.analysis.synthetic import attributed, cells_of, measured
 
 FULL = {"registers": 32, "warps": 4, "occupancy": 1.0, "programs": 8448, "resident_programs": 2112}
@@ -103,6 +107,30 @@ def test_a_fact_that_moves_in_vain_elsewhere_in_the_grid_is_no_reason():
             [kernel(32, asynchronous_loads=32)],
             "pipelined loads in `k` rise from 0 to 32",
         ),
+        (
+            [kernel(305, coalescing=0.5, requested_bytes=2.7e9, l2_bytes=3e9, busy_l2=0.64, busy_l1=0.4)],
+            [kernel(141, coalescing=0.95, requested_bytes=1.35e9, l2_bytes=1.44e9, busy_l2=0.66)],
+            "bytes through L2 in `k` fall from 3.00 GB to 1.44 GB",
+        ),
+        (
+            [kernel(1431, active_threads=8, special_instructions=168e6, busy_special=0.9, busy_issue=0.5)],
+            [kernel(359, active_threads=32, special_instructions=42e6, busy_special=0.9, busy_issue=0.5)],
+            "a warp's active threads in `k` rise from 8.00 to 32.0",
+        ),
+        (
+            [
+                kernel(
+                    1431, fp64_instructions=168e6, special_instructions=168e6, busy_special=0.9, busy_fp64=0.2
+                )
+            ],
+            [kernel(256, fp64_instructions=0, special_instructions=0, busy_issue=0.9)],
+            "float64 instructions in `k` fall from 168 million to 0",
+        ),
+        (
+            [kernel(345, l1_cycles=74e6, instructions=180e6, busy_l1=0.82, busy_issue=0.5)],
+            [kernel(188, l1_cycles=40e6, instructions=98e6, busy_l1=0.81, busy_issue=0.5)],
+            "instructions in `k` fall from 180 million to 98.0 million",
+        ),
         ([kernel(640, calls=64)], [kernel(30)], "launches in `k` fall from 64 to 1"),
         ([kernel(243, programs=32)], [kernel(32, programs=2112)], "programs in `k` rise from 32 to 2,112"),
         ([kernel(320, programs=524288)], [kernel(46)], "programs in `k` fall from 524,288 to 8,448"),
@@ -189,6 +217,30 @@ def test_every_output_has_the_reason_and_an_idle_toggle_has_none(tmp_path, capsy
     assert {"fact": "spills", "kernel": name, "line": None, "off": 412, "on": 0}.items() <= causes["a"][
         0
     ].items()
+
+
+NAMES = [
+    *(name for name in FACTS if name not in ("launches", "tensor_cores")),
+    *(f"busy.{unit}" for unit in WORK_OF),
+    *("registers", "resident_programs", "local_bytes", "requested_bytes", "mean_load_size"),
+]
+VALUES = st.sampled_from([0, 0.02, 0.3, 1, 16, 1e9])
+KERNELS = st.lists(
+    st.builds(
+        KernelTime,
+        st.sampled_from("abc"),
+        st.integers(0, 3),
+        st.sampled_from([0, 1, 5, 900]),
+        facts=st.fixed_dictionaries({}, optional=dict.fromkeys(NAMES, VALUES)),
+    ),
+    max_size=3,
+    unique_by=lambda each: each.name,
+)
+
+
+@given(KERNELS, KERNELS)
+def test_no_fact_saves_more_than_the_slower_cell_takes(slow, fast):
+    assert all(0 <= lead.saved_us <= sum(each.us for each in slow) for lead in leads(slow, fast))
 
 
 def test_without_kernels_the_causes_are_unknown():

@@ -105,5 +105,5 @@ def test_counts_add_up_over_launches_and_shares_are_weighted_by_time(tmp_path):
         launch(counters.label(12), 1000, 40, 1200, "n/a"),
     ]
     fake_ncu.write_log(tmp_path / "log", [*launches, launch("the user's own", 9, 9, 9, 9)])
-    facts = {"dram_bytes": 2e6, "busy.dram": 0.7, "coalescing": 0.25}
+    facts = {"dram_bytes": 2e6, "busy.dram": 0.7, "requested_bytes": 1600, "coalescing": 0.25}
     assert counters.read(tmp_path / "log") == {12: {"norm": facts}}

@@ -13,7 +13,7 @@ pytestmark = [needs_gpu, pytest.mark.slow]
 
 INDEXED = """
 extern "C" __global__ void indexed(float* x, int n) {
-    float own[40];
+    volatile float own[40];
     for (int k = 0; k < 40; k++) own[k] = x[k] * k;
     x[64 + threadIdx.x] = own[(threadIdx.x + n) % 40];
 }
