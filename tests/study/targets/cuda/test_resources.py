@@ -13,9 +13,9 @@ pytestmark = [needs_gpu, pytest.mark.slow]
 
 INDEXED = """
 extern "C" __global__ void indexed(float* x, int n) {
-    volatile float own[40];
-    for (int k = 0; k < 40; k++) own[k] = x[k] * k;
-    x[64 + threadIdx.x] = own[(threadIdx.x + n) % 40];
+    float own[400] = {};  // too large for registers, and indexed at run time
+    for (int k = 0; k < n; k++) own[k * n % 400] += x[k];
+    x[64 + threadIdx.x] = own[(threadIdx.x + n) % 400];
 }
 """
 
@@ -42,7 +42,7 @@ def test_kernels_that_are_not_tritons_have_their_grid_and_spills(target, indexed
         6,
         2,
     )
-    assert own.facts["spills"] == indexed.local_size_bytes / 4 >= 40
+    assert own.facts["spills"] == indexed.local_size_bytes / 4 >= 400
     assert torchs.facts["spills"] == 0
 
 
