@@ -55,6 +55,13 @@ class Brief:
             return replace(reasons, header=(compiler_name(first), *reasons.header[1:]))
         return reasons_table(self.members, grid_names(self.members))
 
+    @property
+    def lone_reason(self) -> str:
+        """As a sentence, for a single toggle, which has no table to stand in."""
+        first, *others = self.members
+        has_table = others or len(first.answer.credits) > 1 or first.about_diff.idle or first.is_ladder
+        return "" if has_table or not self.reasons.rows else f"Why: {self.reasons.rows[0][-1]}."
+
     def short_tables(self, most_cells: int) -> Sequence[Table]:
         """For a pull request: of one grid, only some cells, and the kernels of its ends."""
         first, *others = self.members

@@ -21,7 +21,7 @@ def screen_tables(brief: Brief, width: int) -> list[Table]:
     """The reasons get a table of their own, unless they stand beside the factors."""
     tables = _speedup_tables(brief, width)
     beside = len(brief.members) == 1 and any(each.name in ("speedups", "changes") for each in tables)
-    return tables + ([] if beside or not brief.reasons.rows else [brief.reasons])
+    return tables + ([] if beside or brief.lone_reason or not brief.reasons.rows else [brief.reasons])
 
 
 def _speedup_tables(brief: Brief, width: int) -> list[Table]:

@@ -41,12 +41,13 @@ def _screen(brief: Brief) -> Iterator[str]:
     totals = [] if members[1:] else total_sentences(first.answer)
     said = [lump_sentences(members), *totals, *coupled[:_MOST_DEPENDENCES], *cost_sentences(members)]
     yield markdown_text(" ".join(said).strip())
+    yield markdown_with_code(brief.lone_reason)
     if members[1:]:
         yield markdown_rows(_totals_table([found.answer for found in members])).rstrip()
     if len({found.toggles for found in members}) == 1 and (each := changes_table(members, brief=True)).rows:
         yield markdown_rows(each if members[1:] else with_reasons(each, first)).rstrip()
         yield markdown_text(each.caption)
-    if brief.reasons.rows and (members[1:] or not changes_table(members).rows):
+    if members[1:] and brief.reasons.rows:
         yield markdown_rows(brief.reasons).rstrip()
     largest = max(members, key=lambda found: found.speedup if isfinite(found.speedup) else 0)
     if (kernels := end_kernels_table(largest, _MOST_KERNELS, largest.label if members[1:] else "")).rows:

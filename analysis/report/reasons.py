@@ -91,7 +91,8 @@ def reasons_table(members: Sequence[Attribution], names: Sequence[str] = ()) -> 
         place = max(explained, key=lambda each: _size(members[each].answer, name))
         found = members[place].answer
         rows.append([_toggle(found, name), names[place] if members[1:] else "", reason(found, name)])
-    made = table("reasons", "Reasons", "", ["toggle", "where", heading], rows, words=[1, 2])
+    kind = "change" if members[0].diffs else "toggle"
+    made = table("reasons", "Reasons", "", [kind, "where", heading], rows, words=[1, 2])
     return replace(made, unsplit=True, with_code=(heading,))
 
 
@@ -131,16 +132,12 @@ def _size(found: Attribution, name: str) -> float:
     return abs(log(speedup)) if isfinite(speedup) else 0
 
 
-def counters_hint(grids: Sequence[Attribution]) -> str:
-    for found in grids:
-        counted = any("instructions" in kernel.facts for cell in found.cells for kernel in cell.kernels)
-        if (
-            found.target == "cuda"
-            and not counted
-            and NONE_FOUND in (reason(found, name) for name in found.causes or ())
-        ):
-            return "For more reasons: --counters."
-    return ""
+def counters_may_help(grids: Sequence[Attribution]) -> bool:
+    def is_counted(found: Attribution) -> bool:
+        return any("instructions" in kernel.facts for cell in found.cells for kernel in cell.kernels)
+
+    uncounted = (found for found in grids if found.target == "cuda" and not is_counted(found))
+    return any(NONE_FOUND in reasons_by_row(found).values() for found in uncounted)
 
 
 def cost_sentences(series: Sequence[Attribution]) -> list[str]:
@@ -151,11 +148,9 @@ def cost_sentences(series: Sequence[Attribution]) -> list[str]:
         for name, costs in (found.costs or {}).items():
             for cost in costs if name in credits_by_name(found) else ():
                 said[name, cost.fact] = f"{_toggle(found, name)} {_cost(cost, found)}{where}."
-    shown, rest = (
-        list(said.values())[:_MOST_NAMED],
-        dict.fromkeys(name for name, _ in list(said)[_MOST_NAMED:]),
-    )
-    return shown + ([f"attribution.json also has the costs of {listed(list(rest), 4)}."] if rest else [])
+    shown = list(said.values())[:_MOST_NAMED]
+    rest = list(dict.fromkeys(name for name, _ in list(said)[_MOST_NAMED:]))
+    return shown + ([f"attribution.json also has the costs of {listed(rest, 4)}."] if rest else [])
 
 
 def _cost(cost: Cause, found: Attribution) -> str:

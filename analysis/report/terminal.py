@@ -13,7 +13,7 @@ from analysis.report.captions import caption, shape
 from analysis.report.first_screen import screen_tables
 from analysis.report.notes import notes
 from analysis.report.printing import open_console, plain_text, print_lines, print_table, table_pieces
-from analysis.report.reasons import counters_hint
+from analysis.report.reasons import counters_may_help
 from analysis.report.tables import detail_tables
 from analysis.report.write import Report
 from analysis.stats.records import Attribution
@@ -44,8 +44,12 @@ def print_report(report: Report, details: bool = False) -> None:
         console.print()
         for found in report.shown:
             _print_details(open_console(), found)
-    more = "" if details else "For more: --details."
-    hints = " ".join(filter(None, (more, counters_hint(report.shown), _other_compiler(report.shown))))
+    flags = [
+        *([] if details else ["--details"]),
+        *(["--counters"] if counters_may_help(report.shown) else []),
+    ]
+    more = f"For more: {' or '.join(flags)}." if flags else ""
+    hints = " ".join(filter(None, (more, _other_compiler(report.shown))))
     for line in filter(None, (*_some("note", report.notes, _MOST_NOTES, details), hints)):
         console.print(plain_text(console, line, "dim"))
     console.print(plain_text(console, f"Report: {report.folder / 'report.html'}"), soft_wrap=True)
@@ -59,6 +63,7 @@ def _screen(console: Console, brief: Brief) -> list[RenderableType]:
     blocks: list[RenderableType] = [
         plain_text(console, f"{subject}. {brief.setting}." if subject else f"{brief.setting}.", "dim"),
         *(plain_text(console, paragraph, "bold") for paragraph in brief.paragraphs),
+        *(plain_text(console, line) for line in filter(None, [brief.lone_reason])),
     ]
     for table in screen_tables(brief, console.width):
         blocks += [Text(), *table_pieces(console, table)]

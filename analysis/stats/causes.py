@@ -1,8 +1,8 @@
 """Why each toggle gains or loses, and what it costs, from every pair of cells that differ only in it."""
 
 import functools
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import inf, log
 
@@ -18,8 +18,7 @@ _ENOUGH = 0.5  # of a toggle's gain, for a fact to be named
 _ENOUGH_OF_A_COST = 1 / 3  # the model's costs add up to the time, so a large part is no coincidence
 _AS_GOOD = 0.75  # of the best fact's share. Among such facts, the more particular comes first.
 _MOST_CAUSES = 3
-# A fact that should have bought this much elsewhere, and bought under this share of that, moved in vain.
-_LARGE_CHANGE, _IN_VAIN = 1.5, 0.15
+_LARGE_CHANGE, _FOLLOWED = 1.5, 1.06  # a fact that allows the first speedup should give at least the second
 _MORE_MEMORY, _MORE_BYTES = 1.1, 1 << 20
 _MORE_ERROR = 2
 
@@ -36,21 +35,39 @@ class _Pair:
     def gain(self) -> float:
         return log(self.off.us / self.on.us)
 
+    @property
+    def slow(self) -> Cell:
+        return self.off if self.gain > 0 else self.on
+
+    @property
+    def fast(self) -> Cell:
+        return self.on if self.gain > 0 else self.off
+
     @functools.cached_property
     def leads(self) -> list[Lead]:
-        slow, fast = (self.off, self.on) if self.gain > 0 else (self.on, self.off)
-        return leads(slow.kernels, fast.kernels)
+        return leads(self.slow.kernels, self.fast.kernels)
+
+    def share(self, lead: Lead) -> float:
+        """What lies between kernels, such as a gap or an overlap, is left unexplained."""
+        slow_us, fast_us = (sum(each.us for each in cell.kernels) for cell in (self.slow, self.fast))
+        return min(1.0, lead.saved_us / max(slow_us - fast_us, self.slow.us - self.fast.us))
 
 
-def share_of_gap(lead: Lead, slow: Cell, fast: Cell) -> float:
-    """What lies between kernels, such as a gap or an overlap, is left unexplained."""
-    by_kernels_us = sum(each.us for each in slow.kernels) - sum(each.us for each in fast.kernels)
-    return min(1.0, lead.saved_us / max(by_kernels_us, slow.us - fast.us))
+@dataclass(frozen=True)
+class _Candidate:
+    """A fact, its share of a toggle's gain, and the pair that shows it best."""
+
+    lead: Lead
+    share: float
+    pair: _Pair
 
 
 def best_lead(slow: Cell, fast: Cell) -> Lead | None:
-    found = leads(slow.kernels, fast.kernels) if slow.us > fast.us else []
-    return next(iter(_ranked([(each, share_of_gap(each, slow, fast)) for each in found])), (None,))[0]
+    pair = _Pair("", slow, fast)
+    ranked = _ranked(
+        [_Candidate(each, pair.share(each), pair) for each in pair.leads] if pair.gain > 0 else []
+    )
+    return ranked[0].lead if ranked else None
 
 
 def with_causes(found: Attribution, cells: Sequence[Cell] = ()) -> Attribution:
@@ -59,13 +76,13 @@ def with_causes(found: Attribution, cells: Sequence[Cell] = ()) -> Attribution:
     if not any(cell.kernels for cell in cells):
         return found
     pairs = list(_pairs(cells))
-    of_toggle = grouped(pairs, lambda pair: pair.toggle)
+    of_toggle, in_vain = grouped(pairs, lambda pair: pair.toggle), _in_vain(pairs)
     causes, costs = {}, {}
     for name, credit in credits_by_name(shown).items():
         toggle = f"{name}={credit.level}" if name in found.levels and isinstance(credit, Factor) else name
         sign = direction(credit)
         own = [pair for pair in of_toggle.get(toggle, ()) if sign * pair.gain > log(_CLEAR) / 2]
-        causes[name] = _causes(own, pairs)
+        causes[name] = _causes(own, in_vain)
         costs[name] = tuple(_costs(own)) if sign > 0 else ()
     return replace(found, causes=causes, costs=costs)
 
@@ -90,58 +107,50 @@ def _pairs(cells: Sequence[Cell]) -> Iterator[_Pair]:
                 yield _Pair(toggle, without, cell)
 
 
-def _causes(own: Sequence[_Pair], every_pair: Sequence[_Pair]) -> tuple[Cause, ...]:
+def _causes(own: Sequence[_Pair], in_vain: Container[tuple[str, str]]) -> tuple[Cause, ...]:
     """A pair weighs as much as the toggle gains in it. Values are from where a fact explains most."""
-    explained: dict[tuple[str, str], list[tuple[float, Lead, _Pair]]] = defaultdict(list)
+    # If no cell has two kernels, the one is the same under any name.
+    by_name = any(cell.kernels[1:] for pair in own for cell in (pair.off, pair.on))
+    explained: dict[tuple[str, str], dict[_Pair, tuple[float, Lead]]] = defaultdict(dict)
     for pair in own:
-        slow, fast = (pair.off, pair.on) if pair.gain > 0 else (pair.on, pair.off)
-        # Two rules may name one fact, and the larger counts.
-        for lead in {
-            (each.fact, each.kernel): each for each in sorted(pair.leads, key=lambda each: each.saved_us)
-        }.values():
-            kernel = lead.kernel if max(len(slow.kernels), len(fast.kernels)) > 1 else "the only one"
-            explained[lead.fact, kernel].append((share_of_gap(lead, slow, fast) * abs(pair.gain), lead, pair))
-    whole = sum(abs(pair.gain) for pair in own)
-    shares, shown_in = [], {}
+        for lead in sorted(
+            pair.leads, key=lambda each: each.saved_us
+        ):  # of two for one fact, the larger stays
+            if (lead.fact, lead.kernel) not in in_vain:
+                gain = pair.share(lead) * abs(pair.gain)
+                explained[lead.fact, lead.kernel if by_name else ""][pair] = gain, lead
+    whole, causes = sum(abs(pair.gain) for pair in own), []
     for parts in explained.values():
-        _, lead, pair = max(parts, key=lambda part: part[0])
-        shares.append((lead, sum(part[0] for part in parts) / whole))
-        shown_in[id(lead)] = pair
-    firm = [
-        (lead, share) for lead, share in shares if share >= _ENOUGH_OF_A_COST and _holds(lead, every_pair)
-    ]
-    return tuple(_cause(lead, shown_in[id(lead)], share) for lead, share in _ranked(firm))
+        pair, (_, lead) = max(parts.items(), key=lambda part: part[1][0])
+        causes.append(_Candidate(lead, sum(gain for gain, _ in parts.values()) / whole, pair))
+    return tuple(map(_cause, _ranked(causes)))
 
 
-def _holds(lead: Lead, pairs: Sequence[_Pair]) -> bool:
-    """Whether the time follows this fact at least as often as not, whichever toggle moves it."""
-    followed = in_vain = 0
-    for pair in pairs if lead.allows > 1 else ():
-        backwards = leads(*(each.kernels for each in sorted((pair.off, pair.on), key=lambda each: each.us)))
-        for other in (*pair.leads, *backwards):
-            if (other.fact, other.kernel) == (lead.fact, lead.kernel) and other.allows >= _LARGE_CHANGE:
-                moved = log(other.gave) >= _IN_VAIN * log(min(other.allows, _LARGE_CHANGE))
-                followed, in_vain = followed + moved, in_vain + (not moved)
-    return followed >= in_vain
+def _in_vain(pairs: Sequence[_Pair]) -> set[tuple[str, str]]:
+    """The facts, with their kernels, that the time fails to follow more often than not, under any toggle."""
+    balance: Counter[tuple[str, str]] = Counter()
+    for pair in pairs:
+        for lead in (*pair.leads, *leads(pair.fast.kernels, pair.slow.kernels)):
+            if lead.allows >= _LARGE_CHANGE:
+                balance[lead.fact, lead.kernel] += 1 if lead.gave >= _FOLLOWED else -1
+    return {key for key, more_followed in balance.items() if more_followed < 0}
 
 
-def _ranked(shares: Sequence[tuple[Lead, float]]) -> list[tuple[Lead, float]]:
+def _ranked(candidates: Sequence[_Candidate]) -> list[_Candidate]:
     """Those that explain enough, each fact once, and for one kernel rather than for all."""
-    enough = [
-        (lead, share) for lead, share in shares if share >= (_ENOUGH_OF_A_COST if lead.cost else _ENOUGH)
-    ]
-    best = max((share for _, share in enough), default=0)
+    enough = [each for each in candidates if each.share >= (_ENOUGH_OF_A_COST if each.lead.cost else _ENOUGH)]
+    best = max((each.share for each in enough), default=0)
 
-    def place(item: tuple[Lead, float]) -> tuple[bool, int, bool, float]:
-        lead, share = item
-        rank = FACTS.index(lead.fact) if lead.fact in FACTS else len(FACTS)
-        return share < _AS_GOOD * best, rank, not lead.kernel, -share
+    def place(each: _Candidate) -> tuple[bool, int, bool, float]:
+        rank = FACTS.index(each.lead.fact) if each.lead.fact in FACTS else len(FACTS)
+        return each.share < _AS_GOOD * best, rank, not each.lead.kernel, -each.share
 
-    by_fact = grouped(sorted(enough, key=place), lambda item: item[0].fact)
+    by_fact = grouped(sorted(enough, key=place), lambda each: each.lead.fact)
     return [own[0] for own in by_fact.values()][:_MOST_CAUSES]
 
 
-def _cause(lead: Lead, pair: _Pair, share: float) -> Cause:
+def _cause(candidate: _Candidate) -> Cause:
+    lead, pair = candidate.lead, candidate.pair
     off, on = (lead.slow, lead.fast) if pair.gain > 0 else (lead.fast, lead.slow)
     place = lead.cost or Cost("", 0)
     return Cause(
@@ -154,7 +163,7 @@ def _cause(lead: Lead, pair: _Pair, share: float) -> Cause:
         on=on,
         off_cell=pair.off.name,
         on_cell=pair.on.name,
-        explains=round(share, 2),
+        explains=round(candidate.share, 2),
     )
 
 

@@ -92,6 +92,7 @@ def resumed_run(given: Settings, user_files: UserFiles, folder: Path, timeout_s:
         )
     with locked(folder):
         recorded, settings = resume.recorded_run(folder, given, user_files)
+        settings = counting.where_possible(settings)
         with _targets(lambda: folder, timeout_s) as targets:
             design = first_design(settings, user_files, targets)
             now = describe.first_manifest(design, list(describe.copy_definitions(design, user_files)))

@@ -192,6 +192,14 @@ def test_more_cores_are_the_reason_where_every_cost_falls_with_them():
     assert [(each.fact, each.off, each.on) for each in found.causes["a"]] == [("busy_cores", 10, 40)]
 
 
+def test_a_kernel_is_the_same_one_whether_or_not_another_toggle_fuses_it():
+    def kernels(on):
+        own = kernel(100 if "a" in on else 300, spills=0 if "a" in on else 90)
+        return [own] if "b" in on else [kernel(20, "add"), own]
+
+    assert attributed(study("ab", kernels)).causes["a"][0].explains == 1
+
+
 def test_a_level_has_the_reason_of_the_move_to_it():
     levels = [ToggleInfo(f"W={n}", "", (), (f"W={24 - n}",), "W", n, 4) for n in (8, 16)]
     by_level = {
@@ -217,6 +225,12 @@ def test_every_output_has_the_reason_and_an_idle_toggle_has_none(tmp_path, capsy
     assert {"fact": "spills", "kernel": name, "line": None, "off": 412, "on": 0}.items() <= causes["a"][
         0
     ].items()
+
+
+def test_a_lone_toggle_has_its_reason_in_a_sentence_and_counters_are_offered(tmp_path, capsys):
+    print_report(write_report(study("a", lambda on: [kernel(1 if on else 2)]), tmp_path, figures=False))
+    said = capsys.readouterr().out
+    assert "\nWhy: no reason found.\n" in said and "For more: --details or --counters." in said
 
 
 NAMES = [
