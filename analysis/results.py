@@ -130,7 +130,7 @@ class KernelTime:
     rough: bool = False  # estimated from its bytes alone
     launch_grid: tuple[int, ...] = ()
     facts: Mapping[str, int | float] = field(default_factory=dict)  # `busy.UNIT` is a share of its time
-    costs: tuple[Cost, ...] = ()
+    parts: tuple[Cost, ...] = ()  # of an estimate
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ _NOT_NAMES = {
     "fact_units",
     "kernels",
     "fact",
+    "code",
     "tuned",
     "diffs",
     "about_diff",

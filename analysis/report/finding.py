@@ -33,7 +33,7 @@ from analysis.report.reasons import cost_sentences, fact_words
 from analysis.report.trust import trust
 from analysis.stats.dependence import CLEAR_STEP, buys_nothing
 from analysis.stats.host import gains_only_on_host
-from analysis.stats.records import Attribution, Dependence, Factor, Gain
+from analysis.stats.records import Attribution, Dependence, Factor, Gain, caveat
 
 _SWING_WORTH_SAYING = 1.2
 _SEVERAL_TIMES = 3
@@ -197,7 +197,7 @@ def _total(found: Attribution) -> str:
 
 
 def _subject_and_verb(found: Attribution) -> str:
-    if found.diffs and found.cells[-1].status == "ok":
+    if found.diffs and found.cells[-1].status == "ok" and _ends_at_the_new_version(found):
         return "The new version is"
     if found.levels and found.best == found.end:
         return f"The fastest cell, {found.end}, is"
@@ -211,7 +211,18 @@ def _new_version(found: Attribution) -> str:
     new = found.cells[-1]
     if found.diffs and new.status != "ok":
         return f"The new version itself has no time: its status is {new.status}."
+    if found.diffs and isfinite(new.over_baseline.speedup) and not _ends_at_the_new_version(found):
+        outcome = f"{'an estimated ' if found.design == 'draws' else ''}{with_range(new.over_baseline)}"
+        return (
+            f"The new version's speedup is {outcome}: {cell_time(new)} against {cell_time(found.cells[0])}."
+        )
     return ""
+
+
+def _ends_at_the_new_version(found: Attribution) -> bool:
+    """Whether the total does. It stops short where a cell on the only way there has no time."""
+    beyond = {*found.cells[-1].on} - {*found.cell(found.end).on}
+    return all(caveat(found.credits[name]) for name in beyond)
 
 
 def no_time_bought(found: Attribution) -> str:

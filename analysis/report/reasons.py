@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import isfinite, log
+from textwrap import shorten
 
 from analysis.formats import (
     bytes_text,
     count,
-    grouped,
     listed,
     micros,
     number,
@@ -22,7 +22,9 @@ from analysis.stats.causes import credits_by_name, direction
 from analysis.stats.records import Attribution, Cause, Step
 
 NONE_FOUND = "no reason found"
-_MOST_NAMED = 4
+_MOST_NAMED, _MOST_OF_ONE_TOGGLE = 4, 2
+_MOST_OF_IT = 0.6  # a reason that explains less says so
+_LONGEST_CODE = 48
 _Format = Callable[[float], str]
 # Each fact's words, whether those are plural, and how its values are written.
 _FACTS: dict[str, tuple[str, bool, _Format]] = {
@@ -63,37 +65,57 @@ def reason(found: Attribution, name: str) -> str:
     if found.causes is None or credit is None:
         return ""
     if causes := found.causes.get(name):
-        return _said(causes[0])
+        return _said(causes[0], found)
     return NONE_FOUND if direction(credit) else ""
 
 
-def _said(cause: Cause) -> str:
-    """A generated kernel's name is the study's, and its lines are those of the slower cell."""
+def _said(cause: Cause, found: Attribution) -> str:
+    """A generated kernel's name is the study's, so its line is enough."""
     words, is_plural, shown = fact_words(cause.fact)
     verb = ("fall" if cause.on < cause.off else "rise") + ("" if is_plural else "s")
     kernel = f" in `{cause.kernel}`" if cause.kernel and (cause.file or not cause.line) else ""
-    said = f"{words}{kernel} {verb} from {shown(cause.off)} to {shown(cause.on)}"
-    if not cause.line:
-        return said
+    parts = [f"{words}{kernel} {verb} from {shown(cause.off)} to {shown(cause.on)}"]
+    if cause.programs:
+        parts.append(f"as programs go from {cause.programs[0]:,} to {cause.programs[1]:,}")
+    if cause.line:
+        parts.append(f"most {_place(cause, found)}" + (f" ({cause.operation})" if cause.operation else ""))
+    if cause.explains < _MOST_OF_IT:
+        parts.append(f"which explains {percent(cause.explains)}")
+    return ", ".join(parts)
+
+
+def _place(cause: Cause, found: Attribution) -> str:
+    """The line is the slower cell's. A diff's cells in between have no files that the user could open."""
     slower = cause.off_cell if cause.on < cause.off else cause.on_cell
-    place = f"{cause.file}:{cause.line}" if cause.file else f"line {cause.line} of {slower}"
-    return f"{said}, most at {place}" + (f" ({cause.operation})" if cause.operation else "")
+    if not cause.file:
+        return f"at line {cause.line} of {slower}"
+    if not found.diffs or slower == found.cells[-1].name:
+        return f"at {cause.file}:{cause.line}"
+    if slower == found.cells[0].name:
+        return f"at the old {cause.file}:{cause.line}"
+    return f"in `{shorten(str(cause.code).replace('`', ''), _LONGEST_CODE, placeholder=' ...')}`"
 
 
 def reasons_table(members: Sequence[Attribution], names: Sequence[str] = ()) -> Table:
-    """Of several grids, each toggle's reason is from the one where it matters most. `names` are theirs."""
-    rows, heading = [], why_heading(members[0])
-    toggles = [(name, place) for place, found in enumerate(members) for name in credits_by_name(found.answer)]
-    for name, own in grouped(toggles, lambda each: each[0]).items():
-        explained = [place for _, place in own if reason(members[place].answer, name)]
-        if not explained:
-            continue
-        place = max(explained, key=lambda each: _size(members[each].answer, name))
-        found = members[place].answer
-        rows.append([_toggle(found, name), names[place] if members[1:] else "", reason(found, name)])
+    """Of several grids, each distinct reason is from the one where it matters most. `names` are theirs."""
+    rows, heading, grids = [], why_heading(members[0]), [found.answer for found in members]
+    for name in dict.fromkeys(name for found in grids for name in credits_by_name(found)):
+        sizes = {place: _size(found, name) for place, found in enumerate(grids) if reason(found, name)}
+        first_of_kind: dict[object, int] = {}
+        for place in sorted(sizes, key=sizes.__getitem__, reverse=True):
+            first_of_kind.setdefault(_kind_of_reason(grids[place], name), place)
+        for place in list(first_of_kind.values())[:_MOST_OF_ONE_TOGGLE]:
+            rows.append(
+                [_toggle(grids[place], name), names[place] if grids[1:] else "", reason(grids[place], name)]
+            )
     kind = "change" if members[0].diffs else "toggle"
     made = table("reasons", "Reasons", "", [kind, "where", heading], rows, words=[1, 2])
     return replace(made, unsplit=True, with_code=(heading,))
+
+
+def _kind_of_reason(found: Attribution, name: str) -> tuple[str, str | None] | None:
+    causes = (found.causes or {}).get(name)
+    return (causes[0].fact, causes[0].kernel) if causes else None
 
 
 def reasons_by_row(found: Attribution) -> dict[str, str]:
@@ -141,7 +163,7 @@ def counters_may_help(grids: Sequence[Attribution]) -> bool:
 
 
 def cost_sentences(series: Sequence[Attribution]) -> list[str]:
-    """For each toggle that buys its time with memory or accuracy, from the last workload where it does."""
+    """For each toggle that takes more memory or loses accuracy, from the last workload where it does."""
     said = {}
     for found in (each.answer for each in series):
         where = f" at {found.label}" if series[1:] else ""

@@ -71,7 +71,7 @@ def best_lead(slow: Cell, fast: Cell) -> Lead | None:
 
 
 def with_causes(found: Attribution, cells: Sequence[Cell] = ()) -> Attribution:
-    """A toggle that is not clearly faster or slower has neither causes nor costs. `cells` replace its own."""
+    """A toggle that is not clearly faster or slower has no causes. `cells` replace its own."""
     shown, cells = found.leading, cells or found.cells
     if not any(cell.kernels for cell in cells):
         return found
@@ -83,7 +83,7 @@ def with_causes(found: Attribution, cells: Sequence[Cell] = ()) -> Attribution:
         sign = direction(credit)
         own = [pair for pair in of_toggle.get(toggle, ()) if sign * pair.gain > log(_CLEAR) / 2]
         causes[name] = _causes(own, in_vain)
-        costs[name] = tuple(_costs(own)) if sign > 0 else ()
+        costs[name] = tuple(_costs(of_toggle.get(toggle, ())))
     return replace(found, causes=causes, costs=costs)
 
 
@@ -158,6 +158,8 @@ def _cause(candidate: _Candidate) -> Cause:
         kernel=lead.kernel or None,
         file=place.file or None,
         line=place.line or None,
+        code=place.code or None,
+        programs=lead.programs and (lead.programs if pair.gain > 0 else (lead.programs[1], lead.programs[0])),
         operation=place.operation or None,
         off=off,
         on=on,

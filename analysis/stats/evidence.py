@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from math import log
+from math import log, prod
 
 from analysis.formats import grouped
 from analysis.results import KernelTime
@@ -71,19 +71,15 @@ def _of_a_kernel(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
 
 def _costs(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
     """Each cause that fell, with the line on which it fell most. Lines move, so their text tells them."""
-    after, cores = grouped(fast.costs, lambda each: each.cause), both(slow, fast, "busy_cores")
+    after, cores = grouped(fast.parts, lambda each: each.cause), both(slow, fast, "busy_cores")
+    programs = prod(slow.launch_grid), prod(fast.launch_grid)
     shared_out = cores[0] / cores[1] if cores[1] > cores[0] else 1.0  # more cores make every cost fall
-    for cause, own in grouped(slow.costs, lambda each: each.cause).items():
+    for cause, own in grouped(slow.parts, lambda each: each.cause).items():
         stayed_us: dict[str, float] = defaultdict(float)
         for each in after.get(cause, ()):
             stayed_us[each.code] += each.us
         slow_us, fast_us = sum(each.us for each in own), sum(stayed_us.values())
         line = max(own, key=lambda each: each.us - stayed_us[each.code])
-        yield Lead(
-            cause,
-            slow_us,
-            fast_us,
-            saved_us=max(0.0, shared_out * slow_us - fast_us),
-            kernel=fast.name,
-            cost=line,
-        )
+        saved_us = max(0.0, shared_out * slow_us - fast_us)
+        moved = None if line.line or programs[0] == programs[1] else programs
+        yield Lead(cause, slow_us, fast_us, saved_us=saved_us, kernel=slow.name, cost=line, programs=moved)

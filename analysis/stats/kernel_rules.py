@@ -68,6 +68,7 @@ class Lead:
     saved_us: float = 0.0
     kernel: str = ""  # none for all of them together
     cost: Cost | None = None  # the line, if the model itself took the time apart
+    programs: tuple[int, int] | None = None  # slow and fast, if a cost of the launch itself fell with them
 
 
 def _busy(kernel: KernelTime) -> dict[str, float]:

@@ -121,6 +121,8 @@ class Cause:
     kernel: str | None = None
     file: str | None = None
     line: int | None = None  # in the slower cell
+    code: str | None = None  # that line
+    programs: tuple[int, int] | None = None  # off and on, if a cost of the launch moved with them
     operation: str | None = None  # what that line does one element at a time
     off: float
     on: float

@@ -101,12 +101,13 @@ class TimedGrid:
 
     @cached_property
     def independent(self) -> tuple[str, ...]:
-        """The toggles that get a factor over every order."""
+        """The toggles that get a factor over every order. A ladder's total has all of its steps."""
         within = self.factors if self.goal is None else self.moved(self.goal)
         return tuple(
             toggle.name
             for toggle in self.toggles
-            if toggle.factor_name in within and not requirements(toggle.name, self.toggles)
+            if toggle.factor_name in within
+            and (self.results.ladder or not requirements(toggle.name, self.toggles))
         )
 
     @cached_property

@@ -9,7 +9,7 @@ from study.gate.elements import dense, sample
 from study.targets.protocol import Fact
 
 # Another order of a float32 sum moves it by many last places. In a narrower type one rounding hides that.
-_PLACES_IN_A_WIDE_TYPE = 64
+_PLACES_IN_A_WIDE_TYPE = 16
 
 
 @dataclass(frozen=True, order=True)

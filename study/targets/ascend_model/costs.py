@@ -60,7 +60,7 @@ def in_users_files(timing: Timing, source: str, file: str) -> Timing:
         own_file, line = users_place(source, cost.line)
         return replace(cost, file=own_file or Path(file).name, line=line) if cost.line else cost
 
-    kernels = (replace(each, costs=tuple(map(placed, each.costs))) for each in timing.kernels)
+    kernels = (replace(each, parts=tuple(map(placed, each.parts))) for each in timing.kernels)
     return replace(timing, kernels=tuple(kernels))
 
 

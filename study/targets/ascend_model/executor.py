@@ -189,11 +189,10 @@ class OnModel:
         if not operation.one_launch:
             work.call()  # as on a card, what the first call sets up is not timed
             restorer.restore(work)
-        estimates = self._estimates = _Estimates(
-            operation.one_launch, Watch(self.device, on_step=self._price)
-        )
+        watch = Watch(self.device, fill=lambda _: estimates.note_memory(), on_step=self._price)
+        estimates = self._estimates = _Estimates(operation.one_launch, watch)
         try:
-            with estimates.watch:
+            with watch:
                 work.call()
             self._estimates = None
             if operation.check:
@@ -287,9 +286,9 @@ def _summed(estimates: _Estimates) -> Timing:
 
 
 def _all_calls(calls: Sequence[KernelTime]) -> KernelTime:
-    costs = summed(cost for each in calls for cost in each.costs)
+    costs = summed(cost for each in calls for cost in each.parts)
     longest = max(calls, key=lambda each: each.us)
-    return replace(longest, calls=len(calls), us=sum(each.us for each in calls), costs=costs)
+    return replace(longest, calls=len(calls), us=sum(each.us for each in calls), parts=costs)
 
 
 def _pipes(timings: list[Timing]) -> tuple[Fact, ...]:

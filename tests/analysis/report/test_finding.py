@@ -229,3 +229,19 @@ def test_the_ends_are_split_by_kernel_with_rough_estimates_labelled():
 )
 def test_digits_follow_the_range(values, texts):
     assert ranged(*values, of_ratio=True) == texts
+
+
+CHAIN = [ToggleInfo(name, requires=tuple("abc"[:place]), diff=f"+{name}") for place, name in enumerate("abc")]
+CHAIN_US = {"": 120, "a": 60, "ab": 40, "abc": 10}
+
+
+def test_a_ladder_of_commits_has_the_total_of_all_its_steps():
+    found = attributed(timed(CHAIN_US, CHAIN, ladder=True, about_diff=AboutDiff(is_ladder=True))).leading
+    assert sentences(found)[0] == "The new version is 12.0× faster: 10.0 µs against 120 µs."
+    assert [round(step.speedup, 6) for step in found.steps] == [2, 1.5, 4]
+
+
+def test_a_total_that_stops_short_is_never_called_the_new_versions():
+    found = said(failing(timed(CHAIN_US, CHAIN), "b == 1 and c == 0"))
+    assert found[0] == "The new version's speedup is 12.0×: 10.0 µs against 120 µs."
+    assert not any("The new version is" in each for each in found)

@@ -173,18 +173,35 @@ def test_the_models_reason_is_the_cause_that_fell_and_the_line_where_it_did():
         stays = Cost("scalar work", 90, 5 + shift, "y = f(x)", "ops.py")
         return stays, Cost("scalar work", remainder_us, 9 + shift, "i % n", "ops.py", "integer `%`")
 
-    off, on = [KernelTime("k", 1, 150, costs=costs(0, 60))], [KernelTime("k", 1, 90, costs=costs(2, 0))]
+    off, on = [KernelTime("k", 1, 150, parts=costs(0, 60))], [KernelTime("k", 1, 90, parts=costs(2, 0))]
     assert (
         why(off, on)
         == "time for scalar work in `k` falls from 150 µs to 90.0 µs, most at ops.py:9 (integer `%`)"
     )
 
 
+def test_a_diffs_line_says_which_version_it_is_of_or_is_quoted():
+    def kernels(on):
+        parts = [Cost("scalar work", 90, 7, f"{name} = i % n", "ops.py") for name in "ab" if name not in on]
+        return [KernelTime("k", 1, 10 + 90 * len(parts), parts=tuple(parts))]
+
+    changes = [ToggleInfo("a", diff="+a"), ToggleInfo("b", requires=("a",), diff="+b")]
+    found = attributed(study(changes, kernels)).leading
+    assert reason(found, "a").endswith("most at the old ops.py:7")
+    assert reason(found, "b").endswith("most in `b = i % n`")
+
+
+def test_a_cost_of_the_launch_comes_with_its_programs_and_a_part_says_how_much_it_is():
+    off = [KernelTime("k", 1, 110, launch_grid=(64, 16), parts=(Cost("dispatch", 42),))]
+    on = [KernelTime("k", 1, 10, launch_grid=(48,), parts=(Cost("dispatch", 2),))]
+    assert why(off, on).endswith("to 2.00 µs, as programs go from 1,024 to 48, which explains 40%")
+
+
 def test_more_cores_are_the_reason_where_every_cost_falls_with_them():
     def on_cores(cores):
         return [
             KernelTime(
-                "k", 1, 4000 / cores, facts={"busy_cores": cores}, costs=(Cost("scalar work", 4000 / cores),)
+                "k", 1, 4000 / cores, facts={"busy_cores": cores}, parts=(Cost("scalar work", 4000 / cores),)
             )
         ]
 
@@ -267,7 +284,7 @@ def test_without_kernels_the_causes_are_unknown():
     [
         ("peak_bytes", "bytes", 1e8, 3e8, True, "a costs memory: the peak rises from 100 MB to 300 MB."),
         ("peak_bytes", "bytes", 1e8, 1.05e8, True, ""),
-        ("peak_bytes", "bytes", 1e8, 3e8, False, ""),
+        ("peak_bytes", "bytes", 1e8, 3e8, False, "a costs memory: the peak rises from 100 MB to 300 MB."),
         (
             "error",
             "against the reference",

@@ -71,6 +71,12 @@ def test_each_cell_has_its_peak_and_its_error(target, flags):
 
 
 @pytest.mark.slow
+def test_memory_that_is_taken_after_the_last_launch_counts():
+    text = BENCH.replace("return own * (3.003 if rough else 3)", "return (own * 3, torch.empty(1 << 20))[0]")
+    assert result(text, "ascend-model", "--vary", "rough")["cells"][0]["peak_bytes"] == 6 << 20
+
+
+@pytest.mark.slow
 def test_the_model_gives_the_users_line_and_its_operation():
     [cause] = result(KERNEL, "ascend-model")["causes"]["column"]
     assert (cause["kernel"], cause["file"], cause["line"]) == ("scale", "bench.py", 8)
