@@ -18,9 +18,9 @@ _DISPENSABLE = ("fastest cell", "before µs", "after µs")  # what a sweep gives
 
 
 def screen_tables(brief: Brief, width: int) -> list[Table]:
-    """The reasons get a table of their own, unless they stand beside the factors."""
+    """The reasons stand beside the factors, or below them where edits or several grids fill the screen."""
     tables = _speedup_tables(brief, width)
-    beside = len(brief.members) == 1 and any(each.name in ("speedups", "changes") for each in tables)
+    beside = len(brief.members) == 1 and any(each.name == "speedups" for each in tables)
     return tables + ([] if beside or brief.lone_reason or not brief.reasons.rows else [brief.reasons])
 
 
@@ -43,14 +43,9 @@ def _named_edits(found: Attribution, with_speedups: bool) -> list[Table]:
     wide = changes_table([found], brief=not with_speedups)
     if not wide.rows:
         return []
-    reasons = reasons_by_row(found)
-    rows = [[f"{name}: {edit}", _and_why(worth, reasons.get(name))] for name, edit, worth in wide.rows]
+    rows = [[f"{name}: {edit}", worth] for name, edit, worth in wide.rows]
     narrow = replace(table(wide.name, "", "", wide.header[::2], rows, words=[1]), unsplit=True)
     return [narrow if with_speedups else narrow.columns([0])]
-
-
-def _and_why(note: str, reason: str | None) -> str:
-    return "; ".join(filter(None, (note, reason)))
 
 
 def _narrowed(table: Table, width: int) -> Table:
@@ -96,7 +91,7 @@ def _speedups(found: Attribution) -> Table:
     interval = f" ({interval_heading(found)})" if any("(" in row[1] for row in rows) else ""
     kind = found.anchor_word if answer.is_given(*(cell.name for cell in answer.cells)) else found.kind
     reasons = reasons_by_row(found)
-    rows = [[*first, _and_why(note, reasons.get(first[0]))] for *first, note in rows]
+    rows = [[*first, "; ".join(filter(None, (note, reasons.get(first[0]))))] for *first, note in rows]
     last = why_heading(found) if any(reasons.values()) else "note"
     header = ["step" if found.is_ladder else "toggle", f"{kind} speedup{interval}", "share", last]
     return replace(table("speedups", "", "", header, rows, words=[1, 3]), unsplit=True)
