@@ -185,6 +185,10 @@ Which of the two leads is not firm. Without the subtraction edit, `cat` gives #v
 the source history behind it. Given both edits, `cat` leads in #anchored.ordering.at("cat>align") of the draws. Without the
 flat load, the unanchored rewrite takes #v.only_subtraction.unanchored.ends.end~µs, which the published time rules out.
 
+Each has its own reason in the unanchored trace, given here where it explains most. `cat` ends #anchored.why.cat.off~µs of
+#anchored.why.cat.fact, in #anchored.why.cat.operation. `align` ends #anchored.why.align.off~µs of #anchored.why.align.fact. `grid` cuts
+#anchored.why.grid.fact from #anchored.why.grid.off to #anchored.why.grid.on~µs.
+
 The toggles need each other (@tab-answer). Alone, `cat` gives #anchored.alone.cat, but removing it from the rewrite costs
 #anchored.removing.cat. The small factor of `grid` hides a change of sign. It slows the original down, yet removing it from
 the rewrite costs #anchored.removing.grid. Starting many small programs matters only once no work is left that goes

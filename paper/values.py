@@ -8,7 +8,7 @@ from analysis.formats import as_given, count, number, percent, times
 from analysis.report.captions import speedup, time_and_bounds, with_range
 from analysis.report.finding import finding
 from analysis.report.setting import describe_compiler
-from analysis.stats.records import Attribution, Cell, Ratio
+from analysis.stats.records import Attribution, Cause, Cell, Ratio
 from paper.recorded import (
     FASTEST,
     LARGE,
@@ -90,6 +90,16 @@ def _extent(ratios: Iterable[float]) -> str:
     return f"{ordered[0]:.2f}× to {ordered[-1]:.2f}×"
 
 
+def _why(cause: Cause) -> Values:
+    return {
+        "fact": cause.fact,
+        "operation": cause.operation,
+        "off": number(cause.off, 2),
+        "on": number(cause.on, 2),
+        "cell": cause.off_cell,
+    }
+
+
 def _grid(found: Attribution) -> Values:
     def fact(name: str, value: float) -> str:
         return (percent if found.fact_units[name] == "share" else count)(value)
@@ -100,6 +110,7 @@ def _grid(found: Attribution) -> Values:
         "repeats": count(found.repeats),
         "total": _ratio(found.total),
         "factor": {name: _ratio(credit) for name, credit in found.credits.items()},
+        "why": {name: _why(causes[0]) for name, causes in (found.causes or {}).items() if causes},
         "alone": {name: speedup(factor.alone) for name, factor in found.factors.items()},
         "removing": {name: speedup(factor.left_out) for name, factor in found.factors.items()},
         "kernels": {cell.name: {k.name: number(k.us, 2) for k in cell.kernels} for cell in found.cells},
