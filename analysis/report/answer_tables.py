@@ -166,7 +166,7 @@ def cells_table(found: Attribution, most: int | None = None) -> Table:
     if found.anchored:
         header = ["cell", "anchored µs", interval, "unanchored µs", interval, "miss", "status"]
         about += f" The miss is the unanchored estimate over the {word} time."
-    elif "tensor_bytes" in found.fact_units:
+    elif any(isfinite(gigabytes_a_second(cell)[0]) for cell in found.cells):
         about += " GB/s counts each input and result once, where memory is the limit."
     if errors and not found.anchored:
         about += f" The error is relative, {found.fact_units['error']}."

@@ -3,8 +3,7 @@
 None claims more than is firm, and the tables are left to give the numbers.
 """
 
-from collections.abc import Sequence
-from math import isfinite, log, prod
+from math import isfinite, prod
 
 from analysis.formats import as_given, listed, times
 from analysis.report.answer_tables import comparable_published
@@ -18,6 +17,12 @@ from analysis.report.captions import (
     spoken,
     stated_range,
     with_range,
+)
+from analysis.report.diff_sentences import (
+    ends_at_the_new_version,
+    lump_sentences,
+    new_version_sentence,
+    no_time_bought,
 )
 from analysis.report.host import host_sentences
 from analysis.report.notes import lacking_cells, orders_matter, orders_used
@@ -33,16 +38,15 @@ from analysis.report.reasons import cost_sentences, fact_words
 from analysis.report.trust import trust
 from analysis.stats.dependence import CLEAR_STEP, buys_nothing
 from analysis.stats.host import gains_only_on_host
-from analysis.stats.records import Attribution, Dependence, Factor, Gain, caveat
+from analysis.stats.records import Attribution, Dependence, Factor, Gain
 
 _SWING_WORTH_SAYING = 1.2
 _SEVERAL_TIMES = 3
-_MOST_OF, _NEARLY_ALL_OF, _ALL_OF = 0.6, 0.85, 0.95  # shares of the total
+_MOST_OF, _ALL_OF = 0.6, 0.95  # shares of the total
 _CLEAR_LEAD = 1.25  # of one share over the next
 _GAIN_WORTH_SAYING = 1.02
 _MOST_NAMED = 5
 _MOST_DEPENDENCES = 2
-_TO_SPLIT = "To split it, name versions in between with --step, or take each commit as one with --commits."
 _NO_GAIN = {
     "slower": ("slows it down", "slow it down"),
     "depends": (
@@ -69,16 +73,16 @@ def sentences(found: Attribution) -> list[str]:
     if not found.best:
         said = ["No cell has a time."]
     elif found.is_ladder:
-        said = [_new_version(found), _total(found), host_sentences(found)]
+        said = [new_version_sentence(found), _total(found), host_sentences(found)]
         said += [_largest_step(found), orders_used(found), lacking_cells(found)]
     elif found.anchored:
-        said = [_new_version(found), _headline(answer), _no_gains(answer), no_time_bought(answer)]
+        said = [new_version_sentence(found), _headline(answer), _no_gains(answer), no_time_bought(answer)]
         said += [firm_order(answer), *coupled, _best(answer), _gaps(answer)]
     else:
         totals, on_host = [_headline(found), _no_gains(found)], host_sentences(found)
         said = [*totals, on_host, *coupled] if on_host else [*coupled, *totals]
         if found.diffs or not isfinite(found.speedup):
-            said = [_new_version(found), *totals, on_host, no_time_bought(found), *coupled]
+            said = [new_version_sentence(found), *totals, on_host, no_time_bought(found), *coupled]
         # In a table of everything but one, an absent baseline is no news.
         said.insert(0 if found.cell(found.start).status == "missing" else len(said), _single_steps(found))
         said += [_published(found), firm_order(found)]
@@ -103,24 +107,9 @@ def _by_the_anchors(found: Attribution, cell: str, gain: float) -> str:
     return f"By the {found.anchor_word} times, {spoken(found, cell)} is {outcome}."
 
 
-def lump_sentences(grids: Sequence[Attribution]) -> str:
-    """For a diff that is one change, or whose time hangs on one rewrite."""
-    first, moved = grids[0], [found for found in grids if found.verdict in ("faster", "slower")]
-    if len(first.diffs) == 1 and first.about_diff.lumps:
-        return f"This diff is one change: no part was found to buy time without the rest. {_TO_SPLIT}"
-    for name in first.about_diff.lumps if moved else ():
-        if all(name in found.diffs and _log_share(found, name) >= _NEARLY_ALL_OF for found in moved):
-            return f"This diff's time hangs on one rewrite, {name}, that no hunks could part. {_TO_SPLIT}"
-    return ""
-
-
-def _log_share(found: Attribution, name: str) -> float:
-    return log(found.credits[name].speedup) / log(found.speedup)
-
-
 def total_sentences(found: Attribution) -> list[str]:
     """Of a diff, on the device and on the host."""
-    return list(filter(None, (_new_version(found) or _total(found), host_sentences(found))))
+    return list(filter(None, (new_version_sentence(found) or _total(found), host_sentences(found))))
 
 
 def brief_sentences(found: Attribution) -> list[str]:
@@ -197,7 +186,7 @@ def _total(found: Attribution) -> str:
 
 
 def _subject_and_verb(found: Attribution) -> str:
-    if found.diffs and found.cells[-1].status == "ok" and _ends_at_the_new_version(found):
+    if found.diffs and found.cells[-1].status == "ok" and ends_at_the_new_version(found):
         return "The new version is"
     if found.levels and found.best == found.end:
         return f"The fastest cell, {found.end}, is"
@@ -205,35 +194,6 @@ def _subject_and_verb(found: Attribution) -> str:
     if len(added) == len(found.toggles) > 2:
         return f"All {len(added)} toggles together make it"
     return f"{found.end} is"
-
-
-def _new_version(found: Attribution) -> str:
-    new = found.cells[-1]
-    if found.diffs and new.status != "ok":
-        return f"The new version itself has no time: its status is {new.status}."
-    if found.diffs and isfinite(new.over_baseline.speedup) and not _ends_at_the_new_version(found):
-        outcome = f"{'an estimated ' if found.design == 'draws' else ''}{with_range(new.over_baseline)}"
-        return (
-            f"The new version's speedup is {outcome}: {cell_time(new)} against {cell_time(found.cells[0])}."
-        )
-    return ""
-
-
-def _ends_at_the_new_version(found: Attribution) -> bool:
-    """Whether the total does. It stops short where a cell on the only way there has no time."""
-    beyond = {*found.cells[-1].on} - {*found.cell(found.end).on}
-    return all(caveat(found.credits[name]) for name in beyond)
-
-
-def no_time_bought(found: Attribution) -> str:
-    names, every = changes_buying_no_time(found), len(found.diffs)
-    if not names:
-        return ""
-    if len(names) == every:
-        return "This diff buys no time on this workload: the old version is as fast as any part of it."
-    names = [name for name in names if found.credits[name].verdict != "slower"]  # that is said already
-    verb = "buy" if names[1:] else "buys"
-    return f"{listed(names, _MOST_NAMED)} {verb} no time on this workload." if names else ""
 
 
 def dependence_claims(found: Attribution) -> list[str]:

@@ -1,6 +1,6 @@
 """What an operation's run adds to its times: each cell's kernels, and its speed beside a copy's."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from math import isfinite, nan
 
 from analysis.formats import bytes_text, count, listed, number, percent, rough_count, times
@@ -16,13 +16,15 @@ _MOST_OVER_A_COPY = 1.15
 _ABOUT_KERNELS = "Kernels are timed one by one, so their times need not add up to the cell's."
 _NEAR_A_COPY = 2  # a cell within this of a copy's time is limited by memory
 _BUSY_MEMORY = 0.5
-# By heading.
-_RESOURCES: dict[str, tuple[str, Callable[[float], str]]] = {
+_Columns = dict[str, tuple[str, Callable[[float], str]]]  # by heading: the fact, and how it is written
+_RESOURCES: _Columns = {
     "warps": ("warps", count),
     "registers": ("registers", count),
     "spills": ("spills", count),
     "shared": ("shared_memory", bytes_text),
     "occupancy": ("occupancy", percent),
+}
+_COUNTERS: _Columns = {
     "memory": ("dram_bytes", bytes_text),
     "L2": ("l2_bytes", bytes_text),
     "coalescing": ("coalescing", percent),
@@ -50,21 +52,30 @@ def kernels_table(found: Attribution) -> Table:
 
 
 def resources_table(found: Attribution) -> Table:
-    """Of a GPU's kernels. Columns without counters are dropped."""
     rows = [
-        [
-            cell.name,
-            _short(kernel.name),
-            " × ".join(map(str, _without_ones(kernel.launch_grid))),
-            *(shown(kernel.facts.get(fact, nan)) for fact, shown in _RESOURCES.values()),
-        ]
-        for cell in found.cells
-        for kernel in cell.kernels
-        if "registers" in kernel.facts
+        [cell, _short(kernel.name), " × ".join(map(str, _without_ones(kernel.launch_grid))), *values]
+        for cell, kernel, values in _kernel_facts(found, _RESOURCES)
     ]
-    about = "Registers and spills are a thread's. Counters add up over a kernel's calls."
-    header = ["cell", "kernel", "launch grid", *_RESOURCES]
+    header, about = ["cell", "kernel", "launch grid", *_RESOURCES], "Registers and spills are a thread's."
     return table("resources", "Resources by kernel", about, header, rows, words=[1])
+
+
+def counters_table(found: Attribution) -> Table:
+    rows = [[cell, _short(kernel.name), *values] for cell, kernel, values in _kernel_facts(found, _COUNTERS)]
+    about = "Over all of a kernel's calls, each from empty caches."
+    return table("counters", "Counters by kernel", about, ["cell", "kernel", *_COUNTERS], rows, words=[1])
+
+
+def _kernel_facts(found: Attribution, columns: _Columns) -> Iterator[tuple[str, KernelTime, list[str]]]:
+    """Of each cell's kernels that have any of them."""
+    for cell in found.cells:
+        for kernel in cell.kernels:
+            if any(fact in kernel.facts for fact, _ in columns.values()):
+                yield (
+                    cell.name,
+                    kernel,
+                    [shown(kernel.facts.get(fact, nan)) for fact, shown in columns.values()],
+                )
 
 
 def _without_ones(launch_grid: Sequence[int]) -> Sequence[int]:

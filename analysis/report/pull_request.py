@@ -9,7 +9,8 @@ from analysis.formats import plural, printable
 from analysis.report.briefs import Brief, briefs
 from analysis.report.captions import answers_time, interval_heading, remark, shape, speedup, with_range
 from analysis.report.changes import Change, changes, changes_table, grid_names
-from analysis.report.finding import dependence_claims, lump_sentences, total_sentences
+from analysis.report.diff_sentences import lump_sentences
+from analysis.report.finding import dependence_claims, total_sentences
 from analysis.report.notes import once_each, orders_used, provisos
 from analysis.report.operations import end_kernels_table
 from analysis.report.printing import Table, table

@@ -7,7 +7,8 @@ from math import isfinite
 
 from analysis.formats import listed, plural
 from analysis.report.captions import bounds, change, end_name, spoken, workload_names
-from analysis.report.finding import dependence_claims, lump_sentences, no_time_bought
+from analysis.report.diff_sentences import lump_sentences, no_time_bought
+from analysis.report.finding import dependence_claims
 from analysis.report.host import host_sentences_of_sweep
 from analysis.report.notes import once_each
 from analysis.report.ranking import leader, ranked

@@ -6,13 +6,13 @@ from math import isfinite, nan
 
 from analysis.formats import UNKNOWN, between, count, number, percent, times, tiny
 from analysis.report.captions import bounds, interval_heading, quoted, speedup
-from analysis.report.operations import kernels_table, resources_table
+from analysis.report.operations import counters_table, kernels_table, resources_table
 from analysis.report.printing import Table, table
 from analysis.stats.records import Attribution, Factor, Gain, Ratio, Share, caveat
 
 
 def detail_tables(found: Attribution) -> list[Table]:
-    made = [kernels_table(found), resources_table(found), scenarios_table(found)]
+    made = [kernels_table(found), resources_table(found), counters_table(found), scenarios_table(found)]
     if not found.is_ladder:
         made += [make(found.answer) for make in (order_table, savings_table, effects_table)]
     return [each for each in (*made, facts_table(found), pipes_table(found)) if each.rows]

@@ -41,7 +41,7 @@ from analysis.stats.grids import split_grids
 from analysis.stats.records import Attribution
 
 _MOST_GRIDS_DRAWN = 4
-_NEVER_ANCHORED = ("kernels", "resources", "facts", "pipes", "reasons")  # tables
+_NEVER_ANCHORED = ("kernels", "resources", "counters", "facts", "pipes", "reasons")  # tables
 INDEX = "attribution.json"
 _REPORT_FILE = re.compile(r"report\.html|summary\.md|(figures|tables)/[\w-]+\.(pdf|svg|png|csv|txt|tex|md)")
 
