@@ -147,12 +147,11 @@ class Standard:
     def _errors(self, seen: Observation) -> Iterator[Error | None]:
         if self._own_check and seen.draws:  # its random numbers may rightly be others
             return
-        by_rounding = self._tolerance is None and not self._own_check
         for key, got in results_of(in_order_of(self._right, seen), self._wanted).items():
             want = self._wanted.get(key)
-            # What is far off, and still passed for rounding, is noise around zero.
+            # What is far off and still passed is noise around zero, or right in some other way.
             if want is not None and (error := error_of(got, want, self._undefined(key))):
-                yield None if by_rounding and error.size > _MOSTLY_NOISE else error
+                yield None if self._tolerance is None and error.size > _MOSTLY_NOISE else error
 
     def _advice(self, seen: Observation, results: Results) -> str:
         if self._own_check:

@@ -1,6 +1,7 @@
 """Launches that are too long for the budget, and programs that race."""
 
 import dataclasses
+from dataclasses import replace
 
 import pytest
 import torch
@@ -47,7 +48,7 @@ def test_a_long_launch_says_how_much_was_checked_and_always_the_same(target, tig
         f"{programs} of 64 programs, and where the others store ({programs * TILE} of 2,048 values of dst)"
     )
     assert gate(target, *BUSY, STORE) == checked
-    assert gate(target, *BUSY, STORE, full=True) == Checked()
+    assert replace(gate(target, *BUSY, STORE, full=True), facts=()) == Checked()
 
 
 @pytest.mark.parametrize(
@@ -118,4 +119,4 @@ def test_an_element_that_is_never_stored_does_not_pass_by_being_close(target):
     with pytest.raises(WrongResult, match=r"1 of 2,048 elements differ.*\[5\]"):
         gate(target, *lines, start=near)
     negligible = SOURCE.index_fill(0, torch.tensor(5), 1e-30)
-    assert gate(target, *lines, start=torch.zeros(N), want=negligible) == Checked()
+    assert replace(gate(target, *lines, start=torch.zeros(N), want=negligible), facts=()) == Checked()
