@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from analysis.formats import grouped, listed
 from analysis.report.answer_tables import across_table, answer_tables, compilers_table, sweep_table
@@ -46,7 +47,7 @@ class Brief:
             return list(dict.fromkeys(line for found in self.members for line in small_print(found)))
         return once_each(self.members, lambda found: [orders_used(found), how_to_test(found)])[:_MOST_BRIEFS]
 
-    @property
+    @cached_property
     def reasons(self) -> Table:
         """Of several compilers, the first one's."""
         if self.tables[0].name == "compilers":

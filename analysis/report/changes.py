@@ -9,7 +9,8 @@ from analysis.report.answer_tables import NO_TIME, TOTAL, credit_note
 from analysis.report.captions import from_and_to, interval_heading, remark, with_range, workload_names
 from analysis.report.printing import Table, table
 from analysis.report.ranking import changes_buying_no_time
-from analysis.stats.records import Attribution, Factor, Gain, Step, caveat
+from analysis.stats.causes import credits_by_name
+from analysis.stats.records import Attribution, Step, caveat
 
 SAME_WORK = "same work on the device"
 _MOST_GRIDS_ACROSS = 4
@@ -85,17 +86,13 @@ def _spread_out(grids: Sequence[Attribution]) -> Sequence[Attribution]:
     return [grids[at] for at in sorted({round(step * (len(grids) - 1) / last) for step in range(last + 1)})]
 
 
-def _credit(found: Attribution, name: str) -> Factor | Gain | Step:
-    return next((step for step in found.steps if step.name == name), found.credits[name])
-
-
 def _size(found: Attribution, name: str) -> float:
-    speedup = _credit(found, name).speedup
+    speedup = credits_by_name(found)[name].speedup
     return speedup if isfinite(speedup) else 1.0
 
 
 def _worth(found: Attribution, name: str) -> str:
-    credit = _credit(found, name)
+    credit = credits_by_name(found)[name]
     if isinstance(credit, Step):
         number, note = with_range(credit), remark(credit.verdict)
     else:

@@ -127,7 +127,7 @@ def _grid_blocks(attributions: Sequence[Attribution], remarks: Sequence[str]) ->
         for table in brief.short_tables(_MOST_CELLS_SUMMARIZED):
             if table.rows and table.name != "levels":
                 blocks.append(markdown_rows(table).rstrip())
-            if len(brief.members) > 1 and table.name != "reasons":
+            if len(brief.members) > 1:
                 blocks.append(markdown_text(table.caption))
         blocks.append(markdown_text(" ".join(brief.small_print)))
     closing = dict.fromkeys([*(line for found in attributions for line in provisos(found)), *remarks])

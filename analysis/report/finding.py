@@ -116,17 +116,8 @@ def brief_sentences(found: Attribution) -> list[str]:
     """For a grid that stands beside others, with its factors and times in a table."""
     if found.anchors or not found.best:
         return sentences(found)
-    return list(
-        filter(
-            None,
-            (
-                _total(found),
-                _best(found) if found.best_is_better else "",
-                _gaps(found),
-                *cost_sentences([found]),
-            ),
-        )
-    )
+    best = _best(found) if found.best_is_better else ""
+    return list(filter(None, (_total(found), best, _gaps(found), *cost_sentences([found]))))
 
 
 def _headline(found: Attribution) -> str:

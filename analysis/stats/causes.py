@@ -113,9 +113,8 @@ def _causes(own: Sequence[_Pair], in_vain: Container[tuple[str, str]]) -> tuple[
     by_name = any(cell.kernels[1:] for pair in own for cell in (pair.off, pair.on))
     explained: dict[tuple[str, str], dict[_Pair, tuple[float, Lead]]] = defaultdict(dict)
     for pair in own:
-        for lead in sorted(
-            pair.leads, key=lambda each: each.saved_us
-        ):  # of two for one fact, the larger stays
+        # Of two leads for one fact, the larger comes last, and stays.
+        for lead in sorted(pair.leads, key=lambda each: each.saved_us):
             if (lead.fact, lead.kernel) not in in_vain:
                 gain = pair.share(lead) * abs(pair.gain)
                 explained[lead.fact, lead.kernel if by_name else ""][pair] = gain, lead

@@ -302,5 +302,5 @@ class CellRuns:
 def _costing_only_a_version(error: AblationError, call: Call) -> AblationError:
     """A mistake in the launcher ends the run, unless it is one that half of a diff may make."""
     if call.version and isinstance(error, DefinitionError | InputError):
-        return CellFailure(str(error).partition(f" (in {call})")[0])
+        return CellFailure(call.cause_in(error))
     return error

@@ -168,7 +168,7 @@ class LauncherSubject:
             try:
                 processes.run(call, lambda process: process.ask("count", label), server)
             except AblationError as error:  # it has passed the gate, so this costs it only its counters
-                raise CellFailure(str(error).partition(f" (in {call})")[0]) from None
+                raise CellFailure(call.cause_in(error)) from None
 
         with stage(f"{workload}: counting", len(cells)) as advance:
             outcomes = processes.pool.side_by_side(count, list(cells), advance)

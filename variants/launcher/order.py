@@ -79,3 +79,7 @@ class Call:
 
     def __str__(self) -> str:
         return f"cell {self.cell}, workload {self.workload}"
+
+    def cause_in(self, error: Exception) -> str:
+        """Its message, up to where that names this call and goes on to advice."""
+        return str(error).partition(f" (in {self})")[0]

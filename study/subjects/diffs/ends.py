@@ -237,7 +237,7 @@ class Ends:
             try:
                 traced: Traced = self._processes.run(call, lambda process: process.ask("trace"))
             except (CellFailure, DefinitionError, InputError) as error:
-                cause = reason(str(error).partition(f" (in {call})")[0]).rstrip(".")
+                cause = reason(call.cause_in(error)).rstrip(".")
                 raise CellFailure(f"on workload {call.workload}: {cause}") from None
             use.traces.append(traced)
             use.modules.update(filter(None, map(relative, traced.used.modules)))

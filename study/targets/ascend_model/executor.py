@@ -219,10 +219,8 @@ class OnModel:
         elif self._estimates.fusing is not None:
             self._estimates.fusing.append(step)
         elif moved := moved_bytes(step):
-            times_us, name = (
-                self._model.copy_us(moved),
-                step.name if "." in step.name else f"aten.{step.name}",
-            )
+            times_us = self._model.copy_us(moved)
+            name = step.name if "." in step.name else f"aten.{step.name}"
             kernel = KernelTime(name, 1, float(np.median(times_us)), rough=True)
             self._estimates.kernels.append(Timing(tuple(times_us.tolist()), kernels=(kernel,)))
             self._estimates.note_memory()
