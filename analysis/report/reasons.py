@@ -141,7 +141,9 @@ def with_reasons(plain: Table, found: Attribution) -> Table:
 
 def why_heading(found: Attribution) -> str:
     """An anchored split's reasons are the model's own."""
-    return "why (estimated, unanchored)" if found.answer.kind == "anchored" else "why"
+    if found.answer.kind == "anchored":
+        return "why (estimated, unanchored)"
+    return "why (estimated)" if found.kind == "estimated" else "why"
 
 
 def _toggle(found: Attribution, name: str) -> str:

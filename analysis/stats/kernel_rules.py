@@ -230,7 +230,8 @@ def _few_warps(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
             and programs[1] > _CLEAR_CHANGE * programs[0]
         ):
             yield Lead("programs", *programs, after / before)
-        else:
+        elif _busy(slow) or slow.facts.get("registers") == fast.facts.get("registers"):
+            # Less arithmetic frees registers too, and only counters can tell which of the two paid.
             yield Lead("occupancy", before, after, after / before)
     elif active[0] <= _FEW_WARPS and active[1] > _CLEAR_CHANGE * active[0] > 0:  # some programs end late
         yield Lead("active_warps", *active, active[1] / active[0])

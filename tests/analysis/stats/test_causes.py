@@ -67,6 +67,8 @@ def test_a_loss_has_its_values_from_off_to_on():
         ),
         # There were warps enough already.
         ([kernel(200, occupancy=0.5)], [kernel(100, occupancy=1.0)]),
+        # Without counters, the code that freed these registers may itself be the gain.
+        ([kernel(200, registers=128, occupancy=0.25)], [kernel(100, registers=64, occupancy=0.5)]),
         # The launch that went was a short one.
         ([kernel(2, "cast"), kernel(900, "slow")], [kernel(100, "quick")]),
     ],
@@ -130,6 +132,11 @@ def test_a_fact_that_moves_in_vain_elsewhere_in_the_grid_is_no_reason():
             [kernel(345, l1_cycles=74e6, instructions=180e6, busy_l1=0.82, busy_issue=0.5)],
             [kernel(188, l1_cycles=40e6, instructions=98e6, busy_l1=0.81, busy_issue=0.5)],
             "instructions in `k` fall from 180 million to 98.0 million",
+        ),
+        (
+            [kernel(200, registers=128, occupancy=0.25, busy_dram=0.3)],
+            [kernel(100, registers=64, occupancy=0.5, busy_dram=0.6)],
+            "occupancy in `k` rises from 25% to 50%",
         ),
         ([kernel(640, calls=64)], [kernel(30)], "launches in `k` fall from 64 to 1"),
         ([kernel(243, programs=32)], [kernel(32, programs=2112)], "programs in `k` rise from 32 to 2,112"),

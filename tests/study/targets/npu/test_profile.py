@@ -37,6 +37,11 @@ def test_pipes_are_given_as_times_and_ratios(tmp_path):
     assert (facts["scalar_busy"], facts["launched_blocks"]) == (0.5, 100)
 
 
+def test_a_kernel_has_each_pipes_share_of_its_time(tmp_path):
+    [kernel] = timing_of(tmp_path, [LAUNCH] * 40).kernels
+    assert kernel.facts == {"busy.vector": 0.25, "busy.scalar": 0.5, "busy.load": 0.125, "busy.store": 0.0625}
+
+
 def test_the_summary_serves_where_the_details_are_missing(tmp_path):
     expected = timing_of(tmp_path, [LAUNCH] * 40)
     next(tmp_path.rglob("kernel_details.csv")).unlink()
