@@ -46,7 +46,8 @@ def title_of(change: Hunks, diff: Diff) -> str:
     if 2 * len(moved) == len(edits):
         return f"{where} moves {moved[0]}" + (f", and {len(moved) - 1} more" if moved[1:] else "")
     others = {_edit(hunk) for hunk in hunks if _is_the_point(hunk)} - {_edit(main)}
-    return f"{where} {_edit(main)}" + (f", and {len(others)} more" if others else "")
+    more = len(others) + len(_unshown(main))
+    return f"{where} {_edit(main)}" + (f", and {more} more" if more else "")
 
 
 def file_name(path: str) -> str:
@@ -106,17 +107,35 @@ def _rewrite(hunks: Sequence[Hunk], main: Hunk) -> str:
     return f"{verb} `{_abridged(main.place)}`" + (f", and edits {others} more" if others > 0 else "")
 
 
-def _edit(hunk: Hunk) -> str:
-    # A lone brace says nothing.
+def _statements(hunk: Hunk) -> Sequence[Pair]:
+    """Without imports and lone braces, which say nothing."""
     worded = (pair for pair in hunk.pairs if re.search(r"\w", pair.lines[0].text))
-    statements = [pair for pair in worded if not pair.lines[0].is_a(*IMPORTS)] or hunk.pairs
-    loops = (pair for pair in statements if pair.lines[0].is_a(ast.For, ast.While))
-    pair: Pair = next(loops, statements[0])
-    if is_a_moved_argument := len(hunk.pairs) == 2 and hunk.lines[0].whole:
-        first, second = hunk.pairs
-        pair = Pair(first.old or second.old, first.new or second.new)
+    return [pair for pair in worded if not pair.lines[0].is_a(*IMPORTS)] or hunk.pairs
+
+
+def _shown(hunk: Hunk) -> Pair:
+    """What stands for the hunk: a loop, or the longest line that goes and that comes, or else the first."""
+    statements = _statements(hunk)
+    loops = [pair for pair in statements if pair.lines[0].is_a(ast.For, ast.While)]
+    dropped = [pair.old for pair in statements if pair.old and not pair.new]
+    added = [pair.new for pair in statements if pair.new and not pair.old]
+    if dropped and added and not loops:
+        old, new = (max(lines, key=lambda line: len(line.text)) for lines in (dropped, added))
+        return Pair(old, new)
+    return (loops or statements)[0]
+
+
+def _unshown(hunk: Hunk) -> list[Pair]:
+    """The hunk's other statements. Those in the body of the one that is shown belong to it."""
+    covered = {id(inner) for line in _shown(hunk).lines for inner in line.walk()}
+    return [pair for pair in _statements(hunk) if id(pair.lines[0]) not in covered]
+
+
+def _edit(hunk: Hunk) -> str:
+    pair = _shown(hunk)
     old, new = (_code(line, hunk.path) for line in (pair.old, pair.new))
     if old == new:
+        is_a_moved_argument = len(hunk.pairs) == 2 and hunk.lines[0].whole
         return (
             f"moves {_quoted(new)}" if is_a_moved_argument else f"moves lines into or out of {_quoted(new)}"
         )

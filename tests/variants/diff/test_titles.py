@@ -52,6 +52,8 @@ def title(old, new, path="pkg/layer.py"):
         ("g(a=1, b=2, c=3)", "g(b=2, c=3, a=4)", "2 `a=1` → `4`"),
         ("a = 1\nh(x)\ng(x)", "h(x)\ng(x)\na = 1", "2 moves `a = 1`"),
         ("a = 1\ng(a)\nb = 1", "a = 2\ng(a)\nb = 3", "2 `a = 1` → `2`, and 1 more"),
+        ("g(x)", "g(x)\na = h(x)\nk(a)", "3 adds `a = h(x)`, and 1 more"),
+        ("g(x)", "g(x)\nfor a in x:\n    k(a)", "3 adds `for a in x`"),
         ("g(x)", "\n".join(f"h{n}(x)" for n in range(25)), "2 rewrites `f`"),
     ],
 )
@@ -65,6 +67,14 @@ def test_a_renamed_function_is_one_place():
     new = f"def scale_opt(x):\n    # All the heads at once.\n    b = arange(8)\n{kept}    y = load(x + b)\n"
     assert {hunk.place for hunk in Diff({"k.py": old}, {"k.py": new}).hunks.values()} == {"scale_opt"}
     assert title(old, new).endswith(" All the heads at once")
+
+
+def test_replaced_lines_are_shown_by_the_longest():
+    old = "@libentry()\n@autotune(configs=CONFIGS, key=['n'])\ndef k(x):\n    pass\n"
+    said = title(old, "@heuristics({'TILE': widest})\ndef k(x):\n    pass\n")
+    assert said.endswith(
+        "`autotune(configs=CONFIGS, key=['n'])` → `heuristics({'TILE': widest})`, and 1 more"
+    )
 
 
 def test_a_lone_brace_is_no_title():
