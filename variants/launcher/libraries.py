@@ -20,10 +20,8 @@ from variants.origin import is_users
 
 @dataclass(frozen=True)
 class Imported:
-    """A module of the user's has no `file`, and only marks its place in the order."""
-
     name: str
-    file: str = ""
+    file: str
     seconds: float = field(default=0.0, compare=False)
 
 
@@ -79,8 +77,6 @@ def noting_imports() -> Iterator[list[Imported]]:
         nonlocal surroundings, in_library, ended
         if is_users(loader.path):
             ended = ended or in_library  # a library that imports the user's code depends on its version
-            if not ended:
-                noted.append(Imported(loader.name))
             return usual(loader, module)
         if not (ended or in_library):
             ended = surroundings.have_changed()

@@ -30,9 +30,9 @@ _NOT_INITIALIZED = 3  # the CUDA driver's answer to any call before cuInit
 
 
 def shared_libraries(old: Sequence[Imported], new: Sequence[Imported]) -> list[Imported]:
-    """Those that both versions import, before their imports first differ."""
+    """Those that both versions import, before their libraries first differ."""
     alike = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(old, new, strict=False))
-    return [each for each, _ in alike if each.file]
+    return [each for each, _ in alike]
 
 
 @contextlib.contextmanager

@@ -33,7 +33,7 @@ def libraries_of(tmp_path, monkeypatch):
         monkeypatch.syspath_prepend(tmp_path)
         with mock.patch.dict(sys.modules), mock.patch.dict(os.environ), noting_imports() as noted:
             importlib.import_module("users")
-        return [each.name for each in noted if each.file]
+        return [each.name for each in noted]
 
     return libraries_of
 
@@ -66,6 +66,4 @@ def test_none_is_listed_after_the_users_code_could_have_changed_it(libraries_of,
 
 def test_two_versions_share_what_comes_before_their_first_difference():
     first, second, third = (Imported(name, f"{name}.py") for name in "abc")
-    own = Imported("mine")
-    assert shared_libraries([own, first, second, third], [own, first, third, second]) == [first]
-    assert shared_libraries([first, own, second], [first, second, own]) == [first]
+    assert shared_libraries([first, second, third], [first, third, second]) == [first]
