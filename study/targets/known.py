@@ -12,12 +12,12 @@ class KnownTarget:
     module: str
     kind: Kind
     dialect: Dialect
-    executor: str = "study.targets.on_card"  # the module that runs a launcher's code there
+    executor: str  # the module that runs a launcher's code there
 
 
 TARGETS = {
     "npu": KnownTarget("study.targets.npu.card", "measured", "ascend", "study.targets.npu.card"),
-    "cuda": KnownTarget("study.targets.cuda.gpu", "measured", "cuda"),
+    "cuda": KnownTarget("study.targets.cuda.gpu", "measured", "cuda", "study.targets.cuda.gpu"),
     "ascend-model": KnownTarget(
         "study.targets.ascend_model.estimator", "estimated", "ascend", "study.targets.ascend_model.executor"
     ),

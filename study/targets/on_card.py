@@ -15,7 +15,7 @@ from study.targets.host_loop import host_facts
 from study.targets.memory import held_bytes
 from study.targets.operations import Operation, Restorer, Work
 from study.targets.protocol import CellFailure, Compiled, Fact, Ran, Recording, Timing
-from study.targets.tuning import Tuning
+from study.targets.tuning import ConfigTimer, Tuning
 from variants.errors import DefinitionError
 from variants.launcher.launches import Launch
 from variants.launcher.order import TUNED
@@ -57,12 +57,12 @@ class Card(Protocol):
 class OnCard:
     max_bytes = math.inf
 
-    def __init__(self, card: Card, kept_choices: Path) -> None:
+    def __init__(self, card: Card, kept_choices: Path, config_timer: ConfigTimer | None = None) -> None:
         self._card, self.device = card, card.device
         self.failure, self.time = card.launch_failure, card.time_operation
         self.warm_up, self.device_bytes = card.warm_up, card.device_bytes
         self.spoil_on_chip_memory = card.spoil_on_chip_memory
-        self._tuning = Tuning(kept_choices, self.finish)
+        self._tuning = Tuning(kept_choices, self.finish, config_timer)
         self.choices = self._tuning.chosen
         self.first_use = self._tuning.first_use
 
@@ -122,6 +122,3 @@ class OnCard:
 
         copy = Operation(make, fed="source", most_fed_bytes=fed_bytes)
         return statistics.median(self.time(copy).samples_us)
-
-
-open_executor = OnCard

@@ -22,18 +22,21 @@ import torch
 from analysis.saving import write_atomically
 from study.targets.compile_threads import CompileThreads
 from study.targets.sharing import Access, device
+from variants.launcher.files_used import untraced
 from variants.launcher.jitted import layers
 from variants.launcher.launches import Launch, tritons_variables
 from variants.launcher.order import TUNED
 from variants.launcher.source import shown
 from variants.origin import OUR_PACKAGES
 
+ConfigTimer = Callable[..., list[float]]  # called as Triton's `do_bench` is
+
 
 class Tuning:
     """`finish` waits for this process's kernels. `chosen` has the choices that it has used, by file."""
 
-    def __init__(self, kept: Path, finish: Callable[[], None]) -> None:
-        self._kept, self._finish = kept, finish
+    def __init__(self, kept: Path, finish: Callable[[], None], timer: ConfigTimer | None) -> None:
+        self._kept, self._finish, self._timer = kept, finish, timer
         self.chosen: dict[str, str] = {}
 
     @contextlib.contextmanager
@@ -108,6 +111,11 @@ class Tuning:
             self.chosen[name] = choice
             afterwards.enter_context(mock.patch.object(tuner, "_bench", lambda *_, **__: [0.0] * 3))
             return [config]
+        bench = untraced()(tuner._bench)
+        if self._timer and _uses_do_bench(tuner):
+            afterwards.enter_context(mock.patch.object(tuner, "do_bench", self._timer))
+            bench = _timing_twice(bench, configs)
+        afterwards.enter_context(mock.patch.object(tuner, "_bench", bench))
         afterwards.push(lambda error, *_: None if error else self._keep(name, tuner))
         return configs
 
@@ -120,6 +128,28 @@ class Tuning:
         if device.access != Access.ALONE and not _is_capturing():
             self._finish()
             device.switch(Access.ALONE)
+
+
+def _uses_do_bench(tuner: Any) -> bool:
+    """Whether it times as Triton does by default, and not with a graph or the user's own function."""
+    is_tritons = getattr(tuner.do_bench, "__module__", "").startswith("triton.")
+    return is_tritons and not tuner.use_cuda_graph
+
+
+def _timing_twice(bench: Callable[..., Any], configs: Sequence[Any]) -> Callable[..., Any]:
+    """Its first call also times every config, and the lower of a config's two times counts.
+
+    A passing disturbance would otherwise decide the config of every cell that makes this launch.
+    """
+    earlier: dict[str, Any] = {}
+
+    def lower_time(*arguments: Any, config: Any, **keywords: Any) -> Any:
+        if not earlier:
+            earlier.update({_text(each): bench(*arguments, config=each, **keywords) for each in configs})
+        now = bench(*arguments, config=config, **keywords)
+        return min(now, earlier.get(_text(config), now))
+
+    return lower_time
 
 
 def _is_capturing() -> bool:

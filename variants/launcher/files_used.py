@@ -58,3 +58,14 @@ def traced_rows() -> Iterator[dict[Path, set[int]]]:
     finally:
         sys.settrace(previous)
     by_path.update({Path(file).resolve(): each for file, each in rows.items()})
+
+
+@contextlib.contextmanager
+def untraced() -> Iterator[None]:
+    """For code that times something, since tracing makes Python several times slower."""
+    previous = sys.gettrace()
+    sys.settrace(None)
+    try:
+        yield
+    finally:
+        sys.settrace(previous)

@@ -15,9 +15,10 @@ import torch
 from analysis.results import KernelTime
 from study.targets import host_loop, sharing
 from study.targets.cuda import profile, ptx, replay, resources
+from study.targets.cuda.config_timer import time_config
 from study.targets.cuda.nvml import Watch
 from study.targets.memory import allocated_by, copy_to, whole_storage
-from study.targets.on_card import OWN_PROCESSES
+from study.targets.on_card import OWN_PROCESSES, OnCard
 from study.targets.operations import Ends, Operation, Restorer, Tensors, Work, operation_of
 from study.targets.protocol import (
     CannotReplay,
@@ -299,6 +300,10 @@ def preload() -> None:
         from triton.runtime.cache import triton_key
 
         triton_key()
+
+
+def open_executor(target: CudaTarget, kept_choices: Path) -> OnCard:
+    return OnCard(target, kept_choices, time_config)
 
 
 def open_target(request: Request) -> CudaTarget:

@@ -32,7 +32,7 @@ _FLUSH_L2_SIZES = 4
 # An idle GPU lowers its clock, and the host's preparations leave it idle.
 _WARM_UP_S = 0.01
 # About 0.4 ms of spinning on the device, during which the host enqueues the replay and both events.
-_HEAD_START_CYCLES = 800_000
+HEAD_START_CYCLES = 800_000
 # On an H100 with driver 580, each launch costs 0.36 µs more, for good, once a process has captured four
 # graphs on one stream and replayed them on another, which is how torch.cuda.graph is normally used.
 _SETTLING_GRAPHS, _SETTLING_CALLS = 8, 16
@@ -310,7 +310,7 @@ def make_room() -> None:
 
 def _enqueue_timed(graph: torch.cuda.CUDAGraph) -> tuple[torch.cuda.Event, torch.cuda.Event]:
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-    torch.cuda._sleep(_HEAD_START_CYCLES)
+    torch.cuda._sleep(HEAD_START_CYCLES)
     start.record()
     graph.replay()
     end.record()

@@ -11,7 +11,7 @@ import pytest
 
 from study.peers.resident import Implementations
 from study.peers.sources import find_sources
-from study.targets.known import TARGETS, KnownTarget
+from study.targets.known import TARGETS
 from study.targets.operations import Ends
 from study.targets.protocol import Timing, WrongResult
 from tests.compatibility.test_last_release import lost_keys
@@ -59,7 +59,7 @@ def time_us(peer, **more):
 @pytest.fixture
 def race():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(TARGETS, "cuda", KnownTarget(fakes.__name__, "measured", "cuda"))
+        patch.setitem(TARGETS, "cuda", dataclasses.replace(TARGETS["cuda"], module=fakes.__name__))
         patch.setattr("study.peers.subject.built_in_contests", lambda: fakes.__name__)
 
         def race(*names, flags):

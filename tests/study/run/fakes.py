@@ -19,8 +19,8 @@ from variants.errors import InputError
 
 _FAKE_CARD = "tests.study.subjects.fake_card"
 KNOWN = {
-    "fake": KnownTarget("tests.study.run.fakes", "measured", "cuda"),
-    "fake-model": KnownTarget("tests.study.run.fakes", "estimated", "cuda"),
+    "fake": KnownTarget("tests.study.run.fakes", "measured", "cuda", _FAKE_CARD),
+    "fake-model": KnownTarget("tests.study.run.fakes", "estimated", "cuda", _FAKE_CARD),
     "fake-card": KnownTarget(_FAKE_CARD, "measured", "cuda", _FAKE_CARD),
 }
 BASELINE_US = 120.0

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from study.targets.cuda.config_timer import time_config
 from study.targets.cuda.gpu import open_target
 from study.targets.cuda.replay import time_operation
 from study.targets.memory import whole_storage
@@ -94,6 +95,18 @@ def test_host_delay_moves_nothing(cold, monkeypatch):
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", late(torch.cuda.CUDAGraph.replay))
     delayed = median_us(cold.time_call(late(lambda copy: launch(plan, copy)), tensors))
     assert delayed == pytest.approx(prompt, rel=0.03)
+
+
+@pytest.mark.parametrize("delay_s", [0, 0.003])
+def test_a_configs_time_leaves_out_the_hosts_delay(cold, delay_s):
+    x = torch.ones(4096, device="cuda")
+
+    def call():
+        time.sleep(delay_s)
+        x.neg_()
+
+    [median_ms] = time_config(call, quantiles=[0.5])
+    assert 0.001 < median_ms < 0.02
 
 
 def test_cold_is_the_default_and_is_slower_than_warm(cold):
