@@ -46,7 +46,7 @@ def test_a_warning_of_timings_is_counted_over_the_run():
     assert list(timings_warnings({"w": [busy], "v": [quiet]})) == ["Busy. (1 of 2 timings, in workload w)"]
 
 
-@pytest.mark.parametrize("weakness", list(Weakness)[:3])
+@pytest.mark.parametrize("weakness", [each for each in Weakness if "{where}" in each.value])
 def test_cautions_that_differ_only_in_their_lines_are_one_and_have_a_gist(weakness):
     lines = {(): [9, 14], ("a",): [10]}
     outcomes = [

@@ -28,7 +28,7 @@ from study.targets.ascend_model.model.events import NarrowTile, Pipe
 from study.targets.ascend_model.model.prices import NO_LINE, Cause, Prices, Weight
 from study.targets.ascend_model.model.timeline import Timeline
 from study.targets.ascend_model.model.trace import Trace
-from study.targets.ascend_model.model.weaknesses import Weakness
+from study.targets.ascend_model.model.weaknesses import Weakness, loads_ragged_rows
 from study.targets.protocol import Cache
 
 _NUDGE = 1e-6
@@ -129,6 +129,7 @@ class PricedLaunch:
             Weakness.WIDE_INTEGERS: self._trace.wide_integer_lines,
             Weakness.SCATTERED_STORES: self._trace.traffic.scattering_lines,
             Weakness.NARROW_ROWS: {event.line for event in self._events if isinstance(event, NarrowTile)},
+            Weakness.RAGGED_ROWS: {event.line for event in self._events if loads_ragged_rows(event)},
         }
         return tuple(weakness.caution(sorted(lines.get(weakness, ()))) for weakness in self.weaknesses)
 

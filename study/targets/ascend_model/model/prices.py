@@ -22,7 +22,7 @@ from study.targets.ascend_model.model.events import (
     Vector,
 )
 from study.targets.ascend_model.model.trace import Trace
-from study.targets.ascend_model.model.weaknesses import Weakness
+from study.targets.ascend_model.model.weaknesses import Weakness, loads_ragged_rows
 from study.targets.protocol import Cache
 
 NO_LINE = 0
@@ -179,7 +179,8 @@ class Prices:
         ns, short = self._ns, event.burst_bytes < BLOCK_BYTES
         burst = ns[_burst_constant(event)]
         streaming = self._charged_bytes(event) / self._core_rates[event.pipe]
-        bursting = np.maximum(event.bursts * burst, ns["dma.instruction"])
+        stretch = self._draws[Weakness.RAGGED_ROWS.draw] if loads_ragged_rows(event) else 1
+        bursting = np.maximum(event.bursts * burst * stretch, ns["dma.instruction"])
         # A single burst is no reason to speak of short ones.
         cause = "BURSTS" if event.bursts > 1 else "LATENCY"
         busy = np.maximum(

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping
 from enum import Enum
 
-from study.targets.ascend_model.model.events import BLOCK_BYTES
+from study.targets.ascend_model.model.events import BLOCK_BYTES, Event, Transfer
 from study.targets.ascend_model.model.ir import Kernel, Operation, Value
 from study.targets.ascend_model.model.steering import touches_global_memory
 
@@ -35,6 +35,10 @@ class Weakness(Enum):
         "its data nearly fills the L2 cache, and how much stays there is not known: a kernel like it ran "
         "twice as slow as estimated"
     )
+    RAGGED_ROWS = (
+        "it loads many rows that are no multiple of 32 bytes long{where}, and cards contradict that price: a "
+        "kernel like it ran over twice as slow as estimated"
+    )
 
     @property
     def draw(self) -> str:
@@ -56,6 +60,13 @@ def wide_integer_lines(kernel: Kernel) -> Iterator[int]:
         for part in parts if operation.name == "scf.for" else [operation]:
             if any(value.space and value.bits == 64 and not value.is_float for value in part.operands):
                 yield part.line
+
+
+def loads_ragged_rows(event: Event) -> bool:
+    """Whether it loads several long rows that each end inside a block."""
+    if not isinstance(event, Transfer) or event.pipe != "load":
+        return False
+    return event.bursts > 1 and event.burst_bytes > BLOCK_BYTES and event.burst_bytes % BLOCK_BYTES > 0
 
 
 def is_masked(call: Operation, origins: Mapping[Value, Operation]) -> bool:

@@ -149,6 +149,12 @@ def scatter(x, out, slots, TILE: tl.constexpr):
 
 
 @triton.jit
+def loaded_rows(x, out, WIDTH: tl.constexpr):
+    at = tl.arange(0, 512)[:, None] * 64 + tl.arange(0, WIDTH)[None, :]
+    tl.store(out + tl.arange(0, WIDTH), tl.sum(tl.load(x + at), 0))
+
+
+@triton.jit
 def masked_rows(x, out, rows, pitch, WIDTH: tl.constexpr):
     row = tl.arange(0, 64)[:, None]
     at = row * pitch + tl.arange(0, WIDTH)[None, :]

@@ -19,11 +19,12 @@ def filling_l2(mebibytes):
         ("least_of_span", 1, {"edges": "*i64=0,32"}, {"edges": "*i32=0,32"}, "64-bit integers", 1 / 8),
         ("scatter", 2, {"slots": "*i32=random:4096"}, {"slots": "*i32"}, "scattered addresses", 3),
         ("masked_rows", 1, {"WIDTH": 4}, {"WIDTH": 8}, "rows are under 32 bytes", 2),
+        ("loaded_rows", 1, {"WIDTH": 25}, {"WIDTH": 24}, "no multiple of 32 bytes", 2),
         ("stream", 48, filling_l2(144), filling_l2(64), "nearly fills the L2", 2),
     ],
 )
 def test_a_weakness_is_told_and_the_range_reaches_it(kernel, programs, weak, sound, words, published):
-    common = {"rows": 2, "pitch": 64} if kernel == "masked_rows" else {"TILE": 1024}
+    common = {"masked_rows": {"rows": 2, "pitch": 64}, "loaded_rows": {}}.get(kernel, {"TILE": 1024})
     found, plain = (estimate(kernel, programs, **common | changes) for changes in (weak, sound))
     [caution] = found.timing.cautions
     assert found.timing.unsure and words in caution and caution in found.explanation()
