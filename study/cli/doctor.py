@@ -7,51 +7,24 @@ from typing import Annotated
 
 import typer
 
-from study.cli.run import (
-    BuildOption,
-    ChangeOption,
-    CheckOption,
-    ConstantOption,
-    SinceOption,
-    StubOption,
-    TuneOption,
-)
-from study.targets.ascend_model.toolchain.choice import USUAL_COMPILER_HELP
-from study.targets.protocol import Cache, CannotReplay, Neighbours
+from study.cli.options import GivenFlags, taking, variant
+from study.flags import STUDY_FLAGS
+from study.targets.protocol import CannotReplay
 from variants.errors import InputError
 
 
+@taking(
+    *STUDY_FLAGS,
+    variant("compiler", repeats=False),
+    variant("workload", help="As for run. The first is tried."),
+    variant("blocks", help="The blocks of the run whose length is predicted."),
+)
 def doctor(
     launcher: Annotated[
         str | None, typer.Argument(metavar="[FILE.py:FUNCTION]", help="A launcher, as for run.")
     ] = None,
-    target: Annotated[str, typer.Option(metavar="NAME", help="auto, npu, cuda or ascend-model.")] = "auto",
-    chip: Annotated[str | None, typer.Option(metavar="NAME", help="As for run.")] = None,
-    device: Annotated[int | None, typer.Option(metavar="N", help="As for run.")] = None,
-    cache: Annotated[Cache | None, typer.Option(help="As for run.")] = None,
-    compiler: Annotated[str | None, typer.Option(metavar="NAME|PATH", help=USUAL_COMPILER_HELP)] = None,
-    vary: Annotated[list[str] | None, typer.Option(metavar="NAME[=a,b,c]", help="As for run.")] = None,
-    tune: TuneOption = None,
-    stub: StubOption = None,
-    since: SinceOption = None,
-    change: ChangeOption = None,
-    build: BuildOption = None,
-    reference: Annotated[str | None, typer.Option(metavar="FILE.py:FUNCTION", help="As for run.")] = None,
-    check: CheckOption = None,
-    constant: ConstantOption = None,
-    family: Annotated[Path | None, typer.Option(metavar="FILE.py", help="As for run.")] = None,
-    toggles: Annotated[list[str] | None, typer.Option(metavar="a,b,c", help="As for run.")] = None,
-    on: Annotated[list[str] | None, typer.Option(metavar="a,b", help="As for run.")] = None,
-    off: Annotated[list[str] | None, typer.Option(metavar="a,b", help="As for run.")] = None,
-    tile: Annotated[str | None, typer.Option(metavar="N[,N...]", help="As for run.")] = None,
-    tolerance: Annotated[float | None, typer.Option(metavar="X", help="As for run.")] = None,
-    toggle_file: Annotated[list[Path] | None, typer.Option(metavar="FILE.py", help="As for run.")] = None,
-    workload: Annotated[
-        list[str] | None, typer.Option(metavar="NAME|FIELDS", help="As for run; the first is tried.")
-    ] = None,
-    blocks: Annotated[int | None, typer.Option(metavar="N", help="The blocks to predict for.")] = None,
-    timing: Annotated[Neighbours | None, typer.Option(help="As for run.")] = None,
-    timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="As for run.")] = None,
+    *,
+    flags: GivenFlags,
 ) -> None:
     """Check a target before a run.
 
@@ -70,13 +43,7 @@ def doctor(
     from study.run.design import make_design
     from study.run.flags import read_flags
 
-    settings, user_files, timeout_s = read_flags(
-        launcher=launcher, reference=reference, check=check, family=family, toggle_file=toggle_file,
-        target=target, chip=chip, compiler=None if compiler is None else [compiler], device=device,
-        cache=cache, vary=vary, toggles=toggles, on=on, off=off, tile=tile, workload=workload,
-        tune=tune, stub=stub, since=since, change=change, build=build, constant=constant,
-        tolerance=tolerance, blocks=blocks, timing=timing, timeout=timeout,
-    )  # fmt: skip
+    settings, user_files, timeout_s = read_flags(launcher=launcher, **flags)
     folder, sound = Path(tempfile.mkdtemp(prefix="ablate-doctor-")), False
     try:
         with Targets(timeout_s, lambda: folder) as targets:

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from study.cli.run import StubOption
+from study.cli.options import GivenFlags, taking, variant
 from study.targets.ascend_model.toolchain.choice import COMPILER_HELP
-from study.targets.protocol import Cache, Request
+from study.targets.protocol import Request
 from variants.errors import InputError
 
 _TARGET = "ascend-model"
@@ -16,6 +16,20 @@ _LAUNCHER = "study.estimate.launcher:EstimatedLauncher"
 _Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
 
 
+@taking(
+    variant(
+        "workload",
+        metavar="FIELDS",
+        help="A launcher's parameters, such as rows=64,FUSE=True.",
+        repeats=False,
+    ),
+    "stub",
+    "chip",
+    variant("compiler", help=f"{COMPILER_HELP} Default: released.", repeats=False),
+    variant("cache", help="Whether the buffers start in L2. Default: warm."),
+    "draws",
+    "seed",
+)
 def estimate(
     kernel: Annotated[
         str, typer.Argument(metavar="FILE.py:FUNCTION", help="A launcher, or a @triton.jit kernel.")
@@ -32,21 +46,8 @@ def estimate(
     option: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="A compile option: multibuffer=False.")
     ] = None,
-    workload: Annotated[
-        str | None, typer.Option(metavar="FIELDS", help="A launcher's parameters, such as rows=64,FUSE=True.")
-    ] = None,
-    stub: StubOption = None,
-    chip: Annotated[
-        str | None, typer.Option(metavar="NAME", help="An A2 or A3 chip. Default: Ascend910_9392.")
-    ] = None,
-    compiler: Annotated[
-        str | None, typer.Option(metavar="NAME|PATH", help=f"{COMPILER_HELP} Default: released.")
-    ] = None,
-    cache: Annotated[Cache, typer.Option(help="Whether the buffers start in L2.")] = "warm",
-    draws: Annotated[
-        int | None, typer.Option(metavar="N", help="Sets of constants: 200 to 10,000. Default: 1000.")
-    ] = None,
-    seed: Annotated[int, typer.Option(min=0, metavar="N", help="For the draws.")] = 0,
+    *,
+    flags: GivenFlags,
     details: Annotated[
         bool, typer.Option("--details", help="Add every line's share, and the counts.")
     ] = False,
@@ -70,27 +71,38 @@ def estimate(
     from study.estimate.excerpt import is_kernel, read_excerpt
     from study.estimate.standalone import summarize
     from study.process.watched import Resident, WatchedTarget
+    from study.run.flags import read_flags
     from study.targets.ascend_model.model.explain import spread_us
     from variants.launcher.order import Order
 
+    settings, _, _ = read_flags(**flags)
+    cache, seed = settings.cache or "warm", settings.seed or 0
+    [compiler] = settings.compiler or [None]
     file, _, name = (
         (kernel, "", "") if kernel.endswith(".py") or ":" not in kernel else kernel.rpartition(":")
     )
     bare = not name or is_kernel(Path(file), name) or grid is not None
-    if bare and (workload or stub):
+    if bare and (settings.workload or settings.stub):
         raise InputError("--workload and --stub are for a launcher. A kernel takes --grid and --arg.")
     if not bare and (arg or option):
         raise InputError(f"{name} is no @triton.jit kernel. Set a launcher's parameters with --workload.")
     if bare and grid is None:
         raise InputError("A kernel needs its launch grid, as in --grid 32. Or name a launcher instead.")
     plan = make_plan(read_excerpt(Path(file), name), str(grid), arg or [], option or []) if bare else None
-    request = Request(chip=chip, cache=cache, draws=draws, seed=seed, compiler=compiler, users_code=not bare)
+    request = Request(
+        chip=settings.chip,
+        cache=cache,
+        draws=settings.draws,
+        seed=seed,
+        compiler=compiler,
+        users_code=not bare,
+    )
     with WatchedTarget(_TARGET, request) as target:
         if plan:
             summary = target.apply(summarize, plan, details)
         else:
-            workloads = (workload,) if workload else ()
-            order = Order(launcher=kernel, workloads=workloads, stub=tuple(stub or ()), seed=seed, fixed=True)
+            workloads, stub = settings.workload or (), settings.stub or ()
+            order = Order(launcher=kernel, workloads=workloads, stub=stub, seed=seed, fixed=True)
             summary = target.ask(Resident(_LAUNCHER, (order,)), "summary", details)
     low, us, high = spread_us(summary.timing)
     result = {

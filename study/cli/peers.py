@@ -1,45 +1,48 @@
 """`ablate peers`."""
 
+import dataclasses
 import tempfile
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
-from study.cli.run import option
+from study.cli.options import GivenFlags, option, taking, variant
 from study.targets.ascend_model.toolchain.choice import COMPILER_HELP
 from study.targets.known import find_target
-from study.targets.protocol import Cache
 from variants.errors import InputError
 
 _BLOCKS = 5
 
 
+@taking(
+    variant(
+        "target",
+        metavar="cuda|ascend-model",
+        help="Measure on a GPU (default), or estimate for Ascend.",
+        has_choices=True,
+    ),
+    variant("workload", help="A name or fields. Default: three sizes, small to large."),
+    "device",
+    variant(
+        "timing",
+        metavar="in-context|back-to-back",
+        help="On cuda: between two ordinary kernels (default), or after itself.",
+    ),
+    "cache",
+    variant("blocks", help=f"Shuffled passes of a measurement. Default: {_BLOCKS}."),
+    "chip",
+    variant("compiler", help=f"{COMPILER_HELP} Default: released.", repeats=False),
+    "seed",
+    variant("timeout", help="When a peer has hung. Default: 180."),
+)
 def peers(
-    target: Annotated[
-        Literal["cuda", "ascend-model"], typer.Option(help="Measure on a GPU, or estimate for Ascend.")
-    ] = "cuda",
-    workload: Annotated[
-        list[str] | None, option("NAME|FIELDS", "Repeatable. Default: three sizes, small to large.")
-    ] = None,
+    flags: GivenFlags,
     source: Annotated[
         list[str] | None,
         option("PEER=PATH", "A peer's wheel, or the file of its kernel, in place of an installed package."),
     ] = None,
     skip: Annotated[list[str] | None, option("PEER", "Leave this peer out. Repeatable.")] = None,
-    device: Annotated[int | None, option("N", "Which GPU. Default: 0.")] = None,
-    timing: Annotated[
-        Literal["in-context", "back-to-back"] | None,
-        typer.Option(help="On cuda: between two ordinary kernels (default), or after itself."),
-    ] = None,
-    cache: Annotated[Cache | None, typer.Option(help="Default: cold on cuda, warm on Ascend.")] = None,
-    blocks: Annotated[
-        int | None, option("N", f"Shuffled passes of a measurement. Default: {_BLOCKS}.", min=1, max=1000)
-    ] = None,
-    chip: Annotated[str | None, option("NAME", "The chip to estimate for.")] = None,
-    compiler: Annotated[str | None, option("NAME|PATH", f"{COMPILER_HELP} Default: released.")] = None,
-    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="For inputs and order.")] = 0,
-    timeout: Annotated[float | None, option("SECONDS", "When a peer has hung. Default: 180.")] = None,
     out: Annotated[Path | None, option("DIR", "Write peers.csv and peers.json here.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print peers.json instead of tables.")] = False,
 ) -> None:
@@ -63,23 +66,16 @@ def peers(
     from study.run.flags import read_flags
     from study.run.recording import complete
 
-    measured = find_target(target).kind == "measured"
-    for flag, value in ({"compiler": compiler} if measured else {"blocks": blocks, "timing": timing}).items():
-        if value is not None:
-            raise InputError(f"--{flag} does not apply to {target}. Drop it, or choose another --target.")
-    blocks = (blocks or _BLOCKS) if measured else 1
-    settings, no_files, timeout_s = read_flags(
-        target=target,
-        workload=workload,
-        device=device,
-        timing=timing,
-        cache=cache,
-        blocks=blocks,
-        chip=chip,
-        compiler=[compiler] if compiler else None,
-        seed=seed,
-        timeout=timeout,
-    )
+    flags["target"] = flags["target"] or "cuda"
+    settings, no_files, timeout_s = read_flags(**flags)
+    measured = find_target(str(settings.target)).kind == "measured"
+    for flag in ["compiler"] if measured else ["blocks", "timing"]:
+        if flags[flag] is not None:
+            raise InputError(
+                f"--{flag} does not apply to {settings.target}. Drop it, or choose another --target."
+            )
+    blocks, seed = (settings.blocks or _BLOCKS) if measured else 1, settings.seed or 0
+    settings = dataclasses.replace(settings, blocks=blocks, seed=seed)
     with tempfile.TemporaryDirectory(prefix="ablate-peers-") as scratch, Targets(timeout_s) as targets:
         subject = PeersSubject(settings, source or (), skip or (), Path(scratch))
         [opened] = targets.open(settings)

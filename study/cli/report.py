@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from analysis.errors import AnalysisError
+from study.cli.options import GivenFlags, taking
 
 if TYPE_CHECKING:
     from analysis.readers import ImportOptions
@@ -22,14 +23,6 @@ LangOption = Annotated[str, typer.Option("--lang", metavar="LANG", help="The fig
 LabelOption = Annotated[
     list[str] | None,
     typer.Option("--label", metavar="OLD=NEW", help="Show a toggle, cell or other name as NEW. Repeatable."),
-]
-AnchorOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--anchor",
-        metavar="CELL=US,...",
-        help="Your own times for an estimate, as in baseline=80,all=20. In a sweep, begin with WORKLOAD:.",
-    ),
 ]
 DetailsOption = Annotated[
     bool, typer.Option("--details", help="Print every table and note after the answer.")
@@ -51,6 +44,7 @@ MaxErrorOption = Annotated[
 ]
 
 
+@taking("anchor")
 def report(
     paths: Annotated[
         list[Path],
@@ -73,7 +67,8 @@ def report(
         ),
     ] = None,
     wide: Annotated[bool, typer.Option("--wide", help="Make every figure two columns wide.")] = False,
-    anchor: AnchorOption = None,
+    *,
+    flags: GivenFlags,
     details: DetailsOption = False,
     style: StyleOption = "default",
     lang: LangOption = "en",
@@ -112,8 +107,8 @@ def report(
         for path, name in zip(paths, names, strict=True)
         for run in read_any(path, options)
     ]
-    if anchor:
-        runs = _anchored(runs, tuple(anchor))
+    if flags["anchor"]:
+        runs = _anchored(runs, tuple(flags["anchor"]))
     only = paths[0] if len(paths) == 1 else None
     if out is None:
         out = only if only and only.is_dir() else Path(f"{only.stem if only else 'combined'}-report")

@@ -4,13 +4,25 @@ from typing import Annotated
 
 import typer
 
-from study.cli.run import BuildOption, ChangeOption, SinceOption, StubOption, TuneOption
-from study.cli.toggles import FamilyFile, ToggleFiles
-from study.targets.ascend_model.toolchain.choice import USUAL_COMPILER_HELP
-from study.targets.protocol import Cache, CellFailure
+from study.cli.options import GivenFlags, taking, variant
+from study.flags import SUBJECT_FLAGS
+from study.targets.protocol import CellFailure
 from variants.errors import InputError
 
 
+@taking(
+    variant(
+        "target",
+        help="npu (the default) or cuda: that dialect's source, with no device needed. "
+        "ascend-model: the source with each line's share of the estimated time.",
+    ),
+    variant("workload", help="A name, or fields such as batch=32,dim=2048.", repeats=False),
+    variant("compiler", repeats=False),
+    "chip",
+    "cache",
+    *SUBJECT_FLAGS,
+    variant("tile", metavar="N", help="Instead of the cell's own.", type=int, limits=(1, 2**31)),
+)
 def show(
     words: Annotated[
         list[str],
@@ -19,14 +31,6 @@ def show(
             help="A launcher, if any, and the cell: baseline, all, or toggles joined by +, as in all+NAME.",
         ),
     ],
-    target: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME",
-            help="npu (the default) or cuda: that dialect's source, with no device needed. "
-            "ascend-model: the source with each line's share of the estimated time.",
-        ),
-    ] = None,
     diff: Annotated[
         str | None, typer.Option(metavar="CELL", help="Only what changes from this cell.")
     ] = None,
@@ -34,25 +38,8 @@ def show(
         bool,
         typer.Option("--ir", help="What the compiler made of it: Ascend's, or with --target cuda the GPU's."),
     ] = False,
-    workload: Annotated[
-        str | None, typer.Option(metavar="NAME|FIELDS", help="A name, or fields such as batch=32,dim=2048.")
-    ] = None,
-    tile: Annotated[int | None, typer.Option(min=1, metavar="N", help="Instead of the cell's own.")] = None,
-    chip: Annotated[str | None, typer.Option(metavar="NAME", help="For ascend-model.")] = None,
-    cache: Annotated[
-        Cache | None, typer.Option(help="For ascend-model: whether buffers start in L2.")
-    ] = None,
-    compiler: Annotated[str | None, typer.Option(metavar="NAME|PATH", help=USUAL_COMPILER_HELP)] = None,
-    vary: Annotated[
-        list[str] | None, typer.Option(metavar="NAME[=a,b,c]", help="A launcher's parameters, as for run.")
-    ] = None,
-    tune: TuneOption = None,
-    stub: StubOption = None,
-    since: SinceOption = None,
-    change: ChangeOption = None,
-    build: BuildOption = None,
-    family: FamilyFile = None,
-    toggle_file: ToggleFiles = None,
+    *,
+    flags: GivenFlags,
 ) -> None:
     """Print a cell's kernel, its difference from another, or why it is as slow as it is.
 
@@ -75,12 +62,7 @@ def show(
     if len(cells) != 1 or len(launchers) > 1:
         raise InputError("Name one cell, after its launcher if it has one: ablate show bench.py:add baseline")
     names = [diff, *cells] if diff else cells
-    settings, files, timeout_s = read_flags(
-        launcher=next(iter(launchers), None), family=family, toggle_file=toggle_file,
-        target=target, chip=chip, cache=cache, compiler=None if compiler is None else [compiler],
-        workload=[workload] if workload else None, tile=None if tile is None else str(tile),
-        vary=vary, tune=tune, stub=stub, since=since, change=change, build=build,
-    )  # fmt: skip
+    settings, files, timeout_s = read_flags(launcher=next(iter(launchers), None), **flags)
     try:
         texts = (of_launcher if launchers else of_family)(settings, files, names, ir, timeout_s)
     except CellFailure as failure:

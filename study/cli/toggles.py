@@ -8,16 +8,9 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from study.cli.run import BuildOption, ChangeOption, SinceOption, StubOption, option
+from study.cli.options import GivenFlags, taking, variant
 from variants.errors import InputError
 
-FamilyFile = Annotated[
-    Path | None, typer.Option("--family", metavar="FILE.py", help="The kernel family in this file.")
-]
-ToggleFiles = Annotated[
-    list[Path] | None,
-    typer.Option("--toggle-file", metavar="FILE.py", help="Add the toggles in this file. Repeatable."),
-]
 _WIDTH = 100
 
 
@@ -32,7 +25,8 @@ toggles = typer.Typer(cls=_Toggles, invoke_without_command=True, rich_markup_mod
 
 
 @toggles.callback()
-def list_toggles(context: typer.Context, family: FamilyFile = None, toggle_file: ToggleFiles = None) -> None:
+@taking("family", "toggle_file")
+def list_toggles(context: typer.Context, flags: GivenFlags) -> None:
     """List the toggles and the template's pieces, or a diff's hunks. Or start a toggle of your own.
 
     \b
@@ -46,7 +40,7 @@ def list_toggles(context: typer.Context, family: FamilyFile = None, toggle_file:
     from variants.family.authoring import describe, describe_pieces
     from variants.family.loading import load_family
 
-    loaded = load_family(family, toggle_file or ())
+    loaded = load_family(flags["family"], flags["toggle_file"] or ())
     for toggle in loaded.toggles:
         typer.echo(
             toggle.name + (" (varied by default)" if toggle.name in (loaded.default_toggles or ()) else "")
@@ -58,15 +52,15 @@ def list_toggles(context: typer.Context, family: FamilyFile = None, toggle_file:
 
 
 @toggles.command(hidden=True)
-def of_diff(
-    launcher: Annotated[str, typer.Argument(metavar="FILE.py:FUNCTION")],
-    since: SinceOption,
-    change: ChangeOption = None,
-    build: BuildOption = None,
-    stub: StubOption = None,
-    workload: Annotated[list[str] | None, option("FIELDS", "As for run. It decides what is reached.")] = None,
-    target: Annotated[str, option("NAME", "Where both versions are run, once. Default: auto.")] = "auto",
-) -> None:
+@taking(
+    "since",
+    "change",
+    "build",
+    "stub",
+    variant("workload", metavar="FIELDS", help="As for run. It decides what is reached."),
+    variant("target", help="Where both versions are run, once. Default: auto."),
+)
+def of_diff(launcher: Annotated[str, typer.Argument(metavar="FILE.py:FUNCTION")], flags: GivenFlags) -> None:
     """List a diff's numbered hunks, by the changes that their names suggest."""
     from analysis.formats import printable
     from study.process.parallel import Targets
@@ -76,15 +70,9 @@ def of_diff(
     from study.subjects.diffs.comparison import Comparison
     from study.subjects.diffs.trial_log import TrialLog
 
-    settings, files, timeout_s = read_flags(
-        launcher=launcher,
-        since=since,
-        change=change,
-        build=build,
-        stub=stub,
-        workload=workload,
-        target=target,
-    )
+    settings, files, timeout_s = read_flags(launcher=launcher, **flags)
+    if not settings.since:
+        raise InputError("Only a diff has hunks to list. Add --since REVISION.")
     with Targets(timeout_s) as targets:
         comparison = Comparison(completed(settings, files), files, targets)
         for line in ByHunks(comparison, TrialLog()).listing():
@@ -92,10 +80,11 @@ def of_diff(
 
 
 @toggles.command()
+@taking("family")
 def new(
     context: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", help="The toggle's name, and its file's.")],
-    family: FamilyFile = None,
+    flags: GivenFlags,
 ) -> None:
     """Write NAME.py here: a commented toggle that works as it stands.
 
@@ -108,11 +97,11 @@ def new(
     from variants.family.loading import load_family
 
     outer = context.parent.params["family"] if context.parent else None
-    family = family or (outer and Path(outer))
+    family = flags["family"] or (outer and Path(outer))
     name = name.removesuffix(".py")
     path = Path(f"{name}.py")
-    flags = shlex.join([*(["--family", str(family)] if family else []), "--toggle-file", str(path)])
-    source = toggle_source(load_family(family), name, f" {flags}")
+    words = shlex.join([*(["--family", str(family)] if family else []), "--toggle-file", str(path)])
+    source = toggle_source(load_family(family), name, f" {words}")
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(source)
@@ -120,4 +109,4 @@ def new(
         raise InputError(f"{path} already exists, and was left as it is. Choose another name.") from None
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Change to a folder of your own.") from None
-    typer.echo(f"Wrote {path}. Edit it, then: ablate run {flags}")
+    typer.echo(f"Wrote {path}. Edit it, then: ablate run {words}")

@@ -23,8 +23,6 @@ from variants.errors import InputError
 
 DEFAULT_BLOCKS = 10
 LAUNCHERS_BLOCKS = 4  # each of these starts a process for every cell
-MAX_BLOCKS = 1_000
-MAX_SEED = (1 << 32) - 1
 
 
 @dataclass(frozen=True)
@@ -128,5 +126,3 @@ def _check_numbers(settings: Settings, target: KnownTarget) -> None:
 
         if not 1 <= settings.draws <= MAX_DRAWS:  # the model itself refuses too few
             check_range("draws", settings.draws, MIN_DRAWS, MAX_DRAWS)
-    check_range("blocks", settings.blocks, 1, MAX_BLOCKS)
-    check_range("seed", settings.seed, 0, MAX_SEED)

@@ -7,17 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from analysis.folder.manifest import Definition, Settings
+from study.flags import FLAGS
 from study.process.watched import DEFAULT_TIMEOUT_S
 from study.subjects.protocol import UserFiles
 from variants.errors import InputError
 
 LAUNCHER = "launcher"  # stands for the flag of an argument that has none
-_CHOICES = {
-    "cache": ("cold", "warm"),
-    "timing": ("in-context", "back-to-back", "profiler"),
-    "gate": ("default", "full"),
-}
-_REPEATED = ("workload", "compiler", "vary", "tune", "stub", "change", "anchor", "constant", "step")
+_LISTS_OF_TOGGLES = ("toggles", "on", "off")
 
 
 def read_flags(
@@ -33,9 +29,8 @@ def read_flags(
 ) -> tuple[Settings, UserFiles, float]:
     """Each flag as it was typed, or None. The last result is the time limit in seconds."""
     flags = {name: value for name, value in flags.items() if value not in (None, [])}
-    for name, choices in _CHOICES.items():
-        if flags.get(name, choices[0]) not in choices:
-            raise InputError(f"--{name} is {flags[name]!r}; it must be {' or '.join(choices)}.")
+    for name, value in flags.items():
+        FLAGS[name].check(value)
     if timeout is not None and not timeout > 0:
         raise InputError(f"--timeout is {timeout:g}; it must be a positive number of seconds.")
     if not 0 <= flags.get("tolerance", 0) < 1:
@@ -43,12 +38,13 @@ def read_flags(
     for name, default in (("target", "auto"), ("gate", "default")):
         if flags.get(name) == default:
             del flags[name]
-    for name in flags.keys() & {"toggles", "on", "off"}:
-        flags[name] = tuple(",".join(flags[name]).replace(",", " ").replace("+", " ").split())
-    for name in flags.keys() & set(_REPEATED):
-        flags[name] = tuple(dict.fromkeys(flags[name]))
+    for name, value in flags.items():
+        if name in _LISTS_OF_TOGGLES:
+            flags[name] = tuple(",".join(value).replace(",", " ").replace("+", " ").split())
+        elif FLAGS[name].repeats:
+            flags[name] = tuple(dict.fromkeys(value))
     if "tile" in flags:
-        tiles = _whole_numbers(flags.pop("tile"))
+        tiles = _whole_numbers(str(flags.pop("tile")))
         flags |= {"tiles": tiles} if len(tiles) > 1 else {"tile": tiles[0]}
     files = UserFiles(
         Path(family) if family else None,
@@ -95,14 +91,14 @@ def command(settings: Settings, definitions: Sequence[Definition]) -> str:
     words = ["ablate", "run"]
     for each in definitions:
         words += file_words(each.flag, each.file, each.function) if each.flag else []
-    for flag, value in dataclasses.asdict(settings).items():
+    for key, value in dataclasses.asdict(settings).items():
         if value in (None, ()):
             continue
+        flag = FLAGS["tile" if key == "tiles" else key]
         if value is True:
-            words.append(f"--{flag}")
-        elif flag in _REPEATED:
-            words += [word for each in value for word in (f"--{flag}", each)]
+            words.append(f"--{flag.name}")
+        elif flag.repeats and key not in _LISTS_OF_TOGGLES:
+            words += [word for each in value for word in (f"--{flag.name}", each)]
         else:
-            text = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
-            words += ["--tile" if flag == "tiles" else f"--{flag}", text]
+            words += [f"--{flag.name}", ",".join(map(str, value)) if isinstance(value, tuple) else str(value)]
     return shlex.join(words)

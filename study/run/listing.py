@@ -9,6 +9,7 @@ from typing import Any
 
 from analysis.folder.manifest import Settings
 from analysis.report.setting import describe_compiler
+from study.flags import given_flags
 from study.process.parallel import Targets
 from study.process.progress import say
 from study.process.watched import WatchedTarget
@@ -35,11 +36,10 @@ def of_family(
     settings: Settings, files: UserFiles, names: Sequence[str], ir: bool, timeout_s: float
 ) -> list[str]:
     """One text for each cell. Two cells are for comparing, so their sources are left plain."""
-    for flag in ("vary", "tune", "stub", "since", "change", "build"):
-        if getattr(settings, flag):
-            raise InputError(
-                f"--{flag} goes with a launcher here. For a family, name the toggles in the cell."
-            )
+    if stray := ["vary"] if settings.vary else given_flags({"launcher", "diff"}, settings):
+        raise InputError(
+            f"--{stray[0]} goes with a launcher here. For a family, name the toggles in the cell."
+        )
     family = load_family(files.family, files.toggles)
     name, sizes = _only(choose_workloads(family, settings.workload or ()), " ".join(settings.workload or ()))
     cells, target = [parse_cell(family, text) for text in names], _target(settings, ir)

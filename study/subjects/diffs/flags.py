@@ -4,6 +4,7 @@ import re
 
 from analysis.folder.manifest import Settings
 from analysis.results import RESERVED_NAMES
+from study.flags import given_flags
 from study.subjects.diffs.division import IDLE
 from study.subjects.protocol import UserFiles
 from variants.diff.changes import named_changes
@@ -13,8 +14,7 @@ _INSTALLS = re.compile(r"\bpip\d*\s+install\b|\bsetup\.py\b.*\s(develop|install)
 
 
 def check_flags(settings: Settings, files: UserFiles) -> None:
-    values = {name: getattr(settings, name) for name in ("change", "build", "step", "commits", "minutes")}
-    given = [name for name, value in {**values, "test": files.test}.items() if value is not None]
+    given = given_flags({"diff"}, settings, files)
     if given and not settings.since:
         raise InputError(f"--{given[0]} is for a diff. Add --since REVISION, or leave it out.")
     ladder = next((name for name in given if name in ("step", "commits")), None)
