@@ -31,6 +31,11 @@ def title(old, new, path="pkg/layer.py"):
             "y = (q1 * cosine[None, :]) - (q2 * sine[None, :])",
             "2 `y = (q1 * cosine) - (q2 * sine)` → `y = (q1 * cosine[None, :]) - (q2 * …`",
         ),
+        (
+            "copy_and_expand_dflash_and_dspark_inputs_single(x)",
+            "copy_and_expand_dflash_and_dspark_inputs_tiled(x)",
+            "2 `…park_inputs_single` → `…park_inputs_tiled`",
+        ),
         ("y = g('a')", "y = g('`|')", "2 `'a'` → `''|'`"),
         (
             "y = g(x)",
