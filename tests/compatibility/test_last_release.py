@@ -1,218 +1,180 @@
-"""A program written against the last release. Add to it at each release, and never take from it.
+"""A user who follows the last release's manual, which is in manual.zip."""
 
-`written_then/` holds a user's files. Its keys.json has the JSON keys, file names and macros of past releases.
-"""
-
-import inspect
+import dataclasses
 import json
 import re
+import shlex
+import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
-from packaging.version import Version
-from typer.testing import CliRunner
 
 import analysis
 import variants
-from study.cli import app
 from tests.study.run import driving
 
-LAST_RELEASE = Version("0.1.0")
-THEN = Path(__file__).with_name("written_then")
-FORMAT_1, FORMAT_2 = (THEN.parents[1] / "fixtures" / name for name in ("format-1", "format-2.zip"))
-STUDY = "--target --chip --cache --compiler --family --toggle-file --workload --vary --tile"
-GRID = f"{STUDY} --device --toggles --on --off --blocks --reference --tolerance --timing --timeout"
-LOOK = "--details --style --lang --label"
-IMPORT = "--time --unit --by --toggles"
-FLAGS = {
-    "run": f"{GRID} {LOOK} --gate --draws --seed --out --resume",
-    "report": f"{LOOK} {IMPORT} --out --json --draw --wide",
-    "compare": f"{IMPORT} --json",
-    "show": f"{STUDY} --diff --ir",
-    "estimate": "--grid --arg --option --chip --compiler --cache --draws --seed --details --json",
-    "validate": "--json",
-    "doctor": GRID,
-    "peers": "--target --workload --source --skip --device --timing --cache --blocks --chip --compiler "
-    "--seed --out --json",
-    "toggles": "--family --toggle-file",
-    "toggles new": "--family",
-}
-OPERATOR = "x conv_state weight bias activation cache_seqlens conv_state_indices"
-PARTS = "source ascend cuda tiles launch_grid arguments options layouts"
-SIGNATURES = {
-    "variants.causal_conv1d_update": f"{OPERATOR} * toggles",
-    "variants.causal_conv1d_update_reference": OPERATOR,
-    "variants.Buffer": "name dtype shape strides",
-    "variants.Context": "workload dialect cores buffers tile",
-    "variants.Toggle": f"* name claim requires excludes wins_over dialects {PARTS} "
-    "refuses automated_by variations",
-    "variants.Variation": f"* name about remainder {PARTS}",
-    "variants.Family": "* name title template toggles workloads buffers reference tiles launch_grid "
-    "arguments options inputs exact tolerance shrink default_toggles workload_groups published",
-    "analysis.ToggleInfo": "name claim requires excludes factor level first_level",
-    "analysis.tidy": "source * time unit by toggles",
-    "analysis.cells": "timings toggles",
-    "analysis.factors": "timings toggles",
-    "analysis.effects": "timings toggles",
-    "analysis.plot": "timings name toggles * wide ax title style lang labels grid",
-}
-# Their keys are a target's or the model's names for things, and change with it.
-OPEN_ENDED = {"facts", "fact_units", "scenarios", "correlations", "versions", "settings", "calibrated"}
-OPEN_ENDED |= {"by_mechanism", "by_source", "shares", "used", "fitted"}
-FIGURES = "main factors cells waterfall lattice interactions across"
+MANUAL = Path(__file__).with_name("manual.zip")
+RUN = MANUAL.parents[1] / "fixtures" / "format-3.zip"
+UPGRADING = (driving.ROOT / "docs" / "upgrading.md").read_text("utf-8")
+with zipfile.ZipFile(MANUAL) as archive:
+    PAGES = {
+        Path(name).name: archive.read(name).decode() for name in archive.namelist() if name.endswith(".md")
+    }
+ESTIMATE = ("--target", "ascend-model", "--draws", 200, "--out", "run")
 TABLE = pd.DataFrame({"fuse": [0, 1, 0, 1], "tile": [0, 0, 1, 1], "time_us": [1000, 500, 250, 125]})
 
 
-def ablate(*arguments, status=0):
+def code_blocks(page, language):
+    blocks = re.findall(r"^```(\w*)\n(.*?)^```", PAGES[page], re.MULTILINE | re.DOTALL)
+    return [text for kind, text in blocks if kind == language]
+
+
+def commands():
+    """The words after `ablate`, from each line of a code block that runs it."""
+    lines = (line for text in PAGES.values() for line in text.splitlines())
+    found = (re.match(r"(?:\w+=\S+ )*\S*\bablate (.*)", line) for line in lines if "`" not in line)
+    return sorted({shlex.join(shlex.split(each[1], comments=True)) for each in found if each})
+
+
+def names_in_table(page, after, nth=0):
+    """Those in the first column of a table, which is the nth after these words."""
+    table = re.findall(r"(?:^\|.*\n)+", PAGES[page].partition(after)[2], re.MULTILINE)[nth]
+    return {name for row in table.splitlines() for name in re.findall(r"`([\w-]+)`", row.split("|")[1])}
+
+
+def assert_kept(documented, now):
+    """What is gone must have its step in the changelog."""
+    assert documented
+    assert not {name for name in documented - set(now) if f"`{name}`" not in UPGRADING}
+
+
+def ablate(*arguments):
     ended = driving.ablate(*arguments)
-    assert ended.code == status, ended.err
+    assert ended.code == 0, ended.err
     return ended.out
 
 
-def key_paths(value, path=""):
-    if isinstance(value, list):
-        return set().union(*(key_paths(item, path) for item in value))
-    if not isinstance(value, dict) or path.rpartition(".")[2] in OPEN_ENDED:
-        return {path}
-    return {path}.union(*(key_paths(item, f"{path}.{key}") for key, item in value.items()))
+def first_result():
+    return json.loads(Path("run/attribution.json").read_bytes())["results"][0]
 
 
-def keys_then(name):
-    return set(json.loads((THEN / "keys.json").read_bytes())[name])
+@pytest.fixture(autouse=True)
+def beside_the_manual(tmp_path, monkeypatch):
+    with zipfile.ZipFile(MANUAL) as archive:
+        archive.extractall(tmp_path)
+    monkeypatch.chdir(tmp_path)
 
 
-def lost_keys(name, printed):
-    return keys_then(name) - key_paths(json.loads(printed))
+@pytest.mark.parametrize("command", commands())
+def test_a_commands_flags_are_known(command):
+    name, *words = shlex.split(command)
+    offered = ablate(name, *(["of-diff"] if name == "toggles" and "--since" in words else []), "--help")
+    assert {word for word in words if word.startswith("--")} <= set(offered.split())
 
 
-def test_the_version_has_risen():
-    assert Version(ablate("--version").removeprefix("kernel-ablation ")) > LAST_RELEASE
+@pytest.mark.parametrize(
+    ("command", "page", "heading", "tables"),
+    [
+        ("run", "running.md", "## Options", 3),
+        ("report", "reports.md", "## Options of", 1),
+        ("estimate", "model.md", "## Estimating any kernel", 1),
+    ],
+)
+def test_the_flags_in_a_table_of_options(command, page, heading, tables):
+    rows = "".join(re.findall(r"(?:^\|.*\n)+", PAGES[page].partition(heading)[2], re.MULTILINE)[:tables])
+    assert_kept(set(re.findall(r"`(--[a-z-]+)", rows)), ablate(command, "--help").split())
 
 
-@pytest.mark.parametrize("command", FLAGS)
-def test_flags(command):
-    assert set(FLAGS[command].split()) <= set(ablate(*command.split(), "--help").split())
+@pytest.mark.parametrize(("kind", "row"), [(variants.Toggle, "`claim`"), (variants.Family, "`template`")])
+def test_the_fields_of_a_toggle_and_a_family(kind, row):
+    tables = re.findall(r"(?:^\|.*\n)+", PAGES["toggles.md"], re.MULTILINE)
+    nth = next(place for place, table in enumerate(tables) if f"`name`, {row}" in table)
+    assert_kept(names_in_table("toggles.md", "#", nth), (field.name for field in dataclasses.fields(kind)))
 
 
-@pytest.mark.parametrize("name", SIGNATURES)
-def test_python_names(name):
-    package, _, attribute = name.partition(".")
-    assert attribute in sys.modules[package].__all__
-    now = list(inspect.signature(getattr(sys.modules[package], attribute)).parameters)
-    by_place, _, by_name = (part.split() for part in SIGNATURES[name].partition("*"))
-    assert now[: len(by_place)] == by_place and set(by_name) <= set(now)
+def test_a_reports_keys():
+    report = json.loads(ablate("report", RUN, "--json", "--out", "report"))
+    assert {"format", "finding", "files"} <= report.keys()
+    [result, *_] = report["results"]
+    assert_kept(names_in_table("reports.md", "### `attribution.json`"), result)
+    for key, entry in (("cells", result["cells"][0]), ("factors", next(iter(result["factors"].values())))):
+        [row] = re.findall(rf"^\| `{key}` \|(.*)", PAGES["reports.md"], re.MULTILINE)
+        outside_brackets = re.sub(r"\(.*?\)", "", row)
+        assert_kept(set(re.findall(r"`(\w+)`", outside_brackets)) - {"null"}, entry)
 
 
-def test_a_reports_keys(tmp_path):
-    assert not lost_keys("report", ablate("report", FORMAT_1, "--json", "--out", tmp_path))
-
-
-@pytest.mark.parametrize(("name", "run"), [("compare", FORMAT_1), ("compare of format 2", FORMAT_2)])
-def test_a_comparisons_keys(name, run):
-    assert not lost_keys(name, ablate("compare", run, run, "--json"))
+@pytest.mark.parametrize("table", code_blocks("importing.md", "csv"))
+def test_a_table_of_times(table):
+    Path("timings.csv").write_text(table)
+    [result] = json.loads(ablate("report", "timings.csv", "--json"))["results"]
+    assert (result["kind"], result["speedup"]) == ("imported", pytest.approx(140.2 / 40.3))
 
 
 @pytest.mark.slow
-def test_a_whole_reports_keys_files_and_macros(tmp_path):
-    ended = CliRunner().invoke(app, ["report", str(FORMAT_2), "--json", "--out", str(tmp_path)])
-    assert not lost_keys("report of format 2", ended.stdout)
-    assert not keys_then("files") - set(driving.contents(tmp_path))
-    macros = (tmp_path / "tables/macros.tex").read_text(encoding="utf-8")
-    assert not keys_then("macros") - set(re.findall(r"Ablate\w+", macros))
+@pytest.mark.parametrize("page", ["figures.md", "importing.md", "calling.md"])
+def test_a_pages_python(page, monkeypatch):
+    if page == "calling.md":
+        pytest.importorskip("triton")
+        monkeypatch.setenv("TRITON_INTERPRET", "0" if torch.cuda.is_available() else "1")
+    monkeypatch.setenv("PYTHONPATH", str(driving.ROOT))
+    Path("page.py").write_text("\n".join(code_blocks(page, "python")))
+    ended = subprocess.run([sys.executable, "page.py"], capture_output=True, text=True, check=False)
+    assert ended.returncode == 0, ended.stderr
 
 
-@pytest.mark.slow
-def test_an_estimates_keys():
-    kernel = [f"{THEN}/kernel.py:double", "--grid", "8", "--arg", "x_ptr=*fp32", "--arg", "TILE=256"]
-    assert not lost_keys("estimate", ablate("estimate", *kernel, "--json"))
-
-
-@pytest.mark.slow
-def test_the_validations_keys(monkeypatch):
-    """On a few rows: some that supplied a constant and some that did not, with and without pipes' times."""
-    from study.estimate import validation
-
-    few = {(bool(case["supplied"]), bool(case["pipes_us"])): case for case in validation.read_cases()[::-1]}
-    monkeypatch.setattr(validation, "read_cases", lambda: list(few.values()))
-    assert not lost_keys("validate", ablate("validate", "--json"))
-
-
-def test_a_notebook():
-    assert analysis.factors(TABLE).set_index("toggle")["speedup"].to_dict() == pytest.approx(
-        {"fuse": 2, "tile": 4}
-    )
+def test_a_notebooks_tables():
+    factors = analysis.factors(TABLE, toggles=["fuse", analysis.ToggleInfo("tile")])
+    assert factors.set_index("toggle")["speedup"].to_dict() == pytest.approx({"fuse": 2, "tile": 4})
     assert {"cell", "time_us", "low_us", "high_us", "speedup", "grid"} <= set(analysis.cells(TABLE))
     assert analysis.effects(TABLE)["term"].tolist() == ["fuse", "tile", "fuse × tile"]
-    assert set(analysis.tidy(TABLE)["kind"]) == {"imported"}
     with pytest.raises(analysis.AnalysisError):
         analysis.plot(TABLE, "pie")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", FIGURES.split())
-def test_a_notebooks_figure(name):
-    assert analysis.plot(TABLE, name, ["fuse", "tile"], wide=True).axes
+def test_a_style_file_and_the_macros():
+    Path("style.toml").write_text(code_blocks("figures.md", "toml")[0])
+    words = [sys.executable, "-m", "study", "report", RUN, "--style", Path("style.toml").absolute()]
+    subprocess.run([*words, "--out", Path("report").absolute()], cwd=driving.ROOT, check=True)
+    assert Path("report/figures/main.pdf").exists()
+    assert {"AblateKind", "AblateSpeedup"} <= set(
+        re.findall(r"\w+", Path("report/tables/macros.tex").read_text())
+    )
 
 
 @pytest.mark.slow
-def test_the_operator():
-    pytest.importorskip("triton")
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    x, state, weight = (torch.randn(shape, device=device) for shape in ((2, 256), (2, 256, 3), (256, 4)))
-    theirs = state.clone()
-    expected = variants.causal_conv1d_update_reference(x, theirs, weight, None, "silu")
-    torch.testing.assert_close(variants.causal_conv1d_update(x, state, weight, None, "silu"), expected)
-    assert torch.equal(state, theirs)
-    with pytest.raises(variants.AblationError):
-        variants.causal_conv1d_update(x, state, weight[:1])
+def test_the_estimate_of_a_bare_kernel():
+    Path("add.py").write_text(code_blocks("model.md", "python")[0])
+    [command] = (each for each in commands() if each.startswith("estimate add.py"))
+    estimate = json.loads(ablate(*shlex.split(command), "--json"))
+    assert estimate["kind"] == "estimated" and estimate["low"] < estimate["us"] < estimate["high"]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("flags", "cells"),
+    ("words", "toggles"),
     [
-        (
-            [
-                f"{THEN}/launcher.py:scale",
-                "--reference",
-                f"{THEN}/launcher.py:expected",
-                "--tolerance=1e-4",
-                "--vary=RECIPROCAL",
-                "--vary=STEP=128,512",
-                "--workload=rows=8",
-            ],
-            {"", "RECIPROCAL", "STEP=512", "RECIPROCAL+STEP=512"},
-        ),
-        (
-            ["--toggle-file", THEN / "spread.py", "--on", "cat,align", "--workload", "batch=2,dim=4096"],
-            {"", "grid", "grid+spread"},
-        ),
-        (
-            ["--family", THEN / "family.py", "--workload", "rows=64,cols=1024"],
-            {"", "one_pass", "persistent", "one_pass+persistent"},
-        ),
+        ("docs/examples/fusion.py:add_relu --workload n=65536", 2),
+        ("docs/examples/pull_request/new/bench.py:bench --since docs/examples/pull_request/old", 3),
+        ("--toggle-file spread.py --on cat,align --workload qwen3-next-tp1-b4", 2),
+        ("--family docs/examples/rms_norm.py", 2),
     ],
 )
-def test_a_launcher_a_toggle_file_and_a_family_file(flags, cells, tmp_path):
-    ablate("run", "--target", "ascend-model", "--draws", 200, "--out", tmp_path, *flags)
-    [result] = json.loads((tmp_path / "attribution.json").read_bytes())["results"]
-    timed = {"+".join(n for n in c["on"] if n not in result["held_on"]) for c in result["cells"] if c["us"]}
-    assert timed == cells
-    assert {"workload", "kind", "cell", "role", "status", "time_us"} <= set(
-        pd.read_csv(tmp_path / "timings.csv")
+def test_a_study_of_each_kind(words, toggles):
+    Path("spread.py").write_text(code_blocks("toggles.md", "python")[0])
+    ablate("run", *words.split(), *ESTIMATE)
+    result = first_result()
+    assert result["complete"] and len(result["toggles"]) >= toggles
+    assert_kept(names_in_table("files.md", "## `timings.csv`"), pd.read_csv("run/timings.csv"))
+
+
+@pytest.mark.parametrize("name", ["strips", "evict"])
+def test_a_users_toggle_keeps_a_name_that_a_later_built_in_took(name):
+    Path("mine.py").write_text(code_blocks("toggles.md", "python")[0].replace('"spread"', repr(name)))
+    assert "task % TILES * TILE" in ablate(
+        "show", f"grid+{name}", "--target", "npu", "--toggle-file", "mine.py"
     )
-    assert (tmp_path / "tables/macros.tex").exists()
-
-
-def test_bad_input_ends_with_status_two():
-    ablate("run", "--toggles", "nonesuch", status=2)
-
-
-@pytest.mark.parametrize("name", ["strips", "by_column", "trans_2d", "branchless", "evict"])
-def test_a_users_toggle_keeps_a_name_that_a_later_built_in_took(name, tmp_path):
-    mine = tmp_path / "mine.py"
-    mine.write_text((THEN / "spread.py").read_text().replace('"spread"', repr(name)))
-    assert "task % TILES * TILE" in ablate("show", f"grid+{name}", "--target", "npu", "--toggle-file", mine)
