@@ -4,7 +4,7 @@ Applied to log times the weights give log speedups; applied to times, time saved
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
@@ -152,9 +152,6 @@ class Samples:
         if self.count < 2:
             return "none"
         return "sensitivity" if self.design == "draws" else "confidence"
-
-    def only(self, repeats: pd.Index) -> "Samples":
-        return replace(self, rows=self.rows[self.rows["repeat"].isin(repeats)])
 
     def per_repeat(self, weights: sparse.csr_matrix) -> np.ndarray:
         """Each log contrast (rows) in each block or draw (columns)."""

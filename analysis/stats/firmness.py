@@ -1,7 +1,6 @@
 """How firm the shares are: over the model's constants, its scenarios, and other wordings of a toggle."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from itertools import combinations
 from math import nan
 
@@ -12,7 +11,6 @@ from analysis.results import VariationInfo
 from analysis.stats.contrasts import FEWEST_DRAWS, Cube, Samples, around
 from analysis.stats.noise import judge
 from analysis.stats.records import (
-    Calibrated,
     Firmness,
     Influence,
     Noise,
@@ -23,9 +21,6 @@ from analysis.stats.records import (
 )
 from analysis.stats.shares import ratios, share_out
 from analysis.stats.timed_grid import TimedGrid, failures
-
-TOLERANCES = (1.1, 1.25, 1.5, 2.0)
-ENOUGH_AGREEING = 10
 
 
 def assess_firmness(grid: TimedGrid, cube: Cube, noise: Noise) -> Firmness:
@@ -46,7 +41,6 @@ def assess_firmness(grid: TimedGrid, cube: Cube, noise: Noise) -> Firmness:
         _influences(factors, grid.results.draws) if ranked else (),
         _scenarios(grid, cube),
         variations,
-        _calibrated(grid, cube),
     )
 
 
@@ -130,16 +124,3 @@ def _remainder(grid: TimedGrid, cube: Cube, partial: Samples, toggle: str) -> Ra
         return Ratio(float(np.exp(point[0])))
     whole, part = (pd.Series(s.per_repeat(weights)[0], s.paired_us.index) for s in (grid.samples, partial))
     return Ratio(*np.exp(around(point, *partial.spread((whole - part).to_numpy()[None])))[0].tolist())
-
-
-def _calibrated(grid: TimedGrid, cube: Cube) -> Calibrated | None:
-    """At the tightest tolerance that enough draws meet, or else at the loosest."""
-    if grid.kind == "anchored" or len(grid.published) < 2 or grid.samples.count < 2:
-        return None
-    published_us = pd.Series({mask: time.time_us for mask, time in grid.published.items()})
-    errors = np.log(grid.samples.paired_us[published_us.index] / published_us).abs()
-    miss = np.exp(errors.max(axis=1, skipna=False))
-    tolerance = next((t for t in TOLERANCES if (miss <= t).sum() >= ENOUGH_AGREEING), TOLERANCES[-1])
-    agreeing = miss.index[miss <= tolerance]
-    found = Calibrated(tolerance=tolerance, agreed=len(agreeing), draws=len(miss), closest=float(miss.min()))
-    return replace(found, **vars(share_out(cube, grid.samples.only(agreeing)))) if len(agreeing) else found

@@ -191,17 +191,6 @@ class VariationShares(Shares):
 
 
 @dataclass(frozen=True)
-class Calibrated(Shares):
-    """From the draws that agree with every published time. It is fitted to them, so it validates nothing."""
-
-    tolerance: float = nan
-    agreed: int = 0
-    draws: int = 0
-    closest: float = nan
-    label: str = "calibrated"
-
-
-@dataclass(frozen=True)
 class Ordering:
     """`fraction` is of the draws or blocks. To be firm it must also hold in each rewording of a toggle."""
 
@@ -228,7 +217,6 @@ class Firmness:
     constants: tuple[Influence, ...] = ()
     scenarios: Mapping[str, Shares] = field(default_factory=dict)
     variations: Mapping[str, VariationShares] = field(default_factory=dict)
-    calibrated: Calibrated | None = None
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,8 @@ GRID_FIGURES: dict[str, Callable[[Attribution, Look], Chart | None]] = {
     "interactions": draw_interactions,
     "pipes": draw_pipes,
 }
+# With one toggle there is no order and no interaction, and these would only repeat `main`.
+_FOR_SEVERAL_TOGGLES = ("factors", "waterfall", "lattice", "interactions")
 _MOST_SWEEPS = 4
 _PRINT_DPI, _SCREEN_DPI = 300, 144  # a slide is then 1920 pixels wide
 # Without dates, the same run gives the same bytes.
@@ -85,7 +87,10 @@ class Exporter:
                 chart = GRID_FIGURES[name](found, self._look)
                 return saved(name + suffix, chart, self._look) if chart else None
 
-        return [each for each in in_parallel(picture, list(GRID_FIGURES)) if each]
+        names = list(GRID_FIGURES)
+        if len(found.credits) == 1:
+            names = [name for name in names if name not in _FOR_SEVERAL_TOGGLES]
+        return [each for each in in_parallel(picture, names) if each]
 
     def notes(self) -> list[str]:
         text = all_text(self._attributions, self._look.style)

@@ -93,16 +93,6 @@ def test_a_failed_variation_is_named_and_its_cell_is_not_filled_in(results):
     assert not found.lacking
 
 
-def test_calibration_keeps_only_the_draws_that_agree_with_both_times(results, found):
-    draws = results.draws
-    errors = np.log([1000 * draws["clock"] * draws["store_ns"] / 1100, 1000 / 27 * draws["clock"] / 37])
-    agreeing = draws[np.abs(errors).max(axis=0) <= np.log(1.1)]
-    fit = found.firmness.calibrated
-    assert (fit.tolerance, fit.agreed, fit.draws) == (1.1, len(agreeing), 200)
-    assert fit.factors["a"].speedup == pytest.approx(4 * agreeing["store_ns"].median(), rel=0.03)
-
-
-def test_published_times_move_nothing_else(found):
+def test_published_times_move_no_factor(found):
     far = attributed(estimated("abc", TIME_US, published_us=(50_000, 1)))
-    assert far.firmness.calibrated.agreed == 0
     assert [f.speedup for f in far.factors.values()] == [f.speedup for f in found.factors.values()]
