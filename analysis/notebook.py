@@ -23,7 +23,7 @@ from analysis.formats import listed
 from analysis.readers import ImportOptions, read_timings, results_from_frame
 from analysis.report.captions import relabelled
 from analysis.report.frames import cells_frame, effects_frame, factors_frame
-from analysis.results import RESERVED_COLUMNS, Results, ToggleInfo
+from analysis.results import OLDER_MODEL_CAUTION, OLDER_MODELS, RESERVED_COLUMNS, Results, ToggleInfo
 from analysis.stats.attribution import attribute_runs, labelled
 from analysis.stats.records import Attribution
 
@@ -147,6 +147,8 @@ def _read(source: Timings, options: ImportOptions | None = None) -> list[Results
         runs = read_run(path) if is_run(path) else [read_timings(path, options)]
     else:
         raise AnalysisError(f"The timings are a {type(source).__name__}. Give a DataFrame or a path.")
-    for warning in dict.fromkeys(warning for run in runs for warning in run.warnings):
+    doubts = [warning for run in runs for warning in run.warnings]
+    doubts += [OLDER_MODEL_CAUTION for run in runs if run.model_version in OLDER_MODELS]
+    for warning in dict.fromkeys(doubts):
         warnings.warn(warning, stacklevel=3)
     return runs

@@ -33,6 +33,12 @@ LEFT_OUT = "unsupported"
 HOST_TIME = "host_time"  # the fact with the time of a call as Python makes it
 RESERVED_NAMES = frozenset({*RESERVED_COLUMNS, BASELINE, ALL_ON})
 
+# Of the Ascend model. It goes up when estimates made before are no longer to be trusted.
+MODEL_NUMBER = 4
+UNNAMED_MODEL = "3 or earlier"  # in a timings.csv or a block, which name their model only since then
+OLDER_MODELS = frozenset({UNNAMED_MODEL, *map(str, range(1, MODEL_NUMBER))})
+OLDER_MODEL_CAUTION = "These estimates come from an older model, since corrected. Run the study again."
+
 Level = bool | int | float | str
 
 
@@ -165,7 +171,7 @@ class Background:
     workload_fields: Mapping[str, Mapping[str, Level]] = field(default_factory=dict)
     compiler: str = ""  # tutorial, released, or another build's own version line
     reconstructed: bool = False
-    older_model: bool = False  # estimated by a model that has since been corrected
+    model_version: str = ""  # of the model that made an estimate
     timing: str = ""  # in-context, back-to-back or profiler, where that is a choice
     cautions: tuple[Caution, ...] = ()
     anchors: tuple[str, ...] = ()  # as --anchor gave them

@@ -8,8 +8,10 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
+
+import msgspec
 
 from analysis.errors import AnalysisError
 
@@ -57,6 +59,10 @@ def plans_file(workload: str) -> str:
 
 def block_file(workload: str, block: int) -> str:
     return f"benchmarks/{_stem(workload)}.block-{block:03}.json"
+
+
+def is_block(name: str) -> bool:
+    return PurePosixPath(name).match("benchmarks/*.block-*.json")
 
 
 def compiler_folder(compiler: str) -> str:
@@ -130,12 +136,27 @@ def read_bytes(folder: Place, name: str) -> bytes:
 
 def read_json(kind: type[_Record], folder: Place, name: str) -> _Record:
     """Unknown keys are ignored, so that a later release can add some without changing the format."""
-    import msgspec  # here, so that a machine without it can still make a run
-
     try:  # msgspec's own parser refuses the infinities that a kernel's arguments may hold
-        return msgspec.convert(json.loads(read_bytes(folder, name)), kind)
-    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        content = json.loads(read_bytes(folder, name))
+    except (ValueError, RecursionError) as error:
         raise DamagedRun(folder / name, f"is damaged ({error})") from None
+    return converted(content, kind, folder / name)
+
+
+def converted(content: object, kind: type[_Record], path: Place) -> _Record:
+    """The JSON that was read from `path`, with its types checked."""
+    try:
+        return msgspec.convert(content, kind)
+    except (RecursionError, msgspec.ValidationError) as error:
+        raise DamagedRun(path, f"is damaged ({error})") from None
+
+
+def digest_of(folder: Place, name: str) -> str | None:
+    """None if the file is missing or cannot be read."""
+    try:
+        return digest(read_bytes(folder, name))
+    except DamagedRun:
+        return None
 
 
 def encode(value: Any, indent: int | None = 1) -> bytes:

@@ -3,12 +3,11 @@
 import dataclasses
 import json
 import re
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from analysis.folder.files import MANIFEST, DamagedRun, Place, digest, encode, read_json
+from analysis.folder.files import digest, encode
 from analysis.folder.target import Cache, Neighbours, Setup
 from analysis.results import (
     AboutDiff,
@@ -21,7 +20,7 @@ from analysis.results import (
     VariationInfo,
 )
 
-FORMAT = 3
+FORMAT = 4  # when it goes up, upgrade.py gets a step
 
 
 @dataclass(frozen=True)
@@ -69,21 +68,6 @@ class Definition:
     function: str = ""  # of a launcher, a reference or a check
 
 
-def labels_of(grid: Background) -> dict[str, str]:
-    """The columns that follow `reason` in timings.csv, so that the file can stand alone."""
-    firsts = {f"{toggle.factor}={toggle.first_level}": None for toggle in grid.toggles if toggle.factor}
-    return {
-        "compiler": grid.compiler,
-        "compiler_note": "reconstructed" if grid.reconstructed else "",
-        "timing": grid.timing,
-        "held_on": shlex.join(grid.held_on),
-        "first_levels": shlex.join(firsts),
-    }
-
-
-LABELS = tuple(labels_of(Background(toggles=())))
-
-
 @dataclass(frozen=True, kw_only=True)
 class CompilerPart:
     """What is one compiler's own in a run. `setup` is None until the target has opened."""
@@ -95,14 +79,12 @@ class CompilerPart:
     caveats: tuple[Caveat, ...] = ()
     warnings: tuple[str, ...] = ()
     cautions: tuple[Caution, ...] = ()
-    timing_rows: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest(CompilerPart):
-    """The whole run, and its first compiler's part. `files` has the hash of each kernel, plan and block."""
+    """The whole run, and its first compiler's part."""
 
-    format: int = FORMAT
     started: str
     finished: bool = False
     command: str
@@ -118,7 +100,9 @@ class Manifest(CompilerPart):
     variations: tuple[VariationInfo, ...] = ()
     about_diff: AboutDiff = field(default_factory=AboutDiff)
     other_compilers: tuple[CompilerPart, ...] = ()
-    files: Mapping[str, str] = field(default_factory=dict)
+    files: Mapping[str, str] = field(default_factory=dict)  # the hash of each kernel, plan and block
+    # For each export, the hashes of its last two versions, since a run may stop before it writes the newer.
+    exports: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def parts(self) -> tuple[CompilerPart, ...]:
@@ -128,13 +112,8 @@ class Manifest(CompilerPart):
         return first, *self.other_compilers
 
     def background(self, part: CompilerPart) -> Background:
-        setup, old = part.setup, self.format == 1
+        setup = part.setup
         assert setup
-        fields = self.workload_fields or {
-            name: {key: level(value) for key, _, value in (pair.partition("=") for pair in text.split(","))}
-            for name, text in self.workloads.items()
-            if text
-        }
         return Background(
             toggles=self.toggles,
             held_on=self.held_on,
@@ -148,41 +127,25 @@ class Manifest(CompilerPart):
             anchors=self.settings.anchor or (),
             about_diff=self.about_diff,
             kernel=self.title or self.family,
-            workload_fields=fields,
+            workload_fields=self.workload_fields,
             compiler=setup.compiler,
             reconstructed=setup.reconstructed,
-            older_model=old and setup.target == "ascend-model",
-            timing="back-to-back" if old and setup.target == "cuda" else setup.timing or "",
+            model_version=setup.settings.get("model", ""),
+            timing=setup.timing or "",
         )
 
 
 def level(text: str) -> Level:
-    """The value that `str` wrote so."""
+    """From `str(value)` back to the value: a boolean or a number as Python prints it, or else the text."""
     if re.fullmatch(r"True|False|-?(0|[1-9]\d{0,30})(\.\d+)?(e[-+]\d+)?", text, re.ASCII):
         return json.loads(text.lower())
     return text
 
 
 def encode_manifest(manifest: Manifest) -> bytes:
-    content = {"format": manifest.format, "command": manifest.command, **json.loads(encode(manifest))}
-    return encode({**content, "checksum": _checksum(content)})
+    content = {"format": FORMAT, "command": manifest.command, **json.loads(encode(manifest))}
+    return encode({**content, "checksum": checksum(content)})
 
 
-def was_edited(folder: Place) -> bool:
-    content = read_json(dict, folder, MANIFEST)
-    return content["format"] > 1 and content.pop("checksum", "") != _checksum(content)
-
-
-def _checksum(content: Mapping[str, Any]) -> str:
+def checksum(content: Mapping[str, Any]) -> str:
     return digest(json.dumps(content, sort_keys=True).encode())
-
-
-def read_manifest(folder: Place) -> Manifest:
-    version, path = read_json(dict, folder, MANIFEST).get("format"), folder / MANIFEST
-    if type(version) is not int or version < 1:
-        raise DamagedRun(path, "names no format, so `ablate run` did not write it as it is")
-    if version > FORMAT:
-        raise DamagedRun(
-            path, f"has format {version}, and this release reads up to {FORMAT}", "Install a newer release."
-        )
-    return read_json(Manifest, folder, MANIFEST)

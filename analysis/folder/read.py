@@ -8,12 +8,20 @@ from pathlib import Path
 import pandas as pd
 
 from analysis.errors import AnalysisError
-from analysis.folder import files, tables
-from analysis.folder.audit import audit
+from analysis.folder import files
+from analysis.folder.draws import read_draws
 from analysis.folder.files import DamagedRun, Place
-from analysis.folder.manifest import CompilerPart, Manifest, read_manifest, was_edited
-from analysis.folder.record import RawRecord, kernel_times, tuned_values
+from analysis.folder.manifest import CompilerPart, Manifest
+from analysis.folder.record import (
+    FACT_COLUMNS,
+    RawRecord,
+    kernel_times,
+    read_records,
+    timing_columns,
+    tuned_values,
+)
 from analysis.folder.schema import CELL, VARIATION, cell_name
+from analysis.folder.upgrade import read_manifest, was_edited
 from analysis.formats import listed
 from analysis.results import Caution, Results
 
@@ -24,14 +32,34 @@ def read_run(path: str | os.PathLike[str]) -> list[Results]:
     """One result for each compiler that has times. A run that was stopped comes back with `partial` set."""
     with files.opened(Path(path)) as folder:
         manifest, ends = read_manifest(folder), folder / files.ENDS
-        if manifest.finished or not (ends / files.TIMINGS).exists():
-            return read_results(folder, manifest, edited=was_edited(folder))
-        has_times = (folder / files.TIMINGS).exists()
-        split = read_results(folder, manifest, edited=was_edited(folder)) if has_times else []
-        return [
-            *split,
-            *_not_yet_split(read_results(ends, read_manifest(ends), edited=was_edited(ends)), split),
-        ]
+        if manifest.finished or not (ends / files.MANIFEST).exists():
+            return _read_folder(folder, manifest)
+        ends_manifest = read_manifest(ends)
+        if not _has_blocks(ends_manifest):
+            return _read_folder(folder, manifest)
+        split = _read_folder(folder, manifest) if _has_blocks(manifest) else []
+        return [*split, *_not_yet_split(_read_folder(ends, ends_manifest), split)]
+
+
+def _has_blocks(manifest: Manifest) -> bool:
+    return bool(manifest.setup) and any(map(files.is_block, manifest.files))
+
+
+def _read_folder(folder: Place, manifest: Manifest) -> list[Results]:
+    if not _has_blocks(manifest):
+        raise AnalysisError(
+            f"The run in {folder} is partial: it stopped before any cell was timed. "
+            "Finish it with `ablate run --resume --out` and that folder."
+        )
+    found = read_results(folder, manifest, read_records(folder, manifest))
+    if not was_edited(folder):
+        return found
+    return [
+        dataclasses.replace(
+            each, warnings=(_EDITED, *each.warnings), cautions=(*each.cautions, Caution("", _EDITED))
+        )
+        for each in found
+    ]
 
 
 def _not_yet_split(ends: Sequence[Results], split: Sequence[Results]) -> Iterator[Results]:
@@ -45,65 +73,83 @@ def _not_yet_split(ends: Sequence[Results], split: Sequence[Results]) -> Iterato
             yield dataclasses.replace(results, timings=timings, partial=True)
 
 
-def read_results(
-    folder: Place, manifest: Manifest, written: Sequence[RawRecord] = (), edited: bool = False
-) -> list[Results]:
-    """The run that wrote the folder gives the records that it has `written`, so no JSON is decoded."""
-    setup = manifest.setup
-    if setup is None or not (manifest.finished or (folder / files.TIMINGS).exists()):
-        raise AnalysisError(
-            f"The run in {folder} is partial: it stopped before any cell was timed. "
-            "Finish it with `ablate run --resume --out` and that folder."
-        )
-    if not all(part.setup for part in manifest.parts):
-        raise DamagedRun(folder / files.MANIFEST, "is damaged: one of its compilers has no setup")
-    all_timings, all_facts = tables.read_timings(folder, manifest, setup), tables.read_facts(folder)
+def read_results(folder: Place, manifest: Manifest, records: Sequence[RawRecord]) -> list[Results]:
+    """The times and facts are the records'. The folder gives the sources and the draws."""
     sources, damaged = _recorded_files(folder, manifest)
-    intact = manifest.files.keys() - damaged
-    records = written or [RawRecord(part) for part in manifest.parts]
-    if not written:
-        for record in records:
-            record.load(folder, manifest, intact.__contains__)
-    doubts = [f"Missing or changed since the run, and left out: {listed(damaged, 4)}."] if damaged else []
-    rows = sum(part.timing_rows for part in manifest.parts)
-    whole = manifest.finished and sum(map(len, all_timings)) == rows
-    if manifest.finished and not whole:
-        doubts.append(f"{files.TIMINGS} has {sum(map(len, all_timings))} rows, and the run wrote {rows}.")
-    backgrounds = list(map(manifest.background, manifest.parts))
-    if late := [each.compiler for each, own in zip(backgrounds, all_timings, strict=True) if own.empty]:
-        doubts.append(f"The run has no times for these compilers: {'; '.join(late)}.")
-    found = []
-    for record, background, timings in zip(records, backgrounds, all_timings, strict=True):
-        if timings.empty:
-            continue
-        timed, roles = set(timings["workload"]), set(timings["role"])
-        untimed = "; ".join(name for name in manifest.workloads if name not in timed)
-        lacking = [f"The run has no times for these workloads: {untimed}."] if untimed else []
-        facts = all_facts[all_facts["compiler"] == background.compiler]
-        draws = record.part.prefix + files.DRAWS
-        background = dataclasses.replace(
-            background,
-            variations=tuple(each for each in manifest.variations if VARIATION + each.name in roles),
-            warnings=(*([_EDITED] if edited else []), *background.warnings, *doubts, *lacking),
-            cautions=(*background.cautions, *([Caution("", _EDITED)] if edited else [])),
-        )
-        results = Results(
-            timings=timings,
-            facts=facts.drop(columns="compiler").reset_index(drop=True),
-            draws=tables.read_draws(folder, draws) if draws in manifest.files else pd.DataFrame(),
-            sources=dict(_cell_sources(record, timings, sources)),
-            provenance=_provenance(manifest, record.part),
-            partial=not whole,
-            ladder=manifest.about_diff.is_ladder,
-            kernels=kernel_times(record.entries()),
-            tuned=tuned_values(record.entries()),
-            host_us=record.host_us(),
-            **vars(background),
-        )
-        if not written:
-            audit(folder, manifest, record, results, damaged)
-        found.append(results)
-    return found
+    timed = [record for record in records if record.timed_blocks(manifest)]
+    lost_blocks = list(filter(files.is_block, damaged))
+    if not timed:
+        raise _no_times(folder, lost_blocks)
+    doubts = list(_changed_exports(folder, manifest))
+    if damaged:
+        doubts.append(f"Missing or changed since the run, and left out: {listed(damaged, 4)}.")
+    if untimed := [record.setup.compiler for record in records if not record.timed_blocks(manifest)]:
+        doubts.append(f"The run has no times for these compilers: {'; '.join(untimed)}.")
+    partial = not manifest.finished or bool(lost_blocks)
+    return [
+        dataclasses.replace(results, warnings=(*results.warnings, *doubts), partial=partial)
+        for results in (_one_compiler(folder, manifest, record, sources) for record in timed)
+    ]
+
+
+def _no_times(folder: Place, lost_blocks: Sequence[str]) -> DamagedRun:
+    if not lost_blocks:
+        return DamagedRun(folder / files.MANIFEST, "is damaged: its workloads are not those of its blocks")
+    return DamagedRun(
+        folder / lost_blocks[0],
+        "is missing or has changed since the run, and no other block is left",
+        f"Restore it from a copy of the run, or report {folder / files.TIMINGS} alone.",
+    )
+
+
+def _changed_exports(folder: Place, manifest: Manifest) -> Iterator[str]:
+    for name, hashes in manifest.exports.items():
+        if files.digest_of(folder, name) not in (None, *hashes):
+            fix = " To report the edited times, give that file alone." if name == files.TIMINGS else ""
+            yield (
+                f"{name} has been saved again since the run. This report has the run's own numbers, "
+                f"from its blocks, and no edit to that file.{fix}"
+            )
+
+
+def _one_compiler(
+    folder: Place, manifest: Manifest, record: RawRecord, sources: Mapping[str, str]
+) -> Results:
+    timings, background = _timings(manifest, record), manifest.background(record.part)
+    workloads, roles = set(timings["workload"]), set(timings["role"])
+    untimed = "; ".join(name for name in manifest.workloads if name not in workloads)
+    lacking = [f"The run has no times for these workloads: {untimed}."] if untimed else []
+    background = dataclasses.replace(
+        background,
+        variations=tuple(each for each in manifest.variations if VARIATION + each.name in roles),
+        warnings=(*background.warnings, *lacking),
+    )
+    draws = record.part.prefix + files.DRAWS
+    return Results(
+        timings=timings,
+        facts=pd.DataFrame(record.facts(), columns=FACT_COLUMNS).astype({"value": float}),
+        draws=read_draws(folder, draws, manifest.settings.draws)
+        if draws in manifest.files
+        else pd.DataFrame(),
+        sources=dict(_cell_sources(record, timings, sources)),
+        provenance=_provenance(manifest, record.part),
+        ladder=manifest.about_diff.is_ladder,
+        kernels=kernel_times(record.entries()),
+        tuned=tuned_values(record.entries()),
+        host_us=record.host_us(),
+        **vars(background),
+    )
+
+
+def _timings(manifest: Manifest, record: RawRecord) -> pd.DataFrame:
+    rows = [
+        row
+        for workload, block in record.timed_blocks(manifest)
+        for row in record.timings(manifest.toggles, workload, block)
+    ]
+    table = pd.DataFrame(rows, columns=timing_columns([toggle.name for toggle in manifest.toggles]))
+    table = table.astype({"block": float, "draw": float, "time_us": float})
+    return table.drop(columns="draw" if record.setup.kind == "measured" else "block")
 
 
 def _cell_sources(
@@ -125,18 +171,18 @@ def _cell_sources(
 def _recorded_files(folder: Place, manifest: Manifest) -> tuple[dict[str, str], list[str]]:
     """The sources that are as the run wrote them, and the name of each file that is not."""
     sources, damaged = {}, []
-    for name, sha256 in {
-        **manifest.files,
-        **{each.file: each.sha256 for each in manifest.definitions},
-    }.items():
+    hashes = {**manifest.files, **{each.file: each.sha256 for each in manifest.definitions}}
+    for name, sha256 in hashes.items():
+        if name.endswith(files.DRAWS):  # `read_draws` checks it
+            continue
         try:
             data = files.read_bytes(folder, name)
         except DamagedRun:
             damaged.append(name)
             continue
-        if files.digest(data) != sha256 and not name.endswith(files.DRAWS):
+        if files.digest(data) != sha256:
             damaged.append(name)
-        elif not name.endswith((".json", files.DRAWS)):
+        elif not name.endswith(".json"):
             sources[name] = data.decode(errors="replace").replace("\r\n", "\n")
     return sources, damaged
 

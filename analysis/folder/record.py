@@ -49,12 +49,18 @@ class RawRecord:
 
     def load(self, folder: files.Place, manifest: Manifest, usable: Callable[[str], bool]) -> None:
         """Read the plans and blocks whose names are `usable`."""
+        # Whatever `blocks` was edited to, a run has at most one block that its manifest does not list.
+        most_blocks = min(manifest.settings.blocks or 1, len(manifest.files) + 1)
         for name in manifest.workloads:
             if usable(file := self.part.prefix + files.plans_file(name)):
                 self.prepared[name] = read_plans(folder, file)
-            for block in range(1, min(manifest.settings.blocks or 1, len(manifest.files) + 1) + 1):
+            for block in range(1, most_blocks + 1):
                 if usable(file := self.part.prefix + files.block_file(name, block)):
-                    self.blocks[name][block] = read_block(folder, file, self.setup)
+                    self.blocks[name][block] = read_block(folder, file, self.setup, manifest.toggles)
+
+    def timed_blocks(self, manifest: Manifest) -> list[tuple[str, int]]:
+        """Each block's workload and number, in the order of timings.csv."""
+        return [(name, block) for name in manifest.workloads for block in sorted(self.blocks.get(name, ()))]
 
     def outcomes(self, workload: str) -> list[Outcome]:
         return [outcome for _, block in sorted(self.blocks.get(workload, {}).items()) for outcome in block]
@@ -80,10 +86,10 @@ class RawRecord:
                 yield from ((*start, None, draw, OK, us, "") for draw, us in enumerate(outcome.samples_us, 1))
 
     def facts(self) -> Iterator[Row]:
-        for workload, kernels in self.prepared.items():
+        for workload in {**self.prepared, **self.blocks}:
             values: dict[tuple[str, ...], list[float]] = defaultdict(list)
             sources: Mapping[str, Sequence[CellRecord]] = {
-                COMPILED: kernels,
+                COMPILED: self.prepared.get(workload, ()),
                 self.setup.kind: [each for each in self.outcomes(workload) if each.role != CONTROL],
             }
             for kind, records in sources.items():
@@ -107,8 +113,20 @@ class RawRecord:
         return tuple(cells_cautions(self.entries()))
 
 
+def read_records(folder: files.Place, manifest: Manifest) -> list[RawRecord]:
+    """One for each compiler, from the plans and blocks that are as the run wrote them."""
+
+    def is_intact(name: str) -> bool:
+        return name in manifest.files and files.digest_of(folder, name) == manifest.files[name]
+
+    records = [RawRecord(part) for part in manifest.parts]
+    for record in records:
+        record.load(folder, manifest, is_intact)
+    return records
+
+
 def host_times(timed: Iterable[tuple[str, int, Outcome]]) -> dict[tuple[str, str, str, int], float]:
-    """Of outcomes with their workloads and blocks."""
+    """By workload, cell, role and block."""
     return {
         (workload, cell_name(each.on), each.role, block): fact.value
         for workload, block, each in timed
@@ -145,7 +163,7 @@ def kernel_times(entries: Entries) -> dict[tuple[str, str], tuple[KernelTime, ..
 
 
 def _median(repeats: Sequence[KernelTime], counters: Mapping[str, float]) -> KernelTime:
-    """The rest is that of the block in the middle."""
+    """The fields that have no median are those of the block with the middle time."""
     middle = sorted(repeats, key=lambda each: each.us)[len(repeats) // 2]
     return replace(
         middle,

@@ -1,38 +1,14 @@
-"""Writing a run as it goes. A block's JSON is the record; the manifest and the tables follow from it."""
+"""Writing a run as it goes. The manifest, the plans and the blocks are its record."""
 
-import csv
 import dataclasses
-import functools
-import io
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from analysis.folder import files
-from analysis.folder.manifest import LABELS, Manifest, encode_manifest, labels_of
-from analysis.folder.record import FACT_COLUMNS, RawRecord, Row, timing_columns
-from analysis.folder.schema import rounded
-from analysis.folder.target import Setup
+from analysis.folder.exports import Exports
+from analysis.folder.manifest import Manifest, encode_manifest
+from analysis.folder.record import RawRecord
 from analysis.folder.writing import write_bytes
-from analysis.results import label_column
-from analysis.saving import guarded
-
-
-def csv_bytes(rows: Iterable[Row]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_field, row) for row in rows)
-    return text.getvalue().encode(errors="backslashreplace")
-
-
-@functools.lru_cache(maxsize=4096)
-def _field(value: str | float | None) -> str:
-    return guarded(value) if isinstance(value, str) else "" if value is None else f"{value:.12g}"
-
-
-def draws_table(setup: Setup) -> bytes:
-    rows = zip(*setup.draws.values(), strict=True)
-    numbered = ((draw, *(rounded(value) for value in row)) for draw, row in enumerate(rows, start=1))
-    return csv_bytes([("draw", *setup.draws), *numbered])
 
 
 class Recorder:
@@ -41,7 +17,7 @@ class Recorder:
         self.manifest = manifest
         self.records = [RawRecord(part) for part in manifest.parts]
         self._hashes = dict(manifest.files)
-        self._timing_rows: dict[tuple[str, str, int], tuple[int, bytes]] = {}
+        self._exports = Exports()
 
     def update(self, **changes: Any) -> None:
         """Change the manifest, bring it up to date with the records' parts, and write it."""
@@ -57,34 +33,24 @@ class Recorder:
         self.adopt(name, data)
 
     def adopt(self, name: str, data: bytes) -> None:
+        """Keep the hash of a file that is already there."""
         self._hashes[name] = files.digest(data)
 
-    def write_tables(self) -> None:
-        """The manifest comes first, so that no time can be read without its warnings."""
-        labels = [labels_of(self.manifest.background(record.part)) for record in self.records]
-        columns = [name for name in LABELS if any(own[name] for own in labels)]
-        compiler = ["compiler"] if "compiler" in columns else []
-        toggles = [toggle.name for toggle in self.manifest.toggles]
-        header = (*timing_columns(toggles), *(label_column(name, toggles) for name in columns))
-        timings: list[bytes] = []
-        facts: list[Row] = [(*FACT_COLUMNS, *compiler)]
-        for record, own in zip(self.records, labels, strict=True):
-            blocks = [
-                self._block_rows(record, name, block, [own[column] for column in columns])
-                for name in self.manifest.workloads
-                for block in sorted(record.blocks[name])
-            ]
-            record.part = dataclasses.replace(record.part, timing_rows=sum(count for count, _ in blocks))
-            timings += [text for _, text in blocks]
-            facts += [(*row, *map(own.get, compiler)) for row in record.facts()]
-        self.update(finished=False)
-        if timings:
-            write_bytes(self.folder, files.FACTS, csv_bytes(facts))
-            write_bytes(self.folder, files.TIMINGS, b"".join([csv_bytes([header]), *timings]))
-
-    def _block_rows(self, record: RawRecord, workload: str, block: int, labels: Row) -> tuple[int, bytes]:
-        key = record.part.prefix, workload, block
-        if key not in self._timing_rows:
-            rows = [(*row, *labels) for row in record.timings(self.manifest.toggles, workload, block)]
-            self._timing_rows[key] = len(rows), csv_bytes(rows)
-        return self._timing_rows[key]
+    def checkpoint(self) -> list[str]:
+        """Write the manifest and the exports. Returns the copies made of exports that somebody had edited."""
+        tables = self._exports.tables(self.manifest, self.records)
+        hashes, copies = dict(self.manifest.exports), []
+        for name, data in tables.items():
+            hashes[name] = (files.digest(data),)
+            on_disk = files.digest_of(self.folder, name)
+            if on_disk is None or on_disk in hashes[name]:
+                continue
+            if on_disk in self.manifest.exports.get(name, ()):
+                hashes[name] += (on_disk,)
+            else:
+                copies.append(f"{Path(name).stem}.edited-{on_disk[:8]}.csv")
+                write_bytes(self.folder, copies[-1], files.read_bytes(self.folder, name))
+        self.update(finished=False, exports=hashes)
+        for name, data in tables.items():
+            write_bytes(self.folder, name, data)
+        return copies

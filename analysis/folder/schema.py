@@ -7,7 +7,7 @@ from typing import Any
 
 from analysis.folder.files import MANIFEST, DamagedRun, Place, read_json
 from analysis.folder.target import Fact, Kind, Setup
-from analysis.results import BASELINE, Background, KernelTime, Level
+from analysis.results import BASELINE, Background, KernelTime, Level, ToggleInfo
 
 OK = "ok"
 CELL, CONTROL, VARIATION = "cell", "control", "variation:"
@@ -101,7 +101,7 @@ class BlockFile:
 
     benchmarks: tuple[_Benchmark, ...]
     outcomes: tuple[Outcome, ...]
-    background: Background | None = None  # format 1 has none
+    background: Background | None = None
 
 
 def cell_name(on: Sequence[str]) -> str:
@@ -117,13 +117,15 @@ def read_plans(folder: Place, name: str) -> tuple[Prepared, ...]:
     return read_json(PlansFile, folder, name).kernels
 
 
-def read_block(folder: Place, name: str, setup: Setup) -> list[Outcome]:
+def read_block(folder: Place, name: str, setup: Setup, toggles: Sequence[ToggleInfo]) -> list[Outcome]:
     """A block's outcomes in the order of timing, with the samples that pytest-benchmark kept."""
     document = read_json(BlockFile, folder, name)
-    for label in ("device", "compiler", "timing") if document.background else ():
-        said, recorded = getattr(setup, label) or "", getattr(document.background, label)
-        if said != recorded:
+    for label, recorded in _setting_of(document).items():
+        if (said := getattr(setup, label) or "") != recorded:
             raise DamagedRun(folder / MANIFEST, f"has the {label} {said!r}, but {name} has {recorded!r}")
+    turned_on = {toggle for outcome in document.outcomes for toggle in outcome.on}
+    if unknown := turned_on - {toggle.name for toggle in toggles}:
+        raise DamagedRun(folder / MANIFEST, f"lacks the toggle {min(unknown)!r}, which {name} has")
     samples = [tuple(rounded(s * 1e6) for s in each.stats.data) for each in document.benchmarks]
     if len(samples) != sum(outcome.status == OK for outcome in document.outcomes) or not all(samples):
         raise DamagedRun(folder / name, "lacks the times of some of its cells")
@@ -132,3 +134,13 @@ def read_block(folder: Place, name: str, setup: Setup) -> list[Outcome]:
         dataclasses.replace(outcome, samples_us=next(in_order)) if outcome.status == OK else outcome
         for outcome in document.outcomes
     ]
+
+
+def _setting_of(block: BlockFile) -> dict[str, str]:
+    """What the block says of the fields of `Setup`."""
+    setting: dict[str, str] = {}
+    if block.benchmarks:
+        setting |= {key: getattr(block.benchmarks[0].extra_info, key) for key in ("target", "kind", "cache")}
+    if block.background:
+        setting |= {key: getattr(block.background, key) for key in ("device", "compiler", "timing")}
+    return setting

@@ -4,10 +4,11 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import pandas as pd
 
 from analysis.errors import AnalysisError
-from analysis.folder.detached import is_our_json, recorded_benchmarks
+from analysis.folder.lone_block import is_our_json, recorded_benchmarks
 from analysis.readers.assembly import NO_INTERVALS, ImportOptions, imported_results, is_kind, stated_kind
 from analysis.readers.columns import job_of, named_columns
 from analysis.readers.switches import is_switch, read_switch
@@ -43,8 +44,6 @@ class _Entry:
 
 
 def benchmark_results(text: str, options: ImportOptions) -> Results:
-    import msgspec  # here, so that a machine without it can still make a run
-
     document = _document(text)
     if is_our_json(document):
         return recorded_benchmarks(document)

@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 import pandas as pd
 
 from analysis.errors import AnalysisError
-from analysis.folder.detached import is_recorded, recorded_results
+from analysis.folder.lone_timings import is_recorded, recorded_results
 from analysis.readers import assembly, headers, switches
 from analysis.readers.accuracy import error_columns, judge_errors
 from analysis.readers.assembly import SERIES, ImportOptions, split_toggles

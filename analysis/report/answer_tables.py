@@ -8,7 +8,6 @@ from analysis.formats import UNKNOWN, as_given, bytes_text, listed, number, perc
 from analysis.report.captions import (
     answers_time,
     bounds,
-    compiler_name,
     end_name,
     factor_name,
     from_and_to,
@@ -24,6 +23,7 @@ from analysis.report.host import host_note
 from analysis.report.operations import gigabytes_a_second
 from analysis.report.printing import Table, table
 from analysis.report.ranking import changes_buying_no_time, has_shares, paying_together, ranked
+from analysis.report.setting import describe_compiler
 from analysis.results import LEFT_OUT, Level, is_form_of
 from analysis.stats.records import Attribution, Cell, Factor, Gain, PublishedCell, Ratio, Verdict, caveat
 
@@ -204,7 +204,7 @@ def compilers_table(attributions: Sequence[Attribution], *, short: bool = False)
     """
     columns: list[tuple[str, Attribution]] = []
     for found in attributions:
-        name = found.compiler if found.reconstructed else compiler_name(found).removeprefix("compiler ")
+        name = found.compiler if found.reconstructed else describe_compiler(found).removeprefix("compiler ")
         columns.append((f"{name}, anchored" if found.anchored else name, found.answer))
         if found.anchored and not short:
             columns.append(("unanchored", found))

@@ -6,13 +6,14 @@ from functools import cached_property
 
 from analysis.formats import grouped, listed
 from analysis.report.answer_tables import across_table, answer_tables, compilers_table, sweep_table
-from analysis.report.captions import compiler_name, setting
+from analysis.report.captions import setting
 from analysis.report.changes import grid_names
 from analysis.report.finding import brief_sentences, sentences
 from analysis.report.notes import how_to_test, once_each, orders_used, small_print
 from analysis.report.operations import end_kernels_table
 from analysis.report.printing import Table
 from analysis.report.reasons import reasons_table, with_reasons
+from analysis.report.setting import describe_compiler
 from analysis.report.sweeps import sweep_sentences
 from analysis.report.trust import cautions, trust
 from analysis.stats.records import Attribution
@@ -53,7 +54,7 @@ class Brief:
         if self.tables[0].name == "compilers":
             first = self.members[0]
             reasons = reasons_table([first])
-            return replace(reasons, header=(compiler_name(first), *reasons.header[1:]))
+            return replace(reasons, header=(describe_compiler(first), *reasons.header[1:]))
         return reasons_table(self.members, grid_names(self.members))
 
     @property
@@ -121,7 +122,7 @@ def compiler_groups(attributions: Sequence[Attribution]) -> list[list[Attributio
     return [
         sorted(group, key=lambda found: found.anchored is None)
         for group in groups.values()
-        if len({found.compiler for found in group}) == len(group) > 1 and all(map(compiler_name, group))
+        if len({found.compiler for found in group}) == len(group) > 1 and all(map(describe_compiler, group))
     ]
 
 
@@ -135,7 +136,7 @@ def _of_series(members: Sequence[Attribution]) -> Brief:
 
 def _across_compilers(attributions: Sequence[Attribution]) -> Brief:
     (members,) = compiler_groups(attributions)
-    names = [f"the {name}".replace("the compiler", "compiler") for name in map(compiler_name, members)]
+    names = [f"the {name}".replace("the compiler", "compiler") for name in map(describe_compiler, members)]
     said = [f"With {name}: {' '.join(brief_sentences(a))}" for name, a in zip(names, members, strict=True)]
     return Brief(members, setting(members[0], compiler=False), said, [compilers_table(members)], apart=True)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from analysis.errors import AnalysisError
 from analysis.formats import UNKNOWN, as_given, distinct, plural, ranged, span
-from analysis.report.setting import Say, describe_compiler, describe_setting
+from analysis.report.setting import Say, describe_setting
 from analysis.stats.contrasts import CONFIDENCE, SENSITIVITY_PERCENTILES
 from analysis.stats.records import Attribution, Cell, Factor, Gain, Ratio, Verdict
 
@@ -19,6 +19,7 @@ _LONGEST_SLUG = 60
 # Fields whose words the code reads or that quote the user's code, which no label may change.
 _NOT_NAMES = {
     "kind",
+    "model_version",
     "interval",
     "design",
     "verdict",
@@ -67,7 +68,7 @@ def setting(
     parts = [describe_setting(found, compiler=compiler, subject=subject, say=say)]
     if found.held_on:
         parts.append(say("{names} held on", names="+".join(found.held_on)))
-    if found.older_model:
+    if found.is_outdated:
         parts.append(say("made with an older model"))
     if found.partial:
         parts.append(say("partial run"))
@@ -87,10 +88,6 @@ def setting_alone(
     on_device = replace(found, target="") if found.device else found
     words = setting(on_device, workload=False, compiler=compiler, say=say)
     return say("{sentence}. ", sentence=subject) + words if subject else words
-
-
-def compiler_name(found: Attribution) -> str:
-    return ", ".join(filter(None, (describe_compiler(found), "older model" if found.older_model else "")))
 
 
 def shape(attributions: Sequence[Attribution]) -> str:

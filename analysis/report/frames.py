@@ -13,7 +13,7 @@ from analysis.stats.records import Attribution, Cell, Factor, Gain
 def frame(found: Attribution, rows: Iterable[Mapping[str, object]]) -> pd.DataFrame:
     """Every row says what kind of number it holds."""
     about = {key: getattr(found, key) for key in ("workload", "target", "kind", "cache", "interval")}
-    about |= {key: value for key in ("compiler", "timing", "older_model") if (value := getattr(found, key))}
+    about |= {key: value for key in ("compiler", "timing", "model_version") if (value := getattr(found, key))}
     return pd.DataFrame([{**about, **row} for row in rows])
 
 

@@ -7,8 +7,9 @@ from dataclasses import replace
 from math import ceil, isfinite
 
 from analysis.formats import distinct, number, percent, printable, ratio, times
-from analysis.report.captions import compiler_name, interval_name, setting
+from analysis.report.captions import interval_name, setting
 from analysis.report.printing import Table
+from analysis.report.setting import describe_compiler
 from analysis.stats.records import Attribution, Factor, Ratio
 
 # Characters of \footnotesize text that fit one column, and both, of a conference page.
@@ -177,7 +178,7 @@ def _headlines(found: Attribution) -> Iterator[tuple[str, str]]:
 
     yield "Kind", found.kind
     yield "Setting", setting(found)
-    yield "Compiler", compiler_name(found) or "not stated"
+    yield "Compiler", describe_compiler(found) or "not stated"
     yield "Interval", interval_name(found)
     yield from ranged("Speedup", found.total, "unknown")
     for name, cell in (("Start", found.start), ("End", found.end), ("Best", found.best)):

@@ -41,8 +41,6 @@ def between_anchors(grid: TimedGrid) -> TimedGrid:
 
 def why_not_anchored(grid: TimedGrid) -> str:
     """Empty if the grid's anchors can be used."""
-    if grid.results.older_model:
-        return "these estimates come from an older model"
     if untimed := [mask for mask in grid.anchors if mask in grid.untimed]:
         return f"{grid.name(untimed[0])} has no estimate"
     if len(_log_times(grid)) < FEWEST_DRAWS:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from analysis.formats import COMPILER_PROGRAM, distinct, listed
-from analysis.results import PublishedTime, Results
+from analysis.results import OLDER_MODEL_CAUTION, OLDER_MODELS, PublishedTime, Results
 from analysis.stats.anchoring import anchor, between_anchors, why_not_anchored
 from analysis.stats.causes import with_causes
 from analysis.stats.contrasts import around
@@ -59,8 +59,8 @@ def _attribute(grid: TimedGrid) -> Attribution:
     published_us = {mask: time.time_us for mask, time in grid.published.items()}
     disturbances = filter(_OF_SOME_TIMINGS.search, results.warnings if grid.kind == "measured" else ())
     doubts = [*disturbances, *noise_warnings(grid, noise)]
-    if results.older_model:
-        doubts.insert(0, "These estimates come from an older model, since corrected. Run the study again.")
+    if results.model_version in OLDER_MODELS:
+        doubts.insert(0, OLDER_MODEL_CAUTION)
     if results.partial:
         doubts.insert(0, "This run is partial. Finish it with ablate run --resume.")
     cells = _cells(grid, noise, on_host)
@@ -103,7 +103,7 @@ def _attribute(grid: TimedGrid) -> Attribution:
         compiler=results.compiler,
         versions={name: line for name, line in results.provenance.items() if name == COMPILER_PROGRAM},
         reconstructed=results.reconstructed,
-        older_model=results.older_model,
+        model_version=results.model_version,
         timing=results.timing,
         reading=results.reading,
         source=results.provenance.get("file", ""),
@@ -143,29 +143,30 @@ def labelled(attributions: Sequence[Attribution]) -> list[Attribution]:
     """Name each grid by what sets it apart from the others."""
     common = set.intersection(*(set(found.toggles) for found in attributions))
 
-    def extras(found: Attribution) -> str:
+    def own_toggles(found: Attribution) -> str:
         own = [name for name in found.toggles if name not in common]
         return f"with {listed(own)}" if own else listed(found.toggles) + " only"
 
-    def compiler(found: Attribution) -> str:
-        return "older model" if found.older_model else found.compiler
+    def told_apart(keys: Sequence[str]) -> int:
+        return len({tuple(about[key] for key in keys) for about in descriptions})
 
-    facets = [
-        (a.workload, a.target, a.cache, compiler(a), a.timing, a.source, a.kind, a.device, extras(a))
-        for a in attributions
+    descriptions = [
+        {
+            **vars(found),
+            "model": "older model" if found.is_outdated else "",
+            "own_toggles": own_toggles(found),
+        }
+        for found in attributions
     ]
-
-    def told_apart(indices: list[int]) -> int:
-        return len({tuple(facet[i] for i in indices) for facet in facets})
-
     # The setting is named wherever it varies; the rest only where that leaves a tie.
-    kept = [index for index in range(5) if len({facet[index] for facet in facets}) > 1]
-    for index in range(5, 9):
-        if told_apart([*kept, index]) > told_apart(kept):
-            kept.append(index)
+    setting = ("workload", "target", "cache", "compiler", "model", "timing")
+    named = [key for key in setting if told_apart([key]) > 1]
+    for key in ("source", "kind", "device", "own_toggles"):
+        if told_apart([*named, key]) > told_apart(named):
+            named.append(key)
     names = [
-        ", ".join(filter(None, (facet[i] for i in kept))) or a.workload or a.source
-        for a, facet in zip(attributions, facets, strict=True)
+        ", ".join(about[key] for key in named if about[key]) or found.workload or found.source
+        for found, about in zip(attributions, descriptions, strict=True)
     ]
     return [
         replace(a, label=name, anchored=a.anchored and replace(a.anchored, label=name))

@@ -94,11 +94,10 @@ def compare_runs(
     comparisons = []
     for a, b in pairs:
         one, other = _run_of(a, first), _run_of(b, second)
-        models = [run.provenance.get("model", "1" if run.older_model else "") for run in (one, other)]
-        if a.kind == b.kind == "estimated" and all(models) and models[0] != models[1]:
+        if a.model_version and b.model_version and a.model_version != b.model_version:
             warnings.append(
-                f"The models differ: version {models[0]} against {models[1]}. A change may be the model's "
-                "and not the kernel's. Run the older study again."
+                f"The models differ: version {a.model_version} against {b.model_version}. A change may be "
+                "the model's and not the kernel's. Run the older study again."
             )
         if a.target == b.target:
             warnings += _other_software(one.provenance, other.provenance)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from math import isclose, nan
 from typing import Any, Literal
 
-from analysis.results import AboutDiff, KernelTime, Level
+from analysis.results import OLDER_MODELS, AboutDiff, KernelTime, Level
 from analysis.stats.contrasts import IntervalKind, Pairing
 
 Verdict = Literal[
@@ -321,7 +321,7 @@ class Attribution(Split):
     compiler: str = ""
     versions: Mapping[str, str] = field(default_factory=dict)  # of the compiler
     reconstructed: bool = False
-    older_model: bool = False
+    model_version: str = ""
     timing: str = ""
     reading: tuple[str, ...] = ()
     levels: Mapping[str, tuple[Level, ...]] = field(default_factory=dict)  # of the factors that have levels
@@ -352,6 +352,11 @@ class Attribution(Split):
         gains = {name: gain for name, gain in self.gains.items() if name not in self.orders.factors}
         shown = replace(self, **self.orders.split, gains=gains)
         return shown if shown.end == self.end else replace(shown, effects=(), published_speedup=nan)
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether it was estimated by a model that has since been corrected."""
+        return self.model_version in OLDER_MODELS
 
     @property
     def anchor_word(self) -> str:

@@ -214,12 +214,11 @@ class TimedGrid:
         """For an estimate: the user's own times, or else those that were published for its compiler."""
         if self.kind not in ("estimated", "anchored"):
             return {}
-        compiler = "" if self.results.older_model else self.results.compiler
         published = self.published.items()
         return self._by_cell("imported") or {
             mask: time
             for mask, time in published
-            if is_form_of(compiler, time.compiler) and mask in self.masks
+            if is_form_of(self.results.compiler, time.compiler) and mask in self.masks
         }
 
     @property

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from analysis.folder.exports import csv_bytes
 from analysis.folder.files import encode
 from analysis.folder.record import RawRecord
-from analysis.folder.recorder import csv_bytes
 from analysis.folder.schema import CELL, OK
 from analysis.folder.writing import write_bytes
 from analysis.formats import UNKNOWN, number, plural, span, times
@@ -23,7 +23,7 @@ from study.targets.protocol import Setup
 from variants.errors import InputError
 from variants.peers.floors import COPY
 
-FORMAT = 1
+_JSON_FORMAT = 1
 _CSV, _JSON = "peers.csv", "peers.json"
 # A peer that is not installed or does not take the workload is no fault of the run.
 _SOUND = (OK, "missing", "unsupported")
@@ -67,7 +67,7 @@ class Standings:
     def json(self) -> bytes:
         about = {name: getattr(self.setup, name) for name in (*_SETTING, "warnings")}
         return encode(
-            {"format": FORMAT, **about, "blocks": self.blocks, "seed": self.seed, "rows": self.rows}
+            {"format": _JSON_FORMAT, **about, "blocks": self.blocks, "seed": self.seed, "rows": self.rows}
         )
 
     def csv(self) -> bytes:

@@ -5,9 +5,9 @@ import shutil
 from pathlib import Path
 
 from analysis.folder import files
-from analysis.folder.manifest import read_manifest
 from analysis.folder.read import read_run
 from analysis.folder.recorder import Recorder
+from analysis.folder.upgrade import read_manifest
 from analysis.formats import printable
 from study.process.parallel import Targets
 from study.process.progress import say

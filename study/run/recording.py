@@ -4,9 +4,10 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from analysis.folder import files
+from analysis.folder.draws import draws_table
 from analysis.folder.files import encode
 from analysis.folder.record import RawRecord
-from analysis.folder.recorder import Recorder, draws_table
+from analysis.folder.recorder import Recorder
 from analysis.folder.schema import OK, Outcome, PlansFile, Prepared
 from analysis.folder.writing import write_bytes
 from analysis.report.setting import describe_setting
@@ -48,8 +49,13 @@ def complete(design: Design, user_files: UserFiles, recorder: Recorder, targets:
         _CompilerRun(design, user_files, recorder, raw, target).finish(kernels)
         if not design.outline.divide:  # else the cells in between are still to come
             target.close_all()
-    recorder.write_tables()
+    _checkpoint(recorder)
     recorder.update(finished=True)
+
+
+def _checkpoint(recorder: Recorder) -> None:
+    for copy in recorder.checkpoint():
+        say(f"A table was edited since the run wrote it. Your version is kept as {recorder.folder / copy}.")
 
 
 def _begin(
@@ -85,7 +91,7 @@ def _begin(
         recorder.write(name, data)
     for setup, raw in zip(setups, recorder.records, strict=True):
         raw.part = describe.with_findings(design, setup, raw)
-    recorder.write_tables()
+    _checkpoint(recorder)
     keep_definitions(design, user_files, recorder)
     return restored
 
@@ -151,7 +157,7 @@ class _CompilerRun:
         self.recorder.write(raw.part.prefix + files.block_file(name, number), block.json(background))
         raw.blocks[name][number] = block.outcomes
         raw.part = describe.with_findings(design, setup, raw)
-        self.recorder.write_tables()
+        _checkpoint(self.recorder)
         self._tell_failures(name, block.outcomes)
 
     def _tell_failures(self, workload: str, records: Sequence[Prepared | Outcome]) -> None:

@@ -9,10 +9,12 @@ from typing import Any
 
 from analysis.folder import files
 from analysis.folder.files import encode
-from analysis.folder.manifest import FORMAT, Definition, Manifest, Settings, read_manifest
+from analysis.folder.manifest import Definition, Manifest, Settings
 from analysis.folder.record import RawRecord
 from analysis.folder.recorder import Recorder
 from analysis.folder.schema import Prepared
+from analysis.folder.upgrade import read_manifest
+from study import __version__
 from study.process.blame import label
 from study.process.watched import WatchedTarget
 from study.run.design import Design
@@ -26,9 +28,9 @@ _SHOWN_DIFFERENCES = 5
 def recorded_run(folder: Path, given: Settings, user_files: UserFiles) -> tuple[Manifest, Settings]:
     """The run's manifest, and its settings with any that were given again."""
     recorded = read_manifest(folder)
-    if recorded.format < FORMAT:
+    if recorded.versions.get("kernel-ablation") != __version__:
         raise InputError(
-            f"An earlier release made the run in {folder}, and its times would not match today's. "
+            f"Another release made the run in {folder}, and its times would not match today's. "
             "`ablate report` still opens it. Start a new run with another --out."
         )
     _check_user_files(folder, recorded, user_files)
@@ -102,7 +104,7 @@ def restore(
 
     def kept(name: str) -> bool:
         """A block that the manifest does not know yet was finished just before the run stopped."""
-        is_block = not name.endswith(".plans.json")
+        is_block = files.is_block(name)
         if not ((recorder.folder / name).exists() if is_block else name in recorder.manifest.files):
             return False
         data = files.read_bytes(recorder.folder, name)

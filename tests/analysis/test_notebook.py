@@ -72,6 +72,7 @@ def test_a_figure_that_the_user_saves_has_no_type_3_font(tmp_path):
     assert b"/Type3" not in (tmp_path / "mine.pdf").read_bytes()
 
 
+@pytest.mark.filterwarnings("ignore:These estimates come from an older model")
 def test_a_runs_path_gives_what_its_table_gives():
     run = Path(__file__).parents[1] / "fixtures" / "format-1"
     with pytest.warns(UserWarning, match="alone"):

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from analysis.folder.read import read_run
+from analysis.results import MODEL_NUMBER
 from paper.build import typeset
 from paper.gpu_tables import GPU_PEERS
 from paper.pictures import paper_pictures
@@ -74,7 +75,10 @@ def test_the_paper_has_four_to_six_pages_and_no_type_3_font(values, pictures):
 def test_every_recorded_run_is_whole_and_of_todays_model(recorded):
     for name, run in recorded.runs.items():
         if name not in recorded.cards:
-            assert not any(found.lacking or found.partial or found.older_model for found in run.grids), name
+            assert not any(found.lacking or found.partial for found in run.grids), name
+            models = {found.model_version for found in run.grids if found.kind == "estimated"}
+            assert models <= {str(MODEL_NUMBER)}, name
+    assert recorded.validation["model"] == MODEL_NUMBER
 
 
 def test_the_words_about_the_split_fit_the_numbers(recorded):

@@ -41,8 +41,9 @@ def sweeps(attributions: Sequence[Attribution]) -> list[Sweep]:
         for field, value in a.workload_fields.items():
             if not isinstance(value, bool | str) and value and value > 0 and a.best:
                 rest = {name: other for name, other in a.workload_fields.items() if name != field}
-                setting = (a.kernel, a.target, a.device, a.kind, a.cache, a.compiler, a.timing, a.older_model)
-                sets.setdefault((field, str((setting, a.toggles, a.held_on, rest))), {})[value] = a
+                setting = (a.kernel, a.target, a.device, a.kind, a.cache, a.compiler, a.timing)
+                alike = str((setting, a.model_version, a.toggles, a.held_on, rest))
+                sets.setdefault((field, alike), {})[value] = a
     found = [(field, dict(sorted(grids.items()))) for (field, _), grids in sets.items() if len(grids) > 1]
     return sorted(found, key=lambda sweep: -len(sweep[1]))
 

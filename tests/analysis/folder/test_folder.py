@@ -14,18 +14,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from analysis.errors import AnalysisError
+from analysis.folder.exports import csv_bytes
 from analysis.folder.files import DamagedRun, kernel_file
+from analysis.folder.manifest import FORMAT
 from analysis.folder.read import read_run
-from analysis.folder.recorder import csv_bytes
-from analysis.folder.tables import read_table, texts
-from analysis.readers import read_timings
+from analysis.saving import unguarded
+from tests.analysis.folder.fixtures import FORMAT_1, FORMAT_2
 from tests.study.run.driving import ROOT, ablate, contents, read_results
-
-# Made by the release of each format, and never to be made again: see their manifests for the commands.
-FORMAT_1 = ROOT / "tests/fixtures/format-1"
-FORMAT_2 = ROOT / "tests/fixtures/format-2.zip"
-FORMAT_3 = ROOT / "tests/fixtures/format-3.zip"
-MEDIANS = {"baseline": 15.7, "cat": 4.24, "grid": 26.9, "cat+grid": 4.97}
 
 
 @pytest.fixture
@@ -36,55 +31,6 @@ def run(tmp_path):
 def edit_manifest(run, **changes):
     path = run / "manifest.json"
     path.write_text(json.dumps({**json.loads(path.read_text(encoding="utf-8")), **changes}))
-
-
-def test_a_format_1_run_opens_and_reports(run):
-    results = read_results(run)
-    assert (results.partial, results.warnings, results.held_on) == (False, (), ("align",))
-    assert [toggle.name for toggle in results.toggles] == ["cat", "grid"]
-    assert len(results.sources) == 4 and len(results.draws) == 200
-    medians = results.timings.query("role == 'cell'").groupby("cell").time_us.median()
-    assert dict(medians) == pytest.approx(MEDIANS, rel=5e-3)
-    ended = ablate("report", run, "--json")
-    [result] = json.loads(ended.out)["results"]
-    assert (ended.code, result["kind"]) == (0, "estimated")
-    assert result["speedup"] == pytest.approx(medians["baseline"] / medians["cat+grid"], rel=1e-3)
-
-
-def test_a_format_1_estimate_is_marked_as_the_older_models():
-    results = read_results(FORMAT_1)
-    assert results.older_model and read_timings(FORMAT_1 / "timings.csv").older_model
-    assert (
-        results.workload_fields["batch=4,dim=256"].items()
-        >= {"batch": 4, "bias": False, "dtype": "bfloat16"}.items()
-    )
-    block = read_timings(next(FORMAT_1.glob("benchmarks/*.json")))
-    assert block.older_model and set(block.timings.kind) == {"estimated"}
-    assert list(block.timings.time_us) == pytest.approx(list(results.timings.time_us))
-
-
-def test_a_format_2_run_opens_from_its_zip_file():
-    runs = read_run(FORMAT_2)
-    assert [(each.compiler, each.reconstructed) for each in runs] == [("tutorial", True), ("released", False)]
-    for results in runs:
-        assert (results.partial, results.older_model, results.warnings) == (False, False, ())
-        assert (results.held_on, len(results.sources), len(results.draws)) == (("align",), 4, 200)
-        assert [(each.name, each.first_level) for each in results.toggles] == [
-            ("cat", None),
-            ("TILE=256", 128),
-        ]
-
-
-def test_a_format_3_run_of_an_operation_opens_whole():
-    results, baseline = read_results(FORMAT_3), ("default", "baseline")
-    assert (results.partial, results.warnings, len(results.sources)) == (False, (), 2)
-    assert [(each.name, each.rough) for each in results.kernels[baseline]] == [
-        ("aten.add", True),
-        ("double", False),
-    ]
-    assert results.tuned[baseline] == {"TILE": 2048}
-    assert "wait for the host at fusion.py:22" in results.cautions[0].text
-    assert results.cautions[-1].unsure_cells == ("baseline",)
 
 
 def zipped(path, *tops, extra=()):
@@ -114,8 +60,8 @@ def test_a_zip_file_reads_as_its_folder_and_is_not_unpacked(tmp_path, top):
         ([""], lambda data: data[: len(data) // 2], "cannot be read as a zip file"),
         (
             [""],
-            lambda data: re.sub(rb"(?s)(timings.csv.{99}).", rb"\1?", data, count=1),
-            "timings.csv cannot be read",
+            lambda data: re.sub(rb"(?s)(draws.csv.{99}).", rb"\1?", data, count=1),
+            "draws.csv cannot be read",
         ),
     ],
 )
@@ -138,6 +84,7 @@ def test_a_zip_file_past_the_limit_is_refused_unread(tmp_path, monkeypatch):
     ("old", "new", "message"),
     [
         ("Ascend910_9392", "Ascend910B4", "has the device 'Ascend910B4', but .* has 'Ascend910_9392'"),
+        ('"kind": "estimated"', '"kind": "measured"', "has the kind 'measured', but .* has 'estimated'"),
         ('"cores": 48', '"cores": 40', "manifest.json has been edited"),
     ],
 )
@@ -171,7 +118,8 @@ def test_tables_saved_again_by_a_spreadsheet_read_the_same(run, delimiter, mark,
     saved, clean = read_results(run), read_results(FORMAT_1)
     for table in ("timings", "facts", "draws"):
         pd.testing.assert_frame_equal(getattr(saved, table), getattr(clean, table))
-    assert (saved.partial, saved.warnings) == (False, ())
+    assert not saved.partial
+    assert [each.split()[0] for each in saved.warnings] == ["facts.csv", "timings.csv"]
 
 
 def test_a_checkout_with_windows_line_ends_reads_the_same(run):
@@ -180,7 +128,7 @@ def test_a_checkout_with_windows_line_ends_reads_the_same(run):
     assert (read_results(run).sources, read_results(run).warnings) == (read_results(FORMAT_1).sources, ())
 
 
-@pytest.mark.parametrize("name", ["manifest.json", "timings.csv", "facts.csv", "draws.csv"])
+@pytest.mark.parametrize("name", ["manifest.json", "benchmarks/batch=4,dim=256.block-001.json", "draws.csv"])
 @pytest.mark.parametrize("damage", ["missing", "empty", "binary", "folder", "link out", "pipe"])
 def test_a_damaged_file_is_named(run, name, damage):
     path = run / name
@@ -198,55 +146,31 @@ def test_a_damaged_file_is_named(run, name, damage):
     assert str(path) in ended.err
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (lambda text: text[:-4], "cut short in row 1201"),
-        (lambda text: text.replace("estimated", "measured"), "row 2.*only an estimate has draws"),
-        (lambda text: text.replace(",ok,", ",ok,-", 1), "row 2.*not a positive time"),
-        (lambda text: text.replace(",ok,", ",ok,about ", 1), "row 2.*not a number"),
-        (lambda text: text.replace("baseline,0,0", "baseline,1,0", 1), "already has a time"),
-        (lambda text: text.replace("time_us", "time_ms"), "column named 'time_us'"),
-        (lambda text: text + text.splitlines()[1], "row 1202.*already has a time"),
-    ],
-)
-def test_timings_that_the_run_cannot_have_written_are_refused(run, change, message):
-    path = run / "timings.csv"
-    path.write_text(change(path.read_text()))
-    with pytest.raises(DamagedRun, match=f"timings.csv.*{message}"):
+def test_lost_draws_are_refused(run):
+    path = run / "draws.csv"
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:31]))
+    with pytest.raises(DamagedRun, match=r"draws\.csv has 30 draws, and the run made 200"):
         read_results(run)
 
 
-@pytest.mark.parametrize(
-    ("name", "change", "message"),
-    [
-        ("timings.csv", lambda text: text.replace(",ok,", ",ok,9", 1), "cell baseline, role cell, draw 1\\."),
-        ("facts.csv", lambda text: text.replace(",tile,128,", ",tile,64,", 1), "name tile"),
-        ("facts.csv", lambda text: "".join(text.splitlines(keepends=True)[:20]), "does not have the value"),
-        ("draws.csv", lambda text: "".join(text.splitlines(keepends=True)[:31]), "has 30 draws"),
-    ],
-)
-def test_a_table_that_its_raw_record_contradicts_is_refused(run, name, change, message):
-    (run / name).write_text(change((run / name).read_text()))
-    with pytest.raises(DamagedRun, match=f"{name}.*{message}"):
-        read_results(run)
-
-
-def test_lost_rows_make_a_run_partial(run):
-    path = run / "timings.csv"
-    path.write_text("".join(path.read_text().splitlines(keepends=True)[:-7]))
-    results = read_results(run)
-    assert results.partial
-    assert results.warnings[0].startswith("timings.csv has")
+def test_a_run_opens_whole_without_its_exports(run):
+    for name in ("timings.csv", "facts.csv"):
+        (run / name).unlink()
+    bare, whole = read_results(run), read_results(FORMAT_1)
+    for table in ("timings", "facts"):
+        pd.testing.assert_frame_equal(getattr(bare, table), getattr(whole, table))
+    assert (bare.partial, bare.warnings) == (False, ())
 
 
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format": 4, "toggles": None}, "has format 4.*newer release"),
+        ({"format": FORMAT + 1, "toggles": None}, f"has format {FORMAT + 1}.*newer release"),
         ({"format": "1"}, "names no format"),
         ({"toggles": [{"name": 7}]}, r"toggles\[0\].name"),
         ({"toggles": [{"name": "kind"}]}, "toggles cannot be"),
+        ({"toggles": [{"name": "cat"}]}, "lacks the toggle 'grid'"),
+        ({"workloads": {"another": ""}}, "workloads are not those of its blocks"),
         ({"setup": {"target": "npu"}}, "missing required field `kind`"),
     ],
 )
@@ -282,4 +206,4 @@ def test_any_names_make_one_short_file_name_of_their_own(first, second):
 def test_text_is_never_a_formula_and_comes_back_as_it_was(names):
     data = csv_bytes([("name", "n"), *((name, 1) for name in names)])
     assert not any(row[0].startswith(tuple("=+-@")) for row in csv.reader(io.StringIO(data.decode())))
-    assert list(texts(read_table(data, ["name"]).fields["name"])) == names
+    assert [unguarded(row[0]) for row in csv.reader(io.StringIO(data.decode()))] == ["name", *names]

@@ -7,11 +7,12 @@ import sys
 import pytest
 
 from analysis.folder import files
-from analysis.folder.manifest import Manifest, Settings, read_manifest
+from analysis.folder.manifest import Manifest, Settings
 from analysis.folder.read import read_results, read_run
 from analysis.folder.recorder import Recorder
 from analysis.folder.schema import CELL, CONTROL, Outcome, PlansFile, Prepared
 from analysis.folder.target import Setup
+from analysis.folder.upgrade import read_manifest
 from analysis.readers import read_timings
 from analysis.results import Caution, KernelTime, ToggleInfo
 from study.run.schedule import Turn, run_block
@@ -51,7 +52,7 @@ def recorder(tmp_path_factory):
         record.blocks["w"][number] = timed.outcomes
         record.part = dataclasses.replace(record.part, cautions=record.cautions())
         recorder.write(files.block_file("w", number), timed.json(manifest.background(record.part)))
-    recorder.write_tables()
+    recorder.checkpoint()
     recorder.update(finished=True)
     return recorder
 

@@ -13,7 +13,7 @@ from analysis.errors import AnalysisError
 from analysis.readers import read_timings
 from analysis.report.terminal import print_report
 from analysis.report.write import write_report
-from analysis.results import Caution, KernelTime, ToggleInfo
+from analysis.results import MODEL_NUMBER, Caution, KernelTime, ToggleInfo
 from tests.analysis.synthetic import (
     estimated,
     exact,
@@ -196,9 +196,11 @@ def test_a_table_of_several_compilers_is_never_pooled(report):
     assert {each["compiler"]: each["speedup"] for each in found} == pytest.approx({"x": 2, "y": 4})
 
 
-def test_an_older_models_run_is_marked(report):
-    out = report(replace(estimated("ab", tangled("ab")), older_model=True))
-    assert all("older model" in out[name] for name in ("terminal", "summary.md", "report.html", "cells.tex"))
+@pytest.mark.parametrize(("model", "marked"), [(MODEL_NUMBER - 1, True), (MODEL_NUMBER, False)])
+def test_only_an_older_models_run_is_marked(report, model, marked):
+    out = report(replace(estimated("ab", tangled("ab")), model_version=str(model)))
+    for name in ("terminal", "summary.md", "report.html", "cells.tex"):
+        assert ("older model" in out[name]) == marked
 
 
 def test_a_sweep_says_where_the_fastest_cell_changes(report):

@@ -128,6 +128,11 @@ def test_a_grids_figures_can_be_read(name):
     assert ("levels" in charts) == (name == "levels")
 
 
+def test_one_toggle_gets_no_figure_of_orders_or_interactions():
+    grids = attribute_runs([RUNS["one"]()])
+    assert [picture.name for picture in Exporter(grids, wide=False).grid(grids[0], "")] == ["main", "cells"]
+
+
 def test_a_title_calls_no_toggle_a_steady_gain_if_it_slows_some_cell():
     def time_us(on):
         return 1000 / 3 ** len({"a", "b"} & set(on)) * (1 if "c" not in on else 0.25 if len(on) == 3 else 1.3)

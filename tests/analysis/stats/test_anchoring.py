@@ -247,7 +247,6 @@ def test_each_workload_of_a_sweep_has_anchors_of_its_own():
     [
         lambda r: replace(r, compiler="now"),
         lambda r: replace(r, compiler="", published=tuple(replace(t, compiler="") for t in r.published)),
-        lambda r: replace(r, older_model=True),
         lambda r: replace(r, timings=r.timings.assign(workload="another")),
         lambda r: replace(r, timings=r.timings.assign(kind="measured")),
         lambda r: replace(r, timings=r.timings.query("draw < 19")),

@@ -179,7 +179,7 @@ def test_runs_with_nothing_in_common_are_refused():
 
 def test_estimates_of_two_models_say_so():
     run = estimated("abc", TIME_US)
-    old, new = (replace(run, provenance={"model": number}) for number in "23")
+    old, new = (replace(run, model_version=number) for number in "23")
     (warning,) = compare_runs(old, new)[1]
     assert warning.startswith("The models differ: version 2 against 3.")
     assert compare_runs(new, new)[1] == []

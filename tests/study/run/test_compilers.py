@@ -89,13 +89,6 @@ def test_resuming_notices_another_build(whole, run, flags, script, message):
     assert contents(run) == contents(whole)
 
 
-def test_times_moved_to_the_other_compiler_are_refused(run):
-    table = pd.read_csv(run / "timings.csv")
-    table.assign(compiler=list(table.compiler[::-1])).to_csv(run / "timings.csv", index=False)
-    ended = ablate("report", run)
-    assert ended.code == 2 and "timings.csv does not have the time_us" in ended.err
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

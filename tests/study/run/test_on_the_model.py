@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from analysis.results import MODEL_NUMBER
 from tests.study.run.driving import ablate, read_results, toggle_file
 
 RUN = ("run", "--target", "ascend-model", "--toggles", "mine", "--draws", "200")
@@ -35,6 +36,7 @@ def test_a_toggle_that_only_reorders_constants_has_no_effect(tmp_path):
     ended = ablate(*RUN, "--on", "cat,align,grid", "--toggle-file", file, "--out", out)
     assert ended.code == 0 and [each.verdict for each in read_results(out).caveats] == ["no effect"]
     assert "mine has no effect" in ended.out
+    assert read_results(out).model_version == str(MODEL_NUMBER) and "older model" not in ended.out
 
 
 def test_an_operation_whose_launches_are_the_same_has_no_effect(tmp_path):

@@ -171,3 +171,31 @@ def test_a_damaged_block_is_named_and_can_be_timed_again(history, stopped):
     assert_refused(stopped, f"{block} has changed", *RESUME, stopped)
     block.unlink()
     assert_resumes(stopped, history[0])
+
+
+def test_a_lost_block_makes_a_finished_run_partial(history, tmp_path):
+    run = shutil.copytree(history[0], tmp_path / "run")
+    (run / "benchmarks/small.block-002.json").unlink()
+    results = read_results(run)
+    assert results.partial and set(results.timings.block) == {1, 3}
+    assert results.warnings == (
+        "Missing or changed since the run, and left out: benchmarks/small.block-002.json.",
+    )
+
+
+@pytest.mark.parametrize("name", ["timings.csv", "facts.csv"])
+def test_an_edited_export_is_kept_when_the_run_writes_it_again(history, stopped, name):
+    edited = (stopped / name).read_bytes() + b"my own row\n"
+    (stopped / name).write_bytes(edited)
+    ended = ablate(*RESUME, stopped)
+    [copy] = stopped.glob("*.edited-*.csv")
+    assert copy.read_bytes() == edited and copy.name in ended.err
+    assert (stopped / name).read_bytes() == (history[0] / name).read_bytes()
+    assert read_results(stopped).warnings == ()
+
+
+def test_an_export_that_a_kill_left_stale_is_not_taken_for_an_edit(history, tmp_path):
+    names = [name for name, _ in history[1]]
+    name, folder = history[1][names.index("benchmarks/small.block-002.json") + 1]
+    assert name == "manifest.json"
+    assert_resumes(shutil.copytree(folder, tmp_path / "run"), history[0])
