@@ -21,8 +21,8 @@ from analysis.folder.files import is_run
 from analysis.folder.read import read_run
 from analysis.formats import listed
 from analysis.readers import ImportOptions, read_timings, results_from_frame
-from analysis.report.captions import relabelled
 from analysis.report.frames import cells_frame, effects_frame, factors_frame
+from analysis.report.labels import relabelled
 from analysis.results import OLDER_MODEL_CAUTION, OLDER_MODELS, RESERVED_COLUMNS, Results, ToggleInfo
 from analysis.stats.attribution import attribute_runs, labelled
 from analysis.stats.records import Attribution

@@ -9,7 +9,7 @@ from pathlib import Path
 import typst
 
 from analysis.errors import AnalysisError
-from analysis.report.documents import Picture
+from analysis.report.page import Picture
 from paper.pictures import paper_pictures, readme_picture
 from paper.quoting import filled_pages
 from paper.recorded import RUNS, add_card, read_recorded

@@ -3,7 +3,8 @@
 import re
 
 from analysis.formats import number, plural
-from analysis.report.captions import setting, speedup, with_range
+from analysis.report.captions import setting
+from analysis.report.phrases import speedup, with_range
 from analysis.report.printing import Table, table
 from analysis.stats.records import Attribution, Factor, Gain
 from paper.recorded import NOTE, OVERLAPPED, Document, Recorded, RecordedRun, overlap_times_us, race_times_us

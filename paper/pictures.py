@@ -2,12 +2,12 @@
 
 import pandas as pd
 
-from analysis.report.documents import Picture
 from analysis.report.figures.across import draw_compilers
 from analysis.report.figures.export import draw_longest_sweep, draw_story, saved
 from analysis.report.figures.frame import Chart, figure_width, finish, log_axis, panels
 from analysis.report.figures.look import MUTED, Look, look_for, styled
 from analysis.report.figures.style import STYLES
+from analysis.report.page import Picture
 from paper.recorded import Document, Recorded
 
 

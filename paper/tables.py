@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from analysis.formats import UNKNOWN, as_given, between, count, number, percent, times
 from analysis.report.answer_tables import compilers_table
-from analysis.report.captions import caption, setting, speedup, time_and_bounds, with_range
+from analysis.report.captions import caption, setting
 from analysis.report.comparison_text import summary
+from analysis.report.phrases import speedup, time_and_bounds, with_range
 from analysis.report.printing import Table, table
 from analysis.report.setting import describe_compiler
 from analysis.stats.comparison import compare_runs

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from analysis.formats import as_given, count, number, percent, times
-from analysis.report.captions import speedup, time_and_bounds, with_range
 from analysis.report.finding import finding
+from analysis.report.phrases import speedup, time_and_bounds, with_range
 from analysis.report.setting import describe_compiler
 from analysis.stats.records import Attribution, Cause, Cell, Ratio
 from paper.recorded import (

@@ -5,13 +5,15 @@ from functools import partial
 from math import isfinite
 
 from analysis.formats import UNKNOWN, as_given, bytes_text, listed, number, percent, times, tiny
-from analysis.report.captions import (
+from analysis.report.captions import interval_heading
+from analysis.report.host import host_note
+from analysis.report.operations import gigabytes_a_second
+from analysis.report.phrases import (
     answers_time,
     bounds,
     end_name,
     factor_name,
     from_and_to,
-    interval_heading,
     quoted,
     remark,
     speedup,
@@ -19,8 +21,6 @@ from analysis.report.captions import (
     with_range,
     workload_names,
 )
-from analysis.report.host import host_note
-from analysis.report.operations import gigabytes_a_second
 from analysis.report.printing import Table, table
 from analysis.report.ranking import changes_buying_no_time, has_shares, paying_together, ranked
 from analysis.report.setting import describe_compiler

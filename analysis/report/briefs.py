@@ -98,6 +98,11 @@ def briefs(attributions: Sequence[Attribution]) -> list[Brief]:
     return [Brief(attributions, f"{len(made)} settings", said, [across_table(attributions)], apart=True)]
 
 
+def report_title(attributions: Sequence[Attribution]) -> str:
+    names = list(dict.fromkeys(filter(None, (found.kernel or found.source for found in attributions))))
+    return f"Ablation of {listed(names, 3)}" if names else "Ablation report"
+
+
 def overall_finding(attributions: Sequence[Attribution]) -> list[str]:
     """The sentences, the cautions and the setting. Of several briefs, each is one text after its setting."""
     made = briefs(attributions)

@@ -1,40 +1,16 @@
-"""What a grid's numbers are, in the words that every caption and sentence uses."""
+"""A caption says what was timed, where and with which kind of interval, in a limited number of words."""
 
 import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import is_dataclass, replace
-from math import isfinite
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
-from analysis.errors import AnalysisError
-from analysis.formats import UNKNOWN, as_given, distinct, plural, ranged, span
+from analysis.formats import plural
 from analysis.report.setting import Say, describe_setting
 from analysis.stats.contrasts import CONFIDENCE, SENSITIVITY_PERCENTILES
-from analysis.stats.records import Attribution, Cell, Factor, Gain, Ratio, Verdict
+from analysis.stats.records import Attribution
 
 MOST_WORDS = 50  # of a caption
 _CHINESE = re.compile("[\\u3000-\\u9fff\\uff00-\\uffef]")  # characters and punctuation
-_LONGEST_SLUG = 60
-# Fields whose words the code reads or that quote the user's code, which no label may change.
-_NOT_NAMES = {
-    "kind",
-    "model_version",
-    "interval",
-    "design",
-    "verdict",
-    "status",
-    "facts",
-    "fact_units",
-    "kernels",
-    "fact",
-    "code",
-    "tuned",
-    "diffs",
-    "about_diff",
-    "not_anchored",
-}
-_NO_WIDTH = 1 + 1e-9  # the ends of a range that differ only by rounding
 
 
 def interval_name(found: Attribution, say: Say = str.format) -> str:
@@ -98,99 +74,8 @@ def shape(attributions: Sequence[Attribution]) -> str:
     return ", ".join(common)
 
 
-def workload_names(series: Sequence[Attribution]) -> list[str]:
-    """A workload that is named by its fields goes by those that vary in the series."""
-    varying = [k for k in series[0].workload_fields if len({a.workload_fields.get(k) for a in series}) > 1]
-    return [
-        ",".join(f"{k}={a.workload_fields.get(k)}" for k in varying)
-        if varying and "=" in a.workload
-        else a.workload or a.label
-        for a in series
-    ]
-
-
-def end_name(series: Sequence[Attribution]) -> str:
-    """Of the cell that each workload's total runs to."""
-    if series[0].levels:
-        return "the fastest cell"
-    return " or ".join(dict.fromkeys(spoken(found, found.end) for found in series))
-
-
-def spoken(found: Attribution, cell: str) -> str:
-    """A cell's name in a sentence. The ends of a diff have plainer ones."""
-    if not found.diffs:
-        return cell
-    return {found.cells[0].name: "the old version", found.cells[-1].name: "the new version"}.get(cell, cell)
-
-
-def factor_name(name: str, credit: Factor | Gain) -> str:
-    """With the level that it moves to, if it has levels."""
-    return f"{name}={credit.level}" if isinstance(credit, Factor) and credit.level is not None else name
-
-
 def caption(found: Attribution) -> str:
     return f"{setting(found)}; {interval_method(found)}."
-
-
-def speedup(value: Ratio) -> str:
-    """'13×': its digits follow its range."""
-    point = ranged(value.speedup, value.low, value.high, of_ratio=True)[0]
-    return f"{point}×" if isfinite(value.speedup) else UNKNOWN
-
-
-def bounds(value: Ratio) -> str:
-    return span(*ranged(value.speedup, value.low, value.high, of_ratio=True)[1:])
-
-
-def with_range(value: Ratio) -> str:
-    """'13× (8 to 18)'."""
-    return f"{speedup(value)} ({bounds(value)})" if value.high > _NO_WIDTH * value.low else speedup(value)
-
-
-def quoted(value: Ratio, found: Attribution) -> str:
-    """For a place that has no range beside it. Where the model is unsure, a speedup never stands alone."""
-    return with_range(value) if found.unsure_cells else speedup(value)
-
-
-def stated_range(value: Ratio, found: Attribution) -> str:
-    """' (90% range 8 to 18)', or nothing."""
-    return f" ({interval_heading(found)} {bounds(value)})" if value.high > _NO_WIDTH * value.low else ""
-
-
-def change(value: Ratio, found: Attribution | None = None) -> str:
-    """'1.34× slower'. With the grid, also its range."""
-    word = "faster"
-    if value.speedup < 1:
-        word, value = "slower", value.inverse
-    return f"{speedup(value)} {word}{stated_range(value, found) if found else ''}"
-
-
-def no_sure_change(value: Ratio, found: Attribution, estimated: str = "") -> str:
-    """It says why, where the range alone would seem to settle it."""
-    said = f"not surely faster or slower, at {estimated}{speedup(value)}{stated_range(value, found)}"
-    return f"{said}, since identical cells differ as much" if value.low > 1 or value.high < 1 else said
-
-
-def time_and_bounds(cell: Cell) -> tuple[str, str]:
-    point, low, high = ranged(cell.us, cell.low, cell.high)
-    return point, span(low, high)
-
-
-def cell_time(cell: Cell) -> str:
-    return f"{time_and_bounds(cell)[0]} µs"
-
-
-def answers_time(found: Attribution, name: str) -> str:
-    """In µs. An anchor's has the digits that it was given with."""
-    cell = found.cell(name)
-    return as_given(round(cell.us, 6)) if found.is_given(name) else time_and_bounds(cell)[0]
-
-
-def from_and_to(found: Attribution) -> str:
-    """'140 → 51.3 µs', if both ends have times."""
-    if not isfinite(found.speedup):
-        return ""
-    return f"{answers_time(found, found.start)} → {answers_time(found, found.end)} µs"
 
 
 def within_a_caption(parts: Sequence[str], dispensable: Sequence[str]) -> list[str]:
@@ -205,47 +90,3 @@ def within_a_caption(parts: Sequence[str], dispensable: Sequence[str]) -> list[s
 def _words(text: str) -> float:
     """A Chinese word has about two characters."""
     return len(_CHINESE.sub(" ", text).split()) + sum(map(str.isalpha, _CHINESE.findall(text))) / 2
-
-
-def remark(verdict: Verdict) -> str:
-    """The verdict, unless it is the plain gain that the number already shows."""
-    return "" if verdict == "faster" else verdict
-
-
-def relabelled(found: Attribution, labels: Mapping[str, str]) -> Attribution:
-    """With the user's words for toggles, cells, workloads and other names, also inside a cell's name."""
-
-    def part(name: str) -> str:
-        factor, _, level = name.partition("=")
-        if name in labels or not level or factor not in found.levels:
-            return labels.get(name, name)
-        return f"{renamed(factor)}={renamed(level) if level in found.levels[factor] else level}"
-
-    def renamed(value: Any) -> Any:
-        if isinstance(value, str):
-            return labels.get(value) or "+".join(map(part, value.split("+")))
-        if is_dataclass(value) and not isinstance(value, type):
-            named = {key: item for key, item in vars(value).items() if key not in _NOT_NAMES}
-            return replace(value, **{key: renamed(item) for key, item in named.items()})
-        if isinstance(value, Mapping):
-            return {renamed(key): renamed(item) for key, item in value.items()}
-        return tuple(map(renamed, value)) if isinstance(value, tuple) else value
-
-    if not labels:
-        return found
-    for names in (list(found.credits), [cell.name for cell in found.cells]):
-        name, times_used = Counter(map(renamed, names)).most_common(1)[0]
-        if times_used > 1:
-            raise AnalysisError(f"With these labels two things would be called {name!r}. Change one --label.")
-    diffs = {renamed(name): diff for name, diff in found.diffs.items()}
-    about_diff = replace(found.about_diff, lumps=renamed(found.about_diff.lumps))
-    return replace(renamed(found), diffs=diffs, about_diff=about_diff)
-
-
-def file_suffixes(attributions: Sequence[Attribution]) -> list[str]:
-    if len(attributions) == 1:
-        return [""]
-    slugs = [
-        re.sub(r"[^A-Za-z0-9]+", "-", a.label)[:_LONGEST_SLUG].strip("-") or "grid" for a in attributions
-    ]
-    return distinct([f"-{slug}" for slug in slugs], "-{}")

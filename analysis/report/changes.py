@@ -6,7 +6,8 @@ from math import isfinite
 
 from analysis.formats import listed, plural, printable
 from analysis.report.answer_tables import NO_TIME, TOTAL, credit_note
-from analysis.report.captions import from_and_to, interval_heading, remark, with_range, workload_names
+from analysis.report.captions import interval_heading
+from analysis.report.phrases import from_and_to, remark, with_range, workload_names
 from analysis.report.printing import Table, table
 from analysis.report.ranking import changes_buying_no_time
 from analysis.stats.causes import credits_by_name

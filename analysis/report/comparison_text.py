@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from math import isfinite
 
 from analysis.formats import listed, plural, ranged, span, times
+from analysis.report.as_json import to_json
 from analysis.report.captions import interval_heading, setting
-from analysis.report.documents import to_json
 from analysis.report.printing import Table, open_console, print_lines, print_table, table
 from analysis.stats.comparison import Change, Comparison, Reading
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import isfinite, log
 
 from analysis.formats import listed
-from analysis.report.captions import cell_time, with_range
+from analysis.report.phrases import cell_time, with_range
 from analysis.report.ranking import changes_buying_no_time
 from analysis.stats.records import Attribution, caveat
 

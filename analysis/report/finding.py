@@ -7,17 +7,7 @@ from math import isfinite, prod
 
 from analysis.formats import as_given, listed, times
 from analysis.report.answer_tables import comparable_published
-from analysis.report.captions import (
-    answers_time,
-    cell_time,
-    change,
-    no_sure_change,
-    setting,
-    speedup,
-    spoken,
-    stated_range,
-    with_range,
-)
+from analysis.report.captions import setting
 from analysis.report.diff_sentences import (
     ends_at_the_new_version,
     lump_sentences,
@@ -26,6 +16,16 @@ from analysis.report.diff_sentences import (
 )
 from analysis.report.host import host_sentences
 from analysis.report.notes import lacking_cells, orders_matter, orders_used
+from analysis.report.phrases import (
+    answers_time,
+    cell_time,
+    change,
+    no_sure_change,
+    speedup,
+    spoken,
+    stated_range,
+    with_range,
+)
 from analysis.report.ranking import (
     LEAD_WORTH_SAYING,
     changes_buying_no_time,

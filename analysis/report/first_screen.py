@@ -6,8 +6,9 @@ from math import isfinite
 from analysis.formats import percent
 from analysis.report.answer_tables import TOTAL, compilers_table, credit_note, factors_table, levels_table
 from analysis.report.briefs import Brief
-from analysis.report.captions import factor_name, from_and_to, interval_heading, remark, with_range
+from analysis.report.captions import interval_heading
 from analysis.report.changes import changes_table
+from analysis.report.phrases import factor_name, from_and_to, remark, with_range
 from analysis.report.printing import COLUMN_GAP, Table, table
 from analysis.report.ranking import has_shares
 from analysis.report.reasons import reasons_by_row, why_heading

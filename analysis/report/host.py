@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import isfinite, log
 
 from analysis.formats import listed, micros
-from analysis.report.captions import change, factor_name, no_sure_change, speedup, spoken, with_range
+from analysis.report.phrases import change, factor_name, no_sure_change, speedup, spoken, with_range
 from analysis.stats.host import differs, gains_only_on_host
 from analysis.stats.records import Attribution, Factor, Ratio, Split
 

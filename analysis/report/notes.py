@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from math import factorial, isfinite
 
 from analysis.formats import as_given, listed, percent, plural
-from analysis.report.captions import quoted, with_range
 from analysis.report.operations import bandwidth, rough_shares
+from analysis.report.phrases import quoted, with_range
 from analysis.report.ranking import ranked
 from analysis.report.setting import describe_compiler
 from analysis.results import LEFT_OUT

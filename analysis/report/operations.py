@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from math import isfinite, nan
 
 from analysis.formats import bytes_text, count, listed, number, percent, rough_count, times
-from analysis.report.captions import spoken
+from analysis.report.phrases import spoken
 from analysis.report.printing import Table, table
 from analysis.results import KernelTime
 from analysis.stats.records import Attribution, Cell

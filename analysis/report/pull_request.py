@@ -7,12 +7,13 @@ from math import isfinite
 
 from analysis.formats import plural, printable
 from analysis.report.briefs import Brief, briefs
-from analysis.report.captions import answers_time, interval_heading, remark, shape, speedup, with_range
+from analysis.report.captions import interval_heading, shape
 from analysis.report.changes import Change, changes, changes_table, grid_names
 from analysis.report.diff_sentences import lump_sentences
 from analysis.report.finding import dependence_claims, total_sentences
 from analysis.report.notes import once_each, orders_used, provisos
 from analysis.report.operations import end_kernels_table
+from analysis.report.phrases import answers_time, remark, speedup, with_range
 from analysis.report.printing import Table, table
 from analysis.report.reasons import cost_sentences, with_reasons
 from analysis.report.typeset import markdown_rows, markdown_text, markdown_with_code

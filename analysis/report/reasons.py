@@ -16,7 +16,7 @@ from analysis.formats import (
     rough_count,
     tiny,
 )
-from analysis.report.captions import factor_name
+from analysis.report.phrases import factor_name
 from analysis.report.printing import Table, table
 from analysis.stats.causes import credits_by_name, direction
 from analysis.stats.records import Attribution, Cause, Step

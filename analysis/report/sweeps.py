@@ -6,11 +6,11 @@ from itertools import groupby
 from math import isfinite
 
 from analysis.formats import listed, plural
-from analysis.report.captions import bounds, change, end_name, spoken, workload_names
 from analysis.report.diff_sentences import lump_sentences, no_time_bought
 from analysis.report.finding import dependence_claims
 from analysis.report.host import host_sentences_of_sweep
 from analysis.report.notes import once_each
+from analysis.report.phrases import bounds, change, end_name, spoken, workload_names
 from analysis.report.ranking import leader, ranked
 from analysis.report.reasons import cost_sentences
 from analysis.stats.records import Attribution, Ratio

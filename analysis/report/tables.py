@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from math import isfinite, nan
 
 from analysis.formats import UNKNOWN, between, count, number, percent, times, tiny
-from analysis.report.captions import bounds, interval_heading, quoted, speedup
+from analysis.report.captions import interval_heading
 from analysis.report.operations import counters_table, kernels_table, resources_table
+from analysis.report.phrases import bounds, quoted, speedup
 from analysis.report.printing import Table, table
 from analysis.stats.records import Attribution, Factor, Gain, Ratio, Share, caveat
 

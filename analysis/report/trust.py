@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from math import isfinite
 
 from analysis.formats import as_given, listed, percent, plural
-from analysis.report.captions import cell_time, speedup
 from analysis.report.host import host_sentences
 from analysis.report.notes import failures, once_each, reasons
+from analysis.report.phrases import cell_time, speedup
 from analysis.report.setting import Say
 from analysis.stats.records import Attribution
 

@@ -12,26 +12,16 @@ from analysis.errors import AnalysisError
 from analysis.formats import distinct, listed
 from analysis.report import typeset
 from analysis.report.answer_tables import across_table, answer_tables, compilers_table, sweep_table
+from analysis.report.as_json import GENERATOR, attribution_json
 from analysis.report.briefs import compiler_groups, series
-from analysis.report.captions import (
-    file_suffixes,
-    interval_method,
-    relabelled,
-    setting_alone,
-    within_a_caption,
-)
-from analysis.report.documents import (
-    GENERATOR,
-    Picture,
-    Section,
-    attribution_json,
-    render_page,
-    render_summary,
-)
+from analysis.report.captions import interval_method, setting_alone, within_a_caption
 from analysis.report.figures.style import load_style
+from analysis.report.labels import relabelled
 from analysis.report.notes import once_each, orders_used, run_notes
+from analysis.report.page import Picture, Section, render_page
 from analysis.report.printing import Table
 from analysis.report.reasons import reasons_table
+from analysis.report.summary import render_summary
 from analysis.report.tables import detail_tables
 from analysis.report.trust import gists
 from analysis.results import Results
@@ -41,6 +31,7 @@ from analysis.stats.grids import split_grids
 from analysis.stats.records import Attribution
 
 _MOST_GRIDS_DRAWN = 4
+_LONGEST_SLUG = 60
 _NEVER_ANCHORED = ("kernels", "resources", "counters", "facts", "pipes", "reasons")  # tables
 INDEX = "attribution.json"
 _REPORT_FILE = re.compile(r"report\.html|summary\.md|(figures|tables)/[\w-]+\.(pdf|svg|png|csv|txt|tex|md)")
@@ -84,7 +75,7 @@ def write_report(
     attributions = labelled([attribute(grid) for grid in grids])
     # File names, macros and the JSON keep the true names, so that a label breaks no script or paper.
     shown = labelled([relabelled(found.leading, look.words) for found in attributions])
-    suffixes = file_suffixes(attributions)
+    suffixes = _file_suffixes(attributions)
     drawn, notes = _choose_drawn(attributions, draw)
 
     overview: list[Picture] = []
@@ -136,6 +127,16 @@ def write_report(
     files |= {name: text.encode(errors="replace") for name, text in texts.items()}
     _save(Path(folder), files, run_folder=run_folder)
     return Report(attributions, shown, Path(folder), texts[INDEX], (*on_the_run, *notes))
+
+
+def _file_suffixes(attributions: Sequence[Attribution]) -> list[str]:
+    """What tells each grid's figures and tables from the others'."""
+    if len(attributions) == 1:
+        return [""]
+    slugs = [
+        re.sub(r"[^A-Za-z0-9]+", "-", a.label)[:_LONGEST_SLUG].strip("-") or "grid" for a in attributions
+    ]
+    return distinct([f"-{slug}" for slug in slugs], "-{}")
 
 
 def _table_files(attributions: Sequence[Attribution], suffixes: Sequence[str]) -> dict[str, Table]:

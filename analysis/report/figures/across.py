@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from analysis.report.briefs import compiler_groups
-from analysis.report.captions import speedup
 from analysis.report.figures.cell_times import time_label
 from analysis.report.figures.frame import (
     AXIS_EM,
@@ -26,6 +25,7 @@ from analysis.report.figures.frame import (
 from analysis.report.figures.lettering import SMALL, height_em, shorten, width_em, wrap
 from analysis.report.figures.look import MARKERS, MUTED, Interval, Look, is_estimate
 from analysis.report.frames import across_frame, cells_frame
+from analysis.report.phrases import speedup
 from analysis.stats.records import Attribution, caveat
 
 _MOST_TOGGLES = 7

@@ -8,7 +8,6 @@ import seaborn as sns
 from matplotlib.axes import Axes
 
 from analysis.formats import as_given
-from analysis.report.captions import cell_time, time_and_bounds
 from analysis.report.figures.frame import (
     AXIS_EM,
     Chart,
@@ -24,6 +23,7 @@ from analysis.report.figures.frame import (
 from analysis.report.figures.lettering import SMALL, shorten, width_em
 from analysis.report.figures.look import FAINT, MARKERS, MUTED, Look, is_estimate
 from analysis.report.frames import cells_frame, pipes_frame
+from analysis.report.phrases import cell_time, time_and_bounds
 from analysis.stats.records import Attribution, Cell
 
 _ROW_EM = 2.2

@@ -6,7 +6,6 @@ from dataclasses import replace
 from io import BytesIO
 from typing import Any
 
-from analysis.report.documents import Picture
 from analysis.report.figures.across import by_compiler, draw_across, draw_compilers
 from analysis.report.figures.cell_times import draw_cells, draw_levels, draw_pipes
 from analysis.report.figures.factors import draw_factors, draw_interactions
@@ -18,6 +17,7 @@ from analysis.report.figures.parallel import in_parallel
 from analysis.report.figures.scaling import draw_scaling, sweeps
 from analysis.report.figures.style import STYLES, Style
 from analysis.report.figures.waterfall import draw_main, draw_waterfall
+from analysis.report.page import Picture
 from analysis.report.typeset import latex_figure
 from analysis.saving import guarded
 from analysis.stats.records import Attribution

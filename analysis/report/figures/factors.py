@@ -7,11 +7,11 @@ import pandas as pd
 import seaborn as sns
 
 from analysis.formats import percent
-from analysis.report.captions import speedup
 from analysis.report.figures.frame import Chart, finish, labelled_rows, most_rows, speedup_axis
 from analysis.report.figures.lettering import shorten
 from analysis.report.figures.look import MUTED, Look
 from analysis.report.frames import cell_edges, effects_frame, factors_frame
+from analysis.report.phrases import speedup
 from analysis.report.ranking import has_shares, leader, paying_together, ranked
 from analysis.stats.records import Attribution, Factor, Gain, Ratio, Step, caveat
 

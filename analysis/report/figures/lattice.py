@@ -10,12 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from analysis.formats import UNKNOWN, grouped, ratio, times
-from analysis.report.captions import cell_time, time_and_bounds
 from analysis.report.figures.cell_times import time_label
 from analysis.report.figures.frame import Chart, chosen_cells, figure_width, finish, most_rows, panels
 from analysis.report.figures.lettering import SMALL, height_em, shorten, width_em, wrap
 from analysis.report.figures.look import FAINT, Look, is_estimate
 from analysis.report.frames import cell_edges, edges_frame
+from analysis.report.phrases import cell_time, time_and_bounds
 from analysis.stats.records import Attribution, Cell, caveat
 
 _NODE_HALF_EM = 1.5

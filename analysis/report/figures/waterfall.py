@@ -15,11 +15,11 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from analysis.formats import as_given, times
-from analysis.report.captions import answers_time, bounds, speedup
 from analysis.report.figures.factors import credit_label, factor_name
 from analysis.report.figures.frame import Chart, finish, labelled_rows, most_rows, speedup_axis
 from analysis.report.figures.look import FAINT, MUTED, Look, is_estimate
 from analysis.report.frames import frame
+from analysis.report.phrases import answers_time, bounds, speedup
 from analysis.report.ranking import paying_together, ranked
 from analysis.report.typeset import text_and_code
 from analysis.stats.records import Attribution, Ratio, caveat

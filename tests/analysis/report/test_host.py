@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from analysis.report.answer_tables import cells_table, credit_note
+from analysis.report.as_json import attribution_json
 from analysis.report.changes import changes
-from analysis.report.documents import attribution_json
 from analysis.report.finding import sentences
 from analysis.report.sweeps import sweep_sentences
 from analysis.report.trust import gists, trust
