@@ -10,7 +10,7 @@ from analysis.formats import listed
 from analysis.results import Caution
 
 _UNSURE = "The target is unsure of some of these times."
-_LINES = re.compile(r" \(lines? (\d+(?:, \d+)*)\)")
+_LINES = re.compile(r" \(lines? (\d+(?:, \d+)*)\)")  # " (line 3)" or " (lines 3, 7)"
 _SOME_LINES = " (lines)"
 _NUMBER = re.compile(r"\b\d+([.,]\d+)*\b")  # but no part of a name, such as x1
 _MOST_NAMED = 4
@@ -23,7 +23,7 @@ class _Warning(NamedTuple):
 
 
 def cells_warnings(prepared: Mapping[str, Sequence[Prepared]]) -> Iterator[str]:
-    """By workload. A warning that begins with its cell's name gets the names of all that have it."""
+    """The cells' warnings, each once. One that begins with its cell's name lists all cells that have it."""
     for alike in _alike_warnings(prepared):
         cells = list(dict.fromkeys(each.cell for each in alike if each.cell))
         workloads = list(dict.fromkeys(each.workload for each in alike))
@@ -39,7 +39,7 @@ def cells_warnings(prepared: Mapping[str, Sequence[Prepared]]) -> Iterator[str]:
 
 
 def _alike_warnings(prepared: Mapping[str, Sequence[Prepared]]) -> Iterable[list[_Warning]]:
-    """Cells' own may differ in their numbers, as when a diff moves a line. Two of one cell stay apart."""
+    """Group warnings that differ only in numbers, such as a moved line. Two from one cell stay apart."""
     groups: dict[tuple[str, int], list[_Warning]] = defaultdict(list)
     for workload, kernels in prepared.items():
         for kernel in kernels:
@@ -54,7 +54,7 @@ def _alike_warnings(prepared: Mapping[str, Sequence[Prepared]]) -> Iterable[list
 
 
 def timings_warnings(outcomes: Mapping[str, Sequence[Outcome]]) -> Iterator[str]:
-    """By workload. Each says how many timings had it."""
+    """The timings' warnings, each once, with how many timings had it."""
     timed = [(workload, each) for workload, own in outcomes.items() for each in own if each.status == OK]
     about: dict[str, list[str]] = defaultdict(list)
     for workload, outcome in timed:
@@ -67,7 +67,7 @@ def timings_warnings(outcomes: Mapping[str, Sequence[Outcome]]) -> Iterator[str]
 
 
 def cells_cautions(entries: Iterable[tuple[str, CellRecord]]) -> list[Caution]:
-    """With the cells that each leaves unsure. Those that differ only in their lines are one."""
+    """The cautions, with the cells that each leaves unsure. Those that differ only in lines are merged."""
     unsure: dict[tuple[str, str], dict[str, None]] = {}
     lines: dict[str, set[int]] = defaultdict(set)
     for workload, each in entries:

@@ -29,7 +29,7 @@ Place = Path | zipfile.Path  # a run's folder, on disk or in a zip file
 _LARGEST_FILE_BYTES = 1_000_000_000
 _LARGEST_ZIP_BYTES = 2_000_000_000  # unpacked, without the profiles, which are never read
 _LONGEST_STEM_BYTES = 64
-_ZIPPED_MANIFEST = rf"((?:[^/]+/)?){re.escape(MANIFEST)}"
+_ZIPPED_MANIFEST = rf"((?:[^/]+/)?){re.escape(MANIFEST)}"  # at the top, or in one folder, which is captured
 # ValueError is also a NUL in a name, and RuntimeError a password or a loop of links.
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError)
 _Record = TypeVar("_Record")

@@ -15,7 +15,7 @@ CELL, CONTROL, VARIATION = "cell", "control", "variation:"
 
 @dataclass(frozen=True)
 class LaunchRecord:
-    """A plan without its source, which is in `file`. Its last two fields are only ever compared."""
+    """A plan without its source, which is in `file`. A resumed run compares it with the new plan."""
 
     file: str
     sha256: str

@@ -39,7 +39,7 @@ def answer_tables(found: Attribution, most_cells: int | None = None) -> list[Tab
 
 
 def comparable_published(found: Attribution) -> dict[str, PublishedCell]:
-    """By cell, or the user's own. An estimate for another compiler is about something else."""
+    """The anchors, or else the published times, by cell. An estimate leaves out those of other compilers."""
     if found.anchors:
         return {time.cell: time for time in found.anchors}
     if found.design != "draws" or not found.compiler:
@@ -114,7 +114,7 @@ def steps_table(found: Attribution) -> Table:
 
 
 def _listed_cells(found: Attribution, most: int | None) -> list[Cell]:
-    """Many cells that were left out are only counted. Of too many others, the two ends and the fastest."""
+    """The cells that get a row. If they are too many: the two ends and the fastest."""
     left_out = {cell.name for cell in found.lacking if cell.status in (LEFT_OUT, "missing")}
     many = len(left_out) > _MOST_LEFT_OUT_LISTED
     cells = [cell for cell in found.cells if not (many and cell.name in left_out)]

@@ -43,14 +43,14 @@ class Brief:
 
     @property
     def small_print(self) -> Sequence[str]:
-        """Of several workloads, only how many orders each has and what a test of an estimate needs."""
+        """The notes under the tables. A sweep has only those on its orders and on testing an estimate."""
         if self.tables[0].name not in ("sweep", "across"):
             return list(dict.fromkeys(line for found in self.members for line in small_print(found)))
         return once_each(self.members, lambda found: [orders_used(found), how_to_test(found)])[:_MOST_BRIEFS]
 
     @cached_property
     def reasons(self) -> Table:
-        """Of several compilers, the first one's."""
+        """Why each toggle gains. With several compilers, these are the first compiler's reasons."""
         if self.tables[0].name == "compilers":
             first = self.members[0]
             reasons = reasons_table([first])
@@ -73,7 +73,7 @@ class Brief:
 
     @property
     def explained_tables(self) -> Sequence[Table]:
-        """Of one grid, the reasons stand beside the factors."""
+        """The tables with the reasons: beside one grid's factors, or in a table of their own for more."""
         first, *others = self.members
         if not others:
             return _explained(self.tables, first)

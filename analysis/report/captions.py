@@ -54,7 +54,7 @@ def setting(
 def setting_alone(
     found: Attribution, *, workload: bool = True, compiler: bool = True, say: Say = str.format
 ) -> str:
-    """For a figure or a table that leaves the report, so with the kernel and the workload's first sizes."""
+    """The setting for a figure or table that is used alone, so it names the kernel and its first sizes."""
     sizes = [f"{field}={value}" for field, value in found.workload_fields.items()][:2]
     named = "" if found.workload == "default" else found.workload
     size = say(", ").join(sizes) if sizes and "=" not in named else named
@@ -79,7 +79,7 @@ def caption(found: Attribution) -> str:
 
 
 def within_a_caption(parts: Sequence[str], dispensable: Sequence[str]) -> list[str]:
-    """The parts, less as many of the dispensable ones as it takes, in that order, to fit a caption."""
+    """Drop the dispensable parts, in their order, until the rest fits a caption."""
     kept = list(filter(None, parts))
     for part in dispensable:
         if _words(" ".join(kept)) > MOST_WORDS and part in kept:

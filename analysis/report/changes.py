@@ -26,7 +26,7 @@ class Change:
 
 
 def changes(attributions: Sequence[Attribution]) -> list[Change]:
-    """Of several grids, each is named beside its factor."""
+    """Each change of a diff, with its factor in every grid that has it."""
     grids: dict[tuple[str, str], list[Attribution]] = {}
     for found in (each.answer for each in attributions):
         for name, diff in found.diffs.items():
@@ -43,7 +43,7 @@ def changes(attributions: Sequence[Attribution]) -> list[Change]:
 
 
 def changes_table(members: Sequence[Attribution], *, brief: bool = False) -> Table:
-    """Of grids with the same changes, the largest first. If `brief`, those that buy no time share a row."""
+    """A row for each change, the largest factor first. If `brief`, those that buy no time share a row."""
     grids = [found.answer for found in members]
     first, shown = grids[0], _spread_out(grids)
     names = list(first.diffs) if len(first.diffs) > 1 or first.about_diff.idle else []
@@ -82,7 +82,7 @@ def grid_names(grids: Sequence[Attribution]) -> list[str]:
 
 
 def _spread_out(grids: Sequence[Attribution]) -> Sequence[Attribution]:
-    """Of many, the first, the last, and some between them."""
+    """As many grids as a table has room for: the first, the last, and some evenly spaced between them."""
     last = _MOST_GRIDS_ACROSS - 1
     return [grids[at] for at in sorted({round(step * (len(grids) - 1) / last) for step in range(last + 1)})]
 

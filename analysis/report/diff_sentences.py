@@ -41,7 +41,7 @@ def new_version_sentence(found: Attribution) -> str:
 
 
 def ends_at_the_new_version(found: Attribution) -> bool:
-    """Whether the total does. It stops short where a cell on the only way there has no time."""
+    """Whether the total runs to the new version. It stops short if a cell on the only way has no time."""
     beyond = {*found.cells[-1].on} - {*found.cell(found.end).on}
     return all(caveat(found.credits[name]) for name in beyond)
 

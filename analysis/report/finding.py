@@ -91,7 +91,7 @@ def sentences(found: Attribution) -> list[str]:
 
 
 def _unexplained(found: Attribution) -> str:
-    """A measurement outranks an estimate that misses it, so it comes first."""
+    """The measured speedup, if the model misses it too far to be anchored. It comes before the estimate."""
     given_us = {each.cell: each.us for each in found.anchors} if found.not_anchored else {}
     last = max(given_us, key=lambda name: len(found.cell(name).on), default=found.start)
     if found.start not in given_us or last == found.start:
@@ -108,7 +108,7 @@ def _by_the_anchors(found: Attribution, cell: str, gain: float) -> str:
 
 
 def total_sentences(found: Attribution) -> list[str]:
-    """Of a diff, on the device and on the host."""
+    """The total speedup of a diff: on the device, and on the host if that differs."""
     return list(filter(None, (new_version_sentence(found) or _total(found), host_sentences(found))))
 
 

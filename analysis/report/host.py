@@ -13,12 +13,12 @@ _OPENING = "That is the device's time. Called from Python, with the host's work 
 
 
 def host_sentences(found: Attribution) -> str:
-    """Empty if the two attributions agree."""
+    """What the host's times say, or nothing if they agree with the device's."""
     return f"{_OPENING} {story}" if (story := _story(found)) else ""
 
 
 def host_sentences_of_sweep(series: Sequence[Attribution], names: Sequence[str]) -> str:
-    """Of the workload on which the two are furthest apart."""
+    """What the host's times say, for the workload on which they are furthest from the device's."""
     apart = [(found, name) for found, name in zip(series, names, strict=True) if _story(found)]
     if not apart:
         return ""
@@ -30,7 +30,7 @@ def host_sentences_of_sweep(series: Sequence[Attribution], names: Sequence[str])
 
 
 def host_note(found: Attribution, name: str) -> str:
-    """For a table's row."""
+    """A toggle's factor by the host's times, for its row in a table, if it differs from the device's."""
     if not found.host or name not in _differing(found):
         return ""
     return f"{speedup(found.host.factors[name])} from Python"
@@ -56,7 +56,7 @@ def _differing(found: Attribution) -> list[str]:
 
 
 def _differ(on_host: Factor | Split, on_device: Factor | Split) -> bool:
-    """Two that are both lost in the noise tell the same story."""
+    """Whether two speedups disagree. They do not if both are lost in the noise."""
     ratios = (Ratio(each.speedup, each.low, each.high) for each in (on_host, on_device))
     return differs(*ratios) and not {on_host.verdict, on_device.verdict}.isdisjoint(("faster", "slower"))
 

@@ -67,7 +67,7 @@ def counters_table(found: Attribution) -> Table:
 
 
 def _kernel_facts(found: Attribution, columns: _Columns) -> Iterator[tuple[str, KernelTime, list[str]]]:
-    """Of each cell's kernels that have any of them."""
+    """Each kernel that has any of the columns' facts, with its cell and its text in each column."""
     for cell in found.cells:
         for kernel in cell.kernels:
             if any(fact in kernel.facts for fact, _ in columns.values()):
@@ -112,7 +112,7 @@ def _entry(kernels: Sequence[KernelTime]) -> str:
 
 
 def _short(name: str) -> str:
-    """Its end is kept, which tells a renamed kernel from its old self."""
+    """Cut a long name in the middle, since a renamed kernel tends to differ only at the end."""
     half = (_LONGEST_NAME - 3) // 2
     return name if len(name) <= _LONGEST_NAME else f"{name[:half]}...{name[-half:]}"
 
@@ -133,7 +133,7 @@ def rough_shares(found: Attribution) -> str:
 
 
 def gigabytes_a_second(cell: Cell) -> tuple[float, float]:
-    """Of the cell and of a copy, if memory limits the cell. Its own is unknown if it beats the copy."""
+    """The cell's rate and a copy's, if memory limits the cell. The first is NaN if it far outruns a copy."""
     size, copy_us = (cell.facts.get(name) or nan for name in ("tensor_bytes", "copy_time"))
     if not (cell.us <= _NEAR_A_COPY * copy_us or _keeps_memory_busy(cell)):
         return nan, nan
@@ -142,7 +142,7 @@ def gigabytes_a_second(cell: Cell) -> tuple[float, float]:
 
 
 def _keeps_memory_busy(cell: Cell) -> bool:
-    """By its counters, if it has any."""
+    """Whether the hardware counters show DRAM busy for most of the time. False without counters."""
     busy_us = sum(kernel.us * kernel.facts.get("busy.dram", 0) for kernel in cell.kernels)
     return busy_us > _BUSY_MEMORY * sum(kernel.us for kernel in cell.kernels)
 

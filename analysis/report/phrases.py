@@ -22,7 +22,7 @@ def workload_names(series: Sequence[Attribution]) -> list[str]:
 
 
 def end_name(series: Sequence[Attribution]) -> str:
-    """Of the cell that each workload's total runs to."""
+    """What a sentence calls the cell that each workload's total runs to."""
     if series[0].levels:
         return "the fastest cell"
     return " or ".join(dict.fromkeys(spoken(found, found.end) for found in series))
@@ -56,7 +56,7 @@ def with_range(value: Ratio) -> str:
 
 
 def quoted(value: Ratio, found: Attribution) -> str:
-    """For a place that has no range beside it. Where the model is unsure, a speedup never stands alone."""
+    """A speedup for a place with no column of ranges. If the model is unsure, it brings its range."""
     return with_range(value) if found.unsure_cells else speedup(value)
 
 
@@ -74,7 +74,7 @@ def change(value: Ratio, found: Attribution | None = None) -> str:
 
 
 def no_sure_change(value: Ratio, found: Attribution, estimated: str = "") -> str:
-    """It says why, where the range alone would seem to settle it."""
+    """Words for an unresolved speedup. If its interval excludes 1, they blame the noise floor."""
     said = f"not surely faster or slower, at {estimated}{speedup(value)}{stated_range(value, found)}"
     return f"{said}, since identical cells differ as much" if value.low > 1 or value.high < 1 else said
 

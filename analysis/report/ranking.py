@@ -56,7 +56,7 @@ def leader(found: Attribution) -> str:
 
 
 def changes_buying_no_time(found: Attribution) -> list[str]:
-    """Those that a subset as fast as any lacks. Not every subset is timed, so also those that never pay."""
+    """The changes that the smallest fast cell does without, and those that never pay in any timed cell."""
     if len(found.diffs) < 2 or found.cells[-1].status != "ok" or not isfinite(found.speedup):
         return []
     if found.is_ladder:  # a step cannot be left out

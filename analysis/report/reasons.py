@@ -97,7 +97,7 @@ def _place(cause: Cause, found: Attribution) -> str:
 
 
 def reasons_table(members: Sequence[Attribution], names: Sequence[str] = ()) -> Table:
-    """Of several grids, each distinct reason is from the one where it matters most. `names` are theirs."""
+    """A row for each distinct reason, from the grid where it matters most. `names` label the grids."""
     rows, heading, grids = [], why_heading(members[0]), [found.answer for found in members]
     for name in dict.fromkeys(name for found in grids for name in credits_by_name(found)):
         sizes = {place: _size(found, name) for place, found in enumerate(grids) if reason(found, name)}

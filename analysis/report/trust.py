@@ -40,7 +40,7 @@ def cautions(found: Attribution) -> list[str]:
 
 
 def gists(found: Attribution, say: Say = str.format) -> list[str]:
-    """The cautions that matter in a caption, in a few words each. Another's is quoted if it is short."""
+    """The cautions in a few words each. One that `_GISTS` lacks gives its first sentence, if short."""
     told = [say("With the host's time, the speedups differ")] if host_sentences(found) else []
     for caution in found.cautions:
         opening = caution.partition(". ")[0].removesuffix(".")
@@ -78,7 +78,7 @@ def _anchoring(found: Attribution) -> str:
 
 
 def _miss(found: Attribution) -> str:
-    """Of the total, and of the times if they miss by more."""
+    """The unanchored total, and how far it misses. The times' miss is added if that is larger."""
     over = found.speedup / found.answer.speedup
     said = speedup(found.total)
     if _size(over) >= _MISS_WORTH_SAYING:

@@ -47,7 +47,7 @@ def markdown_text(text: str) -> str:
 
 
 def text_and_code(text: str) -> list[str]:
-    """In turns. Code stands between backticks, which are taken off."""
+    """Split at backticks: the even parts are text, and the odd ones are code."""
     return re.split(r"`([^`]+)`(?!`)", text)
 
 

@@ -166,7 +166,7 @@ def _table_files(attributions: Sequence[Attribution], suffixes: Sequence[str]) -
 def _alone(
     table: Table, where: Sequence[str], grids: Sequence[Attribution], more: Sequence[str] = ()
 ) -> Table:
-    """It leaves the report, so its caption has the setting and the cautions, and what else fits."""
+    """A table for a file of its own. Its caption gets the setting and the cautions, and what else fits."""
     title, own = f"{table.title}.", re.split(r"(?<=\.) ", table.caption)
     doubts = dict.fromkeys(gist for found in grids for gist in gists(found))
     needed = [f"{part}." for part in (*where, *doubts)]

@@ -108,7 +108,7 @@ def _built_on(grid: TimedGrid, mask: int) -> int:
 
 
 def _anchors_us(grid: TimedGrid) -> dict[int, float]:
-    """With the cells that are the same kernel as an anchor."""
+    """The anchors' times by cell. A cell that is the same kernel as an anchor gets that anchor's time."""
     given_us = {mask: time.time_us for mask, time in grid.anchors.items()}
     return {twin: time_us for mask, time_us in given_us.items() for twin in _twins(grid, mask)} | given_us
 

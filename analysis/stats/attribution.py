@@ -130,7 +130,7 @@ def _timed_orders(grid: TimedGrid, every_order: Orders, noise: Noise) -> Orders:
 
 
 def _complete(grid: TimedGrid) -> bool:
-    """Every cell is owed a row, but in a ladder, a diff's study or a table of everything but one."""
+    """Whether no cell failed or is missing. A ladder, a diff or a leave-one-out table may skip cells."""
     absent = grid.untimed.intersection(grid.rungs or grid.masks).difference(grid.failed)
     cube = grid.cube
     all_but_one = {cube.end, *(cube.end - offset for offset in cube.offsets)}
@@ -199,7 +199,7 @@ def _cells(grid: TimedGrid, noise: Noise, on_host: TimedGrid | None) -> tuple[Ce
 
 
 def _next_cells(grid: TimedGrid) -> tuple[str, ...]:
-    """Each toggle alone and left out come first, since they weigh most in a Shapley factor."""
+    """The cells that a ladder lacks. Those nearest an end come first: they weigh most in a Shapley factor."""
 
     def depth(mask: int) -> int:
         return min(len(grid.on(mask)), len(grid.factors) - len(grid.on(mask)))

@@ -136,7 +136,7 @@ def _in_vain(pairs: Sequence[_Pair]) -> set[tuple[str, str]]:
 
 
 def _ranked(candidates: Sequence[_Candidate]) -> list[_Candidate]:
-    """Those that explain enough, each fact once, and for one kernel rather than for all."""
+    """The candidates that explain enough, each fact once. One kernel's is preferred to all kernels'."""
     enough = [each for each in candidates if each.share >= (_ENOUGH_OF_A_COST if each.lead.cost else _ENOUGH)]
     best = max((each.share for each in enough), default=0)
 

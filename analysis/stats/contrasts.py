@@ -75,7 +75,7 @@ class Cube:
 
     @cached_property
     def count(self) -> int:
-        """Of orders."""
+        """How many orders of adding lead from the start to the end."""
         return int(self._paths(0, self._on)[-1])
 
     def shapley(self) -> sparse.csr_matrix:

@@ -22,7 +22,7 @@ _NO_GAIN, _NO_GAIN_AT_MOST = 1.02, 1.1
 
 
 def dependences(grid: TimedGrid, noise: Noise, cells: Sequence[Cell]) -> tuple[Dependence, ...]:
-    """Of the toggles that do one thing alone and another at the fastest cell, the strongest first."""
+    """The toggles that do one thing alone and another at the fastest cell, the strongest case first."""
     by_name = {cell.name: cell for cell in cells}
     found = [each for name in grid.offsets if (each := _dependence(grid, name, noise, by_name))]
     found.sort(key=lambda each: -abs(log(each.with_partners.speedup / each.alone.speedup)))

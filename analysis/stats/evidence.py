@@ -11,7 +11,7 @@ from analysis.stats.kernel_rules import RULES, WORK_OF, Lead, both
 
 
 def leads(slow: Sequence[KernelTime], fast: Sequence[KernelTime]) -> list[Lead]:
-    """Also those that saved nothing, which speak against their fact."""
+    """Every fact that moved between two cells. One that saved no time is kept, as evidence against it."""
     pairs = _pairs(slow, fast)
     found = [*_extra_launches(slow, fast), *(lead for pair in pairs for lead in _of_a_kernel(*pair))]
     if len(slow) > 1 or len(fast) > 1:
@@ -20,7 +20,7 @@ def leads(slow: Sequence[KernelTime], fast: Sequence[KernelTime]) -> list[Lead]:
 
 
 def _pairs(slow: Sequence[KernelTime], fast: Sequence[KernelTime]) -> list[tuple[KernelTime, KernelTime]]:
-    """By name. One that goes as one other comes was renamed or rewritten."""
+    """Pair two cells' kernels by name. If just one goes and just one comes, it was renamed or rewritten."""
     before, after = ({each.name: each for each in own} for own in (slow, fast))
     pairs = [(each, after[name]) for name, each in before.items() if name in after]
     gone, new = (
@@ -30,7 +30,7 @@ def _pairs(slow: Sequence[KernelTime], fast: Sequence[KernelTime]) -> list[tuple
 
 
 def _extra_launches(slow: Sequence[KernelTime], fast: Sequence[KernelTime]) -> Iterator[Lead]:
-    """Of the launches that differ, the faster cell's are taken to replace the slower one's longest."""
+    """The time saved by launching less. The launches that went are taken to be the shortest ones."""
     before, after = ({each.name: each.calls for each in own} for own in (slow, fast))
     if (extra := sum(before.values()) - sum(after.values())) <= 0:
         return
@@ -47,7 +47,7 @@ def _extra_launches(slow: Sequence[KernelTime], fast: Sequence[KernelTime]) -> I
 
 
 def _together(kernels: Sequence[KernelTime]) -> KernelTime:
-    """With only the facts that add up."""
+    """All the kernels as one, with only those facts that can be summed."""
     time_us = sum(each.us for each in kernels)
     facts: dict[str, float] = defaultdict(float)
     for each in kernels:

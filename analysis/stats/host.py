@@ -15,7 +15,7 @@ _SURE_GAIN, _POSSIBLE_GAIN = 1.03, 1.1
 
 
 def host_grid(grid: TimedGrid) -> TimedGrid | None:
-    """None unless every time of the device has one of the host's beside it."""
+    """The grid with the host's times in place of the device's, or None if any of those is missing."""
     rows, known = grid.rows, grid.results.host_us
     if not known or "block" not in rows:
         return None
@@ -29,14 +29,14 @@ def host_grid(grid: TimedGrid) -> TimedGrid | None:
 
 
 def with_effects(grid: TimedGrid, toggles: Collection[str]) -> TimedGrid:
-    """Without the verdict that these toggles have no effect."""
+    """The grid without the verdict "no effect" on these toggles, which do change the host's time."""
     caveats = grid.results.caveats
     kept = tuple(each for each in caveats if each.verdict != "no effect" or each.toggle not in toggles)
     return grid if kept == caveats else replace(grid, results=replace(grid.results, caveats=kept))
 
 
 def may_gain(step: Ratio) -> bool:
-    """Of a step in the host's time."""
+    """Whether a speedup in the host's time is large enough, or sure enough, that it may be real."""
     return step.speedup > _POSSIBLE_GAIN or (step.speedup > _SURE_GAIN and step.low > 1)
 
 
@@ -46,7 +46,7 @@ def differs(on_host: Ratio, on_device: Ratio) -> bool:
 
 
 def gains_on_host(found: Attribution) -> list[str]:
-    """The toggles of which nobody may say that they buy no time."""
+    """The toggles that may gain on the host, so that the report never says that they buy no time."""
     return gaining(found.host) if found.host else []
 
 

@@ -79,7 +79,7 @@ def _busy(kernel: KernelTime) -> dict[str, float]:
 
 
 def _limited_by(kernel: KernelTime, *units: str) -> float:
-    """From 0, if another unit is far busier or these are idle, to 1."""
+    """How far these units limit the kernel, from 0 (idle, or another is far busier) to 1 (saturated)."""
     busy = _busy(kernel)
     share = max((busy.get(unit, 0.0) for unit in units), default=0.0)
     return min(1.0, share / _SATURATED) if share >= _NEARLY_BUSIEST * max(busy.values(), default=0) else 0.0
@@ -128,7 +128,7 @@ def _conversions(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
 
 
 def _spills(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
-    """Counters say how much traffic they make. Without those, only how many values they are is known."""
+    """Counters give the traffic that spills make. Without counters, only the number of spills is known."""
     (before, after), local_bytes = both(slow, fast, "spills"), both(slow, fast, "local_bytes")
     if not before > _CLEAR_CHANGE * after:
         return
@@ -141,7 +141,7 @@ def _spills(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
 
 
 def _tensor_cores(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
-    """They take over the multiplications, and the loads from shared memory that fed those."""
+    """Tensor cores take over the multiplications, and the loads from shared memory that fed those."""
     in_code, shares = both(slow, fast, "matrix_instructions"), both(slow, fast, "busy.tensor")
     if in_code[0] == 0 < in_code[1] or (shares[0] < _TENSOR_IDLE and shares[1] > _TENSOR_IN_USE):
         if _busy(slow):
@@ -151,7 +151,7 @@ def _tensor_cores(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
 
 
 def _pipelining(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
-    """Loads then overlap the arithmetic, and no longer pass through registers."""
+    """Asynchronous loads overlap the arithmetic, and do not pass through registers."""
     before, after = both(slow, fast, "asynchronous_loads")
     if before == 0 < after and (_is_waiting(slow) or _limited_by(slow, "l1")):
         yield Lead("asynchronous_loads", before, after, _MOST_BY_OVERLAP)
@@ -165,7 +165,7 @@ def _idle_cores(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
 
 
 def _bank_conflicts(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
-    """Each costs one more cycle of L1."""
+    """Each bank conflict costs one more cycle of L1."""
     (before, after), cycles = both(slow, fast, "bank_conflicts"), slow.facts.get("l1_cycles", nan)
     if before > _CLEAR_CHANGE * after and cycles > 0:
         left = max(0.0, cycles - (before - after))
@@ -238,7 +238,7 @@ def _few_warps(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
 
 
 def _narrow_accesses(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
-    """Wider ones keep more bytes in flight, and take fewer instructions. That gives less than their ratio."""
+    """Wider accesses keep more bytes in flight. We allow them the square root of the ratio of widths."""
     before, after = both(slow, fast, "access_size" if "access_size" in slow.facts else "mean_load_size")
     if after >= 1.5 * before > 0 and (_is_waiting(slow) or _limited_by(slow, "issue", "l1")):
         yield Lead("access_size", before, after, (after / before) ** 0.5)

@@ -44,7 +44,7 @@ class TimedGrid:
 
     @property
     def levels(self) -> dict[str, tuple[Level, ...]]:
-        """Of the factors that have levels, with the baseline's first."""
+        """The levels of each factor that has some, the baseline's first."""
         return {name: levels_of(own) for name, own in self.factors.items() if own[0].factor}
 
     def mask(self, on: Iterable[str]) -> int:
@@ -253,7 +253,7 @@ class TimedGrid:
         return self.samples_of(self.rows[self.rows["role"] == "cell"])
 
     def speedups(self, *moves: tuple[int, int]) -> list[Ratio]:
-        """Of each move from a cell to another."""
+        """The speedup of each move from a cell to another, both given as masks."""
         return ratios(self.samples, steps(moves, self.size))
 
     @cached_property

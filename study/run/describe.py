@@ -52,7 +52,7 @@ def with_setup(manifest: Manifest, setup: Setup) -> Manifest:
 
 
 def first_part(design: Design, setup: Setup, prefix: str = "") -> CompilerPart:
-    """The draws go to a table of their own."""
+    """A compiler's part of the manifest, before any cell is timed. Its draws go to draws.csv instead."""
     settings = {name: without_user_paths(value) for name, value in setup.settings.items()}
     kept = dataclasses.replace(setup, settings=settings, draws={}, warnings=())
     return CompilerPart(setup=kept, prefix=prefix, published=tuple(design.subject.background(setup)[0]))
@@ -87,7 +87,7 @@ def gate_summary(kernels: Sequence[Prepared], interpreted: bool) -> str:
 
 
 def copy_definitions(design: Design, user_files: UserFiles) -> dict[Definition, bytes]:
-    """The user's files by their place in the run. What the first of them uses keeps its place beside it."""
+    """The user's files, each with its place in the run. Imported ones keep their paths from the first."""
     named, used = named_files(user_files), design.subject.user_files()
     copies: dict[Definition, bytes] = {}
     places: dict[Path, str] = {}

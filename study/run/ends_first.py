@@ -1,4 +1,4 @@
-"""A diff's total comes first: its two ends are a run of their own, which stands until the rest is timed."""
+"""Times a diff's old and new version first, as a run of their own, so that the total is known early."""
 
 import dataclasses
 import shutil

@@ -47,7 +47,7 @@ def complete(design: Design, user_files: UserFiles, recorder: Recorder, targets:
         held = f", with {', '.join(design.grid.held_on)} held on" if design.grid.held_on else ""
         say(f"{len(design.grid.cells)} cells{held}. {describe_setting(target.setup)}.")
         _CompilerRun(design, user_files, recorder, raw, target).finish(kernels)
-        if not design.outline.divide:  # else the cells in between are still to come
+        if not design.outline.divide:  # a diff's cells between its ends are still to come
             target.close_all()
     _checkpoint(recorder)
     recorder.update(finished=True)
@@ -119,7 +119,7 @@ class _CompilerRun:
             self.target.work_ahead([each.time for each in kernels if each.time and each.record.status == OK])
             waiting.append((name, kernels))
             # Helpers estimate one workload while the next is compiled and gated.
-            if len(waiting) > bool(self.target.helpers):
+            if len(waiting) > 1 or not self.target.helpers:
                 self._time(*waiting.pop(0), todo)
         for name, kernels in waiting:
             self._time(name, kernels, todo)
@@ -161,7 +161,7 @@ class _CompilerRun:
         self._tell_failures(name, block.outcomes)
 
     def _tell_failures(self, workload: str, records: Sequence[Prepared | Outcome]) -> None:
-        """Each reason once."""
+        """Print why cells failed, each reason once."""
         for record in records:
             if record.status != OK and record.reason not in self.told:
                 say(f"{workload}: {label(record.on, record.role)} is {record.status}: {record.reason}")

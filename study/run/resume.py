@@ -47,7 +47,7 @@ def recorded_run(folder: Path, given: Settings, user_files: UserFiles) -> tuple[
 
 
 def _check_user_files(folder: Path, recorded: Manifest, user_files: UserFiles) -> None:
-    """Before any is loaded. The run's copies are never run: it may be somebody else's."""
+    """Compare the given files with the run's copies. Those are never run: they may be somebody else's."""
     copies, given = [each for each in recorded.definitions if each.flag], named_files(user_files)
     words = [word for each in copies for word in file_words(each.flag, Path(each.file).name, each.function)]
     if len(given) < len(copies):
@@ -81,7 +81,7 @@ def check_same(folder: Path, recorded: Manifest, now: Manifest) -> None:
 
 
 def check_definitions(folder: Path, recorded: Sequence[Definition], now: Sequence[Definition]) -> None:
-    """Of the files that the named ones use. Those were compared before they were loaded."""
+    """Refuse if an imported file has changed. The named files were compared before they were loaded."""
     then = {each.file: each.sha256 for each in recorded if not each.flag}
     edited = [each.file for each in now if then.get(each.file, each.sha256) != each.sha256]
     refuse(folder, [f"the source of {file} has changed" for file in edited])

@@ -47,7 +47,7 @@ def new_run(
     settings = counting.where_possible(with_target(settings))
     with contextlib.ExitStack() as stack:
         folder = functools.cache(lambda: stack.enter_context(new_folder(out, str(settings.target))))
-        with contextlib.closing(ForkServer()) as server:  # a second try has its imports and tuners' choices
+        with contextlib.closing(ForkServer()) as server:  # a second try reuses its imports and tuning
             try:
                 recorder = _record_new(settings, user_files, folder, timeout_s, server)
             except CannotReplay as cause:
@@ -128,7 +128,7 @@ def _finish(design: Design, user_files: UserFiles, recorder: Recorder, targets: 
     read_anchors(design.settings.anchor or (), design.varied_toggles, design.grid.held_on, design.workloads)
     complete(design, user_files, recorder, targets)
     shutil.rmtree(recorder.folder / files.ENDS, ignore_errors=True)
-    if user_files.test:  # they may take long
+    if user_files.test:  # the user's tests may take long, so the answer is written first
         ends_first.report_so_far(recorder.folder)
     if design.outline.afterwards:
         design.outline.afterwards(recorder)
@@ -143,6 +143,6 @@ def _after_a_stop(folder: Path, user_files: UserFiles, settings: Settings) -> No
     words += [word for each in named_files(user_files) for word in file_words(*each)]
     say(f"The run stopped, and its finished blocks are kept. To finish it: {shlex.join(words)}")
     if settings.since:
-        with contextlib.suppress(AnalysisError):  # not even the two ends have times
+        with contextlib.suppress(AnalysisError):  # raised if not even the two ends have times
             ends_first.report_so_far(folder)
             say(f"What is known so far is in {folder / 'summary.md'}.")

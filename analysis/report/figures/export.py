@@ -120,7 +120,7 @@ def saved(name: str, chart: Chart, look: Look) -> Picture:
 
 
 def _headless(svg: bytes, chart: Chart) -> bytes:
-    """For the page, which gives the title as text and the setting only once. Cropping saves a drawing."""
+    """The SVG without its title and setting, which the page gives as text. Cropping saves a redraw."""
     width, height = chart.figure.get_size_inches() * 72
     shown = height - chart.head_points
     window = f'height="{shown:f}pt" viewBox="0 {height - shown:f} {width:f} {shown:f}"'

@@ -1,4 +1,4 @@
-"""A figure's furniture: its size, title and legend, log axes, and rows with a label at each end."""
+"""What surrounds a plot: the figure's size, title and legend, log axes, and labelled rows."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ _PAGE_INCHES = 8.6
 @dataclass(frozen=True)
 class Chart:
     title: str
-    how: str  # to read it, with any remarks
+    how: str  # how to read the figure, with any remarks
     caption: str  # it stands alone in a paper
     figure: Figure
     data: pd.DataFrame
