@@ -97,4 +97,6 @@ def page_tables(section: Section) -> list[Table]:
     """The evidence that neither the answer nor a figure on the page gives already."""
     drawn = {picture.name.partition("-")[0] for picture in section.pictures}
     shown = [t for t in detail_tables(section.found) if _DRAWN_AS.get(t.name) not in drawn]
+    if len(section.found.credits) == 1:  # these two would only repeat its factor
+        shown = [table for table in shown if table.name not in ("order", "effects")]
     return [table for table in shown if not table.says_little]

@@ -292,3 +292,9 @@ def test_a_label_that_matches_no_name_is_pointed_out(report):
 def test_labels_that_would_merge_two_toggles_are_refused(report):
     with pytest.raises(AnalysisError, match="would be called 'grid'"):
         report(tutorial(), labels={"join": "grid"})
+
+
+@pytest.mark.parametrize(("toggles", "shown"), [("a", False), ("ab", True)])
+def test_the_page_speaks_of_interactions_only_between_several_toggles(report, toggles, shown):
+    page = report(estimated(toggles, tangled("ab")))["report.html"]
+    assert ("Main effects and interactions" in page) == shown
