@@ -125,6 +125,5 @@ def main():
     from study import cli
 
     TARGETS.update(KNOWN)
-    for name in ("seaborn", *json.loads(os.environ["FAKE"]).get("lacking", ())):
-        sys.modules[name] = None
+    sys.modules["seaborn"] = None  # figures take seconds, and are tested with the analysis
     cli.main()

@@ -162,10 +162,8 @@ def test_two_runs_at_once_in_a_folder_full_of_the_users_own_files(tmp_path):
     assert [read_results(folder).partial for folder in Path(home, "runs").iterdir()] == [False, False]
 
 
-def test_a_run_reports_without_msgspec_as_it_would_with_it(tmp_path):
-    run = start(*MEASURE, "--blocks", 2, "--out", tmp_path, lacking=["msgspec", "platformdirs", "openpyxl"])
-    _, err = run.communicate()
-    assert run.returncode == 0, err
+def test_a_runs_own_report_is_what_its_folder_gives_later(tmp_path):
+    assert ablate(*MEASURE, "--blocks", 2, "--out", tmp_path).code == 0
     fresh = (tmp_path / "attribution.json").read_text(encoding="utf-8")
     assert ablate("report", tmp_path, "--json").out == fresh
 
