@@ -5,14 +5,15 @@ from functools import partial
 from math import isfinite
 
 from analysis.formats import UNKNOWN, as_given, bytes_text, listed, number, percent, times, tiny
-from analysis.report.captions import (
+from analysis.report.captions import interval_heading
+from analysis.report.host import host_note
+from analysis.report.operations import gigabytes_a_second
+from analysis.report.phrases import (
     answers_time,
     bounds,
-    compiler_name,
     end_name,
     factor_name,
     from_and_to,
-    interval_heading,
     quoted,
     remark,
     speedup,
@@ -20,10 +21,9 @@ from analysis.report.captions import (
     with_range,
     workload_names,
 )
-from analysis.report.host import host_note
-from analysis.report.operations import gigabytes_a_second
 from analysis.report.printing import Table, table
 from analysis.report.ranking import changes_buying_no_time, has_shares, paying_together, ranked
+from analysis.report.setting import describe_compiler
 from analysis.results import LEFT_OUT, Level, is_form_of
 from analysis.stats.records import Attribution, Cell, Factor, Gain, PublishedCell, Ratio, Verdict, caveat
 
@@ -39,7 +39,7 @@ def answer_tables(found: Attribution, most_cells: int | None = None) -> list[Tab
 
 
 def comparable_published(found: Attribution) -> dict[str, PublishedCell]:
-    """By cell, or the user's own. An estimate for another compiler is about something else."""
+    """The anchors, or else the published times, by cell. An estimate leaves out those of other compilers."""
     if found.anchors:
         return {time.cell: time for time in found.anchors}
     if found.design != "draws" or not found.compiler:
@@ -114,7 +114,7 @@ def steps_table(found: Attribution) -> Table:
 
 
 def _listed_cells(found: Attribution, most: int | None) -> list[Cell]:
-    """Many cells that were left out are only counted. Of too many others, the two ends and the fastest."""
+    """The cells that get a row. If they are too many: the two ends and the fastest."""
     left_out = {cell.name for cell in found.lacking if cell.status in (LEFT_OUT, "missing")}
     many = len(left_out) > _MOST_LEFT_OUT_LISTED
     cells = [cell for cell in found.cells if not (many and cell.name in left_out)]
@@ -204,7 +204,7 @@ def compilers_table(attributions: Sequence[Attribution], *, short: bool = False)
     """
     columns: list[tuple[str, Attribution]] = []
     for found in attributions:
-        name = found.compiler if found.reconstructed else compiler_name(found).removeprefix("compiler ")
+        name = found.compiler if found.reconstructed else describe_compiler(found).removeprefix("compiler ")
         columns.append((f"{name}, anchored" if found.anchored else name, found.answer))
         if found.anchored and not short:
             columns.append(("unanchored", found))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import isfinite, log
 
 from analysis.formats import listed
-from analysis.report.captions import cell_time, with_range
+from analysis.report.phrases import cell_time, with_range
 from analysis.report.ranking import changes_buying_no_time
 from analysis.stats.records import Attribution, caveat
 
@@ -41,7 +41,7 @@ def new_version_sentence(found: Attribution) -> str:
 
 
 def ends_at_the_new_version(found: Attribution) -> bool:
-    """Whether the total does. It stops short where a cell on the only way there has no time."""
+    """Whether the total runs to the new version. It stops short if a cell on the only way has no time."""
     beyond = {*found.cells[-1].on} - {*found.cell(found.end).on}
     return all(caveat(found.credits[name]) for name in beyond)
 

@@ -41,8 +41,6 @@ def between_anchors(grid: TimedGrid) -> TimedGrid:
 
 def why_not_anchored(grid: TimedGrid) -> str:
     """Empty if the grid's anchors can be used."""
-    if grid.results.older_model:
-        return "these estimates come from an older model"
     if untimed := [mask for mask in grid.anchors if mask in grid.untimed]:
         return f"{grid.name(untimed[0])} has no estimate"
     if len(_log_times(grid)) < FEWEST_DRAWS:
@@ -110,7 +108,7 @@ def _built_on(grid: TimedGrid, mask: int) -> int:
 
 
 def _anchors_us(grid: TimedGrid) -> dict[int, float]:
-    """With the cells that are the same kernel as an anchor."""
+    """The anchors' times by cell. A cell that is the same kernel as an anchor gets that anchor's time."""
     given_us = {mask: time.time_us for mask, time in grid.anchors.items()}
     return {twin: time_us for mask, time_us in given_us.items() for twin in _twins(grid, mask)} | given_us
 

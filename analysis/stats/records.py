@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from math import isclose, nan
 from typing import Any, Literal
 
-from analysis.results import AboutDiff, KernelTime, Level
+from analysis.results import OLDER_MODELS, AboutDiff, KernelTime, Level
 from analysis.stats.contrasts import IntervalKind, Pairing
 
 Verdict = Literal[
@@ -191,17 +191,6 @@ class VariationShares(Shares):
 
 
 @dataclass(frozen=True)
-class Calibrated(Shares):
-    """From the draws that agree with every published time. It is fitted to them, so it validates nothing."""
-
-    tolerance: float = nan
-    agreed: int = 0
-    draws: int = 0
-    closest: float = nan
-    label: str = "calibrated"
-
-
-@dataclass(frozen=True)
 class Ordering:
     """`fraction` is of the draws or blocks. To be firm it must also hold in each rewording of a toggle."""
 
@@ -228,7 +217,6 @@ class Firmness:
     constants: tuple[Influence, ...] = ()
     scenarios: Mapping[str, Shares] = field(default_factory=dict)
     variations: Mapping[str, VariationShares] = field(default_factory=dict)
-    calibrated: Calibrated | None = None
 
 
 @dataclass(frozen=True)
@@ -333,7 +321,7 @@ class Attribution(Split):
     compiler: str = ""
     versions: Mapping[str, str] = field(default_factory=dict)  # of the compiler
     reconstructed: bool = False
-    older_model: bool = False
+    model_version: str = ""
     timing: str = ""
     reading: tuple[str, ...] = ()
     levels: Mapping[str, tuple[Level, ...]] = field(default_factory=dict)  # of the factors that have levels
@@ -364,6 +352,11 @@ class Attribution(Split):
         gains = {name: gain for name, gain in self.gains.items() if name not in self.orders.factors}
         shown = replace(self, **self.orders.split, gains=gains)
         return shown if shown.end == self.end else replace(shown, effects=(), published_speedup=nan)
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether it was estimated by a model that has since been corrected."""
+        return self.model_version in OLDER_MODELS
 
     @property
     def anchor_word(self) -> str:

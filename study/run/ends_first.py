@@ -1,13 +1,13 @@
-"""A diff's total comes first: its two ends are a run of their own, which stands until the rest is timed."""
+"""Times a diff's old and new version first, as a run of their own, so that the total is known early."""
 
 import dataclasses
 import shutil
 from pathlib import Path
 
 from analysis.folder import files
-from analysis.folder.manifest import read_manifest
 from analysis.folder.read import read_run
 from analysis.folder.recorder import Recorder
+from analysis.folder.upgrade import read_manifest
 from analysis.formats import printable
 from study.process.parallel import Targets
 from study.process.progress import say

@@ -9,10 +9,12 @@ from typing import Any
 
 from analysis.folder import files
 from analysis.folder.files import encode
-from analysis.folder.manifest import FORMAT, Definition, Manifest, Settings, read_manifest
+from analysis.folder.manifest import Definition, Manifest, Settings
 from analysis.folder.record import RawRecord
 from analysis.folder.recorder import Recorder
 from analysis.folder.schema import Prepared
+from analysis.folder.upgrade import read_manifest
+from study import __version__
 from study.process.blame import label
 from study.process.watched import WatchedTarget
 from study.run.design import Design
@@ -26,9 +28,9 @@ _SHOWN_DIFFERENCES = 5
 def recorded_run(folder: Path, given: Settings, user_files: UserFiles) -> tuple[Manifest, Settings]:
     """The run's manifest, and its settings with any that were given again."""
     recorded = read_manifest(folder)
-    if recorded.format < FORMAT:
+    if recorded.versions.get("kernel-ablation") != __version__:
         raise InputError(
-            f"An earlier release made the run in {folder}, and its times would not match today's. "
+            f"Another release made the run in {folder}, and its times would not match today's. "
             "`ablate report` still opens it. Start a new run with another --out."
         )
     _check_user_files(folder, recorded, user_files)
@@ -45,7 +47,7 @@ def recorded_run(folder: Path, given: Settings, user_files: UserFiles) -> tuple[
 
 
 def _check_user_files(folder: Path, recorded: Manifest, user_files: UserFiles) -> None:
-    """Before any is loaded. The run's copies are never run: it may be somebody else's."""
+    """Compare the given files with the run's copies. Those are never run: they may be somebody else's."""
     copies, given = [each for each in recorded.definitions if each.flag], named_files(user_files)
     words = [word for each in copies for word in file_words(each.flag, Path(each.file).name, each.function)]
     if len(given) < len(copies):
@@ -79,7 +81,7 @@ def check_same(folder: Path, recorded: Manifest, now: Manifest) -> None:
 
 
 def check_definitions(folder: Path, recorded: Sequence[Definition], now: Sequence[Definition]) -> None:
-    """Of the files that the named ones use. Those were compared before they were loaded."""
+    """Refuse if an imported file has changed. The named files were compared before they were loaded."""
     then = {each.file: each.sha256 for each in recorded if not each.flag}
     edited = [each.file for each in now if then.get(each.file, each.sha256) != each.sha256]
     refuse(folder, [f"the source of {file} has changed" for file in edited])
@@ -102,7 +104,7 @@ def restore(
 
     def kept(name: str) -> bool:
         """A block that the manifest does not know yet was finished just before the run stopped."""
-        is_block = not name.endswith(".plans.json")
+        is_block = files.is_block(name)
         if not ((recorder.folder / name).exists() if is_block else name in recorder.manifest.files):
             return False
         data = files.read_bytes(recorder.folder, name)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from io import BytesIO
 from typing import Any
 
-from analysis.report.documents import Picture
 from analysis.report.figures.across import by_compiler, draw_across, draw_compilers
 from analysis.report.figures.cell_times import draw_cells, draw_levels, draw_pipes
 from analysis.report.figures.factors import draw_factors, draw_interactions
@@ -18,6 +17,7 @@ from analysis.report.figures.parallel import in_parallel
 from analysis.report.figures.scaling import draw_scaling, sweeps
 from analysis.report.figures.style import STYLES, Style
 from analysis.report.figures.waterfall import draw_main, draw_waterfall
+from analysis.report.page import Picture
 from analysis.report.typeset import latex_figure
 from analysis.saving import guarded
 from analysis.stats.records import Attribution
@@ -32,6 +32,8 @@ GRID_FIGURES: dict[str, Callable[[Attribution, Look], Chart | None]] = {
     "interactions": draw_interactions,
     "pipes": draw_pipes,
 }
+# With one toggle there is no order and no interaction, and these would only repeat `main`.
+_FOR_SEVERAL_TOGGLES = ("factors", "waterfall", "lattice", "interactions")
 _MOST_SWEEPS = 4
 _PRINT_DPI, _SCREEN_DPI = 300, 144  # a slide is then 1920 pixels wide
 # Without dates, the same run gives the same bytes.
@@ -85,7 +87,10 @@ class Exporter:
                 chart = GRID_FIGURES[name](found, self._look)
                 return saved(name + suffix, chart, self._look) if chart else None
 
-        return [each for each in in_parallel(picture, list(GRID_FIGURES)) if each]
+        names = list(GRID_FIGURES)
+        if len(found.credits) == 1:
+            names = [name for name in names if name not in _FOR_SEVERAL_TOGGLES]
+        return [each for each in in_parallel(picture, names) if each]
 
     def notes(self) -> list[str]:
         text = all_text(self._attributions, self._look.style)
@@ -115,7 +120,7 @@ def saved(name: str, chart: Chart, look: Look) -> Picture:
 
 
 def _headless(svg: bytes, chart: Chart) -> bytes:
-    """For the page, which gives the title as text and the setting only once. Cropping saves a drawing."""
+    """The SVG without its title and setting, which the page gives as text. Cropping saves a redraw."""
     width, height = chart.figure.get_size_inches() * 72
     shown = height - chart.head_points
     window = f'height="{shown:f}pt" viewBox="0 {height - shown:f} {width:f} {shown:f}"'
