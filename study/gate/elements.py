@@ -13,6 +13,11 @@ def bits(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.view(_INTEGER_OF_SIZE[tensor.element_size()])
 
 
+def on_nvidia(tensor: torch.Tensor) -> bool:
+    """`is_cuda` will not do: torch_npu's `transfer_to_npu` makes it true on an Ascend card."""
+    return tensor.device.type == "cuda"
+
+
 def chunk_size(tensor: torch.Tensor) -> int:
     """A CPU wants a piece to fit its cache, and a card wants few launches."""
     return 1 << 18 if tensor.device.type == "cpu" else 1 << 22
@@ -44,7 +49,7 @@ def in_rows(*tensors: torch.Tensor) -> Iterator[tuple[int, list[torch.Tensor]]]:
 def numbers(*pieces: torch.Tensor) -> list[torch.Tensor]:
     """The pieces in one type that holds them all, and where torch has every operation for it."""
     wide = any(each.element_size() > (4 if each.is_floating_point() else 2) for each in pieces)
-    device = pieces[0].device if pieces[0].is_cuda else "cpu"
+    device = pieces[0].device if on_nvidia(pieces[0]) else "cpu"  # an Ascend card has no float64
     return [each.to(device).to(torch.float64 if wide else torch.float32) for each in pieces]
 
 

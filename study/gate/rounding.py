@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import torch
 
 from study.gate.difference import Difference, Pair
-from study.gate.elements import all_whole, largest, last_place, sample
+from study.gate.elements import all_whole, largest, last_place, on_nvidia, sample
 from study.gate.probe import COARSEST_UNIT, MOST_NUDGES, TIE_NUDGES, USUAL_NUDGES, Key, Probe, unit_of
 
 _UNITS_ALLOWED = 4
@@ -62,7 +62,7 @@ class Rounding:
         # The nudges of float8 are so large that a curve passes for noise. Only products need that measured.
         self._measurable = inputs <= COARSEST_UNIT or probes.multiplies_matrices
         self._most_noise = max(_MOST_NOISE * self._unit, inputs)
-        if pair.got.is_cuda and probes.multiplies_matrices:
+        if on_nvidia(pair.got) and probes.multiplies_matrices:
             self._unit = max(self._unit, COARSEST_UNIT if inputs > COARSEST_UNIT else _TENSOR_CORE_UNIT)
         self._noise = 0.0  # a coarser unit that was measured
 
@@ -116,7 +116,7 @@ class Rounding:
             sample(self._swing.moves[self._key]) / self._swing.step,
             _DEVIATIONS_ALLOWED / _UNITS_ALLOWED,
         )
-        trusted = self._pair.got.is_cuda or not probes.referred  # there, TF32 is Triton's default
+        trusted = on_nvidia(self._pair.got) or not probes.referred  # there, TF32 is Triton's default
         theirs = min(
             units * probes.baseline.noise(self._key, swing), max(most, _TF32_UNIT) if trusted else most
         )

@@ -152,8 +152,8 @@ class CellCode:
             raise CellFailure("those values cannot be had in a wider type")
         narrow = self._given_again(known.seen.operation)
         originals = [each for name, each in narrow.tensors.items() if name not in narrow.blank]
-        # Tuning it would only cost time.
-        wide = replace(self, config=max(1, self.config), around=functools.partial(widening, input_types))
+        widened = functools.partial(widening, input_types, self.executor.finish)
+        wide = replace(self, config=max(1, self.config), around=widened)  # tuning would only cost time
 
         def take_values(tensors: Sequence[torch.Tensor]) -> None:
             if [each.shape for each in tensors] == [each.shape for each in originals]:

@@ -9,8 +9,6 @@ import gc
 import math
 from collections.abc import Callable, Iterator
 
-import torch
-
 from analysis.results import KernelTime
 from study.gate.baseline import Baseline, LiveBaseline
 from study.gate.observation import Disturbance, Observation, Observe
@@ -27,6 +25,7 @@ from study.subjects.survey import Survey
 from study.subjects.timed_work import timed_operation
 from study.subjects.users_functions import Launcher
 from study.targets import sharing
+from study.targets.memory import is_out_of_memory
 from study.targets.operations import Operation
 from study.targets.protocol import CannotReplay, CellFailure, Fact, Recording, Timing, WrongResult
 from variants.errors import DefinitionError, InputError
@@ -161,9 +160,13 @@ class CellRun:
 
     def copy_us(self) -> float | None:
         """The time of a copy of as many bytes. None if that does not fit beside the rest."""
-        with self._alone(), contextlib.suppress(CellFailure, torch.OutOfMemoryError):
-            return self._executor.copy_us(self.survey.seen.tensor_bytes, self.survey.seen.fed_bytes)
-        return None
+        with self._alone():
+            try:
+                return self._executor.copy_us(self.survey.seen.tensor_bytes, self.survey.seen.fed_bytes)
+            except Exception as error:
+                if isinstance(error, CellFailure) or is_out_of_memory(error):
+                    return None
+                raise
 
     def reference(self, values: Values = OWN_VALUES) -> Observation:
         """What --reference gives for this cell's arguments."""

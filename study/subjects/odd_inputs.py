@@ -102,5 +102,5 @@ def _tried(observer: Observer, values: Values, change: Change | None = None) -> 
 
     try:
         return observer(values)(Disturbance(inputs=disturb))
-    except (AblationError, torch.OutOfMemoryError):
+    except AblationError:
         return None

@@ -20,6 +20,7 @@ from study.gate.standard import Check
 from study.gate.values import OWN_VALUES, Values
 from study.subjects.cell_code import CellCode
 from study.targets.known import find_target
+from study.targets.memory import is_out_of_memory
 from study.targets.operations import Executor
 from study.targets.protocol import CellFailure, OutOfMemory, Target, Unsupported, WrongResult
 from variants.errors import AblationError, DefinitionError, InputError
@@ -31,6 +32,8 @@ from variants.launcher.order import AUTO, AUTOTUNE, TUNED, Call, Choices, Order
 from variants.launcher.parameters import CORES, DEVICE, Parameters, names_taken_by
 from variants.launcher.stubs import given_values, stubbing
 from variants.launcher.watching import TooLarge, Watch
+
+_DEVICE_IS_FULL = "the device ran out of memory. Choose a smaller workload"
 
 
 class Launcher:
@@ -118,8 +121,8 @@ def _blamed(code: CellCode, stubs: Sequence[str]) -> Iterator[None]:
                 f"{where}: the tensors of {code.call} take {error.args[0] >> 20:,} MiB or more; the "
                 f"limit is {int(code.executor.max_bytes) >> 20:,} MiB. Choose a smaller workload."
             ) from None
-        if isinstance(error, torch.OutOfMemoryError):
-            raise OutOfMemory(f"{line}: the device ran out of memory. Choose a smaller workload") from None
+        if is_out_of_memory(error):
+            raise OutOfMemory(f"{line}: {_DEVICE_IS_FULL}") from None
         if os.environ.get("ABLATE_TRACEBACK"):
             traceback.print_exc()
         if error is code.launch_error:
@@ -146,9 +149,10 @@ def users_check(function: Callable[..., Any]) -> Check:
             verdict = function(got, expected)
         except Exception as error:
             where = deepest_line(error, origin_of(function))
-            raise WrongResult(
-                f"the check fails at {Path(where.file).name}:{where.line}: {said(error)}"
-            ) from None
+            line = f"{Path(where.file).name}:{where.line}"
+            if is_out_of_memory(error):  # that says nothing about the result
+                raise OutOfMemory(f"{line}: {_DEVICE_IS_FULL}") from None
+            raise WrongResult(f"the check fails at {line}: {said(error)}") from None
         if verdict is not None and not torch.as_tensor(verdict).all():  # as torch.allclose answers
             raise WrongResult(f"the check, {function.__name__}, returned False")
 

@@ -79,6 +79,13 @@ def allocated_by(call: Callable[[], object], device_module: Any) -> int:
     return device_module.max_memory_allocated() - before
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether the device was full. torch_npu 2.7.1.post2 raises a plain RuntimeError for that."""
+    if isinstance(error, torch.OutOfMemoryError):
+        return True
+    return isinstance(error, RuntimeError) and "NPU out of memory" in str(error)
+
+
 def held_bytes(tensors: Iterable[torch.Tensor]) -> int:
     """Memory that several share counts once."""
     storages = (each.untyped_storage() for each in tensors)

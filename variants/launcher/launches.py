@@ -71,7 +71,15 @@ class Launch:
 
     @property
     def _positional(self) -> dict[str, Any]:
-        return dict(zip(self._signature.parameters, self.arguments, strict=False))
+        """The positional arguments by parameter. One like `*ptrs` has a tuple of all that are left."""
+        found: dict[str, Any] = {}
+        for place, (name, parameter) in enumerate(self._signature.parameters.items()):
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                found[name] = tuple(self.arguments[place:])
+                break
+            if place < len(self.arguments):
+                found[name] = self.arguments[place]
+        return found
 
     def tensors(self) -> dict[str, torch.Tensor]:
         """By parameter, also from within tuples and descriptors."""
@@ -173,6 +181,11 @@ class Launch:
             name = parameter_name(self.kernel, given) if alone else given
             if isinstance(value, Stub):
                 raise DefinitionError(f"{self.where}: {no_value(value.__name__, value.__reason__)}.")
+            if alone and parameter and parameter.kind is parameter.VAR_POSITIONAL:
+                raise DefinitionError(
+                    f"{self.where}: {self.name} takes *{given}, which the Triton of ascend-model cannot "
+                    "compile. Give each argument a parameter of its own."
+                )
             if parameter is None:
                 if value is not None:
                     parts["options"][given] = value if isinstance(value, Scalar) else shown(value)

@@ -72,8 +72,11 @@ class Mode(TorchDispatchMode):
         raise NotImplementedError
 
     @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        """Otherwise torch.compile would run its function uncompiled, from then on."""
+    def is_infra_mode(cls) -> bool:
+        """Under any other kind of mode, torch.compile runs its function uncompiled, then and ever after.
+
+        `ignore_compile_internals` is meant for this, but torch 2.7 lacks it. Later ones derive it from this.
+        """
         return True
 
     @classmethod
@@ -82,9 +85,11 @@ class Mode(TorchDispatchMode):
         return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        if _within_torchs_graphs():
+        compiler = sys.modules.get("torch._dynamo")
+        importing_compiler = compiler and not hasattr(compiler, "disable")  # torch 2.7 runs operations then
+        if importing_compiler or _within_torchs_graphs():
             return func(*args, **(kwargs or {}))
-        if compiler := sys.modules.get("torch._dynamo"):  # or it would try to compile this very method
+        if compiler:  # or it would try to compile this very method
             return compiler.disable(self.dispatch)(func, args, kwargs or {})
         return self.dispatch(func, args, kwargs or {})
 
@@ -131,8 +136,7 @@ class Watch(Mode):
         for tensor in made:
             self._note(tensor, where, blank=name in _EMPTY)
         changed = self._on_device(mutated)
-        for allocation in filter(None, map(self.holds, changed)):
-            allocation.blank = False
+        self._mark_written(changed)
         if self._on_step and name not in _EMPTY and (made or changed or (given and name in _WAITS)):
             self._on_step(Step(name, where, given, [*changed, *made]))
         return result
@@ -140,26 +144,33 @@ class Watch(Mode):
     def _composite(
         self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], given: list[torch.Tensor]
     ) -> Any:
-        """A custom or higher-order operator, whose steps are the work. If it hides them, it is one."""
+        """Runs a custom or higher-order operator, and watches the torch operations inside it.
+
+        A C++ kernel may also read, write and allocate unseen, as most of torch_npu's do. So all its
+        arguments count as read, and all its results as written.
+        """
+        if self._touch:
+            for tensor in given:
+                self._touch(tensor)
+        mutated = []
         if isinstance(func, torch._ops.HigherOrderOperator):
             name = func.name()  # it refuses to run under a mode, but the functions that it is given do not
             result = func(*(map(self._watching, args) if name in _BRANCHING else args), **kwargs)
         else:
-            name = func.overloadpacket.__name__
+            name, mutated = func.overloadpacket.__name__, self._on_device(_mutated(func, args, kwargs))
             below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.Python)
             with self:
                 result = func.redispatch(torch._C._dispatch_keys(given[0]) & below, *args, **kwargs)
         old, where = set(map(storage_key, given)), next(iter(users_lines(1)), None)
-        unseen = [
-            each for each in self._on_device(result) if storage_key(each) not in old and not self.holds(each)
-        ]
-        if self._touch and unseen:
-            for tensor in given:
-                self._touch(tensor)
+        made = [each for each in self._on_device(result) if storage_key(each) not in old]
+        unseen = [each for each in made if not self.holds(each)]
         for tensor in unseen:
             self._note(tensor, where, blank=False)
+        still_blank = [each for each in made if (allocation := self.holds(each)) and allocation.blank]
+        written = [*unseen, *still_blank, *mutated]
+        self._mark_written(written)
         if self._draws:
-            self._draws.trace(self._draws.sources(given), unseen)
+            self._draws.trace(self._draws.sources(given), written)
         if self._on_step and unseen:
             self._on_step(Step(name, where, given, unseen))
         return result
@@ -192,6 +203,10 @@ class Watch(Mode):
 
     def _on_device(self, value: Any) -> list[torch.Tensor]:
         return [each for each in _plain(value) if each.device.type == self._device.type]
+
+    def _mark_written(self, tensors: Sequence[torch.Tensor]) -> None:
+        for allocation in filter(None, map(self.holds, tensors)):
+            allocation.blank = False
 
     def _note(self, tensor: torch.Tensor, where: Origin | None, blank: bool) -> None:
         key = storage_key(tensor)

@@ -1,10 +1,9 @@
 """Runs the user's code in a wider type than it asks for, to learn what its results would be unrounded."""
 
 import os
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.utils._pytree import tree_map
@@ -13,16 +12,30 @@ from variants.launcher.tensors import is_plain
 from variants.launcher.watching import Mode
 
 _HALVES = frozenset({torch.float16, torch.bfloat16})
+_DOT_PRECISION = "TRITON_F32_DEFAULT"
 
 
 @contextmanager
-def widening(input_types: Set[torch.dtype]) -> Iterator[None]:
-    """Float8 stays, since a cast to it is meant to lose bits."""
+def widening(input_types: Set[torch.dtype], wait_for_device: Callable[[], None]) -> Iterator[None]:
+    """Meanwhile 16-bit floats become float32, or, if no input has 16 bits, all floats become float64.
+
+    Float8 stays, since a cast to it is meant to lose bits.
+    """
     narrow, wide = (
         (_HALVES, torch.float32) if input_types & _HALVES else (_HALVES | {torch.float32}, torch.float64)
     )
-    with mock.patch.dict(os.environ, TRITON_F32_DEFAULT="ieee"), _Widening(narrow, wide):
-        yield
+    before = os.environ.get(_DOT_PRECISION)
+    wait_for_device()  # torch_npu runs queued work on another thread, which may read the environment
+    os.environ[_DOT_PRECISION] = "ieee"
+    try:
+        with _Widening(narrow, wide):
+            yield
+    finally:
+        wait_for_device()
+        if before is None:
+            del os.environ[_DOT_PRECISION]
+        else:
+            os.environ[_DOT_PRECISION] = before
 
 
 class _Widening(Mode):

@@ -14,7 +14,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import ModuleType
 from typing import Any
-from unittest import mock
 
 import torch
 
@@ -282,10 +281,17 @@ def _npu_smi(*arguments: str) -> str:
 
 class OnAscend(OnCard):
     def launch(self, launch: Launch, recording: Recording | None) -> Any:
+        self._use_cache_for_block_mapping()
+        return super().launch(launch, recording)
+
+    def _use_cache_for_block_mapping(self) -> None:
         """A launcher may switch block mapping, which Triton's cache key leaves out."""
-        folder = Path(os.environ["TRITON_CACHE_DIR"], f"mapping-{os.environ.get(_MAPPING, 'default')}")
-        with mock.patch.dict(os.environ, TRITON_CACHE_DIR=str(folder)):
-            return super().launch(launch, recording)
+        current = Path(os.environ["TRITON_CACHE_DIR"])
+        name = f"mapping-{os.environ.get(_MAPPING, 'default')}"
+        if current.name != name:
+            self.finish()  # torch_npu runs queued work on another thread, which may read the environment
+            parent = current.parent if current.name.startswith("mapping-") else current
+            os.environ["TRITON_CACHE_DIR"] = str(parent / name)
 
 
 open_executor = OnAscend

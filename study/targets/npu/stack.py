@@ -17,6 +17,9 @@ from types import ModuleType
 from study.targets.versions import installed_version
 from variants.errors import MissingRequirement
 
+# The CANN that each release of triton-ascend was built for. A .post release needs the same.
+CANN_BY_RELEASE = {"3.2.0": "8.5", "3.2.1": "9.0", "3.2.2": "9.1", "3.6.0": "9.2"}
+
 _WITHOUT_A_CARD = "`--target ascend-model` needs none of this."
 _WHICH_RELEASES = "docs/ascend-card.md lists the releases that go with each CANN."
 _OLDEST_TORCH = (2, 6)
@@ -160,10 +163,22 @@ def refuse_distorting_variables() -> None:
             )
 
 
+def cann_advice() -> str:
+    """Says which CANN the installed triton-ascend needs."""
+    version = _version("triton-ascend")
+    if cann := CANN_BY_RELEASE.get(version.partition(".post")[0]):
+        return f"triton-ascend {version} needs CANN {cann}."
+    return f"triton-ascend {version} needs the CANN that it was built for. {_WHICH_RELEASES}"
+
+
+def without_path(setting: str) -> str:
+    """A setting as a run records it. Paths are left out, because runs get published and moved."""
+    return "(a path)" if "/" in setting else setting
+
+
 def recorded_variables() -> dict[str, str]:
-    """Paths are left out, because runs get published and moved."""
     return {
-        name: "(a path)" if "/" in value else value
+        name: without_path(value)
         for name, value in sorted(os.environ.items())
         if (name.startswith(_RECORDED_PREFIXES) or name in _RECORDED_VARIABLES)
         and not name.endswith(("_CACHE_DIR", "_HOME"))
@@ -183,7 +198,7 @@ def bind_slice_operations() -> str:
             return home
     raise MissingRequirement(
         f"triton-ascend {_version('triton-ascend')} has no slice operations in {' or '.join(_SLICE_HOMES)}. "
-        "Install 3.2.0, 3.2.1 or 3.2.2."
+        f"Install one of {', '.join(CANN_BY_RELEASE)}."
     )
 
 

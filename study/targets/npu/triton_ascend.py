@@ -11,12 +11,13 @@ import threading
 from typing import Any
 
 from study.targets.ascend_failures import compile_failure
+from study.targets.npu.stack import cann_advice, without_path
 from study.targets.protocol import CellFailure, Compiled, NotLaunchable
 from variants.errors import MissingRequirement
 from variants.plan import Buffer, Plan
 from variants.running import compile_only, load_kernel
 
-_REMEDY = "Use triton-ascend 3.2.0, 3.2.1 or 3.2.2, where that can be turned off."
+_REMEDY = "Use a container with triton-ascend 3.2.x, where that can be turned off. In 3.6 it cannot."
 BLOCK_MAPPING = {"block-mapping": f"This compiler maps programs to cores by itself. {_REMEDY}"}
 SELECT_ANALYSIS = {"select-analysis": f"This compiler rewrites tl.where into slices by itself. {_REMEDY}"}
 
@@ -55,8 +56,8 @@ class CardCompiler:
             target = triton.runtime.driver.active.get_current_target()
         except Exception as error:
             raise MissingRequirement(
-                f"triton-ascend cannot start its driver: {str(error)[-600:]}\nIt needs the CANN release that "
-                "it was built for (8.5 for 3.2.0, 9.0 for 3.2.1, 9.1 for 3.2.2) and Python's headers."
+                f"triton-ascend cannot start its driver: {str(error)[-600:]}\n{cann_advice()} It also "
+                "needs Python's headers."
             ) from error
         self.chip = str(target.arch)
         backend = triton.compiler.make_backend(target)
@@ -68,7 +69,9 @@ class CardCompiler:
         self._off = {name: False for name in automatic if getattr(defaults, name)}
         self._options = backend.parse_options(dict(self._off))
         self.settings = {
-            f"option.{k}": str(v) for k, v in vars(self._options).items() if isinstance(v, int | float | str)
+            f"option.{name}": without_path(str(value))
+            for name, value in vars(self._options).items()
+            if isinstance(value, int | float | str)
         }
         self.forced = {
             **(BLOCK_MAPPING if not vendors_defaults and _maps_blocks() else {}),
@@ -111,8 +114,7 @@ class CardCompiler:
             kernel = self._compile(_SELECT_PROBE)
         except CellFailure as error:
             raise MissingRequirement(
-                f"triton-ascend cannot compile a two-line kernel: {error}\nCheck that its release goes with "
-                "this CANN."
+                f"triton-ascend cannot compile a two-line kernel: {error}\n{cann_advice()}"
             ) from error
         return getattr(kernel.metadata, "enable_select_analysis", True) or "select " not in _last_ir(kernel)
 

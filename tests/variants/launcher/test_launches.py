@@ -6,7 +6,7 @@ import torch
 
 from variants.errors import DefinitionError
 from variants.family.loading import run_file
-from variants.launcher.launches import intercepting
+from variants.launcher.launches import Launch, intercepting
 from variants.launcher.on_cpu import without_a_card
 from variants.plan import Address
 from variants.running import arguments
@@ -285,6 +285,24 @@ def test_a_named_tuple_keeps_its_fields(captured):
     assert "TILE_rows = tl.constexpr(2)" in source and source.endswith("    TILE_rows\n")
     again = captured(f"{source}def go(): kernel[(1,)](None, 4); return kernel.values['TILE'](0)")
     assert (again.result.rows, again.result.cols) == (2, (8,))
+
+
+def test_every_tensor_of_a_starred_parameter_is_seen():
+    def kernel(n, *ptrs, TILE):
+        pass
+
+    first, second = torch.ones(2), torch.ones(3)
+    tuned = SimpleNamespace(
+        fn=SimpleNamespace(fn=kernel), configs=[SimpleNamespace(all_kwargs=lambda: {"TILE": 8})]
+    )
+    launch = Launch(tuned, (1,), (5, first, second), {}, ())
+    assert {name: len(each) for name, each in launch.tensors().items()} == {"ptrs": 2, "ptrs[1]": 3}
+    assert launch.overridden() == []
+
+
+def test_the_model_refuses_a_starred_parameter(captured):
+    with pytest.raises(DefinitionError, match=r"kernel takes \*sizes.*a parameter of its own"):
+        captured("@triton.jit\ndef kernel(x, *sizes):\n    pass\ndef go(): kernel[(1,)](torch.ones(2), 1, 2)")
 
 
 def test_on_an_installed_triton_a_config_is_picked_without_tuning(tmp_path, monkeypatch):

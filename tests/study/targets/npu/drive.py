@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
+from study.gate.elements import gaps
 from study.targets.memory import GUARD_BYTES, whole_storage
 from study.targets.npu.card import open_target
 from study.targets.protocol import CellFailure, Request
@@ -59,6 +60,8 @@ def main(request):
     tensors["dst"].zero_()
     seen["timing"] = dataclasses.asdict(target.time(renamed, tensors))
     seen["timing_left_inputs"] = not tensors["dst"].any()
+    close = [torch.tensor([2**30 + step], dtype=torch.int32).to(target.device) for step in (0, 60)]
+    seen["gap_of_large_integers"] = gaps(*close).item()
     seen["refusals"] = [refusal(device=2), refusal(chip="Ascend910B3")]
     print(json.dumps({**seen, "setup": dataclasses.asdict(target.setup)}))
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import sys
 import tempfile
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from variants.launcher.order import Call, Order
 
 def main():
     target = open_target(Request(cache="cold", users_code=True))
+    card = sys.modules["torch_npu"]._card
 
     def outcome(function, gated=True, **levels):
         order = Order(launcher=f"{Path(__file__).with_name('launchers.py')}:{function}")
@@ -27,7 +29,8 @@ def main():
             timing = dataclasses.asdict(run.time()) | {"copy_us": run.copy_us()}
         except CellFailure as failure:
             return f"{type(failure).__name__}: {failure}"
-        return timing | {"launches": [(ran.config, ran.compiled.code_hash) for ran in seen.launches]}
+        launches = [(ran.config, ran.compiled.code_hash) for ran in seen.launches]
+        return timing | {"launches": launches, "tensor_bytes": seen.tensor_bytes}
 
     seen = {form: outcome("several", form=form) for form in ("launches", "torch", "wrong", "too_wide")}
     seen |= {"nothing": outcome("several", False, form="nothing"), "drain": outcome("drain")}
@@ -36,6 +39,13 @@ def main():
         for returns in ("function", "tensor", "generated")
     }
     seen |= {"mapped": outcome("mapped", False), "unmapped": outcome("mapped", False, mapping="0")}
+    seen["vendors_operator"] = outcome("vendors_operator", fused=True)
+    seen["racing_variables"] = sorted(card.racing_variables)
+    card.SCENE["most_elements"] = 1000
+    seen |= {
+        "too_large": outcome("sized", False, elements=2000),
+        "no_room_to_copy": outcome("sized", False, elements=500),
+    }
     print(json.dumps({**seen, "setup": dataclasses.asdict(target.setup)}))
 
 

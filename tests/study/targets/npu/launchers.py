@@ -46,6 +46,22 @@ def several(device, form="launches"):
     }[form]
 
 
+def vendors_operator(device, fused=False):
+    x = torch.randn(128, device=device)
+
+    def operation():
+        if fused:
+            return doubled(torch.ops.npu.npu_fast_gelu(x))
+        return doubled(torch.mul(x, torch.sigmoid(1.702 * x)))
+
+    return operation
+
+
+def sized(device, elements=128):
+    x = torch.empty((elements,), device=device).fill_(1.5)
+    return lambda: torch.add(x, x)
+
+
 def drain(device):
     dirty = torch.ones(64, dtype=torch.int32, device=device)
     clear[(1,)](dirty)

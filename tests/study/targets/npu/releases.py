@@ -15,6 +15,7 @@ class Release:
     chained_errors: bool = False  # raised `from` the compiler's CalledProcessError
     shared_names: bool = False  # kernels with the same argument types all get the first one's name
     graph_optimize: bool = False
+    path_in_options: bool = False  # bisheng_options names a file of the installed package
     own_autotuner: bool = False  # which takes the place of triton.autotune
 
 
@@ -28,12 +29,13 @@ RELEASES["3.2.1"] = Release(
     own_compiler=True,
     chained_errors=True,
     own_autotuner=True,
+    path_in_options=True,
 )
 # The shared names were reported for builds of the months around this release.
 RELEASES["3.2.2"] = replace(
     RELEASES["3.2.1"], cann="9.1.0", torch_npu="2.10.0.post4", block_mapping="on", shared_names=True
 )
-RELEASES["3.6.0"] = replace(
+RELEASES["3.6.0.post2"] = replace(
     RELEASES["3.2.1"],
     cann="9.2.1",
     torch_npu="2.13.0",

@@ -75,7 +75,7 @@ def test_every_output_tells_of_block_mapping_and_the_neighbour(run):
         *((folder / name).read_text("utf-8") for name in ("report.html", "attribution.json")),
     ):
         words = " ".join(text.split())
-        assert "not identifiable" in words and "triton-ascend 3.2.0" in words and "Another process" in words
+        assert "not identifiable" in words and "triton-ascend 3.2" in words and "Another process" in words
     [result] = json.loads((folder / "attribution.json").read_text("utf-8"))["results"]
     assert result["factors"]["grid"]["speedup"] is None
 
@@ -107,9 +107,11 @@ def test_doctor_gates_a_launcher_with_views_and_compiles_the_cells_between_its_e
 
 
 def test_doctor_puts_confounds_first_and_predicts_the_run(tmp_path):
-    done = Machine(tmp_path, "3.6.0").ablate("doctor", "--target=npu", "--toggles=cat", "--blocks=3", *TINY)
+    done = Machine(tmp_path, "3.6.0.post2").ablate(
+        "doctor", "--target=npu", "--toggles=cat", "--blocks=3", *TINY
+    )
     assert done.returncode == 0, done.stderr
-    assert re.match(r"Confounds\n  cat: not identifiable.*triton-ascend 3.2.0", done.stdout)
+    assert re.match(r"Confounds\n  cat: not identifiable.*triton-ascend 3.2", done.stdout)
     assert f"baseline: passed the gate, {made_up_us('conv1d__baseline')} µs measured" in done.stdout
     assert re.search(r"about \d+ (s|min) for up to \d+ timings", done.stdout)
 

@@ -41,6 +41,19 @@ def test_cells_that_cannot_be_timed_say_why(seen):
     assert "runs no kernel on the card" in seen["nothing"]
 
 
+def test_a_full_card_costs_only_what_does_not_fit(seen):
+    assert seen["too_large"].startswith("OutOfMemory") and "Choose a smaller workload" in seen["too_large"]
+    assert seen["no_room_to_copy"]["copy_us"] is None and seen["no_room_to_copy"]["samples_us"]
+
+
+def test_what_a_vendors_operator_allocates_is_no_input(seen):
+    assert seen["vendors_operator"]["tensor_bytes"] == 2 * 128 * 4
+
+
+def test_the_environment_is_left_alone_while_tasks_are_queued(seen):
+    assert set(seen["racing_variables"]) <= {"TRITON_ALL_BLOCKS_PARALLEL"}  # the launcher's own change
+
+
 def test_each_call_sees_the_launchers_inputs(seen):
     assert seen["drain"]["samples_us"] == [made_up_us("clear") + COLD_EXTRA_US] * 30
 

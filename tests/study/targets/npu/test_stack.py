@@ -11,7 +11,7 @@ import pytest
 
 from study.targets.detect import choose_target
 from study.targets.npu import stack
-from tests.study.targets.npu.machine import Machine
+from tests.study.targets.npu.machine import REPOSITORY, Machine
 from variants.errors import MissingRequirement
 
 CHOOSE = """
@@ -120,6 +120,12 @@ def test_variables_that_spoil_a_time_or_a_profile_are_refused(monkeypatch, name,
     monkeypatch.setattr(os, "environ", {"TRITON_DEBUG": "0", name: value})
     with pytest.raises(MissingRequirement, match=f"{name} is set.*Unset it"):
         stack.refuse_distorting_variables()
+
+
+def test_the_manual_and_the_messages_pair_the_same_releases():
+    manual = (REPOSITORY / "docs/ascend-card.md").read_text("utf-8")
+    rows = re.findall(r"^\| (\d\.\d) \| (3\.\d\.\d)", manual, re.MULTILINE)
+    assert {release: cann for cann, release in rows} == stack.CANN_BY_RELEASE
 
 
 def test_each_stack_has_a_kernel_cache_of_its_own(monkeypatch):

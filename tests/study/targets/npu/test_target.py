@@ -49,6 +49,21 @@ def test_the_device_and_stack_are_recorded(seen):
 
 
 @every_release
+def test_no_local_path_is_recorded(seen, release):
+    assert [text for text in seen(release)["setup"]["settings"].values() if "/" in text] == []
+
+
+def test_the_gate_tells_large_integers_apart_on_a_card_without_float64(seen):
+    assert seen("3.2.0")["gap_of_large_integers"] == 60
+
+
+def test_a_driver_that_does_not_start_names_the_cann_of_the_installed_release(tmp_path):
+    done = Machine(tmp_path, "3.6.0.post2").ablate("doctor", "--target=npu", other_cann=True)
+    assert done.returncode == 2 and "undefined symbol" in done.stderr
+    assert "3.6.0.post2 needs CANN 9.2" in " ".join(done.stderr.split())
+
+
+@every_release
 def test_the_recorded_compiler_is_the_one_that_the_backend_runs(seen, release):
     build = "1.1.0 (428ab8fdab46 2026-04-30)" if release == "3.2.0" else "7.0.0 (0123456789ab 2026-07-29)"
     setup = seen(release)["setup"]
@@ -67,9 +82,9 @@ def test_automatic_optimizations_are_switched_off(seen, release):
 
 
 def test_a_compiler_that_ignores_its_switches_is_found_out(seen):
-    found = seen("3.6.0")
+    found = seen("3.6.0.post2")
     assert set(found["setup"]["forced"]) == {"block-mapping", "select-analysis"}
-    assert all("3.2.0" in remedy for remedy in found["setup"]["forced"].values())
+    assert all("triton-ascend 3.2" in remedy for remedy in found["setup"]["forced"].values())
     assert found["setup"]["settings"]["option.enable_graph_optimize"] == "False"
     assert set(found["timing"]["forced"]) == {"block-mapping"}
     assert found["too_many"] == found["plain"]
@@ -90,7 +105,7 @@ def test_a_launch_brings_back_output_and_guard_bands(seen, release):
     assert seen(release)["output_and_guard"] == [1575, *range(1584, 1592), *range(1584, 1592), 7]
 
 
-@pytest.mark.parametrize("release", ["3.2.0", "3.2.2", "3.6.0"])
+@pytest.mark.parametrize("release", ["3.2.0", "3.2.2", "3.6.0.post2"])
 def test_samples_are_the_profilers_settled_durations_at_full_clock_on_restored_inputs(seen, release):
     assert seen(release)["timing"]["samples_us"] == [KERNEL_US] * 30
     assert seen(release)["timing"]["warnings"] == []

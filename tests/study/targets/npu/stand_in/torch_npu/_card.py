@@ -1,7 +1,9 @@
 """Device memory, a clock and a task queue."""
 
 import json
+import math
 import os
+import sys
 import threading
 import time
 
@@ -16,11 +18,12 @@ SCENE = json.loads(os.environ.get("STAND_IN_SCENE", "{}"))
 RELEASE = RELEASES[os.environ["STAND_IN_RELEASE"]]
 L2_BYTES = 1 << 20
 IDLE_SLOWDOWN = 1800 / 800
-_KERNELS = ("add", "mul", "relu", "sum", "copy_")
+_KERNELS = ("add", "mul", "relu", "sum", "copy_", "npu_fast_gelu")
 
 thread = threading.local()
 finished = []
 launches = []  # the card of each
+racing_variables = set()  # changed while a task was queued, when the queue's thread may read the environment
 profiled_launches = 0
 idle = True
 _queued = []
@@ -28,6 +31,14 @@ _flushed = False
 _interpreted = {}  # interpreting is slow, and a timing repeats one launch on the same values
 # A launcher's torch calls are watched below this stand-in's reach, so there the host's memory is the card's.
 HOST_MEMORY = SCENE.get("host_memory", False)
+
+
+def _note_race(event, details):
+    if event in ("os.putenv", "os.unsetenv") and _queued:
+        racing_variables.add(os.fsdecode(details[0]))
+
+
+sys.addaudithook(_note_race)
 
 
 def card_of(tensor):
@@ -58,7 +69,11 @@ class CardMemory(TorchFunctionMode):
             return _multiply()
         if kwargs.get("device") is not None:
             kwargs["device"] = "cpu"
+        if name in ("empty", "randint") and _elements_asked(args) > SCENE.get("most_elements", math.inf):
+            raise RuntimeError("NPU out of memory. Tried to allocate more")  # as torch_npu 2.7.1.post2 does
         result = function(*args, **kwargs)
+        if name in ("to", "double") and card is not None and result.dtype == torch.float64:
+            result = result.float()  # the card has no float64
         if name in _KERNELS:
             _run_torch_kernel(name, tensors[0])
         if HOST_MEMORY:
@@ -69,6 +84,10 @@ class CardMemory(TorchFunctionMode):
             if isinstance(tensor, torch.Tensor):
                 tensor.untyped_storage().card = card
         return result
+
+
+def _elements_asked(args):
+    return math.prod(next((each for each in args if isinstance(each, tuple)), ()))
 
 
 def _index(device):

@@ -57,6 +57,8 @@ class _Launcher:
 
 class _Utilities:
     def get_arch(self):
+        if SCENE.get("other_cann"):
+            raise ImportError("npu_utils.so: undefined symbol: rtGetSocVersion")
         return CHIP
 
     def get_device_properties(self, device):
@@ -100,6 +102,8 @@ def plug_in():
 def _change_options(compiler):
     fields = [("enable_select_analysis", bool, RELEASE.select_analysis != "off")]
     fields += [("enable_graph_optimize", bool, True)] if RELEASE.graph_optimize else []
+    if RELEASE.path_in_options:
+        fields.append(("bisheng_options", str, f"-cce-link-aicore-ll-module {__file__}"))
     bases = (compiler["NPUOptions"],)
     compiler["NPUOptions"] = dataclasses.make_dataclass("Options", fields, bases=bases, frozen=True)
     if RELEASE.select_analysis == "forced":
