@@ -1,1 +1,12 @@
-"""Whether a cell computes the right result: against a family's reference, or a launcher's baseline."""
+"""Decides whether a cell computes the right result.
+
+`family.py` compares a family's cell with its reference. `launcher.py` compares a launcher's cell with the
+baseline, and the other modules serve it. They share these words:
+
+work        what is timed: the function that a launcher returns (an *operation*), or else its one launch
+leftovers   what a tensor from torch.empty holds. The gate fills it with NaN and huge values.
+nudge       a random change of each float input by about one last place
+move        how far a nudge changes an element of a result
+unit        the largest relative error of one rounding in some type
+draw        one call of a random function, such as torch.randn, in the launcher
+"""

@@ -1,4 +1,7 @@
-"""Whether a result that differs from the baseline's is at least as near to what both would be unrounded."""
+"""Passes a result that differs from the baseline's, if it is no less accurate.
+
+The yardstick, `precise`, is the baseline's result when it runs in a wider type.
+"""
 
 import torch
 
@@ -9,13 +12,15 @@ from study.gate.probe import USUAL_NUDGES, Key, Probe, unit_of
 _MOST_SHARE = 0.25  # of the values' size. A larger difference is no rounding.
 # A cell's errors may be this many times the baseline's, since both are partly luck.
 _TYPICAL, _WORST = 1.5, 2.0
-_MORE_NOISE, _AS_GOOD_AS_ZERO = 16, 0.01
+_MORE_NOISE = 16  # two amounts of rounding noise may differ by this factor
+_AS_GOOD_AS_ZERO = 0.01  # a precise result below this share of the rounded one counts as zero
 _QUANTILES = (0.5, 0.9, 0.99)
-_LUCKY_ROWS = 0.9
+_ROW_QUANTILE = 0.9
 _FEWEST_FOR_QUANTILES = 1000
 
 
 def is_near(got: torch.Tensor, want: torch.Tensor) -> bool:
+    """Whether the two are close enough that rounding could explain the difference."""
     ours, theirs = sample(got), sample(want)
     judged = theirs.isfinite()
     return bool((ours - theirs)[judged].norm() <= _MOST_SHARE * theirs[judged].norm())
@@ -43,16 +48,19 @@ def is_noise_around_zero(key: Key, got: torch.Tensor, cell: Probe) -> bool:
 
 
 def is_no_less_accurate(pair: Pair, precise: torch.Tensor, moves: torch.Tensor) -> bool:
-    """`precise` is the baseline's result in a wider type. It is not near if the code cannot run so."""
+    """Whether the cell is about as close to `precise` as the baseline is.
+
+    If the baseline is far from `precise`, its code did not work in the wider type, and nothing passes.
+    """
     if pair.undefined is not None or not is_near(pair.want, precise):
         return False
     if not (sample(pair.want) - sample(precise)).nan_to_num(0).norm() <= _MORE_NOISE * sample(moves).norm():
-        return False  # that is no rounding either
+        return False  # the wider type changed far more than a nudge does, so more than the rounding
     return _overall(pair, precise) and _in_every_row(pair, precise)
 
 
 def _overall(pair: Pair, precise: torch.Tensor) -> bool:
-    """The errors together, and as shares of the values, so that large values hide no fault in small ones."""
+    """Compares the total error, and then the relative errors, so that large values hide no fault."""
     judged = sample(precise).isfinite() & sample(pair.want).isfinite()
     exact, got, want = (sample(each)[judged] for each in (precise, pair.got, pair.want))
     ours, theirs = (got - exact).abs(), (want - exact).abs()
@@ -68,12 +76,13 @@ def _overall(pair: Pair, precise: torch.Tensor) -> bool:
 
 
 def _in_every_row(pair: Pair, precise: torch.Tensor) -> bool:
+    """Whether no error of the cell is far above the baseline's worst in the same row."""
     for _, (got, want, exact) in in_rows(pair.got, pair.want, precise):
         worst = gaps(want, exact).nan_to_num(0, 0).amax(1, keepdim=True)
-        # One rounding may decide a whole row's error, so the other rows' luck counts too.
+        # The baseline may be nearly exact in one row by luck, so allow the relative error of most rows too.
         size = numbers(want)[0].abs().nan_to_num(0, 0).amax(1, keepdim=True).to(worst.dtype)
         worst = worst.maximum(
-            size * (worst / size).nan_to_num(0, 0).quantile(_LUCKY_ROWS).clamp(max=_MOST_SHARE)
+            size * (worst / size).nan_to_num(0, 0).quantile(_ROW_QUANTILE).clamp(max=_MOST_SHARE)
         )
         allowed = _WORST * worst + last_place(numbers(want)[0], want.dtype)
         if ((gaps(got, exact) > allowed) & (gaps(got, want) > 0)).any():

@@ -12,14 +12,26 @@ import torch
 
 from study.gate.difference import from_leftovers
 from study.gate.elements import dense, same_bits
-from study.gate.observation import Disturbance, Observation, Observe, redraw
-from study.gate.probe import MOST_NUDGES, TIE_NUDGES, USUAL_NUDGES, Key, Lines, Probe, Results, results_of
-from study.gate.values import NotRecorded, Values
+from study.gate.observation import Disturbance, Observation, Observe, change_values
+from study.gate.probe import (
+    MOST_NUDGES,
+    TIE_NUDGES,
+    USUAL_NUDGES,
+    Key,
+    NudgeSeries,
+    Probe,
+    Results,
+    results_of,
+)
+from study.gate.values import InputValues, NotRecorded
 from variants.errors import AblationError
 
 
 class Baseline(Protocol):
-    """Each part costs calls of the baseline, and most cells need only the first."""
+    """The baseline's results, and how they react to nudges and leftovers. Each property is a *part*.
+
+    A part costs calls of the baseline, so it is computed on demand. Most cells need only `first_call`.
+    """
 
     @property
     def first_call(self) -> Observation: ...
@@ -33,24 +45,27 @@ class Baseline(Protocol):
         """The furthest that each element moves under the usual number of nudges."""
 
     @property
-    def lines(self) -> Lines: ...
+    def series(self) -> NudgeSeries:
+        """Its results at four steps along one nudge, from which its rounding noise is estimated."""
 
     @property
-    def most_moves(self) -> Results: ...
+    def most_moves(self) -> Results:
+        """Like `usual_moves`, after `MOST_NUDGES`."""
 
     @property
-    def tie_moves(self) -> Results: ...
+    def tie_moves(self) -> Results:
+        """Like `usual_moves`, after `TIE_NUDGES`."""
 
     @property
     def precise(self) -> Results:
         """Its results in a wider type. Empty if it cannot run so."""
 
 
-PARTS = ("first_call", "undefined", "usual_moves", "lines", "most_moves", "tie_moves", "precise")
+PARTS = ("first_call", "undefined", "usual_moves", "series", "most_moves", "tie_moves", "precise")
 
 
 def wanted_results(right: Observation) -> Results:
-    """Work that returns nothing leaves its results in the launcher's empty tensors."""
+    """The results that a cell must match. Scratch tensors count only if the work returns nothing."""
     ignored = right.scratch if right.returned else frozenset()
     return {key: each for key, each in results_of(right).items() if key not in ignored}
 
@@ -65,7 +80,7 @@ def copied(seen: Observation) -> Observation:
 
 
 class LiveBaseline:
-    """In the baseline's process. It is called only for the parts that are asked for."""
+    """The `Baseline` in its own process, which calls the user's code when a part is first asked for."""
 
     def __init__(self, observe: Observe) -> None:
         self._observe = observe
@@ -88,8 +103,8 @@ class LiveBaseline:
         return self._moves_after(USUAL_NUDGES)
 
     @property
-    def lines(self) -> Lines:
-        return self._probe.lines
+    def series(self) -> NudgeSeries:
+        return self._probe.series
 
     @functools.cached_property
     def most_moves(self) -> Results:
@@ -110,10 +125,11 @@ class LiveBaseline:
             return {}
 
     def ignores_inputs(self) -> bool:
+        """Whether its results stay the same, bit for bit, when its float inputs change."""
         changed = []
 
         def change(tensors: Sequence[torch.Tensor]) -> None:
-            changed.append(redraw(tensors))
+            changed.append(change_values(tensors))
 
         other, own = self._probe.call(change), self._probe.results
         return any(changed) and len(other) == len(own) > 0 and all(same_bits(own[k], other[k]) for k in own)
@@ -133,7 +149,11 @@ class LiveBaseline:
 
 
 class BaselineProbe(Probe):
-    """Takes what the baseline's nudges did, several at a time, so no verdict depends on another cell's."""
+    """A `Probe` that reads the baseline's moves instead of calling it.
+
+    Each `nudge` jumps to the next count for which moves are kept. So a cell's verdict does not depend on how
+    many nudges other cells needed.
+    """
 
     def __init__(self, baseline: Baseline) -> None:
         first = baseline.first_call
@@ -149,20 +169,24 @@ class BaselineProbe(Probe):
             self.nudges, self.moves = TIE_NUDGES, dict(self._baseline.tie_moves)
 
     @functools.cached_property
-    def lines(self) -> Lines:
-        return self._baseline.lines
+    def series(self) -> NudgeSeries:
+        return self._baseline.series
 
 
 def save(value: object, file: Path) -> None:
-    """Other processes find the whole file or none."""
+    """Writes under another name first, so that other processes never read half a file."""
     unfinished = file.with_suffix(".part")
     with unfinished.open("wb") as opened:  # so that a full disk is an OSError
         torch.save(value, opened)
     unfinished.rename(file)
 
 
-def load(folder: Path, part: str, values: Values) -> Any:
-    """Only ever from this run's own scratch folder. Tensors go to the device that they came from."""
+def load(folder: Path, part: str, values: InputValues) -> Any:
+    """Reads a saved part. Tensors go back to the device that they came from.
+
+    This unpickles, which is safe only because the folder is this run's own scratch. An empty file stands for
+    a part that the baseline could not compute.
+    """
     file = folder / values.file_name(part)
     if not file.exists():
         raise NotRecorded.of(part, values)
@@ -171,10 +195,10 @@ def load(folder: Path, part: str, values: Values) -> Any:
 
 @dataclass
 class RecordedBaseline:
-    """In any other cell's process. A part that has no file yet raises `NotRecorded`."""
+    """The `Baseline` in another cell's process, read from files. A missing part raises `NotRecorded`."""
 
     folder: Path
-    values: Values
+    values: InputValues
 
     def __getattr__(self, part: str) -> Any:
         if part not in PARTS:

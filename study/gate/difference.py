@@ -25,7 +25,7 @@ class Pair:
     def unequal_pieces(
         self, moves: torch.Tensor | None
     ) -> Iterator[tuple[int, torch.Tensor, torch.Tensor, torch.Tensor]]:
-        """The start of each, its gaps, its right values and their moves."""
+        """For each piece that differs: its first index, the differences, the right values and their moves."""
         nothing = self.got.new_zeros(1, dtype=torch.bool).expand(self.got.numel())
         extras = [nothing if each is None else each for each in (moves, self.undefined)]
         for start, (got, want, move, undefined) in in_rows(self.got, self.want, *extras):
@@ -36,7 +36,10 @@ class Pair:
                 yield start, gap, theirs, move
 
     def beyond(self, tolerance: float) -> Difference | None:
-        """The tolerance is a share of the largest magnitude, on top of the type's own rounding."""
+        """The elements that `--tolerance` does not admit, or None.
+
+        The tolerance is a share of the largest magnitude, on top of the type's own rounding.
+        """
         found, slack = Difference(self), tolerance * largest(self.want, self.undefined)
         share = torch.finfo(self.got.dtype).eps if self.got.is_floating_point() else 0.0
         for start, gap, want, _ in self.unequal_pieces(None):
@@ -48,13 +51,15 @@ class Pair:
 
 @dataclass
 class Difference:
+    """A tally of the elements of a result that differ by more than is allowed."""
+
     pair: Pair
     count: int = 0  # of elements beyond what is allowed
-    first: int = 0
+    first: int = 0  # the index of the first of them, in row-major order
     excess: float = 0.0  # the worst difference over what is allowed
     gap: float = 0.0  # the largest difference among those elements
-    lean: float = 0.0
-    size: str = ""  # in words
+    bias: float = 0.0  # if no single element is off: by what share the values are larger on average
+    size: str = ""  # how large the difference is, as the end of a message
 
     def add(self, start: int, gap: torch.Tensor, allowed: torch.Tensor) -> None:
         if count := int((beyond := gap > allowed).sum()):
@@ -71,16 +76,19 @@ class Difference:
         return tensor.view(-1)[self.first : self.first + 1].cpu()
 
     def text(self, source: str) -> str:
-        pair, way = self.pair, "larger" if self.lean > 0 else "smaller"
+        pair, way = self.pair, "larger" if self.bias > 0 else "smaller"
         if self.count:
             return described(pair.name, self.count, self.first, pair.got, pair.want, f"differ from {source}")
         return (
-            f"{pair.name}: its values are typically {100 * abs(self.lean):.2g}% {way} than those of {source}"
+            f"{pair.name}: its values are typically {100 * abs(self.bias):.2g}% {way} than those of {source}"
         )
 
 
 def from_leftovers(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
-    """Where a result differs between calls with other leftovers, by more than atomics could make it."""
+    """Marks the elements that come from leftovers, given the results of two calls with different ones.
+
+    Such an element is huge or NaN, and differs between the calls by more than atomics could explain.
+    """
     found = torch.zeros_like(one, dtype=torch.bool)
     for _, (first, second, here) in in_rows(one, other, found):
         a, b = numbers(first, second)

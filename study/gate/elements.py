@@ -10,6 +10,7 @@ _SHORTEST_ROW = 16
 
 
 def bits(tensor: torch.Tensor) -> torch.Tensor:
+    """The same memory as integers, which compare exactly and which every device can handle."""
     return tensor.view(_INTEGER_OF_SIZE[tensor.element_size()])
 
 
@@ -24,7 +25,7 @@ def chunk_size(tensor: torch.Tensor) -> int:
 
 
 def dense(tensor: torch.Tensor) -> torch.Tensor:
-    """Real numbers in row-major order."""
+    """The tensor as contiguous real numbers. A complex one gets a last axis of length 2."""
     tensor = tensor.detach()
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor.resolve_conj())
@@ -32,7 +33,10 @@ def dense(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def in_rows(*tensors: torch.Tensor) -> Iterator[tuple[int, list[torch.Tensor]]]:
-    """Matching pieces of dense tensors, with their start. Each is whole rows, or part of one."""
+    """Cuts dense tensors of one size into matching 2-D pieces, and yields each set with its first index.
+
+    A row is the last axis, or the last few if that is short. A piece holds whole rows, or part of a long one.
+    """
     first, width = tensors[0], 1
     if not first.numel():
         return
@@ -47,7 +51,7 @@ def in_rows(*tensors: torch.Tensor) -> Iterator[tuple[int, list[torch.Tensor]]]:
 
 
 def numbers(*pieces: torch.Tensor) -> list[torch.Tensor]:
-    """The pieces in one type that holds them all, and where torch has every operation for it."""
+    """The pieces in a float type that holds all their values, on a device that can compute in it."""
     wide = any(each.element_size() > (4 if each.is_floating_point() else 2) for each in pieces)
     device = pieces[0].device if on_nvidia(pieces[0]) else "cpu"  # an Ascend card has no float64
     return [each.to(device).to(torch.float64 if wide else torch.float32) for each in pieces]
@@ -67,7 +71,7 @@ def gaps(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
 
 
 def last_place(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """Of the values in this type. An integer's is 1."""
+    """The distance from each value to the next one in this type (one ulp). For integers it is 1."""
     if not dtype.is_floating_point:
         return torch.ones_like(values)
     limits = torch.finfo(dtype)
@@ -76,7 +80,7 @@ def last_place(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 
 
 def sample(tensor: torch.Tensor) -> torch.Tensor:
-    """Evenly spaced elements, in float64 on the CPU."""
+    """Evenly spaced elements, in float64 on the CPU. An odd stride keeps them out of a single column."""
     return bits(tensor).view(-1)[:: tensor.numel() // _MOST_SAMPLED | 1].cpu().view(tensor.dtype).double()
 
 

@@ -13,14 +13,16 @@ _PLACES_IN_A_WIDE_TYPE = 16
 
 
 @dataclass(frozen=True, order=True)
-class Error:
+class RelativeError:
     """Both are shares of the right values' size. `rounding` is what the result's type alone may explain."""
 
     size: float
     rounding: float
 
 
-def error_of(got: torch.Tensor, want: torch.Tensor, unjudged: torch.Tensor | None = None) -> Error | None:
+def error_of(
+    got: torch.Tensor, want: torch.Tensor, unjudged: torch.Tensor | None = None
+) -> RelativeError | None:
     """The root mean square of the differences over that of the right values, for floats."""
     if not (got.is_floating_point() and want.is_floating_point() and got.numel() == want.numel()):
         return None
@@ -31,11 +33,11 @@ def error_of(got: torch.Tensor, want: torch.Tensor, unjudged: torch.Tensor | Non
     if not (size := float(right[judged].norm())):
         return None
     rounding = torch.finfo(got.dtype).eps * (_PLACES_IN_A_WIDE_TYPE if got.element_size() > 2 else 1 / 2)
-    return Error(float((ours - right)[judged].norm()) / size, rounding)
+    return RelativeError(float((ours - right)[judged].norm()) / size, rounding)
 
 
-def error_facts(errors: Iterable[Error | None], source: str) -> tuple[Fact, ...]:
-    """Of the worst result. `source` is what gave the right ones."""
+def error_facts(errors: Iterable[RelativeError | None], source: str) -> tuple[Fact, ...]:
+    """The error of the worst result, for the report. `source` names what gave the right results."""
     if not (worst := max(filter(None, errors), default=None)):
         return ()
     return Fact("error", worst.size, f"against {source}"), Fact("rounding", worst.rounding, "")

@@ -21,7 +21,7 @@ Tensors = Mapping[str, torch.Tensor]
 
 @dataclass(frozen=True, eq=False)
 class Launched:
-    """What one launch left. Only an interpreter has more to say than `tensors`."""
+    """The buffers after one launch. Only an interpreter fills in the fields after `tensors`."""
 
     tensors: Tensors
     unjudged: Tensors = field(default_factory=dict)  # true where a value was not computed
@@ -34,6 +34,8 @@ class Launched:
 
 @dataclass(frozen=True)
 class Checked:
+    """What the gate has to say about a cell that passed."""
+
     part: str = ""  # what was checked, if not everything
     warnings: tuple[str, ...] = ()
     facts: tuple[Fact, ...] = ()
@@ -41,6 +43,8 @@ class Checked:
 
 @runtime_checkable
 class Interpreting(Protocol):
+    """A target that interprets kernels, and so can run their programs in several orders."""
+
     def launches(self, plan: Plan, tensors: Tensors, full: bool) -> Iterator[Launched]:
         """The launch on copies of the tensors, once for each order of its programs that may matter."""
 
@@ -120,7 +124,7 @@ def mismatch(name: str, got: torch.Tensor, expected: Expected, launched: Launche
 
 
 def _changed(before: torch.Tensor, after: torch.Tensor) -> torch.Tensor:
-    """numpy compares and counts several times as fast as torch."""
+    """Marks the elements whose bits differ. NumPy does that several times as fast as torch."""
     return torch.from_numpy(np.asarray(bits(before).numpy() != bits(after).numpy()))
 
 
@@ -130,7 +134,7 @@ def _fault(name: str, wrong: torch.Tensor, got: torch.Tensor, want: torch.Tensor
 
 
 def described(name: str, count: int, first: int, got: torch.Tensor, want: torch.Tensor, fault: str) -> str:
-    """`first` counts in row-major order."""
+    """The message for `count` wrong elements. `first` is the first one's index in row-major order."""
     place = tuple(map(int, np.unravel_index(first, got.shape)))
     return (
         f"{name}: {count:,} of {got.numel():,} elements {fault}, "
@@ -143,6 +147,7 @@ def _number(element: torch.Tensor) -> str:
 
 
 def _part(launched: Launched) -> str:
+    """Says how much of a long launch was checked. Empty if all of it was."""
     values = [
         f"{mask.numel() - int(mask.count_nonzero()):,} of {mask.numel():,} values of {name}"
         for name, mask in launched.unjudged.items()
@@ -151,7 +156,7 @@ def _part(launched: Launched) -> str:
 
 
 def outside(name: str, view: torch.Tensor) -> str:
-    """What was written in a placed tensor's guard bands and gaps, if anything."""
+    """A message about writes to a tensor's guard bands or to the gaps between its rows. Empty if none."""
     guard = torch.full((view.element_size(),), guard_byte(view.dtype), dtype=torch.uint8).view(view.dtype)
     strays = _changed(whole_storage(view), guard)
     same_view(view, strays).fill_(False)

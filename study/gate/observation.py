@@ -19,25 +19,31 @@ Change = Callable[[Sequence[torch.Tensor]], None]
 
 @dataclass(frozen=True)
 class Disturbance:
-    leftovers: int = 0  # for `fill_leftovers`, on every tensor from torch.empty and its kin
+    """How one call differs from a plain one. `Disturbance()` changes nothing."""
+
+    leftovers: int = 0  # which of the two patterns of `fill_leftovers` fills the empty tensors
     inputs: Change | None = None  # changes in place the dense tensors that the work is about to be given
-    primed: bool = False  # a single launch has run before, on other values, and left its scratch as it was
-    wide_of: frozenset[torch.dtype] = frozenset()  # all runs in a wider type than these, on the same values
+    primed: bool = False  # first run the launch on other values, and keep what it leaves in empty tensors
+    wide_of: frozenset[torch.dtype] = frozenset()  # run on the same values, in a type wider than these
 
 
 @dataclass(frozen=True)
 class Observation:
+    """What one call of the work returned and changed."""
+
     returned: Mapping[str, torch.Tensor]  # in the order of `parts`, and then any gradients
     changed: Mapping[str, torch.Tensor]  # the launcher's other tensors that the work changed, matched by name
-    kept: frozenset[str] = frozenset()  # those that it left alone
+    kept: frozenset[str] = frozenset()  # the names of the launcher's tensors that it left alone
     scratch: frozenset[str] = frozenset()  # those of `changed` that are results only if nothing is returned
     input_types: frozenset[torch.dtype] = frozenset()
     multiplies_matrices: bool = False
-    draws: bool = False  # random numbers
+    draws: bool = False  # the work itself draws random numbers
     reads_leftovers: bool = True  # false if it is known that nothing read memory that was never written
-    parts: Returned = field(default_factory=Returned)  # what it returned, without the tensors
-    changed_views: Mapping[str, str] = field(default_factory=dict)  # where several names share its memory
-    inputs: Sequence[torch.Tensor] = ()  # those that it left alone, if a result may be indices into them
+    parts: Returned = field(default_factory=Returned)  # the structure of what it returned, without tensors
+    changed_views: Mapping[str, str] = field(
+        default_factory=dict
+    )  # for shared memory: the views that changed
+    inputs: Sequence[torch.Tensor] = ()  # the unchanged inputs, if a result may hold indices into them
 
     def shown(self, name: str) -> str:
         """What messages call one of `changed`."""
@@ -48,7 +54,10 @@ Observe = Callable[[Disturbance], Observation]
 
 
 def fill_leftovers(tensor: torch.Tensor, which: int) -> None:
-    """Values that spoil any sum, maximum or minimum. Each element differs between `which` 0 and 1."""
+    """Fills it with values that spoil any sum, maximum or minimum.
+
+    `which` is 0 or 1, and chooses between two patterns that differ in every element.
+    """
     flat = _flat(tensor)
     if flat.is_floating_point():
         large = torch.finfo(flat.dtype).max / 4
@@ -65,7 +74,7 @@ def fill_leftovers(tensor: torch.Tensor, which: int) -> None:
 
 
 def like_leftovers(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """Which of the values, once of this type, are large enough to have come from leftovers."""
+    """Marks the values that are NaN, or large enough to have come from leftovers of this type."""
     if dtype == torch.bool:
         return torch.ones_like(values, dtype=torch.bool)
     limits = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
@@ -80,8 +89,9 @@ def has_leftovers(tensor: torch.Tensor) -> bool:
 class Nudge:
     """Moves each float input up or down, at random, by `distance` steps: -1, 1 or 2.
 
-    Nudges with one seed lie on a straight line, exactly. No value passes a power of two, so it keeps its
-    sign, and a probability stays one. Whole numbers, such as a mask or indices, are left alone.
+    Nudges with one seed move each value in the same direction, by exact multiples of one step. No value
+    passes a power of two, so signs are kept and a probability stays at most 1. Tensors of whole numbers, such
+    as masks or indices, are left alone.
     """
 
     step: float  # as a share of the power of two below the value, and at least one last place
@@ -104,7 +114,7 @@ class Nudge:
             signs = signs.to(flat.device)
             for piece in bits(flat).split(size):
                 start = int(torch.randint(size, (), generator=generator, device="cpu"))
-                fraction = piece & mask
+                fraction = piece & mask  # the mantissa's bits. Near either end, a value moves away from it.
                 up = (signs[start:][: len(piece)] | (fraction < 2 * places)) & (fraction <= mask - 2 * places)
                 free = (fraction >= places) & (fraction <= mask - places) & (piece & magnitude != highest)
                 if self.everywhere:
@@ -113,7 +123,7 @@ class Nudge:
                 piece += ((free & up).to(piece.dtype) - (free & ~up).to(piece.dtype)) * places * self.distance
 
 
-def redraw(tensors: Sequence[torch.Tensor]) -> bool:
+def change_values(tensors: Sequence[torch.Tensor]) -> bool:
     """Halves, nudges and shifts the floats by one element. Returns whether there are any."""
     for flat in (flats := _movable(tensors)):
         for piece in flat.split(chunk_size(flat)):
@@ -123,7 +133,7 @@ def redraw(tensors: Sequence[torch.Tensor]) -> bool:
 
 
 def scale(tensors: Sequence[torch.Tensor], factor: float) -> None:
-    """Of the floats whose type can hold that."""
+    """Multiplies the float tensors in place, except those that would overflow."""
     for flat in _movable(tensors):
         if largest(flat) * factor <= torch.finfo(flat.dtype).max:
             for piece in flat.split(chunk_size(flat)):
@@ -131,6 +141,7 @@ def scale(tensors: Sequence[torch.Tensor], factor: float) -> None:
 
 
 def _movable(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """The whole storage of each tensor that holds fractions. The others may be indices or masks."""
     return [flat for flat in map(_flat, tensors) if len(flat) and not all_whole(flat)]
 
 

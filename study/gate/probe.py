@@ -17,12 +17,13 @@ _FINEST_UNIT = 2.0**-20
 # That of bfloat16. Results of float8 are computed in a wider type, and rounded once.
 COARSEST_UNIT = 2.0**-8
 _FINEST_STEP = 2.0**-12
-# Only whole numbers get the last: one of many ties may stay unbroken for long.
+# How many nudges are tried: for any difference, for a few stray elements, and for results of whole numbers,
+# where it can take long until every tie has been broken both ways.
 USUAL_NUDGES, MOST_NUDGES, TIE_NUDGES = 4, 16, 64
 
 Key = int | str  # a result's position if it is returned, and else its name
 Results = Mapping[Key, torch.Tensor]
-Lines = Mapping[Key, list[torch.Tensor]]
+NudgeSeries = Mapping[Key, list[torch.Tensor]]
 
 
 def unit_of(types: Iterable[torch.dtype]) -> float:
@@ -31,14 +32,14 @@ def unit_of(types: Iterable[torch.dtype]) -> float:
 
 
 def results_of(seen: Observation, like: Results | None = None) -> Results:
-    """All that may be a result, or only what has a counterpart of its size."""
+    """The returned and the changed tensors. With `like`, only those that it has too, at the same size."""
     found: list[tuple[Key, torch.Tensor]] = [*enumerate(seen.returned.values()), *seen.changed.items()]
     results = {key: dense(each) for key, each in found if like is None or key in like}
     return {key: each for key, each in results.items() if like is None or each.numel() == like[key].numel()}
 
 
 class Probe:
-    """`moves` has the furthest that each element of the results has moved under the nudges so far."""
+    """Calls a cell on nudged inputs. `moves` has the furthest that each result's elements have moved."""
 
     def __init__(self, observe: Observe, results: Results, input_types: frozenset[torch.dtype]) -> None:
         self._observe, self.results = observe, results
@@ -52,18 +53,22 @@ class Probe:
         self._nudge = functools.partial(Nudge, self.step, wide_step)
 
     def call(self, inputs: Change) -> Results:
+        """The results on changed inputs. Empty if the user's code refuses those."""
         try:
             return results_of(self._observe(Disturbance(inputs=inputs)), self.results)
         except OutOfMemory:
             raise
-        except Exception:  # the user's code may refuse other inputs, which only leaves less allowed
+        except Exception:  # with no moves to go by, the gate is only stricter
             return {}
 
     def first_nudge(self) -> Change:
         return self._nudge(0, 1)
 
     def nudge(self) -> None:
-        """Four directions, then their opposites, and so on: one of each pair flips a near tie."""
+        """Makes one more nudged call, and updates `moves`.
+
+        Four random directions are followed by their opposites, since one of each such pair flips a near tie.
+        """
         turn, place = divmod(self.nudges, 8)
         nudge = self._nudge(4 * turn + place % 4, 1 if place < 4 else -1, self.nudges >= MOST_NUDGES)
         self.nudges += 1
@@ -75,26 +80,26 @@ class Probe:
                 move.copy_(move.maximum(gaps(before, after).bfloat16().nan_to_num(0, 0).to(move.device)))
 
     @functools.cached_property
-    def lines(self) -> Lines:
+    def series(self) -> NudgeSeries:
         """Samples of each result at -1, 0, 1 and 2 steps along one nudge."""
-        lines: dict[Key, list[torch.Tensor]] = {key: [] for key in self.results}
+        series: dict[Key, list[torch.Tensor]] = {key: [] for key in self.results}
         for distance in (-1, 0, 1, 2):
             for key, result in (self.call(self._nudge(0, distance)) if distance else self.results).items():
-                lines[key].append(sample(result))
-        return lines
+                series[key].append(sample(result))
+        return series
 
-    def noise(self, key: Key, swing: torch.Tensor) -> float:
-        """The standard deviation of the roundings before a result's last, as a share of its sampled swing.
+    def noise(self, key: Key, sensitivity: torch.Tensor) -> float:
+        """The standard deviation of the rounding inside the work, as a share of the sampled sensitivity.
 
-        A third difference cancels what is smooth, and leaves the rounding of four runs (Moré and Wild,
-        Estimating computational noise, 2011).
+        The third difference of `series` cancels the smooth part of the result, and leaves the rounding errors
+        of four calls (Moré and Wild, Estimating computational noise, 2011).
         """
-        if len(line := self.lines.get(key, [])) < 4:
+        if len(line := self.series.get(key, [])) < 4:
             return 0.0
         rough = (line[3] - 3 * line[2] + 3 * line[1] - line[0]).abs()
         rough = (rough - 2 * last_place(line[1], self.results[key].dtype)).clamp(min=0) / math.sqrt(20)
-        if not (judged := (swing > 0) & rough.isfinite()).any():
+        if not (judged := (sensitivity > 0) & rough.isfinite()).any():
             return 0.0
-        size = swing.maximum(line[1].abs())[judged]
+        size = sensitivity.maximum(line[1].abs())[judged]
         # Kinks, such as a relu's, spoil a few. Nine in ten of the others are within 1.64 deviations.
         return float((rough[judged] / size.clamp(min=size.median())).quantile(0.9)) / 1.64

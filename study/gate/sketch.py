@@ -13,7 +13,10 @@ _TIMES_THE_NOISE = 4
 
 @dataclass(frozen=True, eq=False)
 class Sketch:
-    """`samples` are NaN where a result may hold what torch.empty left. The counts are of whole results."""
+    """A sample of one call's results, small enough to send between processes.
+
+    A sample is NaN where it may be a leftover. `nans` and `infinities` are counted in the whole results.
+    """
 
     samples: Mapping[int | str, np.ndarray]
     nans: int
@@ -32,7 +35,7 @@ class Sketch:
 
 
 def differs_grossly(got: Sketch, want: Sketch, *noises: Mapping[int | str, float]) -> bool:
-    """Each of the `noises` has distances that mean nothing, by result."""
+    """Whether a result is far off. Each of `noises` gives, by result, a distance that is harmless."""
     return any(
         distance > max(_LEAST_GROSS, *(_TIMES_THE_NOISE * noise.get(key, np.inf) for noise in noises))
         for key, distance in got.distances(want).items()
@@ -40,7 +43,7 @@ def differs_grossly(got: Sketch, want: Sketch, *noises: Mapping[int | str, float
 
 
 def overflow(got: Sketch, usual: Sketch) -> str:
-    """What it has more of than it usually does."""
+    """Names what `got` has more of than `usual` does: NaN or infinity. Empty if neither."""
     if got.nans > usual.nans:
         return "NaN"
     return "infinity" if got.infinities > usual.infinities else ""

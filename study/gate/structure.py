@@ -14,7 +14,7 @@ _MOST_NAMED = 4
 
 
 def in_order_of(right: Observation, seen: Observation) -> Observation:
-    """Results under the same keys or fields are matched by those, and all others by position."""
+    """`seen` with its results in the order of `right`'s, if both have the same keys or fields."""
     ours, theirs = seen.parts.keys, right.parts.keys
     if ours == theirs or sorted(ours) != sorted(theirs):
         return seen
@@ -27,7 +27,10 @@ def in_order_of(right: Observation, seen: Observation) -> Observation:
 
 
 def returned_faults(seen: Observation, right: Observation, results: Results, source: str) -> Iterator[str]:
-    """`results` are those of `seen` that have a counterpart of their size."""
+    """How the keys, number, sizes or labels of what was returned differ from the right ones.
+
+    `results` are those of `seen` that have a counterpart of their size.
+    """
     ours, theirs = (set(filter(None, each.parts.keys)) for each in (seen, right))
     if ours and theirs and ours != theirs:
         yield f"it returns {_some(ours)}, and {source} returns {_some(theirs)}"
@@ -46,6 +49,7 @@ def returned_faults(seen: Observation, right: Observation, results: Results, sou
 
 
 def input_faults(seen: Observation, right: Observation, wanted: Results) -> Iterator[str]:
+    """Where a cell changes other tensors of the launcher's than the baseline does."""
     for name in sorted(right.kept & seen.changed.keys()):
         fix = "Let all cells overwrite it, or none"
         yield f"{seen.shown(name)}: changed, but the baseline leaves it alone. {fix}"

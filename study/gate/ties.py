@@ -29,7 +29,7 @@ def differs_only_at_ties(pair: Pair, inputs: Sequence[torch.Tensor]) -> bool:
 
 
 def _along_each_axis(values: torch.Tensor, pair: Pair) -> Iterator[tuple[torch.Tensor, ...]]:
-    """The values and both indices, with the axis last along which those may have been picked."""
+    """For each axis that the indices may refer to: the values and both index tensors, with that axis last."""
     yield values.flatten(), pair.got.flatten(), pair.want.flatten()
     for axis in range(values.dim()):
         others = values.shape[:axis] + values.shape[axis + 1 :]
@@ -40,6 +40,7 @@ def _along_each_axis(values: torch.Tensor, pair: Pair) -> Iterator[tuple[torch.T
 
 
 def _pick_alike(rows: torch.Tensor, got: torch.Tensor, want: torch.Tensor) -> bool:
+    """Whether both pick equal values, each row's largest or smallest, and `got` repeats no index."""
     count, width = want.shape[-1], rows.shape[-1]
     if count > width or any(each.min() < 0 or each.max() >= width for each in (got, want)):
         return False

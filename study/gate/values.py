@@ -10,14 +10,17 @@ from variants.errors import AblationError
 
 
 @dataclass(frozen=True)
-class Values:
-    """By default the launcher's own. With `held`, every other draw is new."""
+class InputValues:
+    """A recipe for a launcher's inputs. The default gives the launcher's own values.
+
+    If `held` is a set, the draws in it keep their values, and all other draws give new ones.
+    """
 
     held: frozenset[int] | None = None
     halved: bool = False  # for a launcher that draws nothing: its floats, halved
     second_call: bool = False  # the operation has been called once before
-    oddity: str = ""  # as `Draws` takes it, and then no draw is new
-    shapes: frozenset[tuple[int, ...]] = frozenset()  # of the constants that are to be odd
+    oddity: str = ""  # a kind of unusual input (see `Draws`), made from the old values instead of new ones
+    shapes: frozenset[tuple[int, ...]] = frozenset()  # of the tensors that the oddity "constants" changes
 
     def file_name(self, part: str) -> str:
         return f"{part}-{digest(self.text.encode())[:16]}"
@@ -27,24 +30,27 @@ class Values:
         return json.dumps(vars(self), default=sorted)
 
     @classmethod
-    def from_text(cls, text: str) -> Values:
+    def from_text(cls, text: str) -> InputValues:
         fields = json.loads(text)
         held, shapes = fields.pop("held"), fields.pop("shapes")
         return cls(None if held is None else frozenset(held), shapes=frozenset(map(tuple, shapes)), **fields)
 
 
-OWN_VALUES = Values()
+OWN_VALUES = InputValues()
 REFERENCE = "reference"  # asked for like a part of the baseline
 
 
 class NotRecorded(AblationError):
-    """The gate needs a part of the baseline, or the reference, that no process has saved yet."""
+    """The gate needs a part of the baseline, or the reference, that no process has saved yet.
+
+    The command catches this, has that part saved, and starts the cell again.
+    """
 
     @classmethod
-    def of(cls, part: str, values: Values) -> NotRecorded:
+    def of(cls, part: str, values: InputValues) -> NotRecorded:
         return cls(f"{part} {values.text}")  # only its text reaches the command
 
     @property
-    def wanted(self) -> tuple[str, Values]:
+    def wanted(self) -> tuple[str, InputValues]:
         part, _, text = str(self).partition(" ")
-        return part, Values.from_text(text)
+        return part, InputValues.from_text(text)

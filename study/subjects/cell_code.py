@@ -14,17 +14,17 @@ import torch
 
 from analysis.folder.files import short_digest
 from study.gate.observation import Disturbance, Observation, fill_leftovers, scale
-from study.gate.values import OWN_VALUES, Values
-from study.subjects.inputs import Inputs, Outputs, known_to_host
+from study.gate.values import OWN_VALUES, InputValues
+from study.subjects.inputs import Outputs, TrackedInputs, known_to_host
 from study.subjects.one_launch import check_one_launch, check_written
 from study.subjects.seen import Seen
-from study.subjects.survey import Survey, survey_of
+from study.subjects.watched_call import WatchedCall, watched_call
 from study.targets import sharing
 from study.targets.memory import as_bytes, fingerprint, same_view
 from study.targets.operations import Executor
 from study.targets.protocol import CellFailure, Ran, Recording
 from variants.errors import DefinitionError
-from variants.launcher.calling import Calling, Given, Reached
+from variants.launcher.calling import LauncherCall, StoppedAtLaunch, WorkTensors
 from variants.launcher.draws import Draws, DrawsOnImport, seed_everything
 from variants.launcher.importing import origin_of
 from variants.launcher.launches import Handler, Launch, intercepting, tritons_variables
@@ -42,18 +42,21 @@ _MATRIX_PRODUCT = re.compile(r"\bdot(_scaled)?\(|^\w*(mm|attention|convolution)\
 
 @dataclass
 class CellCode:
-    """`config` is the autotuner's that the user chose, or TUNED."""
+    """The user's launcher or reference with one cell's arguments, and the ways to call it.
+
+    `config` is the number of the autotuner's config that the user chose, or TUNED.
+    """
 
     executor: Executor
     function: Any
-    values: Mapping[str, Any]
+    values: Mapping[str, Any]  # the function's arguments
     call: Call
     seed: int
     config: int
     variables: Mapping[str, str]  # Triton's, before any of the user's code ran
     on_import: DrawsOnImport
-    drawn: Values = OWN_VALUES
-    around: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext  # the user's code
+    drawn: InputValues = OWN_VALUES  # which values its inputs get
+    around: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext  # wraps each call
     working: bool = False  # a kernel has been launched, or the operation called
     doing: str = ""  # added to the message of an error
     launched: Counter[str] = field(default_factory=Counter)  # by kernel
@@ -62,13 +65,17 @@ class CellCode:
     _steps: list[tuple[str, str]] = field(default_factory=list)  # the operation's, with their sizes
 
     def observe(
-        self, disturbance: Disturbance, known: Survey | None, recording: Recording
-    ) -> tuple[Observation, Survey]:
-        """Only a cell that is `known` can have its inputs disturbed."""
+        self, disturbance: Disturbance, known: WatchedCall | None, recording: Recording
+    ) -> tuple[Observation, WatchedCall]:
+        """Calls the launcher and its work once, and returns what the gate and the later calls need.
+
+        `known` is from an earlier call. Inputs can be disturbed only with it, since it tells whether the
+        launcher's own launches are the work or only prepare an operation's inputs.
+        """
         fill = functools.partial(fill_leftovers, which=disturbance.leftovers)
-        calling = self._calling(fill)
+        launcher_call = self._new_call(fill)
         launches: list[Launch] = []
-        around_first: list[Inputs] = []
+        launch_inputs: list[TrackedInputs] = []
         setting_up = bool(known and known.seen.operation)
 
         def disturb(tensors: Sequence[torch.Tensor]) -> None:
@@ -79,27 +86,27 @@ class CellCode:
 
         def in_launcher(launch: Launch) -> Any:
             if not (launches or setting_up):
-                around_first.append(Inputs(calling.given_to(launch), calling, disturb))
+                launch_inputs.append(TrackedInputs(launcher_call.given_to(launch), launcher_call, disturb))
                 if disturbance.primed:
-                    self._prime(launch, around_first[0].given)
+                    self._launch_on_other_values(launch, launch_inputs[0].given)
             launches.append(launch)
-            calling.mark_written(launch)
+            launcher_call.mark_written(launch)
             return self.launch(launch, recording)
 
-        self._call(calling, in_launcher)
-        if operation := callable(calling.result):
-            for each in (launches, around_first, recording.launches):
-                each.clear()  # those only made its inputs
-            earlier = self._earlier_call(calling, fill, known) if self.drawn.second_call else None
-            inputs = Inputs(calling.given_to_operation(), calling, disturb)
-            on_host = known_to_host(calling, inputs.given) if disturbance == Disturbance() else {}
+        self._call(launcher_call, in_launcher)
+        if operation := callable(launcher_call.result):
+            for each in (launches, launch_inputs, recording.launches):
+                each.clear()  # the launches so far only prepared the operation's inputs
+            earlier = self._earlier_call(launcher_call, fill, known) if self.drawn.second_call else None
+            inputs = TrackedInputs(launcher_call.given_to_operation(), launcher_call, disturb)
+            on_host = known_to_host(launcher_call, inputs.given) if disturbance == Disturbance() else {}
             if disturbance.leftovers:
                 self.executor.spoil_on_chip_memory()
-            outputs, configs = self._operate(calling, inputs, fill, recording, known)
+            outputs, configs = self._operate(launcher_call, inputs, fill, recording, known)
         else:
-            outputs, on_host, earlier = self.results(calling, calling.result), {}, None
+            outputs, on_host, earlier = self.results(launcher_call, launcher_call.result), {}, None
             check_one_launch(self.function, self.call, launches, outputs.returned.tensors, recording)
-            [inputs], configs = around_first, _configs(launches[0])
+            [inputs], configs = launch_inputs, _configs(launches[0])
             inputs.touched = dict.fromkeys(inputs.given.tensors)
             check_written(self.function, self.call, launches[0], outputs, inputs.given)
         self.executor.finish()
@@ -112,14 +119,14 @@ class CellCode:
             draws=any(map(_RANDOM.search, used)),
         )
         if disturbance == Disturbance() and self.drawn == OWN_VALUES:
-            observation = self._beside_results(observation, returned, given, operation)
+            observation = self._with_rest_of_inputs(observation, returned, given, operation)
         if not operation and all(each.is_floating_point() for each in returned.values()):
-            # Such a result shows a leftover of its own in one call.
+            # In floats a leftover shows at once, so a second pattern is needed only if the kernel read one.
             observation = replace(observation, reads_leftovers=recording.launches[0].reads_leftovers)
         inputs.put_back()
         if earlier:
             earlier.put_back()
-            # State that the first call made is the cell's own affair.
+            # Tensors that the first call created are the cell's private state, and are not compared.
             own = {name: each for name, each in observation.changed.items() if name in earlier.given.tensors}
             observation = replace(
                 observation, changed=own, kept=observation.kept.intersection(earlier.given.tensors)
@@ -129,10 +136,10 @@ class CellCode:
             tuple(recording.launches),
             tensor_bytes=inputs.moved_bytes(observation),
             fed_bytes=given.tensors[fed].nbytes if (fed := inputs.fed(changed)) else 0,
-            drawn=tuple(calling.draws.shapes),
+            drawn=tuple(launcher_call.draws.shapes),
             inputs=inputs.digest(),
             work=_digest_of_work(recording.launches, self._steps),
-            untimed=tuple(calling.steps),
+            untimed=tuple(launcher_call.steps),
             configs=configs,
             variables={
                 name: value
@@ -142,12 +149,12 @@ class CellCode:
             choices=dict(self.executor.choices),
         )
         idle = not operation and not set(changed).intersection(map(given.name_of, returned.values()))
-        return observation, survey_of(
-            seen, inputs, changed, calling.draws, on_host, idle=idle, pinned=self._pinned
+        return observation, watched_call(
+            seen, inputs, changed, launcher_call.draws, on_host, idle=idle, pinned=self._pinned
         )
 
-    def observe_widened(self, known: Survey, input_types: Set[torch.dtype]) -> Observation:
-        """On the very values that it has in its own types."""
+    def observe_widened(self, known: WatchedCall, input_types: Set[torch.dtype]) -> Observation:
+        """Runs it in a wider type, on exactly the input values that it has in its own types."""
         if self.drawn.second_call or self.drawn.halved:
             raise CellFailure("those values cannot be had in a wider type")
         narrow = self._given_again(known.seen.operation)
@@ -163,13 +170,15 @@ class CellCode:
 
         return wide.observe(Disturbance(inputs=take_values), known, Recording(races=False))[0]
 
-    def _earlier_call(self, calling: Calling, fill: Callable[..., None], known: Survey | None) -> Inputs:
-        inputs = Inputs(calling.given_to_operation(), calling, None)
-        self._operate(calling, inputs, fill, Recording(races=False), known)
+    def _earlier_call(
+        self, launcher_call: LauncherCall, fill: Callable[..., None], known: WatchedCall | None
+    ) -> TrackedInputs:
+        inputs = TrackedInputs(launcher_call.given_to_operation(), launcher_call, None)
+        self._operate(launcher_call, inputs, fill, Recording(races=False), known)
         return inputs
 
-    def _prime(self, launch: Launch, given: Given) -> None:
-        """Runs it on other values first. Only its empty tensors keep what it left."""
+    def _launch_on_other_values(self, launch: Launch, given: WorkTensors) -> None:
+        """Launches on halved inputs, and restores them. The empty tensors keep what the launch left."""
         inputs = [each for name, each in given.tensors.items() if name not in given.blank]
         saved = [as_bytes(each).clone() for each in inputs]
         scale(inputs, 0.5)
@@ -177,9 +186,11 @@ class CellCode:
         for tensor, values in zip(inputs, saved, strict=True):
             as_bytes(tensor).copy_(values)
 
-    def results(self, calling: Calling, value: Any) -> Outputs:
+    def results(self, launcher_call: LauncherCall, value: Any) -> Outputs:
         try:
-            return Outputs(read_returned(value), calling.gradients() if callable(calling.result) else ())
+            return Outputs(
+                read_returned(value), launcher_call.gradients() if callable(launcher_call.result) else ()
+            )
         except Unreadable as part:
             keys, kind = part.args
             raise CellFailure(
@@ -187,10 +198,13 @@ class CellCode:
                 "arrays and numbers, in tuples, lists, mappings or plain objects"
             ) from None
 
-    def _beside_results(
-        self, seen: Observation, returned: Mapping[str, torch.Tensor], given: Given, operation: bool
+    def _with_rest_of_inputs(
+        self, seen: Observation, returned: Mapping[str, torch.Tensor], given: WorkTensors, operation: bool
     ) -> Observation:
-        """Adds the rest of each input that a result is only a part of, by what another call has there."""
+        """If a result is a slice of an input, also notes whether the rest of that input changed.
+
+        A fresh call of the launcher gives the input's values from before the work.
+        """
         views: dict[str, list[torch.Tensor]] = defaultdict(list)
         for each in returned.values():
             if (name := given.name_of(each)) and name not in given.blank | given.shared:
@@ -212,13 +226,16 @@ class CellCode:
         return seen
 
     def expected(self) -> Observation:
-        """What a reference gives. Like a launcher, it may return a function."""
-        calling = self.called()
-        if callable(calling.result):
-            inputs = Inputs(calling.given_to_operation(), calling, None)
-            outputs, _ = self._operate(calling, inputs, None, Recording(races=False))
+        """Calls the reference, and returns its results. Like a launcher, it may return a function."""
+        launcher_call = self.called()
+        if callable(launcher_call.result):
+            inputs = TrackedInputs(launcher_call.given_to_operation(), launcher_call, None)
+            outputs, _ = self._operate(launcher_call, inputs, None, Recording(races=False))
         else:
-            inputs, outputs = Inputs(Given(), calling, None), self.results(calling, calling.result)
+            inputs, outputs = (
+                TrackedInputs(WorkTensors(), launcher_call, None),
+                self.results(launcher_call, launcher_call.result),
+            )
         seen = inputs.observation(outputs, inputs.changed(), True)
         inputs.put_back()
         if not (seen.returned or seen.changed):
@@ -231,36 +248,36 @@ class CellCode:
             for place, (name, each) in enumerate(seen.returned.items())
         }
         return Observation(
-            returned, seen.changed, input_types=frozenset(calling.watch.types), parts=seen.parts
+            returned, seen.changed, input_types=frozenset(launcher_call.watch.types), parts=seen.parts
         )
 
-    def kept_tensors(self, survey: Survey) -> bool:
-        """Whether the launcher cached tensors in the surveyed call, so that later calls differ from it."""
-        return not self._given_again(survey.seen.operation).shared <= survey.shared.keys()
+    def kept_tensors(self, watched: WatchedCall) -> bool:
+        """Whether the launcher cached tensors during the watched call, so that later calls differ from it."""
+        return not self._given_again(watched.seen.operation).shared <= watched.shared.keys()
 
-    def called(self, filled: bool = False) -> Calling:
-        """With `filled`, its empty tensors hold what they did in the survey."""
+    def called(self, filled: bool = False) -> LauncherCall:
+        """Calls the launcher, but not the operation that it returns. `filled` fills its empty tensors."""
         fill = functools.partial(fill_leftovers, which=0) if filled else None
-        calling = self._calling(fill)
+        launcher_call = self._new_call(fill)
 
         def in_launcher(launch: Launch) -> Any:
-            calling.mark_written(launch)
+            launcher_call.mark_written(launch)
             return self.launch(launch)
 
-        self._call(calling, in_launcher)
-        return calling
+        self._call(launcher_call, in_launcher)
+        return launcher_call
 
-    def _calling(self, fill: Callable[[torch.Tensor], None] | None) -> Calling:
+    def _new_call(self, fill: Callable[[torch.Tensor], None] | None) -> LauncherCall:
         draws = Draws(self.drawn.held, self.drawn.oddity, self.drawn.shapes).inherit(self.on_import)
-        return Calling(self.executor.device, fill, self.executor.max_bytes, draws)
+        return LauncherCall(self.executor.device, fill, self.executor.max_bytes, draws)
 
-    def _call(self, calling: Calling, handler: Handler) -> None:
-        calling.call(self.function, self.values, self.seed, handler, self.config, self.around)
+    def _call(self, launcher_call: LauncherCall, handler: Handler) -> None:
+        launcher_call.call(self.function, self.values, self.seed, handler, self.config, self.around)
         if self.drawn != OWN_VALUES and not self.drawn.oddity:  # what the operation draws is to be new too
             seed_everything(self.seed ^ 1)
 
     def launch(self, launch: Launch, recording: Recording | None = None) -> Any:
-        """The error stays Triton's own, for an autotuner of the user's to catch."""
+        """Runs one launch. An error is noted and raised unchanged, since a user's autotuner may catch it."""
         self.working = True
         self.launched[launch.name] += 1
         self._pinned = self._pinned or bool(recording and launch.is_pinned())
@@ -272,13 +289,16 @@ class CellCode:
 
     def _operate(
         self,
-        calling: Calling,
-        inputs: Inputs,
+        launcher_call: LauncherCall,
+        inputs: TrackedInputs,
         fill: Callable[..., None] | None,
         recording: Recording,
-        known: Survey | None = None,
+        known: WatchedCall | None = None,
     ) -> tuple[Outputs, tuple[str, ...]]:
-        """The operation's results, and the configs of its first kernel that is not left to its autotuner."""
+        """Calls the operation, and notes which tensors it uses.
+
+        Returns its results, and the configs of its first kernel that is not left to its autotuner.
+        """
         configs: list[tuple[str, ...]] = []
         lasting = set(map(storage_key, known.shared.values())) if known else set()
 
@@ -304,22 +324,24 @@ class CellCode:
             self.executor.finish()
             sharing.device.switch(sharing.Access.ALONE)
         with intercepting(in_operation, self.config), watch, self.around():
-            value = calling.operate()
-        for _, tensor in calling.named:  # other compilers' kernels use these unseen
+            value = launcher_call.operate()
+        for _, tensor in launcher_call.named:  # we cannot see what other compilers' kernels read
             if tensor.grad_fn is None:
                 touch(tensor)
         inputs.forget_temporaries()
-        return self.results(calling, value), next(filter(None, configs), ())
+        return self.results(launcher_call, value), next(filter(None, configs), ())
 
-    def _given_again(self, operation: bool) -> Given:
+    def _given_again(self, operation: bool) -> WorkTensors:
+        """The work's tensors from a fresh call of the launcher, before the work has run."""
         return self.called().given_to_operation() if operation else self.before_launch()[1]
 
-    def before_launch(self) -> tuple[Launch, Given]:
-        calling = self._calling(None)
+    def before_launch(self) -> tuple[Launch, WorkTensors]:
+        """Calls the launcher, and stops it just before its launch."""
+        launcher_call = self._new_call(None)
         try:
-            self._call(calling, _stop)
-        except Reached as reached:
-            return reached.launch, calling.given_to(reached.launch)
+            self._call(launcher_call, _stop)
+        except StoppedAtLaunch as stopped:
+            return stopped.launch, launcher_call.given_to(stopped.launch)
         raise CellFailure("the launcher made no launch when it was called again")
 
 
@@ -336,11 +358,11 @@ def _digest_of_work(launches: Sequence[Ran], steps: Sequence[tuple[str, str]]) -
 
 
 def _stop(launch: Launch) -> None:
-    raise Reached(launch)
+    raise StoppedAtLaunch(launch)
 
 
 def _configs(launch: Launch) -> tuple[str, ...]:
-    """None are left to choose from where the launcher passes all that they would set."""
+    """The autotuner's configs as text. If the launch passes all that they differ in, only the first."""
     offers = launch.offers() if launch.config != TUNED else []
     texts = tuple(", ".join(f"{name}={shown(value)}" for name, value in each.items()) for each in offers)
     return texts if len(set(texts)) > 1 else texts[:1]

@@ -11,19 +11,19 @@ from collections.abc import Callable, Iterator
 
 from analysis.results import KernelTime
 from study.gate.baseline import Baseline, LiveBaseline
+from study.gate.launcher import ResultChecker
 from study.gate.observation import Disturbance, Observation, Observe
 from study.gate.sketch import Sketch
-from study.gate.standard import Standard
 from study.gate.structure import in_order_of, other_forms
-from study.gate.values import OWN_VALUES, Values
+from study.gate.values import OWN_VALUES, InputValues
 from study.subjects import odd_inputs
 from study.subjects.inputs import digest_of
 from study.subjects.later_call import LaterCheck
-from study.subjects.new_values import NewValues, first_choice, fitting_values
+from study.subjects.new_values import NewValues, fitting_values, new_values_for
 from study.subjects.seen import LaterCalls, OddTrials, Seen, Shapes
-from study.subjects.survey import Survey
 from study.subjects.timed_work import timed_operation
 from study.subjects.users_functions import Launcher
+from study.subjects.watched_call import WatchedCall
 from study.targets import sharing
 from study.targets.memory import is_out_of_memory
 from study.targets.operations import Operation
@@ -35,87 +35,87 @@ from variants.launcher.order import TUNED, Call
 
 @dataclasses.dataclass(frozen=True)
 class RightResults:
-    """Each function gives them for some values of the inputs. `source` is what messages call them."""
+    """Where a cell gets the right results, for any values of the inputs. Messages call them `source`."""
 
-    baseline: Callable[[Values], Baseline]
+    baseline: Callable[[InputValues], Baseline]
     source: str
-    reference: Callable[[Values], Observation] | None = None
-    drawn: Shapes = ()  # as the baseline's `Seen` has them
-    later: LaterCalls | None = None  # the baseline's, unless this cell is that
+    reference: Callable[[InputValues], Observation] | None = None
+    drawn: Shapes = ()  # of the baseline's random tensors
+    later: LaterCalls | None = None  # what the baseline's gate found. None for the baseline itself.
 
 
 class CellRun:
     """The steps of one cell, in the order in which they are taken. `call` comes first."""
 
-    survey: Survey
+    watched: WatchedCall
     _usual: Sketch  # of its first call's results
 
     def __init__(self, launcher: Launcher, call: Call) -> None:
         self.launcher, self._call, self._executor = launcher, call, launcher.executor
-        self._unjudged: Observation | None = None
+        self._unchecked_call: Observation | None = None
         self._right: RightResults | None = None
         self._later: LaterCheck | None = None
         self._on_host: tuple[Fact, ...] = ()
         self.as_baseline = functools.cache(lambda values: LiveBaseline(self.observer(values)))
-        self.standard = functools.cache(self._standard)
+        self.checker = functools.cache(self._checker)
 
     def call(self, explain: bool = False) -> Seen:
         """Runs the cell, which compiles and tunes it, and compares it with nothing."""
         if self.launcher.measures:  # tuning runs a kernel many times on the same tensors
             with self._executor.first_use():
                 self._observe(Disturbance())
-        self._unjudged = self._observe(Disturbance(), Recording(explain=explain))
-        if not self.launcher.measures:  # there that was the first call
+        self._unchecked_call = self._observe(Disturbance(), Recording(explain=explain))
+        if not self.launcher.measures:  # the model made no call before, so that one may have filled a cache
             with self.launcher.code_of(self._call) as code:
-                if code.kept_tensors(self.survey):
-                    self._unjudged = self._observe(Disturbance(), Recording(explain=explain))
-        return self.survey.seen
+                if code.kept_tensors(self.watched):
+                    self._unchecked_call = self._observe(Disturbance(), Recording(explain=explain))
+        return self.watched.seen
 
     def check(self, right: RightResults) -> Seen:
         """Raises a `CellFailure` unless its first calls are right. Later ones are checked as they run."""
         self._right, is_baseline = right, right.baseline is self.as_baseline
-        first = self._unjudged = self._observe(Disturbance())
+        first = self._unchecked_call = self._observe(Disturbance())
         theirs = first if is_baseline else right.baseline(OWN_VALUES).first_call
         forms, first_results = tuple(other_forms(first, theirs)), digest_of(first)
         self._usual = odd_inputs.sketch_of(in_order_of(theirs, first))
-        launch_reads_leftovers = not self.survey.seen.operation and first.reads_leftovers
+        launch_reads_leftovers = not self.watched.seen.operation and first.reads_leftovers
         del first, theirs
-        standard, inputs = self.standard(OWN_VALUES), self.survey.seen.inputs
+        checker, inputs = self.checker(OWN_VALUES), self.watched.seen.inputs
         if is_baseline:
-            standard.try_own_check()
+            checker.try_own_check()
         try:
-            warnings = standard.check(self._observe)
+            warnings = checker.check(self._observe)
         except WrongResult as wrong:
-            if is_baseline and self.survey.seen.inputs != inputs:
+            if is_baseline and self.watched.seen.inputs != inputs:
                 raise DefinitionError(
                     f"{origin_of(self.launcher.function)}: the launcher makes other inputs in each call. "
                     "Give its generator a seed, as in np.random.default_rng(0)."
                 ) from None
             raise WrongResult(f"{wrong}{self._other_draws(right.drawn)}") from None
-        seen, errors = self.survey.seen, standard.facts
-        if is_baseline and self.survey.idle:
+        seen, errors = self.watched.seen, checker.facts
+        if is_baseline and self.watched.idle:
             raise DefinitionError(
                 f"{origin_of(self.launcher.function)}: in {self._call}, the kernel writes nothing that the "
                 "launcher returns. Return the tensors that hold the kernel's result."
             )
-        self._check_orders(standard)
+        self._check_program_orders(checker)
         if launch_reads_leftovers:
-            self._check_second_launch(standard)
+            self._check_second_launch(checker)
         if seen.operation:
             self._plan_later_calls(right, first_results, is_baseline)
         warnings += tuple(text for each in seen.launches for text in each.warnings)
-        cautions = standard.cautions(self.as_baseline(OWN_VALUES).ignores_inputs) if is_baseline else ()
-        self.standard.cache_clear()  # its results may fill the device
+        cautions = checker.cautions(self.as_baseline(OWN_VALUES).ignores_inputs) if is_baseline else ()
+        self.checker.cache_clear()  # its results may fill the device
         return dataclasses.replace(
             seen, warnings=tuple(dict.fromkeys(warnings)), cautions=cautions, other_forms=forms, facts=errors
         )
 
-    def expect(self, right: RightResults, later: LaterCalls | None) -> None:
-        """In place of `check`, for a cell that passed it in another process and found `later` there."""
+    def trust_earlier_check(self, right: RightResults, later: LaterCalls | None) -> None:
+        """Replaces `check` for a cell that passed it in another process. Timed calls are still checked."""
         self._right = right
         if later:
             with self.launcher.code_of(self._call) as code:
-                self._check_later_calls(NewValues(code, self.survey, later.values), later, False)
+                self._check_later_calls(NewValues(code, self.watched, later.values), later, False)
 
     def rehearse(self) -> tuple[KernelTime, ...]:
         """Raises unless the cell can be timed. Returns its kernels, if a timing will not."""
@@ -130,13 +130,13 @@ class CellRun:
             return self._executor.memory_facts(operation)
 
     def time_on_host(self) -> None:
-        """`time` reports it."""
-        self._unjudged = None
+        """Times the call as Python makes it. `time` adds the result to its own."""
+        self._unchecked_call = None
         with self._alone(), self._timed() as operation:
             self._on_host = self._executor.time_on_host(operation)
 
     def warm_up(self) -> None:
-        self._unjudged = None
+        self._unchecked_call = None
         self._executor.warm_up()
 
     def time(self) -> Timing:
@@ -145,30 +145,31 @@ class CellRun:
             return self._executor.time(operation).with_facts(self._on_host)
 
     def later_calls(self) -> tuple[LaterCalls | None, tuple[str, ...]]:
-        """What checking them has found, and any cautions."""
+        """What the check of the later calls has found so far, and its cautions."""
         return (self._later.found, tuple(self._later.cautions)) if self._later else (None, ())
 
     def odd_trials(self) -> OddTrials:
-        """As the baseline. Odd inputs come last, since they may spoil the process."""
+        """Runs the baseline on unusual inputs. This comes last, since they may break the process."""
         held = self._later.found.values.held if self._later else None
-        return odd_inputs.baselines_trials(self.observer, self.survey, self._usual, held or frozenset())
+        return odd_inputs.baselines_trials(self.observer, self.watched, self._usual, held or frozenset())
 
     def oddities(self, theirs: OddTrials) -> tuple[str, ...]:
+        """How this cell differs from the baseline on the unusual inputs that the baseline was given."""
         assert self._right
         first = self._right.baseline(OWN_VALUES).first_call
         return tuple(odd_inputs.differences(self.observer, first, self._usual, theirs))
 
     def copy_us(self) -> float | None:
-        """The time of a copy of as many bytes. None if that does not fit beside the rest."""
+        """The time of a plain copy of as many bytes as the cell moves. None if the device has no room."""
         with self._alone():
             try:
-                return self._executor.copy_us(self.survey.seen.tensor_bytes, self.survey.seen.fed_bytes)
+                return self._executor.copy_us(self.watched.seen.tensor_bytes, self.watched.seen.fed_bytes)
             except Exception as error:
                 if isinstance(error, CellFailure) or is_out_of_memory(error):
                     return None
                 raise
 
-    def reference(self, values: Values = OWN_VALUES) -> Observation:
+    def reference(self, values: InputValues = OWN_VALUES) -> Observation:
         """What --reference gives for this cell's arguments."""
         try:
             with (
@@ -179,35 +180,38 @@ class CellRun:
         except CellFailure as failure:
             raise DefinitionError(f"The reference failed: {failure}") from None
 
-    def observer(self, values: Values) -> Observe:
-        """For first calls on these values."""
+    def observer(self, values: InputValues) -> Observe:
+        """A function that makes a fresh call of this cell on these values."""
         return functools.partial(self._observe, values=values)
 
-    def own_standard(self, values: Values) -> Standard:
-        """It takes this cell's first call as right."""
-        return Standard(LiveBaseline(self.observer(values)), "a first call", self.launcher.order.tolerance)
+    def self_checker(self, values: InputValues) -> ResultChecker:
+        """A checker that takes this cell's own first call as right."""
+        return ResultChecker(
+            LiveBaseline(self.observer(values)), "a first call", self.launcher.order.tolerance
+        )
 
-    def _standard(self, values: Values) -> Standard:
+    def _checker(self, values: InputValues) -> ResultChecker:
         right, tolerance, own_check = self._right, self.launcher.order.tolerance, self.launcher.own_check
         assert right
-        if right.reference and (values.halved or values.second_call):  # a reference is only called afresh
-            return self.own_standard(values)
+        if right.reference and (values.halved or values.second_call):  # a reference cannot give these
+            return self.self_checker(values)
         reference = right.reference(values) if right.reference else None
-        return Standard(right.baseline(values), right.source, tolerance, reference, own_check)
+        return ResultChecker(right.baseline(values), right.source, tolerance, reference, own_check)
 
-    def _check_orders(self, standard: Standard) -> None:
-        if race := next(filter(None, (each.race for each in self.survey.seen.launches)), ""):
+    def _check_program_orders(self, checker: ResultChecker) -> None:
+        """If the interpreter saw programs share an element, the result must be right in other orders too."""
+        if race := next(filter(None, (each.race for each in self.watched.seen.launches)), ""):
             for order in (1, 2):
                 try:
-                    standard.check(functools.partial(self._observe_in_order, order))
+                    checker.check(functools.partial(self._observe_in_order, order))
                 except WrongResult as wrong:
                     cause = f"the result depends on the order of the programs: {race}"
                     raise WrongResult(f"{wrong}; {cause}") from None
 
-    def _check_second_launch(self, standard: Standard) -> None:
+    def _check_second_launch(self, checker: ResultChecker) -> None:
         """A timed launch differs from the first only in what its empty tensors hold."""
         try:
-            standard.check_later(self._observe(Disturbance(primed=True)), self._observe)
+            checker.check_later(self._observe(Disturbance(primed=True)), self._observe)
         except WrongResult as wrong:
             raise WrongResult(
                 f"a second launch uses what the first left in an empty tensor: {wrong}"
@@ -215,10 +219,10 @@ class CellRun:
 
     def _plan_later_calls(self, right: RightResults, first_results: str, is_baseline: bool) -> None:
         theirs = right.later or LaterCalls(
-            first_choice(self.survey, self.launcher.order.constants), self.survey.sources
+            new_values_for(self.watched, self.launcher.order.constants), self.watched.sources
         )
         with self.launcher.code_of(self._call) as code:
-            new = fitting_values(code, self.survey, theirs.values)
+            new = fitting_values(code, self.watched, theirs.values)
         own = dataclasses.replace(
             theirs, values=new.values, gated=False, first_results=first_results, passed=frozenset()
         )
@@ -229,32 +233,33 @@ class CellRun:
 
     @contextlib.contextmanager
     def _timed(self) -> Iterator[Operation]:
-        """A timing that only chooses among tuned values is unchecked."""
+        """The work, ready to be timed. It carries the check of later calls, if the gate has set one up."""
         with self.launcher.code_of(self._call) as code:
             code.working = True
-            yield dataclasses.replace(timed_operation(code, self.survey), check=self._later)
+            yield dataclasses.replace(timed_operation(code, self.watched), check=self._later)
 
     def _alone(self) -> contextlib.AbstractContextManager[None]:
         self._executor.finish()
         return sharing.device.using(sharing.Access.ALONE if self.launcher.measures else sharing.Access.SHARED)
 
     def _observe(
-        self, disturbance: Disturbance, recording: Recording | None = None, values: Values = OWN_VALUES
+        self, disturbance: Disturbance, recording: Recording | None = None, values: InputValues = OWN_VALUES
     ) -> Observation:
+        """Makes one watched call, or hands over the plain one that was made last and is still unchecked."""
         undisturbed = disturbance == Disturbance() and values == OWN_VALUES
-        waiting, self._unjudged = self._unjudged, None
+        waiting, self._unchecked_call = self._unchecked_call, None
         if waiting and undisturbed and not recording:
             return waiting
         with self.launcher.code_of(self._call, values) as code:
             if disturbance.wide_of:
-                return code.observe_widened(self.survey, disturbance.wide_of)
-            known = getattr(self, "survey", None)
-            observation, survey = code.observe(disturbance, known, recording or Recording(races=undisturbed))
+                return code.observe_widened(self.watched, disturbance.wide_of)
+            known = getattr(self, "watched", None)
+            observation, watched = code.observe(disturbance, known, recording or Recording(races=undisturbed))
         gc.collect(1)  # the call's tensors are held in cycles, and they may fill the device
         if undisturbed:
-            seen = dataclasses.replace(survey.seen, stubbed=self.launcher.auto_stubs.so_far())
-            self.survey = dataclasses.replace(survey, seen=seen)
-        if code.config != TUNED and not survey.seen.configs:
+            seen = dataclasses.replace(watched.seen, stubbed=self.launcher.auto_stubs.so_far())
+            self.watched = dataclasses.replace(watched, seen=seen)
+        if code.config != TUNED and not watched.seen.configs:
             raise InputError(f"{self._call.cell} launches no kernel with @triton.autotune. Leave that out.")
         return observation
 
@@ -262,8 +267,8 @@ class CellRun:
         return self._observe(disturbance, Recording(order))
 
     def _other_draws(self, baselines: Shapes) -> str:
-        """The usual reason why a right kernel in another layout is found wrong."""
-        for own, theirs in zip(self.survey.seen.drawn, baselines, strict=False):
+        """A hint if the cell draws other shapes than the baseline, which makes a right kernel look wrong."""
+        for own, theirs in zip(self.watched.seen.drawn, baselines, strict=False):
             reshaped = len(own) != len(theirs) and math.prod(own) == math.prod(theirs)
             if own != theirs and not reshaped:
                 return (

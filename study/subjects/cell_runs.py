@@ -16,14 +16,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from study.gate.values import OWN_VALUES, REFERENCE, NotRecorded, Values
+from study.gate.values import OWN_VALUES, REFERENCE, InputValues, NotRecorded
 from study.process import CORES
 from study.process.forking import Crashed, Hung
 from study.process.output import print_to
 from study.process.pool import MOST_ALIVE, CellProcess
 from study.subjects.kernel_facts import with_compiled
 from study.subjects.processes import CellProcesses
-from study.subjects.seen import Expectation, Seen
+from study.subjects.seen import RightResultFiles, Seen
 from study.targets.protocol import (
     CellFailure,
     Fact,
@@ -38,8 +38,8 @@ from variants.errors import AblationError, DefinitionError, InputError
 from variants.launcher.order import Call
 
 Verdict = Seen | CellFailure
-# On a card these cost less than the processes that would have to start again for want of them.
-_PARTS_AHEAD = ("usual_moves", "lines", "undefined", "most_moves")
+# On a card the baseline saves these parts unasked. That is cheaper than restarting a cell that needs one.
+_RECORDED_AHEAD = ("usual_moves", "series", "undefined", "most_moves")
 _LEAST_START_S = 1.0
 
 
@@ -53,7 +53,11 @@ class BaselineRun:
 
 
 class _BaselineSearch:
-    """Other cells start and compile while the first candidate runs. They must never keep the next waiting."""
+    """Tries the candidates in order, until one runs and so becomes the baseline.
+
+    Other cells start and compile while the first candidate runs. If that fails they end their processes, so
+    that the next candidate has room.
+    """
 
     def __init__(self, candidates: Sequence[Call]) -> None:
         self.candidates = candidates
@@ -72,6 +76,8 @@ class _BaselineSearch:
 
 
 class _NoBaselineYet(Exception):
+    """Ends a cell's process, which starts again once the baseline is known."""
+
     pass
 
 
@@ -83,7 +89,7 @@ class CellRuns:
         self._copies_us: dict[tuple[int, int], float | None] = {}
 
     def _run_cell(self, process: CellProcess, call: Call, search: _BaselineSearch) -> Seen:
-        """A cell's way through its first process. A card's reported times come from later ones."""
+        """Calls and checks a cell in its first process. On a card, later processes give its times."""
         process.ask("call")
         baseline = search.awaited_by(process)
         seen = process.ask("gate", self.expectation(call, baseline), False)
@@ -100,7 +106,7 @@ class CellRuns:
         return baseline.seen
 
     def _as_baseline(self, process: CellProcess, call: Call) -> BaselineRun:
-        """It is checked against a second call of itself, or against the reference."""
+        """Checks the baseline against a second call or the reference, and saves its results for the rest."""
         folder, started = self.processes.new_folder(), time.monotonic()
         baseline = BaselineRun(call, process.ask("call"), folder)
         start_s = max(_LEAST_START_S, time.monotonic() - started)  # long, if the launcher imports much
@@ -111,14 +117,14 @@ class CellRuns:
         for values in every_values[1:]:
             process.ask("record", "first_call", values, folder)
         until = time.monotonic() + start_s
-        for part, values in itertools.product(() if self._estimates else _PARTS_AHEAD, every_values):
+        for part, values in itertools.product(() if self._estimates else _RECORDED_AHEAD, every_values):
             if time.monotonic() < until:
                 process.ask("record", part, values, folder)
         trials = self._on_odd_inputs(process, "odd_trials")
         return BaselineRun(call, dataclasses.replace(seen, odd_trials=trials), folder)
 
     def _estimated_or_rehearsed(self, process: CellProcess, seen: Seen) -> Seen:
-        """Either checks a later call, of the kind that is timed."""
+        """On the model, estimates the time. On a card, tries out the timing. Both check a later call."""
         if not self._estimates:
             kernels = process.ask("rehearse")
             seen = dataclasses.replace(seen, kernels=kernels, facts=seen.facts + process.ask("memory_facts"))
@@ -133,7 +139,7 @@ class CellRuns:
         return dataclasses.replace(seen, later=later, cautions=seen.cautions or cautions)
 
     def _on_odd_inputs(self, process: CellProcess, request: str, *arguments: object) -> Any:
-        """They may be no valid ones, so a crash on them says nothing, and gives None."""
+        """Sends a request that uses unusual inputs. They may be invalid, so a crash only gives None."""
         self.processes.note(process)
         with contextlib.suppress(Crashed, Hung):
             return process.ask(request, *arguments)
@@ -145,7 +151,7 @@ class CellRuns:
         candidates: Sequence[Call],
         advance: Callable[[], None] = lambda: None,
     ) -> list[Verdict]:
-        """Side by side. They are of one workload, whose baseline is the first of the candidates that runs."""
+        """Checks the calls of one workload side by side. Its baseline is the first candidate that runs."""
         first, workload = candidates[0], candidates[0].workload
         search = self._searches.setdefault(workload, _BaselineSearch(candidates))
         waiting = list(dict.fromkeys(calls if search.found.done() else [first, *calls]))
@@ -159,7 +165,7 @@ class CellRuns:
         return [verdicts[call] for call in calls]
 
     def time_all(self, calls: Sequence[Call], advance: Callable[[], None]) -> list[float | CellFailure]:
-        """Each one's µs, unchecked, to choose among tuned values."""
+        """Times each call in µs without checking it, to choose among tuned values."""
 
         def in_process(process: CellProcess) -> float:
             process.ask("call")
@@ -169,7 +175,7 @@ class CellRuns:
             try:
                 return self.processes.run(call, in_process)
             except AblationError as error:
-                raise _costing_only_a_version(error, call) from None
+                raise _cell_failure_in_a_diff(error, call) from None
 
         # On a card, some compile while others wait for their turn.
         threads = CORES if self._estimates else MOST_ALIVE
@@ -182,16 +188,16 @@ class CellRuns:
     def forget_baseline(self, workload: str) -> None:
         self._searches.pop(workload, None)
 
-    def expectation(self, call: Call, baseline: BaselineRun) -> Expectation:
+    def expectation(self, call: Call, baseline: BaselineRun) -> RightResultFiles:
         if self.processes.order.reference:
-            return Expectation(
+            return RightResultFiles(
                 baseline.folder, "the reference", (), self._reference(call), baseline.seen.later
             )
         source = "the baseline" if baseline.call.cell == cell_name(()) else baseline.call.cell
-        return Expectation(baseline.folder, source, baseline.seen.drawn, later=baseline.seen.later)
+        return RightResultFiles(baseline.folder, source, baseline.seen.drawn, later=baseline.seen.later)
 
     def record(self, call: Call, missing: NotRecorded) -> None:
-        """Runs the baseline or the reference again, for what this cell's gate asked for."""
+        """Runs the baseline or the reference again, to save the part that this cell's gate asked for."""
         part, values = missing.wanted
         if part == REFERENCE:
             self._record_reference(call, [values])
@@ -217,7 +223,7 @@ class CellRuns:
         self.processes.once(file, run)
 
     def timing(self, process: CellProcess, seen: Seen) -> Timing:
-        """With the time of a copy of as many bytes, which is taken once."""
+        """Times the cell, and adds the time of a copy of as many bytes, which is taken once for each size."""
         timing, size = process.ask("time"), (seen.tensor_bytes, seen.fed_bytes)
         if size not in self._copies_us:
             self._copies_us[size] = process.ask("copy_us")
@@ -226,11 +232,13 @@ class CellRuns:
         return with_compiled(timing, [(each.plan, each.compiled) for each in seen.launches])
 
     def _find_baseline(self, search: _BaselineSearch) -> None:
-        """The next stands in for a baseline that does not fit or compile, or that --reference refutes."""
+        """A candidate is passed over if it does not fit or compile, or if --reference finds it wrong."""
         try:
             for call in search.candidates:
                 try:
-                    self._run_recording(call, functools.partial(self._run_baseline, call=call, search=search))
+                    self._run_with_recorded_parts(
+                        call, functools.partial(self._run_baseline, call=call, search=search)
+                    )
                     return
                 except CellFailure as failure:
                     search.failures[call] = failure
@@ -251,6 +259,7 @@ class CellRuns:
             search.started.set()
 
     def _checked(self, call: Call, search: _BaselineSearch) -> Seen:
+        """The verdict on one cell. The baseline's is known already, and any other needs a process."""
         search.started.wait()
         while True:
             if search.first_ended.is_set() or search.found.done():
@@ -260,17 +269,19 @@ class CellRuns:
                 if call == baseline.call:
                     return baseline.seen
             try:
-                return self._run_recording(call, functools.partial(self._run_cell, call=call, search=search))
+                return self._run_with_recorded_parts(
+                    call, functools.partial(self._run_cell, call=call, search=search)
+                )
             except _NoBaselineYet:
                 wait([search.found])
             except AblationError as error:
                 search.found.result()  # a mistake that every cell shares is told as the baseline's
-                raise _costing_only_a_version(error, call) from None
+                raise _cell_failure_in_a_diff(error, call) from None
 
-    def _run_recording(self, call: Call, job: Callable[[CellProcess], Seen]) -> Seen:
-        """Starts again whenever its gate has asked for something that first had to be recorded."""
+    def _run_with_recorded_parts(self, call: Call, job: Callable[[CellProcess], Seen]) -> Seen:
+        """Runs the job. If its gate lacks a part of the baseline, saves that part and runs it again."""
         if self.processes.order.reference:
-            self._record_reference(call, [OWN_VALUES, Values(frozenset())])
+            self._record_reference(call, [OWN_VALUES, InputValues(frozenset())])
         while True:
             try:
                 return self.processes.run(call, job)
@@ -278,13 +289,13 @@ class CellRuns:
                 self.record(call, missing)
 
     def _reference(self, call: Call) -> Path:
-        """The folder with its results for this cell's arguments."""
+        """The folder with the reference's results for this cell's arguments."""
         takes = self.processes.choices.reference_takes
         taken = tuple(each for each in call.levels if takes is None or each[0] in takes)
         return self.processes.file_for("reference", taken)
 
-    def _record_reference(self, call: Call, every_values: Sequence[Values]) -> None:
-        """For a diff, it runs with the old version."""
+    def _record_reference(self, call: Call, every_values: Sequence[InputValues]) -> None:
+        """Saves the reference's results on each of the values. For a diff, it runs in the old version."""
         folder = self._reference(call)
         own = dataclasses.replace(call, version=self._searches[call.workload].candidates[0].version)
 
@@ -299,8 +310,8 @@ class CellRuns:
             raise DefinitionError(f"The reference failed: {failure}") from None
 
 
-def _costing_only_a_version(error: AblationError, call: Call) -> AblationError:
-    """A mistake in the launcher ends the run, unless it is one that half of a diff may make."""
+def _cell_failure_in_a_diff(error: AblationError, call: Call) -> AblationError:
+    """A mistake in the launcher ends the run. In a diff it fails only the cell, which may lack a hunk."""
     if call.version and isinstance(error, DefinitionError | InputError):
         return CellFailure(call.cause_in(error))
     return error

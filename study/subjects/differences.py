@@ -1,4 +1,4 @@
-"""What the answer must say of cells that passed the gate, and still are not quite like the baseline."""
+"""Cautions about cells that passed the gate, but differ from the baseline in types, shapes or odd inputs."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
@@ -17,13 +17,13 @@ def differences(passed: Mapping[Cell, Seen]) -> Iterator[str]:
 
 
 def _by_cells(texts: Mapping[Cell, Sequence[str]]) -> dict[tuple[Cell, ...], list[str]]:
-    """The texts that the same cells have."""
+    """Groups the texts by the cells that have them."""
     every = dict.fromkeys(text for own in texts.values() for text in own)
     return grouped(every, lambda text: tuple(cell for cell, own in texts.items() if text in own))
 
 
 def _where(cells: Collection[Cell], every: Collection[Cell]) -> str:
-    """By the toggles that make these cells, or else by their names."""
+    """Names the cells: by their common toggles if those pick out exactly these, and else one by one."""
     common = [name for name in min(cells, key=len) if all(name in cell for cell in cells)]
     if common and len(cells) == sum({*common} <= {*cell} for cell in every):
         return f"With {listed(common)}"

@@ -53,7 +53,7 @@ if TYPE_CHECKING:
 MAX_TOGGLES_WITH_VARIATIONS = 5
 # Stands in for the device's count while definitions are checked.
 _ANY_CORES = 48
-_OF_THE_CELL = ("peak_bytes", "error", "rounding")  # the other facts are its kernel's
+_CELL_FACTS = ("peak_bytes", "error", "rounding")  # the other facts are its kernel's
 
 _NOT_ANCHORED = "No kernel here is one whose time was published, so these estimates are the model's alone."
 
@@ -100,7 +100,7 @@ class FamilySubject:
         )
         check_size(self.outline, settings.blocks or settings.draws or 1)
         self._check_definitions()
-        # The same object for as long as it can be, since only another is sent to the target.
+        # Cached, since inputs are sent to the target's process again only if they are a new object.
         self._inputs = functools.lru_cache(2)(self._make_inputs)
         targets.errands.append(functools.partial(importlib.import_module, "torch"))
 
@@ -209,12 +209,12 @@ class FamilySubject:
         ]
 
     def _has_kernel(self, time: Published) -> bool:
-        """A chosen tile makes other kernels of the same cells."""
+        """Whether this run has the very kernel whose time was published. With a chosen tile it has not."""
         tiled = self._settings.tile or self._grid.factors
         return not tiled and time.on in map(frozenset, self._grid.cells)
 
     def _toggles(self, names: Cell) -> list[Toggle]:
-        """A level has no definition."""
+        """The toggles among the names. A level, such as a tile size, is none."""
         return list(map(self._family.toggle, self._grid.toggles_in(names)))
 
     def _info(self, toggle: Toggle) -> ToggleInfo:
@@ -234,7 +234,10 @@ class FamilySubject:
                     continue
 
     def _refuse_unknown_options(self, fits: Mapping[tuple[Cell, Role], Fit]) -> None:
-        """The first cell that has the option has the fewest toggles, so its last with options is to blame."""
+        """Stops at an option that the compiler does not know, and names the toggle that set it.
+
+        The first cell with that option has the fewest toggles, so its last toggle with options is the one.
+        """
         for (cell, role), fit in fits.items():
             if role == CELL and isinstance(fit.result, UnknownOption):
                 setters = [toggle for toggle in self._toggles(cell) if toggle.options]
@@ -264,13 +267,13 @@ class FamilySubject:
         if record.status != OK:
             return Ready(record, files)
         compiled = Compiled(
-            record.code_hash, tuple(each for each in record.facts if each.name not in _OF_THE_CELL)
+            record.code_hash, tuple(each for each in record.facts if each.name not in _CELL_FACTS)
         )
 
         def time(target: WatchedTarget) -> Timing:
             timing = with_compiled(target.time(plan, self._inputs(workload)), [(plan, compiled)])
             kernels = (dataclasses.replace(each, name=self._family.name) for each in timing.kernels)
-            return dataclasses.replace(timing, kernels=tuple(kernels))  # so that cells have it by one name
+            return dataclasses.replace(timing, kernels=tuple(kernels))  # one name in every cell
 
         return Ready(record, files, time)
 

@@ -19,14 +19,14 @@ MAX_TILE = 1 << 20  # Triton's own limit on a tensor's elements
 def chosen_grid(
     family: Family, dialect: Dialect, settings: Settings, added: Sequence[str]
 ) -> tuple[Grid, Settings]:
-    """With the settings that give it again. `added` are the user's own toggles, which always vary."""
+    """The grid, and settings that reproduce it. `added` are the user's own toggles, which always vary."""
     check_range("tile", settings.tile, 1, MAX_TILE)
     flags, _ = split_vary(settings)
     defaults = [name for name in family.default_toggles or () if dialect in family.toggle(name).dialects]
     named = [*(settings.toggles or ()), *flags]
     varied = [*(defaults if settings.toggles is None and not named else named), *added]
     grid = make_grid(family, dialect, varied, settings.on or (), settings.off or (), _tiles(settings))
-    # What the recorded command would vary, unless it said otherwise.
+    # The recorded command would vary these by default, so it must turn off any that are not in the grid.
     implied = [*added, *flags, *([] if grid.toggles_in(grid.varied) else defaults)]
     off = tuple(name for name in implied if name not in grid.varied + grid.held_on)
     return grid, dataclasses.replace(settings, toggles=grid.toggles_in(grid.varied), on=grid.held_on, off=off)

@@ -18,7 +18,7 @@ class Fit:
 
 
 def first_fit(target: WatchedTarget, candidates: Iterable[Plan]) -> tuple[Plan, Compiled]:
-    """For one cell's `candidate_plans`. Raises a `CellFailure` if none compiles."""
+    """The first of one cell's plans that fits, compiled. Raises a `CellFailure` if there is none."""
     [fit] = fit_all(target, [candidates])
     if isinstance(fit.result, CellFailure):
         raise fit.result
@@ -29,7 +29,7 @@ def first_fit(target: WatchedTarget, candidates: Iterable[Plan]) -> tuple[Plan, 
 def fit_all(
     target: WatchedTarget, candidates: Sequence[Iterable[Plan]], advance: Callable[[], None] = lambda: None
 ) -> list[Fit]:
-    """For many cells, which compile in parallel. `advance` is called as each is settled."""
+    """The first plan that fits for each cell, compiled in parallel. `advance` is called once a cell."""
     remaining = {index: iter(plans) for index, plans in enumerate(candidates)}
     fits: dict[int, Fit] = {}
     while remaining:

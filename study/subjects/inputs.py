@@ -14,7 +14,7 @@ from study.gate.baseline import wanted_results
 from study.gate.elements import dense
 from study.gate.observation import Observation
 from study.targets.memory import as_bytes, fingerprint
-from variants.launcher.calling import Calling, Given
+from variants.launcher.calling import LauncherCall, WorkTensors
 from variants.launcher.returned import Returned
 from variants.launcher.tensors import is_plain, named_values, storage_key
 from variants.launcher.watching import TORCHS_GRAPHS
@@ -32,7 +32,8 @@ class Outputs:
     returned: Returned
     gradients: Sequence[tuple[torch.Tensor, torch.Tensor]] = ()
 
-    def named(self, given: Given) -> dict[str, torch.Tensor]:
+    def named(self, given: WorkTensors) -> dict[str, torch.Tensor]:
+        """Each result under the name that messages give it: its key, its variable, or else its number."""
         named: dict[str, torch.Tensor] = {}
         tensors, keys = self.returned.tensors, self.returned.keys
         for number, (tensor, key) in enumerate(zip(tensors, keys, strict=True), start=1):
@@ -48,11 +49,17 @@ class Outputs:
         return named
 
 
-class Inputs:
-    """The memory that some work is given, and what it held before."""
+class TrackedInputs:
+    """The tensors that the work is given, with checksums from before it ran, to tell what it changed.
 
-    def __init__(self, given: Given, calling: Calling, disturb: Callable[..., None] | None) -> None:
-        self.given, self._calling, self._disturb = given, calling, disturb
+    `disturb` changes the inputs first. Tensors that outlive the launcher's call are copied, so that
+    `put_back` can restore them.
+    """
+
+    def __init__(
+        self, given: WorkTensors, launcher_call: LauncherCall, disturb: Callable[..., None] | None
+    ) -> None:
+        self.given, self._calling, self._disturb = given, launcher_call, disturb
         self.touched: dict[str, None] = {}
         self.before: dict[str, int] = {}
         self._appeared: list[str] = []
@@ -68,7 +75,7 @@ class Inputs:
         self.before |= {name: fingerprint(tensors[name]) for name in names}
 
     def _views(self, name: str) -> dict[str, int]:
-        """A checksum for each of the names that share this memory, if there are a few."""
+        """If a few named views share this memory, a checksum of each, to tell which one changed."""
         views = self.given.views.get(name, {})
         if not 1 < len(views) <= _MOST_VIEWS or all(
             each.nbytes >= self.given.tensors[name].nbytes for each in views.values()
@@ -77,7 +84,11 @@ class Inputs:
         return {own: fingerprint(dense(each).clone()) for own, each in views.items()}
 
     def touch(self, tensor: torch.Tensor, lasting: Collection[int]) -> None:
-        """Of the memory that only shows now, that of the `lasting` storages is known to be an input."""
+        """Notes that the work is about to use this tensor, which may come from outside the launcher.
+
+        Such a tensor is disturbed only if its storage is among `lasting`, those known from an earlier call.
+        Any other may be a temporary.
+        """
         name = self.given.add(_OUTSIDE, tensor, self._calling.watch)
         if name not in self.before:
             self._note([name], disturbed=storage_key(tensor) in lasting)
@@ -85,7 +96,10 @@ class Inputs:
         self.touched[name] = None
 
     def forget_temporaries(self) -> None:
-        """torch.compile allocates unseen, so its buffers seem to come from outside until they die."""
+        """Drops the tensors that seemed to come from outside the launcher, but did not outlive the call.
+
+        They are torch.compile's own buffers, whose allocation we cannot see.
+        """
         found = []
         for name in self._appeared:
             del self.touched[name]
@@ -109,17 +123,17 @@ class Inputs:
         return [name for name in self.given.tensors if name in self.touched and name not in self.given.blank]
 
     def fed(self, changed: Collection[str]) -> str:
-        """The one that a kernel before it would write."""
+        """The input that the kernel before this one would write: the first that is only read."""
         return next((name for name in self.read if name not in changed), next(iter(self.read), ""))
 
     def moved_bytes(self, seen: Observation) -> int:
-        """Of the inputs and the results, each once."""
+        """The bytes that the work must move: its inputs and its results, each once."""
         changed = [each for name, each in seen.changed.items() if name not in self.given.blank]
         read = [self.given.tensors[name] for name in self.read]
         return sum(each.nbytes for each in (*read, *seen.returned.values(), *changed))
 
     def observation(self, outputs: Outputs, changed: Collection[str], operation: bool) -> Observation:
-        """Memory that a result is a view of counts as that result."""
+        """What the gate sees of the call. If a result is a view, its whole storage counts as that result."""
         given, returned = self.given, outputs.named(self.given)
         in_results = set(map(given.name_of, returned.values()))
         others = {name: each for name, each in given.tensors.items() if name not in in_results}
@@ -148,7 +162,7 @@ class Inputs:
         return " and ".join(own for own, now in self._views(name).items() if now != before[own])
 
     def _detached(self, tensor: torch.Tensor) -> torch.Tensor:
-        """With values that outlast `put_back`, and the next replay of torch.compile's own graphs."""
+        """The tensor, copied if `put_back` or a replay of torch.compile's graphs would overwrite it."""
         overwritten = self.given.name_of(tensor) in self._to_put_back or TORCHS_GRAPHS in sys.modules
         return tensor.detach().clone() if overwritten else tensor.detach()
 
@@ -157,9 +171,9 @@ class Inputs:
             as_bytes(self.given.tensors[name]).copy_(values)
 
 
-def known_to_host(calling: Calling, given: Given) -> dict[str, object]:
+def known_to_host(launcher_call: LauncherCall, given: WorkTensors) -> dict[str, object]:
     """What an operation is given outside the device's memory: shapes, numbers and the host's tensors."""
-    named = named_values(calling.result, "", functions=True)
+    named = named_values(launcher_call.result, "", functions=True)
     # An address differs from call to call, and says nothing of the values.
     values = (
         (name, each)
@@ -167,15 +181,15 @@ def known_to_host(calling: Calling, given: Given) -> dict[str, object]:
         if not (type(each) is int and each > _LOWEST_ADDRESS and given.holds_address(each))
     )
     known: dict[str, object] = {name: repr(each) for name, each in values if isinstance(each, _HOST_VALUES)}
-    known |= {name: fingerprint(each) for name, each in calling.named_on_host}
-    known |= {name: (each.shape, each.storage_offset()) for name, each in calling.named}
+    known |= {name: fingerprint(each) for name, each in launcher_call.named_on_host}
+    known |= {name: (each.shape, each.storage_offset()) for name, each in launcher_call.named}
     return known | {
         f"all of {name}": each.shape for name, each in given.tensors.items() if name not in given.shared
     }
 
 
 def digest_of(seen: Observation) -> str:
-    """Of its results, bit for bit."""
+    """A digest of a call's results, which is equal only if they are equal bit for bit."""
     results = wanted_results(seen)
     parts = [(key, each.dtype, each.shape, fingerprint(each.clone())) for key, each in results.items()]
     return short_digest((parts, seen.parts.keys, seen.parts.labels, sorted(seen.kept)))

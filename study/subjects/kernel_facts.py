@@ -9,11 +9,11 @@ from analysis.results import KernelTime
 from study.targets.protocol import Compiled, Timing
 from variants.plan import Plan
 
-_TELLING = ("programs", "registers", "warps")  # the profiler has these too
+_IDENTIFYING = ("programs", "registers", "warps")  # the profiler has these too
 
 
 def with_compiled(timing: Timing, launches: Sequence[tuple[Plan, Compiled]]) -> Timing:
-    """A timing without kernels is of its one launch."""
+    """Adds the compiler's facts to each kernel. A timing that lists none is that of its only launch."""
     kernels = timing.kernels
     if not kernels and len(launches) == 1:
         kernels = (KernelTime(launches[0][0].kernel, 1, statistics.median(timing.samples_us)),)
@@ -21,14 +21,14 @@ def with_compiled(timing: Timing, launches: Sequence[tuple[Plan, Compiled]]) -> 
 
 
 def _described(kernel: KernelTime, launches: Sequence[tuple[Plan, Compiled]]) -> KernelTime:
-    """A name may stand for several binaries. Only the one that the profiler described will do."""
+    """Several binaries may share a name, so it takes the one that agrees with the profiler's facts."""
     for plan, compiled in launches:
         facts = {
             "programs": math.prod(plan.launch_grid),
             **{each.name: each.value for each in compiled.facts},
         }
         agrees = all(
-            kernel.facts.get(name, value) == value for name, value in facts.items() if name in _TELLING
+            kernel.facts.get(name, value) == value for name, value in facts.items() if name in _IDENTIFYING
         )
         if plan.kernel == kernel.name and agrees:
             return dataclasses.replace(kernel, launch_grid=plan.launch_grid, facts={**facts, **kernel.facts})

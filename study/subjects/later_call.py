@@ -13,11 +13,11 @@ from typing import Protocol
 
 from analysis.formats import listed
 from study.gate.baseline import copied
+from study.gate.launcher import ResultChecker
 from study.gate.observation import Disturbance, Observation, Observe
-from study.gate.standard import Standard
-from study.gate.values import Values
+from study.gate.values import InputValues
 from study.subjects.inputs import digest_of
-from study.subjects.new_values import NewValues, stem
+from study.subjects.new_values import NewValues, root_name
 from study.subjects.seen import LaterCalls
 from study.subjects.timed_work import OperationCopy, timed_operation
 from study.targets.memory import as_bytes
@@ -37,28 +37,33 @@ _NO_NEW_VALUES = (
 )
 
 
-class Judges(Protocol):
-    def observer(self, values: Values) -> Observe:
-        """For first calls of this cell."""
+class CheckedCell(Protocol):
+    """What this check needs of a `CellRun`."""
 
-    def standard(self, values: Values) -> Standard: ...
+    def observer(self, values: InputValues) -> Observe:
+        """A function that makes a fresh call of this cell on these values."""
 
-    def own_standard(self, values: Values) -> Standard:
-        """It takes this cell's first call as right."""
+    def checker(self, values: InputValues) -> ResultChecker: ...
+
+    def self_checker(self, values: InputValues) -> ResultChecker:
+        """A checker that takes this cell's own first call as right."""
 
 
 class LaterCheck:
-    """An `Operation.check`. `found` begins as the baseline's, and ends as what this cell's gate found."""
+    """The `Operation.check` of a launcher's operation.
+
+    `found` starts as what the baseline's check found, and is updated with this cell's own findings.
+    """
 
     def __init__(
-        self, judges: Judges, new: NewValues, found: LaterCalls, is_baseline: bool, by_own_check: bool
+        self, cell: CheckedCell, new: NewValues, found: LaterCalls, is_baseline: bool, by_own_check: bool
     ) -> None:
-        self._judges, self._new, self.found = judges, new, found
+        self._cell, self._new, self.found = cell, new, found
         self._is_baseline, self._by_own_check = is_baseline, by_own_check
         self.cautions = [_NO_NEW_VALUES] if not new.memory else []
 
     def __call__(self, work: Work, restorer: Restorer, again: Callable[[], object]) -> None:
-        """The first use, in the gate, is with a plain call, and looks for the cause of a failure."""
+        """The first check is in the gate, and looks for the cause of a failure. The rest follow timings."""
         assert isinstance(work, OperationCopy)
         try:
             if self.found.gated:
@@ -81,7 +86,8 @@ class LaterCheck:
         raise WrongResult(f"its first calls are right, but the timed ones are not. {fault}")
 
     def _check_in_gate(self, work: OperationCopy, restorer: Restorer) -> None:
-        found, carried = self.found, work.survey.undrawn_state
+        """Makes two plain calls on new values. Both must be right, and do the same work."""
+        found, carried = self.found, work.watched.undrawn_state
         carries = self._is_baseline or found.carries_state
         steps: list[Counter[str]] = []
 
@@ -93,7 +99,7 @@ class LaterCheck:
         draws_on_host = self._new.generators.host_has_drawn()
         repeated = _on_new_values(self._new, work, restorer, counted_call)
         work.code.doing = ""
-        if (skipped := steps[0] - steps[1]) and skipped != _left_out_anyway(work):
+        if (skipped := steps[0] - steps[1]) and skipped != _setup_steps(work):
             raise WrongResult(
                 f"it leaves out {listed(list(skipped), 3)} where it has seen the inputs' values before, so "
                 "the timed calls would do less than real ones. Take out that cache"
@@ -113,12 +119,16 @@ class LaterCheck:
         self.found = replace(self.found, gated=True)
 
     def _learn_from_baseline(self, work: OperationCopy, carrying: Observation, restored: Observation) -> None:
-        """What its own later calls do is all that can be asked of the other cells'."""
+        """Notes how the baseline's later calls behave, since no more can be asked of the other cells.
+
+        `carrying` is from a call that found the state of the call before, and `restored` from one that did
+        not.
+        """
         follows = digest_of(restored) != self.found.first_results
         self.found = replace(self.found, follows_values=follows, carries_state=not self._fault(carrying))
         if self.found.carries_state or not (fault := self._fault(restored)):
             return
-        # Results that still follow every input come from state, such as a running mean, and from no cache.
+        # If it reacts to every input, the difference comes from state, such as a running mean, not a cache.
         if ignored := self._ignored_inputs(work, wholly=True):
             raise WrongResult(f"{_ignores(ignored)}. {fault}")
         self.found = replace(self.found, repeatable=False)
@@ -126,8 +136,8 @@ class LaterCheck:
 
     def _second_calls_fault(self) -> str:
         values = replace(self._new.values, second_call=True)
-        observe = self._judges.observer(values)
-        return _refusal(self._judges.standard(values), observe(Disturbance()), observe)
+        observe = self._cell.observer(values)
+        return _refusal(self._cell.checker(values), observe(Disturbance()), observe)
 
     def _fault(self, seen: Observation, by_value: bool = True) -> str:
         """How it differs from the right results on the new values. Empty if it does not."""
@@ -141,7 +151,7 @@ class LaterCheck:
         if not by_value:
             return ""
         if fault := _refusal(
-            self._judges.standard(self._new.values), seen, self._judges.observer(self._new.values)
+            self._cell.checker(self._new.values), seen, self._cell.observer(self._new.values)
         ):
             return f"On new values, {fault}"
         self.found = replace(found, passed=found.passed | {digest})
@@ -157,29 +167,34 @@ class LaterCheck:
         return "it is right on the launcher's own values, but not on others"
 
     def _changes_by_itself(self, work: OperationCopy) -> bool:
-        same = Values(frozenset(work.survey.is_whole))
+        """Whether a second call differs from the first even on the same values."""
+        same = InputValues(frozenset(work.watched.is_integer))
         seen = _second_call(work, same)
-        return bool(_refusal(self._judges.own_standard(same), seen, self._judges.observer(same)))
+        return bool(_refusal(self._cell.self_checker(same), seen, self._cell.observer(same)))
 
     def _ignored_inputs(self, work: OperationCopy, wholly: bool = False) -> list[str]:
-        """Each gets new values alone. They have the baseline's names, which --constant takes."""
+        """Gives each input new values in turn, and lists those for which a later call is then wrong.
+
+        With `wholly`, the result must also not have changed at all. The names are the baseline's, which
+        --constant takes.
+        """
         values, inputs = self._new.values, defaultdict[str, set[int]](set)
         if values.held is None:
             return [] if wholly and self.found.follows_values else [_ALL_INPUTS]
         for name, draws in self.found.sources.items():
-            inputs[stem(name)] |= draws - values.held
-        every = values.held | frozenset(work.survey.is_whole)
-        unchanged = digest_of(_second_call(work, Values(every)))
+            inputs[root_name(name)] |= draws - values.held
+        every = values.held | frozenset(work.watched.is_integer)
+        unchanged = digest_of(_second_call(work, InputValues(every)))
 
-        def is_ignored(alone: Values) -> bool:
-            seen, observe = _second_call(work, alone), self._judges.observer(alone)
+        def is_ignored(alone: InputValues) -> bool:
+            seen, observe = _second_call(work, alone), self._cell.observer(alone)
             is_same = digest_of(seen) == unchanged
             if wholly and not is_same:
                 return False
-            return (is_same and not wholly) or bool(_refusal(self._judges.own_standard(alone), seen, observe))
+            return (is_same and not wholly) or bool(_refusal(self._cell.self_checker(alone), seen, observe))
 
         tried = [name for name, draws in inputs.items() if draws][:_MOST_INPUTS_TRIED]
-        return [name for name in tried if is_ignored(Values(every - inputs[name]))]
+        return [name for name in tried if is_ignored(InputValues(every - inputs[name]))]
 
 
 def _on_new_values(
@@ -189,7 +204,7 @@ def _on_new_values(
     again: Callable[[], object],
     carried: Collection[str] = (),
 ) -> Observation:
-    """The tensors that are `carried` stay as the call before left them."""
+    """Gives the work new values and runs it `again`. The `carried` tensors keep what the last call left."""
     left = {name: as_bytes(work.tensors[name]).clone() for name in carried if name in work.tensors}
     restorer.restore(work)  # tensors from outside the launcher are put back to this
 
@@ -201,9 +216,9 @@ def _on_new_values(
     return copied(work.observe(prepare, again))
 
 
-def _second_call(like: OperationCopy, values: Values) -> Observation:
-    """Of another copy, whose first call was on the launcher's own values."""
-    new, operation = NewValues(like.code, like.survey, values), timed_operation(like.code, like.survey)
+def _second_call(like: OperationCopy, values: InputValues) -> Observation:
+    """Makes a fresh copy of the work, calls it once, and observes a second call on these values."""
+    new, operation = NewValues(like.code, like.watched, values), timed_operation(like.code, like.watched)
     work = operation.make()
     assert isinstance(work, OperationCopy)
     restorer = Restorer(operation, work)
@@ -214,9 +229,9 @@ def _second_call(like: OperationCopy, values: Values) -> Observation:
         restorer.restore(work)
 
 
-def _left_out_anyway(like: OperationCopy) -> Counter[str]:
-    """The steps that a second call has and a third has not, on the same values, as it sets up."""
-    operation = timed_operation(like.code, like.survey)
+def _setup_steps(like: OperationCopy) -> Counter[str]:
+    """The steps that the work drops between its second and third call although the values stay the same."""
+    operation = timed_operation(like.code, like.watched)
     work = operation.make()
     assert isinstance(work, OperationCopy)
     restorer, steps = Restorer(operation, work), []
@@ -235,9 +250,10 @@ def _steps_of(work: OperationCopy) -> Counter[str]:
     return steps + (work.code.launched - before)
 
 
-def _refusal(standard: Standard, seen: Observation, first_calls: Observe) -> str:
+def _refusal(checker: ResultChecker, seen: Observation, first_calls: Observe) -> str:
+    """Why the checker refuses this call. Empty if it does not."""
     try:
-        standard.check_later(seen, first_calls)
+        checker.check_later(seen, first_calls)
     except WrongResult as wrong:
         return str(wrong)
     return ""

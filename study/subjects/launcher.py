@@ -19,7 +19,7 @@ from study.process.progress import say, stage
 from study.process.watched import WatchedTarget
 from study.subjects.cell_runs import CellRuns, Verdict
 from study.subjects.differences import differences
-from study.subjects.processes import CellProcesses, FirstRead
+from study.subjects.processes import CellProcesses, SourceSnapshot
 from study.subjects.protocol import (
     MAX_TIMES,
     WHOLE,
@@ -35,7 +35,7 @@ from study.subjects.protocol import (
 from study.subjects.seen import Seen
 from study.subjects.stubbed import stub_notes, unshared_failure
 from study.subjects.timing_batches import GatedCell, TimingBatches
-from study.subjects.tunings import Advance, Option, Settled, Tuning, settle
+from study.subjects.tunings import Advance, ChosenOption, Option, Tuning, choose_tunings
 from study.subjects.untimed import untimed_difference
 from study.targets.ascend_model.toolchain.choice import default_compiler
 from study.targets.known import find_target
@@ -64,7 +64,7 @@ class LauncherSubject:
         if find_target(str(settings.target)).kind == "estimated" and not settings.compiler:
             settings = dataclasses.replace(settings, compiler=(default_compiler(),))
         self.order = _order(settings, files)
-        self._files = FirstRead()
+        self._files = SourceSnapshot()
         self._said: set[str] = set()
         self._runs: dict[WatchedTarget, CellRuns] = {}
         self._batches: dict[WatchedTarget, TimingBatches] = {}
@@ -125,14 +125,17 @@ class LauncherSubject:
     def prepare(
         self, target: WatchedTarget, workload: str, wanted: Sequence[tuple[Cell, Role]], gate: bool = True
     ) -> list[Ready]:
-        """Running a cell is what compiles it, so each is gated. The first has the cautions for all."""
+        """Checks every cell whatever `gate` says, since only running a cell compiles it.
+
+        The first cell's record carries the cautions about all of them.
+        """
         cells = [cell for cell, _ in wanted]
         self.runs(target).processes.pool.forget_footprints()
-        settled = self._settled(target, workload, cells)
-        first, *others = (self._prepared(target, each) for each in settled)
+        chosen = self._chosen_options(target, workload, cells)
+        first, *others = (self._prepared(target, each) for each in chosen)
         passed = {
             self.outline.grid.varied_in(each.option.cell): each.verdict
-            for each in settled
+            for each in chosen
             if isinstance(each.verdict, Seen)
         }
         said = (*differences(passed), *self.cautions)
@@ -188,7 +191,7 @@ class LauncherSubject:
         """The cell's Triton launches, with its fastest values if any are tuned."""
         first, *others = self.tunings()
         call = (
-            self._settled(target, workload, [cell])[0].option.call
+            self._chosen_options(target, workload, [cell])[0].option.call
             if others
             else self.call(workload, cell, first)
         )
@@ -223,21 +226,25 @@ class LauncherSubject:
         ]
 
     def refusal(self, call: Call, cause: str) -> CellFailure:
-        """For a cell that cannot be compared with the baseline."""
+        """A cell cannot be compared with the baseline. That ends a launcher's run; a diff overrides this."""
         raise DefinitionError(f"Cell {call.cell} cannot be compared with the baseline. {cause}")
 
-    def _settled(self, target: WatchedTarget, workload: str, cells: Sequence[Cell]) -> list[Settled]:
+    def _chosen_options(
+        self, target: WatchedTarget, workload: str, cells: Sequence[Cell]
+    ) -> list[ChosenOption]:
         """Each cell with the fastest of its tunings that passes the gate."""
         options = [
             [Option(cell, each, self.call(workload, cell, each)) for each in self.tunings()] for cell in cells
         ]
         self._batches[target].cancel()
-        return settle(workload, options, self.runs(target).time_all, functools.partial(self.verdicts, target))
+        return choose_tunings(
+            workload, options, self.runs(target).time_all, functools.partial(self.verdicts, target)
+        )
 
-    def _prepared(self, target: WatchedTarget, settled: Settled) -> Ready:
-        call, seen, tuning = settled.option.call, settled.verdict, settled.option.tuning
+    def _prepared(self, target: WatchedTarget, chosen: ChosenOption) -> Ready:
+        call, seen, tuning = chosen.option.call, chosen.verdict, chosen.option.tuning
         on, baseline = (
-            self.outline.grid.varied_in(settled.option.cell),
+            self.outline.grid.varied_in(chosen.option.cell),
             self.runs(target).baseline(call.workload),
         )
         if isinstance(seen, CellFailure):
@@ -248,7 +255,7 @@ class LauncherSubject:
         ready = self._ready(target, call, on, seen)
         record = dataclasses.replace(
             ready.record,
-            warnings=(*own, *self._notes(call, seen, baseline.call), *settled.warnings),
+            warnings=(*own, *self._notes(call, seen, baseline.call), *chosen.warnings),
             cautions=seen.cautions,
             tuned={**tuned, **{each.plan.kernel: each.config for each in seen.launches if each.config}},
             choices=seen.choices,
@@ -278,7 +285,7 @@ class LauncherSubject:
             record = dataclasses.replace(
                 record,
                 sources={file: digest(text.encode())} if files else {},
-                code_hash=f"{seen.work} on {seen.inputs}" if _is_known_whole(seen) else "",
+                code_hash=f"{seen.work} on {seen.inputs}" if _runs_only_triton(seen) else "",
             )
         else:
             plan = dataclasses.replace(ran.plan, source=ran.plan.source + "".join(variables))
@@ -298,8 +305,8 @@ class LauncherSubject:
             yield f"Of the {len(configs)} autotune configs, {listed}."
 
 
-def _is_known_whole(seen: Seen) -> bool:
-    """Whether an operation's Triton launches are all its work, so that two cells can be told the same."""
+def _runs_only_triton(seen: Seen) -> bool:
+    """Whether Triton launches are all that an operation does, so that equal launches mean equal cells."""
     estimate = seen.timing if isinstance(seen.timing, Timing) else None
     kernels = {each.name for each in (estimate.kernels if estimate else seen.kernels)}
     if not estimate and len(seen.launches) > 1:  # on a card, streams may overlap them

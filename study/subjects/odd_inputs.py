@@ -17,23 +17,23 @@ from study.gate.observation import Change, Disturbance, Observation, Observe, sc
 from study.gate.probe import Probe
 from study.gate.sketch import Sketch, differs_grossly, overflow
 from study.gate.structure import in_order_of
-from study.gate.values import Values
+from study.gate.values import InputValues
 from study.subjects.seen import OddTrial, OddTrials
-from study.subjects.survey import Survey
+from study.subjects.watched_call import WatchedCall
 from variants.errors import AblationError
 from variants.launcher.draws import LARGER
 
 _MOST_NAMED = 3
-_EVERY = 17  # of the gate's own samples
+_SAMPLE_STRIDE = 17  # of the gate's own samples
 
-Observer = Callable[[Values], Observe]
+Observer = Callable[[InputValues], Observe]
 
 
 def sketch_of(seen: Observation) -> Sketch:
     samples, nans, infinities = {}, 0, 0
     for key, result in wanted_results(seen).items():
         values = sample(result)
-        values = values[:: _EVERY if len(values) > _EVERY**3 else 1]
+        values = values[:: _SAMPLE_STRIDE if len(values) > _SAMPLE_STRIDE**3 else 1]
         if result.is_floating_point():
             values = values.where(values.abs() < torch.finfo(result.dtype).max / 16, torch.nan)
             for _, piece in in_rows(result):
@@ -45,10 +45,12 @@ def sketch_of(seen: Observation) -> Sketch:
     return Sketch(samples, nans, infinities)
 
 
-def baselines_trials(observer: Observer, survey: Survey, usual: Sketch, held: frozenset[int]) -> OddTrials:
-    """Those that apply to this launcher, and that its baseline bears."""
+def baselines_trials(
+    observer: Observer, watched: WatchedCall, usual: Sketch, held: frozenset[int]
+) -> OddTrials:
+    """Runs the baseline on each kind of odd input that applies, and keeps the trials that it survives."""
     trials = []
-    for values, words in _odd_values(survey, held):
+    for values, words in _odd_values(watched, held):
         if seen := _tried(observer, values):
             sketch, types = sketch_of(seen), seen.input_types
             nudge = Probe(observer(values), wanted_results(seen), types).first_nudge()
@@ -59,7 +61,7 @@ def baselines_trials(observer: Observer, survey: Survey, usual: Sketch, held: fr
 
 
 def differences(observer: Observer, first: Observation, usual: Sketch, theirs: OddTrials) -> Iterator[str]:
-    """What must be said of a cell. `first` is the baseline's first call, and `usual` the cell's own."""
+    """How a cell differs on odd inputs. `first` is the baseline's plain call, and `usual` the cell's."""
     allowed = usual.distances(theirs.usual)
     for trial in theirs.trials:
         if seen := _tried(observer, trial.values):
@@ -71,28 +73,28 @@ def differences(observer: Observer, first: Observation, usual: Sketch, theirs: O
                 yield f"{inputs} give other results than in the baseline"
 
 
-def _odd_values(survey: Survey, held: frozenset[int]) -> Iterator[tuple[Values, str]]:
-    """Each with the words for it. Floats from which a size or an index is made stay as they are."""
-    held |= survey.read_by_host | survey.behind_integers
+def _odd_values(watched: WatchedCall, held: frozenset[int]) -> Iterator[tuple[InputValues, str]]:
+    """Each kind of odd input, with its description. Draws that decide a size or an index are held."""
+    held |= watched.read_by_host | watched.integer_input_draws
 
     def named(names: Iterable[str]) -> str:
         return listed(list(names), _MOST_NAMED).replace(" and ", " or ")
 
-    drawn = any(survey.sources.values())
-    yield Values(held if drawn else None, oddity="large"), f"inputs {LARGER} times as large"
-    if positive := [name for name, draws in survey.sources.items() if draws & survey.positive_draws - held]:
-        yield Values(held, oddity="negative"), f"negative values in {named(positive)}"
+    drawn = any(watched.sources.values())
+    yield InputValues(held if drawn else None, oddity="large"), f"inputs {LARGER} times as large"
+    if positive := [name for name, draws in watched.sources.items() if draws & watched.positive_draws - held]:
+        yield InputValues(held, oddity="negative"), f"negative values in {named(positive)}"
     if whole := [
-        name for name, draws in survey.sources.items() if any(survey.is_whole[each] for each in draws)
+        name for name, draws in watched.sources.items() if any(watched.is_integer[each] for each in draws)
     ]:
-        yield Values(frozenset(), oddity="repeated"), f"repeated integers in {named(whole)}"
-    if constants := survey.constants:
-        values = Values(frozenset(), oddity="constants", shapes=frozenset(constants.values()))
+        yield InputValues(frozenset(), oddity="repeated"), f"repeated integers in {named(whole)}"
+    if constants := watched.constants:
+        values = InputValues(frozenset(), oddity="constants", shapes=frozenset(constants.values()))
         yield values, f"other initial values in {named(constants)}"
 
 
-def _tried(observer: Observer, values: Values, change: Change | None = None) -> Observation | None:
-    """None if the code refuses these inputs. Those of a launcher that draws nothing are enlarged in place."""
+def _tried(observer: Observer, values: InputValues, change: Change | None = None) -> Observation | None:
+    """One call on odd inputs, or None if it fails. If nothing is drawn, they are scaled in place."""
 
     def disturb(tensors: Sequence[torch.Tensor]) -> None:
         if values.held is None:

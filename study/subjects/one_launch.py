@@ -1,4 +1,4 @@
-"""What a launcher must keep to if it returns tensors, and so has one launch timed."""
+"""The rules for a launcher that returns tensors, of which only the one Triton launch is timed."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import torch
 from study.subjects.inputs import Outputs
 from study.targets.protocol import Recording
 from variants.errors import DefinitionError
-from variants.launcher.calling import Given
+from variants.launcher.calling import WorkTensors
 from variants.launcher.importing import origin_of
 from variants.launcher.launches import Launch
 from variants.launcher.order import Call
@@ -32,7 +32,7 @@ def check_one_launch(
         )
     if len(launches) > 1:
         first, second = launches[:2]
-        # Where the two ways part, since both may end in one helper.
+        # Name the outermost lines at which the two call stacks differ, since both may end in one helper.
         pairs = zip(reversed(first.callers), reversed(second.callers), strict=False)
         before, where = next((pair for pair in pairs if pair[0] != pair[1]), (first.where, second.where))
         raise DefinitionError(
@@ -46,7 +46,7 @@ def check_one_launch(
         )
 
 
-def check_written(function: Any, call: Call, launch: Launch, outputs: Outputs, given: Given) -> None:
+def check_written(function: Any, call: Call, launch: Launch, outputs: Outputs, given: WorkTensors) -> None:
     who = f"{origin_of(function)}: {function.__name__}"
     for (name, tensor), kind in zip(outputs.named(given).items(), outputs.returned.kinds, strict=True):
         if kind == "tensor" and given.name_of(tensor) is None and tensor.numel():

@@ -1,4 +1,4 @@
-"""Starts the process of a launcher's cell in its place, and keeps track of the user's files that it uses."""
+"""Starts the processes of a launcher's cells, and keeps track of the user's files that they use."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from analysis.folder.files import short_digest
 from study.process.forking import ForkServer
 from study.process.pool import CellProcess, Pool
 from study.process.watched import Resident, WatchedTarget
-from study.subjects.seen import Place, Used
+from study.subjects.seen import Place, ProcessUsage
 from study.targets.known import find_target
 from study.targets.protocol import CellFailure, NotCompiled
 from variants.diff.redirect import Tree
@@ -32,8 +32,8 @@ class ChangedMeanwhile(AblationError):
     pass
 
 
-class FirstRead:
-    """The user's source files as the first process read them. Every later one reads them again."""
+class SourceSnapshot:
+    """The user's source files as they were first read, to notice one that is edited during the run."""
 
     def __init__(self) -> None:
         self.modules: dict[Path, bytes] = {}
@@ -55,11 +55,13 @@ class FirstRead:
 
 
 class CellProcesses:
-    """On one target. `choices` is set once the launcher has been imported."""
+    """Runs jobs in cells' processes on one target. `choices` is set once the launcher has been imported."""
 
     choices: Choices
 
-    def __init__(self, target: WatchedTarget, order: Order, files: FirstRead, trees: Trees | None) -> None:
+    def __init__(
+        self, target: WatchedTarget, order: Order, files: SourceSnapshot, trees: Trees | None
+    ) -> None:
         self.order, self._files, self.trees = order, files, trees
         known = find_target(target.name)
         target.server.load(known.module, known.executor, _WORKER)
@@ -86,7 +88,7 @@ class CellProcesses:
 
     @contextlib.contextmanager
     def opened(self, process: CellProcess, call: Call) -> Iterator[None]:
-        """Makes a new process this cell's. Errors name the user's own files, and not a tree's."""
+        """Sets up a new process for this cell: builds its tree if need be, and starts a `Worker` in it."""
         place = self.place(call)
         with self.naming_the_checkout(call):
             try:
@@ -106,6 +108,7 @@ class CellProcesses:
 
     @contextlib.contextmanager
     def naming_the_checkout(self, call: Call) -> Iterator[None]:
+        """Meanwhile errors name the files in the user's checkout, not their copies in a diff's tree."""
         try:
             yield
         except AblationError as error:
@@ -115,14 +118,14 @@ class CellProcesses:
             raise
 
     def once(self, key: Hashable, action: Callable[[], object]) -> None:
-        """Other threads with the same key wait until it has succeeded."""
+        """Runs the action once for this key. Other threads with that key wait until it has succeeded."""
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._done:
                 action()
                 self._done.add(key)
 
     def keep_choices(self, choices: Mapping[str, str]) -> None:
-        """Those that a resumed run recorded. Their names become files, so only digests are taken."""
+        """Restores a resumed run's autotuner choices. Each name becomes a file, so it must be a digest."""
         for name, choice in choices.items():
             if name.isalnum():
                 (self.kept_choices / name).write_text(choice, "utf-8")
@@ -143,8 +146,8 @@ class CellProcesses:
         return Place(caches, self.kept_choices, self._scratch / "bytecode", tree)
 
     def note(self, process: CellProcess) -> None:
-        """What it has used. That is done at its end, unless it was done before."""
-        used: Used = process.ask("used")
+        """Records the memory and the files that the process has used. `opened` does so if nobody else has."""
+        used: ProcessUsage = process.ask("used")
         self._noted.add(process)
         self.pool.note(used.footprint)
         for path in used.opened:

@@ -38,12 +38,15 @@ class UserFiles:
     launcher: str | None = None  # FILE.py:FUNCTION, like the reference and the check
     reference: str | None = None
     check: str | None = None
-    test: str | None = None  # a command, which like these is run only when it is named
+    test: str | None = None  # a shell command. Like the files, it runs only if the command line names it.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Outline:
-    """`settings` has every default filled in that does not depend on the opened target."""
+    """What a study will run: its grid and its workloads.
+
+    `settings` has every default filled in that does not depend on the opened target.
+    """
 
     name: str
     title: str = ""  # what reports call it, if not by its name
@@ -54,7 +57,7 @@ class Outline:
     variations: tuple[VariationInfo, ...] = ()
     automated_by: Mapping[str, str] = field(default_factory=dict)  # a compiler's feature, by toggle
     notes: tuple[str, ...] = ()  # for the report's warnings
-    files: Mapping[str, bytes] = field(default_factory=dict)  # to keep, and to find the same on resuming
+    files: Mapping[str, bytes] = field(default_factory=dict)  # saved, and compared again on resuming
     shares_processes: bool = True  # whether one process may run several cells
     about_diff: AboutDiff = field(default_factory=AboutDiff)
     # A diff starts with its two ends. This gives the whole outline, and keeps its trials in a run's folder.
@@ -88,13 +91,13 @@ class Subject(Protocol):
     def count(
         self, target: WatchedTarget, server: ForkServer, workload: str, cells: Mapping[str, Prepared]
     ) -> Mapping[str, CellFailure]:
-        """Calls each cell once in a process of this server, under its label. Returns any failures."""
+        """For --counters: calls each cell once, by its label, in a process of `server`. Returns failures."""
 
     def user_files(self) -> Mapping[Path, bytes]:
-        """Those that it has used so far, as it read them."""
+        """The user's source files that the run has used so far, with their content."""
 
     def background(self, setup: Setup) -> tuple[Sequence[PublishedTime], Sequence[Caution]]:
-        """Others' times that belong beside these, and what must be said with the answer."""
+        """Published times to show beside ours, and cautions to print with the answer."""
 
 
 def toggle_infos(grid: Grid, defined: Iterable[ToggleInfo] = ()) -> tuple[ToggleInfo, ...]:
@@ -151,6 +154,6 @@ def check_range(flag: str, value: int | None, least: int, most: int) -> None:
 
 
 def split_vary(settings: Settings) -> tuple[list[str], list[str]]:
-    """What --vary names without levels, and with them."""
+    """Splits --vary into plain names, and entries with levels such as TILE=64,128."""
     words = [text for text in settings.vary or () if "=" not in text]
     return ",".join(words).replace(",", " ").split(), [text for text in settings.vary or () if "=" in text]

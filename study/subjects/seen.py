@@ -7,7 +7,7 @@ from pathlib import Path
 
 from analysis.results import KernelTime
 from study.gate.sketch import Sketch
-from study.gate.values import Values
+from study.gate.values import InputValues
 from study.process.pool import Footprint
 from study.targets.protocol import CellFailure, Fact, Ran, Timing
 from variants.diff.redirect import Tree
@@ -20,9 +20,9 @@ Shapes = tuple[tuple[int, ...], ...]
 
 @dataclass(frozen=True)
 class Place:
-    """Where a cell's process runs."""
+    """The folders that a cell's process works in."""
 
-    caches: Path  # its cell's own, for what is cached by name and not by content
+    caches: Path  # this cell's own, for caches that go by name and not by content
     choices: Path  # where all cells keep what autotuners chose
     bytecode: Path  # shared too
     tree: Tree | None = None  # for a diff
@@ -42,17 +42,20 @@ class Place:
 
 @dataclass(frozen=True)
 class LaterCalls:
-    """How an operation's timed calls are checked. The baseline's gate finds the first part for all cells."""
+    """How an operation's timed calls are checked.
 
-    values: Values  # a cell may have to hold more draws than the baseline does
+    The first group of fields is learnt from the baseline, and holds for all cells. The second is one cell's.
+    """
+
+    values: InputValues  # a cell may have to hold more draws than the baseline does
     sources: Mapping[str, frozenset[int]]  # the draws of each of the baseline's inputs
     follows_values: bool = True  # the baseline's results change with the new values
     carries_state: bool = False  # it is right even if what it wrote is not restored before the next call
     repeatable: bool = True  # its later calls give what a first call does
 
-    gated: bool = False  # the rest is this cell's own
-    first_results: str = ""  # the digest of this cell's, on the launcher's own values
-    draws_on_host: bool = False  # a graph would freeze that
+    gated: bool = False  # its later calls have passed the gate
+    first_results: str = ""  # a digest of its results on the launcher's own values
+    draws_on_host: bool = False  # it draws random numbers on the host, which a graph's replay would not redo
     passed: frozenset[str] = frozenset()  # digests of results on the new values that were found right
 
 
@@ -60,7 +63,7 @@ class LaterCalls:
 class OddTrial:
     """The baseline on inputs that the launcher never makes. `noise` is how far a nudge moves each result."""
 
-    values: Values
+    values: InputValues
     words: str
     sketch: Sketch
     noise: Mapping[int | str, float]
@@ -68,24 +71,27 @@ class OddTrial:
 
 @dataclass(frozen=True)
 class OddTrials:
-    usual: Sketch  # on the launcher's own
+    usual: Sketch  # the baseline's results on the launcher's own inputs
     trials: tuple[OddTrial, ...]
 
 
 @dataclass(frozen=True)
-class Expectation:
+class RightResultFiles:
     """Where a cell's process finds the right results."""
 
     baseline: Path  # the folder of its recorded parts
     source: str  # what messages call it
-    drawn: Shapes = ()  # as the baseline's `Seen` has them
+    drawn: Shapes = ()  # of the baseline's random tensors
     reference: Path | None = None  # the folder with the results of --reference
     later: LaterCalls | None = None  # the baseline's
 
 
 @dataclass(frozen=True)
 class Seen:
-    """One call of a launcher and its work. It is an `operation` if the launcher returned a function."""
+    """What a cell's process reports to the command. The gate fills in the fields from `warnings` on.
+
+    `operation` is true if the launcher returned a function.
+    """
 
     operation: bool
     launches: tuple[Ran, ...]
@@ -94,24 +100,24 @@ class Seen:
     drawn: Shapes  # of the launcher's random tensors, in order
     inputs: str  # a digest of their values
     work: str  # a digest of its launches, their compiled code, and its torch operations
-    untimed: tuple[UntimedStep, ...] = ()
+    untimed: tuple[UntimedStep, ...] = ()  # the torch operations of the launcher itself
     configs: tuple[str, ...] = ()  # of the first kernel whose autotuner was not left to choose
-    variables: Mapping[str, str] = field(default_factory=dict)  # of Triton's, that the launcher set
-    choices: Mapping[str, str] = field(default_factory=dict)  # its autotuners', by their kept files
+    variables: Mapping[str, str] = field(default_factory=dict)  # the TRITON_* ones that the launcher set
+    choices: Mapping[str, str] = field(default_factory=dict)  # what its autotuners chose, by file name
     stubbed: Stubbed = field(default_factory=Stubbed)
     warnings: tuple[str, ...] = ()
     cautions: tuple[str, ...] = ()
     facts: tuple[Fact, ...] = ()  # its error, and on a card its peak memory
     other_forms: tuple[str, ...] = ()  # how its results' shapes and types differ from the baseline's
     oddities: tuple[str, ...] = ()  # how it differs from the baseline on odd inputs
-    odd_trials: OddTrials | None = None  # the baseline's own
+    odd_trials: OddTrials | None = None  # only the baseline has these
     later: LaterCalls | None = None
     kernels: tuple[KernelTime, ...] = ()  # unless a timing has them
-    timing: Timing | CellFailure | None = None  # if the same process tried to take one
+    timing: Timing | CellFailure | None = None  # on the model, the estimate or why there is none
 
 
 @dataclass(frozen=True)
-class Used:
+class ProcessUsage:
     """What a process has used so far. Paths are as it saw them."""
 
     footprint: Footprint
@@ -124,7 +130,7 @@ class Traced:
     """What one version of a diff ran."""
 
     seen: Seen
-    used: Used
+    used: ProcessUsage
     rows: Mapping[Path, set[int]]  # those of the user's lines that the call ran
     installed: frozenset[Path]  # the modules that it imported from installed packages
     libraries: frozenset[Path]  # the compiled ones that it loaded

@@ -1,4 +1,4 @@
-"""What is said of the work of `--stub auto` in a run's cells."""
+"""Reports what `--stub auto` stubbed and skipped in a run's cells."""
 
 import re
 from collections.abc import Sequence
@@ -28,7 +28,10 @@ def _in_words(skipped: Sequence[Skipped]) -> str:
 
 
 def unshared_failure(cell: Stubbed, baseline: Stubbed) -> str:
-    """Half of a diff may break an `__init__.py`. Getting past that would time code that nobody could run."""
+    """Describes an import error that this cell has and the baseline has not. Empty if there is none.
+
+    Half of a diff may break an `__init__.py`. Skipping that error would time code that nobody could run.
+    """
     for each in cell.skipped:
         if not each.excused and each not in baseline.skipped:
             return f"Unlike in the baseline, {each.file}:{each.line} fails on import, with {each.error}."

@@ -20,7 +20,7 @@ from study.targets.protocol import CellFailure, Timing
 from variants.errors import AblationError
 from variants.launcher.order import Call
 
-# A process that is ready, or why there is none. None means that it was crowded out.
+# A process that is ready, or why there is none. None means that the others left it too little memory.
 _State = CellProcess | CellFailure | NotRecorded | None
 
 
@@ -40,7 +40,7 @@ class TimingBatches:
         self._alive: list[CellProcess] = []
 
     def announce(self, cell: GatedCell) -> None:
-        """It will be timed after those that were announced before it."""
+        """Queues a cell for timing, so that its process can start in a batch with those before it."""
         self._announced.append(cell)
 
     def time(self, cell: GatedCell) -> Timing:
@@ -53,7 +53,7 @@ class TimingBatches:
         return timing
 
     def cancel(self) -> None:
-        """Makes room for other work."""
+        """Ends all waiting processes, to make room for other work."""
         self._announced.clear()
         self._end_all()
 
@@ -86,6 +86,7 @@ class TimingBatches:
             raise
 
     def _start_batch(self, first: GatedCell) -> None:
+        """Starts processes for `first` and the cells queued next. Batches are of about equal size."""
         self._end_all()
         cells = list(self._announced)
         if first in cells:
@@ -113,7 +114,7 @@ class TimingBatches:
                 work, baseline = process.ask("call").work, self._runs.baseline(cell.call.workload)
                 assert baseline
                 right = self._runs.expectation(cell.call, baseline)
-                if work != cell.seen.work:  # as after a tuner's other choice
+                if work != cell.seen.work:  # it runs other code than was checked, as after retuning
                     process.ask("gate", right, False)
                 process.ask("gated_before", right, cell.seen.later)
 
@@ -142,7 +143,7 @@ class TimingBatches:
         return process
 
     def _drop(self, process: CellProcess, error: AblationError) -> None:
-        """Ends a process that failed, and raises the error unless it was only crowded."""
+        """Ends a process that failed. Raises its error, unless the others had left it too little memory."""
         self._end(process)
         if not self._pool.was_crowded(process, error):
             raise error

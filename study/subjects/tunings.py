@@ -20,7 +20,7 @@ Advance = Callable[[], None]
 
 @dataclass(frozen=True)
 class Option:
-    """One way to run a cell."""
+    """A cell with one combination of the values that --tune lists."""
 
     cell: Cell
     tuning: Tuning
@@ -28,19 +28,19 @@ class Option:
 
 
 @dataclass(frozen=True)
-class Settled:
+class ChosenOption:
     option: Option
     verdict: Verdict
     warnings: tuple[str, ...]
 
 
-def settle(
+def choose_tunings(
     workload: str,
     cells: Sequence[Sequence[Option]],
     time_all: Callable[[Sequence[Call], Advance], Sequence[float | CellFailure]],
     gate_all: Callable[[Sequence[Call], Advance], Sequence[Verdict]],
-) -> list[Settled]:
-    """`cells` has the options of each."""
+) -> list[ChosenOption]:
+    """`cells` has each cell's options. The fastest is gated first, and the others only if that fails."""
     times_us: dict[Call, float] = {}
     failures: dict[Call, CellFailure] = {}
     if calls := [option.call for options in cells if len(options) > 1 for option in options]:
@@ -65,19 +65,19 @@ def settle(
 
     chosen = [next((each for each in options if each.call not in failures), options[0]) for options in ranked]
     return [
-        Settled(option, verdicts[option.call], tuple(_warnings(options, failures)))
+        ChosenOption(option, verdicts[option.call], tuple(_warnings(options, failures)))
         for option, options in zip(chosen, cells, strict=True)
     ]
 
 
 def _fastest_first(options: Sequence[Option], times_us: Mapping[Call, float]) -> list[Option]:
-    """If none has a time, the gate says what is wrong with the first."""
+    """If no option has a time, returns the first, so that the gate says what is wrong with it."""
     timed = [option for option in options if option.call in times_us]
     return sorted(timed, key=lambda option: times_us[option.call]) or [options[0]]
 
 
 def _warnings(options: Sequence[Option], failures: Mapping[Call, CellFailure]) -> Iterator[str]:
-    """That a tile does not fit is no news."""
+    """One for each option that failed, unless it only did not compile or fit, which tuning expects."""
     for option in options:
         failure = failures.get(option.call)
         if failure and not isinstance(failure, NotCompiled | NotLaunchable | Unsupported):

@@ -16,8 +16,8 @@ from typing import Any
 
 import torch
 
-from study.gate.standard import Check
-from study.gate.values import OWN_VALUES, Values
+from study.gate.launcher import Check
+from study.gate.values import OWN_VALUES, InputValues
 from study.subjects.cell_code import CellCode
 from study.targets.known import find_target
 from study.targets.memory import is_out_of_memory
@@ -77,8 +77,10 @@ class Launcher:
         return dataclasses.replace(choices, reference_takes=takes)
 
     @contextlib.contextmanager
-    def code_of(self, call: Call, drawn: Values = OWN_VALUES, reference: bool = False) -> Iterator[CellCode]:
-        """An error meanwhile becomes the cell's failure, or a mistake at the user's line."""
+    def code_of(
+        self, call: Call, drawn: InputValues = OWN_VALUES, reference: bool = False
+    ) -> Iterator[CellCode]:
+        """The launcher, or the reference, with this call's arguments. Errors in the block are classified."""
         parameters, levels = Parameters(self.function, origin_of(self.function)), dict(call.levels)
         config: Any = TUNED if AUTOTUNE in parameters.defaults else levels.pop(AUTOTUNE, TUNED)
         ours = self._ours if reference else {name: self._ours[name] for name in parameters.given_by_us}
@@ -95,7 +97,10 @@ class Launcher:
             self._drawn_on_import,
             drawn,
         )
-        with _blamed(code, self.order.stub), self._drawn_on_import.changed(drawn.held, drawn.oddity):
+        with (
+            _classifying_errors(code, self.order.stub),
+            self._drawn_on_import.changed(drawn.held, drawn.oddity),
+        ):
             yield code
 
     def _imported(self, text: str) -> Callable[..., Any]:
@@ -105,8 +110,11 @@ class Launcher:
 
 
 @contextlib.contextmanager
-def _blamed(code: CellCode, stubs: Sequence[str]) -> Iterator[None]:
-    """A mistake in the launcher ends the run. Trouble in the work costs only its cell."""
+def _classifying_errors(code: CellCode, stubs: Sequence[str]) -> Iterator[None]:
+    """Turns an error in the user's code into ours, with their line.
+
+    A mistake in the launcher ends the run. An error in the work fails only its cell.
+    """
     try:
         yield
     except AblationError:
@@ -137,6 +145,7 @@ def _blamed(code: CellCode, stubs: Sequence[str]) -> Iterator[None]:
 
 
 def users_check(function: Callable[..., Any]) -> Check:
+    """Wraps the function of --check, so that it raises `WrongResult` for a wrong result."""
     try:
         inspect.signature(function).bind(None, None)
     except TypeError:

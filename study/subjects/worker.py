@@ -1,4 +1,4 @@
-"""A cell's process as the command sees it: in its place, with tensors passed through files."""
+"""The requests that a cell's process answers. Tensors pass between processes through files."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ import torch
 
 from study.gate.baseline import RecordedBaseline, load, save
 from study.gate.observation import Observation
-from study.gate.values import REFERENCE, Values
+from study.gate.values import REFERENCE, InputValues
 from study.process.pool import Footprint
 from study.subjects.cell_run import CellRun, RightResults
-from study.subjects.seen import Expectation, LaterCalls, Place, Seen, Traced, Used
+from study.subjects.seen import LaterCalls, Place, ProcessUsage, RightResultFiles, Seen, Traced
 from study.subjects.users_functions import Launcher
 from study.targets.protocol import Target
 from variants.diff.redirect import Redirection, Tree
@@ -44,7 +44,7 @@ class Worker(CellRun):
             return self.launcher.choices()
 
     def imports(self) -> list[Imported]:
-        """It must be the first request."""
+        """Imports the launcher, and lists the libraries that this loads. It must be the first request."""
         with self._executor.first_use(), noting_imports() as noted:
             self.launcher.function  # noqa: B018
         return noted
@@ -58,24 +58,24 @@ class Worker(CellRun):
         return Traced(seen, self.used(), rows, installed, loaded_libraries())
 
     def count(self, label: str) -> None:
-        """On a target that has counters."""
+        """Runs the work once under the target's hardware counters."""
         self.call()
         with self._timed() as operation:
             self._target.count_operation(operation, label)
 
-    def gate(self, right: Expectation, is_baseline: bool) -> Seen:
+    def gate(self, right: RightResultFiles, is_baseline: bool) -> Seen:
         return self.check(self._from_files(right, is_baseline))
 
-    def gated_before(self, right: Expectation, later: LaterCalls | None) -> None:
-        self.expect(self._from_files(right, False), later)
+    def gated_before(self, right: RightResultFiles, later: LaterCalls | None) -> None:
+        self.trust_earlier_check(self._from_files(right, False), later)
 
-    def record(self, part: str, values: Values, folder: Path) -> None:
-        """For the other cells' gates: the reference's results, or a part of this cell as the baseline."""
+    def record(self, part: str, values: InputValues, folder: Path) -> None:
+        """Saves, for other cells' gates, the reference's results or a part of this cell as the baseline."""
         found = self.reference(values) if part == REFERENCE else getattr(self.as_baseline(values), part)
         save(found, folder / values.file_name(part))
 
-    def _from_files(self, right: Expectation, is_baseline: bool) -> RightResults:
-        def reference(values: Values) -> Observation:
+    def _from_files(self, right: RightResultFiles, is_baseline: bool) -> RightResults:
+        def reference(values: InputValues) -> Observation:
             assert right.reference
             return load(right.reference, REFERENCE, values)
 
@@ -84,16 +84,20 @@ class Worker(CellRun):
             baseline, right.source, reference if right.reference else None, right.drawn, right.later
         )
 
-    def used(self) -> Used:
-        """Raises if it read a changed file from the checkout, even where the user's code caught that."""
+    def used(self) -> ProcessUsage:
+        """The memory and files that the process has used.
+
+        Raises if a diff's cell read a changed file from the checkout, even if the user's code caught that
+        error.
+        """
         if self._redirection:
             self._redirection.check()
         usages = (resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
         host_bytes = sum(1024 * usage.ru_maxrss for usage in usages)  # with the largest compiler that it ran
-        tensor_bytes = self.survey.seen.tensor_bytes if hasattr(self, "survey") else 0
+        tensor_bytes = self.watched.seen.tensor_bytes if hasattr(self, "watched") else 0
         modules = frozenset(path for path in self.launcher.code.imported() if is_users(str(path)))
         footprint = Footprint(host_bytes, self._executor.device_bytes(tensor_bytes))
-        return Used(footprint, modules, modules | self._files.opened())
+        return ProcessUsage(footprint, modules, modules | self._files.opened())
 
 
 def _withheld(tree: Tree) -> set[str]:

@@ -31,7 +31,7 @@ def compile_failure(output: str) -> NotCompiled:
         return NotCompiled(_crash(output))
     errors = [found.groups() for found in re.finditer(r"^(.*?)\berror: (.*)", output, re.M)]
     particular = [error for error in errors if not error[1].startswith("Failed to run")]
-    reason = "; ".join(dict.fromkeys(_placed(*error) for error in particular or errors)) or output
+    reason = "; ".join(dict.fromkeys(_with_line(*error) for error in particular or errors)) or output
     return NotCompiled(" ".join(reason.split())[:_REASON_LENGTH])
 
 
@@ -43,7 +43,7 @@ def overflow(output: str, remedy: str = "") -> DoesNotFit:
 
 
 def shrink_factor(output: str) -> int:
-    """The least power of two by which the buffers of an overflow must shrink."""
+    """The least power of two by which the buffers must shrink to fit the unified buffer (UB)."""
     needed, available = _overflow_bits(output)
     return 2 ** max(math.ceil(math.log2(needed / available)), 1) if available else 2
 
@@ -62,7 +62,7 @@ def users_line(location: str) -> int | None:
     return None
 
 
-def _placed(location: str, message: str) -> str:
+def _with_line(location: str, message: str) -> str:
     if refused := _WRONG_TYPE.match(message):
         element = "booleans" if refused["element"] == "i1" else refused["element"]
         message = f"this compiler's {refused['operation']} does not take {element}. Convert them with .to()"

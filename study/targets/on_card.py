@@ -30,7 +30,7 @@ class Card(Protocol):
     device: torch.device
 
     def described(self, kernel: Any) -> Compiled:
-        """Of what a launch returned."""
+        """The hash and the facts of the compiled kernel that a launch returned."""
 
     def listing(self, kernel: Any) -> str:
         """What the compiler made of it, as text."""

@@ -26,7 +26,7 @@ from variants.origin import Origin
 _MOST_COMPILES = 4096
 
 
-class Reached(BaseException):
+class StoppedAtLaunch(BaseException):
     """Stops a launcher at a launch. No `except Exception` of the user's catches it."""
 
     def __init__(self, launch: Launch) -> None:
@@ -34,13 +34,13 @@ class Reached(BaseException):
 
 
 @dataclass(frozen=True)
-class Given:
-    """The memory that timed work may use, by name. `blank` came from torch.empty and holds nothing yet."""
+class WorkTensors:
+    """The memory that timed work may use: each storage once, under a name."""
 
     tensors: dict[str, torch.Tensor] = field(default_factory=dict)
-    blank: set[str] = field(default_factory=set)
+    blank: set[str] = field(default_factory=set)  # from torch.empty, and not yet written
     shared: set[str] = field(default_factory=set)  # made outside this call, so every call has the same
-    views: dict[str, dict[str, torch.Tensor]] = field(default_factory=dict)  # all that is named in each
+    views: dict[str, dict[str, torch.Tensor]] = field(default_factory=dict)  # each one's named views
     _names: dict[int, str] = field(default_factory=dict)
 
     def add(self, name: str, tensor: torch.Tensor, watch: Watch) -> str:
@@ -56,7 +56,7 @@ class Given:
         return self._names[key]
 
     def let_go(self, name: str) -> Allocation:
-        """Forgets it. What is returned has it for as long as anybody else does."""
+        """Drops the tensor, and returns a weak reference, which tells whether anybody else still holds it."""
         tensor = self.tensors.pop(name)
         del self._names[storage_key(tensor)]
         self.shared.discard(name)
@@ -79,8 +79,11 @@ class Given:
         return next((own for own, each in views.items() if each.data_ptr() == tensor.data_ptr()), name)
 
 
-class Calling:
-    """`steps` has the torch operations of the launcher itself, as name, size and line."""
+class LauncherCall:
+    """One watched call of a launcher. `result` is what it returned: tensors, or the operation to time.
+
+    `steps` has the launcher's own torch operations, each as its name, its result's size and its line.
+    """
 
     result: Any
 
@@ -117,8 +120,8 @@ class Calling:
                     f"{needed[0]}. Let it use the launcher's own tensors, as in `return lambda: op(x)`."
                 )
 
-    def given_to(self, launch: Launch) -> Given:
-        given = Given()
+    def given_to(self, launch: Launch) -> WorkTensors:
+        given = WorkTensors()
         for name, tensor in launch.tensors().items():
             if is_plain(tensor):
                 given.add_named(name, tensor, self.watch)
@@ -144,9 +147,9 @@ class Calling:
     def _all_named(self) -> list[tuple[str, torch.Tensor]]:
         return [(name, each) for name, each in named_tensors(self.result, "") if is_plain(each)]
 
-    def given_to_operation(self) -> Given:
+    def given_to_operation(self) -> WorkTensors:
         """All that the launcher made and that is still alive, the oldest first; then what else is named."""
-        given, names = Given(), {storage_key(each): (name, each) for name, each in reversed(self.named)}
+        given, names = WorkTensors(), {storage_key(each): (name, each) for name, each in reversed(self.named)}
         lines: Counter[int] = Counter()
         for key, allocation in list(self.watch.allocations.items()):
             if (tensor := allocation.tensor()) is not None:
@@ -160,7 +163,10 @@ class Calling:
 
     @functools.cached_property
     def _leaves(self) -> list[torch.Tensor]:
-        """In the order of their making, which cells share. A gradient that is referred to is an input."""
+        """The tensors whose gradients the operation may set, oldest first, so that all cells agree.
+
+        One whose gradient the operation refers to is left out, since that gradient is an input.
+        """
         inputs = {id(tensor) for _, tensor in self.named}
         places = {key: place for place, key in enumerate(self.watch.allocations)}
         leaves = leaves_of([tensor for _, tensor in self.named])

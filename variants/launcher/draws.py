@@ -49,7 +49,7 @@ class Draws:
         self._held, self._oddity, self._constant_shapes = held, oddity, shapes
         self.positive: set[int] = set()
         self.shapes: list[tuple[int, ...]] = []
-        self.is_whole: dict[int, bool] = {}  # for each draw, whether it gave integers
+        self.is_integer: dict[int, bool] = {}  # for each draw, whether it gave integers
         self.read_by_host: set[int] = set()
         self._sources: dict[int, frozenset[int]] = {}  # by storage
         self._arrays: Counter[int] = Counter()  # by their sizes
@@ -57,7 +57,7 @@ class Draws:
 
     def inherit(self, earlier: Draws) -> Draws:
         self._sources |= earlier._sources
-        self.is_whole |= earlier.is_whole
+        self.is_integer |= earlier.is_integer
         return self
 
     def sources(self, tensors: Iterable[torch.Tensor]) -> frozenset[int]:
@@ -85,7 +85,7 @@ class Draws:
             return func(*args, **kwargs), frozenset()
         draw = self._number(generator.get_state().numpy().tobytes())
         result = _alike(func, name, args, kwargs)
-        self.is_whole[draw] = isinstance(result, torch.Tensor) and not result.is_floating_point()
+        self.is_integer[draw] = isinstance(result, torch.Tensor) and not result.is_floating_point()
         if name in ("rand", "rand_like") or (name == "uniform_" and min(args[1:2], default=0) >= 0):
             self.positive.add(draw)
         if self._held is None or draw in self._held:
@@ -108,7 +108,7 @@ class Draws:
             return tensor, frozenset()
         self._arrays[tensor.numel()] += 1
         draw = self._number(repr((tensor.numel(), self._arrays[tensor.numel()])).encode())
-        self.is_whole[draw] = False
+        self.is_integer[draw] = False
         factor = scale_for(self._oddity) if self._held is not None and draw not in self._held else 1
         return tensor if factor == 1 else tensor * factor, frozenset({draw})
 
@@ -132,9 +132,9 @@ class Draws:
         return tensor
 
     def _make_odd(self, drawn: torch.Tensor, draw: int) -> None:
-        if self._oddity == "repeated" and self.is_whole[draw] and drawn.dtype != torch.bool:
+        if self._oddity == "repeated" and self.is_integer[draw] and drawn.dtype != torch.bool:
             drawn.copy_(drawn.amin() + (drawn - drawn.amin()) // 2)
-        elif self._oddity == "large" and not self.is_whole[draw]:
+        elif self._oddity == "large" and not self.is_integer[draw]:
             drawn.mul_(LARGER)
         elif self._oddity == "negative" and draw in self.positive:
             drawn.copy_(2 * drawn - drawn.amax())
@@ -150,7 +150,7 @@ class DrawsOnImport(Draws):
     def trace(self, sources: frozenset[int], written: Iterable[torch.Tensor]) -> None:
         super().trace(sources, tensors := list(written))
         for each in tensors:
-            if any(not self.is_whole[draw] for draw in sources) and each.dtype in _SCALABLE:
+            if any(not self.is_integer[draw] for draw in sources) and each.dtype in _SCALABLE:
                 self._floats[storage_key(each)] = weakref.ref(each.untyped_storage()), each.dtype
 
     @contextlib.contextmanager

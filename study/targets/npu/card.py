@@ -125,14 +125,14 @@ class NpuTarget:
         return self.time_operation(operation, plan).with_facts(on_host)
 
     def rehearse(self, operation: Operation) -> tuple[KernelTime, ...]:
-        """The profiler can time whatever runs."""
+        """Nothing to try out, since the profiler can time whatever runs."""
         return ()
 
     def peak_bytes(self, call: Callable[[], object]) -> int:
         return allocated_by(call, self._npu)
 
     def listing(self, kernel: Any) -> str:
-        """The model's compiler shows the IR."""
+        """Empty. Use ascend-model to see a kernel's IR."""
         return ""
 
     def spoil_on_chip_memory(self) -> None:

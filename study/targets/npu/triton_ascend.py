@@ -1,4 +1,4 @@
-"""The installed triton-ascend, for a family without its automatic versions of hand-made optimizations."""
+"""Compiles with the installed triton-ascend. For a family, it turns off what would do a toggle's work."""
 
 import dataclasses
 import hashlib
@@ -92,9 +92,10 @@ class CardCompiler:
         return self.described(self._compile(plan))
 
     def described(self, kernel: Any) -> Compiled:
-        """The binary holds the kernel's name, so the last IR and the options stand in for it."""
+        """Hashes the last IR and the options. The binary will not do, since it holds the kernel's name."""
         if not hasattr(kernel, "asm"):  # not every autotuner hands on what it launched
             return Compiled("")
+        # Source locations are lines that start with #loc, and suffixes such as loc(callsite(...)).
         code = re.sub(r"^#loc.*\n?| loc\((?:[^()]|\([^()]*\))*\)", "", _last_ir(kernel), flags=re.MULTILINE)
         code = re.sub(rf"@{re.escape(kernel.src.name)}\b", "@", code)
         options = [getattr(kernel.metadata, name, None) for name in self._settable if name != "kernel_name"]
@@ -106,7 +107,7 @@ class CardCompiler:
                 load_kernel(plan.source, plan.kernel)
             return compile_only(self.prepared(plan))
         except Exception as error:  # the source holds users' code, and Triton's errors share no base
-            raise compile_failure(_said(error)) from error
+            raise compile_failure(_root_message(error)) from error
 
     def _rewrites_selects(self) -> bool:
         """Some releases take the option and ignore it, so the IR of a `tl.where` is checked too."""
@@ -120,14 +121,17 @@ class CardCompiler:
 
 
 def launch_failure(error: Exception) -> CellFailure:
-    said = _said(error)
+    said = _root_message(error)
     if type(error) is RuntimeError:  # from the launcher or the runtime
         return (NotLaunchable if re.search(r"6553[56]|coreDim", said) else CellFailure)(said)
     return compile_failure(said)
 
 
-def _said(error: BaseException) -> str:
-    """The innermost cause. A failed process is none: its output is in the error that was made from it."""
+def _root_message(error: BaseException) -> str:
+    """The message of the innermost cause, with the kernel's line if there is one.
+
+    It stops before a failed subprocess, whose output is in the error that was raised from it.
+    """
     excerpt = ""
     while True:
         if getattr(error, "src", None) and (line := getattr(getattr(error, "node", None), "lineno", 0)):

@@ -17,8 +17,8 @@ import torch
 from study.gate.baseline import LiveBaseline
 from study.gate.elements import same_bits
 from study.gate.family import Expected, check
+from study.gate.launcher import ResultChecker
 from study.gate.observation import Observation
-from study.gate.standard import Standard
 from study.targets.ascend_model.estimator import open_target
 from study.targets.ascend_model.executor import OnModel
 from study.targets.memory import place
@@ -216,8 +216,8 @@ class Mutant:
     by_value: bool
 
     def __str__(self):
-        standard = "launcher" if self.by_value else "family"
-        return f"{self.subject.name} {self.size}, {standard}: {self.kind} (row {self.row}, tile {self.tile})"
+        checker = "launcher" if self.by_value else "family"
+        return f"{self.subject.name} {self.size}, {checker}: {self.kind} (row {self.row}, tile {self.tile})"
 
     def plan(self):
         subject, (rows, cols, tile) = self.subject, self.size
@@ -292,26 +292,26 @@ def _observer(target, mutant, order=0):
 
 
 @functools.lru_cache(maxsize=1)
-def _standards(target, subject, size):
+def _right_results(target, subject, size):
     unchanged, values = Mutant(subject, size, "unchanged", False, 0, 0, True), inputs(subject, size)
     tensors = {buffer.name: place(buffer, values[buffer.name]) for buffer in unchanged.plan().buffers}
     outputs = {name: each.to(values[name].dtype) for name, each in subject.reference(values).items()}
     return (
         tensors,
         Expected(outputs, (), 1e-5),
-        Standard(LiveBaseline(_observer(target, unchanged)), "the baseline", None),
+        ResultChecker(LiveBaseline(_observer(target, unchanged)), "the baseline", None),
     )
 
 
 def verdict(target, mutant):
     """What the default gate checked, or its `WrongResult`."""
-    tensors, expected, standard = _standards(target, mutant.subject, mutant.size)
+    tensors, expected, checker = _right_results(target, mutant.subject, mutant.size)
     try:
         if not mutant.by_value:
             return check(target, mutant.plan(), tensors, expected)
         # Only programs that share an element depend on their order, which the largest size takes long to try.
         for order in (0,) if mutant.size == LARGE else (1, 2):
-            standard.check(_observer(target, mutant, order))
+            checker.check(_observer(target, mutant, order))
     except WrongResult as wrong:
         return wrong.with_traceback(None)
 

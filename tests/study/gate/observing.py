@@ -4,8 +4,8 @@ import torch
 
 from study.gate.baseline import LiveBaseline
 from study.gate.elements import same_bits
+from study.gate.launcher import ResultChecker
 from study.gate.observation import Observation, fill_leftovers
-from study.gate.standard import Standard
 from study.targets.protocol import WrongResult
 
 
@@ -41,13 +41,15 @@ class Work:
         )
 
 
-def refusal(standard, cell):
+def refusal(checker, cell):
     try:
-        standard.check(cell)
+        checker.check(cell)
     except WrongResult as error:
         return str(error)
     return ""
 
 
 def judged(draw, right, cell, tolerance=None):
-    return refusal(Standard(LiveBaseline(Work(draw, right)), "the baseline", tolerance), Work(draw, cell))
+    return refusal(
+        ResultChecker(LiveBaseline(Work(draw, right)), "the baseline", tolerance), Work(draw, cell)
+    )

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from study.gate.baseline import LiveBaseline
-from study.gate.standard import Standard
+from study.gate.launcher import ResultChecker
 from tests.study.gate.observing import Work, refusal
 
 f32, f16, bf16, f8, f8_wide = (
@@ -285,9 +285,9 @@ def work_of(case, form, seed):
 
 
 def refusals(case, seed=0):
-    standard = Standard(LiveBaseline(work_of(case, case.baseline, seed)), "the baseline", None)
+    checker = ResultChecker(LiveBaseline(work_of(case, case.baseline, seed)), "the baseline", None)
     return [
-        [refusal(standard, work_of(case, form, seed)) for form in forms] for forms in (case.right, case.wrong)
+        [refusal(checker, work_of(case, form, seed)) for form in forms] for forms in (case.right, case.wrong)
     ]
 
 
@@ -306,9 +306,9 @@ def test_a_cell_may_round_its_inputs_to_another_type(dtype):
         )
 
     for first, second in ((f32, dtype), (dtype, f32)):
-        standard = Standard(LiveBaseline(cell(first)), "the baseline", None)
-        assert not refusal(standard, cell(second))
-        assert refusal(standard, cell(second, 1.02))
+        checker = ResultChecker(LiveBaseline(cell(first)), "the baseline", None)
+        assert not refusal(checker, cell(second))
+        assert refusal(checker, cell(second, 1.02))
 
 
 def test_a_baseline_that_races_is_no_standard_for_itself():
@@ -318,4 +318,4 @@ def test_a_baseline_that_races_is_no_standard_for_itself():
         return (x * (torch.rand(64, 1, generator=lots) < 0.8)).sum(0)
 
     work = Work(lambda: {"x": randn(64, 512, dtype=bf16)}, racing)
-    assert refusal(Standard(LiveBaseline(work), "the baseline", None), work)
+    assert refusal(ResultChecker(LiveBaseline(work), "the baseline", None), work)

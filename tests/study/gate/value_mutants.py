@@ -59,7 +59,7 @@ class Judge:
         run, baseline = self.called(call), self.called(right)
         reference = run.reference if self.launcher.order.reference else None
         source = "the reference" if reference else "the baseline"
-        return run.check(RightResults(baseline.as_baseline, source, reference, baseline.survey.seen.drawn))
+        return run.check(RightResults(baseline.as_baseline, source, reference, baseline.watched.seen.drawn))
 
 
 def opened(name):

@@ -16,7 +16,7 @@ from study.targets.protocol import CannotReplay, CellFailure
 from tests.study.run.driving import ablate, read_results
 from variants.cells import cell_name
 from variants.errors import AblationError
-from variants.launcher.calling import Calling
+from variants.launcher.calling import LauncherCall
 
 pytestmark = pytest.mark.slow
 OPERATIONS = Path(__file__).with_name("operations.py")
@@ -211,7 +211,7 @@ def called(tmp_path):
 
     def called(text):
         (tmp_path / "bench.py").write_text("import torch\nw = torch.nn.Parameter(torch.zeros(2))\n" + text)
-        calling = Calling(torch.device("cpu"), None)
+        calling = LauncherCall(torch.device("cpu"), None)
         calling.result = runpy.run_path(str(tmp_path / "bench.py"))["operation"]
         return calling
 

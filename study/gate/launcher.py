@@ -1,4 +1,4 @@
-"""What a launcher's cells are held to: the right results by value, within rounding that is measured."""
+"""The gate for a launcher: compares a cell's results with the right ones, allowing for measured rounding."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from study.gate.accuracy import is_near, is_no_less_accurate, is_noise, is_noise
 from study.gate.baseline import Baseline, BaselineProbe, copied, wanted_results
 from study.gate.difference import Difference, Pair, from_leftovers
 from study.gate.elements import bits, gaps, in_rows, largest, same_bits
-from study.gate.error import Error, error_facts, error_of
+from study.gate.error import RelativeError, error_facts, error_of
 from study.gate.observation import Disturbance, Observation, Observe, has_leftovers
 from study.gate.probe import Key, Probe, Results, results_of, unit_of
 from study.gate.rounding import Probes, Rounding
@@ -28,11 +28,11 @@ _MOSTLY_NOISE = 0.25  # of a result's size
 Check = Callable[[Any, Any], None]  # the user's own. It raises `WrongResult`.
 
 
-class Standard:
-    """The baseline's results are the right ones, unless a `reference` gives them.
+class ResultChecker:
+    """Checks cells against the baseline's results, or against a `reference` if there is one.
 
-    `source` is what messages call the right results. `tolerance` replaces the measuring, and `own_check`
-    the whole comparison of what is returned.
+    `source` is what messages call the right results. A `tolerance` replaces the measured allowance for
+    rounding, and `own_check` replaces the whole comparison of what is returned.
     """
 
     def __init__(
@@ -65,7 +65,10 @@ class Standard:
         return ()
 
     def check_later(self, seen: Observation, cell: Observe) -> None:
-        """Of a call that found in its empty tensors whatever was left there. `cell` makes first calls."""
+        """Checks a call that was already made, whose empty tensors held whatever earlier calls left there.
+
+        `cell` makes fresh calls, if rounding has to be measured.
+        """
         self._judge(seen, cell, leftovers=None)
 
     def cautions(self, ignores_inputs: Callable[[], bool]) -> tuple[str, ...]:
@@ -94,6 +97,7 @@ class Standard:
 
     @functools.cached_property
     def _right(self) -> Observation:
+        """The baseline's first call, with the reference's results in place of its own if there are any."""
         own, seen = self._baseline.first_call, self._reference
         if not seen:
             return own
@@ -118,7 +122,10 @@ class Standard:
         return self._baseline.undefined.get(key)
 
     def _judge(self, seen: Observation, observe: Observe, leftovers: int | None = 0) -> set[Key]:
-        """Returns which results it compared."""
+        """Raises `WrongResult` unless `seen` is right. Returns the keys of the results that it compared.
+
+        `leftovers` is the pattern that filled the call's empty tensors, or None if they were not filled.
+        """
         right = self._right
 
         def cell(disturbance: Disturbance) -> Observation:
@@ -127,7 +134,7 @@ class Standard:
         ours: set[Key] = set(self._wanted)
         faults = list(input_faults(seen, right, self._wanted))
         if self._own_check and not faults:
-            ours -= self._hand_to(self._own_check, seen)
+            ours -= self._run_own_check(self._own_check, seen)
         seen = in_order_of(right, seen)
         results = results_of(seen, self._wanted)
         if not self._own_check or any(isinstance(key, int) for key in ours):
@@ -144,12 +151,12 @@ class Standard:
             raise WrongResult("; ".join(faults) + self._advice(seen, results))
         return {*results, *(self._wanted.keys() - ours)}
 
-    def _errors(self, seen: Observation) -> Iterator[Error | None]:
+    def _errors(self, seen: Observation) -> Iterator[RelativeError | None]:
         if self._own_check and seen.draws:  # its random numbers may rightly be others
             return
         for key, got in results_of(in_order_of(self._right, seen), self._wanted).items():
             want = self._wanted.get(key)
-            # What is far off and still passed is noise around zero, or right in some other way.
+            # A result that passed though far off is noise around zero, or a tie. Its error means nothing.
             if want is not None and (error := error_of(got, want, self._undefined(key))):
                 yield None if self._tolerance is None and error.size > _MOSTLY_NOISE else error
 
@@ -163,12 +170,12 @@ class Standard:
         )
 
     def try_own_check(self) -> None:
-        """Raises unless it refuses a result that is plainly wrong, and takes the baseline's own."""
+        """Tests the user's check: it must refuse a plainly wrong result, and accept the baseline's."""
         right = self._right
         if not self._own_check or not any(each.numel() for each in self._wanted.values()):
             return
         try:
-            self._hand_to(
+            self._run_own_check(
                 self._own_check,
                 replace(right, returned=_spoiled(right.returned), changed=_spoiled(right.changed)),
             )
@@ -180,12 +187,15 @@ class Standard:
             )
         try:
             if not self._reference:
-                self._hand_to(self._own_check, right)
+                self._run_own_check(self._own_check, right)
         except WrongResult as wrong:
             raise DefinitionError(f"On the baseline's own result, {wrong}. Mend the check.") from None
 
-    def _hand_to(self, own_check: Check, seen: Observation) -> set[Key]:
-        """What was returned, or else all other results by name. Returns their keys."""
+    def _run_own_check(self, own_check: Check, seen: Observation) -> set[Key]:
+        """Gives the user's check what was returned, or else the changed tensors by name.
+
+        Returns the keys of the results that the check has thereby covered.
+        """
         right = self._right
 
         def value_of(each: Observation) -> Any:
@@ -216,6 +226,7 @@ class Standard:
         return None if found and self._is_as_accurate(key, found, probes) else found
 
     def _is_as_accurate(self, key: Key, found: Difference, probes: Probes) -> bool:
+        """The last chance for a result that rounding does not explain. See `accuracy.py`."""
         got, want = found.pair.got, found.pair.want
         if self._reference or not (got.is_floating_point() and want.is_floating_point()):
             return False
@@ -224,7 +235,7 @@ class Standard:
         if not largest(want):  # then only the cell has noise
             return is_noise_around_zero(key, got, probes.cell)
         noisy = may_be_noise(found.pair, moves := self._probe.moves.get(key))
-        # Random numbers are others in another type.
+        # In a wider type the baseline would draw other random numbers.
         if self._right.draws or not (noisy or is_near(got, want)) or key not in self._baseline.precise:
             return False
         precise = self._baseline.precise[key].view(got.shape)
@@ -233,13 +244,13 @@ class Standard:
         return moves is not None and is_no_less_accurate(found.pair, precise, moves)
 
     def _cause(self, cell: Observe, key: Key, found: Difference, leftovers: int) -> str:
-        """What leftovers have to do with a difference, or else its size."""
+        """The end of the message: that leftovers caused the difference, or else how large it is."""
         pair, first = found.pair, found.at_first(found.pair.got)
         if found.count and pair.undefined is not None and found.at_first(pair.undefined):
             return (
                 f", where {self._source} returns what torch.empty held. Check which is right with --reference"
             )
-        if leftovers:  # it passed with the first ones
+        if leftovers:  # it passed with the first pattern, and fails with the second
             return ": the result depends on what torch.empty held, or on on-chip memory that it never wrote"
         if found.count and has_leftovers(first):
             other = results_of(cell(Disturbance(1)), self._wanted).get(key, pair.got)
@@ -256,7 +267,7 @@ def _spoiled(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
 
 
 def _constant(tensor: torch.Tensor) -> bool:
-    """A single value counts only if it is a float that is 0 or not finite."""
+    """Whether all its elements are equal. A lone element counts only if it is a float: 0, NaN or infinite."""
     first = tensor.view(-1)[:1]
     if tensor.numel() == 1:
         return tensor.is_floating_point() and not 0 < abs(first.item()) < torch.inf

@@ -6,50 +6,50 @@ from dataclasses import dataclass
 import torch
 
 from study.gate.elements import bits, dense
-from study.subjects.inputs import Inputs
+from study.subjects.inputs import TrackedInputs
 from study.subjects.seen import Seen
 from variants.launcher.draws import Draws
 
 
 @dataclass(frozen=True, kw_only=True)
-class Survey:
-    """Tensors go by their names, and draws by their numbers in `Draws`."""
+class WatchedCall:
+    """Tensors are given by their names, and draws by their numbers in `Draws`."""
 
     seen: Seen
-    fingerprints: Mapping[str, int]  # of all that it was given, before the work
-    touched: frozenset[str]
-    written: frozenset[str]
-    changed: frozenset[str]  # those of them that held inputs
-    undrawn_state: frozenset[str]  # those of these that began with no random values, as zeros do
-    fed: str
-    shared: Mapping[str, torch.Tensor]  # those that it used and the launcher did not make
+    fingerprints: Mapping[str, int]  # a checksum of each tensor, before the work
+    touched: frozenset[str]  # the tensors that the work used
+    written: frozenset[str]  # the tensors that it changed
+    changed: frozenset[str]  # the written ones that held inputs, and so must be restored between calls
+    undrawn_state: frozenset[str]  # the changed ones that began with no random values, as zeros do
+    fed: str  # the input that the kernel before it would write
+    shared: Mapping[str, torch.Tensor]  # the tensors that it used and the launcher did not make
     idle: bool  # its one launch left all that the launcher returns as it was
     pinned: bool  # we chose a config in place of an autotuner
     sources: Mapping[str, frozenset[int]]  # the draws that each named input came from
-    is_whole: Mapping[int, bool]  # for each draw, whether it gave integers
-    read_by_host: frozenset[int]
-    behind_integers: frozenset[int]  # the draws that inputs of integers came from
-    positive_draws: frozenset[int]
+    is_integer: Mapping[int, bool]  # for each draw, whether it gave integers
+    read_by_host: frozenset[int]  # the draws whose values reached Python or the host's memory
+    integer_input_draws: frozenset[int]  # the draws that inputs of integers came from
+    positive_draws: frozenset[int]  # those that give no negative values, as torch.rand's
     constants: Mapping[str, tuple[int, ...]]  # the shape of each input that may hold one value
-    known_to_host: Mapping[str, object]
+    known_to_host: Mapping[str, object]  # shapes and Python values, which new inputs must not change
 
 
-def survey_of(
+def watched_call(
     seen: Seen,
-    inputs: Inputs,
+    inputs: TrackedInputs,
     changed: Collection[str],
     draws: Draws,
     known_to_host: Mapping[str, object],
     *,
     idle: bool,
     pinned: bool,
-) -> Survey:
+) -> WatchedCall:
     given = inputs.given
     state = frozenset(changed) - given.blank
     views = (given.views.get(name, {name: given.tensors[name]}) for name in inputs.read)
     read = [given.tensors[name] for name in inputs.read]
     undrawn = {name: given.tensors[name] for name in inputs.read if not draws.sources([given.tensors[name]])}
-    return Survey(
+    return WatchedCall(
         seen=seen,
         fingerprints=inputs.before,
         touched=frozenset(inputs.touched),
@@ -61,9 +61,9 @@ def survey_of(
         idle=idle,
         pinned=pinned,
         sources={name: draws.sources([view]) for named in views for name, view in named.items()},
-        is_whole=draws.is_whole,
+        is_integer=draws.is_integer,
         read_by_host=frozenset(draws.read_by_host),
-        behind_integers=draws.sources(each for each in read if not each.is_floating_point()),
+        integer_input_draws=draws.sources(each for each in read if not each.is_floating_point()),
         positive_draws=frozenset(draws.positive),
         constants={
             name: tuple(each.shape) for name, each in undrawn.items() if name in state or _is_constant(each)

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from study.gate.baseline import LiveBaseline
+from study.gate.launcher import ResultChecker
 from study.gate.observation import Disturbance, Nudge, fill_leftovers
-from study.gate.standard import Standard
 from tests.study.gate.observing import Work, judged, refusal
 
 FLOATS = [torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2]
@@ -53,7 +53,7 @@ def test_disturbing_draws_nothing_from_the_global_generator():
 
 def test_cells_that_agree_to_a_last_place_cost_one_call():
     right, cell = Work(normal(999), lambda empty, x: x / 3), Work(normal(999), lambda empty, x: x * (1 / 3))
-    Standard(LiveBaseline(right), "the baseline", None).check(cell)
+    ResultChecker(LiveBaseline(right), "the baseline", None).check(cell)
     assert (right.calls, cell.calls) == (1, 1)
 
 
@@ -120,9 +120,9 @@ def test_a_wrong_baseline_does_not_decide_what_a_reference_allows():
     draw = normal(64, 512)
     baseline = Work(draw, lambda empty, x: torch.zeros(64))
     reference = Work(draw, lambda empty, x: x.double().sum(1))(Disturbance())
-    standard = Standard(LiveBaseline(baseline), "the reference", None, reference)
-    assert "differ from the reference" in refusal(standard, baseline)
-    assert not refusal(standard, Work(draw, lambda empty, x: sum(x.unbind(1))))
+    checker = ResultChecker(LiveBaseline(baseline), "the reference", None, reference)
+    assert "differ from the reference" in refusal(checker, baseline)
+    assert not refusal(checker, Work(draw, lambda empty, x: sum(x.unbind(1))))
 
 
 @pytest.mark.parametrize(
@@ -141,6 +141,6 @@ def test_a_wrong_baseline_does_not_decide_what_a_reference_allows():
 )
 def test_a_check_that_could_not_fail_is_a_caution(work, words):
     baseline = LiveBaseline(Work(normal(8, 32), work))
-    text = " ".join(Standard(baseline, "the baseline", None).cautions(baseline.ignores_inputs))
+    text = " ".join(ResultChecker(baseline, "the baseline", None).cautions(baseline.ignores_inputs))
     assert words in text
     assert bool(text) == bool(words)
