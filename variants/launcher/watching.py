@@ -72,11 +72,13 @@ class Mode(TorchDispatchMode):
         raise NotImplementedError
 
     @classmethod
-    def is_infra_mode(cls) -> bool:
-        """Under any other kind of mode, torch.compile runs its function uncompiled, then and ever after.
+    def ignore_compile_internals(cls) -> bool:
+        """Otherwise torch.compile would run its function uncompiled, from then on."""
+        return True
 
-        `ignore_compile_internals` is meant for this, but torch 2.7 lacks it. Later ones derive it from this.
-        """
+    @classmethod
+    def is_infra_mode(cls) -> bool:
+        """torch 2.7 lacks `ignore_compile_internals`, and compiles only under a mode that says this."""
         return True
 
     @classmethod

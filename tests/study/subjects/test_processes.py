@@ -166,7 +166,7 @@ def bench(device, a=False, b=False):
 
 @pytest.mark.parametrize("script", [{}, {"room_gib": 0}], ids=["side by side", "one at a time"])
 def test_rounding_is_measured_on_a_baseline_in_another_process(script, monkeypatch):
-    monkeypatch.setattr("study.subjects.cell_runs._PARTS_AHEAD", ())
+    monkeypatch.setattr("study.subjects.cell_runs._RECORDED_AHEAD", ())
     text = """
 def bench(device, how="plain"):
     x = torch.randn(8192)
