@@ -16,10 +16,11 @@ from typing import Any
 
 import torch
 
-from study.gate.standard import Check
-from study.gate.values import OWN_VALUES, Values
+from study.gate.launcher import Check
+from study.gate.values import OWN_VALUES, InputValues
 from study.subjects.cell_code import CellCode
 from study.targets.known import find_target
+from study.targets.memory import is_out_of_memory
 from study.targets.operations import Executor
 from study.targets.protocol import CellFailure, OutOfMemory, Target, Unsupported, WrongResult
 from variants.errors import AblationError, DefinitionError, InputError
@@ -31,6 +32,8 @@ from variants.launcher.order import AUTO, AUTOTUNE, TUNED, Call, Choices, Order
 from variants.launcher.parameters import CORES, DEVICE, Parameters, names_taken_by
 from variants.launcher.stubs import given_values, stubbing
 from variants.launcher.watching import TooLarge, Watch
+
+_DEVICE_IS_FULL = "the device ran out of memory. Choose a smaller workload"
 
 
 class Launcher:
@@ -74,8 +77,10 @@ class Launcher:
         return dataclasses.replace(choices, reference_takes=takes)
 
     @contextlib.contextmanager
-    def code_of(self, call: Call, drawn: Values = OWN_VALUES, reference: bool = False) -> Iterator[CellCode]:
-        """An error meanwhile becomes the cell's failure, or a mistake at the user's line."""
+    def code_of(
+        self, call: Call, drawn: InputValues = OWN_VALUES, reference: bool = False
+    ) -> Iterator[CellCode]:
+        """The launcher, or the reference, with this call's arguments. Errors in the block are classified."""
         parameters, levels = Parameters(self.function, origin_of(self.function)), dict(call.levels)
         config: Any = TUNED if AUTOTUNE in parameters.defaults else levels.pop(AUTOTUNE, TUNED)
         ours = self._ours if reference else {name: self._ours[name] for name in parameters.given_by_us}
@@ -92,7 +97,10 @@ class Launcher:
             self._drawn_on_import,
             drawn,
         )
-        with _blamed(code, self.order.stub), self._drawn_on_import.changed(drawn.held, drawn.oddity):
+        with (
+            _classifying_errors(code, self.order.stub),
+            self._drawn_on_import.changed(drawn.held, drawn.oddity),
+        ):
             yield code
 
     def _imported(self, text: str) -> Callable[..., Any]:
@@ -102,8 +110,11 @@ class Launcher:
 
 
 @contextlib.contextmanager
-def _blamed(code: CellCode, stubs: Sequence[str]) -> Iterator[None]:
-    """A mistake in the launcher ends the run. Trouble in the work costs only its cell."""
+def _classifying_errors(code: CellCode, stubs: Sequence[str]) -> Iterator[None]:
+    """Turns an error in the user's code into ours, with their line.
+
+    A mistake in the launcher ends the run. An error in the work fails only its cell.
+    """
     try:
         yield
     except AblationError:
@@ -118,8 +129,8 @@ def _blamed(code: CellCode, stubs: Sequence[str]) -> Iterator[None]:
                 f"{where}: the tensors of {code.call} take {error.args[0] >> 20:,} MiB or more; the "
                 f"limit is {int(code.executor.max_bytes) >> 20:,} MiB. Choose a smaller workload."
             ) from None
-        if isinstance(error, torch.OutOfMemoryError):
-            raise OutOfMemory(f"{line}: the device ran out of memory. Choose a smaller workload") from None
+        if is_out_of_memory(error):
+            raise OutOfMemory(f"{line}: {_DEVICE_IS_FULL}") from None
         if os.environ.get("ABLATE_TRACEBACK"):
             traceback.print_exc()
         if error is code.launch_error:
@@ -134,6 +145,7 @@ def _blamed(code: CellCode, stubs: Sequence[str]) -> Iterator[None]:
 
 
 def users_check(function: Callable[..., Any]) -> Check:
+    """Wraps the function of --check, so that it raises `WrongResult` for a wrong result."""
     try:
         inspect.signature(function).bind(None, None)
     except TypeError:
@@ -146,9 +158,10 @@ def users_check(function: Callable[..., Any]) -> Check:
             verdict = function(got, expected)
         except Exception as error:
             where = deepest_line(error, origin_of(function))
-            raise WrongResult(
-                f"the check fails at {Path(where.file).name}:{where.line}: {said(error)}"
-            ) from None
+            line = f"{Path(where.file).name}:{where.line}"
+            if is_out_of_memory(error):  # that says nothing about the result
+                raise OutOfMemory(f"{line}: {_DEVICE_IS_FULL}") from None
+            raise WrongResult(f"the check fails at {line}: {said(error)}") from None
         if verdict is not None and not torch.as_tensor(verdict).all():  # as torch.allclose answers
             raise WrongResult(f"the check, {function.__name__}, returned False")
 

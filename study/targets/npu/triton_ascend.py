@@ -1,4 +1,4 @@
-"""The installed triton-ascend, for a family without its automatic versions of hand-made optimizations."""
+"""Compiles with the installed triton-ascend. For a family, it turns off what would do a toggle's work."""
 
 import dataclasses
 import hashlib
@@ -11,12 +11,13 @@ import threading
 from typing import Any
 
 from study.targets.ascend_failures import compile_failure
+from study.targets.npu.stack import cann_advice, without_path
 from study.targets.protocol import CellFailure, Compiled, NotLaunchable
 from variants.errors import MissingRequirement
 from variants.plan import Buffer, Plan
 from variants.running import compile_only, load_kernel
 
-_REMEDY = "Use triton-ascend 3.2.0, 3.2.1 or 3.2.2, where that can be turned off."
+_REMEDY = "Use a container with triton-ascend 3.2.x, where that can be turned off. In 3.6 it cannot."
 BLOCK_MAPPING = {"block-mapping": f"This compiler maps programs to cores by itself. {_REMEDY}"}
 SELECT_ANALYSIS = {"select-analysis": f"This compiler rewrites tl.where into slices by itself. {_REMEDY}"}
 
@@ -55,8 +56,8 @@ class CardCompiler:
             target = triton.runtime.driver.active.get_current_target()
         except Exception as error:
             raise MissingRequirement(
-                f"triton-ascend cannot start its driver: {str(error)[-600:]}\nIt needs the CANN release that "
-                "it was built for (8.5 for 3.2.0, 9.0 for 3.2.1, 9.1 for 3.2.2) and Python's headers."
+                f"triton-ascend cannot start its driver: {str(error)[-600:]}\n{cann_advice()} It also "
+                "needs Python's headers."
             ) from error
         self.chip = str(target.arch)
         backend = triton.compiler.make_backend(target)
@@ -68,7 +69,9 @@ class CardCompiler:
         self._off = {name: False for name in automatic if getattr(defaults, name)}
         self._options = backend.parse_options(dict(self._off))
         self.settings = {
-            f"option.{k}": str(v) for k, v in vars(self._options).items() if isinstance(v, int | float | str)
+            f"option.{name}": without_path(str(value))
+            for name, value in vars(self._options).items()
+            if isinstance(value, int | float | str)
         }
         self.forced = {
             **(BLOCK_MAPPING if not vendors_defaults and _maps_blocks() else {}),
@@ -89,9 +92,10 @@ class CardCompiler:
         return self.described(self._compile(plan))
 
     def described(self, kernel: Any) -> Compiled:
-        """The binary holds the kernel's name, so the last IR and the options stand in for it."""
+        """Hashes the last IR and the options. The binary will not do, since it holds the kernel's name."""
         if not hasattr(kernel, "asm"):  # not every autotuner hands on what it launched
             return Compiled("")
+        # Source locations are lines that start with #loc, and suffixes such as loc(callsite(...)).
         code = re.sub(r"^#loc.*\n?| loc\((?:[^()]|\([^()]*\))*\)", "", _last_ir(kernel), flags=re.MULTILINE)
         code = re.sub(rf"@{re.escape(kernel.src.name)}\b", "@", code)
         options = [getattr(kernel.metadata, name, None) for name in self._settable if name != "kernel_name"]
@@ -103,7 +107,7 @@ class CardCompiler:
                 load_kernel(plan.source, plan.kernel)
             return compile_only(self.prepared(plan))
         except Exception as error:  # the source holds users' code, and Triton's errors share no base
-            raise compile_failure(_said(error)) from error
+            raise compile_failure(_root_message(error)) from error
 
     def _rewrites_selects(self) -> bool:
         """Some releases take the option and ignore it, so the IR of a `tl.where` is checked too."""
@@ -111,21 +115,23 @@ class CardCompiler:
             kernel = self._compile(_SELECT_PROBE)
         except CellFailure as error:
             raise MissingRequirement(
-                f"triton-ascend cannot compile a two-line kernel: {error}\nCheck that its release goes with "
-                "this CANN."
+                f"triton-ascend cannot compile a two-line kernel: {error}\n{cann_advice()}"
             ) from error
         return getattr(kernel.metadata, "enable_select_analysis", True) or "select " not in _last_ir(kernel)
 
 
 def launch_failure(error: Exception) -> CellFailure:
-    said = _said(error)
+    said = _root_message(error)
     if type(error) is RuntimeError:  # from the launcher or the runtime
         return (NotLaunchable if re.search(r"6553[56]|coreDim", said) else CellFailure)(said)
     return compile_failure(said)
 
 
-def _said(error: BaseException) -> str:
-    """The innermost cause. A failed process is none: its output is in the error that was made from it."""
+def _root_message(error: BaseException) -> str:
+    """The message of the innermost cause, with the kernel's line if there is one.
+
+    It stops before a failed subprocess, whose output is in the error that was raised from it.
+    """
     excerpt = ""
     while True:
         if getattr(error, "src", None) and (line := getattr(getattr(error, "node", None), "lineno", 0)):
