@@ -38,7 +38,6 @@ class Family:
     `reference` returns what every buffer that the kernel writes should hold afterwards. Those named in
     `exact` must match bit for bit, the others within one unit in the last place plus `tolerance` times
     their largest magnitude. `inputs` returns the buffers that random normal values will not do for.
-    `shrink` is accepted and ignored, since the gate judges the whole workload.
     """
 
     name: str
@@ -55,7 +54,6 @@ class Family:
     inputs: Callable[[Any], Mapping[str, torch.Tensor]] | None = None
     exact: Sequence[str] = ()
     tolerance: float = 1e-5
-    shrink: Callable[[Any, int], Any] | None = None
     default_toggles: Sequence[str] | None = None
     workload_groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
     published: Sequence[Published] = ()

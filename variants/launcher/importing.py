@@ -15,7 +15,6 @@ from variants.errors import AblationError, DefinitionError, InputError
 from variants.family.loading import run_file
 from variants.launcher.launches import intercepting
 from variants.launcher.order import AUTO
-from variants.launcher.stand_in import uncover_real_modules
 from variants.launcher.watching import TooLarge
 from variants.origin import OUR_HOME, OUR_PACKAGES, Origin, is_users
 
@@ -95,7 +94,6 @@ def _imported(path: Path) -> ModuleType:
     packages = list(itertools.takewhile(lambda each: (each / "__init__.py").exists(), (home, *home.parents)))
     sys.path[:0] = [str(packages[-1].parent if packages else home), str(Path.cwd())]
     sys.path.append(str(home))
-    uncover_real_modules()
     taken = _make_room_for_names_like_ours()
     names = [*(package.name for package in reversed(packages)), path.stem]
     if packages and path.is_file() and all(map(str.isidentifier, names)):

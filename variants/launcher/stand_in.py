@@ -10,18 +10,15 @@ import importlib
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from importlib.machinery import PathFinder
 from types import ModuleType, SimpleNamespace
 from typing import Any, Union
 
 from variants.errors import DefinitionError
 from variants.launcher.jitted import DECORATORS, Autotuner, Heuristics, Jitted
-from variants.launcher.stubs import holds_tensor, make_stub, replacing, users_line
+from variants.launcher.stubs import holds_tensor, replacing, users_line
 
 _PACKAGES = ("triton", "torch_npu")
 _OPERATORS = ("torch_npu.npu_", "torch.ops.")
-# Stubbed with no --stub where their package is absent: a kernel's file that is copied from there has them.
-_ALWAYS_STUBBED = ("vllm.triton_utils", "vllm_ascend.ops.triton.triton_utils")
 _TRITON_VERSION = "3.2.0"
 
 
@@ -167,21 +164,5 @@ def standing_in(chip: str, cores: int) -> Iterator[None]:
         found = getattr(sys.modules[parent], name) if parent else {"triton": triton}.get(name, torch_npu)
         return found if isinstance(found, Symbol) else Symbol(dotted)
 
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(replacing(_PACKAGES, module))
-        for name in set(filter(_is_absent, _ALWAYS_STUBBED)) - sys.modules.keys():
-            sys.modules[name] = make_stub(name, {})
-            stack.callback(sys.modules.pop, name, None)
+    with replacing(_PACKAGES, module):
         yield
-
-
-def uncover_real_modules() -> None:
-    """Once the user's folders are on the path: their checkout may be the very package that seemed absent."""
-    for name in _ALWAYS_STUBBED:
-        is_unasked = name in sys.modules and name.partition(".")[0] not in sys.modules
-        if is_unasked and not _is_absent(name):
-            del sys.modules[name]
-
-
-def _is_absent(module: str) -> bool:
-    return not PathFinder.find_spec(module.partition(".")[0])

@@ -39,9 +39,7 @@ def imported(tmp_path, monkeypatch):
 
     with surroundings:
         yield imported
-    for name in [
-        name for name in sys.modules if name.partition(".")[0] in ("lib", "installed", "vllm_ascend")
-    ]:
+    for name in [name for name in sys.modules if name.partition(".")[0] in ("lib", "installed")]:
         del sys.modules[name]
 
 
@@ -177,8 +175,10 @@ def test_a_finder_of_the_users_does_not_get_round_the_stand_in(monkeypatch):
         assert triton.cdiv(5, 2) == 3
 
 
-def test_a_checkouts_own_module_is_preferred_to_the_one_that_is_always_stubbed(imported):
-    files = {"vllm_ascend/ops/triton/triton_utils.py": "CORES = 7"}
+@pytest.mark.parametrize("module", ["vllm.triton_utils", "vllm_ascend.ops.triton.triton_utils"])
+def test_a_file_copied_from_vllm_is_told_of_auto_and_imports_with_it(imported, module):
     with standing_in("Ascend910B4", 40):
-        names, _ = imported("from vllm_ascend.ops.triton.triton_utils import CORES", files)
-    assert names["CORES"] == 7
+        with pytest.raises(DefinitionError, match=r"No module named 'vllm.*add --stub auto"):
+            imported(f"from {module} import get_vectorcore_num", stubs=())
+        names, _ = imported(f"from {module} import get_vectorcore_num")
+        assert names["get_vectorcore_num"]() == 40

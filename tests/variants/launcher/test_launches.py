@@ -8,6 +8,7 @@ from variants.errors import DefinitionError
 from variants.family.loading import run_file
 from variants.launcher.launches import intercepting
 from variants.launcher.on_cpu import without_a_card
+from variants.launcher.stubs import stubbing
 from variants.plan import Address
 from variants.running import arguments
 
@@ -34,7 +35,11 @@ def captured(tmp_path, monkeypatch):
             (tmp_path / f"{name}.py").write_text(HEADER + source)
             monkeypatch.delitem(sys.modules, name, raising=False)
         launches = []
-        with without_a_card("Ascend910B3", 40), intercepting(launches.append):
+        with (
+            without_a_card("Ascend910B3", 40),
+            stubbing(["vllm", "vllm_ascend"]),
+            intercepting(launches.append),
+        ):
             result = run_file(tmp_path / "bench.py").go()
             plan, inputs = launches[-1].with_config(1).plan()
         return SimpleNamespace(plan=plan, inputs=inputs, offers=launches[-1].offers(), result=result)
@@ -195,7 +200,7 @@ def test_a_helper_without_its_decorator_is_named(captured):
         captured("def helper(): ...\n@triton.jit\ndef kernel():\n    helper()\ndef go(): kernel[(1,)]()")
 
 
-def test_a_file_copied_from_vllm_ascend_needs_no_vllm(captured):
+def test_a_file_copied_from_vllm_ascend_gets_tritons_names_from_the_stubs(captured):
     taken = captured(
         """
 from vllm.triton_utils import tl, triton

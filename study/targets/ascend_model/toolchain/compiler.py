@@ -103,8 +103,6 @@ class Compiler:
                 f"The model was not validated with {self._version_line}. Builds can differ severalfold in "
                 f"the code that they emit; --compiler {RELEASED} is the validated one."
             )
-        if (os.environ.get("ABLATE_LIBRARY") or self.library.name) != self.library.name:
-            warnings.append(f"ABLATE_LIBRARY is ignored: this compiler links {self.library.name}. Unset it.")
         return tuple(warnings)
 
     @functools.cached_property

@@ -44,13 +44,6 @@ def test_the_build_and_its_library_are_named_by_the_compiler_itself(compiler):
     assert tutorial.reconstructed and tutorial.versions["triton-adapter-opt"] == "3.2.0rc4"
 
 
-def test_an_old_choice_of_library_is_ignored_with_a_warning(compiler, monkeypatch):
-    monkeypatch.setenv("ABLATE_LIBRARY", "meta_op.aiv.bc")
-    assert not compiler.warnings
-    monkeypatch.setenv("ABLATE_LIBRARY", "meta_op.aiv.c220.bc")
-    assert compiler.warnings == ("ABLATE_LIBRARY is ignored: this compiler links meta_op.aiv.bc. Unset it.",)
-
-
 def another_build(folder, script):
     """The released environment, with a script in front of its back end."""
     released = find_toolchain("released")
