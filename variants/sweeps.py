@@ -1,5 +1,6 @@
-"""Reading what the command line lists: sweeps such as `batch=1,8,dim=2048`, and a factor's levels."""
+"""Reads values from the command line: one alone, a factor's levels, or a sweep like `batch=1,8,dim=64`."""
 
+import ast
 import itertools
 import math
 from collections.abc import Callable, Mapping
@@ -13,7 +14,7 @@ MAX_SWEEP = 256
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
 _BOOLEANS |= {"false": False, "no": False, "off": False, "0": False}
 
-Parser = Callable[[str, str, Any], Scalar]  # of a name, its text and its default
+Parser = Callable[[str, str, Any], Scalar]  # (name, text, default) -> value
 
 
 def sweep(text: str, defaults: Mapping[str, Any], parse: Parser) -> dict[str, dict[str, Scalar]]:
@@ -39,7 +40,7 @@ def sweep(text: str, defaults: Mapping[str, Any], parse: Parser) -> dict[str, di
 
 
 def parse_factor(text: str, default: Any, parse: Parser) -> Levels:
-    """`NAME=a,b,c`."""
+    """Reads `NAME=a,b,c`."""
     name, _, values = (part.strip() for part in text.partition("="))
     if "=" in values:
         raise InputError(f"{text!r} names two factors. Give each a --vary of its own.")
@@ -54,18 +55,30 @@ def parse_factor(text: str, default: Any, parse: Parser) -> Levels:
     return Levels(name, tuple(levels))
 
 
-def parse_value(name: str, text: str, default: Any) -> Scalar:
-    """A value of the default's type, or else text."""
+def parse_literal(text: str) -> Any:
+    """The Python literal that the text spells, or else the text itself. `true` and `false` count too."""
     try:
-        if isinstance(default, bool):
-            return _BOOLEANS[text.lower()]
-        return type(default)(text) if isinstance(default, int | float) else text
+        return ast.literal_eval(text.capitalize() if text in ("true", "false") else text)
+    except (ValueError, SyntaxError, TypeError):
+        return text
+
+
+def parse_value(name: str, text: str, default: Any) -> Scalar:
+    """A value of the default's type. If that is no scalar: the number that the text spells, or the text."""
+    if not isinstance(default, Scalar):
+        literal = parse_literal(text)
+        return literal if isinstance(literal, int | float) else text
+    if isinstance(default, str):
+        return text
+    try:
+        return _BOOLEANS[text.lower()] if isinstance(default, bool) else type(default)(text)
     except (KeyError, ValueError):
         expected = {bool: "true or false", int: "a whole number"}.get(type(default), "a number")
         raise InputError(f"{name} is {text!r}; it must be {expected}.") from None
 
 
 def written(fields: Mapping[str, Any]) -> str:
+    """The fields as they would be typed: `batch=8,bias=true`."""
     return ",".join(
         f"{name}={str(value).lower() if isinstance(value, bool) else value}" for name, value in fields.items()
     )

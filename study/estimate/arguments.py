@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from study.estimate.excerpt import Excerpt
 from study.targets.ascend_model.model.contents import Contents
 from variants.errors import InputError
 from variants.plan import Buffer, Plan
+from variants.sweeps import parse_literal
 
 _TYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "i1": "bool", "u8": "uint8"}
 _TYPES |= {f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)}
@@ -64,7 +64,7 @@ def make_plan(excerpt: Excerpt, grid: str, arguments: Sequence[str], options: Se
     buffers = tuple(_pointer(name, text) for name, text in given.items() if text.startswith("*"))
     scalars = {name: _scalar(name, text) for name, text in given.items() if not text.startswith("*")}
     for name, default in excerpt.parameters.items():
-        if default and name not in given and isinstance(value := _literal(default), int | float):
+        if default and name not in given and isinstance(value := parse_literal(default), int | float):
             scalars[name] = value
     chosen = {name: _scalar(name, text) for name, text in _pairs("--option", options).items()}
     return Plan(excerpt.kernel, excerpt.source, _launch_grid(grid), buffers, scalars, options=chosen)
@@ -89,16 +89,8 @@ def _pairs(option: str, texts: Sequence[str]) -> dict[str, str]:
     return pairs
 
 
-def _literal(text: str) -> Any:
-    """The Python literal that the text spells, or else the text."""
-    try:
-        return ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
-    except (ValueError, SyntaxError):
-        return text
-
-
 def _scalar(name: str, text: str) -> Any:
-    value = _literal(text)
+    value = parse_literal(text)
     if text in _TYPES:
         raise InputError(f"{name}={text} is a type. Give a number, or {name}='*{text}' for a pointer.")
     if not isinstance(value, int | float | str | None) or (value == text and not text.isidentifier()):

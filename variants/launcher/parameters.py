@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import enum
 import inspect
 import math
@@ -157,12 +156,9 @@ class Parameters:
         default = self._settable[name]
         if isinstance(default, bool | float | str) and text != "None":
             return parse_value(name, text, default)
-        try:
-            level = ast.literal_eval(text.capitalize() if text in ("true", "false") else text)
-        except (ValueError, SyntaxError):
-            level = text
-        level = level if isinstance(level, int | float) and not isinstance(default, tuple) else text
-        self._meant(name, level)
+        # A default of 1 does not rule out 0.5, and the level 16 of a shape means (16,).
+        level = text if isinstance(default, tuple) else parse_value(name, text, default=None)
+        self._meant(name, level)  # refuses a name that means nothing
         return level
 
     def _meant(self, name: str, level: Scalar) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import importlib
 import pkgutil
@@ -16,6 +15,7 @@ from typing import Any, NoReturn
 from variants.errors import DefinitionError, InputError
 from variants.launcher.order import AUTO
 from variants.origin import Origin
+from variants.sweeps import parse_literal
 
 _NEEDED = {"torch", "triton", "triton.language", "numpy", "variants", "study", *sys.stdlib_module_names}
 _ARITHMETIC = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and xor"
@@ -155,10 +155,7 @@ def _value(text: str) -> Any:
         return pkgutil.resolve_name("triton.language:constexpr")(_value(text.partition("(")[2][:-1]))
     if text.startswith("torch."):
         return pkgutil.resolve_name(text)
-    try:
-        return ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
-    except (ValueError, SyntaxError):
-        return text
+    return parse_literal(text)
 
 
 def _ascends(name: str) -> Any:
