@@ -15,6 +15,8 @@ import tempfile
 from pathlib import Path
 from typing import NoReturn
 
+import psutil
+
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _POLL_S = 0.05
 
@@ -52,22 +54,13 @@ def _keep(child: int, lifeline: int, scratch: str) -> NoReturn:
         os.kill(child, signal.SIGKILL)
     with contextlib.suppress(OSError):
         os.killpg(child, signal.SIGKILL)
-    while children := _children():
-        for pid in children:
-            os.kill(pid, signal.SIGKILL)
-        for pid in children:
-            os.waitpid(pid, 0)
+    # Killing a process makes its children ours, so this repeats until none are left.
+    while orphans := psutil.Process().children():
+        for orphan in orphans:
+            os.kill(orphan.pid, signal.SIGKILL)
+        for orphan in orphans:
+            os.waitpid(orphan.pid, 0)
     shutil.rmtree(scratch, ignore_errors=True)
     with contextlib.suppress(OSError):
         os.write(lifeline, str(code).encode())
     os._exit(0)
-
-
-def _children() -> list[int]:
-    found = []
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError, IndexError):
-            # The parent's id is the second field after the name, which may itself hold brackets.
-            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
-                found.append(int(stat.parent.name))
-    return found
