@@ -7,6 +7,7 @@ import warnings
 import zipfile
 from pathlib import Path
 
+import openpyxl
 import pandas as pd
 from charset_normalizer import from_bytes
 
@@ -45,8 +46,6 @@ def read_texts(path: Path) -> dict[str, str]:
 
 
 def _sheets(data: bytes) -> dict[str, str]:
-    import openpyxl  # here, so that a machine without it can still make a run
-
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive, warnings.catch_warnings():
             if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:

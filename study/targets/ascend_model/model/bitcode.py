@@ -1,20 +1,16 @@
-"""The vendor's bitcode as text, one symbol at a time, and the cache that keeps it and what is built."""
+"""The vendor's bitcode as text that can be looked up one symbol at a time."""
 
 from __future__ import annotations
 
-import contextlib
-import hashlib
 import io
 import re
-import tempfile
 import zipfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 
 import llvmlite
 import llvmlite.binding as llvm
-import platformdirs
+
+from study.targets.ascend_model import disk_cache
 
 TYPES = "%types"
 # Debug metadata, attribute groups and sections, none of which mean anything on the host.
@@ -25,7 +21,7 @@ class Symbols:
     """Each function or global by name, and all the type definitions as `TYPES`."""
 
     def __init__(self, bitcode: bytes) -> None:
-        self._archive = kept("library", bitcode, lambda: _split(bitcode))
+        self._archive = cached_parts(bitcode, lambda: _split(bitcode))
         self._names = set(self._archive.namelist())
 
     def __contains__(self, name: str) -> bool:
@@ -35,38 +31,22 @@ class Symbols:
         return _NOISE.sub("", self._archive.read(name).decode())
 
 
-def kept(prefix: str, key: bytes, make: Callable[[], Iterable[tuple[str, str | bytes]]]) -> zipfile.ZipFile:
-    """The named parts that `make` gives, from the user's cache if it has them whole."""
-    digest = _digest(key + llvmlite.__version__.encode())[:16].decode()
-    path = platformdirs.user_cache_path("kernel-ablation") / f"{prefix}-{digest}.zip"
-    with contextlib.suppress(OSError, EOFError, zipfile.BadZipFile, zlib.error):
-        return _opened(path.read_bytes())
-    packed = _packed(make())
-    with contextlib.suppress(OSError):  # without the cache, the next start is only slower
-        _save(path, packed)
-    return _opened(packed)
+def cached_parts(key: bytes, make: Callable[[], Iterable[tuple[str, str | bytes]]]) -> zipfile.ZipFile:
+    """The named parts that `make` gives, as an archive. It is called only if the disk cache lacks them."""
+    key += llvmlite.__version__.encode()
+    packed = disk_cache.read(key)
+    if not packed:
+        packed = _zipped(make())
+        disk_cache.write(key, packed)
+    return zipfile.ZipFile(io.BytesIO(packed))
 
 
-def _digest(content: bytes) -> bytes:
-    return hashlib.sha256(content).hexdigest().encode()
-
-
-def _opened(packed: bytes) -> zipfile.ZipFile:
-    archive = zipfile.ZipFile(io.BytesIO(packed))
-    if archive.comment != _digest(packed[: -len(archive.comment)]):
-        raise zipfile.BadZipFile
-    return archive
-
-
-def _packed(parts: Iterable[tuple[str, str | bytes]]) -> bytes:
-    packed, placeholder = io.BytesIO(), _digest(b"")
+def _zipped(parts: Iterable[tuple[str, str | bytes]]) -> bytes:
+    packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        archive.comment = placeholder
         for name, content in parts:
             archive.writestr(name, content)
-    # The comment ends the file, and becomes the checksum of all before it.
-    body = packed.getvalue()[: -len(placeholder)]
-    return body + _digest(body)
+    return packed.getvalue()
 
 
 def _split(bitcode: bytes) -> Iterator[tuple[str, str]]:
@@ -76,10 +56,3 @@ def _split(bitcode: bytes) -> Iterator[tuple[str, str]]:
     for start in re.finditer(r"\n(?:(define|declare) [^@\n]*)?@([\w.$]+)", text):
         end = text.index("\n}", start.end()) + 2 if start[1] == "define" else text.index("\n", start.end())
         yield start[2], text[start.start() + 1 : end]
-
-
-def _save(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        (Path(folder) / path.name).write_bytes(content)
-        (Path(folder) / path.name).replace(path)

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 import numpy as np
 
-from study.targets.ascend_model.model.bitcode import TYPES, Symbols, kept
+from study.targets.ascend_model.model.bitcode import TYPES, Symbols, cached_parts
 from study.targets.ascend_model.model.ir import NotModelled
 from study.targets.ascend_model.model.views import View
 
@@ -105,7 +105,7 @@ class Library:
         if not functions:
             return
         key = repr([self._key, llvm.get_process_triple(), functions]).encode()
-        built = kept("built/calls", key, lambda: _Build(self._symbols, functions).parts())
+        built = cached_parts(key, lambda: _Build(self._symbols, functions).parts())
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly("", llvm.create_context()), _machine())
         engine.add_object_file(llvm.ObjectFileRef.from_data(built.read("code")))
         engine.finalize_object()

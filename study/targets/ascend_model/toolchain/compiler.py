@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from study.targets.ascend_failures import compile_failure, overflow, shrink_factor
+from study.targets.ascend_model import disk_cache
 from study.targets.ascend_model.lines import name_lines
 from study.targets.ascend_model.toolchain.choice import FLAT_LOAD, RELEASED
 from study.targets.ascend_model.toolchain.diagnosis import (
@@ -23,15 +24,8 @@ from study.targets.ascend_model.toolchain.diagnosis import (
     fitting_size,
     largest_buffers,
 )
-from study.targets.ascend_model.toolchain.install import (
-    BACK_END,
-    FRONT_END,
-    Toolchain,
-    cache_folder,
-    find_toolchain,
-)
+from study.targets.ascend_model.toolchain.install import BACK_END, FRONT_END, Toolchain, find_toolchain
 from study.targets.ascend_model.toolchain.pool import WorkerPool
-from study.targets.ascend_model.toolchain.reply_cache import ReplyCache
 from study.targets.protocol import DoesNotFit, NotCompiled, UnknownOption
 from variants.errors import MissingRequirement
 from variants.plan import Buffer, Plan
@@ -80,7 +74,6 @@ class Compiler:
         self.reconstructed = bool(toolchain.edits)
         self._fingerprint = _fingerprint(toolchain, self._version_line)
         self._workers = WorkerPool(toolchain, timeout_s)
-        self._kept = ReplyCache(cache_folder() / "compiled")
         self._replies: dict[str, dict[str, Any]] = {}
         self._locks: dict[str, threading.Lock] = {}
         self._alike: dict[str, list[tuple[Plan, dict[str, Any]]]] = {}  # by all but the run-time scalars
@@ -210,13 +203,19 @@ class Compiler:
     def _kept_reply(self, plan: Plan, request: dict[str, Any]) -> dict[str, Any]:
         key = self._key(plan, request)
         with self._locks.setdefault(key, threading.Lock()):
-            reply = self._replies.get(key) or self._kept.get(key)
-            if reply is None:
-                whole = not request["front_end_only"]
-                reply = self._whole(plan, request) if whole else self._workers.ask(plan.source, request)
-                if _is_certain(reply) and reply.get("self_contained"):
-                    self._kept.put(key, reply)
-            self._replies[key] = reply
+            if key not in self._replies:
+                self._replies[key] = self._read_or_compile(key.encode(), plan, request)
+        return self._replies[key]
+
+    def _read_or_compile(self, key: bytes, plan: Plan, request: dict[str, Any]) -> dict[str, Any]:
+        if cached := disk_cache.read(key):
+            return json.loads(cached)
+        if request["front_end_only"]:
+            reply = self._workers.ask(plan.source, request)
+        else:
+            reply = self._whole(plan, request)
+        if _is_certain(reply) and reply.get("self_contained"):
+            disk_cache.write(key, json.dumps(reply).encode())
         return reply
 
     def _whole(self, plan: Plan, request: dict[str, Any]) -> dict[str, Any]:

@@ -1,9 +1,9 @@
 """The private environment that holds the Ascend compiler.
 
 triton-ascend overwrites the `triton` package and needs Python 3.11 or older, so it cannot share ours.
+uv makes the environment, since it can fetch a Python. pip fills it, so that the user's mirrors are followed.
 """
 
-import configparser
 import csv
 import ctypes
 import hashlib
@@ -18,6 +18,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+from uv import find_uv_bin
+
+from study.targets.ascend_model.disk_cache import cache_folder
 from study.targets.ascend_model.toolchain.choice import (
     COMPILERS,
     NEWEST_VERSION,
@@ -70,13 +74,6 @@ _OTHER_BACK_ENDS = {
 _PYTHONS = ">=3.10,<3.12"
 _HOST_PYTHON_SERVES = sys.version_info < (3, 12)
 _PR_SET_PDEATHSIG = 1
-_UV_NAME_OF_PIP_SETTING = {
-    "index-url": "UV_INDEX_URL",
-    "extra-index-url": "UV_EXTRA_INDEX_URL",
-    "trusted-host": "UV_INSECURE_HOST",
-    "find-links": "UV_FIND_LINKS",
-    "cert": "SSL_CERT_FILE",
-}
 
 
 @dataclass(frozen=True)
@@ -145,12 +142,6 @@ class Toolchain(Environment):
         return os.pathsep.join([*map(str, folders), os.defpath])
 
 
-def cache_folder() -> Path:
-    import platformdirs
-
-    return platformdirs.user_cache_path("kernel-ablation")
-
-
 def find_toolchain(compiler: str | None = None) -> Toolchain:
     """A named compiler is installed or mended first. An environment given by its path is never changed."""
     compiler = default_compiler() if compiler is None else compiler
@@ -210,8 +201,6 @@ def _require_supported_system() -> None:
 
 
 def _install_once(environment: Environment, download: _Download, needed: Sequence[_Download]) -> None:
-    from filelock import FileLock, Timeout
-
     folder = environment.folder
     folder.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder.with_suffix(".lock"))
@@ -238,19 +227,13 @@ def _install_once(environment: Environment, download: _Download, needed: Sequenc
 
 
 def _build(staging: Path, download: _Download, needed: Sequence[_Download]) -> Environment:
-    built, wanted = Environment(staging / "environment"), download.requirements
-    try:
-        from uv import find_uv_bin
-
-        uv = find_uv_bin()
-    except (ImportError, FileNotFoundError) as error:
-        raise MissingRequirement(f"uv is not installed: run `pip install uv`. {_by_hand(needed)}") from error
-    if failure := _uv(uv, staging, "venv", "--no-project", "--python", _python(), str(built.folder)):
+    built = Environment(staging / "environment")
+    if failure := _create(built, staging):
         raise MissingRequirement(
             f"The Ascend compiler needs Python 3.10 or 3.11, and none was found or could be fetched:\n"
             f"{failure}\nInstall one (apt, conda or pyenv), put it on PATH and run again. {_by_hand(needed)}"
         )
-    if failure := _uv(uv, staging, "pip", "install", "--no-deps", "--python", str(built.python), *wanted):
+    if failure := _pip_install(download, built, staging):
         fetches = "".join(
             f"  python3.11 -m pip download --no-deps -d WHEELS {' '.join(each.requirements)}\n"
             for each in needed
@@ -258,7 +241,7 @@ def _build(staging: Path, download: _Download, needed: Sequence[_Download]) -> E
         raise MissingRequirement(
             f"Could not install {download.title}:\n{failure}\nCheck the network and the free disk space, "
             "then run again; pip's mirror settings are followed. With no network, fetch the wheels "
-            f"elsewhere, and run with UV_OFFLINE=1 PIP_FIND_LINKS=WHEELS:\n{fetches}{_by_hand(needed)}"
+            f"elsewhere, and run with PIP_NO_INDEX=1 PIP_FIND_LINKS=WHEELS:\n{fetches}{_by_hand(needed)}"
         )
     if defect := built.defect(download):
         raise MissingRequirement(
@@ -287,14 +270,26 @@ def _python() -> str:
     return str(max(pyenv.glob("versions/3.1[01].*/bin/python"), default=_PYTHONS))
 
 
-def _uv(program: str, staging: Path, *arguments: str) -> str | None:
-    """Run uv, and return the end of what it said if it failed."""
+def _create(environment: Environment, staging: Path) -> str | None:
+    options = ["--directory", str(staging), "--no-project", "--no-cache", "--quiet", "--color", "never"]
+    return _run([find_uv_bin(), "venv", *options, "--python", _python(), str(environment.folder)], staging)
+
+
+def _pip_install(download: _Download, environment: Environment, staging: Path) -> str | None:
+    python_version = environment.packages.parent.name.removeprefix("python")
+    place = ["--target", str(environment.packages), "--python-version", python_version, "--no-user"]
+    options = ["--no-deps", "--no-compile", "--no-cache-dir", "--quiet", "--disable-pip-version-check"]
+    return _run([sys.executable, "-m", "pip", "install", *place, *options, *download.requirements], staging)
+
+
+def _run(command: Sequence[str], staging: Path) -> str | None:
+    """Runs an installer that ends when we do. If it fails, returns the last lines that it printed."""
     prctl = ctypes.CDLL(None).prctl
+    # pip's rules for the user's own environment, such as a container's pinned numpy, are not for this one.
+    overrides = {"PIP_CONSTRAINT": os.devnull, "PIP_REQUIRE_VIRTUALENV": "0", "TMPDIR": str(staging)}
     done = subprocess.run(
-        # A cache of its own: a shared one would double the disk space and hard-link any damage.
-        [program, *arguments, "--quiet", "--color", "never", "--cache-dir", str(staging / "cache")],
-        cwd=staging,
-        env={**_pip_settings(), **os.environ},
+        command,
+        env={**os.environ, **overrides},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         encoding="utf-8",
@@ -304,31 +299,3 @@ def _uv(program: str, staging: Path, *arguments: str) -> str | None:
     if done.returncode == 0:
         return None
     return "\n".join(f"  {line}" for line in done.stderr.splitlines()[-8:]) or f"  exit {done.returncode}"
-
-
-def _pip_settings() -> dict[str, str]:
-    """pip's mirror settings under uv's names, because uv reads none of them."""
-    shared = [Path(path) for path in os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":")]
-    personal = Path(os.environ.get("XDG_CONFIG_HOME", Path.home() / ".config"))
-    folders = [*(path / "pip" for path in shared), Path("/etc"), Path.home() / ".pip", personal / "pip"]
-    files = [folder / "pip.conf" for folder in (*folders, Path(sys.prefix))]
-    chosen = os.environ.get("PIP_CONFIG_FILE", "")
-    config = configparser.RawConfigParser(strict=False)
-    if chosen != os.devnull:
-        try:
-            config.read([*files, chosen], encoding="utf-8-sig")
-        except (configparser.Error, UnicodeError):
-            config.clear()
-
-    def setting(name: str) -> list[str]:
-        spellings = (name.replace("-", "_"), name)
-        found = [config.get(part, key, fallback="") for part in ("install", "global") for key in spellings]
-        return next(filter(None, [os.environ.get(f"PIP_{spellings[0].upper()}"), *found]), "").split()
-
-    values = {name: setting(name) for name in _UV_NAME_OF_PIP_SETTING}
-    # pip skips a folder of wheels that is not there; uv would stop.
-    links = [link if "://" in link else str(Path(link).absolute()) for link in values["find-links"]]
-    values["find-links"] = [",".join(link for link in links if "://" in link or Path(link).exists())]
-    settings = {uv_name: " ".join(values[name]) for name, uv_name in _UV_NAME_OF_PIP_SETTING.items()}
-    settings["UV_INDEX_STRATEGY"] = "unsafe-best-match"  # pip's rule; every version is pinned
-    return {name: value for name, value in settings.items() if value}

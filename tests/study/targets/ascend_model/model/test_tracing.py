@@ -1,8 +1,8 @@
 """The short cuts that tracing takes must change no estimate."""
 
-import platformdirs
 import pytest
 
+from study.targets.ascend_model import disk_cache
 from study.targets.ascend_model.model import bitcode, interpreter, ir, relocation
 from study.targets.ascend_model.model.events import Scalar
 from study.targets.ascend_model.model.library import open_library
@@ -73,14 +73,11 @@ def test_a_scalar_that_passes_through_ub_still_steers():
     assert fact(found, "dma_bursts_of_1024_bytes") == (5 + 2) / 2 + 1 and not found.timing.warnings
 
 
-def test_what_is_built_is_kept_and_built_again_if_damaged(monkeypatch, tmp_path):
-    monkeypatch.setattr(platformdirs, "user_cache_path", lambda _: tmp_path)
+def test_what_is_built_is_kept(monkeypatch, tmp_path):
+    monkeypatch.setattr(disk_cache, "cache_folder", lambda: tmp_path)
     made = iter([[("code", "first")], [("code", "second")]])
 
-    def code():
-        return bitcode.kept("built", b"key", lambda: next(made)).read("code")
+    def code(key):
+        return bitcode.cached_parts(key, lambda: next(made)).read("code")
 
-    assert code() == code() == b"first"
-    (path,) = tmp_path.iterdir()
-    path.write_bytes(path.read_bytes().replace(b"code", b"cede"))
-    assert code() == b"second"
+    assert [code(b"key"), code(b"key"), code(b"other")] == [b"first", b"first", b"second"]

@@ -1,6 +1,5 @@
 import dataclasses
 import os
-import random
 import re
 import subprocess
 import sys
@@ -11,12 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from study.targets.ascend_model.toolchain import compiler as compiler_module
+from study.targets.ascend_model import disk_cache
 from study.targets.ascend_model.toolchain import install
 from study.targets.ascend_model.toolchain.compiler import Compiler
 from study.targets.ascend_model.toolchain.install import find_toolchain
 from study.targets.ascend_model.toolchain.pool import WorkerPool
-from study.targets.ascend_model.toolchain.reply_cache import ReplyCache
 from study.targets.protocol import DoesNotFit, NotCompiled
 from tests.study.targets.ascend_model.plans import HEADER, STORE, plan_of
 from variants.errors import MissingRequirement
@@ -238,7 +236,7 @@ def test_a_hang_is_cut_short():
 def compiles(monkeypatch, tmp_path):
     """What the workers are asked, with nothing on disk at first."""
     asked, plain = [], WorkerPool.ask
-    monkeypatch.setattr(compiler_module, "cache_folder", lambda: tmp_path)
+    monkeypatch.setattr(disk_cache, "cache_folder", lambda: tmp_path)
     monkeypatch.setattr(WorkerPool, "ask", lambda *given: asked.append(given) or plain(*given))
     return asked
 
@@ -270,21 +268,6 @@ def test_a_kernel_that_imports_a_users_file_is_compiled_anew(compiles, tmp_path)
     assert len(hashes) == 2
 
 
-def test_the_cache_survives_damage_and_keeps_what_was_used_last(tmp_path):
-    cache, reply = ReplyCache(tmp_path, max_bytes=16 * 3000), {"text": random.Random(0).randbytes(1000).hex()}
-    for age, key in enumerate(("a1", "a2")):
-        cache.put(key, reply)
-        os.utime(tmp_path / "a" / f"{key}.json.gz", (age, age))
-    assert cache.get("a1") == reply
-    cache.put("a3", reply)
-    assert [cache.get(key) for key in ("a1", "a2", "a3")] == [reply, None, reply]
-    os.truncate(tmp_path / "a" / "a1.json.gz", 500)
-    assert cache.get("a1") is None
-    unwritable = ReplyCache(tmp_path / "a" / "a3.json.gz")
-    unwritable.put("a1", reply)
-    assert unwritable.get("a1") is None
-
-
 def test_the_users_folder_and_shell_change_nothing(compiler, tmp_path, monkeypatch):
     folder = tmp_path / "我的 kernels"
     (folder / "analysis").mkdir(parents=True)
@@ -292,7 +275,7 @@ def test_the_users_folder_and_shell_change_nothing(compiler, tmp_path, monkeypat
         (folder / name).write_text("raise SystemExit('imported from the current folder')")
     plan = plan_of("x += 2  # 加二", STORE)
     expected = compiler.compile(plan)
-    monkeypatch.setattr(compiler_module, "cache_folder", lambda: folder)
+    monkeypatch.setattr(disk_cache, "cache_folder", lambda: folder)
     monkeypatch.chdir(folder)
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     for name, value in {"PYTHONPATH": folder, "TRITON_ALL_BLOCKS_PARALLEL": 1, "TRITON_INTERPRET": 1}.items():
@@ -336,7 +319,7 @@ def is_alive(process):
 
 
 def test_sizes_share_a_run_of_the_back_end_only_if_triton_specializes_them_alike(monkeypatch):
-    monkeypatch.setattr(ReplyCache, "get", lambda *_: None)
+    monkeypatch.setattr(disk_cache, "read", lambda _: b"")
     whole, ask = [], WorkerPool.ask
 
     def noted(pool, source, request):

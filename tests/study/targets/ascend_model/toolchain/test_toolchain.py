@@ -1,4 +1,4 @@
-"""The real uv installs small packages of the toolchain's names from a folder, so nothing is downloaded."""
+"""The real pip installs small packages of the toolchain's names from a folder, so nothing is downloaded."""
 
 import os
 import platform
@@ -41,6 +41,7 @@ def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{python.parent}{os.pathsep}{os.defpath}")
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("PIP_FIND_LINKS", f"{tmp_path / 'absent'} {wheels}")
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("UV_OFFLINE", "1")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "my 缓存"))
     return tmp_path / "my 缓存" / "kernel-ablation"
@@ -192,5 +193,22 @@ def test_pips_mirror_is_followed(cache, monkeypatch, tmp_path):
         f"[global]\nindex-url = {mirror.as_uri()}\nextra-index-url = {mirror.as_uri()}\n"
     )
     monkeypatch.delenv("PIP_FIND_LINKS")
+    monkeypatch.delenv("PIP_NO_INDEX")
     monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    assert find_toolchain().defect() is None
+
+
+def test_pips_rules_for_the_users_own_environment_do_not_apply(cache, monkeypatch, tmp_path):
+    (tmp_path / "pins.txt").write_text("numpy==2.1.0")
+    (tmp_path / "pip.conf").write_text(
+        f"[install]\nuser = true\nconstraint = {tmp_path / 'pins.txt'}\ntarget = {tmp_path / 'theirs'}\n"
+    )
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    assert find_toolchain().version("numpy") == "1.26.4"
+    assert not (tmp_path / "theirs").exists()
+
+
+def test_wheels_are_found_by_a_relative_path(cache, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PIP_FIND_LINKS", "wheels")
     assert find_toolchain().defect() is None
