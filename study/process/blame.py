@@ -19,7 +19,7 @@ def label(on: tuple[str, ...], role: str) -> str:
 
 
 def reason(text: object, longest: int = _LONGEST_REASON) -> str:
-    """One line. A compiler's error has its place at the start and its cause at the end."""
+    """The text as one line. A long one loses its middle, since a compiler gives the cause at the end."""
     printable = "".join(c if c.isprintable() else " " for c in without_user_paths(str(text)))
     line, half = " ".join(printable.split()), longest // 2
     return line if len(line) <= longest else f"{line[:half]} ... {line[-half:]}"
@@ -28,16 +28,17 @@ def reason(text: object, longest: int = _LONGEST_REASON) -> str:
 def attempt(
     target: WatchedTarget, name: str, action: Callable[[], _Result]
 ) -> tuple[_Result, tuple[str, ...]]:
-    """The action's result, and any warning.
+    """Runs the action, and returns its result and any warning.
 
-    An earlier cell may have poisoned the device's context. So a failure that cost a used process counts
-    only if it happens again in a new one.
+    An earlier cell may have left the device in a bad state. So if a failure ends a process that has run
+    other cells, the action gets a second try in a new process.
     """
-    used = target.calls > 0
+    ran_other_cells = target.calls > 0
     try:
         return action(), ()
     except CellFailure as failure:
-        if not used or target.calls > 0 or isinstance(failure, Hung):
+        process_survived = target.calls > 0  # a new process counts from 0
+        if not ran_other_cells or process_survived or isinstance(failure, Hung):
             raise
         warning = (
             f"{name} failed once ({reason(failure)}) and then ran in a new process. It or a cell before it "

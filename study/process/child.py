@@ -1,4 +1,4 @@
-"""A child of the command. It answers each request with one reply, or one for each plan to compile.
+"""What runs in a child process. A request names a method of `Session`, and the reply is what that returns.
 
 The first child is the fork server, which only imports modules and forks. Its forks open the target.
 """
@@ -41,18 +41,18 @@ COMPILE_THREADS = min(8, CORES)
 
 @dataclass(frozen=True)
 class Raised:
-    """An exception as data. `kind` is None for one that is not ours, after which the process is suspect."""
+    """An exception, as a reply. `kind` is None for an unexpected one, after which the process is replaced."""
 
     kind: type[AblationError] | None
     message: str
 
     def error(self) -> AblationError:
         kind = self.kind or CellFailure
-        return kind.__new__(kind, self.message)  # whatever its constructor takes
+        return kind.__new__(kind, self.message)  # skips __init__, whose arguments differ by class
 
 
 class Session:
-    """The opened target, and the tensors of the workload in hand, each placed once per layout."""
+    """The requests that a child answers. It keeps the open target, and the current workload's tensors."""
 
     target: Target
 
@@ -63,7 +63,7 @@ class Session:
         self._compiled: set[str] = set()
 
     def load(self, *modules: str) -> None:
-        """For all later forks. A module's `preload` does the rest of what needs no device."""
+        """Imports modules for later forks to inherit, and calls `preload` in those that define it."""
         for name in modules:
             module = importlib.import_module(name)
             if preload := vars(module).get("preload"):
@@ -73,13 +73,13 @@ class Session:
         return tempfile.gettempdir()
 
     def fork(self) -> None:
-        """The new process's descriptors follow the request."""
+        """Forks a new child. The command sends its three file descriptors right after this request."""
         with socket.socket(fileno=os.dup(self._connection.fileno())) as channel:
             _, descriptors, _, _ = socket.recv_fds(channel, 1, 3)
         with contextlib.suppress(ChildProcessError):
-            while os.waitpid(-1, os.WNOHANG)[0]:  # the keepers of earlier forks
+            while os.waitpid(-1, os.WNOHANG)[0]:  # reaps the keepers of forks that have ended
                 pass
-        gc.freeze()  # or a collection in the fork would copy all of our memory
+        gc.freeze()  # otherwise a garbage collection in the fork would touch, and so copy, every page
         if not os.fork():
             self._connection.close()
             try:
@@ -94,15 +94,19 @@ class Session:
         return self.target.setup
 
     def hold(self, slot: str, value: Any) -> None:
+        """Keeps "inputs" or "expected" for later requests, so that large tensors are sent only once."""
         self._held[slot] = value
         if slot == "inputs":
             self._placed.clear()
 
     def compile(self, plans: Sequence[Plan]) -> None:
+        """Sends each plan's index and result as it finishes. The usual reply, None, then marks the end."""
         with ThreadPoolExecutor(COMPILE_THREADS) as pool:
-            places = {pool.submit(_caught, self._compile, plan): index for index, plan in enumerate(plans)}
-            for done in as_completed(places):
-                send(self._connection, (places[done], done.result()))
+            indices = {
+                pool.submit(_result_or_raised, self._compile, plan): index for index, plan in enumerate(plans)
+            }
+            for done in as_completed(indices):
+                send(self._connection, (indices[done], done.result()))
 
     def gate(self, plan: Plan, full: bool) -> Checked:
         from study.gate.family import check
@@ -111,6 +115,7 @@ class Session:
         return check(self.target, plan, self._tensors(plan), self._held["expected"], full)
 
     def admit(self, name: str, arguments: Sequence[Any]) -> None:
+        """Makes the object whose methods `ask` calls. `name` is its class, as MODULE:CLASS."""
         module, _, kind = name.partition(":")
         self._resident = getattr(importlib.import_module(module), kind)(self.target, *arguments)
 
@@ -128,7 +133,7 @@ class Session:
         return function(self.target, *arguments)
 
     def run(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
-        """Like `apply`, for what needs no target."""
+        """Like `apply`, but the function is not given the target."""
         return function(*arguments)
 
     def _compile(self, plan: Plan) -> Compiled:
@@ -137,7 +142,7 @@ class Session:
         return compiled
 
     def _compile_once(self, plan: Plan) -> None:
-        """A target may count on having compiled what it launches, also after a restart."""
+        """A target expects a plan to be compiled before its launch, even in a process that is new."""
         if repr(plan) not in self._compiled:
             self._compile(plan)
 
@@ -155,7 +160,7 @@ def send(connection: Connection, value: Any) -> None:
     connection.send_bytes(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
 
 
-def _caught(function: Callable[..., Any], *arguments: Any) -> Any:
+def _result_or_raised(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return function(*arguments)
     except AblationError as error:
@@ -171,14 +176,15 @@ def _caught(function: Callable[..., Any], *arguments: Any) -> Any:
 def main(requests: str, lifeline: str, stacks: str) -> None:
     del sys.argv[1:]  # a user's file may parse them
     gc.set_threshold(GARBAGE_THRESHOLD)
-    os.dup2(2, 1)  # standard output is for results, and compilers and profilers print
+    os.dup2(2, 1)  # keeps what compilers and profilers print out of the command's results
     _serve(int(requests), int(lifeline), int(stacks))
 
 
 def _serve(requests: int, lifeline: int, stacks: int) -> NoReturn:
+    """Answers requests until the command hangs up. `forking.Process` describes the three descriptors."""
     fork_under_keeper(requests, lifeline)
     os.set_inheritable(requests, False)
-    # The command reads our id there, and after a hang asks for the stack.
+    # After a hang, the command reads our process id from this file, and signals us to add our stack.
     with contextlib.suppress(OSError):
         os.write(stacks, f"{os.getpid()}\n".encode())
     faulthandler.register(signal.SIGUSR1, stacks)
@@ -194,6 +200,6 @@ def _serve(requests: int, lifeline: int, stacks: int) -> NoReturn:
         while True:
             method, arguments = pickle.loads(connection.recv_bytes())
             sharing.device.access = sharing.Access.SHARED
-            send(connection, _caught(getattr(session, method), *arguments))
+            send(connection, _result_or_raised(getattr(session, method), *arguments))
     except (EOFError, ConnectionError):
         os._exit(0)

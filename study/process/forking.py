@@ -26,10 +26,11 @@ from variants.errors import MissingRequirement
 from variants.origin import is_users
 
 _POLL_S = 0.2
-_LAST_WORDS_S = 10.0  # a driver can hold a killed process
-# `-c` puts the current folder on the path, where the user may have a study.py. Ours replaces it.
+_EXIT_WAIT_S = 10.0  # a driver can keep a killed process alive for a while
+# `-c` puts the current folder on sys.path, and the user may have a study.py there. So our path replaces it.
 _START = "import sys; sys.path[:] = sys.argv[4:]; import study.process.child as c; c.main(*sys.argv[1:4])"
 
+# Work that the command does while it would otherwise wait for a child, such as imports. The last goes first.
 Errands = list[Callable[[], object]]
 
 
@@ -42,21 +43,27 @@ class Hung(CellFailure):
 
 
 class Process:
-    """`start` is given the descriptors of the child's requests, its keeper's lifeline and its stack dumps."""
+    """The command's handle on one child. `start` must start the child with three file descriptors:
+
+    - a socket for requests and replies;
+    - the *lifeline*, a socket to the child's keeper, which kills the child once the socket closes;
+    - a file to which the child writes its process id and, when signalled, its stack.
+    """
 
     def __init__(self, start: Callable[[Sequence[int]], object]) -> None:
         self.stopping = threading.Event()  # set it to end a wait in another thread
-        self.errands: Errands = []  # done, last first, while an answer is awaited
-        self.grant: Callable[[Access], int] = lambda _: 1  # waits for the device, and counts its processes
+        self.errands: Errands = []
+        # Waits until the child may have this access to the device. Returns how many processes are on it.
+        self.grant: Callable[[Access], int] = lambda _: 1
         self._stacks = tempfile.TemporaryFile()  # noqa: SIM115
         ours, theirs = socket.socketpair()
-        self._lifeline, keepers = socket.socketpair()
+        self._lifeline, keepers_end = socket.socketpair()
         self.connection = Connection(ours.detach())
-        with theirs, keepers:
-            start((theirs.fileno(), keepers.fileno(), self._stacks.fileno()))
+        with theirs, keepers_end:
+            start((theirs.fileno(), keepers_end.fileno(), self._stacks.fileno()))
 
     def request(self, method: str, *arguments: Any, timeout_s: float | None = None) -> Any:
-        """The reply of a method of `Session`. Its errors are raised here."""
+        """Calls a method of `Session` in the child. An error there is raised here."""
         self.send(method, *arguments)
         if isinstance(reply := self.receive(timeout_s), Raised):
             raise reply.error()
@@ -69,7 +76,7 @@ class Process:
             raise self._crash() from None
 
     def receive(self, timeout_s: float | None) -> Any:
-        """The time that the child waits for the device does not count."""
+        """The next reply. The child may first ask for the device, and that wait is outside the time limit."""
         try:
             while isinstance(message := self._next_message(timeout_s), Access):
                 send(self.connection, self.grant(message))
@@ -78,7 +85,7 @@ class Process:
         return message
 
     def _next_message(self, timeout_s: float | None) -> Any:
-        # Waits are counted, not clocked, so that time spent suspended by Ctrl-Z is no hang.
+        # Polls are added up in place of reading a clock, so that a pause by Ctrl-Z is not taken for a hang.
         waited_s = 0.0
         while self.errands and not self.connection.poll():
             self.errands.pop()()
@@ -93,11 +100,11 @@ class Process:
         return pickle.loads(self.connection.recv_bytes())
 
     def _users_line(self) -> str:
-        """Where the process is in the user's code, if it is."""
+        """Where the child is in the user's code, as "FILE:LINE: ". Empty if it is not in that code."""
         with contextlib.suppress(OSError, ValueError):
             os.kill(int(os.pread(self._stacks.fileno(), 32, 0)), signal.SIGUSR1)
             time.sleep(_POLL_S)
-        # faulthandler escapes a path's other characters as Python does.
+        # faulthandler writes a path's non-ASCII characters as Python's escapes.
         stack = os.pread(self._stacks.fileno(), 1 << 20, 0).decode("unicode_escape")
         frames = re.findall(r'File "(.*)", line (\d+)', stack)
         return next((f"{Path(file).name}:{line}: " for file, line in frames if is_users(file)), "")
@@ -107,7 +114,7 @@ class Process:
         waiting = select.poll()
         waiting.register(self._lifeline, select.POLLIN)
         with contextlib.suppress(OSError, ValueError):
-            if waiting.poll(1000 * _LAST_WORDS_S):
+            if waiting.poll(1000 * _EXIT_WAIT_S):
                 return int(self._lifeline.recv(16))
         return 0
 
@@ -126,14 +133,15 @@ class Process:
 
 
 class _ServerProcess(Process):
-    """It starts in the present folder, with the present environment and import path."""
+    """The fork server's process: a new Python, with our current folder, environment and import path."""
 
     def __init__(self, wrapper: Sequence[str] = ()) -> None:
         if os.name != "posix":
             raise MissingRequirement(
                 "Every target needs Linux: use WSL. `ablate report` works here as it is."
             )
-        self.unanswered, self._wrapper = 0, wrapper
+        self.unanswered = 0  # requests that were sent without waiting for the reply
+        self._wrapper = wrapper
         super().__init__(self._start)
 
     def _start(self, descriptors: Sequence[int]) -> None:
@@ -150,24 +158,24 @@ class _ServerProcess(Process):
     def end(self) -> None:
         super().end()
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._keeper.wait(_LAST_WORDS_S)
+            self._keeper.wait(_EXIT_WAIT_S)
 
 
-_spares: list[_ServerProcess] = []
+_started_early: list[_ServerProcess] = []
 
 
 @contextlib.contextmanager
 def head_start() -> Iterator[None]:
-    """A process begins to import torch, which takes seconds, for the first fork server that needs one."""
+    """Starts a process that imports torch, which takes seconds. The first `ForkServer` takes it over."""
     if os.name == "posix":
-        _spares.append(spare := _ServerProcess())
+        _started_early.append(spare := _ServerProcess())
         spare.send("load", "torch")
         spare.unanswered += 1
     try:
         yield
     finally:
-        while _spares:
-            _spares.pop().end()
+        while _started_early:
+            _started_early.pop().end()
 
 
 class ForkServer:
@@ -181,7 +189,7 @@ class ForkServer:
         self._wrapper = wrapper
         self.loaded: list[str] = []
         self._process: _ServerProcess | None = None
-        self._parent: Process | None = None  # of the forks, if not the server itself
+        self._parent: Process | None = None  # forks in the server's place; see `fork_from`
         self._lock = threading.Lock()
         self._scratch: Path | None = None
 
@@ -193,7 +201,7 @@ class ForkServer:
         return self._scratch
 
     def load(self, *modules: str) -> None:
-        """Imports them in the background, for the forks to come. A fork meets any error again."""
+        """Imports modules in the background, for later forks. An error shows when a fork imports them."""
         with self._lock:
             server = self._started()
             server.send("load", *modules)
@@ -213,7 +221,10 @@ class ForkServer:
         return Process(start)
 
     def fork_from(self, parent: Process | None) -> None:
-        """One of its forks, which has imported more. The earlier parent ends, with all its forks."""
+        """From now on, forks come from `parent`: an earlier fork that has imported more modules.
+
+        None goes back to the server itself. Any previous parent ends, with all its forks.
+        """
         earlier, self._parent = self._parent, parent
         if earlier:
             earlier.end()
@@ -230,11 +241,16 @@ class ForkServer:
 
     def _started(self) -> _ServerProcess:
         if self._process is None:
-            self._process = _spares.pop() if _spares and not self._wrapper else _ServerProcess(self._wrapper)
+            self._process = (
+                _started_early.pop()
+                if _started_early and not self._wrapper
+                else _ServerProcess(self._wrapper)
+            )
         return self._process
 
     @contextlib.contextmanager
     def _running(self, errands: Errands | None = None) -> Iterator[Process]:
+        """The server, locked, once it has finished the imports that `load` asked for."""
         with self._lock:
             server = self._started()
             server.errands = errands or []

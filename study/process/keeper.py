@@ -1,7 +1,8 @@
 """A process that stands between the command and a child, and leaves nothing behind when either ends.
 
-The child may hang inside a driver and may start compilers in sessions of their own, and the command may be
-killed outright. So the keeper does nothing but wait, on a socket that closes when the command is gone.
+A child may hang inside a driver, or start compilers in sessions of their own, and the command may be killed
+outright. So neither can be trusted to clean up. The keeper waits until the child ends, or until the socket
+to the command (the *lifeline*) closes. Then it kills all that is left, and removes the temporary files.
 """
 
 import contextlib
@@ -22,7 +23,7 @@ _POLL_S = 0.05
 
 
 def fork_under_keeper(connection: int, lifeline: int) -> None:
-    """Return in a new process. This one becomes its keeper, and ends by sending its status on `lifeline`."""
+    """Forks, and returns only in the child. The caller's process stays behind as the child's keeper."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # orphans at any depth become our children
     scratch = str(Path(tempfile.mkdtemp(prefix="ablate-")).resolve())
     child = os.fork()
@@ -41,7 +42,8 @@ def _prctl(option: int, value: int) -> None:
 
 
 def _keep(child: int, lifeline: int, scratch: str) -> NoReturn:
-    # A scheduler signals every process of a job. The keeper ends last, when the socket closes.
+    """Waits, cleans up, and sends the child's exit status on the lifeline."""
+    # A batch scheduler signals every process of a job, and the keeper must outlive the others.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     code = 0

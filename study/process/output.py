@@ -11,14 +11,17 @@ from pathlib import Path
 
 from study.process.progress import say
 
-# What a log adds to the same message: the time of day, torch's process id after it, and a diff's tree.
-_STAMPS = re.compile(r"\d\d:\d\d:\d\d([.,]\d+( +\d+)?)?|-trees/[0-9a-f]+/")
+# What differs when two processes log the same message: the time of day (with the process id that torch
+# puts after it), and the folder of a diff's tree in a path.
+_VARYING_PARTS = re.compile(r"\d\d:\d\d:\d\d([.,]\d+( +\d+)?)?|-trees/[0-9a-f]+/")
 
 
 class Outputs:
+    """Gives each process a file to print to, and copies what is new in it to standard error."""
+
     def __init__(self, folder: Path) -> None:
         self._folder, self._lock = folder, threading.Lock()
-        self._said: set[int] = set()
+        self._printed_hashes: set[int] = set()
         self._muted = False
 
     @contextlib.contextmanager
@@ -35,20 +38,20 @@ class Outputs:
         return Path(name)
 
     def pass_on(self, file: Path) -> None:
-        """Empties the file."""
+        """Prints what the file holds, unless the same text was printed before, and empties the file."""
         text = file.read_text(errors="replace").rstrip()
         os.truncate(file, 0)
-        message = hash(_STAMPS.sub("", text))
+        message = hash(_VARYING_PARTS.sub("", text))
         with self._lock:
-            if text and not self._muted and message not in self._said:
-                self._said.add(message)
+            if text and not self._muted and message not in self._printed_hashes:
+                self._printed_hashes.add(message)
                 say(text)
 
 
 def print_to(file: Path) -> None:
-    """For a cell's process, and whatever it starts."""
+    """Redirects the output of this process, and of whatever it starts, to the file."""
     descriptor = os.open(file, os.O_WRONLY | os.O_APPEND)
     os.dup2(descriptor, 1)
     os.dup2(descriptor, 2)
     os.close(descriptor)
-    sys.stdout = sys.stderr  # which is written at once, as the process may be killed
+    sys.stdout = sys.stderr  # stderr is not buffered, so nothing is lost if the process is killed

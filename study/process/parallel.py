@@ -1,4 +1,4 @@
-"""A run's targets. One that estimates a family's cells works on several cores."""
+"""Opens a run's targets, and spreads the estimates of a family's cells over several cores."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ MOST_HELPERS = min(COMPILE_THREADS, 4) - 1  # each is a process of about 400 MB
 
 
 class ParallelTarget(WatchedTarget):
-    """A watched target with helpers, which are further copies of it that work ahead on its times."""
+    """A watched target with *helpers*: copies of it that estimate cells before their times are asked for."""
 
     def __init__(self, name: str, request: Request, timeout_s: float, server: ForkServer) -> None:
         super().__init__(name, request, timeout_s, server)
@@ -53,11 +53,12 @@ class ParallelTarget(WatchedTarget):
             self._idle.put(helper)
 
     def work_ahead(self, jobs: Sequence[Job]) -> None:
-        """`do` will be asked for these very jobs, in this order. Helpers start from the other end."""
+        """Gives the helpers the jobs that `do` will get. They work backward from the last one."""
         for job in reversed(jobs) if self.helpers else ():
             self._ahead[job] = self._threads.submit(self._help, job)
 
     def do(self, job: Job) -> Timing:
+        """Takes the result from a helper that has begun the job, or else does the job here."""
         ahead = self._ahead.pop(job, None)
         return job(self) if ahead is None or ahead.cancel() else ahead.result()
 
@@ -70,9 +71,9 @@ class ParallelTarget(WatchedTarget):
 
 
 class Targets(contextlib.ExitStack):
-    """One for each compiler, opened when they are first needed. `raw` gives the folder for raw output.
+    """A run's targets: one for each compiler, opened when they are first needed.
 
-    A `server` that is given outlives them.
+    `raw` returns the folder for a profiler's raw output. A `server` that is passed in is not closed here.
     """
 
     def __init__(
@@ -85,7 +86,7 @@ class Targets(contextlib.ExitStack):
         self.errands: list[Callable[[], object]] = []  # for the command to do while a target is busy
 
     def open(self, settings: Settings, users_code: bool = False) -> list[ParallelTarget]:
-        """All open at once, so that a mistake in the last costs no time."""
+        """Opens them all now, so that a mistake in the last compiler shows before anything is timed."""
         if self._opened:
             return self._opened
         chosen = settings.chip, settings.device, settings.cache, settings.draws, settings.seed or 0

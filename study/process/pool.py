@@ -20,8 +20,9 @@ from study.targets.sharing import Access
 from variants.errors import AblationError
 
 MOST_ALIVE = 2 * CORES  # more than there are cores, as those that wait to be timed use none
-_SHARE_OF_HOST = 0.8  # of its free memory
-_LEAST_FREE_SHARE = 0.05  # of what was free at first. Below it, the host may start to kill processes.
+_SHARE_OF_HOST = 0.8  # how much of the host's free memory the processes may take
+# With less than this share of its first free memory left, the host may start to kill processes.
+_LEAST_FREE_SHARE = 0.05
 _POLL_S = 0.1
 # How torch, CUDA's libraries, CuPy, Python and Linux say that memory ran out.
 _NO_MEMORY = re.compile(
@@ -45,7 +46,7 @@ class Stopped(Exception):
 
 
 class CellProcess:
-    """It shares the device during each request, and may ask to have it alone."""
+    """The process of one cell. It shares the device during each request, and may ask to have it alone."""
 
     def __init__(self, pool: Pool, server: ForkServer) -> None:
         self._pool = pool
@@ -53,7 +54,7 @@ class CellProcess:
         self._process.grant = self._grant
         self._output = pool.outputs.new_file()
         self.stopping = self._process.stopping
-        self.most_alive = 1  # at any moment of its life, itself included
+        self.most_alive = 1  # the most processes that have been alive at once with it, itself included
 
     def open(self, resident: Resident) -> None:
         with self._sharing():
@@ -62,12 +63,12 @@ class CellProcess:
             self._process.request("admit", resident.name, resident.arguments)
 
     def ask(self, method: str, *arguments: Any) -> Any:
-        """Calls a method of its resident."""
+        """Calls a method of the object that `open` made in the process."""
         with self._sharing():
             return self._process.request("ask", method, arguments, timeout_s=self._pool.target.timeout_s)
 
     def run(self, function: Callable[..., None], *arguments: Any, timeout_s: float) -> None:
-        """Calls a function there that needs no device. It must be importable by its name."""
+        """Calls a function in the process, with no turn on the device. It must be importable by its name."""
         self._process.request("run", function, arguments, timeout_s=timeout_s)
 
     def end(self) -> None:
@@ -86,7 +87,7 @@ class CellProcess:
 
     @contextlib.contextmanager
     def _sharing(self) -> Iterator[None]:
-        """After an error its kernels may still run, so it keeps its turn until it is ended."""
+        """A shared turn on the device. After an error the turn lasts until `end`: kernels may still run."""
         self._grant(Access.SHARED)
         yield
         self._grant(Access.NONE)
@@ -94,7 +95,11 @@ class CellProcess:
 
 
 class Pool:
-    """`device_bytes` is what the processes may take of the device together. None if there is no device."""
+    """Starts and ends cells' processes, and limits how many are alive.
+
+    `device_bytes` is how much device memory they may take together, or None if there is no device.
+    With `one_at_a_time`, the target's own process is closed too, so that a cell has the card to itself.
+    """
 
     def __init__(self, target: WatchedTarget, device_bytes: int | None, one_at_a_time: bool) -> None:
         self.target, self.turns = target, Turns()
@@ -109,34 +114,35 @@ class Pool:
             target.close()
 
     def forget_footprints(self) -> None:
-        """For another workload, whose processes may be of another size."""
-        self._limit = 1 if self._one_at_a_time else MOST_ALIVE
+        """Call it before a new workload, whose processes may need more memory or less."""
+        self._alive_limit = 1 if self._one_at_a_time else MOST_ALIVE
         self._footprint = Footprint()
 
     def note(self, footprint: Footprint) -> None:
-        """No more processes start than would fit if each were as large as the largest so far."""
+        """Records what a process needed. From now on, each is taken to need as much as the largest."""
         with self._changed:
             self._footprint = Footprint(*map(max, vars(self._footprint).values(), vars(footprint).values()))
 
     @property
     def capacity(self) -> int:
-        limits = [self._limit, int(_SHARE_OF_HOST * self._host_bytes) // self._footprint.host_bytes]
+        """How many processes may be alive at once."""
+        limits = [self._alive_limit, int(_SHARE_OF_HOST * self._host_bytes) // self._footprint.host_bytes]
         if self._device_bytes is not None:
             limits.append(self._device_bytes // self._footprint.device_bytes)
         return max(1, min(limits))
 
     @property
     def width(self) -> int:
-        """How many work side by side."""
+        """How many processes can work at the same time."""
         return min(self.capacity, CORES)
 
     @property
     def processes_on_device(self) -> int:
-        """The target's own process stays there if it can: a lone process times small kernels differently."""
+        """The target's own process counts too. It is kept, since small kernels are slower in a lone one."""
         return len(self._alive) + (0 if self._one_at_a_time else 1)
 
     def run(self, job: Callable[[CellProcess], _Result], server: ForkServer | None = None) -> _Result:
-        """In a new process. One that the others leave too little memory is tried again, among fewer."""
+        """Runs the job in a new process. If memory runs out, tries again with fewer processes alive."""
         while True:
             process = self.start(server=server)
             try:
@@ -166,15 +172,15 @@ class Pool:
             self._changed.notify_all()
 
     def was_crowded(self, process: CellProcess, error: AblationError) -> bool:
-        """Whether the error may be the other processes' doing. If so, fewer start from now on."""
+        """Whether other processes may have caused the error by using up memory. If so, lowers the limit."""
         if self._stopped:
             raise Stopped
-        if process.stopping.is_set():
+        if process.stopping.is_set():  # by `_stop_some_if_memory_is_low`
             return True
         if process.most_alive == 1 or isinstance(error, Hung) or not _NO_MEMORY.search(str(error)):
             return False
         with self._changed:
-            self._limit = min(self._limit, process.most_alive // 2)
+            self._alive_limit = min(self._alive_limit, process.most_alive // 2)
         return True
 
     def side_by_side(
@@ -184,7 +190,10 @@ class Pool:
         advance: Callable[[], None] = lambda: None,
         threads: int = CORES,
     ) -> list[_Result | CellFailure]:
-        """What the job gives for each item, begun in their order. Any other error than a cell's stops all."""
+        """Runs the job on each item, in threads, and returns each result or `CellFailure` in order.
+
+        Any other error stops every process, and is raised. `advance` is called as each item finishes.
+        """
 
         def outcome(item: _Item) -> _Result | CellFailure:
             try:
@@ -202,7 +211,7 @@ class Pool:
                     for future in done:
                         future.result()
                         advance()
-                    self._relieve_host()
+                    self._stop_some_if_memory_is_low()
                     if waiting and errands:
                         errands.pop()()
             except BaseException:
@@ -212,16 +221,16 @@ class Pool:
         return [future.result() for future in futures]
 
     def go_on(self) -> None:
-        """After an error has stopped all that ran side by side."""
+        """Lets processes start again, after an error in `side_by_side` has stopped the pool."""
         self._stopped = False
 
-    def _relieve_host(self) -> None:
-        """Processes that started together may outgrow the host before any has been measured."""
+    def _stop_some_if_memory_is_low(self) -> None:
+        """Processes that started together may fill the host's memory before any has been measured."""
         with self._changed:
             staying = [process for process in self._alive if not process.stopping.is_set()]
             if len(staying) > 1 and host_memory.free_bytes() < _LEAST_FREE_SHARE * self._host_bytes:
-                self._limit = min(self._limit, len(staying) // 2)
-                for process in staying[self._limit :]:
+                self._alive_limit = min(self._alive_limit, len(staying) // 2)
+                for process in staying[self._alive_limit :]:
                     process.stopping.set()
 
     def _stop(self) -> None:

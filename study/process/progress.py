@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-_QUIET_S = 15.0
+_LINE_INTERVAL_S = 15.0  # the least time between two plain lines
 
 
 def say(text: str) -> None:
@@ -24,13 +24,13 @@ def stage(title: str, total: int) -> Iterator[Callable[[], None]]:
     terminal = sys.stderr.isatty()
     bar = Progress(*columns, TimeRemainingColumn(), console=Console(stderr=True), transient=True)
     task = bar.add_task(title, total=total)
-    spoke = time.monotonic()
+    last_line_at = time.monotonic()
 
     def advance() -> None:
-        nonlocal spoke
+        nonlocal last_line_at
         bar.advance(task)
-        if not terminal and time.monotonic() - spoke > _QUIET_S:
-            spoke = time.monotonic()
+        if not terminal and time.monotonic() - last_line_at > _LINE_INTERVAL_S:
+            last_line_at = time.monotonic()
             say(f"{title}: {bar.tasks[0].completed:.0f} of {total}")
 
     with bar if terminal else contextlib.nullcontext():

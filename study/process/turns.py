@@ -5,7 +5,8 @@ import time
 
 from study.targets.sharing import Access
 
-_WIPING_S = 0.1  # for a moment after a process has given its memory back, kernels run up to a sixth slower
+# For a moment after a process frees its device memory, kernels run up to a sixth slower.
+_SLOW_AFTER_FREE_S = 0.1
 
 
 class Turns:
@@ -15,10 +16,10 @@ class Turns:
         self._changed = threading.Condition()
         self._holders: dict[object, Access] = {}
         self._waiting_to_be_alone = 0
-        self._quiet_from = 0.0
+        self._full_speed_at = 0.0
 
     def switch(self, holder: object, access: Access) -> None:
-        """Gives up what the holder had, and waits for this access."""
+        """Gives up the holder's present access, and waits until it can have the new one."""
         with self._changed:
             if self._holders.get(holder, Access.NONE) == access:
                 return
@@ -35,13 +36,13 @@ class Turns:
                     self._waiting_to_be_alone -= 1
                 self._holders[holder] = access
         if access == Access.ALONE:
-            time.sleep(max(0, self._quiet_from - time.monotonic()))
+            time.sleep(max(0, self._full_speed_at - time.monotonic()))
 
     def holds(self, holder: object) -> bool:
         return holder in self._holders
 
     def memory_was_freed(self) -> None:
-        self._quiet_from = time.monotonic() + _WIPING_S
+        self._full_speed_at = time.monotonic() + _SLOW_AFTER_FREE_S
 
     def _may_share(self) -> bool:
         return not self._waiting_to_be_alone and Access.ALONE not in self._holders.values()
