@@ -23,6 +23,7 @@ class Levels:
 
     @property
     def switches(self) -> dict[str, Scalar]:
+        """Each level but the first, by the name that it has in a cell, such as TILE=512."""
         return {f"{self.name}={level}": level for level in self.levels[1:]}
 
     def level_in(self, cell: Cell) -> Scalar:
@@ -39,10 +40,11 @@ class Grid:
     factors: tuple[Levels, ...] = ()
 
     def varied_in(self, names: Iterable[str]) -> Cell:
-        """Without those that are held on."""
+        """The names that vary, which leaves out toggles that are held on."""
         return tuple(name for name in names if name in self.varied)
 
     def toggles_in(self, cell: Cell) -> Cell:
+        """The cell without its levels."""
         levels = {name for factor in self.factors for name in factor.switches}
         return tuple(name for name in cell if name not in levels)
 
@@ -59,6 +61,7 @@ def full_grid(toggles: Sequence[str], held_on: Sequence[str], factors: Sequence[
         )
     axes = [[name] for name in toggles] + [list(factor.switches) for factor in factors]
     varied = tuple(itertools.chain(*axes))
+    # A cell picks some of the axes, the fewest first, and one name from each of those.
     chosen = (some for size in range(len(axes) + 1) for some in itertools.combinations(axes, size))
     cells = tuple((*held_on, *names) for some in chosen for names in itertools.product(*some))
     return Grid(varied, tuple(held_on), cells, tuple(factors))

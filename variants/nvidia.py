@@ -9,11 +9,11 @@ import torch
 from variants.errors import UnsupportedInput
 from variants.plan import Plan
 
-# Takes the addresses of the plan's buffers, in the plan's order.
+# Launches a plan again. It takes the addresses of the plan's buffers, in the plan's order.
 Repeat = Callable[..., None]
 # Triton 3.4 has the functions, but fails to compile a call of them.
 _DEPENDENT_LAUNCH_FROM = (3, 5)
-# From here on a kernel can hold tuples, and a compiled kernel's launch takes its constants too.
+# From this release on, a kernel can use tuples, and a compiled kernel's launch is also passed the constants.
 _TUPLES_FROM = (3, 3)
 
 
@@ -45,14 +45,17 @@ def check_dependent_launch(plan: Plan, device: torch.device) -> None:
 
 
 def signature(tensor: torch.Tensor | None) -> Hashable:
-    """All that the checks, the plan and Triton's choice of binary depend on."""
+    """Tensors with equal signatures pass the same checks, and get the same plan and the same binary."""
     if tensor is None:
         return None
     return tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.data_ptr() % 16
 
 
 def repeater(plan: Plan, compiled: Any, device_index: int) -> Repeat:
-    """Launches without planning or asking Triton for the binary. `compiled` is from the first launch."""
+    """A function that launches the plan again, with no planning and no look-up in Triton's cache.
+
+    `compiled` is what Triton returned for the first launch.
+    """
     values = {**plan.scalars, **plan.constants}
     rest = tuple(values[name] for name in compiled.src.fn.arg_names[len(plan.buffers) :])
     with torch.cuda.device(device_index):

@@ -30,7 +30,7 @@ class Origin:
         return f"{self.file}:{self.line}"
 
     def of_text(self, text: str) -> "Origin":
-        """Where this string literal starts in the same file; here, if it was not written as one."""
+        """Where this text starts as a string literal in the same file. If it is no literal, this origin."""
         try:
             tree = ast.parse(Path(self.file).read_bytes())
         except (OSError, SyntaxError, ValueError):
@@ -58,7 +58,7 @@ def users_lines(most: int | None = None) -> list[Origin]:
 
 
 def constructor_call() -> Origin:
-    """As a dataclass field's default factory: the line that is making the instance."""
+    """The line that is constructing a dataclass. It works only as a field's `default_factory`."""
     frame = inspect.currentframe()
     assert frame and frame.f_back and frame.f_back.f_back
     caller = frame.f_back.f_back
@@ -67,7 +67,7 @@ def constructor_call() -> Origin:
 
 @contextmanager
 def blamed_on(origin: Origin, *other_files: str) -> Iterator[None]:
-    """Turn a crash in an author's code into an error at the deepest line of theirs that it passed."""
+    """Turns any exception into a `DefinitionError` at the last line of these files in its traceback."""
     try:
         yield
     except AblationError:

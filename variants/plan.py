@@ -59,7 +59,7 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Address:
-    """Where a pointer argument points, from its buffer's first element, and the type that it points to."""
+    """A pointer argument: its buffer, the type that it points to, and its offset from the first element."""
 
     buffer: str
     dtype: str
@@ -68,9 +68,11 @@ class Address:
 
 @dataclass(frozen=True)
 class Plan:
-    """`source` is a whole module that defines `kernel`, whose arguments are all passed by name.
+    """One launch. `source` is a whole module that defines `kernel`, whose arguments are passed by name.
 
-    Only a launcher's plan has `addresses`. Tensors that share memory are one buffer there.
+    `scalars` are run-time arguments, `constants` are `tl.constexpr`, and `options` go to the compiler.
+    In a launcher's plan, tensors that share memory are one buffer, and `addresses` says where each pointer
+    points in it. A family's plan has no `addresses`: each buffer is passed as NAME_ptr.
     """
 
     kernel: str

@@ -43,12 +43,14 @@ def load_kernel(source: str, kernel: str) -> Any:
 
 def arguments(plan: Plan, tensors: Mapping[str, Any]) -> dict[str, Any]:
     """The keyword arguments of a launch; `tensors` is keyed by buffer name."""
-    pointers = {name: _at(address, tensors[address.buffer]) for name, address in plan.pointers.items()}
+    pointers = {
+        name: _pointer_to(address, tensors[address.buffer]) for name, address in plan.pointers.items()
+    }
     return {**pointers, **plan.scalars, **plan.constants, **plan.options}
 
 
 def compile_only(plan: Plan) -> Any:
-    """What Triton compiles for a launch on buffers that are aligned as an allocator aligns them."""
+    """Compiles the plan without tensors, as if each buffer had just been allocated, and so were aligned."""
     import torch
 
     pointers = {
@@ -72,7 +74,8 @@ class _Placeholder:
         return self.address
 
 
-def _at(address: Address, tensor: Any) -> Any:
+def _pointer_to(address: Address, tensor: Any) -> Any:
+    """A view of the tensor's memory that starts at this address, and has its type."""
     if not address.offset_bytes and str(tensor.dtype) == f"torch.{address.dtype}":
         return tensor
     import torch

@@ -44,7 +44,7 @@ def causal_conv1d_update(
     toggles: Collection[str] | None = None,
     overlap: bool = False,
 ) -> torch.Tensor:
-    """Convolve new tokens with each row's history, and move that history on in place.
+    """Convolve new tokens with each row's history, and update that history in place.
 
     x: (batch, dim) or (batch, dim, seqlen). The result is a new tensor of its shape and type.
     conv_state: (slots, dim, state_len), with state_len at least width - 1.
@@ -63,7 +63,7 @@ def causal_conv1d_update(
         raise InputError(f"toggles is the string {toggles!r}; it should be a collection of names.")
     call = (x, conv_state, weight, bias, activation, cache_seqlens, conv_state_indices)
     if torch.compiler.is_compiling():
-        # Only here, because the dispatcher would double a plain call's host time.
+        # A plain call avoids the custom operator, whose dispatch would double its host time.
         names = None if toggles is None else " ".join(sorted(toggles))
         with torch.no_grad():
             return _operator(*call, names, overlap)
@@ -122,7 +122,7 @@ def _update(
     if not x.numel() or not len(conv_state):
         return torch.zeros(x.shape, dtype=x.dtype, device=x.device)
     if cell is None and len(x) > 1 and 0 < x.stride(0) < x.stride(1):
-        # Strides are compile-time values, and these would be others at every batch size.
+        # Strides are compile-time values, and this layout's would need a new kernel for each batch size.
         x = x.contiguous()
         return _update(x, conv_state, weight, bias, activation, None, conv_state_indices, None, overlap)
     out = torch.empty(x.shape, dtype=x.dtype, device=x.device)
@@ -172,7 +172,11 @@ def _plans(
 
 
 def _launch_first_that_fits(plans: list[Plan], tensors: Mapping[str, torch.Tensor]) -> object:
-    """A tile that overflows leaves the cached list: Triton caches no failure, and would compile it again."""
+    """Launches the first plan whose tile fits on chip.
+
+    Those that overflow are removed from `plans`, which is cached. Triton remembers no failure, so it would
+    compile them again at every call.
+    """
     *wider, last = plans
     for number, plan in enumerate(wider, start=1):
         try:

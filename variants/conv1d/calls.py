@@ -1,4 +1,4 @@
-"""A call of the operator, in the family's terms."""
+"""Describes the tensors of a call as the family's buffers and workload."""
 
 from collections.abc import Iterable, Mapping
 

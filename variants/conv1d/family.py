@@ -16,10 +16,10 @@ if TYPE_CHECKING:
     import torch
 
 _HERE = Path(__file__).parent
-_NOTE_TOGGLES = ("cat", "align", "grid")
-_NOTE = "Ascend/triton-ascend-examples, tutorial/best_practice/003-fused-cat-slice-conv1d.zh.md"
-# What other compilers give, which `make paper` writes from the recorded runs.
-_RECORDED = (_HERE / "recorded.txt").read_text(encoding="utf-8").strip()
+_TUTORIAL_TOGGLES = ("cat", "align", "grid")
+_TUTORIAL = "Ascend/triton-ascend-examples, tutorial/best_practice/003-fused-cat-slice-conv1d.zh.md"
+# A note on the speedups under other compilers. `make paper` writes it from the recorded runs.
+_OTHER_COMPILERS_NOTE = (_HERE / "recorded.txt").read_text(encoding="utf-8").strip()
 _ORIGINAL_TILE = 128
 
 
@@ -52,12 +52,12 @@ def _reference(w: Workload, tensors: Mapping[str, torch.Tensor]) -> dict[str, to
 
 
 def _published(on: tuple[str, ...], time_us: float, note: str = "") -> Published:
-    return Published("note", frozenset(on), time_us, "Ascend910_93", "Atlas A3", _NOTE, "tutorial", note)
+    return Published("note", frozenset(on), time_us, "Ascend910_93", "Atlas A3", _TUTORIAL, "tutorial", note)
 
 
 def _toggles() -> list[Toggle]:
-    further = {path.stem for path in (_HERE / "toggles").glob("[!_.]*.py")} - set(_NOTE_TOGGLES)
-    names = [*_NOTE_TOGGLES, *sorted(further)]
+    further = {path.stem for path in (_HERE / "toggles").glob("[!_.]*.py")} - set(_TUTORIAL_TOGGLES)
+    names = [*_TUTORIAL_TOGGLES, *sorted(further)]
     return [importlib.import_module(f"variants.conv1d.toggles.{name}").TOGGLE for name in names]
 
 
@@ -66,7 +66,7 @@ FAMILY = Family(
     title="causal_conv1d_update",
     template=_HERE / "kernel.py.jinja",
     toggles=_toggles(),
-    default_toggles=_NOTE_TOGGLES,
+    default_toggles=_TUTORIAL_TOGGLES,
     workloads=workloads.WORKLOADS,
     workload_groups=workloads.GROUPS,
     buffers=workloads.buffers,
@@ -77,5 +77,5 @@ FAMILY = Family(
     tiles=[_ORIGINAL_TILE, _ORIGINAL_TILE // 2, _ORIGINAL_TILE // 4, _ORIGINAL_TILE // 8],
     launch_grid=lambda context: (context.workload.batch, -(-context.workload.dim // context.tile)),
     arguments=_arguments,
-    published=[_published((), 1400), _published(_NOTE_TOGGLES, 12, _RECORDED)],
+    published=[_published((), 1400), _published(_TUTORIAL_TOGGLES, 12, _OTHER_COMPILERS_NOTE)],
 )

@@ -21,7 +21,7 @@ def preferred_cells(machine: Machine, workload: Workload, overlap: bool = False)
     if machine.dialect == "ascend":
         return [FASTEST_ON_ASCEND, ("cat", "by_column", "strips"), ("grid",)]
     fastest: Cell = FASTEST_ON_CUDA
-    if workload.seqlen == 1:  # with more tokens it takes registers that cost a multiprocessor some warps
+    if workload.seqlen == 1:  # with more tokens, `branchless` needs so many registers that fewer warps fit
         fastest += ("branchless",)
     if overlap:
         fastest += OVERLAP

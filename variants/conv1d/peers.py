@@ -28,7 +28,7 @@ _CHANNELS_LAST = (0, 2, 1)
 
 
 def _operator(update: Callable[..., torch.Tensor], w: Workload) -> Operator:
-    """For any function with the causal-conv1d package's arguments."""
+    """Wraps a function that has the causal-conv1d package's arguments as a peer's operator."""
 
     def call(t: Tensors) -> Tensors:
         out = update(t["x"], t["state"], t["weight"], _bias(t), _activation(w), None, t.get("indices"))
@@ -58,11 +58,11 @@ def _ours_overlapped(w: Workload) -> list[Operator]:
     return [_operator(functools.partial(causal_conv1d_update, overlap=True), w)]
 
 
-def _our_plans(w: Workload, laid_out: Sequence[Buffer], machine: Machine) -> Sequence[Plan]:
+def _plans_of_fastest_cell(w: Workload, laid_out: Sequence[Buffer], machine: Machine) -> Sequence[Plan]:
     return plans_of_first(preferred_cells(machine, w), w, laid_out, machine)
 
 
-def _rewrites_plans(w: Workload, laid_out: Sequence[Buffer], machine: Machine) -> Sequence[Plan]:
+def _plans_of_rewrite(w: Workload, laid_out: Sequence[Buffer], machine: Machine) -> Sequence[Plan]:
     return plans_of_first([tuple(FAMILY.default_toggles or ())], w, laid_out, machine)
 
 
@@ -75,7 +75,7 @@ def _plain_torch(
     cache_seqlens: None,
     indices: torch.Tensor | None,
 ) -> torch.Tensor:
-    """Unlike the reference it selects no rows by a mask, which would synchronize."""
+    """Unlike the reference, it does not select rows by a mask, since that would wait for the device."""
     slots = slice(len(x)) if indices is None else indices
     seqlen, width = x.shape[2], weight.shape[1]
     joined = torch.cat([state[slots], x], dim=-1)
@@ -111,7 +111,7 @@ def _causal_conv1d(w: Workload) -> list[Operator]:
 
 @functools.cache
 def _from_vllm(file: Path) -> ModuleType:
-    """The kernels' files need only a few names from the rest of vLLM, whose import takes a whole engine."""
+    """Runs one file of vLLM with the rest stubbed. A real import would need the whole engine installed."""
     overlaps = torch.cuda.is_available() and has_dependent_launch(torch.device("cuda"))
     values = [
         f"PAD_SLOT_ID={_PAD_SLOT}",
@@ -176,7 +176,8 @@ def _fla(w: Workload) -> list[Operator]:
             )
         return {"out": out[..., None], "cache": cache}
 
-    # Its autotuner chooses once for all batches, at times badly. Configs with idle threads never won.
+    # Its autotuner chooses once for all batch sizes, at times badly, so we time each config ourselves.
+    # Those with more threads than channels never won, and are left out.
     busy = [config for config in tuner.configs if 32 * config.num_warps <= config.kwargs["BD"]]
     return [functools.partial(call, config) for config in busy]
 
@@ -230,7 +231,7 @@ _ON_CUDA = [
     Peer("torch eager", "torch", "gather, cat, scatter, and products in float32", _eager),
 ]
 _ON_ASCEND = [
-    Peer("ours", OURS, _DEFAULT, plans=_our_plans),
+    Peer("ours", OURS, _DEFAULT, plans=_plans_of_fastest_cell),
     Peer(
         "vllm-ascend",
         "vllm-ascend",
@@ -238,7 +239,7 @@ _ON_ASCEND = [
         _vllm_ascend,
         file="vllm_ascend/ops/triton/mamba/causal_conv1d.py",
     ),
-    Peer("tutorial's rewrite", OURS, "the cell cat+align+grid", plans=_rewrites_plans),
+    Peer("tutorial's rewrite", OURS, "the cell cat+align+grid", plans=_plans_of_rewrite),
 ]
 _TOKEN_MAJOR = {"x": _CHANNELS_LAST, "state": _CHANNELS_LAST}
 _contest = functools.partial(Contest, FAMILY, moved_bytes=_moved_bytes, fed="x", read="out")

@@ -88,7 +88,7 @@ GROUPS = {
 
 
 def buffers(w: Workload) -> list[Buffer]:
-    """Every tensor of values ends in the axes (channel, token), so one set of primitives serves them all."""
+    """Every tensor of values ends in the axes (channel, token), so the same pieces can load them all."""
     state_dtype, weight_dtype = (
         w.dtype if name == "same" else name for name in (w.state_dtype, w.weight_dtype)
     )
@@ -106,7 +106,8 @@ def inputs(w: Workload) -> dict[str, torch.Tensor]:
     import torch
 
     x, state, *_ = buffers(w)
-    # Exact in both types: interpreters truncate where hardware rounds, and the state must match bit for bit.
+    # x is copied into the state, which must match bit for bit. So it gets values that need no rounding:
+    # interpreters truncate where hardware rounds.
     values = {"x": torch.randn(x.shape).to(getattr(torch, state.dtype))}
     if w.indices != "none":
         live = torch.arange(w.batch - w.padded).roll(-1)

@@ -13,7 +13,7 @@ from variants.family.render import written_pieces
 from variants.family.toggle import DIALECTS, Context, Toggle, check_name
 from variants.plan import Dialect
 
-_ANY_CORES = 48
+_ANY_CORES = 48  # planning needs a number, and it does not change what a piece reads or sets
 _WIDTH = 100
 _EXAMPLE = "For example:"
 _FILE = '''\
@@ -73,7 +73,7 @@ def describe(toggle: Toggle) -> list[str]:
 
 
 def describe_pieces(family: Family, indent: str) -> str:
-    """Each piece's comment in the template. Where that is silent, what it reads and sets in the baseline."""
+    """Lists the pieces with their comments, and adds what each reads and sets if its comment does not."""
     uses = _baseline_uses(family, "ascend") or _baseline_uses(family, "cuda")
     pieces = public_pieces(family)
     words = {f"{name}()": "Every toggle's are kept." for name in ADDITIVE if name not in pieces}

@@ -27,13 +27,15 @@ class Published:
     chip: str
     device: str
     source: str
-    compiler: str = ""  # the one that it was measured with
-    note: str = ""  # what a reader must know beside an answer that is anchored to this time
+    compiler: str = ""  # the compiler that it was measured with
+    note: str = ""  # printed beside any answer that is scaled to this time
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Family:
-    """A workload is an instance of one dataclass; the first in `workloads` is the default.
+    """A template with its toggles, workloads and reference. docs/toggles.md describes each field.
+
+    Every workload is an instance of one dataclass, and the first in `workloads` is the default.
 
     `reference` returns what every buffer that the kernel writes should hold afterwards. Those named in
     `exact` must match bit for bit, the others within one unit in the last place plus `tolerance` times

@@ -35,12 +35,12 @@ def make_grid(
     parts = (
         (_in_order(family, toggles := full.toggles_in(cell)), cell[len(toggles) :]) for cell in full.cells
     )
-    cells = tuple(toggles + levels for toggles, levels in parts if not _contradiction(family, toggles))
+    cells = tuple(toggles + levels for toggles, levels in parts if not _broken_rule(family, toggles))
     for name in on + varying:
         if not any(name in cell for cell in cells):
             needed = _in_order(family, {*on, name, *(set(family.toggle(name).requires) & set(varying))})
             raise InputError(
-                f"{name} cannot be on in any cell: {_contradiction(family, needed)}. "
+                f"{name} cannot be on in any cell: {_broken_rule(family, needed)}. "
                 "Change --toggles, --on or --off."
             )
     for name in varying:
@@ -53,7 +53,7 @@ def make_grid(
 
 def make_cell(family: Family, names: Collection[str]) -> Cell:
     cell = _in_order(family, names)
-    if reason := _contradiction(family, cell):
+    if reason := _broken_rule(family, cell):
         raise InputError(f"There is no cell {cell_name(cell)}: {reason}.")
     return cell
 
@@ -66,7 +66,7 @@ def parse_cell(family: Family, text: str) -> Cell:
 
 
 def kernel_name(family: Family, cell: Cell) -> str:
-    """A name from which a profile's reader can tell the cell, or else a short and distinct one."""
+    """FAMILY__TOGGLE__TOGGLE, so that a profile shows the cell. If that cannot be used, FAMILY__HASH."""
     name = "__".join((family.name, *(cell or ("baseline",))))
     if name.isascii() and name.isidentifier() and len(name) <= _MAX_KERNEL_NAME:
         return name
@@ -88,7 +88,8 @@ def _in_order(family: Family, names: Iterable[str]) -> Cell:
     return tuple(toggle.name for toggle in family.toggles if toggle.name in wanted)
 
 
-def _contradiction(family: Family, cell: Cell) -> str | None:
+def _broken_rule(family: Family, cell: Cell) -> str | None:
+    """The first `requires` or `excludes` that the cell breaks, in words."""
     for toggle in map(family.toggle, cell):
         if missing := [name for name in toggle.requires if name not in cell]:
             return f"{toggle.name} requires {' and '.join(missing)}"

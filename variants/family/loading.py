@@ -27,19 +27,19 @@ def load_family(family_file: Path | None = None, toggle_files: Sequence[Path] = 
 
 
 def with_toggles(family: Family, added: Sequence[Toggle]) -> Family:
-    """The added toggles vary by default."""
+    """The family with more toggles, which vary by default."""
     if added:
         family = dataclasses.replace(
             family,
-            toggles=(*_not_shadowed(family, {toggle.name.lower() for toggle in added}), *added),
+            toggles=(*_toggles_not_replaced(family, {toggle.name.lower() for toggle in added}), *added),
             default_toggles=(*(family.default_toggles or ()), *(toggle.name for toggle in added)),
         )
     check_sources(family)
     return family
 
 
-def _not_shadowed(family: Family, taken: set[str]) -> list[Toggle]:
-    """A release may add a toggle under a name that a user already has. Ours then steps aside."""
+def _toggles_not_replaced(family: Family, taken: set[str]) -> list[Toggle]:
+    """The family's toggles, less the optional built-in ones whose names are taken, and their dependents."""
     optional = [
         t for t in family.toggles if family is BUILT_IN and t.name not in (family.default_toggles or ())
     ]
@@ -77,8 +77,10 @@ def run_file(path: Path) -> types.ModuleType:
 
 
 def _defined_in(path: Path, kind: type[_Defined]) -> list[_Defined]:
-    found = {id(value): value for value in _held(vars(run_file(path)).values()) if isinstance(value, kind)}
-    # One that was only imported, to be looked at or copied, is not this file's.
+    found = {
+        id(value): value for value in _with_contents(vars(run_file(path)).values()) if isinstance(value, kind)
+    }
+    # A file may import others' toggles to build on them. They count only if it defines none itself.
     own = [value for value in found.values() if value.origin.file == str(path)] or list(found.values())
     if not own:
         name = kind.__name__
@@ -88,9 +90,9 @@ def _defined_in(path: Path, kind: type[_Defined]) -> list[_Defined]:
     return own
 
 
-def _held(values: Iterable[object], depth: int = 3) -> Iterator[object]:
+def _with_contents(values: Iterable[object], depth: int = 3) -> Iterator[object]:
     """The values, and what the lists, tuples and dictionaries among them hold."""
     for value in values:
         yield value
         if depth and isinstance(value, list | tuple | dict):
-            yield from _held(value.values() if isinstance(value, dict) else value, depth - 1)
+            yield from _with_contents(value.values() if isinstance(value, dict) else value, depth - 1)

@@ -1,4 +1,8 @@
-"""Pieces, the Jinja macros of a template or a toggle, and who owns a part when several offer one."""
+"""Reads *pieces*, the Jinja macros of a template or a toggle, and decides whose piece a cell uses.
+
+A cell is built from *layers*: its family, the toggles that are on, and perhaps a variation. Several layers
+may *offer* a value for one part, such as a piece or the tiles. The one that wins is the part's *owner*.
+"""
 
 import difflib
 import functools
@@ -27,7 +31,9 @@ _Renames = tuple[tuple[str, str], ...]
 WHOLE_FILE = "the file"
 # Every family has these two, and each toggle's are added to the others' instead of replacing them.
 ADDITIVE = ("imports", "helpers")
+# {# a comment #} on the line above a macro. The groups are the comment and the macro's name.
 _COMMENT_ABOVE = re.compile(r"\{#((?:(?!#\}).)*)#\}[ \t]*\n[ \t]*\{%-? *macro +(\w+)", re.DOTALL)
+# {{ an expression }} alone on its line. The groups are its indentation and the expression.
 _EXPRESSION_LINE = re.compile(r"^( *)\{\{ *((?:(?!\}\}).)+?) *\}\} *\n", re.MULTILINE)
 
 
@@ -61,7 +67,7 @@ class Piece:
 
 
 def pieces_of(layer: Layer, dialect: Dialect, renames: _Renames = ()) -> Mapping[str, Piece]:
-    """Names that start with an underscore are the layer's own. `renames` apply to the code it writes."""
+    """The layer's pieces by name, private ones included. `renames` apply to the code that they write."""
     if isinstance(layer, Family):
         return _template_pieces(layer.template, layer.origin)
     return {
@@ -86,13 +92,13 @@ def check_sources(family: Family) -> None:
                 f" Did you mean {name}?" for name in difflib.get_close_matches(piece.name, known, 1)
             )
             raise DefinitionError(
-                f"{piece.origin}: {family.name} has no stage or primitive {piece.name!r}.{guess} "
+                f"{piece.origin}: {family.name} has no piece {piece.name!r}.{guess} "
                 f"Its pieces are {', '.join(known)}. A helper of your own must start with an underscore."
             )
 
 
 def owner_of(part: str, offers: Sequence[tuple[Layer, _Value]]) -> tuple[Layer, _Value]:
-    """The offer that beats every other one that differs from it."""
+    """The offer whose layer beats every layer that offers something else. If there is none, raises."""
     for layer, value in offers:
         if all(theirs == value or beats(layer, other) for other, theirs in offers if other is not layer):
             return layer, value
@@ -107,7 +113,7 @@ def owner_of(part: str, offers: Sequence[tuple[Layer, _Value]]) -> tuple[Layer, 
 
 
 def ranked(part: str, offers: Sequence[tuple[Layer, _Value]]) -> list[_Value]:
-    """The owner's offer, then the one that it replaced, and so on for as long as the order is stated."""
+    """The owner's offer, then the one that it beat, and so on, until `wins_over` gives no order."""
     owner, value = owner_of(part, offers)
     rest = [offer for offer in offers if offer[0] is not owner]
     try:
@@ -117,6 +123,7 @@ def ranked(part: str, offers: Sequence[tuple[Layer, _Value]]) -> list[_Value]:
 
 
 def beats(layer: Layer, other: Layer) -> bool:
+    """All beat the family. A variation beats only its own toggle, and toggles go by `wins_over`."""
     if isinstance(layer, Family) or isinstance(other, Family):
         return isinstance(other, Family)
     if isinstance(layer, Variation):
@@ -127,6 +134,7 @@ def beats(layer: Layer, other: Layer) -> bool:
 
 
 def rename(code: str, renames: Mapping[str, str]) -> str:
+    """Replaces whole words, except attributes after a dot."""
     return re.sub(r"(?<![\w.])\w+", lambda word: renames.get(word[0], word[0]), code) if renames else code
 
 
@@ -161,6 +169,7 @@ def _text_of(source: str | Path, origin: Origin) -> tuple[str, Origin]:
 
 
 def _parse(source: str, start: Origin, renames: _Renames = ()) -> tuple[dict[str, Piece], list[nodes.Node]]:
+    """The macros as pieces, and whatever stands outside them. Lines are numbered from `start`."""
     comments = {name: " ".join(text.split()) for text, name in _COMMENT_ABOVE.findall(source)}
     # An expression alone on its line is indented as a block, and leaves no line if it is empty.
     source = _EXPRESSION_LINE.sub(lambda m: f"{{{{ ({m[2]}) | as_lines({len(m[1])})\n}}}}", source)

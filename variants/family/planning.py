@@ -76,6 +76,7 @@ def _evaluate(layer: Layer, part: str, context: Context) -> Any:
 
 
 def _sizes(part: str, layers: Sequence[Layer], context: Context) -> tuple[int, ...]:
+    """The `tiles` or the `launch_grid` of the layer that owns that part."""
     offers = [(layer, _evaluate(layer, part, context)) for layer in layers]
     owner, sizes = owner_of(f"`{part}`", [offer for offer in offers if offer[1] is not None] or offers[:1])
     whole = isinstance(sizes, list | tuple) and all(type(size) is int and size > 0 for size in sizes)
@@ -87,6 +88,7 @@ def _sizes(part: str, layers: Sequence[Layer], context: Context) -> tuple[int, .
 
 
 def _merged(part: str, layers: Sequence[Layer], context: Context) -> dict[str, Scalar]:
+    """The `arguments` or the `options` of all layers. Each name has its own owner."""
     offers: dict[str, list[tuple[Layer, Scalar]]] = {}
     for layer in layers:
         values = _evaluate(layer, part, context) or {}
@@ -105,6 +107,7 @@ def _refusal(toggles: Sequence[Toggle], context: Context) -> str | None:
 
 
 def _lay_out(buffers: Sequence[Buffer], layers: Sequence[Layer], fixed: bool) -> dict[str, Buffer]:
+    """The buffers in the toggles' `layouts`. Those that are `fixed` are only checked against them."""
     by_name = {buffer.name: buffer for buffer in buffers}
     offers: dict[str, list[tuple[Layer, Sequence[int]]]] = {}
     for layer in layers:

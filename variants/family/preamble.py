@@ -1,4 +1,4 @@
-"""The top of a kernel's file: the imports and helpers of a cell's layers, added up."""
+"""The top of a kernel's file: the imports and helpers of the family and of every toggle that is on."""
 
 import ast
 import functools
@@ -12,13 +12,13 @@ from variants.family.pieces import Layer, beats, owner_of, rename
 @dataclass(frozen=True)
 class _Statement:
     text: str  # with the comments and blank lines above it
-    code: str
-    names: frozenset[str] = frozenset()
+    code: str  # its syntax tree as text, by which two statements are compared
+    names: frozenset[str] = frozenset()  # that it defines or imports
     is_import: bool = False
 
 
 class Preamble:
-    """Of two definitions of a name, the winner's replaces the loser's.
+    """Collects the layers' statements. If two define one name, that of the winning layer is kept.
 
     Where neither toggle wins, the later one's is renamed, so that each toggle keeps calling its own.
     """
@@ -28,6 +28,7 @@ class Preamble:
         self._definers: dict[str, list[Layer]] = {}
 
     def text(self, piece: str, beaten_by: Layer | None = None) -> str:
+        """The code of `imports` or `helpers`. With `beaten_by`, only from the layers that it beats."""
         return "\n".join(
             statement.text
             for layer, name, statement in self._added
@@ -35,20 +36,23 @@ class Preamble:
         ).strip("\n")
 
     def add(self, layer: Layer, texts: Mapping[str, str]) -> dict[str, str]:
-        """Returns the new names that the layer's other pieces must use."""
+        """Adds the layer's `imports` and `helpers`. Returns the renames that its other pieces need."""
         renames = self._renames(layer, texts.values())
         for name in filter(self._definers.get, renames):
             first, rival = self._definers[name][0], self._definers[name][-1]
-            if beats(layer, first) and beats(rival, first):  # renamed, it would replace nothing
+            if beats(layer, first) and beats(rival, first):
+                # Both mean to replace this helper, so renaming one is no cure. This raises the usual error.
                 owner_of(f"the helper {name}", [(rival, "theirs"), (layer, "ours")])
         for piece, text in texts.items():
             for statement in _statements(text, tuple(renames.items())):
                 if any(statement.code == theirs.code for *_, theirs in self._added):
                     continue
-                if any(beats(other, layer) and _hides(theirs, statement) for other, _, theirs in self._added):
+                if any(
+                    beats(other, layer) and _redefines(theirs, statement) for other, _, theirs in self._added
+                ):
                     continue
                 self._added = [
-                    entry for entry in self._added if entry[0] is layer or not _hides(statement, entry[2])
+                    entry for entry in self._added if entry[0] is layer or not _redefines(statement, entry[2])
                 ]
                 self._added.append((layer, piece, statement))
                 for name in () if statement.is_import else statement.names:
@@ -73,7 +77,7 @@ class Preamble:
         return renames
 
 
-def _hides(winner: _Statement, loser: _Statement) -> bool:
+def _redefines(winner: _Statement, loser: _Statement) -> bool:
     return bool(loser.names) and loser.names <= winner.names
 
 

@@ -65,7 +65,7 @@ def reads_and_sets(code: str) -> tuple[list[str], list[str]]:
 
 
 def undefined_names(source: str) -> list[tuple[str, str]]:
-    """Each name that is read and bound nowhere, with the line that reads it."""
+    """Each name that is read but never defined, with the line that reads it."""
     nodes = list(ast.walk(ast.parse(source)))
     bound = set(vars(builtins))
     for node in nodes:

@@ -21,7 +21,7 @@ from variants.family.toggle import Context
 from variants.origin import Origin, blamed_on
 
 _PARAMETERS = "ABLATE_PARAMETERS"  # stands in until the body shows which arguments it needs
-_CUT = "# ABLATE_CUT"
+_CUT = "# ABLATE_CUT"  # marks where a template's `split` divides a piece's code
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class _Expansion:
             texts = {name: preamble.text(name) for name in self._additive}
             self._variables |= {name: functools.partial(texts.pop, name, "") for name in texts}
             source = self._variables[WHOLE_FILE]() + "\n"
-        # What the template has no place for goes above its first function.
+        # Imports and helpers that the template never calls go above its first function and its comment.
         unplaced = "".join(f"{text}\n\n" for text in texts.values() if text)
         return re.sub(r"(?m)^(?=(#.*\n)*(@|def ))", lambda _: unplaced, source, count=1)
 
@@ -140,6 +140,7 @@ class _Expansion:
         return Origin(piece.origin.file, piece.origin.line + (stripped.index(like[0]) if like else 0))
 
     def _expand(self, name: str, owners: Sequence[Layer], /, *args: Any, **kwargs: Any) -> str:
+        """Writes the first owner's piece. Its `inherited` writes that of the next."""
         owner, *replaced = owners
         inherited = functools.partial(self._expand, name, replaced) if replaced else None
         return self._write(owner, name, inherited, args, kwargs)
@@ -160,9 +161,8 @@ class _Expansion:
         return text
 
 
-@functools.lru_cache(
-    maxsize=256
-)  # parsing is most of planning, and a cell's text seldom depends on the sizes
+# Parsing is most of the time of planning, and a cell's text seldom depends on the workload's sizes.
+@functools.lru_cache(maxsize=256)
 def _finished(
     source: str, name: str, pointers: tuple[str, ...], arguments: tuple[str, ...]
 ) -> tuple[str, list[tuple[str, str]], list[ast.arg] | None]:
@@ -182,6 +182,7 @@ def _parameter_list(pointers: Sequence[str], arguments: Sequence[str], used: set
 def _signature(
     family: Family, declared: list[ast.arg] | None, pointers: Sequence[str], arguments: Mapping[str, Any]
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The names of the kernel's run-time scalars, and of its constants."""
     if declared is None:
         raise DefinitionError(
             f"{family.origin}: the template needs `def {{{{ kernel }}}}({{{{ parameters }}}}):`."
@@ -208,5 +209,6 @@ def _header(family: Family, cell: Cell, context: Context) -> str:
 def _spaced(source: str) -> str:
     """Blank lines as PEP 8 has them, whichever pieces came out empty."""
     source = re.sub(r"\n\s*\n", "\n\n", source.strip())
+    # None after a line that opens a block, and two before a function's first decorator.
     source = re.sub(r"(?m)^( *(?:if|else|for|def|\))[^\n]*:\n)\n", r"\1", source)
     return re.sub(r"\n+(?<!jit\n)(?=@triton)", "\n\n\n", source) + "\n"

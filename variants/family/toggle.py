@@ -21,7 +21,7 @@ RESERVED_NAMES = frozenset(
 
 @dataclass(frozen=True)
 class Context:
-    """What a template or a launch rule may look at. `tile` is 0 while the tiles are being listed."""
+    """What a template, or a function such as `launch_grid`, may read. In `tiles`, `tile` is 0."""
 
     workload: Any
     dialect: Dialect
@@ -73,9 +73,10 @@ class Parts:
 
 @dataclass(frozen=True, kw_only=True)
 class Variation(Parts):
-    """Another fair way to write a toggle, timed beside it. It wins over its own toggle and loses to others.
+    """Another fair way to write a toggle, timed beside it.
 
-    If it keeps only a part of the toggle, `about` names that part and `remainder` the rest.
+    Its parts replace those of its own toggle, but not those of any other. If it keeps only a part of the
+    toggle, `about` names that part and `remainder` the rest.
     """
 
     name: str
@@ -89,8 +90,9 @@ class Variation(Parts):
 
 @dataclass(frozen=True, kw_only=True)
 class Toggle(Parts):
-    """`refuses` returns why a cell cannot serve an input, or None.
+    """One optimization. docs/toggles.md describes each field.
 
+    `refuses` returns why a cell cannot serve an input, or None.
     `automated_by` names a compiler feature that applies the same change unasked.
     """
 
@@ -121,6 +123,7 @@ class Toggle(Parts):
 
 def check_name(name: object, origin: Origin | str) -> None:
     """Names become file names, table columns and parts of a kernel's name."""
+    # A letter, then letters and digits, each of which may follow one _ or -.
     if not isinstance(name, str) or not re.fullmatch(r"[^\W\d_](?:[_-]?[^\W_])*", name):
         raise DefinitionError(
             f"{origin}: {name!r} cannot be a name. Start with a letter, and use letters and digits "

@@ -18,7 +18,7 @@ from variants.launcher.order import AUTO
 from variants.launcher.watching import TooLarge
 from variants.origin import OUR_HOME, OUR_PACKAGES, Origin, is_users
 
-_USERS_OWN = "ablate_user"  # holds the user's packages that are named like ours
+_USERS_PARENT = "ablate_user"  # a user's own `study`, say, is imported as ablate_user.study
 
 
 class UserCode:
@@ -33,7 +33,7 @@ class UserCode:
         file, colon, name = text.rpartition(":")
         path = Path(file if colon else name)
         if path.resolve() not in self._modules:
-            self._modules[path.resolve()] = _blamed_import(path, self._stubs)
+            self._modules[path.resolve()] = _import_or_explain(path, self._stubs)
         module = self._modules[path.resolve()]
         found = vars(module).get(name) if colon else None
         if hasattr(found, "arg_names"):
@@ -60,11 +60,11 @@ class UserCode:
         return {Path(file).resolve() for file in files if file.endswith(".py")}
 
 
-def _blamed_import(path: Path, stubs: Sequence[str]) -> ModuleType:
+def _import_or_explain(path: Path, stubs: Sequence[str]) -> ModuleType:
     launches: list[object] = []
     try:
         with intercepting(launches.append):  # what a file launches by itself is not run
-            return _imported(path)
+            return _import_file(path)
     except (Exception, SystemExit) as error:
         cause = error.__cause__ if isinstance(error, AblationError) else error
         if cause is None:
@@ -77,7 +77,7 @@ def _blamed_import(path: Path, stubs: Sequence[str]) -> ModuleType:
 
 
 def import_advice(error: BaseException, stubs: Sequence[str]) -> str:
-    """Empty unless an import failed, or a package's `__init__.py`."""
+    """The fix for a failed import, or for an error in a package's `__init__.py`. Otherwise empty."""
     if isinstance(error, ModuleNotFoundError):
         without = "" if AUTO in stubs else f". To do without it, add --stub {AUTO}"
         return f"Install or build it, or add its folder to PYTHONPATH{without}"
@@ -88,8 +88,8 @@ def import_advice(error: BaseException, stubs: Sequence[str]) -> str:
     return ""
 
 
-def _imported(path: Path) -> ModuleType:
-    """As `python FILE` would find its imports, and `python -m` from here or from above its package."""
+def _import_file(path: Path) -> ModuleType:
+    """Its own imports are looked for above its package, in the current folder and beside it."""
     home = path.resolve().parent
     packages = list(itertools.takewhile(lambda each: (each / "__init__.py").exists(), (home, *home.parents)))
     sys.path[:0] = [str(packages[-1].parent if packages else home), str(Path.cwd())]
@@ -97,12 +97,15 @@ def _imported(path: Path) -> ModuleType:
     taken = _make_room_for_names_like_ours()
     names = [*(package.name for package in reversed(packages)), path.stem]
     if packages and path.is_file() and all(map(str.isidentifier, names)):
-        return importlib.import_module(".".join([_USERS_OWN, *names] if names[0] in taken else names))
+        return importlib.import_module(".".join([_USERS_PARENT, *names] if names[0] in taken else names))
     return run_file(path)
 
 
 def _make_room_for_names_like_ours() -> set[str]:
-    """Where the user has a `study` of their own, say, their files import that one and ours import ours."""
+    """Lets the user have packages with the same names as ours, and returns those names.
+
+    If they have a `study`, `import study` gives theirs in their files, and ours in ours.
+    """
     folders = [Path(folder) for folder in sys.path if Path(folder).resolve() != OUR_HOME]
     taken = {
         name
@@ -111,7 +114,7 @@ def _make_room_for_names_like_ours() -> set[str]:
     }
     if not taken:
         return taken
-    sys.modules.setdefault(_USERS_OWN, ModuleType(_USERS_OWN)).__path__ = list(map(str, folders))
+    sys.modules.setdefault(_USERS_PARENT, ModuleType(_USERS_PARENT)).__path__ = list(map(str, folders))
     usual = builtins.__import__
 
     def import_name(
@@ -120,8 +123,8 @@ def _make_room_for_names_like_ours() -> set[str]:
         top = name.partition(".")[0]
         if level or top not in taken or not is_users(str((globals or {}).get("__file__"))):
             return usual(name, globals, locals, fromlist, level)
-        module = usual(f"{_USERS_OWN}.{name}", globals, locals, fromlist)
-        return module if fromlist else sys.modules[f"{_USERS_OWN}.{top}"]
+        module = usual(f"{_USERS_PARENT}.{name}", globals, locals, fromlist)
+        return module if fromlist else sys.modules[f"{_USERS_PARENT}.{top}"]
 
     builtins.__import__ = import_name
     return taken
@@ -134,12 +137,13 @@ def origin_of(function: Any) -> Origin:
 
 
 def raised_by_user(error: BaseException) -> bool:
-    """Whether a `raise` of the user's made it: torch raises NotImplementedError too."""
+    """Whether a `raise` in the user's code made it. torch raises NotImplementedError too."""
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return is_users(frame.filename) and "raise" in (frame.line or "")
 
 
 def deepest_line(error: BaseException, otherwise: Origin) -> Origin:
+    """The last line of the user's code in the error's traceback."""
     if isinstance(error, SyntaxError) and error.filename:
         return Origin(error.filename, error.lineno or 1)
     frames = [each for each in traceback.extract_tb(error.__traceback__) if is_users(each.filename)]
@@ -147,5 +151,6 @@ def deepest_line(error: BaseException, otherwise: Origin) -> Origin:
 
 
 def said(error: BaseException) -> str:
+    """The error's type and message, on one line."""
     text = " ".join((error.msg if isinstance(error, SyntaxError) else str(error)).split())
     return f"{type(error).__name__}: {text[:500]}".rstrip(".: ")

@@ -27,7 +27,11 @@ _REQUIRED = inspect.Parameter.empty
 
 
 class Parameters:
-    """`device`, and `cores` if it has no default, are ours to give. `autotune` is every launcher's."""
+    """Reads the user's flags against a launcher's signature.
+
+    We supply `device`, and `cores` if it has no default, so no flag can set those. Every launcher also
+    accepts `autotune`, the number of its kernel's config, whether or not it has such a parameter.
+    """
 
     def __init__(self, function: Callable[..., Any], origin: Origin) -> None:
         self._name, self._origin = function.__name__, origin
@@ -41,20 +45,23 @@ class Parameters:
         self._settable = {**self.defaults, AUTOTUNE: self.defaults.get(AUTOTUNE, 1)}
 
     def settle(self, order: Order) -> Choices:
-        points = self._points(order.workloads)
+        """The grid, the workloads and the values to tune that the flags ask for."""
+        points = self._workload_fields(order.workloads)
         in_workloads = {name for point in points.values() for name in point}
-        on, off = self._flags(order.on, "--on"), self._flags(order.off, "--off")
+        on, off = self._checked_toggles(order.on, "--on"), self._checked_toggles(order.off, "--off")
         if both := set(on) & set(off):
             raise InputError(f"{min(both)} is held both on and off. Choose one.")
         tuned = self._tuned(order.tune)
         taken = in_workloads | {each.name for each in tuned}
-        unasked = [name for name, value in self.defaults.items() if value is False and name not in taken]
-        asked = order.vary or ([] if order.fixed else unasked)
+        default_toggles = [
+            name for name, value in self.defaults.items() if value is False and name not in taken
+        ]
+        asked = order.vary or ([] if order.fixed else default_toggles)
         factors = [each for each in self._factors(asked) if each.name not in (*on, *off)]
         if not (factors or order.fixed):
             raise InputError(
                 f"Nothing of {self._name} varies. Give it a parameter that defaults to False, or name one "
-                f"with its levels: --vary NAME=a,b. {self._listed()}"
+                f"with its levels: --vary NAME=a,b. {self._parameters_sentence()}"
             )
         varied = {factor.name for factor in factors}
         if twice := in_workloads & {*varied, *on, *off}:
@@ -63,6 +70,7 @@ class Parameters:
             raise InputError(
                 f"{min(twice)} is tuned, and also varied, held or set by --workload. Choose one."
             )
+        # Compared as text, since the levels (0, 1) equal (False, True) and are no toggle.
         toggles = [factor.name for factor in factors if repr(factor.levels) == "(False, True)"]
         if reserved := [name for name in toggles if name.lower() in RESERVED_NAMES]:
             raise DefinitionError(
@@ -90,8 +98,8 @@ class Parameters:
         return Choices(self._name, grid, workloads, tuned)
 
     def values(self, levels: Mapping[str, Scalar]) -> dict[str, Any]:
-        """Of every parameter but those that we give."""
-        return {**self.defaults, **{name: self._meant(name, level) for name, level in levels.items()}}
+        """The launcher's arguments at these levels, without those that we supply."""
+        return {**self.defaults, **{name: self._object_for(name, level) for name, level in levels.items()}}
 
     def _tuned(self, texts: Sequence[str]) -> tuple[Levels, ...]:
         if bare := [text for text in texts if "=" not in text and text != AUTOTUNE]:
@@ -101,7 +109,7 @@ class Parameters:
             raise InputError(f"--tune makes more than the limit of {MAX_TUNINGS} choices. List fewer values.")
         return (*tuned, Levels(AUTOTUNE, (TUNED,))) if AUTOTUNE in texts else tuple(tuned)
 
-    def _points(self, choices: Sequence[str]) -> dict[str, dict[str, Scalar]]:
+    def _workload_fields(self, choices: Sequence[str]) -> dict[str, dict[str, Scalar]]:
         points: dict[str, dict[str, Scalar]] = {}
         for choice in map(str.strip, choices or [DEFAULT_WORKLOAD]):
             if choice == DEFAULT_WORKLOAD:
@@ -109,15 +117,16 @@ class Parameters:
             elif "=" in choice:
                 settable = self._settable if f"{AUTOTUNE}=" in choice else self.defaults
                 points |= sweep(
-                    choice, {name: _shown(value) for name, value in settable.items()}, self._level
+                    choice, {name: _shown(value) for name, value in settable.items()}, self._parse_level
                 )
             else:
                 raise InputError(
-                    f"There is no workload {choice!r}. Give fields: NAME=VALUE. {self._listed()}"
+                    f"There is no workload {choice!r}. Give fields: NAME=VALUE. {self._parameters_sentence()}"
                 )
         return points
 
-    def _flags(self, names: Sequence[str], option: str) -> list[str]:
+    def _checked_toggles(self, names: Sequence[str], option: str) -> list[str]:
+        """The names in the signature's order. Each must be a parameter that can be False or True."""
         for name in names:
             default = self._default(name, option)
             if not isinstance(default, bool | None) and default is not _REQUIRED:
@@ -134,34 +143,35 @@ class Parameters:
             if name in factors:
                 raise InputError(f"{option} names {name} twice. List its levels once: {option} {name}=a,b.")
             if "=" in text:
-                factors[name] = parse_factor(text, self._default(name, option), self._level)
+                factors[name] = parse_factor(text, self._default(name, option), self._parse_level)
             else:
-                factors[name] = Levels(self._flags([name], "--vary")[0], (False, True))
+                factors[name] = Levels(self._checked_toggles([name], "--vary")[0], (False, True))
         return [factors[name] for name in self._settable if name in factors]
 
     def _default(self, name: str, option: str) -> Any:
         if name not in self._settable:
             raise InputError(
                 f"{option} {name}: {self._name} ({self._origin}) has no such parameter. Add it there, and "
-                f"pass it on to the kernel. {self._listed()}"
+                f"pass it on to the kernel. {self._parameters_sentence()}"
             )
         return self._settable[name]
 
-    def _listed(self) -> str:
+    def _parameters_sentence(self) -> str:
         shown = written({name: _shown(value) for name, value in self.defaults.items()})
         return f"Its parameters are {shown}." if shown else "It has no parameters."
 
-    def _level(self, name: str, text: str, _: Any) -> Scalar:
-        """What is recorded. Anything but a number or a truth value stays text, which `_meant` looks up."""
+    def _parse_level(self, name: str, text: str, _: Any) -> Scalar:
+        """The level as a run records it: a number, a truth value, or text for `_object_for` to look up."""
         default = self._settable[name]
         if isinstance(default, bool | float | str) and text != "None":
             return parse_value(name, text, default)
         # A default of 1 does not rule out 0.5, and the level 16 of a shape means (16,).
         level = text if isinstance(default, tuple) else parse_value(name, text, default=None)
-        self._meant(name, level)  # refuses a name that means nothing
+        self._object_for(name, level)  # refuses a name that means nothing
         return level
 
-    def _meant(self, name: str, level: Scalar) -> Any:
+    def _object_for(self, name: str, level: Scalar) -> Any:
+        """The object that a level stands for, such as a dtype, a shape or a name in the launcher's file."""
         default = self._settable[name]
         if level == "None" and name != AUTOTUNE:
             return None
@@ -189,13 +199,13 @@ class Parameters:
 
 
 def named_parameters(function: Callable[..., Any]) -> dict[str, Any]:
-    """Each with its default."""
+    """The default of each parameter, or `inspect.Parameter.empty`. *args and **kwargs are left out."""
     parameters = inspect.signature(function).parameters.values()
     return {p.name: p.default for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
 
 
 def names_taken_by(function: Callable[..., Any]) -> frozenset[str] | None:
-    """None if it takes any."""
+    """The names of its parameters, or None if it has **kwargs and so takes any name."""
     parameters = inspect.signature(function).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     return None if takes_any else frozenset(parameters)
@@ -218,7 +228,7 @@ def _is_tritons(value: Any) -> bool:
 
 
 def _shown(value: Any) -> Scalar:
-    """As it would be typed, and the same in every process."""
+    """The value as the user would type it. It has no address, so it is the same in every process."""
     if isinstance(value, enum.Enum):
         return value.name
     if isinstance(value, Scalar):
@@ -228,6 +238,5 @@ def _shown(value: Any) -> Scalar:
     if value is _REQUIRED:
         return "VALUE"
     named = value is None or isinstance(value, torch.dtype) or type(value).__module__.startswith("triton.")
-    return (getattr(value, "__name__", None) or (str(value) if named else type(value).__name__)).rpartition(
-        "."
-    )[2]
+    dotted = getattr(value, "__name__", None) or (str(value) if named else type(value).__name__)
+    return dotted.rpartition(".")[2]

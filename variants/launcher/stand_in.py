@@ -18,7 +18,7 @@ from variants.launcher.jitted import DECORATORS, Autotuner, Heuristics, Jitted
 from variants.launcher.stubs import holds_tensor, replacing, users_line
 
 _PACKAGES = ("triton", "torch_npu")
-_OPERATORS = ("torch_npu.npu_", "torch.ops.")
+_OPERATOR_PREFIXES = ("torch_npu.npu_", "torch.ops.")  # how the names of compiled operators start
 _TRITON_VERSION = "3.2.0"
 
 
@@ -32,12 +32,14 @@ class Symbol(ModuleType):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        symbol = vars(self)[name] = _KNOWN.get(name) or Symbol(f"{self.__name__}.{name}")
+        symbol = vars(self)[name] = _IMPLEMENTED.get(name) or Symbol(f"{self.__name__}.{name}")
         return symbol
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         may_compute = self.__name__.startswith("torch") and not self.__name__.startswith("torch_npu.npu.")
-        if self.__name__.startswith(_OPERATORS) or (may_compute and holds_tensor([arguments, keywords])):
+        if self.__name__.startswith(_OPERATOR_PREFIXES) or (
+            may_compute and holds_tensor([arguments, keywords])
+        ):
             raise DefinitionError(
                 f"{users_line()}: {self.__name__} is a compiled operator, which the model can neither run "
                 "nor estimate. Write that step with torch or Triton, or measure with --target npu."
@@ -117,7 +119,7 @@ class Config:
         return {**self.kwargs, "num_warps": self.num_warps, "num_stages": self.num_stages, **self._more}
 
 
-_KNOWN: dict[str, Any] = {
+_IMPLEMENTED: dict[str, Any] = {
     "Config": Config,
     "Autotuner": Autotuner,
     "Heuristics": Heuristics,
@@ -132,7 +134,10 @@ _HOST_FUNCTIONS: dict[str, Callable[..., int]] = {
 
 @contextlib.contextmanager
 def standing_in(chip: str, cores: int) -> Iterator[None]:
-    """An installed Triton is hidden meanwhile: one for CUDA lacks Ascend's names."""
+    """Inside the block, `triton` and `torch_npu` are stand-ins that report a card with this chip.
+
+    An installed Triton is hidden, since one for CUDA lacks Ascend's names.
+    """
     triton, torch_npu = map(Symbol, _PACKAGES)
     properties = {"num_vectorcore": cores, "num_aicore": cores // 2, "multiprocessor_count": cores}
     properties["max_shared_mem"] = 1  # as triton-ascend reports it
@@ -142,7 +147,7 @@ def standing_in(chip: str, cores: int) -> Iterator[None]:
     vars(triton).update(DECORATORS, __version__=_TRITON_VERSION)
     vars(triton.runtime.jit).update(DECORATORS)
     driver = triton.runtime.driver
-    driver.driver = driver  # the module and the object in it have one name
+    driver.driver = driver  # in Triton, the module `driver` holds an object that is also named `driver`
     driver.active = SimpleNamespace(
         get_current_device=lambda: 0,
         get_active_torch_device=lambda: importlib.import_module("torch").device("cpu"),

@@ -17,7 +17,16 @@ from variants.launcher.order import AUTO
 from variants.origin import Origin
 from variants.sweeps import parse_literal
 
-_NEEDED = {"torch", "triton", "triton.language", "numpy", "variants", "study", *sys.stdlib_module_names}
+_NEEDED_PACKAGES = {
+    "torch",
+    "triton",
+    "triton.language",
+    "numpy",
+    "variants",
+    "study",
+    *sys.stdlib_module_names,
+}
+# Special methods that need a value. On a stub, each raises an error that names it.
 _ARITHMETIC = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and xor"
 _OTHER_USES = "bool int float index round neg pos abs invert lt le gt ge len iter contains fspath array"
 
@@ -25,19 +34,20 @@ _OTHER_USES = "bool int float index round neg pos abs invert lt le gt ge len ite
 class Stub(ModuleType):
     """A module of a stubbed package, or anything that is taken from one. It has a name and no value."""
 
-    __given__: Mapping[str, str]  # the text of each value, by the end of its name
-    __reason__: str  # why it is missing from the user's own code. Then even a call of it is an error.
+    # These have Python's kind of name so that they cannot hide a name of the stubbed package.
+    __given__: Mapping[str, str]  # VALUE by NAME, from each --stub NAME=VALUE
+    __reason__: str  # set if it stands for the user's own code, which failed. Then a call is an error.
 
     def __getattr__(self, name: str) -> Any:
         dotted = f"{self.__name__}.{name}"
-        if text := _given(self, dotted):
-            found = _value(text)
+        if text := _given_text(self, dotted):
+            found = _parse_given(text)
         elif name.startswith("__"):  # Python asks for many of these, to learn what an object can do
             raise AttributeError(no_value(dotted, self.__reason__))
         elif name in ("data_ptr", "cache_key"):  # Triton asks a kernel's arguments for these
             _refuse(self)
-        elif name in _HANDED_ON:
-            found = _HANDED_ON[name](name)
+        elif name in _REAL_NAMES:
+            found = _REAL_NAMES[name](name)
         else:
             found = make_stub(dotted, self.__given__, self.__reason__)
         setattr(self, name, found)
@@ -45,8 +55,8 @@ class Stub(ModuleType):
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         dotted = f"{self.__name__}()"
-        if text := _given(self, dotted):
-            return _value(text)
+        if text := _given_text(self, dotted):
+            return _parse_given(text)
         if self.__reason__:
             raise DefinitionError(f"{users_line()}: {no_value(dotted, self.__reason__)}.")
         if holds_tensor([arguments, keywords]):
@@ -100,18 +110,18 @@ for _use in [*_OTHER_USES.split(), *(side + name for name in _ARITHMETIC.split()
 
 
 def make_stub(name: str, given: Mapping[str, str], cause: str = "") -> Stub:
-    """Each has a class of its own, so that other people's type errors name it too."""
-    return type(f"stub {name}", (Stub,), {"__given__": given, "__reason__": cause, "__qualname__": name})(
-        name
-    )
+    """Each stub has a class of its own, so that a TypeError from Python or a library names the stub."""
+    kind = type(f"stub {name}", (Stub,), {"__given__": given, "__reason__": cause, "__qualname__": name})
+    return kind(name)
 
 
 def given_or_stub(name: str, given: Mapping[str, str], cause: str) -> Any:
     stub = make_stub(name, given, cause)
-    return _value(text) if (text := _given(stub, name)) else stub
+    return _parse_given(text) if (text := _given_text(stub, name)) else stub
 
 
 def no_value(name: str, cause: str) -> str:
+    """The message for a stub that was used as a value."""
     option = f"{name}=VALUE" if name.replace(".", "").isidentifier() else f'"{name}=VALUE"'
     if cause:
         return (
@@ -121,12 +131,12 @@ def no_value(name: str, cause: str) -> str:
 
 
 def is_needed(module: str) -> bool:
-    """Whether the study itself runs on its package."""
-    return module.partition(".")[0] in _NEEDED
+    """Whether the module is in a package that we need ourselves, and so must never be stubbed."""
+    return module.partition(".")[0] in _NEEDED_PACKAGES
 
 
 def users_line() -> Origin:
-    """It may be in an installed package, such as the one that imports a stub."""
+    """The innermost line on the stack outside the packages that we need. It may be in any other package."""
     frames = (
         Origin(frame.f_code.co_filename, line)
         for frame, line in traceback.walk_stack(sys._getframe())
@@ -145,21 +155,22 @@ def holds_tensor(value: Any) -> bool:
     return not isinstance(value, ModuleType | type) and hasattr(value, "shape")
 
 
-def _given(stub: Stub, dotted: str) -> str:
+def _given_text(stub: Stub, dotted: str) -> str:
+    """The VALUE of the first --stub NAME=VALUE whose NAME ends this dotted name, or else empty."""
     return next((text for end, text in stub.__given__.items() if f".{dotted}".endswith(f".{end}")), "")
 
 
-def _value(text: str) -> Any:
+def _parse_given(text: str) -> Any:
     """A literal, a name of torch's, `tl.constexpr(...)` of those, or else the text itself."""
     if text.startswith("tl.constexpr("):
-        return pkgutil.resolve_name("triton.language:constexpr")(_value(text.partition("(")[2][:-1]))
+        return pkgutil.resolve_name("triton.language:constexpr")(_parse_given(text.partition("(")[2][:-1]))
     if text.startswith("torch."):
         return pkgutil.resolve_name(text)
     return parse_literal(text)
 
 
-def _ascends(name: str) -> Any:
-    """triton-ascend has moved its own operations out of `triton.language`."""
+def _ascend_operation(name: str) -> Any:
+    """One of triton-ascend's own operations. Later releases keep them outside `triton.language`."""
     language = importlib.import_module("triton.language")
     return getattr(language, name, None) or pkgutil.resolve_name(
         f"triton.language.extra.cann.extension:{name}"
@@ -177,13 +188,13 @@ def _cores(kind: str) -> int:
     return driver.utils.get_device_properties(driver.get_current_device())[kind]
 
 
-# Projects hand Triton on through modules of their own, under these names.
-_HANDED_ON: dict[str, Callable[[str], Any]] = {
+# Projects such as vLLM re-export these from modules of their own. A stub gives the real thing for each.
+_REAL_NAMES: dict[str, Callable[[str], Any]] = {
     "triton": importlib.import_module,
     "tl": lambda _: importlib.import_module("triton.language"),
     "tldevice": _libdevice,
     "HAS_TRITON": lambda _: True,
-    **dict.fromkeys(("insert_slice", "extract_slice", "get_element"), _ascends),
+    **dict.fromkeys(("insert_slice", "extract_slice", "get_element"), _ascend_operation),
     "get_vectorcore_num": lambda _: lambda: _cores("num_vectorcore"),
     "get_aicore_num": lambda _: lambda: _cores("num_aicore"),
 }
@@ -208,7 +219,7 @@ class _Finder:
 
 @contextlib.contextmanager
 def replacing(packages: Sequence[str], make: Callable[[str], ModuleType]) -> Iterator[None]:
-    """Meanwhile every module of these packages comes from `make`, even if they are installed."""
+    """Inside the block, every module of these packages comes from `make`, even if they are installed."""
     finder: Any = _Finder(packages, make)
     hidden = {name: sys.modules.pop(name) for name in list(filter(finder.owns, sys.modules))}
     sys.meta_path.insert(0, finder)
@@ -229,16 +240,17 @@ def given_values(packages: Sequence[str]) -> dict[str, str]:
 
 
 def stubbing(packages: Sequence[str]) -> contextlib.AbstractContextManager[None]:
-    """Each is a package, a module in one, or NAME=VALUE for the stubs whose names end in NAME.
+    """Stubs what --stub names, inside the block.
 
-    Bad ones are refused at this call, which imports nothing. AUTO is left to `AutoStubs`.
+    Each item is a package, a module in one, or NAME=VALUE for the stubs whose names end in NAME.
+    A bad item is refused at this call, before anything is imported. `auto` is left to `AutoStubs`.
     """
     names = [each for each in packages if "=" not in each]
     given = given_values(packages)
     for name in names:
         if not all(map(str.isidentifier, name.split("."))):
             raise InputError(f"--stub {name!r}: name one package as `import` does, such as vllm_ascend._C.")
-        if name in _NEEDED:
+        if name in _NEEDED_PACKAGES:
             raise InputError(f"--stub {name}: the study itself needs {name}. Leave that out.")
     for name, text in given.items():
         if not (name and text and names):

@@ -1,1 +1,1 @@
-"""A race of peers: other implementations of a family's operator."""
+"""What `ablate peers` times: other implementations of a family's operator, and lower bounds for them."""

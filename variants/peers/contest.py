@@ -24,11 +24,13 @@ def _unchanged(workload: Any, tensors: Tensors) -> Tensors:
 
 @dataclass(frozen=True)
 class Peer:
-    """`load` readies it for a workload, once for each configuration worth trying; the fastest is raced.
+    """One implementation of the operator. Any of its functions may raise `UnsupportedInput`.
 
-    With a `file`, which is a path inside `package`, `load` is also given where that file was found.
-    A peer with data structures of its own converts outside the timing: `adapt` the inputs to its form,
-    and `read_back` what it wrote to the family's, given the inputs as well. Any may raise `UnsupportedInput`.
+    `load(workload)` returns an operator for each configuration worth trying, and the fastest is used.
+    If `file` names a path inside `package`, `load` is also passed where that file was found.
+
+    A peer with data structures of its own converts them outside the timing. `adapt(workload, inputs)` gives
+    the inputs in its form, and `read_back(inputs, written)` gives its results in the family's.
     """
 
     name: str
@@ -39,16 +41,17 @@ class Peer:
     read_back: Callable[[Tensors, Tensors], Tensors] = _unchanged
     file: str = ""
     tolerance: float = 0.0  # in place of the family's, if it is larger
-    # In place of `load`, for one of the family's own cells. The first plan that fits is raced.
+    # In place of `load`, for one of the family's own cells. The first plan that fits is timed.
     plans: Callable[[Any, Sequence[Buffer], Machine], Sequence[Plan]] | None = None
 
 
 @dataclass(frozen=True)
 class Contest:
-    """Who competes at a family's operator; the first is ours. Each layout orders some buffers' axes.
+    """The implementations of a family's operator to compare, with ours first.
 
-    `moved_bytes` is the least that any implementation reads plus writes for a workload. In a model, the
-    kernel before writes the buffer `fed`, and the kernel after reads the buffer `read`.
+    Each of `layouts` gives the order in memory of some buffers' axes. `moved_bytes` is the least that any
+    implementation must read plus write for a workload. In a neural network, the previous kernel writes the
+    buffer named `fed`, and the next kernel reads the one named `read`.
     """
 
     family: Family

@@ -1,4 +1,4 @@
-"""What no implementation can beat by much: a copy of the same bytes, and a launch."""
+"""The *floors*, which no implementation can beat by much: a copy of its bytes, and an empty launch."""
 
 import torch
 
@@ -14,7 +14,7 @@ _WARPS = 8
 
 
 def floors(contest: Contest, dialect: Dialect) -> list[Peer]:
-    """Each gives a `target` that holds its `source`."""
+    """The floors as peers. Each must return a tensor `target` that equals its input `source`."""
 
     def floor(name: str, note: str, call: Operator) -> Peer:
         def tensors(workload: object, _: Tensors) -> Tensors:

@@ -44,7 +44,7 @@ def silu(body):
         (
             with_source("{% macro convolv() %}{% endmacro %}"),
             3,
-            "no stage or primitive 'convolv'. Did you mean convolve?",
+            "no piece 'convolv'. Did you mean convolve?",
         ),
         (silu("{% if %}"), 4, "template error"),
         (silu("{{ value | shout }}"), 4, "No filter named 'shout'"),
