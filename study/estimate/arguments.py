@@ -1,4 +1,4 @@
-"""A launch described in words: the launch grid, scalars, and pointers with what they are taken to hold."""
+"""Makes a bare kernel's plan from the --grid, --arg and --option of `ablate estimate`."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ class DescribedBuffer(Buffer):
     """A buffer of unknown size, under its parameter's own name. Element i holds i unless told otherwise."""
 
     assumption: str = "element i holds i"
-    values: tuple[float, ...] = ()  # repeated for ever
-    random_below: int = 0
+    values: tuple[float, ...] = ()  # repeated to fill the buffer
+    random_below: int = 0  # if not 0, it holds random integers below this
 
     @property
     def parameter(self) -> str:

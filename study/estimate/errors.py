@@ -1,4 +1,8 @@
-"""How far off a set of the validation's rows or pairs is."""
+"""Sums up the model's errors for `ablate validate`.
+
+A *row* is one published time, and a *pair* is two rows whose ratio is a published speedup. An error is a
+factor of 1 or more, whichever way the estimate is off.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The estimate of what a launcher does, made in the target's process as a study's cell is."""
+"""`ablate estimate` of a launcher. It runs in the target's process, like one cell of a study."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ from variants.launcher.order import Call, Order
 from variants.plan import Plan, launch_text
 
 
-class _Keeping:
-    """The model, but it keeps the estimate of each distinct launch that it is asked to explain."""
+class _RecordingModel:
+    """Wraps the model. Asked to explain a launch, it keeps the whole estimate in place of returning text."""
 
     def __init__(self, model: AscendModel) -> None:
         self._model = model
@@ -42,7 +42,7 @@ class _Keeping:
 
 class EstimatedLauncher:
     def __init__(self, model: AscendModel, order: Order) -> None:
-        self._model = _Keeping(model)
+        self._model = _RecordingModel(model)
         self._launcher = Launcher(cast(Target, self._model), order, Path())
 
     def summary(self, details: bool) -> Summary:
@@ -56,8 +56,8 @@ class EstimatedLauncher:
         assumed = tuple(f"{name} takes its fastest config, {config}." for name, config in configs.items())
         summaries = [Summary.of(each, assumed, details) for each in self._model.estimates.values()]
         if not seen.operation:
-            unsaid = [text for text in timing.cautions if text not in summaries[0].text]
-            return _with_notes(summaries[0], (*unsaid, *notes))
+            other_cautions = [text for text in timing.cautions if text not in summaries[0].text]
+            return _with_notes(summaries[0], (*other_cautions, *notes))
         floor = seen.tensor_bytes, float(np.median(self._model.copy_us(seen.tensor_bytes)))
         rows = [
             [each.name, f"{each.calls}", micros(each.us), "rough: by its bytes" if each.rough else ""]

@@ -21,7 +21,7 @@ from study.targets.ascend_model.model.constants import (
 )
 from study.targets.ascend_model.model.launch_time import PricedLaunch
 
-_MOST_DISAGREEMENT = 1.1  # of the two refits, on a row that counts
+_MOST_DISAGREEMENT = 1.1  # a row counts only if the two refits give it times within this factor
 Pair = tuple[str, str]
 
 
@@ -35,12 +35,12 @@ class Row(Timed):
 class LeftOut:
     times_us: np.ndarray  # by draw
     unsure: bool
-    counts: bool  # if not, the other sources cannot stand in for what its own supplied
+    counts: bool  # False if the row rests on something that only its own source could supply
 
 
 @dataclass(frozen=True)
 class Fit:
-    """The spreads that some rows call for."""
+    """The spreads of the model's errors, as fitted to some rows."""
 
     misses: Mapping[str, Miss]
     spreads: Mapping[str, float]
@@ -48,12 +48,13 @@ class Fit:
 
 
 def fit(rows: Mapping[str, Row], pairs: Sequence[Pair], values: Mapping[str, float]) -> Fit:
-    """`values` take the place of the draws that they name."""
+    """Fits the spreads to these rows. The constants named in `values` are fixed at those values."""
     launches = {name: row.launch.with_constants(values) for name, row in rows.items()}
     # Known weaknesses are left out, so that their rows stand for those that are not yet known.
     narrow = without_weaknesses(_draws(values, dict.fromkeys(error_spreads(), 0)))
     misses = {name: _miss(row, launches[name], narrow) for name, row in rows.items()}
-    # Each kind of spread needs the other, and those in use saw every source. So own errors start at 0.
+    # The causes' spreads and a launch's own spread each depend on the other. The values in use have seen
+    # every source, so they cannot be the start: the own spread starts at 0, and the causes are fitted twice.
     wide = _draws(values, fit_spreads(list(misses.values())))
     pairs = [pair for pair in pairs if set(pair) <= rows.keys()]
     times_us = {name: launches[name].time_us(wide, 0) for name in {name for pair in pairs for name in pair}}
@@ -67,7 +68,10 @@ def fit(rows: Mapping[str, Row], pairs: Sequence[Pair], values: Mapping[str, flo
 def leave_out(
     source: str, rows: Mapping[str, Row], pairs: Sequence[Pair]
 ) -> tuple[dict[str, LeftOut], Mapping[str, float]]:
-    """The source's rows, and the values that the constants which it supplied get from the other sources."""
+    """Estimates the source's rows after fitting the constants that it supplied to the other sources.
+
+    Returns the estimates, and those constants' new values.
+    """
     own = {name: row for name, row in rows.items() if row.source == source}
     others = {name: row for name, row in rows.items() if row.source != source}
     supplied = supplied_by(source, (name for row in own.values() for name in row.supplied))
@@ -86,7 +90,7 @@ def leave_out(
 
 def _counts(row: Row, *refits: Mapping[str, float]) -> bool:
     if any(name not in constants() for name in row.supplied):
-        return False  # it gave the model a mechanism, which no fit can take back
+        return False  # the model's code follows this row, and no fit can undo that
     times_us = [row.launch.with_constants(values).central_us for values in refits]
     return max(times_us) <= _MOST_DISAGREEMENT * min(times_us)
 

@@ -20,7 +20,7 @@ from study.targets.ascend_model.model.launch_time import PricedLaunch
 _START = math.log(2)
 _START_SPREAD = 1.0  # a weak pull, which holds a constant that no time depends on
 _USUAL_MISS = 0.2  # a row that misses by much more counts for little
-_NUDGE = 0.05
+_NUDGE = 0.05  # the step by which slopes are measured
 _LONGEST_STEPS = np.geomspace(0.5, 0.01, 12)  # they shrink, since a time is no smooth function of a price
 
 
@@ -32,7 +32,7 @@ class Timed:
 
 
 def refit(names: Sequence[str], rows: Sequence[Timed]) -> tuple[dict[str, float], dict[str, float]]:
-    """The values of these constants, fitted from the cheap start and from the dear one."""
+    """The values of these constants, fitted twice: starting from half their cost, and from twice it."""
     if not names:
         return {}, {}
     in_use = np.log([constants()[name].value for name in names])
@@ -71,7 +71,7 @@ def _misses_and_slopes(
 
 
 def _step(misses: np.ndarray, slopes: np.ndarray, weights: np.ndarray, moved: np.ndarray) -> np.ndarray:
-    """One of Gauss and Newton's, for misses with Cauchy's distribution."""
+    """One Gauss-Newton step, with a Cauchy loss so that outliers count for little."""
     weighted = slopes.T * (2 * weights / (_USUAL_MISS**2 + misses**2))
     pull = 1 / _START_SPREAD**2
     return -np.linalg.solve(weighted @ slopes + pull * np.eye(len(moved)), weighted @ misses + pull * moved)

@@ -21,7 +21,7 @@ def source_of(citation: str) -> str:
 
 
 def supplied_by(source: str, named_by_rows: Iterable[str]) -> Supplied:
-    """What its rows name, and all that cites it in constants.toml, if only for one end of a range."""
+    """What the model took from a source: what its rows name, and all that cites it in constants.toml."""
     keys = {key for key, citation in data()["sources"].items() if source_of(citation) == source}
     named = set(named_by_rows)
 

@@ -19,7 +19,7 @@ _LEAST_SPREAD = 0.01
 
 @dataclass(frozen=True)
 class Miss:
-    """One published time or speedup against draws without the errors being fitted, in logarithms."""
+    """How far a published time or speedup is from draws that lack the errors to be fitted. In logarithms."""
 
     kernel: str  # all the forms of one problem count as one
     distance: float  # from the median
@@ -63,7 +63,7 @@ def fit_own_spread(misses: Sequence[Miss]) -> float:
 
 
 def _weights(misses: Sequence[Miss]) -> np.ndarray:
-    """A kernel's rows count as one. Each constant uses up one of the kernels that supplied it."""
+    """A kernel's rows weigh 1 together. A constant costs the kernels that supplied it a weight of 1."""
     rows, suppliers = Counter(miss.kernel for miss in misses), defaultdict(set)
     for miss in misses:
         for constant in miss.supplied:

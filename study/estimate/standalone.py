@@ -19,11 +19,11 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Summary:
     kernel: str
-    launch_grid: tuple[int, ...] | None  # an operation has none
+    launch_grid: tuple[int, ...] | None  # None for an operation, which may launch several kernels
     timing: Timing
     assumptions: tuple[str, ...]
     shares: tuple[dict[str, Any], ...]  # line, cause, share of the launch's time, operation and remedy
-    floor: tuple[int, float]
+    floor: tuple[int, float]  # the bytes that must move, and the µs of a plain copy of as many
     text: str
 
     @classmethod
@@ -59,7 +59,7 @@ def estimate_alone(target: AscendModel, plan: Plan) -> Estimate:
 
 
 def _leaner_forms(plan: Plan) -> Iterator[tuple[str, Plan]]:
-    """What other versions of the compiler do by themselves, so that such a kernel runs on a card."""
+    """Forms of the plan that need less UB, described. Other compilers choose them unasked."""
     single = {**plan.options, "multibuffer": False}
     one_copy = "with multibuffer=False, which keeps one copy of each buffer and not two"
     no_test = "with propagate_nan=tl.PropagateNan.ALL in tl.maximum and tl.minimum, which needs fewer buffers"
@@ -70,7 +70,7 @@ def _leaner_forms(plan: Plan) -> Iterator[tuple[str, Plan]]:
 
 
 def _propagating_nan(source: str) -> str:
-    """Every line keeps its number."""
+    """Adds `propagate_nan` to each tl.maximum and tl.minimum. Every line keeps its number."""
     lines = source.encode().split(b"\n")
     ends = [
         (node.end_lineno or 0, (node.end_col_offset or 0) - 1)

@@ -67,13 +67,13 @@ def validate(target: AscendModel, cases: Sequence[Case]) -> dict[str, Any]:
 
 def judge(setup: Setup, estimated: Mapping[str, tuple[Case, Estimate]]) -> dict[str, Any]:
     published, listed = _published(estimated)
-    named = [pair for pair in listed if _speedup(published, pair) >= DISTINCT]
-    in_use = fit(published, named, {})
+    distinct_pairs = [pair for pair in listed if _speedup(published, pair) >= DISTINCT]
+    in_use = fit(published, distinct_pairs, {})
     sources = sorted({row.source for row in published.values()})
     left_out: dict[str, LeftOut] = {}
     refitted = {}
     for source in sources:
-        estimates, refitted[source] = leave_out(source, published, named)
+        estimates, refitted[source] = leave_out(source, published, distinct_pairs)
         left_out |= estimates
     by_name = {name: _row(*estimated[name], in_use.misses[name], left_out[name]) for name in estimated}
     rows = list(by_name.values())
@@ -84,7 +84,7 @@ def judge(setup: Setup, estimated: Mapping[str, tuple[Case, Estimate]]) -> dict[
         for slower, faster in listed
     ]
     pairs = [pair for pair in every_pair if pair["published"] >= DISTINCT]
-    level = [pair for pair in every_pair if pair["published"] < DISTINCT]
+    ties = [pair for pair in every_pair if pair["published"] < DISTINCT]
     return {
         "format": 1,
         "kind": "estimated",
@@ -95,7 +95,8 @@ def judge(setup: Setup, estimated: Mapping[str, tuple[Case, Estimate]]) -> dict[
         "versions": dict(setup.versions),
         "left_out": _errors_left_out(rows, pairs),
         "left_out_by_source": {
-            source: _errors_left_out(_of(source, rows), _of(source, pairs)) | {"refitted": refitted[source]}
+            source: _errors_left_out(_from_source(source, rows), _from_source(source, pairs))
+            | {"refitted": refitted[source]}
             for source in sources
         },
         "first_try": _errors_at_first(by_name, pairs),
@@ -103,7 +104,7 @@ def judge(setup: Setup, estimated: Mapping[str, tuple[Case, Estimate]]) -> dict[
             "validation": errors_of_pairs([pair for pair in pairs if not pair["calibration"]]),
             "calibration": errors_of_pairs([pair for pair in pairs if pair["calibration"]]),
             "all": errors_of_pairs(pairs),
-            "level": errors_of_pairs(level),  # here an error is a gain that no card showed
+            "level": errors_of_pairs(ties),  # here an error is a gain that no card showed
         },
         "pairs": pairs,
         "rows": rows,
@@ -111,8 +112,8 @@ def judge(setup: Setup, estimated: Mapping[str, tuple[Case, Estimate]]) -> dict[
         "validation": errors_of_rows([row for row in rows if not row["calibration"]]),
         "other_kernels": errors_of_rows([row for row in rows if row["kernel"] not in suppliers]),
         "calibration": errors_of_rows([row for row in rows if row["calibration"]]),
-        "by_mechanism": _by("mechanism", rows),
-        "by_source": _by("source", rows),
+        "by_mechanism": _errors_by("mechanism", rows),
+        "by_source": _errors_by("source", rows),
         "spreads": {
             "used": error_spreads() | {"own": own_spread()},
             "fitted": {**in_use.spreads, "own": in_use.own_spread},
@@ -234,7 +235,7 @@ def _errors_left_out(rows: Sequence[Entry], pairs: Sequence[Entry]) -> Entry:
 
 
 def _errors_at_first(rows: Mapping[str, Entry], pairs: Sequence[Entry]) -> Entry:
-    """Of the estimates that were noted when their rows were added, before the model had seen them."""
+    """The errors of the first estimate of each row, which was noted before the model was fitted to it."""
     first_us = {name: row["first_try_us"] for name, row in rows.items() if row["first_try_us"]}
     times = [error(us, rows[name]["published_us"]) for name, us in first_us.items()]
     speedups = [
@@ -248,10 +249,10 @@ def _errors_at_first(rows: Mapping[str, Entry], pairs: Sequence[Entry]) -> Entry
     }
 
 
-def _of(source: str, entries: Sequence[Entry]) -> list[Entry]:
+def _from_source(source: str, entries: Sequence[Entry]) -> list[Entry]:
     return [each for each in entries if each["source"] == source]
 
 
-def _by(key: str, rows: Sequence[Entry]) -> Entry:
+def _errors_by(key: str, rows: Sequence[Entry]) -> Entry:
     names = sorted({row[key] for row in rows})
     return {name: errors_of_rows([row for row in rows if row[key] == name]) for name in names}

@@ -32,10 +32,10 @@ class Choice:
 def fastest_config(
     plans: Mapping[int, Plan], estimate_us: Callable[[Sequence[int]], Mapping[int, float]]
 ) -> Choice:
-    """Both go by a config's number. `estimate_us` leaves out those that cannot run."""
+    """`plans` and `estimate_us` are keyed by a config's number. The latter omits those that cannot run."""
     first_alike: dict[str, int] = {}
     for number, plan in plans.items():
-        first_alike.setdefault(repr(dataclasses.replace(plan, options=_heeded_options(plan))), number)
+        first_alike.setdefault(repr(dataclasses.replace(plan, options=_effective_options(plan))), number)
     numbers = list(first_alike.values())
     if len(numbers) == 1:
         return Choice(numbers[0])
@@ -46,7 +46,7 @@ def fastest_config(
     times_us = estimate_us(spread)
     best = _fastest(spread, times_us)
     others = [number for number in numbers if number not in spread]
-    others.sort(key=lambda number: (_values_apart(plans[number], plans[best]), abs(number - best)))
+    others.sort(key=lambda number: (_count_differences(plans[number], plans[best]), abs(number - best)))
     nearest = others[: MOST_CONFIGS - len(spread)]
     caution = (
         f"The model tried {MOST_CONFIGS} of the {len(numbers)} distinct configs of {plans[best].kernel}, so "
@@ -59,10 +59,10 @@ def _fastest(numbers: Sequence[int], times_us: Mapping[int, float]) -> int:
     return min(numbers, key=lambda number: times_us.get(number, math.inf))
 
 
-def _heeded_options(plan: Plan) -> dict[str, Any]:
+def _effective_options(plan: Plan) -> dict[str, Any]:
     return {name: value for name, value in plan.options.items() if name not in IGNORED_OPTIONS}
 
 
-def _values_apart(one: Plan, other: Plan) -> int:
-    own, theirs = ({**each.scalars, **each.constants, **_heeded_options(each)} for each in (one, other))
+def _count_differences(one: Plan, other: Plan) -> int:
+    own, theirs = ({**each.scalars, **each.constants, **_effective_options(each)} for each in (one, other))
     return sum(own.get(name) != theirs.get(name) for name in own.keys() | theirs.keys())

@@ -12,7 +12,10 @@ from study.targets.ascend_model.lines import users_place
 from study.targets.ascend_model.model.prices import Cause
 from study.targets.protocol import Timing
 
-_SMALLEST_SHARE, _MOSTLY = 0.002, 1 / 3
+_SMALLEST_SHARE = 0.002  # of the time; a smaller cost is left out
+_SINGLE_ELEMENT_SHARE = (
+    1 / 3
+)  # a line with this share of its time in the causes below may go one element at a time
 _OF_SINGLE_ELEMENTS = (
     Cause.SCALAR_WORK,
     Cause.SCALAR_UB,
@@ -45,7 +48,7 @@ def costs_of(
     large = [(line, cause, share) for (line, cause), share in shares.items() if share >= _SMALLEST_SHARE]
     for line, own in grouped(large, lambda each: each[0]).items():
         stepwise = sum(share for _, cause, share in own if cause in _OF_SINGLE_ELEMENTS)
-        mostly = line and stepwise >= _MOSTLY * sum(share for *_, share in own)
+        mostly = line and stepwise >= _SINGLE_ELEMENT_SHARE * sum(share for *_, share in own)
         operation, code = operation_on(line) if mostly else "", "".join(texts[line : line + 1]).strip()
         for _, cause, share in own:
             words = "work on single elements" if operation else _NAME_OF.get(cause, cause.words)
@@ -54,7 +57,7 @@ def costs_of(
 
 
 def in_users_files(timing: Timing, source: str, file: str) -> Timing:
-    """For the source that a launcher's kernel was given. `file` is where that kernel is defined."""
+    """Moves each cost from its line in the generated `source` to the user's. `file` defines the kernel."""
 
     def placed(cost: Cost) -> Cost:
         own_file, line = users_place(source, cost.line)
@@ -65,7 +68,7 @@ def in_users_files(timing: Timing, source: str, file: str) -> Timing:
 
 
 def summed(costs: Iterable[Cost]) -> tuple[Cost, ...]:
-    """One for each cause and line."""
+    """Adds up the costs that have the same cause and line."""
     totals_us: dict[Cost, float] = defaultdict(float)
     for each in costs:
         totals_us[replace(each, us=0)] += each.us
@@ -73,5 +76,5 @@ def summed(costs: Iterable[Cost]) -> tuple[Cost, ...]:
 
 
 def busy_cores(programs: int, cores: int) -> float:
-    """On average, if the programs take equally long."""
+    """How many cores are busy on average, if the programs take equally long."""
     return round(programs / math.ceil(programs / cores), 1)

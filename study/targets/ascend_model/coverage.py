@@ -28,7 +28,7 @@ from study.targets.memory import GUARD_BYTES
 from study.targets.protocol import CellFailure, WrongResult
 from variants.plan import Plan
 
-# No further program starts past any of the first three. One is cut short at ten times the calls.
+# No further program starts once one of these is reached. A running one stops at ten times `_MOST_CALLS`.
 _MOST_PROGRAMS, _MOST_CALLS, _MOST_ELEMENTS = 64, 4_000, 1 << 20
 _WORK_BUDGET = 150_000_000  # about a second of the source's interpreter
 _PROGRAM_BITS = BUFFER_BITS + 12  # an address is told apart by its program's place in the sample

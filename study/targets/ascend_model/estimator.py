@@ -70,7 +70,7 @@ class Estimate:
 
     @functools.cached_property
     def floor(self) -> tuple[int, float]:
-        """The bytes that it transfers, counted once each way, and the µs of a plain copy of as many."""
+        """The bytes that the launch must read plus write, and the µs of a plain copy of as many."""
         sizes = count(self.kernel, self.trace).bursts_by_bytes
         payload = len(self.trace.programs) * sum(size * bursts for size, bursts in sizes.items())
         needed_bytes = round(min(payload, self.trace.traffic.needed_bytes))
@@ -130,7 +130,7 @@ class AscendModel:
         return Compiled(final.code_hash)
 
     def run(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> None:
-        from study.targets.ascend_model.ttir import schedule  # with torch, which `estimate` does without
+        from study.targets.ascend_model.ttir import schedule  # imports torch, which takes seconds
 
         schedule.interpret(*self._compiler.triton_ir(plan), plan, tensors)
 
@@ -181,7 +181,7 @@ class AscendModel:
         return self.estimate(plan, tensor_contents(tensors)).explanation()
 
     def estimate(self, plan: Plan, contents: Mapping[str, Contents]) -> Estimate:
-        """As `time`, for buffers that are described, by name, and need not exist."""
+        """Estimates a launch without tensors. `contents` says what each buffer holds, by its name."""
         kernel, traced = self._trace(plan, contents)
         final = self._compiler.compile(plan)
         given = [plan.scalars[name] for name in final.parameters if name in plan.scalars]

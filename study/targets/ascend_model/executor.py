@@ -36,13 +36,13 @@ from variants.launcher.tensors import storage_key, tensors_in
 from variants.launcher.watching import Step, TooLarge, Watch
 from variants.plan import MAX_WORKLOAD_BYTES, Plan
 
-# Their time is decided by arithmetic, or by many passes over their bytes.
+# Torch operations that cannot be priced by their bytes: arithmetic, or many passes, decide their time.
 _NOT_BY_BYTES = re.compile(
     r"mm_?$|mm_activation|matmul|linear$|einsum|tensordot|convolution|^conv(\dd|_)|attention|sort|topk|"
     r"kthvalue|median|unique|multinomial|fft|linalg|cholesky|dist|lstm|gru|rnn|bilinear$"
 )
 # These touch only as much of their first tensor as they take from it, or put into it.
-_PICKING = re.compile(r"_?(unsafe_)?(index|gather|embedding|take|scatter|put|masked_select)")
+_GATHER_OR_SCATTER = re.compile(r"_?(unsafe_)?(index|gather|embedding|take|scatter|put|masked_select)")
 _OVERWRITING = ("copy_", "fill_", "zero_")
 
 
@@ -55,7 +55,7 @@ class _Estimates:
     kernels: list[Timing] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list)
     fusing: list[Step] | None = None  # the steps so far, within a function that torch.compile was given
-    most_bytes: int = 0  # that the call has held at once
+    most_bytes: int = 0  # the most memory that the call has held at once
 
     def note_memory(self) -> None:
         storages = (each.storage() for each in self.watch.allocations.values())
@@ -63,11 +63,13 @@ class _Estimates:
 
 
 class OnModel:
+    """Runs a launcher on the CPU and estimates it. The empty methods are for work that only a card has."""
+
     device = torch.device("cpu")
     max_bytes: float = MAX_WORKLOAD_BYTES
 
     def __init__(self, model: AscendModel, kept_choices: Path | None = None) -> None:
-        """An estimate's autotuner always chooses alike, so no choice needs to be kept."""
+        """The model's autotuner always chooses the same, so `kept_choices` serves only as a shared folder."""
         torch.set_num_threads(1)  # the other cores are for the compiler, the other cells and the command
         self.choices: Mapping[str, str] = {}
         self._model, self._shared = model, kept_choices or Path(tempfile.gettempdir())
@@ -146,8 +148,8 @@ class OnModel:
         return self._fastest[key]
 
     def _times_us(self, launch: Launch, numbers: Sequence[int]) -> dict[int, float]:
-        """Of those of these configs that can run."""
-        with CompileThreads(self._shared) as pool:  # the estimates meet any error again
+        """The estimate of each of these configs that can run, by its number."""
+        with CompileThreads(self._shared) as pool:  # errors are ignored here, and come up again below
             for number in numbers:
                 pool.submit(self._model.compile, self._planned(launch, number)[0])
         times_us: dict[int, float] = {}
@@ -226,7 +228,7 @@ class OnModel:
             self._estimates.note_memory()
 
     def _call_compiled(self, call: Callable[[], Any]) -> Any:
-        """Its torch steps count as one launch, which reads their inputs and writes what outlasts the call."""
+        """Prices a torch.compile'd call as one launch, which reads its inputs and writes only its results."""
         estimates = self._estimates
         if not estimates or estimates.fusing is not None:
             return call()
@@ -251,7 +253,7 @@ class OnModel:
 def moved_bytes(step: Step) -> int:
     read = [min(each.numel(), span(each)) * each.element_size() for each in step.read if each.numel()]
     written = sum(each.nbytes for each in step.written)
-    if _PICKING.match(step.name) and len(read) > 1:
+    if _GATHER_OR_SCATTER.match(step.name) and len(read) > 1:
         if step.name.endswith("_"):
             return sum(read[1:]) + min(written, read[-1])
         if not re.search("put|scatter|add|copy|fill", step.name):  # those copy all of it first

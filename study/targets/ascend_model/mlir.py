@@ -30,7 +30,7 @@ class Type:
 
     @property
     def is_pointer(self) -> bool:
-        """Or a tensor of them, or a window."""
+        """Whether it is a pointer, a tensor of pointers, or a window."""
         return "!tt." in self.text
 
     @property

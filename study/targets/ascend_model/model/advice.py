@@ -18,7 +18,7 @@ _LARGER_TILES = "Use larger tiles, so that each transfer or instruction does mor
 _LONGER_ROWS = "Move longer contiguous rows, in multiples of 32 bytes, and rearrange them in UB."
 _FEWER_BYTES = "Move fewer bytes: read and write each tensor once, in a narrow type."
 _MORE_ROWS = "Work on several rows at once."
-# Where nothing more exact is found.
+# The remedy for each cause, used where no more exact one is found.
 _USUAL = {
     Cause.LAUNCH: "Fuse this kernel with the one before or after it.",
     Cause.DISPATCH: "Launch fewer programs, and no idle ones.",
@@ -70,7 +70,7 @@ class Adviser:
         }
 
     def advice(self, line: int, cause: Cause) -> Advice:
-        """All of `pieces` in one."""
+        """All the advice from `pieces`, joined into one."""
         pieces = self.pieces(line, cause)
         remedy = " ".join(dict.fromkeys(piece.remedy for piece in pieces))
         return Advice(remedy, "; ".join(piece.operation for piece in pieces))
@@ -114,7 +114,7 @@ class Adviser:
         return ""
 
     def _routines(self, line: int, matches: Callable[[Event], bool]) -> list[str]:
-        """Those of a line that make such events, the busiest first."""
+        """The library routines on a line whose events match, the busiest first."""
         made: Counter[str] = Counter()
         for call, events in self._trace.calls.items():
             if call.line == line:

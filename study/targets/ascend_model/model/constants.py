@@ -125,7 +125,7 @@ def central(columns: int = 1) -> Draws:
 
 
 def draw(count: int, seed: int, spreads: Mapping[str, float] | None = None) -> Draws:
-    """`spreads` replaces the errors' own, and changes nothing else."""
+    """`count` values of each constant. `spreads` replaces those of the error factors, and nothing else."""
     if not MIN_DRAWS <= count <= MAX_DRAWS:
         raise InputError(f"--draws must be from {MIN_DRAWS} to {MAX_DRAWS:,}, not {count:,}.")
     ranks = dict(zip(central(), _ranks(len(central()), count, seed), strict=True))

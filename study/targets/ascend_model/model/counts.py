@@ -22,7 +22,7 @@ from study.targets.protocol import Fact
 
 @dataclass(frozen=True)
 class Counts:
-    """All but the two about UB are means over the programs."""
+    """What a kernel does. Each field is a mean over the programs, except the two about UB."""
 
     ub_bytes: int
     ub_padding: float  # the share of all UB buffers' bytes that only aligns their rows

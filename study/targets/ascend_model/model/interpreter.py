@@ -38,9 +38,9 @@ _NO_CODE = ("scf.yield", "scf.condition", "func.return", "annotation.mark", "llv
 _ONE_INSTRUCTION = ("hivm.hir.set_mask_norm", "hivm.hir.set_ffts_base_addr", "hivm.hir.set_ctrl")
 _LOCK, _UNLOCK = "sync_block_lock", ("sync_block_unlock", "free_lock_var")
 _MAX_TRIPS = {"scf.for": 1 << 20, "scf.while": 1 << 15}
-Region = Callable[[], int]  # runs once, and gives the node that happened
-Step = Callable[[list[int]], None]  # appends the nodes that happen
-# Told of each view of global memory: if it is stored to, its element's bytes, and the line.
+Region = Callable[[], int]  # runs a region once, and returns the node of its events in the `Graph`
+Step = Callable[[list[int]], None]  # runs one step, and appends the nodes of its events
+# Called for each access to global memory, with: whether it stores, bytes per element, the view, the line.
 Watch = Callable[[bool, int, View, int], None]
 
 

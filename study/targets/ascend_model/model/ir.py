@@ -19,7 +19,7 @@ class NotModelled(CellFailure):
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A scalar, or a memref if it has a `space` ("gm" or "ub"). What only the run knows is None."""
+    """A scalar, or a memref if it has a `space` ("gm" or "ub"). Whatever is dynamic is None."""
 
     bits: int
     is_float: bool
@@ -132,7 +132,7 @@ def _linked(
 
 @functools.cache
 def _fields(kind: mlir.Type) -> tuple[Any, ...]:
-    """Those of a `Value` of this type."""
+    """The fields of a `Value` of this type."""
     width = re.search(r"\d+", kind.element)
     scalar = int(width[0]) if width else 64, "f" in kind.element
     if not kind.text.startswith("memref"):

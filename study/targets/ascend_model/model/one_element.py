@@ -121,7 +121,7 @@ def _tiles(call: Operation, origins: Mapping[Value, Operation]) -> list[Value]:
 
 
 def _of_loop(loop: Operation, origins: Mapping[Value, Operation]) -> Finding | None:
-    """None if it goes by rows."""
+    """What this loop does one element at a time. None if it works on whole rows."""
     parts = [part for part in loop.walk() if part.name in _ACCESSES]
     calls = [part for part in parts if part.name == "func.call"]
     by_rows = any(tile.elements != 1 for call in calls for tile in _tiles(call, origins)[:1])
@@ -136,7 +136,7 @@ def _of_loop(loop: Operation, origins: Mapping[Value, Operation]) -> Finding | N
 
 
 def _of_address(loop: Operation, access: Operation, origins: Mapping[Value, Operation]) -> Finding:
-    """By what makes the address change from one element to the next."""
+    """Names a slow access by what makes its address change from one element to the next."""
     loops = [each for each in loop.walk() if each.name == "scf.for" and access in each.walk()]
     steps = _address_steps(access, loops[-1:])
     names = _arithmetic(steps)

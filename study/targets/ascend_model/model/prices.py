@@ -175,7 +175,7 @@ class Prices:
         return Work("vector", busy, ns["vector.drain"] * self._weight(event.line, Cause.VECTOR_DRAIN))
 
     def _transfer(self, event: Transfer) -> Work:
-        """On one core. `memory` is the limit on all cores together."""
+        """A transfer's cost on one core. The method `memory` gives the limit on all cores together."""
         ns, short = self._ns, event.burst_bytes < BLOCK_BYTES
         burst = ns[_burst_constant(event)]
         streaming = self._charged_bytes(event) / self._core_rates[event.pipe]

@@ -115,7 +115,7 @@ def _runs(log: Log, line: np.ndarray, pattern: np.ndarray) -> tuple[np.ndarray, 
 
 
 def _sharers(log: Log, cores: int) -> float:
-    """Of a very long log, from a sample of its moments."""
+    """How many other cores are on the same line at the same step. A very long log is sampled."""
     program, _, line, pattern = _columns(log)
     index = np.arange(len(program))
     step = index - np.maximum.accumulate(index * (np.diff(program, prepend=-1) != 0))

@@ -15,7 +15,7 @@ RELEASED_VERSION, NEWEST_VERSION = "1.1.0", "1.2.0"  # of the back end, ascendnp
 class NamedCompiler:
     name: str = ""  # in results; empty if the build differs between machines, and so must name itself
     back_end_version: str = RELEASED_VERSION
-    edits: tuple[str, ...] = ()  # of the IR. With one at a time, a run shows what rests on the other.
+    edits: tuple[str, ...] = ()  # of the IR, which rebuild the tutorial's compiler; see worker_tutorial.py
 
 
 COMPILERS = {

@@ -33,7 +33,7 @@ from variants.plan import Buffer, Plan
 _VALIDATED_COMMIT = "428ab8fdab46"  # ascendnpu-ir 1.1.0, on x86-64 and aarch64 alike
 # That build tries a failed compile five times, to the same end. Later ones change flags between tries.
 _ONE_TRY = "--enable-tuning-mode=true"
-# By commit, a build that is easily taken for another of the same version.
+# Warnings, by commit, for builds that are easily taken for another of the same version.
 _SAME_VERSION = {
     "8796a8ac1508": "This is x86-64's 1.2.0, of 2026-07-29. The 1.2.0 column in kernel-ablation's README is "
     "from a different compiler: aarch64's build of 2026-08-31."
@@ -56,8 +56,8 @@ class FinalIR:
     text: str  # what the compiler's last stage is handed
     generic: str  # the same in MLIR's generic form; a location "kernel.py":N is line N of the plan's source
     parameters: tuple[str, ...]  # the run-time arguments that remain, in the IR's order
-    code_hash: str  # without the kernel's name, its line numbers or the order of its constants
-    text_hash: str  # with that order. It seeds the kernel's own error in each draw.
+    code_hash: str  # ignores the kernel's name, its line numbers and the order of its constants
+    text_hash: str  # like it, but the constants' order counts. It seeds the kernel's own error in each draw.
     warnings: tuple[str, ...] = ()
 
 
@@ -76,7 +76,9 @@ class Compiler:
         self._workers = WorkerPool(toolchain, timeout_s)
         self._replies: dict[str, dict[str, Any]] = {}
         self._locks: dict[str, threading.Lock] = {}
-        self._alike: dict[str, list[tuple[Plan, dict[str, Any]]]] = {}  # by all but the run-time scalars
+        self._similar_plans: dict[
+            str, list[tuple[Plan, dict[str, Any]]]
+        ] = {}  # keyed without the run-time scalars
 
     @property
     def versions(self) -> Mapping[str, str]:
@@ -122,18 +124,24 @@ class Compiler:
         except UnknownOption:
             raise
         except NotCompiled as failure:
-            raise NotCompiled(self._placed(plan, str(failure))) from None
+            raise NotCompiled(self._with_line(plan, str(failure))) from None
         text, generic, bare = (_LIBRARY_FOLDER.sub("", reply[form]) for form in ("text", "generic", "bare"))
         nameless = re.sub(rf"@{re.escape(plan.kernel)}(?=\(|_infer)", "@", bare)
         code_hash = hashlib.sha256(_constants_in_place(nameless).encode()).hexdigest()
         text_hash = hashlib.sha256(nameless.encode()).hexdigest()
         parameters = tuple(reply["parameters"])
-        return FinalIR(text, generic, parameters, code_hash, text_hash, _retreats(reply["said"]))
+        return FinalIR(
+            text, generic, parameters, code_hash, text_hash, _dropped_feature_warnings(reply["said"])
+        )
 
     def _overflow(self, plan: Plan) -> DoesNotFit:
-        """A plan with a tile is one of many tried, so it is compiled again only if it asked for copies."""
+        """The error for a plan that overflows UB, with a remedy that further compiles have confirmed.
+
+        A family's plan has a `tile`, and the next tile is tried anyway. So it is compiled again only if it
+        asked for multibuffering.
+        """
         request = self._request(plan, front_end_only=False)
-        output, remedy = self._kept_reply(plan, request)["error"], ""
+        output, remedy = self._cached_reply(plan, request)["error"], ""
         single = replace(plan, options={**plan.options, "multibuffer": False})
         if plan.options.get("multibuffer", not plan.tile) and self._compiles(single):
             remedy = f"{_TWO_COPIES}; with multibuffer=False it compiles"
@@ -141,11 +149,11 @@ class Compiler:
             return overflow(output, remedy)
         if not remedy and (size := fitting_size(plan, shrink_factor(output), self._compiles)):
             remedy = f"It fits with {size}: cover the rest with a loop, or with more programs"
-        dump = self._kept_reply(plan, {**request, "flags": request["flags"] + DUMP_FLAGS})
+        dump = self._cached_reply(plan, {**request, "flags": request["flags"] + DUMP_FLAGS})
         return DoesNotFit(f"{overflow(output, remedy)}{largest_buffers(dump.get('error', ''), plan.source)}")
 
-    def _placed(self, plan: Plan, reason: str) -> str:
-        """With the user's line. Where the compiler names none, shorter and shorter kernels are tried."""
+    def _with_line(self, plan: Plan, reason: str) -> str:
+        """Adds the user's line to a failure. If the compiler names none, ever shorter kernels are tried."""
         if named := re.match(r"line (\d+): ", reason):
             quoted = "" if "`" in reason else f", {_quoted(plan, int(named[1]))}"
             return f"{name_lines(plan.source, [int(named[1])])}{quoted}: {reason[named.end() :]}"
@@ -195,12 +203,12 @@ class Compiler:
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
     def _reply(self, plan: Plan, front_end_only: bool) -> dict[str, Any]:
-        reply = self._kept_reply(plan, self._request(plan, front_end_only))
+        reply = self._cached_reply(plan, self._request(plan, front_end_only))
         if "error" in reply:
             raise compile_failure(reply["error"])
         return reply
 
-    def _kept_reply(self, plan: Plan, request: dict[str, Any]) -> dict[str, Any]:
+    def _cached_reply(self, plan: Plan, request: dict[str, Any]) -> dict[str, Any]:
         key = self._key(plan, request)
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._replies:
@@ -213,19 +221,21 @@ class Compiler:
         if request["front_end_only"]:
             reply = self._workers.ask(plan.source, request)
         else:
-            reply = self._whole(plan, request)
-        if _is_certain(reply) and reply.get("self_contained"):
+            reply = self._compile_fully(plan, request)
+        if _is_repeatable(reply) and reply.get("self_contained"):
             disk_cache.write(key, json.dumps(reply).encode())
         return reply
 
-    def _whole(self, plan: Plan, request: dict[str, Any]) -> dict[str, Any]:
-        """A sweep's sizes mostly give the same Triton IR, for which one run of the back end is enough."""
-        alike = self._alike.setdefault(self._key(plan, {**request, "arguments": dict(plan.constants)}), [])
+    def _compile_fully(self, plan: Plan, request: dict[str, Any]) -> dict[str, Any]:
+        """Runs the front and back ends. Plans with the same Triton IR, as in most sweeps, share one reply."""
+        alike = self._similar_plans.setdefault(
+            self._key(plan, {**request, "arguments": dict(plan.constants)}), []
+        )
         for other, reply in alike:
             if self.triton_ir(other) == self.triton_ir(plan):
                 return reply
         reply = self._workers.ask(plan.source, request)
-        if _is_certain(reply):
+        if _is_repeatable(reply):
             alike.append((plan, reply))
         return reply
 
@@ -235,13 +245,13 @@ def _quoted(plan: Plan, line: int) -> str:
     return f"`{text.strip()}`"
 
 
-def _is_certain(reply: dict[str, Any]) -> bool:
-    """A success, or a kernel that does not fit. Any other failure may be the machine's, as a full disk is."""
+def _is_repeatable(reply: dict[str, Any]) -> bool:
+    """True for a success or an overflow. Another failure, such as a full disk, may not happen again."""
     return "error" not in reply or isinstance(compile_failure(reply["error"]), DoesNotFit)
 
 
-def _retreats(said: str) -> tuple[str, ...]:
-    """Builds after 1.1.0 turn features off until a kernel fits, and Triton drops their note of it."""
+def _dropped_feature_warnings(said: str) -> tuple[str, ...]:
+    """Builds after 1.1.0 turn features off until a kernel fits. Triton hides their note, so we warn."""
     dropped = dict.fromkeys(re.findall(r"automatically set (\S+) to false", said))
     if "enable-auto-multi-buffer" in dropped:
         return (f"{_TWO_COPIES}, so the compiler turned multibuffering off.",)
@@ -280,7 +290,7 @@ def _fingerprint(toolchain: Toolchain, version_line: str) -> str:
 
 
 def _constants_in_place(text: str) -> str:
-    """Each use of a constant holds its value. Two wordings of one kernel may define them in another order."""
+    """Writes each constant's value where it is used, so that the order of their definitions is lost."""
     values: dict[str, str] = {}
     lines = []
     for line in text.splitlines():

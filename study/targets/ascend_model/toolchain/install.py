@@ -97,7 +97,7 @@ class Environment:
         return self.record(package).parent.stem.partition("-")[2]
 
     def defect(self, download: _Download = _RELEASED) -> str | None:
-        """The first thing that is missing or cut short. The worker is written for one front end."""
+        """The first thing that is missing or damaged, or a front end other than the one our worker needs."""
         if not self.python.exists():
             return f"{self.python} is missing"
         packages = self.packages
@@ -177,7 +177,7 @@ def _named_toolchain(compiler: NamedCompiler) -> Toolchain:
 
 
 def _installed(download: _Download, needed: Sequence[_Download]) -> Environment:
-    """If it fails, the advice covers all that is `needed`, so that one trip to another machine is enough."""
+    """Installs the download if need be. A failure lists all `needed` wheels, to be fetched in one go."""
     pins = hashlib.sha256(" ".join([platform.machine(), *download.requirements]).encode()).hexdigest()[:8]
     environment = Environment(cache_folder() / f"ascend-{pins}")
     if environment.defect(download):
@@ -251,7 +251,7 @@ def _build(staging: Path, download: _Download, needed: Sequence[_Download]) -> E
 
 
 def _by_hand(needed: Sequence[_Download]) -> str:
-    """One environment with the back end that was asked for, which is the last one pinned."""
+    """Advice on making the environment by hand. The last back end in `needed` is the one asked for."""
     versions = [download.pins[BACK_END] for download in needed if BACK_END in download.pins]
     whole = replace(_RELEASED, pins={**_RELEASED.pins, BACK_END: versions[-1]})
     return (
