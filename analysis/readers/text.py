@@ -16,6 +16,7 @@ from analysis.results import MAX_FILE_BYTES
 
 _EXPORT = 'Save the sheet with the times as CSV (in Excel: File > Save As > "CSV UTF-8") and pass that.'
 _TOO_LARGE = f"larger than the limit of {MAX_FILE_BYTES // 1_000_000} MB"
+# Formats that we cannot read, by how their first bytes look, with the advice for each.
 _OTHER_FORMATS = {
     rb"\xd0\xcf\x11\xe0": f"an old Excel or WPS workbook, or has a password. {_EXPORT}",
     rb"\x1f\x8b": "compressed with gzip. Unpack it and pass the CSV or JSON file inside.",
@@ -27,7 +28,8 @@ _OTHER_FORMATS = {
     rb"(?s).*\n +Section: ": "Nsight Compute's report, with a table for each launch. Save it with --csv.",
 }
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp1252"]
-_INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\u2060\ufe0f\x1a]|\x1b\\[[0-9;]*m")  # or a colour
+# Characters of no width, and a terminal's colour codes.
+_INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\u2060\ufe0f\x1a]|\x1b\\[[0-9;]*m")
 _CONTROL = re.compile("[\x00-\x08\x0e-\x19\x1c-\x1f]")
 _CODE_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 
@@ -62,7 +64,11 @@ def _sheets(data: bytes) -> dict[str, str]:
 
 
 def decoded(data: bytes) -> str:
-    # Tables of signs and digits look like noise, so noise rules out no encoding, and UTF-8 comes first.
+    """The library ranks encodings by how much the text looks like prose, and a table does not.
+
+    So its threshold is set too high to rule any out. And valid UTF-8 is taken first, since the library's
+    own `best` reads a table with ✓ or ± as Windows-1252.
+    """
     found = from_bytes(data, steps=1, threshold=10, cp_isolation=_ENCODINGS, preemptive_behaviour=False)
     best = max(found, key=lambda match: match.encoding == "utf_8" and match.chaos < 2, default=None)
     if best is None or _CONTROL.search(str(best)):
@@ -71,6 +77,7 @@ def decoded(data: bytes) -> str:
 
 
 def _plain(text: str) -> str:
+    """With plain line ends and column bars, and without invisible characters or Markdown's code fences."""
     text = re.sub("\r\r?\n|\r", "\n", _INVISIBLE.sub("", re.sub("[│┃║]", "|", text)))
     return unicodedata.normalize("NFC", _CODE_FENCE.sub("", text))
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from analysis.errors import AnalysisError
 from analysis.readers import read_timings
+from analysis.readers.text import decoded
 from analysis.results import MAX_FILE_BYTES
 from tests.analysis.readers.samples import TIMES_US, read, refusal, table, times_of
 
@@ -82,6 +83,13 @@ def test_saved_form_gives_the_same_times(tmp_path, form):
 def test_encodings_keep_names_and_units(tmp_path, encoding, toggle, header):
     results = read(tmp_path, table(f"{toggle},pad,wide,{header}"), encoding)
     assert times_of(results) == {cell.replace("fuse", toggle): us for cell, us in TIMES_US.items()}
+
+
+@pytest.mark.parametrize(
+    "text", [table("✓,pad,wide,time ± sd", delimiter="\t"), "\x1b[1ma\x1b[0m,µs\n0,1\n1,2\n"]
+)
+def test_utf8_is_never_taken_for_another_encoding(text):
+    assert decoded(text.encode()) == text
 
 
 @pytest.mark.parametrize(
