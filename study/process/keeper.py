@@ -1,7 +1,8 @@
 """A process that stands between the command and a child, and leaves nothing behind when either ends.
 
-The child may hang inside a driver and may start compilers in sessions of their own, and the command may be
-killed outright. So the keeper does nothing but wait, on a socket that closes when the command is gone.
+A child may hang inside a driver, or start compilers in sessions of their own, and the command may be killed
+outright. So neither can be trusted to clean up. The keeper waits until the child ends, or until the socket
+to the command (the *lifeline*) closes. Then it kills all that is left, and removes the temporary files.
 """
 
 import contextlib
@@ -15,12 +16,14 @@ import tempfile
 from pathlib import Path
 from typing import NoReturn
 
+import psutil
+
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _POLL_S = 0.05
 
 
 def fork_under_keeper(connection: int, lifeline: int) -> None:
-    """Return in a new process. This one becomes its keeper, and ends by sending its status on `lifeline`."""
+    """Forks, and returns only in the child. The caller's process stays behind as the child's keeper."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # orphans at any depth become our children
     scratch = str(Path(tempfile.mkdtemp(prefix="ablate-")).resolve())
     child = os.fork()
@@ -39,7 +42,8 @@ def _prctl(option: int, value: int) -> None:
 
 
 def _keep(child: int, lifeline: int, scratch: str) -> NoReturn:
-    # A scheduler signals every process of a job. The keeper ends last, when the socket closes.
+    """Waits, cleans up, and sends the child's exit status on the lifeline."""
+    # A batch scheduler signals every process of a job, and the keeper must outlive the others.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     code = 0
@@ -52,22 +56,13 @@ def _keep(child: int, lifeline: int, scratch: str) -> NoReturn:
         os.kill(child, signal.SIGKILL)
     with contextlib.suppress(OSError):
         os.killpg(child, signal.SIGKILL)
-    while children := _children():
-        for pid in children:
-            os.kill(pid, signal.SIGKILL)
-        for pid in children:
-            os.waitpid(pid, 0)
+    # Killing a process makes its children ours, so this repeats until none are left.
+    while orphans := psutil.Process().children():
+        for orphan in orphans:
+            os.kill(orphan.pid, signal.SIGKILL)
+        for orphan in orphans:
+            os.waitpid(orphan.pid, 0)
     shutil.rmtree(scratch, ignore_errors=True)
     with contextlib.suppress(OSError):
         os.write(lifeline, str(code).encode())
     os._exit(0)
-
-
-def _children() -> list[int]:
-    found = []
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError, IndexError):
-            # The parent's id is the second field after the name, which may itself hold brackets.
-            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
-                found.append(int(stat.parent.name))
-    return found

@@ -27,18 +27,19 @@ class Published:
     chip: str
     device: str
     source: str
-    compiler: str = ""  # the one that it was measured with
-    note: str = ""  # what a reader must know beside an answer that is anchored to this time
+    compiler: str = ""  # the compiler that it was measured with
+    note: str = ""  # printed beside any answer that is scaled to this time
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Family:
-    """A workload is an instance of one dataclass; the first in `workloads` is the default.
+    """A template with its toggles, workloads and reference. docs/toggles.md describes each field.
+
+    Every workload is an instance of one dataclass, and the first in `workloads` is the default.
 
     `reference` returns what every buffer that the kernel writes should hold afterwards. Those named in
     `exact` must match bit for bit, the others within one unit in the last place plus `tolerance` times
     their largest magnitude. `inputs` returns the buffers that random normal values will not do for.
-    `shrink` is accepted and ignored, since the gate judges the whole workload.
     """
 
     name: str
@@ -55,7 +56,6 @@ class Family:
     inputs: Callable[[Any], Mapping[str, torch.Tensor]] | None = None
     exact: Sequence[str] = ()
     tolerance: float = 1e-5
-    shrink: Callable[[Any, int], Any] | None = None
     default_toggles: Sequence[str] | None = None
     workload_groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
     published: Sequence[Published] = ()
