@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from analysis.results import MODEL_NUMBER
 from analysis.stats.contrasts import estimated_ratio
 from study.estimate.arguments import make_plan
 from study.estimate.errors import (
@@ -27,7 +28,7 @@ from study.estimate.sources import source_of
 from study.estimate.spreads import Miss
 from study.estimate.standalone import estimate_alone
 from study.targets.ascend_model.estimator import AscendModel, Estimate
-from study.targets.ascend_model.model.constants import MODEL_NUMBER, error_spreads, own_spread
+from study.targets.ascend_model.model.constants import error_spreads, own_spread
 from study.targets.protocol import CellFailure, Request, Setup
 from variants.plan import Plan
 

@@ -62,11 +62,10 @@ class FamilySubject:
     """It imports torch late, since a refusal should not wait for that."""
 
     def __init__(self, settings: Settings, files: UserFiles, targets: Targets) -> None:
-        for flag in ("reference", "check", "constant", "tune", "stub", "since", "change", "build"):
-            if getattr(files, flag, None) or getattr(settings, flag, None):
-                raise InputError(
-                    f"--{flag} goes with a launcher, FILE.py:FUNCTION. Leave it out for a family."
-                )
+        if stray := given_flags({"launcher", "diff"}, settings, files):
+            raise InputError(
+                f"--{stray[0]} goes with a launcher, FILE.py:FUNCTION. Leave it out for a family."
+            )
         target = find_target(str(settings.target))
         own = [toggle for path in files.toggles for toggle in toggles_in(path)]
         self._files, self._dialect = files, target.dialect

@@ -91,18 +91,25 @@ class Tuning:
             for tuner in tuners if launch.config == TUNED else ():
                 tuner.cache_results = False  # its own files are named for the kernel's text alone
                 usual = tuner.prune_configs
-                tuner.prune_configs = functools.partial(self._configs_to_time, tuner, usual, afterwards)
+                tuner.prune_configs = functools.partial(
+                    self._configs_to_time, tuner, launch, usual, afterwards
+                )
                 afterwards.callback(delattr, tuner, "prune_configs")
             yield
 
     def _configs_to_time(
-        self, tuner: Any, usual: Callable[..., Any], afterwards: contextlib.ExitStack, keywords: Any
+        self,
+        tuner: Any,
+        launch: Launch,
+        usual: Callable[..., Any],
+        afterwards: contextlib.ExitStack,
+        keywords: Any,
     ) -> Sequence[Any]:
         configs = list(usual(keywords))
-        name = _name_of_choice(tuner, configs, keywords)
+        name = _name_of_choice(tuner, configs, launch.arguments, keywords)
         if not (self._kept / name).exists():
             self._finish()
-            _compile_all(tuner, configs, keywords, self._finish, self._kept)
+            _compile_all(tuner, configs, launch.arguments, keywords, self._finish, self._kept)
             afterwards.enter_context(device.using(Access.ALONE))
             afterwards.callback(self._finish)
         with contextlib.suppress(FileNotFoundError, KeyError):  # another process may have tuned meanwhile
@@ -161,7 +168,7 @@ def _text(config: Any) -> str:
     return ", ".join(f"{name}={shown(value)}" for name, value in config.all_kwargs().items())
 
 
-def _name_of_choice(tuner: Any, configs: Sequence[Any], keywords: Any) -> str:
+def _name_of_choice(tuner: Any, configs: Sequence[Any], arguments: Sequence[Any], keywords: Any) -> str:
     """From the kernel's code, its arguments, and each config with its launch grid."""
     given = {**tuner.nargs, **keywords}
     grid = given.pop("grid", None)
@@ -169,6 +176,7 @@ def _name_of_choice(tuner: Any, configs: Sequence[Any], keywords: Any) -> str:
         getattr(layers(tuner)[-1], "cache_key", tuner.base_fn.__code__.co_code),
         tritons_variables(),
         [(name, _described(value)) for name, value in given.items()],
+        _described(arguments),  # Triton's `nargs` has only the first of those that `*pointers` takes
         [(_text(config), _launch_grid(grid, {**given, **config.all_kwargs()})) for config in configs],
     ]
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
@@ -191,7 +199,12 @@ def _launch_grid(grid: Any, arguments: dict[str, Any]) -> object:
 
 
 def _compile_all(
-    tuner: Any, configs: Sequence[Any], keywords: Any, finish: Callable[[], None], shared: Path
+    tuner: Any,
+    configs: Sequence[Any],
+    arguments: Sequence[Any],
+    keywords: Any,
+    finish: Callable[[], None],
+    shared: Path,
 ) -> None:
     """In threads, and in a random order, since other cells may be compiling the same configs."""
     import triton
@@ -210,4 +223,4 @@ def _compile_all(
                     with device.using(Access.SHARED):  # it may clear a tensor
                         config.pre_hook({**tuner.nargs, **given})
                         finish()
-                tuner.fn.run(*tuner.nargs.values(), **given)
+                tuner.fn.run(*arguments, **given)

@@ -1,7 +1,7 @@
 """A change in one line: its place, and its author's comment or its edit. Code stands between backticks."""
 
 import ast
-import os
+import itertools
 import re
 import textwrap
 from collections import Counter
@@ -144,8 +144,9 @@ def _edit(hunk: Hunk) -> str:
         old, new = _differing_part(old, new)
     if old and new:
         if _quoted(old) == _quoted(new):  # as for a long name with another ending
-            shared = len(os.path.commonprefix([old, new])) - _LONGEST_CODE // 3
-            old, new = f"…{old[shared:]}", f"…{new[shared:]}"
+            alike = list(itertools.takewhile(bool, map(str.__eq__, old, new)))
+            start = len(alike) - _LONGEST_CODE // 3
+            old, new = f"…{old[start:]}", f"…{new[start:]}"
         return f"{_quoted(old)} → {_quoted(new)}"
     return f"adds {_quoted(new)}" if new else f"drops {_quoted(old)}"
 

@@ -85,8 +85,16 @@ class AutoStubs:
             return self._module(whole)
 
     def _module(self, name: str) -> Any:
+        if sys.modules.get(name) is not None:
+            return sys.modules[name]
         parent, _, last = name.rpartition(".")
-        return sys.modules.get(name) or (getattr(self._module(parent), last) if parent else self._stubs[name])
+        if not parent:
+            return self._stubs[name]
+        package = self._module(parent)
+        # A stub's attribute `triton` is Triton itself, but the module vllm_ascend.ops.triton is not.
+        if isinstance(package, Stub) and not isinstance(vars(package).get(last), Stub):
+            setattr(package, last, make_stub(name, self._given, package.__reason__))
+        return getattr(package, last)
 
     def _stub_missing(self, wanted: str, error: ImportError) -> bool:
         """Returns whether the module that the error misses now has a stub."""

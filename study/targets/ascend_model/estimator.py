@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from analysis.results import KernelTime
+from analysis.results import MODEL_NUMBER, KernelTime
 from study.targets.ascend_model.costs import busy_cores, costs_of
 from study.targets.ascend_model.model import constants, ir
 from study.targets.ascend_model.model.advice import Adviser
@@ -114,7 +114,7 @@ class AscendModel:
             versions=self._compiler.versions,
             settings={
                 "clock_mhz": f"{self._chip.clock_mhz:g}",
-                "model": str(constants.MODEL_NUMBER),
+                "model": str(MODEL_NUMBER),
                 "constants": digest,
                 "library": self._compiler.library.name,
             },

@@ -40,7 +40,6 @@ FAMILY = Family(
     tiles=[64, 32, 16],
     launch_grid=lambda c: [-(-c.workload.rows * c.workload.dim // c.tile)],
     arguments=lambda c: {"size": c.workload.rows * c.workload.dim, "A": 1, "B": 1},
-    shrink=lambda w, rows: Shape(min(rows, w.rows), w.dim),
     default_toggles=["a", "b"],
     toggles=[
         Toggle(name="a", claim="twice as fast", arguments={"A": 2}, automated_by="block-mapping"),

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from analysis.folder.manifest import read_manifest
 from analysis.folder.read import read_run
+from analysis.folder.upgrade import read_manifest
 from study.subjects.diffs.trials import TreeTrials
 from tests.study.run.driving import ablate, read_results
 from tests.variants.diff.test_versions import commit, git, write

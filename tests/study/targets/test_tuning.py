@@ -18,16 +18,16 @@ TRUE_MS = {16: 3.0, 32: 1.0, 64: 2.0}
 class Kernel:
     """In place of a jitted function. A launch gives its tile."""
 
-    arg_names = ("TILE",)
+    arg_names = ("sizes",)
 
     def __init__(self):
         self.fn = lambda: None
 
-    def run(self, TILE, **_):
+    def run(self, *sizes, TILE, **_):
         self.latest = TILE
 
 
-def chosen_tile(kept, timer, **options):
+def chosen_tile(kept, timer, *sizes, **options):
     """`timer` takes a tile and gives its time."""
     kernel = Kernel()
 
@@ -37,8 +37,8 @@ def chosen_tile(kept, timer, **options):
 
     configs = [triton.Config({"TILE": tile}) for tile in TRUE_MS]
     tuner = triton.autotune(configs, key=[], **{"do_bench": triton.testing.do_bench, **options})(kernel)
-    with Tuning(kept, lambda: None, timed).around(Launch(tuner, (1,), (), {}, (), TUNED)):
-        tuner.run(grid=(1,), warmup=False)
+    with Tuning(kept, lambda: None, timed).around(Launch(tuner, (1,), sizes, {}, (), TUNED)):
+        tuner.run(*sizes, grid=(1,), warmup=False)
     return kernel.latest
 
 
@@ -51,6 +51,12 @@ def test_one_disturbed_timing_does_not_decide(tmp_path, disturbed):
         return 9.0 if (tile, timings[tile]) == (32, disturbed) else TRUE_MS[tile]
 
     assert chosen_tile(tmp_path, timer) == 32
+
+
+def test_a_choice_is_kept_only_for_the_same_arguments(tmp_path):
+    assert chosen_tile(tmp_path, TRUE_MS.get, 1, 2, 3) == 32
+    assert chosen_tile(tmp_path, float, 1, 2, 3) == 32
+    assert chosen_tile(tmp_path, float, 1, 2, 4) == 16
 
 
 def test_the_users_own_timer_is_kept(tmp_path):

@@ -175,7 +175,7 @@ def test_a_finder_of_the_users_does_not_get_round_the_stand_in(monkeypatch):
         assert triton.cdiv(5, 2) == 3
 
 
-@pytest.mark.parametrize("module", ["vllm.triton_utils"])
+@pytest.mark.parametrize("module", ["vllm.triton_utils", "vllm_ascend.ops.triton.triton_utils"])
 def test_a_file_copied_from_vllm_is_told_of_auto_and_imports_with_it(imported, module):
     with standing_in("Ascend910B4", 40):
         with pytest.raises(DefinitionError, match=r"No module named 'vllm.*add --stub auto"):

@@ -21,7 +21,6 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-MODEL_NUMBER = 4  # goes up when estimates made before are no longer to be trusted
 DEFAULT_CHIP = "Ascend910_9392"
 DEFAULT_DRAWS, MIN_DRAWS, MAX_DRAWS = 1000, 200, 10_000
 ERROR = "error."  # starts the name of a draw's factor for one cause of time
