@@ -16,7 +16,7 @@ from pathlib import Path
 import torch
 
 from study.targets.cuda.gpu import open_target
-from study.targets.operations import Ends
+from study.targets.operations import NeighbourTensors
 from study.targets.protocol import Request
 from variants import causal_conv1d_update, causal_conv1d_update_reference
 from variants.conv1d.fastest import FASTEST_ON_CUDA
@@ -102,7 +102,7 @@ def main(file: str, vllm: str | None = None) -> None:
         if timing == "after-product":
             call = after_product(calls[size].get(name), *size)
         target = between if timing == "in-context" else alone
-        timed = target.time_call(call, inputs(*size), Ends("x", "out"))
+        timed = target.time_call(call, inputs(*size), NeighbourTensors("x", "out"))
         warnings.update(timed.warnings)
         return statistics.median(timed.samples_us)
 

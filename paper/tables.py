@@ -11,7 +11,7 @@ from analysis.report.phrases import speedup, time_and_bounds, with_range
 from analysis.report.printing import Table, table
 from analysis.report.setting import describe_compiler
 from analysis.stats.comparison import compare_runs
-from analysis.stats.records import Attribution, Cell, Shares
+from analysis.stats.records import Attribution, CellResult, Shares
 from paper.gpu_tables import gpu_tables
 from paper.recorded import FASTEST, Document, Recorded, RecordedRun, paired_speedup, race_leads, race_times_us
 
@@ -72,7 +72,7 @@ def card_table(card: RecordedRun, recorded: Recorded) -> Table:
     return table("card", "A card against the estimate", " ".join(about), header, rows)
 
 
-def cell_us(cell: Cell) -> str:
+def cell_us(cell: CellResult) -> str:
     """With only the digits that its range supports."""
     return time_and_bounds(cell)[0]
 

@@ -8,7 +8,7 @@ from analysis.formats import as_given, count, number, percent, times
 from analysis.report.finding import finding
 from analysis.report.phrases import speedup, time_and_bounds, with_range
 from analysis.report.setting import describe_compiler
-from analysis.stats.records import Attribution, Cause, Cell, Ratio
+from analysis.stats.records import Attribution, Cause, CellResult, Ratio
 from paper.recorded import (
     FASTEST,
     LARGE,
@@ -77,7 +77,7 @@ def _ratio(value: Ratio) -> Values:
     return {"x": speedup(value), "ranged": with_range(value)}
 
 
-def _ranged_us(cell: Cell) -> str:
+def _ranged_us(cell: CellResult) -> str:
     return "{} µs ({})".format(*time_and_bounds(cell))
 
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from study.targets.ascend_model.toolchain.choice import USUAL_COMPILER_HELP
 from variants.errors import InputError
 
-Subject = Literal["launcher", "diff"]
+SubjectKind = Literal["launcher", "diff"]
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Flag:
     repeats: bool = False
     has_choices: bool = False  # it must be one of the words in `metavar`
     limits: tuple[int, int] | None = None
-    only_for: Subject | None = None
+    only_for: SubjectKind | None = None
 
     @property
     def key(self) -> str:
@@ -173,7 +173,7 @@ STUDY_FLAGS = (*SUBJECT_FLAGS, *_OF_THE_GRID, *_OF_THE_GATE, *_OF_THE_TARGET)
 FLAGS = {flag.key: flag for flag in (*STUDY_FLAGS, *_OF_A_RUN_FOLDER)}
 
 
-def given_flags(subjects: set[Subject], *holders: object) -> list[str]:
+def given_flags(subjects: set[SubjectKind], *holders: object) -> list[str]:
     """Of the flags that only these subjects take, those that are set in one of the holders."""
     return [
         flag.name

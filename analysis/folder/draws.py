@@ -7,7 +7,7 @@ import pandas as pd
 
 from analysis.errors import AnalysisError
 from analysis.folder.exports import csv_bytes
-from analysis.folder.files import DamagedRun, Place, read_bytes
+from analysis.folder.files import DamagedRun, FolderOrZip, read_bytes
 from analysis.folder.schema import rounded
 from analysis.folder.target import Setup
 from analysis.readers.text import decoded
@@ -19,7 +19,7 @@ def draws_table(setup: Setup) -> bytes:
     return csv_bytes([("draw", *setup.draws), *numbered])
 
 
-def read_draws(folder: Place, name: str, count: int | None) -> pd.DataFrame:
+def read_draws(folder: FolderOrZip, name: str, count: int | None) -> pd.DataFrame:
     """It is read by its values and not held to its hash, since a spreadsheet may have saved it again."""
     data = read_bytes(folder, name)
     try:

@@ -24,7 +24,7 @@ RAW = "raw"
 TRIALS = "trials.json"
 ENDS = "ends"  # until a diff's study is finished: a run of its old and its new version alone
 
-Place = Path | zipfile.Path  # a run's folder, on disk or in a zip file
+FolderOrZip = Path | zipfile.Path  # a run's folder, on disk or in a zip file
 
 _LARGEST_FILE_BYTES = 1_000_000_000
 _LARGEST_ZIP_BYTES = 2_000_000_000  # unpacked, without the profiles, which are never read
@@ -38,7 +38,9 @@ _Record = TypeVar("_Record")
 class DamagedRun(AnalysisError):
     """A file of a run folder is missing or is not what the run wrote."""
 
-    def __init__(self, path: Place, problem: str, fix: str = "Restore it from a copy of the run.") -> None:
+    def __init__(
+        self, path: FolderOrZip, problem: str, fix: str = "Restore it from a copy of the run."
+    ) -> None:
         super().__init__(f"{path} {problem}. {fix}")
 
 
@@ -86,7 +88,7 @@ def short_digest(value: object) -> str:
 
 
 @contextlib.contextmanager
-def opened(path: Path) -> Iterator[Place]:
+def opened(path: Path) -> Iterator[FolderOrZip]:
     """A run's folder. In a zip file, that is its root or its one top folder, and nothing is unpacked."""
     if path.is_dir():
         yield path
@@ -117,7 +119,7 @@ def opened(path: Path) -> Iterator[Place]:
         yield zipfile.Path(archive, top)
 
 
-def read_bytes(folder: Place, name: str) -> bytes:
+def read_bytes(folder: FolderOrZip, name: str) -> bytes:
     """A plain file inside the folder. A run may be somebody else's, so no link or name leads out of it."""
     path = folder / name
     try:
@@ -134,7 +136,7 @@ def read_bytes(folder: Place, name: str) -> bytes:
         raise DamagedRun(path, f"cannot be read ({getattr(error, 'strerror', None) or error})") from None
 
 
-def read_json(kind: type[_Record], folder: Place, name: str) -> _Record:
+def read_json(kind: type[_Record], folder: FolderOrZip, name: str) -> _Record:
     """Unknown keys are ignored, so that a later release can add some without changing the format."""
     try:  # msgspec's own parser refuses the infinities that a kernel's arguments may hold
         content = json.loads(read_bytes(folder, name))
@@ -143,7 +145,7 @@ def read_json(kind: type[_Record], folder: Place, name: str) -> _Record:
     return converted(content, kind, folder / name)
 
 
-def converted(content: object, kind: type[_Record], path: Place) -> _Record:
+def converted(content: object, kind: type[_Record], path: FolderOrZip) -> _Record:
     """The JSON that was read from `path`, with its types checked."""
     try:
         return msgspec.convert(content, kind)
@@ -151,7 +153,7 @@ def converted(content: object, kind: type[_Record], path: Place) -> _Record:
         raise DamagedRun(path, f"is damaged ({error})") from None
 
 
-def digest_of(folder: Place, name: str) -> str | None:
+def digest_of(folder: FolderOrZip, name: str) -> str | None:
     """None if the file is missing or cannot be read."""
     try:
         return digest(read_bytes(folder, name))

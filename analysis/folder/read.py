@@ -10,7 +10,7 @@ import pandas as pd
 from analysis.errors import AnalysisError
 from analysis.folder import files
 from analysis.folder.draws import read_draws
-from analysis.folder.files import DamagedRun, Place
+from analysis.folder.files import DamagedRun, FolderOrZip
 from analysis.folder.manifest import CompilerPart, Manifest
 from analysis.folder.record import (
     FACT_COLUMNS,
@@ -45,7 +45,7 @@ def _has_blocks(manifest: Manifest) -> bool:
     return bool(manifest.setup) and any(map(files.is_block, manifest.files))
 
 
-def _read_folder(folder: Place, manifest: Manifest) -> list[Results]:
+def _read_folder(folder: FolderOrZip, manifest: Manifest) -> list[Results]:
     if not _has_blocks(manifest):
         raise AnalysisError(
             f"The run in {folder} is partial: it stopped before any cell was timed. "
@@ -73,7 +73,7 @@ def _not_yet_split(ends: Sequence[Results], split: Sequence[Results]) -> Iterato
             yield dataclasses.replace(results, timings=timings, partial=True)
 
 
-def read_results(folder: Place, manifest: Manifest, records: Sequence[RawRecord]) -> list[Results]:
+def read_results(folder: FolderOrZip, manifest: Manifest, records: Sequence[RawRecord]) -> list[Results]:
     """The times and facts are the records'. The folder gives the sources and the draws."""
     sources, damaged = _recorded_files(folder, manifest)
     timed = [record for record in records if record.timed_blocks(manifest)]
@@ -92,7 +92,7 @@ def read_results(folder: Place, manifest: Manifest, records: Sequence[RawRecord]
     ]
 
 
-def _no_times(folder: Place, lost_blocks: Sequence[str]) -> DamagedRun:
+def _no_times(folder: FolderOrZip, lost_blocks: Sequence[str]) -> DamagedRun:
     if not lost_blocks:
         return DamagedRun(folder / files.MANIFEST, "is damaged: its workloads are not those of its blocks")
     return DamagedRun(
@@ -102,7 +102,7 @@ def _no_times(folder: Place, lost_blocks: Sequence[str]) -> DamagedRun:
     )
 
 
-def _changed_exports(folder: Place, manifest: Manifest) -> Iterator[str]:
+def _changed_exports(folder: FolderOrZip, manifest: Manifest) -> Iterator[str]:
     for name, hashes in manifest.exports.items():
         if files.digest_of(folder, name) not in (None, *hashes):
             fix = " To report the edited times, give that file alone." if name == files.TIMINGS else ""
@@ -113,7 +113,7 @@ def _changed_exports(folder: Place, manifest: Manifest) -> Iterator[str]:
 
 
 def _one_compiler(
-    folder: Place, manifest: Manifest, record: RawRecord, sources: Mapping[str, str]
+    folder: FolderOrZip, manifest: Manifest, record: RawRecord, sources: Mapping[str, str]
 ) -> Results:
     timings, background = _timings(manifest, record), manifest.background(record.part)
     workloads, roles = set(timings["workload"]), set(timings["role"])
@@ -168,7 +168,7 @@ def _cell_sources(
             yield cell, "\n\n".join(texts[name] for name in names)
 
 
-def _recorded_files(folder: Place, manifest: Manifest) -> tuple[dict[str, str], list[str]]:
+def _recorded_files(folder: FolderOrZip, manifest: Manifest) -> tuple[dict[str, str], list[str]]:
     """The sources that are as the run wrote them, and the name of each file that is not."""
     sources, damaged = {}, []
     hashes = {**manifest.files, **{each.file: each.sha256 for each in manifest.definitions}}

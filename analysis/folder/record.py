@@ -47,7 +47,7 @@ class RawRecord:
         assert self.part.setup
         return self.part.setup
 
-    def load(self, folder: files.Place, manifest: Manifest, usable: Callable[[str], bool]) -> None:
+    def load(self, folder: files.FolderOrZip, manifest: Manifest, usable: Callable[[str], bool]) -> None:
         """Read the plans and blocks whose names are `usable`."""
         # Whatever `blocks` was edited to, a run has at most one block that its manifest does not list.
         most_blocks = min(manifest.settings.blocks or 1, len(manifest.files) + 1)
@@ -113,7 +113,7 @@ class RawRecord:
         return tuple(cells_cautions(self.entries()))
 
 
-def read_records(folder: files.Place, manifest: Manifest) -> list[RawRecord]:
+def read_records(folder: files.FolderOrZip, manifest: Manifest) -> list[RawRecord]:
     """One for each compiler, from the plans and blocks that are as the run wrote them."""
 
     def is_intact(name: str) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from analysis.folder.files import MANIFEST, DamagedRun, Place, read_json
+from analysis.folder.files import MANIFEST, DamagedRun, FolderOrZip, read_json
 from analysis.folder.target import Fact, Kind, Setup
 from analysis.results import BASELINE, Background, KernelTime, Level, ToggleInfo
 
@@ -113,11 +113,11 @@ def rounded(value: float) -> float:
     return float(f"{value:.7g}")
 
 
-def read_plans(folder: Place, name: str) -> tuple[Prepared, ...]:
+def read_plans(folder: FolderOrZip, name: str) -> tuple[Prepared, ...]:
     return read_json(PlansFile, folder, name).kernels
 
 
-def read_block(folder: Place, name: str, setup: Setup, toggles: Sequence[ToggleInfo]) -> list[Outcome]:
+def read_block(folder: FolderOrZip, name: str, setup: Setup, toggles: Sequence[ToggleInfo]) -> list[Outcome]:
     """A block's outcomes in the order of timing, with the samples that pytest-benchmark kept."""
     document = read_json(BlockFile, folder, name)
     for label, recorded in _setting_of(document).items():

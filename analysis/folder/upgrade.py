@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from analysis.folder import files
 from analysis.folder.exports import LABELS, Exports
-from analysis.folder.files import MANIFEST, DamagedRun, Place
+from analysis.folder.files import MANIFEST, DamagedRun, FolderOrZip
 from analysis.folder.manifest import FORMAT, Manifest, checksum, level
 from analysis.folder.record import read_records
 from analysis.folder.schema import BlockFile
@@ -13,7 +13,7 @@ from analysis.results import RESERVED_COLUMNS, UNNAMED_MODEL, Background, Toggle
 _MODEL_TARGET = "ascend-model"
 
 
-def read_manifest(folder: Place) -> Manifest:
+def read_manifest(folder: FolderOrZip) -> Manifest:
     """Keys that a format added need no step here if their defaults are right for older runs."""
     content, path = files.read_json(dict, folder, MANIFEST), folder / MANIFEST
     version = content.get("format")
@@ -36,7 +36,7 @@ def read_manifest(folder: Place) -> Manifest:
     return manifest
 
 
-def was_edited(folder: Place) -> bool:
+def was_edited(folder: FolderOrZip) -> bool:
     """Whether the manifest differs from its checksum. Format 1 has none."""
     content = files.read_json(dict, folder, MANIFEST)
     return content["format"] > 1 and content.pop("checksum", "") != checksum(content)
@@ -57,7 +57,7 @@ def _with_what_format_1_implied(manifest: Manifest) -> Manifest:
     return replace(manifest, setup=setup, workload_fields=fields)
 
 
-def _with_hashes_of_exports(manifest: Manifest, folder: Place, version: int) -> Manifest:
+def _with_hashes_of_exports(manifest: Manifest, folder: FolderOrZip, version: int) -> Manifest:
     """Older runs kept none, so they are the hashes of the tables that the run's release would write."""
     if not manifest.setup:
         return manifest

@@ -25,7 +25,16 @@ from analysis.report.printing import Table, table
 from analysis.report.ranking import changes_buying_no_time, has_shares, paying_together, ranked
 from analysis.report.setting import describe_compiler
 from analysis.results import LEFT_OUT, Level, is_form_of
-from analysis.stats.records import Attribution, Cell, Factor, Gain, PublishedCell, Ratio, Verdict, caveat
+from analysis.stats.records import (
+    Attribution,
+    CellResult,
+    Factor,
+    Gain,
+    PublishedCell,
+    Ratio,
+    Verdict,
+    caveat,
+)
 
 TOTAL = "(total)"
 NO_TIME = "buys no time"
@@ -113,7 +122,7 @@ def steps_table(found: Attribution) -> Table:
     return table("steps", "Steps, for this order only", about, header, rows, words=[3])
 
 
-def _listed_cells(found: Attribution, most: int | None) -> list[Cell]:
+def _listed_cells(found: Attribution, most: int | None) -> list[CellResult]:
     """The cells that get a row. If they are too many: the two ends and the fastest."""
     left_out = {cell.name for cell in found.lacking if cell.status in (LEFT_OUT, "missing")}
     many = len(left_out) > _MOST_LEFT_OUT_LISTED
@@ -130,7 +139,7 @@ def cells_table(found: Attribution, most: int | None = None) -> Table:
     peaks = _if_they_differ({cell.name: bytes_text(cell.peak_bytes) for cell in found.cells})
     errors = _if_they_differ({cell.name: tiny(cell.error) for cell in found.cells})
 
-    def row(cell: Cell) -> list[str]:
+    def row(cell: CellResult) -> list[str]:
         mark = published.get(cell.name)
         given, miss = (as_given(mark.us), times(mark.ours_over_published)) if mark else ("", "")
         status = "" if cell.status == "ok" else cell.status

@@ -11,21 +11,21 @@ from analysis.report.phrases import from_and_to, remark, with_range, workload_na
 from analysis.report.printing import Table, table
 from analysis.report.ranking import changes_buying_no_time
 from analysis.stats.causes import credits_by_name
-from analysis.stats.records import Attribution, Step, caveat
+from analysis.stats.records import Attribution, LadderStep, caveat
 
 SAME_WORK = "same work on the device"
 _MOST_GRIDS_ACROSS = 4
 
 
 @dataclass(frozen=True)
-class Change:
+class ShownChange:
     name: str
     worth: str
     claim: str
     lines: tuple[str, ...]
 
 
-def changes(attributions: Sequence[Attribution]) -> list[Change]:
+def changes(attributions: Sequence[Attribution]) -> list[ShownChange]:
     """Each change of a diff, with its factor in every grid that has it."""
     grids: dict[tuple[str, str], list[Attribution]] = {}
     for found in (each.answer for each in attributions):
@@ -37,9 +37,9 @@ def changes(attributions: Sequence[Attribution]) -> list[Change]:
             f"{found.kind} {_worth(found, name)}" + (f" for {found.label}" if own[1:] else "")
             for found in own
         ]
-        made.append(Change(name, listed(worths, 4), own[0].claims.get(name, ""), _lines(diff)))
+        made.append(ShownChange(name, listed(worths, 4), own[0].claims.get(name, ""), _lines(diff)))
     idle_rows = dict.fromkeys(filter(None, (found.about_diff.idle for found in attributions)))
-    return made + [Change(each.name, SAME_WORK, each.claim, _lines(each.diff)) for each in idle_rows]
+    return made + [ShownChange(each.name, SAME_WORK, each.claim, _lines(each.diff)) for each in idle_rows]
 
 
 def changes_table(members: Sequence[Attribution], *, brief: bool = False) -> Table:
@@ -94,7 +94,7 @@ def _size(found: Attribution, name: str) -> float:
 
 def _worth(found: Attribution, name: str) -> str:
     credit = credits_by_name(found)[name]
-    if isinstance(credit, Step):
+    if isinstance(credit, LadderStep):
         number, note = with_range(credit), remark(credit.verdict)
     else:
         number, note = "" if caveat(credit) else with_range(credit), credit_note(found, name, credit)

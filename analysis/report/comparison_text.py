@@ -7,10 +7,10 @@ from analysis.formats import listed, plural, ranged, span, times
 from analysis.report.as_json import to_json
 from analysis.report.captions import interval_heading, setting
 from analysis.report.printing import Table, open_console, print_lines, print_table, table
-from analysis.stats.comparison import Change, Comparison, Reading
+from analysis.stats.comparison import ComparedValue, Reading, RunComparison
 
 
-def print_comparisons(comparisons: Sequence[Comparison], warnings: Sequence[str]) -> None:
+def print_comparisons(comparisons: Sequence[RunComparison], warnings: Sequence[str]) -> None:
     console = open_console()
     for comparison in comparisons:
         first, second = map(setting, comparison.sides)
@@ -22,7 +22,7 @@ def print_comparisons(comparisons: Sequence[Comparison], warnings: Sequence[str]
     print_lines(console, [f"warning: {warning}" for warning in warnings], "yellow")
 
 
-def comparisons_json(comparisons: Sequence[Comparison], warnings: Sequence[str]) -> str:
+def comparisons_json(comparisons: Sequence[RunComparison], warnings: Sequence[str]) -> str:
     entries = [
         {
             **{key: value for key, value in vars(comparison).items() if key != "sides"},
@@ -35,7 +35,7 @@ def comparisons_json(comparisons: Sequence[Comparison], warnings: Sequence[str])
     return to_json({"comparisons": entries, "warnings": warnings})
 
 
-def summary(comparison: Comparison) -> str:
+def summary(comparison: RunComparison) -> str:
     changes = (*comparison.cells, *comparison.factors)
     known = [cell for cell in comparison.cells if isfinite(cell.ratio)]
     if not known:
@@ -63,18 +63,18 @@ def summary(comparison: Comparison) -> str:
     return rest.strip() or f"Unchanged: all that can be compared agrees within the {noise}."
 
 
-def _other_kind(comparison: Comparison) -> str:
+def _other_kind(comparison: RunComparison) -> str:
     return next(kind for kind in comparison.kinds if kind != "estimated")
 
 
-def _table(comparison: Comparison, subject: str) -> Table:
+def _table(comparison: RunComparison, subject: str) -> Table:
     changes, unit = (comparison.cells, "µs") if subject == "cell" else (comparison.factors, "factor")
 
     def shown(reading: Reading) -> list[str]:
         value, low, high = ranged(reading.value, reading.low, reading.high, of_ratio=subject != "cell")
         return [reading.absent or (value if subject == "cell" else f"{value}×"), span(low, high)]
 
-    def row(change: Change) -> list[str]:
+    def row(change: ComparedValue) -> list[str]:
         return [change.name, *shown(change.first), *shown(change.second), times(change.ratio), change.verdict]
 
     header = [subject]

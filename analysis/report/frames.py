@@ -7,7 +7,7 @@ import pandas as pd
 
 from analysis.report.ranking import ranked
 from analysis.report.tables import pipe_names
-from analysis.stats.records import Attribution, Cell, Factor, Gain
+from analysis.stats.records import Attribution, CellResult, Factor, Gain
 
 
 def frame(found: Attribution, rows: Iterable[Mapping[str, object]]) -> pd.DataFrame:
@@ -69,7 +69,7 @@ def effects_frame(found: Attribution) -> pd.DataFrame:
     return frame(found, rows)
 
 
-def cell_edges(found: Attribution) -> list[tuple[Cell, str, Cell]]:
+def cell_edges(found: Attribution) -> list[tuple[CellResult, str, CellResult]]:
     """Every pair of cells that one toggle sets apart: from, toggle, to."""
     cells = {frozenset(cell.on): cell for cell in found.cells}
     return [

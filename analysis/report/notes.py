@@ -10,7 +10,7 @@ from analysis.report.phrases import quoted, with_range
 from analysis.report.ranking import ranked
 from analysis.report.setting import describe_compiler
 from analysis.results import LEFT_OUT
-from analysis.stats.records import Attribution, Cell
+from analysis.stats.records import Attribution, CellResult
 
 _MOST_REASONS = 16
 _MOST_CELLS_NAMED = 3
@@ -30,7 +30,7 @@ def once_each(
     )
 
 
-def _named(cells: Sequence[Cell]) -> str:
+def _named(cells: Sequence[CellResult]) -> str:
     """By name if they are few, or else counted by status."""
     if len(cells) <= _MOST_CELLS_NAMED:
         return listed([f"{cell.name} ({cell.status})" for cell in cells])
@@ -109,7 +109,7 @@ def failures(found: Attribution) -> list[str]:
     return _why_no_time([cell for cell in found.lacking if cell.status != LEFT_OUT])
 
 
-def _why_no_time(cells: Sequence[Cell]) -> list[str]:
+def _why_no_time(cells: Sequence[CellResult]) -> list[str]:
     return _by_reason((cell.name, cell.status, cell.reason) for cell in cells)
 
 

@@ -7,7 +7,7 @@ from analysis.formats import bytes_text, count, listed, number, percent, rough_c
 from analysis.report.phrases import spoken
 from analysis.report.printing import Table, table
 from analysis.results import KernelTime
-from analysis.stats.records import Attribution, Cell
+from analysis.stats.records import Attribution, CellResult
 
 _LONGEST_NAME = 44
 _MOST_KERNELS = 8
@@ -132,7 +132,7 @@ def rough_shares(found: Attribution) -> str:
     return f"Rough estimates, made from bytes alone, are {listed(shares, 3)}." if shares else ""
 
 
-def gigabytes_a_second(cell: Cell) -> tuple[float, float]:
+def gigabytes_a_second(cell: CellResult) -> tuple[float, float]:
     """The cell's rate and a copy's, if memory limits the cell. The first is NaN if it far outruns a copy."""
     size, copy_us = (cell.facts.get(name) or nan for name in ("tensor_bytes", "copy_time"))
     if not (cell.us <= _NEAR_A_COPY * copy_us or _keeps_memory_busy(cell)):
@@ -141,7 +141,7 @@ def gigabytes_a_second(cell: Cell) -> tuple[float, float]:
     return own, size / copy_us / 1000
 
 
-def _keeps_memory_busy(cell: Cell) -> bool:
+def _keeps_memory_busy(cell: CellResult) -> bool:
     """Whether the hardware counters show DRAM busy for most of the time. False without counters."""
     busy_us = sum(kernel.us * kernel.facts.get("busy.dram", 0) for kernel in cell.kernels)
     return busy_us > _BUSY_MEMORY * sum(kernel.us for kernel in cell.kernels)

@@ -5,7 +5,7 @@ from math import isfinite
 
 from analysis.formats import UNKNOWN, as_given, ranged, span
 from analysis.report.captions import interval_heading
-from analysis.stats.records import Attribution, Cell, Factor, Gain, Ratio, Verdict
+from analysis.stats.records import Attribution, CellResult, Factor, Gain, Ratio, Verdict
 
 _NO_WIDTH = 1 + 1e-9  # the ends of a range that differ only by rounding
 
@@ -79,12 +79,12 @@ def no_sure_change(value: Ratio, found: Attribution, estimated: str = "") -> str
     return f"{said}, since identical cells differ as much" if value.low > 1 or value.high < 1 else said
 
 
-def time_and_bounds(cell: Cell) -> tuple[str, str]:
+def time_and_bounds(cell: CellResult) -> tuple[str, str]:
     point, low, high = ranged(cell.us, cell.low, cell.high)
     return point, span(low, high)
 
 
-def cell_time(cell: Cell) -> str:
+def cell_time(cell: CellResult) -> str:
     return f"{time_and_bounds(cell)[0]} µs"
 
 

@@ -8,7 +8,7 @@ from math import isfinite
 from analysis.formats import plural, printable
 from analysis.report.briefs import Brief, briefs
 from analysis.report.captions import interval_heading, shape
-from analysis.report.changes import Change, changes, changes_table, grid_names
+from analysis.report.changes import ShownChange, changes, changes_table, grid_names
 from analysis.report.diff_sentences import lump_sentences
 from analysis.report.finding import dependence_claims, total_sentences
 from analysis.report.notes import once_each, orders_used, provisos
@@ -71,7 +71,7 @@ def _totals_table(grids: Sequence[Attribution]) -> Table:
     return table("totals", "", "", header, map(row, grid_names(grids), grids), words=[5])
 
 
-def _with_lines(change: Change, most_lines: int) -> str:
+def _with_lines(change: ShownChange, most_lines: int) -> str:
     """The fence is longer than any run of backticks in the diff, so nothing in it can end the block."""
     lines, more = list(change.lines), len(change.lines) - most_lines
     if more > 1:

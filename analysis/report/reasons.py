@@ -19,7 +19,7 @@ from analysis.formats import (
 from analysis.report.phrases import factor_name
 from analysis.report.printing import Table, table
 from analysis.stats.causes import credits_by_name, direction
-from analysis.stats.records import Attribution, Cause, Step
+from analysis.stats.records import Attribution, Cause, LadderStep
 
 NONE_FOUND = "no reason found"
 _MOST_NAMED, _MOST_OF_ONE_TOGGLE = 4, 2
@@ -148,7 +148,7 @@ def why_heading(found: Attribution) -> str:
 
 def _toggle(found: Attribution, name: str) -> str:
     credit = credits_by_name(found)[name]
-    return name if isinstance(credit, Step) else factor_name(name, credit)
+    return name if isinstance(credit, LadderStep) else factor_name(name, credit)
 
 
 def _size(found: Attribution, name: str) -> float:

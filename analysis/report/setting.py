@@ -11,7 +11,7 @@ _VERSION_AND_DATE = re.compile(r"(\d+\.\d[\w.]*) .*(\d{4}-\d\d-\d\d)")
 Say = Callable[..., str]  # fills in a template, in the reader's language
 
 
-class Timed(Protocol):
+class HowTimed(Protocol):
     """A target's setup, or a grid's attribution."""
 
     @property
@@ -33,7 +33,7 @@ class Timed(Protocol):
 
 
 def describe_setting(
-    timed: Timed, *, compiler: bool = True, subject: Iterable[str] = (), say: Say = str.format
+    timed: HowTimed, *, compiler: bool = True, subject: Iterable[str] = (), say: Say = str.format
 ) -> str:
     """'Measured on NVIDIA H100 (cuda), cold cache, timed in context'. `subject` says what was timed."""
     parts = [_origin(timed, say), describe_compiler(timed, say) if compiler else "", *subject]
@@ -46,7 +46,7 @@ def describe_setting(
     return say(", ").join(filter(None, parts))
 
 
-def describe_compiler(timed: Timed, say: Say = str.format) -> str:
+def describe_compiler(timed: HowTimed, say: Say = str.format) -> str:
     """'compiler 1.1.0 (2026-04-30)'. A reconstruction goes by its name: its programs have another's date."""
     if not timed.compiler:
         return ""
@@ -59,7 +59,7 @@ def describe_compiler(timed: Timed, say: Say = str.format) -> str:
     return say("compiler {build}", build=timed.compiler)
 
 
-def _origin(timed: Timed, say: Say) -> str:
+def _origin(timed: HowTimed, say: Say) -> str:
     place = timed.device or timed.target
     if not place:
         return say("{kind} times", kind=say(timed.kind).capitalize())

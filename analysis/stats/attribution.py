@@ -18,7 +18,7 @@ from analysis.stats.factors import gain_on_top, ladder_steps, over_orders
 from analysis.stats.grids import split_grids
 from analysis.stats.host import gaining, host_grid, with_effects
 from analysis.stats.noise import judge, measure_noise, noise_warnings
-from analysis.stats.records import Attribution, Cell, Effect, Noise, Orders, PublishedCell, Split
+from analysis.stats.records import Attribution, CellResult, Effect, Noise, Orders, PublishedCell, Split
 from analysis.stats.shares import ratios
 from analysis.stats.timed_grid import TimedGrid
 
@@ -174,7 +174,7 @@ def labelled(attributions: Sequence[Attribution]) -> list[Attribution]:
     ]
 
 
-def _cells(grid: TimedGrid, noise: Noise, on_host: TimedGrid | None) -> tuple[Cell, ...]:
+def _cells(grid: TimedGrid, noise: Noise, on_host: TimedGrid | None) -> tuple[CellResult, ...]:
     samples, masks = grid.samples, grid.rungs or grid.masks
     _, lows, highs = np.exp(samples.contrast(sparse.identity(grid.size, format="csr"))).T
     times_us = around(samples.medians_us, lows, highs)
@@ -194,7 +194,7 @@ def _cells(grid: TimedGrid, noise: Noise, on_host: TimedGrid | None) -> tuple[Ce
         timed = (us, low, high, speedup, facts[mask], levels, near_best, kernels, tuned)
         host_us = float(on_host.samples.medians_us[mask]) if on_host else nan
         costs = (facts[mask].get(name, nan) for name in ("peak_bytes", "error"))
-        cells.append(Cell(grid.name(mask), on, status, reason, *timed, host_us, *costs))
+        cells.append(CellResult(grid.name(mask), on, status, reason, *timed, host_us, *costs))
     return tuple(cells)
 
 

@@ -10,7 +10,7 @@ from analysis.formats import grouped
 from analysis.results import Cost
 from analysis.stats.evidence import leads
 from analysis.stats.kernel_rules import FACTS, Lead
-from analysis.stats.records import Attribution, Cause, Cell, Factor, Gain, Step
+from analysis.stats.records import Attribution, Cause, CellResult, Factor, Gain, LadderStep
 
 _CLEAR = 1.03  # a smaller speedup or slowdown gets no reason
 _CLEAR_ESTIMATE = 1.15  # from here on the model says why it expects it, also where its range is wide
@@ -28,19 +28,19 @@ class _Pair:
     """Two cells that differ in one toggle."""
 
     toggle: str
-    off: Cell
-    on: Cell
+    off: CellResult
+    on: CellResult
 
     @property
     def gain(self) -> float:
         return log(self.off.us / self.on.us)
 
     @property
-    def slow(self) -> Cell:
+    def slow(self) -> CellResult:
         return self.off if self.gain > 0 else self.on
 
     @property
-    def fast(self) -> Cell:
+    def fast(self) -> CellResult:
         return self.on if self.gain > 0 else self.off
 
     @functools.cached_property
@@ -62,7 +62,7 @@ class _Candidate:
     pair: _Pair
 
 
-def best_lead(slow: Cell, fast: Cell) -> Lead | None:
+def best_lead(slow: CellResult, fast: CellResult) -> Lead | None:
     pair = _Pair("", slow, fast)
     ranked = _ranked(
         [_Candidate(each, pair.share(each), pair) for each in pair.leads] if pair.gain > 0 else []
@@ -70,7 +70,7 @@ def best_lead(slow: Cell, fast: Cell) -> Lead | None:
     return ranked[0].lead if ranked else None
 
 
-def with_causes(found: Attribution, cells: Sequence[Cell] = ()) -> Attribution:
+def with_causes(found: Attribution, cells: Sequence[CellResult] = ()) -> Attribution:
     """A toggle that is not clearly faster or slower has no causes. `cells` replace its own."""
     shown, cells = found.leading, cells or found.cells
     if not any(cell.kernels for cell in cells):
@@ -87,11 +87,11 @@ def with_causes(found: Attribution, cells: Sequence[Cell] = ()) -> Attribution:
     return replace(found, causes=causes, costs=costs)
 
 
-def credits_by_name(found: Attribution) -> Mapping[str, Factor | Gain | Step]:
+def credits_by_name(found: Attribution) -> Mapping[str, Factor | Gain | LadderStep]:
     return {step.name: step for step in found.steps} if found.is_ladder else found.credits
 
 
-def direction(credit: Factor | Gain | Step) -> int:
+def direction(credit: Factor | Gain | LadderStep) -> int:
     """1 for a clear gain, also one that comes only with other toggles, and -1 for a clear loss."""
     least = {"faster": _CLEAR, "slower": _CLEAR, "either way": _CLEAR_ESTIMATE}.get(credit.verdict, inf)
     if credit.verdict == "depends" or credit.speedup >= least:
@@ -99,7 +99,7 @@ def direction(credit: Factor | Gain | Step) -> int:
     return -1 if credit.speedup <= 1 / least else 0
 
 
-def _pairs(cells: Sequence[Cell]) -> Iterator[_Pair]:
+def _pairs(cells: Sequence[CellResult]) -> Iterator[_Pair]:
     timed = {frozenset(cell.on): cell for cell in cells if cell.status == "ok"}
     for toggles, cell in timed.items():
         for toggle in cell.on:
@@ -170,7 +170,10 @@ def _cause(candidate: _Candidate) -> Cause:
 
 def _costs(own: Sequence[_Pair]) -> Iterator[Cause]:
     """In the pair with fewest toggles, since another toggle's cost may hide this one's."""
-    tests: dict[str, Callable[[Cell, Cell], bool]] = {"peak_bytes": _takes_memory, "error": _loses_accuracy}
+    tests: dict[str, Callable[[CellResult, CellResult], bool]] = {
+        "peak_bytes": _takes_memory,
+        "error": _loses_accuracy,
+    }
     for fact, costs_it in tests.items():
         if paying := [pair for pair in own if costs_it(pair.off, pair.on)]:
             pair = min(paying, key=lambda each: len(each.on.on))
@@ -178,9 +181,9 @@ def _costs(own: Sequence[_Pair]) -> Iterator[Cause]:
             yield Cause(fact=fact, off=off, on=on, off_cell=pair.off.name, on_cell=pair.on.name)
 
 
-def _takes_memory(off: Cell, on: Cell) -> bool:
+def _takes_memory(off: CellResult, on: CellResult) -> bool:
     return on.peak_bytes > max(_MORE_MEMORY * off.peak_bytes, off.peak_bytes + _MORE_BYTES)
 
 
-def _loses_accuracy(off: Cell, on: Cell) -> bool:
+def _loses_accuracy(off: CellResult, on: CellResult) -> bool:
     return on.error > _MORE_ERROR * off.error and on.error > on.facts.get("rounding", 0)

@@ -11,7 +11,7 @@ from analysis.formats import count, listed
 from analysis.results import Results
 from analysis.stats.attribution import attribute_runs
 from analysis.stats.contrasts import t_quantile
-from analysis.stats.records import Attribution, Cell, Factor, Gain, Ratio, caveat
+from analysis.stats.records import Attribution, CellResult, Factor, Gain, Ratio, caveat
 
 # The chance that a comparison of a run with its repeat finds any change at all.
 FALSE_ALARM = 0.01
@@ -35,7 +35,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Change:
+class ComparedValue:
     """`ratio` is the second over the first; for an estimate's error, the estimate over the other."""
 
     name: str
@@ -46,11 +46,11 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class RunComparison:
     label: str
     sides: tuple[Attribution, Attribution]
-    cells: tuple[Change, ...]
-    factors: tuple[Change, ...]
+    cells: tuple[ComparedValue, ...]
+    factors: tuple[ComparedValue, ...]
     warnings: tuple[str, ...]
     complete: bool
     other_hardware: bool  # an estimate against times from another maker's device
@@ -68,7 +68,7 @@ class Comparison:
 
 def compare_runs(
     first: Results | Sequence[Results], second: Results | Sequence[Results]
-) -> tuple[list[Comparison], list[str]]:
+) -> tuple[list[RunComparison], list[str]]:
     """A comparison for each grid that both runs have, and a warning about those that only one has."""
     first, second = ([run] if isinstance(run, Results) else run for run in (first, second))
     ours, theirs = attribute_runs(first, anchored=False), attribute_runs(second, anchored=False)
@@ -133,26 +133,28 @@ def _partner(found: Attribution, others: Sequence[Attribution]) -> Attribution |
     return max((other for other in others if other.workload == found.workload), key=likeness, default=None)
 
 
-def _compare(first: Attribution, second: Attribution, tests: int, same_draws: bool) -> Comparison:
+def _compare(first: Attribution, second: Attribution, tests: int, same_draws: bool) -> RunComparison:
     mixed = (first.kind == "estimated") != (second.kind == "estimated")
     makers = {match[0].lower() for found in (first, second) if (match := re.match("[A-Za-z]+", found.device))}
     other_hardware = mixed and "measured" in (first.kind, second.kind) and len(makers) > 1
 
-    def change(name: str, a: Reading, b: Reading) -> Change:
+    def change(name: str, a: Reading, b: Reading) -> ComparedValue:
         if a.absent or b.absent:
-            return Change(name, a, b, nan, a.absent or b.absent)
+            return ComparedValue(name, a, b, nan, a.absent or b.absent)
         if other_hardware:
-            return Change(name, a, b, b.value / a.value, "other hardware")
+            return ComparedValue(name, a, b, b.value / a.value, "other hardware")
         if mixed:
-            return Change(name, a, b, *(_error(a, b) if first.kind == "estimated" else _error(b, a)))
+            return ComparedValue(name, a, b, *(_error(a, b) if first.kind == "estimated" else _error(b, a)))
         margin = (
             0.0
             if first.kind == "estimated" and same_draws
             else hypot(_margin(a, first, tests), _margin(b, second, tests))
         )
-        return Change(name, a, b, b.value / a.value, _verdict(b.value / a.value, margin, first, second))
+        return ComparedValue(
+            name, a, b, b.value / a.value, _verdict(b.value / a.value, margin, first, second)
+        )
 
-    def meaning(cell: Cell) -> frozenset[str]:
+    def meaning(cell: CellResult) -> frozenset[str]:
         """A cell's name leaves out first levels, and those may differ between the runs."""
         both = first.levels.keys() & second.levels.keys()
         return frozenset((*cell.on, *(f"{factor}={cell.levels[factor]}" for factor in both)))
@@ -192,7 +194,7 @@ def _compare(first: Attribution, second: Attribution, tests: int, same_draws: bo
             "The runs' factors are over different orders, so only their cells and totals compare."
         )
         factors[:-1] = map(_not_comparable, factors[:-1])
-    comparison = Comparison(
+    comparison = RunComparison(
         first.label,
         (first, second),
         cells,
@@ -207,7 +209,7 @@ def _compare(first: Attribution, second: Attribution, tests: int, same_draws: bo
     return comparison
 
 
-def _not_comparable(change: Change) -> Change:
+def _not_comparable(change: ComparedValue) -> ComparedValue:
     return replace(change, ratio=nan, verdict=change.first.absent or change.second.absent or "not comparable")
 
 
@@ -220,7 +222,7 @@ def _baseline_values(found: Attribution) -> dict[str, str]:
     return {name: str(value) for name, value in {**found.workload_fields, **firsts}.items()}
 
 
-def _time(cell: Cell) -> Reading:
+def _time(cell: CellResult) -> Reading:
     return Reading(cell.us, cell.low, cell.high, "" if cell.status == "ok" else cell.status)
 
 
@@ -260,7 +262,9 @@ def _verdict(ratio: float, margin: float, first: Attribution, second: Attributio
     return "changed" if isfinite(margin) else "cannot tell"
 
 
-def _differences(first: Attribution, second: Attribution, shared: Sequence[tuple[Cell, Cell]]) -> list[str]:
+def _differences(
+    first: Attribution, second: Attribution, shared: Sequence[tuple[CellResult, CellResult]]
+) -> list[str]:
     names = {
         "kind": "kinds",
         "device": "devices",

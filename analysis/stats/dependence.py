@@ -11,7 +11,7 @@ from analysis.formats import grouped
 from analysis.stats.causes import best_lead
 from analysis.stats.host import may_gain
 from analysis.stats.noise import judge
-from analysis.stats.records import Cell, Dependence, Explanation, Noise, Ratio
+from analysis.stats.records import CellResult, Dependence, Explanation, Noise, Ratio
 from analysis.stats.shares import ratios
 from analysis.stats.timed_grid import TimedGrid
 
@@ -21,7 +21,7 @@ _CLEAR_REVERSAL = 1.15  # between a toggle's step alone and its step at the fast
 _NO_GAIN, _NO_GAIN_AT_MOST = 1.02, 1.1
 
 
-def dependences(grid: TimedGrid, noise: Noise, cells: Sequence[Cell]) -> tuple[Dependence, ...]:
+def dependences(grid: TimedGrid, noise: Noise, cells: Sequence[CellResult]) -> tuple[Dependence, ...]:
     """The toggles that do one thing alone and another at the fastest cell, the strongest case first."""
     by_name = {cell.name: cell for cell in cells}
     found = [each for name in grid.offsets if (each := _dependence(grid, name, noise, by_name))]
@@ -63,7 +63,9 @@ def buys_nothing(step: Ratio) -> bool:
     return step.speedup <= _NO_GAIN and not step.high > _NO_GAIN_AT_MOST
 
 
-def _dependence(grid: TimedGrid, name: str, noise: Noise, by_name: Mapping[str, Cell]) -> Dependence | None:
+def _dependence(
+    grid: TimedGrid, name: str, noise: Noise, by_name: Mapping[str, CellResult]
+) -> Dependence | None:
     start, offset = grid.cube.start, grid.offsets[name]
     if grid.best is None or name in grid.caveats or not {*grid.on(start)} <= {*grid.on(grid.best)}:
         return None
@@ -114,6 +116,6 @@ def _joint_factor(grid: TimedGrid, toggles: Sequence[str]) -> Ratio:
     return ratios(grid.samples, sparse.csr_matrix(chosen.astype(float)) @ cube.shapley())[0]
 
 
-def _explanation(slow: Cell, quick: Cell) -> Explanation | None:
+def _explanation(slow: CellResult, quick: CellResult) -> Explanation | None:
     lead = best_lead(slow, quick)
     return Explanation(lead.fact, slow.name, lead.slow, quick.name, lead.fast) if lead else None

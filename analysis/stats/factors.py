@@ -12,7 +12,7 @@ from analysis.stats.contrasts import Cube
 from analysis.stats.dependence import CLEAR_STEP
 from analysis.stats.firmness import assess_firmness
 from analysis.stats.noise import explain, judge
-from analysis.stats.records import Factor, Gain, Noise, Orders, Ratio, Saving, Shares, Step, Swing
+from analysis.stats.records import Factor, Gain, LadderStep, Noise, Orders, Ratio, Saving, Shares, Swing
 from analysis.stats.shares import cancel_out, ratios, share_out
 from analysis.stats.timed_grid import TimedGrid
 from analysis.stats.toggle_rules import allowed, requirements
@@ -42,14 +42,14 @@ def over_orders(grid: TimedGrid, cube: Cube, noise: Noise) -> Orders:
     )
 
 
-def ladder_steps(grid: TimedGrid, noise: Noise) -> tuple[Step, ...]:
+def ladder_steps(grid: TimedGrid, noise: Noise) -> tuple[LadderStep, ...]:
     """A ladder is the one order that passes only through its rungs."""
     if not grid.rungs:
         return ()
     rises = np.diff(grid.rungs).tolist()
     cube = Cube(0, tuple(rises), grid.size, holes=frozenset(range(grid.size)).difference(grid.rungs))
     return tuple(
-        Step(
+        LadderStep(
             **vars(gain),
             name="+".join(grid.on(rise)),
             cell=grid.name(rung),

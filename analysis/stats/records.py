@@ -94,7 +94,7 @@ class Effect(Ratio):
 
 
 @dataclass(frozen=True)
-class Cell:
+class CellResult:
     name: str
     on: tuple[str, ...]
     status: str
@@ -132,7 +132,7 @@ class Cause:
 
 
 @dataclass(frozen=True)
-class Step(Ratio):
+class LadderStep(Ratio):
     """What a ladder gains by adding `name`, which takes it to `cell`. It holds for that order only."""
 
     name: str = ""
@@ -297,7 +297,7 @@ class Attribution(Split):
     repeats: int
     gains: Mapping[str, Gain]
     best: str
-    cells: tuple[Cell, ...]
+    cells: tuple[CellResult, ...]
     fact_units: Mapping[str, str]
     effects: tuple[Effect, ...]
     interaction_variation: float
@@ -325,7 +325,7 @@ class Attribution(Split):
     timing: str = ""
     reading: tuple[str, ...] = ()
     levels: Mapping[str, tuple[Level, ...]] = field(default_factory=dict)  # of the factors that have levels
-    steps: tuple[Step, ...] = ()
+    steps: tuple[LadderStep, ...] = ()
     next_cells: tuple[str, ...] = ()  # what a ladder lacks for an answer that holds in any order
     anchors: tuple[PublishedCell, ...] = ()  # the measured times that an estimate is given
     host: Split | None = None  # the same split, of the cells' `host_us`
@@ -369,7 +369,7 @@ class Attribution(Split):
         return all(any(isclose(self.cell(name).us, us) for us in given_us) for name in cells)
 
     @property
-    def lacking(self) -> tuple[Cell, ...]:
+    def lacking(self) -> tuple[CellResult, ...]:
         return tuple(cell for cell in self.cells if cell.status != "ok")
 
     @property
@@ -381,5 +381,5 @@ class Attribution(Split):
         """Whether only one order of adding the toggles was timed."""
         return bool(self.next_cells) or self.about_diff.is_ladder
 
-    def cell(self, name: str) -> Cell:
+    def cell(self, name: str) -> CellResult:
         return next(cell for cell in self.cells if cell.name == name)

@@ -70,10 +70,10 @@ def estimate(
     from study.estimate.arguments import make_plan
     from study.estimate.excerpt import is_kernel, read_excerpt
     from study.estimate.standalone import summarize
-    from study.process.watched import Resident, WatchedTarget
+    from study.process.watched import HostedObject, WatchedTarget
     from study.run.flags import read_flags
     from study.targets.ascend_model.model.explain import spread_us
-    from variants.launcher.order import Order
+    from variants.launcher.options import LauncherOptions
 
     settings, _, _ = read_flags(**flags)
     cache, seed = settings.cache or "warm", settings.seed or 0
@@ -102,8 +102,8 @@ def estimate(
             summary = target.apply(summarize, plan, details)
         else:
             workloads, stub = settings.workload or (), settings.stub or ()
-            order = Order(launcher=kernel, workloads=workloads, stub=stub, seed=seed, fixed=True)
-            summary = target.ask(Resident(_LAUNCHER, (order,)), "summary", details)
+            options = LauncherOptions(launcher=kernel, workloads=workloads, stub=stub, seed=seed, fixed=True)
+            summary = target.ask(HostedObject(_LAUNCHER, (options,)), "summary", details)
     low, us, high = spread_us(summary.timing)
     result = {
         "kind": "estimated",

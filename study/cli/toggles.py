@@ -67,14 +67,14 @@ def of_diff(launcher: Annotated[str, typer.Argument(metavar="FILE.py:FUNCTION")]
     from study.run.design import completed
     from study.run.flags import read_flags
     from study.subjects.diffs.by_hunks import ByHunks
-    from study.subjects.diffs.comparison import Comparison
+    from study.subjects.diffs.comparison import VersionComparison
     from study.subjects.diffs.trial_log import TrialLog
 
     settings, files, timeout_s = read_flags(launcher=launcher, **flags)
     if not settings.since:
         raise InputError("Only a diff has hunks to list. Add --since REVISION.")
     with Targets(timeout_s) as targets:
-        comparison = Comparison(completed(settings, files), files, targets)
+        comparison = VersionComparison(completed(settings, files), files, targets)
         for line in ByHunks(comparison, TrialLog()).listing():
             typer.echo(printable(line))
 

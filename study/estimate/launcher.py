@@ -20,7 +20,7 @@ from study.targets.ascend_model.estimator import AscendModel, Estimate, tensor_c
 from study.targets.ascend_model.model.explain import headline
 from study.targets.protocol import Target
 from variants.errors import InputError
-from variants.launcher.order import Call, Order
+from variants.launcher.options import Call, LauncherOptions
 from variants.plan import Plan, launch_text
 
 
@@ -41,24 +41,24 @@ class _RecordingModel:
 
 
 class EstimatedLauncher:
-    def __init__(self, model: AscendModel, order: Order) -> None:
+    def __init__(self, model: AscendModel, options: LauncherOptions) -> None:
         self._model = _RecordingModel(model)
-        self._launcher = Launcher(cast(Target, self._model), order, Path())
+        self._launcher = Launcher(cast(Target, self._model), options, Path())
 
     def summary(self, details: bool) -> Summary:
         (workload, arguments), *others = self._launcher.choices().workloads.items()
         if others:
             raise InputError("--workload names several workloads. Name one, or sweep them with `ablate run`.")
         run = CellRun(self._launcher, Call("baseline", workload, tuple(arguments.given.items())))
-        seen, timing = run.call(explain=True), run.time()
-        notes = stub_notes([seen.stubbed])
-        configs = {each.plan.kernel: each.config for each in seen.launches if each.config}
+        report, timing = run.call(explain=True), run.time()
+        notes = stub_notes([report.stubbed])
+        configs = {each.plan.kernel: each.config for each in report.launches if each.config}
         assumed = tuple(f"{name} takes its fastest config, {config}." for name, config in configs.items())
         summaries = [Summary.of(each, assumed, details) for each in self._model.estimates.values()]
-        if not seen.operation:
+        if not report.operation:
             other_cautions = [text for text in timing.cautions if text not in summaries[0].text]
             return _with_notes(summaries[0], (*other_cautions, *notes))
-        floor = seen.tensor_bytes, float(np.median(self._model.copy_us(seen.tensor_bytes)))
+        floor = report.tensor_bytes, float(np.median(self._model.copy_us(report.tensor_bytes)))
         rows = [
             [each.name, f"{each.calls}", micros(each.us), "rough: by its bytes" if each.rough else ""]
             for each in timing.kernels

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from study.estimate.refit import Timed, refit
+from study.estimate.refit import PublishedLaunch, refit
 from study.estimate.sources import supplied_by
 from study.estimate.spreads import Miss, fit_own_spread, fit_spreads
 from study.targets.ascend_model.model.constants import (
@@ -22,11 +22,11 @@ from study.targets.ascend_model.model.constants import (
 from study.targets.ascend_model.model.launch_time import PricedLaunch
 
 _MOST_DISAGREEMENT = 1.1  # a row counts only if the two refits give it times within this factor
-Pair = tuple[str, str]
+PairOfCases = tuple[str, str]
 
 
 @dataclass(frozen=True)
-class Row(Timed):
+class SourcedRow(PublishedLaunch):
     source: str
     supplied: tuple[str, ...]  # constants and mechanisms that were taken from it
 
@@ -39,7 +39,7 @@ class LeftOut:
 
 
 @dataclass(frozen=True)
-class Fit:
+class FittedSpreads:
     """The spreads of the model's errors, as fitted to some rows."""
 
     misses: Mapping[str, Miss]
@@ -47,7 +47,9 @@ class Fit:
     own_spread: float
 
 
-def fit(rows: Mapping[str, Row], pairs: Sequence[Pair], values: Mapping[str, float]) -> Fit:
+def fit(
+    rows: Mapping[str, SourcedRow], pairs: Sequence[PairOfCases], values: Mapping[str, float]
+) -> FittedSpreads:
     """Fits the spreads to these rows. The constants named in `values` are fixed at those values."""
     launches = {name: row.launch.with_constants(values) for name, row in rows.items()}
     # Known weaknesses are left out, so that their rows stand for those that are not yet known.
@@ -62,11 +64,11 @@ def fit(rows: Mapping[str, Row], pairs: Sequence[Pair], values: Mapping[str, flo
         [_pair_miss(rows[one], rows[other], times_us[one] / times_us[other]) for one, other in pairs]
     )
     misses = {name: replace(miss, variance=miss.variance + own**2) for name, miss in misses.items()}
-    return Fit(misses, fit_spreads(list(misses.values())), own)
+    return FittedSpreads(misses, fit_spreads(list(misses.values())), own)
 
 
 def leave_out(
-    source: str, rows: Mapping[str, Row], pairs: Sequence[Pair]
+    source: str, rows: Mapping[str, SourcedRow], pairs: Sequence[PairOfCases]
 ) -> tuple[dict[str, LeftOut], Mapping[str, float]]:
     """Estimates the source's rows after fitting the constants that it supplied to the other sources.
 
@@ -88,7 +90,7 @@ def leave_out(
     return estimates, refitted
 
 
-def _counts(row: Row, *refits: Mapping[str, float]) -> bool:
+def _counts(row: SourcedRow, *refits: Mapping[str, float]) -> bool:
     if any(name not in constants() for name in row.supplied):
         return False  # the model's code follows this row, and no fit can undo that
     times_us = [row.launch.with_constants(values).central_us for values in refits]
@@ -101,13 +103,13 @@ def _draws(values: Mapping[str, float], spreads: Mapping[str, float]) -> Draws:
     return draw(DEFAULT_DRAWS, 0, spreads) | fixed
 
 
-def _miss(row: Row, launch: PricedLaunch, draws: Draws) -> Miss:
+def _miss(row: SourcedRow, launch: PricedLaunch, draws: Draws) -> Miss:
     logs = np.log(launch.time_us(draws, 0))
     distance = math.log(row.published_us) - float(np.median(logs))
     return Miss(row.problem, distance, float(logs.var()), launch.error_shares(), row.supplied)
 
 
-def _pair_miss(first: Row, second: Row, speedups: np.ndarray) -> Miss:
+def _pair_miss(first: SourcedRow, second: SourcedRow, speedups: np.ndarray) -> Miss:
     logs = np.log(speedups)
     distance = math.log(first.published_us / second.published_us) - float(np.median(logs))
     return Miss(first.problem, distance, float(logs.var()), {})

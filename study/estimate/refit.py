@@ -25,13 +25,13 @@ _LONGEST_STEPS = np.geomspace(0.5, 0.01, 12)  # they shrink, since a time is no 
 
 
 @dataclass(frozen=True)
-class Timed:
+class PublishedLaunch:
     launch: PricedLaunch
     published_us: float
     problem: str  # all the rows of one problem count as one
 
 
-def refit(names: Sequence[str], rows: Sequence[Timed]) -> tuple[dict[str, float], dict[str, float]]:
+def refit(names: Sequence[str], rows: Sequence[PublishedLaunch]) -> tuple[dict[str, float], dict[str, float]]:
     """The values of these constants, fitted twice: starting from half their cost, and from twice it."""
     if not names:
         return {}, {}
@@ -58,7 +58,7 @@ def _saves_time(name: str) -> bool:
 
 
 def _misses_and_slopes(
-    names: Sequence[str], logs: np.ndarray, rows: Sequence[Timed]
+    names: Sequence[str], logs: np.ndarray, rows: Sequence[PublishedLaunch]
 ) -> tuple[np.ndarray, np.ndarray]:
     """By fit and row, the log of estimated over published, and how it moves with each constant."""
     # Downward, since a share may not pass the top of its range.

@@ -23,7 +23,7 @@ from study.estimate.errors import (
     sizes_of_errors,
 )
 from study.estimate.excerpt import read_excerpt
-from study.estimate.left_out import LeftOut, Pair, Row, fit, leave_out
+from study.estimate.left_out import LeftOut, PairOfCases, SourcedRow, fit, leave_out
 from study.estimate.sources import source_of
 from study.estimate.spreads import Miss
 from study.estimate.standalone import estimate_alone
@@ -123,14 +123,16 @@ def judge(setup: Setup, estimated: Mapping[str, tuple[Case, Estimate]]) -> dict[
     }
 
 
-def _published(estimated: Mapping[str, tuple[Case, Estimate]]) -> tuple[dict[str, Row], list[Pair]]:
+def _published(
+    estimated: Mapping[str, tuple[Case, Estimate]],
+) -> tuple[dict[str, SourcedRow], list[PairOfCases]]:
     """The rows by name, and the pairs of their names, with the slower first."""
     kernels = {name: case["kernel"] for name, (case, _) in estimated.items()}
     every = [(pair["before"], pair["after"]) for pair in read_table("pairs.csv")]
     listed = [pair for pair in every if set(pair) <= kernels.keys()]
     problems = relatives(kernels.values(), ((kernels[one], kernels[other]) for one, other in listed))
     rows = {
-        name: Row(
+        name: SourcedRow(
             estimate.launch,
             float(case["us"]),
             problems[case["kernel"]],
@@ -142,7 +144,7 @@ def _published(estimated: Mapping[str, tuple[Case, Estimate]]) -> tuple[dict[str
     return rows, [pair if _speedup(rows, pair) >= 1 else pair[::-1] for pair in listed]
 
 
-def _speedup(rows: Mapping[str, Row], pair: Pair) -> float:
+def _speedup(rows: Mapping[str, SourcedRow], pair: PairOfCases) -> float:
     return rows[pair[0]].published_us / rows[pair[1]].published_us
 
 

@@ -5,7 +5,7 @@ The yardstick, `precise`, is the baseline's result when it runs in a wider type.
 
 import torch
 
-from study.gate.difference import Pair
+from study.gate.difference import TensorPair
 from study.gate.elements import gaps, in_rows, largest, last_place, numbers, sample
 from study.gate.probe import USUAL_NUDGES, Key, Probe, unit_of
 
@@ -26,14 +26,14 @@ def is_near(got: torch.Tensor, want: torch.Tensor) -> bool:
     return bool((ours - theirs)[judged].norm() <= _MOST_SHARE * theirs[judged].norm())
 
 
-def may_be_noise(pair: Pair, moves: torch.Tensor | None) -> bool:
+def may_be_noise(pair: TensorPair, moves: torch.Tensor | None) -> bool:
     """Whether a nudge changes the right values entirely, and the cell's are about as small."""
     if moves is None or not largest(pair.got) <= _MORE_NOISE * largest(pair.want):
         return False
     return bool(sample(moves).median() >= sample(pair.want).abs().median() / 2)
 
 
-def is_noise(pair: Pair, precise: torch.Tensor) -> bool:
+def is_noise(pair: TensorPair, precise: torch.Tensor) -> bool:
     """Whether the result is zero but for rounding, as the gradient of a bias before a norm is."""
     return bool(sample(precise).norm() <= _AS_GOOD_AS_ZERO * sample(pair.want).norm())
 
@@ -47,7 +47,7 @@ def is_noise_around_zero(key: Key, got: torch.Tensor, cell: Probe) -> bool:
     return key in cell.moves and bool(sample(cell.moves[key]).norm() >= sample(got).norm() / 2)
 
 
-def is_no_less_accurate(pair: Pair, precise: torch.Tensor, moves: torch.Tensor) -> bool:
+def is_no_less_accurate(pair: TensorPair, precise: torch.Tensor, moves: torch.Tensor) -> bool:
     """Whether the cell is about as close to `precise` as the baseline is.
 
     If the baseline is far from `precise`, its code did not work in the wider type, and nothing passes.
@@ -59,7 +59,7 @@ def is_no_less_accurate(pair: Pair, precise: torch.Tensor, moves: torch.Tensor) 
     return _overall(pair, precise) and _in_every_row(pair, precise)
 
 
-def _overall(pair: Pair, precise: torch.Tensor) -> bool:
+def _overall(pair: TensorPair, precise: torch.Tensor) -> bool:
     """Compares the total error, and then the relative errors, so that large values hide no fault."""
     judged = sample(precise).isfinite() & sample(pair.want).isfinite()
     exact, got, want = (sample(each)[judged] for each in (precise, pair.got, pair.want))
@@ -75,7 +75,7 @@ def _overall(pair: Pair, precise: torch.Tensor) -> bool:
     return bool((our_shares <= _WORST * their_shares + torch.finfo(pair.want.dtype).eps / 2).all())
 
 
-def _in_every_row(pair: Pair, precise: torch.Tensor) -> bool:
+def _in_every_row(pair: TensorPair, precise: torch.Tensor) -> bool:
     """Whether no error of the cell is far above the baseline's worst in the same row."""
     for _, (got, want, exact) in in_rows(pair.got, pair.want, precise):
         worst = gaps(want, exact).nan_to_num(0, 0).amax(1, keepdim=True)

@@ -20,7 +20,7 @@ from study.gate.probe import (
     Key,
     NudgeSeries,
     Probe,
-    Results,
+    ResultTensors,
     results_of,
 )
 from study.gate.values import InputValues, NotRecorded
@@ -37,11 +37,11 @@ class Baseline(Protocol):
     def first_call(self) -> Observation: ...
 
     @property
-    def undefined(self) -> Results:
+    def undefined(self) -> ResultTensors:
         """Where its results depend on what torch.empty held."""
 
     @property
-    def usual_moves(self) -> Results:
+    def usual_moves(self) -> ResultTensors:
         """The furthest that each element moves under the usual number of nudges."""
 
     @property
@@ -49,34 +49,34 @@ class Baseline(Protocol):
         """Its results at four steps along one nudge, from which its rounding noise is estimated."""
 
     @property
-    def most_moves(self) -> Results:
+    def most_moves(self) -> ResultTensors:
         """Like `usual_moves`, after `MOST_NUDGES`."""
 
     @property
-    def tie_moves(self) -> Results:
+    def tie_moves(self) -> ResultTensors:
         """Like `usual_moves`, after `TIE_NUDGES`."""
 
     @property
-    def precise(self) -> Results:
+    def precise(self) -> ResultTensors:
         """Its results in a wider type. Empty if it cannot run so."""
 
 
 PARTS = ("first_call", "undefined", "usual_moves", "series", "most_moves", "tie_moves", "precise")
 
 
-def wanted_results(right: Observation) -> Results:
+def wanted_results(right: Observation) -> ResultTensors:
     """The results that a cell must match. Scratch tensors count only if the work returns nothing."""
     ignored = right.scratch if right.returned else frozenset()
     return {key: each for key, each in results_of(right).items() if key not in ignored}
 
 
-def copied(seen: Observation) -> Observation:
+def copied(observed: Observation) -> Observation:
     def copies(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         return {
             name: each.clone() if each.is_complex() else dense(each).clone() for name, each in tensors.items()
         }
 
-    return replace(seen, returned=copies(seen.returned), changed=copies(seen.changed))
+    return replace(observed, returned=copies(observed.returned), changed=copies(observed.changed))
 
 
 class LiveBaseline:
@@ -88,18 +88,18 @@ class LiveBaseline:
     @functools.cached_property
     def first_call(self) -> Observation:
         """It is copied, since a launcher may use one buffer in every call."""
-        seen = self._observe(Disturbance())
-        return replace(copied(seen), inputs=())
+        observed = self._observe(Disturbance())
+        return replace(copied(observed), inputs=())
 
     @functools.cached_property
-    def undefined(self) -> Results:
+    def undefined(self) -> ResultTensors:
         own = self._probe.results
         other = results_of(self._observe(Disturbance(leftovers=1)), own)
         masks = {key: from_leftovers(own[key], each) for key, each in other.items()}
         return {key: mask for key, mask in masks.items() if mask.any()}
 
     @functools.cached_property
-    def usual_moves(self) -> Results:
+    def usual_moves(self) -> ResultTensors:
         return self._moves_after(USUAL_NUDGES)
 
     @property
@@ -107,15 +107,15 @@ class LiveBaseline:
         return self._probe.series
 
     @functools.cached_property
-    def most_moves(self) -> Results:
+    def most_moves(self) -> ResultTensors:
         return self._moves_after(MOST_NUDGES)
 
     @functools.cached_property
-    def tie_moves(self) -> Results:
+    def tie_moves(self) -> ResultTensors:
         return self._moves_after(TIE_NUDGES)
 
     @functools.cached_property
-    def precise(self) -> Results:
+    def precise(self) -> ResultTensors:
         try:
             return results_of(
                 self._observe(Disturbance(wide_of=self.first_call.input_types or frozenset({torch.float32}))),

@@ -14,7 +14,7 @@ from study.gate.observation import like_leftovers
 
 
 @dataclass(frozen=True, eq=False)
-class Pair:
+class TensorPair:
     """A result and the right one, both dense and of the same shape."""
 
     name: str
@@ -53,7 +53,7 @@ class Pair:
 class Difference:
     """A tally of the elements of a result that differ by more than is allowed."""
 
-    pair: Pair
+    pair: TensorPair
     count: int = 0  # of elements beyond what is allowed
     first: int = 0  # the index of the first of them, in row-major order
     excess: float = 0.0  # the worst difference over what is allowed

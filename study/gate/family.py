@@ -20,7 +20,7 @@ Tensors = Mapping[str, torch.Tensor]
 
 
 @dataclass(frozen=True, eq=False)
-class Launched:
+class LaunchResult:
     """The buffers after one launch. Only an interpreter fills in the fields after `tensors`."""
 
     tensors: Tensors
@@ -45,7 +45,7 @@ class Checked:
 class Interpreting(Protocol):
     """A target that interprets kernels, and so can run their programs in several orders."""
 
-    def launches(self, plan: Plan, tensors: Tensors, full: bool) -> Iterator[Launched]:
+    def launches(self, plan: Plan, tensors: Tensors, full: bool) -> Iterator[LaunchResult]:
         """The launch on copies of the tensors, once for each order of its programs that may matter."""
 
 
@@ -96,18 +96,18 @@ def check(target: Target, plan: Plan, tensors: Tensors, expected: Expected, full
     return checked
 
 
-def _launches(target: Target, plan: Plan, tensors: Tensors, full: bool) -> Iterator[Launched]:
+def _launches(target: Target, plan: Plan, tensors: Tensors, full: bool) -> Iterator[LaunchResult]:
     if isinstance(target, Interpreting):
         yield from target.launches(plan, tensors, full)
     else:
         after = {name: copy_to(view, "cpu") for name, view in tensors.items()}
         target.run(plan, after)
-        yield Launched(after)
+        yield LaunchResult(after)
 
 
-def mismatch(name: str, got: torch.Tensor, expected: Expected, launched: Launched | None = None) -> str:
+def mismatch(name: str, got: torch.Tensor, expected: Expected, launched: LaunchResult | None = None) -> str:
     """How one written buffer differs from the reference, or nothing if it passes. A NaN matches nothing."""
-    want, launched = expected.outputs[name], launched or Launched({})
+    want, launched = expected.outputs[name], launched or LaunchResult({})
     wrong = _changed(want, got).contiguous()
     if name in expected.with_nan:
         wrong |= want.isnan()
@@ -146,7 +146,7 @@ def _number(element: torch.Tensor) -> str:
     return f"{element.item():.9g}" if element.is_floating_point() else str(element.item())
 
 
-def _part(launched: Launched) -> str:
+def _part(launched: LaunchResult) -> str:
     """Says how much of a long launch was checked. Empty if all of it was."""
     values = [
         f"{mask.numel() - int(mask.count_nonzero()):,} of {mask.numel():,} values of {name}"

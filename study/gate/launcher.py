@@ -11,11 +11,11 @@ import torch
 
 from study.gate.accuracy import is_near, is_no_less_accurate, is_noise, is_noise_around_zero, may_be_noise
 from study.gate.baseline import Baseline, BaselineProbe, copied, wanted_results
-from study.gate.difference import Difference, Pair, from_leftovers
+from study.gate.difference import Difference, TensorPair, from_leftovers
 from study.gate.elements import bits, gaps, in_rows, largest, same_bits
 from study.gate.error import RelativeError, error_facts, error_of
 from study.gate.observation import Disturbance, Observation, Observe, has_leftovers
-from study.gate.probe import Key, Probe, Results, results_of, unit_of
+from study.gate.probe import Key, Probe, ResultTensors, results_of, unit_of
 from study.gate.rounding import Probes, Rounding
 from study.gate.structure import in_order_of, input_faults, returned_faults
 from study.gate.ties import differs_only_at_ties
@@ -25,7 +25,7 @@ from variants.launcher.returned import rebuilt
 
 _MOSTLY_NOISE = 0.25  # of a result's size
 
-Check = Callable[[Any, Any], None]  # the user's own. It raises `WrongResult`.
+UsersCheck = Callable[[Any, Any], None]  # the user's own. It raises `WrongResult`.
 
 
 class ResultChecker:
@@ -41,7 +41,7 @@ class ResultChecker:
         source: str,
         tolerance: float | None,
         reference: Observation | None = None,
-        own_check: Check | None = None,
+        own_check: UsersCheck | None = None,
     ) -> None:
         self._baseline, self._reference = baseline, reference
         self._source, self._tolerance, self._own_check = source, tolerance, own_check
@@ -49,10 +49,10 @@ class ResultChecker:
 
     def check(self, cell: Observe) -> tuple[str, ...]:
         """Raise `WrongResult` with everything that differs, or return warnings."""
-        seen = cell(Disturbance())
-        checked, reads_leftovers = self._judge(seen, cell), seen.reads_leftovers
-        self.facts = error_facts(self._errors(seen), self._source)
-        del seen  # it may fill the device
+        observed = cell(Disturbance())
+        checked, reads_leftovers = self._judge(observed, cell), observed.reads_leftovers
+        self.facts = error_facts(self._errors(observed), self._source)
+        del observed  # it may fill the device
         if reads_leftovers:
             self._judge(cell(Disturbance(leftovers=1)), cell, leftovers=1)
         # Tensors that share a name are numbered, as in "a tensor from outside the launcher (4)".
@@ -64,12 +64,12 @@ class ResultChecker:
             return (f"the gate does not check {unchecked}. Return a tensor if it is a result",)
         return ()
 
-    def check_later(self, seen: Observation, cell: Observe) -> None:
+    def check_later(self, observed: Observation, cell: Observe) -> None:
         """Checks a call that was already made, whose empty tensors held whatever earlier calls left there.
 
         `cell` makes fresh calls, if rounding has to be measured.
         """
-        self._judge(seen, cell, leftovers=None)
+        self._judge(observed, cell, leftovers=None)
 
     def cautions(self, ignores_inputs: Callable[[], bool]) -> tuple[str, ...]:
         """Reasons why a wrong cell could pass."""
@@ -98,17 +98,21 @@ class ResultChecker:
     @functools.cached_property
     def _right(self) -> Observation:
         """The baseline's first call, with the reference's results in place of its own if there are any."""
-        own, seen = self._baseline.first_call, self._reference
-        if not seen:
+        own, observed = self._baseline.first_call, self._reference
+        if not observed:
             return own
-        changed = {name: seen.changed.get(name, each) for name, each in own.changed.items()}
-        seen = seen if self._own_check else in_order_of(own, seen)
+        changed = {name: observed.changed.get(name, each) for name, each in own.changed.items()}
+        observed = observed if self._own_check else in_order_of(own, observed)
         return replace(
-            own, returned=seen.returned, parts=seen.parts, changed=changed, input_types=seen.input_types
+            own,
+            returned=observed.returned,
+            parts=observed.parts,
+            changed=changed,
+            input_types=observed.input_types,
         )
 
     @functools.cached_property
-    def _wanted(self) -> Results:
+    def _wanted(self) -> ResultTensors:
         return wanted_results(self._right)
 
     @functools.cached_property
@@ -121,8 +125,8 @@ class ResultChecker:
             return None
         return self._baseline.undefined.get(key)
 
-    def _judge(self, seen: Observation, observe: Observe, leftovers: int | None = 0) -> set[Key]:
-        """Raises `WrongResult` unless `seen` is right. Returns the keys of the results that it compared.
+    def _judge(self, observed: Observation, observe: Observe, leftovers: int | None = 0) -> set[Key]:
+        """Raises `WrongResult` unless `observed` is right. Returns the keys of the results that it compared.
 
         `leftovers` is the pattern that filled the call's empty tensors, or None if they were not filled.
         """
@@ -132,40 +136,40 @@ class ResultChecker:
             return in_order_of(right, observe(disturbance))
 
         ours: set[Key] = set(self._wanted)
-        faults = list(input_faults(seen, right, self._wanted))
+        faults = list(input_faults(observed, right, self._wanted))
         if self._own_check and not faults:
-            ours -= self._run_own_check(self._own_check, seen)
-        seen = in_order_of(right, seen)
-        results = results_of(seen, self._wanted)
+            ours -= self._run_own_check(self._own_check, observed)
+        observed = in_order_of(right, observed)
+        results = results_of(observed, self._wanted)
         if not self._own_check or any(isinstance(key, int) for key in ours):
-            faults += returned_faults(seen, right, results, self._source)
+            faults += returned_faults(observed, right, results, self._source)
         if not faults:
-            multiplies = seen.multiplies_matrices or right.multiplies_matrices
-            probe = Probe(cell, results, seen.input_types)
+            multiplies = observed.multiplies_matrices or right.multiplies_matrices
+            probe = Probe(cell, results, observed.input_types)
             probes = Probes(probe, self._probe, unit_of(right.input_types), bool(self._reference), multiplies)
             for key, got in results.items():
-                if key in ours and (found := self._difference(seen, key, got, probes, leftovers is None)):
+                if key in ours and (found := self._difference(observed, key, got, probes, leftovers is None)):
                     cause = found.size if leftovers is None else self._cause(cell, key, found, leftovers)
                     faults.append(found.text(self._source) + cause)
         if faults:
-            raise WrongResult("; ".join(faults) + self._advice(seen, results))
+            raise WrongResult("; ".join(faults) + self._advice(observed, results))
         return {*results, *(self._wanted.keys() - ours)}
 
-    def _errors(self, seen: Observation) -> Iterator[RelativeError | None]:
-        if self._own_check and seen.draws:  # its random numbers may rightly be others
+    def _errors(self, observed: Observation) -> Iterator[RelativeError | None]:
+        if self._own_check and observed.draws:  # its random numbers may rightly be others
             return
-        for key, got in results_of(in_order_of(self._right, seen), self._wanted).items():
+        for key, got in results_of(in_order_of(self._right, observed), self._wanted).items():
             want = self._wanted.get(key)
             # A result that passed though far off is noise around zero, or a tie. Its error means nothing.
             if want is not None and (error := error_of(got, want, self._undefined(key))):
                 yield None if self._tolerance is None and error.size > _MOSTLY_NOISE else error
 
-    def _advice(self, seen: Observation, results: Results) -> str:
+    def _advice(self, observed: Observation, results: ResultTensors) -> str:
         if self._own_check:
             return ". Your check sees only what is returned, so return that too" if results else ""
         return (
             ". If it rightly draws other random numbers, add --check"
-            if seen.draws and self._right.draws
+            if observed.draws and self._right.draws
             else ""
         )
 
@@ -191,7 +195,7 @@ class ResultChecker:
         except WrongResult as wrong:
             raise DefinitionError(f"On the baseline's own result, {wrong}. Mend the check.") from None
 
-    def _run_own_check(self, own_check: Check, seen: Observation) -> set[Key]:
+    def _run_own_check(self, own_check: UsersCheck, observed: Observation) -> set[Key]:
         """Gives the user's check what was returned, or else the changed tensors by name.
 
         Returns the keys of the results that the check has thereby covered.
@@ -205,20 +209,20 @@ class ResultChecker:
             names = (name for name in right.changed if name in self._wanted and name in own.changed)
             return {**own.returned, **{name: own.changed[name] for name in names}}
 
-        own_check(value_of(seen), value_of(right))
+        own_check(value_of(observed), value_of(right))
         return set(range(len(right.parts.keys))) if right.parts.keys else set(self._wanted)
 
     def _difference(
-        self, seen: Observation, key: Key, got: torch.Tensor, probes: Probes, unfilled: bool
+        self, observed: Observation, key: Key, got: torch.Tensor, probes: Probes, unfilled: bool
     ) -> Difference | None:
         if same_bits(got, want := self._wanted[key].view(got.shape)):
             return None
         undefined = self._undefined(key)
         if unfilled and undefined is not None:
             got = bits(got).where(~undefined.view(got.shape).to(got.device), 0).view(got.dtype)
-        name = seen.shown(key) if isinstance(key, str) else list(seen.returned)[key]
-        pair = Pair(name, got, want, undefined)
-        if differs_only_at_ties(pair, seen.inputs):
+        name = observed.shown(key) if isinstance(key, str) else list(observed.returned)[key]
+        pair = TensorPair(name, got, want, undefined)
+        if differs_only_at_ties(pair, observed.inputs):
             return None
         if self._tolerance is not None:
             return pair.beyond(self._tolerance)

@@ -14,7 +14,7 @@ from variants.launcher.returned import Returned
 # Leftovers are far larger than this, or as large as their type allows.
 _LARGE = 1000.0
 
-Change = Callable[[Sequence[torch.Tensor]], None]
+InputEdit = Callable[[Sequence[torch.Tensor]], None]
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Disturbance:
     """How one call differs from a plain one. `Disturbance()` changes nothing."""
 
     leftovers: int = 0  # which of the two patterns of `fill_leftovers` fills the empty tensors
-    inputs: Change | None = None  # changes in place the dense tensors that the work is about to be given
+    inputs: InputEdit | None = None  # changes in place the dense tensors that the work is about to be given
     primed: bool = False  # first run the launch on other values, and keep what it leaves in empty tensors
     wide_of: frozenset[torch.dtype] = frozenset()  # run on the same values, in a type wider than these
 

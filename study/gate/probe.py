@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 import torch
 
 from study.gate.elements import dense, gaps, in_rows, last_place, sample
-from study.gate.observation import Change, Disturbance, Nudge, Observation, Observe
+from study.gate.observation import Disturbance, InputEdit, Nudge, Observation, Observe
 from study.targets.protocol import OutOfMemory
 
 # Sums of float32 in another order, and its fast exp and log, differ by several last places.
@@ -22,7 +22,7 @@ _FINEST_STEP = 2.0**-12
 USUAL_NUDGES, MOST_NUDGES, TIE_NUDGES = 4, 16, 64
 
 Key = int | str  # a result's position if it is returned, and else its name
-Results = Mapping[Key, torch.Tensor]
+ResultTensors = Mapping[Key, torch.Tensor]
 NudgeSeries = Mapping[Key, list[torch.Tensor]]
 
 
@@ -31,9 +31,12 @@ def unit_of(types: Iterable[torch.dtype]) -> float:
     return max([_FINEST_UNIT, *(torch.finfo(each).eps / 2 for each in types if each.is_floating_point)])
 
 
-def results_of(seen: Observation, like: Results | None = None) -> Results:
+def results_of(observed: Observation, like: ResultTensors | None = None) -> ResultTensors:
     """The returned and the changed tensors. With `like`, only those that it has too, at the same size."""
-    found: list[tuple[Key, torch.Tensor]] = [*enumerate(seen.returned.values()), *seen.changed.items()]
+    found: list[tuple[Key, torch.Tensor]] = [
+        *enumerate(observed.returned.values()),
+        *observed.changed.items(),
+    ]
     results = {key: dense(each) for key, each in found if like is None or key in like}
     return {key: each for key, each in results.items() if like is None or each.numel() == like[key].numel()}
 
@@ -41,7 +44,7 @@ def results_of(seen: Observation, like: Results | None = None) -> Results:
 class Probe:
     """Calls a cell on nudged inputs. `moves` has the furthest that each result's elements have moved."""
 
-    def __init__(self, observe: Observe, results: Results, input_types: frozenset[torch.dtype]) -> None:
+    def __init__(self, observe: Observe, results: ResultTensors, input_types: frozenset[torch.dtype]) -> None:
         self._observe, self.results = observe, results
         self.moves: dict[Key, torch.Tensor] = {}
         self.nudges = 0
@@ -52,7 +55,7 @@ class Probe:
         wide_step = self.step * _FINEST_UNIT / unit if self.input_unit >= unit else self.step
         self._nudge = functools.partial(Nudge, self.step, wide_step)
 
-    def call(self, inputs: Change) -> Results:
+    def call(self, inputs: InputEdit) -> ResultTensors:
         """The results on changed inputs. Empty if the user's code refuses those."""
         try:
             return results_of(self._observe(Disturbance(inputs=inputs)), self.results)
@@ -61,7 +64,7 @@ class Probe:
         except Exception:  # with no moves to go by, the gate is only stricter
             return {}
 
-    def first_nudge(self) -> Change:
+    def first_nudge(self) -> InputEdit:
         return self._nudge(0, 1)
 
     def nudge(self) -> None:

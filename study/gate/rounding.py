@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import torch
 
-from study.gate.difference import Difference, Pair
+from study.gate.difference import Difference, TensorPair
 from study.gate.elements import all_whole, largest, last_place, on_nvidia, sample
 from study.gate.probe import COARSEST_UNIT, MOST_NUDGES, TIE_NUDGES, USUAL_NUDGES, Key, Probe, unit_of
 
@@ -57,7 +57,7 @@ class Probes:
 class Rounding:
     """Judges one result. It starts strict, and measures more only while a difference is unexplained."""
 
-    def __init__(self, key: Key, pair: Pair, probes: Probes) -> None:
+    def __init__(self, key: Key, pair: TensorPair, probes: Probes) -> None:
         self._key, self._pair, self._probes, self._nudged = key, pair, probes, probes.nudged
         self._whole = all_whole(pair.want) and all_whole(pair.got)  # integers, or floats that hold them
         self._dtype = max(pair.got.dtype, pair.want.dtype, key=lambda each: unit_of([each]))
@@ -186,7 +186,7 @@ def _typical_in_row(values: torch.Tensor, move: torch.Tensor) -> torch.Tensor:
     return moved.nanquantile(0.75, dim=1, keepdim=True, interpolation="lower").nan_to_num(0)
 
 
-def _bias(pair: Pair) -> float:
+def _bias(pair: TensorPair) -> float:
     """The mean relative difference, which a wrong scale causes. It is 0 if chance can explain it."""
     got, want = sample(pair.got), sample(pair.want)
     if pair.got.is_floating_point():

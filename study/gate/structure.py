@@ -7,66 +7,73 @@ from dataclasses import replace
 
 from analysis.formats import listed
 from study.gate.observation import Observation
-from study.gate.probe import Results
+from study.gate.probe import ResultTensors
 from variants.launcher.tensors import type_name
 
 _MOST_NAMED = 4
 
 
-def in_order_of(right: Observation, seen: Observation) -> Observation:
-    """`seen` with its results in the order of `right`'s, if both have the same keys or fields."""
-    ours, theirs = seen.parts.keys, right.parts.keys
+def in_order_of(right: Observation, observed: Observation) -> Observation:
+    """`observed` with its results in the order of `right`'s, if both have the same keys or fields."""
+    ours, theirs = observed.parts.keys, right.parts.keys
     if ours == theirs or sorted(ours) != sorted(theirs):
-        return seen
+        return observed
     unmatched = {key: [place for place, own in enumerate(ours) if own == key] for key in ours}
     order = [unmatched[key].pop(0) for key in theirs]
-    items = list(seen.returned.items())
+    items = list(observed.returned.items())
     returned = dict([*(items[place] for place in order), *items[len(order) :]])  # gradients come last
-    kinds = [seen.parts.kinds[place] for place in order]
-    return replace(seen, returned=returned, parts=replace(seen.parts, keys=theirs, kinds=kinds))
+    kinds = [observed.parts.kinds[place] for place in order]
+    return replace(observed, returned=returned, parts=replace(observed.parts, keys=theirs, kinds=kinds))
 
 
-def returned_faults(seen: Observation, right: Observation, results: Results, source: str) -> Iterator[str]:
+def returned_faults(
+    observed: Observation, right: Observation, results: ResultTensors, source: str
+) -> Iterator[str]:
     """How the keys, number, sizes or labels of what was returned differ from the right ones.
 
-    `results` are those of `seen` that have a counterpart of their size.
+    `results` are those of `observed` that have a counterpart of their size.
     """
-    ours, theirs = (set(filter(None, each.parts.keys)) for each in (seen, right))
+    ours, theirs = (set(filter(None, each.parts.keys)) for each in (observed, right))
     if ours and theirs and ours != theirs:
         yield f"it returns {_some(ours)}, and {source} returns {_some(theirs)}"
-    elif len(seen.returned) != len(right.returned):
-        yield f"it returns {len(seen.returned)} results, and {source} returns {len(right.returned)}"
+    elif len(observed.returned) != len(right.returned):
+        yield f"it returns {len(observed.returned)} results, and {source} returns {len(right.returned)}"
     else:
         for place, ((name, got), want) in enumerate(
-            zip(seen.returned.items(), right.returned.values(), strict=True)
+            zip(observed.returned.items(), right.returned.values(), strict=True)
         ):
             if place not in results:
                 yield f"{name}: its shape is {list(got.shape)}, and that of {source} is {list(want.shape)}"
-    if sorted(seen.parts.labels) != sorted(right.parts.labels):
-        own, other = set(seen.parts.labels), set(right.parts.labels)
+    if sorted(observed.parts.labels) != sorted(right.parts.labels):
+        own, other = set(observed.parts.labels), set(right.parts.labels)
         ours, theirs = own - other or own, other - own or other
         yield f"its result holds {_some(ours)}, where that of {source} holds {_some(theirs)}"
 
 
-def input_faults(seen: Observation, right: Observation, wanted: Results) -> Iterator[str]:
+def input_faults(observed: Observation, right: Observation, wanted: ResultTensors) -> Iterator[str]:
     """Where a cell changes other tensors of the launcher's than the baseline does."""
-    for name in sorted(right.kept & seen.changed.keys()):
+    for name in sorted(right.kept & observed.changed.keys()):
         fix = "Let all cells overwrite it, or none"
-        yield f"{seen.shown(name)}: changed, but the baseline leaves it alone. {fix}"
-    for name in sorted(left := seen.kept & wanted.keys()):
+        yield f"{observed.shown(name)}: changed, but the baseline leaves it alone. {fix}"
+    for name in sorted(left := observed.kept & wanted.keys()):
         yield f"{right.shown(name)}: left alone, but the baseline changes it, which counts as a result"
-    if wanted and not (wanted.keys() & seen.changed.keys() or seen.returned or right.returned or left):
+    if wanted and not (
+        wanted.keys() & observed.changed.keys() or observed.returned or right.returned or left
+    ):
         yield "it changes none of the tensors that the baseline does. Return the results"
 
 
-def other_forms(seen: Observation, baseline: Observation) -> Iterator[str]:
+def other_forms(observed: Observation, baseline: Observation) -> Iterator[str]:
     """Each result whose type or shape is not the baseline's. A Python number has neither."""
-    seen = in_order_of(baseline, seen)
+    observed = in_order_of(baseline, observed)
     numbers = {
-        place for each in (seen, baseline) for place, kind in enumerate(each.parts.kinds) if kind == "python"
+        place
+        for each in (observed, baseline)
+        for place, kind in enumerate(each.parts.kinds)
+        if kind == "python"
     }
     for place, (got, (name, want)) in enumerate(
-        zip(seen.returned.values(), baseline.returned.items(), strict=False)
+        zip(observed.returned.values(), baseline.returned.items(), strict=False)
     ):
         if place not in numbers and got.dtype != want.dtype:
             yield f"{name} is {type_name(got)}, not {type_name(want)}"

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from study.gate.difference import Pair
+from study.gate.difference import TensorPair
 
 _INDEX_TYPES = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 _MOST_ELEMENTS = 1 << 28  # of an input that is sorted for this
 
 
-def differs_only_at_ties(pair: Pair, inputs: Sequence[torch.Tensor]) -> bool:
+def differs_only_at_ties(pair: TensorPair, inputs: Sequence[torch.Tensor]) -> bool:
     """The baseline must pick an input's largest or smallest values, and the cell equal ones, each once."""
     if (
         pair.got.dtype not in _INDEX_TYPES
@@ -28,7 +28,7 @@ def differs_only_at_ties(pair: Pair, inputs: Sequence[torch.Tensor]) -> bool:
     return False
 
 
-def _along_each_axis(values: torch.Tensor, pair: Pair) -> Iterator[tuple[torch.Tensor, ...]]:
+def _along_each_axis(values: torch.Tensor, pair: TensorPair) -> Iterator[tuple[torch.Tensor, ...]]:
     """For each axis that the indices may refer to: the values and both index tensors, with that axis last."""
     yield values.flatten(), pair.got.flatten(), pair.want.flatten()
     for axis in range(values.dim()):

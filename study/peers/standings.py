@@ -31,7 +31,7 @@ _SETTING = ("target", "kind", "device", "cache", "timing", "compiler", "reconstr
 
 
 @dataclass(frozen=True)
-class Row:
+class Standing:
     """A low and a high are the extremes over the blocks, or bound nine tenths of the draws."""
 
     workload: str
@@ -58,7 +58,7 @@ class Standings:
     setup: Setup
     blocks: int
     seed: int
-    rows: Sequence[Row]
+    rows: Sequence[Standing]
 
     @property
     def sound(self) -> bool:
@@ -72,7 +72,7 @@ class Standings:
 
     def csv(self) -> bytes:
         """Every row says what kind of time it holds. Free text is only in the JSON."""
-        names = [field.name for field in dataclasses.fields(Row)]
+        names = [field.name for field in dataclasses.fields(Standing)]
         own, common = names[: names.index("note")], ("kind", "cache", "device", "timing", "compiler")
         about = [getattr(self.setup, name) for name in common]
         rows = ([*(getattr(row, name) for name in own), len(row.warnings), *about] for row in self.rows)
@@ -83,7 +83,7 @@ class Standings:
         write_bytes(folder, _JSON, self.json())
 
 
-def rows_of(subject: PeersSubject, record: RawRecord, case: str) -> Iterator[Row]:
+def rows_of(subject: PeersSubject, record: RawRecord, case: str) -> Iterator[Standing]:
     """One workload in one layout. A peer that failed at any point keeps no time."""
     measured = record.setup.kind == "measured"
 
@@ -102,7 +102,7 @@ def rows_of(subject: PeersSubject, record: RawRecord, case: str) -> Iterator[Row
     for peer, prepared in zip(subject.peers, record.prepared[case], strict=True):
         outcomes = [each for each in record.outcomes(case) if each.on == prepared.on]
         turns = [each for each in outcomes if each.role == CELL]
-        row = Row(
+        row = Standing(
             *subject.cases[case], peer.name, OK, version=subject.sources[peer.name].version, note=peer.note
         )
         if failed := next((each for each in outcomes if each.status != OK), None):
@@ -166,7 +166,7 @@ def print_standings(standings: Standings) -> None:
     print_lines(console, dict.fromkeys(lines))
 
 
-def _figures(row: Row) -> list[str]:
+def _figures(row: Standing) -> list[str]:
     if row.time_us is None:
         return [row.status, "", "", "", ""]
     ours, copy = (UNKNOWN if ratio is None else times(ratio) for ratio in (row.over_ours, row.over_copy))

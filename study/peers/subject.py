@@ -14,8 +14,8 @@ from study.peers.sources import find_sources
 from study.process.blame import attempt, reason
 from study.process.forking import ForkServer
 from study.process.progress import stage
-from study.process.watched import Resident, WatchedTarget
-from study.subjects.protocol import Outline, Ready, Role, toggle_infos
+from study.process.watched import HostedObject, WatchedTarget
+from study.subjects.protocol import Outline, PreparedCell, Role, toggle_infos
 from study.targets.known import find_target
 from study.targets.protocol import CellFailure, Setup
 from variants.cells import Cell, Grid
@@ -44,7 +44,7 @@ class PeersSubject:
         self.sources = find_sources(everyone, sources, scratch)
         self.cases = {f"{name}, {layout}": (name, layout) for name in workloads for layout in contest.layouts}
         arguments = (module, workloads, self.sources, settings.seed)
-        self._resident = Resident("study.peers.resident:Implementations", arguments)
+        self._hosted = HostedObject("study.peers.implementations:Implementations", arguments)
         names = tuple(peer.name for peer in self.peers)
         grid = Grid(names, (), tuple((name,) for name in names))
         self.outline = Outline(
@@ -57,11 +57,11 @@ class PeersSubject:
 
     def prepare(
         self, target: WatchedTarget, workload: str, wanted: Sequence[tuple[Cell, Role]], gate: bool = True
-    ) -> list[Ready]:
+    ) -> list[PreparedCell]:
         ready = []
         with stage(f"{workload}: gating", len(wanted)) as advance:
             for cell, role in wanted:
-                check = functools.partial(target.ask, self._resident, "gate", (*self.cases[workload], *cell))
+                check = functools.partial(target.ask, self._hosted, "gate", (*self.cases[workload], *cell))
                 try:
                     record, warnings = attempt(target, cell[0], check)
                     record = dataclasses.replace(record, warnings=(*warnings, *record.warnings))
@@ -73,14 +73,14 @@ class PeersSubject:
 
     def restore(
         self, target: WatchedTarget, workload: str, recorded: Sequence[tuple[Cell, Prepared]]
-    ) -> list[Ready]:
+    ) -> list[PreparedCell]:
         return [self._restored(workload, cell, record) for cell, record in recorded]
 
-    def _restored(self, workload: str, cell: Cell, record: Prepared) -> Ready:
+    def _restored(self, workload: str, cell: Cell, record: Prepared) -> PreparedCell:
         if record.status != OK:
-            return Ready(record)
+            return PreparedCell(record)
         entry, config = (*self.cases[workload], *cell), record.tuned["config"]
-        return Ready(record, time=lambda target: target.ask(self._resident, "time", entry, config))
+        return PreparedCell(record, time=lambda target: target.ask(self._hosted, "time", entry, config))
 
     def count(
         self, target: WatchedTarget, server: ForkServer, workload: str, cells: Mapping[str, Prepared]

@@ -114,13 +114,13 @@ class Session:
         self._compile_once(plan)
         return check(self.target, plan, self._tensors(plan), self._held["expected"], full)
 
-    def admit(self, name: str, arguments: Sequence[Any]) -> None:
+    def host(self, name: str, arguments: Sequence[Any]) -> None:
         """Makes the object whose methods `ask` calls. `name` is its class, as MODULE:CLASS."""
         module, _, kind = name.partition(":")
-        self._resident = getattr(importlib.import_module(module), kind)(self.target, *arguments)
+        self._hosted = getattr(importlib.import_module(module), kind)(self.target, *arguments)
 
     def ask(self, method: str, arguments: Sequence[Any]) -> Any:
-        return getattr(self._resident, method)(*arguments)
+        return getattr(self._hosted, method)(*arguments)
 
     def time(self, plan: Plan) -> Timing:
         self._compile_once(plan)

@@ -31,7 +31,7 @@ _EXIT_WAIT_S = 10.0  # a driver can keep a killed process alive for a while
 _START = "import sys; sys.path[:] = sys.argv[4:]; import study.process.child as c; c.main(*sys.argv[1:4])"
 
 # Work that the command does while it would otherwise wait for a child, such as imports. The last goes first.
-Errands = list[Callable[[], object]]
+IdleTasks = list[Callable[[], object]]
 
 
 class Crashed(CellFailure):
@@ -52,7 +52,7 @@ class Process:
 
     def __init__(self, start: Callable[[Sequence[int]], object]) -> None:
         self.stopping = threading.Event()  # set it to end a wait in another thread
-        self.errands: Errands = []
+        self.idle_tasks: IdleTasks = []
         # Waits until the child may have this access to the device. Returns how many processes are on it.
         self.grant: Callable[[Access], int] = lambda _: 1
         self._stacks = tempfile.TemporaryFile()  # noqa: SIM115
@@ -87,8 +87,8 @@ class Process:
     def _next_message(self, timeout_s: float | None) -> Any:
         # Polls are added up in place of reading a clock, so that a pause by Ctrl-Z is not taken for a hang.
         waited_s = 0.0
-        while self.errands and not self.connection.poll():
-            self.errands.pop()()
+        while self.idle_tasks and not self.connection.poll():
+            self.idle_tasks.pop()()
         while not (self.stopping.is_set() or self.connection.poll(_POLL_S)):
             # Where other work fills the cores, the child gets only its share of the time.
             waited_s += _POLL_S / max(1, os.getloadavg()[0] / (os.cpu_count() or 1))
@@ -208,9 +208,9 @@ class ForkServer:
             self.loaded += modules
             server.unanswered += 1
 
-    def fork(self, errands: Errands | None = None) -> Process:
+    def fork(self, idle_tasks: IdleTasks | None = None) -> Process:
         def start(descriptors: Sequence[int]) -> None:
-            with self._running(errands) as server:
+            with self._running(idle_tasks) as server:
                 parent = self._parent or server
                 parent.send("fork")
                 with socket.socket(fileno=os.dup(parent.connection.fileno())) as channel:
@@ -249,11 +249,11 @@ class ForkServer:
         return self._process
 
     @contextlib.contextmanager
-    def _running(self, errands: Errands | None = None) -> Iterator[Process]:
+    def _running(self, idle_tasks: IdleTasks | None = None) -> Iterator[Process]:
         """The server, locked, once it has finished the imports that `load` asked for."""
         with self._lock:
             server = self._started()
-            server.errands = errands or []
+            server.idle_tasks = idle_tasks or []
             try:
                 while server.unanswered:
                     server.receive(None)

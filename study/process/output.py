@@ -16,7 +16,7 @@ from study.process.progress import say
 _VARYING_PARTS = re.compile(r"\d\d:\d\d:\d\d([.,]\d+( +\d+)?)?|-trees/[0-9a-f]+/")
 
 
-class Outputs:
+class PrintedOutput:
     """Gives each process a file to print to, and copies what is new in it to standard error."""
 
     def __init__(self, folder: Path) -> None:

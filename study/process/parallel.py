@@ -83,7 +83,7 @@ class Targets(contextlib.ExitStack):
         self._timeout_s, self._raw = timeout_s, raw
         self.server = server or self.enter_context(contextlib.closing(ForkServer()))
         self._opened: list[ParallelTarget] = []
-        self.errands: list[Callable[[], object]] = []  # for the command to do while a target is busy
+        self.idle_tasks: list[Callable[[], object]] = []  # for the command to do while a target is busy
 
     def open(self, settings: Settings, users_code: bool = False) -> list[ParallelTarget]:
         """Opens them all now, so that a mistake in the last compiler shows before anything is timed."""
@@ -95,7 +95,7 @@ class Targets(contextlib.ExitStack):
             name = os.path.expanduser(compiler)  # noqa: PTH111 (a recorded path hides the user's home)
             request = Request(*chosen, raw, name or None, settings.timing, users_code)
             target = ParallelTarget(str(settings.target), request, self._timeout_s, self.server)
-            target.errands = self.errands
+            target.idle_tasks = self.idle_tasks
             self.enter_context(target)
             if settings.timing not in (None, target.setup.timing):
                 raise InputError(f"{settings.target} has one way to get a time. Leave out --timing.")

@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 
 from study.process import CORES, host_memory
 from study.process.forking import ForkServer, Hung
-from study.process.output import Outputs, print_to
+from study.process.output import PrintedOutput, print_to
 from study.process.turns import Turns
-from study.process.watched import Resident, WatchedTarget
+from study.process.watched import HostedObject, WatchedTarget
 from study.targets.protocol import CellFailure
 from study.targets.sharing import Access
 from variants.errors import AblationError
@@ -56,11 +56,11 @@ class CellProcess:
         self.stopping = self._process.stopping
         self.most_alive = 1  # the most processes that have been alive at once with it, itself included
 
-    def open(self, resident: Resident) -> None:
+    def open(self, hosted: HostedObject) -> None:
         with self._sharing():
             self._process.request("run", print_to, (self._output,))
             self._pool.target.open_in(self._process)
-            self._process.request("admit", resident.name, resident.arguments)
+            self._process.request("host", hosted.name, hosted.arguments)
 
     def ask(self, method: str, *arguments: Any) -> Any:
         """Calls a method of the object that `open` made in the process."""
@@ -103,7 +103,7 @@ class Pool:
 
     def __init__(self, target: WatchedTarget, device_bytes: int | None, one_at_a_time: bool) -> None:
         self.target, self.turns = target, Turns()
-        self.outputs = Outputs(target.server.scratch)
+        self.outputs = PrintedOutput(target.server.scratch)
         self._device_bytes, self._one_at_a_time = device_bytes, one_at_a_time
         self._host_bytes = host_memory.free_bytes()
         self._alive: list[CellProcess] = []  # the oldest first
@@ -201,26 +201,26 @@ class Pool:
             except CellFailure as failure:
                 return failure
 
-        errands = self.target.errands
+        idle_tasks = self.target.idle_tasks
         with ThreadPoolExecutor(threads) as executor:
             try:
                 futures = [executor.submit(outcome, item) for item in items]
                 waiting = set(futures)
                 while waiting:
-                    done, waiting = wait(waiting, 0 if errands else _POLL_S, FIRST_EXCEPTION)
+                    done, waiting = wait(waiting, 0 if idle_tasks else _POLL_S, FIRST_EXCEPTION)
                     for future in done:
                         future.result()
                         advance()
                     self._stop_some_if_memory_is_low()
-                    if waiting and errands:
-                        errands.pop()()
+                    if waiting and idle_tasks:
+                        idle_tasks.pop()()
             except BaseException:
                 self._stop()
                 executor.shutdown(cancel_futures=True)
                 raise
         return [future.result() for future in futures]
 
-    def go_on(self) -> None:
+    def start_again(self) -> None:
         """Lets processes start again, after an error in `side_by_side` has stopped the pool."""
         self._stopped = False
 

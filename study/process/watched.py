@@ -25,7 +25,7 @@ _Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
-class Resident:
+class HostedObject:
     """An object that lives beside the target in each of its processes: `MODULE:CLASS`(target, *arguments)."""
 
     name: str
@@ -52,7 +52,7 @@ class WatchedTarget:
         self.server, self._owns_server = server or ForkServer(), server is None
         self._process: Process | None = None
         self._held: dict[str, Any] = {}
-        self.errands: list[Callable[[], object]] = []  # done, last first, while an answer is awaited
+        self.idle_tasks: list[Callable[[], object]] = []  # done, last first, while an answer is awaited
         self.calls = 0  # answered by the present process
         self.stopping = threading.Event()  # set it to end a call that another thread waits in
 
@@ -122,13 +122,13 @@ class WatchedTarget:
         """What one launch was checked on. Raises `WrongResult` unless it is right."""
         return self._ask("gate", plan, full, inputs=inputs, expected=expected)
 
-    def ask(self, resident: Resident, method: str, *arguments: Any) -> Any:
-        """Call a method of the resident, which is made first in a process that has another or none."""
+    def ask(self, hosted: HostedObject, method: str, *arguments: Any) -> Any:
+        """Call a method of the hosted object, which is made first in a process that has another or none."""
         process = self._running()
-        if self._held.get("resident") != resident:
+        if self._held.get("hosted") != hosted:
             with self._ended_unless_finished():
-                process.request("admit", resident.name, resident.arguments)  # it may be importing torch
-            self._held["resident"] = resident
+                process.request("host", hosted.name, hosted.arguments)  # it may be importing torch
+            self._held["hosted"] = hosted
         return self._ask("ask", method, arguments)
 
     def time(self, plan: Plan, inputs: Inputs) -> Timing:
@@ -179,8 +179,8 @@ class WatchedTarget:
         return self._process
 
     def _open(self) -> Setup:
-        self._process = self.server.fork(self.errands)
-        self._process.stopping, self._process.errands = self.stopping, self.errands
+        self._process = self.server.fork(self.idle_tasks)
+        self._process.stopping, self._process.idle_tasks = self.stopping, self.idle_tasks
         with self._ended_unless_finished():
             return self.open_in(self._process)
 

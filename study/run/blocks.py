@@ -12,7 +12,7 @@ from analysis.folder.writing import without_user_paths
 from study.process.blame import attempt, label, reason
 from study.process.parallel import ParallelTarget
 from study.run.schedule import Turn
-from study.subjects.protocol import Ready
+from study.subjects.protocol import PreparedCell
 from study.targets.protocol import CellFailure, Setup, Timing
 
 
@@ -22,7 +22,7 @@ class Timer:
     def __init__(
         self,
         target: ParallelTarget,
-        kernels: Sequence[Ready],
+        kernels: Sequence[PreparedCell],
         earlier: Sequence[Outcome],
         advance: Callable[[], None],
     ) -> None:
@@ -44,7 +44,7 @@ class Timer:
                 kernel.announce()
         return [Turn(k.record.on, role, functools.partial(self._take, k, role)) for k, role in order]
 
-    def _take(self, kernel: Ready, role: str) -> Outcome:
+    def _take(self, kernel: PreparedCell, role: str) -> Outcome:
         on, key = kernel.record.on, (kernel.record.on, kernel.record.role)
         try:
             if key not in self._failed:
@@ -55,7 +55,7 @@ class Timer:
             self._advance()
         return Outcome(on, role, *self._failed[key])
 
-    def _time(self, kernel: Ready, role: str) -> Outcome:
+    def _time(self, kernel: PreparedCell, role: str) -> Outcome:
         assert kernel.time
         on, time = kernel.record.on, functools.partial(self._target.do, kernel.time)
         timing, warnings = attempt(self._target, label(on, role), time)
@@ -74,7 +74,7 @@ class Timer:
         )
 
 
-def places(kernels: Sequence[Ready], setup: Setup) -> list[tuple[Ready, str]]:
+def places(kernels: Sequence[PreparedCell], setup: Setup) -> list[tuple[PreparedCell, str]]:
     """Every kernel once. A measurement times both end cells a second time, which shows its noise."""
     cells = [kernel for kernel in kernels if kernel.record.role == CELL]
     ends = (cells[0], cells[-1]) if setup.kind == "measured" else ()

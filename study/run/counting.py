@@ -11,7 +11,7 @@ from study.process.blame import reason
 from study.process.forking import ForkServer
 from study.process.progress import say
 from study.process.watched import WatchedTarget
-from study.subjects.protocol import Ready, Subject
+from study.subjects.protocol import PreparedCell, Subject
 from study.targets.cuda import counters
 from study.targets.known import find_target
 from variants.errors import AblationError, InputError
@@ -44,7 +44,7 @@ class Counting:
     def __exit__(self, *_: object) -> None:
         self._server.close()
 
-    def counted(self, workload: str, kernels: Sequence[Ready]) -> list[Ready]:
+    def counted(self, workload: str, kernels: Sequence[PreparedCell]) -> list[PreparedCell]:
         """The same cells, each with its kernels' counters or a warning."""
         wanted = {
             number: each.record
@@ -68,8 +68,8 @@ class Counting:
 
 
 def _with_counters(
-    ready: Ready, facts: Mapping[str, Mapping[str, float]] | None, failure: AblationError | None
-) -> Ready:
+    ready: PreparedCell, facts: Mapping[str, Mapping[str, float]] | None, failure: AblationError | None
+) -> PreparedCell:
     record = ready.record
     if facts and not failure:
         return dataclasses.replace(ready, record=dataclasses.replace(record, counters=facts))

@@ -20,7 +20,7 @@ from study.run.counting import Counting
 from study.run.design import Design
 from study.run.flags import command
 from study.run.schedule import Turn, run_block
-from study.subjects.protocol import Ready, UserFiles, check_size
+from study.subjects.protocol import PreparedCell, UserFiles, check_size
 
 _FEW_KERNELS = 8  # these are estimated before a helper would have started
 
@@ -60,7 +60,7 @@ def _checkpoint(recorder: Recorder) -> None:
 
 def _begin(
     design: Design, user_files: UserFiles, recorder: Recorder, targets: Sequence[ParallelTarget]
-) -> list[dict[str, list[Ready]]]:
+) -> list[dict[str, list[PreparedCell]]]:
     """Record each compiler's setup. A resumed run must find them the same, and gets its kernels back."""
     before, setups = recorder.manifest, [target.setup for target in targets]
     prefixes = ["", *(files.compiler_folder(setup.compiler) for setup in setups[1:])]
@@ -107,10 +107,10 @@ class _CompilerRun:
     target: ParallelTarget
     told: set[str] = dataclasses.field(default_factory=set)
 
-    def finish(self, restored: Mapping[str, Sequence[Ready]]) -> None:
+    def finish(self, restored: Mapping[str, Sequence[PreparedCell]]) -> None:
         design, blocks = self.design, range(1, (self.design.settings.blocks or 1) + 1)
         todo = {name: [n for n in blocks if n not in self.raw.blocks[name]] for name in design.workloads}
-        waiting: list[tuple[str, Sequence[Ready]]] = []
+        waiting: list[tuple[str, Sequence[PreparedCell]]] = []
         many = len(design.kernels()) * sum(map(bool, todo.values())) > _FEW_KERNELS
         if many and self.target.setup.kind == "estimated" and design.outline.shares_processes:
             self.target.add_helpers(MOST_HELPERS)
@@ -124,7 +124,7 @@ class _CompilerRun:
         for name, kernels in waiting:
             self._time(name, kernels, todo)
 
-    def _time(self, name: str, kernels: Sequence[Ready], todo: Mapping[str, Sequence[int]]) -> None:
+    def _time(self, name: str, kernels: Sequence[PreparedCell], todo: Mapping[str, Sequence[int]]) -> None:
         with stage(f"{name}: timing", len(todo[name]) * len(places(kernels, self.target.setup))) as advance:
             timer = Timer(self.target, kernels, self.raw.outcomes(name), advance)
             # All are planned first, so that the processes of several blocks can start together.
@@ -132,7 +132,7 @@ class _CompilerRun:
             for number, turns in blocks.items():
                 self._keep_block(name, number, turns)
 
-    def _prepare(self, name: str) -> list[Ready]:
+    def _prepare(self, name: str) -> list[PreparedCell]:
         subject, wanted = self.design.subject, self.design.kernels()
         if self.design.settings.counters and not self.design.outline.divide:
             with Counting(subject, self.target) as counting:

@@ -19,7 +19,7 @@ from study.process.blame import label
 from study.process.watched import WatchedTarget
 from study.run.design import Design
 from study.run.flags import file_words, named_files
-from study.subjects.protocol import Ready, UserFiles
+from study.subjects.protocol import PreparedCell, UserFiles
 from variants.errors import InputError
 
 _SHOWN_DIFFERENCES = 5
@@ -99,7 +99,7 @@ def refuse(folder: Path, differences: Sequence[str]) -> None:
 
 def restore(
     design: Design, recorder: Recorder, raw: RawRecord, target: WatchedTarget
-) -> dict[str, list[Ready]]:
+) -> dict[str, list[PreparedCell]]:
     """Load every finished block into the raw record, and return the kernels of each prepared workload."""
 
     def kept(name: str) -> bool:

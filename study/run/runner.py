@@ -113,7 +113,7 @@ def resumed_run(given: Settings, user_files: UserFiles, folder: Path, timeout_s:
 
 def _targets(folder: Callable[[], Path], timeout_s: float, server: ForkServer | None = None) -> Targets:
     targets = Targets(timeout_s, lambda: folder().absolute() / files.RAW, server)
-    targets.errands += [functools.partial(_import_ahead, name) for name in reversed(_FOR_THE_REPORT)]
+    targets.idle_tasks += [functools.partial(_import_ahead, name) for name in reversed(_FOR_THE_REPORT)]
     return targets
 
 

@@ -16,8 +16,8 @@ from analysis.folder.files import short_digest
 from study.gate.observation import Disturbance, Observation, fill_leftovers, scale
 from study.gate.values import OWN_VALUES, InputValues
 from study.subjects.inputs import Outputs, TrackedInputs, known_to_host
+from study.subjects.messages import CellReport
 from study.subjects.one_launch import check_one_launch, check_written
-from study.subjects.seen import Seen
 from study.subjects.watched_call import WatchedCall, watched_call
 from study.targets import sharing
 from study.targets.memory import as_bytes, fingerprint, same_view
@@ -25,14 +25,14 @@ from study.targets.operations import Executor
 from study.targets.protocol import CellFailure, Ran, Recording
 from variants.errors import DefinitionError
 from variants.launcher.calling import LauncherCall, StoppedAtLaunch, WorkTensors
-from variants.launcher.draws import Draws, DrawsOnImport, seed_everything
+from variants.launcher.draws import DrawsOnImport, RandomDraws, seed_everything
 from variants.launcher.importing import origin_of
 from variants.launcher.launches import Handler, Launch, intercepting, tritons_variables
-from variants.launcher.order import TUNED, Call
+from variants.launcher.options import TUNED, Call
 from variants.launcher.returned import Unreadable, read_returned
 from variants.launcher.source import shown
 from variants.launcher.tensors import is_plain, storage_key
-from variants.launcher.watching import Step, Watch
+from variants.launcher.watching import TorchStep, TorchWatch
 from variants.launcher.widening import widening
 
 # In a kernel's source, or as the name of a torch step.
@@ -76,7 +76,7 @@ class CellCode:
         launcher_call = self._new_call(fill)
         launches: list[Launch] = []
         launch_inputs: list[TrackedInputs] = []
-        setting_up = bool(known and known.seen.operation)
+        setting_up = bool(known and known.report.operation)
 
         def disturb(tensors: Sequence[torch.Tensor]) -> None:
             if self.drawn.halved:
@@ -131,7 +131,7 @@ class CellCode:
             observation = replace(
                 observation, changed=own, kept=observation.kept.intersection(earlier.given.tensors)
             )
-        seen = Seen(
+        observed = CellReport(
             operation,
             tuple(recording.launches),
             tensor_bytes=inputs.moved_bytes(observation),
@@ -150,14 +150,14 @@ class CellCode:
         )
         idle = not operation and not set(changed).intersection(map(given.name_of, returned.values()))
         return observation, watched_call(
-            seen, inputs, changed, launcher_call.draws, on_host, idle=idle, pinned=self._pinned
+            observed, inputs, changed, launcher_call.draws, on_host, idle=idle, pinned=self._pinned
         )
 
     def observe_widened(self, known: WatchedCall, input_types: Set[torch.dtype]) -> Observation:
         """Runs it in a wider type, on exactly the input values that it has in its own types."""
         if self.drawn.second_call or self.drawn.halved:
             raise CellFailure("those values cannot be had in a wider type")
-        narrow = self._given_again(known.seen.operation)
+        narrow = self._given_again(known.report.operation)
         originals = [each for name, each in narrow.tensors.items() if name not in narrow.blank]
         widened = functools.partial(widening, input_types, self.executor.finish)
         wide = replace(self, config=max(1, self.config), around=widened)  # tuning would only cost time
@@ -199,7 +199,7 @@ class CellCode:
             ) from None
 
     def _with_rest_of_inputs(
-        self, seen: Observation, returned: Mapping[str, torch.Tensor], given: WorkTensors, operation: bool
+        self, observed: Observation, returned: Mapping[str, torch.Tensor], given: WorkTensors, operation: bool
     ) -> Observation:
         """If a result is a slice of an input, also notes whether the rest of that input changed.
 
@@ -211,19 +211,21 @@ class CellCode:
                 views[name].append(each)
         parts = [name for name in views if sum(v.nbytes for v in views[name]) < given.tensors[name].nbytes]
         if not parts:
-            return seen
+            return observed
         before = self._given_again(operation).tensors
         for name in before.keys() & parts:
             for view in views[name]:
                 same_view(view, as_bytes(before[name]).view(view.dtype)).copy_(view.detach())
             rest = f"the rest of {name}"
             if fingerprint(before[name]) == fingerprint(given.tensors[name]):
-                seen = replace(seen, kept=seen.kept | {rest})
+                observed = replace(observed, kept=observed.kept | {rest})
             else:
-                seen = replace(
-                    seen, changed={**seen.changed, rest: before[name][:0]}, scratch=seen.scratch | {rest}
+                observed = replace(
+                    observed,
+                    changed={**observed.changed, rest: before[name][:0]},
+                    scratch=observed.scratch | {rest},
                 )
-        return seen
+        return observed
 
     def expected(self) -> Observation:
         """Calls the reference, and returns its results. Like a launcher, it may return a function."""
@@ -236,24 +238,24 @@ class CellCode:
                 TrackedInputs(WorkTensors(), launcher_call, None),
                 self.results(launcher_call, launcher_call.result),
             )
-        seen = inputs.observation(outputs, inputs.changed(), True)
+        observed = inputs.observation(outputs, inputs.changed(), True)
         inputs.put_back()
-        if not (seen.returned or seen.changed):
+        if not (observed.returned or observed.changed):
             raise DefinitionError(
                 f"{origin_of(self.function)}: the reference returns no tensor. Return what the launcher does."
             )
-        on_host = {place for place, kind in enumerate(seen.parts.kinds) if kind in ("python", "numpy")}
+        on_host = {place for place, kind in enumerate(observed.parts.kinds) if kind in ("python", "numpy")}
         returned = {
             name: each if place in on_host else each.to(self.executor.device)
-            for place, (name, each) in enumerate(seen.returned.items())
+            for place, (name, each) in enumerate(observed.returned.items())
         }
         return Observation(
-            returned, seen.changed, input_types=frozenset(launcher_call.watch.types), parts=seen.parts
+            returned, observed.changed, input_types=frozenset(launcher_call.watch.types), parts=observed.parts
         )
 
     def kept_tensors(self, watched: WatchedCall) -> bool:
         """Whether the launcher cached tensors during the watched call, so that later calls differ from it."""
-        return not self._given_again(watched.seen.operation).shared <= watched.shared.keys()
+        return not self._given_again(watched.report.operation).shared <= watched.shared.keys()
 
     def called(self, filled: bool = False) -> LauncherCall:
         """Calls the launcher, but not the operation that it returns. `filled` fills its empty tensors."""
@@ -268,7 +270,7 @@ class CellCode:
         return launcher_call
 
     def _new_call(self, fill: Callable[[torch.Tensor], None] | None) -> LauncherCall:
-        draws = Draws(self.drawn.held, self.drawn.oddity, self.drawn.shapes).inherit(self.on_import)
+        draws = RandomDraws(self.drawn.held, self.drawn.oddity, self.drawn.shapes).inherit(self.on_import)
         return LauncherCall(self.executor.device, fill, self.executor.max_bytes, draws)
 
     def _call(self, launcher_call: LauncherCall, handler: Handler) -> None:
@@ -312,7 +314,7 @@ class CellCode:
             configs.append(_configs(launch))
             return self.launch(launch, recording)
 
-        watch = Watch(
+        watch = TorchWatch(
             self.executor.device,
             max_bytes=self.executor.max_bytes,
             fill=fill,
@@ -345,7 +347,7 @@ class CellCode:
         raise CellFailure("the launcher made no launch when it was called again")
 
 
-def _sizes_in(step: Step) -> str:
+def _sizes_in(step: TorchStep) -> str:
     return repr([(each.dtype, each.shape, each.stride()) for each in (*step.read, *step.written)])
 
 

@@ -19,8 +19,8 @@ from study.gate.values import OWN_VALUES, InputValues
 from study.subjects import odd_inputs
 from study.subjects.inputs import digest_of
 from study.subjects.later_call import LaterCheck
+from study.subjects.messages import CellReport, LaterCalls, OddTrials, Shapes
 from study.subjects.new_values import NewValues, fitting_values, new_values_for
-from study.subjects.seen import LaterCalls, OddTrials, Seen, Shapes
 from study.subjects.timed_work import timed_operation
 from study.subjects.users_functions import Launcher
 from study.subjects.watched_call import WatchedCall
@@ -30,7 +30,7 @@ from study.targets.operations import Operation
 from study.targets.protocol import CannotReplay, CellFailure, Fact, Recording, Timing, WrongResult
 from variants.errors import DefinitionError, InputError
 from variants.launcher.importing import origin_of
-from variants.launcher.order import TUNED, Call
+from variants.launcher.options import TUNED, Call
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +59,7 @@ class CellRun:
         self.as_baseline = functools.cache(lambda values: LiveBaseline(self.observer(values)))
         self.checker = functools.cache(self._checker)
 
-    def call(self, explain: bool = False) -> Seen:
+    def call(self, explain: bool = False) -> CellReport:
         """Runs the cell, which compiles and tunes it, and compares it with nothing."""
         if self.launcher.measures:  # tuning runs a kernel many times on the same tensors
             with self._executor.first_use():
@@ -69,30 +69,30 @@ class CellRun:
             with self.launcher.code_of(self._call) as code:
                 if code.kept_tensors(self.watched):
                     self._unchecked_call = self._observe(Disturbance(), Recording(explain=explain))
-        return self.watched.seen
+        return self.watched.report
 
-    def check(self, right: RightResults) -> Seen:
+    def check(self, right: RightResults) -> CellReport:
         """Raises a `CellFailure` unless its first calls are right. Later ones are checked as they run."""
         self._right, is_baseline = right, right.baseline is self.as_baseline
         first = self._unchecked_call = self._observe(Disturbance())
         theirs = first if is_baseline else right.baseline(OWN_VALUES).first_call
         forms, first_results = tuple(other_forms(first, theirs)), digest_of(first)
         self._usual = odd_inputs.sketch_of(in_order_of(theirs, first))
-        launch_reads_leftovers = not self.watched.seen.operation and first.reads_leftovers
+        launch_reads_leftovers = not self.watched.report.operation and first.reads_leftovers
         del first, theirs
-        checker, inputs = self.checker(OWN_VALUES), self.watched.seen.inputs
+        checker, inputs = self.checker(OWN_VALUES), self.watched.report.inputs
         if is_baseline:
             checker.try_own_check()
         try:
             warnings = checker.check(self._observe)
         except WrongResult as wrong:
-            if is_baseline and self.watched.seen.inputs != inputs:
+            if is_baseline and self.watched.report.inputs != inputs:
                 raise DefinitionError(
                     f"{origin_of(self.launcher.function)}: the launcher makes other inputs in each call. "
                     "Give its generator a seed, as in np.random.default_rng(0)."
                 ) from None
             raise WrongResult(f"{wrong}{self._other_draws(right.drawn)}") from None
-        seen, errors = self.watched.seen, checker.facts
+        report, errors = self.watched.report, checker.facts
         if is_baseline and self.watched.idle:
             raise DefinitionError(
                 f"{origin_of(self.launcher.function)}: in {self._call}, the kernel writes nothing that the "
@@ -101,13 +101,17 @@ class CellRun:
         self._check_program_orders(checker)
         if launch_reads_leftovers:
             self._check_second_launch(checker)
-        if seen.operation:
+        if report.operation:
             self._plan_later_calls(right, first_results, is_baseline)
-        warnings += tuple(text for each in seen.launches for text in each.warnings)
+        warnings += tuple(text for each in report.launches for text in each.warnings)
         cautions = checker.cautions(self.as_baseline(OWN_VALUES).ignores_inputs) if is_baseline else ()
         self.checker.cache_clear()  # its results may fill the device
         return dataclasses.replace(
-            seen, warnings=tuple(dict.fromkeys(warnings)), cautions=cautions, other_forms=forms, facts=errors
+            report,
+            warnings=tuple(dict.fromkeys(warnings)),
+            cautions=cautions,
+            other_forms=forms,
+            facts=errors,
         )
 
     def trust_earlier_check(self, right: RightResults, later: LaterCalls | None) -> None:
@@ -163,7 +167,7 @@ class CellRun:
         """The time of a plain copy of as many bytes as the cell moves. None if the device has no room."""
         with self._alone():
             try:
-                return self._executor.copy_us(self.watched.seen.tensor_bytes, self.watched.seen.fed_bytes)
+                return self._executor.copy_us(self.watched.report.tensor_bytes, self.watched.report.fed_bytes)
             except Exception as error:
                 if isinstance(error, CellFailure) or is_out_of_memory(error):
                     return None
@@ -187,11 +191,11 @@ class CellRun:
     def self_checker(self, values: InputValues) -> ResultChecker:
         """A checker that takes this cell's own first call as right."""
         return ResultChecker(
-            LiveBaseline(self.observer(values)), "a first call", self.launcher.order.tolerance
+            LiveBaseline(self.observer(values)), "a first call", self.launcher.options.tolerance
         )
 
     def _checker(self, values: InputValues) -> ResultChecker:
-        right, tolerance, own_check = self._right, self.launcher.order.tolerance, self.launcher.own_check
+        right, tolerance, own_check = self._right, self.launcher.options.tolerance, self.launcher.own_check
         assert right
         if right.reference and (values.halved or values.second_call):  # a reference cannot give these
             return self.self_checker(values)
@@ -200,7 +204,7 @@ class CellRun:
 
     def _check_program_orders(self, checker: ResultChecker) -> None:
         """If the interpreter saw programs share an element, the result must be right in other orders too."""
-        if race := next(filter(None, (each.race for each in self.watched.seen.launches)), ""):
+        if race := next(filter(None, (each.race for each in self.watched.report.launches)), ""):
             for order in (1, 2):
                 try:
                     checker.check(functools.partial(self._observe_in_order, order))
@@ -219,7 +223,7 @@ class CellRun:
 
     def _plan_later_calls(self, right: RightResults, first_results: str, is_baseline: bool) -> None:
         theirs = right.later or LaterCalls(
-            new_values_for(self.watched, self.launcher.order.constants), self.watched.sources
+            new_values_for(self.watched, self.launcher.options.constants), self.watched.sources
         )
         with self.launcher.code_of(self._call) as code:
             new = fitting_values(code, self.watched, theirs.values)
@@ -229,7 +233,9 @@ class CellRun:
         self._check_later_calls(new, own, is_baseline)
 
     def _check_later_calls(self, new: NewValues, later: LaterCalls, is_baseline: bool) -> None:
-        self._later = LaterCheck(self, new, later, is_baseline, by_own_check=bool(self.launcher.order.check))
+        self._later = LaterCheck(
+            self, new, later, is_baseline, by_own_check=bool(self.launcher.options.check)
+        )
 
     @contextlib.contextmanager
     def _timed(self) -> Iterator[Operation]:
@@ -257,9 +263,9 @@ class CellRun:
             observation, watched = code.observe(disturbance, known, recording or Recording(races=undisturbed))
         gc.collect(1)  # the call's tensors are held in cycles, and they may fill the device
         if undisturbed:
-            seen = dataclasses.replace(watched.seen, stubbed=self.launcher.auto_stubs.so_far())
-            self.watched = dataclasses.replace(watched, seen=seen)
-        if code.config != TUNED and not watched.seen.configs:
+            report = dataclasses.replace(watched.report, stubbed=self.launcher.auto_stubs.so_far())
+            self.watched = dataclasses.replace(watched, report=report)
+        if code.config != TUNED and not watched.report.configs:
             raise InputError(f"{self._call.cell} launches no kernel with @triton.autotune. Leave that out.")
         return observation
 
@@ -268,7 +274,7 @@ class CellRun:
 
     def _other_draws(self, baselines: Shapes) -> str:
         """A hint if the cell draws other shapes than the baseline, which makes a right kernel look wrong."""
-        for own, theirs in zip(self.watched.seen.drawn, baselines, strict=False):
+        for own, theirs in zip(self.watched.report.drawn, baselines, strict=False):
             reshaped = len(own) != len(theirs) and math.prod(own) == math.prod(theirs)
             if own != theirs and not reshaped:
                 return (

@@ -22,8 +22,8 @@ from study.process.forking import Crashed, Hung
 from study.process.output import print_to
 from study.process.pool import MOST_ALIVE, CellProcess
 from study.subjects.kernel_facts import with_compiled
+from study.subjects.messages import CellReport, RightResultFiles
 from study.subjects.processes import CellProcesses
-from study.subjects.seen import RightResultFiles, Seen
 from study.targets.protocol import (
     CellFailure,
     Fact,
@@ -35,9 +35,9 @@ from study.targets.protocol import (
 )
 from variants.cells import cell_name
 from variants.errors import AblationError, DefinitionError, InputError
-from variants.launcher.order import Call
+from variants.launcher.options import Call
 
-Verdict = Seen | CellFailure
+GateVerdict = CellReport | CellFailure
 # On a card the baseline saves these parts unasked. That is cheaper than restarting a cell that needs one.
 _RECORDED_AHEAD = ("usual_moves", "series", "undefined", "most_moves")
 _LEAST_START_S = 1.0
@@ -48,7 +48,7 @@ class BaselineRun:
     """The cell whose results are a workload's right ones: the baseline, or the next if that cannot run."""
 
     call: Call
-    seen: Seen
+    report: CellReport
     folder: Path
 
 
@@ -88,32 +88,32 @@ class CellRuns:
         self._searches: dict[str, _BaselineSearch] = {}
         self._copies_us: dict[tuple[int, int], float | None] = {}
 
-    def _run_cell(self, process: CellProcess, call: Call, search: _BaselineSearch) -> Seen:
+    def _run_cell(self, process: CellProcess, call: Call, search: _BaselineSearch) -> CellReport:
         """Calls and checks a cell in its first process. On a card, later processes give its times."""
         process.ask("call")
         baseline = search.awaited_by(process)
-        seen = process.ask("gate", self.expectation(call, baseline), False)
-        seen, trials = self._estimated_or_rehearsed(process, seen), baseline.seen.odd_trials
+        report = process.ask("gate", self.expectation(call, baseline), False)
+        report, trials = self._estimated_or_rehearsed(process, report), baseline.report.odd_trials
         oddities = self._on_odd_inputs(process, "oddities", trials) if trials else None
-        return dataclasses.replace(seen, oddities=oddities or ())
+        return dataclasses.replace(report, oddities=oddities or ())
 
-    def _run_baseline(self, process: CellProcess, call: Call, search: _BaselineSearch) -> Seen:
+    def _run_baseline(self, process: CellProcess, call: Call, search: _BaselineSearch) -> CellReport:
         search.started.set()
         try:
             search.found.set_result(baseline := self._as_baseline(process, call))
         finally:
             search.first_ended.set()
-        return baseline.seen
+        return baseline.report
 
     def _as_baseline(self, process: CellProcess, call: Call) -> BaselineRun:
         """Checks the baseline against a second call or the reference, and saves its results for the rest."""
         folder, started = self.processes.new_folder(), time.monotonic()
         baseline = BaselineRun(call, process.ask("call"), folder)
         start_s = max(_LEAST_START_S, time.monotonic() - started)  # long, if the launcher imports much
-        seen = process.ask("gate", self.expectation(call, baseline), True)
+        report = process.ask("gate", self.expectation(call, baseline), True)
         process.ask("record", "first_call", OWN_VALUES, folder)
-        seen = self._estimated_or_rehearsed(process, seen)
-        every_values = [OWN_VALUES, *([seen.later.values] if seen.later else [])]
+        report = self._estimated_or_rehearsed(process, report)
+        every_values = [OWN_VALUES, *([report.later.values] if report.later else [])]
         for values in every_values[1:]:
             process.ask("record", "first_call", values, folder)
         until = time.monotonic() + start_s
@@ -121,22 +121,24 @@ class CellRuns:
             if time.monotonic() < until:
                 process.ask("record", part, values, folder)
         trials = self._on_odd_inputs(process, "odd_trials")
-        return BaselineRun(call, dataclasses.replace(seen, odd_trials=trials), folder)
+        return BaselineRun(call, dataclasses.replace(report, odd_trials=trials), folder)
 
-    def _estimated_or_rehearsed(self, process: CellProcess, seen: Seen) -> Seen:
+    def _estimated_or_rehearsed(self, process: CellProcess, report: CellReport) -> CellReport:
         """On the model, estimates the time. On a card, tries out the timing. Both check a later call."""
         if not self._estimates:
             kernels = process.ask("rehearse")
-            seen = dataclasses.replace(seen, kernels=kernels, facts=seen.facts + process.ask("memory_facts"))
+            report = dataclasses.replace(
+                report, kernels=kernels, facts=report.facts + process.ask("memory_facts")
+            )
         else:
             try:
-                seen = dataclasses.replace(seen, timing=self.timing(process, seen))
+                report = dataclasses.replace(report, timing=self.timing(process, report))
             except (Crashed, Hung, WrongResult):
                 raise
             except CellFailure as failure:  # its results are right, so it can still be the baseline
-                seen = dataclasses.replace(seen, timing=failure)
+                report = dataclasses.replace(report, timing=failure)
         later, cautions = process.ask("later_calls")
-        return dataclasses.replace(seen, later=later, cautions=seen.cautions or cautions)
+        return dataclasses.replace(report, later=later, cautions=report.cautions or cautions)
 
     def _on_odd_inputs(self, process: CellProcess, request: str, *arguments: object) -> Any:
         """Sends a request that uses unusual inputs. They may be invalid, so a crash only gives None."""
@@ -150,13 +152,13 @@ class CellRuns:
         calls: Sequence[Call],
         candidates: Sequence[Call],
         advance: Callable[[], None] = lambda: None,
-    ) -> list[Verdict]:
+    ) -> list[GateVerdict]:
         """Checks the calls of one workload side by side. Its baseline is the first candidate that runs."""
         first, workload = candidates[0], candidates[0].workload
         search = self._searches.setdefault(workload, _BaselineSearch(candidates))
         waiting = list(dict.fromkeys(calls if search.found.done() else [first, *calls]))
 
-        def verdict(call: Call) -> Seen:
+        def verdict(call: Call) -> CellReport:
             if call == first and not search.found.done():
                 self._find_baseline(search)
             return self._checked(call, search)
@@ -189,12 +191,12 @@ class CellRuns:
         self._searches.pop(workload, None)
 
     def expectation(self, call: Call, baseline: BaselineRun) -> RightResultFiles:
-        if self.processes.order.reference:
+        if self.processes.options.reference:
             return RightResultFiles(
-                baseline.folder, "the reference", (), self._reference(call), baseline.seen.later
+                baseline.folder, "the reference", (), self._reference(call), baseline.report.later
             )
         source = "the baseline" if baseline.call.cell == cell_name(()) else baseline.call.cell
-        return RightResultFiles(baseline.folder, source, baseline.seen.drawn, later=baseline.seen.later)
+        return RightResultFiles(baseline.folder, source, baseline.report.drawn, later=baseline.report.later)
 
     def record(self, call: Call, missing: NotRecorded) -> None:
         """Runs the baseline or the reference again, to save the part that this cell's gate asked for."""
@@ -222,14 +224,14 @@ class CellRuns:
 
         self.processes.once(file, run)
 
-    def timing(self, process: CellProcess, seen: Seen) -> Timing:
+    def timing(self, process: CellProcess, report: CellReport) -> Timing:
         """Times the cell, and adds the time of a copy of as many bytes, which is taken once for each size."""
-        timing, size = process.ask("time"), (seen.tensor_bytes, seen.fed_bytes)
+        timing, size = process.ask("time"), (report.tensor_bytes, report.fed_bytes)
         if size not in self._copies_us:
             self._copies_us[size] = process.ask("copy_us")
         copy = [Fact("copy_time", us, "us") for us in [self._copies_us[size]] if us]
-        timing = dataclasses.replace(timing.with_facts(copy), kernels=timing.kernels or seen.kernels)
-        return with_compiled(timing, [(each.plan, each.compiled) for each in seen.launches])
+        timing = dataclasses.replace(timing.with_facts(copy), kernels=timing.kernels or report.kernels)
+        return with_compiled(timing, [(each.plan, each.compiled) for each in report.launches])
 
     def _find_baseline(self, search: _BaselineSearch) -> None:
         """A candidate is passed over if it does not fit or compile, or if --reference finds it wrong."""
@@ -246,7 +248,7 @@ class CellRuns:
                     if isinstance(failure, Unsupported) and is_only_baseline:
                         raise DefinitionError(f"{failure}. The baseline cannot be left out.") from None
                     cannot_run = isinstance(failure, NotCompiled | NotLaunchable | Unsupported)
-                    if not (cannot_run or self.processes.order.reference):
+                    if not (cannot_run or self.processes.options.reference):
                         raise type(failure)(
                             f"{call.cell}, which is the reference, failed: {failure}"
                         ) from None
@@ -258,7 +260,7 @@ class CellRuns:
         finally:
             search.started.set()
 
-    def _checked(self, call: Call, search: _BaselineSearch) -> Seen:
+    def _checked(self, call: Call, search: _BaselineSearch) -> CellReport:
         """The verdict on one cell. The baseline's is known already, and any other needs a process."""
         search.started.wait()
         while True:
@@ -267,7 +269,7 @@ class CellRuns:
                 if call in search.failures or not baseline:
                     raise search.failures.get(call) or next(iter(search.failures.values()))
                 if call == baseline.call:
-                    return baseline.seen
+                    return baseline.report
             try:
                 return self._run_with_recorded_parts(
                     call, functools.partial(self._run_cell, call=call, search=search)
@@ -278,9 +280,9 @@ class CellRuns:
                 search.found.result()  # a mistake that every cell shares is told as the baseline's
                 raise _cell_failure_in_a_diff(error, call) from None
 
-    def _run_with_recorded_parts(self, call: Call, job: Callable[[CellProcess], Seen]) -> Seen:
+    def _run_with_recorded_parts(self, call: Call, job: Callable[[CellProcess], CellReport]) -> CellReport:
         """Runs the job. If its gate lacks a part of the baseline, saves that part and runs it again."""
-        if self.processes.order.reference:
+        if self.processes.options.reference:
             self._record_reference(call, [OWN_VALUES, InputValues(frozenset())])
         while True:
             try:

@@ -3,16 +3,16 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from analysis.formats import grouped, listed
-from study.subjects.seen import Seen
+from study.subjects.messages import CellReport
 from variants.cells import Cell, cell_name
 
 _MOST_NAMED = 3
 
 
-def differences(passed: Mapping[Cell, Seen]) -> Iterator[str]:
-    for cells, forms in _by_cells({cell: seen.other_forms for cell, seen in passed.items()}).items():
+def differences(passed: Mapping[Cell, CellReport]) -> Iterator[str]:
+    for cells, forms in _by_cells({cell: report.other_forms for cell, report in passed.items()}).items():
         yield f"{_where(cells, passed)}, {listed(forms, _MOST_NAMED)}, so it is not the same operation."
-    for cells, oddities in _by_cells({cell: seen.oddities for cell, seen in passed.items()}).items():
+    for cells, oddities in _by_cells({cell: report.oddities for cell, report in passed.items()}).items():
         yield f"{_where(cells, passed)}, {'; '.join(oddities)}. Check that no such inputs occur."
 
 

@@ -13,18 +13,19 @@ from typing import TYPE_CHECKING
 from analysis.folder.manifest import Settings
 from analysis.folder.schema import CELL, OK, VARIATION, Prepared
 from analysis.results import Caution, PublishedTime, ToggleInfo, VariationInfo
+from study.flags import given_flags
 from study.process.blame import attempt, label, reason
 from study.process.forking import ForkServer
 from study.process.parallel import Targets
 from study.process.progress import stage
 from study.process.watched import WatchedTarget
 from study.subjects.family_flags import chosen_grid
-from study.subjects.fitting import Fit, fit_all
+from study.subjects.fitting import FittedPlan, fit_all
 from study.subjects.kernel_facts import with_compiled
 from study.subjects.protocol import (
     WHOLE,
     Outline,
-    Ready,
+    PreparedCell,
     Role,
     UserFiles,
     check_size,
@@ -101,7 +102,7 @@ class FamilySubject:
         self._check_definitions()
         # Cached, since inputs are sent to the target's process again only if they are a new object.
         self._inputs = functools.lru_cache(2)(self._make_inputs)
-        targets.errands.append(functools.partial(importlib.import_module, "torch"))
+        targets.idle_tasks.append(functools.partial(importlib.import_module, "torch"))
 
     def candidates(
         self, workload: str, cell: Cell, role: Role, cores: int, tile: int | None = None
@@ -118,7 +119,7 @@ class FamilySubject:
 
     def prepare(
         self, target: WatchedTarget, workload: str, wanted: Sequence[tuple[Cell, Role]], gate: bool = True
-    ) -> list[Ready]:
+    ) -> list[PreparedCell]:
         with stage(f"{workload}: compiling", len(wanted)) as advance:
             candidates = [self.candidates(workload, cell, role, target.setup.cores) for cell, role in wanted]
             fits = dict(zip(wanted, fit_all(target, candidates, advance), strict=True))
@@ -144,17 +145,17 @@ class FamilySubject:
 
     def restore(
         self, target: WatchedTarget, workload: str, recorded: Sequence[tuple[Cell, Prepared]]
-    ) -> list[Ready]:
+    ) -> list[PreparedCell]:
         return [self._restored(target, workload, record) for _, record in recorded]
 
-    def _restored(self, target: WatchedTarget, workload: str, record: Prepared) -> Ready:
+    def _restored(self, target: WatchedTarget, workload: str, record: Prepared) -> PreparedCell:
         """The plan comes from today's definitions, never from the run's own kernel files."""
         if record.launch is None:
-            return Ready(record)
+            return PreparedCell(record)
         try:
             plan = self._recorded_plan(target, workload, record)
         except UnsupportedInput as refusal:
-            return Ready(Prepared(record.on, record.role, "unsupported", reason(refusal)))
+            return PreparedCell(Prepared(record.on, record.role, "unsupported", reason(refusal)))
         launch = launch_record(workload, record.on, record.role, plan)
         return self._ready(workload, dataclasses.replace(record, launch=launch), plan)
 
@@ -232,7 +233,7 @@ class FamilySubject:
                 except UnsupportedInput:
                     continue
 
-    def _refuse_unknown_options(self, fits: Mapping[tuple[Cell, Role], Fit]) -> None:
+    def _refuse_unknown_options(self, fits: Mapping[tuple[Cell, Role], FittedPlan]) -> None:
         """Stops at an option that the compiler does not know, and names the toggle that set it.
 
         The first cell with that option has the fewest toggles, so its last toggle with options is the one.
@@ -243,7 +244,7 @@ class FamilySubject:
                 raise DefinitionError(f"{(setters[-1] if setters else self._family).origin}: {fit.result}")
 
     def _gated(
-        self, target: WatchedTarget, workload: str, fit: Fit, record: Prepared, expected: Expected
+        self, target: WatchedTarget, workload: str, fit: FittedPlan, record: Prepared, expected: Expected
     ) -> Prepared:
         assert fit.plan
         name, full = label(record.on, record.role), self._settings.gate == "full"
@@ -259,12 +260,12 @@ class FamilySubject:
             record, gated_on=part or WHOLE, warnings=warnings, facts=record.facts + checked.facts
         )
 
-    def _ready(self, workload: str, record: Prepared, plan: Plan | None) -> Ready:
+    def _ready(self, workload: str, record: Prepared, plan: Plan | None) -> PreparedCell:
         if not (plan and record.launch):
-            return Ready(record)
+            return PreparedCell(record)
         files = {record.launch.file: plan.source}
         if record.status != OK:
-            return Ready(record, files)
+            return PreparedCell(record, files)
         compiled = Compiled(
             record.code_hash, tuple(each for each in record.facts if each.name not in _CELL_FACTS)
         )
@@ -274,14 +275,14 @@ class FamilySubject:
             kernels = (dataclasses.replace(each, name=self._family.name) for each in timing.kernels)
             return dataclasses.replace(timing, kernels=tuple(kernels))  # one name in every cell
 
-        return Ready(record, files, time)
+        return PreparedCell(record, files, time)
 
 
-def _is_another_kernel(variation: Fit, own: Fit) -> bool:
+def _is_another_kernel(variation: FittedPlan, own: FittedPlan) -> bool:
     return not isinstance(own.result, CellFailure) and variation.plan != own.plan
 
 
-def _record(workload: str, on: Cell, role: Role, fit: Fit) -> Prepared:
+def _record(workload: str, on: Cell, role: Role, fit: FittedPlan) -> Prepared:
     launch = launch_record(workload, on, role, fit.plan) if fit.plan else None
     if isinstance(fit.result, CellFailure):
         return Prepared(on, role, fit.result.status, reason(fit.result), launch)

@@ -10,7 +10,7 @@ from variants.plan import Plan
 
 
 @dataclass(frozen=True)
-class Fit:
+class FittedPlan:
     """`plan` is the last one tried, or None if the cell has none for this input."""
 
     plan: Plan | None
@@ -28,10 +28,10 @@ def first_fit(target: WatchedTarget, candidates: Iterable[Plan]) -> tuple[Plan, 
 
 def fit_all(
     target: WatchedTarget, candidates: Sequence[Iterable[Plan]], advance: Callable[[], None] = lambda: None
-) -> list[Fit]:
+) -> list[FittedPlan]:
     """The first plan that fits for each cell, compiled in parallel. `advance` is called once a cell."""
     remaining = {index: iter(plans) for index, plans in enumerate(candidates)}
-    fits: dict[int, Fit] = {}
+    fits: dict[int, FittedPlan] = {}
     while remaining:
         trying: list[tuple[int, Plan]] = []
         for index, plans in remaining.items():
@@ -40,11 +40,11 @@ def fit_all(
             except StopIteration:
                 advance()
             except UnsupportedInput as refusal:
-                fits[index] = Fit(None, Unsupported(str(refusal)))
+                fits[index] = FittedPlan(None, Unsupported(str(refusal)))
                 advance()
         for place, result in target.compile([plan for _, plan in trying]):
             index, plan = trying[place]
-            fits[index] = Fit(plan, result)
+            fits[index] = FittedPlan(plan, result)
             if not isinstance(result, DoesNotFit):
                 advance()
         remaining = {i: remaining[i] for i, _ in trying if isinstance(fits[i].result, DoesNotFit)}

@@ -126,11 +126,11 @@ class TrackedInputs:
         """The input that the kernel before this one would write: the first that is only read."""
         return next((name for name in self.read if name not in changed), next(iter(self.read), ""))
 
-    def moved_bytes(self, seen: Observation) -> int:
+    def moved_bytes(self, observed: Observation) -> int:
         """The bytes that the work must move: its inputs and its results, each once."""
-        changed = [each for name, each in seen.changed.items() if name not in self.given.blank]
+        changed = [each for name, each in observed.changed.items() if name not in self.given.blank]
         read = [self.given.tensors[name] for name in self.read]
-        return sum(each.nbytes for each in (*read, *seen.returned.values(), *changed))
+        return sum(each.nbytes for each in (*read, *observed.returned.values(), *changed))
 
     def observation(self, outputs: Outputs, changed: Collection[str], operation: bool) -> Observation:
         """What the gate sees of the call. If a result is a view, its whole storage counts as that result."""
@@ -188,8 +188,8 @@ def known_to_host(launcher_call: LauncherCall, given: WorkTensors) -> dict[str, 
     }
 
 
-def digest_of(seen: Observation) -> str:
+def digest_of(observed: Observation) -> str:
     """A digest of a call's results, which is equal only if they are equal bit for bit."""
-    results = wanted_results(seen)
+    results = wanted_results(observed)
     parts = [(key, each.dtype, each.shape, fingerprint(each.clone())) for key, each in results.items()]
-    return short_digest((parts, seen.parts.keys, seen.parts.labels, sorted(seen.kept)))
+    return short_digest((parts, observed.parts.keys, observed.parts.labels, sorted(observed.kept)))

@@ -17,13 +17,13 @@ from study.gate.launcher import ResultChecker
 from study.gate.observation import Disturbance, Observation, Observe
 from study.gate.values import InputValues
 from study.subjects.inputs import digest_of
+from study.subjects.messages import LaterCalls
 from study.subjects.new_values import NewValues, root_name
-from study.subjects.seen import LaterCalls
 from study.subjects.timed_work import OperationCopy, timed_operation
 from study.targets.memory import as_bytes
 from study.targets.operations import Restorer, Work
 from study.targets.protocol import WrongResult
-from variants.launcher.watching import Watch
+from variants.launcher.watching import TorchWatch
 
 _MOST_INPUTS_TRIED = 8
 _ALL_INPUTS = "its inputs"
@@ -75,8 +75,8 @@ class LaterCheck:
 
     def _check_timed(self, work: OperationCopy, restorer: Restorer, again: Callable[[], object]) -> None:
         is_replay = again not in (work.call, work.plain_call)
-        seen = _on_new_values(self._new, work, restorer, again)
-        if not (fault := self._fault(seen, by_value=not (is_replay and self.found.draws_on_host))):
+        observed = _on_new_values(self._new, work, restorer, again)
+        if not (fault := self._fault(observed, by_value=not (is_replay and self.found.draws_on_host))):
             return
         if is_replay:
             raise WrongResult(
@@ -95,7 +95,7 @@ class LaterCheck:
             steps.append(_steps_of(work))
 
         work.code.doing = " (in a later call, after its inputs got new values. --constant holds one as it is)"
-        seen = _on_new_values(self._new, work, restorer, counted_call, carried if carries else ())
+        observed = _on_new_values(self._new, work, restorer, counted_call, carried if carries else ())
         draws_on_host = self._new.generators.host_has_drawn()
         repeated = _on_new_values(self._new, work, restorer, counted_call)
         work.code.doing = ""
@@ -106,10 +106,10 @@ class LaterCheck:
             )
         self.found = replace(found, draws_on_host=draws_on_host)
         if self._is_baseline:
-            self._learn_from_baseline(work, seen, repeated)
+            self._learn_from_baseline(work, observed, repeated)
         elif not found.repeatable and (fault := self._second_calls_fault()):
             raise WrongResult(f"its second call is not the baseline's second call: {fault}")
-        elif fault := self._fault(seen):
+        elif fault := self._fault(observed):
             if carries and carried and not self._fault(repeated):
                 raise WrongResult(
                     f"a later call needs {listed(sorted(carried), 3)} as the launcher made it, unlike the "
@@ -139,9 +139,9 @@ class LaterCheck:
         observe = self._cell.observer(values)
         return _refusal(self._cell.checker(values), observe(Disturbance()), observe)
 
-    def _fault(self, seen: Observation, by_value: bool = True) -> str:
+    def _fault(self, observed: Observation, by_value: bool = True) -> str:
         """How it differs from the right results on the new values. Empty if it does not."""
-        found, digest = self.found, digest_of(seen)
+        found, digest = self.found, digest_of(observed)
         by_value = by_value and found.repeatable
         if digest in found.passed:
             return ""
@@ -151,7 +151,7 @@ class LaterCheck:
         if not by_value:
             return ""
         if fault := _refusal(
-            self._cell.checker(self._new.values), seen, self._cell.observer(self._new.values)
+            self._cell.checker(self._new.values), observed, self._cell.observer(self._new.values)
         ):
             return f"On new values, {fault}"
         self.found = replace(found, passed=found.passed | {digest})
@@ -169,8 +169,8 @@ class LaterCheck:
     def _changes_by_itself(self, work: OperationCopy) -> bool:
         """Whether a second call differs from the first even on the same values."""
         same = InputValues(frozenset(work.watched.is_integer))
-        seen = _second_call(work, same)
-        return bool(_refusal(self._cell.self_checker(same), seen, self._cell.observer(same)))
+        observed = _second_call(work, same)
+        return bool(_refusal(self._cell.self_checker(same), observed, self._cell.observer(same)))
 
     def _ignored_inputs(self, work: OperationCopy, wholly: bool = False) -> list[str]:
         """Gives each input new values in turn, and lists those for which a later call is then wrong.
@@ -187,11 +187,13 @@ class LaterCheck:
         unchanged = digest_of(_second_call(work, InputValues(every)))
 
         def is_ignored(alone: InputValues) -> bool:
-            seen, observe = _second_call(work, alone), self._cell.observer(alone)
-            is_same = digest_of(seen) == unchanged
+            observed, observe = _second_call(work, alone), self._cell.observer(alone)
+            is_same = digest_of(observed) == unchanged
             if wholly and not is_same:
                 return False
-            return (is_same and not wholly) or bool(_refusal(self._cell.self_checker(alone), seen, observe))
+            return (is_same and not wholly) or bool(
+                _refusal(self._cell.self_checker(alone), observed, observe)
+            )
 
         tried = [name for name, draws in inputs.items() if draws][:_MOST_INPUTS_TRIED]
         return [name for name in tried if is_ignored(InputValues(every - inputs[name]))]
@@ -245,15 +247,15 @@ def _steps_of(work: OperationCopy) -> Counter[str]:
     """Makes a call, and counts its launches and torch operations by name."""
     steps: Counter[str] = Counter()
     before = Counter(work.code.launched)
-    with Watch(work.code.executor.device, on_step=lambda step: steps.update([step.name])):
+    with TorchWatch(work.code.executor.device, on_step=lambda step: steps.update([step.name])):
         work.call()
     return steps + (work.code.launched - before)
 
 
-def _refusal(checker: ResultChecker, seen: Observation, first_calls: Observe) -> str:
+def _refusal(checker: ResultChecker, observed: Observation, first_calls: Observe) -> str:
     """Why the checker refuses this call. Empty if it does not."""
     try:
-        checker.check_later(seen, first_calls)
+        checker.check_later(observed, first_calls)
     except WrongResult as wrong:
         return str(wrong)
     return ""

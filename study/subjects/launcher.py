@@ -17,14 +17,15 @@ from study.process.forking import Crashed, ForkServer, Hung
 from study.process.parallel import Targets
 from study.process.progress import say, stage
 from study.process.watched import WatchedTarget
-from study.subjects.cell_runs import CellRuns, Verdict
+from study.subjects.cell_runs import CellRuns, GateVerdict
 from study.subjects.differences import differences
+from study.subjects.messages import CellReport
 from study.subjects.processes import CellProcesses, SourceSnapshot
 from study.subjects.protocol import (
     MAX_TIMES,
     WHOLE,
     Outline,
-    Ready,
+    PreparedCell,
     Role,
     UserFiles,
     launch_facts,
@@ -32,10 +33,9 @@ from study.subjects.protocol import (
     split_vary,
     toggle_infos,
 )
-from study.subjects.seen import Seen
 from study.subjects.stubbed import stub_notes, unshared_failure
 from study.subjects.timing_batches import GatedCell, TimingBatches
-from study.subjects.tunings import Advance, ChosenOption, Option, Tuning, choose_tunings
+from study.subjects.tunings import Advance, ChosenOption, Option, TunedValues, choose_tunings
 from study.subjects.untimed import untimed_difference
 from study.targets.ascend_model.toolchain.choice import default_compiler
 from study.targets.known import find_target
@@ -49,7 +49,7 @@ from study.targets.protocol import (
 from variants.cells import Cell, cell_name
 from variants.diff.trees import Trees
 from variants.errors import AblationError, DefinitionError, InputError
-from variants.launcher.order import AUTO, AUTOTUNE, TUNED, Call, Choices, Order
+from variants.launcher.options import AUTO, AUTOTUNE, TUNED, Call, Choices, LauncherOptions
 from variants.launcher.stubs import stubbing
 from variants.plan import Scalar, launch_text
 
@@ -63,7 +63,7 @@ class LauncherSubject:
     def __init__(self, settings: Settings, files: UserFiles, targets: Targets) -> None:
         if find_target(str(settings.target)).kind == "estimated" and not settings.compiler:
             settings = dataclasses.replace(settings, compiler=(default_compiler(),))
-        self.order = _order(settings, files)
+        self.options = _options_of(settings, files)
         self._files = SourceSnapshot()
         self._said: set[str] = set()
         self._runs: dict[WatchedTarget, CellRuns] = {}
@@ -72,9 +72,9 @@ class LauncherSubject:
         try:
             self.choices = self._find_choices(settings)
         except (Crashed, Hung) as failure:
-            raise DefinitionError(f"Importing {self.order.launcher} failed: {failure}.") from None
+            raise DefinitionError(f"Importing {self.options.launcher} failed: {failure}.") from None
         self.runs(self.target).processes.choices = self.choices
-        named = [each for each in self.order.stub if each != AUTO]
+        named = [each for each in self.options.stub if each != AUTO]
         self.outline = Outline(
             name=self.choices.name,
             settings=dataclasses.replace(settings, workload=tuple(self.choices.workloads)),
@@ -87,7 +87,7 @@ class LauncherSubject:
 
     def runs(self, target: WatchedTarget) -> CellRuns:
         if target not in self._runs:
-            processes = CellProcesses(target, self.order, self._files, self.trees)
+            processes = CellProcesses(target, self.options, self._files, self.trees)
             if target is not self.target:
                 processes.choices = self.choices
             self._runs[target] = CellRuns(processes)
@@ -101,12 +101,12 @@ class LauncherSubject:
         """Imports the launcher in a process of its own, to see what the flags make of its parameters."""
         return self.runs(self.target).processes.run(Call("", "", ()), lambda process: process.ask("choices"))
 
-    def call(self, workload: str, cell: Cell, tuning: Tuning) -> Call:
+    def call(self, workload: str, cell: Cell, tuning: TunedValues) -> Call:
         return Call(
             cell_name(self.outline.grid.varied_in(cell)), workload, self.levels(workload, cell, tuning)
         )
 
-    def levels(self, workload: str, cell: Cell, tuning: Tuning) -> tuple[tuple[str, Scalar], ...]:
+    def levels(self, workload: str, cell: Cell, tuning: TunedValues) -> tuple[tuple[str, Scalar], ...]:
         grid = self.choices.grid
         levels: dict[str, Scalar] = {
             name: name in cell for name in grid.toggles_in(grid.varied + grid.held_on)
@@ -115,7 +115,7 @@ class LauncherSubject:
         levels |= {**self.choices.workloads[workload].given, **tuning}
         return tuple(levels.items())
 
-    def tunings(self) -> list[Tuning]:
+    def tunings(self) -> list[TunedValues]:
         tuned = self.choices.tuned
         names = [each.name for each in tuned]
         return [
@@ -124,7 +124,7 @@ class LauncherSubject:
 
     def prepare(
         self, target: WatchedTarget, workload: str, wanted: Sequence[tuple[Cell, Role]], gate: bool = True
-    ) -> list[Ready]:
+    ) -> list[PreparedCell]:
         """Checks every cell whatever `gate` says, since only running a cell compiles it.
 
         The first cell's record carries the cautions about all of them.
@@ -136,10 +136,10 @@ class LauncherSubject:
         passed = {
             self.outline.grid.varied_in(each.option.cell): each.verdict
             for each in chosen
-            if isinstance(each.verdict, Seen)
+            if isinstance(each.verdict, CellReport)
         }
         said = (*differences(passed), *self.cautions)
-        notes = stub_notes([seen.stubbed for seen in passed.values()])
+        notes = stub_notes([report.stubbed for report in passed.values()])
         record = dataclasses.replace(
             first.record, cautions=(*first.record.cautions, *said), warnings=(*notes, *first.record.warnings)
         )
@@ -147,7 +147,7 @@ class LauncherSubject:
 
     def restore(
         self, target: WatchedTarget, workload: str, recorded: Sequence[tuple[Cell, Prepared]]
-    ) -> list[Ready]:
+    ) -> list[PreparedCell]:
         calls = {}
         for _, record in recorded:
             if record.launch or record.gated_on:
@@ -157,7 +157,7 @@ class LauncherSubject:
         return [
             self._restored(target, calls[record.on], verdicts[record.on], record)
             if record.on in calls
-            else Ready(record)
+            else PreparedCell(record)
             for _, record in recorded
         ]
 
@@ -195,26 +195,26 @@ class LauncherSubject:
             if others
             else self.call(workload, cell, first)
         )
-        seen = self.runs(target).processes.run(call, lambda process: process.ask("call", explain))
-        for note in stub_notes([seen.stubbed]):
+        report = self.runs(target).processes.run(call, lambda process: process.ask("call", explain))
+        for note in stub_notes([report.stubbed]):
             if note not in self._said:
                 self._said.add(note)
                 say(note)
-        return seen.launches
+        return report.launches
 
     def verdicts(
         self, target: WatchedTarget, calls: Sequence[Call], advance: Advance = lambda: None
-    ) -> list[Verdict]:
+    ) -> list[GateVerdict]:
         """Gates these calls of one workload side by side."""
         runs, workload = self.runs(target), calls[0].workload
         self._batches[target].cancel()
         verdicts = runs.check_all(calls, self.baselines(workload), advance)
         baseline = runs.baseline(workload)
-        for place, (call, seen) in enumerate(zip(calls, verdicts, strict=True)):
-            if baseline and isinstance(seen, Seen):
-                theirs = baseline.seen
-                if cause := untimed_difference(seen, theirs) or unshared_failure(
-                    seen.stubbed, theirs.stubbed
+        for place, (call, report) in enumerate(zip(calls, verdicts, strict=True)):
+            if baseline and isinstance(report, CellReport):
+                theirs = baseline.report
+                if cause := untimed_difference(report, theirs) or unshared_failure(
+                    report.stubbed, theirs.stubbed
                 ):
                     verdicts[place] = self.refusal(call, cause)
         return verdicts
@@ -241,77 +241,83 @@ class LauncherSubject:
             workload, options, self.runs(target).time_all, functools.partial(self.verdicts, target)
         )
 
-    def _prepared(self, target: WatchedTarget, chosen: ChosenOption) -> Ready:
-        call, seen, tuning = chosen.option.call, chosen.verdict, chosen.option.tuning
+    def _prepared(self, target: WatchedTarget, chosen: ChosenOption) -> PreparedCell:
+        call, report, tuning = chosen.option.call, chosen.verdict, chosen.option.tuning
         on, baseline = (
             self.outline.grid.varied_in(chosen.option.cell),
             self.runs(target).baseline(call.workload),
         )
-        if isinstance(seen, CellFailure):
-            return Ready(Prepared(on, CELL, seen.status, reason(seen)))
+        if isinstance(report, CellFailure):
+            return PreparedCell(Prepared(on, CELL, report.status, reason(report)))
         assert baseline
-        own = (f"{call.cell}: {text}." for text in seen.warnings)
+        own = (f"{call.cell}: {text}." for text in report.warnings)
         tuned = {name: level for name, level in tuning.items() if (name, level) != (AUTOTUNE, TUNED)}
-        ready = self._ready(target, call, on, seen)
+        ready = self._ready(target, call, on, report)
         record = dataclasses.replace(
             ready.record,
-            warnings=(*own, *self._notes(call, seen, baseline.call), *chosen.warnings),
-            cautions=seen.cautions,
-            tuned={**tuned, **{each.plan.kernel: each.config for each in seen.launches if each.config}},
-            choices=seen.choices,
+            warnings=(*own, *self._notes(call, report, baseline.call), *chosen.warnings),
+            cautions=report.cautions,
+            tuned={**tuned, **{each.plan.kernel: each.config for each in report.launches if each.config}},
+            choices=report.choices,
         )
         return dataclasses.replace(ready, record=record)
 
-    def _restored(self, target: WatchedTarget, call: Call, seen: Verdict, record: Prepared) -> Ready:
-        if isinstance(seen, CellFailure):
-            return Ready(Prepared(record.on, CELL, seen.status, reason(seen)))
-        now = self._ready(target, call, record.on, seen)
+    def _restored(
+        self, target: WatchedTarget, call: Call, report: GateVerdict, record: Prepared
+    ) -> PreparedCell:
+        if isinstance(report, CellFailure):
+            return PreparedCell(Prepared(record.on, CELL, report.status, reason(report)))
+        now = self._ready(target, call, record.on, report)
         record = dataclasses.replace(record, launch=now.record.launch, sources=now.record.sources)
         return dataclasses.replace(now, record=record)
 
-    def _ready(self, target: WatchedTarget, call: Call, on: Cell, seen: Seen) -> Ready:
+    def _ready(self, target: WatchedTarget, call: Call, on: Cell, report: CellReport) -> PreparedCell:
         file = kernel_file(call.workload, call.cell)
-        facts = (Fact("tensor_bytes", seen.tensor_bytes, "bytes"), *seen.facts)
-        variables = [f"# The launcher set {name}={value!r}.\n" for name, value in seen.variables.items()]
+        facts = (Fact("tensor_bytes", report.tensor_bytes, "bytes"), *report.facts)
+        variables = [f"# The launcher set {name}={value!r}.\n" for name, value in report.variables.items()]
         record = Prepared(on, CELL, gated_on=WHOLE, facts=facts)
-        if len(seen.launches) == 1:
-            [ran] = seen.launches
+        if len(report.launches) == 1:
+            [ran] = report.launches
             record = dataclasses.replace(record, facts=(*launch_facts(ran.plan, ran.compiled), *facts))
-        if seen.operation:
-            sources = dict.fromkeys(each.plan.source for each in seen.launches)
-            launches = dict.fromkeys(launch_text(each.plan) for each in seen.launches)
+        if report.operation:
+            sources = dict.fromkeys(each.plan.source for each in report.launches)
+            launches = dict.fromkeys(launch_text(each.plan) for each in report.launches)
             text = "\n\n".join([*sources, "".join([*variables, *launches])])
-            files = {file: text} if seen.launches else {}
+            files = {file: text} if report.launches else {}
             record = dataclasses.replace(
                 record,
                 sources={file: digest(text.encode())} if files else {},
-                code_hash=f"{seen.work} on {seen.inputs}" if _runs_only_triton(seen) else "",
+                code_hash=f"{report.work} on {report.inputs}" if _runs_only_triton(report) else "",
             )
         else:
             plan = dataclasses.replace(ran.plan, source=ran.plan.source + "".join(variables))
             files, code = {file: plan.source}, ran.compiled.code_hash
             launch = launch_record(call.workload, on, CELL, plan)
-            record = dataclasses.replace(record, launch=launch, code_hash=code and f"{code} on {seen.inputs}")
-        if seen.timing:  # an estimate
-            return Ready(record, files, functools.partial(_estimate, seen.timing))
-        batches, gated = self._batches[target], GatedCell(call, seen)
-        return Ready(record, files, lambda _: batches.time(gated), functools.partial(batches.announce, gated))
+            record = dataclasses.replace(
+                record, launch=launch, code_hash=code and f"{code} on {report.inputs}"
+            )
+        if report.timing:  # an estimate
+            return PreparedCell(record, files, functools.partial(_estimate, report.timing))
+        batches, gated = self._batches[target], GatedCell(call, report)
+        return PreparedCell(
+            record, files, lambda _: batches.time(gated), functools.partial(batches.announce, gated)
+        )
 
-    def _notes(self, call: Call, seen: Seen, baseline: Call) -> Iterator[str]:
-        if baseline.cell != cell_name(()) and not self.order.reference:
+    def _notes(self, call: Call, report: CellReport, baseline: Call) -> Iterator[str]:
+        if baseline.cell != cell_name(()) and not self.options.reference:
             yield f"The baseline did not run, so results were compared with those of {baseline.cell}."
-        if len(configs := seen.configs) > 1:
+        if len(configs := report.configs) > 1:
             listed = "; ".join(f"{n} is {each}" for n, each in enumerate(configs[:_MOST_LISTED], start=1))
             yield f"Of the {len(configs)} autotune configs, {listed}."
 
 
-def _runs_only_triton(seen: Seen) -> bool:
+def _runs_only_triton(report: CellReport) -> bool:
     """Whether Triton launches are all that an operation does, so that equal launches mean equal cells."""
-    estimate = seen.timing if isinstance(seen.timing, Timing) else None
-    kernels = {each.name for each in (estimate.kernels if estimate else seen.kernels)}
-    if not estimate and len(seen.launches) > 1:  # on a card, streams may overlap them
+    estimate = report.timing if isinstance(report.timing, Timing) else None
+    kernels = {each.name for each in (estimate.kernels if estimate else report.kernels)}
+    if not estimate and len(report.launches) > 1:  # on a card, streams may overlap them
         return False
-    return bool(kernels) and kernels <= {ran.plan.kernel for ran in seen.launches if ran.compiled.code_hash}
+    return bool(kernels) and kernels <= {ran.plan.kernel for ran in report.launches if ran.compiled.code_hash}
 
 
 def _estimate(timing: Timing | CellFailure, _: WatchedTarget) -> Timing:
@@ -320,7 +326,7 @@ def _estimate(timing: Timing | CellFailure, _: WatchedTarget) -> Timing:
     return timing
 
 
-def _order(settings: Settings, files: UserFiles) -> Order:
+def _options_of(settings: Settings, files: UserFiles) -> LauncherOptions:
     assert files.launcher
     if files.family or files.toggles:
         raise InputError("A launcher takes the kernel as it is. Leave out --family and --toggle-file.")
@@ -332,7 +338,7 @@ def _order(settings: Settings, files: UserFiles) -> Order:
     if files.check and settings.tolerance is not None:
         raise InputError("--check replaces the comparison that --tolerance sets. Leave out one of the two.")
     stubbing(settings.stub or ())  # refuses a bad one at once
-    return Order(
+    return LauncherOptions(
         launcher=files.launcher,
         reference=files.reference,
         check=files.check,

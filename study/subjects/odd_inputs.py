@@ -13,12 +13,12 @@ import torch
 from analysis.formats import listed
 from study.gate.baseline import wanted_results
 from study.gate.elements import in_rows, numbers, sample
-from study.gate.observation import Change, Disturbance, Observation, Observe, scale
+from study.gate.observation import Disturbance, InputEdit, Observation, Observe, scale
 from study.gate.probe import Probe
 from study.gate.sketch import Sketch, differs_grossly, overflow
 from study.gate.structure import in_order_of
 from study.gate.values import InputValues
-from study.subjects.seen import OddTrial, OddTrials
+from study.subjects.messages import OddTrial, OddTrials
 from study.subjects.watched_call import WatchedCall
 from variants.errors import AblationError
 from variants.launcher.draws import LARGER
@@ -29,9 +29,9 @@ _SAMPLE_STRIDE = 17  # of the gate's own samples
 Observer = Callable[[InputValues], Observe]
 
 
-def sketch_of(seen: Observation) -> Sketch:
+def sketch_of(observed: Observation) -> Sketch:
     samples, nans, infinities = {}, 0, 0
-    for key, result in wanted_results(seen).items():
+    for key, result in wanted_results(observed).items():
         values = sample(result)
         values = values[:: _SAMPLE_STRIDE if len(values) > _SAMPLE_STRIDE**3 else 1]
         if result.is_floating_point():
@@ -51,10 +51,10 @@ def baselines_trials(
     """Runs the baseline on each kind of odd input that applies, and keeps the trials that it survives."""
     trials = []
     for values, words in _odd_values(watched, held):
-        if seen := _tried(observer, values):
-            sketch, types = sketch_of(seen), seen.input_types
-            nudge = Probe(observer(values), wanted_results(seen), types).first_nudge()
-            del seen
+        if observed := _tried(observer, values):
+            sketch, types = sketch_of(observed), observed.input_types
+            nudge = Probe(observer(values), wanted_results(observed), types).first_nudge()
+            del observed
             if nudged := _tried(observer, values, nudge):
                 trials.append(OddTrial(values, words, sketch, sketch_of(nudged).distances(sketch)))
     return OddTrials(usual, tuple(trials))
@@ -64,9 +64,9 @@ def differences(observer: Observer, first: Observation, usual: Sketch, theirs: O
     """How a cell differs on odd inputs. `first` is the baseline's plain call, and `usual` the cell's."""
     allowed = usual.distances(theirs.usual)
     for trial in theirs.trials:
-        if seen := _tried(observer, trial.values):
-            sketch, inputs = sketch_of(in_order_of(first, seen)), trial.words
-            del seen
+        if observed := _tried(observer, trial.values):
+            sketch, inputs = sketch_of(in_order_of(first, observed)), trial.words
+            del observed
             if (outcome := overflow(sketch, usual)) and not overflow(trial.sketch, theirs.usual):
                 yield f"{inputs} give {outcome}, where the baseline stays finite"
             elif not outcome and differs_grossly(sketch, trial.sketch, allowed, trial.noise):
@@ -93,7 +93,7 @@ def _odd_values(watched: WatchedCall, held: frozenset[int]) -> Iterator[tuple[In
         yield values, f"other initial values in {named(constants)}"
 
 
-def _tried(observer: Observer, values: InputValues, change: Change | None = None) -> Observation | None:
+def _tried(observer: Observer, values: InputValues, change: InputEdit | None = None) -> Observation | None:
     """One call on odd inputs, or None if it fails. If nothing is drawn, they are scaled in place."""
 
     def disturb(tensors: Sequence[torch.Tensor]) -> None:

@@ -13,7 +13,7 @@ from variants.errors import DefinitionError
 from variants.launcher.calling import WorkTensors
 from variants.launcher.importing import origin_of
 from variants.launcher.launches import Launch
-from variants.launcher.order import Call
+from variants.launcher.options import Call
 
 _AS_OPERATION = "To time all of it, return a function that does it, as in `return lambda: op(x)`"
 

@@ -14,14 +14,14 @@ from typing import Any, TypeVar
 from analysis.folder.files import short_digest
 from study.process.forking import ForkServer
 from study.process.pool import CellProcess, Pool
-from study.process.watched import Resident, WatchedTarget
-from study.subjects.seen import Place, ProcessUsage
+from study.process.watched import HostedObject, WatchedTarget
+from study.subjects.messages import CellFolders, ProcessUsage
 from study.targets.known import find_target
 from study.targets.protocol import CellFailure, NotCompiled
 from variants.diff.redirect import Tree
 from variants.diff.trees import Trees, is_compiled_source
 from variants.errors import AblationError
-from variants.launcher.order import Call, Choices, Order
+from variants.launcher.options import Call, Choices, LauncherOptions
 
 _WORKER = "study.subjects.worker"
 _LONGEST_BUILD_S = 3600.0
@@ -60,9 +60,9 @@ class CellProcesses:
     choices: Choices
 
     def __init__(
-        self, target: WatchedTarget, order: Order, files: SourceSnapshot, trees: Trees | None
+        self, target: WatchedTarget, options: LauncherOptions, files: SourceSnapshot, trees: Trees | None
     ) -> None:
-        self.order, self._files, self.trees = order, files, trees
+        self.options, self._files, self.trees = options, files, trees
         known = find_target(target.name)
         target.server.load(known.module, known.executor, _WORKER)
         room = target.apply(_room_bytes) if known.kind == "measured" else None
@@ -97,7 +97,7 @@ class CellProcesses:
                     self.once(
                         place.tree.folder, lambda: process.run(_build, command, place.tree, timeout_s=limit_s)
                     )
-                process.open(Resident(f"{_WORKER}:Worker", (self.order, call, place)))
+                process.open(HostedObject(f"{_WORKER}:Worker", (self.options, call, place)))
                 yield
                 if process not in self._noted:
                     self.note(process)
@@ -136,14 +136,14 @@ class CellProcesses:
     def file_for(self, *key: object) -> Path:
         return self._folder / short_digest(key)
 
-    def place(self, call: Call) -> Place:
+    def place(self, call: Call) -> CellFolders:
         """A cell has the same caches for every workload, since those never run side by side."""
         workloads = self.choices.workloads.values() if call.levels else ()
         sizes = {name for workload in workloads for name in workload.given}
         own = [(name, level) for name, level in call.levels if name not in sizes and level is not False]
         tree = self.trees.tree(call.version) if self.trees and call.version else None
         caches = self.file_for("caches", call.version, own)
-        return Place(caches, self.kept_choices, self._scratch / "bytecode", tree)
+        return CellFolders(caches, self.kept_choices, self._scratch / "bytecode", tree)
 
     def note(self, process: CellProcess) -> None:
         """Records the memory and the files that the process has used. `opened` does so if nobody else has."""

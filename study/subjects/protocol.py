@@ -66,7 +66,7 @@ class Outline:
 
 
 @dataclass(frozen=True)
-class Ready:
+class PreparedCell:
     """A cell after the gate. `time` takes any process of the target, and only an `ok` cell has it."""
 
     record: Prepared
@@ -80,12 +80,12 @@ class Subject(Protocol):
 
     def prepare(
         self, target: WatchedTarget, workload: str, wanted: Sequence[tuple[Cell, Role]], gate: bool = True
-    ) -> list[Ready]:
+    ) -> list[PreparedCell]:
         """Compile and check each. Without `gate`, compiling is enough. A needless variation is left out."""
 
     def restore(
         self, target: WatchedTarget, workload: str, recorded: Sequence[tuple[Cell, Prepared]]
-    ) -> list[Ready]:
+    ) -> list[PreparedCell]:
         """For a resumed run: each cell as today's definitions give it, with the choices in its record."""
 
     def count(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from analysis.formats import grouped, listed
-from variants.launcher.order import Skipped, Stubbed
+from variants.launcher.options import Skipped, Stubbed
 
 _MOST_FILES, _LONGEST_ERROR = 4, 160
 

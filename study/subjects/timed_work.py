@@ -51,7 +51,7 @@ class OperationCopy(Work):
 
 
 def timed_operation(code: CellCode, watched: WatchedCall) -> Operation:
-    is_operation = watched.seen.operation
+    is_operation = watched.report.operation
     # The copies share one place for the latest results, so that the others' memory is free.
     make = (
         functools.partial(_whole_operation, code, watched, [])

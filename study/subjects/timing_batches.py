@@ -15,10 +15,10 @@ from dataclasses import dataclass
 from study.gate.values import NotRecorded
 from study.process.pool import MOST_ALIVE, CellProcess
 from study.subjects.cell_runs import CellRuns
-from study.subjects.seen import Seen
+from study.subjects.messages import CellReport
 from study.targets.protocol import CellFailure, Timing
 from variants.errors import AblationError
-from variants.launcher.order import Call
+from variants.launcher.options import Call
 
 # A process that is ready, or why there is none. None means that the others left it too little memory.
 _State = CellProcess | CellFailure | NotRecorded | None
@@ -27,7 +27,7 @@ _State = CellProcess | CellFailure | NotRecorded | None
 @dataclass(frozen=True, eq=False)
 class GatedCell:
     call: Call
-    seen: Seen
+    report: CellReport
 
 
 class TimingBatches:
@@ -73,7 +73,7 @@ class TimingBatches:
                 raise process
             try:
                 with self._processes.naming_the_checkout(cell.call):
-                    return self._runs.timing(process, cell.seen)
+                    return self._runs.timing(process, cell.report)
             except NotRecorded as part:
                 self._end_all()
                 self._runs.record(cell.call, part)
@@ -114,9 +114,9 @@ class TimingBatches:
                 work, baseline = process.ask("call").work, self._runs.baseline(cell.call.workload)
                 assert baseline
                 right = self._runs.expectation(cell.call, baseline)
-                if work != cell.seen.work:  # it runs other code than was checked, as after retuning
+                if work != cell.report.work:  # it runs other code than was checked, as after retuning
                     process.ask("gate", right, False)
-                process.ask("gated_before", right, cell.seen.later)
+                process.ask("gated_before", right, cell.report.later)
 
         return self._attempted(process, start)
 

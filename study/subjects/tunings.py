@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 from study.process.blame import reason
 from study.process.progress import stage
-from study.subjects.cell_runs import Verdict
+from study.subjects.cell_runs import GateVerdict
 from study.targets.protocol import CellFailure, NotCompiled, NotLaunchable, Unsupported
 from variants.cells import Cell
-from variants.launcher.order import Call
+from variants.launcher.options import Call
 from variants.plan import Scalar
 
-Tuning = Mapping[str, Scalar]
+TunedValues = Mapping[str, Scalar]
 Advance = Callable[[], None]
 
 
@@ -23,14 +23,14 @@ class Option:
     """A cell with one combination of the values that --tune lists."""
 
     cell: Cell
-    tuning: Tuning
+    tuning: TunedValues
     call: Call
 
 
 @dataclass(frozen=True)
 class ChosenOption:
     option: Option
-    verdict: Verdict
+    verdict: GateVerdict
     warnings: tuple[str, ...]
 
 
@@ -38,7 +38,7 @@ def choose_tunings(
     workload: str,
     cells: Sequence[Sequence[Option]],
     time_all: Callable[[Sequence[Call], Advance], Sequence[float | CellFailure]],
-    gate_all: Callable[[Sequence[Call], Advance], Sequence[Verdict]],
+    gate_all: Callable[[Sequence[Call], Advance], Sequence[GateVerdict]],
 ) -> list[ChosenOption]:
     """`cells` has each cell's options. The fastest is gated first, and the others only if that fails."""
     times_us: dict[Call, float] = {}
@@ -51,7 +51,7 @@ def choose_tunings(
                 else:
                     times_us[call] = outcome
 
-    def gate(options: Sequence[Option]) -> dict[Call, Verdict]:
+    def gate(options: Sequence[Option]) -> dict[Call, GateVerdict]:
         calls = [option.call for option in options]
         with stage(f"{workload}: compiling and gating", len(calls)) as advance:
             return dict(zip(calls, gate_all(calls, advance), strict=True))

@@ -3,20 +3,20 @@
 from collections import Counter
 from pathlib import Path
 
-from study.subjects.seen import Seen
+from study.subjects.messages import CellReport
 
 
-def untimed_difference(seen: Seen, baseline: Seen) -> str:
+def untimed_difference(report: CellReport, baseline: CellReport) -> str:
     """What only one of the two does outside its launch, with the fix. Empty if there is nothing."""
-    if seen.operation and baseline.operation:
+    if report.operation and baseline.operation:
         return ""
-    if seen.operation != baseline.operation:
+    if report.operation != baseline.operation:
         return (
             "One returns a function, and all its work is timed. The other returns tensors, and only its "
             "launch is. Return a function in every cell, as in `return lambda: op(x)`."
         )
-    own, theirs = (Counter(step[:2] for step in each.untimed) for each in (seen, baseline))
-    extra = [step for step in seen.untimed if step[:2] in own - theirs]
+    own, theirs = (Counter(step[:2] for step in each.untimed) for each in (report, baseline))
+    extra = [step for step in report.untimed if step[:2] in own - theirs]
     extra += [step for step in baseline.untimed if step[:2] in theirs - own]
     if not extra:
         return ""

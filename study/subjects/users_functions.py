@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from study.gate.launcher import Check
+from study.gate.launcher import UsersCheck
 from study.gate.values import OWN_VALUES, InputValues
 from study.subjects.cell_code import CellCode
 from study.targets.known import find_target
@@ -28,10 +28,10 @@ from variants.launcher.auto_stubs import AutoStubs
 from variants.launcher.draws import DrawsOnImport, seed_everything
 from variants.launcher.importing import UserCode, deepest_line, import_advice, origin_of, raised_by_user, said
 from variants.launcher.launches import tritons_variables
-from variants.launcher.order import AUTO, AUTOTUNE, TUNED, Call, Choices, Order
+from variants.launcher.options import AUTO, AUTOTUNE, TUNED, Call, Choices, LauncherOptions
 from variants.launcher.parameters import CORES, DEVICE, Parameters, names_taken_by
 from variants.launcher.stubs import given_values, stubbing
-from variants.launcher.watching import TooLarge, Watch
+from variants.launcher.watching import TooLarge, TorchWatch
 
 _DEVICE_IS_FULL = "the device ran out of memory. Choose a smaller workload"
 
@@ -40,40 +40,40 @@ class Launcher:
     """The user's functions on a target. Nothing of theirs runs before it is asked for."""
 
     def __init__(
-        self, target: Target, order: Order, kept_choices: Path, withheld: Collection[str] = ()
+        self, target: Target, options: LauncherOptions, kept_choices: Path, withheld: Collection[str] = ()
     ) -> None:
         """`withheld` has the paths that only another version of a diff has."""
-        self.order = order
+        self.options = options
         module = importlib.import_module(find_target(target.setup.target).executor)
         self.executor: Executor = module.open_executor(target, kept_choices)
         self.measures = target.setup.kind == "measured"
         self._ours = {DEVICE: self.executor.device, CORES: target.setup.cores}
         self.surroundings = contextlib.ExitStack()  # for the life of the process
         self.surroundings.enter_context(self.executor.surroundings())
-        self.surroundings.enter_context(stubbing(order.stub))
-        self.auto_stubs = AutoStubs(given_values(order.stub), withheld)
-        if AUTO in order.stub:
+        self.surroundings.enter_context(stubbing(options.stub))
+        self.auto_stubs = AutoStubs(given_values(options.stub), withheld)
+        if AUTO in options.stub:
             self.surroundings.enter_context(self.auto_stubs.active())
         sys.dont_write_bytecode = True  # beside the user's files
-        self.code, self._variables = UserCode(order.stub), tritons_variables()
+        self.code, self._variables = UserCode(options.stub), tritons_variables()
         self._drawn_on_import = DrawsOnImport()
 
     @functools.cached_property
     def function(self) -> Callable[..., Any]:
-        return self._imported(self.order.launcher)
+        return self._imported(self.options.launcher)
 
     @functools.cached_property
     def _reference(self) -> Callable[..., Any]:
-        return self._imported(str(self.order.reference))
+        return self._imported(str(self.options.reference))
 
     @functools.cached_property
-    def own_check(self) -> Check | None:
-        return users_check(self._imported(self.order.check)) if self.order.check else None
+    def own_check(self) -> UsersCheck | None:
+        return users_check(self._imported(self.options.check)) if self.options.check else None
 
     def choices(self) -> Choices:
         self.own_check  # noqa: B018  (a mistake in it is told before any cell runs)
-        takes = names_taken_by(self._reference) if self.order.reference else None
-        choices = Parameters(self.function, origin_of(self.function)).settle(self.order)
+        takes = names_taken_by(self._reference) if self.options.reference else None
+        choices = Parameters(self.function, origin_of(self.function)).settle(self.options)
         return dataclasses.replace(choices, reference_takes=takes)
 
     @contextlib.contextmanager
@@ -91,21 +91,21 @@ class Launcher:
             function,
             values,
             call,
-            self.order.seed,
+            self.options.seed,
             config,
             self._variables,
             self._drawn_on_import,
             drawn,
         )
         with (
-            _classifying_errors(code, self.order.stub),
+            _classifying_errors(code, self.options.stub),
             self._drawn_on_import.changed(drawn.held, drawn.oddity),
         ):
             yield code
 
     def _imported(self, text: str) -> Callable[..., Any]:
-        seed_everything(self.order.seed)  # for tensors that are made on import
-        with Watch(self.executor.device, draws=self._drawn_on_import, max_bytes=self.executor.max_bytes):
+        seed_everything(self.options.seed)  # for tensors that are made on import
+        with TorchWatch(self.executor.device, draws=self._drawn_on_import, max_bytes=self.executor.max_bytes):
             return self.code.function(text)
 
 
@@ -144,7 +144,7 @@ def _classifying_errors(code: CellCode, stubs: Sequence[str]) -> Iterator[None]:
         raise DefinitionError(f"{where}: {said(error)} (in {code.call}). {fix}.") from error
 
 
-def users_check(function: Callable[..., Any]) -> Check:
+def users_check(function: Callable[..., Any]) -> UsersCheck:
     """Wraps the function of --check, so that it raises `WrongResult` for a wrong result."""
     try:
         inspect.signature(function).bind(None, None)

@@ -7,15 +7,15 @@ import torch
 
 from study.gate.elements import bits, dense
 from study.subjects.inputs import TrackedInputs
-from study.subjects.seen import Seen
-from variants.launcher.draws import Draws
+from study.subjects.messages import CellReport
+from variants.launcher.draws import RandomDraws
 
 
 @dataclass(frozen=True, kw_only=True)
 class WatchedCall:
-    """Tensors are given by their names, and draws by their numbers in `Draws`."""
+    """Tensors are given by their names, and draws by their numbers in `RandomDraws`."""
 
-    seen: Seen
+    report: CellReport
     fingerprints: Mapping[str, int]  # a checksum of each tensor, before the work
     touched: frozenset[str]  # the tensors that the work used
     written: frozenset[str]  # the tensors that it changed
@@ -35,10 +35,10 @@ class WatchedCall:
 
 
 def watched_call(
-    seen: Seen,
+    report: CellReport,
     inputs: TrackedInputs,
     changed: Collection[str],
-    draws: Draws,
+    draws: RandomDraws,
     known_to_host: Mapping[str, object],
     *,
     idle: bool,
@@ -50,7 +50,7 @@ def watched_call(
     read = [given.tensors[name] for name in inputs.read]
     undrawn = {name: given.tensors[name] for name in inputs.read if not draws.sources([given.tensors[name]])}
     return WatchedCall(
-        seen=seen,
+        report=report,
         fingerprints=inputs.before,
         touched=frozenset(inputs.touched),
         written=frozenset(changed),

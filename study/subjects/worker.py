@@ -15,26 +15,33 @@ from study.gate.observation import Observation
 from study.gate.values import REFERENCE, InputValues
 from study.process.pool import Footprint
 from study.subjects.cell_run import CellRun, RightResults
-from study.subjects.seen import LaterCalls, Place, ProcessUsage, RightResultFiles, Seen, Traced
+from study.subjects.messages import (
+    CellFolders,
+    CellReport,
+    LaterCalls,
+    ProcessUsage,
+    RightResultFiles,
+    VersionTrace,
+)
 from study.subjects.users_functions import Launcher
 from study.targets.protocol import Target
 from variants.diff.redirect import Redirection, Tree
 from variants.launcher.bytecode import caching_in
 from variants.launcher.files_used import FilesUsed, loaded_libraries, traced_rows
 from variants.launcher.libraries import Imported, noting_imports
-from variants.launcher.order import Call, Choices, Order
+from variants.launcher.options import Call, Choices, LauncherOptions
 from variants.origin import is_users
 
 
 class Worker(CellRun):
-    def __init__(self, target: Target, order: Order, call: Call, place: Place) -> None:
+    def __init__(self, target: Target, options: LauncherOptions, call: Call, place: CellFolders) -> None:
         os.environ.update(place.variables())
         self._redirection = Redirection(place.tree) if place.tree else None
         if place.tree:
-            order = place.tree.order_within(order)
+            options = place.tree.options_within(options)
             place.tree.enter()
         withheld = _withheld(place.tree) if place.tree else ()
-        super().__init__(Launcher(target, order, place.choices, withheld), call)
+        super().__init__(Launcher(target, options, place.choices, withheld), call)
         self.launcher.surroundings.enter_context(caching_in(place.bytecode))
         self._files = FilesUsed()
         self._target: Any = target
@@ -49,13 +56,13 @@ class Worker(CellRun):
             self.launcher.function  # noqa: B018
         return noted
 
-    def trace(self) -> Traced:
+    def trace(self) -> VersionTrace:
         """Like `call`, and it notes which lines and files the cell uses."""
         self.choices()  # what runs on import is left out
         with traced_rows() as rows, torch.autograd.set_multithreading_enabled(False):
-            seen = self.call()
+            report = self.call()
         installed = frozenset(path for path in self.launcher.code.imported() if not is_users(str(path)))
-        return Traced(seen, self.used(), rows, installed, loaded_libraries())
+        return VersionTrace(report, self.used(), rows, installed, loaded_libraries())
 
     def count(self, label: str) -> None:
         """Runs the work once under the target's hardware counters."""
@@ -63,7 +70,7 @@ class Worker(CellRun):
         with self._timed() as operation:
             self._target.count_operation(operation, label)
 
-    def gate(self, right: RightResultFiles, is_baseline: bool) -> Seen:
+    def gate(self, right: RightResultFiles, is_baseline: bool) -> CellReport:
         return self.check(self._from_files(right, is_baseline))
 
     def gated_before(self, right: RightResultFiles, later: LaterCalls | None) -> None:
@@ -94,7 +101,7 @@ class Worker(CellRun):
             self._redirection.check()
         usages = (resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
         host_bytes = sum(1024 * usage.ru_maxrss for usage in usages)  # with the largest compiler that it ran
-        tensor_bytes = self.watched.seen.tensor_bytes if hasattr(self, "watched") else 0
+        tensor_bytes = self.watched.report.tensor_bytes if hasattr(self, "watched") else 0
         modules = frozenset(path for path in self.launcher.code.imported() if is_users(str(path)))
         footprint = Footprint(host_bytes, self._executor.device_bytes(tensor_bytes))
         return ProcessUsage(footprint, modules, modules | self._files.opened())

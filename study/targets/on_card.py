@@ -18,7 +18,7 @@ from study.targets.protocol import CellFailure, Compiled, Fact, Ran, Recording, 
 from study.targets.tuning import ConfigTimer, Tuning
 from variants.errors import DefinitionError
 from variants.launcher.launches import Launch
-from variants.launcher.order import TUNED
+from variants.launcher.options import TUNED
 from variants.launcher.source import shown
 
 OWN_PROCESSES = " Each timing is taken in a process of its own."

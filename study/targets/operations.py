@@ -72,7 +72,7 @@ class Restorer:
 
 
 @dataclass(frozen=True)
-class Ends:
+class NeighbourTensors:
     """The tensor that the kernel before a call writes, and the one that the kernel after it reads."""
 
     fed: str
@@ -84,7 +84,7 @@ def operation_of(
     call: Callable[[Tensors], object],
     tensors: Tensors,
     device: torch.device,
-    ends: Ends | None = None,
+    ends: NeighbourTensors | None = None,
     plain: Callable[[Tensors], Callable[[], object]] | None = None,
 ) -> Operation:
     """For a function of tensors, which stay as they are. One that allocates results returns them by name.
@@ -100,7 +100,7 @@ def operation_of(
     call(tried := copies())
     changed = [name for name in tried if fingerprint(tried[name]) != fingerprint(originals[name])]
     fed = next((name for name in tried if name not in changed), next(iter(tried), ""))
-    ends = ends or Ends(fed, changed[-1] if changed else fed)
+    ends = ends or NeighbourTensors(fed, changed[-1] if changed else fed)
 
     def make() -> Work:
         own = copies()

@@ -25,7 +25,7 @@ from study.targets.sharing import Access, device
 from variants.launcher.files_used import untraced
 from variants.launcher.jitted import layers
 from variants.launcher.launches import Launch, tritons_variables
-from variants.launcher.order import TUNED
+from variants.launcher.options import TUNED
 from variants.launcher.source import shown
 from variants.origin import OUR_PACKAGES
 

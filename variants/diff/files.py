@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from pathlib import PurePosixPath
 
-from variants.diff.hunks import Hunk, Pair, paired_lines, paired_rows
+from variants.diff.hunks import Hunk, LinePair, paired_lines, paired_rows
 from variants.diff.lines import FUNCTIONS, Line, read_lines
 from variants.diff.patches import unified
 from variants.diff.plain_text import read_rows, read_whole
@@ -23,12 +23,12 @@ _MOST_ROWS_SPLIT = 20_000
 class File:
     path: str
     old_path: str  # another, if it was renamed
-    own: Pair  # of a file that was added, removed or renamed, this has that hunk
-    pairs: list[Pair]
+    own: LinePair  # of a file that was added, removed or renamed, this has that hunk
+    pairs: list[LinePair]
     is_python: bool  # and was split as that
     is_whole: bool
 
-    def leaves(self) -> Iterator[Pair]:
+    def leaves(self) -> Iterator[LinePair]:
         for pair in (self.own, *self.pairs):
             yield from pair.pieces or [pair]
 
@@ -111,7 +111,7 @@ class Diff:
         return renamed
 
     def _file(self, path: str, old_path: str) -> File:
-        own, is_whole = Pair(self.old_lines.get(old_path), self.new_lines.get(path)), path in self._whole
+        own, is_whole = LinePair(self.old_lines.get(old_path), self.new_lines.get(path)), path in self._whole
         is_python = path.endswith(".py") and not is_whole
         old, new = own.old or Line([], ""), own.new or Line([], "")
         pairs = paired_lines(old, new) if is_python else paired_rows(old, new, is_whole)

@@ -21,7 +21,7 @@ _LAUNCH, _LAUNCH_WEIGHT = "\0", 4
 
 @dataclass(eq=False)
 class Hunk:
-    pairs: list[Pair] = field(default_factory=list)
+    pairs: list[LinePair] = field(default_factory=list)
     number: int = 0
     path: str = ""
     renames: Mapping[str, str] = field(default_factory=dict)  # the new names of its file's functions
@@ -58,13 +58,13 @@ class Hunk:
 
 
 @dataclass(eq=False)
-class Pair:
+class LinePair:
     """A line in both versions, or in one. An edited call or `def` has its hunks in its `pieces`."""
 
     old: Line | None
     new: Line | None
     hunk: Hunk | None = None
-    pieces: list[Pair] = field(default_factory=list)
+    pieces: list[LinePair] = field(default_factory=list)
     ends: tuple[int, int] = (0, 0)  # the index of the last pair in its block, without its hunk and with it
 
     @property
@@ -76,21 +76,21 @@ class Pair:
         return not self.old or not self.new or self.old.meaning != self.new.meaning
 
 
-def paired_lines(old: Line, new: Line) -> list[Pair]:
+def paired_lines(old: Line, new: Line) -> list[LinePair]:
     """Every line of two files, in an order that holds both."""
     pairs = list(_members(old, new))
     _mark_ends(pairs)
     return pairs
 
 
-def paired_rows(old: Line, new: Line, is_whole: bool) -> list[Pair]:
+def paired_rows(old: Line, new: Line, is_whole: bool) -> list[LinePair]:
     """The same for files that are not split as Python."""
     if is_whole:
-        return [Pair(next(iter(old.body), None), next(iter(new.body), None), Hunk())]
+        return [LinePair(next(iter(old.body), None), next(iter(new.body), None), Hunk())]
     return _in_hunks(old.body, new.body)
 
 
-def _members(old: Line, new: Line) -> Iterator[Pair]:
+def _members(old: Line, new: Line) -> Iterator[LinePair]:
     """Of a file or class. A function or import is compared with its namesake, wherever that stands."""
     olds, news = _statements(old), _statements(new)
     places = {_identity(each): at for at, each in enumerate(news) if each[-1].is_a(*FUNCTIONS, *IMPORTS)}
@@ -113,9 +113,9 @@ def _identity(member: list[Line]) -> str:
     return getattr(member[-1].statement, "name", None) or member[0].meaning
 
 
-def _in_hunks(olds: list[Line], news: list[Line]) -> list[Pair]:
+def _in_hunks(olds: list[Line], news: list[Line]) -> list[LinePair]:
     """Each edited line is a hunk, and so is each run of added or removed ones."""
-    pairs = [Pair(a, b) for a, b in _aligned(olds, news, _anchor, _line_likeness)]
+    pairs = [LinePair(a, b) for a, b in _aligned(olds, news, _anchor, _line_likeness)]
     for one_sided, run in itertools.groupby(pairs, lambda pair: len(pair.lines) == 1):
         shared = Hunk()
         for pair in run:
@@ -134,7 +134,7 @@ def _anchor(line: Line) -> str:
     return line.meaning
 
 
-def _statement(olds: list[Line], news: list[Line]) -> list[Pair]:
+def _statement(olds: list[Line], news: list[Line]) -> list[LinePair]:
     """Lines are matched whatever their depth, so a new loop leaves the edits inside it apart."""
     pairs = _in_hunks(olds, news)
     headers = [pair for pair in pairs if len(pair.lines) == 1 and pair.lines[0].body]
@@ -145,12 +145,12 @@ def _statement(olds: list[Line], news: list[Line]) -> list[Pair]:
     return pairs
 
 
-def _edit(pair: Pair) -> None:
+def _edit(pair: LinePair) -> None:
     """Changes meet in a kernel's signature and its launch, so each argument there is a hunk."""
     olds, news = (line.pieces() for line in pair.lines)
     if olds and news:
         arguments = _aligned(olds[1:], news[1:], lambda line: line.meaning, _argument_likeness)
-        pair.pieces = [Pair(a, b) for a, b in [(olds[0], news[0]), *arguments]]
+        pair.pieces = [LinePair(a, b) for a, b in [(olds[0], news[0]), *arguments]]
     for each in pair.pieces or [pair]:
         each.hunk = Hunk() if each.differs else None
     # A named argument that has moved is one hunk. Half of it would name it twice, or not at all.
@@ -213,7 +213,7 @@ def _equal_places(olds: list[str], news: list[str]) -> list[tuple[int, int]]:
     )
 
 
-def _mark_ends(pairs: list[Pair]) -> None:
+def _mark_ends(pairs: list[LinePair]) -> None:
     index = {line: place for place, pair in enumerate(pairs) for line in pair.lines}
     for pair in pairs:
         ends = [max(index[each] for each in line.walk()) for line in pair.lines]

@@ -15,7 +15,7 @@ from typing import Any
 
 from variants.errors import AblationError
 from variants.launcher.files_used import opens_to_write
-from variants.launcher.order import Order
+from variants.launcher.options import LauncherOptions
 from variants.origin import users_lines
 
 
@@ -40,7 +40,7 @@ class Tree:
         real = Path(path).resolve()
         return str(self.folder / real.relative_to(self.checkout)) if self.holds(real) else path
 
-    def order_within(self, order: Order) -> Order:
+    def options_within(self, order: LauncherOptions) -> LauncherOptions:
         def within(function: str) -> str:
             file, colon, name = function.rpartition(":")
             return f"{Path(self.place_of(file)).absolute()}:{name}" if colon else function

@@ -4,15 +4,15 @@ import ast
 import io
 from collections.abc import Set
 
-from variants.diff.hunks import Pair
+from variants.diff.hunks import LinePair
 from variants.diff.lines import Line
 
 
-def side(pair: Pair, on: Set[int]) -> Line | None:
+def side(pair: LinePair, on: Set[int]) -> Line | None:
     return pair.old if pair.hunk and pair.hunk.number not in on else pair.new
 
 
-def written(pairs: list[Pair], on: Set[int], padded: bool = False) -> str:
+def written(pairs: list[LinePair], on: Set[int], padded: bool = False) -> str:
     """If `padded`, each function starts on the same row in every subset, as Triton's caches need it to."""
     text, room = "", 0
     blocks = [(len(pairs), "")]  # for each that is open: its last pair, and the indent of its lines
@@ -46,7 +46,7 @@ def _moved(text: str, line: Line, indent: str) -> str:
     )
 
 
-def _mixed(pair: Pair, on: Set[int]) -> str:
+def _mixed(pair: LinePair, on: Set[int]) -> str:
     frame, *arguments = filter(None, (side(each, on) for each in pair.pieces))
     assert pair.new
     arguments.sort(key=lambda each: each.is_a(ast.keyword))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence, Set
 
 from variants.cells import MAX_TOGGLES
 from variants.diff.files import Diff
-from variants.diff.hunks import Hunk, Pair
+from variants.diff.hunks import Hunk, LinePair
 from variants.diff.lines import FUNCTIONS, IMPORTS, Line
 
 Hunks = frozenset[int]
@@ -16,7 +16,7 @@ MAX_PARTS = 60
 _NONE = 0  # as the number of the hunk of a line that is in both versions
 _OLD, _NEW = 0, 1
 _ANY_FILE = "launcher.py"
-_Scoped = tuple[Pair | None, str]  # a name, with its function or file
+_Scoped = tuple[LinePair | None, str]  # a name, with its function or file
 
 
 class Ties:
@@ -115,12 +115,14 @@ class _Names:
         self._users: dict[_Scoped, tuple[list[int], ...]] = defaultdict(lambda: ([], []))
         self._bound: dict[Line | None, list[_Scoped]] = {}
         for file in diff.files:
-            scopes: dict[Line | None, Pair] = {line: pair for pair in file.pairs for line in pair.lines}
+            scopes: dict[Line | None, LinePair] = {line: pair for pair in file.pairs for line in pair.lines}
             for pair, version in itertools.product(file.leaves(), (_OLD, _NEW)):
                 if line := (pair.old, pair.new)[version]:
                     self._add(line, version, _number(pair), file.own, scopes.get(line.function))
 
-    def _add(self, line: Line, version: int, number: int, module: Pair, function: Pair | None) -> None:
+    def _add(
+        self, line: Line, version: int, number: int, module: LinePair, function: LinePair | None
+    ) -> None:
         bound = self._bound[line] = [
             (None if name[0] == "." else module if name in line.global_names else function, name)
             for name in line.binds
@@ -179,7 +181,7 @@ def _passages(diff: Diff) -> Iterator[Hunks]:
                 yield frozenset(map(_number, pairs))
 
 
-def _number(pair: Pair) -> int:
+def _number(pair: LinePair) -> int:
     return pair.hunk.number if pair.hunk else _NONE
 
 

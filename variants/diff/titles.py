@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
 from variants.diff.files import Diff
-from variants.diff.hunks import Hunk, Pair
+from variants.diff.hunks import Hunk, LinePair
 from variants.diff.lines import FUNCTIONS, IMPORTS, Line
 from variants.diff.ties import Hunks
 
@@ -108,13 +108,13 @@ def _rewrite(hunks: Sequence[Hunk], main: Hunk) -> str:
     return f"{verb} `{_abridged(main.place)}`" + (f", and edits {others} more" if others > 0 else "")
 
 
-def _statements(hunk: Hunk) -> Sequence[Pair]:
+def _statements(hunk: Hunk) -> Sequence[LinePair]:
     """Without imports and lone braces, which say nothing."""
     worded = (pair for pair in hunk.pairs if re.search(r"\w", pair.lines[0].text))
     return [pair for pair in worded if not pair.lines[0].is_a(*IMPORTS)] or hunk.pairs
 
 
-def _shown(hunk: Hunk) -> Pair:
+def _shown(hunk: Hunk) -> LinePair:
     """What stands for the hunk: a loop, or the longest line that goes and that comes, or else the first."""
     statements = _statements(hunk)
     loops = [pair for pair in statements if pair.lines[0].is_a(ast.For, ast.While)]
@@ -122,11 +122,11 @@ def _shown(hunk: Hunk) -> Pair:
     added = [pair.new for pair in statements if pair.new and not pair.old]
     if dropped and added and not loops:
         old, new = (max(lines, key=lambda line: len(line.text)) for lines in (dropped, added))
-        return Pair(old, new)
+        return LinePair(old, new)
     return (loops or statements)[0]
 
 
-def _unshown(hunk: Hunk) -> list[Pair]:
+def _unshown(hunk: Hunk) -> list[LinePair]:
     """The hunk's other statements. Those in the body of the one that is shown belong to it."""
     covered = {id(inner) for line in _shown(hunk).lines for inner in line.walk()}
     return [pair for pair in _statements(hunk) if id(pair.lines[0]) not in covered]

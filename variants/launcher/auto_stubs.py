@@ -23,7 +23,7 @@ from unittest import mock
 
 from variants.launcher import statements
 from variants.launcher.importing import said
-from variants.launcher.order import Skipped, Stubbed
+from variants.launcher.options import Skipped, Stubbed
 from variants.launcher.stubs import Stub, given_or_stub, is_needed, make_stub
 from variants.origin import OUR_PACKAGES, is_users
 

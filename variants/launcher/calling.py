@@ -15,12 +15,12 @@ from typing import Any
 import torch
 
 from variants.errors import DefinitionError
-from variants.launcher.draws import Draws, seed_everything
+from variants.launcher.draws import RandomDraws, seed_everything
 from variants.launcher.importing import origin_of
 from variants.launcher.launches import Handler, Launch, intercepting
 from variants.launcher.parameters import call_with
 from variants.launcher.tensors import is_plain, leaves_of, named_tensors, storage_key, whole
-from variants.launcher.watching import Allocation, Step, Watch
+from variants.launcher.watching import Allocation, TorchStep, TorchWatch
 from variants.origin import Origin
 
 _MOST_COMPILES = 4096
@@ -43,7 +43,7 @@ class WorkTensors:
     views: dict[str, dict[str, torch.Tensor]] = field(default_factory=dict)  # each one's named views
     _names: dict[int, str] = field(default_factory=dict)
 
-    def add(self, name: str, tensor: torch.Tensor, watch: Watch) -> str:
+    def add(self, name: str, tensor: torch.Tensor, watch: TorchWatch) -> str:
         """Returns the name that its memory has here."""
         if (key := storage_key(tensor)) not in self._names:
             if name in self.tensors:
@@ -62,7 +62,7 @@ class WorkTensors:
         self.shared.discard(name)
         return Allocation.of(tensor, None, blank=False)
 
-    def add_named(self, name: str, tensor: torch.Tensor, watch: Watch) -> None:
+    def add_named(self, name: str, tensor: torch.Tensor, watch: TorchWatch) -> None:
         self.views.setdefault(self.add(name, tensor, watch), {})[name] = tensor
 
     def holds_address(self, number: int) -> bool:
@@ -92,12 +92,12 @@ class LauncherCall:
         device: torch.device,
         fill: Callable[[torch.Tensor], None] | None,
         max_bytes: float = math.inf,
-        draws: Draws | None = None,
+        draws: RandomDraws | None = None,
     ) -> None:
-        self._device, self.draws = device, draws or Draws()
+        self._device, self.draws = device, draws or RandomDraws()
         self.steps: list[tuple[str, int, Origin | None]] = []
         note = functools.partial(_note, self.steps)  # no method, whose cycle would keep the tensors alive
-        self.watch = Watch(device, draws=self.draws, max_bytes=max_bytes, fill=fill, on_step=note)
+        self.watch = TorchWatch(device, draws=self.draws, max_bytes=max_bytes, fill=fill, on_step=note)
 
     def call(
         self,
@@ -187,7 +187,7 @@ class LauncherCall:
         return [(leaf, leaf.grad) for leaf in self._leaves if leaf.grad is not None]
 
 
-def _note(steps: list[tuple[str, int, Origin | None]], step: Step) -> None:
+def _note(steps: list[tuple[str, int, Origin | None]], step: TorchStep) -> None:
     """Drawing the inputs is not work that an operation would do."""
     if step.written and not step.name.startswith(("rand", "normal_", "uniform_", "lift_fresh", "load")):
         steps.append((step.name, step.written[0].numel(), step.where))

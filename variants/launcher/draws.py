@@ -33,7 +33,7 @@ _LOADING = torch.serialization._load.__code__  # not the old file format, whose 
 _Load = tuple[torch.UntypedStorage | None, frozenset[int]]  # other values than those saved, and the draw
 
 
-class Draws:
+class RandomDraws:
     """A draw is known by a checksum of its generator's state, which is the same in every cell.
 
     With `held`, every other draw gives new values, even where the launcher seeds the generator itself. With
@@ -55,7 +55,7 @@ class Draws:
         self._arrays: Counter[int] = Counter()  # by their sizes
         self._loads: weakref.WeakKeyDictionary[torch.UntypedStorage, _Load] = weakref.WeakKeyDictionary()
 
-    def inherit(self, earlier: Draws) -> Draws:
+    def inherit(self, earlier: RandomDraws) -> RandomDraws:
         self._sources |= earlier._sources
         self.is_integer |= earlier.is_integer
         return self
@@ -140,7 +140,7 @@ class Draws:
             drawn.copy_(2 * drawn - drawn.amax())
 
 
-class DrawsOnImport(Draws):
+class DrawsOnImport(RandomDraws):
     """A file is imported once, so its tensors cannot be drawn anew. They are scaled in place."""
 
     def __init__(self) -> None:
@@ -155,7 +155,7 @@ class DrawsOnImport(Draws):
 
     @contextlib.contextmanager
     def changed(self, held: Set[int] | None, oddity: str) -> Iterator[None]:
-        """Meanwhile they have the values that `Draws` would give an array."""
+        """Meanwhile they have the values that `RandomDraws` would give an array."""
         tensors = [
             torch.empty(0, dtype=dtype, device=storage.device).set_(storage)
             for key, (reference, dtype) in self._floats.items()

@@ -14,7 +14,7 @@ from typing import Any
 from variants.errors import AblationError, DefinitionError, InputError
 from variants.family.loading import run_file
 from variants.launcher.launches import intercepting
-from variants.launcher.order import AUTO
+from variants.launcher.options import AUTO
 from variants.launcher.watching import TooLarge
 from variants.origin import OUR_HOME, OUR_PACKAGES, Origin, is_users
 

@@ -20,7 +20,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from variants.errors import DefinitionError, InputError
 from variants.launcher.cache_key import add_values_to_key
 from variants.launcher.jitted import Jitted, layers, listeners, with_heuristics
-from variants.launcher.order import TUNED
+from variants.launcher.options import TUNED
 from variants.launcher.source import Unwritable, parameter_name, plain, shown, write_module
 from variants.launcher.stand_in import unwrapped
 from variants.launcher.stubs import Stub, no_value

@@ -15,7 +15,7 @@ import torch
 from variants.cells import Levels, full_grid
 from variants.errors import DefinitionError, InputError
 from variants.family.toggle import RESERVED_NAMES
-from variants.launcher.order import AUTOTUNE, TUNED, Arguments, Choices, Order
+from variants.launcher.options import AUTOTUNE, TUNED, Arguments, Choices, LauncherOptions
 from variants.origin import Origin
 from variants.plan import Scalar
 from variants.sweeps import parse_factor, parse_value, sweep, written
@@ -44,21 +44,21 @@ class Parameters:
             del self.defaults[name]
         self._settable = {**self.defaults, AUTOTUNE: self.defaults.get(AUTOTUNE, 1)}
 
-    def settle(self, order: Order) -> Choices:
+    def settle(self, options: LauncherOptions) -> Choices:
         """The grid, the workloads and the values to tune that the flags ask for."""
-        points = self._workload_fields(order.workloads)
+        points = self._workload_fields(options.workloads)
         in_workloads = {name for point in points.values() for name in point}
-        on, off = self._checked_toggles(order.on, "--on"), self._checked_toggles(order.off, "--off")
+        on, off = self._checked_toggles(options.on, "--on"), self._checked_toggles(options.off, "--off")
         if both := set(on) & set(off):
             raise InputError(f"{min(both)} is held both on and off. Choose one.")
-        tuned = self._tuned(order.tune)
+        tuned = self._tuned(options.tune)
         taken = in_workloads | {each.name for each in tuned}
         default_toggles = [
             name for name, value in self.defaults.items() if value is False and name not in taken
         ]
-        asked = order.vary or ([] if order.fixed else default_toggles)
+        asked = options.vary or ([] if options.fixed else default_toggles)
         factors = [each for each in self._factors(asked) if each.name not in (*on, *off)]
-        if not (factors or order.fixed):
+        if not (factors or options.fixed):
             raise InputError(
                 f"Nothing of {self._name} varies. Give it a parameter that defaults to False, or name one "
                 f"with its levels: --vary NAME=a,b. {self._parameters_sentence()}"
@@ -77,10 +77,10 @@ class Parameters:
                 f"{self._origin}: {reserved[0]!r} is the name of a column or a cell. Rename that parameter."
             )
         grid = full_grid(toggles, on, [factor for factor in factors if factor.name not in toggles])
-        if len(grid.cells) * len(points) > order.max_calls:
+        if len(grid.cells) * len(points) > options.max_calls:
             raise InputError(
                 f"{len(grid.cells):,} cells and {len(points):,} workloads make more than this run's limit of "
-                f"{order.max_calls:,} launches. Vary less, or split the workloads."
+                f"{options.max_calls:,} launches. Vary less, or split the workloads."
             )
         chosen = (*varied, *on, *(each.name for each in tuned))
         fixed = {name: value for name, value in self.defaults.items() if name not in chosen}

@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from variants.errors import DefinitionError, InputError
-from variants.launcher.order import AUTO
+from variants.launcher.options import AUTO
 from variants.origin import Origin
 from variants.sweeps import parse_literal
 

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from variants.launcher.draws import Draws, operation_name, shape_asked
+from variants.launcher.draws import RandomDraws, operation_name, shape_asked
 from variants.launcher.tensors import is_plain, storage_key, tensors_in, whole
 from variants.origin import Origin, users_lines
 
@@ -30,7 +30,7 @@ class TooLarge(Exception):
 
 
 @dataclass(frozen=True)
-class Step:
+class TorchStep:
     """One torch operation that does work on the device. With nothing `written`, the host waits for it."""
 
     name: str
@@ -96,18 +96,18 @@ class Mode(TorchDispatchMode):
         return self.dispatch(func, args, kwargs or {})
 
 
-class Watch(Mode):
+class TorchWatch(Mode):
     """`fill` gets each tensor that torch.empty made, and `touch` each one that is about to be used."""
 
     def __init__(
         self,
         device: torch.device,
         *,
-        draws: Draws | None = None,
+        draws: RandomDraws | None = None,
         max_bytes: float = math.inf,
         fill: Callable[[torch.Tensor], None] | None = None,
         touch: Callable[[torch.Tensor], None] | None = None,
-        on_step: Callable[[Step], None] | None = None,
+        on_step: Callable[[TorchStep], None] | None = None,
     ) -> None:
         super().__init__()
         self._device, self._draws, self._max_bytes = device, draws, max_bytes
@@ -140,7 +140,7 @@ class Watch(Mode):
         changed = self._on_device(mutated)
         self._mark_written(changed)
         if self._on_step and name not in _EMPTY and (made or changed or (given and name in _WAITS)):
-            self._on_step(Step(name, where, given, [*changed, *made]))
+            self._on_step(TorchStep(name, where, given, [*changed, *made]))
         return result
 
     def _composite(
@@ -174,7 +174,7 @@ class Watch(Mode):
         if self._draws:
             self._draws.trace(self._draws.sources(given), written)
         if self._on_step and unseen:
-            self._on_step(Step(name, where, given, unseen))
+            self._on_step(TorchStep(name, where, given, unseen))
         return result
 
     def _watching(self, argument: Any) -> Any:

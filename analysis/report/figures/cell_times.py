@@ -24,7 +24,7 @@ from analysis.report.figures.lettering import SMALL, shorten, width_em
 from analysis.report.figures.look import FAINT, MARKERS, MUTED, Look, is_estimate
 from analysis.report.frames import cells_frame, pipes_frame
 from analysis.report.phrases import cell_time, time_and_bounds
-from analysis.stats.records import Attribution, Cell
+from analysis.stats.records import Attribution, CellResult
 
 _ROW_EM = 2.2
 _PLOT_EM = 14
@@ -118,10 +118,10 @@ def _draw_factor_levels(look: Look, axes: Axes, found: Attribution, factor: str,
     if all(type(level) in (int, float) for level in levels):
         levels.sort()
 
-    def rest(cell: Cell) -> tuple[object, ...]:
+    def rest(cell: CellResult) -> tuple[object, ...]:
         return tuple(level for name, level in cell.levels.items() if name != factor)
 
-    lines: dict[tuple[object, ...], dict[int, Cell]] = {}
+    lines: dict[tuple[object, ...], dict[int, CellResult]] = {}
     for cell in found.cells:
         lines.setdefault(rest(cell), {})[levels.index(cell.levels[factor])] = cell
     chosen, places = lines[rest(found.cell(found.best))], range(len(levels))

@@ -13,13 +13,15 @@ from analysis.report.figures.look import MUTED, Look
 from analysis.report.frames import cell_edges, effects_frame, factors_frame
 from analysis.report.phrases import speedup
 from analysis.report.ranking import has_shares, leader, paying_together, ranked
-from analysis.stats.records import Attribution, Factor, Gain, Ratio, Step, caveat
+from analysis.stats.records import Attribution, Factor, Gain, LadderStep, Ratio, caveat
 
 _MOST_TERMS = 12
 _MOST_TICKS = 64
 
 
-def credit_label(look: Look, found: Attribution, credit: Factor | Gain | Step, joint: str = "\n") -> str:
+def credit_label(
+    look: Look, found: Attribution, credit: Factor | Gain | LadderStep, joint: str = "\n"
+) -> str:
     if credit.verdict in ("no effect", "not identifiable", "kept") or not isfinite(credit.speedup):
         return look.say(credit.verdict)
     if credit.verdict in ("unresolved", "either way", "depends"):

@@ -18,7 +18,7 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 from analysis.report.captions import within_a_caption
 from analysis.report.figures.lettering import LARGE, SMALL, height_em, shorten, width_em, wrap
 from analysis.report.figures.look import FILE_SETTINGS, MUTED, Look
-from analysis.stats.records import Attribution, Cell
+from analysis.stats.records import Attribution, CellResult
 
 AXIS_EM = 3.6  # ticks and a label under a plot
 _MARGIN_EM = 0.5
@@ -231,7 +231,7 @@ def bare_rows(axes: Axes, names: Sequence[str]) -> None:
     axes.spines[["left", "top", "right"]].set_visible(False)
 
 
-def chosen_cells(look: Look, found: Attribution, most: int) -> tuple[list[Cell], str]:
+def chosen_cells(look: Look, found: Attribution, most: int) -> tuple[list[CellResult], str]:
     """All cells if they fit; else the ends, some without a time and the fastest, with a remark."""
     if len(found.cells) <= most:
         return list(found.cells), ""

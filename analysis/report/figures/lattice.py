@@ -16,13 +16,13 @@ from analysis.report.figures.lettering import SMALL, height_em, shorten, width_e
 from analysis.report.figures.look import FAINT, Look, is_estimate
 from analysis.report.frames import cell_edges, edges_frame
 from analysis.report.phrases import cell_time, time_and_bounds
-from analysis.stats.records import Attribution, Cell, caveat
+from analysis.stats.records import Attribution, CellResult, caveat
 
 _NODE_HALF_EM = 1.5
 _LABEL_EM = np.array([4.3, 1.4])
 _CENTRED: dict[str, Any] = {"ha": "center", "va": "center"}
 
-_Edge = tuple[Cell, str, Cell, float]
+_Edge = tuple[CellResult, str, CellResult, float]
 
 
 def draw_lattice(grid: Attribution, look: Look) -> Chart | None:
@@ -121,7 +121,7 @@ def _label_spots(lines: np.ndarray) -> list[np.ndarray]:
     return spots
 
 
-def _matrix(found: Attribution, look: Look, cells: Sequence[Cell], edges: Sequence[_Edge]) -> Axes:
+def _matrix(found: Attribution, look: Look, cells: Sequence[CellResult], edges: Sequence[_Edge]) -> Axes:
     speedups = {(start.name, name): speedup for start, name, _, speedup in edges}
     reach = np.nanmax(np.abs(np.log(list(speedups.values()))), initial=0.05)
     half, width = (len(cells) + 1) // 2, figure_width(look, 60)

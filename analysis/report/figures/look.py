@@ -21,7 +21,7 @@ from analysis.report.figures.style import Style
 from analysis.report.setting import describe_compiler
 from analysis.report.trust import gists
 from analysis.results import BASELINE
-from analysis.stats.records import Attribution, Cell, caveat
+from analysis.stats.records import Attribution, CellResult, caveat
 
 MUTED, FAINT = "#6b6b6b", "#d4d4d4"
 MARKERS = "osD^vP<>X"
@@ -71,7 +71,7 @@ class Look:
         told = [self.say("{sentence}. ", sentence=part) for part in parts if part]
         return "".join(told).strip()
 
-    def cell_name(self, found: Attribution, cell: Cell) -> str:
+    def cell_name(self, found: Attribution, cell: CellResult) -> str:
         """A long name is shortened toggle by toggle, so that every toggle in it can still be told."""
         if cell.name == BASELINE:
             return self.say("baseline")

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence, Set
 
 from analysis.formats import as_given, plural
 from analysis.results import AboutDiff, ToggleInfo
-from study.subjects.diffs.comparison import Comparison
+from study.subjects.diffs.comparison import VersionComparison
 from study.subjects.diffs.division import IDLE, Division, shortened
 from study.subjects.diffs.trial_log import TrialLog
 from study.subjects.diffs.trials import TreeTrials
@@ -22,7 +22,7 @@ from variants.diff.trials import Stage
 
 
 class ByHunks:
-    def __init__(self, comparison: Comparison, log: TrialLog) -> None:
+    def __init__(self, comparison: VersionComparison, log: TrialLog) -> None:
         self._comparison, self._log, self._ends = comparison, log, comparison.ends
         self.trials = TreeTrials(comparison, log, self._ends.version, in_words)
         if (reworded := self._ends.reworded) and not self.trials.is_same_work(reworded, self._ends.old):

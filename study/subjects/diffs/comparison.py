@@ -15,24 +15,24 @@ from analysis.results import RESERVED_NAMES
 from study.process.parallel import Targets
 from study.process.pool import Pool
 from study.process.watched import WatchedTarget
-from study.subjects.cell_runs import Verdict
+from study.subjects.cell_runs import GateVerdict
 from study.subjects.diffs.ends import Ends
 from study.subjects.diffs.libraries import importing_meanwhile
 from study.subjects.launcher import LauncherSubject
-from study.subjects.protocol import Ready, UserFiles
-from study.subjects.seen import Seen
-from study.subjects.tunings import Advance, Tuning
+from study.subjects.messages import CellReport
+from study.subjects.protocol import PreparedCell, UserFiles
+from study.subjects.tunings import Advance, TunedValues
 from study.targets.protocol import CellFailure, Timing, Unsupported, WrongResult
 from variants.cells import Cell
 from variants.diff.changes import check_numbers, named_changes
 from variants.diff.trees import Trees
 from variants.diff.versions import find_commits, find_steps, find_versions
-from variants.launcher.order import Call, Choices
+from variants.launcher.options import Call, Choices
 
 INCOMPLETE = "these changes fail without the rest"
 
 
-class Comparison(LauncherSubject):
+class VersionComparison(LauncherSubject):
     """It starts by running the old and the new version once, to see which hunks they reach."""
 
     trees: Trees
@@ -40,7 +40,7 @@ class Comparison(LauncherSubject):
     def __init__(self, settings: Settings, files: UserFiles, targets: Targets) -> None:
         super().__init__(settings, files, targets)
         self.targets = targets.open(self.outline.settings)
-        self._verdicts: dict[tuple[WatchedTarget, Call], Verdict] = {}
+        self._verdicts: dict[tuple[WatchedTarget, Call], GateVerdict] = {}
         started = time.monotonic()
         place = self.runs(self.target).processes.place(Call("", "", ()))
         with importing_meanwhile(self.target, self.ends.libraries, place):
@@ -51,7 +51,7 @@ class Comparison(LauncherSubject):
         check_numbers(self.named, self.ends.diff.hunks)
 
     def _find_choices(self, settings: Settings) -> Choices:
-        launcher = Path(self.order.launcher.rpartition(":")[0]).resolve()
+        launcher = Path(self.options.launcher.rpartition(":")[0]).resolve()
         if not launcher.is_file():
             self.imported()  # says what is wrong with it
         self.versions = versions = find_versions(str(settings.since), launcher, self._modules_imported)
@@ -74,7 +74,7 @@ class Comparison(LauncherSubject):
         self._files.modules.clear()
         return modules
 
-    def call_of(self, tree: str, name: str, workload: str, tuning: Tuning | None = None) -> Call:
+    def call_of(self, tree: str, name: str, workload: str, tuning: TunedValues | None = None) -> Call:
         levels = self.levels(workload, self.choices.grid.held_on, tuning or self.tunings()[0])
         return Call(name, workload, levels, tree)
 
@@ -85,14 +85,14 @@ class Comparison(LauncherSubject):
 
     def verdicts(
         self, target: WatchedTarget, calls: Sequence[Call], advance: Advance = lambda: None
-    ) -> list[Verdict]:
+    ) -> list[GateVerdict]:
         """A trial's verdict serves again for its cell. Only a failure of a whole version is a fault."""
         if new := [call for call in calls if (target, call) not in self._verdicts]:
             started, verdicts = time.monotonic(), super().verdicts(target, new, advance)
-            if any(isinstance(each, Seen) for each in verdicts):
+            if any(isinstance(each, CellReport) for each in verdicts):
                 self.gating_s += time.monotonic() - started
             for call, verdict in zip(new, verdicts, strict=True):
-                if isinstance(verdict, Seen) and not self._is_an_end(call):
+                if isinstance(verdict, CellReport) and not self._is_an_end(call):
                     verdict = self._with_an_ends_forms(target, call, verdict)
                 if isinstance(verdict, CellFailure) and not self._is_an_end(call):
                     status = "" if verdict.status in ("unsupported", "failed") else f"{verdict.status}: "
@@ -100,7 +100,7 @@ class Comparison(LauncherSubject):
                 self._verdicts[target, call] = verdict
         return [self._verdicts[target, call] for call in calls]
 
-    def known_verdict(self, target: WatchedTarget, call: Call) -> Verdict | None:
+    def known_verdict(self, target: WatchedTarget, call: Call) -> GateVerdict | None:
         return self._verdicts.get((target, call))
 
     @property
@@ -111,7 +111,7 @@ class Comparison(LauncherSubject):
     def version_s(self) -> float:
         """How long a version that works has taken to compile and gate, on all workloads."""
         calls_each = len(self.outline.workloads)
-        passed = sum(isinstance(each, Seen) for each in self._verdicts.values())
+        passed = sum(isinstance(each, CellReport) for each in self._verdicts.values())
         return self.gating_s / max(2, passed / calls_each)
 
     def timings(self, calls: Sequence[Call], repeats: int) -> list[list[Timing]]:
@@ -134,19 +134,23 @@ class Comparison(LauncherSubject):
 
     def restore(
         self, target: WatchedTarget, workload: str, recorded: Sequence[tuple[Cell, Prepared]]
-    ) -> list[Ready]:
+    ) -> list[PreparedCell]:
         if any(record.choices for _, record in recorded):  # the trials' autotuners may have chosen otherwise
             self._verdicts.clear()
             self.runs(target).forget_baseline(workload)
         return super().restore(target, workload, recorded)
 
-    def _with_an_ends_forms(self, target: WatchedTarget, call: Call, seen: Seen) -> Verdict:
+    def _with_an_ends_forms(self, target: WatchedTarget, call: Call, report: CellReport) -> GateVerdict:
         """Each result must have the shape and the type that it has in the old version or in the new."""
-        if not seen.other_forms:
-            return seen
+        if not report.other_forms:
+            return report
         [new] = self.verdicts(target, [dataclasses.replace(call, version=self.ends.new)])
-        odd = [each for each in seen.other_forms if not isinstance(new, Seen) or each not in new.other_forms]
-        return WrongResult(f"{odd[0]}, as in neither version") if odd else seen
+        odd = [
+            each
+            for each in report.other_forms
+            if not isinstance(new, CellReport) or each not in new.other_forms
+        ]
+        return WrongResult(f"{odd[0]}, as in neither version") if odd else report
 
     def _is_an_end(self, call: Call) -> bool:
         return call.version in (self.ends.old, self.ends.new)

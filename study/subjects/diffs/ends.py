@@ -19,8 +19,8 @@ from study.process.pool import CellProcess
 from study.process.progress import say
 from study.subjects.diffs.libraries import shared_libraries
 from study.subjects.diffs.stale_code import check_installed_copies, unbuilt_source
+from study.subjects.messages import VersionTrace
 from study.subjects.processes import CellProcesses
-from study.subjects.seen import Traced
 from study.targets.protocol import CellFailure, NotCompiled
 from variants.diff.files import Diff
 from variants.diff.reach import reached_hunks
@@ -30,7 +30,7 @@ from variants.diff.trees import is_compiled_source
 from variants.diff.versions import Between, Versions
 from variants.errors import DefinitionError, InputError
 from variants.launcher.libraries import Imported
-from variants.launcher.order import Call, Choices, Stubbed
+from variants.launcher.options import Call, Choices, Stubbed
 
 _LARGEST_KEPT_BYTES = 1 << 20
 
@@ -42,7 +42,7 @@ class _Use:
     rows: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
     modules: set[str] = field(default_factory=set)
     opened: set[str] = field(default_factory=set)
-    traces: list[Traced] = field(default_factory=list)
+    traces: list[VersionTrace] = field(default_factory=list)
 
 
 class Ends:
@@ -102,7 +102,7 @@ class Ends:
     def _may_share_libraries(self) -> bool:
         """Stubs and the model's Triton change what a library finds, and so may a step that is not seen."""
         pool = self._processes.pool
-        is_plain = pool.target.setup.kind == "measured" and not (self._processes.order.stub or self.steps)
+        is_plain = pool.target.setup.kind == "measured" and not (self._processes.options.stub or self.steps)
         return is_plain and pool.capacity > 1 and not pool.target.server.has_imported_more
 
     def compare(self, calls: Sequence[Call]) -> None:
@@ -122,7 +122,7 @@ class Ends:
         if not self.diff.hunks and self.reworded:
             self.keep_reworded_files_whole()
         if not self.diff.hunks or (self.cautions and not self.reached):
-            function = self._processes.order.launcher.rpartition(":")[2]
+            function = self._processes.options.launcher.rpartition(":")[2]
             raise InputError(
                 f"No code that {function} runs has changed since {self._versions.described}, in "
                 f"{self._versions.checkout}. "
@@ -131,7 +131,7 @@ class Ends:
 
     @property
     def stubbed(self) -> list[Stubbed]:
-        return [each.seen.stubbed for each in (*self._in_old.traces, *self._in_new.traces)]
+        return [each.report.stubbed for each in (*self._in_old.traces, *self._in_new.traces)]
 
     def version(self, on: Hunks) -> str:
         """The name of the tree with these hunks."""
@@ -182,8 +182,8 @@ class Ends:
 
     def _users_functions(self) -> Iterator[tuple[str, str]]:
         """The path and name of the launcher, the reference and the check, if they lie in the checkout."""
-        order = self._processes.order
-        for function in filter(None, (order.launcher, order.reference, order.check)):
+        options = self._processes.options
+        for function in filter(None, (options.launcher, options.reference, options.check)):
             file, _, name = function.rpartition(":")
             if (path := Path(file).resolve()).is_relative_to(self._versions.checkout):
                 yield path.relative_to(self._versions.checkout).as_posix(), name
@@ -235,7 +235,7 @@ class Ends:
         use, relative = _Use(), self._trees.relative
         for call in (dataclasses.replace(each, version=version) for each in calls):
             try:
-                traced: Traced = self._processes.run(call, lambda process: process.ask("trace"))
+                traced: VersionTrace = self._processes.run(call, lambda process: process.ask("trace"))
             except (CellFailure, DefinitionError, InputError) as error:
                 cause = reason(call.cause_in(error)).rstrip(".")
                 raise CellFailure(f"on workload {call.workload}: {cause}") from None
@@ -260,7 +260,7 @@ class Ends:
         same = _texts({path: self._trees.saved(path) for path in unchanged})
         self.diff = diff = Diff(same | _texts(self._old), same | _texts(self._new), self._whole)
         traces = (*self._in_old.traces, *self._in_new.traces)
-        kernels = {ran.plan.kernel for each in traces for ran in each.seen.launches}
+        kernels = {ran.plan.kernel for each in traces for ran in each.report.launches}
         self.reached = reached_hunks(diff, self._in_old.rows, self._in_new.rows, kernels)
         for file in diff.files:
             is_used = self._is_used(file.path) or self._is_used(file.old_path)

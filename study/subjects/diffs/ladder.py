@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from analysis.formats import listed
 from analysis.results import AboutDiff, ToggleInfo
-from study.subjects.diffs.comparison import Comparison
+from study.subjects.diffs.comparison import VersionComparison
 from study.subjects.diffs.division import IDLE, Division, shortened
 from study.subjects.diffs.trial_log import TrialLog
 from study.subjects.diffs.trials import TreeTrials
@@ -30,7 +30,7 @@ class _Step:
 
 
 class Ladder:
-    def __init__(self, comparison: Comparison, log: TrialLog, are_commits: bool) -> None:
+    def __init__(self, comparison: VersionComparison, log: TrialLog, are_commits: bool) -> None:
         self._comparison, self._ends, self._are_commits = comparison, comparison.ends, are_commits
         self._versions = [Between("the old version", "", self._ends.files(frozenset())), *self._ends.steps]
         if self._versions[-1].files:

@@ -19,7 +19,7 @@ from pathlib import Path
 from study.process.forking import Process
 from study.process.output import print_to
 from study.process.watched import WatchedTarget
-from study.subjects.seen import Place
+from study.subjects.messages import CellFolders
 from variants.errors import AblationError
 from variants.launcher.bytecode import caching_in
 from variants.launcher.libraries import Imported
@@ -36,7 +36,9 @@ def shared_libraries(old: Sequence[Imported], new: Sequence[Imported]) -> list[I
 
 
 @contextlib.contextmanager
-def importing_meanwhile(target: WatchedTarget, libraries: Sequence[Imported], place: Place) -> Iterator[None]:
+def importing_meanwhile(
+    target: WatchedTarget, libraries: Sequence[Imported], place: CellFolders
+) -> Iterator[None]:
     """The target's processes have them from the end of the block. If that fails, each imports them itself."""
     stopping = threading.Event()
     with ThreadPoolExecutor(1) as executor:
@@ -57,7 +59,7 @@ def importing_meanwhile(target: WatchedTarget, libraries: Sequence[Imported], pl
 
 
 def _process_with(
-    target: WatchedTarget, libraries: Sequence[Imported], place: Place, stopping: threading.Event
+    target: WatchedTarget, libraries: Sequence[Imported], place: CellFolders, stopping: threading.Event
 ) -> Process | None:
     """An import cannot be undone, so after one that must not be shared it starts again, and stops short."""
     while sum(each.seconds for each in libraries) >= _WORTH_S:
@@ -75,7 +77,7 @@ def _process_with(
     return None
 
 
-def _import(libraries: Sequence[Imported], place: Place) -> int:
+def _import(libraries: Sequence[Imported], place: CellFolders) -> int:
     """How many were imported before one spoiled this process for forking."""
     # With the first, torch.cuda.is_available() leaves the driver alone.
     variables = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1", **place.variables()}

@@ -7,15 +7,15 @@ from collections.abc import Iterator
 
 from study.process.blame import reason
 from study.process.progress import stage
-from study.subjects.cell_runs import Verdict
-from study.subjects.diffs.comparison import Comparison
+from study.subjects.cell_runs import GateVerdict
+from study.subjects.diffs.comparison import VersionComparison
 from study.targets.protocol import CellFailure
 from variants.errors import DefinitionError, InputError
-from variants.launcher.order import Call
+from variants.launcher.options import Call
 
 
 class OtherSizes:
-    def __init__(self, comparison: Comparison) -> None:
+    def __init__(self, comparison: VersionComparison) -> None:
         self._comparison, self._runs = comparison, comparison.runs(comparison.target)
         self.tried = 0  # the other sizes at which the new version ran, in the last comparison that passed
 
@@ -51,18 +51,18 @@ class OtherSizes:
         name = "at " + (",".join(f"{key}={value}" for key, value in fields.items()) or "the timed size")
         return dataclasses.replace(call, workload=name, levels=tuple({**dict(call.levels), **sizes}.items()))
 
-    def _verdict(self, new: Call, tree: str) -> Verdict | None:
+    def _verdict(self, new: Call, tree: str) -> GateVerdict | None:
         try:
             [verdict] = self._runs.check_all(
                 [dataclasses.replace(new, cell="the patch", version=tree)], [new]
             )
         except (DefinitionError, InputError):  # the launcher refuses this size
-            self._comparison.pool.go_on()
+            self._comparison.pool.start_again()
             return None
         return verdict if self._runs.baseline(new.workload) else None
 
 
-def _fault(verdict: Verdict) -> str:
+def _fault(verdict: GateVerdict) -> str:
     if isinstance(verdict, CellFailure):
         return reason(verdict).rstrip(".")
     return next(iter((*verdict.other_forms, *verdict.oddities)), "")

@@ -15,7 +15,7 @@ from analysis.folder.writing import write_bytes
 from analysis.formats import listed, plural, printable
 from study.process.progress import say
 from study.subjects.diffs.by_hunks import ByHunks
-from study.subjects.diffs.comparison import Comparison
+from study.subjects.diffs.comparison import VersionComparison
 from study.subjects.diffs.division import Division
 from study.subjects.diffs.other_sizes import OtherSizes
 from study.subjects.diffs.users_tests import failure_of_tests
@@ -33,7 +33,7 @@ _TRIM, _FASTEST = "trim.patch", "fastest.patch"
 
 
 class Patching:
-    def __init__(self, comparison: Comparison, by_hunks: ByHunks, division: Division) -> None:
+    def __init__(self, comparison: VersionComparison, by_hunks: ByHunks, division: Division) -> None:
         self._comparison, self._ends, self._trials = comparison, comparison.ends, by_hunks.trials
         self._toggles, self._ties = division.toggles, by_hunks.ideas.ties
         self._changes = {

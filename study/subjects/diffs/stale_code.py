@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from analysis.formats import listed
-from study.subjects.seen import Traced
+from study.subjects.messages import VersionTrace
 from variants.diff.trees import Trees, is_compiled_source
 from variants.errors import InputError
 
@@ -14,7 +14,7 @@ _PACKAGE_HOMES = (".", "src", "python")  # where projects keep their packages
 _BUILD = "--build 'python setup.py build_ext --inplace'"
 
 
-def check_installed_copies(trees: Trees, changed: Collection[str], traces: Sequence[Traced]) -> None:
+def check_installed_copies(trees: Trees, changed: Collection[str], traces: Sequence[VersionTrace]) -> None:
     installed = {_within_site(path): path for each in traces for path in each.installed}
     for name, home in _packages(trees).items():
         for path in map(Path, changed):
@@ -26,7 +26,7 @@ def check_installed_copies(trees: Trees, changed: Collection[str], traces: Seque
 
 
 def unbuilt_source(
-    trees: Trees, sources: Sequence[str], traces: Sequence[Traced]
+    trees: Trees, sources: Sequence[str], traces: Sequence[VersionTrace]
 ) -> tuple[Sequence[str], list[str]]:
     """`sources` changed, and no cell read them. Returns those that nothing compiled, and cautions."""
     if not sources:

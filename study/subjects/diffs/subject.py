@@ -14,22 +14,22 @@ from analysis.results import ToggleInfo
 from study.process.parallel import Targets
 from study.process.progress import say
 from study.subjects.diffs.by_hunks import ByHunks
-from study.subjects.diffs.comparison import Comparison
+from study.subjects.diffs.comparison import VersionComparison
 from study.subjects.diffs.division import Division, shortened
 from study.subjects.diffs.ladder import Ladder
 from study.subjects.diffs.patching import Patching
 from study.subjects.diffs.trial_log import TrialLog
 from study.subjects.protocol import Outline, UserFiles
-from study.subjects.tunings import Tuning
+from study.subjects.tunings import TunedValues
 from variants.cells import Cell, Grid
 from variants.diff.changes import first_free, in_words, places_of
 from variants.diff.orders import FULL_GRID_CELLS
-from variants.launcher.order import Call
+from variants.launcher.options import Call
 
 _TIMED_AT_THE_ENDS = 4  # each end, and its control
 
 
-class DiffSubject(Comparison):
+class DiffSubject(VersionComparison):
     def __init__(self, settings: Settings, files: UserFiles, targets: Targets) -> None:
         self._started, self._test = time.monotonic(), files.test
         super().__init__(settings, files, targets)
@@ -48,7 +48,7 @@ class DiffSubject(Comparison):
         self.outline = dataclasses.replace(self.outline, divide=self._divide)
         self._not_timing_s = time.monotonic() - self.gating_s
 
-    def call(self, workload: str, cell: Cell, tuning: Tuning) -> Call:
+    def call(self, workload: str, cell: Cell, tuning: TunedValues) -> Call:
         tree = self._trees_of_cells[self.outline.grid.varied_in(cell)]
         return dataclasses.replace(super().call(workload, cell, tuning), version=tree)
 

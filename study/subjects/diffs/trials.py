@@ -12,14 +12,14 @@ from analysis.results import HOST_TIME
 from study.process.blame import reason
 from study.process.progress import say
 from study.process.watched import WatchedTarget
-from study.subjects.diffs.comparison import INCOMPLETE, Comparison
+from study.subjects.diffs.comparison import INCOMPLETE, VersionComparison
 from study.subjects.diffs.trial_log import TrialLog
-from study.subjects.seen import Seen
+from study.subjects.messages import CellReport
 from study.targets.protocol import CellFailure, Timing
 from variants.diff.ties import Hunks
 from variants.diff.trials import Stage
 from variants.errors import DefinitionError, InputError
-from variants.launcher.order import Call
+from variants.launcher.options import Call
 
 _REASON_WIDTH = 160
 _PROCESSES = 3  # for each of two versions whose times are compared
@@ -32,7 +32,7 @@ class TreeTrials:
 
     def __init__(
         self,
-        comparison: Comparison,
+        comparison: VersionComparison,
         log: TrialLog,
         tree_of: Callable[[Hunks], str],
         name_of: Callable[[Hunks], str],
@@ -122,8 +122,8 @@ class TreeTrials:
 
     def _work(self, target: WatchedTarget, call: Call) -> str:
         """A call is much quicker than the gate, unless that has been passed already."""
-        if isinstance(seen := self._comparison.known_verdict(target, call), Seen):
-            return seen.work
+        if isinstance(report := self._comparison.known_verdict(target, call), CellReport):
+            return report.work
         try:
             return self._comparison.runs(target).processes.run(call, lambda process: process.ask("call")).work
         except CellFailure:

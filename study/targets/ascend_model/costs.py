@@ -9,7 +9,7 @@ from pathlib import Path
 from analysis.formats import grouped
 from analysis.results import Cost
 from study.targets.ascend_model.lines import users_place
-from study.targets.ascend_model.model.prices import Cause
+from study.targets.ascend_model.model.prices import TimeCause
 from study.targets.protocol import Timing
 
 _SMALLEST_SHARE = 0.002  # of the time; a smaller cost is left out
@@ -17,31 +17,34 @@ _SINGLE_ELEMENT_SHARE = (
     1 / 3
 )  # a line with this share of its time in the causes below may go one element at a time
 _OF_SINGLE_ELEMENTS = (
-    Cause.SCALAR_WORK,
-    Cause.SCALAR_UB,
-    Cause.SCALAR_LOAD,
-    Cause.SCALAR_STORE,
-    Cause.FLAG,
-    Cause.LOAD_LATENCY,
-    Cause.STORE_LATENCY,
+    TimeCause.SCALAR_WORK,
+    TimeCause.SCALAR_UB,
+    TimeCause.SCALAR_LOAD,
+    TimeCause.SCALAR_STORE,
+    TimeCause.FLAG,
+    TimeCause.LOAD_LATENCY,
+    TimeCause.STORE_LATENCY,
 )
 # Short names. Causes that come together, and have one remedy, share theirs.
 _NAMES = {
-    "program dispatch and start-up": (Cause.DISPATCH, Cause.PROGRAM_START),
-    "scalar work": (Cause.SCALAR_WORK, Cause.SCALAR_UB),
-    "waits between pipes": (Cause.FLAG,),
-    "vector work": (Cause.VECTOR_WORK, Cause.VECTOR_DRAIN),
-    "transfer start-up": (Cause.LOAD_LATENCY, Cause.STORE_LATENCY),
-    "short bursts": (Cause.LOAD_BURSTS, Cause.STORE_BURSTS),
-    "moving bytes": (Cause.LOAD_BYTES, Cause.STORE_BYTES),
-    "contended loads": (Cause.LOAD_SHARING,),
-    "contended stores or atomics": (Cause.STORE_SHARING,),
+    "program dispatch and start-up": (TimeCause.DISPATCH, TimeCause.PROGRAM_START),
+    "scalar work": (TimeCause.SCALAR_WORK, TimeCause.SCALAR_UB),
+    "waits between pipes": (TimeCause.FLAG,),
+    "vector work": (TimeCause.VECTOR_WORK, TimeCause.VECTOR_DRAIN),
+    "transfer start-up": (TimeCause.LOAD_LATENCY, TimeCause.STORE_LATENCY),
+    "short bursts": (TimeCause.LOAD_BURSTS, TimeCause.STORE_BURSTS),
+    "moving bytes": (TimeCause.LOAD_BYTES, TimeCause.STORE_BYTES),
+    "contended loads": (TimeCause.LOAD_SHARING,),
+    "contended stores or atomics": (TimeCause.STORE_SHARING,),
 }
 _NAME_OF = {cause: name for name, causes in _NAMES.items() for cause in causes}
 
 
 def costs_of(
-    shares: Mapping[tuple[int, Cause], float], time_us: float, source: str, operation_on: Callable[[int], str]
+    shares: Mapping[tuple[int, TimeCause], float],
+    time_us: float,
+    source: str,
+    operation_on: Callable[[int], str],
 ) -> tuple[Cost, ...]:
     """`operation_on` names what a line does one element at a time, which is then the cause of its costs."""
     texts, costs = ["", *source.split("\n")], []

@@ -18,12 +18,12 @@ import numpy as np
 import torch
 
 from study.targets.ascend_model.model.contents import BUFFER_BITS, Contents, buffer_at
-from study.targets.ascend_model.model.interpreter import Interpreter, Watch
+from study.targets.ascend_model.model.interpreter import AccessListener, Interpreter
 from study.targets.ascend_model.model.views import View
 from study.targets.ascend_model.ttir.arithmetic import Array, held, spread
-from study.targets.ascend_model.ttir.heap import Access, Heap, leftovers
+from study.targets.ascend_model.ttir.heap import Heap, MemoryAccess, leftovers
 from study.targets.ascend_model.ttir.lockstep import OverBudget
-from study.targets.ascend_model.ttir.schedule import Launch, module_of
+from study.targets.ascend_model.ttir.schedule import InterpretedLaunch, module_of
 from study.targets.memory import GUARD_BYTES
 from study.targets.protocol import CellFailure, WrongResult
 from variants.plan import Plan
@@ -100,25 +100,25 @@ class _Audit(Heap):
         ] = {}  # by direction and line: a program and a buffer
         self.checksum = 0  # of all that is stored
 
-    def load(self, access: Access, other: Array | None) -> Array:
+    def load(self, access: MemoryAccess, other: Array | None) -> Array:
         values, lost = super().load(access, other), self._lost(access, is_store=False)
         return np.where(lost, leftovers(access), values) if access.line == self._spoiled else values
 
-    def store(self, access: Access, values: Array) -> None:
+    def store(self, access: MemoryAccess, values: Array) -> None:
         self._lost(access, is_store=True)
         for each in (access.pointers, values):
             self.checksum = zlib.crc32(np.where(_mask(access), each, 0).tobytes(), self.checksum)
 
-    def update(self, access: Access, operation: int, values: Array, old_wanted: bool) -> Array:
+    def update(self, access: MemoryAccess, operation: int, values: Array, old_wanted: bool) -> Array:
         if old_wanted:  # it depends on the other programs
             raise OverBudget
         self.store(access, values)
         return values
 
-    def swap(self, access: Access, expected: Array, values: Array) -> Array:
+    def swap(self, access: MemoryAccess, expected: Array, values: Array) -> Array:
         raise OverBudget
 
-    def _lost(self, access: Access, is_store: bool) -> Array:
+    def _lost(self, access: MemoryAccess, is_store: bool) -> Array:
         (starts, ends), size = self._ranges[is_store], held(access.element).itemsize
         places = (access.programs[:, None] == self._programs).argmax(1).reshape(-1, *[1] * len(access.shape))
         addresses = spread(access.pointers * size + (places << _PROGRAM_BITS), access.shape)
@@ -131,7 +131,7 @@ class _Audit(Heap):
         return lost
 
 
-def _mask(access: Access) -> Array:
+def _mask(access: MemoryAccess) -> Array:
     mask = np.ones((1, *access.shape), bool) if access.mask is None else access.mask
     return spread(mask, access.shape, len(access.programs))
 
@@ -141,7 +141,7 @@ def check(
     tensors: Mapping[str, torch.Tensor],
     contents: Mapping[str, Contents],
     triton_ir: tuple[str, Sequence[str]],
-    start: Callable[[Mapping[str, Contents], Watch], Interpreter],
+    start: Callable[[Mapping[str, Contents], AccessListener], Interpreter],
 ) -> tuple[str, ...]:
     """Raises `Miscompiled`, or returns cautions. `start` gives the compiled code's interpreter."""
     tensors, moved = {each.name: tensors[each.name] for each in plan.buffers}, _Moved()
@@ -201,7 +201,7 @@ def _fault(
 
     def audit(spoiled: int | None = None) -> _Audit:
         heap = _Audit(tensors, moved, programs, spoiled)
-        launch = Launch(module_of(triton_ir[0]), triton_ir[1], plan, tensors, _WORK_BUDGET, heap)
+        launch = InterpretedLaunch(module_of(triton_ir[0]), triton_ir[1], plan, tensors, _WORK_BUDGET, heap)
         with contextlib.suppress(OverBudget, WrongResult):  # what it has found until then stands
             for batch in launch.batches(programs):
                 launch.machine.run(batch, _WORK_BUDGET)

@@ -20,13 +20,13 @@ from study.targets.ascend_model.model.contents import Contents
 from study.targets.ascend_model.model.core import Core
 from study.targets.ascend_model.model.counts import Counts, count
 from study.targets.ascend_model.model.explain import annotate, fact_table, headline, hottest, remedies
-from study.targets.ascend_model.model.interpreter import Interpreter, Watch
+from study.targets.ascend_model.model.interpreter import AccessListener, Interpreter
 from study.targets.ascend_model.model.launch_time import PricedLaunch
 from study.targets.ascend_model.model.library import open_library
 from study.targets.ascend_model.model.one_element import one_element_operation
 from study.targets.ascend_model.model.plain_copy import fastest_copy
-from study.targets.ascend_model.model.prices import Cause
-from study.targets.ascend_model.model.trace import Place, Trace, start, trace
+from study.targets.ascend_model.model.prices import TimeCause
+from study.targets.ascend_model.model.trace import PointerTarget, Trace, start, trace
 from study.targets.ascend_model.toolchain.compiler import Compiler
 from study.targets.protocol import Cache, Compiled, Fact, NotLaunchable, Request, Setup, Timing
 from variants.errors import InputError
@@ -35,7 +35,7 @@ from variants.plan import Plan
 if TYPE_CHECKING:
     import torch
 
-    from study.gate.family import Launched
+    from study.gate.family import LaunchResult
 
 MAX_PROGRAMS = 65_535
 _METHOD = (
@@ -61,7 +61,7 @@ class Estimate:
     timing: Timing
 
     @functools.cached_property
-    def shares(self) -> dict[tuple[int, Cause], float]:
+    def shares(self) -> dict[tuple[int, TimeCause], float]:
         return self.launch.causes()
 
     @functools.cached_property
@@ -134,7 +134,7 @@ class AscendModel:
 
         schedule.interpret(*self._compiler.triton_ir(plan), plan, tensors)
 
-    def launches(self, plan: Plan, tensors: Mapping[str, torch.Tensor], full: bool) -> Iterator[Launched]:
+    def launches(self, plan: Plan, tensors: Mapping[str, torch.Tensor], full: bool) -> Iterator[LaunchResult]:
         from study.targets.ascend_model.ttir import schedule
 
         return schedule.launches(*self._compiler.triton_ir(plan), plan, tensors, full)
@@ -155,7 +155,7 @@ class AscendModel:
         """Raises if the compiled code leaves out bytes that the result needs. Returns cautions."""
         from study.targets.ascend_model import coverage
 
-        def compiled(contents: Mapping[str, Contents], watch: Watch) -> Interpreter:
+        def compiled(contents: Mapping[str, Contents], watch: AccessListener) -> Interpreter:
             core = Core(open_library(self._compiler.library))
             return start(*self._launch(plan, contents), plan.launch_grid, core, watch)
 
@@ -214,10 +214,12 @@ class AscendModel:
 
     def _launch(
         self, plan: Plan, contents: Mapping[str, Contents]
-    ) -> tuple[ir.Kernel, list[Contents], list[Place | float]]:
+    ) -> tuple[ir.Kernel, list[Contents], list[PointerTarget | float]]:
         final = self._compiler.compile(plan)
         names = [buffer.name for buffer in plan.buffers]
-        places = {name: Place(names.index(at.buffer), at.offset_bytes) for name, at in plan.pointers.items()}
+        places = {
+            name: PointerTarget(names.index(at.buffer), at.offset_bytes) for name, at in plan.pointers.items()
+        }
         given = {**plan.scalars, **places}
         return (
             _parsed(final.generic),

@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from analysis.formats import grouped
 from analysis.results import KernelTime
-from study.gate.family import Launched, outside
+from study.gate.family import LaunchResult, outside
 from study.gate.observation import has_leftovers
 from study.targets.ascend_model.autotuning import Choice, fastest_config
 from study.targets.ascend_model.costs import in_users_files, summed
@@ -30,10 +30,10 @@ from study.targets.operations import Operation, Restorer, Tensors
 from study.targets.protocol import CellFailure, Fact, NotLaunchable, Ran, Recording, Timing, WrongResult
 from variants.launcher.launches import Launch
 from variants.launcher.on_cpu import without_a_card
-from variants.launcher.order import TUNED
+from variants.launcher.options import TUNED
 from variants.launcher.source import shown
 from variants.launcher.tensors import storage_key, tensors_in
-from variants.launcher.watching import Step, TooLarge, Watch
+from variants.launcher.watching import TooLarge, TorchStep, TorchWatch
 from variants.plan import MAX_WORKLOAD_BYTES, Plan
 
 # Torch operations that cannot be priced by their bytes: arithmetic, or many passes, decide their time.
@@ -51,10 +51,10 @@ class _Estimates:
     """The kernels of one call, in order."""
 
     one_launch: bool
-    watch: Watch
+    watch: TorchWatch
     kernels: list[Timing] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list)
-    fusing: list[Step] | None = None  # the steps so far, within a function that torch.compile was given
+    fusing: list[TorchStep] | None = None  # the steps so far, within a function that torch.compile was given
     most_bytes: int = 0  # the most memory that the call has held at once
 
     def note_memory(self) -> None:
@@ -127,7 +127,7 @@ class OnModel:
                     launched = other
         else:
             launched, race = (
-                Launched({each.name: place(each, tensors[each.name]) for each in plan.buffers}),
+                LaunchResult({each.name: place(each, tensors[each.name]) for each in plan.buffers}),
                 "",
             )
             self._model.run(plan, launched.tensors)
@@ -191,7 +191,7 @@ class OnModel:
         if not operation.one_launch:
             work.call()  # as on a card, what the first call sets up is not timed
             restorer.restore(work)
-        watch = Watch(self.device, fill=lambda _: estimates.note_memory(), on_step=self._price)
+        watch = TorchWatch(self.device, fill=lambda _: estimates.note_memory(), on_step=self._price)
         estimates = self._estimates = _Estimates(operation.one_launch, watch)
         try:
             with watch:
@@ -208,7 +208,7 @@ class OnModel:
     def copy_us(self, moved_bytes: int, fed_bytes: int) -> float:
         return float(np.median(self._model.copy_us(moved_bytes)))
 
-    def _price(self, step: Step) -> None:
+    def _price(self, step: TorchStep) -> None:
         assert self._estimates
         where = f"{Path(step.where.file).name}:{step.where.line}" if step.where else "the operation"
         if _NOT_BY_BYTES.search(step.name):
@@ -232,7 +232,7 @@ class OnModel:
         estimates = self._estimates
         if not estimates or estimates.fusing is not None:
             return call()
-        steps: list[Step] = []
+        steps: list[TorchStep] = []
         estimates.fusing = steps
         result = call()
         estimates.fusing = None
@@ -243,14 +243,14 @@ class OnModel:
             written |= {storage_key(each): each for each in step.written}
         lasting = {*read, *map(storage_key, tensors_in(result))}
         if results := [each for key, each in written.items() if key in lasting]:
-            self._price(Step("torch.compile", None, list(read.values()), results))
+            self._price(TorchStep("torch.compile", None, list(read.values()), results))
             estimates.cautions.append(
                 "The model takes torch.compile to fuse all of its function into one launch."
             )
         return result
 
 
-def moved_bytes(step: Step) -> int:
+def moved_bytes(step: TorchStep) -> int:
     read = [min(each.numel(), span(each)) * each.element_size() for each in step.read if each.numel()]
     written = sum(each.nbytes for each in step.written)
     if _GATHER_OR_SCATTER.match(step.name) and len(read) > 1:

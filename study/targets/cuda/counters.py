@@ -59,7 +59,7 @@ _SECTOR_BYTES = _WARP = 32
 _LONGEST_TRIAL_S = 60
 _LABEL = re.compile(r"ablate-(\d+)")
 
-Launch = Mapping[str, str]  # one row of the log
+CountedLaunch = Mapping[str, str]  # one row of the log
 
 
 def label(number: int) -> str:
@@ -113,7 +113,7 @@ def read(log: Path) -> dict[int, dict[str, dict[str, float]]]:
 
     from study.targets.cuda.profile import short_name
 
-    found: dict[int, dict[str, list[Launch]]] = defaultdict(lambda: defaultdict(list))
+    found: dict[int, dict[str, list[CountedLaunch]]] = defaultdict(lambda: defaultdict(list))
     for launch in _launches(log):
         ranges = " ".join(text for column, text in launch.items() if "Start/Stop_Range" in column)
         if number := _LABEL.search(ranges):
@@ -125,13 +125,13 @@ def _lines(log: Path) -> list[str]:
     return log.read_text("utf-8", "replace").splitlines() if log.exists() else []
 
 
-def _launches(log: Path) -> list[Launch]:
+def _launches(log: Path) -> list[CountedLaunch]:
     """Messages stand between the rows, and the first row holds units."""
     rows = list(csv.DictReader(line for line in _lines(log) if line.startswith('"')))
     return [row for row in rows[1:] if row.get(_TIME)]
 
 
-def _facts(launches: Sequence[Launch]) -> dict[str, float]:
+def _facts(launches: Sequence[CountedLaunch]) -> dict[str, float]:
     """A counter that this GPU lacks, or that failed for one launch, is left out."""
     columns = {metric: [_number(each.get(metric, "")) for each in launches] for metric in _METRICS}
     sums = {metric: sum(values) for metric, values in columns.items()}

@@ -16,10 +16,10 @@ from analysis.results import KernelTime
 from study.targets import host_loop, sharing
 from study.targets.cuda import profile, ptx, replay, resources
 from study.targets.cuda.config_timer import time_config
-from study.targets.cuda.nvml import Watch
+from study.targets.cuda.nvml import GpuWatch
 from study.targets.memory import allocated_by, copy_to, whole_storage
 from study.targets.on_card import OWN_PROCESSES, OnCard
-from study.targets.operations import Ends, Operation, Restorer, Tensors, Work, operation_of
+from study.targets.operations import NeighbourTensors, Operation, Restorer, Tensors, Work, operation_of
 from study.targets.protocol import (
     CannotReplay,
     CellFailure,
@@ -56,7 +56,7 @@ class CudaTarget:
         self._clocks = {name: _from_torch(name) for name in _CLOCKS if request.users_code}
         torch.cuda.set_device(index)
         device = torch.cuda.get_device_properties(index)
-        self._watch = Watch(str(device.uuid))
+        self._watch = GpuWatch(str(device.uuid))
         cache = request.cache or "cold"
         self._neighbours = request.timing or "in-context"
         profiled = self._neighbours == "profiler"
@@ -169,7 +169,7 @@ class CudaTarget:
             torch.cuda.nvtx.range_end(named)
 
     def time_call(
-        self, call: Callable[[Tensors], object], tensors: Tensors, ends: Ends | None = None
+        self, call: Callable[[Tensors], object], tensors: Tensors, ends: NeighbourTensors | None = None
     ) -> Timing:
         """Time any function of the tensors, just as a plan is timed."""
         with _enough_memory():

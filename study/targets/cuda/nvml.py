@@ -15,7 +15,7 @@ _THROTTLES = {
 }
 
 
-class Watch:
+class GpuWatch:
     """Watches the GPU with this UUID, which unlike an index does not depend on CUDA_VISIBLE_DEVICES."""
 
     def __init__(self, uuid: str) -> None:

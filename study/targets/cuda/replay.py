@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import torch
 
-from study.targets.cuda.nvml import Watch
+from study.targets.cuda.nvml import GpuWatch
 from study.targets.memory import as_bytes, span
 from study.targets.operations import MOST_COPIES, Check, Operation, Restorer, Work
 from study.targets.placement import scatter
 from study.targets.protocol import Cache, CellFailure, Neighbours, Timing
 from variants.launcher.draws import default_generator
 
-Turn = Callable[[Work], object]
+GraphPart = Callable[[Work], object]
 
 MOST_REPLAYS, FEWEST_REPLAYS = 15, 5
 ROTATION_BYTES = 2 << 30
@@ -112,7 +112,7 @@ def settle() -> None:
     torch.cuda.synchronize()
 
 
-def time_operation(operation: Operation, cache: Cache, neighbours: Neighbours, watch: Watch) -> Timing:
+def time_operation(operation: Operation, cache: Cache, neighbours: Neighbours, watch: GpuWatch) -> Timing:
     """Microseconds per call on the current device, one sample per replay."""
     with on_side_stream():
         holes, first = scatter(torch.device("cuda")), operation.make()
@@ -195,7 +195,9 @@ def _copies(operation: Operation, first: Work, count: int) -> list[Work]:
     return works
 
 
-def turns_of(operation: Operation, between: Turn | None, in_context: bool) -> tuple[Turn, Turn | None]:
+def turns_of(
+    operation: Operation, between: GraphPart | None, in_context: bool
+) -> tuple[GraphPart, GraphPart | None]:
     """A call with all that surrounds it, and the surroundings alone, if there are any.
 
     Alone, the second neighbour reads what the first wrote. An unwritten result would have to come from
@@ -230,7 +232,7 @@ def rewrite(view: torch.Tensor, most_bytes: int | None) -> int:
 
 
 def _replayed(
-    graphs: Sequence[torch.cuda.CUDAGraph], restore: Callable[[], None], flush: torch.Tensor, watch: Watch
+    graphs: Sequence[torch.cuda.CUDAGraph], restore: Callable[[], None], flush: torch.Tensor, watch: GpuWatch
 ) -> tuple[list[float], list[str]]:
     """The graphs take turns."""
 
@@ -281,7 +283,7 @@ def _free() -> int:
     return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
 
 
-def capture(turn: Turn, works: Sequence[Work], keep_results: bool) -> torch.cuda.CUDAGraph:
+def capture(turn: GraphPart, works: Sequence[Work], keep_results: bool) -> torch.cuda.CUDAGraph:
     """Not with `torch.cuda.graph`, whose collecting and freeing take longer than all the replays."""
     make_room()
     graph = torch.cuda.CUDAGraph()

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from study.estimate.left_out import Row, leave_out
+from study.estimate.left_out import SourcedRow, leave_out
 from study.estimate.sources import source_of, supplied_by
 from study.estimate.validation import read_cases
 from study.targets.ascend_model.model.constants import constants, data, weaknesses
@@ -36,7 +36,7 @@ def tiny_programs(count, source, ns_each, supplied=()):
     """A launch that is nearly all dispatch, as a chip would time it that took this long for each program."""
     launch = estimate("copy", count, size=count * 128, shift=0, pitch=128, TILE=128).launch
     published_us = launch.with_constants({DISPATCH: ns_each}).central_us
-    return Row(launch, published_us, f"{source} {count}", source, supplied)
+    return SourcedRow(launch, published_us, f"{source} {count}", source, supplied)
 
 
 def others(ns_each):

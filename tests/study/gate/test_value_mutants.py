@@ -5,7 +5,7 @@ import torch
 
 from study.targets.protocol import WrongResult
 from tests.study.gate.value_mutants import Judge, opened, verdicts
-from variants.launcher.order import Call, Order
+from variants.launcher.options import Call, LauncherOptions
 
 pytestmark = pytest.mark.slow
 
@@ -72,7 +72,7 @@ def test_faults_of_value_are_told_from_right_rewrites(target, choice):
 )
 def test_memory_that_is_not_the_cells_own(tmp_path, name, words):
     (tmp_path / "faults.py").write_text(LAUNCHERS)
-    judge = Judge(opened("ascend-model"), Order(launcher=f"{tmp_path / 'faults.py'}:{name}"))
+    judge = Judge(opened("ascend-model"), LauncherOptions(launcher=f"{tmp_path / 'faults.py'}:{name}"))
     right, wrong = (Call(str(bug), "default", (("bug", bug),)) for bug in (False, True))
     with judge.launcher.surroundings:
         assert not judge.gate(right, right).warnings

@@ -17,7 +17,7 @@ from study.subjects.cell_run import CellRun, RightResults
 from study.subjects.users_functions import Launcher
 from study.targets.known import find_target
 from study.targets.protocol import Compiled, Request, WrongResult
-from variants.launcher.order import Call, Order
+from variants.launcher.options import Call, LauncherOptions
 
 KERNELS = Path(__file__).with_name("value_kernels.py")
 FAULTS = ("scale", "sign", "dropped term", "tail")
@@ -74,7 +74,7 @@ def opened(name):
 
 def verdicts(target, kind, dtype, out, referred, size=1):
     reference = f"{KERNELS}:{kind}_reference" if referred else None
-    judge = Judge(target, Order(launcher=f"{KERNELS}:{kind}", reference=reference))
+    judge = Judge(target, LauncherOptions(launcher=f"{KERNELS}:{kind}", reference=reference))
 
     def call(form):
         return Call(form, "default", (("dtype", dtype), ("out", out), ("size", size), ("form", form)))

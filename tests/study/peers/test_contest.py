@@ -9,10 +9,10 @@ import zipfile
 
 import pytest
 
-from study.peers.resident import Implementations
+from study.peers.implementations import Implementations
 from study.peers.sources import find_sources
 from study.targets.known import TARGETS
-from study.targets.operations import Ends
+from study.targets.operations import NeighbourTensors
 from study.targets.protocol import Timing, WrongResult
 from tests.compatibility.test_last_release import lost_keys
 from tests.study.peers import fakes
@@ -122,7 +122,7 @@ def test_each_layout_reaches_the_peers():
 def test_the_neighbours_of_a_floor_touch_only_as_many_bytes_as_x_has():
     clock = Clock()
     assert [time_us(peer, clock=clock) for peer in (EAGER, PEERS["copy"])] == [3, 2]
-    assert clock.ends == {Ends("x", "out"), Ends("source", "target", 3 * 32 * 2)}
+    assert clock.ends == {NeighbourTensors("x", "out"), NeighbourTensors("source", "target", 3 * 32 * 2)}
 
 
 def test_of_several_configurations_the_fastest_is_checked_and_raced():

@@ -17,7 +17,7 @@ from study.targets.on_card import OnCard
 from study.targets.operations import Restorer
 from study.targets.protocol import CannotReplay, CellFailure, Compiled, Setup, Timing
 from tests.study.run.fakes import KNOWN
-from variants.launcher.watching import Watch
+from variants.launcher.watching import TorchWatch
 
 GIB = 1 << 30
 
@@ -60,7 +60,7 @@ class FakeCard:
         return ()
 
     def peak_bytes(self, call):
-        with Watch(self.device) as watch:
+        with TorchWatch(self.device) as watch:
             results = call()
         return sum(each.nbytes for each in results if watch.holds(each))
 
@@ -80,7 +80,7 @@ class FakeCard:
         log("timing")
         work, steps = operation.make(), []
         restorer = Restorer(operation, work)
-        with Watch(self.device, on_step=steps.append):
+        with TorchWatch(self.device, on_step=steps.append):
             work.call()
         restorer.restore(work)
         if operation.check:
@@ -94,7 +94,7 @@ class FakeCard:
 
     def count_operation(self, operation, label):
         work, steps = operation.make(), []
-        with Watch(self.device, on_step=steps.append):
+        with TorchWatch(self.device, on_step=steps.append):
             work.call()
         with Path(os.environ["COUNTED"]).open("a") as counted:
             counted.write(f"{label} {written(steps)}\n")

@@ -8,7 +8,7 @@ from study.subjects.stubbed import unshared_failure
 from study.subjects.worker import _withheld
 from tests.study.run.driving import ablate, read_results
 from variants.diff.redirect import Tree
-from variants.launcher.order import Skipped, Stubbed
+from variants.launcher.options import Skipped, Stubbed
 
 FILES = {
     "mylib/__init__.py": "import torch\ntorch.ops.load_library(__path__[0] + '/not_built.so')\n",

@@ -8,7 +8,7 @@ import pytest
 from study.targets.tuning import Tuning
 from variants.launcher.files_used import traced_rows
 from variants.launcher.launches import Launch
-from variants.launcher.order import TUNED
+from variants.launcher.options import TUNED
 
 triton = pytest.importorskip("triton")
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from variants.errors import AblationError
-from variants.launcher.order import Order
+from variants.launcher.options import LauncherOptions
 from variants.launcher.parameters import Parameters
 from variants.origin import Origin
 
@@ -25,7 +25,7 @@ def bench(
 
 def settled(function=bench, **flags):
     parameters = Parameters(function, Origin("bench.py", 3))
-    choices = parameters.settle(Order(launcher="", **flags))
+    choices = parameters.settle(LauncherOptions(launcher="", **flags))
     return parameters, choices.grid, choices.workloads
 
 

@@ -8,8 +8,8 @@ import pytest
 import torch
 from torch.utils._python_dispatch import _disable_current_modes, is_in_torch_dispatch_mode
 
-from variants.launcher.draws import Draws
-from variants.launcher.watching import Watch
+from variants.launcher.draws import RandomDraws
+from variants.launcher.watching import TorchWatch
 from variants.launcher.widening import widening
 
 CPU = torch.device("cpu")
@@ -49,8 +49,8 @@ every_operator = pytest.mark.parametrize(
 
 @every_operator
 def test_a_hidden_kernels_result_is_written_and_comes_from_its_input(operator):
-    draws = Draws()
-    with Watch(CPU, draws=draws) as watch:
+    draws = RandomDraws()
+    with TorchWatch(CPU, draws=draws) as watch:
         x = torch.randn(8)
         out = operator(x)
     assert not watch.holds(out).blank
@@ -60,7 +60,7 @@ def test_a_hidden_kernels_result_is_written_and_comes_from_its_input(operator):
 @every_operator
 def test_an_input_is_touched_before_a_hidden_kernel_reads_it(operator):
     x = torch.zeros(8)
-    with Watch(CPU, touch=lambda tensor: tensor is x and tensor.fill_(3)):
+    with TorchWatch(CPU, touch=lambda tensor: tensor is x and tensor.fill_(3)):
         out = operator(x)
     assert out.tolist() == [6] * 8
 
@@ -80,7 +80,7 @@ def test_a_function_that_is_first_called_while_watched_is_compiled(monkeypatch, 
         return lambda x: [torch.full_like(x, 7)]  # a result that only the compiled function gives
 
     compiled, x = torch.compile(lambda x: x + 1, backend=backend), torch.zeros(1)
-    with Watch(CPU):
+    with TorchWatch(CPU):
         watched = compiled(x)
     assert (watched.item(), compiled(x).item()) == (7, 7)
 
@@ -88,7 +88,7 @@ def test_a_function_that_is_first_called_while_watched_is_compiled(monkeypatch, 
 def test_operations_that_torchs_compiler_runs_on_import_are_not_the_users(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch._dynamo", types.ModuleType("half imported"))
     steps = []
-    with Watch(CPU, on_step=steps.append):
+    with TorchWatch(CPU, on_step=steps.append):
         torch.ones(1)
     assert steps == []
 

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from study.targets.ascend_model.model.counts import count
-from study.targets.ascend_model.model.events import Copy, Event, Scalar, Transfer
+from study.targets.ascend_model.model.events import Copy, Event, ScalarWork, Transfer
 from study.targets.ascend_model.model.ir import Kernel
 from study.targets.ascend_model.model.one_element import Finding, findings
-from study.targets.ascend_model.model.prices import Cause
+from study.targets.ascend_model.model.prices import TimeCause
 from study.targets.ascend_model.model.trace import Trace
 
 _LARGER_TILES = "Use larger tiles, so that each transfer or instruction does more."
@@ -20,32 +20,39 @@ _FEWER_BYTES = "Move fewer bytes: read and write each tensor once, in a narrow t
 _MORE_ROWS = "Work on several rows at once."
 # The remedy for each cause, used where no more exact one is found.
 _USUAL = {
-    Cause.LAUNCH: "Fuse this kernel with the one before or after it.",
-    Cause.DISPATCH: "Launch fewer programs, and no idle ones.",
-    Cause.MASKS: "Drop the masks where the tile divides the size.",
-    Cause.PROGRAM_START: "Launch at most one program for each core, and loop over the tiles inside it.",
-    Cause.SCALAR_WORK: _LARGER_TILES,
-    Cause.SCALAR_UB: f"Single values pass through UB, as after a reduction. {_MORE_ROWS}",
-    Cause.SCALAR_LOAD: "Work on several rows at once, and load their single values as one tile.",
-    Cause.SCALAR_STORE: "Gather the values in UB, and store them as a contiguous block.",
-    Cause.FLAG: _LARGER_TILES,
-    Cause.VECTOR_WORK: "Do less arithmetic on whole tiles: compute what repeats once, outside the loop.",
-    Cause.VECTOR_DRAIN: _LARGER_TILES,
-    Cause.COPY: "Keep the data in one layout, with long rows.",
-    Cause.LOAD_LATENCY: _LARGER_TILES,
-    Cause.LOAD_BURSTS: _LONGER_ROWS,
-    Cause.LOAD_BYTES: _FEWER_BYTES,
-    Cause.LOAD_SHARING: "Load shared data once, outside loops, or start each program at another place in it.",
-    Cause.STORE_LATENCY: "Store larger contiguous blocks, not single elements or small tiles.",
-    Cause.STORE_BURSTS: _LONGER_ROWS,
-    Cause.STORE_BYTES: _FEWER_BYTES,
-    Cause.STORE_SHARING: "Give each program its own 512-byte lines to store to.",
-    Cause.ATOMIC: "Accumulate in UB, and update global memory once for each program.",
+    TimeCause.LAUNCH: "Fuse this kernel with the one before or after it.",
+    TimeCause.DISPATCH: "Launch fewer programs, and no idle ones.",
+    TimeCause.MASKS: "Drop the masks where the tile divides the size.",
+    TimeCause.PROGRAM_START: "Launch at most one program for each core, and loop over the tiles inside it.",
+    TimeCause.SCALAR_WORK: _LARGER_TILES,
+    TimeCause.SCALAR_UB: f"Single values pass through UB, as after a reduction. {_MORE_ROWS}",
+    TimeCause.SCALAR_LOAD: "Work on several rows at once, and load their single values as one tile.",
+    TimeCause.SCALAR_STORE: "Gather the values in UB, and store them as a contiguous block.",
+    TimeCause.FLAG: _LARGER_TILES,
+    TimeCause.VECTOR_WORK: "Do less arithmetic on whole tiles: compute what repeats once, outside the loop.",
+    TimeCause.VECTOR_DRAIN: _LARGER_TILES,
+    TimeCause.COPY: "Keep the data in one layout, with long rows.",
+    TimeCause.LOAD_LATENCY: _LARGER_TILES,
+    TimeCause.LOAD_BURSTS: _LONGER_ROWS,
+    TimeCause.LOAD_BYTES: _FEWER_BYTES,
+    TimeCause.LOAD_SHARING: (
+        "Load shared data once, outside loops, or start each program at another place in it."
+    ),
+    TimeCause.STORE_LATENCY: "Store larger contiguous blocks, not single elements or small tiles.",
+    TimeCause.STORE_BURSTS: _LONGER_ROWS,
+    TimeCause.STORE_BYTES: _FEWER_BYTES,
+    TimeCause.STORE_SHARING: "Give each program its own 512-byte lines to store to.",
+    TimeCause.ATOMIC: "Accumulate in UB, and update global memory once for each program.",
 }
 # The time that going one element at a time can cause: anywhere, and in global memory.
-_ON_THE_CORE = (Cause.SCALAR_WORK, Cause.SCALAR_UB, Cause.FLAG)
-_IN_GLOBAL_MEMORY = (Cause.SCALAR_LOAD, Cause.SCALAR_STORE, Cause.LOAD_LATENCY, Cause.STORE_LATENCY)
-_BANDWIDTH = (Cause.LOAD_BYTES, Cause.STORE_BYTES)
+_ON_THE_CORE = (TimeCause.SCALAR_WORK, TimeCause.SCALAR_UB, TimeCause.FLAG)
+_IN_GLOBAL_MEMORY = (
+    TimeCause.SCALAR_LOAD,
+    TimeCause.SCALAR_STORE,
+    TimeCause.LOAD_LATENCY,
+    TimeCause.STORE_LATENCY,
+)
+_BANDWIDTH = (TimeCause.LOAD_BYTES, TimeCause.STORE_BYTES)
 _FREE_ARGUMENT_BYTES = 64  # what is handed out with a program at no further cost
 _WORTH_SPLITTING_US = 10  # handing a program to every core takes 2 to 4 µs
 _LOCK_ROUTINES = ("sync_block", "free_lock")
@@ -69,47 +76,53 @@ class Adviser:
             if part.attributes.get("callee", "").startswith(_LOCK_ROUTINES)
         }
 
-    def advice(self, line: int, cause: Cause) -> Advice:
+    def advice(self, line: int, cause: TimeCause) -> Advice:
         """All the advice from `pieces`, joined into one."""
         pieces = self.pieces(line, cause)
         remedy = " ".join(dict.fromkeys(piece.remedy for piece in pieces))
         return Advice(remedy, "; ".join(piece.operation for piece in pieces))
 
-    def pieces(self, line: int, cause: Cause) -> list[Advice]:
+    def pieces(self, line: int, cause: TimeCause) -> list[Advice]:
         """One for each operation that goes one element at a time, or else one for the cause."""
         found = (each for each in self._findings(line) if self._explains(each, line, cause))
         named = [Advice(each.rewrite.value, each.operation) for each in found]
         return named or [Advice(self._particular(line, cause) or _USUAL[cause])]
 
-    def _explains(self, finding: Finding, line: int, cause: Cause) -> bool:
+    def _explains(self, finding: Finding, line: int, cause: TimeCause) -> bool:
         if cause.pipe == "vector":
             return bool(self._counts(line).one_element_loops_by_trips)
         return cause in _ON_THE_CORE or (cause in _IN_GLOBAL_MEMORY and finding.in_global_memory)
 
-    def _particular(self, line: int, cause: Cause) -> str:
+    def _particular(self, line: int, cause: TimeCause) -> str:
         trace = self._trace
         few_programs = trace.active_cores <= trace.cores / 2
-        if cause is Cause.DISPATCH:
-            remedy = _USUAL[Cause.LAUNCH if few_programs else cause]
+        if cause is TimeCause.DISPATCH:
+            remedy = _USUAL[TimeCause.LAUNCH if few_programs else cause]
             if trace.argument_bytes <= _FREE_ARGUMENT_BYTES:
                 return remedy
             return (
                 f"{remedy} Each program is slower to start for its {trace.argument_bytes} bytes of "
                 "arguments: make sizes and strides constexpr."
             )
-        if cause is Cause.PROGRAM_START and len(trace.programs) <= trace.cores:
-            return _USUAL[Cause.LAUNCH]
-        if cause in (Cause.VECTOR_WORK, *_BANDWIDTH) and few_programs and self._time_us > _WORTH_SPLITTING_US:
+        if cause is TimeCause.PROGRAM_START and len(trace.programs) <= trace.cores:
+            return _USUAL[TimeCause.LAUNCH]
+        if (
+            cause in (TimeCause.VECTOR_WORK, *_BANDWIDTH)
+            and few_programs
+            and self._time_us > _WORTH_SPLITTING_US
+        ):
             return f"The launch uses {trace.active_cores} of {trace.cores} cores. Use more programs."
-        if cause is Cause.VECTOR_WORK and self._counts(line).vector_fill < 0.5:
+        if cause is TimeCause.VECTOR_WORK and self._counts(line).vector_fill < 0.5:
             return "The vector instructions are less than half full. Give the last axis 256 bytes or more."
         if cause in _BANDWIDTH and self._routines(line, _is_misaligned):
             return f"Start rows on 512-byte boundaries, which these miss. {_FEWER_BYTES}"
-        if cause is Cause.COPY and (routines := self._routines(line, lambda event: isinstance(event, Copy))):
+        if cause is TimeCause.COPY and (
+            routines := self._routines(line, lambda event: isinstance(event, Copy))
+        ):
             return f"Most of the copies are in the library's `{routines[0]}`. {_USUAL[cause]}"
-        if cause is Cause.SCALAR_UB and (routines := self._routines(line, _is_ub_access)):
+        if cause is TimeCause.SCALAR_UB and (routines := self._routines(line, _is_ub_access)):
             return f"The library's `{routines[0]}` takes a few values singly in each call. {_MORE_ROWS}"
-        if cause in (Cause.SCALAR_LOAD, Cause.SCALAR_STORE) and line in self._locking_lines:
+        if cause in (TimeCause.SCALAR_LOAD, TimeCause.SCALAR_STORE) and line in self._locking_lines:
             return _LOCK
         return ""
 
@@ -127,4 +140,4 @@ def _is_misaligned(event: Event) -> bool:
 
 
 def _is_ub_access(event: Event) -> bool:
-    return isinstance(event, Scalar) and event.kind == "ub_access"
+    return isinstance(event, ScalarWork) and event.kind == "ub_access"

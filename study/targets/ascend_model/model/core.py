@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from study.targets.ascend_model.model import instructions
-from study.targets.ascend_model.model.events import LINE_BYTES, Event, Graph, Scalar, ScalarKind, Transfer
-from study.targets.ascend_model.model.ir import Operation
+from study.targets.ascend_model.model.events import LINE_BYTES, Event, Graph, ScalarKind, ScalarWork, Transfer
+from study.targets.ascend_model.model.ir import IrOperation
 from study.targets.ascend_model.model.library import Library
 from study.targets.ascend_model.model.traffic import Log, Pattern, line_runs
 from study.targets.ascend_model.model.views import View
@@ -57,7 +57,7 @@ class Core:
         self.cache = ScalarCache()
         self.logs: list[Log] = []
         self.locked: Counter[int] = Counter()  # what ran under the lock that all programs share
-        self.calls: dict[Operation, Counter[Event]] = {}  # the most of each event that one call made
+        self.calls: dict[IrOperation, Counter[Event]] = {}  # the most of each event that one call made
         self.program = 0
         self.transfers = 0  # calls with a transfer, in all programs so far
         self.steps = 0  # a measure of the work of tracing
@@ -67,7 +67,7 @@ class Core:
         self.cache.clear()
 
     def access(self, line: int, is_store: bool, hit: bool) -> int:
-        return self.graph.add(Scalar(line, _ACCESS_KINDS[is_store, hit]))
+        return self.graph.add(ScalarWork(line, _ACCESS_KINDS[is_store, hit]))
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class _Recording:
 class CallSite:
     """One call in the IR. The library is run once for each distinct set of arguments."""
 
-    def __init__(self, core: Core, operation: Operation, preamble: Sequence[Event]) -> None:
+    def __init__(self, core: Core, operation: IrOperation, preamble: Sequence[Event]) -> None:
         self._core, self._operation, self._preamble = core, operation, preamble
         spaces = [operand.space for operand in operation.operands]
         self._global = spaces.index("gm") if "gm" in spaces else None
@@ -137,7 +137,7 @@ class CallSite:
             if record.name in ("LOAD.GM", "STORE.GM"):
                 cache_line = (record.operands[0] - _STAND_IN) // CACHE_LINE_BYTES
                 if cache_lines[-1:] == [cache_line]:
-                    events.append(Scalar(line, _ACCESS_KINDS[self.log.is_store, True]))
+                    events.append(ScalarWork(line, _ACCESS_KINDS[self.log.is_store, True]))
                 else:
                     events.append(None)
                     cache_lines.append(cache_line)
@@ -153,7 +153,7 @@ class CallSite:
             events.append(event)
         self._core.steps += 4 * len(events)
         nodes = [None if event is None else self._core.graph.add(event) for event in events]
-        miss = Scalar(line, _ACCESS_KINDS[self.log.is_store, False])
+        miss = ScalarWork(line, _ACCESS_KINDS[self.log.is_store, False])
         made = Counter(event or miss for event in events)
         self._core.calls[self._operation] = made | self._core.calls.get(self._operation, Counter())
         if not starts:

@@ -11,11 +11,11 @@ from study.targets.ascend_model.model.events import (
     REPEAT_BYTES,
     Copy,
     OneElementLoop,
-    Scalar,
+    ScalarWork,
     Transfer,
     Vector,
 )
-from study.targets.ascend_model.model.ir import Kernel, Operation, Value
+from study.targets.ascend_model.model.ir import IrOperation, Kernel, Value
 from study.targets.ascend_model.model.trace import Trace
 from study.targets.protocol import Fact
 
@@ -73,7 +73,7 @@ def count(kernel: Kernel, trace: Trace, line: int | None = None) -> Counts:
     for event, times in trace.graph.tally(Counter(trace.programs)).items():
         if line not in (None, event.line):
             continue
-        if isinstance(event, Scalar):
+        if isinstance(event, ScalarWork):
             totals[event.kind] += times * event.count
         elif isinstance(event, Vector):
             totals.update(vector=times, used=times * event.used_bytes, repeats=times * event.repeats)
@@ -99,7 +99,7 @@ def count(kernel: Kernel, trace: Trace, line: int | None = None) -> Counts:
     )
 
 
-def _only_user(users: list[Operation]) -> Operation | None:
+def _only_user(users: list[IrOperation]) -> IrOperation | None:
     return users[0] if len(users) == 1 else None
 
 
@@ -109,7 +109,7 @@ def _ub_use(kernel: Kernel) -> tuple[int, float]:
     addresses = {
         made.results[0]: made.attributes["value"] for made in operations if made.name == "arith.constant"
     }
-    users: dict[Value, list[Operation]] = defaultdict(list)
+    users: dict[Value, list[IrOperation]] = defaultdict(list)
     for operation in operations:
         for operand in operation.operands:
             users[operand].append(operation)

@@ -19,7 +19,7 @@ ScalarKind = Literal[
 
 
 @dataclass(frozen=True)
-class Scalar:
+class ScalarWork:
     line: int
     kind: ScalarKind
     count: int = 1
@@ -67,7 +67,7 @@ class Barrier:
 
 
 @dataclass(frozen=True)
-class Flag:
+class PipeFlag:
     line: int
     action: Literal["set", "wait"]
     source: Pipe
@@ -91,7 +91,7 @@ class NarrowTile:
     elements: int
 
 
-Event = Scalar | Vector | Copy | Transfer | Barrier | Flag | OneElementLoop | NarrowTile
+Event = ScalarWork | Vector | Copy | Transfer | Barrier | PipeFlag | OneElementLoop | NarrowTile
 Node = Event | tuple[int, ...]
 NOTHING = 0
 
@@ -125,15 +125,15 @@ class Graph:
         """A sequence whose runs of scalar work are summed by kind, since their order changes nothing."""
         nodes: list[int] = []
         for is_scalar, run in itertools.groupby(
-            numbers, lambda number: isinstance(self.nodes[number], Scalar)
+            numbers, lambda number: isinstance(self.nodes[number], ScalarWork)
         ):
             if not is_scalar:
                 nodes += run
                 continue
             for number, times in Counter(run).items():
                 event = self.nodes[number]
-                assert isinstance(event, Scalar)
-                nodes.append(self.add(Scalar(event.line, event.kind, event.count * times)))
+                assert isinstance(event, ScalarWork)
+                nodes.append(self.add(ScalarWork(event.line, event.kind, event.count * times)))
         return self.loop(nodes) if len(nodes) > 64 else self.sequence(nodes)
 
     def tally(self, roots: Mapping[int, int]) -> Counter[Event]:

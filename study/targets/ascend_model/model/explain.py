@@ -15,11 +15,11 @@ from analysis.report.setting import describe_setting
 from study.targets.ascend_model.lines import name_lines
 from study.targets.ascend_model.model.advice import Advice
 from study.targets.ascend_model.model.counts import Counts
-from study.targets.ascend_model.model.prices import NO_LINE, Cause
+from study.targets.ascend_model.model.prices import NO_LINE, TimeCause
 from study.targets.protocol import Fact, Setup, Timing
 
 _SMALLEST_SHARE, _HOT_SHARE, _HOT_PARTS = 0.005, 0.02, 6
-Shares = Mapping[tuple[int, Cause], float]  # of the time, by line and cause
+Shares = Mapping[tuple[int, TimeCause], float]  # of the time, by line and cause
 # A remedy is given from this share on. One that names an operation is worth more, being exact.
 _MAIN_SHARE, _NAMED_SHARE = 0.1, 0.05
 
@@ -28,7 +28,7 @@ class _Subject(NamedTuple):
     """What a remedy is for."""
 
     line: int
-    cause: Cause
+    cause: TimeCause
     operation: str
     share: float
 
@@ -67,7 +67,7 @@ def hottest(source: str, shares: Shares, counts: Callable[[int], Counts]) -> str
     return "\n".join(["Where the time goes", *rows])
 
 
-def remedies(source: str, shares: Shares, advice: Callable[[int, Cause], Sequence[Advice]]) -> str:
+def remedies(source: str, shares: Shares, advice: Callable[[int, TimeCause], Sequence[Advice]]) -> str:
     """For whatever takes a good share of the time, and at least for the largest."""
     by_remedy: dict[str, list[_Subject]] = defaultdict(list)
     for (line, cause), share in sorted(shares.items(), key=lambda pair: -pair[1]):
@@ -111,11 +111,11 @@ def annotate(source: str, shares: Shares, counts: Callable[[int], Counts]) -> st
     return "\n".join(rows)
 
 
-def _causes_on(line: int, shares: Shares) -> dict[Cause, float]:
+def _causes_on(line: int, shares: Shares) -> dict[TimeCause, float]:
     return {cause: share for (where, cause), share in shares.items() if where == line}
 
 
-def _reasons(causes: Mapping[Cause, float], counts: Counts) -> Iterator[str]:
+def _reasons(causes: Mapping[TimeCause, float], counts: Counts) -> Iterator[str]:
     ranked = sorted(causes, key=causes.__getitem__, reverse=True)
     named = [cause for cause in ranked if causes[cause] >= sum(causes.values()) / 10]
     yield "; ".join(f"{cause.words} {_percent(causes[cause])}" for cause in named)

@@ -17,10 +17,10 @@ from study.targets.ascend_model.model.events import (
     Barrier,
     Copy,
     Event,
-    Flag,
     Pipe,
-    Scalar,
+    PipeFlag,
     ScalarKind,
+    ScalarWork,
     Transfer,
     Vector,
 )
@@ -93,12 +93,12 @@ def decode(record: Instruction, caller: Caller) -> Event:
     """Any instruction but a scalar access to global memory, whose cost depends on the cache."""
     name, operands, line = record.name, record.operands, caller.line
     if kind := scalar_kind(name):
-        return Scalar(line, kind)
+        return ScalarWork(line, kind)
     if name == "BARRIER" and (operands[0] in _PIPES or operands[0] == _ALL_PIPES):
         return Barrier(line, _PIPES.get(operands[0], "all"))
     if name in ("SET.FLAG.IMM", "WAIT.FLAG.IMM") and operands[0] in _PIPES and operands[1] in _PIPES:
         action: Literal["set", "wait"] = "set" if name.startswith("SET") else "wait"
-        return Flag(line, action, _PIPES[operands[0]], _PIPES[operands[1]], operands[2])
+        return PipeFlag(line, action, _PIPES[operands[0]], _PIPES[operands[1]], operands[2])
     if name.startswith("MOV.UB.TO.UB"):
         return Copy(line, _field(operands[2], 4, 12), _field(operands[2], 16, 16) * BLOCK_BYTES)
     if name.startswith(("MOV.OUT.TO.UB.ALIGN", "MOV.UB.TO.OUT.ALIGN")):

@@ -18,17 +18,17 @@ from study.targets.ascend_model.model.events import (
     NOTHING,
     Barrier,
     Event,
-    Flag,
     Graph,
     NarrowTile,
     OneElementLoop,
     Pipe,
-    Scalar,
+    PipeFlag,
+    ScalarWork,
 )
-from study.targets.ascend_model.model.ir import Block, Kernel, NotModelled, Operation, Value
+from study.targets.ascend_model.model.ir import Block, IrOperation, Kernel, NotModelled, Value
 from study.targets.ascend_model.model.operations import is_pure, meaning
 from study.targets.ascend_model.model.relocation import RememberedLoop
-from study.targets.ascend_model.model.steering import Values, find_steering, touches_global_memory
+from study.targets.ascend_model.model.steering import SteeringValues, find_steering, touches_global_memory
 from study.targets.ascend_model.model.views import View, dense
 from study.targets.ascend_model.model.weaknesses import is_masked, narrow_tile_elements, uncast
 
@@ -39,9 +39,9 @@ _ONE_INSTRUCTION = ("hivm.hir.set_mask_norm", "hivm.hir.set_ffts_base_addr", "hi
 _LOCK, _UNLOCK = "sync_block_lock", ("sync_block_unlock", "free_lock_var")
 _MAX_TRIPS = {"scf.for": 1 << 20, "scf.while": 1 << 15}
 Region = Callable[[], int]  # runs a region once, and returns the node of its events in the `Graph`
-Step = Callable[[list[int]], None]  # runs one step, and appends the nodes of its events
+TracingStep = Callable[[list[int]], None]  # runs one step, and appends the nodes of its events
 # Called for each access to global memory, with: whether it stores, bytes per element, the view, the line.
-Watch = Callable[[bool, int, View, int], None]
+AccessListener = Callable[[bool, int, View, int], None]
 
 
 @dataclass(frozen=True)
@@ -56,10 +56,10 @@ class _Repeatable:
 class _Computation:
     """Only computes a value, so it may go ahead of repeatable parts."""
 
-    step: Step
+    step: TracingStep
 
 
-_Part = Step | _Repeatable | _Computation
+_Part = TracingStep | _Repeatable | _Computation
 
 
 class Interpreter:
@@ -69,16 +69,16 @@ class Interpreter:
         arguments: Mapping[Value, Any],
         core: Core,
         memory: Memory,
-        watch: Watch | None = None,
+        watch: AccessListener | None = None,
     ) -> None:
         """With `watch`, the run only reports its accesses, and its nodes mean nothing."""
         self._watch, self.steering_buffers = watch, memory.lines_reading
         self._core, self._graph, self._memory = core, core.graph, memory
         self._steering = find_steering(kernel.body)
-        self._values = Values(arguments)
+        self._values = SteeringValues(arguments)
         self._constant: set[Value] = set()  # known to the compiler, so computing it costs nothing
         self._origins = {result: maker for maker in kernel.body.walk() for result in maker.results}
-        self._sites: dict[Operation, CallSite] = {}
+        self._sites: dict[IrOperation, CallSite] = {}
         self._variables: set[Value] = set()
         self._lock_start = 0
         self.guessed_lines: set[int] = set()
@@ -93,7 +93,7 @@ class Interpreter:
         return self._body()
 
     def _region(self, block: Block) -> Region:
-        steps: list[Step] = []
+        steps: list[TracingStep] = []
         stretch: list[_Repeatable] = []
         for part in [part for operation in block.operations for part in self._parts(operation)]:
             if isinstance(part, _Repeatable):
@@ -115,7 +115,7 @@ class Interpreter:
 
         return run
 
-    def _remembered(self, stretch: Sequence[_Repeatable]) -> Step:
+    def _remembered(self, stretch: Sequence[_Repeatable]) -> TracingStep:
         roots, read = (
             self._values.roots(value for part in stretch for value in part.inputs),
             self._values.read,
@@ -134,14 +134,14 @@ class Interpreter:
         node = self._graph.add(event)
         return _Repeatable(lambda: node)
 
-    def _parts(self, operation: Operation) -> list[_Part]:
+    def _parts(self, operation: IrOperation) -> list[_Part]:
         name, line = operation.name, operation.line
         if is_pure(operation):
             return self._pure(operation)
         if name in _NO_CODE:
             return []
         if name in _ONE_INSTRUCTION:
-            return [self._fixed(Scalar(line, "operation"))]
+            return [self._fixed(ScalarWork(line, "operation"))]
         if name == "memref.alloca":
             return self._variable(operation.results[0])
         if name == "hivm.hir.get_block_idx":
@@ -156,16 +156,16 @@ class Interpreter:
         if name == "func.call":
             return [self._call(operation)]
         if name in _CONTROL:
-            return [self._fixed(Scalar(line, "operation")), self._control(operation)]
+            return [self._fixed(ScalarWork(line, "operation")), self._control(operation)]
         raise NotModelled(f"line {line}: the model does not know the operation {name}")
 
-    def _pure(self, operation: Operation) -> list[_Part]:
+    def _pure(self, operation: IrOperation) -> list[_Part]:
         operands, results, values = operation.operands, operation.results, self._values
         parts: list[_Part] = []
         if self._constant.issuperset(operands):
             self._constant.update(results)
         elif any(not operand.space and operand not in self._constant for operand in operands):
-            parts.append(self._fixed(Scalar(operation.line, "operation")))
+            parts.append(self._fixed(ScalarWork(operation.line, "operation")))
         if not self._steering.needs(operation) and operation.name != "arith.constant":
             return parts
         function = meaning(operation)
@@ -193,22 +193,22 @@ class Interpreter:
         self._values.settled.add(memref)
         return []
 
-    def _flag(self, operation: Operation) -> _Repeatable:
+    def _flag(self, operation: IrOperation) -> _Repeatable:
         action: Literal["set", "wait"] = "set" if operation.name.endswith("set_flag") else "wait"
         pipes = _pipe(operation, "set_pipe"), _pipe(operation, "wait_pipe")
 
         def flag() -> int:
             fixed = operation.attributes.get("static_event_id")
             number = int(fixed.removeprefix("EVENT_ID")) if fixed else self._values[operation.operands[0]]
-            return self._graph.add(Flag(operation.line, action, *pipes, number))
+            return self._graph.add(PipeFlag(operation.line, action, *pipes, number))
 
         return _Repeatable(flag, operation.operands)
 
-    def _access(self, operation: Operation) -> _Part:
+    def _access(self, operation: IrOperation) -> _Part:
         is_store, line, values = operation.name == "memref.store", operation.line, self._values
         memref, *indices = operation.operands[is_store:]
         steers = not is_store and operation.results[0] in self._steering.values
-        local = Scalar(line, "operation" if memref in self._variables else "ub_access")
+        local = ScalarWork(line, "operation" if memref in self._variables else "ub_access")
         if memref.space != "gm" and not steers and operation not in self._steering.followed:
             return self._fixed(local)
         cached, on_chip = "disableDCache" not in operation.attributes, self._graph.add(local)
@@ -236,7 +236,7 @@ class Interpreter:
 
         return access
 
-    def _call(self, operation: Operation) -> _Part:
+    def _call(self, operation: IrOperation) -> _Part:
         function, operands, values = operation.attributes["callee"], operation.operands, self._values
         if function.startswith((_LOCK, *_UNLOCK)):
             return self._lock(operation)
@@ -266,15 +266,15 @@ class Interpreter:
 
         return call if is_global or follows_ub else _Repeatable(node, list(shaping))
 
-    def _preamble(self, call: Operation) -> Iterator[Event]:
+    def _preamble(self, call: IrOperation) -> Iterator[Event]:
         """What a call costs besides the instructions that the library records."""
         views = [uncast(value, self._origins) for value in call.operands]
         if any(None in view.shape or None in view.strides for view in views):
-            yield Scalar(call.line, "sized_call")
+            yield ScalarWork(call.line, "sized_call")
         if elements := narrow_tile_elements(call, self._origins):
             yield NarrowTile(call.line, elements)
 
-    def _lock(self, operation: Operation) -> Step:
+    def _lock(self, operation: IrOperation) -> TracingStep:
         takes = operation.attributes["callee"].startswith(_LOCK)
         access = self._core.access(operation.line, is_store=not takes, hit=False)
 
@@ -287,13 +287,13 @@ class Interpreter:
 
         return lock
 
-    def _control(self, operation: Operation) -> _Part:
+    def _control(self, operation: IrOperation) -> _Part:
         regions, steering = [self._region(region) for region in operation.regions], self._steering
 
         def node() -> int:
             return _CONTROL[operation.name](operation, self._values, self._graph, *regions)
 
-        def unrepeatable(part: Operation) -> bool:
+        def unrepeatable(part: IrOperation) -> bool:
             """It reads or writes values that steer, goes through the scalar cache, or takes the lock."""
             if part.name in ("memref.load", "memref.store"):
                 return steering.needs(part) or part in steering.followed or touches_global_memory(part)
@@ -309,26 +309,26 @@ class Interpreter:
         return lambda nodes: nodes.append(node())
 
 
-def _pipe(operation: Operation, attribute: str) -> Pipe:
+def _pipe(operation: IrOperation, attribute: str) -> Pipe:
     name = operation.attributes[attribute]
     if name not in _PIPES:
         raise NotModelled(f"line {operation.line}: the model does not know the pipe {name}")
     return _PIPES[name]
 
 
-def _if(operation: Operation, values: Values, graph: Graph, *branches: Region) -> int:
+def _if(operation: IrOperation, values: SteeringValues, graph: Graph, *branches: Region) -> int:
     taken = 0 if values[operation.operands[0]] else 1
     node = branches[taken]()
     values.assign(operation.results, operation.regions[taken].yielded)
     return node
 
 
-def _for(operation: Operation, values: Values, graph: Graph, body: Region) -> int:
+def _for(operation: IrOperation, values: SteeringValues, graph: Graph, body: Region) -> int:
     (region,), (start, stop, step) = operation.regions, values.read(operation.operands[:3])
     counters = range(start, stop, step) if step > 0 else range(0)
     if counters[_MAX_TRIPS[operation.name] :]:
         raise _too_long(operation)
-    carried, advance = region.arguments[1:], graph.add(Scalar(operation.line, "operation", 2))
+    carried, advance = region.arguments[1:], graph.add(ScalarWork(operation.line, "operation", 2))
     values.assign(carried, operation.operands[3:])
     trips = []
     for counter in counters:
@@ -343,7 +343,7 @@ def _for(operation: Operation, values: Values, graph: Graph, body: Region) -> in
     return graph.loop(trips)
 
 
-def _while(operation: Operation, values: Values, graph: Graph, test: Region, body: Region) -> int:
+def _while(operation: IrOperation, values: SteeringValues, graph: Graph, test: Region, body: Region) -> int:
     before, after = operation.regions
     values.assign(before.arguments, operation.operands)
     trips = [test()]
@@ -358,7 +358,7 @@ def _while(operation: Operation, values: Values, graph: Graph, test: Region, bod
     return graph.loop(trips)
 
 
-def _too_long(operation: Operation) -> NotModelled:
+def _too_long(operation: IrOperation) -> NotModelled:
     return NotModelled(
         f"line {operation.line}: the loop runs more than {_MAX_TRIPS[operation.name]:,} times, which is the "
         "model's limit. Check its bounds; a loop that waits for a write to global memory never ends here."

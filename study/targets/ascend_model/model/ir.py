@@ -35,19 +35,19 @@ class Value:
 @dataclass(frozen=True, eq=False)
 class Block:
     arguments: tuple[Value, ...]
-    operations: tuple[Operation, ...]
+    operations: tuple[IrOperation, ...]
 
     @property
     def yielded(self) -> tuple[Value, ...]:
         return self.operations[-1].operands if self.operations else ()
 
-    def walk(self) -> Iterator[Operation]:
+    def walk(self) -> Iterator[IrOperation]:
         for operation in self.operations:
             yield from operation.walk()
 
 
 @dataclass(frozen=True, eq=False)
-class Operation:
+class IrOperation:
     name: str
     operands: tuple[Value, ...]
     results: tuple[Value, ...]
@@ -55,7 +55,7 @@ class Operation:
     regions: tuple[Block, ...]
     line: int  # in the kernel's source
 
-    def walk(self) -> Iterator[Operation]:
+    def walk(self) -> Iterator[IrOperation]:
         yield self
         for region in self.regions:
             yield from region.walk()
@@ -125,7 +125,7 @@ def _linked(
             results = computed.setdefault((step.name, operands, repr(step.attributes), *step.gives), made)
         if results is made:
             blocks = tuple(_linked(inner, line, values, computed) for inner in step.regions)
-            operations.append(Operation(step.name, operands, made, step.attributes, blocks, line))
+            operations.append(IrOperation(step.name, operands, made, step.attributes, blocks, line))
         values.update(zip(step.results, results, strict=True))
     return Block(tuple(arguments.values()), tuple(operations))
 

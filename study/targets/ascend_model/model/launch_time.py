@@ -25,7 +25,7 @@ from study.targets.ascend_model.model.constants import (
     without_weaknesses,
 )
 from study.targets.ascend_model.model.events import NarrowTile, Pipe
-from study.targets.ascend_model.model.prices import NO_LINE, Cause, Prices, Weight
+from study.targets.ascend_model.model.prices import NO_LINE, Prices, TimeCause, Weight
 from study.targets.ascend_model.model.timeline import Timeline
 from study.targets.ascend_model.model.trace import Trace
 from study.targets.ascend_model.model.weaknesses import Weakness, loads_ragged_rows
@@ -36,7 +36,7 @@ _UNSURE_CHANGE = 1.25
 _COLUMNS_AT_ONCE = 2000
 
 
-def _unweighted(line: int, cause: Cause) -> float:
+def _unweighted(line: int, cause: TimeCause) -> float:
     return 1.0
 
 
@@ -142,7 +142,7 @@ class PricedLaunch:
                 draws[name][1] *= 1 / (1 + _NUDGE) if constant.unit == "GB/s" else 1 + _NUDGE
             if constant.mark == "U" and constant.unit in ("cycles", "ns", "factor"):
                 draws[name][2:4] = constant.low, constant.high
-        weights = {cause: np.array([1] * 4 + [cause.pipe == pipe for pipe in pipes]) for cause in Cause}
+        weights = {cause: np.array([1] * 4 + [cause.pipe == pipe for pipe in pipes]) for cause in TimeCause}
         times = self._price(draws, lambda _, cause: weights[cause])
         nudged, cheap, dear, *alone = (times[1:] / times[0]).tolist()
         scenarios = {"if unpublished costs are low": cheap, "if unpublished costs are high": dear}
@@ -157,12 +157,14 @@ class PricedLaunch:
         times = self._price(draws, _unweighted)
         return dict(zip(causes, ((times[1:] / times[0] - 1) / _NUDGE).round(4).tolist(), strict=True))
 
-    def causes(self) -> dict[tuple[int, Cause], float]:
+    def causes(self) -> dict[tuple[int, TimeCause], float]:
         """Each line's and cause's share of the critical path: work that hides behind other work has none."""
         lines = sorted({NO_LINE, *(event.line for event in self._events)})
-        columns = {pair: 1 + index for index, pair in enumerate((line, c) for line in lines for c in Cause)}
+        columns = {
+            pair: 1 + index for index, pair in enumerate((line, c) for line in lines for c in TimeCause)
+        }
 
-        def nudged(line: int, cause: Cause) -> np.ndarray:
+        def nudged(line: int, cause: TimeCause) -> np.ndarray:
             weight = np.ones(1 + len(columns))
             weight[columns[line, cause]] += _NUDGE
             return weight

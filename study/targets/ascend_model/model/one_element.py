@@ -8,13 +8,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from study.targets.ascend_model.model.events import Event, Scalar
-from study.targets.ascend_model.model.ir import Block, Kernel, Operation, Value
+from study.targets.ascend_model.model.events import Event, ScalarWork
+from study.targets.ascend_model.model.ir import Block, IrOperation, Kernel, Value
 from study.targets.ascend_model.model.rewrites import Rewrite
 from study.targets.ascend_model.model.steering import touches_global_memory
 from study.targets.ascend_model.model.weaknesses import uncast
 
-Calls = Mapping[Operation, Mapping[Event, int]]
+Calls = Mapping[IrOperation, Mapping[Event, int]]
 _ACCESSES = ("memref.load", "memref.store", "func.call")
 _FEWEST_ELEMENTS = 4  # fewer are single values, not a tile
 _MINOR_SHARE = 0.2
@@ -71,11 +71,11 @@ def findings(kernel: Kernel, line: int, calls: Calls) -> list[Finding]:
 
 
 @functools.lru_cache(4)
-def _origins(kernel: Kernel) -> dict[Value, Operation]:
+def _origins(kernel: Kernel) -> dict[Value, IrOperation]:
     return {result: maker for maker in kernel.body.walk() for result in maker.results}
 
 
-def _compilers_loops(block: Block, line: int) -> Iterator[Operation]:
+def _compilers_loops(block: Block, line: int) -> Iterator[IrOperation]:
     """A loop that the user wrote has its body on other lines."""
     for operation in block.operations:
         lines = {part.line for part in operation.walk() if part.name in (*_ACCESSES, "scf.for")}
@@ -86,7 +86,7 @@ def _compilers_loops(block: Block, line: int) -> Iterator[Operation]:
                 yield from _compilers_loops(region, line)
 
 
-def _accesses(operation: Operation, origins: Mapping[Value, Operation]) -> int:
+def _accesses(operation: IrOperation, origins: Mapping[Value, IrOperation]) -> int:
     if operation.name in _ACCESSES:
         return _SLOW_ACCESS if operation.name == "func.call" or touches_global_memory(operation) else 1
     inside = sum(_accesses(part, origins) for region in operation.regions for part in region.operations)
@@ -96,12 +96,12 @@ def _accesses(operation: Operation, origins: Mapping[Value, Operation]) -> int:
     return inside * (_constant(operation.operands[1], origins) or longest)
 
 
-def _constant(value: Value, origins: Mapping[Value, Operation]) -> int | None:
+def _constant(value: Value, origins: Mapping[Value, IrOperation]) -> int | None:
     maker = origins.get(value)
     return maker.attributes["value"] if maker and maker.name == "arith.constant" else None
 
 
-def _following(loop: Operation, starts: Iterable[Value]) -> list[Operation]:
+def _following(loop: IrOperation, starts: Iterable[Value]) -> list[IrOperation]:
     """The operations of a loop that depend on these values."""
     reached, found = set(starts), []
     for part in loop.walk():
@@ -111,16 +111,16 @@ def _following(loop: Operation, starts: Iterable[Value]) -> list[Operation]:
     return found
 
 
-def _arithmetic(operations: Iterable[Operation]) -> list[str]:
+def _arithmetic(operations: Iterable[IrOperation]) -> list[str]:
     names = (each.name.partition(".")[2] for each in operations if each.name.startswith(("arith.", "math.")))
     return [name for name in dict.fromkeys(names) if name not in _CONVERSIONS]
 
 
-def _tiles(call: Operation, origins: Mapping[Value, Operation]) -> list[Value]:
+def _tiles(call: IrOperation, origins: Mapping[Value, IrOperation]) -> list[Value]:
     return [uncast(value, origins) for value in call.operands if value.space]
 
 
-def _of_loop(loop: Operation, origins: Mapping[Value, Operation]) -> Finding | None:
+def _of_loop(loop: IrOperation, origins: Mapping[Value, IrOperation]) -> Finding | None:
     """What this loop does one element at a time. None if it works on whole rows."""
     parts = [part for part in loop.walk() if part.name in _ACCESSES]
     calls = [part for part in parts if part.name == "func.call"]
@@ -135,7 +135,7 @@ def _of_loop(loop: Operation, origins: Mapping[Value, Operation]) -> Finding | N
     return _of_arithmetic(loop, loads) if loads else None
 
 
-def _of_address(loop: Operation, access: Operation, origins: Mapping[Value, Operation]) -> Finding:
+def _of_address(loop: IrOperation, access: IrOperation, origins: Mapping[Value, IrOperation]) -> Finding:
     """Names a slow access by what makes its address change from one element to the next."""
     loops = [each for each in loop.walk() if each.name == "scf.for" and access in each.walk()]
     steps = _address_steps(access, loops[-1:])
@@ -157,7 +157,7 @@ def _of_address(loop: Operation, access: Operation, origins: Mapping[Value, Oper
     return Finding(f"{kind} whose address is computed for each element", Rewrite.PLAIN_ADDRESS, True)
 
 
-def _address_steps(access: Operation, loops: list[Operation]) -> list[Operation]:
+def _address_steps(access: IrOperation, loops: list[IrOperation]) -> list[IrOperation]:
     """The operations that lead from the counters of these nested loops to its address."""
     needed, steps = {value for value in access.operands if value.space == "gm"}, []
     for part in reversed(_following(loops[0], (each.regions[0].arguments[0] for each in loops))):
@@ -167,7 +167,7 @@ def _address_steps(access: Operation, loops: list[Operation]) -> list[Operation]
     return steps
 
 
-def _is_evenly_spaced(steps: list[Operation]) -> bool:
+def _is_evenly_spaced(steps: list[IrOperation]) -> bool:
     """Whether the address only grows by a fixed amount with each counter."""
     varying = {value for step in steps for value in step.results}
     falls = any(step.name == "arith.subi" and step.operands[1] in varying for step in steps)
@@ -175,12 +175,12 @@ def _is_evenly_spaced(steps: list[Operation]) -> bool:
     return {"addi", "subi", "muli"}.issuperset(_arithmetic(steps)) and not falls and not squares
 
 
-def _subtracts_constant(step: Operation, origins: Mapping[Value, Operation]) -> bool:
+def _subtracts_constant(step: IrOperation, origins: Mapping[Value, IrOperation]) -> bool:
     sign = {"arith.addi": 1, "arith.subi": -1}.get(step.name, 0)
     return sign * (_constant(step.operands[-1], origins) or 0) < 0
 
 
-def _of_arithmetic(loop: Operation, loads: list[Operation]) -> Finding:
+def _of_arithmetic(loop: IrOperation, loads: list[IrOperation]) -> Finding:
     work = _following(loop, (load.results[0] for load in loads))
     names = _arithmetic(work)
     stores = [part for part in work if part.name == "memref.store"]
@@ -218,16 +218,18 @@ def _of_arithmetic(loop: Operation, loads: list[Operation]) -> Finding:
     return Finding(f"the compiler's loop of `{'`, `'.join(names)}`" if names else "a copy within UB")
 
 
-def _accesses_inside(call: Operation, events: Mapping[Event, int], origins: Mapping[Value, Operation]) -> int:
+def _accesses_inside(
+    call: IrOperation, events: Mapping[Event, int], origins: Mapping[Value, IrOperation]
+) -> int:
     """0 for a routine that takes only a few of its elements singly, as a reduction takes its last ones."""
-    scalars = [(event.kind, times) for event, times in events.items() if isinstance(event, Scalar)]
+    scalars = [(event.kind, times) for event, times in events.items() if isinstance(event, ScalarWork)]
     made = sum(times for kind, times in scalars if kind.startswith(("ub", "gm")))
     tiles = [tile for tile in _tiles(call, origins)[:2] if tile.space == "ub"]
     elements = max((math.prod(size or 1 for size in tile.shape) for tile in tiles), default=0)
     return made if made >= max(elements, _FEWEST_ELEMENTS) else 0
 
 
-def _of_routine(call: Operation, origins: Mapping[Value, Operation]) -> Finding:
+def _of_routine(call: IrOperation, origins: Mapping[Value, IrOperation]) -> Finding:
     routine, is_global = call.attributes["callee"], touches_global_memory(call)
     if routine.startswith("flip"):
         return Finding("`tl.flip`", Rewrite.FLIP)
@@ -241,7 +243,7 @@ def _of_routine(call: Operation, origins: Mapping[Value, Operation]) -> Finding:
     return Finding(f"{kind} (`{routine}`)" if kind else named, in_global_memory=is_global)
 
 
-def _is_spread_out(tile: Value, origins: Mapping[Value, Operation]) -> bool:
+def _is_spread_out(tile: Value, origins: Mapping[Value, IrOperation]) -> bool:
     """Whether no two of its elements are neighbours in UB. A single element is judged by its whole tile."""
     while tile.elements == 1 and tile in origins and origins[tile].operands[0].space:
         tile = origins[tile].operands[0]

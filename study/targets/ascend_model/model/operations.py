@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from study.targets.ascend_model.model.ir import NotModelled, Operation, Value
+from study.targets.ascend_model.model.ir import IrOperation, NotModelled, Value
 from study.targets.ascend_model.model.views import VIEWS, Function
 
 
@@ -83,14 +83,14 @@ _AFFINE: dict[type[ast.operator], Function] = {
 }
 
 
-def is_pure(operation: Operation) -> bool:
+def is_pure(operation: IrOperation) -> bool:
     return operation.name in VIEWS or operation.name.startswith(
         ("arith.", "math.", "affine.", "hivm.hir.bitcast")
     )
 
 
 @functools.lru_cache(maxsize=4096)
-def meaning(operation: Operation) -> Function:
+def meaning(operation: IrOperation) -> Function:
     """A function from the operands to the result, or to a tuple if there are several results."""
     if operation.name in VIEWS:
         return VIEWS[operation.name](operation)

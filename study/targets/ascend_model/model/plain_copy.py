@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from study.targets.ascend_model.model.constants import Chip
-from study.targets.ascend_model.model.events import BLOCK_BYTES, Flag, Graph, Transfer
+from study.targets.ascend_model.model.events import BLOCK_BYTES, Graph, PipeFlag, Transfer
 from study.targets.ascend_model.model.launch_time import PricedLaunch
 from study.targets.ascend_model.model.prices import NO_LINE
 from study.targets.ascend_model.model.trace import Trace
@@ -29,8 +29,8 @@ def _copy(moved_bytes: int, programs: int, cores: int) -> Trace:
     size = math.ceil(share_bytes / tiles / BLOCK_BYTES) * BLOCK_BYTES
     tile = (
         Transfer(NO_LINE, "load", 0, 1, size, size, 0, atomic=False),
-        Flag(NO_LINE, "set", "load", "store", 0),
-        Flag(NO_LINE, "wait", "load", "store", 0),
+        PipeFlag(NO_LINE, "set", "load", "store", 0),
+        PipeFlag(NO_LINE, "wait", "load", "store", 0),
         Transfer(NO_LINE, "store", 1, 1, size, size, 0, atomic=False),
     )
     graph = Graph()

@@ -17,7 +17,7 @@ from study.targets.ascend_model.model.events import (
     Event,
     NarrowTile,
     Pipe,
-    Scalar,
+    ScalarWork,
     Transfer,
     Vector,
 )
@@ -31,7 +31,7 @@ _ARGUMENT_LINE_BYTES = 64
 _MEASURED_SHARERS = {"memory.shared_line": 47, "memory.shared_short": 39}
 
 
-class Cause(Enum):
+class TimeCause(Enum):
     """Why time passes: the words for it, and the pipe that it keeps busy."""
 
     LAUNCH = "launching the kernel", None
@@ -61,12 +61,16 @@ class Cause(Enum):
 
 
 # Scales a cost by its line and cause, which is how the estimate is taken apart.
-Weight = Callable[[int, Cause], np.ndarray | float]
-_SCALAR_CAUSES = {"ub": Cause.SCALAR_UB, "gm_load": Cause.SCALAR_LOAD, "gm_store": Cause.SCALAR_STORE}
+Weight = Callable[[int, TimeCause], np.ndarray | float]
+_SCALAR_CAUSES = {
+    "ub": TimeCause.SCALAR_UB,
+    "gm_load": TimeCause.SCALAR_LOAD,
+    "gm_store": TimeCause.SCALAR_STORE,
+}
 
 
 @dataclass(frozen=True)
-class Work:
+class PipeWork:
     """An instruction holds its pipe for `busy`, and its result arrives `latency` after that."""
 
     pipe: Pipe
@@ -93,11 +97,11 @@ class Prices:
             for number, site in trace.traffic.sites.items()
         }
 
-    def _weight(self, line: int, cause: Cause) -> np.ndarray | float:
+    def _weight(self, line: int, cause: TimeCause) -> np.ndarray | float:
         weight, trace = self._given_weight(line, cause), self._trace
-        if line in trace.wide_integer_lines and cause in (Cause.SCALAR_WORK, Cause.SCALAR_UB):
+        if line in trace.wide_integer_lines and cause in (TimeCause.SCALAR_WORK, TimeCause.SCALAR_UB):
             return weight * self._draws[Weakness.WIDE_INTEGERS.draw]
-        if line in trace.traffic.scattering_lines and cause is Cause.STORE_LATENCY:
+        if line in trace.traffic.scattering_lines and cause is TimeCause.STORE_LATENCY:
             return weight * self._draws[Weakness.SCATTERED_STORES.draw]
         return weight
 
@@ -109,14 +113,16 @@ class Prices:
 
     def launch(self) -> np.ndarray:
         cost = self._ns["launch.base"] + self._cold_cores * self._ns["launch.cold_code"]
-        masks = self._ns["launch.masks"] * self._weight(NO_LINE, Cause.MASKS) if self._trace.has_masks else 0
-        return cost * self._weight(NO_LINE, Cause.LAUNCH) + masks
+        masks = (
+            self._ns["launch.masks"] * self._weight(NO_LINE, TimeCause.MASKS) if self._trace.has_masks else 0
+        )
+        return cost * self._weight(NO_LINE, TimeCause.LAUNCH) + masks
 
     def dispatch(self) -> np.ndarray:
         """From one program's start to the next one's, on any core."""
         further = (self._trace.argument_bytes - 1) // _ARGUMENT_LINE_BYTES
         cost = self._ns["launch.dispatch"] + further * self._ns["launch.more_arguments"]
-        return cost * self._weight(NO_LINE, Cause.DISPATCH)
+        return cost * self._weight(NO_LINE, TimeCause.DISPATCH)
 
     def memory(self, events: Mapping[Event, int]) -> np.ndarray:
         """What all cores' transfers take of L2's or main memory's bandwidth, which loads and stores share."""
@@ -133,48 +139,48 @@ class Prices:
         return np.maximum(main_ns, through_l2 / self._l2_rate)
 
     def program_start(self) -> np.ndarray:
-        return self._ns["launch.program_start"] * self._weight(NO_LINE, Cause.PROGRAM_START)
+        return self._ns["launch.program_start"] * self._weight(NO_LINE, TimeCause.PROGRAM_START)
 
     def line_queues(self) -> tuple[np.ndarray, np.ndarray]:
         """How far taking turns on a line sets the last core back, and all the turns on the busiest line."""
         setback = busiest = np.zeros_like(self._main_rate)
         for site in self._trace.traffic.sites.values():
-            cause = Cause.STORE_SHARING if site.is_store else Cause.LOAD_SHARING
+            cause = TimeCause.STORE_SHARING if site.is_store else TimeCause.LOAD_SHARING
             turn = self._ns["memory.line_turn"] * self._weight(site.line, cause)
             setback = np.maximum(setback, turn * site.sharers)
             busiest = np.maximum(busiest, turn * site.turns)
         return setback, busiest
 
-    def scalar(self, event: Scalar) -> np.ndarray:
+    def scalar(self, event: ScalarWork) -> np.ndarray:
         causes = (cause for prefix, cause in _SCALAR_CAUSES.items() if event.kind.startswith(prefix))
-        weight = self._weight(event.line, next(causes, Cause.SCALAR_WORK))
+        weight = self._weight(event.line, next(causes, TimeCause.SCALAR_WORK))
         return self._ns[f"scalar.{event.kind}"] * (event.count * weight)
 
     def narrow_tile(self, event: NarrowTile) -> np.ndarray:
         accesses = event.elements * (self._draws[Weakness.NARROW_ROWS.draw] - 1)
-        return accesses * self._ns["scalar.ub_access"] * self._weight(event.line, Cause.SCALAR_UB)
+        return accesses * self._ns["scalar.ub_access"] * self._weight(event.line, TimeCause.SCALAR_UB)
 
     def issue(self, line: int) -> np.ndarray:
-        return self._ns["scalar.issue"] * self._weight(line, Cause.SCALAR_WORK)
+        return self._ns["scalar.issue"] * self._weight(line, TimeCause.SCALAR_WORK)
 
     def flag(self, line: int) -> np.ndarray:
-        return self._ns["scalar.flag_latency"] * self._weight(line, Cause.FLAG)
+        return self._ns["scalar.flag_latency"] * self._weight(line, TimeCause.FLAG)
 
-    def work(self, event: Vector | Copy | Transfer) -> Work:
+    def work(self, event: Vector | Copy | Transfer) -> PipeWork:
         if isinstance(event, Transfer):
             return self._transfer(event)
         ns = self._ns
         if isinstance(event, Copy):
             burst = ns["vector.copy_repeat"] * event.burst_bytes / REPEAT_BYTES
-            busy, cause = event.bursts * np.maximum(burst, ns["vector.copy_burst"]), Cause.COPY
+            busy, cause = event.bursts * np.maximum(burst, ns["vector.copy_burst"]), TimeCause.COPY
         else:
             lanes = ns[f"repeat.{event.family}"] * np.maximum(event.busy_share, ns["vector.idle_repeat"])
             repeat = np.maximum(lanes, ns["vector.bank_conflict"] * event.blocks_per_bank)
-            busy, cause = event.repeats * repeat + event.ragged * ns["vector.ragged"], Cause.VECTOR_WORK
+            busy, cause = event.repeats * repeat + event.ragged * ns["vector.ragged"], TimeCause.VECTOR_WORK
         busy = np.maximum(busy, ns["vector.minimum"]) * self._weight(event.line, cause)
-        return Work("vector", busy, ns["vector.drain"] * self._weight(event.line, Cause.VECTOR_DRAIN))
+        return PipeWork("vector", busy, ns["vector.drain"] * self._weight(event.line, TimeCause.VECTOR_DRAIN))
 
-    def _transfer(self, event: Transfer) -> Work:
+    def _transfer(self, event: Transfer) -> PipeWork:
         """A transfer's cost on one core. The method `memory` gives the limit on all cores together."""
         ns, short = self._ns, event.burst_bytes < BLOCK_BYTES
         burst = ns[_burst_constant(event)]
@@ -190,14 +196,14 @@ class Prices:
         busy = busy + np.maximum(bursting, streaming) * self._sharing(event, shared)
         if event.atomic:
             lines = event.bursts * -(-event.burst_bytes // LINE_BYTES)
-            busy = busy + lines * ns["memory.line_turn"] * self._weight(event.line, Cause.ATOMIC)
+            busy = busy + lines * ns["memory.line_turn"] * self._weight(event.line, TimeCause.ATOMIC)
         # The first burst is part of the wait for a transfer to start.
         latency = np.maximum(ns[f"dma.{event.pipe}_latency"] - burst, 0)
         latency = latency + self._from_main[event.site] * ns["dma.main_memory_latency"]
-        return Work(event.pipe, busy, latency * self._transfer_weight(event, "LATENCY"))
+        return PipeWork(event.pipe, busy, latency * self._transfer_weight(event, "LATENCY"))
 
     def _transfer_weight(self, event: Transfer, cause: str) -> np.ndarray | float:
-        return self._weight(event.line, Cause[f"{event.pipe.upper()}_{cause}"])
+        return self._weight(event.line, TimeCause[f"{event.pipe.upper()}_{cause}"])
 
     def _charged_bytes(self, event: Transfer) -> np.ndarray:
         return event.moved_bytes + event.misaligned_bytes * (self._ns["memory.misaligned"] - 1)

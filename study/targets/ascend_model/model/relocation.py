@@ -10,9 +10,9 @@ import numpy as np
 
 from study.targets.ascend_model.model.core import Core
 from study.targets.ascend_model.model.events import LINE_BYTES
-from study.targets.ascend_model.model.ir import Operation, Value
+from study.targets.ascend_model.model.ir import IrOperation, Value
 from study.targets.ascend_model.model.operations import is_pure, meaning
-from study.targets.ascend_model.model.steering import Steering, Values
+from study.targets.ascend_model.model.steering import Steering, SteeringValues
 from study.targets.ascend_model.model.traffic import Log
 
 _SUMS = re.compile(r"arith\.(addi|subi|extsi|index_cast)")
@@ -37,11 +37,11 @@ class RememberedLoop:
 
     def __init__(
         self,
-        loop: Operation,
+        loop: IrOperation,
         run: Callable[[], int],
         logs: Sequence[tuple[Value, Log]],
         steering: Steering,
-        values: Values,
+        values: SteeringValues,
         core: Core,
     ) -> None:
         self._loop, self._run, self._logs, self._values, self._core = loop, run, logs, values, core
@@ -92,7 +92,7 @@ class RememberedLoop:
         views = ((read(value), value.bits) for value, _ in self._logs)
         return [view.base + view.offset * bits // 8 if view else 0 for view, bits in views]
 
-    def _shifted_by(self, value: Value) -> list[Operation] | None:
+    def _shifted_by(self, value: Value) -> list[IrOperation] | None:
         """The operations that carry a value into addresses, or None if it decides anything else."""
         reached, parts = {value}, []
         for part in self._inside:
@@ -105,7 +105,7 @@ class RememberedLoop:
             parts.append(part)
         return parts
 
-    def _only_adds(self, part: Operation, used: Mapping[int, Value]) -> bool:
+    def _only_adds(self, part: IrOperation, used: Mapping[int, Value]) -> bool:
         if part.name == "arith.muli":
             return not self._values.settled.isdisjoint(part.operands)
         if part.name == "affine.apply":

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from study.targets.ascend_model.model.contents import written_operands
-from study.targets.ascend_model.model.ir import Block, Operation, Value
+from study.targets.ascend_model.model.ir import Block, IrOperation, Value
 from study.targets.ascend_model.model.operations import is_pure, meaning
 
 _Item = TypeVar("_Item")
@@ -18,13 +18,13 @@ _Item = TypeVar("_Item")
 class Steering:
     values: frozenset[Value]
     # Calls and stores that write a buffer in UB on which an address or a branch depends, as in a gather.
-    followed: frozenset[Operation]
+    followed: frozenset[IrOperation]
 
-    def needs(self, operation: Operation) -> bool:
+    def needs(self, operation: IrOperation) -> bool:
         return not self.values.isdisjoint(operation.results)
 
 
-class Values(dict[Value, Any]):
+class SteeringValues(dict[Value, Any]):
     """A value that steers nothing is never computed, and reads as None.
 
     Views of UB are computed only when asked for. They come from a few scalars, such as which half of a double
@@ -34,9 +34,9 @@ class Values(dict[Value, Any]):
     def __init__(self, arguments: Mapping[Value, Any]) -> None:
         super().__init__(arguments)
         self.settled = set(arguments)  # the same throughout the launch
-        self._deferred: dict[Value, tuple[Operation, tuple[Value, ...], dict[tuple[Any, ...], Any]]] = {}
+        self._deferred: dict[Value, tuple[IrOperation, tuple[Value, ...], dict[tuple[Any, ...], Any]]] = {}
 
-    def defer(self, operation: Operation) -> None:
+    def defer(self, operation: IrOperation) -> None:
         for result in operation.results:
             self._deferred[result] = operation, self.roots(operation.operands), {}
 
@@ -80,7 +80,7 @@ def find_steering(body: Block) -> Steering:
         found = _reach([view], lambda value: (source for source in sources[value] if source.space))
         return {value for value in found if value.space == "ub" and value not in derived}
 
-    writers: dict[Value, list[Operation]] = defaultdict(list)
+    writers: dict[Value, list[IrOperation]] = defaultdict(list)
     loaded_from = {}
     for operation in body.walk():
         if operation.name == "memref.load":
@@ -89,8 +89,8 @@ def find_steering(body: Block) -> Steering:
             for buffer in buffers(view):
                 writers[buffer].append(operation)
 
-    def depends_on(needed: Value | Operation) -> Iterator[Value | Operation]:
-        if isinstance(needed, Operation):
+    def depends_on(needed: Value | IrOperation) -> Iterator[Value | IrOperation]:
+        if isinstance(needed, IrOperation):
             yield from needed.operands
             views = [view for view in needed.operands if view.space and view not in _written(needed)]
         else:
@@ -98,13 +98,15 @@ def find_steering(body: Block) -> Steering:
             views = [loaded_from[needed]] if needed in loaded_from else []
         yield from (writer for view in views for buffer in buffers(view) for writer in writers[buffer])
 
-    decisive: list[Value | Operation] = [value for operation in body.walk() for value in _decisive(operation)]
+    decisive: list[Value | IrOperation] = [
+        value for operation in body.walk() for value in _decisive(operation)
+    ]
     found = _reach(decisive, depends_on)
     values = frozenset(each for each in found if isinstance(each, Value))
-    return Steering(values, frozenset(each for each in found if isinstance(each, Operation)))
+    return Steering(values, frozenset(each for each in found if isinstance(each, IrOperation)))
 
 
-def touches_global_memory(operation: Operation) -> bool:
+def touches_global_memory(operation: IrOperation) -> bool:
     accesses = (part for part in operation.walk() if not part.regions and not is_pure(part))
     return any(operand.space == "gm" for part in accesses for operand in part.operands)
 
@@ -119,7 +121,7 @@ def _reach(starts: Iterable[_Item], following: Callable[[_Item], Iterable[_Item]
     return found
 
 
-def _written(operation: Operation) -> list[Value]:
+def _written(operation: IrOperation) -> list[Value]:
     operands = operation.operands
     if operation.name == "func.call":
         indices = written_operands(operation.attributes["callee"], len(operands))
@@ -127,7 +129,7 @@ def _written(operation: Operation) -> list[Value]:
     return [operands[1]] if operation.name == "memref.store" and operands[1].space == "ub" else []
 
 
-def _decisive(operation: Operation) -> Sequence[Value]:
+def _decisive(operation: IrOperation) -> Sequence[Value]:
     operands = operation.operands
     match operation.name:
         case "scf.for":
@@ -143,7 +145,7 @@ def _decisive(operation: Operation) -> Sequence[Value]:
     return ()
 
 
-def _flows(operation: Operation) -> Iterator[tuple[Value, Value]]:
+def _flows(operation: IrOperation) -> Iterator[tuple[Value, Value]]:
     """Pairs of a value and one that it is computed or copied from."""
     results, regions = operation.results, operation.regions
     if operation.name == "scf.for":

@@ -15,12 +15,12 @@ import numpy as np
 from study.targets.ascend_model.model.events import (
     Barrier,
     Event,
-    Flag,
     Graph,
     NarrowTile,
     OneElementLoop,
     Pipe,
-    Scalar,
+    PipeFlag,
+    ScalarWork,
 )
 from study.targets.ascend_model.model.prices import Prices
 
@@ -97,12 +97,12 @@ class Timeline:
     def _step(self, clocks: _Clocks, event: Event) -> None:
         if isinstance(event, OneElementLoop):
             return
-        if isinstance(event, Scalar):
+        if isinstance(event, ScalarWork):
             clocks[_NOW] = _after(clocks[_NOW], self._prices.scalar(event))
         elif isinstance(event, NarrowTile):
             clocks[_NOW] = _after(clocks[_NOW], self._prices.narrow_tile(event))
-        elif isinstance(event, Barrier | Flag):
-            clocks[_NOW] = _after(clocks[_NOW], self._prices.scalar(Scalar(event.line, "operation")))
+        elif isinstance(event, Barrier | PipeFlag):
+            clocks[_NOW] = _after(clocks[_NOW], self._prices.scalar(ScalarWork(event.line, "operation")))
             self._synchronize(clocks, event)
         else:
             work = self._prices.work(event)
@@ -111,7 +111,7 @@ class Timeline:
             clocks["free", work.pipe] = free
             clocks["done", work.pipe] = _latest(clocks["done", work.pipe], _after(free, work.latency))
 
-    def _synchronize(self, clocks: _Clocks, event: Barrier | Flag) -> None:
+    def _synchronize(self, clocks: _Clocks, event: Barrier | PipeFlag) -> None:
         def drained(pipe: Pipe) -> Moment:
             return {} if pipe == _NOW else _latest(clocks["done", pipe], clocks["free", pipe])
 

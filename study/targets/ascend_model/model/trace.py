@@ -13,8 +13,8 @@ from typing import NamedTuple
 from study.targets.ascend_model.model.contents import BUFFER_BITS, Contents, Memory
 from study.targets.ascend_model.model.core import Core
 from study.targets.ascend_model.model.events import Event, Graph
-from study.targets.ascend_model.model.interpreter import Interpreter, Watch
-from study.targets.ascend_model.model.ir import Kernel, Operation
+from study.targets.ascend_model.model.interpreter import AccessListener, Interpreter
+from study.targets.ascend_model.model.ir import IrOperation, Kernel
 from study.targets.ascend_model.model.library import Library
 from study.targets.ascend_model.model.traffic import Traffic, summarize
 from study.targets.ascend_model.model.views import View
@@ -25,7 +25,7 @@ _STEP_BUDGET = 4_000_000
 _STEPS_PER_LINK = 40
 
 
-class Place(NamedTuple):
+class PointerTarget(NamedTuple):
     """Where a pointer argument points."""
 
     buffer: int
@@ -44,7 +44,7 @@ class Trace:
     doubts: tuple[str, ...]
     has_masks: bool = False
     wide_integer_lines: frozenset[int] = frozenset()
-    calls: Mapping[Operation, Mapping[Event, int]] = field(default_factory=dict)  # what the library did
+    calls: Mapping[IrOperation, Mapping[Event, int]] = field(default_factory=dict)  # what the library did
 
     @property
     def active_cores(self) -> int:
@@ -54,13 +54,16 @@ class Trace:
 def start(
     kernel: Kernel,
     buffers: Sequence[Contents],
-    arguments: Sequence[Place | int | float],
+    arguments: Sequence[PointerTarget | int | float],
     launch_grid: Sequence[int],
     core: Core,
-    watch: Watch | None = None,
+    watch: AccessListener | None = None,
 ) -> Interpreter:
     memory = Memory(buffers)
-    given = [memory.pointer(*argument) if isinstance(argument, Place) else argument for argument in arguments]
+    given = [
+        memory.pointer(*argument) if isinstance(argument, PointerTarget) else argument
+        for argument in arguments
+    ]
     values = dict(zip(kernel.arguments, given, strict=True))
     values.update(zip(kernel.launch_grid, [*launch_grid, 1, 1], strict=False))
     for index, hidden in enumerate(kernel.hidden, len(buffers) + 1):
@@ -71,7 +74,7 @@ def start(
 def trace(
     kernel: Kernel,
     buffers: Sequence[Contents],
-    arguments: Sequence[Place | int | float],
+    arguments: Sequence[PointerTarget | int | float],
     launch_grid: Sequence[int],
     cores: int,
     library: Library,

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from study.targets.ascend_model.model.ir import Operation, Value
+from study.targets.ascend_model.model.ir import IrOperation, Value
 
 _DYNAMIC = -(2**63)
 Function = Callable[..., Any]
@@ -30,7 +30,7 @@ def dense(base: int, sizes: tuple[int, ...]) -> View:
     return View(base, 0, sizes, tuple(math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))))
 
 
-def _window(operation: Operation) -> Callable[[Sequence[int]], list[tuple[int, ...]]]:
+def _window(operation: IrOperation) -> Callable[[Sequence[int]], list[tuple[int, ...]]]:
     """From the dynamic operands to offsets, sizes and strides."""
     parts = [operation.attributes[f"static_{part}"] for part in ("offsets", "sizes", "strides")]
     open_parts = [_DYNAMIC in part for part in parts]
@@ -44,7 +44,7 @@ def _window(operation: Operation) -> Callable[[Sequence[int]], list[tuple[int, .
     return window
 
 
-def _reinterpret(operation: Operation) -> Function:
+def _reinterpret(operation: IrOperation) -> Function:
     window = _window(operation)
 
     def reinterpret(source: View, *values: int) -> View:
@@ -54,7 +54,7 @@ def _reinterpret(operation: Operation) -> Function:
     return reinterpret
 
 
-def _subview(operation: Operation) -> Function:
+def _subview(operation: IrOperation) -> Function:
     window = _window(operation)
     kept = _kept_axes(operation.attributes["static_sizes"], operation.results[0])
 
@@ -76,7 +76,7 @@ def _kept_axes(sizes: Sequence[int], result: Value) -> list[int]:
     return kept
 
 
-def _collapse(operation: Operation) -> Function:
+def _collapse(operation: IrOperation) -> Function:
     groups = operation.attributes["reassociation"]
 
     def collapse(source: View) -> View:
@@ -89,7 +89,7 @@ def _collapse(operation: Operation) -> Function:
     return collapse
 
 
-def _expand(operation: Operation) -> Function:
+def _expand(operation: IrOperation) -> Function:
     def expand(source: View, *values: int) -> View:
         sizes = _filled(operation.attributes["static_output_shape"], iter(values))
         strides = [1] * len(sizes)
@@ -101,12 +101,12 @@ def _expand(operation: Operation) -> Function:
     return expand
 
 
-def _pointer_cast(operation: Operation) -> Function:
+def _pointer_cast(operation: IrOperation) -> Function:
     addresses, shape = operation.attributes["operandSegmentSizes"][0], operation.results[0].shape
     return lambda *values: dense(values[0], _filled(shape, iter(values[addresses:])))
 
 
-def _byte_view(operation: Operation) -> Function:
+def _byte_view(operation: IrOperation) -> Function:
     shape = operation.results[0].shape
     return lambda source, shift, *sizes: dense(
         source.base + source.offset + shift, _filled(shape, iter(sizes))
@@ -117,10 +117,10 @@ def _metadata(view: View) -> tuple[View | int, ...]:
     return View(view.base, 0, (), ()), view.offset, *view.sizes, *view.strides
 
 
-def _with_declared_strides(build: Callable[[Operation], Function]) -> Callable[[Operation], Function]:
+def _with_declared_strides(build: Callable[[IrOperation], Function]) -> Callable[[IrOperation], Function]:
     """The stride of an axis of size 1 is arbitrary, yet the library branches on it: take the compiler's."""
 
-    def corrected(operation: Operation) -> Function:
+    def corrected(operation: IrOperation) -> Function:
         function, declared = build(operation), operation.results[0].strides
 
         def view(*values: Any) -> View:
@@ -133,7 +133,7 @@ def _with_declared_strides(build: Callable[[Operation], Function]) -> Callable[[
     return corrected
 
 
-VIEWS: dict[str, Callable[[Operation], Function]] = {
+VIEWS: dict[str, Callable[[IrOperation], Function]] = {
     "hivm.hir.pointer_cast": _pointer_cast,
     "memref.cast": lambda _: lambda view: view,
     "memref.memory_space_cast": lambda _: lambda view: view,

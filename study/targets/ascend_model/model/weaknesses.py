@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from enum import Enum
 
 from study.targets.ascend_model.model.events import BLOCK_BYTES, Event, Transfer
-from study.targets.ascend_model.model.ir import Kernel, Operation, Value
+from study.targets.ascend_model.model.ir import IrOperation, Kernel, Value
 from study.targets.ascend_model.model.steering import touches_global_memory
 
 # Bursts were measured up to 6 bytes, and the tile that contradicts us has rows of 16. These are nearer to it.
@@ -69,19 +69,19 @@ def loads_ragged_rows(event: Event) -> bool:
     return event.bursts > 1 and event.burst_bytes > BLOCK_BYTES and event.burst_bytes % BLOCK_BYTES > 0
 
 
-def is_masked(call: Operation, origins: Mapping[Value, Operation]) -> bool:
+def is_masked(call: IrOperation, origins: Mapping[Value, IrOperation]) -> bool:
     """Whether it is a transfer whose length only the run knows."""
     return any(None in uncast(value, origins).shape for value in call.operands if value.space == "gm")
 
 
-def uncast(value: Value, origins: Mapping[Value, Operation]) -> Value:
+def uncast(value: Value, origins: Mapping[Value, IrOperation]) -> Value:
     """A memref as it was before the cast that hides its sizes from the library."""
     while value in origins and origins[value].name == "memref.cast":
         value = origins[value].operands[0]
     return value
 
 
-def narrow_tile_elements(call: Operation, origins: Mapping[Value, Operation]) -> int:
+def narrow_tile_elements(call: IrOperation, origins: Mapping[Value, IrOperation]) -> int:
     """The size of the whole tile, if this is a masked load of narrow rows, and else 0."""
     if not call.attributes["callee"].startswith("load_gm") or not is_masked(call, origins):
         return 0

@@ -86,7 +86,7 @@ class Storage:
 
 
 @dataclass(frozen=True)
-class Access:
+class MemoryAccess:
     """Where running programs read or write. `programs` count from 1, and `mask` may be None."""
 
     pointers: Array
@@ -97,7 +97,7 @@ class Access:
     line: int
 
 
-def leftovers(access: Access) -> Array:
+def leftovers(access: MemoryAccess) -> Array:
     """What a buffer on chip may hold by chance. A maximum or a minimum would ignore NaN alone."""
     integers = [0x5B5B5B5B5B5B5B5B, -0x3333333333333333]  # large, odd and of these signs at every width
     values = integers if access.element.startswith("i") else [np.nan, 3e4, -2e4]
@@ -112,7 +112,7 @@ class _Part:
     cells: Array
     index: Array
     chosen: Any
-    access: Access
+    access: MemoryAccess
 
     def of(self, values: Array) -> Array:
         return spread(values, self.access.shape, len(self.access.programs))[self.chosen]
@@ -130,7 +130,7 @@ class Heap:
         self.strays: dict[tuple[int, str], None] = {}  # line and buffer of accesses to guard bands
         self.moved = 0  # elements read or written
 
-    def load(self, access: Access, other: Array | None) -> Array:
+    def load(self, access: MemoryAccess, other: Array | None) -> Array:
         dtype, result = held(access.element), None
         alike = all(len(each) == 1 for each in (access.pointers, access.mask, other) if each is not None)
         if alike and len(access.programs) > 2:  # two readers are enough to show that the elements are shared
@@ -145,19 +145,19 @@ class Heap:
             result[part.chosen] = values
         return self._filled(access, other, dtype) if result is None else result
 
-    def store(self, access: Access, values: Array) -> None:
+    def store(self, access: MemoryAccess, values: Array) -> None:
         for part in self._parts(access):
             part.note(part.storage.writers)
             part.cells[part.index] = part.of(values)
 
-    def poison(self, access: Access) -> None:
+    def poison(self, access: MemoryAccess) -> None:
         """A store of values that were not computed. The gate still sees it where nothing may change."""
         for part in self._parts(access):
             part.cells[part.index] = np.full(part.cells.itemsize, _POISON, np.uint8).view(part.cells.dtype)
             for index in part.storage.covering(part.index, part.cells.itemsize):
                 part.storage.skipped[index] = True
 
-    def update(self, access: Access, operation: int, values: Array, old_wanted: bool) -> Array:
+    def update(self, access: MemoryAccess, operation: int, values: Array, old_wanted: bool) -> Array:
         function, unsigned = _ATOMICS[operation]
 
         def combine(*pair: Array) -> Array:
@@ -175,13 +175,13 @@ class Heap:
             function.at(cells, part.index.ravel(), given.ravel())
         return values
 
-    def swap(self, access: Access, expected: Array, values: Array) -> Array:
+    def swap(self, access: MemoryAccess, expected: Array, values: Array) -> Array:
         def combine(old: Array, asked: Array, new: Array) -> Array:
             return np.where(old == asked, new, old)
 
         return self._in_turn(access, combine, expected, values)
 
-    def _in_turn(self, access: Access, combine: Callable[..., Array], *operands: Array) -> Array:
+    def _in_turn(self, access: MemoryAccess, combine: Callable[..., Array], *operands: Array) -> Array:
         """Updates of one element happen one after another. Returns what each found."""
         result = self._filled(access, None, held(access.element))
         for part in self._parts(access):
@@ -196,10 +196,10 @@ class Heap:
             result[part.chosen] = found.reshape(part.index.shape)
         return result
 
-    def _filled(self, access: Access, other: Array | None, dtype: np.dtype) -> Array:
+    def _filled(self, access: MemoryAccess, other: Array | None, dtype: np.dtype) -> Array:
         return np.full((len(access.programs), *access.shape), 0 if other is None else other, dtype)
 
-    def _parts(self, access: Access) -> Iterator[_Part]:
+    def _parts(self, access: MemoryAccess) -> Iterator[_Part]:
         dtype, lanes = held(access.element), len(access.programs)
         pointers = spread(access.pointers, access.shape, lanes)
         self.moved += pointers.size

@@ -11,7 +11,7 @@ import numpy as np
 from study.targets.ascend_model.mlir import BasicBlock, Statement
 from study.targets.ascend_model.ttir import arithmetic
 from study.targets.ascend_model.ttir.arithmetic import Array, KernelFault, along, as_held, as_numbers, spread
-from study.targets.ascend_model.ttir.heap import Access, Heap, leftovers
+from study.targets.ascend_model.ttir.heap import Heap, MemoryAccess, leftovers
 from study.targets.ascend_model.ttir.syntax import Module
 from study.targets.protocol import WrongResult
 
@@ -184,7 +184,7 @@ class Lockstep:
                 mask = mask & (positions < length)
             offsets = offsets * length + positions
         pointers = base.reshape(-1, *[1] * len(shape)) + offsets
-        access = Access(pointers, mask, step.gives[0].element, shape, lanes.programs, step.line)
+        access = MemoryAccess(pointers, mask, step.gives[0].element, shape, lanes.programs, step.line)
         return [self._heap.load(access, None)]
 
     def _write(self, step: Statement, lanes: Lanes, pointers: Array, values: Array, *rest: Array) -> Values:
@@ -285,11 +285,11 @@ def _plain_fold(step: Statement) -> np.ufunc | None:
     return function if plain and function in _FOLDS and not short.endswith("ui") else None
 
 
-def _access(step: Statement, lanes: Lanes, pointers: Array, mask: Array | None) -> Access:
-    return Access(pointers, mask, step.takes[0].element, step.takes[0].shape, lanes.programs, step.line)
+def _access(step: Statement, lanes: Lanes, pointers: Array, mask: Array | None) -> MemoryAccess:
+    return MemoryAccess(pointers, mask, step.takes[0].element, step.takes[0].shape, lanes.programs, step.line)
 
 
-def _window_access(step: Statement, lanes: Lanes, window: Array, offsets: Values) -> Access:
+def _window_access(step: Statement, lanes: Lanes, window: Array, offsets: Values) -> MemoryAccess:
     shape = step.takes[0].shape
     window = arithmetic.advanced(window, *offsets) if offsets else window
     column = window.T.reshape(-1, len(window), *[1] * len(shape))

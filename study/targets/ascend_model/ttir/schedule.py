@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 import torch
 
-from study.gate.family import Launched
+from study.gate.family import LaunchResult
 from study.targets.ascend_model.ttir.arithmetic import Array, NotInterpreted, as_held, held
 from study.targets.ascend_model.ttir.heap import Heap, Storage, Visitors
 from study.targets.ascend_model.ttir.lockstep import Lockstep, OverBudget
@@ -33,7 +33,7 @@ module_of = functools.lru_cache(maxsize=256)(Module)
 
 def interpret(text: str, parameters: Sequence[str], plan: Plan, tensors: Tensors) -> None:
     """Run every program, and leave in each tensor's whole storage what the kernel left there."""
-    launch = Launch(module_of(text), parameters, plan, tensors, math.inf)
+    launch = InterpretedLaunch(module_of(text), parameters, plan, tensors, math.inf)
     launch.compute(launch.batches(np.arange(launch.programs)))
 
 
@@ -45,12 +45,12 @@ def loaded_buffers(text: str, parameters: Sequence[str], plan: Plan) -> set[str]
 
 def launches(
     text: str, parameters: Sequence[str], plan: Plan, tensors: Tensors, full: bool
-) -> Iterator[Launched]:
+) -> Iterator[LaunchResult]:
     """The launch on copies of the tensors. If programs share elements, it runs again in other orders."""
 
-    def fresh() -> Launch:
+    def fresh() -> InterpretedLaunch:
         copies = {each.name: place(each, tensors[each.name]) for each in plan.buffers}
-        return Launch(module_of(text), parameters, plan, copies, math.inf if full else WORK_BUDGET)
+        return InterpretedLaunch(module_of(text), parameters, plan, copies, math.inf if full else WORK_BUDGET)
 
     launch = fresh()
     launch.watch()
@@ -72,7 +72,7 @@ def launches(
             yield launch.outcome(again, race=order)
 
 
-class Launch:
+class InterpretedLaunch:
     def __init__(
         self,
         module: Module,
@@ -147,7 +147,7 @@ class Launch:
             divmod(code, self.programs) for code in sorted({int(code) for code in itertools.chain(*codes)})
         ]
 
-    def outcome(self, computed: Iterable[Array], followed: bool = False, race: str = "") -> Launched:
+    def outcome(self, computed: Iterable[Array], followed: bool = False, race: str = "") -> LaunchResult:
         strays = [f"line {line} reaches outside {name}" for line, name in self._heap.strays]
         warnings = (f"{', and '.join(strays)}, which can crash on a card",) if strays else ()
         done, part = sum(map(len, computed)), ""
@@ -162,7 +162,7 @@ class Launch:
                 if part:
                     unknown = storage.skipped if followed else storage.skipped | untouched
                     unjudged[storage.name] = same_view(view, torch.from_numpy(unknown))
-        return Launched(self._tensors, unjudged, unstored, part, race, warnings)
+        return LaunchResult(self._tensors, unjudged, unstored, part, race, warnings)
 
     def _reached_by(self, operations: Sequence[str]) -> list[Storage]:
         names = {

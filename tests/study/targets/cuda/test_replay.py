@@ -7,7 +7,7 @@ from analysis.results import KernelTime
 from study.targets.cuda.profile import Task, by_kernel, short_name
 from study.targets.cuda.replay import count_calls, count_copies, judge_replays, turns_of
 from study.targets.memory import fingerprint, place, whole_storage
-from study.targets.operations import MOST_COPIES, Ends, Restorer, operation_of
+from study.targets.operations import MOST_COPIES, NeighbourTensors, Restorer, operation_of
 from study.targets.protocol import CellFailure
 from variants.plan import Buffer
 
@@ -81,13 +81,18 @@ def test_a_kernels_name_keeps_what_tells_it_from_others(name, short):
 
 @pytest.mark.parametrize(
     ("written", "ends"),
-    [("bc", Ends("a", "c")), ("a", Ends("b", "a")), ("abc", Ends("a", "c")), ("", Ends("a", "a"))],
+    [
+        ("bc", NeighbourTensors("a", "c")),
+        ("a", NeighbourTensors("b", "a")),
+        ("abc", NeighbourTensors("a", "c")),
+        ("", NeighbourTensors("a", "a")),
+    ],
 )
 def test_neighbours_feed_an_input_and_read_a_result_in_any_order_of_arguments(written, ends):
     tensors = {name: torch.tensor([float(ord(name)), math.nan]) for name in "abc"}
     operation = operation_of(lambda copy: [copy[name][1].zero_() for name in written], tensors, CPU)
     [read] = operation.make().call()
-    assert (Ends(operation.fed, chr(int(read[0]))), operation.changed) == (ends, set(written))
+    assert (NeighbourTensors(operation.fed, chr(int(read[0]))), operation.changed) == (ends, set(written))
 
 
 @pytest.mark.parametrize(("most_bytes", "fed_bytes", "read_bytes"), [(None, 32, 12), (8, 8, 8)])
@@ -97,7 +102,9 @@ def test_the_neighbours_do_the_same_work_without_the_call(monkeypatch, most_byte
         torch.Tensor, "bitwise_or_", lambda part, zero: launched.append((part.data_ptr(), len(part))) or part
     )
     x, out = torch.ones(2, 4).T, torch.ones(3)
-    operation = operation_of(lambda turn: {"out": out}, {"x": x}, CPU, Ends("x", "out", most_bytes))
+    operation = operation_of(
+        lambda turn: {"out": out}, {"x": x}, CPU, NeighbourTensors("x", "out", most_bytes)
+    )
     work = operation.make()
     for turn in turns_of(operation, None, in_context=True):
         turn(work)

@@ -10,7 +10,7 @@ from study.subjects.cell_run import CellRun, RightResults
 from study.subjects.users_functions import Launcher
 from study.targets.npu.card import open_target
 from study.targets.protocol import CellFailure, Request
-from variants.launcher.order import Call, Order
+from variants.launcher.options import Call, LauncherOptions
 
 
 def main():
@@ -18,7 +18,7 @@ def main():
     card = sys.modules["torch_npu"]._card
 
     def outcome(function, gated=True, **levels):
-        order = Order(launcher=f"{Path(__file__).with_name('launchers.py')}:{function}")
+        order = LauncherOptions(launcher=f"{Path(__file__).with_name('launchers.py')}:{function}")
         launcher = Launcher(target, order, Path(tempfile.mkdtemp(dir=".")))
         run, baseline = (CellRun(launcher, Call("", "", each)) for each in (tuple(levels.items()), ()))
         try:

@@ -9,7 +9,7 @@ from study.estimate.arguments import make_plan
 from study.estimate.excerpt import Excerpt
 from study.estimate.standalone import Summary, estimate_alone
 from study.targets.ascend_model.model.one_element import one_element_operation
-from study.targets.ascend_model.model.prices import Cause
+from study.targets.ascend_model.model.prices import TimeCause
 from study.targets.ascend_model.model.rewrites import Rewrite
 from tests.study.targets.ascend_model.model.launches import model, us
 
@@ -297,7 +297,7 @@ def test_other_remedies_are_given_only_where_they_apply_and_they_help(words, slo
 
 def test_reductions_to_a_scalar_are_told_to_take_several_rows_and_that_helps():
     slow, fast = estimate(ROW_BY_ROW, "fp32"), estimate(ALL_ROWS, "fp32")
-    remedy = slow.adviser.advice(LINE + 3, Cause.SCALAR_UB).remedy
+    remedy = slow.adviser.advice(LINE + 3, TimeCause.SCALAR_UB).remedy
     assert "several rows at once" in remedy and "reduce_max" in remedy
     assert us(fast) < us(slow) / 3
 

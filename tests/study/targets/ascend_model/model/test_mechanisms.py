@@ -9,7 +9,7 @@ from study.estimate.standalone import estimate_alone, summarize
 from study.targets.ascend_model.model import instructions
 from study.targets.ascend_model.model import trace as tracing
 from study.targets.ascend_model.model.ir import NotModelled
-from study.targets.ascend_model.model.prices import Cause
+from study.targets.ascend_model.model.prices import TimeCause
 from study.targets.protocol import NotLaunchable
 from tests.study.targets.ascend_model.model.launches import CORES, estimate, fact, model, plan_of, us
 
@@ -57,13 +57,13 @@ def test_misaligned_transfers_cost_more():
 
 def test_cores_that_read_the_same_bytes_slow_each_other():
     same, apart = copy(4 * CORES, pitch=0), copy(4 * CORES)
-    assert share(apart, Cause.LOAD_SHARING) == 0 < share(same, Cause.LOAD_SHARING)
+    assert share(apart, TimeCause.LOAD_SHARING) == 0 < share(same, TimeCause.LOAD_SHARING)
     assert us(same) > us(apart)
 
 
 def test_atomics_on_one_line_take_turns():
     same, apart = (estimate("accumulate", 20 * CORES, pitch=pitch, TILE=128) for pitch in (0, 128))
-    assert share(apart, Cause.ATOMIC) > 0
+    assert share(apart, TimeCause.ATOMIC) > 0
     assert us(same) > us(apart)
 
 
@@ -137,8 +137,8 @@ def test_idle_programs_delay_a_busy_one_by_half_their_dispatch():
 
 def test_masks_cost_once_a_launch_and_a_speedup_has_a_range_of_its_own():
     masked, bare = (estimate("masked_or_not", 8, size=8192, MASKED=flag, TILE=1024) for flag in (1, 0))
-    assert share(bare, Cause.MASKS) == 0
-    assert 0.13 < share(masked, Cause.MASKS) * us(masked) < 0.35
+    assert share(bare, TimeCause.MASKS) == 0
+    assert 0.13 < share(masked, TimeCause.MASKS) * us(masked) < 0.35
     low, high = np.percentile(np.divide(masked.timing.samples_us, bare.timing.samples_us), [5, 95])
     assert high / low > 1.4
 
@@ -147,13 +147,13 @@ def test_the_answer_gives_the_floor_and_a_remedy_for_each_main_cause():
     found = copy(20 * CORES, 256)
     assert found.floor[0] == 2 * 4 * 256 * 20 * CORES and found.floor[1] < us(found) / 5
     assert "Launch fewer programs" in found.explanation()
-    assert all(found.adviser.advice(0, cause).remedy for cause in Cause)
+    assert all(found.adviser.advice(0, cause).remedy for cause in TimeCause)
 
 
 def test_a_core_of_a_910b4_loads_more_slowly_than_it_stores():
     def load_over_store(chip):
         found = estimate("copy", 1, chip=chip, size=32768, shift=0, pitch=32768, TILE=32768)
-        return share(found, Cause.LOAD_BYTES) / share(found, Cause.STORE_BYTES)
+        return share(found, TimeCause.LOAD_BYTES) / share(found, TimeCause.STORE_BYTES)
 
     assert load_over_store("910B4-1") == pytest.approx(1, rel=0.01)
     assert load_over_store("910B4") > 1.5

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from study.targets.ascend_model.model.constants import central, find_chip
-from study.targets.ascend_model.model.events import Barrier, Flag, Graph, Scalar, Transfer, Vector
+from study.targets.ascend_model.model.events import Barrier, Graph, PipeFlag, ScalarWork, Transfer, Vector
 from study.targets.ascend_model.model.prices import Prices
 from study.targets.ascend_model.model.timeline import Timeline
 from study.targets.ascend_model.model.trace import Trace
@@ -14,7 +14,7 @@ CYCLE_NS = 1 / 1.8
 BURST = 8.3**0.5  # cycles, which are part of a load's start-up
 ADD = Vector(1, "binary", repeats=100, used_bytes=25600)
 LOAD = Transfer(1, "load", 0, bursts=1, burst_bytes=1408, moved_bytes=1408, misaligned_bytes=0, atomic=False)
-HAND_OVER = [Flag(1, action, "load", "vector", 0) for action in ("set", "wait")]
+HAND_OVER = [PipeFlag(1, action, "load", "vector", 0) for action in ("set", "wait")]
 
 
 def duration_ns(graph, node):
@@ -32,12 +32,12 @@ def one_by_one_ns(events):
 @pytest.mark.parametrize(
     ("events", "cycles", "ns"),
     [
-        ([Scalar(1, "ub_access", 10)], 90, 0),
+        ([ScalarWork(1, "ub_access", 10)], 90, 0),
         ([ADD], 4 + 200 + 23, 0),
         ([ADD, ADD], 4 + 400 + 23, 0),
         ([ADD, Barrier(1, "vector"), ADD], 4 + 2 * (200 + 23), 0),
-        ([ADD, Scalar(1, "ub_access", 10)], 4 + 200 + 23, 0),
-        ([ADD, Barrier(1, "all"), Scalar(1, "ub_access", 10)], 4 + 200 + 23 + 90, 0),
+        ([ADD, ScalarWork(1, "ub_access", 10)], 4 + 200 + 23, 0),
+        ([ADD, Barrier(1, "all"), ScalarWork(1, "ub_access", 10)], 4 + 200 + 23 + 90, 0),
         ([LOAD, Barrier(1, "all")], 4 + 21 - BURST, 115),
         ([LOAD, *HAND_OVER, ADD], 4 + 200 + 23 - BURST, 115 + 21 * CYCLE_NS),
     ],
@@ -52,7 +52,14 @@ def test_short_bursts_cost_what_was_measured(pipe, each_ns):
     assert each_ns[0] < one_by_one_ns([bursts]) / 4000 < each_ns[1]
 
 
-STEPS = [[ADD], [LOAD], HAND_OVER, [Barrier(1, "vector")], [Barrier(1, "all")], [Scalar(1, "operation", 7)]]
+STEPS = [
+    [ADD],
+    [LOAD],
+    HAND_OVER,
+    [Barrier(1, "vector")],
+    [Barrier(1, "all")],
+    [ScalarWork(1, "operation", 7)],
+]
 
 
 @given(st.lists(st.sampled_from(STEPS), min_size=1, max_size=8), st.integers(1, 20))

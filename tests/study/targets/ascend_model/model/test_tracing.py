@@ -4,7 +4,7 @@ import pytest
 
 from study.targets.ascend_model import disk_cache
 from study.targets.ascend_model.model import bitcode, interpreter, ir, relocation
-from study.targets.ascend_model.model.events import Scalar
+from study.targets.ascend_model.model.events import ScalarWork
 from study.targets.ascend_model.model.library import open_library
 from study.targets.ascend_model.model.trace import trace
 from study.targets.ascend_model.toolchain.compiler import Compiler
@@ -43,7 +43,7 @@ COUNTING = """\
 def test_a_variable_holds_its_value_and_is_no_access_to_ub():
     traced = trace(ir.parse(COUNTING), [], [], (1,), 48, open_library(Compiler("Ascend910B3").library))
     events = traced.graph.tally({traced.programs[0]: 1})
-    assert events[Scalar(9, "operation")] == 1 + 2 + 3
+    assert events[ScalarWork(9, "operation")] == 1 + 2 + 3
     assert {event.kind for event in events} == {"operation"} and not traced.doubts
 
 

@@ -11,7 +11,7 @@ from study.gate.values import InputValues
 from study.process.pool import Footprint
 from study.targets.protocol import CellFailure, Fact, Ran, Timing
 from variants.diff.redirect import Tree
-from variants.launcher.order import Stubbed
+from variants.launcher.options import Stubbed
 from variants.origin import Origin
 
 UntimedStep = tuple[str, int, Origin | None]  # a torch operation, the size of its result, and its line
@@ -19,7 +19,7 @@ Shapes = tuple[tuple[int, ...], ...]
 
 
 @dataclass(frozen=True)
-class Place:
+class CellFolders:
     """The folders that a cell's process works in."""
 
     caches: Path  # this cell's own, for caches that go by name and not by content
@@ -87,7 +87,7 @@ class RightResultFiles:
 
 
 @dataclass(frozen=True)
-class Seen:
+class CellReport:
     """What a cell's process reports to the command. The gate fills in the fields from `warnings` on.
 
     `operation` is true if the launcher returned a function.
@@ -126,10 +126,10 @@ class ProcessUsage:
 
 
 @dataclass(frozen=True)
-class Traced:
+class VersionTrace:
     """What one version of a diff ran."""
 
-    seen: Seen
+    report: CellReport
     used: ProcessUsage
     rows: Mapping[Path, set[int]]  # those of the user's lines that the call ran
     installed: frozenset[Path]  # the modules that it imported from installed packages

@@ -15,7 +15,7 @@ from study.gate.family import Checked, Expected, check, expectation, mismatch
 from study.peers.sources import Source
 from study.process.blame import reason
 from study.targets.memory import copy_to, place
-from study.targets.operations import Ends, Operation, Work
+from study.targets.operations import NeighbourTensors, Operation, Work
 from study.targets.protocol import DoesNotFit, Recording, Timing, WrongResult
 from variants.errors import UnsupportedInput
 from variants.family.planning import Machine
@@ -35,7 +35,7 @@ class _Loaded:
 
     configs: Sequence[Operator | Plan]
     tensors: Tensors
-    ends: Ends
+    ends: NeighbourTensors
     expected: Expected
     read_back: Operator
 
@@ -111,10 +111,10 @@ class Implementations:
             configs = [self._first_that_fits(peer.plans(workload, buffers, self._machine))]
         else:
             configs = peer.load(workload, file) if peer.file else peer.load(workload)
-        tensors, ends = peer.adapt(workload, inputs), Ends(self._contest.fed, self._contest.read)
+        tensors, ends = peer.adapt(workload, inputs), NeighbourTensors(self._contest.fed, self._contest.read)
         expected = dataclasses.replace(expected, tolerance=max(expected.tolerance, peer.tolerance))
         if not peer.package:  # a floor, whose neighbours leave as much in L2 as they do for the operator
-            ends = Ends("source", "target", inputs[ends.fed].nbytes)
+            ends = NeighbourTensors("source", "target", inputs[ends.fed].nbytes)
             expected = Expected({"target": tensors["source"]}, ("target",), 0)
         return _Loaded(configs, tensors, ends, expected, functools.partial(peer.read_back, inputs))
 

@@ -12,7 +12,7 @@ AUTO = "auto"  # for --stub: whatever is missing
 
 
 @dataclass(frozen=True, kw_only=True)
-class Order:
+class LauncherOptions:
     """The user's flags as typed."""
 
     launcher: str
