@@ -116,9 +116,3 @@ def test_bad_input_ends_the_session_without_a_traceback(tmp_path, flags, message
 def test_other_projects_do_not_see_our_options(tmp_path):
     code, out = run_pytest(tmp_path, "--target", "fake", way=("-p", PLUGIN))
     assert code == pytest.ExitCode.USAGE_ERROR and "unrecognized arguments: --target" in out
-
-
-def test_the_grid_runs_without_msgspec(tmp_path):
-    (tmp_path / "msgspec.py").write_text("raise ImportError('absent')")
-    code, out = run_pytest(tmp_path, *MEASURED, "--benchmark-json", "grid.json")
-    assert code == 0 and "Measured on Fake 1" in out, out

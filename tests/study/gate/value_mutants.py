@@ -57,9 +57,9 @@ class Judge:
 
     def gate(self, call, right):
         run, baseline = self.called(call), self.called(right)
-        reference = run.reference if self.launcher.order.reference else None
+        reference = run.reference if self.launcher.options.reference else None
         source = "the reference" if reference else "the baseline"
-        return run.check(RightResults(baseline.as_baseline, source, reference, baseline.watched.seen.drawn))
+        return run.check(RightResults(baseline.as_baseline, source, reference, baseline.watched.report.drawn))
 
 
 def opened(name):

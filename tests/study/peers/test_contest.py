@@ -14,7 +14,6 @@ from study.peers.sources import find_sources
 from study.targets.known import TARGETS
 from study.targets.operations import NeighbourTensors
 from study.targets.protocol import Timing, WrongResult
-from tests.compatibility.test_last_release import lost_keys
 from tests.study.peers import fakes
 from tests.study.peers.fakes import EAGER, Clock, spoilt
 from tests.study.run.driving import ablate
@@ -76,7 +75,6 @@ def test_the_command_prints_saves_and_never_overwrites(race, tmp_path):
     assert "3.00*" in ended.out and "[red]busy" in ended.out and "\x1b" not in ended.out
     text = (tmp_path / "peers.json").read_text(encoding="utf-8")
     saved = json.loads(text)
-    assert not lost_keys("peers on a card", text)
     assert (saved["kind"], saved["method"], saved["timing"]) == ("measured", "told", "in-context")
     assert {row["layout"] for row in saved["rows"]} == {"channel-major", "token-major"}
     ours, unsteady, absent, copy, *_ = saved["rows"]

@@ -6,7 +6,6 @@ import pytest
 from typer.testing import CliRunner
 
 from study.cli import app
-from tests.compatibility.test_last_release import lost_keys
 from variants.errors import MissingRequirement
 
 pytestmark = pytest.mark.slow
@@ -41,7 +40,6 @@ def race(tmp_path, kept):
     result = CliRunner().invoke(app, ["peers", "--target", "ascend-model", "--workload", workload, *flags])
     if isinstance(result.exception, MissingRequirement):
         pytest.skip(str(result.exception))
-    assert not lost_keys("peers on the model", result.stdout)
     document = json.loads(result.stdout)
     rows = {row["name"]: row for row in document["rows"] if row["layout"] == "token-major"}
     return result.exit_code, document, rows

@@ -147,7 +147,6 @@ def test_a_packages_kernel_is_gated_as_it_is_launched(project, target):
 def test_autotunes_configs_are_levels_and_a_changed_kernel_is_not_resumed(project, target):
     assert ablate("run", "bench.py:bench", "--vary", "autotune=1,2", *target, "--out", project).code == 0
     assert [json.loads(each)["launch_grid"] for each in launches(project)] == [[4], [2]]
-    pytest.importorskip("msgspec", reason="resuming reads recorded JSON")
     before = cells(project)
     assert ablate("run", "bench.py:bench", "--resume", "--out", project).code == 0
     assert cells(project) == before

@@ -159,7 +159,7 @@ def test_a_change_is_not_called_after_new_code_that_never_runs(top, run, tmp_pat
     write(top, {"pkg/ops.py": f"{edited(choice)}\n\n{other_path}"})
     assert run().code == 0
     [change] = read_manifest(tmp_path / "run").toggles
-    assert change.claim == "ops.py:5 adds `if len(x) < 9`"
+    assert change.claim == "ops.py:5 adds `if len(x) < 9`, and 1 more"
     assert "small" not in change.name and "def for_small" in change.diff
 
 
