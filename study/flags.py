@@ -15,7 +15,10 @@ SubjectKind = Literal["launcher", "diff"]
 
 @dataclass(frozen=True)
 class Flag:
-    """Its value is None unless it is given, so that `--resume` can tell what the user typed."""
+    """One flag's declaration.
+
+    A flag's value is None unless it is given, so that `--resume` can tell what the user typed.
+    """
 
     name: str
     metavar: str
@@ -174,7 +177,10 @@ FLAGS = {flag.key: flag for flag in (*STUDY_FLAGS, *_OF_A_RUN_FOLDER)}
 
 
 def given_flags(subjects: set[SubjectKind], *holders: object) -> list[str]:
-    """Of the flags that only these subjects take, those that are set in one of the holders."""
+    """The names of the flags that were given and that are only for one of these kinds of subject.
+
+    `holders` are objects that keep flags' values as attributes, such as `Settings` and `UserFiles`.
+    """
     return [
         flag.name
         for flag in FLAGS.values()

@@ -72,7 +72,7 @@ def main() -> None:
                 sys.stdout.flush()  # here, where a failure can still be told in words
     except (AblationError, AnalysisError) as error:
         _fail(str(error))
-    except BrokenPipeError:  # the reader has seen enough
+    except BrokenPipeError:  # the output's reader has closed the pipe, as `head` does
         _drop_output(sys.stdout)
         sys.exit(1)
     except OSError as error:
@@ -84,7 +84,7 @@ def main() -> None:
 
 
 def _skip_last_collection() -> None:
-    if "triton" not in sys.modules:  # which would complain of leaks
+    if "triton" not in sys.modules:  # without that collection, Triton would complain of leaks
         gc.freeze()
 
 
@@ -97,6 +97,6 @@ def _fail(message: str) -> NoReturn:
 
 
 def _drop_output(stream: TextIO) -> None:
-    """Python would try once more to write what is left, on its way out."""
+    """Sends the stream to /dev/null, or Python would fail again as it flushes the stream on exit."""
     with contextlib.suppress(OSError):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

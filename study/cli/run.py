@@ -74,7 +74,10 @@ def run(
 
 
 def _report(folder: Path, runs: "list[Results]", look: dict[str, Any], details: bool) -> bool:
-    """Whether every cell has its time. The run is whole by now, whatever happens here."""
+    """Writes and prints the report, and returns whether it is complete.
+
+    The run is already saved, so a failure here loses no times.
+    """
     import shlex
 
     from analysis.errors import AnalysisError

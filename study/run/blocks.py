@@ -36,6 +36,7 @@ class Timer:
         }
 
     def turns(self, shuffle_seed: str) -> list[Turn]:
+        """One block's turns, shuffled if they are measured. Announces the kernels that will be timed."""
         order = list(self._places)
         if self._target.setup.kind == "measured":
             random.Random(shuffle_seed).shuffle(order)
@@ -75,7 +76,10 @@ class Timer:
 
 
 def places(kernels: Sequence[PreparedCell], setup: Setup) -> list[tuple[PreparedCell, str]]:
-    """Every kernel once. A measurement times both end cells a second time, which shows its noise."""
+    """What one block times, as pairs of a kernel and its role.
+
+    Every kernel comes once. A measurement times both end cells again as controls, to show its noise.
+    """
     cells = [kernel for kernel in kernels if kernel.record.role == CELL]
     ends = (cells[0], cells[-1]) if setup.kind == "measured" else ()
     controls = [(kernel, CONTROL) for kernel in ends if kernel.record.status == OK]

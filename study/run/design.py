@@ -27,7 +27,7 @@ LAUNCHERS_BLOCKS = 4  # each of these starts a process for every cell
 
 @dataclass(frozen=True)
 class Design:
-    """`outline` is the subject's own, or a part of it."""
+    """A subject and the cells to time. `outline` is the subject's own, or has only some of its cells."""
 
     subject: Subject
     outline: Outline
@@ -54,7 +54,7 @@ class Design:
         return Design(self.subject, dataclasses.replace(self.outline, grid=grid, variations=()))
 
     def divided(self, folder: Path | None = None) -> Design:
-        """With all of a diff's cells, in place of its two ends."""
+        """For a diff, finds its changes and returns a design with all their cells. Else this design."""
         return Design(self.subject, self.outline.divide(folder)) if self.outline.divide else self
 
     def cell(self, varied: Iterable[str]) -> Cell:
@@ -63,15 +63,20 @@ class Design:
         return next(cell for cell in self.grid.cells if set(self.grid.varied_in(cell)) == names)
 
     def kernels(self) -> list[tuple[Cell, Role]]:
+        """All that is to be prepared and timed: the cells and their variations, each with its role."""
         return with_variations(self.grid.cells, self.outline.variations)
 
 
 def make_design(settings: Settings, user_files: UserFiles, targets: Targets) -> Design:
+    """The design with all its cells. Unlike `first_design`, it splits a diff into its changes."""
     return first_design(settings, user_files, targets).divided()
 
 
 def first_design(settings: Settings, user_files: UserFiles, targets: Targets) -> Design:
-    """A subject opens the targets only if it must run code to know its cells."""
+    """The design as it is known at the start. A diff has only its two end cells so far.
+
+    A subject opens the targets only if it must run code to know its cells.
+    """
     subject = _kind_of(settings, user_files)(completed(settings, user_files), user_files, targets)
     return Design(subject, subject.outline)
 
@@ -83,6 +88,7 @@ def _kind_of(settings: Settings, user_files: UserFiles) -> Callable[[Settings, U
 
 
 def with_target(settings: Settings) -> Settings:
+    """The settings with a target: the one that was given, or else one chosen for this machine."""
     if settings.target:
         return settings
     if settings.compiler:
@@ -95,7 +101,7 @@ def with_target(settings: Settings) -> Settings:
 
 
 def completed(settings: Settings, user_files: UserFiles) -> Settings:
-    """Checked, and with the defaults that every subject shares."""
+    """Checks the settings, and returns them with the defaults that every subject shares."""
     settings = with_target(settings)
     target = find_target(str(settings.target))
     _check_numbers(settings, target)

@@ -18,7 +18,10 @@ from study.subjects.protocol import UserFiles
 
 
 def divided(ends: Design, user_files: UserFiles, recorder: Recorder, targets: Targets) -> Design:
-    """The design with all of the diff's cells. The recorder's manifest gets its changes."""
+    """Times a diff's ends if need be, finds its changes, and returns the design with all its cells.
+
+    The changes become the toggles in the recorder's manifest.
+    """
     before = recorder.manifest
     if not before.setup:
         _time(ends, user_files, recorder.folder / files.ENDS, targets)

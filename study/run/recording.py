@@ -40,7 +40,7 @@ def keep_definitions(design: Design, user_files: UserFiles, recorder: Recorder) 
 
 
 def complete(design: Design, user_files: UserFiles, recorder: Recorder, targets: Targets) -> None:
-    """Do whatever the recorder does not have yet."""
+    """Prepares and times whatever the recorder still lacks, and marks the run as finished."""
     opened = targets.open(design.settings)
     restored = _begin(design, user_files, recorder, opened)
     for target, raw, kernels in zip(opened, recorder.records, restored, strict=True):
@@ -61,7 +61,10 @@ def _checkpoint(recorder: Recorder) -> None:
 def _begin(
     design: Design, user_files: UserFiles, recorder: Recorder, targets: Sequence[ParallelTarget]
 ) -> list[dict[str, list[PreparedCell]]]:
-    """Record each compiler's setup. A resumed run must find them the same, and gets its kernels back."""
+    """Records each compiler's setup, and refuses to resume a run whose setup has changed.
+
+    Returns, for each compiler, the cells that were prepared before the run stopped, by workload.
+    """
     before, setups = recorder.manifest, [target.setup for target in targets]
     prefixes = ["", *(files.compiler_folder(setup.compiler) for setup in setups[1:])]
     first, *others = parts = [
@@ -150,6 +153,7 @@ class _CompilerRun:
         return kernels
 
     def _keep_block(self, name: str, number: int, turns: Sequence[Turn]) -> None:
+        """Times one block, and saves its file and the run's progress."""
         design, raw, setup, manifest = self.design, self.raw, self.target.setup, self.recorder.manifest
         block = run_block(turns, setup, name, manifest.toggles, number)
         alone = RawRecord(raw.part, {name: raw.prepared[name]}, {name: {number: block.outcomes}})

@@ -66,7 +66,10 @@ def _record_new(
     timeout_s: float,
     server: ForkServer,
 ) -> Recorder:
-    """The folder is made only when it is needed, so that a refusal leaves none."""
+    """Runs a new study into its folder, and returns the recorder that holds its results.
+
+    The first call of `folder` creates the folder. That is put off, so that refused input leaves none.
+    """
     with _targets(folder, timeout_s, server) as targets:
         design = first_design(settings, user_files, targets)
         recorder = Recorder(folder().absolute(), describe.first_manifest(design, ()))
@@ -123,8 +126,10 @@ def _import_ahead(module: str) -> None:
 
 
 def _finish(design: Design, user_files: UserFiles, recorder: Recorder, targets: Targets) -> None:
+    """Times all that the run still lacks. For a diff, it first times the ends and finds the changes."""
     if design.outline.divide:
         design = ends_first.divided(design, user_files, recorder, targets)
+    # Called only to refuse a bad --anchor before the grid is timed.
     read_anchors(design.settings.anchor or (), design.varied_toggles, design.grid.held_on, design.workloads)
     complete(design, user_files, recorder, targets)
     shutil.rmtree(recorder.folder / files.ENDS, ignore_errors=True)
@@ -135,6 +140,7 @@ def _finish(design: Design, user_files: UserFiles, recorder: Recorder, targets: 
 
 
 def _after_a_stop(folder: Path, user_files: UserFiles, settings: Settings) -> None:
+    """Prints the command that resumes the run. For a diff, it also reports the times taken so far."""
     if not (folder / files.MANIFEST).exists():
         return
     words = ["ablate", "run", "--resume", "--out", str(folder)]

@@ -94,7 +94,10 @@ class TimedBlock:
 
 
 class _BlockSchedule(Schedule):
-    """In a session that prints nothing: whatever stops it is raised again outside."""
+    """The schedule of one block of `ablate run`, whose pytest session prints nothing.
+
+    An error is therefore kept in `stopped_by`, and `run_block` raises it after the session.
+    """
 
     stopped_by: BaseException | None = None
     document: dict[str, Any] | None = None
