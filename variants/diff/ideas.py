@@ -1,7 +1,7 @@
 """From a diff's hunks to the changes that its author would name.
 
-Hunks that leave the device's work as it was are sifted out. The rest are split by what works. Then a part
-that only makes way for another is folded into that.
+Hunks that leave the device's work as it was are *idle*, and are set aside. The rest are split into parts that
+pass the gate. Then a part that only prepares for another is merged (*folded*) into that one.
 """
 
 import itertools
@@ -24,13 +24,13 @@ class Ideas:
     changes: tuple[Hunks, ...]
     requires: tuple[frozenset[int], ...]  # for each, the indexes of all the changes that it needs
     idle: Hunks  # with all the changes and without these, the device's work is the new version's
-    joined: bool = False  # whether neighbours were, to stay within the limit of toggles
-    cut_short: bool = False  # the search was
+    joined: bool = False  # whether neighbouring changes were joined, to stay within the limit of toggles
+    cut_short: bool = False  # whether the search ran out of time or trials
 
 
 def find_ideas(diff: Diff, reached: Set[int], named: Sequence[Hunks], trials: Trials) -> Ideas:
     everything = frozenset(diff.hunks)
-    ties = Ties(diff, _acting(Ties(diff, reached, named), reached, trials), named)
+    ties = Ties(diff, _hunks_to_split(Ties(diff, reached, named), reached, trials), named)
     if not ties.units:
         return Ideas(ties, (everything,), (frozenset(),), frozenset())
     search = Search(ties, trials)
@@ -45,7 +45,7 @@ def find_ideas(diff: Diff, reached: Set[int], named: Sequence[Hunks], trials: Tr
     return Ideas(ties, changes, requires, everything - graph.version(changes), joined, search.cut_short)
 
 
-def _acting(ties: Ties, reached: Set[int], trials: Trials) -> Hunks:
+def _hunks_to_split(ties: Ties, reached: Set[int], trials: Trials) -> Hunks:
     """The hunks to split: without the others, the new version does the same work in the same time."""
     everything = frozenset(ties.hunks)
     unreached = by_place(ties.hunks[number] for number in sorted(ties.unreached))
@@ -76,14 +76,21 @@ def _acting(ties: Ties, reached: Set[int], trials: Trials) -> Hunks:
 
 
 def _may_be_idle(hunks: Hunks, ties: Ties) -> bool:
-    """What a user named keeps its row, and what becomes of C++ cannot be seen."""
+    """Whether these hunks may be tested for being idle.
+
+    Not if leaving them out drops a hunk that the user named, or leaves code that does not parse. Nor if they
+    are in a compiled source such as C++, whose effect on the work cannot be seen.
+    """
     left = ties.without(hunks)
     is_compiled = any(is_compiled_source(ties.hunks[number].path) for number in hunks)
     return ties.named <= left and not is_compiled and ties.diff.parses(left)
 
 
 def _is_like_the_new_version(on: Hunks, ties: Ties, trials: Trials) -> bool:
-    """A new version that fails the gate has no time to compare."""
+    """Whether this version does the new version's work in the same time.
+
+    If the new version fails the gate it has no time, so only the work is compared.
+    """
     new = frozenset(ties.hunks)
     return on == new or (trials.same_work(on, new) and (not trials.works(new) or trials.same_time(on, new)))
 
@@ -109,22 +116,29 @@ class _Changes:
                 del self.needs[change]
 
     def fold(self) -> None:
+        """Merges each change that only prepares for others into those, unless the user named any of them."""
         settled: set[Hunks] = set()
         while change := next((each for each in self.needs if each not in settled), None):
             settled.add(change)
             if not self._trials.has_time_for(Stage.FOLDING):
                 return
-            owners = self._made_way_for(change)
+            owners = self._changes_served_by(change)
             if owners and not self._ties.named & change.union(*owners):
                 self._fold(change, owners)
 
     def join_to(self, most: int) -> None:
+        """Joins neighbouring changes until at most this many are left."""
         while len(self.needs) > most:
-            first, second = min(itertools.pairwise(self.needs), key=lambda two: self._spread(two[0] | two[1]))
+            first, second = min(
+                itertools.pairwise(self.needs), key=lambda two: self._cost_of_joining(two[0] | two[1])
+            )
             self._join(first, second)
 
     def keep_one_whole_order(self) -> None:
-        """Folding moves hunks to a later place, so the versions on the way are new."""
+        """Makes sure that the changes work when added one by one, joining neighbours where they do not.
+
+        Folding moves hunks to a later place, so these versions may not have been tried yet.
+        """
         place = 1
         while place < len(changes := list(self.needs)):
             self._trials.try_ahead(self.version(changes[:end]) for end in range(place, len(changes)))
@@ -133,19 +147,23 @@ class _Changes:
             else:
                 self._join(changes[place - 1], changes[place])
 
-    def _made_way_for(self, change: Hunks) -> list[Hunks]:
-        """One that alters no work by itself may serve several. One that only buys nothing serves one."""
+    def _changes_served_by(self, change: Hunks) -> list[Hunks]:
+        """The changes that this one only prepares for. Empty if it should stay a change of its own.
+
+        If it alters neither work nor time by itself, it may serve several. If it only gains no time, it may
+        serve just one: the only change that needs it directly.
+        """
         trials, dependents = self._trials, self._dependents(change)
         direct = [each for each in dependents if self.needs[each].isdisjoint(dependents)]
         before, after = self.version(self.needs[change]), self.version([change, *self.needs[change]])
         if _may_be_idle(change, self._ties) and trials.same_work(before, after):
-            owners = direct or self._givers_of_effect(change)
+            owners = direct or self._needed_for_effect(change)
             return owners if owners and trials.same_time(before, after) else []
         if len(direct) != 1 or trials.gains(before, after):
             return []
         return [] if trials.gains(self._without(change), self._without(*direct)) else direct
 
-    def _givers_of_effect(self, change: Hunks) -> list[Hunks]:
+    def _needed_for_effect(self, change: Hunks) -> list[Hunks]:
         """The other changes without which it alters no work."""
         others = [each for each in self.needs if each != change and each not in self.needs[change]]
         pairs = {each: (self._without(each), self._without(each, change)) for each in others}
@@ -157,6 +175,7 @@ class _Changes:
         return [each for each, needed in self.needs.items() if change in needed]
 
     def _without(self, *changes: Hunks) -> Hunks:
+        """The version with every change except these, and except those that need them."""
         return self.version(
             each for each, needed in self.needs.items() if each not in changes and needed.isdisjoint(changes)
         )
@@ -171,7 +190,7 @@ class _Changes:
         self.needs = _in_order(needs)
 
     def _join(self, first: Hunks, second: Hunks) -> None:
-        """Of neighbours."""
+        """Makes one change of two that are next to each other in the order."""
         both, common = first | second, (self.needs[first] | self.needs[second]) - {first}
         needs: Needs = {}
         for each, needed in self.needs.items():
@@ -183,14 +202,14 @@ class _Changes:
                 needs[each] = needed - {first, second} | common | {both}
         self.needs = needs
 
-    def _spread(self, hunks: Hunks) -> tuple[bool, int]:
-        """What the user named is joined last."""
+    def _cost_of_joining(self, hunks: Hunks) -> tuple[bool, int]:
+        """A sort key. Few hunks in few places are joined first, and what the user named last."""
         places = {self._ties.hunks[each].place for each in hunks}
         return bool(hunks & self._ties.named), len(hunks) * len(places)
 
 
 def _in_order(needs: Needs) -> Needs:
-    """Each after all that it needs, and otherwise as they were."""
+    """The changes reordered so that each comes after all that it needs, and otherwise as before."""
     ordered: Needs = {}
     while len(ordered) < len(needs):
         ready = next(each for each in needs if each not in ordered and needs[each] <= ordered.keys())

@@ -15,7 +15,10 @@ Needs = dict[Hunks, frozenset[Hunks]]
 
 
 class Search:
-    """All the units together are taken to work. No set of hunks is tried twice."""
+    """Finds the changes by trying versions with only some of the units (see `Ties`).
+
+    The version with all the units is assumed to work. No set of hunks is tried twice.
+    """
 
     def __init__(self, ties: Ties, trials: Trials) -> None:
         self._hunks, self._ties, self._trials = ties.hunks, ties, trials
@@ -45,7 +48,10 @@ class Search:
         return self._verdicts[on]
 
     def _split(self, base: Hunks, units: list[Hunks]) -> list[Hunks]:
-        """The base works, and so does the base with all these units."""
+        """Splits the units into changes, in an order in which each works on top of those before it.
+
+        The caller knows that `base` works, both alone and with all these units.
+        """
         whole, before = frozenset().union(*units), len(self._verdicts)
         needed = (self._ties.needed(seed) & whole for seed in self._candidates(units))
         parts = [part for part in dict.fromkeys(needed) if part and part != whole]
@@ -75,7 +81,7 @@ class Search:
         yield from (first | second for first, second in pairs)
 
     def _clusters(self, units: list[Hunks]) -> Iterator[Hunks]:
-        """Joins the two most related groups, again and again."""
+        """Ever larger groups of units, each made by joining the two most related groups so far."""
         groups: list[tuple[Hunks, ...]] = [(unit,) for unit in units]
         while len(groups) > 2:
             first, second = max(itertools.combinations(groups, 2), key=lambda two: self._mean_affinity(*two))
@@ -86,7 +92,7 @@ class Search:
         return sum(self._affinity(a, b) for a in some for b in others) / (len(some) * len(others))
 
     def _affinity_of(self, first: Hunks, second: Hunks) -> float:
-        """A shared name counts for more the rarer it is. Nearness breaks ties."""
+        """How related two units are. A shared name counts more the rarer it is; nearness breaks ties."""
         shared = sorted(self._names[first] & self._names[second])
         return sum(1 / (self._counts[name] - 1) for name in shared) + 0.1 / abs(min(first) - min(second))
 
@@ -96,6 +102,11 @@ class Search:
         return names | {hunk.place for hunk in hunks}
 
     def _requirements(self, change: Hunks, by_name: frozenset[Hunks], earlier: Needs) -> frozenset[Hunks]:
+        """The earlier changes that this one needs in order to work.
+
+        Those that it needs `by_name` are tried first. If they are not enough, it starts from all the earlier
+        ones, and drops each that it works without.
+        """
         if self._works(change, *by_name):
             return by_name
         kept = set(earlier)

@@ -20,10 +20,11 @@ _Scoped = tuple[LinePair | None, str]  # a name, with its function or file
 
 
 class Ties:
-    """`units` are the sets of hunks that might each be a change. The other hunks follow from those.
+    """Which hunks must be applied together, as far as the source shows without being run.
 
-    One that only defines something is applied for whatever uses it. One that only removes a definition is
-    applied as soon as all that it needs is. Those that seem `unreached` are in no unit.
+    `units` are the sets of hunks that might each be a change. Three kinds of hunk are in no unit. One that
+    only defines something is applied with whatever uses it. One that only removes a definition is applied as
+    soon as all that it needs is. The rest, which the launcher does not seem to reach, are `unreached`.
     """
 
     def __init__(self, diff: Diff, reached: Set[int], named: Sequence[Hunks] = ()) -> None:
@@ -37,10 +38,10 @@ class Ties:
             *_by_signatures(diff, _OLD),
             *_by_signatures(diff, _NEW),
             *self._names.edges(),
-            *_within(named),
-            *_within(_repeated_edits(free, within_functions=True)),
+            *_tied_together(named),
+            *_tied_together(_repeated_edits(free, within_functions=True)),
         ]
-        self._settle(edges)
+        self._find_units(edges)
         self.parts = len(self.units)  # before neighbours are joined
         ever_larger = (
             (MAX_TOGGLES, [*_passages(diff), *_repeated_edits(free, within_functions=False)]),
@@ -50,10 +51,10 @@ class Ties:
         )
         for most, groups in ever_larger:
             if len(self.units) > most:
-                edges += _within(sorted((each & reached) - self.named) for each in groups)
-                self._settle(edges)
+                edges += _tied_together(sorted((each & reached) - self.named) for each in groups)
+                self._find_units(edges)
 
-    def _settle(self, edges: list[Edge]) -> None:
+    def _find_units(self, edges: list[Edge]) -> None:
         direct = defaultdict(set)
         for hunk, needed in edges:
             if needed != _NONE:
@@ -64,18 +65,20 @@ class Ties:
         used = frozenset().union(*(self.needed(unit) - unit for unit in tied - removals))
         supports = {unit for unit in tied if self._only_defines(unit, _NEW) and unit <= used}
         self.units = sorted(tied - removals - supports, key=lambda u: min(self._places.get(n, n) for n in u))
-        self._followers = frozenset().union(*removals)
-        self.unreached = frozenset(self.hunks) - self.needed(itertools.chain(*self.units)) - self._followers
+        self._removals = frozenset().union(*removals)
+        self.unreached = frozenset(self.hunks) - self.needed(itertools.chain(*self.units)) - self._removals
 
     def needed(self, hunks: Iterable[int]) -> Hunks:
+        """These hunks, and all that they need directly or through others."""
         return frozenset().union(*(self._needs[number] for number in hunks))
 
     def applied(self, chosen: Iterable[int]) -> Hunks:
+        """The version for these hunks: all that they need, and the removals that this makes possible."""
         on = self.needed(chosen)
-        return on | {each for each in self._followers if on and self._needs[each] - self._followers <= on}
+        return on | {each for each in self._removals if on and self._needs[each] - self._removals <= on}
 
     def without(self, hunks: Set[int]) -> Hunks:
-        """All the others, less any that need these by name."""
+        """All the diff's hunks except these, and except any that need one of these."""
         return frozenset(number for number in self.hunks if self._needs[number].isdisjoint(hunks))
 
     def _only_defines(self, unit: Hunks, version: int) -> bool:
@@ -90,7 +93,7 @@ class Ties:
 
 
 def by_place(hunks: Iterable[Hunk]) -> list[Hunks]:
-    """Those of each function, and of the rest of each file."""
+    """The hunks' numbers in groups: one for each function, and one for the rest of each file."""
     places: dict[tuple[str, str], set[int]] = defaultdict(set)
     for hunk in hunks:
         places[hunk.path, hunk.place].add(hunk.number)
@@ -143,21 +146,24 @@ class _Names:
         for key, (old, new) in self._binders.items():
             old_users, new_users = self._users[key]
             if old and new and not {*old} & {*new}:  # the definition moved
-                yield from _within([(old[0], new[0])])
+                yield from _tied_together([(old[0], new[0])])
             elif not old and not old_users:
                 yield from ((user, new[0]) for user in new_users)
             elif not new and not new_users:
                 yield from ((old[0], user) for user in old_users)
 
 
-def _within(groups: Iterable[Iterable[int]]) -> Iterator[Edge]:
-    """Each needs the next, in a ring, and so all of its group."""
+def _tied_together(groups: Iterable[Iterable[int]]) -> Iterator[Edge]:
+    """Edges that make each group inseparable: each hunk needs the next, and the last the first."""
     for group in map(list, groups):
         yield from zip(group, [*group[1:], *group[:1]], strict=True)
 
 
 def _repeated_edits(hunks: Iterable[Hunk], within_functions: bool) -> list[Hunks]:
-    """One edit in several places is one idea, such as a mask on a load and its store. A number is no edit."""
+    """Groups of hunks that make the same edit, such as a mask on a load and on its store.
+
+    An edit that adds or drops no name, such as a changed number, groups nothing.
+    """
     alike = defaultdict(set)
     for hunk in hunks:
         dropped, added = hunk.differing_words

@@ -10,12 +10,12 @@ _Part = TypeVar("_Part")
 
 
 class Stage(enum.Enum):
-    """Each with the share of a study's time by which it ends."""
+    """The stages of a diff's study. Each value is the share of --minutes by which it should end."""
 
-    SIFTING = 0.35  # out the hunks that leave the device's work as it was
-    SPLITTING = 0.55
-    RELATING = 0.65  # each change to those that it needs
-    FOLDING = 0.75  # late, since each fold leaves fewer cells to time
+    SIFTING = 0.35  # setting aside the hunks that leave the device's work as it was
+    SPLITTING = 0.55  # dividing the other hunks into changes that work
+    RELATING = 0.65  # finding which other changes each change needs
+    FOLDING = 0.75  # merging a change into those that it prepares for. Late, as it saves cells to time.
     TIMING = 0.85
 
 
@@ -32,19 +32,19 @@ class Trials(Protocol):
         """Whether both work, run the same kernels, and take as long on the device and on the host."""
 
     def gains(self, before: Hunks, after: Hunks) -> bool:
-        """Whether the second may be faster anywhere. It may, unless both have times."""
+        """Whether `after` may be faster than `before` anywhere. True too if either has no time."""
 
     def try_ahead(self, versions: Iterable[Hunks]) -> None:
-        """`works` may be asked of these next, the likeliest first. This decides nothing."""
+        """A hint that `works` may be asked of these next, likeliest first, so they can run together."""
 
     def look_ahead(self, versions: Iterable[Hunks]) -> None:
-        """The same for `same_work`."""
+        """Like `try_ahead`, but for `same_work`."""
 
     def has_time_for(self, stage: Stage) -> bool: ...
 
 
 def most_that_hold(parts: Sequence[_Part], holds: Callable[[list[_Part]], bool]) -> list[_Part]:
-    """All of them if that holds. Otherwise as many as do, found by halving."""
+    """The parts that `holds` accepts together: all of them, or else those found by halving the list."""
     kept: list[_Part] = []
     waiting = [list(parts)] if parts else []
     while waiting:

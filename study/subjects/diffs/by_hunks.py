@@ -33,7 +33,7 @@ class ByHunks:
 
     @property
     def parts(self) -> int:
-        """No more changes than this are likely."""
+        """How many parts the source alone suggests. There are unlikely to be more changes than that."""
         return len(self._by_names.units)
 
     @functools.cached_property
@@ -43,7 +43,7 @@ class ByHunks:
     def divide(self) -> Division:
         ideas = self.ideas
         toggles = tuple(self._described(ideas.ties, ideas.changes, ideas.requires))
-        chosen, possible = cells_to_time(ideas.requires, self._fit)
+        chosen, possible = cells_to_time(ideas.requires, self._has_time_for)
         trees = {tuple(toggles[index].name for index in cell): self._tree(cell) for cell in chosen}
         lumps = (each.name for each, own in zip(toggles, ideas.changes, strict=True) if self._is_a_lump(own))
         about, cautions = AboutDiff(tuple(lumps), self._idle_row()), self._cautions(len(chosen), possible)
@@ -75,23 +75,25 @@ class ByHunks:
             return self._ends.new
         return self._ends.version(self.ideas.ties.applied(hunk for index in cell for hunk in changes[index]))
 
-    def _fit(self, cells: Sequence[Subset]) -> bool:
+    def _has_time_for(self, cells: Sequence[Subset]) -> bool:
         return self._log.has_time_for(Stage.TIMING, self.trials.seconds_for(map(self._tree, cells)))
 
     def _described(
         self, ties: Ties, changes: Sequence[Hunks], requires: Sequence[Set[int]]
     ) -> dict[ToggleInfo, Hunks]:
-        """Each change, with all the hunks that it adds to those that it requires."""
+        """A toggle for each change, with the hunks that it adds on top of the changes that it requires."""
         befores = [ties.applied(hunk for index in each for hunk in changes[index]) for each in requires]
         owns = [ties.applied(a | b) - b or a for a, b in zip(changes, befores, strict=True)]
         # A new kernel that these workloads never launch must not seem to have bought the time.
-        tellings = [own & (ties.named | self._ends.reached) or own for own in owns]
-        names = names_of(tellings, self._diff.hunks, self._named, {*self._comparison.reserved, IDLE})
+        hunks_to_name = [own & (ties.named | self._ends.reached) or own for own in owns]
+        names = names_of(hunks_to_name, self._diff.hunks, self._named, {*self._comparison.reserved, IDLE})
         described = {}
-        for name, own, telling, before, needs in zip(names, owns, tellings, befores, requires, strict=True):
+        for name, own, to_name, before, needs in zip(
+            names, owns, hunks_to_name, befores, requires, strict=True
+        ):
             needed = tuple(names[index] for index in sorted(needs))
             shown = f"{in_words(own)}\n{self._diff.shown(before - own, own)}"
-            described[ToggleInfo(name, title_of(telling, self._diff), needed, diff=shown)] = own
+            described[ToggleInfo(name, title_of(to_name, self._diff), needed, diff=shown)] = own
         return described
 
     def _idle_row(self) -> ToggleInfo | None:
@@ -102,7 +104,7 @@ class ByHunks:
         return ToggleInfo(IDLE, claim, diff=shortened(f"{in_words(idle)}\n{shown}"))
 
     def _is_a_lump(self, change: Hunks) -> bool:
-        """A rewrite, or a whole diff of several parts."""
+        """Whether a change may hide several ideas: it is large, or is a whole diff of several parts."""
         ties = self.ideas.ties
         parts = sum(unit <= change for unit in ties.units)
         if not parts or change & ties.named:

@@ -44,7 +44,7 @@ class DiffSubject(VersionComparison):
         )
         name = first_free(["diff"], self.reserved)
         whole = ToggleInfo(name, "the whole diff", diff=shortened(diff.shown(frozenset(), everything)))
-        self._adopt(Division((whole,), {(): self.ends.old, (name,): self.ends.new}))
+        self._use_division(Division((whole,), {(): self.ends.old, (name,): self.ends.new}))
         self.outline = dataclasses.replace(self.outline, divide=self._divide)
         self._not_timing_s = time.monotonic() - self.gating_s
 
@@ -53,6 +53,7 @@ class DiffSubject(VersionComparison):
         return dataclasses.replace(super().call(workload, cell, tuning), version=tree)
 
     def _divide(self, folder: Path | None) -> Outline:
+        """Splits the diff into changes, and returns the outline with their cells."""
         settings = self.outline.settings
         log = TrialLog(folder, settings.minutes, time.monotonic() - self._started)
         if self.target.setup.kind == "measured" and not log.found.timing_s:
@@ -64,28 +65,33 @@ class DiffSubject(VersionComparison):
         with self.pool.outputs.muted():
             division = way.divide()
         log.save()
-        self._adopt(division)
+        self._use_division(division)
         if isinstance(way, ByHunks):
             write_patches = functools.partial(Patching(self, way, division).write, self._test)
             self.outline = dataclasses.replace(self.outline, afterwards=write_patches)
         rows = [*division.toggles, *filter(None, [division.about.idle])]
         say("\n".join(["The changes:", *(printable(f"  {each.name}: {each.claim}") for each in rows)]))
         if folder:
-            say(f"Timing them will take about {_spoken(way.trials.seconds_for(division.trees.values()))}.")
+            timing_s = way.trials.seconds_for(division.trees.values())
+            say(f"Timing them will take about {_duration_text(timing_s)}.")
         return self.outline
 
     def _forecast(self, way: ByHunks | Ladder, log: TrialLog) -> str:
-        """At best all parts but one prove idle. At worst each is a change, found by a few trials."""
+        """A sentence that says how long the rest will take.
+
+        At best, all parts of the diff but one turn out to change nothing. At worst, each is a change of its
+        own, which takes a few trials to find.
+        """
         cell_s, parts = self.version_s + log.found.timing_s, way.parts
         if isinstance(way, Ladder):
-            return f"The steps in between will take about {_spoken((parts + 1) * cell_s)}."
+            return f"The steps in between will take about {_duration_text((parts + 1) * cell_s)}."
         least_s = (parts / 2 + 1) * self.version_s + _TIMED_AT_THE_ENDS * log.found.timing_s
         most_s = least_s + min(2**parts, FULL_GRID_CELLS) * cell_s + parts * self.version_s
-        least, most = (_spoken(min(each, max(log.left_s, cell_s))) for each in (least_s, most_s))
+        least, most = (_duration_text(min(each, max(log.left_s, cell_s))) for each in (least_s, most_s))
         extent = f"about {most}" if least == most else f"from {least} to {most}"
         return f"Splitting it will take {extent}. A stop leaves this total, and --resume goes on."
 
-    def _adopt(self, division: Division) -> None:
+    def _use_division(self, division: Division) -> None:
         held_on, names = self.choices.grid.held_on, tuple(toggle.name for toggle in division.toggles)
         self._trees_of_cells = division.trees
         self.cautions = (*self.ends.cautions, *division.cautions)
@@ -98,7 +104,7 @@ class DiffSubject(VersionComparison):
         )
 
 
-def _spoken(seconds: float) -> str:
+def _duration_text(seconds: float) -> str:
     if seconds < 90:
         return f"{max(1, math.ceil(seconds / 10)) * 10} s"
     return f"{round(seconds / 60)} minutes"

@@ -23,12 +23,15 @@ from variants.launcher.options import Call
 
 _REASON_WIDTH = 160
 _PROCESSES = 3  # for each of two versions whose times are compared
-_DEVICE_GAP, _HOST_GAP = 1.02, 1.1
+_DEVICE_GAP, _HOST_GAP = 1.02, 1.1  # two times differ only if their ratio is above this
 _FASTER, _SLOWER, _OTHER_KERNELS, _NO_TIME = "faster", "slower", "other kernels", "no time"
 
 
 class TreeTrials:
-    """The `Trials` of a search. A version is a set of numbers, for which `tree_of` gives the tree."""
+    """Answers a search's questions (`Trials`) by running versions, and keeps the answers in the log.
+
+    A version is a set of numbers, for which `tree_of` gives the tree.
+    """
 
     def __init__(
         self,
@@ -62,7 +65,7 @@ class TreeTrials:
         return self._log.has_time_for(stage, self._comparison.version_s)
 
     def seconds_for(self, trees: Iterable[str]) -> float:
-        """To gate and time these cells, and the two controls."""
+        """An estimate of the time to gate and time these cells and the two controls."""
         comparison, workload = self._comparison, next(iter(self._workloads))
         calls = [comparison.call_of(tree, "", workload) for tree in trees]
         each = len(comparison.targets) * len(comparison.tunings())
@@ -84,7 +87,7 @@ class TreeTrials:
         for tree, on in untried.items():
             if tree not in (self._comparison.ends.old, self._comparison.ends.new):
                 outcome = str(failures.get(tree, "works.")).replace(INCOMPLETE, "fails")
-                # A file's folders would leave no room for the cause.
+                # Cuts each path in the checkout to its file's name, to leave room for the cause.
                 outcome = re.sub(rf"{re.escape(str(self._comparison.trees.checkout))}/(\S*/)?", "", outcome)
                 say(f"Tried {self._name_of(on)}: {reason(outcome, _REASON_WIDTH)}")
 
@@ -92,7 +95,10 @@ class TreeTrials:
         self._observe(list(self._next_batch(versions, self._found.work)))
 
     def _next_batch(self, versions: Iterable[Hunks], known: Container[str]) -> dict[str, Hunks]:
-        """If the first must be run, the idle cores run the next ones meanwhile."""
+        """The versions to run now, by tree. Empty if the first is already known.
+
+        Otherwise it has the first, and as many of the next unknown ones as can run beside it.
+        """
         batch, width = {}, self._comparison.pool.width
         for on in versions:
             if (tree := self._tree_of(on)) not in known:
@@ -109,6 +115,7 @@ class TreeTrials:
             self._log.save()
 
     def _digest_of_work(self, tree: str) -> str:
+        """A hash of this version's work on every target, workload and tuning. Empty if it is unknown."""
         comparison = self._comparison
         settings = itertools.product(comparison.targets, self._workloads, comparison.tunings())
         try:
@@ -121,7 +128,7 @@ class TreeTrials:
         return digest(repr(works).encode()) if any(works) else ""
 
     def _work(self, target: WatchedTarget, call: Call) -> str:
-        """A call is much quicker than the gate, unless that has been passed already."""
+        """What identifies a call's work. It is taken from an earlier gate, or else from one plain call."""
         if isinstance(report := self._comparison.known_verdict(target, call), CellReport):
             return report.work
         try:
@@ -132,7 +139,10 @@ class TreeTrials:
             return ""
 
     def _gaps(self, before: Hunks, after: Hunks) -> list[str]:
-        """On a card, a gap counts only if other processes show it again."""
+        """The ways in which two versions' timings differ, in words. Empty if they are alike.
+
+        On a card, a difference counts only if a second set of processes shows it too.
+        """
         trees = self._tree_of(before), self._tree_of(after)
         if (key := " to ".join(trees)) not in self._found.gaps:
             self.try_ahead([before, after])
