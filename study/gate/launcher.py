@@ -76,7 +76,7 @@ class ResultChecker:
         wanted = {key: want for key, want in self._wanted.items() if want.numel()}
         if not wanted:
             return ("The gate checked nothing, as the work returns no tensor and changes none.",)
-        constant, cautions = [key for key, want in wanted.items() if _constant(want)], []
+        constant, cautions = [key for key, want in wanted.items() if _is_constant(want)], []
         for key, want in wanted.items():
             name = key if isinstance(key, str) else list(self._right.returned)[key]
             if (undefined := self._undefined(key)) is not None and undefined.all():
@@ -120,7 +120,10 @@ class ResultChecker:
         return BaselineProbe(self._baseline)
 
     def _undefined(self, key: Key) -> torch.Tensor | None:
-        """Where the right result depends on leftovers. What a reference returns never does."""
+        """A mask of the right result's elements that depend on *leftovers*: what torch.empty held.
+
+        None if there is no such mask. What a reference returns never has one.
+        """
         if (self._reference and isinstance(key, int)) or not has_leftovers(self._wanted[key]):
             return None
         return self._baseline.undefined.get(key)
@@ -156,6 +159,7 @@ class ResultChecker:
         return {*results, *(self._wanted.keys() - ours)}
 
     def _errors(self, observed: Observation) -> Iterator[RelativeError | None]:
+        """The relative error of each result, for the report. None for one that is mostly noise."""
         if self._own_check and observed.draws:  # its random numbers may rightly be others
             return
         for key, got in results_of(in_order_of(self._right, observed), self._wanted).items():
@@ -181,7 +185,7 @@ class ResultChecker:
         try:
             self._run_own_check(
                 self._own_check,
-                replace(right, returned=_spoiled(right.returned), changed=_spoiled(right.changed)),
+                replace(right, returned=_made_wrong(right.returned), changed=_made_wrong(right.changed)),
             )
         except WrongResult:
             pass
@@ -215,6 +219,10 @@ class ResultChecker:
     def _difference(
         self, observed: Observation, key: Key, got: torch.Tensor, probes: Probes, unfilled: bool
     ) -> Difference | None:
+        """How one result differs from the right one, or None if it passes.
+
+        `unfilled` says that the call's empty tensors were not filled with a known pattern.
+        """
         if same_bits(got, want := self._wanted[key].view(got.shape)):
             return None
         undefined = self._undefined(key)
@@ -230,7 +238,10 @@ class ResultChecker:
         return None if found and self._is_as_accurate(key, found, probes) else found
 
     def _is_as_accurate(self, key: Key, found: Difference, probes: Probes) -> bool:
-        """The last chance for a result that rounding does not explain. See `accuracy.py`."""
+        """Whether a result that rounding does not explain passes all the same.
+
+        It does if it is only noise, or is no less accurate than the baseline's. See `accuracy.py`.
+        """
         got, want = found.pair.got, found.pair.want
         if self._reference or not (got.is_floating_point() and want.is_floating_point()):
             return False
@@ -263,14 +274,14 @@ class ResultChecker:
         return found.size
 
 
-def _spoiled(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+def _made_wrong(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     def spoiled(each: torch.Tensor) -> torch.Tensor:
         return ~each if each.dtype == torch.bool else (each.real.double() * 3 + 1).to(each.dtype)
 
     return {name: spoiled(each) for name, each in tensors.items()}
 
 
-def _constant(tensor: torch.Tensor) -> bool:
+def _is_constant(tensor: torch.Tensor) -> bool:
     """Whether all its elements are equal. A lone element counts only if it is a float: 0, NaN or infinite."""
     first = tensor.view(-1)[:1]
     if tensor.numel() == 1:

@@ -15,6 +15,7 @@ _Result = TypeVar("_Result")
 
 
 def label(on: tuple[str, ...], role: str) -> str:
+    """A cell's name in messages, with its role unless that is the usual one: "fuse (control)"."""
     return cell_name(on) if role == CELL else f"{cell_name(on)} ({role})"
 
 

@@ -48,7 +48,7 @@ class CellRun:
     """The steps of one cell, in the order in which they are taken. `call` comes first."""
 
     watched: WatchedCall
-    _usual: Sketch  # of its first call's results
+    _first_call_sketch: Sketch  # its results on the usual inputs, for the checks on unusual ones
 
     def __init__(self, launcher: Launcher, call: Call) -> None:
         self.launcher, self._call, self._executor = launcher, call, launcher.executor
@@ -65,7 +65,8 @@ class CellRun:
             with self._executor.first_use():
                 self._observe(Disturbance())
         self._unchecked_call = self._observe(Disturbance(), Recording(explain=explain))
-        if not self.launcher.measures:  # the model made no call before, so that one may have filled a cache
+        if not self.launcher.measures:
+            # On the model that was the first call. If it filled a cache, later calls do other work.
             with self.launcher.code_of(self._call) as code:
                 if code.kept_tensors(self.watched):
                     self._unchecked_call = self._observe(Disturbance(), Recording(explain=explain))
@@ -77,7 +78,7 @@ class CellRun:
         first = self._unchecked_call = self._observe(Disturbance())
         theirs = first if is_baseline else right.baseline(OWN_VALUES).first_call
         forms, first_results = tuple(other_forms(first, theirs)), digest_of(first)
-        self._usual = odd_inputs.sketch_of(in_order_of(theirs, first))
+        self._first_call_sketch = odd_inputs.sketch_of(in_order_of(theirs, first))
         launch_reads_leftovers = not self.watched.report.operation and first.reads_leftovers
         del first, theirs
         checker, inputs = self.checker(OWN_VALUES), self.watched.report.inputs
@@ -122,7 +123,10 @@ class CellRun:
                 self._check_later_calls(NewValues(code, self.watched, later.values), later, False)
 
     def rehearse(self) -> tuple[KernelTime, ...]:
-        """Raises unless the cell can be timed. Returns its kernels, if a timing will not."""
+        """Raises unless the cell can be timed.
+
+        Returns the time of each of its kernels, or nothing if `time` will give those.
+        """
         try:
             with self._timed() as operation:
                 return self._executor.rehearse(operation)
@@ -155,13 +159,15 @@ class CellRun:
     def odd_trials(self) -> OddTrials:
         """Runs the baseline on unusual inputs. This comes last, since they may break the process."""
         held = self._later.found.values.held if self._later else None
-        return odd_inputs.baselines_trials(self.observer, self.watched, self._usual, held or frozenset())
+        return odd_inputs.baselines_trials(
+            self.observer, self.watched, self._first_call_sketch, held or frozenset()
+        )
 
     def oddities(self, theirs: OddTrials) -> tuple[str, ...]:
         """How this cell differs from the baseline on the unusual inputs that the baseline was given."""
         assert self._right
         first = self._right.baseline(OWN_VALUES).first_call
-        return tuple(odd_inputs.differences(self.observer, first, self._usual, theirs))
+        return tuple(odd_inputs.differences(self.observer, first, self._first_call_sketch, theirs))
 
     def copy_us(self) -> float | None:
         """The time of a plain copy of as many bytes as the cell moves. None if the device has no room."""
@@ -213,7 +219,7 @@ class CellRun:
                     raise WrongResult(f"{wrong}; {cause}") from None
 
     def _check_second_launch(self, checker: ResultChecker) -> None:
-        """A timed launch differs from the first only in what its empty tensors hold."""
+        """Checks a launch whose empty tensors hold what an earlier launch left, as a timed one's do."""
         try:
             checker.check_later(self._observe(Disturbance(primed=True)), self._observe)
         except WrongResult as wrong:
@@ -222,6 +228,7 @@ class CellRun:
             ) from None
 
     def _plan_later_calls(self, right: RightResults, first_results: str, is_baseline: bool) -> None:
+        """Chooses new input values for the timed calls, and sets up the check of their results."""
         theirs = right.later or LaterCalls(
             new_values_for(self.watched, self.launcher.options.constants), self.watched.sources
         )
@@ -245,6 +252,7 @@ class CellRun:
             yield dataclasses.replace(timed_operation(code, self.watched), check=self._later)
 
     def _alone(self) -> contextlib.AbstractContextManager[None]:
+        """A context in which no other process uses the device. On the model, they still share it."""
         self._executor.finish()
         return sharing.device.using(sharing.Access.ALONE if self.launcher.measures else sharing.Access.SHARED)
 

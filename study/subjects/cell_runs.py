@@ -38,7 +38,8 @@ from variants.errors import AblationError, DefinitionError, InputError
 from variants.launcher.options import Call
 
 GateVerdict = CellReport | CellFailure
-# On a card the baseline saves these parts unasked. That is cheaper than restarting a cell that needs one.
+# Parts of the baseline's results that a cell's gate may need. On a card the baseline saves them in advance,
+# for about as long as its process took to start. That is cheaper than restarting a cell that needs one.
 _RECORDED_AHEAD = ("usual_moves", "series", "undefined", "most_moves")
 _LEAST_START_S = 1.0
 
@@ -66,6 +67,7 @@ class _BaselineSearch:
         self.started, self.first_ended = threading.Event(), threading.Event()
 
     def awaited_by(self, process: CellProcess) -> BaselineRun:
+        """Waits for the baseline. Raises `_NoBaselineYet` if the first candidate fails, or on a stop."""
         while not self.found.done():
             if self.first_ended.is_set() or process.stopping.is_set():
                 break
@@ -89,11 +91,11 @@ class CellRuns:
         self._copies_us: dict[tuple[int, int], float | None] = {}
 
     def _run_cell(self, process: CellProcess, call: Call, search: _BaselineSearch) -> CellReport:
-        """Calls and checks a cell in its first process. On a card, later processes give its times."""
+        """Calls and checks a cell that is not the baseline. On a card, later processes give its times."""
         process.ask("call")
         baseline = search.awaited_by(process)
         report = process.ask("gate", self.expectation(call, baseline), False)
-        report, trials = self._estimated_or_rehearsed(process, report), baseline.report.odd_trials
+        report, trials = self._estimate_or_rehearse(process, report), baseline.report.odd_trials
         oddities = self._on_odd_inputs(process, "oddities", trials) if trials else None
         return dataclasses.replace(report, oddities=oddities or ())
 
@@ -112,7 +114,7 @@ class CellRuns:
         start_s = max(_LEAST_START_S, time.monotonic() - started)  # long, if the launcher imports much
         report = process.ask("gate", self.expectation(call, baseline), True)
         process.ask("record", "first_call", OWN_VALUES, folder)
-        report = self._estimated_or_rehearsed(process, report)
+        report = self._estimate_or_rehearse(process, report)
         every_values = [OWN_VALUES, *([report.later.values] if report.later else [])]
         for values in every_values[1:]:
             process.ask("record", "first_call", values, folder)
@@ -123,7 +125,7 @@ class CellRuns:
         trials = self._on_odd_inputs(process, "odd_trials")
         return BaselineRun(call, dataclasses.replace(report, odd_trials=trials), folder)
 
-    def _estimated_or_rehearsed(self, process: CellProcess, report: CellReport) -> CellReport:
+    def _estimate_or_rehearse(self, process: CellProcess, report: CellReport) -> CellReport:
         """On the model, estimates the time. On a card, tries out the timing. Both check a later call."""
         if not self._estimates:
             kernels = process.ask("rehearse")
@@ -191,6 +193,7 @@ class CellRuns:
         self._searches.pop(workload, None)
 
     def expectation(self, call: Call, baseline: BaselineRun) -> RightResultFiles:
+        """Where this cell's gate finds the right results: the baseline's files, or the reference's."""
         if self.processes.options.reference:
             return RightResultFiles(
                 baseline.folder, "the reference", (), self._reference(call), baseline.report.later

@@ -57,7 +57,7 @@ _MOST_LISTED = 8
 
 
 class LauncherSubject:
-    trees: Trees | None = None  # a diff's
+    trees: Trees | None = None  # only a diff has them: a copy of the checkout for each version
     cautions: tuple[str, ...] = ()  # of the whole study
 
     def __init__(self, settings: Settings, files: UserFiles, targets: Targets) -> None:
@@ -107,6 +107,7 @@ class LauncherSubject:
         )
 
     def levels(self, workload: str, cell: Cell, tuning: TunedValues) -> tuple[tuple[str, Scalar], ...]:
+        """The launcher's arguments for this cell: toggles, levels, workload fields and tuned values."""
         grid = self.choices.grid
         levels: dict[str, Scalar] = {
             name: name in cell for name in grid.toggles_in(grid.varied + grid.held_on)
@@ -116,6 +117,7 @@ class LauncherSubject:
         return tuple(levels.items())
 
     def tunings(self) -> list[TunedValues]:
+        """Every combination of the values of --tune. Without that flag there is one, which is empty."""
         tuned = self.choices.tuned
         names = [each.name for each in tuned]
         return [
@@ -265,6 +267,7 @@ class LauncherSubject:
     def _restored(
         self, target: WatchedTarget, call: Call, report: GateVerdict, record: Prepared
     ) -> PreparedCell:
+        """A resumed cell: its saved record, with the launch and sources that the gate has just seen."""
         if isinstance(report, CellFailure):
             return PreparedCell(Prepared(record.on, CELL, report.status, reason(report)))
         now = self._ready(target, call, record.on, report)
@@ -272,6 +275,7 @@ class LauncherSubject:
         return dataclasses.replace(now, record=record)
 
     def _ready(self, target: WatchedTarget, call: Call, on: Cell, report: CellReport) -> PreparedCell:
+        """A cell that passed the gate, with its record, its source files and the function that times it."""
         file = kernel_file(call.workload, call.cell)
         facts = (Fact("tensor_bytes", report.tensor_bytes, "bytes"), *report.facts)
         variables = [f"# The launcher set {name}={value!r}.\n" for name, value in report.variables.items()]

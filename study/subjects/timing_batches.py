@@ -63,7 +63,11 @@ class TimingBatches:
         self._pool.side_by_side(self._pool.end, alive, threads=MOST_ALIVE)
 
     def _try(self, cell: GatedCell) -> Timing | None:
-        """None if it must start again, as when the other processes left it too little memory."""
+        """Times the cell once.
+
+        Returns None if it must start again: the other processes left it too little memory, or a part of the
+        baseline's results had to be saved first.
+        """
         try:
             if not self._waiting[cell.call]:
                 self._start_batch(cell)
@@ -93,10 +97,10 @@ class TimingBatches:
             cells.remove(first)
         batches = math.ceil((len(cells) + 1) / self._pool.capacity)
         cells = [first, *cells][: math.ceil((len(cells) + 1) / batches)]
-        started = self._pool.side_by_side(self._started, cells, threads=len(cells))
+        started = self._pool.side_by_side(self._start_process, cells, threads=len(cells))
         # The host's times need the other processes idle, and the slow warm-ups do not.
         for request, threads in (("time_on_host", 1), ("warm_up", len(cells))):
-            step = functools.partial(self._after, request)
+            step = functools.partial(self._ask_if_ready, request)
             started = self._pool.side_by_side(step, list(zip(cells, started, strict=True)), threads=threads)
         for cell, process in zip(cells, started, strict=True):
             if isinstance(process, CellProcess | CellFailure):
@@ -106,7 +110,8 @@ class TimingBatches:
                 self._end_all()
                 self._runs.record(cell.call, part)
 
-    def _started(self, cell: GatedCell) -> _State:
+    def _start_process(self, cell: GatedCell) -> _State:
+        """Starts a process and calls the cell in it, so that it is ready to be timed."""
         self._alive.append(process := self._pool.start(wait_for_room=False))
 
         def start() -> None:
@@ -118,9 +123,10 @@ class TimingBatches:
                     process.ask("gate", right, False)
                 process.ask("gated_before", right, cell.report.later)
 
-        return self._attempted(process, start)
+        return self._try_step(process, start)
 
-    def _after(self, request: str, item: tuple[GatedCell, _State]) -> _State:
+    def _ask_if_ready(self, request: str, item: tuple[GatedCell, _State]) -> _State:
+        """Sends the request to the cell's process. If it has none, the reason is passed on."""
         cell, process = item
         if not isinstance(process, CellProcess):
             return process
@@ -129,9 +135,10 @@ class TimingBatches:
             with self._processes.naming_the_checkout(cell.call):
                 process.ask(request)
 
-        return self._attempted(process, ask)
+        return self._try_step(process, ask)
 
-    def _attempted(self, process: CellProcess, step: Callable[[], None]) -> _State:
+    def _try_step(self, process: CellProcess, step: Callable[[], None]) -> _State:
+        """Returns the process if the step succeeds. Otherwise ends it, and returns or raises the reason."""
         try:
             step()
         except NotRecorded as part:

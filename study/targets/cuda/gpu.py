@@ -103,6 +103,7 @@ class CudaTarget:
         return self.described(kernel)
 
     def launch_failure(self, error: Exception) -> CellFailure:
+        """The kind of `CellFailure` that stands for this error from compiling or launching."""
         from triton import OutOfResources
 
         if isinstance(error, OutOfResources):
@@ -112,6 +113,7 @@ class CudaTarget:
         return UnknownOption.named_in(str(error)) or NotCompiled(_with_causes(error))
 
     def described(self, kernel: Any) -> Compiled:
+        """A compiled Triton kernel's code hash, and its facts, such as registers and spills."""
         if not hasattr(kernel, "asm"):  # not every autotuner hands on what it launched
             return Compiled("")
         code, threads = kernel.asm["ptx"], kernel.metadata.num_warps * kernel.metadata.warp_size
@@ -188,7 +190,10 @@ class CudaTarget:
             return replay.time_operation(operation, self.setup.cache, self._neighbours, self._watch)
 
     def spoil_on_chip_memory(self) -> None:
-        """A matrix product leaves its operands in every core's shared memory. These bits are NaN, or -1."""
+        """Sets all bits of shared memory, so that a kernel that reads it unwritten gives a wrong result.
+
+        A matrix product leaves its operands in every core's shared memory. These bits read as NaN, or -1.
+        """
         spoiled = torch.full((2048, 512), -1, dtype=torch.int16, device=self.device).view(torch.float16)
         with contextlib.suppress(RuntimeError):  # the user's settings may forbid cuBLAS
             torch.mm(spoiled, spoiled.T)
@@ -204,19 +209,27 @@ class CudaTarget:
         self._warm = True
 
     def room_bytes(self) -> int:
-        """Enough stays free that each timing rotates over as many copies as it would alone."""
+        """The device memory that cells' processes may take. 0 if the GPU serves only one process.
+
+        Enough is held back that each timing rotates over as many copies of its tensors as it would alone.
+        """
         if self._watch.serves_one_process():
             return 0
         return max(1, torch.cuda.mem_get_info()[0] - replay.FREE_FOR_ROTATION_BYTES)
 
     def device_bytes(self, tensor_bytes: int) -> int:
+        """The device memory that this process may need, if it times tensors of this size."""
         return _CONTEXT_BYTES + torch.cuda.max_memory_reserved() + replay.most_rotated_bytes(tensor_bytes)
 
     def peak_bytes(self, call: Callable[[], object]) -> int:
         return allocated_by(call, torch.cuda)
 
     def rehearse(self, operation: Operation) -> tuple[KernelTime, ...]:
-        """Raises `CannotReplay` unless a graph can hold all of its work."""
+        """Raises `CannotReplay` unless a CUDA graph can hold all of the operation's work.
+
+        Returns each kernel's time. With one launch, or with --timing profiler, it tries no graph and returns
+        nothing.
+        """
         self._refuse_other_clocks()
         if operation.one_launch or self._neighbours == "profiler":
             return ()
@@ -257,6 +270,7 @@ class CudaTarget:
         return profile.by_kernel(calls, spills)
 
     def _refuse_other_clocks(self) -> None:
+        """Fails the cell if the user's code has replaced a part of torch.cuda that the timing uses."""
         for name, usual in self._clocks.items():
             if _from_torch(name) is not usual:
                 raise WrongResult(f"it replaces torch.cuda.{name}, by which it would be timed")
