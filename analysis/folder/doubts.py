@@ -12,7 +12,7 @@ from analysis.results import Caution
 _UNSURE = "The target is unsure of some of these times."
 _LINES = re.compile(r" \(lines? (\d+(?:, \d+)*)\)")  # " (line 3)" or " (lines 3, 7)"
 _SOME_LINES = " (lines)"
-_NUMBER = re.compile(r"\b\d+([.,]\d+)*\b")  # but no part of a name, such as x1
+_NUMBER = re.compile(r"\b\d+([.,]\d+)*\b")  # 12, 0.5 or 1,024, but not the 1 in a name such as x1
 _MOST_NAMED = 4
 
 

@@ -74,7 +74,10 @@ def _not_yet_split(ends: Sequence[Results], split: Sequence[Results]) -> Iterato
 
 
 def read_results(folder: FolderOrZip, manifest: Manifest, records: Sequence[RawRecord]) -> list[Results]:
-    """The times and facts are the records'. The folder gives the sources and the draws."""
+    """One result for each compiler that has times.
+
+    The times and facts come from `records`, and the sources and the draws from the folder.
+    """
     sources, damaged = _recorded_files(folder, manifest)
     timed = [record for record in records if record.timed_blocks(manifest)]
     lost_blocks = list(filter(files.is_block, damaged))
@@ -103,6 +106,7 @@ def _no_times(folder: FolderOrZip, lost_blocks: Sequence[str]) -> DamagedRun:
 
 
 def _changed_exports(folder: FolderOrZip, manifest: Manifest) -> Iterator[str]:
+    """A warning for each exported table that no longer is as the run wrote it."""
     for name, hashes in manifest.exports.items():
         if files.digest_of(folder, name) not in (None, *hashes):
             fix = " To report the edited times, give that file alone." if name == files.TIMINGS else ""
@@ -169,7 +173,7 @@ def _cell_sources(
 
 
 def _recorded_files(folder: FolderOrZip, manifest: Manifest) -> tuple[dict[str, str], list[str]]:
-    """The sources that are as the run wrote them, and the name of each file that is not."""
+    """The text of each source file that is intact, and the names of all missing or changed files."""
     sources, damaged = {}, []
     hashes = {**manifest.files, **{each.file: each.sha256 for each in manifest.definitions}}
     for name, sha256 in hashes.items():

@@ -46,6 +46,7 @@ class Recorder:
             if on_disk is None or on_disk in hashes[name]:
                 continue
             if on_disk in self.manifest.exports.get(name, ()):
+                # Our own earlier table. It must not look edited if the run stops before it is replaced.
                 hashes[name] += (on_disk,)
             else:
                 copies.append(f"{Path(name).stem}.edited-{on_disk[:8]}.csv")

@@ -1,6 +1,6 @@
-"""One grid's finding in sentences, made from the data. The first can be repeated alone.
+"""Says in sentences what one grid's times show. The first sentence can be quoted alone.
 
-None claims more than is firm, and the tables are left to give the numbers.
+No sentence claims more than is firm. Most numbers are left to the tables.
 """
 
 from math import isfinite, prod
@@ -77,7 +77,7 @@ def sentences(found: Attribution) -> list[str]:
         said += [_largest_step(found), orders_used(found), lacking_cells(found)]
     elif found.anchored:
         said = [new_version_sentence(found), _headline(answer), _no_gains(answer), no_time_bought(answer)]
-        said += [firm_order(answer), *coupled, _best(answer), _gaps(answer)]
+        said += [firm_order(answer), *coupled, _best(answer), _missing_times(answer)]
     else:
         totals, on_host = [_headline(found), _no_gains(found)], host_sentences(found)
         said = [*totals, on_host, *coupled] if on_host else [*coupled, *totals]
@@ -86,7 +86,7 @@ def sentences(found: Attribution) -> list[str]:
         # In a table of everything but one, an absent baseline is no news.
         said.insert(0 if found.cell(found.start).status == "missing" else len(said), _single_steps(found))
         said += [_published(found), firm_order(found)]
-        said += [_best(found) or _swing(found), _gaps(found)]
+        said += [_best(found) or _swing(found), _missing_times(found)]
     return list(filter(None, [lump_sentences([found]), _unexplained(found), *said, *cost_sentences([found])]))
 
 
@@ -117,7 +117,7 @@ def brief_sentences(found: Attribution) -> list[str]:
     if found.anchors or not found.best:
         return sentences(found)
     best = _best(found) if found.best_is_better else ""
-    return list(filter(None, (_total(found), best, _gaps(found), *cost_sentences([found]))))
+    return list(filter(None, (_total(found), best, _missing_times(found), *cost_sentences([found]))))
 
 
 def _headline(found: Attribution) -> str:
@@ -236,7 +236,7 @@ def _published(found: Attribution) -> str:
 
 
 def _single_steps(found: Attribution) -> str:
-    """With no order there are no factors, but a table may have each toggle left out, or alone."""
+    """What each toggle costs when left out, or gives alone, if no whole order has times."""
     if found.orders.count or len(found.factors) < 2:
         return ""
     for template, step in (("Removing {} costs {}", "left_out"), ("Alone, {} gives {}", "alone")):
@@ -250,7 +250,10 @@ def _single_steps(found: Attribution) -> str:
 
 
 def _no_gains(found: Attribution) -> str:
-    """The toggles that are no plain gain and have no sentence of their own, and those outside the total."""
+    """Sentences on the toggles that are no plain gain, and on those that are outside the total.
+
+    It skips a toggle that another sentence already covers.
+    """
     if len(found.credits) == 1 and (found.levels or ranked(found)):
         return ""  # the total says it all
     told = {name for name in changes_buying_no_time(found) if found.credits[name].verdict != "slower"}
@@ -286,8 +289,8 @@ def _largest_step(found: Attribution) -> str:
     return f"The largest step is {step.name}, at {with_range(step)}."
 
 
-def _gaps(found: Attribution) -> str:
-    """A finding speaks of its orders if some are missing. Else that is small print."""
+def _missing_times(found: Attribution) -> str:
+    """Says which cells have no time, and which orders were used if that bears on the answer."""
     if not orders_matter(found):
         return "" if found.orders.leads else lacking_cells(found)
     elsewhere = any(cell.name not in found.orders.lacking for cell in found.lacking)
@@ -320,7 +323,7 @@ def _best(found: Attribution) -> str:
 
 
 def _swing(found: Attribution) -> str:
-    """The toggle whose worth depends most on the others."""
+    """A sentence on the toggle whose gain alone differs most from the cost of leaving it out."""
 
     def swing(factor: Factor) -> float:
         gap = factor.left_out.speedup / factor.alone.speedup

@@ -36,7 +36,7 @@ def print_report(report: Report, details: bool = False) -> None:
         last = brief is made[-1]
         cautions = [each for each in brief.cautions if last or each not in shared]
         console.print(Group(*_screen(console, brief)))
-        for line in _some("caution", cautions, _MOST_CAUTIONS, details):
+        for line in _abridged("caution", cautions, _MOST_CAUTIONS, details):
             console.print(plain_text(console, line, "bold yellow"))
         if not last and (cautions or brief.trust):
             console.print()
@@ -50,7 +50,7 @@ def print_report(report: Report, details: bool = False) -> None:
     ]
     more = f"For more: {' or '.join(flags)}." if flags else ""
     hints = " ".join(filter(None, (more, _other_compiler(report.shown))))
-    for line in filter(None, (*_some("note", report.notes, _MOST_NOTES, details), hints)):
+    for line in filter(None, (*_abridged("note", report.notes, _MOST_NOTES, details), hints)):
         console.print(plain_text(console, line, "dim"))
     console.print(plain_text(console, f"Report: {report.folder / 'report.html'}"), soft_wrap=True)
 
@@ -72,7 +72,8 @@ def _screen(console: Console, brief: Brief) -> list[RenderableType]:
     return [*blocks, Text(), *(plain_text(console, line) for line in brief.trust)]
 
 
-def _some(kind: str, doubts: Sequence[str], most: int, details: bool) -> list[str]:
+def _abridged(kind: str, doubts: Sequence[str], most: int, details: bool) -> list[str]:
+    """The cautions or notes as lines. Without `details`, long ones and long lists are cut short."""
     lines = [f"{kind.capitalize()}: {doubt}" for doubt in doubts]
     if details:
         return lines
@@ -82,6 +83,7 @@ def _some(kind: str, doubts: Sequence[str], most: int, details: bool) -> list[st
 
 
 def _other_compiler(attributions: Sequence[Attribution]) -> str:
+    """A hint that names another --compiler worth trying, or an empty string."""
     if len({found.compiler for found in attributions}) > 1:
         return ""
     for found in attributions:

@@ -1,4 +1,7 @@
-"""How far an answer can be trusted. A caution may change the answer, and is given wherever that is."""
+"""Says how far an answer can be trusted.
+
+A *caution* is a warning that may change the answer, so it is shown wherever the answer is.
+"""
 
 import re
 from collections.abc import Sequence
@@ -14,7 +17,8 @@ from analysis.stats.records import Attribution
 _MOST_ANCHORINGS = 3
 _MOST_WORDS_QUOTED = 12
 _MISS_WORTH_SAYING = 1.1
-# A caption has no room for a caution's cause and fix. The first pattern that a caution holds gives its gist.
+# A caption has no room for a caution's cause and fix, so it gets a short form, the *gist*. Each key is a
+# regular expression, and the first that is found in a caution gives its gist. An empty gist leaves it out.
 _GISTS = {
     "run is partial|older model|cells were timed|--change": "",  # in the setting, or of no weight there
     "we rebuilt|reconstruction": "The split depends on the reconstruction",
@@ -51,7 +55,7 @@ def gists(found: Attribution, say: Say = str.format) -> list[str]:
 
 
 def trust(members: Sequence[Attribution]) -> list[str]:
-    """What kind of evidence the numbers of one setting are."""
+    """Sentences that say what the numbers rest on: anchors, the model alone, or repeated timings."""
     if anchorings := once_each(members, lambda found: [_anchoring(found)]):
         return list(anchorings[:_MOST_ANCHORINGS])
     if all(found.kind == "estimated" for found in members):
@@ -81,13 +85,13 @@ def _miss(found: Attribution) -> str:
     """The unanchored total, and how far it misses. The times' miss is added if that is larger."""
     over = found.speedup / found.answer.speedup
     said = speedup(found.total)
-    if _size(over) >= _MISS_WORTH_SAYING:
-        said += f", which is {_size(over):.2g} times too {'high' if over > 1 else 'low'}"
-    worst = max(_size(each.ours_over_published) for each in found.anchors)
-    if worst > max(_size(over), _MISS_WORTH_SAYING):
+    if _times_off(over) >= _MISS_WORTH_SAYING:
+        said += f", which is {_times_off(over):.2g} times too {'high' if over > 1 else 'low'}"
+    worst = max(_times_off(each.ours_over_published) for each in found.anchors)
+    if worst > max(_times_off(over), _MISS_WORTH_SAYING):
         said += f", and times that are up to {worst:.2g} times off"
     return said
 
 
-def _size(ratio: float) -> float:
+def _times_off(ratio: float) -> float:
     return max(ratio, 1 / ratio)

@@ -34,12 +34,16 @@ _MOST_GRIDS_DRAWN = 4
 _LONGEST_SLUG = 60
 _NEVER_ANCHORED = ("kernels", "resources", "counters", "facts", "pipes", "reasons")  # tables
 INDEX = "attribution.json"
+# The names that a report's files can have. Only these are removed when an earlier report is replaced.
 _REPORT_FILE = re.compile(r"report\.html|summary\.md|(figures|tables)/[\w-]+\.(pdf|svg|png|csv|txt|tex|md)")
 
 
 @dataclass(frozen=True)
 class Report:
-    """`shown` is `attributions` as they lead, and with the user's labels."""
+    """A report that has been written.
+
+    `shown` has the form of each attribution that is presented first (`leading`), with the user's labels.
+    """
 
     attributions: Sequence[Attribution]
     shown: Sequence[Attribution]
@@ -65,9 +69,10 @@ def write_report(
     lang: str = "en",
     labels: Mapping[str, str] | None = None,
 ) -> Report:
-    """`draw` names the workloads that get figures of their own, or holds `all`.
+    """Attributes each grid of the results, and writes the report's files into the folder.
 
-    Unless `run_folder` is set, a file that no earlier report wrote is never replaced.
+    `draw` names the workloads that get figures of their own, or holds `all`. Unless `run_folder` is set, a
+    file that no earlier report wrote is never replaced.
     """
     look = load_style(style, lang, labels)
     runs = [results] if isinstance(results, Results) else list(results)
@@ -140,7 +145,7 @@ def _file_suffixes(attributions: Sequence[Attribution]) -> list[str]:
 
 
 def _table_files(attributions: Sequence[Attribution], suffixes: Sequence[str]) -> dict[str, Table]:
-    """By file name."""
+    """Every table that gets a file, by that file's name without its extension."""
     made = []
     for found, suffix in zip(attributions, suffixes, strict=True):
         reasons = [each for each in [reasons_table([found])] if each.rows]
@@ -148,26 +153,33 @@ def _table_files(attributions: Sequence[Attribution], suffixes: Sequence[str]) -
             orders = orders_used(found) if table.name in ("factors", "savings") else ""
             shown = found if table.name in _NEVER_ANCHORED else found.answer
             more = [orders, f"{interval_method(found).capitalize()}."]
-            made.append((table.name + suffix, _alone(table, [setting_alone(shown)], [found], more)))
+            made.append(
+                (table.name + suffix, _with_full_caption(table, [setting_alone(shown)], [found], more))
+            )
     if len(attributions) > 1:
         where = dict.fromkeys(setting_alone(found.answer, workload=False) for found in attributions)
-        made.append(("across", _alone(across_table(attributions), list(where), attributions)))
+        made.append(("across", _with_full_caption(across_table(attributions), list(where), attributions)))
     for group in compiler_groups(attributions):
         common = setting_alone(group[0].answer, compiler=False)
-        made.append(("compilers", _alone(compilers_table(group), [common], group)))
+        made.append(("compilers", _with_full_caption(compilers_table(group), [common], group)))
     for members in series(attributions):
         if len(members) > 1:
             table = sweep_table([found.answer for found in members])
-            made.append(("sweep", _alone(table, [setting_alone(members[0].answer, workload=False)], members)))
+            made.append(
+                (
+                    "sweep",
+                    _with_full_caption(table, [setting_alone(members[0].answer, workload=False)], members),
+                )
+            )
     names = distinct([name for name, _ in made], "-{}")
     return {name: table for name, (_, table) in zip(names, made, strict=True)}
 
 
-def _alone(
+def _with_full_caption(
     table: Table, where: Sequence[str], grids: Sequence[Attribution], more: Sequence[str] = ()
 ) -> Table:
     """A table for a file of its own. Its caption gets the setting and the cautions, and what else fits."""
-    title, own = f"{table.title}.", re.split(r"(?<=\.) ", table.caption)
+    title, own = f"{table.title}.", re.split(r"(?<=\.) ", table.caption)  # the caption's sentences
     doubts = dict.fromkeys(gist for found in grids for gist in gists(found))
     needed = [f"{part}." for part in (*where, *doubts)]
     parts = within_a_caption([title, *own, *needed, *more], [*more[::-1], *own[::-1], *needed[:0:-1]])
@@ -175,6 +187,7 @@ def _alone(
 
 
 def _choose_drawn(attributions: Sequence[Attribution], draw: Collection[str]) -> tuple[list[int], list[str]]:
+    """The indexes of the grids that get figures of their own, and a note if we left some out."""
     workloads = list(dict.fromkeys(found.workload for found in attributions))
     if unknown := [name for name in draw if name not in (*workloads, "all")]:
         raise AnalysisError(
@@ -196,7 +209,10 @@ def _choose_drawn(attributions: Sequence[Attribution], draw: Collection[str]) ->
 
 
 def _save(folder: Path, files: Mapping[str, bytes], *, run_folder: bool) -> None:
-    """In a run folder the report's names are ours. Elsewhere only what an earlier report wrote is."""
+    """Writes the report's files, and removes those of an earlier report that this one lacks.
+
+    In a run folder it replaces any file of the same name. Elsewhere it replaces only an earlier report's.
+    """
     earlier = _earlier_files(folder)
     for name in files:
         if (folder / name).parent != folder and (folder / name).parent.is_symlink():

@@ -1,4 +1,4 @@
-"""From one grid's times to who bought what."""
+"""From one grid's times to an attribution: how much of the speedup is due to each toggle."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -22,17 +22,19 @@ from analysis.stats.records import Attribution, CellResult, Effect, Noise, Order
 from analysis.stats.shares import ratios
 from analysis.stats.timed_grid import TimedGrid
 
-_OF_SOME_TIMINGS = re.compile(r"\(\d+ of \d+ timings")  # such a warning is a caution on a measurement
+# The count that ends a timing's warning, as in "(3 of 24 timings)". A measurement shows these as cautions.
+_OF_SOME_TIMINGS = re.compile(r"\(\d+ of \d+ timings")
 MOST_INTERACTIONS_KEPT = 57  # all that six toggles have
 
 
 def attribute_runs(runs: Sequence[Results], *, anchored: bool = True) -> list[Attribution]:
-    """Every grid of some runs as it is shown, each with a label that tells it from the others."""
+    """The attribution to show for each grid of these runs, labelled to tell it from the others."""
     grids = [grid for run in runs for grid in split_grids(run)]
     return labelled([(attribute(grid) if anchored else _attribute(grid)).leading for grid in grids])
 
 
 def attribute(grid: TimedGrid) -> Attribution:
+    """The grid's attribution. If it has anchors that can be used, `anchored` holds a second one."""
     own = _attribute(grid)
     if not grid.anchors:
         return own
@@ -50,7 +52,8 @@ def attribute(grid: TimedGrid) -> Attribution:
 def _attribute(grid: TimedGrid) -> Attribution:
     on_host = host_grid(grid)
     if host := _host_split(on_host) if on_host else None:
-        grid = with_effects(grid, gaining(host))  # no effect must hold for the host too
+        # A toggle that may gain on the host must not be said to have "no effect".
+        grid = with_effects(grid, gaining(host))
     samples, results = grid.samples, grid.results
     noise = measure_noise(grid)
     every_order = over_orders(grid, grid.cube, noise)
@@ -92,8 +95,8 @@ def _attribute(grid: TimedGrid) -> Attribution:
         fact_units=dict(zip(grid.facts["name"], grid.facts["unit"], strict=True)),
         effects=effects,
         interaction_variation=_interaction_variation(effects),
-        published=_beside_ours(grid, grid.published),
-        anchors=_beside_ours(grid, grid.anchors),
+        published=_compared_with_ours(grid, grid.published),
+        anchors=_compared_with_ours(grid, grid.anchors),
         published_speedup=published_us.get(grid.cube.start, nan) / published_us.get(grid.cube.end, nan),
         noise=noise,
         warnings=tuple(dict.fromkeys([*doubts, *results.warnings])),
@@ -120,6 +123,7 @@ def _host_split(grid: TimedGrid) -> Split:
 
 
 def _timed_orders(grid: TimedGrid, every_order: Orders, noise: Noise) -> Orders:
+    """The factors over only those orders of adding the toggles in which every cell has a time."""
     cube = grid.passable_cube
     if not cube.count:
         lacking = tuple(grid.name(mask) for mask in cube.corners.tolist() if mask in cube.holes)
@@ -233,11 +237,13 @@ def _effects(grid: TimedGrid, noise: Noise) -> tuple[Effect, ...]:
 
 
 def _interaction_variation(effects: tuple[Effect, ...]) -> float:
+    """The share of the variation in log time that the main effects leave unexplained."""
     mains = [effect.variation for effect in effects if len(effect.toggles) == 1]
     return float(np.clip(1 - sum(mains), 0, 1)) if mains else nan
 
 
-def _beside_ours(grid: TimedGrid, times: Mapping[int, PublishedTime]) -> tuple[PublishedCell, ...]:
+def _compared_with_ours(grid: TimedGrid, times: Mapping[int, PublishedTime]) -> tuple[PublishedCell, ...]:
+    """Each published or anchor time, with the ratio of our time for that cell to it."""
     return tuple(
         PublishedCell(
             grid.name(mask),

@@ -19,6 +19,7 @@ from analysis.stats.toggle_rules import allowed, requirements
 
 
 def over_orders(grid: TimedGrid, cube: Cube, noise: Noise) -> Orders:
+    """Each toggle's factor, averaged over the orders that lead from the cube's start to its end."""
     samples = grid.samples
     shares = share_out(cube, samples, noise.floor)
     further = Ratio() if grid.best is None else grid.speedups((cube.end, grid.best))[0]
@@ -43,7 +44,7 @@ def over_orders(grid: TimedGrid, cube: Cube, noise: Noise) -> Orders:
 
 
 def ladder_steps(grid: TimedGrid, noise: Noise) -> tuple[LadderStep, ...]:
-    """A ladder is the one order that passes only through its rungs."""
+    """The speedup of each step of a ladder over the step before. Empty if the grid is no ladder."""
     if not grid.rungs:
         return ()
     rises = np.diff(grid.rungs).tolist()
@@ -60,7 +61,10 @@ def ladder_steps(grid: TimedGrid, noise: Noise) -> tuple[LadderStep, ...]:
 
 
 def gain_on_top(grid: TimedGrid, name: str, noise: Noise) -> Gain:
-    """The one order that adds it last: after what it requires, and all that can be on with it."""
+    """A toggle's speedup when it is added last.
+
+    It is added to what it requires, and to those of the end cell's toggles that can be on with it.
+    """
     needs = requirements(name, grid.toggles)
     beside = [other for other in grid.on(grid.cube.end) if allowed({name, other, *needs}, grid.toggles)]
     cube = Cube(grid.mask({*needs, *beside}), (grid.offsets[name],), grid.size)
@@ -82,7 +86,7 @@ def _why_unknown(grid: TimedGrid, cube: Cube) -> str:
 
 
 def _swing(grid: TimedGrid, toggle: str, masks: Iterable[int]) -> Swing:
-    """Over the timed cells among `masks` in which the toggle can be turned on."""
+    """The toggle's least and greatest speedup, over the timed cells in `masks` that it can be added to."""
     (factor,) = grid.moved(grid.offsets[toggle])
     off = np.array([mask for mask in masks if factor not in grid.moved(mask)], dtype=int)
     medians_us = grid.samples.medians_us

@@ -41,6 +41,7 @@ def may_gain(step: Ratio) -> bool:
 
 
 def differs(on_host: Ratio, on_device: Ratio) -> bool:
+    """Whether the device's speedup is outside the host's interval, and clearly unlike its speedup."""
     apart = not (on_host.low <= on_device.speedup <= on_host.high)
     return apart and abs(log(on_host.speedup / on_device.speedup)) > log(_CLEAR_GAP)
 
@@ -51,6 +52,7 @@ def gains_on_host(found: Attribution) -> list[str]:
 
 
 def gaining(host: Split) -> list[str]:
+    """The toggles that may gain on the host, by their factor or by the cost of leaving them out."""
     return [name for name, factor in host.factors.items() if may_gain(factor) or may_gain(factor.left_out)]
 
 

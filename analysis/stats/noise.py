@@ -16,6 +16,7 @@ _ROUNDING = 1e-9
 
 
 def measure_noise(grid: TimedGrid) -> Noise:
+    """The noise floor, from how each control differs from its cell, and the drift over the blocks."""
     if grid.samples.design != "blocks" or not grid.samples.count:
         return Noise()
     second = grid.samples_of(grid.rows[grid.rows["role"] == "control"])
@@ -75,6 +76,7 @@ def noise_warnings(grid: TimedGrid, noise: Noise) -> list[str]:
 
 
 def judge(ratio: Ratio, samples: Samples, noise: Noise) -> Verdict:
+    """The verdict on a speedup. It is a gain or a loss only beyond its interval and the noise floor."""
     if not isfinite(ratio.speedup):
         return "unknown"
     size = abs(log(ratio.speedup))
