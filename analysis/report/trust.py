@@ -34,7 +34,7 @@ _GISTS = {
     "A card can fault": "The compiled code reads outside a tensor",
     "two timings of": "Repeated timings disagree",
     "[Tt]he gate": "Results were only weakly checked",
-    "Another process|other process|throttled|drifted|middle half": "The device was not quiet",
+    "other process|throttled|drifted|middle half": "The device was not quiet",
     "seen to compile|--build left|gets no credit|seen to reach": "Some changed code was not compared",
 }
 

@@ -80,8 +80,6 @@ class _BaselineSearch:
 class _NoBaselineYet(Exception):
     """Ends a cell's process, which starts again once the baseline is known."""
 
-    pass
-
 
 class CellRuns:
     def __init__(self, processes: CellProcesses) -> None:

@@ -121,7 +121,7 @@ class TimingBatches:
                 right = self._runs.expectation(cell.call, baseline)
                 if work != cell.report.work:  # it runs other code than was checked, as after retuning
                     process.ask("gate", right, False)
-                process.ask("gated_before", right, cell.report.later)
+                process.ask("trust_earlier_gate", right, cell.report.later)
 
         return self._try_step(process, start)
 

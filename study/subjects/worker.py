@@ -73,7 +73,7 @@ class Worker(CellRun):
     def gate(self, right: RightResultFiles, is_baseline: bool) -> CellReport:
         return self.check(self._from_files(right, is_baseline))
 
-    def gated_before(self, right: RightResultFiles, later: LaterCalls | None) -> None:
+    def trust_earlier_gate(self, right: RightResultFiles, later: LaterCalls | None) -> None:
         self.trust_earlier_check(self._from_files(right, False), later)
 
     def record(self, part: str, values: InputValues, folder: Path) -> None:
