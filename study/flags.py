@@ -44,9 +44,13 @@ class Flag:
             return
         if self.has_choices and value not in (choices := self.metavar.split("|")):
             raise InputError(f"--{self.name} is {value!r}; it must be {' or '.join(choices)}.")
-        if self.limits and not self.limits[0] <= value <= self.limits[1]:
-            least, most = self.limits
-            raise InputError(f"--{self.name} is {value:,}; it must be from {least} to the limit of {most:,}.")
+        if self.limits:
+            check_range(self.name, value, *self.limits)
+
+
+def check_range(flag: str, value: int | None, least: int, most: int) -> None:
+    if value is not None and not least <= value <= most:
+        raise InputError(f"--{flag} is {value:,}; it must be from {least} to the limit of {most:,}.")
 
 
 _OF_A_LAUNCHER = (

@@ -14,8 +14,8 @@ GivenFlags = dict[str, Any]  # the arguments of `read_flags`
 Command = Callable[..., None]
 
 
-def option(metavar: str, text: str, **limits: Any) -> Any:
-    return typer.Option(metavar=metavar, help=text, show_default=False, **limits)
+def option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, show_default=False)
 
 
 def variant(key: str, **changes: Any) -> Flag:

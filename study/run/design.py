@@ -10,13 +10,14 @@ from pathlib import Path
 from analysis.anchors import cells_and_times
 from analysis.folder.manifest import Settings
 from analysis.results import ToggleInfo
+from study.flags import FLAGS, check_range
 from study.process.parallel import Targets
 from study.process.progress import say
 from study.subjects.diffs.flags import check_flags
 from study.subjects.diffs.subject import DiffSubject
 from study.subjects.family import FamilySubject
 from study.subjects.launcher import LauncherSubject
-from study.subjects.protocol import Outline, Role, Subject, UserFiles, check_range, with_variations
+from study.subjects.protocol import Outline, Role, Subject, UserFiles, with_variations
 from study.targets.known import KnownTarget, find_target
 from variants.cells import Cell, Grid
 from variants.errors import InputError
@@ -132,3 +133,5 @@ def _check_numbers(settings: Settings, target: KnownTarget) -> None:
 
         if not 1 <= settings.draws <= MAX_DRAWS:  # the model itself refuses too few
             check_range("draws", settings.draws, MIN_DRAWS, MAX_DRAWS)
+    for key in ("blocks", "seed"):  # a resumed run takes them from its manifest, which may have been edited
+        FLAGS[key].check(getattr(settings, key))

@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 
 from analysis.folder.manifest import Settings
-from study.subjects.protocol import check_range, split_vary
+from study.flags import check_range
+from study.subjects.protocol import split_vary
 from variants.cells import Grid, Levels
 from variants.errors import InputError
 from variants.family.definition import Family

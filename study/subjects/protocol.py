@@ -148,11 +148,6 @@ def check_size(outline: Outline, repeats: int) -> None:
         )
 
 
-def check_range(flag: str, value: int | None, least: int, most: int) -> None:
-    if value is not None and not least <= value <= most:
-        raise InputError(f"--{flag} is {value:,}; it must be from {least} to the limit of {most:,}.")
-
-
 def split_vary(settings: Settings) -> tuple[list[str], list[str]]:
     """Splits --vary into plain names, and entries with levels such as TILE=64,128."""
     words = [text for text in settings.vary or () if "=" not in text]

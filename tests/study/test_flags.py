@@ -7,8 +7,11 @@ import pytest
 
 from analysis.folder.manifest import Settings
 from study.flags import FLAGS, STUDY_FLAGS
+from study.run.design import completed
 from study.run.flags import command
+from study.subjects.protocol import UserFiles
 from tests.study.run.driving import ablate
+from variants.errors import InputError
 
 NOT_KEPT_AS_SETTINGS = {"family", "toggle_file", "reference", "check", "test", "timeout"}
 
@@ -23,6 +26,12 @@ def test_a_runs_command_repeats_a_flag_or_joins_its_values():
     settings = Settings(toggles=("a", "b"), tiles=(1, 2), step=("x", "y z"), commits=True)
     words = ["--toggles", "a,b", "--tile", "1,2", "--step", "x", "--step", "y z", "--commits"]
     assert shlex.split(command(settings, ())) == ["ablate", "run", *words]
+
+
+@pytest.mark.parametrize("key", ["blocks", "seed"])
+def test_a_number_from_an_edited_manifest_is_checked_too(key):
+    with pytest.raises(InputError, match=f"--{key} is -1"):
+        completed(Settings(target="cuda", **{key: -1}), UserFiles())
 
 
 def test_doctor_takes_whatever_describes_a_study():

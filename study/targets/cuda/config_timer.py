@@ -1,7 +1,7 @@
 """Times an autotuner's config by the device alone.
 
-Triton's `do_bench` counts the host's delay whenever the host falls behind, as it does while other cells
-compile. It then chooses a slow config, whose loss a study would credit to the user's changes.
+Triton's `do_bench` counts the host's delay whenever the host falls behind, as it may while other cells
+compile. It could then choose a slow config, whose loss a study would credit to the user's changes.
 """
 
 from collections.abc import Callable, Sequence
