@@ -9,16 +9,18 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 
-from variants.diff.hunks import Hunk
+from variants.diff.files import Diff
+from variants.diff.hunks import Hunk, LinePair
 from variants.diff.lines import LIBRARIES
 from variants.diff.ties import Hunks
-from variants.diff.titles import MANY_LINES, file_name, is_large, main_hunk
+from variants.diff.titles import MANY_LINES, authors_comment, file_name, is_large, main_hunk
 from variants.errors import InputError
 
 _SHORTEST_NAME, _LONGEST_PLACE, _LONGEST_NAME = 3, 22, 40
 _NAME = re.compile(rf"[A-Za-z][A-Za-z0-9_]{{0,{_LONGEST_NAME - 1}}}")
-_SMALL_WORDS = {"a", "an", "the", "to", "of", "in", "on", "for", "by", "with", "and"}
-_SAY_NOTHING = {
+_SMALL_WORDS = {"a", "an", "the", "to", "of", "in", "on", "for", "by", "with", "and", "at", "into"}
+_SMALL_WORDS |= {"is", "it", "we", "this", "that", "which", "here"}
+_COMMON_WORDS = {
     *LIBRARIES,
     *keyword.kwlist,
     *dir(builtins),
@@ -68,46 +70,75 @@ def check_numbers(named: Mapping[str, Hunks], hunks: Collection[int]) -> None:
 
 
 def names_of(
-    changes: Sequence[Hunks], hunks: Mapping[int, Hunk], named: Mapping[str, Hunks], reserved: Collection[str]
+    changes: Sequence[Hunks], diff: Diff, named: Mapping[str, Hunks], reserved: Collection[str]
 ) -> list[str]:
+    """A short name for each change: the user's, or words of its author's comment, or a word of its code."""
     names: list[str] = []
     for change in changes:
         given = "_and_".join(name for name, numbers in named.items() if numbers & change)[:_LONGEST_NAME]
-        own = [hunks[number] for number in sorted(change)]
+        own = [diff.hunks[number] for number in sorted(change)]
         word, main = _telling_word(own), main_hunk(own)
         place = _word_for(main.place)
         placed = [f"{word}_in_{place}", f"{word}_line_{main.row}", f"line_{main.row}"]
-        ideas = [word, *placed] if len(word) >= _SHORTEST_NAME else placed
-        names.append(given or first_free(ideas, [*names, *named, *reserved]))
+        plain = [_name_from_comment(authors_comment(own, diff)), word]
+        candidates = [*(each for each in plain if len(each) >= _SHORTEST_NAME), *placed]
+        names.append(given or first_free(candidates, [*names, *named, *reserved]))
     return names
 
 
 def name_from(title: str) -> str:
     """The first words of a commit's title, without its tags."""
-    words = re.findall(r"[a-z][a-z0-9]*", re.sub(r"^(\[.*?\]\s*)+|^\S+: ", "", title.lower()))
+    return _first_words(re.sub(r"^(\[.*?\]\s*)+|^\S+: ", "", title))  # "[Perf] " or "fix: "
+
+
+def _name_from_comment(comment: str) -> str:
+    """Its heading, as in "Launch grid: …", or else its first words. Empty if it is not in English."""
+    if not comment.removesuffix("…").isascii():
+        return ""
+    heading = comment.partition(": ")[0]
+    return _first_words(heading if " " in heading else comment)
+
+
+def _first_words(text: str) -> str:
+    words = re.findall(r"[a-z][a-z0-9]*", text.lower().replace("'", ""))
     return "_".join([word for word in words if word not in _SMALL_WORDS][:3])
 
 
-def first_free(ideas: Iterable[str], taken: Collection[str]) -> str:
+def first_free(candidates: Iterable[str], taken: Collection[str]) -> str:
+    """The first that is a valid name and is not taken, or else `change_1` and so on."""
     numbered = (f"change_{number}" for number in itertools.count(1))
     return next(
-        idea for idea in itertools.chain(ideas, numbered) if _NAME.fullmatch(idea) and idea not in taken
+        name for name in itertools.chain(candidates, numbered) if _NAME.fullmatch(name) and name not in taken
     )
 
 
 def _telling_word(hunks: Sequence[Hunk]) -> str:
-    """The function that they rewrite, a name that most of them add or drop, or what the main one sets."""
+    """One word for these hunks.
+
+    It is the function that they rewrite, a name that most of them add or drop, or what the main one sets.
+    """
     main = main_hunk(hunks)
     if is_large(hunks) or main.is_a_file:
         return _word_for(main.place)
+    if main.is_a_rename:
+        return "rename"
     counts = Counter(word for hunk in hunks for word in _differing(hunk))
-    ideas = ["loop" for line in main.lines if line.is_a(ast.For, ast.While)]
-    ideas += [word for word, count in counts.most_common(1) if count > max(1, len(hunks) / 2)]
+    candidates = ["loop" for pair in main.pairs if _changes_a_loop(pair)]
+    candidates += [word for word, count in counts.most_common(1) if count > max(1, len(hunks) / 2)]
     line = main.lines[-1]
     keywords = re.findall(r"(\w+)=(?!=)", line.text)
-    ideas += [word for word in keywords if line.is_a(ast.keyword) or word in _differing(main)]
-    ideas += [*line.binds, *_differing(main), *line.words, _word_for(main.place)]
-    return next((word.strip("._") for word in ideas if _is_name(word.strip("."))), "")
+    candidates += [word for word in keywords if line.is_a(ast.keyword) or word in _differing(main)]
+    if not line.is_a(ast.For):
+        candidates += [word for word in line.binds if len(word) >= _SHORTEST_NAME]
+    candidates += [*_differing(main), *line.words, _word_for(main.place)]
+    word = next((word.strip("._") for word in candidates if _is_name(word.strip("."))), "")
+    return _word_for(word) if len(word) > _LONGEST_PLACE else word
+
+
+def _changes_a_loop(pair: LinePair) -> bool:
+    """Whether it adds or removes a loop, or gives one another variable. A new bound is named by itself."""
+    first, last = pair.lines[0], pair.lines[-1]
+    return first.is_a(ast.For, ast.While) and (first is last or first.binds != last.binds)
 
 
 def _word_for(place: str) -> str:
@@ -124,7 +155,7 @@ def _differing(hunk: Hunk) -> list[str]:
 
 
 def _is_name(word: str) -> bool:
-    return word.isidentifier() and word not in _SAY_NOTHING
+    return word.isidentifier() and word not in _COMMON_WORDS
 
 
 def in_words(numbers: Iterable[int]) -> str:
@@ -143,6 +174,7 @@ def places_of(numbers: Iterable[int], hunks: Mapping[int, Hunk]) -> str:
 
 
 def signed_lines(hunk: Hunk) -> Sequence[str]:
+    """Its first few lines, each after a - or a +."""
     if hunk.is_a_file:
         first = hunk.pairs[0]
         if first.old and first.new:

@@ -15,20 +15,21 @@ from variants.diff.text import side, written
 from variants.diff.trees import is_compiled_source
 
 Sources = Mapping[str, str]  # by path from the folder that is compared
-_RENAMED_FROM = 0.5  # the share of its rows that a file keeps under another name
+_RENAMED_FROM = 0.5  # a file counts as renamed if it keeps this share of its rows
 _MOST_ROWS_SPLIT = 20_000
 
 
 @dataclass
 class File:
     path: str
-    old_path: str  # another, if it was renamed
-    own: LinePair  # of a file that was added, removed or renamed, this has that hunk
+    old_path: str  # the same as `path`, unless the file was renamed
+    own: LinePair  # stands for the file itself, and has a hunk if it was added, removed or renamed
     pairs: list[LinePair]
-    is_python: bool  # and was split as that
-    is_whole: bool
+    is_python: bool  # whether it was split into Python's statements
+    is_whole: bool  # whether it is not split at all
 
     def leaves(self) -> Iterator[LinePair]:
+        """Every pair that can have a hunk. An edited call gives its arguments in place of itself."""
         for pair in (self.own, *self.pairs):
             yield from pair.pieces or [pair]
 
@@ -56,7 +57,7 @@ class File:
 
 
 class Diff:
-    """A changed file among those that stay `whole`, or one that is not text, is one hunk."""
+    """All the hunks between two versions. A file that is listed in `whole`, or is not text, is one hunk."""
 
     def __init__(self, old: Sources, new: Sources, whole: Collection[str] = ()) -> None:
         self.old, self.new = old, new
@@ -135,7 +136,7 @@ class Diff:
         return texts
 
     def parses(self, on: Set[int]) -> bool:
-        """Whether its Python is that. Half of an `if` and its `elif` may not be."""
+        """Whether this version's Python is valid. An `elif` may be left without its `if`, for one."""
         texts = (
             file.text(on) for file in self.files if file.is_python and file.hunks & on and file.hunks - on
         )

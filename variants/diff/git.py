@@ -85,9 +85,9 @@ class Repository:
         return found
 
     def commits_since(self, base: str) -> list[str]:
-        """Those of the checked-out branch itself, the oldest first.
+        """The commits of the checked-out branch itself, oldest first.
 
-        Any that lack the base, as those before a merge of it do, would seem to undo what it brought.
+        Commits from before the base was merged in are left out: they would seem to undo the base's changes.
         """
         own = self._text("rev-list", "--reverse", "--first-parent", f"{base}..HEAD").split()
         with_base = set(self._text("rev-list", "--ancestry-path", f"{base}..HEAD").split())
@@ -128,7 +128,7 @@ class Repository:
         return os.fsdecode(self._git(*arguments)).strip()
 
     def _git(self, *arguments: str, commit: str = "", **variables: str) -> bytes:
-        """`commit` is one whose files it reads, which a blobless clone must first fetch."""
+        """If this reads a commit's files, give `commit`, so that an error can say how to fetch them."""
         if not shutil.which("git"):
             raise MissingRequirement("git is not installed. Install it, or give --since as ./OLD_FOLDER.")
         environment = {**os.environ, "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", **variables}

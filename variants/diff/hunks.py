@@ -16,7 +16,8 @@ from variants.diff.plain_text import WholeText
 
 _ALIKE = 0.6  # from this likeness on, one thing is taken for an edit of the other
 _MAX_COMPARISONS = 20_000
-_LAUNCH, _LAUNCH_WEIGHT = "\0", 4
+_LAUNCH = "\0"  # starts the anchor of a kernel launch
+_LAUNCH_WEIGHT = 4  # in lining up two versions, a launch counts as this many equal lines
 
 
 @dataclass(eq=False)
@@ -45,14 +46,22 @@ class Hunk:
 
     @property
     def differing_words(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """Those that it drops, and those that it adds."""
+        """The words that it drops, and the words that it adds."""
         old = Counter(word for pair in self.pairs if pair.old for word in pair.old.words)
         new = Counter(word for pair in self.pairs if pair.new for word in pair.new.words)
         return tuple(old - new), tuple(new - old)
 
     @property
+    def is_a_rename(self) -> bool:
+        """Whether all that it does is give a function another name."""
+        old, new = self.pairs[0].old, self.pairs[0].new
+        if not old or not new or not old.is_a(*FUNCTIONS):
+            return False
+        return self.differing_words == ((old.nodes[0].name,), (new.nodes[0].name,))
+
+    @property
     def is_a_file(self) -> bool:
-        """Whether it adds, removes or renames one, or replaces all of its text."""
+        """Whether it adds, removes or renames a file, or replaces all of a file's text."""
         line = self.lines[0]
         return not line.parent or isinstance(line, WholeText)
 
@@ -91,7 +100,7 @@ def paired_rows(old: Line, new: Line, is_whole: bool) -> list[LinePair]:
 
 
 def _members(old: Line, new: Line) -> Iterator[LinePair]:
-    """Of a file or class. A function or import is compared with its namesake, wherever that stands."""
+    """Pairs the lines of a file or class. A function or import is paired by its name, even if it moved."""
     olds, news = _statements(old), _statements(new)
     places = {_identity(each): at for at, each in enumerate(news) if each[-1].is_a(*FUNCTIONS, *IMPORTS)}
     in_both = [member for member in olds if _identity(member) in places]
@@ -127,11 +136,24 @@ def _in_hunks(olds: list[Line], news: list[Line]) -> list[LinePair]:
 
 
 def _anchor(line: Line) -> str:
-    """A launch is matched with that of the same kernel, whatever became of its arguments."""
+    """Lines with equal anchors are paired first.
+
+    A launch goes with that of the same kernel, whatever became of its arguments. An `else` goes with that of
+    the same `if`.
+    """
+    if clauses := _earlier_clauses(line):
+        return line.meaning + clauses[0].meaning
     match line.nodes:
         case [ast.Expr(value=ast.Call(func=ast.Subscript(value=kernel)))]:
             return _LAUNCH + ast.dump(kernel)
     return line.meaning
+
+
+def _earlier_clauses(line: Line) -> list[Line]:
+    """For an `else` or a `finally`, the headers that it follows, such as its `if` and `elif`."""
+    if line.nodes or not line.body or not line.parent:
+        return []
+    return [each for each in line.parent.body if each.statement is line.statement and each.nodes]
 
 
 def _statement(olds: list[Line], news: list[Line]) -> list[LinePair]:
@@ -146,14 +168,14 @@ def _statement(olds: list[Line], news: list[Line]) -> list[LinePair]:
 
 
 def _edit(pair: LinePair) -> None:
-    """Changes meet in a kernel's signature and its launch, so each argument there is a hunk."""
+    """Separate ideas often edit the same signature or launch, so each argument there is a hunk of its own."""
     olds, news = (line.pieces() for line in pair.lines)
     if olds and news:
         arguments = _aligned(olds[1:], news[1:], lambda line: line.meaning, _argument_likeness)
         pair.pieces = [LinePair(a, b) for a, b in [(olds[0], news[0]), *arguments]]
     for each in pair.pieces or [pair]:
         each.hunk = Hunk() if each.differs else None
-    # A named argument that has moved is one hunk. Half of it would name it twice, or not at all.
+    # Both places of a moved keyword argument are one hunk, or it could be passed twice, or not at all.
     moved: dict[str, Hunk] = {}
     for each in pair.pieces:
         if each.hunk and len(each.lines) == 1 and (name := getattr(each.lines[0].nodes[0], "arg", None)):
@@ -163,6 +185,8 @@ def _edit(pair: LinePair) -> None:
 def _line_likeness(old: Line, new: Line) -> float:
     if bool(old.body) != bool(new.body) or list(map(type, old.nodes)) != list(map(type, new.nodes)):
         return 0
+    if clauses := list(itertools.product(_earlier_clauses(old), _earlier_clauses(new))):
+        return max(itertools.starmap(_line_likeness, clauses))
     if old.is_a(ast.Assign, ast.Import) and (old.binds or new.binds) and not {*old.binds} & {*new.binds}:
         return 0
     same_role = old.is_a(ast.Return) or (bool(old.binds) and old.binds[:1] == new.binds[:1])
@@ -178,7 +202,7 @@ def _argument_likeness(old: Line, new: Line) -> float:
 def _aligned(
     olds: list[Any], news: list[Any], key: Callable[[Any], str], score: Callable[[Any, Any], float]
 ) -> list[tuple[Any, Any]]:
-    """Equal keys are paired first. Between them, the most alike are."""
+    """Pairs the items with equal keys, and then the most alike of those in between. The rest get None."""
 
     def between(left: range, right: range) -> list[tuple[Any, Any]]:
         inside = [place for place in scores if place[0] in left and place[1] in right]
@@ -201,7 +225,7 @@ def _aligned(
 
 
 def _equal_places(olds: list[str], news: list[str]) -> list[tuple[int, int]]:
-    """The matcher starts from the longest run of equal keys, in which a launch counts as several."""
+    """The indexes of equal keys. difflib prefers long runs, so a launch is repeated to make it weigh more."""
     places, items = [], []
     for keys in (olds, news):
         weights = [_LAUNCH_WEIGHT if key.startswith(_LAUNCH) else 1 for key in keys]
@@ -214,6 +238,7 @@ def _equal_places(olds: list[str], news: list[str]) -> list[tuple[int, int]]:
 
 
 def _mark_ends(pairs: list[LinePair]) -> None:
+    """Notes where each block ends, so that its lines can be indented for any subset of the hunks."""
     index = {line: place for place, pair in enumerate(pairs) for line in pair.lines}
     for pair in pairs:
         ends = [max(index[each] for each in line.walk()) for line in pair.lines]

@@ -32,7 +32,7 @@ class Line:
     above: str = ""  # comments and blank lines
     below: str = ""  # a header's docstring, or what separates an argument from the next
     body: list[Line] = field(default_factory=list)
-    whole: Line | None = None  # the line that this is a piece of
+    whole: Line | None = None  # for an argument, the call or `def` that it is a piece of
 
     def walk(self) -> Iterator[Line]:
         yield self
@@ -81,7 +81,10 @@ class Line:
 
     @cached_property
     def _names(self) -> tuple[list[str], list[str]]:
-        """`.name` stands for an attribute of anything, or for a name or module that is imported."""
+        """The names that it binds, and those that it uses.
+
+        `.name` stands for an attribute of anything, or for a name or module that is imported.
+        """
         binds, uses, inner = [], [], set()
         for node in (each for top in self.nodes for each in ast.walk(top)):
             match node:
@@ -105,7 +108,10 @@ class Line:
         return [name for name in binds if name not in inner], [name for name in uses if name not in inner]
 
     def pieces(self) -> list[Line]:
-        """A `def`, a launch or a plain call as its frame and then each argument. Otherwise nothing."""
+        """Splits a `def`, a launch or a plain call: first the line without arguments, then each argument.
+
+        Empty for any other line.
+        """
         frame = copy.deepcopy(self.nodes[0]) if len(self.nodes) == 1 else None
         call: Any = getattr(frame, "value", frame)
         if self.is_a(*FUNCTIONS) and self.body and not call.args.vararg and not call.args.kwarg:
@@ -140,7 +146,7 @@ def _extent(first: Any, last: Any) -> tuple[tuple[int, int], ...]:
 
 
 def read_lines(text: str, path: str) -> Line:
-    """The file's own line binds its module's name. Its `above` and `below` are the file's top and end."""
+    """A line that stands for the whole file, with the statements as its body. It binds the module's name."""
     names = [
         ast.Attribute(ast.Constant(0), name, ast.Store()) for name in path.removesuffix(".py").split("/")
     ]
@@ -215,7 +221,7 @@ class _Reader:
 
 
 def _header(node: Any) -> Any:
-    """Without its blocks, and without annotations that mean nothing to Triton."""
+    """A copy of the statement without its blocks, and without annotations that mean nothing to Triton."""
     header = copy.copy(node)
     for name in (*_BLOCKS, "decorator_list"):
         setattr(header, name, [])

@@ -11,12 +11,15 @@ Subset = tuple[int, ...]  # the indexes of its changes
 def cells_to_time(
     requires: Sequence[frozenset[int]], fit: Callable[[list[Subset]], bool] = lambda _: True
 ) -> tuple[list[Subset], int]:
-    """The cells, and how many there could be. They are the largest of these that `fit`, or else the first."""
+    """The cells to time, and how many cells are possible.
+
+    It takes as many orders of the changes as `fit` accepts, and always at least one.
+    """
     order = range(len(requires))
     subsets = (some for size in range(len(order) + 1) for some in itertools.combinations(order, size))
     cells = [cell for cell in subsets if all(requires[index] <= set(cell) for index in cell)]
     passed, choices = {frozenset[int]()}, []
-    for more in _ever_more(requires):
+    for more in _cells_by_order(requires):
         passed |= more
         choices.append([cell for cell in cells if frozenset(cell) in passed])
     if len(cells) <= FULL_GRID_CELLS:
@@ -24,10 +27,11 @@ def cells_to_time(
     return next(filter(fit, reversed(choices[1:])), choices[0]), len(cells)
 
 
-def _ever_more(requires: Sequence[frozenset[int]]) -> Iterator[set[frozenset[int]]]:
+def _cells_by_order(requires: Sequence[frozenset[int]]) -> Iterator[set[frozenset[int]]]:
     """The cells of the changes' own order, then of its reverse, then of each rotation with its reverse.
 
-    Together those have each change alone and left out, and put it before any other as often as after.
+    Together, those have each change alone and each left out. Each change comes before any other as often as
+    after it.
     """
     order = list(range(len(requires)))
 

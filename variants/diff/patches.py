@@ -12,7 +12,7 @@ _BYTES_IN_A_ROW = 52  # of a binary patch
 
 
 def unified(path: str, old: str | None, new: str | None, context: int = 3) -> str:
-    """None is a file that does not exist."""
+    """A text of None means that the file does not exist in that version."""
     names = "/dev/null" if old is None else f"a/{path}", "/dev/null" if new is None else f"b/{path}"
     before, after = (io.StringIO(text or "").readlines() for text in (old, new))
     rows = difflib.unified_diff(before, after, *names, n=context)

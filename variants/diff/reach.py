@@ -1,6 +1,6 @@
 """Which lines of a version seem to matter to a call: those that ran, and whatever they name.
 
-This is a guess, and only says where to split first. The other hunks are run too.
+This is a guess, and only says where to split first. Whether the other hunks matter is tested by running them.
 """
 
 import ast
@@ -19,7 +19,7 @@ def reached_hunks(diff: Diff, in_old: Executed, in_new: Executed, kernels: Set[s
 
 
 def reached(files: Mapping[str, Line], executed: Executed, kernels: Set[str]) -> set[Line]:
-    """A function that is named or launched but never ran, such as a kernel, counts whole."""
+    """A function that is named or launched, but that Python never ran, such as a kernel, counts whole."""
     definitions: dict[tuple[str, str], list[Line]] = defaultdict(list)
     paths, pending = {}, []
     for path, file in files.items():
@@ -55,7 +55,7 @@ def reached(files: Mapping[str, Line], executed: Executed, kernels: Set[str]) ->
 
 
 def _makes_instances(member: Line) -> bool:
-    """An instance may have been made on import, when no rows are noted."""
+    """Fields and constructors always count, since they may run on import, when no rows are traced."""
     return not isinstance(member.statement, FUNCTIONS) or member.statement.name.endswith("init__")
 
 

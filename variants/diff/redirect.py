@@ -20,7 +20,7 @@ from variants.origin import users_lines
 
 
 class LeftItsTree(AblationError):
-    """A cell used the checkout itself, so it would not be the version that it is named for."""
+    """A cell used the checkout itself, so it would get the new version in place of its own."""
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,15 @@ class Tree:
         real = Path(path).resolve()
         return str(self.folder / real.relative_to(self.checkout)) if self.holds(real) else path
 
-    def options_within(self, order: LauncherOptions) -> LauncherOptions:
+    def options_within(self, options: LauncherOptions) -> LauncherOptions:
         def within(function: str) -> str:
             file, colon, name = function.rpartition(":")
             return f"{Path(self.place_of(file)).absolute()}:{name}" if colon else function
 
-        reference, check = (each and within(each) for each in (order.reference, order.check))
-        return dataclasses.replace(order, launcher=within(order.launcher), reference=reference, check=check)
+        reference, check = (each and within(each) for each in (options.reference, options.check))
+        return dataclasses.replace(
+            options, launcher=within(options.launcher), reference=reference, check=check
+        )
 
     def enter(self) -> None:
         """The current folder and the import paths that lay in the checkout now lie here."""

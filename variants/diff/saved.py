@@ -12,7 +12,7 @@ from importlib.util import decode_source
 from pathlib import Path
 
 PLAIN, EXECUTABLE, LINK = "100644", "100755", "120000"  # git's modes
-BINARY = "\0"  # begins the text of a file that has none
+BINARY = "\0"  # begins the stand-in text of a binary file or a link
 
 
 @dataclass(frozen=True)

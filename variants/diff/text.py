@@ -9,13 +9,18 @@ from variants.diff.lines import Line
 
 
 def side(pair: LinePair, on: Set[int]) -> Line | None:
+    """The line that a version with these hunks has, if any."""
     return pair.old if pair.hunk and pair.hunk.number not in on else pair.new
 
 
 def written(pairs: list[LinePair], on: Set[int], padded: bool = False) -> str:
-    """If `padded`, each function starts on the same row in every subset, as Triton's caches need it to."""
+    """The Python text with these hunks.
+
+    If `padded`, blank rows make each function start on the same row in every subset. Triton's cache key has
+    that row, so an unchanged kernel is then compiled only once.
+    """
     text, room = "", 0
-    blocks = [(len(pairs), "")]  # for each that is open: its last pair, and the indent of its lines
+    blocks = [(len(pairs), "")]  # each open block: the index of its last pair, and its indent
     for index, pair in enumerate(pairs):
         while index > min(end for end, _ in blocks):
             blocks.pop()
@@ -29,14 +34,14 @@ def written(pairs: list[LinePair], on: Set[int], padded: bool = False) -> str:
         if applied == {False} and pair.old:
             line = pair.old
         code = _mixed(pair, on) if len(applied) == 2 else line.text
-        text += "".join(_moved(part, line, indent) for part in (line.above, code, line.below))
+        text += "".join(_reindented(part, line, indent) for part in (line.above, code, line.below))
         if line.body:
             step = line.body[0].indent.removeprefix(line.indent)
             blocks.append((pair.ends[line is pair.new], indent + step))
     return text
 
 
-def _moved(text: str, line: Line, indent: str) -> str:
+def _reindented(text: str, line: Line, indent: str) -> str:
     if text is line.text and ('"""' in text or "'''" in text):  # indenting would change the string
         return indent + text.lstrip()
     rows = io.StringIO(text).readlines()
@@ -47,6 +52,7 @@ def _moved(text: str, line: Line, indent: str) -> str:
 
 
 def _mixed(pair: LinePair, on: Set[int]) -> str:
+    """A call or `def` with some old arguments and some new."""
     frame, *arguments = filter(None, (side(each, on) for each in pair.pieces))
     assert pair.new
     arguments.sort(key=lambda each: each.is_a(ast.keyword))

@@ -13,7 +13,7 @@ from variants.diff.lines import FUNCTIONS, IMPORTS, Line
 Hunks = frozenset[int]
 Edge = tuple[int, int]  # a hunk, and one that it needs
 MAX_PARTS = 60
-_NONE = 0  # as the number of the hunk of a line that is in both versions
+_NONE = 0  # the hunk number of a line that did not change
 _OLD, _NEW = 0, 1
 _ANY_FILE = "launcher.py"
 _Scoped = tuple[LinePair | None, str]  # a name, with its function or file
@@ -43,8 +43,12 @@ class Ties:
         ]
         self._find_units(edges)
         self.parts = len(self.units)  # before neighbours are joined
+        passages = [each for each in _passages(diff) if len(each) > 1]
+        # An edit that two rewritten kernels happen to share must not make one change of both.
+        outside = [hunk for hunk in free if not any(hunk.number in each for each in passages)]
+        # While there are too many units, hunks are tied in ever larger groups.
         ever_larger = (
-            (MAX_TOGGLES, [*_passages(diff), *_repeated_edits(free, within_functions=False)]),
+            (MAX_TOGGLES, [*passages, *_repeated_edits(outside, within_functions=False)]),
             (MAX_PARTS, by_place(diff.hunks.values())),
             (MAX_PARTS, [frozenset(file.hunks) for file in diff.files]),
             (MAX_PARTS, [frozenset(diff.hunks)]),
@@ -82,7 +86,7 @@ class Ties:
         return frozenset(number for number in self.hunks if self._needs[number].isdisjoint(hunks))
 
     def _only_defines(self, unit: Hunks, version: int) -> bool:
-        """Whether it is all imports, and definitions and arguments that this version alone has."""
+        """Whether the unit has only imports, and definitions or arguments that the other version lacks."""
         for hunk in (self.hunks[number] for number in unit & self._reached):
             holds_code = any(line.is_a(*FUNCTIONS, ast.ClassDef) or not line.parent for line in hunk.lines)
             for pair in (pair for pair in hunk.pairs if not pair.lines[0].is_a(*IMPORTS)):
@@ -101,7 +105,7 @@ def by_place(hunks: Iterable[Hunk]) -> list[Hunks]:
 
 
 def with_function(old: str, new: str, name: str) -> str:
-    """The old text. If the launcher is new to it, that is added, with the imports and helpers it needs."""
+    """The old text. If only the new one defines `name`, that is added, with its imports and helpers."""
     diff = Diff({_ANY_FILE: old}, {_ANY_FILE: new})
     added = {
         n for n, hunk in diff.hunks.items() if all(not p.old or p.old.is_a(*IMPORTS) for p in hunk.pairs)
@@ -143,6 +147,7 @@ class _Names:
         return bool(bound) and not any(all(self._binders[key]) for key in bound)
 
     def edges(self) -> Iterator[Edge]:
+        """A use of a new name needs its definition, and removing a definition needs its uses gone."""
         for key, (old, new) in self._binders.items():
             old_users, new_users = self._users[key]
             if old and new and not {*old} & {*new}:  # the definition moved
@@ -174,7 +179,7 @@ def _repeated_edits(hunks: Iterable[Hunk], within_functions: bool) -> list[Hunks
 
 
 def _passages(diff: Diff) -> Iterator[Hunks]:
-    """Stretches of a function or a text that were rewritten: every line differs, and a quarter come or go."""
+    """Rewritten stretches of code: every line differs, and at least a quarter are added or removed."""
     for file in diff.files:
         for function, run in itertools.groupby(file.pairs, lambda pair: pair.hunk and pair.hunk.place):
             pairs = list(run)

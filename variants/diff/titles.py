@@ -16,10 +16,10 @@ from variants.diff.ties import Hunks
 MANY_LINES, _LINES_OF_A_REWRITE = 12, 20
 _LONGEST_NAME, _LONGEST_CODE, _LONGEST_COMMENT = 28, 36, 72
 _TOKEN = re.compile(r"""\w[\w.]*|"[^"\n]*"|'[^'\n]*'|[-+*/%&|^<>=!]+|\S""")
-_COMMENTS = {True: re.compile(r"(?:^|\s)#(.*)", re.MULTILINE), False: re.compile(r"//(.*)")}  # by is Python
+_PYTHON_COMMENT, _C_COMMENT = re.compile(r"(?:^|\s)#(.*)", re.MULTILINE), re.compile(r"//(.*)")
 _FOR_A_TOOL = re.compile(r"noqa|type:|fmt:|pylint|pragma|TODO|FIXME|Copyright|SPDX", re.IGNORECASE)
 _PROSE = re.compile(r"([A-Za-z][\w'-]*,? ){2}[A-Za-z]|[^\x00-\x7f]{4}")  # three words in a row, or Chinese
-_HEADING = re.compile(r"^(\w\w+(?: \w+)?)\.\s(?=\w)")
+_HEADING = re.compile(r"^(\w\w+(?: \w+)?)\.\s(?=\w)")  # a first sentence of one or two words
 _END_OF_SENTENCE = re.compile(r"(?<=\w\w)[.;]\s|\n(?=[A-Z])")  # or a row that starts with a capital
 _DEPTH = {**dict.fromkeys("([{", 1), **dict.fromkeys(")]}", -1)}
 
@@ -33,12 +33,10 @@ def title_of(change: Hunks, diff: Diff) -> str:
         first = main.pairs[0]
         verb = "adds" if not first.old else "removes" if not first.new else "changes"
         return f"{verb} {file}" + (", and more" if hunks[1:] else "")
-    beside = [hunk for hunk in hunks if (hunk.path, hunk.place) == (main.path, main.place)]
-    where, comments = f"{file}:{main.row}", list(dict.fromkeys(_new_comments(beside, diff)))
-    is_rewrite = is_large(hunks) and any(line.function for line in main.lines)
-    if comments and not (is_rewrite and (comments[1:] or len(beside) > MANY_LINES)):
-        return f"{where} {comments[0]}"
-    if is_rewrite:
+    where = f"{file}:{main.row}"
+    if comment := authors_comment(hunks, diff):
+        return f"{where} {comment}"
+    if _is_a_rewrite(hunks):
         return f"{where} {_rewrite(hunks, main)}"
     edits = set(map(_edit, hunks))
     moved = [
@@ -51,18 +49,28 @@ def title_of(change: Hunks, diff: Diff) -> str:
     return f"{where} {_edit(main)}" + (f", and {more} more" if more else "")
 
 
+def authors_comment(hunks: Sequence[Hunk], diff: Diff) -> str:
+    """The new comment that describes these hunks, if any. In a large rewrite, each covers only a part."""
+    main = main_hunk(hunks)
+    beside = [hunk for hunk in hunks if (hunk.path, hunk.place) == (main.path, main.place)]
+    comments = list(dict.fromkeys(_new_comments(beside, diff)))
+    if not comments or (_is_a_rewrite(hunks) and (len(comments) > 1 or len(beside) > MANY_LINES)):
+        return ""
+    return comments[0]
+
+
 def file_name(path: str) -> str:
     return _abridged(PurePosixPath(path).name)
 
 
 def _abridged(name: str) -> str:
-    """Its end is kept, which often tells it from its neighbours."""
+    """Cuts out the middle, since similar names often differ only at the end."""
     half = _LONGEST_NAME // 2
     return name if len(name) <= _LONGEST_NAME + 2 else f"{name[:half]}…{name[-half:]}"
 
 
 def main_hunk(hunks: Sequence[Hunk]) -> Hunk:
-    """The one that says most: in the function with most changed lines, a loop, or else the largest edit."""
+    """The hunk to show: in the function with most changed lines, a loop, or else the largest edit."""
     telling = list(filter(_is_the_point, hunks)) or hunks
     sizes = Counter(hunk.place for hunk in telling for _ in hunk.pairs)
 
@@ -78,17 +86,21 @@ def is_large(hunks: Sequence[Hunk]) -> bool:
     return sum(len(hunk.pairs) for hunk in hunks if _is_the_point(hunk)) > _LINES_OF_A_REWRITE
 
 
+def _is_a_rewrite(hunks: Sequence[Hunk]) -> bool:
+    return is_large(hunks) and any(line.function for line in main_hunk(hunks).lines)
+
+
 def _is_the_point(hunk: Hunk) -> bool:
-    """Imports, assertions, and arguments that come or go only serve the rest."""
+    """False for an import, an assertion, or an argument that is only passed on: those support other hunks."""
     pair, line = hunk.pairs[0], hunk.lines[0]
     is_passed_on = line.whole and len(pair.lines) == 1 and not re.search(r"=\s*[\d'\"]", line.text)
     return not (line.is_a(*IMPORTS, ast.Assert) or is_passed_on)
 
 
 def _new_comments(hunks: Sequence[Hunk], diff: Diff) -> Iterator[str]:
-    """The first sentence of each that is prose and new, on a changed line or over it."""
+    """The first sentence of each comment that is new and in prose, on a changed line or above it."""
     for hunk in filter(_is_the_point, hunks):
-        old, pattern = diff.old.get(hunk.path, ""), _COMMENTS[hunk.path.endswith(".py")]
+        old, pattern = diff.old.get(hunk.path, ""), _comment_pattern(hunk.path)
         lines = [pair.new.whole or pair.new for pair in hunk.pairs if pair.new]
         for rows in (pattern.findall(line.above + line.text) for line in lines):
             rows = list(filter(None, (row.strip(" #/-=*") for row in rows)))
@@ -97,6 +109,10 @@ def _new_comments(hunks: Sequence[Hunk], diff: Diff) -> Iterator[str]:
             is_prose = _PROSE.search(sentence) and " = " not in sentence and not _FOR_A_TOOL.search(sentence)
             if is_prose and rows[0] not in old:
                 yield textwrap.shorten(sentence, _LONGEST_COMMENT, placeholder="…")
+
+
+def _comment_pattern(path: str) -> re.Pattern[str]:
+    return _PYTHON_COMMENT if path.endswith(".py") else _C_COMMENT
 
 
 def _rewrite(hunks: Sequence[Hunk], main: Hunk) -> str:
@@ -115,7 +131,7 @@ def _statements(hunk: Hunk) -> Sequence[LinePair]:
 
 
 def _shown(hunk: Hunk) -> LinePair:
-    """What stands for the hunk: a loop, or the longest line that goes and that comes, or else the first."""
+    """The lines to show for a hunk: a loop, or the longest dropped and added lines, or else the first."""
     statements = _statements(hunk)
     loops = [pair for pair in statements if pair.lines[0].is_a(ast.For, ast.While)]
     dropped = [pair.old for pair in statements if pair.old and not pair.new]
@@ -133,6 +149,8 @@ def _unshown(hunk: Hunk) -> list[LinePair]:
 
 
 def _edit(hunk: Hunk) -> str:
+    if hunk.is_a_rename:
+        return f"renames a function to `{_abridged(hunk.place)}`"
     pair = _shown(hunk)
     old, new = (_code(line, hunk.path) for line in (pair.old, pair.new))
     if old == new:
@@ -152,7 +170,7 @@ def _edit(hunk: Hunk) -> str:
 
 
 def _code(line: Line | None, path: str) -> str:
-    text = _COMMENTS[path.endswith(".py")].sub("", line.text) if line else ""
+    text = _comment_pattern(path).sub("", line.text) if line else ""
     return re.sub(r"(?<=[(\[]) |,? (?=[)\]])", "", " ".join(text.split())).rstrip(":;")
 
 
@@ -190,11 +208,13 @@ def _differing_part(old: str, new: str) -> tuple[str, str]:
 
 
 def _lacks_a_start(tokens: Sequence[str]) -> bool:
+    """Whether this code closes a bracket that it did not open, or begins with an operator."""
     depths = [sum(_DEPTH.get(each, 0) for each in tokens[: end + 1]) for end in range(len(tokens))]
     return not tokens or min(depths) < 0 or not re.match(r"[\w\"']", tokens[0])
 
 
 def _lacks_an_end(tokens: Sequence[str]) -> bool:
+    """Whether this code leaves a bracket open, or ends with an operator."""
     is_open = sum(_DEPTH.get(each, 0) for each in tokens) > 0
     return not tokens or is_open or not re.search(r"[\w\"')\]}]$", tokens[-1])
 

@@ -17,12 +17,12 @@ from variants.diff.versions import Versions, files_in, is_environment
 from variants.errors import MissingRequirement
 from variants.origin import OUR_HOME, OUR_PACKAGES
 
-# Past these, what git does not track is taken for data, and linked to in the checkout.
+# Untracked files past these limits are taken for data. They are linked to, and not copied.
 MOST_FILES_IN_A_FOLDER, MOST_COPIED_BYTES = 2_000, 1 << 30
 _COMPILED = {".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hh", ".hpp", ".hxx", ".inl", ".inc", ".ptx"}
 _COMPILED |= {".cce", ".asc", ".pyx", ".pxd", ".rs", ".cmake"}
 _BUILD_RECIPES = ("CMakeLists.txt", "Makefile", "meson.build")
-_BUILD_FOLDER_SIGNS = ("CMakeCache.txt", "build.ninja")  # they hold the checkout's own paths
+_BUILD_FOLDER_SIGNS = ("CMakeCache.txt", "build.ninja")  # such a folder has the checkout's paths in it
 _EDITED_IN_PLACE = (".ninja_log", ".ninja_deps")
 
 
@@ -48,7 +48,7 @@ class Trees:
             self._take_snapshot()
 
     def saved(self, path: str) -> Saved | None:
-        """In the new version."""
+        """The file as the new version has it."""
         return Saved.read(self._snapshot / path)
 
     def define(self, files: Mapping[str, Saved | None]) -> str:
@@ -59,7 +59,7 @@ class Trees:
         return name
 
     def tree(self, name: str) -> Tree:
-        """It is made when it is first needed."""
+        """The folder of a defined version. It is made when it is first needed."""
         with self._locks.setdefault(name, threading.Lock()), _enough_room():
             if name not in self._made:
                 folder = self._folder / name / self.checkout.name  # the checkout may itself be a package
@@ -68,11 +68,11 @@ class Trees:
             return self._made[name]
 
     def relative(self, path: Path) -> str:
-        """Of a path in any tree. Empty for any other."""
+        """The path from the top of the tree that holds it. Empty if it is in no tree."""
         return "/".join(path.relative_to(self._folder).parts[2:]) if path.is_relative_to(self._folder) else ""
 
     def was_read(self, name: str, path: str) -> bool:
-        """Of a changed file, by any program, such as a compiler. Some file systems never say so."""
+        """Whether any program, such as a compiler, read this changed file. Some file systems never say so."""
         file = self.tree(name).folder / path
         return file.exists() and file.lstat().st_atime_ns > 0
 
@@ -130,7 +130,7 @@ class Trees:
             self.paths.append(path.as_posix())
 
     def _moved_link(self, link: Path) -> str:
-        """One that points into the checkout points into the tree, and any other where it did."""
+        """The target for a link's copy. A link into the checkout now points into the tree."""
         target = Path(os.path.normpath(link.parent / link.readlink()))
         inside = target.is_relative_to(self.checkout) and not any(map(target.is_relative_to, self._left_out))
         return os.path.relpath(target, link.parent) if inside else str(target)

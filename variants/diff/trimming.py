@@ -1,4 +1,4 @@
-"""What the text alone says against taking a change out of the new version."""
+"""Reasons not to take a change out of the new version, as far as the source shows without being run."""
 
 import ast
 import re
@@ -15,7 +15,7 @@ _GUARD_KEYWORDS = {"mask", "boundary_check", "other", "padding_option"}
 
 
 def trimmed(hunks: Hunks, ties: Ties) -> Hunks:
-    """The new version without these, nor the local names that only they used. What they replaced is back."""
+    """The hunks that are left without these, and without the local names that only these used."""
     left = ties.without(hunks)
     local = {
         number
@@ -26,7 +26,7 @@ def trimmed(hunks: Hunks, ties: Ties) -> Hunks:
 
 
 def reason_to_keep(hunks: Hunks, ties: Ties) -> str:
-    """Empty if there is none."""
+    """Why a patch must not take these hunks out. Empty if it may."""
     diff = ties.diff
     own = [diff.hunks[number] for number in sorted(hunks)]
     if any(map(_adds_a_guard, own)):
@@ -53,7 +53,7 @@ def _adds_a_guard(hunk: Hunk) -> bool:
 
 
 def _guards(line: Line) -> Iterator[str]:
-    """On a card, nothing shows a write past a tensor's end, so no trial can prove a guard idle."""
+    """Its masks, bounds and checks. A card reports no stray write, so no trial can show one unneeded."""
     if not line.nodes and _GUARD.search(line.text):
         yield line.meaning
     for node in (each for top in line.nodes for each in ast.walk(top)):

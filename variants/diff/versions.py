@@ -9,7 +9,7 @@ from variants.diff.git import Repository
 from variants.diff.saved import Saved
 from variants.errors import InputError
 
-_NO_PART = (".git", "__pycache__")
+_NEVER_COPIED = (".git", "__pycache__")
 _ENVIRONMENT_SIGNS = ("pyvenv.cfg", "conda-meta")
 MAX_STEPS = 100
 
@@ -25,7 +25,10 @@ class Between:
 
 @dataclass(frozen=True)
 class Versions:
-    """Paths are from the top of the checkout. In a folder, what the old copy lacks counts as untracked."""
+    """The checkout, which is the new version, and how the old version differs from it.
+
+    Paths are from the top of the checkout. If the old version is a folder, what it lacks counts as untracked.
+    """
 
     name: str  # a folder, or a commit, which unlike a branch will mean the same tomorrow
     described: str
@@ -38,7 +41,7 @@ class Versions:
 
 
 def find_versions(since: str, launcher: Path, imported: Callable[[], Sequence[Path]]) -> Versions:
-    """`imported` runs the launcher to list its modules. It is needed if that lies outside their checkout."""
+    """`imported` lists the launcher's modules, which lead to the checkout if the launcher lies outside."""
     if since and Path(since).is_dir():
         here = Repository.holding(Path.cwd())
         if not since.startswith(("/", ".")) and here and here.full_name(since):
@@ -63,14 +66,14 @@ def is_environment(folder: Path) -> bool:
 
 
 def files_in(top: Path, skip: Callable[[Path], bool] = is_environment) -> Iterator[str]:
-    """With links, and without the folders to skip."""
+    """The paths of the files and links under `top`, except in the folders to skip."""
     for folder, folders, files in os.walk(top):
         links = [name for name in folders if Path(folder, name).is_symlink()]
         folders[:] = [
-            name for name in folders if name not in (*_NO_PART, *links) and not skip(Path(folder, name))
+            name for name in folders if name not in (*_NEVER_COPIED, *links) and not skip(Path(folder, name))
         ]
         for name in (*files, *links):
-            if name not in _NO_PART:
+            if name not in _NEVER_COPIED:
                 yield Path(folder, name).relative_to(top).as_posix()
 
 
@@ -95,7 +98,7 @@ def _from_git(repository: Repository, revision: str) -> Versions:
 
 
 def _from_folder(since: str, launcher: Path, imported: Callable[[], Sequence[Path]]) -> Versions:
-    """It is taken for a copy of the folder that has most of its files at the same paths."""
+    """The checkout is taken to be the folder that has most of the old copy's files, at the same paths."""
     folder = Path(since).resolve()
     paths = frozenset(files_in(folder))
 

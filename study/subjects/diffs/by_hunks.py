@@ -69,7 +69,7 @@ class ByHunks:
             yield from (f"    {line}" for line in signed_lines(self._diff.hunks[number]))
 
     def _tree(self, cell: Subset) -> str:
-        """The idle hunks come with the last cell, which is the whole new version."""
+        """The tree of a cell. Only the last cell, which is the whole new version, has the idle hunks."""
         changes = self.ideas.changes
         if len(cell) == len(changes):
             return self._ends.new
@@ -86,7 +86,7 @@ class ByHunks:
         owns = [ties.applied(a | b) - b or a for a, b in zip(changes, befores, strict=True)]
         # A new kernel that these workloads never launch must not seem to have bought the time.
         hunks_to_name = [own & (ties.named | self._ends.reached) or own for own in owns]
-        names = names_of(hunks_to_name, self._diff.hunks, self._named, {*self._comparison.reserved, IDLE})
+        names = names_of(hunks_to_name, self._diff, self._named, {*self._comparison.reserved, IDLE})
         described = {}
         for name, own, to_name, before, needs in zip(
             names, owns, hunks_to_name, befores, requires, strict=True

@@ -33,7 +33,7 @@ INCOMPLETE = "these changes fail without the rest"
 
 
 class VersionComparison(LauncherSubject):
-    """It starts by running the old and the new version once, to see which hunks they reach."""
+    """Gates and times any version. It starts by running the two ends once, to see which hunks they reach."""
 
     trees: Trees
 
@@ -45,7 +45,7 @@ class VersionComparison(LauncherSubject):
         place = self.runs(self.target).processes.place(Call("", "", ()))
         with importing_meanwhile(self.target, self.ends.libraries, place):
             self.ends.compare([self.call_of("", "a trial", workload) for workload in self.outline.workloads])
-        self.gating_s = time.monotonic() - started  # with the compiling, which that has done
+        self.gating_s = time.monotonic() - started  # so far, that is the compiling of the two ends
         self.reserved = {*RESERVED_NAMES, *self.choices.grid.held_on}
         self.named = named_changes(settings.change or (), self.reserved)
         check_numbers(self.named, self.ends.diff.hunks)
@@ -64,11 +64,11 @@ class VersionComparison(LauncherSubject):
         return self.ends.imported()
 
     def _modules_imported(self) -> list[Path]:
-        """By the new version where it lies, also those that only its first call imports."""
+        """The user's modules that the launcher imports in the checkout itself, up to the end of one call."""
         processes = self.runs(self.target).processes
         self.choices = processes.choices = self.imported()
         call = self.call_of("", "new", next(iter(self.choices.workloads)))
-        with contextlib.suppress(CellFailure):  # its run in a tree says so
+        with contextlib.suppress(CellFailure):  # reported later, when the new version runs in its tree
             processes.run(call, lambda process: process.ask("call"))
         modules = list(self.user_files())
         self._files.modules.clear()
@@ -79,14 +79,14 @@ class VersionComparison(LauncherSubject):
         return Call(name, workload, levels, tree)
 
     def baselines(self, workload: str) -> list[Call]:
-        """The new version stands in for an old one that --reference refutes."""
+        """The old version comes first. If --reference shows it to be wrong, the new one is the baseline."""
         ends = ((self.ends.old, "baseline"), (self.ends.new, "the new version"))
         return [self.call_of(tree, name, workload, each) for tree, name in ends for each in self.tunings()]
 
     def verdicts(
         self, target: WatchedTarget, calls: Sequence[Call], advance: Advance = lambda: None
     ) -> list[GateVerdict]:
-        """A trial's verdict serves again for its cell. Only a failure of a whole version is a fault."""
+        """Gates each call only once. A failure of a part of the diff, unlike an end's, is `Unsupported`."""
         if new := [call for call in calls if (target, call) not in self._verdicts]:
             started, verdicts = time.monotonic(), super().verdicts(target, new, advance)
             if any(isinstance(each, CellReport) for each in verdicts):
@@ -115,7 +115,7 @@ class VersionComparison(LauncherSubject):
         return self.gating_s / max(2, passed / calls_each)
 
     def timings(self, calls: Sequence[Call], repeats: int) -> list[list[Timing]]:
-        """Of calls on one workload, in turns. Raises the failure of any."""
+        """Times calls of one workload in turns, `repeats` times each. If one fails, that is raised."""
         jobs = []
         for call, verdict in zip(calls, self.verdicts(self.target, calls), strict=True):
             if isinstance(verdict, CellFailure):

@@ -1,4 +1,4 @@
-"""A diff's old and new version: runs each once, and makes the diff from what they are and what they use."""
+"""A diff's two *ends*, the old and the new version. Runs each once, to learn which files they use."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class Ends:
 
     diff: Diff
     reached: Set[int]
-    libraries: Sequence[Imported]  # that every version can be given ready
+    libraries: Sequence[Imported]  # that can be imported once for all versions
 
     def __init__(self, versions: Versions, steps: Sequence[Between], processes: CellProcesses) -> None:
         assert processes.trees
@@ -75,8 +75,7 @@ class Ends:
         return self._trees.define(dict(self._old))
 
     def imported(self) -> Choices:
-        """From the new version. The old one is imported meanwhile, since that may build it."""
-
+        """The new version's workloads and toggles. The old one is imported too, as that may take a build."""
         imports: dict[str, list[Imported]] = defaultdict(list)
 
         def job(version: str, process: CellProcess) -> Choices:
@@ -100,13 +99,13 @@ class Ends:
         return choices
 
     def _may_share_libraries(self) -> bool:
-        """Stubs and the model's Triton change what a library finds, and so may a step that is not seen."""
+        """Not with stubs or the model's Triton, which change what a library imports. A step might too."""
         pool = self._processes.pool
         is_plain = pool.target.setup.kind == "measured" and not (self._processes.options.stub or self.steps)
         return is_plain and pool.capacity > 1 and not pool.target.server.has_imported_more
 
     def compare(self, calls: Sequence[Call]) -> None:
-        """`calls` has one for each workload."""
+        """Runs both ends with these calls, one for each workload, and sets `diff` and `reached`."""
         self._in_old, self._in_new = self._run_both(calls)
         self._whole = {path for path in self._old if not self._is_used(path) and not is_compiled_source(path)}
         traces = [*self._in_old.traces, *self._in_new.traces]
@@ -116,7 +115,7 @@ class Ends:
         unbuilt, cautions = unbuilt_source(self._trees, sources, traces)
         self.cautions += cautions
         read = {path for path in sources for end in (self.old, self.new) if self._trees.was_read(end, path)}
-        # A project's tests and benchmarks are such source too. If no read was seen, any may be compiled.
+        # C++ that no compiler read, such as a project's tests, is left out. If no read was seen, all counts.
         self._compiled = (read or set(sources)) - set(unbuilt)
         self._make_diff()
         if not self.diff.hunks and self.reworded:
@@ -140,7 +139,7 @@ class Ends:
         return self._trees.define(self._differences(self.files(on, padded=True))) if on else self.old
 
     def unpadded_version(self, on: Hunks) -> str:
-        """The same with the very text that a patch would give."""
+        """Like `version`, but with exactly the text that a patch would give."""
         return self._trees.define(self._differences(self.files(on)))
 
     def files(self, on: Hunks, padded: bool = False) -> dict[str, Saved | None]:
@@ -149,7 +148,7 @@ class Ends:
 
     @property
     def reworded(self) -> str:
-        """The old version with the new one's docstrings, annotations and order of definitions, if other."""
+        """The old tree with the new docstrings, annotations and order of definitions. Empty if alike."""
         texts = self._reworded_texts()
         return self._trees.define(self._differences(self._saved({**self.diff.old, **texts}))) if texts else ""
 
@@ -189,7 +188,7 @@ class Ends:
                 yield path.relative_to(self._versions.checkout).as_posix(), name
 
     def _with_users_functions(self, version: Mapping[str, Saved | None]) -> dict[str, Saved | None]:
-        """They may be new, in files of their own or in old ones."""
+        """Gives a version the launcher, the reference and the check, if only the new version has them."""
         files = dict(version)
         for path, name in self._users_functions():
             old, new = files.pop(path, None), self._trees.saved(path)
@@ -199,7 +198,11 @@ class Ends:
         return files
 
     def _run_both(self, calls: Sequence[Call]) -> tuple[_Use, _Use]:
-        """An untracked file counts as added if the new version reads it, unless the old one needs it too."""
+        """Runs both ends, and returns what the old and the new one used.
+
+        An untracked file counts as added if the new version reads it. If the old version then fails for lack
+        of an added file, it is *lent* that file, and is run again.
+        """
 
         def trace(version: str) -> _Use:
             return self._traced(version, calls)
@@ -269,7 +272,7 @@ class Ends:
                 self.reached |= file.hunks
 
     def _reworded_texts(self) -> dict[str, str]:
-        """No hunk holds these differences, so they would come unseen with a file's first hunk."""
+        """Each old file as the new version words it. That difference is in no hunk, but comes with any."""
         texts = {}
         for file in self.diff.files:
             old, text = self.diff.old.get(file.old_path), file.text(frozenset())
@@ -304,7 +307,7 @@ def _fails(version: str, failure: CellFailure) -> DefinitionError:
 
 
 def _named_in(error: str, paths: Sequence[str]) -> list[str]:
-    """The files that an error misses, by the modules and paths that it quotes."""
+    """Those of the paths that this error says are missing, going by the modules and files that it quotes."""
     quoted = re.findall(r"(?:No module named|cannot import name|No such file or directory:) '([^']+)'", error)
     quoted += re.findall(r"(\S+): No such file or directory", error)  # as compilers say it
     names = {name for text in quoted for name in (Path(text).name, text.rpartition(".")[2])}

@@ -23,7 +23,7 @@ _MOST_NAMED = 3
 
 @dataclass(frozen=True)
 class _Step:
-    """From one version to a later one, by their places. The old version's is 0."""
+    """From one version to a later one, by their indexes. The old version is 0."""
 
     start: int
     end: int
@@ -67,12 +67,12 @@ class Ladder:
         return self.trials.works(_up_to(place))
 
     def _is_idle(self, step: _Step) -> bool:
-        """The times must agree too, since what becomes of C++ cannot be seen."""
+        """The times must agree too, since the compiled code of C++ is not compared."""
         ends = _up_to(step.start), _up_to(step.end)
         return self.trials.same_work(*ends) and self.trials.same_time(*ends)
 
     def _joined(self, steps: Sequence[_Step]) -> list[_Step]:
-        """A step that buys nothing is the first to become part of the next."""
+        """Joins steps until they are within the limit of toggles. Those that buy nothing go first."""
         left = list(steps)
 
         def worth(at: int) -> tuple[bool, int]:
@@ -89,8 +89,8 @@ class Ladder:
         for number, step in enumerate(steps, start=1):
             last = self._versions[step.end]
             words = (last.title, last.name) if self._are_commits else (last.name, last.title)
-            ideas = [*map(name_from, words), f"step_{number}"]
-            name = first_free(ideas, [*names, *self._comparison.reserved, IDLE])
+            candidates = [*map(name_from, words), f"step_{number}"]
+            name = first_free(candidates, [*names, *self._comparison.reserved, IDLE])
             yield ToggleInfo(name, self._claim(step), tuple(names), diff=self._shown([step]))
             names.append(name)
 
@@ -118,4 +118,5 @@ class Ladder:
 
 
 def _up_to(place: int) -> Hunks:
+    """A version as `TreeTrials` takes it: the set of the steps that lead to it."""
     return frozenset(range(place))

@@ -25,12 +25,12 @@ from variants.launcher.bytecode import caching_in
 from variants.launcher.libraries import Imported
 from variants.origin import is_users
 
-_WORTH_S = 1.0
+_WORTH_S = 1.0  # libraries that import faster than this are not shared
 _NOT_INITIALIZED = 3  # the CUDA driver's answer to any call before cuInit
 
 
 def shared_libraries(old: Sequence[Imported], new: Sequence[Imported]) -> list[Imported]:
-    """Those that both versions import, before their libraries first differ."""
+    """The libraries that both versions import, up to the first place where the two lists differ."""
     alike = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(old, new, strict=False))
     return [each for each, _ in alike]
 
@@ -39,7 +39,10 @@ def shared_libraries(old: Sequence[Imported], new: Sequence[Imported]) -> list[I
 def importing_meanwhile(
     target: WatchedTarget, libraries: Sequence[Imported], place: CellFolders
 ) -> Iterator[None]:
-    """The target's processes have them from the end of the block. If that fails, each imports them itself."""
+    """Imports the libraries while the block runs. The target's later processes start with them.
+
+    If that fails, each process imports them itself, as usual.
+    """
     stopping = threading.Event()
     with ThreadPoolExecutor(1) as executor:
         loading = executor.submit(_process_with, target, libraries, place, stopping)
@@ -52,7 +55,7 @@ def importing_meanwhile(
     if process:
         target.server.fork_from(process)
         try:
-            with target.copy():  # it must still open there, and be the same
+            with target.copy():  # checks that the target still opens in such a process
                 pass
         except AblationError:
             target.server.fork_from(None)
@@ -61,7 +64,10 @@ def importing_meanwhile(
 def _process_with(
     target: WatchedTarget, libraries: Sequence[Imported], place: CellFolders, stopping: threading.Event
 ) -> Process | None:
-    """An import cannot be undone, so after one that must not be shared it starts again, and stops short."""
+    """A process that has imported as many of the libraries as can be shared.
+
+    An import cannot be undone. After one that cannot be shared, a new process imports only those before it.
+    """
     while sum(each.seconds for each in libraries) >= _WORTH_S:
         process = target.server.fork()
         process.stopping = stopping
@@ -78,8 +84,8 @@ def _process_with(
 
 
 def _import(libraries: Sequence[Imported], place: CellFolders) -> int:
-    """How many were imported before one spoiled this process for forking."""
-    # With the first, torch.cuda.is_available() leaves the driver alone.
+    """Imports them in order. Returns how many went well before one made this process unsafe to fork."""
+    # With the NVML check, torch.cuda.is_available() does not start the driver, which a fork cannot inherit.
     variables = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1", **place.variables()}
     with caching_in(place.bytecode), _setting(variables):
         for count, library in enumerate(libraries):
@@ -95,7 +101,7 @@ def _import(libraries: Sequence[Imported], place: CellFolders) -> int:
 
 @contextlib.contextmanager
 def _setting(variables: dict[str, str]) -> Iterator[None]:
-    """Other variables stay as the libraries leave them."""
+    """Sets these variables for the block. Any others that a library sets are kept."""
     before = {name: os.environ[name] for name in variables if name in os.environ}
     os.environ.update(variables)
     yield

@@ -20,7 +20,7 @@ class OtherSizes:
         self.tried = 0  # the other sizes at which the new version ran, in the last comparison that passed
 
     def disagreement(self, tree: str) -> str:
-        """Empty if there is none. A size that the new version itself cannot take is passed over."""
+        """How this tree differs from the new version, if at all. Sizes that the new one fails are skipped."""
         timed = [self._new_at(workload, {}) for workload in self._comparison.outline.workloads]
         calls, tried = [*timed, *dict.fromkeys(self._at_other_sizes())], 0
         with stage("checking the patch at other sizes", len(calls)) as advance:
@@ -36,7 +36,7 @@ class OtherSizes:
         return ""
 
     def _at_other_sizes(self) -> Iterator[Call]:
-        """Each whole number in turn: smaller and odd, no power of two, larger, and larger and odd."""
+        """Varies each size in turn: smaller and odd, no power of two, larger, and larger and odd."""
         for workload, fields in self._comparison.outline.workloads.items():
             for name, size in fields.items():
                 if type(size) is int and size > 0:
@@ -44,7 +44,7 @@ class OtherSizes:
                     yield from (self._new_at(workload, {name: other}) for other in sorted(others))
 
     def _new_at(self, workload: str, sizes: dict[str, int]) -> Call:
-        """Its workload has a name of its own, so that the new version becomes its baseline."""
+        """The new version's call at these sizes. It gets a new workload name, and so is its own baseline."""
         comparison = self._comparison
         call = comparison.call_of(comparison.ends.new, "the new version", workload)
         fields = {**comparison.choices.workloads[workload].given, **sizes}

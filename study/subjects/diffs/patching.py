@@ -58,7 +58,7 @@ class Patching:
             say("There is no patch.")
 
     def _buying_no_time(self, recorder: Recorder) -> list[str]:
-        """The last first, so that a change comes before any that it requires."""
+        """The names of the changes that buy no time, in reverse order: each before any that it requires."""
         from analysis.stats.attribution import attribute_runs
 
         results = read_results(recorder.folder, recorder.manifest, recorder.records)
@@ -85,7 +85,7 @@ class Patching:
         return frozenset().union(*map(self._changes.__getitem__, names)).difference(*kept)
 
     def _objection(self, names: Sequence[str], test: str) -> str:
-        """The quickest checks come first."""
+        """Why a patch must not take these changes out. Empty if it may. The quickest checks come first."""
         for toggle in self._toggles:
             if toggle.name not in names and {*toggle.requires} & {*names}:
                 return f"{toggle.name} needs it"
@@ -129,7 +129,7 @@ def _top_of(folder: Path) -> Path:
 
 
 def smallest_working(grids: Sequence[Attribution]) -> Cell:
-    """It has what each workload needs to be fastest, and passed the gate on all of them."""
+    """The smallest cell that has what each workload needs to be fastest, and passed the gate on all."""
     found = [each for each in grids if each.enough]
     needed = {name for each in found for name in each.cell(each.enough).on}
     passes = Counter(cell.on for each in found for cell in each.cells if cell.status == "ok")

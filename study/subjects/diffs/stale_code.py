@@ -28,7 +28,7 @@ def check_installed_copies(trees: Trees, changed: Collection[str], traces: Seque
 def unbuilt_source(
     trees: Trees, sources: Sequence[str], traces: Sequence[VersionTrace]
 ) -> tuple[Sequence[str], list[str]]:
-    """`sources` changed, and no cell read them. Returns those that nothing compiled, and cautions."""
+    """Of changed C++ that no cell opened, returns the files that nothing compiled, and any cautions."""
     if not sources:
         return [], []
     libraries, packages = {path for each in traces for path in each.libraries}, _packages(trees)
@@ -59,7 +59,7 @@ def unbuilt_source(
 
 
 def _packages(trees: Trees) -> dict[str, Path]:
-    """The checkout's own, each with the folder that holds it."""
+    """The checkout's own packages, each with the folder that holds it."""
     starts = (Path(path) for path in trees.paths if path.endswith("/__init__.py"))
     return {
         each.parent.name: each.parent.parent for each in starts if str(each.parent.parent) in _PACKAGE_HOMES
@@ -67,6 +67,6 @@ def _packages(trees: Trees) -> dict[str, Path]:
 
 
 def _within_site(path: Path) -> Path:
-    """From the folder of installed packages on. Any other path stays as it is."""
+    """The part of the path below site-packages. Any other path stays as it is."""
     site = next((each for each in path.parents if each.name in ("site-packages", "dist-packages")), None)
     return path.relative_to(site) if site else path

@@ -15,17 +15,17 @@ _USUAL_MINUTES = 10.0
 
 @dataclass
 class Findings:
-    """By the names of trees, which are digests of their files."""
+    """What the trials found. The keys are the names of trees, which are digests of their files."""
 
     works: dict[str, bool] = field(default_factory=dict)
-    work: dict[str, str] = field(default_factory=dict)  # a digest, or nothing if it cannot be called
-    gaps: dict[str, list[str]] = field(default_factory=dict)  # between the times of two
-    in_time: list[bool] = field(default_factory=list)  # each answer that the clock gave
+    work: dict[str, str] = field(default_factory=dict)  # a digest of its work; empty if a call fails
+    gaps: dict[str, list[str]] = field(default_factory=dict)  # how two trees' times differ
+    in_time: list[bool] = field(default_factory=list)  # each answer of `has_time_for`, to give again
     timing_s: float = 0.0  # for all the blocks of one cell
 
 
 class TrialLog:
-    """Without a folder, nothing is kept. The study's `minutes` began `spent_s` ago."""
+    """The findings, saved if there is a folder, and a clock. Of the study's `minutes`, `spent_s` are gone."""
 
     def __init__(
         self, folder: Path | None = None, minutes: float | None = None, spent_s: float = 0.0

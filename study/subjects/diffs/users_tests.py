@@ -22,7 +22,7 @@ _REASON_WIDTH = 200
 
 
 def failure_of_tests(trees: Trees, command: str, name: str) -> str:
-    """Empty if they pass. They get a copy of the tree, since they may write in it."""
+    """How the user's tests fail on this tree, if at all. They get a copy, since they may write in it."""
     say("Running your tests.")
     with tempfile.TemporaryDirectory(dir=trees.scratch) as scratch:
         source = trees.tree(name)

@@ -177,7 +177,7 @@ def test_commits_are_a_labelled_ladder_without_those_that_are_idle_or_broken(top
     found = result(tmp_path)
     assert ended.code == 0 and len(found["cells"]) == 3
     steps = {each["name"]: round(each["speedup"], 6) for each in found["steps"]}
-    assert steps == {"copy_less_at": 1.75, "drop_second_copy": 2}
+    assert steps == {"copy_less_first": 1.75, "drop_second_copy": 2}
     assert (round(found["speedup"], 6), found["end"]) == (3.5, found["cells"][-1]["name"])
     assert found["about_diff"]["idle"]["claim"].endswith(" Say so")
     summary = (tmp_path / "run/summary.md").read_text()

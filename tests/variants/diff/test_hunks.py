@@ -71,6 +71,39 @@ def test_a_loop_around_a_body_leaves_the_edit_inside_apart():
     assert texts_by_unit(diff) == [KERNEL.replace(body, looped), KERNEL.replace("value / 2", "value * 0.5")]
 
 
+def test_an_else_is_not_taken_for_that_of_another_if():
+    old = """\
+        def f(x, n):
+            if n > LIMIT:
+                WIDTH = 2048
+            else:
+                WIDTH = n
+            grid = (48,)
+            k[grid](x, WIDTH)
+        """
+    new = """\
+        def f(x, n):
+            tile = widest(n)
+            grid = (n,)
+            if fits_without_masks(x):
+                fast[grid](x)
+            else:
+                k[grid](x, tile)
+        """
+    only_the_tile = "def f(x, n):\n    tile = widest(n)\n    grid = (48,)\n    k[grid](x, tile)\n"
+    assert only_the_tile in texts_by_unit(diff_of(old, new))
+
+
+def test_two_rewritten_kernels_that_share_an_edit_are_two_changes():
+    def kernels(first, each):
+        body = "".join(f"    {row}\n" for row in (first, *(each.format(n=n) for n in range(7))))
+        return f"def f(x):\n{body}def g(x):\n{body}"
+
+    diff = diff_of(kernels("at = x", "a{n} = 1"), kernels("at = x + wide", "a{n} = 2\n    x += {n}"))
+    units = Ties(diff, set(diff.hunks)).units
+    assert [{diff.hunks[number].place for number in unit} for unit in units] == [{"f"}, {"g"}]
+
+
 def test_a_line_that_is_hoisted_out_of_a_loop_is_one_change():
     old = "def f(x):\n    y = 0\n    for i in x:\n        y += 1\n        w = g(x)\n        h(w, i)\n"
     new = "def f(x):\n    w = g(x)\n    y = 0\n    for i in x:\n        y += 1\n        h(w, i)\n"

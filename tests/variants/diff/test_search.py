@@ -129,18 +129,36 @@ def test_names_come_from_the_code_and_are_free():
     old = "def f(x):\n    tile = 1\n    g()\n    block = 1\n"
     old += "    k[1](x, num_warps=4)\n    tl.load(x)\n    é = 1\n"
     new = old.replace("1\n", "2\n").replace("=4", "=8").replace("load(x)", "load(x, cache_modifier='.cg')")
-    hunks = Diff({"k.py": old}, {"k.py": new}).hunks
-    changes = [frozenset({number}) for number in hunks]
-    assert names_of(changes, hunks, {}, {"block"}) == [
+    diff = Diff({"k.py": old}, {"k.py": new})
+    changes = [frozenset({number}) for number in diff.hunks]
+    assert names_of(changes, diff, {}, {"block"}) == [
         "tile",
         "block_in_f",
         "num_warps",
         "cache_modifier",
         "line_7",
     ]
-    assert names_of(changes, hunks, {"tile": changes[2]}, ())[:3] == ["tile_in_f", "block", "tile"]
+    assert names_of(changes, diff, {"tile": changes[2]}, ())[:3] == ["tile_in_f", "block", "tile"]
     assert in_words({1, 3, 4, 5}) == "hunks 1, 3-5"
     assert name_from("[Perf][NPU] Hoist the weights out of the loop (#12)") == "hoist_weights_out"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "name"),
+    [
+        ("n = 4", "# Launch grid. One program for each core.\n    n = 1", "launch_grid"),
+        ("n = 4", "# Hoist the weights out of the loop.\n    n = 1", "hoist_weights_out"),
+        ("n = 4", "# Note: stream past the cache.\n    n = 1", "note_stream_past"),
+        ("tile = 4", "tile = 1  # 只加载一次 x", "tile"),
+        ("w = g(flat % N)", "w = g(col)", "col"),
+        ("for at in range(PAD):\n        g(at)", "for at in range(cols):\n        g(at)", "cols"),
+        ("g(x)", "for at in x:\n        g(x)", "loop"),
+        ("g(x)", "g(copy_and_expand_dflash_and_dspark_inputs_kernel)", "copy_and_expand_inputs"),
+    ],
+)
+def test_a_name_comes_from_what_the_title_shows(old, new, name):
+    diff = Diff(*({"k.py": f"def f(x):\n    {text}\n"} for text in (old, new)))
+    assert names_of([frozenset(diff.hunks)], diff, {}, ()) == [name]
 
 
 @pytest.mark.parametrize(

@@ -74,6 +74,11 @@ def test_a_renamed_function_is_one_place():
     assert title(old, new).endswith(" All the heads at once")
 
 
+def test_a_function_that_is_only_renamed_says_so():
+    old = "def scale_by_rows(x, out):\n    g(x)\n"
+    assert title(old, old.replace("by_rows", "all")) == "layer.py:1 renames a function to `scale_all`"
+
+
 def test_replaced_lines_are_shown_by_the_longest():
     old = "@libentry()\n@autotune(configs=CONFIGS, key=['n'])\ndef k(x):\n    pass\n"
     said = title(old, "@heuristics({'TILE': widest})\ndef k(x):\n    pass\n")
