@@ -1,8 +1,8 @@
 """Runs targets and the user's code in child processes, so that a crash or a hang costs only one cell.
 
 "The command" is the `ablate` process that the user started. It talks to each child through `forking.py`, and
-the child answers from `child.py`. `watched.py` makes one child look like a target. `pool.py` runs many, one
-for each of a launcher's cells.
+the child answers from `child.py`. `watched.py` wraps one child in the methods of a target. `pool.py` runs
+many children, one for each of a launcher's cells.
 """
 
 import os

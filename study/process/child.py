@@ -41,7 +41,10 @@ COMPILE_THREADS = min(8, CORES)
 
 @dataclass(frozen=True)
 class Raised:
-    """An exception, as a reply. `kind` is None for an unexpected one, after which the process is replaced."""
+    """An exception in the child, sent as its reply.
+
+    `kind` is None if it is not one of our own errors. The command then replaces the process.
+    """
 
     kind: type[AblationError] | None
     message: str
@@ -115,7 +118,7 @@ class Session:
         return check(self.target, plan, self._tensors(plan), self._held["expected"], full)
 
     def host(self, name: str, arguments: Sequence[Any]) -> None:
-        """Makes the object whose methods `ask` calls. `name` is its class, as MODULE:CLASS."""
+        """Creates the *hosted object*, whose methods `ask` calls. `name` is its class, as MODULE:CLASS."""
         module, _, kind = name.partition(":")
         self._hosted = getattr(importlib.import_module(module), kind)(self.target, *arguments)
 
@@ -142,11 +145,12 @@ class Session:
         return compiled
 
     def _compile_once(self, plan: Plan) -> None:
-        """A target expects a plan to be compiled before its launch, even in a process that is new."""
+        """A target expects `compile` before a launch, and a process that replaced another has had none."""
         if repr(plan) not in self._compiled:
             self._compile(plan)
 
     def _tensors(self, plan: Plan) -> Mapping[str, torch.Tensor]:
+        """The held inputs, laid out as the plan's buffers say. Plans with the same buffer share a tensor."""
         from study.targets.memory import place
 
         for buffer in plan.buffers:
@@ -166,7 +170,7 @@ def _result_or_raised(function: Callable[..., Any], *arguments: Any) -> Any:
     except AblationError as error:
         return Raised(type(error), str(error))
     except Exception as error:
-        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):  # no fault of the cell's
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):  # not the cell's fault
             return Raised(MissingRequirement, f"The disk is full ({error}). Free some space.")
         if os.environ.get("ABLATE_TRACEBACK"):
             traceback.print_exc()
@@ -181,7 +185,7 @@ def main(requests: str, lifeline: str, stacks: str) -> None:
 
 
 def _serve(requests: int, lifeline: int, stacks: int) -> NoReturn:
-    """Answers requests until the command hangs up. `forking.Process` describes the three descriptors."""
+    """Answers requests until the command disconnects. `forking.Process` describes the three descriptors."""
     fork_under_keeper(requests, lifeline)
     os.set_inheritable(requests, False)
     # After a hang, the command reads our process id from this file, and signals us to add our stack.

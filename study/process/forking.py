@@ -30,7 +30,7 @@ _EXIT_WAIT_S = 10.0  # a driver can keep a killed process alive for a while
 # `-c` puts the current folder on sys.path, and the user may have a study.py there. So our path replaces it.
 _START = "import sys; sys.path[:] = sys.argv[4:]; import study.process.child as c; c.main(*sys.argv[1:4])"
 
-# Work that the command does while it would otherwise wait for a child, such as imports. The last goes first.
+# Work, such as imports, that the command does while it waits for a child. Tasks are taken from the end.
 IdleTasks = list[Callable[[], object]]
 
 
@@ -85,12 +85,12 @@ class Process:
         return message
 
     def _next_message(self, timeout_s: float | None) -> Any:
-        # Polls are added up in place of reading a clock, so that a pause by Ctrl-Z is not taken for a hang.
+        # Count polls instead of reading a clock, so that a pause by Ctrl-Z does not look like a hang.
         waited_s = 0.0
         while self.idle_tasks and not self.connection.poll():
             self.idle_tasks.pop()()
         while not (self.stopping.is_set() or self.connection.poll(_POLL_S)):
-            # Where other work fills the cores, the child gets only its share of the time.
+            # An overloaded machine slows the child, so the limit stretches with the load per core.
             waited_s += _POLL_S / max(1, os.getloadavg()[0] / (os.cpu_count() or 1))
             if timeout_s is not None and waited_s >= timeout_s:
                 line = self._users_line()
@@ -110,7 +110,7 @@ class Process:
         return next((f"{Path(file).name}:{line}: " for file, line in frames if is_users(file)), "")
 
     def _exit_code(self) -> int:
-        """The keeper sends it once the child, and all that the child started, is gone."""
+        """Waits for the keeper to send it, after the child and all its descendants have ended."""
         waiting = select.poll()
         waiting.register(self._lifeline, select.POLLIN)
         with contextlib.suppress(OSError, ValueError):
@@ -152,7 +152,7 @@ class _ServerProcess(Process):
             pass_fds=descriptors,
             cwd=Path.cwd(),
             env=dict(os.environ),
-            start_new_session=True,  # Ctrl-C is for the command alone
+            start_new_session=True,  # so that Ctrl-C reaches only the command
         )
 
     def end(self) -> None:
@@ -189,7 +189,7 @@ class ForkServer:
         self._wrapper = wrapper
         self.loaded: list[str] = []
         self._process: _ServerProcess | None = None
-        self._parent: Process | None = None  # forks in the server's place; see `fork_from`
+        self._parent: Process | None = None  # if set, forks come from it; see `fork_from`
         self._lock = threading.Lock()
         self._scratch: Path | None = None
 
@@ -201,7 +201,10 @@ class ForkServer:
         return self._scratch
 
     def load(self, *modules: str) -> None:
-        """Imports modules in the background, for later forks. An error shows when a fork imports them."""
+        """Imports modules in the background, for later forks to inherit.
+
+        An import error is ignored here. It is raised when a fork imports that module itself.
+        """
         with self._lock:
             server = self._started()
             server.send("load", *modules)

@@ -1,4 +1,4 @@
-"""What the user's code prints. It runs in dozens of processes, so each text is passed on only once."""
+"""What the user's code prints. It runs in dozens of processes, so each text is shown only once."""
 
 import contextlib
 import os
@@ -41,10 +41,10 @@ class PrintedOutput:
         """Prints what the file holds, unless the same text was printed before, and empties the file."""
         text = file.read_text(errors="replace").rstrip()
         os.truncate(file, 0)
-        message = hash(_VARYING_PARTS.sub("", text))
+        text_hash = hash(_VARYING_PARTS.sub("", text))
         with self._lock:
-            if text and not self._muted and message not in self._printed_hashes:
-                self._printed_hashes.add(message)
+            if text and not self._muted and text_hash not in self._printed_hashes:
+                self._printed_hashes.add(text_hash)
                 say(text)
 
 

@@ -53,7 +53,10 @@ class ParallelTarget(WatchedTarget):
             self._idle.put(helper)
 
     def work_ahead(self, jobs: Sequence[Job]) -> None:
-        """Gives the helpers the jobs that `do` will get. They work backward from the last one."""
+        """Starts the helpers on the jobs that `do` will later be called with, in this order.
+
+        The helpers begin with the last job and `do` with the first, so that they meet in the middle.
+        """
         for job in reversed(jobs) if self.helpers else ():
             self._ahead[job] = self._threads.submit(self._help, job)
 
@@ -86,13 +89,13 @@ class Targets(contextlib.ExitStack):
         self.idle_tasks: list[Callable[[], object]] = []  # for the command to do while a target is busy
 
     def open(self, settings: Settings, users_code: bool = False) -> list[ParallelTarget]:
-        """Opens them all now, so that a mistake in the last compiler shows before anything is timed."""
+        """Opens every compiler's target, so that a bad --compiler is refused before anything is timed."""
         if self._opened:
             return self._opened
         chosen = settings.chip, settings.device, settings.cache, settings.draws, settings.seed or 0
         raw = str(self._raw()) if self._raw else None
         for compiler in settings.compiler or [""]:
-            name = os.path.expanduser(compiler)  # noqa: PTH111 (a recorded path hides the user's home)
+            name = os.path.expanduser(compiler)  # noqa: PTH111 (a run records the home folder as ~)
             request = Request(*chosen, raw, name or None, settings.timing, users_code)
             target = ParallelTarget(str(settings.target), request, self._timeout_s, self.server)
             target.idle_tasks = self.idle_tasks

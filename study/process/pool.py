@@ -19,9 +19,9 @@ from study.targets.protocol import CellFailure
 from study.targets.sharing import Access
 from variants.errors import AblationError
 
-MOST_ALIVE = 2 * CORES  # more than there are cores, as those that wait to be timed use none
+MOST_ALIVE = 2 * CORES  # more than the cores, since a process that waits to be timed uses no core
 _SHARE_OF_HOST = 0.8  # how much of the host's free memory the processes may take
-# With less than this share of its first free memory left, the host may start to kill processes.
+# If free memory falls below this share of what was free at the start, the host may begin to kill processes.
 _LEAST_FREE_SHARE = 0.05
 _POLL_S = 0.1
 # How torch, CUDA's libraries, CuPy, Python and Linux say that memory ran out.
@@ -54,7 +54,7 @@ class CellProcess:
         self._process.grant = self._grant
         self._output = pool.outputs.new_file()
         self.stopping = self._process.stopping
-        self.most_alive = 1  # the most processes that have been alive at once with it, itself included
+        self.most_alive = 1  # the peak number of the pool's live processes during this one's life
 
     def open(self, hosted: HostedObject) -> None:
         with self._sharing():
@@ -87,7 +87,10 @@ class CellProcess:
 
     @contextlib.contextmanager
     def _sharing(self) -> Iterator[None]:
-        """A shared turn on the device. After an error the turn lasts until `end`: kernels may still run."""
+        """Holds a shared turn on the device.
+
+        After an error the turn is kept until `end`, because the cell's kernels may still be running.
+        """
         self._grant(Access.SHARED)
         yield
         self._grant(Access.NONE)
@@ -119,7 +122,7 @@ class Pool:
         self._footprint = Footprint()
 
     def note(self, footprint: Footprint) -> None:
-        """Records what a process needed. From now on, each is taken to need as much as the largest."""
+        """Records the memory that a process needed. `capacity` assumes the largest seen so far."""
         with self._changed:
             self._footprint = Footprint(*map(max, vars(self._footprint).values(), vars(footprint).values()))
 
@@ -138,7 +141,10 @@ class Pool:
 
     @property
     def processes_on_device(self) -> int:
-        """The target's own process counts too. It is kept, since small kernels are slower in a lone one."""
+        """The cells' processes, plus the target's own unless it was closed.
+
+        That one is left open because small kernels run slower when only one process is on the device.
+        """
         return len(self._alive) + (0 if self._one_at_a_time else 1)
 
     def run(self, job: Callable[[CellProcess], _Result], server: ForkServer | None = None) -> _Result:
@@ -225,7 +231,10 @@ class Pool:
         self._stopped = False
 
     def _stop_some_if_memory_is_low(self) -> None:
-        """Processes that started together may fill the host's memory before any has been measured."""
+        """Stops the newer half of the processes, or more, if the host is nearly out of memory.
+
+        Processes that start together can fill the memory before any footprint has been measured.
+        """
         with self._changed:
             staying = [process for process in self._alive if not process.stopping.is_set()]
             if len(staying) > 1 and host_memory.free_bytes() < _LEAST_FREE_SHARE * self._host_bytes:

@@ -10,7 +10,7 @@ _SLOW_AFTER_FREE_S = 0.1
 
 
 class Turns:
-    """A process that waits to be alone goes before those that would share."""
+    """A readers-writer lock on the device. Waiting for `ALONE` has priority over waiting for `SHARED`."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()

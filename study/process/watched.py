@@ -26,17 +26,22 @@ _Result = TypeVar("_Result")
 
 @dataclass(frozen=True)
 class HostedObject:
-    """An object that lives beside the target in each of its processes: `MODULE:CLASS`(target, *arguments)."""
+    """Describes an object that each of a target's processes creates, as `CLASS(target, *arguments)`.
+
+    `name` is MODULE:CLASS. The command calls the object's methods through `ask`.
+    """
 
     name: str
     arguments: tuple[Any, ...]
 
 
 class WatchedTarget:
-    """Use it in a `with` statement, which opens the target. A cell's trouble is raised as a `CellFailure`.
+    """A target that runs in a child process. Use it in a `with` statement, which opens the target.
 
-    `inputs` are a workload's plain values (`make_inputs`). They cross to the target's process only when
-    they are another object than in the last call, and are laid out there as each plan says.
+    A cell's error, crash or hang is raised as a `CellFailure`.
+
+    `inputs` are a workload's tensors from `make_inputs`. They are sent to the child only if they are not the
+    same object as in the last call. The child lays them out as each plan says.
     """
 
     setup: Setup
@@ -52,9 +57,9 @@ class WatchedTarget:
         self.server, self._owns_server = server or ForkServer(), server is None
         self._process: Process | None = None
         self._held: dict[str, Any] = {}
-        self.idle_tasks: list[Callable[[], object]] = []  # done, last first, while an answer is awaited
-        self.calls = 0  # answered by the present process
-        self.stopping = threading.Event()  # set it to end a call that another thread waits in
+        self.idle_tasks: list[Callable[[], object]] = []  # see `forking.IdleTasks`
+        self.calls = 0  # how many the current process has answered
+        self.stopping = threading.Event()  # set it to abort a call that another thread is waiting for
 
     def __enter__(self) -> WatchedTarget:
         try:
@@ -70,13 +75,13 @@ class WatchedTarget:
             self.server.close()
 
     def copy(self, server: ForkServer | None = None) -> WatchedTarget:
-        """Another process of the same target, which must find the same setup when it opens."""
+        """The same target in another process, which starts at its first call."""
         other = WatchedTarget(self.name, self.request, self.timeout_s, server or self.server)
         other.setup = self.setup
         return other
 
     def open_in(self, process: Process) -> Setup:
-        """Opens the target in a new process. After the first time, it must be found as it was."""
+        """Opens the target in a new process, and raises if its setup differs from the first one's."""
         try:
             # With no time limit, since the toolchain may be installing.
             setup = process.request("open", find_target(self.name).module, self.request)
@@ -90,19 +95,19 @@ class WatchedTarget:
 
     def compile(self, plans: Sequence[Plan]) -> Iterator[tuple[int, Compiled | CellFailure]]:
         """Compile in parallel, and yield each plan's index and result as it comes."""
-        waiting, alone = list(range(len(plans))), 0
+        waiting, singly = list(range(len(plans))), 0  # how many plans are to be retried one at a time
         while waiting:
-            batch = waiting[:1] if alone else waiting.copy()
-            alone = max(0, alone - 1)
-            process, suspect = self._running(), False
+            batch = waiting[:1] if singly else waiting.copy()
+            singly = max(0, singly - 1)
+            process, needs_restart = self._running(), False
             try:
-                with self._ended_unless_finished():
+                with self._closing_on_error():
                     process.send("compile", [plans[index] for index in batch])
                     while reply := process.receive(self.timeout_s):
                         place, result = reply
                         waiting.remove(batch[place])
                         if isinstance(result, Raised):
-                            suspect |= result.kind is None
+                            needs_restart |= result.kind is None
                             result = result.error()
                             if not isinstance(result, CellFailure):
                                 raise result
@@ -114,20 +119,20 @@ class WatchedTarget:
                     waiting.remove(in_flight[0])
                     yield in_flight[0], type(failure)(f"while compiling, {failure}")
                 else:
-                    alone = len(in_flight)
-            if suspect:
+                    singly = len(in_flight)
+            if needs_restart:
                 self.close()
 
     def gate(self, plan: Plan, inputs: Inputs, expected: Any, full: bool = False) -> Any:
-        """What one launch was checked on. Raises `WrongResult` unless it is right."""
+        """Checks one launch against `expected`. Returns a `Checked`, or raises `WrongResult`."""
         return self._ask("gate", plan, full, inputs=inputs, expected=expected)
 
     def ask(self, hosted: HostedObject, method: str, *arguments: Any) -> Any:
-        """Call a method of the hosted object, which is made first in a process that has another or none."""
+        """Calls a method of the hosted object, and first creates that object if the process lacks it."""
         process = self._running()
         if self._held.get("hosted") != hosted:
-            with self._ended_unless_finished():
-                process.request("host", hosted.name, hosted.arguments)  # it may be importing torch
+            with self._closing_on_error():
+                process.request("host", hosted.name, hosted.arguments)  # no time limit: it may import torch
             self._held["hosted"] = hosted
         return self._ask("ask", method, arguments)
 
@@ -135,17 +140,18 @@ class WatchedTarget:
         return self._ask("time", plan, inputs=inputs)
 
     def call(self, method: str, plan: Plan, inputs: Inputs | None = None, *more: Any) -> Any:
-        """A method that only some targets have: `method(plan)`, or `method(plan, tensors, *more)`."""
+        """Calls a method that only some targets have: `method(plan)` or `method(plan, tensors, *more)`."""
         held = {} if inputs is None else {"inputs": inputs}
         return self._ask("call", method, plan, inputs is not None, more, **held)
 
     def apply(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
-        """`function(target, *arguments)` in the target's process. It must be importable by its name."""
+        """Calls `function(target, *arguments)` in the child. The function must be importable by name."""
         return self._ask("apply", function, arguments)
 
     def _ask(self, method: str, *arguments: Any, **held: Any) -> Any:
+        """Sends any of `held` that the child does not have yet, and then calls a method of `Session`."""
         process = self._running()
-        with self._ended_unless_finished():
+        with self._closing_on_error():
             for slot, value in held.items():
                 if self._held.get(slot) is not value:
                     process.send("hold", slot, value)
@@ -164,8 +170,8 @@ class WatchedTarget:
         raise error
 
     @contextlib.contextmanager
-    def _ended_unless_finished(self) -> Iterator[None]:
-        """A reply that is still to come must never be taken for the next request's."""
+    def _closing_on_error(self) -> Iterator[None]:
+        """Ends the process on any exception, or its late reply would be read as the next request's."""
         try:
             yield
         except BaseException:
@@ -181,7 +187,7 @@ class WatchedTarget:
     def _open(self) -> Setup:
         self._process = self.server.fork(self.idle_tasks)
         self._process.stopping, self._process.idle_tasks = self.stopping, self.idle_tasks
-        with self._ended_unless_finished():
+        with self._closing_on_error():
             return self.open_in(self._process)
 
     def close(self) -> None:
