@@ -1,4 +1,7 @@
-"""What the gate needs to know of the baseline. Its own process finds that out, and the others read it."""
+"""What the gate needs to know of the baseline.
+
+The baseline's process computes it and saves it to files, which the other cells' processes read.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +41,7 @@ class Baseline(Protocol):
 
     @property
     def undefined(self) -> ResultTensors:
-        """Where its results depend on what torch.empty held."""
+        """Masks of the elements that depend on what torch.empty held."""
 
     @property
     def usual_moves(self) -> ResultTensors:
@@ -58,7 +61,7 @@ class Baseline(Protocol):
 
     @property
     def precise(self) -> ResultTensors:
-        """Its results in a wider type. Empty if it cannot run so."""
+        """Its results in a wider type. Empty if it cannot run in one."""
 
 
 PARTS = ("first_call", "undefined", "usual_moves", "series", "most_moves", "tie_moves", "precise")
@@ -87,7 +90,7 @@ class LiveBaseline:
 
     @functools.cached_property
     def first_call(self) -> Observation:
-        """It is copied, since a launcher may use one buffer in every call."""
+        """The results are copied, since a launcher may reuse one buffer in every call."""
         observed = self._observe(Disturbance())
         return replace(copied(observed), inputs=())
 
@@ -149,10 +152,10 @@ class LiveBaseline:
 
 
 class BaselineProbe(Probe):
-    """A `Probe` that reads the baseline's moves instead of calling it.
+    """A `Probe` that reads the baseline's recorded moves instead of calling the baseline.
 
-    Each `nudge` jumps to the next count for which moves are kept. So a cell's verdict does not depend on how
-    many nudges other cells needed.
+    Moves are recorded after `USUAL_NUDGES`, `MOST_NUDGES` and `TIE_NUDGES`, and each `nudge` jumps to the
+    next of these. So a cell's verdict does not depend on how many nudges other cells needed.
     """
 
     def __init__(self, baseline: Baseline) -> None:

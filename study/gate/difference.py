@@ -1,4 +1,4 @@
-"""How one result differs from the right one, and the words for it."""
+"""How one result differs from the right one, and the message that says so."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ class TensorPair:
     def unequal_pieces(
         self, moves: torch.Tensor | None
     ) -> Iterator[tuple[int, torch.Tensor, torch.Tensor, torch.Tensor]]:
-        """For each piece that differs: its first index, the differences, the right values and their moves."""
+        """Yields each piece from `in_rows` in which the two differ.
+
+        An item has the piece's first index, the absolute differences, the right values and their moves.
+        """
         nothing = self.got.new_zeros(1, dtype=torch.bool).expand(self.got.numel())
         extras = [nothing if each is None else each for each in (moves, self.undefined)]
         for start, (got, want, move, undefined) in in_rows(self.got, self.want, *extras):
@@ -56,9 +59,9 @@ class Difference:
     pair: TensorPair
     count: int = 0  # of elements beyond what is allowed
     first: int = 0  # the index of the first of them, in row-major order
-    excess: float = 0.0  # the worst difference over what is allowed
+    excess: float = 0.0  # the largest ratio of a difference to its allowance
     gap: float = 0.0  # the largest difference among those elements
-    bias: float = 0.0  # if no single element is off: by what share the values are larger on average
+    bias: float = 0.0  # the mean relative difference, if that fails the result and no single element does
     size: str = ""  # how large the difference is, as the end of a message
 
     def add(self, start: int, gap: torch.Tensor, allowed: torch.Tensor) -> None:
@@ -73,6 +76,7 @@ class Difference:
         return self.gap / (largest(self.pair.want, self.pair.undefined) or 1.0)
 
     def at_first(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The element of `tensor` at the index of the first difference."""
         return tensor.view(-1)[self.first : self.first + 1].cpu()
 
     def text(self, source: str) -> str:
@@ -85,9 +89,9 @@ class Difference:
 
 
 def from_leftovers(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
-    """Marks the elements that come from leftovers, given the results of two calls with different ones.
+    """Marks the elements that come from leftovers, given the results under both patterns of leftovers.
 
-    Such an element is huge or NaN, and differs between the calls by more than atomics could explain.
+    Such an element is huge or NaN, and differs between the two by more than atomics could explain.
     """
     found = torch.zeros_like(one, dtype=torch.bool)
     for _, (first, second, here) in in_rows(one, other, found):

@@ -1,4 +1,4 @@
-"""Reads tensors of any type, on any device, a piece at a time: one may be as large as the device holds."""
+"""Reads tensors of any type, on any device. It works in pieces, since one tensor may fill the device."""
 
 from collections.abc import Iterator
 
@@ -15,12 +15,12 @@ def bits(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def on_nvidia(tensor: torch.Tensor) -> bool:
-    """`is_cuda` will not do: torch_npu's `transfer_to_npu` makes it true on an Ascend card."""
+    """Not `is_cuda`, which torch_npu's `transfer_to_npu` makes true on an Ascend card too."""
     return tensor.device.type == "cuda"
 
 
 def chunk_size(tensor: torch.Tensor) -> int:
-    """A CPU wants a piece to fit its cache, and a card wants few launches."""
+    """Elements per piece: few enough for a CPU's cache, and more on a card, to save launches."""
     return 1 << 18 if tensor.device.type == "cpu" else 1 << 22
 
 
@@ -62,10 +62,10 @@ def same_bits(one: torch.Tensor, other: torch.Tensor) -> bool:
 
 
 def gaps(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
-    """How far apart each pair is. A NaN matches only a NaN, and is infinitely far from the rest."""
+    """The absolute difference of each pair of elements. That of a NaN is 0 to a NaN, and else infinite."""
     a, b = numbers(one, other)
     gap = (a - b).abs().nan_to_num(torch.inf, torch.inf).masked_fill((a == b) | (a.isnan() & b.isnan()), 0)
-    if {one.dtype, other.dtype} <= {torch.int64, torch.uint64}:  # float64 does not hold them all
+    if {one.dtype, other.dtype} <= {torch.int64, torch.uint64}:  # these may differ, yet be equal in float64
         return gap.maximum((bits(one).to(gap.device) != bits(other).to(gap.device)).double())
     return gap
 
@@ -85,7 +85,10 @@ def sample(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def all_whole(tensor: torch.Tensor) -> bool:
-    """Whether it holds only whole numbers, and not merely because they are too large to have fractions."""
+    """Whether it holds only whole numbers.
+
+    Large floats are always whole, so a float tensor must also have a value small enough for a fraction.
+    """
     if not tensor.is_floating_point():
         return True
     small, bound = False, 1 / 8 / torch.finfo(tensor.dtype).eps

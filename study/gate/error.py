@@ -8,13 +8,17 @@ import torch
 from study.gate.elements import dense, sample
 from study.targets.protocol import Fact
 
-# Another order of a float32 sum moves it by many last places. In a narrower type one rounding hides that.
+# Summing float32 in another order changes the result by many last places. A narrower result is rounded once
+# at the end, which hides that.
 _PLACES_IN_A_WIDE_TYPE = 16
 
 
 @dataclass(frozen=True, order=True)
 class RelativeError:
-    """Both are shares of the right values' size. `rounding` is what the result's type alone may explain."""
+    """`size` is a result's error, and `rounding` is the error that its type alone may explain.
+
+    Both are relative to the right values' root mean square.
+    """
 
     size: float
     rounding: float

@@ -25,10 +25,10 @@ class LaunchResult:
 
     tensors: Tensors
     unjudged: Tensors = field(default_factory=dict)  # true where a value was not computed
-    # True where no program stored. What was there cannot pass by being close to the result, unless it is 0.
+    # True where no program stored a value. The old value there gets no tolerance, unless it is 0.
     unstored: Tensors = field(default_factory=dict)
-    part: str = ""  # what ran, if not everything
-    race: str = ""  # why the launch ran again in this order
+    part: str = ""  # says which programs ran, if not all
+    race: str = ""  # for a repeat with the programs in another order: which of them share an element
     warnings: tuple[str, ...] = ()
 
 
@@ -59,6 +59,7 @@ class Expected:
 
     @functools.cached_property
     def slack(self) -> dict[str, float]:
+        """For each buffer, the absolute difference that is allowed on top of one last place."""
         return {name: self.tolerance * largest(dense(want)) for name, want in self.outputs.items()}
 
     @functools.cached_property
@@ -81,7 +82,7 @@ def check(target: Target, plan: Plan, tensors: Tensors, expected: Expected, full
             else:
                 before = tensors[name]
                 faults.append(
-                    _fault(name, _changed(before, after), after, before, "changed, but it is read-only")
+                    _message(name, _changed(before, after), after, before, "changed, but it is read-only")
                 )
         if faults := list(filter(None, faults + [outside(*each) for each in launched.tensors.items()])):
             if launched.race:
@@ -91,7 +92,9 @@ def check(target: Target, plan: Plan, tensors: Tensors, expected: Expected, full
             error_of(launched.tensors[name], want, launched.unjudged.get(name))
             for name, want in expected.outputs.items()
         )
-        checked = checked or Checked(_part(launched), launched.warnings, error_facts(errors, "the reference"))
+        checked = checked or Checked(
+            _checked_part(launched), launched.warnings, error_facts(errors, "the reference")
+        )
     assert checked
     return checked
 
@@ -120,7 +123,7 @@ def mismatch(name: str, got: torch.Tensor, expected: Expected, launched: LaunchR
             near, exact, stale = (each[at] for each in others)
             allowed = last_place(exact.double(), want.dtype) + expected.slack[name]
             unequal[at] = ~((near.double() - exact.double()).abs() <= allowed) | stale & (bits(near) != 0)
-    return _fault(name, wrong, got, want, "differ from the reference")
+    return _message(name, wrong, got, want, "differ from the reference")
 
 
 def _changed(before: torch.Tensor, after: torch.Tensor) -> torch.Tensor:
@@ -128,7 +131,7 @@ def _changed(before: torch.Tensor, after: torch.Tensor) -> torch.Tensor:
     return torch.from_numpy(np.asarray(bits(before).numpy() != bits(after).numpy()))
 
 
-def _fault(name: str, wrong: torch.Tensor, got: torch.Tensor, want: torch.Tensor, fault: str) -> str:
+def _message(name: str, wrong: torch.Tensor, got: torch.Tensor, want: torch.Tensor, fault: str) -> str:
     count = np.count_nonzero(wrong.numpy())
     return described(name, int(count), int(wrong.numpy().argmax()), got, want, fault) if count else ""
 
@@ -146,7 +149,7 @@ def _number(element: torch.Tensor) -> str:
     return f"{element.item():.9g}" if element.is_floating_point() else str(element.item())
 
 
-def _part(launched: LaunchResult) -> str:
+def _checked_part(launched: LaunchResult) -> str:
     """Says how much of a long launch was checked. Empty if all of it was."""
     values = [
         f"{mask.numel() - int(mask.count_nonzero()):,} of {mask.numel():,} values of {name}"

@@ -23,9 +23,9 @@ from study.targets.protocol import Fact, WrongResult
 from variants.errors import DefinitionError
 from variants.launcher.returned import rebuilt
 
-_MOSTLY_NOISE = 0.25  # of a result's size
+_MOSTLY_NOISE = 0.25  # a relative error above this is not reported; see `_errors`
 
-UsersCheck = Callable[[Any, Any], None]  # the user's own. It raises `WrongResult`.
+UsersCheck = Callable[[Any, Any], None]  # the function of --check, wrapped so that it raises `WrongResult`
 
 
 class ResultChecker:
@@ -45,14 +45,14 @@ class ResultChecker:
     ) -> None:
         self._baseline, self._reference = baseline, reference
         self._source, self._tolerance, self._own_check = source, tolerance, own_check
-        self.facts: tuple[Fact, ...] = ()  # the error of the cell that `check` passed last
+        self.facts: tuple[Fact, ...] = ()  # the relative error of the latest cell that `check` passed
 
     def check(self, cell: Observe) -> tuple[str, ...]:
         """Raise `WrongResult` with everything that differs, or return warnings."""
         observed = cell(Disturbance())
         checked, reads_leftovers = self._judge(observed, cell), observed.reads_leftovers
         self.facts = error_facts(self._errors(observed), self._source)
-        del observed  # it may fill the device
+        del observed  # its tensors may fill the device's memory
         if reads_leftovers:
             self._judge(cell(Disturbance(leftovers=1)), cell, leftovers=1)
         # Tensors that share a name are numbered, as in "a tensor from outside the launcher (4)".
@@ -81,7 +81,7 @@ class ResultChecker:
             name = key if isinstance(key, str) else list(self._right.returned)[key]
             if (undefined := self._undefined(key)) is not None and undefined.all():
                 cautions.append(f"The gate cannot check {name}: all of it depends on what torch.empty held.")
-            # A buffer that the work clears, beside other results, is no cause for doubt.
+            # A changed tensor may just have been cleared, so it counts only if every result is constant.
             elif key in constant and (isinstance(key, int) or len(constant) == len(wanted)):
                 cautions.append(
                     f"Every right value of {name} is {want.view(-1)[0].item() or 0:g}. A constant result "
@@ -138,33 +138,35 @@ class ResultChecker:
         def cell(disturbance: Disturbance) -> Observation:
             return in_order_of(right, observe(disturbance))
 
-        ours: set[Key] = set(self._wanted)
+        to_compare: set[Key] = set(self._wanted)
         faults = list(input_faults(observed, right, self._wanted))
         if self._own_check and not faults:
-            ours -= self._run_own_check(self._own_check, observed)
+            to_compare -= self._run_own_check(self._own_check, observed)
         observed = in_order_of(right, observed)
         results = results_of(observed, self._wanted)
-        if not self._own_check or any(isinstance(key, int) for key in ours):
+        if not self._own_check or any(isinstance(key, int) for key in to_compare):
             faults += returned_faults(observed, right, results, self._source)
         if not faults:
             multiplies = observed.multiplies_matrices or right.multiplies_matrices
             probe = Probe(cell, results, observed.input_types)
             probes = Probes(probe, self._probe, unit_of(right.input_types), bool(self._reference), multiplies)
             for key, got in results.items():
-                if key in ours and (found := self._difference(observed, key, got, probes, leftovers is None)):
+                if key in to_compare and (
+                    found := self._difference(observed, key, got, probes, leftovers is None)
+                ):
                     cause = found.size if leftovers is None else self._cause(cell, key, found, leftovers)
                     faults.append(found.text(self._source) + cause)
         if faults:
             raise WrongResult("; ".join(faults) + self._advice(observed, results))
-        return {*results, *(self._wanted.keys() - ours)}
+        return {*results, *(self._wanted.keys() - to_compare)}
 
     def _errors(self, observed: Observation) -> Iterator[RelativeError | None]:
         """The relative error of each result, for the report. None for one that is mostly noise."""
-        if self._own_check and observed.draws:  # its random numbers may rightly be others
+        if self._own_check and observed.draws:  # it may draw other random numbers and still be right
             return
         for key, got in results_of(in_order_of(self._right, observed), self._wanted).items():
             want = self._wanted.get(key)
-            # A result that passed though far off is noise around zero, or a tie. Its error means nothing.
+            # A result that is far off and yet passed is noise around zero, or a tie. Its error is left out.
             if want is not None and (error := error_of(got, want, self._undefined(key))):
                 yield None if self._tolerance is None and error.size > _MOSTLY_NOISE else error
 
@@ -238,7 +240,7 @@ class ResultChecker:
         return None if found and self._is_as_accurate(key, found, probes) else found
 
     def _is_as_accurate(self, key: Key, found: Difference, probes: Probes) -> bool:
-        """Whether a result that rounding does not explain passes all the same.
+        """Whether a result passes even though rounding does not explain its difference.
 
         It does if it is only noise, or is no less accurate than the baseline's. See `accuracy.py`.
         """
@@ -247,7 +249,7 @@ class ResultChecker:
             return False
         if found.gap == torch.inf:
             return False
-        if not largest(want):  # then only the cell has noise
+        if not largest(want):  # the right values are all 0
             return is_noise_around_zero(key, got, probes.cell)
         noisy = may_be_noise(found.pair, moves := self._probe.moves.get(key))
         # In a wider type the baseline would draw other random numbers.

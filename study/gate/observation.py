@@ -11,7 +11,7 @@ from study.gate.elements import all_whole, bits, chunk_size, dense, in_rows, lar
 from study.targets.memory import whole_storage
 from variants.launcher.returned import Returned
 
-# Leftovers are far larger than this, or as large as their type allows.
+# A value this large may come from leftovers. `like_leftovers` uses a lower threshold for narrow types.
 _LARGE = 1000.0
 
 InputEdit = Callable[[Sequence[torch.Tensor]], None]
@@ -22,9 +22,9 @@ class Disturbance:
     """How one call differs from a plain one. `Disturbance()` changes nothing."""
 
     leftovers: int = 0  # which of the two patterns of `fill_leftovers` fills the empty tensors
-    inputs: InputEdit | None = None  # changes in place the dense tensors that the work is about to be given
-    primed: bool = False  # first run the launch on other values, and keep what it leaves in empty tensors
-    wide_of: frozenset[torch.dtype] = frozenset()  # run on the same values, in a type wider than these
+    inputs: InputEdit | None = None  # edits the work's input tensors in place, just before it runs
+    primed: bool = False  # launch on halved inputs first, so that the empty tensors hold what that left
+    wide_of: frozenset[torch.dtype] = frozenset()  # if given, run in a type wider than these input types
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,10 @@ class Observation:
     input_types: frozenset[torch.dtype] = frozenset()
     multiplies_matrices: bool = False
     draws: bool = False  # the work itself draws random numbers
-    reads_leftovers: bool = True  # false if it is known that nothing read memory that was never written
+    reads_leftovers: bool = True  # false only if the work is known to read no unwritten memory
     parts: Returned = field(default_factory=Returned)  # the structure of what it returned, without tensors
-    changed_views: Mapping[str, str] = field(
-        default_factory=dict
-    )  # for shared memory: the views that changed
+    # For a name in `changed` whose storage has several views: the names of the views that changed.
+    changed_views: Mapping[str, str] = field(default_factory=dict)
     inputs: Sequence[torch.Tensor] = ()  # the unchanged inputs, if a result may hold indices into them
 
     def shown(self, name: str) -> str:
@@ -94,11 +93,11 @@ class Nudge:
     as masks or indices, are left alone.
     """
 
-    step: float  # as a share of the power of two below the value, and at least one last place
+    step: float  # relative to the power of two below the value. At least one last place is used.
     wide_step: float  # the same for float32 and float64
     seed: int
     distance: int
-    everywhere: bool = False  # values may pass a power of two after all, so that ties there are broken too
+    cross_powers_of_two: bool = False  # lets values pass a power of two, to break ties there too
 
     def __call__(self, tensors: Sequence[torch.Tensor]) -> None:
         generator = torch.Generator().manual_seed(self.seed)
@@ -109,22 +108,25 @@ class Nudge:
             highest = bits(torch.tensor(limits.max, dtype=flat.dtype, device="cpu")).item()
             magnitude = (1 << 8 * flat.element_size() - 1) - 1
             size = min(chunk_size(flat), len(flat))
-            # Every chunk takes its signs from another place in one draw.
+            # Random signs are generated once, and each piece reads them from a random offset.
             signs = torch.randint(2, (2 * size,), generator=generator, dtype=torch.bool, device="cpu")
             signs = signs.to(flat.device)
             for piece in bits(flat).split(size):
                 start = int(torch.randint(size, (), generator=generator, device="cpu"))
-                fraction = piece & mask  # the mantissa's bits. Near either end, a value moves away from it.
+                fraction = piece & mask  # the mantissa. A value near a power of two moves away from it.
                 up = (signs[start:][: len(piece)] | (fraction < 2 * places)) & (fraction <= mask - 2 * places)
                 free = (fraction >= places) & (fraction <= mask - places) & (piece & magnitude != highest)
-                if self.everywhere:
+                if self.cross_powers_of_two:
                     up = signs[start:][: len(piece)]
                     free = (piece & magnitude > places) & (piece & magnitude < highest - places)
                 piece += ((free & up).to(piece.dtype) - (free & ~up).to(piece.dtype)) * places * self.distance
 
 
 def change_values(tensors: Sequence[torch.Tensor]) -> bool:
-    """Halves, nudges and shifts the floats by one element. Returns whether there are any."""
+    """Gives the float tensors clearly different values. Returns whether there was any to change.
+
+    Each is rotated by one element, halved and nudged.
+    """
     for flat in (flats := _movable(tensors)):
         for piece in flat.split(chunk_size(flat)):
             piece.copy_(numbers(piece)[0].roll(1) / 2)

@@ -12,13 +12,14 @@ from study.gate.elements import dense, gaps, in_rows, last_place, sample
 from study.gate.observation import Disturbance, InputEdit, Nudge, Observation, Observe
 from study.targets.protocol import OutOfMemory
 
-# Sums of float32 in another order, and its fast exp and log, differ by several last places.
+# No unit is taken to be finer than this, because in float32 a reordered sum, or a fast exp or log, is off by
+# several last places.
 _FINEST_UNIT = 2.0**-20
-# That of bfloat16. Results of float8 are computed in a wider type, and rounded once.
+# The unit of bfloat16. It serves float8 results too, as they are computed in a wider type and rounded once.
 COARSEST_UNIT = 2.0**-8
 _FINEST_STEP = 2.0**-12
-# How many nudges are tried: for any difference, for a few stray elements, and for results of whole numbers,
-# where it can take long until every tie has been broken both ways.
+# The limits on nudges: for any difference; if only a few elements are still off; and for results of whole
+# numbers, where it can take many nudges to break every tie both ways.
 USUAL_NUDGES, MOST_NUDGES, TIE_NUDGES = 4, 16, 64
 
 Key = int | str  # a result's position if it is returned, and else its name
@@ -51,7 +52,8 @@ class Probe:
         self.input_unit = unit_of(input_types)
         unit = min(unit_of(each.dtype for each in results.values()), COARSEST_UNIT)
         self.step = max(2 * self.input_unit, 2 * unit, _FINEST_STEP)
-        # Beside narrow data, float32 holds what must be precise, such as angles, so it is nudged less.
+        # Where other inputs are narrow, float32 ones need their precision (angles, say), and get a smaller
+        # step.
         wide_step = self.step * _FINEST_UNIT / unit if self.input_unit >= unit else self.step
         self._nudge = functools.partial(Nudge, self.step, wide_step)
 
@@ -61,7 +63,7 @@ class Probe:
             return results_of(self._observe(Disturbance(inputs=inputs)), self.results)
         except OutOfMemory:
             raise
-        except Exception:  # with no moves to go by, the gate is only stricter
+        except Exception:  # safe to ignore: without moves, the gate allows less
             return {}
 
     def first_nudge(self) -> InputEdit:
@@ -70,7 +72,8 @@ class Probe:
     def nudge(self) -> None:
         """Makes one more nudged call, and updates `moves`.
 
-        Four random directions are followed by their opposites, since one of each such pair flips a near tie.
+        Nudges come in rounds of eight: four random directions, and then their opposites. If two values nearly
+        tie, a direction or its opposite is likely to swap them.
         """
         turn, place = divmod(self.nudges, 8)
         nudge = self._nudge(4 * turn + place % 4, 1 if place < 4 else -1, self.nudges >= MOST_NUDGES)
@@ -79,7 +82,7 @@ class Probe:
             if key not in self.moves:
                 self.moves[key] = torch.zeros_like(self.results[key], dtype=torch.bfloat16)
             for _, (before, after, move) in in_rows(self.results[key], result, self.moves[key]):
-                # An input that left its domain says nothing about rounding.
+                # A result that became NaN or infinite says nothing about rounding, so its move counts as 0.
                 move.copy_(move.maximum(gaps(before, after).bfloat16().nan_to_num(0, 0).to(move.device)))
 
     @functools.cached_property
@@ -100,9 +103,11 @@ class Probe:
         if len(line := self.series.get(key, [])) < 4:
             return 0.0
         rough = (line[3] - 3 * line[2] + 3 * line[1] - line[0]).abs()
+        # The weights 1, 3, 3 and 1 multiply the variance of independent errors by 20.
         rough = (rough - 2 * last_place(line[1], self.results[key].dtype)).clamp(min=0) / math.sqrt(20)
         if not (judged := (sensitivity > 0) & rough.isfinite()).any():
             return 0.0
         size = sensitivity.maximum(line[1].abs())[judged]
-        # Kinks, such as a relu's, spoil a few. Nine in ten of the others are within 1.64 deviations.
+        # A quantile ignores the few outliers at kinks, such as a relu's. Of normal errors, 90% lie within
+        # 1.64 standard deviations.
         return float((rough[judged] / size.clamp(min=size.median())).quantile(0.9)) / 1.64

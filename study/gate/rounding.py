@@ -16,21 +16,24 @@ from study.gate.elements import all_whole, largest, last_place, on_nvidia, sampl
 from study.gate.probe import COARSEST_UNIT, MOST_NUDGES, TIE_NUDGES, USUAL_NUDGES, Key, Probe, unit_of
 
 _UNITS_ALLOWED = 4  # an element may differ by this many roundings, times its sensitivity
-_DEVIATIONS_ALLOWED = 32  # of measured noise, whose tails are long
+_DEVIATIONS_ALLOWED = 32  # standard deviations of measured noise; so many, because its tails are long
 # A cell may round this many times as coarsely as its result's type, as a long chain of atomics does.
 _MOST_NOISE = 16
-_TF32_UNIT = 2.0**-9  # it truncates both factors
+_TF32_UNIT = 2.0**-9  # TF32 truncates both factors of a product
 # Tensor cores truncate their running sums, and keep fewer bits for float8.
 _TENSOR_CORE_UNIT = 2.0**-15
-# A value that a nudge changes entirely is zero but for rounding. It may be this share of a usual one.
+# A value that a nudge changes entirely is only rounding noise around zero. It may differ by this share of the
+# result's median magnitude.
 _AS_GOOD_AS_ZERO = 2.0**-11
-# Rounding stays within this share of a row's values, or of what a nudge does. A race does not.
+# Caps an element's allowance at this share of its value, its move or its row's typical value, whichever is
+# largest. Rounding stays below that, and an error from a race does not.
 _MOST_SHARE = 0.25
 _MOST_EXCUSED_BY_ROW = 0.02  # the share of elements that may pass only by their row's sensitivity
-_RARE = 0.002  # if no larger share of the elements is off, more nudges are tried
-# If all differences are at ties, nudges leave at most these shares of them unexplained.
+_RARE = 0.002  # if at most this share of the elements is off, more nudges are tried
+# If ties cause all the differences, at most these shares of them are still unexplained before and after
+# `MOST_NUDGES`. If more are, nudging stops.
 _LEFT_BY_FEW_NUDGES, _LEFT_BY_MORE_NUDGES = 0.7, 0.35
-_ROUNDED_GAP = 3  # integers that differ by no more were rounded from floats. Others are indices.
+_ROUNDED_GAP = 3  # integers that differ by at most this are taken for rounded floats, and others for indices
 _MOST_HALFWAY = 0.02  # the share of rounded values that may lie halfway between two integers
 _NEAR_MISS = 4  # up to this many times the allowance, the message suggests --tolerance
 _LEAST_BIAS = 1e-4  # a mean relative difference below this always passes
@@ -44,13 +47,13 @@ class Probes:
 
     cell: Probe
     baseline: Probe
-    right_unit: float  # that of the coarsest input from which the right values were computed
+    right_unit: float  # the unit of the coarsest input from which the right values were computed
     has_reference: bool  # the right values are a reference's, so the baseline may be wrong
     multiplies_matrices: bool
 
     @property
     def nudged(self) -> Probe:
-        """The one whose moves count. With a reference, the baseline is not trusted."""
+        """The probe that measures sensitivity: the baseline's, or the cell's if there is a reference."""
         return self.cell if self.has_reference else self.baseline
 
 
@@ -71,7 +74,7 @@ class Rounding:
         self._most_noise = max(_MOST_NOISE * self._unit, inputs)
         if on_nvidia(pair.got) and probes.multiplies_matrices:
             self._unit = max(self._unit, COARSEST_UNIT if inputs > COARSEST_UNIT else _TENSOR_CORE_UNIT)
-        self._noise = 0.0  # a coarser unit that was measured
+        self._noise = 0.0  # the measured rounding, as a unit. The larger of this and `_unit` counts.
 
     def unexplained(self) -> Difference | None:
         """The difference that is left after all measuring, or None if the result passes."""
@@ -81,13 +84,13 @@ class Rounding:
         coarse = False
         if found and self._measurable and not self._whole and self._key in self._nudged.moves:
             found, coarse = self._with_noise(found)
-        rare = max(USUAL_NUDGES, _RARE * self._pair.got.numel())  # in a few, the nudges cancel by chance
+        rare = max(USUAL_NUDGES, _RARE * self._pair.got.numel())  # nudges may cancel in so many elements
         while (
             found and 0 < found.count <= rare and found.gap < math.inf and self._nudged.nudges < MOST_NUDGES
         ):
             found = self._after_a_nudge()
         if found and self._whole and found.gap < math.inf:
-            found = self._apart_from_ties(found)
+            found = self._after_breaking_ties(found)
         if found and not self._whole and found.excess < math.inf:
             times = f"{found.excess:,.{int(found.excess < 10)}f}" if found.excess < 1e6 else "over a million"
             found.size = f", {times} times what rounding explains"
@@ -95,8 +98,8 @@ class Rounding:
                 found.size += f". If it trades accuracy for speed, set --tolerance {2 * found.share():.1g}"
         return found
 
-    def _apart_from_ties(self, found: Difference | None) -> Difference | None:
-        """For whole numbers: goes on nudging as long as that explains differences, as it does at ties."""
+    def _after_breaking_ties(self, found: Difference | None) -> Difference | None:
+        """For whole numbers: keeps nudging while that explains more differences, as it does at ties."""
         unequal = Difference(self._pair)
         for start, gap, _, _ in self._pair.unequal_pieces(None):
             unequal.add(start, gap, torch.zeros_like(gap))
@@ -151,16 +154,17 @@ class Rounding:
             zero = _AS_GOOD_AS_ZERO * float(
                 sample(pair.want)[sample(moves) > 0].abs().nanmedian().nan_to_num(0, 0)
             )
+        # Two tallies: elements beyond the allowance of their row's sensitivity, and beyond that of their own.
         beyond_row, beyond_own = Difference(pair), Difference(pair)
         for start, gap, want, move in pair.unequal_pieces(moves):
             if self._whole:
-                if self._nudged.nudges >= TIE_NUDGES:  # where three tie, not every choice may have been seen
+                if self._nudged.nudges >= TIE_NUDGES:  # in a three-way tie, nudges may miss an outcome
                     move = move.amax(1, keepdim=True).where(move > 0, 0)
-                beyond_row.add(start, gap, move * (1 + 2 * COARSEST_UNIT))  # a move is kept in bfloat16
+                beyond_row.add(start, gap, move * (1 + 2 * COARSEST_UNIT))  # moves are rounded to bfloat16
                 continue
             value, share = want.abs().nan_to_num(0, 0), _UNITS_ALLOWED * max(self._unit, self._noise)
             place = last_place(value, self._dtype)
-            flip = last_place(value, self._nudged.results[self._key].dtype)  # a move this small is rounding
+            flip = last_place(value, self._nudged.results[self._key].dtype)  # smaller moves are only rounding
             size = value.maximum(move.where(move > flip, 0) / self._nudged.step)
             most = max(_MOST_SHARE, 4 * _UNITS_ALLOWED * self._unit) * value.maximum(move).maximum(
                 _typical_in_row(value, move)
@@ -180,7 +184,7 @@ class Rounding:
 
 
 def _typical_in_row(values: torch.Tensor, move: torch.Tensor) -> torch.Tensor:
-    """Each row's upper quartile among the elements that moved, which leaves out a mask's constants."""
+    """Each row's upper quartile. Only elements that moved count, which leaves out a mask's constants."""
     some = slice(None, None, values.shape[1] // _ROW_SAMPLES | 1)
     moved = values[:, some].masked_fill(move[:, some] == 0, torch.nan)
     return moved.nanquantile(0.75, dim=1, keepdim=True, interpolation="lower").nan_to_num(0)

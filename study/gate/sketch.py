@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_LEAST_GROSS = 0.02  # of the values' size
+_LEAST_GROSS = 0.02  # a relative distance up to this is never gross
 _TIMES_THE_NOISE = 4
 
 
@@ -23,7 +23,7 @@ class Sketch:
     infinities: int
 
     def distances(self, right: Sketch) -> dict[int | str, float]:
-        """For each result, as a share of the right values' size."""
+        """For each result, the norm of the difference over the norm of the right values."""
         found = {}
         for key, want in right.samples.items():
             if key in self.samples and len(got := self.samples[key]) == len(want):
@@ -35,7 +35,10 @@ class Sketch:
 
 
 def differs_grossly(got: Sketch, want: Sketch, *noises: Mapping[int | str, float]) -> bool:
-    """Whether a result is far off. Each of `noises` gives, by result, a distance that is harmless."""
+    """Whether some result's distance is several times every harmless one.
+
+    Each of `noises` maps a result's key to a distance that is known to be harmless.
+    """
     return any(
         distance > max(_LEAST_GROSS, *(_TIMES_THE_NOISE * noise.get(key, np.inf) for noise in noises))
         for key, distance in got.distances(want).items()

@@ -31,11 +31,11 @@ def returned_faults(
 ) -> Iterator[str]:
     """How the keys, number, sizes or labels of what was returned differ from the right ones.
 
-    `results` are those of `observed` that have a counterpart of their size.
+    `results` has only those of `observed` whose number of elements is right.
     """
     ours, theirs = (set(filter(None, each.parts.keys)) for each in (observed, right))
     if ours and theirs and ours != theirs:
-        yield f"it returns {_some(ours)}, and {source} returns {_some(theirs)}"
+        yield f"it returns {_short_list(ours)}, and {source} returns {_short_list(theirs)}"
     elif len(observed.returned) != len(right.returned):
         yield f"it returns {len(observed.returned)} results, and {source} returns {len(right.returned)}"
     else:
@@ -47,11 +47,11 @@ def returned_faults(
     if sorted(observed.parts.labels) != sorted(right.parts.labels):
         own, other = set(observed.parts.labels), set(right.parts.labels)
         ours, theirs = own - other or own, other - own or other
-        yield f"its result holds {_some(ours)}, where that of {source} holds {_some(theirs)}"
+        yield f"its result holds {_short_list(ours)}, where that of {source} holds {_short_list(theirs)}"
 
 
 def input_faults(observed: Observation, right: Observation, wanted: ResultTensors) -> Iterator[str]:
-    """Where a cell changes other tensors of the launcher's than the baseline does."""
+    """Messages for the launcher's tensors that only one of the cell and the baseline changes."""
     for name in sorted(right.kept & observed.changed.keys()):
         fix = "Let all cells overwrite it, or none"
         yield f"{observed.shown(name)}: changed, but the baseline leaves it alone. {fix}"
@@ -81,5 +81,5 @@ def other_forms(observed: Observation, baseline: Observation) -> Iterator[str]:
             yield f"{name} has the shape {list(got.shape)}, not {list(want.shape)}"
 
 
-def _some(texts: set[str]) -> str:
+def _short_list(texts: set[str]) -> str:
     return listed([repr(text[:40]) for text in sorted(texts)], _MOST_NAMED) or "nothing else"

@@ -11,7 +11,10 @@ _MOST_ELEMENTS = 1 << 28  # of an input that is sorted for this
 
 
 def differs_only_at_ties(pair: TensorPair, inputs: Sequence[torch.Tensor]) -> bool:
-    """The baseline must pick an input's largest or smallest values, and the cell equal ones, each once."""
+    """Whether the results are indices into an input, and differ only in their choice among equal values.
+
+    The baseline's must pick the largest or the smallest values, and the cell's must repeat no index.
+    """
     if (
         pair.got.dtype not in _INDEX_TYPES
         or pair.want.dtype not in _INDEX_TYPES
@@ -48,7 +51,7 @@ def _pick_alike(rows: torch.Tensor, got: torch.Tensor, want: torch.Tensor) -> bo
     picked = rows.gather(-1, want)
     if not torch.equal(rows.gather(-1, got), picked) or (got.sort().values.diff() == 0).any():
         return False
-    if (rows == rows[..., :1]).all():  # it is constant, and so says nothing
+    if (rows == rows[..., :1]).all():  # in constant rows any indices would pass
         return False
     return any(
         torch.equal(picked.sort(descending=largest).values, rows.topk(count, largest=largest).values)

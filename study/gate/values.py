@@ -1,4 +1,7 @@
-"""Which values a launcher's inputs have. It is plain data, so the command can ask for a baseline on them."""
+"""Says which values a launcher's inputs have.
+
+This is plain data, so a cell can send it to the command to ask for the baseline's results on those values.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ class InputValues:
     held: frozenset[int] | None = None
     halved: bool = False  # for a launcher that draws nothing: its floats, halved
     second_call: bool = False  # the operation has been called once before
-    oddity: str = ""  # a kind of unusual input (see `Draws`), made from the old values instead of new ones
+    oddity: str = ""  # a kind of unusual input (see `RandomDraws`), derived from the launcher's own values
     shapes: frozenset[tuple[int, ...]] = frozenset()  # of the tensors that the oddity "constants" changes
 
     def file_name(self, part: str) -> str:
@@ -37,7 +40,7 @@ class InputValues:
 
 
 OWN_VALUES = InputValues()
-REFERENCE = "reference"  # asked for like a part of the baseline
+REFERENCE = "reference"  # the name under which the reference is saved, like a part of the baseline
 
 
 class NotRecorded(AblationError):
@@ -48,7 +51,7 @@ class NotRecorded(AblationError):
 
     @classmethod
     def of(cls, part: str, values: InputValues) -> NotRecorded:
-        return cls(f"{part} {values.text}")  # only its text reaches the command
+        return cls(f"{part} {values.text}")  # only an error's message crosses to the command
 
     @property
     def wanted(self) -> tuple[str, InputValues]:
