@@ -1,4 +1,4 @@
-"""What a refusal by the Ascend compiler means, with or without a card."""
+"""Turns the Ascend compiler's error output into a cell's failure, for both the card and the model."""
 
 import math
 import re
@@ -15,7 +15,7 @@ _CRASH = re.compile(
 _WRONG_TYPE = re.compile(
     r"'\w+\.(?P<operation>[\w.]+)' op operand #\d+ must be .* but got 'tensor<(?:\d+x)*(?P<element>\w+)>'"
 )
-# By the source file whose assertion failed.
+# Advice for known crashes, by the compiler's source file in which an assertion failed.
 _KNOWN_CRASHES = {
     "InterleaveOptimization.cpp": "Accesses with a constant stride of 2 are the known cause: pass that "
     "stride as a run-time argument."
@@ -36,7 +36,7 @@ def compile_failure(output: str) -> NotCompiled:
 
 
 def overflow(output: str, remedy: str = "") -> DoesNotFit:
-    """`remedy` is one that was tried, if any was."""
+    """The error for a UB overflow. Without a `remedy` that is known to work, it suggests smaller tiles."""
     needed, available = (f"{bits // 8:,}" if bits else "fewer" for bits in _overflow_bits(output))
     remedy = remedy or f"Try tiles 1/{shrink_factor(output)} the size, and loop over them"
     return DoesNotFit(f"UB overflow: needs {needed} bytes, and the chip has {available}. {remedy}")
@@ -49,13 +49,16 @@ def shrink_factor(output: str) -> int:
 
 
 def _overflow_bits(output: str) -> tuple[int, int]:
-    """Those needed, and those available or else 0."""
+    """The bits that are needed and those available. The second is 0 if the compiler does not say."""
     needed, available = _OVERFLOW.findall(output)[0]
     return int(needed), int(available or 0)
 
 
 def users_line(location: str) -> int | None:
-    """The innermost frame of an MLIR location that is neither Triton's own nor a whole function's."""
+    """The line of the user's code in an MLIR location.
+
+    It is the innermost frame that is outside Triton's library and is not a whole function (column 0).
+    """
     for file, line, column in re.findall(r'([^\s"(]*\.py)"?:(\d+):(\d+)', location):
         if not _TRITONS_OWN.search(file) and column != "0":
             return int(line)
@@ -71,6 +74,7 @@ def _with_line(location: str, message: str) -> str:
 
 
 def _crash(output: str) -> str:
+    # Finds the C++ file and line of a failed assertion, an LLVM error's text, or the signal that ended it.
     place = re.search(
         r"(\w+\.(?:cpp|h|inc)):\d+(?=: .*Assertion|!)|LLVM ERROR: .*|(?<=crashed \()[^)]+", output
     )

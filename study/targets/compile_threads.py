@@ -15,9 +15,10 @@ _POLL_S = 0.05
 
 
 class CompileThreads(ThreadPoolExecutor):
-    """A core is taken by locking its file in `folder`, so a process that is killed gives its cores back.
+    """A thread pool whose jobs each reserve a core first, by locking that core's file in `folder`.
 
-    One job runs even without a core, so that a cell that hangs cannot hold up the others.
+    File locks work across processes, and are released if a process is killed. Each pool may run one job
+    without a core, so that a cell that hangs while it holds cores cannot block the others.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -26,16 +27,16 @@ class CompileThreads(ThreadPoolExecutor):
         self._next_in_line, self._without_a_core = threading.Lock(), threading.Lock()
 
     def submit(self, job: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Future[Any]:
-        def in_its_turn() -> Any:
+        def reserve_and_run() -> Any:
             with contextlib.ExitStack() as held:
                 with self._next_in_line:
-                    while not self._take_a_place(held):
+                    while not self._try_to_reserve(held):
                         time.sleep(_POLL_S)
                 return job(*arguments, **keywords)
 
-        return super().submit(in_its_turn)
+        return super().submit(reserve_and_run)
 
-    def _take_a_place(self, held: contextlib.ExitStack) -> bool:
+    def _try_to_reserve(self, held: contextlib.ExitStack) -> bool:
         for core in self._cores:
             with contextlib.suppress(BlockingIOError), contextlib.ExitStack() as opened:
                 fcntl.flock(opened.enter_context(core.open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)

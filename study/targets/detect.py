@@ -33,7 +33,7 @@ def choose_target() -> tuple[str, str]:
 
 
 def _probe_in_another_process() -> dict[str, str]:
-    """A broken driver can crash or hang whoever asks, and a working one would stay loaded."""
+    """Looks for a card. A broken driver can crash or hang the caller, and a working one would stay loaded."""
     code = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as m; m._print_verdict()"
     advice = "Check `npu-smi info`, or use `--target ascend-model`."
     try:

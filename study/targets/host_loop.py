@@ -1,4 +1,4 @@
-"""The time of a call as Python makes it, with the host's work and waits: a plain loop by the wall clock."""
+"""The *host's time*: the wall clock of a call in a plain Python loop, with the host's work and waits."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from study.targets.placement import scatter
 from study.targets.protocol import Fact
 from variants.launcher.launches import unhooked
 
-_LOOP_S = 0.002  # the one wait at its end is then under 1% of it
+_LOOP_S = 0.002  # a loop lasts at least this long, so that its final synchronize is under 1% of it
 _FEWEST_LOOPS, _ALL_LOOPS_S = 3, 0.03
 _FEWEST_CALLS = 2
 
@@ -24,7 +24,7 @@ METHOD = (
 
 
 def host_facts(operation: Operation, device: torch.device) -> tuple[Fact, ...]:
-    """Take this before any profiler starts, which slows every later launch."""
+    """Measures the host's time. Call it before any profiler starts, as that slows every later launch."""
     host_us = _host_us(operation, device)
     return (Fact(HOST_TIME, host_us, "us"),) if host_us else ()
 
@@ -34,7 +34,7 @@ def _host_us(operation: Operation, device: torch.device) -> float | None:
     if not work.plain_call:
         return None
     restorer = Restorer(operation, work)
-    work.call()  # it may compile and tune
+    work.call()  # the first call may compile and tune
     with unhooked():
         loop = _Loop(work, restorer, torch.get_device_module(device).synchronize)
         loop.seconds_each(1)
@@ -47,11 +47,15 @@ def _host_us(operation: Operation, device: torch.device) -> float | None:
         if operation.check:
             operation.check(work, restorer, work.plain_call)
     del holes
-    return 1e6 * sorted(times_s)[len(times_s) // 4]  # the machine's other work only ever adds time
+    return 1e6 * sorted(times_s)[len(times_s) // 4]  # the lower quartile, as noise only ever adds time
 
 
 class _Loop:
-    """Floats drift during a loop, as in the user's own. Integers are restored, as they may be positions."""
+    """Times a loop of calls on the same tensors.
+
+    Float inputs that a call changes keep their new values, as they would in the user's own loop. Other inputs
+    are restored before each call, since they may be indices.
+    """
 
     def __init__(self, work: Work, restorer: Restorer, wait: Callable[[], None]) -> None:
         assert work.plain_call
@@ -63,7 +67,11 @@ class _Loop:
         ]
 
     def seconds_each(self, calls: int) -> float:
-        """Restoring inputs between the calls holds up either the host or the device, and is taken off."""
+        """The time per call, without the time to restore inputs.
+
+        Either the host or the device may be the bottleneck. So it is the larger of the host's time inside the
+        calls, and what the calls add to a loop that only restores.
+        """
         if not self._pairs:
             return self._wall_s(self._call, calls) / calls
         in_calls_s = 0.0

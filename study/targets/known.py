@@ -1,4 +1,4 @@
-"""The targets by name, with what must be known to refuse a request before one is opened."""
+"""The targets by name, with enough about each to check flags without importing it."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Tensors laid out as a plan says, between guard bands."""
+"""Tensors laid out as a plan says, between *guard bands*: known bytes that reveal a stray write."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -25,7 +25,7 @@ def place(buffer: Buffer, values: torch.Tensor) -> torch.Tensor:
     size = values.element_size()
     storage = torch.full((buffer.span * size + 2 * GUARD_BYTES,), guard_byte(values.dtype), dtype=torch.uint8)
     view = storage.view(values.dtype).as_strided(buffer.shape, buffer.strides, GUARD_BYTES // size)
-    # torch refuses to copy into an axis whose elements are all one.
+    # torch refuses to copy into an axis of stride 0, so only its first element is written.
     once = tuple(slice(None if stride else 1) for stride in buffer.strides)
     view[once].copy_(values[once])
     return view
@@ -47,7 +47,7 @@ def copy_to(view: torch.Tensor, device: torch.device | str) -> torch.Tensor:
 
 
 def same_view(view: torch.Tensor, storage: torch.Tensor) -> torch.Tensor:
-    """The elements of another flat tensor that are where the view's are in its own storage."""
+    """A view of the flat tensor `storage`, with the shape, strides and offset of `view`."""
     return storage.as_strided(view.shape, view.stride(), view.storage_offset())
 
 
@@ -57,7 +57,7 @@ def as_bytes(view: torch.Tensor) -> torch.Tensor:
 
 
 def fingerprint(view: torch.Tensor) -> int:
-    """A checksum of its storage, made on its device. It tells a change without keeping a copy."""
+    """A checksum of the view's storage, computed on its device. It detects a change without a copy."""
     data, weights = as_bytes(view), _weights(view.device)
     whole_words = len(data) // 4 * 4
     pieces = [*data[:whole_words].view(torch.int32).split(len(weights)), data[whole_words:]]
@@ -66,13 +66,13 @@ def fingerprint(view: torch.Tensor) -> int:
 
 @functools.cache
 def _weights(device: torch.device) -> torch.Tensor:
-    """Odd and irregular, so that neither a change nor a swap cancels out."""
+    """The checksum's multipliers. They are odd and random, so that a change or a swap does not cancel out."""
     size, seeded = _CHUNK_WORDS.get(device.type, _CARDS_CHUNK_WORDS), torch.Generator().manual_seed(0)
     return (torch.randint(1 << 62, (size,), generator=seeded, device="cpu") | 1).to(device)
 
 
 def allocated_by(call: Callable[[], object], device_module: Any) -> int:
-    """The most bytes that torch's allocator has lent during the call, beyond those before it."""
+    """The peak of torch's allocated bytes during the call, less what was allocated before it."""
     before = device_module.memory_allocated()
     device_module.reset_peak_memory_stats()
     call()
@@ -87,6 +87,6 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def held_bytes(tensors: Iterable[torch.Tensor]) -> int:
-    """Memory that several share counts once."""
+    """The total size of the tensors' storages. A shared storage counts once."""
     storages = (each.untyped_storage() for each in tensors)
     return sum({each.data_ptr(): each.nbytes() for each in storages}.values())

@@ -25,7 +25,10 @@ OWN_PROCESSES = " Each timing is taken in a process of its own."
 
 
 class Card(Protocol):
-    """What a target that measures has beside `Target`."""
+    """What `OnCard` needs from a target that measures, beyond the methods of `Target`.
+
+    The methods without a docstring are described in `operations.Executor`, where `time_operation` is `time`.
+    """
 
     device: torch.device
 
@@ -33,14 +36,15 @@ class Card(Protocol):
         """The hash and the facts of the compiled kernel that a launch returned."""
 
     def listing(self, kernel: Any) -> str:
-        """What the compiler made of it, as text."""
+        """The compiled kernel as text, for `ablate show`."""
 
-    def launch_failure(self, error: Exception) -> CellFailure: ...
+    def launch_failure(self, error: Exception) -> CellFailure:
+        """The `CellFailure` that stands for an error from compiling or launching."""
 
     def rehearse(self, operation: Operation) -> tuple[KernelTime, ...]: ...
 
     def peak_bytes(self, call: Callable[[], object]) -> int:
-        """The most that the call allocates."""
+        """The peak of the device memory that the call allocates."""
 
     def spoil_on_chip_memory(self) -> None: ...
 
@@ -49,12 +53,14 @@ class Card(Protocol):
     def time_operation(self, operation: Operation) -> Timing: ...
 
     def room_bytes(self) -> int:
-        """What cells' processes may take of its memory together. 0 if it serves one process at a time."""
+        """The device memory that all cells' processes may take. 0 if the card serves one at a time."""
 
     def device_bytes(self, tensor_bytes: int) -> int: ...
 
 
 class OnCard:
+    """The `Executor` for a card. `kept_choices` is the folder in which autotuners' choices are saved."""
+
     max_bytes = math.inf
 
     def __init__(self, card: Card, kept_choices: Path, config_timer: ConfigTimer | None = None) -> None:
@@ -67,7 +73,7 @@ class OnCard:
         self.first_use = self._tuning.first_use
 
     def surroundings(self) -> contextlib.AbstractContextManager[Any]:
-        """Imports Triton, whose kernels are hooked before the user's file launches any."""
+        """Imports Triton and hooks its compiler, before the user's file can launch a kernel."""
         return self._tuning.compiling_off_the_device()
 
     def launch(self, launch: Launch, recording: Recording | None) -> Any:
@@ -80,7 +86,7 @@ class OnCard:
             chosen = ", ".join(f"{name}={shown(value)}" for name, value in added.items())
             several = len({repr(each) for each in launch.offers()}) > 1
             untuned = f"{launch.name} takes its first config, as its launch passes what the configs set"
-            with contextlib.suppress(DefinitionError):  # Triton took it, so it is only not described
+            with contextlib.suppress(DefinitionError):  # the launch ran; it just goes unrecorded
                 recording.launches.append(
                     Ran(
                         made.plan()[0],
@@ -105,7 +111,7 @@ class OnCard:
         work = operation.make()
         restorer = Restorer(operation, work)
         peak = held_bytes(work.tensors.values()) + self._card.peak_bytes(work.call)
-        restorer.restore(work)  # some tensors outlive a call of the launcher
+        restorer.restore(work)  # later copies may share a tensor that was made outside the launcher
         return (Fact("peak_bytes", peak, "bytes"),)
 
     def time_on_host(self, operation: Operation) -> tuple[Fact, ...]:

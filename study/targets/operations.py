@@ -1,4 +1,4 @@
-"""Work that a target is handed as a function, and what a target must do to run a launcher's."""
+"""`Operation`, the form in which a target gets work to time, and `Executor`, which runs the user's code."""
 
 from __future__ import annotations
 
@@ -26,28 +26,31 @@ class Work:
 
     call: Callable[[], Sequence[torch.Tensor]]
     tensors: Tensors
-    plain_call: Callable[[], object] | None = None  # with none of our own work on the host
+    plain_call: Callable[[], object] | None = None  # the call without our overhead, for the host's time
 
 
-# Raises unless work is right when it runs once more as it was timed, which the last argument does.
+# Checks a timed call, and raises if it is wrong. Its last argument reruns the work just as it was timed.
 Check = Callable[[Work, "Restorer", Callable[[], object]], None]
 
 
 @dataclass(frozen=True)
 class Operation:
-    """`make` gives a new copy at each call. The other fields name tensors that every copy has."""
+    """Work to time. Each call of `make` returns a new copy of it, with its own tensors."""
 
     make: Callable[[], Work]
-    changed: frozenset[str] = frozenset()  # by a call, so the next must find them restored
-    fed: str = ""  # the input that the kernel before it would write
-    most_fed_bytes: int | None = None
+    changed: frozenset[str] = frozenset()  # the tensors that a call changes, to restore before the next
+    fed: str = ""  # the name of the input that the previous kernel in a model would write
+    most_fed_bytes: int | None = None  # how much of `fed` that kernel writes; None for all of it
     most_copies: int = MOST_COPIES
     one_launch: bool = False  # it is a single Triton launch
     check: Check | None = None
 
 
 class Restorer:
-    """Keeps the values that an operation changes, from a copy that has not been called yet."""
+    """Saves the tensors that an operation changes, so that they can be reset between calls.
+
+    `fresh` is a copy of the operation that has not been called yet.
+    """
 
     def __init__(self, operation: Operation, fresh: Work) -> None:
         self.names = sorted(operation.changed & fresh.tensors.keys())
@@ -57,16 +60,16 @@ class Restorer:
         return bool(self._values)
 
     def pairs(self, work: Work) -> list[tuple[torch.Tensor, torch.Tensor]]:
-        """The bytes of each changed tensor, and what they should be."""
+        """For each changed tensor, its storage as bytes and the saved bytes."""
         return [(as_bytes(work.tensors[name]), values) for name, values in self._values.items()]
 
     def restore(self, work: Work) -> None:
-        """With ordinary kernels, since a memory copy in a graph would delay the call that follows."""
+        """Copies with an elementwise kernel, since a memcpy in a CUDA graph would delay the next call."""
         for memory, values in self.pairs(work):
             torch.bitwise_or(values, 0, out=memory)
 
     def keep(self, work: Work) -> None:
-        """From now on it restores what the work holds now, also from within a graph."""
+        """Saves the work's current values instead. It does so in place, so captured graphs see them too."""
         for memory, values in self.pairs(work):
             values.copy_(memory)
 
@@ -87,10 +90,11 @@ def operation_of(
     ends: NeighbourTensors | None = None,
     plain: Callable[[Tensors], Callable[[], object]] | None = None,
 ) -> Operation:
-    """For a function of tensors, which stay as they are. One that allocates results returns them by name.
+    """Makes an `Operation` of a function of named tensors. It runs on copies, so `tensors` do not change.
 
-    Without `ends`, it is fed the first tensor that it leaves alone, and the last that it changes is read.
-    `plain` gives a copy's `plain_call`.
+    If `call` allocates its results, it must return them by name. Without `ends`, the fed tensor is the first
+    that the call leaves alone, and the read one is the last that it changes. `plain` takes a copy's tensors,
+    and returns that copy's `plain_call`.
     """
     originals = {name: copy_to(view, device) for name, view in tensors.items()}
 
@@ -120,43 +124,46 @@ class Executor(Protocol):
     """A target's way to run the user's code. Its module has `open_executor(target, choices)`."""
 
     device: torch.device
-    max_bytes: float  # of one tensor, and of one launch's together
-    choices: Mapping[str, str]  # what autotuners chose here, by the name of its file among the kept choices
+    max_bytes: float  # the limit on one tensor's size, and on the total of one launch's tensors
+    choices: Mapping[str, str]  # each config that an autotuner chose, by the name of the file that saves it
 
     def surroundings(self) -> contextlib.AbstractContextManager[Any]:
-        """In which the user's code is imported and called."""
+        """The context in which the user's code is imported and called."""
 
     def launch(self, launch: Launch, recording: Recording | None) -> Any:
-        """Run it, and return what Triton would."""
+        """Runs one Triton launch, and returns what Triton would."""
 
     def first_use(self) -> contextlib.AbstractContextManager[Any]:
-        """Around the import of the user's code and its first call, where it may compile and tune."""
+        """The context for importing the user's code and for its first call, which may compile and tune."""
 
     def spoil_on_chip_memory(self) -> None:
-        """So that a kernel which reads what it never wrote there cannot be right by luck."""
+        """Fills on-chip memory with junk, so that a kernel that reads it unwritten cannot pass by luck."""
 
     def finish(self) -> None:
-        """Wait for the device, so that a fault is its own cell's."""
+        """Waits for the device, so that an asynchronous error is blamed on the cell that caused it."""
 
     def failure(self, error: Exception) -> CellFailure:
-        """What an error from within a launch means."""
+        """The `CellFailure` that stands for an error from within a launch."""
 
     def rehearse(self, operation: Operation) -> tuple[KernelTime, ...]:
-        """Raises a `CellFailure` if it cannot be timed. Returns its kernels, unless `time` does."""
+        """Tries the operation out, and raises if it cannot be timed.
+
+        Returns the time of each of its kernels, or nothing if `time` reports those.
+        """
 
     def memory_facts(self, operation: Operation) -> tuple[Fact, ...]:
-        """Its tensors with the most that a call allocates, unless `time` gives that."""
+        """The peak memory: its tensors plus what a call allocates. Empty if `time` reports that."""
 
     def warm_up(self) -> None:
         """Does what a process needs before its first timing, while others still share the device."""
 
     def time_on_host(self, operation: Operation) -> tuple[Fact, ...]:
-        """The time of a call as Python makes it, if that can be known. It comes before `warm_up`."""
+        """The host's time for a call, if it can be measured. Call this before `warm_up`."""
 
     def time(self, operation: Operation) -> Timing: ...
 
     def device_bytes(self, tensor_bytes: int) -> int:
-        """The most that this process takes of the device, once it times work on tensors of this size."""
+        """The most device memory that this process needs to time work on tensors of this size."""
 
     def copy_us(self, moved_bytes: int, fed_bytes: int) -> float:
         """The time of a copy that reads and writes so many bytes in all."""

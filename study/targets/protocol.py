@@ -33,11 +33,11 @@ class NotCompiled(CellFailure):
 
 
 class DoesNotFit(NotCompiled):
-    """The tile needs more on-chip memory than there is. Only this moves on to the next tile."""
+    """The tile needs more on-chip memory than there is. Only after this failure is the next tile tried."""
 
 
 class UnknownOption(NotCompiled):
-    """A mistake in a definition, so a run stops at it."""
+    """The compiler has no such option. That is a mistake in a family's definition, so it stops the run."""
 
     @classmethod
     def named_in(cls, output: str) -> UnknownOption | None:
@@ -58,7 +58,7 @@ class WrongResult(CellFailure):
 
 
 class Unsupported(CellFailure):
-    """Its author left it out, which is no fault."""
+    """The code's author does not support this cell. That does not count as a fault."""
 
     status = "unsupported"
 
@@ -79,7 +79,7 @@ class Request:
     raw_folder: str | None = None  # for output that is kept as it comes, such as a profiler's
     compiler: str | None = None  # tutorial, released or a path
     timing: Neighbours | None = None
-    users_code: bool = False  # it will run a launcher, which gets the compiler as its vendor set it up
+    users_code: bool = False  # it will run a launcher, so the compiler keeps its vendor's defaults
 
 
 @dataclass(frozen=True)
@@ -93,9 +93,9 @@ class Timing:
     samples_us: tuple[float, ...]  # a measurement's repeats within one block, or one estimate per draw
     facts: tuple[Fact, ...] = ()
     warnings: tuple[str, ...] = ()  # anything that makes this time doubtful, such as a busy device
-    forced: Mapping[str, str] = field(default_factory=dict)  # as in `Setup`, but seen only at launch
-    cautions: tuple[str, ...] = ()  # what the answer itself must say about this time
-    unsure: bool = False  # a known weakness decides it, so no order that rests on it is firm
+    forced: Mapping[str, str] = field(default_factory=dict)  # like `Setup.forced`, but found at launch
+    cautions: tuple[str, ...] = ()  # warnings so serious that the report prints them with its answer
+    unsure: bool = False  # it rests on a known weakness of the model, so no ranking that uses it is firm
     kernels: tuple[KernelTime, ...] = ()
 
     def with_facts(self, facts: Iterable[Fact]) -> Timing:
@@ -112,14 +112,14 @@ class Ran:
     warnings: tuple[str, ...] = ()
     race: str = ""  # why the order of its programs may matter
     explanation: str = ""
-    reads_leftovers: bool = True  # false if nothing that it may load looks like a leftover of torch.empty
+    reads_leftovers: bool = True  # false if no tensor that it loads has the gate's filling of torch.empty
 
 
 @dataclass
 class Recording:
-    """Collects launches. An interpreter runs programs that race in another `order` for each of 0, 1 and 2."""
+    """Collects the launches of a call, and says how to run them."""
 
-    order: int = 0
+    order: int = 0  # for the interpreter: 0 is the usual order of programs; 1 and 2 reorder those that race
     explain: bool = False  # have the model say what each launch's time is spent on, or a GPU give its IR
     launches: list[Ran] = field(default_factory=list)
     races: bool = True  # whether to look for programs that share an element

@@ -6,19 +6,21 @@ from collections.abc import Callable, Iterator
 
 
 class Access(enum.Enum):
-    NONE = enum.auto()  # it only compiles
-    SHARED = enum.auto()  # it runs kernels, and does not time them. Every request begins so.
-    ALONE = enum.auto()
+    NONE = enum.auto()  # the process does not use the device, as while it compiles
+    SHARED = enum.auto()  # it runs kernels, but does not time them. Every request starts with this.
+    ALONE = enum.auto()  # no other process of the study runs kernels
 
 
 class Device:
+    """This process's access to the device. `process/child.py` connects `ask_for` to the command."""
+
     def __init__(self) -> None:
-        self.ask_for: Callable[[Access], int] = lambda _: 1  # returns once it is granted
+        self.ask_for: Callable[[Access], int] = lambda _: 1  # waits for the access, and returns `processes`
         self.access = Access.SHARED
-        self.processes = 1  # of this study, when that was last asked
+        self.processes = 1  # how many of the study's processes were on the device at the last switch
 
     def switch(self, access: Access) -> None:
-        """The caller first waits for its kernels, which would otherwise run in another's turn."""
+        """Synchronize before calling this, or queued kernels would run during another process's turn."""
         if access != self.access:
             self.access, self.processes = access, self.ask_for(access)
 

@@ -1,7 +1,7 @@
-"""Autotuners on a card that cells share: compiling needs no device, and timing needs it alone.
+"""Autotuning on a card that cells share: a process gives it up to compile, and has it alone to time.
 
-What Triton's autotuner chooses is kept in a file, named for all that the choice rests on. So a cell's later
-processes take the same config, and so does any cell that makes the very same launch.
+The config that Triton's autotuner chooses is saved in a file, whose name is a hash of all that the choice
+depends on. So a cell's later processes use the same config, and so does any cell with an identical launch.
 """
 
 from __future__ import annotations
@@ -33,7 +33,11 @@ ConfigTimer = Callable[..., list[float]]  # called as Triton's `do_bench` is
 
 
 class Tuning:
-    """`finish` waits for this process's kernels. `chosen` has the choices that it has used, by file."""
+    """Hooks Triton's compiler and autotuners in one process.
+
+    `kept` is the folder of saved choices, and `finish` waits for this process's kernels. `timer`, if given,
+    replaces `do_bench`. `chosen` has the choices that this process has used, by file name.
+    """
 
     def __init__(self, kept: Path, finish: Callable[[], None], timer: ConfigTimer | None) -> None:
         self._kept, self._finish, self._timer = kept, finish, timer
@@ -41,7 +45,7 @@ class Tuning:
 
     @contextlib.contextmanager
     def compiling_off_the_device(self) -> Iterator[None]:
-        """Another process may have the device alone while Triton compiles here."""
+        """Gives up the device whenever Triton compiles, so that another process can time meanwhile."""
         import triton.compiler
 
         usual = triton.compiler.compile
@@ -59,9 +63,10 @@ class Tuning:
 
     @contextlib.contextmanager
     def first_use(self) -> Iterator[None]:
-        """Other tuners, such as torch.compile's, time kernels with events or by waiting for the device.
+        """Takes the device alone if another tuner, such as torch.compile's, seems to be timing kernels.
 
-        From the first sign of that until the end of this use, the process has the device alone.
+        The signs are a timing event, or a synchronize from outside our packages. The process then keeps the
+        device until this context ends.
         """
         usual_wait, usual_event = torch.cuda.synchronize, torch.cuda.Event.__new__
 
@@ -85,11 +90,15 @@ class Tuning:
 
     @contextlib.contextmanager
     def around(self, launch: Launch) -> Iterator[None]:
-        """Each autotuner of the launch asks `prune_configs` what to time, unless it has tuned before."""
+        """Hooks the autotuners of one launch.
+
+        An autotuner that has no choice yet calls `prune_configs` for the configs to time, so that is
+        replaced.
+        """
         tuners = [layer for layer in layers(launch.kernel) if hasattr(layer, "prune_configs")]
         with contextlib.ExitStack() as afterwards:
             for tuner in tuners if launch.config == TUNED else ():
-                tuner.cache_results = False  # its own files are named for the kernel's text alone
+                tuner.cache_results = False  # Triton's own cache of choices ignores the launch grid
                 usual = tuner.prune_configs
                 tuner.prune_configs = functools.partial(
                     self._configs_to_time, tuner, launch, usual, afterwards
@@ -105,6 +114,10 @@ class Tuning:
         afterwards: contextlib.ExitStack,
         keywords: Any,
     ) -> Sequence[Any]:
+        """The saved choice if there is one. Otherwise all configs, and the winner is saved afterwards.
+
+        `afterwards` closes when the launch ends.
+        """
         configs = list(usual(keywords))
         name = _name_of_choice(tuner, configs, launch.arguments, keywords)
         if not (self._kept / name).exists():
@@ -144,9 +157,9 @@ def _uses_do_bench(tuner: Any) -> bool:
 
 
 def _timing_twice(bench: Callable[..., Any], configs: Sequence[Any]) -> Callable[..., Any]:
-    """Its first call also times every config, and the lower of a config's two times counts.
+    """Wraps `bench` so that each config is timed in two passes, and its lower time counts.
 
-    A passing disturbance would otherwise decide the config of every cell that makes this launch.
+    One brief disturbance could otherwise decide the config for every cell that makes this launch.
     """
     earlier: dict[str, Any] = {}
 
@@ -160,7 +173,7 @@ def _timing_twice(bench: Callable[..., Any], configs: Sequence[Any]) -> Callable
 
 
 def _is_capturing() -> bool:
-    """A wait for the device would spoil the graph."""
+    """Whether a CUDA graph is being captured. Waiting for the device would break the capture."""
     return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
@@ -169,21 +182,21 @@ def _text(config: Any) -> str:
 
 
 def _name_of_choice(tuner: Any, configs: Sequence[Any], arguments: Sequence[Any], keywords: Any) -> str:
-    """From the kernel's code, its arguments, and each config with its launch grid."""
+    """A choice's file name: a hash of the kernel, its arguments, and each config with its launch grid."""
     given = {**tuner.nargs, **keywords}
     grid = given.pop("grid", None)
     parts = [
         getattr(layers(tuner)[-1], "cache_key", tuner.base_fn.__code__.co_code),
         tritons_variables(),
         [(name, _described(value)) for name, value in given.items()],
-        _described(arguments),  # Triton's `nargs` has only the first of those that `*pointers` takes
+        _described(arguments),  # of a kernel's `*args`, Triton's `nargs` has only the first
         [(_text(config), _launch_grid(grid, {**given, **config.all_kwargs()})) for config in configs],
     ]
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
 def _described(value: Any) -> object:
-    value = getattr(value, "base", value)  # of a descriptor
+    value = getattr(value, "base", value)  # a tensor descriptor stands for its tensor
     if isinstance(value, torch.Tensor):
         return value.dtype, value.shape, value.stride(), value.data_ptr() % 16
     if isinstance(value, tuple | list):
@@ -194,7 +207,7 @@ def _described(value: Any) -> object:
 def _launch_grid(grid: Any, arguments: dict[str, Any]) -> object:
     try:
         return tuple(grid(arguments) if callable(grid) else grid)
-    except KeyError:  # it reads a value that a heuristic adds later
+    except KeyError:  # the grid function reads a value that a heuristic adds later
         return grid.__code__.co_code, [_described(cell.cell_contents) for cell in grid.__closure__ or ()]
 
 
@@ -206,7 +219,7 @@ def _compile_all(
     finish: Callable[[], None],
     shared: Path,
 ) -> None:
-    """In threads, and in a random order, since other cells may be compiling the same configs."""
+    """Compiles the configs in threads. The order is random, as other cells may be compiling the same ones."""
     import triton
 
     if not hasattr(triton, "AsyncCompileMode"):  # before Triton 3.5
@@ -218,9 +231,9 @@ def _compile_all(
     ):
         for config in random.SystemRandom().sample(configs, len(configs)):
             given = {**keywords, **config.all_kwargs(), "warmup": True}
-            with contextlib.suppress(Exception):  # the tuner meets it again
+            with contextlib.suppress(Exception):  # the autotuner will get the same error, and handle it
                 if config.pre_hook:
-                    with device.using(Access.SHARED):  # it may clear a tensor
+                    with device.using(Access.SHARED):  # the hook may use the device, as to clear a tensor
                         config.pre_hook({**tuner.nargs, **given})
                         finish()
                 tuner.fn.run(*arguments, **given)

@@ -1,7 +1,7 @@
-"""Times an autotuner's config by the device alone.
+"""Times an autotuner's config in device time only.
 
-Triton's `do_bench` counts the host's delay whenever the host falls behind, as it may while other cells
-compile. It could then choose a slow config, whose loss a study would credit to the user's changes.
+Triton's `do_bench` includes the host's delay whenever the host falls behind, as it may while other cells
+compile. It could then choose a slow config, and a study would blame that loss on the user's changes.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,11 +13,12 @@ from study.targets.cuda.replay import HEAD_START_CYCLES, new_flush
 
 _MOST_CALLS, _FEWEST_CALLS = 15, 3
 _ENOUGH_MS = 10.0
-_LONGEST_HEAD_START_CYCLES = 64 * HEAD_START_CYCLES  # a call that waits for the device is never ahead of it
+# The head start doubles while the host is late. It needs a limit, as a call that synchronizes is always late.
+_LONGEST_HEAD_START_CYCLES = 64 * HEAD_START_CYCLES
 
 
 def time_config(call: Callable[[], object], quantiles: Sequence[float]) -> list[float]:
-    """In milliseconds, with a cold L2, as `do_bench` gives them."""
+    """The quantiles of the call's time, in milliseconds and with a cold L2, as `do_bench` gives them."""
     call()  # loads the kernel
     flush, head_start = new_flush("cold"), HEAD_START_CYCLES
     times_ms: list[float] = []

@@ -25,7 +25,7 @@ _COUNTS = {
     "fp64_instructions": "smsp__inst_executed_pipe_fp64.sum",
     "special_instructions": "smsp__inst_executed_pipe_xu.sum",
 }
-# Shares of a unit's peak rate, and so means over the launches' time.
+# Shares of a hardware unit's peak rate. They are averaged over a kernel's launches, weighted by time.
 _SHARES = {
     "busy.dram": f"dram__throughput.avg.{_OF_PEAK}",
     "busy.l2": f"lts__t_sectors.avg.{_OF_PEAK}",
@@ -68,28 +68,28 @@ def label(number: int) -> str:
 
 
 def command(log: Path) -> list[str]:
-    """What goes before a program whose processes each start the profiler when they are ready."""
+    """The ncu command line to put before a program. Each of its processes starts the profiler itself."""
     return [*_command(log), "--nvtx", "--profile-from-start=off", "--target-processes=all"]
 
 
 def _command(log: Path) -> list[str]:
     """The GPU's clocks are left alone. Each kernel starts with empty caches."""
     return [
-        str(_program()),
+        str(_ncu_path()),
         *("--csv", "--page=raw", "--print-units=base", "--print-kernel-base=mangled"),
         *("--clock-control=none", "--cache-control=all"),
         *("--log-file", str(log), "--metrics", ",".join(_METRICS)),
     ]
 
 
-def _program() -> str | None:
+def _ncu_path() -> str | None:
     toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
     return shutil.which("ncu") or shutil.which("ncu", path=toolkit / "bin")
 
 
 def obstacle(device: int) -> str:
     """Why this GPU's counters cannot be read, with the fix. Empty if they can."""
-    if not _program():
+    if not _ncu_path():
         return "ncu was not found. Install Nsight Compute, and put it on PATH"
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log")
@@ -126,7 +126,7 @@ def _lines(log: Path) -> list[str]:
 
 
 def _launches(log: Path) -> list[CountedLaunch]:
-    """Messages stand between the rows, and the first row holds units."""
+    """The log's CSV rows, one per launch. It skips ncu's messages, and the first row, which holds units."""
     rows = list(csv.DictReader(line for line in _lines(log) if line.startswith('"')))
     return [row for row in rows[1:] if row.get(_TIME)]
 
@@ -138,14 +138,14 @@ def _facts(launches: Sequence[CountedLaunch]) -> dict[str, float]:
     facts = {name: sums[metric] for name, metric in _COUNTS.items()}
     for name, metric in _SHARES.items():
         weighted = sum(share * ns for share, ns in zip(columns[metric], columns[_TIME], strict=True))
-        facts[name] = _over(weighted / 100, sums[_TIME])
+        facts[name] = _ratio(weighted / 100, sums[_TIME])
     facts["atomics"], facts["local_bytes"], accessed_bytes, accesses = (
         sum(sums[metric] for metric in metrics)
         for metrics in (_ATOMICS, _LOCAL_BYTES, _ACCESSED_BYTES, _ACCESSES)
     )
-    facts["coalescing"] = min(_over(facts["requested_bytes"], _SECTOR_BYTES * sums[_SECTORS]), 1)
-    facts["access_size"] = _over(accessed_bytes, _WARP * accesses)
-    facts["active_threads"] = _over(sums[_THREAD_INSTRUCTIONS], facts["instructions"])
+    facts["coalescing"] = min(_ratio(facts["requested_bytes"], _SECTOR_BYTES * sums[_SECTORS]), 1)
+    facts["access_size"] = _ratio(accessed_bytes, _WARP * accesses)
+    facts["active_threads"] = _ratio(sums[_THREAD_INSTRUCTIONS], facts["instructions"])
     return {name: float(f"{value:.6g}") for name, value in facts.items() if value >= 0}
 
 
@@ -156,5 +156,5 @@ def _number(text: str) -> float:
         return float("nan")
 
 
-def _over(part: float, whole: float) -> float:
+def _ratio(part: float, whole: float) -> float:
     return part / whole if whole else float("nan")

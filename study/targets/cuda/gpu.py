@@ -42,7 +42,8 @@ from variants.plan import Plan
 from variants.running import bound_launch, compile_only, launch, load_kernel
 
 _LARGEST_LAUNCH_GRID = (2**31 - 1, 65535, 65535)
-_CLOCKS = ("synchronize", "Event", "Event.record", "Event.elapsed_time", "CUDAGraph", "CUDAGraph.replay")
+# The parts of torch.cuda that a timing relies on.
+_TIMING_API = ("synchronize", "Event", "Event.record", "Event.elapsed_time", "CUDAGraph", "CUDAGraph.replay")
 _CONTEXT_BYTES = 1 << 30  # about 700 MiB for a process on the device, and the buffer that flushes L2
 
 
@@ -53,15 +54,15 @@ class CudaTarget:
         self.device = torch.device("cuda", index)
         self._loading = threading.Lock()
         self._warm = False
-        self._clocks = {name: _from_torch(name) for name in _CLOCKS if request.users_code}
+        self._timing_api = {name: _from_torch(name) for name in _TIMING_API if request.users_code}
         torch.cuda.set_device(index)
         device = torch.cuda.get_device_properties(index)
         self._watch = GpuWatch(str(device.uuid))
         cache = request.cache or "cold"
-        self._neighbours = request.timing or "in-context"
-        profiled = self._neighbours == "profiler"
+        self._timing_mode = request.timing or "in-context"
+        profiled = self._timing_mode == "profiler"
         method = (
-            profile.describe_method(cache) if profiled else replay.describe_method(self._neighbours, cache)
+            profile.describe_method(cache) if profiled else replay.describe_method(self._timing_mode, cache)
         )
         variables = {name: value for name, value in sorted(os.environ.items()) if name.startswith("TRITON_")}
         self.setup = Setup(
@@ -72,7 +73,7 @@ class CudaTarget:
             cores=device.multi_processor_count,
             cache=cache,
             method=method + host_loop.METHOD + (OWN_PROCESSES if request.users_code else ""),
-            timing=self._neighbours,
+            timing=self._timing_mode,
             versions={
                 "torch": str(torch.__version__),
                 "triton": triton.__version__,
@@ -114,7 +115,7 @@ class CudaTarget:
 
     def described(self, kernel: Any) -> Compiled:
         """A compiled Triton kernel's code hash, and its facts, such as registers and spills."""
-        if not hasattr(kernel, "asm"):  # not every autotuner hands on what it launched
+        if not hasattr(kernel, "asm"):  # some autotuners do not return the compiled kernel
             return Compiled("")
         code, threads = kernel.asm["ptx"], kernel.metadata.num_warps * kernel.metadata.warp_size
         facts = (
@@ -146,24 +147,25 @@ class CudaTarget:
             whole_storage(view).copy_(whole_storage(on_device[name]))
 
     def time(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> Timing:
-        with _enough_memory():
+        with _handling_low_memory():
             call, plain = functools.partial(launch, plan), functools.partial(bound_launch, plan)
             operation = operation_of(call, tensors, self.device, plain=plain)
-            # A family's cells share a process, where the first profile would slow all later loops.
-            on_host = () if self._neighbours == "profiler" else host_loop.host_facts(operation, self.device)
+            # No host's time with the profiler: a family's cells share a process, and the first cell's profile
+            # would slow the launches of all later ones.
+            on_host = () if self._timing_mode == "profiler" else host_loop.host_facts(operation, self.device)
             return self.time_operation(operation).with_facts(on_host)
 
     def count(self, plan: Plan, tensors: Mapping[str, torch.Tensor], label: str) -> None:
         self.count_operation(operation_of(functools.partial(launch, plan), tensors, self.device), label)
 
     def count_operation(self, operation: Operation, label: str) -> None:
-        """One call within a range of this name, for the ncu that this process runs under."""
+        """Calls the operation inside an NVTX range named `label`, so that ncu reads its counters."""
         work = operation.make()
         restorer = Restorer(operation, work)
         work.call()
         restorer.restore(work)
         torch.cuda.synchronize()
-        with sharing.device.using(sharing.Access.ALONE):  # memory's counters are the whole GPU's
+        with sharing.device.using(sharing.Access.ALONE):  # memory counters include other processes
             named = torch.cuda.nvtx.range_start(label)
             with torch.cuda.profiler.profile():
                 work.call()
@@ -174,20 +176,20 @@ class CudaTarget:
         self, call: Callable[[Tensors], object], tensors: Tensors, ends: NeighbourTensors | None = None
     ) -> Timing:
         """Time any function of the tensors, just as a plan is timed."""
-        with _enough_memory():
+        with _handling_low_memory():
             return self.time_operation(operation_of(call, tensors, self.device, ends))
 
     def time_operation(self, operation: Operation) -> Timing:
-        self._refuse_other_clocks()
-        with _enough_memory():
-            if self._neighbours == "profiler":
+        self._refuse_replaced_timers()
+        with _handling_low_memory():
+            if self._timing_mode == "profiler":
                 calls = profile.profile_calls(operation, self.setup.cache, profile.CALLS, rehearsal=False)
                 samples_us = tuple(sum(task.us for task in tasks) for tasks in calls)
                 return Timing(
                     samples_us, warnings=tuple(self._watch.warnings()), kernels=profile.by_kernel(calls)
                 )
             self.warm_up()
-            return replay.time_operation(operation, self.setup.cache, self._neighbours, self._watch)
+            return replay.time_operation(operation, self.setup.cache, self._timing_mode, self._watch)
 
     def spoil_on_chip_memory(self) -> None:
         """Sets all bits of shared memory, so that a kernel that reads it unwritten gives a wrong result.
@@ -201,8 +203,8 @@ class CudaTarget:
     def warm_up(self) -> None:
         if self._warm:
             return
-        with _enough_memory():
-            if self._neighbours == "profiler":
+        with _handling_low_memory():
+            if self._timing_mode == "profiler":
                 profile.warm_up()
             else:
                 replay.settle()
@@ -211,7 +213,7 @@ class CudaTarget:
     def room_bytes(self) -> int:
         """The device memory that cells' processes may take. 0 if the GPU serves only one process.
 
-        Enough is held back that each timing rotates over as many copies of its tensors as it would alone.
+        Some is held back, so that a cold timing can make as many copies of its tensors as on an empty GPU.
         """
         if self._watch.serves_one_process():
             return 0
@@ -230,11 +232,11 @@ class CudaTarget:
         Returns each kernel's time. With one launch, or with --timing profiler, it tries no graph and returns
         nothing.
         """
-        self._refuse_other_clocks()
-        if operation.one_launch or self._neighbours == "profiler":
+        self._refuse_replaced_timers()
+        if operation.one_launch or self._timing_mode == "profiler":
             return ()
         profile.warm_up()
-        with _enough_memory(), sharing.device.using(sharing.Access.ALONE):
+        with _handling_low_memory(), sharing.device.using(sharing.Access.ALONE):
             calls = profile.profile_calls(
                 operation, self.setup.cache, profile.REHEARSED_CALLS, rehearsal=True
             )
@@ -250,16 +252,16 @@ class CudaTarget:
             restorer.restore(work)
         spills: dict[tuple[str, int], int] = {}
 
-        def turn(work: Work) -> None:
+        def call_and_read_spills(work: Work) -> None:
             work.call()
             spills.update(resources.spills_in_capture())
 
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                graph = replay.capture(turn, [work], keep_results=False)
+                graph = replay.capture(call_and_read_spills, [work], keep_results=False)
         except Exception as error:
-            first = error.__context__ or error  # ending a spoiled capture fails too
+            first = error.__context__ or error  # after an error, ending the capture raises a second one
             where = deepest_line(first, Origin("", 0))
             line = f" at {Path(where.file).name}:{where.line}" if where.line else ""
             raise CannotReplay(
@@ -269,9 +271,9 @@ class CudaTarget:
             operation.check(work, restorer, graph.replay)
         return profile.by_kernel(calls, spills)
 
-    def _refuse_other_clocks(self) -> None:
+    def _refuse_replaced_timers(self) -> None:
         """Fails the cell if the user's code has replaced a part of torch.cuda that the timing uses."""
-        for name, usual in self._clocks.items():
+        for name, usual in self._timing_api.items():
             if _from_torch(name) is not usual:
                 raise WrongResult(f"it replaces torch.cuda.{name}, by which it would be timed")
 
@@ -281,7 +283,8 @@ def _from_torch(name: str) -> object:
 
 
 @contextlib.contextmanager
-def _enough_memory() -> Iterator[None]:
+def _handling_low_memory() -> Iterator[None]:
+    """Turns an out-of-memory error into a cell's failure. After success, frees cached memory if need be."""
     try:
         yield
     except torch.cuda.OutOfMemoryError as error:

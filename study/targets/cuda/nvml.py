@@ -20,25 +20,25 @@ class GpuWatch:
 
     def __init__(self, uuid: str) -> None:
         self.driver_version = "unknown"
-        self._blind_because = ""
+        self._why_unavailable = ""
         try:
             self._nvml: Any = importlib.import_module("pynvml")
         except ImportError:
-            self._blind_because = "nvidia-ml-py is not installed"
+            self._why_unavailable = "nvidia-ml-py is not installed"
             return
         try:
             self._nvml.nvmlInit()
             self.driver_version = str(self._nvml.nvmlSystemGetDriverVersion())
             self._handle = self._nvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")
         except self._nvml.NVMLError as error:
-            self._blind_because = f"NVML: {error}"
+            self._why_unavailable = f"NVML: {error}"
 
     def warnings(self) -> list[str]:
-        """What is wrong at this moment. The caller already has a context on the device."""
-        if self._blind_because:
-            return [f"Other processes and throttling could not be checked ({self._blind_because})."]
+        """Warnings about the GPU right now. This process must already have a CUDA context on it."""
+        if self._why_unavailable:
+            return [f"Other processes and throttling could not be checked ({self._why_unavailable})."]
         found = []
-        for subject, check in (("Other processes", self._neighbours), ("Throttling", self._throttling)):
+        for subject, check in (("Other processes", self._other_processes), ("Throttling", self._throttling)):
             try:
                 found += check()
             except self._nvml.NVMLError as error:
@@ -46,8 +46,8 @@ class GpuWatch:
         return found
 
     def serves_one_process(self) -> bool:
-        """Clusters often set that compute mode."""
-        if self._blind_because:
+        """Whether the GPU is in exclusive-process mode, as it often is on a cluster."""
+        if self._why_unavailable:
             return False
         try:
             mode = self._nvml.nvmlDeviceGetComputeMode(self._handle)
@@ -55,7 +55,7 @@ class GpuWatch:
             return False
         return mode == self._nvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
 
-    def _neighbours(self) -> list[str]:
+    def _other_processes(self) -> list[str]:
         # Counted, not matched by id: inside a container NVML gives the host's process ids.
         if len(self._nvml.nvmlDeviceGetComputeRunningProcesses(self._handle)) <= sharing.device.processes:
             return []

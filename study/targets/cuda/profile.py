@@ -25,8 +25,8 @@ from study.targets.placement import scatter
 from study.targets.protocol import Cache, CellFailure, WrongResult
 
 CALLS, REHEARSED_CALLS = 15, 5
-_CLEARLY_LONGER, _JITTER_US = 1.3, 5.0
-_MARK = "spin_kernel"  # of torch.cuda._sleep
+_CLEARLY_LONGER, _JITTER_US = 1.3, 5.0  # a time is clearly longer above this ratio plus this margin
+_MARK = "spin_kernel"  # the kernel of torch.cuda._sleep, which marks each call's start and end in a profile
 _CACHES = {
     "cold": "Cold: L2 is overwritten before each call.",
     "warm": "Warm: all calls use the same tensors, which stay in L2 as far as they fit.",
@@ -62,7 +62,11 @@ def _profiler() -> torch.autograd.profiler.profile:
 
 
 def profile_calls(operation: Operation, cache: Cache, calls: int, rehearsal: bool) -> list[list[Task]]:
-    """The tasks of each call. A rehearsal is on the graphs' stream, and its odd calls get unseen values."""
+    """Profiles the calls, and returns the tasks of each.
+
+    A rehearsal runs on the stream that graphs are captured on. Its calls 1, 3, ... get new values in the fed
+    input, and calls 2, 4, ... repeat them, for `refuse_a_cache_on_the_device` to compare.
+    """
     stream = on_side_stream if rehearsal else contextlib.nullcontext
     with stream():
         holes, work = scatter(torch.device("cuda")), operation.make()
@@ -106,7 +110,7 @@ def profile_calls(operation: Operation, cache: Cache, calls: int, rehearsal: boo
 
 
 def _longest_launches(profile: torch.autograd.profiler.profile) -> dict[str, Mapping[str, Any]]:
-    """By kernel. Only the exported trace has a launch's grid and resources."""
+    """The launch grid and resources of each kernel's longest launch. Only the exported trace has these."""
     with tempfile.NamedTemporaryFile(suffix=".json") as file:
         profile.export_chrome_trace(file.name)
         try:
@@ -118,7 +122,11 @@ def _longest_launches(profile: torch.autograd.profiler.profile) -> dict[str, Map
 
 
 def refuse_a_cache_on_the_device(rehearsed: Sequence[Sequence[Task]]) -> None:
-    """A kernel can compare its input with the last one, and skip its work. Timed calls repeat theirs."""
+    """Fails a cell that is clearly faster on values that it has just seen.
+
+    A kernel could compare its input with the previous one and skip its work. Timed calls all get the same
+    input, so that would look like a speedup.
+    """
     times_us = [sum(task.us for task in tasks) for tasks in rehearsed]
     unseen_us, repeated_us = min(times_us[1::2]), max(times_us[2::2])
     if unseen_us > _CLEARLY_LONGER * repeated_us + _JITTER_US:
@@ -133,7 +141,7 @@ def by_kernel(
 ) -> tuple[KernelTime, ...]:
     """Each kernel's median over the calls, in the order of their first launch.
 
-    `spills` are by a kernel's whole name and its registers.
+    `spills` is keyed by a kernel's full name and its number of registers.
     """
     known_spills = {
         (short_name(name), registers): words for (name, registers), words in (spills or {}).items()
@@ -167,7 +175,10 @@ def _facts(task: Task, spills: Mapping[tuple[str, int], int]) -> dict[str, float
 
 
 def short_name(name: str) -> str:
-    """torch's elementwise kernels share a template, so what tells them apart is kept from its arguments."""
+    """Shortens a C++ kernel's name.
+
+    torch's elementwise kernels share one template, so the template argument that tells them apart is kept.
+    """
     name = name.removeprefix("void ").replace("(anonymous namespace)::", "")
     if "<" not in name and "::" not in name:
         return re.sub(r"(?<=\w)\(.*", "", name)  # without a C++ function's parameters

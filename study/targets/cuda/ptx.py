@@ -1,4 +1,4 @@
-"""What a compiled Triton kernel's PTX says, apart from its name and its place in a file."""
+"""A hash of a compiled Triton kernel's PTX, and facts about its instructions."""
 
 import hashlib
 import re
@@ -7,7 +7,7 @@ from typing import Any
 
 from study.targets.protocol import Fact
 
-# These change how the same PTX is assembled or launched.
+# Metadata that changes how the same PTX is assembled or launched, and so is part of the hash.
 _BEYOND_PTX = (
     "shared",
     "num_ctas",
@@ -17,14 +17,16 @@ _BEYOND_PTX = (
     "ptx_options",
 )
 _DEBUG_LINE = re.compile(r"\.loc\s|\.file\s|\$L__(tmp|func_begin|func_end)\d+:")
+# As in ld.global.v4.b32. The groups are ld or st, the vector's length if any, and an element's bits.
 _GLOBAL_ACCESS = re.compile(r"\b(ld|st)\.global\S*?(?:\.v(\d))?\.[bfsu](\d+)\s")
-# At the start of a line, after any predicate.
+# An opcode: the first word of an indented line, after any predicate such as @%p1.
 _INSTRUCTION = re.compile(r"^[ \t]+(?:@!?%\w+\s+)?([a-z][\w.:]*)[\s;]", re.MULTILINE)
 _ASYNCHRONOUS_LOAD = re.compile(r"\bcp\.async\S*\.shared\S*\.global")
 _MATRIX_PRODUCT = re.compile(r"\b(mma\.sync|wgmma\.mma_async|tcgen05\.mma)\b")
 
 
 def code_hash(kernel: Any) -> str:
+    """Leaves out the kernel's name, comments and debug lines, so that equal code has an equal hash."""
     code = re.split(r"\.section\s+\.debug", kernel.asm["ptx"])[0]
     code = re.sub(rf"(?<![\w.%]){re.escape(kernel.name)}(?=\(|_param_\d)", "kernel", code)
     lines = (line.partition("//")[0].strip() for line in code.splitlines())

@@ -1,4 +1,9 @@
-"""Device time of an operation, from replays of a CUDA graph that repeats it."""
+"""Device time of an operation, from replays of a CUDA graph that repeats it.
+
+A *turn* is one call in the graph, with the kernels around it. Timed in context, those are its *neighbours*:
+one writes the call's input before it, and one reads its result after it. With a cold cache, the turns
+*rotate*: each has its own copy of the tensors.
+"""
 
 import contextlib
 import functools
@@ -26,7 +31,7 @@ FREE_FOR_ROTATION_BYTES = 4 * ROTATION_BYTES
 SHORTEST_REPLAY_US = 100.0
 _WANTED_REPLAY_US = 1000.0
 _ALL_REPLAYS_US = 12_000.0
-_LONGEST_COPYING_S = 0.5  # for a launcher that is slow to call
+_LONGEST_COPYING_S = 0.5  # limits the time spent on making copies, since a launcher may be slow
 # Writing several times the L2's size leaves none of the inputs in it, whatever its replacement policy.
 _FLUSH_L2_SIZES = 4
 # An idle GPU lowers its clock, and the host's preparations leave it idle.
@@ -36,8 +41,9 @@ HEAD_START_CYCLES = 800_000
 # On an H100 with driver 580, each launch costs 0.36 µs more, for good, once a process has captured four
 # graphs on one stream and replayed them on another, which is how torch.cuda.graph is normally used.
 _SETTLING_GRAPHS, _SETTLING_CALLS = 8, 16
-_WIPING_S = 0.1  # for a moment after much memory is given back, kernels run up to a sixth slower
-_latest: list[torch.cuda.CUDAGraph] = []  # it keeps alive the memory that all graphs take their results from
+_SLOW_AFTER_FREE_S = 0.1  # for a moment after much memory is freed, kernels run up to a sixth slower
+# All graphs allocate from one memory pool, which lives only as long as some graph does.
+_latest_graph: list[torch.cuda.CUDAGraph] = []
 
 _NEIGHBOURS: Mapping[Neighbours, str] = {
     "in-context": "In context: the device time that a call adds to a CUDA graph in which an elementwise "
@@ -63,12 +69,12 @@ def describe_method(neighbours: Neighbours, cache: Cache) -> str:
 
 
 def count_calls(call_us: float, most: int) -> int:
-    """A power of two, so that noise in `call_us` seldom changes it."""
+    """How many calls a graph should hold. A power of two, so that noise in `call_us` seldom changes it."""
     return min(most, 2 ** max(0, math.ceil(math.log2(_WANTED_REPLAY_US / call_us))))
 
 
 def count_copies(bytes_each: int, free_bytes: int) -> int:
-    """How many copies a cold replay may rotate over. Other users keep most of the free memory."""
+    """How many copies a cold replay may rotate over. They take at most a quarter of the free memory."""
     return max(1, min(MOST_COPIES, min(ROTATION_BYTES, free_bytes // 4) // max(1, bytes_each)))
 
 
@@ -83,7 +89,10 @@ def _side_stream(device: int) -> torch.cuda.Stream:
 
 @contextlib.contextmanager
 def on_side_stream() -> Iterator[None]:
-    """Graphs are captured there, and launchers called, since a backward pass follows its forward."""
+    """Switches to the stream that graphs are captured on.
+
+    Launchers are called on it too, because autograd runs a backward pass on the stream of its forward pass.
+    """
     stream = _side_stream(torch.cuda.current_device())
     torch.cuda.synchronize()
     with contextlib.ExitStack() as stack:
@@ -95,14 +104,15 @@ def on_side_stream() -> Iterator[None]:
 
 
 def new_flush(cache: Cache) -> torch.Tensor:
+    """A buffer whose `zero_()` flushes L2. It is empty for a warm cache."""
     size = _FLUSH_L2_SIZES * torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
     return torch.empty(size if cache == "cold" else 0, dtype=torch.uint8, device="cuda")
 
 
 def settle() -> None:
-    """Bring a new process to the state that all later timings find, or its first few would look faster.
+    """Captures and replays a few graphs, so that a new process's first timings do not look too fast.
 
-    Nothing is timed here, as other processes may be using the device.
+    See `_SETTLING_GRAPHS` for the cause. Nothing is timed here, as other processes may be using the device.
     """
     x = torch.ones(1, dtype=torch.uint8, device="cuda")
     work = Work(lambda: [x.bitwise_or_(0)], {"x": x})
@@ -117,13 +127,13 @@ def time_operation(operation: Operation, cache: Cache, neighbours: Neighbours, w
     with on_side_stream():
         holes, first = scatter(torch.device("cuda")), operation.make()
         restorer = Restorer(operation, first)
-        made_bytes = sum(each.nbytes for each in first.call())  # compiles and tunes, for these very pointers
+        made_bytes = sum(each.nbytes for each in first.call())  # the first call compiles and tunes
         restorer.restore(first)
     calls = count_calls(_rough_us(first, holes), MOST_COPIES)
     if cache == "cold":
         bytes_each = made_bytes + sum(each.untyped_storage().nbytes() for each in first.tensors.values())
         works = _copies(
-            operation, first, min(calls, operation.most_copies, count_copies(bytes_each, _free()))
+            operation, first, min(calls, operation.most_copies, count_copies(bytes_each, _free_bytes()))
         )
         turns, between = works, None
     else:
@@ -137,11 +147,11 @@ def time_operation(operation: Operation, cache: Cache, neighbours: Neighbours, w
     whole, bare = turns_of(operation, between, in_context=neighbours == "in-context")
     graphs = [capture(turn, turns, keep_results=cache == "cold") for turn in (whole, bare) if turn]
     replays_us, warnings = _replayed(graphs, restore, new_flush(cache), watch)
-    restore()  # some tensors outlive a call of the launcher
+    restore()  # later copies may share a tensor that was made outside the launcher
     if operation.check:
         _check_last_call(operation.check, graphs[0], turns, restorer, restore, cache == "warm")
     if bare:
-        bare_us = statistics.median(replays_us[1::2])  # or one disturbed replay would give a negative time
+        bare_us = statistics.median(replays_us[1::2])  # a single slow one would give a negative time
         replays_us = [whole_us - bare_us for whole_us in replays_us[::2]]
     warnings += judge_replays(replays_us, len(turns))
     return Timing(tuple(us / len(turns) for us in replays_us), warnings=tuple(dict.fromkeys(warnings)))
@@ -155,7 +165,7 @@ def _check_last_call(
     restore: Callable[[], None],
     warm: bool,
 ) -> None:
-    """Only the last call's results are sure to outlast the replay."""
+    """Checks the graph's last call, as later calls may overwrite the results of an earlier one."""
     generator = default_generator(torch.device("cuda"))
     start = generator.get_offset()
     graph.replay()
@@ -165,7 +175,7 @@ def _check_last_call(
     def again() -> None:
         if warm:  # the graph itself restores the inputs
             restorer.keep(turns[-1])
-        # The last call is to draw what a lone call would now.
+        # Rewind the generator, so that the last call draws the numbers that a single call would draw now.
         generator.set_offset((generator.get_offset() - drawn // len(turns) * (len(turns) - 1)) % (1 << 64))
         graph.replay()
 
@@ -173,7 +183,7 @@ def _check_last_call(
 
 
 def _rough_us(work: Work, holes: list[torch.Tensor]) -> float:
-    """Also scatters the memory that graphs take their tensors from."""
+    """A rough time for one call. It also scatters the graphs' memory pool, and adds to `holes` for that."""
 
     def turn(work: Work) -> None:
         holes.extend(scatter(torch.device("cuda")))
@@ -198,35 +208,37 @@ def _copies(operation: Operation, first: Work, count: int) -> list[Work]:
 def turns_of(
     operation: Operation, between: GraphPart | None, in_context: bool
 ) -> tuple[GraphPart, GraphPart | None]:
-    """A call with all that surrounds it, and the surroundings alone, if there are any.
+    """Two functions to capture: a whole turn, and a bare one without the call, whose time is subtracted.
 
-    Alone, the second neighbour reads what the first wrote. An unwritten result would have to come from
-    memory, and that wait would be taken off the call's time.
+    The bare one is None if nothing surrounds the call. `between` restores the inputs before each call.
+
+    In a bare turn, the second neighbour reads the input that the first one wrote. The result was not written
+    there, so it would miss L2, and too much would be subtracted.
     """
     in_context, read_bytes = in_context and bool(operation.fed), 0
 
     def before(work: Work) -> int:
         if between:
             between(work)
-        return rewrite(work.tensors[operation.fed], operation.most_fed_bytes) if in_context else 0
+        return _run_neighbour(work.tensors[operation.fed], operation.most_fed_bytes) if in_context else 0
 
     def whole(work: Work) -> object:
         nonlocal read_bytes
         fed_bytes, results = before(work), work.call()
         if in_context and results and results[0].is_cuda == work.tensors[operation.fed].is_cuda:
-            read_bytes = rewrite(results[0], fed_bytes)
+            read_bytes = _run_neighbour(results[0], fed_bytes)
         return results
 
     def bare(work: Work) -> None:
         before(work)
         if read_bytes:
-            rewrite(work.tensors[operation.fed], read_bytes)
+            _run_neighbour(work.tensors[operation.fed], read_bytes)
 
     return whole, bare if in_context or between else None
 
 
-def rewrite(view: torch.Tensor, most_bytes: int | None) -> int:
-    """An ordinary kernel that reads the view's first bytes and writes them back. Returns their number."""
+def _run_neighbour(view: torch.Tensor, most_bytes: int | None) -> int:
+    """Launches a kernel that reads the view's first bytes and writes them back. Returns their number."""
     start, size = int(view.storage_offset()), view.element_size()
     return len(as_bytes(view)[start * size : (start + span(view)) * size][:most_bytes].bitwise_or_(0))
 
@@ -234,7 +246,7 @@ def rewrite(view: torch.Tensor, most_bytes: int | None) -> int:
 def _replayed(
     graphs: Sequence[torch.cuda.CUDAGraph], restore: Callable[[], None], flush: torch.Tensor, watch: GpuWatch
 ) -> tuple[list[float], list[str]]:
-    """The graphs take turns."""
+    """Replays the graphs alternately. Returns their times in µs, interleaved, and any warnings."""
 
     def replay_each() -> list[tuple[torch.cuda.Event, torch.cuda.Event]]:
         events = []
@@ -279,18 +291,22 @@ def judge_replays(replays_us: Sequence[float], calls: int) -> list[str]:
     return warnings
 
 
-def _free() -> int:
+def _free_bytes() -> int:
     return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
 
 
 def capture(turn: GraphPart, works: Sequence[Work], keep_results: bool) -> torch.cuda.CUDAGraph:
-    """Not with `torch.cuda.graph`, whose collecting and freeing take longer than all the replays."""
+    """Captures `turn(work)` for each of the works into one graph.
+
+    It avoids `torch.cuda.graph`, whose garbage collection and cache emptying take longer than all the
+    replays.
+    """
     make_room()
     graph = torch.cuda.CUDAGraph()
-    # A freed result would lend its memory to the next call, whose writes would then never leave L2.
+    # If a result were freed, the next call would reuse its memory, and those writes would never leave L2.
     results = []
     with on_side_stream():
-        graph.capture_begin(pool=_latest[0].pool() if _latest else None)
+        graph.capture_begin(pool=_latest_graph[0].pool() if _latest_graph else None)
         try:
             for work in works:
                 results.append(turn(work))
@@ -298,16 +314,16 @@ def capture(turn: GraphPart, works: Sequence[Work], keep_results: bool) -> torch
                     results.clear()
         finally:
             graph.capture_end()
-    _latest[:] = [graph]
+    _latest_graph[:] = [graph]
     return graph
 
 
 def make_room() -> None:
-    """Give memory back if it is scarce, since nothing can be during a capture."""
+    """Empties torch's cache if it has reserved more than is free. That cannot be done during a capture."""
     if torch.cuda.memory_reserved() > torch.cuda.mem_get_info()[0]:
-        _latest.clear()
+        _latest_graph.clear()
         torch.cuda.empty_cache()
-        time.sleep(_WIPING_S)
+        time.sleep(_SLOW_AFTER_FREE_S)
 
 
 def _enqueue_timed(graph: torch.cuda.CUDAGraph) -> tuple[torch.cuda.Event, torch.cuda.Event]:

@@ -1,4 +1,4 @@
-"""What a kernel takes of the GPU, from NVIDIA's driver. Without `cuda-bindings` these stay unknown."""
+"""A kernel's registers, shared memory, occupancy and spills. The last two need `cuda-bindings`."""
 
 import functools
 import importlib
@@ -9,9 +9,9 @@ import torch
 from study.targets.protocol import Fact
 
 _WARP = 32
-# A core's registers are in four equal parts, and a warp takes its own from one part, in whole steps.
+# An SM's register file has four equal parts. A warp's registers come from one part, in multiples of 256.
 _REGISTER_PARTS, _REGISTER_STEP = 4, 256
-_FEWEST_REGISTERS = 16  # a launch takes these, and the profiler says so, whatever the code needs
+_FEWEST_REGISTERS = 16  # a thread gets this many even if the code needs fewer, and the profiler reports that
 _SHARED_STEP_BYTES = 128
 _WORD_BYTES = 4
 
@@ -42,9 +42,12 @@ def launch_facts(threads: int, registers: int, shared_bytes: int) -> tuple[Fact,
 
 
 def _programs_per_core(warps: int, registers: int, shared_bytes: int) -> int:
-    """The driver's own sum needs the function's handle, which the profiler does not give."""
-    of_a_warp = _rounded_up(registers * _WARP, _REGISTER_STEP)
-    warps_in_a_part = _limit("MAX_REGISTERS_PER_MULTIPROCESSOR") // _REGISTER_PARTS // of_a_warp
+    """How many programs fit on one SM at once.
+
+    The driver can compute this too, but only from a function's handle, which the profiler does not give.
+    """
+    registers_per_warp = _rounded_up(registers * _WARP, _REGISTER_STEP)
+    warps_in_a_part = _limit("MAX_REGISTERS_PER_MULTIPROCESSOR") // _REGISTER_PARTS // registers_per_warp
     shared = _rounded_up(
         max(1, shared_bytes + _limit("RESERVED_SHARED_MEMORY_PER_BLOCK")), _SHARED_STEP_BYTES
     )
@@ -99,7 +102,7 @@ def _attribute(function: Any, name: str) -> int:
 
 
 def _checked(answer: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Each call's status comes first."""
+    """A driver call returns its status and then its results. Raises on an error, or returns the results."""
     if answer[0]:
         raise RuntimeError(answer[0])
     return answer[1:]

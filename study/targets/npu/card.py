@@ -31,7 +31,8 @@ from variants.launcher.launches import Launch
 from variants.plan import Plan
 from variants.running import bound_launch, launch
 
-_MAPPING = "TRITON_ALL_BLOCKS_PARALLEL"
+# Turns on *block mapping*, with which the compiler itself spreads a launch grid's programs over the cores.
+_MAPPING_VARIABLE = "TRITON_ALL_BLOCKS_PARALLEL"
 _WARM_UP_S = 0.1
 _WARM_UP_MATRIX = (4096, 4096)
 _FLUSH_L2_SIZES = 2
@@ -65,7 +66,7 @@ class NpuTarget:
         self._warnings_at_start = self._load_from_others()
 
         if not request.users_code:
-            os.environ[_MAPPING] = "0"  # 3.2.0 checks the launch grid's size only for "0"
+            os.environ[_MAPPING_VARIABLE] = "0"  # if it is unset, 3.2.0 does not check a launch grid's size
         versions, variables = stack.versions(torch_npu), stack.recorded_variables()
         stack.use_own_kernel_cache({**versions, **variables})
         slice_home = stack.bind_slice_operations()
@@ -136,20 +137,20 @@ class NpuTarget:
         return ""
 
     def spoil_on_chip_memory(self) -> None:
-        """No way to do so has been tried on a card."""
+        """Does nothing, since no way to do this has been tried on a card."""
 
     def warm_up(self) -> None:
-        """Each timing raises the clock itself."""
+        """Does nothing, since each timing raises the card's clock itself."""
 
     def room_bytes(self) -> int:
-        """No card has been tried with several processes, so one holds it at a time."""
+        """0, for one process at a time: sharing has not been tried on an Ascend card."""
         return 0
 
     def device_bytes(self, tensor_bytes: int) -> int:
         return 0
 
     def time_operation(self, operation: Operation, plan: Plan | None = None) -> Timing:
-        """`plan` is its one launch, if that is a family's."""
+        """For a family's cell, pass its `plan`, so that the profile is checked against its launch grid."""
         holes, work = scatter(self.device), operation.make()
         restorer = Restorer(operation, work)
 
@@ -163,8 +164,8 @@ class NpuTarget:
             for memory, values in restorer.pairs(work):
                 memory.copy_(values)
 
-        step()  # the first call builds launchers, and may tune
-        warnings = self._look_under_load()
+        step()  # the first call builds Triton's C++ launch stubs, and may tune
+        warnings = self._warnings_under_load()
         name = f"{time.strftime('%Y%m%d-%H%M%S')}-{plan.kernel[-100:] if plan else 'operation'}-"
         if self._raw_folder:
             Path(self._raw_folder).mkdir(parents=True, exist_ok=True)
@@ -174,7 +175,7 @@ class NpuTarget:
         if operation.check:
             operation.check(work, restorer, work.call)
         del holes
-        if not self._raw_folder:  # then only a profile that failed is kept
+        if not self._raw_folder:  # after a failure this is not reached, so that profile is kept
             shutil.rmtree(folder)
         return dataclasses.replace(timing, warnings=(*self._warnings_at_start, *warnings, *timing.warnings))
 
@@ -189,7 +190,7 @@ class NpuTarget:
             torch.matmul(self._matrix, self._matrix)
             self._npu.synchronize()
 
-    def _look_under_load(self) -> list[str]:
+    def _warnings_under_load(self) -> list[str]:
         self._raise_clock()
         with ThreadPoolExecutor(1) as pool:
             look = pool.submit(self._watch.warnings)
@@ -198,7 +199,7 @@ class NpuTarget:
         return look.result()
 
     def _load_from_others(self) -> list[str]:
-        """npu-smi in a container may not list other containers' processes, but their load shows."""
+        """Warns if the card is already busy. In a container, npu-smi may not list others' processes."""
         try:
             percent = self._npu.utilization(self._index)
         except RuntimeError:  # not every chip and driver can tell
@@ -221,9 +222,9 @@ class CardWatch:
         self._card_and_chip: tuple[int, int] | None = None
 
     def warnings(self) -> list[str]:
-        """What is wrong at this moment. The caller keeps the card busy, for an idle one lowers its clock."""
+        """Warnings about the card right now. Keep it busy meanwhile, since an idle card lowers its clock."""
         found = []
-        for subject, check in (("Other processes", self._neighbours), ("The clock", self._clock)):
+        for subject, check in (("Other processes", self._other_processes), ("The clock", self._clock)):
             try:
                 self._card_and_chip = self._card_and_chip or self._locate()
                 found += check(*self._card_and_chip)
@@ -241,10 +242,11 @@ class CardWatch:
                 return int(card), int(chip)
         raise _Unreadable(f"`npu-smi info -m` does not list device {self._logic_id}")
 
-    def _neighbours(self, card: int, chip: int) -> list[str]:
+    def _other_processes(self, card: int, chip: int) -> list[str]:
         _, heading, table = _npu_smi().partition("Process id")
         if not heading:
             raise _Unreadable("`npu-smi info` lists no processes")
+        # A row of the process table starts: | card chip | process id |. The chip may be missing.
         rows = re.findall(r"^\|\s*(\d+)\s*(\d*)\s*\|\s*(\d+)\s*\|", table, re.MULTILINE)
         # Counted, not matched by id: inside a container the ids can be the host's.
         others = sum((int(row[0]), int(row[1] or 0)) == (card, chip) for row in rows) - 1
@@ -285,9 +287,12 @@ class OnAscend(OnCard):
         return super().launch(launch, recording)
 
     def _use_cache_for_block_mapping(self) -> None:
-        """A launcher may switch block mapping, which Triton's cache key leaves out."""
+        """Gives each setting of block mapping its own cache folder.
+
+        A launcher may change that setting, and Triton's cache key leaves it out.
+        """
         current = Path(os.environ["TRITON_CACHE_DIR"])
-        name = f"mapping-{os.environ.get(_MAPPING, 'default')}"
+        name = f"mapping-{os.environ.get(_MAPPING_VARIABLE, 'default')}"
         if current.name != name:
             self.finish()  # torch_npu runs queued work on another thread, which may read the environment
             parent = current.parent if current.name.startswith("mapping-") else current

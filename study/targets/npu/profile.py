@@ -18,7 +18,9 @@ DISCARDED_CALLS = 10
 TIMED_CALLS = 30
 _CALLS = DISCARDED_CALLS + TIMED_CALLS
 _PIPES = {"vector": "vec", "scalar": "scalar", "load": "mte2", "store": "mte3"}
-_CORRUPT_RATIO = 2.0  # counters are rounded up to whole waves; corrupt ones pass the duration by far more
+# A pipe's time may exceed its task's duration a little, since it is rounded up to whole waves of blocks.
+# Above this ratio, the counter is corrupt.
+_CORRUPT_RATIO = 2.0
 _WIDEST_QUARTILE_RATIO = 1.2
 
 
@@ -49,7 +51,11 @@ def record(
 
 
 def read_timing(folder: Path, programs: int = 0) -> Timing:
-    """Each call stands between two marks. With `programs`, it is one launch, whose blocks are checked."""
+    """Reads a profile in which each call lies between two launches of `MARK`.
+
+    Give `programs` if a call is a single launch of that many. If the card ran fewer blocks than that, the
+    compiler has applied block mapping.
+    """
     tasks = _timed_tasks(folder)
     calls = tasks.drop(columns="name").groupby("call").sum(min_count=1)
     durations, facts, warnings = calls["us"], [], []

@@ -1,4 +1,4 @@
-"""The vendor's software stack: whether it is whole, and what in it bears on a time."""
+"""The vendor's software stack: checks that it is complete, and records what in it can affect a time."""
 
 import functools
 import hashlib
@@ -41,6 +41,7 @@ _RECORDED_PREFIXES = ("TRITON_", "ASCEND_RT_", "PYTORCH_NPU_")
 _RECORDED_VARIABLES = ("TASK_QUEUE_ENABLE", "ASCEND_LAUNCH_BLOCKING", "ENABLE_UNPUBLISHED_FEATURE")
 _version = functools.partial(installed_version, absent="unknown")
 _SLICE_OPERATIONS = ("extract_slice", "insert_slice", "get_element")
+# The modules in which one release or another defines those operations.
 _SLICE_HOMES = ("triton.language.extra.cann.extension", "triton.language")
 
 
@@ -64,7 +65,7 @@ def load_torch_npu() -> ModuleType:
             "torch_npu works but finds no Ascend card. Check `npu-smi info` and ASCEND_RT_VISIBLE_DEVICES; a "
             f"container must be started with its /dev/davinci* devices. {_WITHOUT_A_CARD}"
         )
-    # Not a requirement of the package, since pip would meet it by replacing the vendor's torch.
+    # Checked here and not in pyproject.toml, since pip would then replace the vendor's torch.
     if tuple(map(int, torch_npu.__version__.split(".")[:2])) < _OLDEST_TORCH:
         raise MissingRequirement(
             f"torch_npu {torch_npu.__version__} is older than any that triton-ascend runs with. Use a newer "
@@ -129,18 +130,20 @@ def require_tools() -> None:
 
 
 def _compiler_path() -> str:
-    """The backend's own choice: from 3.2.1 it prefers a compiler in its package to the one on PATH."""
+    """The compiler that triton-ascend will use. From 3.2.1 it prefers its packaged one to that on PATH."""
     try:
         found = importlib.import_module("triton.backends.ascend.utils")._get_npucompiler_path()
     except OSError:
         found = ""
-    if path := shutil.which(found[0] if isinstance(found, tuple) else found):  # some add an environment
+    if path := shutil.which(
+        found[0] if isinstance(found, tuple) else found
+    ):  # some releases return (path, env)
         return path
     raise MissingRequirement(f"bishengir-compile, the Ascend compiler, is not on PATH. {_SOURCE_CANN}")
 
 
 def _compiler_build() -> str:
-    """What its version line says, less its name and the vendor's build folder; failing that, its hash."""
+    """The compiler's version line, without its name and build folder. If it has none, the binary's hash."""
     path = _compiler_path()
     try:
         said = subprocess.run([path, "--version"], capture_output=True, errors="replace", timeout=60).stdout
@@ -186,7 +189,10 @@ def recorded_variables() -> dict[str, str]:
 
 
 def bind_slice_operations() -> str:
-    """Make them reachable as `tl.insert_slice` and so on, whichever home this release gives them."""
+    """Makes the slice operations available as `tl.insert_slice` and so on.
+
+    Releases define them in different modules. Returns the name of the module that has them.
+    """
     language = importlib.import_module("triton.language")
     for home in _SLICE_HOMES:
         try:

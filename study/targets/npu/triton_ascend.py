@@ -1,4 +1,8 @@
-"""Compiles with the installed triton-ascend. For a family, it turns off what would do a toggle's work."""
+"""Compiles with the installed triton-ascend.
+
+For a family, it turns off the compiler's optimizations that do the same as a toggle, as they would hide that
+toggle's effect.
+"""
 
 import dataclasses
 import hashlib
@@ -43,7 +47,8 @@ def {name}(head_ptr, tail_ptr):
 _SELECT_PROBE = _small_kernel(
     "select_probe", "float32", "tl.where(at < 16, tl.load(head_ptr + at), tl.load(tail_ptr + at))"
 )
-# Brackets a call in a profile. Its type is rare, since some builds name all kernels of one type alike.
+# Launched before and after a call, to delimit it in a profile. It uses a rare dtype, since some builds give
+# all kernels of one dtype the same name.
 MARK = _small_kernel("ablate_mark", "int16", "0")
 
 
@@ -79,7 +84,7 @@ class CardCompiler:
         }
 
     def prepared(self, plan: Plan) -> Plan:
-        """The plan as it is compiled and launched. Its own options win."""
+        """The plan with the automatic optimizations turned off, unless its own options set them."""
         return dataclasses.replace(plan, options={**self._off, **plan.options})
 
     def compile(self, plan: Plan) -> Compiled:
@@ -92,8 +97,8 @@ class CardCompiler:
         return self.described(self._compile(plan))
 
     def described(self, kernel: Any) -> Compiled:
-        """Hashes the last IR and the options. The binary will not do, since it holds the kernel's name."""
-        if not hasattr(kernel, "asm"):  # not every autotuner hands on what it launched
+        """Hashes the last IR and the options. Not the binary, since it holds the kernel's name."""
+        if not hasattr(kernel, "asm"):  # some autotuners do not return the compiled kernel
             return Compiled("")
         # Source locations are lines that start with #loc, and suffixes such as loc(callsite(...)).
         code = re.sub(r"^#loc.*\n?| loc\((?:[^()]|\([^()]*\))*\)", "", _last_ir(kernel), flags=re.MULTILINE)
@@ -110,7 +115,11 @@ class CardCompiler:
             raise compile_failure(_root_message(error)) from error
 
     def _rewrites_selects(self) -> bool:
-        """Some releases take the option and ignore it, so the IR of a `tl.where` is checked too."""
+        """Whether the compiler still rewrites `tl.where` into slices.
+
+        Some releases accept the option that turns this off and ignore it, so a small kernel's IR is checked
+        too.
+        """
         try:
             kernel = self._compile(_SELECT_PROBE)
         except CellFailure as error:
@@ -122,7 +131,7 @@ class CardCompiler:
 
 def launch_failure(error: Exception) -> CellFailure:
     said = _root_message(error)
-    if type(error) is RuntimeError:  # from the launcher or the runtime
+    if type(error) is RuntimeError:  # from Triton's launch stub or the runtime, not from the compiler
         return (NotLaunchable if re.search(r"6553[56]|coreDim", said) else CellFailure)(said)
     return compile_failure(said)
 
@@ -147,7 +156,10 @@ def _root_message(error: BaseException) -> str:
 
 
 def _maps_blocks() -> bool:
-    """The backend's own answer. Where it has none, the profiler's block count tells at the first launch."""
+    """Whether the backend says that block mapping is on.
+
+    False if this release cannot say. The profiler's count of blocks then shows it at the first timing.
+    """
     backend = importlib.import_module("triton.backends.ascend.utils")
     return bool(getattr(backend, "_is_auto_map_parallel_blocks_enabled", bool)())
 
