@@ -1,1 +1,1 @@
-"""`ablate peers`: other implementations and the hardware's floors, timed beside ours."""
+"""`ablate peers`: times our operator beside other implementations, and beside *floors* such as a copy."""

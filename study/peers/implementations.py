@@ -1,4 +1,4 @@
-"""A contest in the target's process: it loads each implementation, and gates and times it."""
+"""The part of `ablate peers` that runs in the target's process: loads, gates and times each peer."""
 
 from __future__ import annotations
 
@@ -60,7 +60,10 @@ class Implementations:
             self._surroundings.enter_context(self._model.surroundings())
 
     def gate(self, entry: Entry) -> Prepared:
-        """Absence and refusal are returned, not raised, since an error on a card ends its process."""
+        """Finds the peer's fastest config, and checks its result.
+
+        A missing or unsupported peer is returned as a status, since raising on a card would end this process.
+        """
         cell, fastest = entry[-1:], 0
         try:
             loaded = self._loaded(entry)
@@ -113,7 +116,7 @@ class Implementations:
             configs = peer.load(workload, file) if peer.file else peer.load(workload)
         tensors, ends = peer.adapt(workload, inputs), NeighbourTensors(self._contest.fed, self._contest.read)
         expected = dataclasses.replace(expected, tolerance=max(expected.tolerance, peer.tolerance))
-        if not peer.package:  # a floor, whose neighbours leave as much in L2 as they do for the operator
+        if not peer.package:  # a floor. Its neighbour kernels touch as many bytes as the operator's do.
             ends = NeighbourTensors("source", "target", inputs[ends.fed].nbytes)
             expected = Expected({"target": tensors["source"]}, ("target",), 0)
         return _Loaded(configs, tensors, ends, expected, functools.partial(peer.read_back, inputs))
@@ -146,7 +149,7 @@ class Implementations:
         return Checked(warnings=tuple(text for launch in recording.launches for text in launch.warnings))
 
     def _check_once(self, loaded: _Loaded, call: Operator, recording: Recording) -> None:
-        """It may write its results over its inputs, and must leave the other inputs alone."""
+        """Checks one call. A peer may write its results over inputs, but must not change other inputs."""
         tensors = self._copies(loaded)
         with self._launching(recording):
             written = call(tensors)

@@ -41,7 +41,7 @@ def find_sources(peers: Sequence[Peer], choices: Sequence[str], scratch: Path) -
 
 
 def _installed(peer: Peer) -> Source:
-    """The package is not imported, only looked into."""
+    """Finds the version and the kernel's file from the package's metadata, without importing it."""
     if peer.package == OURS:
         return Source(__version__)
     try:

@@ -32,7 +32,11 @@ _SETTING = ("target", "kind", "device", "cache", "timing", "compiler", "reconstr
 
 @dataclass(frozen=True)
 class Standing:
-    """A low and a high are the extremes over the blocks, or bound nine tenths of the draws."""
+    """One peer's result for one workload and layout.
+
+    `over_ours` and `over_copy` are its time divided by ours and by the copy's. A low and a high are the
+    extremes over the blocks, or for an estimate the 90% range.
+    """
 
     workload: str
     layout: str
@@ -44,7 +48,7 @@ class Standing:
     over_ours: float | None = None
     over_copy: float | None = None
     version: str = ""
-    over_ours_low: float | None = None  # block by block, or draw by draw
+    over_ours_low: float | None = None  # of the ratios within each block, or each draw
     over_ours_high: float | None = None
     note: str = ""
     reason: str = ""
@@ -84,7 +88,7 @@ class Standings:
 
 
 def rows_of(subject: PeersSubject, record: RawRecord, case: str) -> Iterator[Standing]:
-    """One workload in one layout. A peer that failed at any point keeps no time."""
+    """The rows for one workload in one layout. A peer that failed at any point gets no time."""
     measured = record.setup.kind == "measured"
 
     def bounds(values: np.ndarray) -> list[float]:
@@ -136,7 +140,7 @@ def rows_of(subject: PeersSubject, record: RawRecord, case: str) -> Iterator[Sta
 
 
 def reserve_folder(folder: Path) -> None:
-    """Fail before the timing, not after it."""
+    """Creates the folder now, so that a bad --out is refused before the timing."""
     if taken := [name for name in (_CSV, _JSON) if (folder / name).exists()]:
         raise InputError(f"{folder / taken[0]} exists and is never overwritten. Choose another --out.")
     try:

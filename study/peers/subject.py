@@ -1,4 +1,4 @@
-"""A family's peers as a subject: each implementation is a cell, and each layout of a workload a workload."""
+"""A family's peers as a subject. Each peer is a cell, and each workload is run once per layout."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from variants.peers.floors import floors
 
 
 class PeersSubject:
-    """`sources` and `skipped` are the flags. Files from wheels are unpacked into `scratch`."""
+    """`sources` and `skipped` come from --source and --skip. Wheels' files are unpacked into `scratch`."""
 
     def __init__(
         self, settings: Settings, sources: Sequence[str], skipped: Sequence[str], scratch: Path

@@ -1,4 +1,4 @@
-"""What a block holds, in which order, and what becomes of a kernel that fails while it is timed."""
+"""Times the kernels of a *block*: one pass over all cells. It sets their order, and records failures."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Timer:
         advance: Callable[[], None],
     ) -> None:
         self._target, self._advance = target, advance
-        self._places = places(kernels, target.setup)
+        self._kernels_and_roles = kernels_of_block(kernels, target.setup)
         records: list[Prepared | Outcome] = [*(kernel.record for kernel in kernels), *earlier]
         self._failed = {
             (each.on, CELL if each.role == CONTROL else each.role): (each.status, each.reason)
@@ -36,8 +36,11 @@ class Timer:
         }
 
     def turns(self, shuffle_seed: str) -> list[Turn]:
-        """One block's turns, shuffled if they are measured. Announces the kernels that will be timed."""
-        order = list(self._places)
+        """One block's turns, shuffled if the target measures.
+
+        It calls `announce` on each kernel that will be timed, so that its process can be started early.
+        """
+        order = list(self._kernels_and_roles)
         if self._target.setup.kind == "measured":
             random.Random(shuffle_seed).shuffle(order)
         for kernel, _ in order:
@@ -75,7 +78,7 @@ class Timer:
         )
 
 
-def places(kernels: Sequence[PreparedCell], setup: Setup) -> list[tuple[PreparedCell, str]]:
+def kernels_of_block(kernels: Sequence[PreparedCell], setup: Setup) -> list[tuple[PreparedCell, str]]:
     """What one block times, as pairs of a kernel and its role.
 
     Every kernel comes once. A measurement times both end cells again as controls, to show its noise.

@@ -18,7 +18,7 @@ def find_caveats(
         if remedy := forced.get(design.outline.automated_by.get(toggle.name, "")):
             yield Caveat(workload, toggle.name, "not identifiable", remedy)
             continue
-        if toggle.factor:  # a level that changes nothing still has its time, and its factor a share
+        if toggle.factor:  # a level of a parameter is attributed even if it changes nothing
             continue
         pairs = [
             (cells[on], cells[on - {toggle.name}])
@@ -31,8 +31,8 @@ def find_caveats(
 
 
 def _as_launched(kernel: Prepared) -> object:
-    """None if the kernel did not compile, and so nothing is known."""
+    """A value that is equal for two cells with the same code and launch. None if it did not compile."""
     launch = kernel.launch
     if not (kernel.code_hash and launch):
-        return kernel.code_hash or None  # an operation's covers its launches
+        return kernel.code_hash or None  # an operation's hash already covers its launches
     return kernel.code_hash, (*launch.launch_grid, 1, 1)[:3], launch.buffers, launch.addresses, launch.scalars

@@ -27,7 +27,7 @@ class Checkup:
     workload: str
     confounds: tuple[str, ...]
     ends: tuple[Outcome, ...]
-    others: int  # the cells between the ends, of which a family's are only compiled
+    others: int  # how many cells lie between the ends. A family's are compiled, but not gated.
     refused: tuple[str, ...]  # of those, each that cannot run, and why
     timings: int  # in the whole run
     predicted_s: float
@@ -50,7 +50,7 @@ def check_up(design: Design, targets: Targets) -> Checkup:
     settings, workload = design.settings, next(iter(design.workloads))
     started = time.monotonic()
     [target] = targets.open(settings)
-    # The first pays for all that is done only once, so the second sets the pace.
+    # The cell that is tried first pays the one-time costs, so the prediction uses the second: the baseline.
     last, first = (_rehearse(design, workload, design.grid.cells[end], target) for end in (-1, 0))
     spent_s = time.monotonic() - started
     others = design.only(design.grid.cells[1:-1]).kernels()

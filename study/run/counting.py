@@ -17,8 +17,8 @@ from study.targets.known import find_target
 from variants.errors import AblationError, InputError
 
 
-def where_possible(settings: Settings) -> Settings:
-    """Without `counters` if they cannot be read, which is said at once."""
+def drop_if_unreadable(settings: Settings) -> Settings:
+    """The settings, with `counters` turned off if they cannot be read. It then prints why."""
     if not settings.counters:
         return settings
     if find_target(str(settings.target)).dialect != "cuda":
@@ -30,7 +30,11 @@ def where_possible(settings: Settings) -> Settings:
 
 
 class Counting:
-    """For one workload, since ncu writes its log only as it ends. It starts while the cells are gated."""
+    """Reads one workload's counters, through a fork server that runs under ncu.
+
+    Each workload needs its own, since ncu writes its log only when it exits. Enter it before gating the
+    cells, so that the server starts meanwhile.
+    """
 
     def __init__(self, subject: Subject, target: WatchedTarget) -> None:
         self._subject, self._target = subject, target
@@ -54,7 +58,7 @@ class Counting:
         labelled = {counters.label(number): record for number, record in wanted.items()}
         failures = self._subject.count(self._target, self._server, workload, labelled)
         self._server.close()
-        reader = self._target.server.fork()  # the kernels' names take torch, which is slow to import here
+        reader = self._target.server.fork()  # demangling needs torch, which is slow to import here
         try:
             found = reader.request("run", counters.read, (self._log,))
         finally:

@@ -1,4 +1,4 @@
-"""From a design to what a run says of itself: its manifest, the user's files, and its warnings."""
+"""Builds what a run records about itself: its manifest, copies of the user's files, and its warnings."""
 
 import dataclasses
 import platform
@@ -59,7 +59,7 @@ def first_part(design: Design, setup: Setup, prefix: str = "") -> CompilerPart:
 
 
 def with_findings(design: Design, setup: Setup, raw: RawRecord) -> CompilerPart:
-    """The record's part, with the gates, caveats, warnings and cautions that follow from it now."""
+    """`raw.part`, with its gates, caveats, warnings and cautions updated from the results so far."""
     caveats = [
         caveat
         for name, kernels in raw.prepared.items()
@@ -87,7 +87,10 @@ def gate_summary(kernels: Sequence[Prepared], interpreted: bool) -> str:
 
 
 def copy_definitions(design: Design, user_files: UserFiles) -> dict[Definition, bytes]:
-    """The user's files, each with its place in the run. Imported ones keep their paths from the first."""
+    """The contents of the user's files, each keyed by a `Definition` with its path in the run folder.
+
+    An imported file keeps its path relative to the folder of the first file that the user named.
+    """
     named, used = named_files(user_files), design.subject.user_files()
     copies: dict[Definition, bytes] = {}
     places: dict[Path, str] = {}
@@ -104,7 +107,11 @@ def copy_definitions(design: Design, user_files: UserFiles) -> dict[Definition, 
 
 
 def _place_of(path: Path, home: Path) -> str:
-    """A module from elsewhere keeps its packages, so that the copy of a launcher can import it."""
+    """The path relative to `home`.
+
+    For a module outside `home`, the path starts at its top package, so that the copied launcher can import
+    it.
+    """
     if not path.is_relative_to(home):
         home = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
     return path.relative_to(home).as_posix()

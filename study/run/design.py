@@ -23,7 +23,7 @@ from variants.cells import Cell, Grid
 from variants.errors import InputError
 
 DEFAULT_BLOCKS = 10
-LAUNCHERS_BLOCKS = 4  # each of these starts a process for every cell
+LAUNCHERS_BLOCKS = 4  # fewer, since each block of a launcher starts a process for every cell
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def with_target(settings: Settings) -> Settings:
     if settings.target:
         return settings
     if settings.compiler:
-        return dataclasses.replace(settings, target="ascend-model")  # a card has its own compiler
+        return dataclasses.replace(settings, target="ascend-model")  # only the model takes --compiler
     from study.targets.detect import choose_target
 
     name, why = choose_target()

@@ -18,7 +18,7 @@ from study.subjects.protocol import UserFiles
 
 
 def divided(ends: Design, user_files: UserFiles, recorder: Recorder, targets: Targets) -> Design:
-    """Times a diff's ends if need be, finds its changes, and returns the design with all its cells.
+    """Times a diff's end cells if need be, finds its changes, and returns the design with all its cells.
 
     The changes become the toggles in the recorder's manifest.
     """

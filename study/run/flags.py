@@ -12,7 +12,7 @@ from study.process.watched import DEFAULT_TIMEOUT_S
 from study.subjects.protocol import UserFiles
 from variants.errors import InputError
 
-LAUNCHER = "launcher"  # stands for the flag of an argument that has none
+LAUNCHER = "launcher"  # recorded as the flag of the launcher, which is a positional argument
 _LISTS_OF_TOGGLES = ("toggles", "on", "off")
 
 
@@ -27,7 +27,7 @@ def read_flags(
     timeout: float | None = None,
     **flags: Any,
 ) -> tuple[Settings, UserFiles, float]:
-    """Each flag as it was typed, or None. The last result is the time limit in seconds."""
+    """Takes each flag as typed, or None. Returns the settings, the files and the timeout in seconds."""
     flags = {name: value for name, value in flags.items() if value not in (None, [])}
     for name, value in flags.items():
         FLAGS[name].check(value)
@@ -87,7 +87,7 @@ def file_words(flag: str, file: Path | str, function: str) -> list[str]:
 
 
 def command(settings: Settings, definitions: Sequence[Definition]) -> str:
-    """What repeats a run, from inside its folder."""
+    """The command that repeats a run, from inside its folder."""
     words = ["ablate", "run"]
     for each in definitions:
         words += file_words(each.flag, each.file, each.function) if each.flag else []

@@ -27,7 +27,7 @@ from variants.family.planning import Machine, candidate_plans
 from variants.family.workloads import check_bytes, choose_workloads, make_inputs
 from variants.plan import Dialect, Plan, launch_text
 
-# Source is shown without asking a device, so for these.
+# Showing source opens no target, so each dialect assumes this device and number of cores.
 _ASSUMED = {"ascend": ("an Atlas A3", 48), "cuda": ("an H100", 132)}
 _MODEL = next(name for name, known in TARGETS.items() if known.kind == "estimated")
 
@@ -35,7 +35,7 @@ _MODEL = next(name for name, known in TARGETS.items() if known.kind == "estimate
 def of_family(
     settings: Settings, files: UserFiles, names: Sequence[str], ir: bool, timeout_s: float
 ) -> list[str]:
-    """One text for each cell. Two cells are for comparing, so their sources are left plain."""
+    """One text for each cell. Two cells will be diffed, so their sources get no annotations."""
     if stray := ["vary"] if settings.vary else given_flags({"launcher", "diff"}, settings):
         raise InputError(
             f"--{stray[0]} goes with a launcher here. For a family, name the toggles in the cell."
@@ -145,7 +145,7 @@ def _plain(target: WatchedTarget, cells: Sequence[Sequence[Plan]], ir: bool) -> 
 
 
 def _comparable(ir: str) -> str:
-    """Without source locations and the numbers of values, which one new line would all change."""
+    """The IR without source locations or SSA numbers. One added line would change them all in a diff."""
     unplaced = re.sub(r"(?m)^#loc.*\n?| loc\((?:[^()]|\([^()]*\))*\)", "", ir)
     return re.sub(r"(?<=%)\d+\b", "_", re.sub(r"(%[A-Za-z]\w*)_\d+\b", r"\1", unplaced))
 

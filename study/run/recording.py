@@ -15,14 +15,14 @@ from study.process.blame import label
 from study.process.parallel import MOST_HELPERS, ParallelTarget, Targets
 from study.process.progress import say, stage
 from study.run import describe, resume
-from study.run.blocks import Timer, places
+from study.run.blocks import Timer, kernels_of_block
 from study.run.counting import Counting
 from study.run.design import Design
 from study.run.flags import command
 from study.run.schedule import Turn, run_block
 from study.subjects.protocol import PreparedCell, UserFiles, check_size
 
-_FEW_KERNELS = 8  # these are estimated before a helper would have started
+_FEW_KERNELS = 8  # up to this many are estimated in less time than a helper process takes to start
 
 
 def keep_definitions(design: Design, user_files: UserFiles, recorder: Recorder) -> None:
@@ -47,7 +47,7 @@ def complete(design: Design, user_files: UserFiles, recorder: Recorder, targets:
         held = f", with {', '.join(design.grid.held_on)} held on" if design.grid.held_on else ""
         say(f"{len(design.grid.cells)} cells{held}. {describe_setting(target.setup)}.")
         _CompilerRun(design, user_files, recorder, raw, target).finish(kernels)
-        if not design.outline.divide:  # a diff's cells between its ends are still to come
+        if not design.outline.divide:  # after a diff's end cells, its other cells still need the target
             target.close_all()
     _checkpoint(recorder)
     recorder.update(finished=True)
@@ -108,7 +108,7 @@ class _CompilerRun:
     recorder: Recorder
     raw: RawRecord
     target: ParallelTarget
-    told: set[str] = dataclasses.field(default_factory=set)
+    printed_reasons: set[str] = dataclasses.field(default_factory=set)
 
     def finish(self, restored: Mapping[str, Sequence[PreparedCell]]) -> None:
         design, blocks = self.design, range(1, (self.design.settings.blocks or 1) + 1)
@@ -128,7 +128,9 @@ class _CompilerRun:
             self._time(name, kernels, todo)
 
     def _time(self, name: str, kernels: Sequence[PreparedCell], todo: Mapping[str, Sequence[int]]) -> None:
-        with stage(f"{name}: timing", len(todo[name]) * len(places(kernels, self.target.setup))) as advance:
+        with stage(
+            f"{name}: timing", len(todo[name]) * len(kernels_of_block(kernels, self.target.setup))
+        ) as advance:
             timer = Timer(self.target, kernels, self.raw.outcomes(name), advance)
             # All are planned first, so that the processes of several blocks can start together.
             blocks = {n: timer.turns(f"{self.design.settings.seed}/{name}/{n}") for n in todo[name]}
@@ -167,6 +169,6 @@ class _CompilerRun:
     def _tell_failures(self, workload: str, records: Sequence[Prepared | Outcome]) -> None:
         """Print why cells failed, each reason once."""
         for record in records:
-            if record.status != OK and record.reason not in self.told:
+            if record.status != OK and record.reason not in self.printed_reasons:
                 say(f"{workload}: {label(record.on, record.role)} is {record.status}: {record.reason}")
-                self.told.add(record.reason)
+                self.printed_reasons.add(record.reason)

@@ -1,4 +1,4 @@
-"""Taking up a stopped run, if all that bears on its times is as it was."""
+"""Resumes a stopped run, unless something that affects its times has changed."""
 
 import dataclasses
 import json
@@ -64,8 +64,11 @@ def _check_user_files(folder: Path, recorded: Manifest, user_files: UserFiles) -
 
 
 def check_same(folder: Path, recorded: Manifest, now: Manifest) -> None:
-    """Compilers are compared by what they say of themselves once open, since one may have moved."""
-    check_definitions(folder, recorded.definitions, now.definitions)  # first, as an edit alters the rest
+    """Refuses to resume if the manifests differ in anything that affects a time.
+
+    Compilers are compared by their setups and not by their paths, since one may have been moved.
+    """
+    check_definitions(folder, recorded.definitions, now.definitions)  # first: an edit may cause the rest
     compared = ("family", "settings", "versions", "workloads")
     before, after = (
         json.loads(encode({key: getattr(each, key) for key in compared})) for each in (recorded, now)
@@ -73,7 +76,8 @@ def check_same(folder: Path, recorded: Manifest, now: Manifest) -> None:
     if len(recorded.settings.compiler or ()) == len(now.settings.compiler or ()):
         after["settings"]["compiler"] = before["settings"]["compiler"]
     found = [
-        text.replace("settings.", "--", 1).replace("--tiles", "--tile") for text in _walk(before, after, "")
+        text.replace("settings.", "--", 1).replace("--tiles", "--tile")
+        for text in _json_differences(before, after, "")
     ]
     for old, new in zip(recorded.parts, now.parts, strict=False):
         found += _differences(old.setup, new.setup) if old.setup and new.setup else []
@@ -88,6 +92,7 @@ def check_definitions(folder: Path, recorded: Sequence[Definition], now: Sequenc
 
 
 def refuse(folder: Path, differences: Sequence[str]) -> None:
+    """Raises if there are any differences."""
     if differences:
         more = len(differences) - _SHOWN_DIFFERENCES
         listed = "; ".join(differences[:_SHOWN_DIFFERENCES]) + (f"; and {more} more" if more > 0 else "")
@@ -103,7 +108,10 @@ def restore(
     """Load every finished block into the raw record, and return the kernels of each prepared workload."""
 
     def kept(name: str) -> bool:
-        """A block that the manifest does not know yet was finished just before the run stopped."""
+        """Whether to load this file. It raises if the file has changed since the run wrote it.
+
+        A block's file counts even if the manifest lacks it: it was finished just before the run stopped.
+        """
         is_block = files.is_block(name)
         if not ((recorder.folder / name).exists() if is_block else name in recorder.manifest.files):
             return False
@@ -140,13 +148,13 @@ def _check_restored(folder: Path, name: str, record: Prepared, now: Prepared) ->
 
 
 def _differences(before: Any, after: Any) -> Iterator[str]:
-    return _walk(json.loads(encode(before)), json.loads(encode(after)), "")
+    return _json_differences(json.loads(encode(before)), json.loads(encode(after)), "")
 
 
-def _walk(before: Any, after: Any, where: str) -> Iterator[str]:
+def _json_differences(before: Any, after: Any, where: str) -> Iterator[str]:
     if isinstance(before, Mapping) and isinstance(after, Mapping):
         for key in {**before, **after}:
-            yield from _walk(before.get(key), after.get(key), f"{where}.{key}".lstrip("."))
+            yield from _json_differences(before.get(key), after.get(key), f"{where}.{key}".lstrip("."))
     elif before != after:
         yield f"{where} was {_shown(before)} and is now {_shown(after)}"
 

@@ -44,7 +44,7 @@ def new_run(
     """Run the grid, and yield its folder and results while the folder is still locked."""
     if out is not None:
         refuse_if_taken(out)
-    settings = counting.where_possible(with_target(settings))
+    settings = counting.drop_if_unreadable(with_target(settings))
     with contextlib.ExitStack() as stack:
         folder = functools.cache(lambda: stack.enter_context(new_folder(out, str(settings.target))))
         with contextlib.closing(ForkServer()) as server:  # a second try reuses its imports and tuning
@@ -95,12 +95,12 @@ def resumed_run(given: Settings, user_files: UserFiles, folder: Path, timeout_s:
         )
     with locked(folder):
         recorded, settings = resume.recorded_run(folder, given, user_files)
-        settings = counting.where_possible(settings)
+        settings = counting.drop_if_unreadable(settings)
         with _targets(lambda: folder, timeout_s) as targets:
             design = first_design(settings, user_files, targets)
             now = describe.first_manifest(design, list(describe.copy_definitions(design, user_files)))
             resume.check_same(folder, recorded, now)
-            # What today's definitions say replaces what the manifest says, which may have been edited.
+            # The manifest may have been edited, so these fields are taken from the new design instead.
             keys = ["settings", "held_on", "variations", "workload_fields"]
             renewed = {
                 key: getattr(now, key) for key in (keys if design.outline.divide else [*keys, "toggles"])

@@ -18,7 +18,7 @@ from study.targets.protocol import Setup
 from variants.errors import MissingRequirement
 
 _MODULE = Path(__file__).parents[1] / "test_grid.py"
-# Neither the user's settings nor their plugins may reach a block: xdist, for one, turns timing off.
+# Keep out the user's pytest settings and plugins: xdist, for one, turns timing off.
 _ARGUMENTS = (
     *("-c", os.devnull, "--noconftest", "--import-mode=importlib", "--assert=plain"),
     *("-p", "pytest_benchmark.plugin", "--benchmark-only", "--benchmark-quiet"),
@@ -30,7 +30,7 @@ _ARGUMENTS = (
 
 @dataclass(frozen=True)
 class Turn:
-    """One kernel's place in a block. `take` times it, or tells why it has no time."""
+    """One kernel's place in a block. `take` times it, or returns why it has no time."""
 
     on: tuple[str, ...]
     role: str
@@ -38,7 +38,7 @@ class Turn:
 
 
 class Schedule:
-    """A pytest plugin with the turns to time, each with its workload. It keeps what became of them."""
+    """A pytest plugin that holds the turns to time, each with its workload, and collects their outcomes."""
 
     setup: Setup
 

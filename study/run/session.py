@@ -46,7 +46,7 @@ def open_session(config: pytest.Config) -> Schedule:
 
 @contextlib.contextmanager
 def _ending_the_session() -> Iterator[None]:
-    """Bad input or a missing requirement is no cell's failure. Its status is 2, as from `ablate`."""
+    """Ends the session with status 2, as `ablate` would, on an error that is not one cell's failure."""
     try:
         yield
     except CannotReplay as cause:
@@ -77,7 +77,7 @@ class _UsersSchedule(Schedule):
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> None:
-        """The target opens before any test, so that what it installs can be watched."""
+        """Opens the target before any test, so that pytest does not capture an install's progress."""
         cases = [item.callspec.params for item in session.items if hasattr(item, "callspec")]
         self._chosen = {(case["workload"], case["turn"].on) for case in cases if case.get("schedule") is self}
         if not self._chosen or session.config.option.collectonly:
