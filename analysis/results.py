@@ -37,7 +37,23 @@ RESERVED_NAMES = frozenset({*RESERVED_COLUMNS, BASELINE, ALL_ON})
 MODEL_NUMBER = 4
 UNNAMED_MODEL = "3 or earlier"  # in a timings.csv or a block, which name their model only since then
 OLDER_MODELS = frozenset({UNNAMED_MODEL, *map(str, range(1, MODEL_NUMBER))})
-OLDER_MODEL_CAUTION = "These estimates come from an older model, since corrected. Run the study again."
+
+
+class WithGist(str):
+    """A caution's text, with the short form that a caption shows. An empty gist keeps it out of captions."""
+
+    gist: str
+
+    def __new__(cls, text: str, gist: str = "") -> WithGist:
+        caution = super().__new__(cls, text)
+        caution.gist = gist
+        return caution
+
+
+# It needs no gist, as a caption's setting says the same.
+OLDER_MODEL_CAUTION = WithGist(
+    "These estimates come from an older model, since corrected. Run the study again.", gist=""
+)
 
 Level = bool | int | float | str
 

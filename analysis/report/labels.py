@@ -6,6 +6,7 @@ from dataclasses import is_dataclass, replace
 from typing import Any
 
 from analysis.errors import AnalysisError
+from analysis.results import WithGist
 from analysis.stats.records import Attribution
 
 # Fields whose words the code reads or that quote the user's code, which no label may change.
@@ -39,7 +40,8 @@ def relabelled(found: Attribution, labels: Mapping[str, str]) -> Attribution:
 
     def renamed(value: Any) -> Any:
         if isinstance(value, str):
-            return labels.get(value) or "+".join(map(part, value.split("+")))
+            text = labels.get(value) or "+".join(map(part, value.split("+")))
+            return WithGist(text, value.gist) if isinstance(value, WithGist) else text
         if is_dataclass(value) and not isinstance(value, type):
             named = {key: item for key, item in vars(value).items() if key not in _NOT_NAMES}
             return replace(value, **{key: renamed(item) for key, item in named.items()})

@@ -3,7 +3,6 @@
 A *caution* is a warning that may change the answer, so it is shown wherever the answer is.
 """
 
-import re
 from collections.abc import Sequence
 from math import isfinite
 
@@ -12,30 +11,31 @@ from analysis.report.host import host_sentences
 from analysis.report.notes import failures, once_each, reasons
 from analysis.report.phrases import cell_time, speedup
 from analysis.report.setting import Say
+from analysis.results import WithGist
 from analysis.stats.records import Attribution
 
 _MOST_ANCHORINGS = 3
 _MOST_WORDS_QUOTED = 12
 _MISS_WORTH_SAYING = 1.1
-# A caption has no room for a caution's cause and fix, so it gets a short form, the *gist*. Each key is a
-# regular expression, and the first that is found in a caution gives its gist. An empty gist leaves it out.
-_GISTS = {
-    "run is partial|older model|cells were timed|--change": "",  # in the setting, or of no weight there
-    "we rebuilt|reconstruction": "The split depends on the reconstruction",
-    "no anchored split, as the model gives|same to the model": "The model misses the measured times",
-    "no anchored split": "No estimate here is anchored",
-    "standard deviations": "The ranges may be too narrow",
-    "no confidence intervals": "There are no confidence intervals",
-    "by its bytes|fuse all of its function": "Torch operations are priced roughly",
-    "is unsure": "The model is unsure of these kernels",
-    "wait for the host": "Waits for the host are left out",
-    "not the same operation": "Some cells return another shape or type",
-    "no such inputs occur": "Some cells differ on other inputs",
-    "A card can fault": "The compiled code reads outside a tensor",
-    "two timings of": "Repeated timings disagree",
-    "[Tt]he gate": "Results were only weakly checked",
-    "other process|throttled|drifted|middle half": "The device was not quiet",
-    "seen to compile|--build left|gets no credit|seen to reach": "Some changed code was not compared",
+# A run folder stores a caution only as text, so its gist is found by a phrase in it. The first match counts.
+# When you reword such a caution, keep its old phrase here for older runs. test_trust.py lists who makes each.
+_STORED_GISTS = {
+    "": ("cells were timed", "--change"),  # of no weight in a caption
+    "The split depends on the reconstruction": ("we rebuilt", "reconstruction"),
+    "Torch operations are priced roughly": ("by its bytes", "fuse all of its function"),
+    "The model is unsure of these kernels": ("is unsure",),
+    "Waits for the host are left out": ("wait for the host",),
+    "Some cells return another shape or type": ("not the same operation",),
+    "Some cells differ on other inputs": ("no such inputs occur",),
+    "The compiled code reads outside a tensor": ("A card can fault",),
+    "Results were only weakly checked": ("The gate", "the gate"),
+    "The device was not quiet": ("other process", "throttled", "middle half"),
+    "Some changed code was not compared": (
+        "seen to compile",
+        "--build left",
+        "gets no credit",
+        "seen to reach",
+    ),
 }
 
 
@@ -44,14 +44,21 @@ def cautions(found: Attribution) -> list[str]:
 
 
 def gists(found: Attribution, say: Say = str.format) -> list[str]:
-    """The cautions in a few words each. One that `_GISTS` lacks gives its first sentence, if short."""
+    """The cautions in a few words each, for a caption, which has no room for their causes and fixes."""
     told = [say("With the host's time, the speedups differ")] if host_sentences(found) else []
-    for caution in found.cautions:
-        opening = caution.partition(". ")[0].removesuffix(".")
-        quotable = len(opening.split()) <= _MOST_WORDS_QUOTED and "--" not in opening
-        matching = (gist and say(gist) for pattern, gist in _GISTS.items() if re.search(pattern, caution))
-        told.append(next(matching, opening if quotable else ""))
+    told += [_gist(caution, say) for caution in found.cautions]
     return list(filter(None, dict.fromkeys(told)))
+
+
+def _gist(caution: str, say: Say) -> str:
+    """A caution with no known gist gives its first sentence, if that is short."""
+    if isinstance(caution, WithGist):
+        return say(caution.gist)
+    for gist, phrases in _STORED_GISTS.items():
+        if any(phrase in caution for phrase in phrases):
+            return say(gist)
+    opening = caution.partition(". ")[0].removesuffix(".")
+    return opening if len(opening.split()) <= _MOST_WORDS_QUOTED and "--" not in opening else ""
 
 
 def trust(members: Sequence[Attribution]) -> list[str]:

@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from analysis.formats import as_given, micros, ranged, times
+from analysis.results import WithGist
 from analysis.stats.contrasts import FEWEST_DRAWS
 from analysis.stats.timed_grid import TimedGrid
 
@@ -39,12 +40,13 @@ def between_anchors(grid: TimedGrid) -> TimedGrid:
     return replace(grid, goal=max(further, key=lambda mask: len(grid.on(mask))))
 
 
-def why_not_anchored(grid: TimedGrid) -> str:
-    """Empty if the grid's anchors can be used."""
+def why_not_anchored(grid: TimedGrid) -> WithGist | None:
+    """None if the grid's anchors can be used."""
+    impossible, missed = "No estimate here is anchored", "The model misses the measured times"
     if untimed := [mask for mask in grid.anchors if mask in grid.untimed]:
-        return f"{grid.name(untimed[0])} has no estimate"
+        return WithGist(f"{grid.name(untimed[0])} has no estimate", impossible)
     if len(_log_times(grid)) < FEWEST_DRAWS:
-        return f"that takes at least {FEWEST_DRAWS} draws"
+        return WithGist(f"that takes at least {FEWEST_DRAWS} draws", impossible)
     estimates_us = grid.samples.medians_us
     given_us = {mask: time.time_us for mask, time in grid.anchors.items()}
     word = "published" if grid.anchors_are_published else "measured"
@@ -53,16 +55,16 @@ def why_not_anchored(grid: TimedGrid) -> str:
     ours, theirs = log(estimate.speedup), log(given_us[first] / given_us[last])
     if abs(ours - theirs) > max(log(_HARMLESS_MISS), _MOST_MISS_OF_THE_GAIN * max(abs(ours), abs(theirs))):
         shown = ranged(estimate.speedup, estimate.low, estimate.high, of_ratio=True)[0]
-        return f"the model gives {shown}× for the {word} {times(np.exp(theirs))}"
+        return WithGist(f"the model gives {shown}× for the {word} {times(np.exp(theirs))}", missed)
     for one, other in combinations(given_us, 2):
         if other in _twins(grid, one) and abs(log(given_us[one] / given_us[other])) > log(_HARMLESS_MISS):
-            return (
-                f"{grid.name(one)} and {grid.name(other)} have different times, but are the same to the model"
-            )
+            both = f"{grid.name(one)} and {grid.name(other)}"
+            return WithGist(f"{both} have different times, but are the same to the model", missed)
     for mask, time_us in given_us.items():
         if abs(log(estimates_us[mask] / time_us)) > log(_MOST_MISS_OF_A_TIME):
-            return f"the model gives {micros(estimates_us[mask])} for the {word} {as_given(time_us)} µs"
-    return ""
+            shown = micros(estimates_us[mask])
+            return WithGist(f"the model gives {shown} for the {word} {as_given(time_us)} µs", missed)
+    return None
 
 
 def anchor(grid: TimedGrid) -> TimedGrid:
@@ -85,10 +87,11 @@ def anchor(grid: TimedGrid) -> TimedGrid:
     distance = np.sqrt(miss @ np.linalg.solve(among_anchors, miss))
     warnings = []
     if distance > _FARTHEST_PLAUSIBLE:
-        warnings.append(
+        text = (
             f"The {'published' if grid.anchors_are_published else 'measured'} times lie {distance:.1f} "
             "standard deviations from the unanchored estimate, so the anchored ranges may be too narrow."
         )
+        warnings.append(WithGist(text, "The ranges may be too narrow"))
     updated = times_us.melt(value_name="time_us", ignore_index=False).reset_index()
     rows = _timed(grid).drop(columns="time_us").merge(updated, on=["repeat", "role", "mask"])
     # Facts, kernels' times and the constants' influence describe the unanchored estimate.

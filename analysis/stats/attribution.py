@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from analysis.formats import COMPILER_PROGRAM, distinct, listed
-from analysis.results import OLDER_MODEL_CAUTION, OLDER_MODELS, PublishedTime, Results
+from analysis.results import OLDER_MODEL_CAUTION, OLDER_MODELS, PublishedTime, Results, WithGist
 from analysis.stats.anchoring import anchor, between_anchors, why_not_anchored
 from analysis.stats.causes import with_causes
 from analysis.stats.contrasts import around
@@ -22,8 +22,11 @@ from analysis.stats.records import Attribution, CellResult, Effect, Noise, Order
 from analysis.stats.shares import ratios
 from analysis.stats.timed_grid import TimedGrid
 
-# The count that ends a timing's warning, as in "(3 of 24 timings)". A measurement shows these as cautions.
+# A run folder stores a timing's warning only as text, which `timings_warnings` ends with a count such as
+# "(3 of 24 timings)". A measurement shows these warnings as cautions.
 _OF_SOME_TIMINGS = re.compile(r"\(\d+ of \d+ timings")
+# It needs no gist, as a caption's setting says the same.
+_PARTIAL_RUN = WithGist("This run is partial. Finish it with ablate run --resume.", gist="")
 MOST_INTERACTIONS_KEPT = 57  # all that six toggles have
 
 
@@ -40,7 +43,7 @@ def attribute(grid: TimedGrid) -> Attribution:
         return own
     if cause := why_not_anchored(grid):
         caution = f"There is no anchored split, as {cause}. Every speedup here is the model's alone."
-        return replace(own, not_anchored=cause, cautions=(caution, *own.cautions))
+        return replace(own, not_anchored=cause, cautions=(WithGist(caution, cause.gist), *own.cautions))
     narrowed = between_anchors(grid)
     unanchored = own if narrowed is grid else _attribute(narrowed)
     found = replace(_attribute(anchor(narrowed)), anchors=own.anchors, unanchored=unanchored)
@@ -65,7 +68,7 @@ def _attribute(grid: TimedGrid) -> Attribution:
     if results.model_version in OLDER_MODELS:
         doubts.insert(0, OLDER_MODEL_CAUTION)
     if results.partial:
-        doubts.insert(0, "This run is partial. Finish it with ablate run --resume.")
+        doubts.insert(0, _PARTIAL_RUN)
     cells = _cells(grid, noise, on_host)
     found = Attribution(
         workload=grid.workload,

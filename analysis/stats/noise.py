@@ -5,6 +5,7 @@ from math import ceil, exp, isfinite, log, nan
 import numpy as np
 
 from analysis.formats import percent, plural, times
+from analysis.results import WithGist
 from analysis.stats.contrasts import Samples, mean_interval, t_quantile
 from analysis.stats.records import Control, Noise, Ratio, Verdict
 from analysis.stats.timed_grid import TimedGrid
@@ -58,17 +59,22 @@ def noise_warnings(grid: TimedGrid, noise: Noise) -> list[str]:
         )
     if samples.count == 1 and samples.design != "draws":
         what = "There is a single block" if samples.design == "blocks" else "A cell has a single time"
-        warnings.append(f"{what}, so there are no confidence intervals. Time every cell several times.")
+        text = f"{what}, so there are no confidence intervals. Time every cell several times."
+        warnings.append(WithGist(text, "There are no confidence intervals"))
     if abs(log(noise.drift)) > log(DRIFT_LIMIT):
-        warnings.append(
+        text = (
             f"The device drifted: times {'rose' if noise.drift > 1 else 'fell'} by "
             f"{percent(abs(noise.drift - 1), 1)} from the first block to the last. Factors compare cells "
             "within a block and suffer less than the times do. Let the device settle and run again."
         )
+        warnings.append(WithGist(text, "The device was not quiet"))
     warnings += [
-        f"The two timings of {control.cell} differ by {percent(abs(control.ratio - 1), 1)} on average, more "
-        f"than {percent(CONTROL_LIMIT - 1)}. Either the device was busy, or that time depends on where the "
-        "buffers lie. Run more --blocks, on an idle device."
+        WithGist(
+            f"The two timings of {control.cell} differ by {percent(abs(control.ratio - 1), 1)} on average, "
+            f"more than {percent(CONTROL_LIMIT - 1)}. Either the device was busy, or that time depends on "
+            "where the buffers lie. Run more --blocks, on an idle device.",
+            "Repeated timings disagree",
+        )
         for control in noise.controls
         if abs(log(control.ratio)) > log(CONTROL_LIMIT)
     ]
