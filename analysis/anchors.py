@@ -28,7 +28,7 @@ def read_anchors(
 
 
 def cells_and_times(text: str) -> list[tuple[str, float]]:
-    """Of `[WORKLOAD:]CELL=TIME,CELL=TIME`."""
+    """Each cell's name and time in µs, from a text of the form `[WORKLOAD:]CELL=TIME,CELL=TIME`."""
     pairs = text.rpartition(":")[2]
     return list(map(_cell_and_time, (pairs if "=" in pairs else text).split(",")))
 
@@ -45,7 +45,7 @@ def _cell_and_time(pair: str) -> tuple[str, float]:
 
 
 def _workload_of(text: str, workloads: Collection[str]) -> str:
-    """A workload that is named by its fields also goes by any of them that tell it apart."""
+    """The workload before the colon. For one named `batch=8,dim=64`, `batch=8` will do if no other has it."""
     named, colon, pairs = text.rpartition(":")
     fields = set(named.replace(" ", "").split(",")) if colon else set()
     matching = [each for each in workloads if each == named.strip()]

@@ -5,7 +5,7 @@ from math import floor, isfinite, log10
 from typing import TypeVar
 
 UNKNOWN = "–"
-COMPILER_PROGRAM = "bishengir-compile"  # its entry among a run's versions dates the compiler
+COMPILER_PROGRAM = "bishengir-compile"  # a run's version line for this program gives the compiler's date
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key")
 
@@ -32,7 +32,7 @@ def rough_count(value: float) -> str:
 
 
 def tiny(value: float) -> str:
-    """For a number that may be of any size, as a relative error is."""
+    """Scientific notation, for a number such as a relative error."""
     if not isfinite(value):
         return UNKNOWN
     return f"{value:.1e}".replace("e-0", "e-") if value else "0"
@@ -75,7 +75,7 @@ def between(low: float, high: float) -> str:
 
 
 def ranged(point: float, low: float, high: float, *, of_ratio: bool = False) -> tuple[str, str, str]:
-    """A positive number and its range, with no digit that the range makes idle: 13, 8 and 18.
+    """A positive number and its range, rounded to the precision that the range allows: 13, 8 and 18.
 
     The number keeps two significant digits, and no ratio is rounded to a bare 1.
     """
@@ -126,7 +126,7 @@ def printable(text: str) -> str:
 
 
 def distinct(names: Sequence[str], suffix: str) -> list[str]:
-    """Number the names that come again, also in another letter case: some file systems ignore it."""
+    """Adds a number to each repeated name. Letter case is ignored, as some file systems ignore it."""
     taken: set[str] = set()
     found = []
     for name in names:

@@ -30,12 +30,12 @@ RESERVED_COLUMNS = (
 BASELINE = "baseline"
 ALL_ON = "all"
 LEFT_OUT = "unsupported"
-HOST_TIME = "host_time"  # the fact with the time of a call as Python makes it
+HOST_TIME = "host_time"  # the name of the fact that holds a call's wall-clock time from Python
 RESERVED_NAMES = frozenset({*RESERVED_COLUMNS, BASELINE, ALL_ON})
 
-# Of the Ascend model. It goes up when estimates made before are no longer to be trusted.
+# The Ascend model's version. It goes up when earlier estimates can no longer be trusted.
 MODEL_NUMBER = 4
-UNNAMED_MODEL = "3 or earlier"  # in a timings.csv or a block, which name their model only since then
+UNNAMED_MODEL = "3 or earlier"  # for an older timings.csv or block, which does not name its model
 OLDER_MODELS = frozenset({UNNAMED_MODEL, *map(str, range(1, MODEL_NUMBER))})
 
 
@@ -59,15 +59,15 @@ Level = bool | int | float | str
 
 
 def label_column(label: str, toggles: Collection[str]) -> str:
-    """The column of a label such as `compiler`. It is not reserved, so it gives way to a toggle."""
+    """The name of the column for a label such as `compiler`. It changes if a toggle has that name."""
     return f"{label} of the run" if label in toggles else label
 
 
 @dataclass(frozen=True)
 class ToggleInfo:
-    """A factor with levels has one of these for each level but its first, named `FACTOR=LEVEL`.
+    """One toggle. A parameter with levels, a `factor`, has a toggle `FACTOR=LEVEL` for each but its first.
 
-    They exclude each other, and the factor is at `first_level` where none of them is on.
+    Those toggles exclude each other, and the factor is at `first_level` where none of them is on.
     """
 
     name: str
@@ -88,9 +88,9 @@ class ToggleInfo:
 class AboutDiff:
     """What is known of a diff beside its changes."""
 
-    lumps: tuple[str, ...] = ()  # the changes that seem to hold several ideas, which no hunks could part
-    idle: ToggleInfo | None = None  # what leaves the device's work as it was. The last cell has it.
-    is_ladder: bool = False  # its changes are steps through versions in between
+    lumps: tuple[str, ...] = ()  # changes that seem to hold several ideas, but could not be split by hunk
+    idle: ToggleInfo | None = None  # the hunks that do not affect the device's work; the last cell has them
+    is_ladder: bool = False  # each change is a step to the next version between the old and the new
 
 
 @dataclass(frozen=True)
@@ -102,12 +102,12 @@ class PublishedTime:
     time_us: float
     device: str
     source: str
-    compiler: str = ""  # the one that it was measured with, which alone may be anchored to it
+    compiler: str = ""  # what it was measured with; only that compiler's estimates are anchored to it
     kind: str = "published"  # or imported, for the user's own
 
 
 def is_form_of(compiler: str, other: str) -> bool:
-    """`NAME-EDIT` is another reconstruction of the compiler `NAME`."""
+    """Whether `compiler` is `other`, or another reconstruction of it, which is named `OTHER-EDIT`."""
     return bool(other) and f"{compiler}-".startswith(f"{other}-")
 
 
@@ -127,7 +127,7 @@ class Caution:
 
     workload: str
     text: str  # whole sentences: the cause, and the fix
-    unsure_cells: tuple[str, ...] = ()  # by name; no order that rests on their times is firm
+    unsure_cells: tuple[str, ...] = ()  # by name; no ranking of factors that uses their times is firm
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,7 @@ class Cost:
     cause: str
     us: float
     line: int = 0  # 0 for a cost of the launch itself
-    code: str = ""  # that line, by which it is found in another cell
+    code: str = ""  # the line's text, which finds the same line in another cell
     file: str = ""  # none for a generated kernel
     operation: str = ""  # what that line does one element at a time
 
@@ -173,7 +173,7 @@ def _no_rows() -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class Background:
-    """What is known about a run's times, as far as JSON can hold it."""
+    """All that is known about a run's times and fits in JSON. `Results` adds the tables."""
 
     toggles: tuple[ToggleInfo, ...]
     held_on: tuple[str, ...] = ()
@@ -196,7 +196,7 @@ class Background:
 
 @dataclass(frozen=True)
 class _Timings:
-    timings: pd.DataFrame  # in a base of its own, to come first among the arguments
+    timings: pd.DataFrame  # in its own base class, so that it is the first argument of `Results`
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 UNFINISHED_SUFFIX = ".writing"
-# Text that already has apostrophes before the sign gets one more, so that reading undoes exactly this.
+# The start of a formula. It also matches after apostrophes, so that `unguarded` can always remove just one.
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 
 
@@ -27,7 +27,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def guarded(text: str) -> str:
-    """A spreadsheet reads a CSV field that starts with an apostrophe as text, never as a formula."""
+    """Puts an apostrophe before a CSV field that a spreadsheet would otherwise run as a formula."""
     return f"'{text}" if _FORMULA.match(text) else text
 
 

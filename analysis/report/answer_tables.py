@@ -9,13 +9,13 @@ from analysis.report.captions import interval_heading
 from analysis.report.host import host_note
 from analysis.report.operations import gigabytes_a_second
 from analysis.report.phrases import (
-    answers_time,
     bounds,
     end_name,
     factor_name,
     from_and_to,
     quoted,
     remark,
+    shown_time,
     speedup,
     time_and_bounds,
     with_range,
@@ -57,7 +57,7 @@ def comparable_published(found: Attribution) -> dict[str, PublishedCell]:
 
 
 def factors_table(found: Attribution) -> Table:
-    """With no order there are no factors, so what each toggle buys first and last takes their place."""
+    """If no order of adding has all its times, each toggle's gains alone and last stand in for factors."""
     answer, interval = found.answer, interval_heading(found)
     several, shared, no_order = len(answer.factors) > 1, has_shares(answer), not found.orders.count
 
@@ -197,7 +197,7 @@ def levels_table(found: Attribution) -> Table:
     rows: dict[str, dict[Level, str]] = {}
     for cell in found.cells if across else ():
         others = ", ".join(f"{name}={level}" for name, level in cell.levels.items() if name != across)
-        time = answers_time(found, cell.name) if cell.status == "ok" else cell.status
+        time = shown_time(found, cell.name) if cell.status == "ok" else cell.status
         if cell.name == found.best:
             time = f"*{time}"
         rows.setdefault(others or "time", {})[cell.levels[across]] = time
@@ -235,7 +235,7 @@ def compilers_table(attributions: Sequence[Attribution], *, short: bool = False)
     def time(found: Attribution, name: str) -> str:
         cell = found.cell(name)
         if found.is_given(name):
-            return f"{answers_time(found, name)} ({found.anchor_word})"
+            return f"{shown_time(found, name)} ({found.anchor_word})"
         point, ends = time_and_bounds(cell)
         if cell.status != "ok":
             return cell.status
@@ -302,7 +302,7 @@ def _side_by_side(grids: Sequence[Attribution]) -> tuple[list[str], list[list[st
     names = list(dict.fromkeys(name for own in by_name for name in own))
     rows = [
         [
-            *(answers_time(found, end) for end in (found.start, found.end)),
+            *(shown_time(found, end) for end in (found.start, found.end)),
             _bracketed(found.total, found.verdict),
             *(own.get(name, "") for name in names),
         ]

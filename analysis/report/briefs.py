@@ -23,6 +23,8 @@ _MOST_BRIEFS = 4
 
 @dataclass(frozen=True)
 class Brief:
+    """The answer for one grid, or for several that are shown together: its `members`."""
+
     members: Sequence[Attribution]
     setting: str
     sentences: Sequence[str]
@@ -59,7 +61,7 @@ class Brief:
 
     @property
     def lone_reason(self) -> str:
-        """As a sentence, for a single toggle, which has no table to stand in."""
+        """The reason as a sentence, if the grid has a single toggle and so no table to show it in."""
         first, *others = self.members
         has_table = others or len(first.answer.credits) > 1 or first.about_diff.idle or first.is_ladder
         return "" if has_table or not self.reasons.rows else f"Why: {self.reasons.rows[0][-1]}."
@@ -112,7 +114,7 @@ def overall_finding(attributions: Sequence[Attribution]) -> list[str]:
 
 
 def series(attributions: Sequence[Attribution]) -> list[list[Attribution]]:
-    """Grids that differ only in their workload. Anchored ones are of another kind than the rest."""
+    """Groups the grids that differ only in their workload. Anchored grids are kept apart from the rest."""
     groups = grouped(
         attributions, lambda a: (setting(a.answer, workload=False), a.kernel, a.toggles, a.source)
     )
@@ -147,7 +149,7 @@ def _across_compilers(attributions: Sequence[Attribution]) -> Brief:
 
 
 def _told_apart(brief: Brief, among: Sequence[Brief]) -> str:
-    """Its setting, with its file or its toggles if another brief has the same setting."""
+    """The brief's setting. If another brief has the same one, it adds what differs between them."""
     alike = [other.members[0] for other in among if other.setting == brief.setting]
     found = brief.members[0]
     if found.anchored and len({bool(other.anchored) for other in alike}) > 1:

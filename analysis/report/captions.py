@@ -79,7 +79,7 @@ def caption(found: Attribution) -> str:
 
 
 def within_a_caption(parts: Sequence[str], dispensable: Sequence[str]) -> list[str]:
-    """Drop the dispensable parts, in their order, until the rest fits a caption."""
+    """Drops the dispensable parts, in their order, until the rest fits a caption."""
     kept = list(filter(None, parts))
     for part in dispensable:
         if _words(" ".join(kept)) > MOST_WORDS and part in kept:
@@ -88,5 +88,5 @@ def within_a_caption(parts: Sequence[str], dispensable: Sequence[str]) -> list[s
 
 
 def _words(text: str) -> float:
-    """A Chinese word has about two characters."""
+    """The number of words, counting two Chinese characters as one."""
     return len(_CHINESE.sub(" ", text).split()) + sum(map(str.isalpha, _CHINESE.findall(text))) / 2

@@ -45,7 +45,7 @@ def changes(attributions: Sequence[Attribution]) -> list[ShownChange]:
 def changes_table(members: Sequence[Attribution], *, brief: bool = False) -> Table:
     """A row for each change, the largest factor first. If `brief`, those that buy no time share a row."""
     grids = [found.answer for found in members]
-    first, shown = grids[0], _spread_out(grids)
+    first, shown = grids[0], _evenly_spaced(grids)
     names = list(first.diffs) if len(first.diffs) > 1 or first.about_diff.idle else []
     if not first.is_ladder:
         names.sort(key=lambda name: -max(_size(found, name) for found in grids))
@@ -81,7 +81,7 @@ def grid_names(grids: Sequence[Attribution]) -> list[str]:
     return names if len(set(names)) == len(names) else [found.label for found in grids]
 
 
-def _spread_out(grids: Sequence[Attribution]) -> Sequence[Attribution]:
+def _evenly_spaced(grids: Sequence[Attribution]) -> Sequence[Attribution]:
     """As many grids as a table has room for: the first, the last, and some evenly spaced between them."""
     last = _MOST_GRIDS_ACROSS - 1
     return [grids[at] for at in sorted({round(step * (len(grids) - 1) / last) for step in range(last + 1)})]

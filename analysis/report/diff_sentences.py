@@ -13,8 +13,8 @@ _MOST_NAMED = 5
 _TO_SPLIT = "To split it, name versions in between with --step, or take each commit as one with --commits."
 
 
-def lump_sentences(grids: Sequence[Attribution]) -> str:
-    """For a diff that is one change, or whose time hangs on one rewrite."""
+def advice_to_split(grids: Sequence[Attribution]) -> str:
+    """Advice for a diff whose gain comes from one change that could not be split any further."""
     first, moved = grids[0], [found for found in grids if found.verdict in ("faster", "slower")]
     if len(first.diffs) == 1 and first.about_diff.lumps:
         return f"This diff is one change: no part was found to buy time without the rest. {_TO_SPLIT}"

@@ -9,18 +9,18 @@ from analysis.formats import as_given, listed, times
 from analysis.report.answer_tables import comparable_published
 from analysis.report.captions import setting
 from analysis.report.diff_sentences import (
+    advice_to_split,
     ends_at_the_new_version,
-    lump_sentences,
     new_version_sentence,
     no_time_bought,
 )
 from analysis.report.host import host_sentences
 from analysis.report.notes import lacking_cells, orders_matter, orders_used
 from analysis.report.phrases import (
-    answers_time,
     cell_time,
     change,
     no_sure_change,
+    shown_time,
     speedup,
     spoken,
     stated_range,
@@ -83,15 +83,17 @@ def sentences(found: Attribution) -> list[str]:
         said = [*totals, on_host, *coupled] if on_host else [*coupled, *totals]
         if found.diffs or not isfinite(found.speedup):
             said = [new_version_sentence(found), *totals, on_host, no_time_bought(found), *coupled]
-        # In a table of everything but one, an absent baseline is no news.
+        # A table that leaves out one toggle at a time has no baseline, so what it does show comes first.
         said.insert(0 if found.cell(found.start).status == "missing" else len(said), _single_steps(found))
         said += [_published(found), firm_order(found)]
         said += [_best(found) or _swing(found), _missing_times(found)]
-    return list(filter(None, [lump_sentences([found]), _unexplained(found), *said, *cost_sentences([found])]))
+    return list(
+        filter(None, [advice_to_split([found]), _unexplained(found), *said, *cost_sentences([found])])
+    )
 
 
 def _unexplained(found: Attribution) -> str:
-    """The measured speedup, if the model misses it too far to be anchored. It comes before the estimate."""
+    """The measured speedup, if the model misses it by too much to be anchored to it."""
     given_us = {each.cell: each.us for each in found.anchors} if found.not_anchored else {}
     last = max(given_us, key=lambda name: len(found.cell(name).on), default=found.start)
     if found.start not in given_us or last == found.start:
@@ -121,7 +123,7 @@ def brief_sentences(found: Attribution) -> list[str]:
 
 
 def _headline(found: Attribution) -> str:
-    """Who buys the speedup, if that is firm, or else only how large it is."""
+    """The first sentence: which toggles buy the speedup, if that is firm, or else only how large it is."""
     factors, top = dict(ranked(found)), leaders(found)
     if found.verdict != "faster" or len(factors) < 2 or found.levels or paying_together(found):
         return _total(found)
@@ -132,7 +134,7 @@ def _headline(found: Attribution) -> str:
 
     gains = _only_gains(found)
     if len(top) == 1 and gains != top:
-        least = min(factors[top[0]].speedup, factors[top[0]].low)  # an unknown end is passed over
+        least = min(factors[top[0]].speedup, factors[top[0]].low)  # min ignores a NaN in second place
         if least > found.speedup**_MOST_OF:
             return f"{top[0]} buys most of {whole}."
     if gains:
@@ -267,7 +269,7 @@ def _no_gains(found: Attribution) -> str:
     said = [f"{'; '.join(clauses)}."] if clauses else []
     if on_top := [f"{name} {_gain(gain)}" for name, gain in found.gains.items()]:
         beyond = (
-            f"Beyond the {found.anchor_word} {answers_time(found, found.end)} µs"
+            f"Beyond the {found.anchor_word} {shown_time(found, found.end)} µs"
             if found.is_given(found.end)
             else f"On top of {found.end}"
         )
@@ -298,7 +300,7 @@ def _missing_times(found: Attribution) -> str:
 
 
 def _best(found: Attribution) -> str:
-    """What a user would act on: that another cell than the last is the fastest, or as fast."""
+    """A sentence on the fastest cell, if it is not the end cell or if others may be as fast."""
     best = found.cell(found.best)
     if not isfinite(found.speedup) and (found.levels or found.best != found.end):
         gain = (

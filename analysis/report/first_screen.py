@@ -59,7 +59,7 @@ def _narrowed(table: Table, width: int) -> Table:
 def _speedups(found: Attribution) -> Table:
     answer = found.answer
     if not (found.orders.count or found.is_ladder):
-        return replace(factors_table(found), caption="")  # of single steps
+        return replace(factors_table(found), caption="")  # it shows each toggle alone and removed
 
     def row(name: str, credit: Factor | Gain) -> list[str]:
         known = isfinite(credit.speedup) and not caveat(credit)

@@ -1,4 +1,4 @@
-"""What the answer says where the host's times tell another story than the device's."""
+"""The sentences and notes for when the host's times disagree with the device's."""
 
 from collections.abc import Sequence
 from math import isfinite, log
@@ -14,19 +14,19 @@ _OPENING = "That is the device's time. Called from Python, with the host's work 
 
 def host_sentences(found: Attribution) -> str:
     """What the host's times say, or nothing if they agree with the device's."""
-    return f"{_OPENING} {story}" if (story := _story(found)) else ""
+    return f"{_OPENING} {outcome}" if (outcome := _host_outcome(found)) else ""
 
 
 def host_sentences_of_sweep(series: Sequence[Attribution], names: Sequence[str]) -> str:
     """What the host's times say, for the workload on which they are furthest from the device's."""
-    apart = [(found, name) for found, name in zip(series, names, strict=True) if _story(found)]
+    apart = [(found, name) for found, name in zip(series, names, strict=True) if _host_outcome(found)]
     if not apart:
         return ""
     found, name = max(apart, key=lambda each: abs(log(_host_over_device(each[0]))))
     others = [other for _, other in apart if other != name]
     also = f" The two differ for {listed(others, _MOST_NAMED)} too." if others else ""
-    story = _story(found, f" for {name}")
-    return f"{_OPENING} {story}{also}"
+    outcome = _host_outcome(found, f" for {name}")
+    return f"{_OPENING} {outcome}{also}"
 
 
 def host_note(found: Attribution, name: str) -> str:
@@ -41,7 +41,10 @@ def _host_over_device(found: Attribution) -> float:
 
 
 def _differing(found: Attribution) -> list[str]:
-    """The toggles whose two factors differ, the host's largest first. Other levels do not compare."""
+    """The toggles whose factor on the host differs from that on the device, the largest on the host first.
+
+    A parameter is left out if the two splits end at different levels of it.
+    """
     if not (host := found.host):
         return []
     alike = [
@@ -61,7 +64,7 @@ def _differ(on_host: Factor | Split, on_device: Factor | Split) -> bool:
     return differs(*ratios) and not {on_host.verdict, on_device.verdict}.isdisjoint(("faster", "slower"))
 
 
-def _story(found: Attribution, where: str = "") -> str:
+def _host_outcome(found: Attribution, where: str = "") -> str:
     host, names = found.host, _differing(found)
     if not host or not isfinite(host.speedup) or not isfinite(found.speedup):
         return ""

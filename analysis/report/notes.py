@@ -1,4 +1,4 @@
-"""Notes: what is worth knowing, and does not change the answer. What is unknown, and how firm the rest is."""
+"""Notes, which unlike cautions do not change the answer: what is unknown, and how firm the rest is."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -68,7 +68,7 @@ def orders_used(found: Attribution) -> str:
 
 
 def orders_matter(found: Attribution) -> bool:
-    """Whether cells that the user expects have no time. A diff's study leaves some out by itself."""
+    """Whether the finding must say which orders were used. Cells that a diff's study skips do not count."""
     unexpected = [cell for cell in found.lacking if not (found.diffs and cell.status == "missing")]
     return found.is_ladder or not found.orders.count or (found.orders.leads and bool(unexpected))
 
@@ -80,7 +80,7 @@ def small_print(found: Attribution) -> list[str]:
 
 
 def run_notes(found: Attribution) -> list[str]:
-    """The notes on this very run, which the first screen has too."""
+    """The warnings that are not cautions, and why cells were left out. The first screen shows these."""
     left_out = [cell for cell in found.lacking if cell.status == LEFT_OUT]
     return [*(each for each in found.warnings if each not in found.cautions), *_why_no_time(left_out)]
 

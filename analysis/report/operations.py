@@ -14,7 +14,7 @@ _MOST_KERNELS = 8
 # A cell that only reads can beat a copy by a little. One that beats it by more does not move all its bytes.
 _MOST_OVER_A_COPY = 1.15
 _ABOUT_KERNELS = "Kernels are timed one by one, so their times need not add up to the cell's."
-_NEAR_A_COPY = 2  # a cell within this of a copy's time is limited by memory
+_NEAR_A_COPY = 2  # a cell that takes at most this many times a copy's time is limited by memory
 _BUSY_MEMORY = 0.5
 _Columns = dict[str, tuple[str, Callable[[float], str]]]  # by heading: the fact, and how it is written
 _RESOURCES: _Columns = {
@@ -48,7 +48,9 @@ def kernels_table(found: Attribution) -> Table:
         for kernel in cell.kernels
     ]
     header = ["cell", "kernel", "calls", f"{found.kind} µs", "share", "note"]
-    return table("kernels", "Time by kernel", _ABOUT_KERNELS, header, rows if _split(found) else [], [1, 5])
+    return table(
+        "kernels", "Time by kernel", _ABOUT_KERNELS, header, rows if _kernels_say_more(found) else [], [1, 5]
+    )
 
 
 def resources_table(found: Attribution) -> Table:
@@ -101,7 +103,9 @@ def end_kernels_table(found: Attribution, most: int = _MOST_KERNELS, where: str 
     rows += [row(f"({len(rest)} more)", rest)] if rest else []
     title = f"{found.kind} µs by kernel" + (f", {where}" if where else "")
     header = [title, *(spoken(found, cell.name) for cell in ends), "saved", "gain"]
-    return table("end-kernels", "Time by kernel", _ABOUT_KERNELS, header, rows if _split(found) else [])
+    return table(
+        "end-kernels", "Time by kernel", _ABOUT_KERNELS, header, rows if _kernels_say_more(found) else []
+    )
 
 
 def _entry(kernels: Sequence[KernelTime]) -> str:
@@ -117,8 +121,8 @@ def _short(name: str) -> str:
     return name if len(name) <= _LONGEST_NAME else f"{name[:half]}...{name[-half:]}"
 
 
-def _split(found: Attribution) -> bool:
-    """Whether the kernels say more than the cells' times do."""
+def _kernels_say_more(found: Attribution) -> bool:
+    """Whether a table of kernels would say more than the cells' times do."""
     kernels = [kernel for cell in found.cells for kernel in cell.kernels]
     return len({kernel.name for kernel in kernels}) > 1 or any(k.calls > 1 or k.rough for k in kernels)
 
@@ -133,7 +137,10 @@ def rough_shares(found: Attribution) -> str:
 
 
 def gigabytes_a_second(cell: CellResult) -> tuple[float, float]:
-    """The cell's rate and a copy's, if memory limits the cell. The first is NaN if it far outruns a copy."""
+    """The cell's bandwidth and that of a plain copy of its tensors, or NaN unless memory limits the cell.
+
+    The first is also NaN if the cell is so much faster than the copy that it cannot move all those bytes.
+    """
     size, copy_us = (cell.facts.get(name) or nan for name in ("tensor_bytes", "copy_time"))
     if not (cell.us <= _NEAR_A_COPY * copy_us or _keeps_memory_busy(cell)):
         return nan, nan

@@ -33,7 +33,7 @@ class Picture:
     caption: str
     width_inches: float
     files: Mapping[str, bytes]
-    inline_svg: bytes = b""  # for the page, which says the setting itself
+    inline_svg: bytes = b""  # without the title and setting, which the page gives as text
 
     @property
     def address(self) -> str:

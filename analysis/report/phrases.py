@@ -11,7 +11,7 @@ _NO_WIDTH = 1 + 1e-9  # the ends of a range that differ only by rounding
 
 
 def workload_names(series: Sequence[Attribution]) -> list[str]:
-    """A workload that is named by its fields goes by those that vary in the series."""
+    """Short names. A workload that is named by its fields keeps only those that vary in the series."""
     varying = [k for k in series[0].workload_fields if len({a.workload_fields.get(k) for a in series}) > 1]
     return [
         ",".join(f"{k}={a.workload_fields.get(k)}" for k in varying)
@@ -29,7 +29,7 @@ def end_name(series: Sequence[Attribution]) -> str:
 
 
 def spoken(found: Attribution, cell: str) -> str:
-    """A cell's name in a sentence. The ends of a diff have plainer ones."""
+    """What a sentence calls a cell. A diff's ends are "the old version" and "the new version"."""
     if not found.diffs:
         return cell
     return {found.cells[0].name: "the old version", found.cells[-1].name: "the new version"}.get(cell, cell)
@@ -56,7 +56,7 @@ def with_range(value: Ratio) -> str:
 
 
 def quoted(value: Ratio, found: Attribution) -> str:
-    """A speedup for a place with no column of ranges. If the model is unsure, it brings its range."""
+    """A speedup for a place with no column of ranges. The range is added if the model is unsure."""
     return with_range(value) if found.unsure_cells else speedup(value)
 
 
@@ -88,8 +88,8 @@ def cell_time(cell: CellResult) -> str:
     return f"{time_and_bounds(cell)[0]} µs"
 
 
-def answers_time(found: Attribution, name: str) -> str:
-    """In µs. An anchor's has the digits that it was given with."""
+def shown_time(found: Attribution, name: str) -> str:
+    """A cell's time in µs, without the unit. An anchor's time keeps the digits that it was given with."""
     cell = found.cell(name)
     return as_given(round(cell.us, 6)) if found.is_given(name) else time_and_bounds(cell)[0]
 
@@ -98,7 +98,7 @@ def from_and_to(found: Attribution) -> str:
     """'140 → 51.3 µs', if both ends have times."""
     if not isfinite(found.speedup):
         return ""
-    return f"{answers_time(found, found.start)} → {answers_time(found, found.end)} µs"
+    return f"{shown_time(found, found.start)} → {shown_time(found, found.end)} µs"
 
 
 def remark(verdict: Verdict) -> str:

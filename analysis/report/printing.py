@@ -23,7 +23,7 @@ class Table:
     header: tuple[str, ...]
     rows: tuple[tuple[str, ...], ...]
     numeric: tuple[bool, ...]
-    unsplit: bool = False  # too wide for the screen, its text wraps
+    unsplit: bool = False  # if it is too wide, wrap its text and do not split it into pieces
     with_code: tuple[str, ...] = ()  # the headings of the columns that have code between backticks
 
     @property
@@ -50,7 +50,7 @@ class Table:
         )
 
     def split(self, width: int, widest: int) -> list["Table"]:
-        """Pieces that fit the width, each with the first column. Columns past `widest` will wrap."""
+        """Pieces that fit the width, each with the first column. A column wider than `widest` will wrap."""
         if self.unsplit:
             return [self]
         widths = [min(column, widest) for column in self.widths]

@@ -9,11 +9,11 @@ from analysis.formats import plural, printable
 from analysis.report.briefs import Brief, briefs
 from analysis.report.captions import interval_heading, shape
 from analysis.report.changes import ShownChange, changes, changes_table, grid_names
-from analysis.report.diff_sentences import lump_sentences
+from analysis.report.diff_sentences import advice_to_split
 from analysis.report.finding import dependence_claims, total_sentences
 from analysis.report.notes import once_each, orders_used, provisos
 from analysis.report.operations import end_kernels_table
-from analysis.report.phrases import answers_time, remark, speedup, with_range
+from analysis.report.phrases import remark, shown_time, speedup, with_range
 from analysis.report.printing import Table, table
 from analysis.report.reasons import cost_sentences, with_reasons
 from analysis.report.typeset import markdown_rows, markdown_text, markdown_with_code
@@ -41,7 +41,7 @@ def _screen(brief: Brief) -> Iterator[str]:
     members, first = brief.members, brief.members[0]
     coupled = once_each(members, dependence_claims)
     totals = [] if members[1:] else total_sentences(first.answer)
-    said = [lump_sentences(members), *totals, *coupled[:_MOST_DEPENDENCES], *cost_sentences(members)]
+    said = [advice_to_split(members), *totals, *coupled[:_MOST_DEPENDENCES], *cost_sentences(members)]
     yield markdown_text(" ".join(said).strip())
     yield markdown_with_code(brief.lone_reason)
     if members[1:]:
@@ -62,7 +62,7 @@ def _screen(brief: Brief) -> Iterator[str]:
 def _totals_table(grids: Sequence[Attribution]) -> Table:
     def row(name: str, found: Attribution) -> list[str]:
         ends = [found.cells[0], found.cells[-1]]
-        times = [answers_time(found, each.name) if each.status == "ok" else each.status for each in ends]
+        times = [shown_time(found, each.name) if each.status == "ok" else each.status for each in ends]
         total = with_range(found.total) if found.end == ends[1].name else with_range(ends[1].over_baseline)
         return [name, *times, total, speedup(found.host.total) if found.host else "", remark(found.verdict)]
 

@@ -22,7 +22,7 @@ def paying_together(found: Attribution) -> list[Dependence]:
 
 
 def has_shares(found: Attribution) -> bool:
-    """A lone toggle has all of the gain, and how toggles that pay only together split it means nothing."""
+    """Shares say nothing if there is a single toggle, or if toggles pay only together."""
     return not found.shares_withheld and len(ranked(found)) > 1 and not paying_together(found)
 
 
@@ -56,7 +56,7 @@ def leader(found: Attribution) -> str:
 
 
 def changes_buying_no_time(found: Attribution) -> list[str]:
-    """The changes that the smallest fast cell does without, and those that never pay in any timed cell."""
+    """The changes that the cell `found.enough` lacks, and those that buy nothing on average or added last."""
     if len(found.diffs) < 2 or found.cells[-1].status != "ok" or not isfinite(found.speedup):
         return []
     if found.is_ladder:  # a step cannot be left out
@@ -67,7 +67,7 @@ def changes_buying_no_time(found: Attribution) -> list[str]:
 
 
 def firm_order(found: Attribution) -> str:
-    """That the order of three or more factors is firm, or why the first doubtful pair of gains is not."""
+    """Says that the ranking of three or more factors is firm, or why its first doubtful pair is not."""
     orderings = found.firmness.orderings
     if not orderings or paying_together(found) or found.verdict != "faster":
         return ""

@@ -53,7 +53,7 @@ _FACTS: dict[str, tuple[str, bool, _Format]] = {
 
 
 def fact_words(fact: str) -> tuple[str, bool, _Format]:
-    """Any other fact is a time: of one of Ascend's pipes, or of one of the model's causes."""
+    """A fact's entry in `_FACTS`. Any other is a time: of an Ascend pipe, or of one of the model's causes."""
     if fact.startswith("busy.") and fact not in _FACTS:
         return f"the {fact.removeprefix('busy.')} pipe's work", False, micros
     return _FACTS.get(fact, (f"time for {fact}", False, micros))
@@ -70,7 +70,7 @@ def reason(found: Attribution, name: str) -> str:
 
 
 def _said(cause: Cause, found: Attribution) -> str:
-    """A generated kernel's name is the study's, so its line is enough."""
+    """A cause in words. For a generated kernel, the line is given without the kernel's name."""
     words, is_plural, shown = fact_words(cause.fact)
     verb = ("fall" if cause.on < cause.off else "rise") + ("" if is_plural else "s")
     kernel = f" in `{cause.kernel}`" if cause.kernel and (cause.file or not cause.line) else ""
@@ -85,7 +85,10 @@ def _said(cause: Cause, found: Attribution) -> str:
 
 
 def _place(cause: Cause, found: Attribution) -> str:
-    """The line is the slower cell's. A diff's cells in between have no files that the user could open."""
+    """Where the line is, in the slower cell.
+
+    For a cell between a diff's two versions it quotes the code, since the user has no such file to open.
+    """
     slower = cause.off_cell if cause.on < cause.off else cause.on_cell
     if not cause.file:
         return f"at line {cause.line} of {slower}"
@@ -119,7 +122,7 @@ def _kind_of_reason(found: Attribution, name: str) -> tuple[str, str | None] | N
 
 
 def reasons_by_row(found: Attribution) -> dict[str, str]:
-    """By what a table's first column calls the toggle or step."""
+    """Each reason, keyed by the text in a table's first column: the toggle's name, or `+ name` for a step."""
     answer = found.answer
     said = {_toggle(answer, name): reason(answer, name) for name in credits_by_name(answer)}
     return said | {f"+ {name}": text for name, text in said.items()}
@@ -140,7 +143,7 @@ def with_reasons(plain: Table, found: Attribution) -> Table:
 
 
 def why_heading(found: Attribution) -> str:
-    """An anchored split's reasons are the model's own."""
+    """The heading of the column of reasons. An anchored split takes them from the unanchored estimate."""
     if found.answer.kind == "anchored":
         return "why (estimated, unanchored)"
     return "why (estimated)" if found.kind == "estimated" else "why"

@@ -1,4 +1,4 @@
-"""The one wording of what kind of time a number is, and where and how it was got."""
+"""The words for a time's setting: whether it is measured or estimated, on what, and how."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -47,7 +47,7 @@ def describe_setting(
 
 
 def describe_compiler(timed: HowTimed, say: Say = str.format) -> str:
-    """'compiler 1.1.0 (2026-04-30)'. A reconstruction goes by its name: its programs have another's date."""
+    """'compiler 1.1.0 (2026-04-30)'. A reconstruction gets no date, since that would be a release's."""
     if not timed.compiler:
         return ""
     if timed.reconstructed:

@@ -6,7 +6,7 @@ from itertools import groupby
 from math import isfinite
 
 from analysis.formats import listed, plural
-from analysis.report.diff_sentences import lump_sentences, no_time_bought
+from analysis.report.diff_sentences import advice_to_split, no_time_bought
 from analysis.report.finding import dependence_claims
 from analysis.report.host import host_sentences_of_sweep
 from analysis.report.notes import once_each
@@ -22,7 +22,7 @@ def sweep_sentences(series: Sequence[Attribution]) -> list[str]:
     names = workload_names(series)
     coupled = once_each(series, dependence_claims)
     said = [
-        lump_sentences(series),
+        advice_to_split(series),
         _totals(series, names),
         host_sentences_of_sweep(series, names),
         *once_each(series, lambda found: [no_time_bought(found)])[:2],
@@ -73,7 +73,7 @@ def _totals(series: Sequence[Attribution], names: Sequence[str]) -> str:
 
 
 def steady_bests(series: Sequence[Attribution]) -> list[str]:
-    """Each workload's fastest cell. A change that noise alone could make is none."""
+    """Each workload's fastest cell, or one cell for all if it is within the noise of the fastest in each."""
     bests = [found.best for found in series]
     always = set.intersection(*({c.name for c in found.cells if c.near_best} for found in series))
     if always and series[0].design != "draws":

@@ -52,7 +52,7 @@ def text_and_code(text: str) -> list[str]:
 
 
 def markdown_with_code(text: str, *, in_table: bool = False) -> str:
-    """Within code, only a table's bar has a meaning."""
+    """Escapes the text outside backticks. Inside them, only a `|` in a table needs escaping."""
     parts = text_and_code(printable(text))
     parts[::2] = map(markdown_text, parts[::2])
     parts[1::2] = (code.replace("|", r"\|") if in_table else code for code in parts[1::2])
@@ -60,7 +60,7 @@ def markdown_with_code(text: str, *, in_table: bool = False) -> str:
 
 
 def _latex_text(text: str) -> str:
-    """A long name may break after its joints."""
+    """Escapes the text, and lets a long name break after `+` or `_`."""
     words = printable(text).split(" ")
     text = " ".join(word.translate(_LATEX_BREAKING if len(word) > _LONG_WORD else _LATEX) for word in words)
     return "".join(char if char.isascii() else _latex_character(char) for char in text)
@@ -166,7 +166,7 @@ def macros(attributions: Sequence[Attribution]) -> str:
 
 
 def _headlines(found: Attribution) -> Iterator[tuple[str, str]]:
-    """A macro whose number is unknown holds the reason, so that no paper shows a stale or empty value."""
+    """Each macro's name and value. An unknown number gets a word such as "unknown", and is never empty."""
 
     def ranged(name: str, value: Ratio, otherwise: str) -> Iterator[tuple[str, str]]:
         yield (
@@ -209,7 +209,7 @@ def _headlines(found: Attribution) -> Iterator[tuple[str, str]]:
 
 
 def _macro_words(names: Sequence[str], stand_in: str) -> list[str]:
-    """A name with no Latin letter or digit goes by its position."""
+    """Each name in CamelCase. One with no Latin letter or digit becomes `stand_in` and its position."""
     words = ["".join(map(str.capitalize, re.findall("[A-Za-z]+|[0-9]+", name))) for name in names]
     return distinct([word or f"{stand_in}{index}" for index, word in enumerate(words, 1)], "{}")
 

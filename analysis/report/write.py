@@ -224,7 +224,7 @@ def _save(folder: Path, files: Mapping[str, bytes], *, run_folder: bool) -> None
                 f"{folder / name} exists and is not from an earlier report. Choose another folder with --out."
             )
     try:
-        # The index goes first: whatever is written after it is then known to be ours.
+        # The index lists the files, so it goes first: after a crash, a later report may still replace them.
         for name in sorted(files, key=lambda name: name != INDEX):
             write_atomically(folder / name, files[name])
         for name in earlier - files.keys():

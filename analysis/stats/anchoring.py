@@ -1,11 +1,11 @@
-"""An estimate conditioned on measured times for some of its cells: published ones, or the user's own.
+"""Moves an estimate to agree with its anchors: cells whose times were measured, by the user or by others.
 
 Over the draws, the cells' log times vary together wherever they share a cause of time. Each draw is moved by
 the Gaussian update that takes its anchors to their measured times, so every other cell follows as far as it
 shares their causes, and keeps the rest of its spread.
 
-That holds between the anchors. Beyond them, the update would credit any edit of an anchor's kernel with part
-of that anchor's own miss. So a cell there keeps the model's ratio to the cell that it builds on.
+A cell with a toggle that no anchor has is not updated in that way, or the toggle would get credit for part of
+the model's error on an anchor. It keeps the model's ratio to the same cell without that toggle.
 """
 
 from dataclasses import replace
@@ -20,19 +20,19 @@ from analysis.results import WithGist
 from analysis.stats.contrasts import FEWEST_DRAWS
 from analysis.stats.timed_grid import TimedGrid
 
-# A spread in log time that each anchor has for itself. Without it, anchors that the draws move almost as one
-# would let a small disagreement between them throw the other cells anywhere.
-_OWN_SPREAD = 0.01
+# Independent noise in each anchor's log time. Without it, anchors that move almost together over the draws
+# have a nearly singular covariance, and a small disagreement between them would move other cells wildly.
+_ANCHOR_NOISE = 0.01
 # In standard deviations of the draws. Two Gaussian times lie farther out once in 3,000 cases.
 _FARTHEST_PLAUSIBLE = 4.0
-# Past these, the split would come from the update and not from the kernels' code.
+# If the model misses by more, it is not anchored: the split would reflect the update, and not the kernels.
 _MOST_MISS_OF_A_TIME = 4.0
 _MOST_MISS_OF_THE_GAIN = 0.5  # of the larger of the two speedups, in log time
 _HARMLESS_MISS = 1.1  # as a ratio
 
 
 def between_anchors(grid: TimedGrid) -> TimedGrid:
-    """With the split ending at the anchor that has most toggles on, if it starts at one too."""
+    """If the split starts at an anchor, makes it end at the anchor that has most toggles on."""
     start = grid.cube.start
     further = [mask for mask in grid.anchors if set(grid.on(mask)) > set(grid.on(start))]
     if start not in _anchors_us(grid) or not further:
@@ -57,7 +57,9 @@ def why_not_anchored(grid: TimedGrid) -> WithGist | None:
         shown = ranged(estimate.speedup, estimate.low, estimate.high, of_ratio=True)[0]
         return WithGist(f"the model gives {shown}× for the {word} {times(np.exp(theirs))}", missed)
     for one, other in combinations(given_us, 2):
-        if other in _twins(grid, one) and abs(log(given_us[one] / given_us[other])) > log(_HARMLESS_MISS):
+        if other in _same_kernel_cells(grid, one) and abs(log(given_us[one] / given_us[other])) > log(
+            _HARMLESS_MISS
+        ):
             both = f"{grid.name(one)} and {grid.name(other)}"
             return WithGist(f"{both} have different times, but are the same to the model", missed)
     for mask, time_us in given_us.items():
@@ -73,7 +75,7 @@ def anchor(grid: TimedGrid) -> TimedGrid:
     anchors = [("cell", mask) for mask in given_us]
     misses = np.log(list(given_us.values())) - logs[anchors].to_numpy()
     covariance = logs.cov()
-    among_anchors = covariance.loc[anchors, anchors].to_numpy() + _OWN_SPREAD**2 * np.eye(len(anchors))
+    among_anchors = covariance.loc[anchors, anchors].to_numpy() + _ANCHOR_NOISE**2 * np.eye(len(anchors))
     times_us = np.exp(logs + misses @ np.linalg.solve(among_anchors, covariance.loc[anchors].to_numpy()))
     fixed = {("cell", mask): float(time_us) for mask, time_us in _anchors_us(grid).items()}
     for column, time_us in fixed.items():
@@ -103,7 +105,7 @@ def anchor(grid: TimedGrid) -> TimedGrid:
 
 
 def _built_on(grid: TimedGrid, mask: int) -> int:
-    """The cell without the toggles that no anchor has. A lone anchor only sets the scale of all the rest."""
+    """The cell without the toggles that no anchor has. With a single anchor, every cell builds on it."""
     if len(grid.anchors) == 1:
         return next(iter(grid.anchors))
     measured = {factor for anchor in grid.anchors for factor in grid.moved(anchor)}
@@ -113,10 +115,12 @@ def _built_on(grid: TimedGrid, mask: int) -> int:
 def _anchors_us(grid: TimedGrid) -> dict[int, float]:
     """The anchors' times by cell. A cell that is the same kernel as an anchor gets that anchor's time."""
     given_us = {mask: time.time_us for mask, time in grid.anchors.items()}
-    return {twin: time_us for mask, time_us in given_us.items() for twin in _twins(grid, mask)} | given_us
+    return {
+        twin: time_us for mask, time_us in given_us.items() for twin in _same_kernel_cells(grid, mask)
+    } | given_us
 
 
-def _twins(grid: TimedGrid, mask: int) -> list[int]:
+def _same_kernel_cells(grid: TimedGrid, mask: int) -> list[int]:
     """The cells with the same estimate in every draw, or that differ only by toggles with no effect."""
     idle = {name for name, caveat in grid.caveats.items() if caveat.verdict == "no effect"}
     draws_us = grid.samples.paired_us

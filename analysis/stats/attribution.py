@@ -16,7 +16,7 @@ from analysis.stats.contrasts import around
 from analysis.stats.dependence import dependences, smallest_enough
 from analysis.stats.factors import gain_on_top, ladder_steps, over_orders
 from analysis.stats.grids import split_grids
-from analysis.stats.host import gaining, host_grid, with_effects
+from analysis.stats.host import allow_effects, gaining, host_grid
 from analysis.stats.noise import judge, measure_noise, noise_warnings
 from analysis.stats.records import Attribution, CellResult, Effect, Noise, Orders, PublishedCell, Split
 from analysis.stats.shares import ratios
@@ -47,7 +47,7 @@ def attribute(grid: TimedGrid) -> Attribution:
     narrowed = between_anchors(grid)
     unanchored = own if narrowed is grid else _attribute(narrowed)
     found = replace(_attribute(anchor(narrowed)), anchors=own.anchors, unanchored=unanchored)
-    found = with_causes(found, own.cells)  # the reasons are the model's own
+    found = with_causes(found, own.cells)  # reasons come from the unanchored estimate
     doubts = [each for each in found.warnings if each not in own.warnings]
     return replace(own, anchored=found, warnings=(*own.warnings, *doubts), cautions=(*own.cautions, *doubts))
 
@@ -56,7 +56,7 @@ def _attribute(grid: TimedGrid) -> Attribution:
     on_host = host_grid(grid)
     if host := _host_split(on_host) if on_host else None:
         # A toggle that may gain on the host must not be said to have "no effect".
-        grid = with_effects(grid, gaining(host))
+        grid = allow_effects(grid, gaining(host))
     samples, results = grid.samples, grid.results
     noise = measure_noise(grid)
     every_order = over_orders(grid, grid.cube, noise)
@@ -121,19 +121,19 @@ def _attribute(grid: TimedGrid) -> Attribution:
 
 
 def _host_split(grid: TimedGrid) -> Split:
-    cube = grid.passable_cube if grid.orders_lead else grid.cube
+    cube = grid.timed_cube if grid.shows_timed_orders else grid.cube
     return Split(**over_orders(grid, cube, measure_noise(grid)).split)
 
 
 def _timed_orders(grid: TimedGrid, every_order: Orders, noise: Noise) -> Orders:
     """The factors over only those orders of adding the toggles in which every cell has a time."""
-    cube = grid.passable_cube
+    cube = grid.timed_cube
     if not cube.count:
         lacking = tuple(grid.name(mask) for mask in cube.corners.tolist() if mask in cube.holes)
         return replace(every_order, count=0, lacking=lacking)
     if cube.end == grid.cube.end and grid.is_whole(cube):
         return every_order
-    return replace(over_orders(grid, cube, noise), leads=grid.orders_lead)
+    return replace(over_orders(grid, cube, noise), leads=grid.shows_timed_orders)
 
 
 def _complete(grid: TimedGrid) -> bool:
@@ -227,7 +227,7 @@ def _effects(grid: TimedGrid, noise: Noise) -> tuple[Effect, ...]:
     found = ratios(grid.samples, grid.cube.effects(terms))
     verdicts = [judge(effect, grid.samples, noise) for effect in found]
     if set(verdicts) <= {"unresolved", "no change"}:
-        variation = variation * nan  # shares of nothing but noise
+        variation = variation * nan  # all the variation is noise, so its shares mean nothing
     return tuple(
         Effect(
             **vars(effect),

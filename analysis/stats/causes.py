@@ -13,10 +13,10 @@ from analysis.stats.kernel_rules import FACTS, Lead
 from analysis.stats.records import Attribution, Cause, CellResult, Factor, Gain, LadderStep
 
 _CLEAR = 1.03  # a smaller speedup or slowdown gets no reason
-_CLEAR_ESTIMATE = 1.15  # from here on the model says why it expects it, also where its range is wide
+_CLEAR_ESTIMATE = 1.15  # an estimate this large gets a reason even if its range includes 1
 _ENOUGH = 0.5  # of a toggle's gain, for a fact to be named
 _ENOUGH_OF_A_COST = 1 / 3  # the model's costs add up to the time, so a large part is no coincidence
-_AS_GOOD = 0.75  # of the best fact's share. Among such facts, the more particular comes first.
+_AS_GOOD = 0.75  # of the best fact's share. Facts above this are ranked in the order of `FACTS`.
 _MOST_CAUSES = 3
 _LARGE_CHANGE, _FOLLOWED = 1.5, 1.06  # a fact that allows the first speedup should give at least the second
 _MORE_MEMORY, _MORE_BYTES = 1.1, 1 << 20
@@ -48,7 +48,10 @@ class _Pair:
         return leads(self.slow.kernels, self.fast.kernels)
 
     def share(self, lead: Lead) -> float:
-        """What lies between kernels, such as a gap or an overlap, is left unexplained."""
+        """The part of this pair's time difference that the lead explains.
+
+        Time between kernels, such as a gap or an overlap, stays unexplained.
+        """
         slow_us, fast_us = (sum(each.us for each in cell.kernels) for cell in (self.slow, self.fast))
         return min(1.0, lead.saved_us / max(slow_us - fast_us, self.slow.us - self.fast.us))
 
@@ -63,6 +66,7 @@ class _Candidate:
 
 
 def best_lead(slow: CellResult, fast: CellResult) -> Lead | None:
+    """The fact that best explains why one cell is slower than the other, if any explains enough."""
     pair = _Pair("", slow, fast)
     ranked = _ranked(
         [_Candidate(each, pair.share(each), pair) for each in pair.leads] if pair.gain > 0 else []
@@ -71,18 +75,21 @@ def best_lead(slow: CellResult, fast: CellResult) -> Lead | None:
 
 
 def with_causes(found: Attribution, cells: Sequence[CellResult] = ()) -> Attribution:
-    """A toggle that is not clearly faster or slower has no causes. `cells` replace its own."""
+    """Adds each toggle's causes and costs. One that is not clearly faster or slower gets no causes.
+
+    If `cells` are given, the kernels and times come from them, and not from `found.cells`.
+    """
     shown, cells = found.leading, cells or found.cells
     if not any(cell.kernels for cell in cells):
         return found
     pairs = list(_pairs(cells))
-    of_toggle, in_vain = grouped(pairs, lambda pair: pair.toggle), _in_vain(pairs)
+    of_toggle, misleading = grouped(pairs, lambda pair: pair.toggle), _misleading_facts(pairs)
     causes, costs = {}, {}
     for name, credit in credits_by_name(shown).items():
         toggle = f"{name}={credit.level}" if name in found.levels and isinstance(credit, Factor) else name
         sign = direction(credit)
         own = [pair for pair in of_toggle.get(toggle, ()) if sign * pair.gain > log(_CLEAR) / 2]
-        causes[name] = _causes(own, in_vain)
+        causes[name] = _causes(own, misleading)
         costs[name] = tuple(_costs(of_toggle.get(toggle, ())))
     return replace(found, causes=causes, costs=costs)
 
@@ -107,15 +114,19 @@ def _pairs(cells: Sequence[CellResult]) -> Iterator[_Pair]:
                 yield _Pair(toggle, without, cell)
 
 
-def _causes(own: Sequence[_Pair], in_vain: Container[tuple[str, str]]) -> tuple[Cause, ...]:
-    """A pair weighs as much as the toggle gains in it. Values are from where a fact explains most."""
-    # If no cell has two kernels, the one is the same under any name.
+def _causes(own: Sequence[_Pair], misleading: Container[tuple[str, str]]) -> tuple[Cause, ...]:
+    """The facts that explain one toggle's gain or loss, given its pairs.
+
+    Each pair is weighted by the toggle's gain in it. A fact's values are from the pair where it explains
+    most.
+    """
+    # If every cell has a single kernel, it counts as the same kernel whatever its name.
     by_name = any(cell.kernels[1:] for pair in own for cell in (pair.off, pair.on))
     explained: dict[tuple[str, str], dict[_Pair, tuple[float, Lead]]] = defaultdict(dict)
     for pair in own:
         # Of two leads for one fact, the larger comes last, and stays.
         for lead in sorted(pair.leads, key=lambda each: each.saved_us):
-            if (lead.fact, lead.kernel) not in in_vain:
+            if (lead.fact, lead.kernel) not in misleading:
                 gain = pair.share(lead) * abs(pair.gain)
                 explained[lead.fact, lead.kernel if by_name else ""][pair] = gain, lead
     whole, causes = sum(abs(pair.gain) for pair in own), []
@@ -125,8 +136,8 @@ def _causes(own: Sequence[_Pair], in_vain: Container[tuple[str, str]]) -> tuple[
     return tuple(map(_cause, _ranked(causes)))
 
 
-def _in_vain(pairs: Sequence[_Pair]) -> set[tuple[str, str]]:
-    """The facts, with their kernels, that the time fails to follow more often than not, under any toggle."""
+def _misleading_facts(pairs: Sequence[_Pair]) -> set[tuple[str, str]]:
+    """Each fact and kernel for which a large change, under any toggle, more often than not buys no time."""
     balance: Counter[tuple[str, str]] = Counter()
     for pair in pairs:
         for lead in (*pair.leads, *leads(pair.fast.kernels, pair.slow.kernels)):
@@ -169,7 +180,10 @@ def _cause(candidate: _Candidate) -> Cause:
 
 
 def _costs(own: Sequence[_Pair]) -> Iterator[Cause]:
-    """In the pair with fewest toggles, since another toggle's cost may hide this one's."""
+    """The memory and accuracy that a toggle costs.
+
+    Each is from the pair with fewest toggles on, since another toggle's cost may hide this one's.
+    """
     tests: dict[str, Callable[[CellResult, CellResult], bool]] = {
         "peak_bytes": _takes_memory,
         "error": _loses_accuracy,

@@ -21,7 +21,7 @@ SMALLEST_ESTIMATED_CHANGE = 1.001
 _MAY_DIFFER_IN_A_REPEAT = ("command", "started", "seed", "file")
 _PLAINLY_DIFFERENT = 1.15
 _SIGMAS_IN_A_SENSITIVITY_RANGE = 3.29
-_ERROR_OF_A_MEDIAN = 1.2533  # times that of a mean
+_ERROR_OF_A_MEDIAN = 1.2533  # a median's standard error over a mean's: sqrt(pi / 2)
 
 
 @dataclass(frozen=True)
@@ -121,6 +121,8 @@ def _other_software(first: Mapping[str, str], second: Mapping[str, str]) -> list
 
 
 def _partner(found: Attribution, others: Sequence[Attribution]) -> Attribution | None:
+    """The grid of the same workload in the other run that is most like this one."""
+
     def likeness(other: Attribution) -> tuple[int, ...]:
         return (
             -len({*found.toggles} ^ {*other.toggles}),
@@ -155,7 +157,7 @@ def _compare(first: Attribution, second: Attribution, tests: int, same_draws: bo
         )
 
     def meaning(cell: CellResult) -> frozenset[str]:
-        """A cell's name leaves out first levels, and those may differ between the runs."""
+        """A key that matches a cell across the runs. Its name omits first levels, and those may differ."""
         both = first.levels.keys() & second.levels.keys()
         return frozenset((*cell.on, *(f"{factor}={cell.levels[factor]}" for factor in both)))
 
@@ -240,7 +242,7 @@ def _error(estimate: Reading, other: Reading) -> tuple[float, str]:
 
 
 def _margin(reading: Reading, found: Attribution, tests: int) -> float:
-    """How far, in log units, chance may move a reading in any of that many tests."""
+    """How far, in log units, chance may move a reading, given that the comparison makes `tests` tests."""
     if found.interval == "none":
         return nan
     width, degrees = log(reading.high / reading.low), found.repeats - 1

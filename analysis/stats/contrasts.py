@@ -1,6 +1,7 @@
-"""Weights over cells, and the interval of any such contrast between their repeated times.
+"""Contrasts, which are weighted sums of the cells' times, and their intervals.
 
-Applied to log times the weights give log speedups; applied to times, time saved.
+Applied to log times the weights give log speedups; applied to times, time saved. A cell goes by its *mask*, a
+number that says which toggles are on (see `TimedGrid`).
 """
 
 from collections.abc import Sequence
@@ -23,7 +24,7 @@ IntervalKind = Literal["sensitivity", "confidence", "none"]
 
 
 def steps(pairs: Sequence[tuple[int, int]], size: int) -> sparse.csr_matrix:
-    """One row for each move from a cell to another, both given as masks."""
+    """The weights for the gain of each move from one cell to another, with a row for each pair of masks."""
     rows = np.repeat(np.arange(len(pairs)), 2)
     columns = np.array(pairs, dtype=int).ravel()
     return sparse.csr_matrix((np.tile([1.0, -1.0], len(pairs)), (rows, columns)), shape=(len(pairs), size))
@@ -31,9 +32,10 @@ def steps(pairs: Sequence[tuple[int, int]], size: int) -> sparse.csr_matrix:
 
 @dataclass(frozen=True)
 class Cube:
-    """The cells reached from the cell `start` by adding any of `offsets`, among `size` masks.
+    """The cells, or *corners*, that turning on any subset of some toggles reaches from the cell `start`.
 
-    An order adds the offsets one at a time, and may not pass through one of the `holes`.
+    Each toggle adds its offset to the mask, and the grid has `size` masks. An *order* turns the toggles on
+    one at a time, and may not pass through one of the `holes`, which are cells without a time.
     """
 
     start: int
@@ -64,7 +66,10 @@ class Cube:
         return np.arange(len(self.corners)) ^ (1 << np.arange(len(self.offsets)))[:, None]
 
     def _paths(self, first: int, behind: np.ndarray) -> np.ndarray:
-        """How many ways lead from the corner `first` to each corner. `behind` marks the flips back."""
+        """How many ways lead from the corner `first` to each corner.
+
+        `behind` is 1 where flipping a toggle (rows) at a corner (columns) leads back towards `first`.
+        """
         passable = ~np.isin(self.corners, list(self.holes))
         layer = passable * (np.arange(len(self.corners)) == first)
         paths = layer.astype(np.int64)
@@ -79,9 +84,10 @@ class Cube:
         return int(self._paths(0, self._on)[-1])
 
     def shapley(self) -> sparse.csr_matrix:
-        """Each toggle's gain, averaged over the orders, of which there must be one.
+        """The weights for each toggle's gain, averaged over the orders. At least one order must exist.
 
-        A step weighs as many orders as take it: the ways to its first cell times those from its second.
+        A step is weighted by the number of orders that take it: the ways to its first cell, times the ways on
+        from its second.
         """
         to, onward = self._paths(0, self._on), self._paths(len(self.corners) - 1, 1 - self._on)
         orders = np.where(self._on, -to[self._flipped] * onward, to * onward[self._flipped])
@@ -112,15 +118,15 @@ class Cube:
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """`rows` has `mask` (the cell's number), `repeat` and `time_us`.
+    """The cells' repeated times. `rows` has `mask`, `repeat` and `time_us`.
 
-    Draws and blocks pair the cells that share a `repeat`. Plain repeats are independent.
+    With draws or blocks, times that share a `repeat` are paired. Plain repeats are independent.
     """
 
     rows: pd.DataFrame
     size: int
     design: Pairing
-    lognormal: bool = False  # then the geometric mean is the median too, and has less sampling error
+    lognormal: bool = False  # if so, the geometric mean estimates the median, with less sampling error
     unsure: frozenset[int] = frozenset()  # cells whose estimates rest on a known weakness
 
     @cached_property
@@ -199,7 +205,10 @@ def estimated_ratio(slower_us: np.ndarray, faster_us: np.ndarray, unsure: Sequen
 
 
 def around(point: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """Points come from cell medians and intervals from means, so an interval is widened to hold its point."""
+    """Rows of (point, low, high), with each interval widened to hold its point.
+
+    A point can lie outside, since points come from medians and confidence intervals from means.
+    """
     return np.column_stack([point, np.minimum(low, point), np.maximum(high, point)])
 
 

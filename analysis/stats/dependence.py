@@ -17,7 +17,7 @@ from analysis.stats.timed_grid import TimedGrid
 
 CLEAR_STEP = 1.05
 _CLEAR_REVERSAL = 1.15  # between a toggle's step alone and its step at the fastest cell
-# A step buys nothing if it is below the first, and its interval ends below the second.
+# A step buys nothing if its speedup is at most the first of these, and its interval ends by the second.
 _NO_GAIN, _NO_GAIN_AT_MOST = 1.02, 1.1
 
 
@@ -42,11 +42,11 @@ def dependences(grid: TimedGrid, noise: Noise, cells: Sequence[CellResult]) -> t
 
 
 def smallest_enough(grid: TimedGrid, on_host: TimedGrid | None) -> int | None:
-    """The cell with fewest toggles that is as fast as the fastest, and surely about as fast as the end.
+    """The cell with fewest toggles that is as fast as the fastest cell, and as the end cell.
 
-    It must not cost the host more than the end does, either.
+    If the host's times are known, the end cell must not beat it there either.
     """
-    best, end, times_us = grid.best, grid.passable_cube.end, grid.samples.medians_us
+    best, end, times_us = grid.best, grid.timed_cube.end, grid.samples.medians_us
     if best is None or not times_us[end] > 0:
         return best
     close = [mask for mask in grid.masks if times_us[mask] <= _NO_GAIN * times_us[best]]
@@ -109,7 +109,8 @@ def _dependence(
 
 
 def _joint_factor(grid: TimedGrid, toggles: Sequence[str]) -> Ratio:
-    cube = grid.passable_cube if grid.orders_lead else grid.cube
+    """The product of these toggles' factors, with its interval."""
+    cube = grid.timed_cube if grid.shows_timed_orders else grid.cube
     chosen = np.isin(cube.offsets, [grid.offsets[name] for name in toggles])
     if chosen.sum() < len(toggles) or not cube.count:
         return Ratio()

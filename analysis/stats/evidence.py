@@ -11,7 +11,10 @@ from analysis.stats.kernel_rules import RULES, WORK_OF, Lead, both
 
 
 def leads(slow: Sequence[KernelTime], fast: Sequence[KernelTime]) -> list[Lead]:
-    """Every fact that moved between two cells. One that saved no time is kept, as evidence against it."""
+    """A lead for every fact that moved between two cells.
+
+    Leads that saved no time are included, as they are evidence that their fact does not matter.
+    """
     pairs = _pairs(slow, fast)
     found = [*_extra_launches(slow, fast), *(lead for pair in pairs for lead in _of_a_kernel(*pair))]
     if len(slow) > 1 or len(fast) > 1:
@@ -70,7 +73,10 @@ def _of_a_kernel(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
 
 
 def _costs(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
-    """Each cause that fell, with the line on which it fell most. Lines move, so their text tells them."""
+    """A lead for each of the model's causes of time, with the source line on which it fell most.
+
+    Lines are matched by their text, since their numbers differ between cells.
+    """
     after, cores = grouped(fast.parts, lambda each: each.cause), both(slow, fast, "busy_cores")
     programs = prod(slow.launch_grid), prod(fast.launch_grid)
     shared_out = cores[0] / cores[1] if cores[1] > cores[0] else 1.0  # more cores make every cost fall

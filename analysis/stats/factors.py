@@ -107,7 +107,7 @@ def _factors(grid: TimedGrid, cube: Cube, shares: Shares, noise: Noise) -> dict[
         level = grid.levels_at(cube.end)[name] if name in grid.levels and samples.count else None
         if name not in cube.names:
             if toggles := [toggle.name for toggle in own if toggle.name in grid.independent]:
-                factors[name] = replace(_unshared(grid, toggles, shared), level=level)
+                factors[name] = replace(_unmoved_factor(grid, toggles, shared), level=level)
             continue
         toggle = grid.moved(cube.end)[name]
         offset, share = grid.offsets[toggle], shares.factors[name]
@@ -142,8 +142,8 @@ def _needed(grid: TimedGrid, toggle: str, verdict: str, noise: Noise) -> bool:
     return matters and judge(cost, grid.samples, noise) == "faster"
 
 
-def _unshared(grid: TimedGrid, toggles: Sequence[str], shared: bool) -> Factor:
-    """A factor that is the same at both ends of the cube."""
+def _unmoved_factor(grid: TimedGrid, toggles: Sequence[str], shared: bool) -> Factor:
+    """The result for a toggle or parameter that is the same in the start and end cells."""
     share = 0.0 if shared else nan
     if not grid.caveats.keys() >= set(toggles):
         return Factor() if grid.cube.start in grid.untimed else Factor(1.0, share=share, verdict="kept")

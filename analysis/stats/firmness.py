@@ -29,7 +29,7 @@ def assess_firmness(grid: TimedGrid, cube: Cube, noise: Noise) -> Firmness:
     roles = set(grid.rows["role"])
     varied = {v: _varied(grid, v) for v in grid.results.variations if f"variation:{v.name}" in roles}
     variations = {info.name: _variation(grid, cube, info, samples) for info, samples in varied.items()}
-    # A variation that keeps only part of a toggle is another toggle, and says nothing of this one's rank.
+    # A variation that keeps only part of a toggle is a different optimization, so it cannot test a ranking.
     rewordings = {info.name: samples for info, samples in varied.items() if not info.remainder}
     if grid.samples.design != "draws":
         return Firmness(_orderings(grid, cube, rewordings, noise), variations=variations)
@@ -47,7 +47,10 @@ def assess_firmness(grid: TimedGrid, cube: Cube, noise: Noise) -> Firmness:
 def _orderings(
     grid: TimedGrid, cube: Cube, rewordings: Mapping[str, Samples], noise: Noise
 ) -> tuple[Ordering, ...]:
-    """One factor over another is a contrast like any other, and is judged as one."""
+    """For each pair of toggles, whether the larger factor is firmly larger.
+
+    The ratio of two factors is itself a contrast, so it is judged like any speedup.
+    """
     weights, own = cube.shapley(), grid.samples
     pairs = list(combinations(np.argsort(-own.contrast(weights)[:, 0], kind="stable"), 2))
     if not pairs or own.interval == "none":
@@ -72,6 +75,7 @@ def _orderings(
 
 
 def _influences(factors: pd.DataFrame, draws: pd.DataFrame) -> tuple[Influence, ...]:
+    """How much of the factors' variance over the draws each of the model's constants explains."""
     variances = factors.var()
     if draws.empty or variances.sum() < 1e-18:
         return ()
@@ -96,6 +100,7 @@ def _scenarios(grid: TimedGrid, cube: Cube) -> dict[str, Shares]:
 
 
 def _varied(grid: TimedGrid, info: VariationInfo) -> Samples:
+    """The grid's samples, with the variation's times in place of those of the cells that it changes."""
     changed = grid.rows[grid.rows["role"] == f"variation:{info.name}"]
     kept = grid.rows[(grid.rows["role"] == "cell") & ~grid.rows["mask"].isin(changed["mask"])]
     return grid.samples_of(pd.concat([kept, changed]))

@@ -51,7 +51,7 @@ def split_grids(results: Results) -> list[TimedGrid]:
 
 
 def _with_anchors(results: Results, rows: pd.DataFrame) -> Results:
-    """The user's times join the published ones."""
+    """Adds the times of `--anchor` to the published ones."""
     if "estimated" not in set(rows["kind"]):
         raise AnalysisError(
             "--anchor gives an estimate your own times, and these are no estimates. Leave it out."

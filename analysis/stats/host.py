@@ -25,11 +25,11 @@ def host_grid(grid: TimedGrid) -> TimedGrid | None:
         return None
     # A toggle that leaves the device's work as it is may still change the host's.
     every = [each.toggle for each in grid.results.caveats]
-    return with_effects(replace(grid, rows=rows.assign(time_us=times_us)), every)
+    return allow_effects(replace(grid, rows=rows.assign(time_us=times_us)), every)
 
 
-def with_effects(grid: TimedGrid, toggles: Collection[str]) -> TimedGrid:
-    """The grid without the verdict "no effect" on these toggles, which do change the host's time."""
+def allow_effects(grid: TimedGrid, toggles: Collection[str]) -> TimedGrid:
+    """The grid without the verdict "no effect" on these toggles, which may change the host's time."""
     caveats = grid.results.caveats
     kept = tuple(each for each in caveats if each.verdict != "no effect" or each.toggle not in toggles)
     return grid if kept == caveats else replace(grid, results=replace(grid.results, caveats=kept))
@@ -47,7 +47,7 @@ def differs(on_host: Ratio, on_device: Ratio) -> bool:
 
 
 def gains_on_host(found: Attribution) -> list[str]:
-    """The toggles that may gain on the host, so that the report never says that they buy no time."""
+    """The toggles that may gain on the host. The report must not say that they buy no time."""
     return gaining(found.host) if found.host else []
 
 

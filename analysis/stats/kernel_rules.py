@@ -24,13 +24,13 @@ _ARITHMETIC_UNITS = ("issue", "fp64", "special")
 _SATURATED = 0.5  # of a unit's peak. A kernel that keeps one this busy is limited by it.
 _NEARLY_BUSIEST = 0.85
 _FEW_WARPS = 1 / 3  # of those that fit. With more, there are enough to hide most waits.
-_CLEAR_CHANGE = 1.25  # of a fact that has no rate
+_CLEAR_CHANGE = 1.25  # the least ratio by which a fact must move, in most rules
 _IN_STEP = 1.15
 _PROGRAM_START_US = 0.0006  # an NVIDIA GPU hands out one program in each clock cycle
 _TENSOR_IDLE, _TENSOR_IN_USE = 0.03, 0.1  # some plain instructions run on the tensor cores too
 _MOST_BY_OVERLAP = 2
 _SPILL_WEIGHT = 8  # a value in local memory may cost this many in registers
-# The more particular fact comes first, since it is often why the more general one moved.
+# In order of preference. A more specific fact comes first, since it is often why a more general one moved.
 FACTS = (
     "launches",
     "spills",
@@ -58,7 +58,11 @@ FACTS = (
 
 @dataclass(frozen=True)
 class Lead:
-    """`allows` is the speedup that the fact's change could give the kernel, and `gave` is the real one."""
+    """A possible reason for a gain: a fact, with its values in the slower and in the faster kernel.
+
+    `allows` is the speedup that the fact's change could give the kernel, and `gave` is the kernel's real
+    speedup. `saved_us` is the time that the fact gets credit for.
+    """
 
     fact: str
     slow: float
@@ -66,9 +70,9 @@ class Lead:
     allows: float = nan
     gave: float = nan
     saved_us: float = 0.0
-    kernel: str = ""  # none for all of them together
-    cost: Cost | None = None  # the line, if the model itself took the time apart
-    programs: tuple[int, int] | None = None  # slow and fast, if a cost of the launch itself fell with them
+    kernel: str = ""  # empty if the lead is about all of a cell's kernels together
+    cost: Cost | None = None  # for one of the model's causes, the line on which it fell most
+    programs: tuple[int, int] | None = None  # slow and fast, for a cost of the launch itself, if they differ
 
 
 def _busy(kernel: KernelTime) -> dict[str, float]:
@@ -86,13 +90,13 @@ def _limited_by(kernel: KernelTime, *units: str) -> float:
 
 
 def _speedup(limited: float, slow: float, fast: float) -> float:
-    """If the part `limited` of the time follows a fact from one value to the other."""
+    """The speedup if the fraction `limited` of the time is proportional to a fact that falls to `fast`."""
     left = 1 - limited * (1 - fast / slow) if slow > 0 else 1.0
     return 1 / left if left > 0 else inf
 
 
 def both(slow: KernelTime, fast: KernelTime, fact: str) -> tuple[float, float]:
-    """NaN, which fails every comparison, where it is unknown."""
+    """A fact's value in each kernel. An unknown one is NaN, which fails every comparison."""
     return slow.facts.get(fact, nan), fast.facts.get(fact, nan)
 
 
@@ -102,6 +106,7 @@ def _fall(slow: KernelTime, fast: KernelTime, fact: str) -> float:
 
 
 def _work(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
+    """Each unit that has less work to do in the faster kernel."""
     after = _busy(fast)
     for unit, share in _busy(slow).items():
         fact = WORK_OF.get(unit, f"busy.{unit}")
@@ -113,7 +118,7 @@ def _work(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
 
 
 def _less_of_everything(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
-    """If L1's work only keeps step with the instructions, the kernel simply does less."""
+    """If L1's cycles fall only as much as the instructions do, the reason is the instructions."""
     if 1 / _IN_STEP < _fall(slow, fast, "l1_cycles") / _fall(slow, fast, "instructions") < _IN_STEP:
         values = both(slow, fast, "instructions")
         yield Lead("instructions", *values, _speedup(_limited_by(slow, "l1"), *values))
@@ -158,7 +163,7 @@ def _pipelining(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
 
 
 def _idle_cores(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
-    """On the model, where a core runs one program at a time."""
+    """Only the Ascend model gives this fact. There a core runs one program at a time."""
     before, after = both(slow, fast, "busy_cores")
     if after > before > 0:
         yield Lead("busy_cores", before, after, after / before)
@@ -173,15 +178,18 @@ def _bank_conflicts(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
 
 
 def _coalescing(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
-    """Scattered accesses queue for L1's tags, which no share shows. So memory need only be busiest."""
+    """Scattered accesses queue for L1's tag lookup, and no counter shows how busy that is.
+
+    So a memory unit need only be about the busiest, and not saturated.
+    """
     before, after = both(slow, fast, "coalescing")
     if not (after > _CLEAR_CHANGE * before > 0 and _limited_by(slow, *_MEMORY_UNITS)):
         return
     sizes, moved = both(slow, fast, "access_size"), both(slow, fast, "dram_bytes")
     allows, wasted = after / before, _fall(slow, fast, "l2_bytes") / _fall(slow, fast, "requested_bytes")
-    if wasted < allows and not _limited_by(slow, "l1"):  # what L1 catches costs the others nothing
+    if wasted < allows and not _limited_by(slow, "l1"):  # waste that stays in L1 costs L2 and DRAM nothing
         allows = wasted
-    # A thread that takes its own run of bytes one by one looks scattered too.
+    # A thread that reads consecutive bytes in narrow accesses also looks scattered. Width is then the reason.
     if _CLEAR_CHANGE * sizes[1] * before >= sizes[0] * after and moved[0] < _CLEAR_CHANGE * moved[1]:
         yield Lead("access_size", *sizes, allows)
     else:
@@ -205,12 +213,12 @@ def _tiny_programs(slow: KernelTime, fast: KernelTime) -> Iterator[Lead]:
 
 
 def _is_waiting(kernel: KernelTime) -> bool:
-    """Whether it may lack work in flight. Without counters, nothing says otherwise."""
+    """Whether no unit is near its peak, so that latency may be the limit. True without counters."""
     return max(_busy(kernel).values(), default=0) < _CLEAR_CHANGE * _SATURATED
 
 
 def _in_flight(kernel: KernelTime) -> float:
-    """The warps that its launch can keep on the GPU, as a share of the most."""
+    """The warps that the launch can keep on the GPU, as a share of those that the GPU can hold."""
     facts = kernel.facts
     return facts.get("occupancy", nan) * min(
         1.0, facts.get("programs", nan) / (facts.get("resident_programs") or nan)

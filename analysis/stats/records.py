@@ -24,6 +24,8 @@ Verdict = Literal[
 
 @dataclass(frozen=True)
 class Ratio:
+    """A speedup and the ends of its interval."""
+
     speedup: float = nan
     low: float = nan
     high: float = nan
@@ -43,7 +45,7 @@ class Saving:
 
 @dataclass(frozen=True)
 class Swing:
-    """The least and the most that turning a toggle on buys, and the cells in which it does."""
+    """The least and the most that turning a toggle on buys, and the cells that it is then added to."""
 
     least: float = nan
     least_from: str = ""
@@ -64,15 +66,18 @@ class Factor(Share):
     verdict: Verdict = "unknown"
     reason: str = ""
     saved: Saving = Saving()
-    alone: Ratio = Ratio()
-    left_out: Ratio = Ratio()
+    alone: Ratio = Ratio()  # its speedup when added first
+    left_out: Ratio = Ratio()  # its speedup when added last, which is what removing it costs
     order: Swing = Swing()
     level: Level | None = None  # for a factor with levels, the one that it has in the cell `end`
 
 
 @dataclass(frozen=True)
 class Gain(Ratio):
-    """What a toggle buys in the cell `on_top_of`, if it requires others or lies beyond the anchors."""
+    """What a toggle buys when it is added to the cell `on_top_of`.
+
+    A toggle has this in place of a factor if it requires other toggles, or if no anchor has it.
+    """
 
     verdict: Verdict = "unknown"
     reason: str = ""
@@ -174,7 +179,7 @@ class Noise:
 
 @dataclass(frozen=True)
 class Shares(Ratio):
-    """The attribution of another table of times for the same cells."""
+    """The total and the factors from one table of times, such as a scenario's or a variation's."""
 
     factors: Mapping[str, Share] = field(default_factory=dict)
     shares_withheld: str = ""
@@ -192,14 +197,18 @@ class VariationShares(Shares):
 
 @dataclass(frozen=True)
 class Ordering:
-    """`fraction` is of the draws or blocks. To be firm it must also hold in each rewording of a toggle."""
+    """The claim that one toggle's factor is larger than another's.
+
+    It holds in `fraction` of the draws or blocks. To be firm, it must also hold in each variation that
+    rewords a toggle.
+    """
 
     larger: str
     smaller: str
     fraction: float
     firm: bool
     fails_in: tuple[str, ...] = ()  # the variations in which it does not hold
-    unsure_cells: tuple[str, ...] = ()  # those that it rests on, and that a caution doubts
+    unsure_cells: tuple[str, ...] = ()  # the cells that it depends on whose times a caution doubts
 
 
 @dataclass(frozen=True)
@@ -232,7 +241,7 @@ class Split:
     shares_withheld: str
     factors: Mapping[str, Factor]
     best_over_end: Ratio
-    best_is_better: bool  # than `end`, and not by noise or by the luck of the constants
+    best_is_better: bool  # the fastest cell beats `end` by more than the noise or the model's range
     firmness: Firmness
 
     @property
@@ -246,7 +255,10 @@ class Split:
 
 @dataclass(frozen=True)
 class Orders(Split):
-    """The orders not counted pass through a `lacking` cell, or add one of `requiring` too early."""
+    """A split that averages `count` orders of adding the toggles, out `of` all.
+
+    The others pass through a `lacking` cell, or add one of `requiring` before what it requires.
+    """
 
     count: int
     of: int
@@ -308,7 +320,7 @@ class Attribution(Split):
     orders: Orders
     dependences: tuple[Dependence, ...]
     enough: str  # the cell with fewest toggles that is as fast as the fastest
-    complete: bool  # no cell lacks a time, but for those that the user left out
+    complete: bool  # no cell lacks a time, except those that the user left out
     cautions: tuple[str, ...]
     unsure_cells: tuple[str, ...]
     diffs: Mapping[str, str]  # by toggle, if the toggles are the changes of a diff
@@ -327,22 +339,22 @@ class Attribution(Split):
     levels: Mapping[str, tuple[Level, ...]] = field(default_factory=dict)  # of the factors that have levels
     steps: tuple[LadderStep, ...] = ()
     next_cells: tuple[str, ...] = ()  # what a ladder lacks for an answer that holds in any order
-    anchors: tuple[PublishedCell, ...] = ()  # the measured times that an estimate is given
+    anchors: tuple[PublishedCell, ...] = ()  # the measured times to anchor an estimate to
     host: Split | None = None  # the same split, of the cells' `host_us`
     causes: Mapping[str, tuple[Cause, ...]] | None = None  # by toggle, the likeliest first
     costs: Mapping[str, tuple[Cause, ...]] | None = None  # the memory or the error that a gain comes with
-    not_anchored: str = ""  # why those were not used
+    not_anchored: str = ""  # why the `anchors` were not used
     anchored: "Attribution | None" = None  # of kind `anchored`: the estimate given the anchors
     unanchored: "Attribution | None" = None  # of an anchored one: the same split, without the anchors
 
     @property
     def answer(self) -> "Attribution":
-        """The attribution that leads: the anchored one where there is one."""
+        """The anchored attribution if there is one, and else this one."""
         return self.anchored or self
 
     @property
     def leading(self) -> "Attribution":
-        """As it is shown: over the orders that have times, where every order does not give the answer."""
+        """The form that reports show. If `orders.leads`, its factors are over the orders that have times."""
         if self.anchored and self.anchored.unanchored:  # both then end at the same cell
             anchored = replace(self.anchored, unanchored=None).leading
             shared = {key: getattr(self, key) for key in ("label", "warnings", "cautions", "anchors")}
@@ -364,7 +376,7 @@ class Attribution(Split):
         return "published" if all(each.kind == "published" for each in self.anchors) else "measured"
 
     def is_given(self, *cells: str) -> bool:
-        """Whether these cells' times are anchors', and no estimates."""
+        """Whether each of these cells has an anchor's measured time, and not an estimate."""
         given_us = [each.us for each in self.anchors] if self.kind == "anchored" else []
         return all(any(isclose(self.cell(name).us, us) for us in given_us) for name in cells)
 
@@ -374,6 +386,7 @@ class Attribution(Split):
 
     @property
     def credits(self) -> dict[str, Factor | Gain]:
+        """What each toggle buys: its factor, or else its gain on top of others."""
         return {**self.factors, **self.gains}
 
     @property

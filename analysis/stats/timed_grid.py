@@ -16,9 +16,10 @@ from analysis.stats.toggle_rules import allowed, by_factor, cell_count, levels_o
 
 @dataclass(frozen=True, eq=False)
 class TimedGrid:
-    """`rows` are its timings in every role, with `mask` for the cell and `repeat` for block or draw.
+    """`rows` are the grid's timings in every role, with `mask` for the cell and `repeat` for block or draw.
 
-    A mask has one digit for each factor, in the base of its number of levels: one bit for a plain toggle.
+    A *factor* here is one dimension of the grid: a plain toggle, or a parameter with levels. A *mask* numbers
+    a cell. It has one digit for each factor, in the base of its number of levels: one bit for a plain toggle.
     """
 
     results: Results
@@ -28,7 +29,7 @@ class TimedGrid:
     cache: str
     toggles: tuple[ToggleInfo, ...]
     rows: pd.DataFrame
-    goal: int | None = None  # the cell at which the split ends, if anchors say so. Other toggles come on top.
+    goal: int | None = None  # the anchor at which the split ends, if any. Other toggles get a gain on top.
 
     @cached_property
     def factors(self) -> dict[str, list[ToggleInfo]]:
@@ -56,7 +57,7 @@ class TimedGrid:
             yield name, own, digit
 
     def moved(self, mask: int) -> dict[str, str]:
-        """Each factor that a cell does not have as the baseline does, with the toggle that moves it."""
+        """Each factor in which a cell differs from the baseline, with the toggle that sets it."""
         return {name: own[digit - 1].name for name, own, digit in self._digits(mask) if digit}
 
     @cached_property
@@ -85,7 +86,7 @@ class TimedGrid:
 
     @cached_property
     def rungs(self) -> list[int]:
-        """A ladder's cells in order, also those that only another workload has. Else none."""
+        """A ladder's cells in order, including those timed only on another workload. Empty if no ladder."""
         if not self.results.ladder:
             return []
         flags = self.results.timings[list(self.offsets)].astype(int)
@@ -93,7 +94,7 @@ class TimedGrid:
 
     @cached_property
     def caveats(self) -> dict[str, Caveat]:
-        """By toggle. One about a factor holds for each of its levels."""
+        """By toggle. A caveat about a factor holds for each of its levels."""
         mine = (c for c in self.results.caveats if c.workload == self.workload)
         # A toggle that the compiler applies by itself also looks as if it had no effect.
         ranked = sorted(mine, key=lambda c: c.verdict == "not identifiable")
@@ -101,7 +102,10 @@ class TimedGrid:
 
     @cached_property
     def independent(self) -> tuple[str, ...]:
-        """The toggles that get a factor over every order. A ladder's total has all of its steps."""
+        """The toggles that get a factor over every order: those that require no other, or all of a ladder.
+
+        If there is a `goal`, only its toggles count.
+        """
         within = self.factors if self.goal is None else self.moved(self.goal)
         return tuple(
             toggle.name
@@ -112,7 +116,7 @@ class TimedGrid:
 
     @cached_property
     def untimed(self) -> frozenset[int]:
-        """Also the cells that the toggles' rules forbid."""
+        """The masks without a time, including the cells that the toggles' rules forbid."""
         timed = {mask for mask in self.masks if self.samples.medians_us[mask] > 0}
         return frozenset(range(self.size)) - timed
 
@@ -132,20 +136,21 @@ class TimedGrid:
 
     @cached_property
     def best(self) -> int | None:
-        """The fastest cell. A toggle that has no effect gets no place in it by luck."""
+        """The fastest cell, passing over cells with a toggle that has no effect: those win only by noise."""
         needed = {name for toggle in self.toggles for name in toggle.requires}
         idle = {name for name, caveat in self.caveats.items() if caveat.verdict == "no effect"} - needed
-        if not idle.isdisjoint(self.on(self.passable_cube.end)):
-            idle = set()  # the others do not work without it
+        if not idle.isdisjoint(self.on(self.timed_cube.end)):
+            idle = set()  # the end cell has such a toggle only if other toggles fail without it
         return next((mask for mask in self._by_time if idle.isdisjoint(self.on(mask))), None)
 
     @cached_property
     def _start(self) -> int:
-        """A toggle whose off state cannot be had stays on."""
+        """The cell that factors start from. A toggle that cannot really be turned off is on in it."""
         plain = (t.name for t in self.toggles if not t.factor and t.name in self.independent)
         return self.mask(n for n in plain if n in self.caveats and self.caveats[n].verdict != "no effect")
 
     def towards(self, on: Iterable[str], holes: frozenset[int] = frozenset()) -> Cube:
+        """The cube that these toggles span from the start cell."""
         added = self.moved(self.mask(on))
         return Cube(
             self._start, tuple(self.offsets[n] for n in added.values()), self.size, tuple(added), holes
@@ -158,9 +163,9 @@ class TimedGrid:
 
     @cached_property
     def cube(self) -> Cube:
-        """For factors over every order: from the baseline to all toggles on, or with levels to the fastest.
+        """The cube for factors over every order. It ends with all toggles on, or at the `goal`.
 
-        If a cell on the way to the fastest has no time, the end is the fastest cell whose way is whole.
+        With levels, it ends at the fastest cell whose cube has a time in every corner.
         """
         free = {name for name in self.independent if name not in self.caveats}
         if self.goal is not None:
@@ -171,8 +176,11 @@ class TimedGrid:
         return next(chain(whole, self._fastest_first(free)), self.towards(()))
 
     @cached_property
-    def passable_cube(self) -> Cube:
-        """For factors over the orders that have times. It also takes in the toggles that require others."""
+    def timed_cube(self) -> Cube:
+        """The cube for factors over only those orders in which every cell has a time.
+
+        Unlike `cube`, it can include toggles that require others.
+        """
         own = self.on(self.cube.end - self._start)
         free = {name for name in self.offsets if name not in self.caveats}
         cubes: Iterable[Cube]
@@ -198,11 +206,15 @@ class TimedGrid:
         return {toggle.name: toggle.diff for toggle in self.toggles if toggle.diff}
 
     @cached_property
-    def orders_lead(self) -> bool:
-        """Whether the orders that have times answer what every order leaves unknown, or stops short of."""
-        if not self.passable_cube.count or self.rungs:
+    def shows_timed_orders(self) -> bool:
+        """Whether the report gives the factors of `timed_cube` in place of those of `cube`.
+
+        It does if `cube` lacks a time, or, with levels, a diff or a `goal`, if the two end at different
+        cells.
+        """
+        if not self.timed_cube.count or self.rungs:
             return False
-        further = self.passable_cube.end != self.cube.end
+        further = self.timed_cube.end != self.cube.end
         return not self.is_whole(self.cube) or (further and bool(self.levels or self.diffs or self.goal))
 
     @cached_property
@@ -262,7 +274,7 @@ class TimedGrid:
         return failures(self.rows[self.rows["role"].isin(["cell", "control"])])
 
     def samples_of(self, rows: pd.DataFrame) -> Samples:
-        """Only whole blocks count, or a slow spell would be charged to the cells that were timed in it."""
+        """Drops blocks that lack a cell, or a slow block would count against only the cells that it has."""
         timed = self._timed(rows)
         if self._pairing == "blocks":
             timed = _whole_blocks(timed)

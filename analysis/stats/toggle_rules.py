@@ -34,7 +34,7 @@ def mask_offsets(toggles: Sequence[ToggleInfo]) -> dict[str, int]:
 
 
 def requirements(name: str, toggles: Sequence[ToggleInfo]) -> set[str]:
-    """Those of `toggles` that `name` needs, directly or not. One that is held on is no condition."""
+    """Those of `toggles` that `name` needs, directly or not. A toggle that is held on does not count."""
     needs = {toggle.name: toggle.requires for toggle in toggles}
     found: set[str] = set()
     waiting = list(needs[name])

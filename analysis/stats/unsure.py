@@ -1,7 +1,7 @@
 """The range of a speedup between estimates that rest on a known weakness of the model.
 
-A draw gives all cells the same weakness, so it cancels in their ratio. Cards show that it need not: of two
-kernels with 64-bit indices, one took its estimated time and the other a tenth of it.
+In one draw, all cells have the same price for the weakness, so it cancels in their ratio. On cards it need
+not: of two kernels with 64-bit indices, one took its estimated time and the other a tenth of it.
 """
 
 import numpy as np

@@ -115,11 +115,11 @@ def saved(name: str, chart: Chart, look: Look) -> Picture:
         buffer = BytesIO()
         chart.figure.savefig(buffer, format=extension, dpi=dpi, **options)
         files[extension] = buffer.getvalue()
-    files["svg"] = files["svg"].replace(f"'{QUICK_FONT}', ".encode(), b"")  # no viewer has it
-    return Picture(name, chart.title, opening + chart.how, inches, files, _headless(files["svg"], chart))
+    files["svg"] = files["svg"].replace(f"'{QUICK_FONT}', ".encode(), b"")  # viewers do not have that font
+    return Picture(name, chart.title, opening + chart.how, inches, files, _without_title(files["svg"], chart))
 
 
-def _headless(svg: bytes, chart: Chart) -> bytes:
+def _without_title(svg: bytes, chart: Chart) -> bytes:
     """The SVG without its title and setting, which the page gives as text. Cropping saves a redraw."""
     width, height = chart.figure.get_size_inches() * 72
     shown = height - chart.head_points

@@ -38,7 +38,7 @@ def factor_name(look: Look, found: Attribution, name: str) -> str:
 
 
 def lead_title(look: Look, found: Attribution) -> str:
-    """A lead is claimed only where it is firm."""
+    """The figure's title. It says that one toggle buys the most only if that is firm."""
     for each in paying_together(found):
         return look.say("{names} pay only together", names=" + ".join(each.toggles))
     gains = [name for name, credit in found.credits.items() if credit.verdict == "faster"]
@@ -59,7 +59,7 @@ def lead_title(look: Look, found: Attribution) -> str:
 
 
 def _ticks(found: Attribution) -> list[tuple[float, str]]:
-    """The speedups that each factor averages. Of very many, evenly spaced ranks from least to most."""
+    """The speedups that each factor averages. If there are very many, evenly spaced quantiles of them."""
     credits = found.credits
     still = {name for name, factor in found.factors.items() if caveat(factor)} | set(found.gains)
     held = still.intersection(found.cell(found.start).on)

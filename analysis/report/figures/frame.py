@@ -23,7 +23,7 @@ from analysis.stats.records import Attribution, CellResult
 AXIS_EM = 3.6  # ticks and a label under a plot
 _MARGIN_EM = 0.5
 _LEAST_PLOT_EM = 13
-_FURNITURE_EM = 10  # a title, a legend and an axis
+_SURROUNDINGS_EM = 10  # a title, a legend and an axis
 _PAGE_INCHES = 8.6
 
 
@@ -31,7 +31,7 @@ _PAGE_INCHES = 8.6
 class Chart:
     title: str
     how: str  # how to read the figure, with any remarks
-    caption: str  # it stands alone in a paper
+    caption: str  # complete enough to use in a paper
     figure: Figure
     data: pd.DataFrame
     head_points: float  # the height of the title and the setting
@@ -39,7 +39,7 @@ class Chart:
 
 class _PortableFigure(Figure):
     def savefig(self, *arguments: Any, **options: Any) -> None:
-        """A notebook saves after our settings have ended. The user's own still win."""
+        """A notebook saves after `styled` has ended, so apply `FILE_SETTINGS`, except those the user set."""
         unset = {k: v for k, v in FILE_SETTINGS.items() if mpl.rcParams[k] == mpl.rcParamsDefault[k]}
         with mpl.rc_context(unset):
             super().savefig(*arguments, **options)
@@ -54,7 +54,7 @@ def figure_width(look: Look, needed_em: float) -> float:
 
 
 def most_rows(look: Look, row_em: float) -> int:
-    return max(4, int(((look.style.height or _PAGE_INCHES) * 72 / look.pt(1) - _FURNITURE_EM) / row_em))
+    return max(4, int(((look.style.height or _PAGE_INCHES) * 72 / look.pt(1) - _SURROUNDINGS_EM) / row_em))
 
 
 def panels(look: Look, width: float, height: float, rows: int = 1, columns: int = 1) -> list[Axes]:
@@ -86,9 +86,9 @@ def finish(
     subject: str = "",
     keys: Sequence[Artist] = (),
 ) -> Chart:
-    """Add the title and the legend.
+    """Adds the title and the legend, and writes the caption.
 
-    A caption always has the `setting` and the `subject`, which takes the place of `how` and the `remarks`.
+    The caption always has the `setting`. If a `subject` is given, it replaces `how` and the `remarks` there.
     """
     figure = cast(Figure, axes.get_figure())
     title = title if look.title is None else look.title
@@ -108,7 +108,10 @@ def finish(
 def _surround(
     look: Look, figure: Figure, heads: list[tuple[str, float, Any]], keys: Sequence[Artist]
 ) -> float:
-    """Grow the figure by its title and legend, and fix the layout so that saving need not repeat it."""
+    """Grows the figure by its title and legend, and returns the height of the title and setting in ems.
+
+    The layout is computed once here, so that saving each format need not repeat it.
+    """
     width, body = figure.get_size_inches() * 72 / look.pt(1)
     room = width - 3 * _MARGIN_EM
     heads = [(wrap(text, room / size, 8), size, colour) for text, size, colour in heads]

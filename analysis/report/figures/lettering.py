@@ -23,6 +23,7 @@ QUICK_FONT = "AblatePlain"
 _CHINESE_FILE = "fonts/NotoSansCJKsc-Regular.otf"
 _FAMILY_NAME_IDS = (1, 16)
 _UNIX_EPOCH = 2_082_844_800  # fonts count seconds from 1904
+# Text up to a place where a line may break. There is none inside "1,024" or before "µs".
 _WORD = re.compile(
     r"(?:[^ +,\u3000-\uffef]|,(?=[0-9])| (?=µs))*"
     r"(?:[+,] ?|[\u3000-\uffef][\u3001\u3002\uff09-\uff1b]*| |$)"
@@ -37,7 +38,7 @@ def require_font(name: str) -> None:
 
 
 def fonts_for(text: str, chosen: list[str]) -> list[str]:
-    """The chosen fonts, then what the text needs beyond them. An SVG's viewer may have only the last."""
+    """The chosen fonts, any more that the text needs, and last a generic family for an SVG's viewer."""
     fonts = list(dict.fromkeys([*chosen, PLAIN_FONT]))
     if missing := undrawable(text, fonts):
         fonts += _chinese_font(missing)
@@ -61,7 +62,7 @@ def _font_folder() -> TemporaryDirectory[str]:
 
 @cache
 def add_quick_font() -> None:
-    """The plain font without its layout tables. Cutting them down for each PDF takes half a report's time."""
+    """Registers the plain font without its layout tables, whose subsetting takes half a report's time."""
     path = Path(_font_folder().name, f"{QUICK_FONT}.ttf")
     with TTFont(font_manager.findfont(PLAIN_FONT), lazy=True, recalcTimestamp=False) as font:
         for name in ("GDEF", "GPOS", "GSUB", "MATH"):
@@ -117,7 +118,7 @@ def height_em(text: str) -> float:
 
 @cache
 def _advance(char: str) -> float:
-    """Few fonts are wider than the plain one. Chinese characters are square."""
+    """A character's width in the plain font, since few fonts are wider. One that it lacks counts as 1 em."""
     if ord(char) not in _glyphs(PLAIN_FONT):
         return 1.0
     font = font_manager.FontProperties(family=[PLAIN_FONT], size=100)
@@ -137,7 +138,7 @@ def shorten(text: str, ems: float) -> str:
 
 
 def wrap(text: str, ems: float, most_lines: int = 3) -> str:
-    """Break after spaces, joints and Chinese characters, or anywhere in a word longer than a line."""
+    """Breaks after a space, `+`, comma or Chinese character, or anywhere in a word longer than a line."""
     lines = [""]
     for word in _WORD.findall(printable(text)):
         for piece in word if width_em(word.rstrip()) > ems else [word]:

@@ -88,7 +88,7 @@ class Look:
         return setting_alone(found, workload=workload, compiler=compiler, say=self.say)
 
     def doubts(self, *grids: Attribution, anchored: bool = False) -> list[str]:
-        """What a reader of the figure alone must know. `anchored` says that it shows such numbers, if any."""
+        """A figure's cautions, in short. With `anchored`, the figure shows any anchored numbers."""
         told = [
             self.say("No estimate here is anchored") for found in grids if found.anchored and not anchored
         ]
@@ -202,7 +202,7 @@ def with_users_sizes(style: Style) -> Style:
     points = mpl.rcParams["font.size"]
     width, wide_width = (inches * points / style.font_size for inches in (style.width, style.wide_width))
     style = replace(style, font_size=points, width=width, wide_width=wide_width)
-    # Jupyter's inline backend sets the second.
+    # Jupyter's inline backend sets 6 by 4, so that size is not the user's choice either.
     if list(size := mpl.rcParams["figure.figsize"]) in (mpl.rcParamsDefault["figure.figsize"], [6, 4]):
         return style
     return replace(style, width=size[0], wide_width=size[0], height=size[1])

@@ -48,6 +48,7 @@ class Style:
 
     def _reworded(self, text: str) -> str:
         phrases = "|".join(map(re.escape, sorted(self.words, key=len, reverse=True)))
+        # A phrase must not begin or end in the middle of a Latin word.
         whole = rf"(?:(?<![A-Za-z])|(?![A-Za-z]))(?:{phrases})(?:(?![A-Za-z])|(?<![A-Za-z]))"
         return re.sub(whole, lambda found: self.words[found[0]], text) if phrases else text
 

@@ -1,6 +1,6 @@
 """Factors as bars on an axis of speedups: side by side in the main figure, end to end in the waterfall.
 
-A factor is an average that no two cells need show, so times stand only beside the rows that are cells.
+A factor is an average, and not the ratio of two cells' times. So only rows such as the total show times.
 """
 
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from analysis.report.figures.factors import credit_label, factor_name
 from analysis.report.figures.frame import Chart, finish, labelled_rows, most_rows, speedup_axis
 from analysis.report.figures.look import FAINT, MUTED, Look, is_estimate
 from analysis.report.frames import frame
-from analysis.report.phrases import answers_time, bounds, speedup
+from analysis.report.phrases import bounds, shown_time, speedup
 from analysis.report.ranking import paying_together, ranked
 from analysis.report.typeset import text_and_code
 from analysis.stats.records import Attribution, Ratio, caveat
@@ -116,7 +116,7 @@ def _draw(
 
 
 def _subject(look: Look, found: Attribution) -> str:
-    """For a caption. It names every toggle."""
+    """What the figure shows, for its caption. It names every toggle."""
     names = look.listed(factor_name(look, found, name) for name in found.factors)
     if found.steps:
         return look.say(
@@ -136,7 +136,7 @@ def _subject(look: Look, found: Attribution) -> str:
 
 
 def _title(look: Look, found: Attribution) -> str:
-    ends = {"start": f"{answers_time(found, found.start)} µs", "end": f"{answers_time(found, found.end)} µs"}
+    ends = {"start": f"{shown_time(found, found.start)} µs", "end": f"{shown_time(found, found.end)} µs"}
     total = {**ends, "speedup": speedup(found.total)}
     given_us = {each.cell: each.us for each in found.anchors}
     if found.is_given(found.start, found.end) and found.speedup > 1:
@@ -224,10 +224,10 @@ def _bars(look: Look, found: Attribution) -> list[_Row]:
 
 
 def _between(look: Look, label: str, found: Attribution, end: str, value: Ratio) -> _Row:
-    """From the first cell to another."""
+    """The row for the speedup from the start cell to the cell `end`."""
     low_to_high = _ranged(look, "", value, "")
     text = f"{speedup(value)} ({low_to_high})" if low_to_high else speedup(value)
-    text += f"\n{answers_time(found, found.start)} → {answers_time(found, end)} µs"
+    text += f"\n{shown_time(found, found.start)} → {shown_time(found, end)} µs"
     if not isfinite(value.speedup):
         text = look.say("unknown")
     return _Row(label, text, found, value, from_us=found.cell(found.start).us, to_us=found.cell(end).us)
