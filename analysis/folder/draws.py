@@ -20,7 +20,7 @@ def draws_table(setup: Setup) -> bytes:
 
 
 def read_draws(folder: FolderOrZip, name: str, count: int | None) -> pd.DataFrame:
-    """It is read by its values and not held to its hash, since a spreadsheet may have saved it again."""
+    """Checks the table's values and not its hash, since a spreadsheet may have saved it again."""
     data = read_bytes(folder, name)
     try:
         text = decoded(data)

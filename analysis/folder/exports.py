@@ -1,4 +1,4 @@
-"""timings.csv and facts.csv. They follow from a run's record, and no run is read from them."""
+"""Writing timings.csv and facts.csv. They are made from a run's record, and no run is read from them."""
 
 import csv
 import functools
@@ -26,6 +26,7 @@ def _labels_of(grid: Background) -> dict[str, str]:
     }
 
 
+# The names of those columns.
 LABELS = tuple(_labels_of(Background(toggles=())))
 
 

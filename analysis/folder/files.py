@@ -73,7 +73,7 @@ def compiler_folder(compiler: str) -> str:
 
 
 def _stem(name: str) -> str:
-    """The name itself where every file system takes it, or else its start and a hash."""
+    """A file name for `name`: itself if every file system accepts it, or else its start and a hash."""
     safe = re.sub(r"[^\w+=,-]", "_", name).encode()[:_LONGEST_STEM_BYTES].decode(errors="ignore")
     return name if safe == name else f"{safe}~{digest(name.encode())[:8]}"
 

@@ -20,7 +20,7 @@ def is_our_json(document: Mapping[str, Any]) -> bool:
 
 
 def _selected(whole: Background, cells: Sequence[Sequence[str]]) -> Background:
-    """The smaller grid that `-k` chose: a toggle that is alike in all its cells is held."""
+    """The smaller grid that pytest's `-k` chose. A toggle that is the same in all its cells is held."""
     varied = {t.name for t in whole.toggles if len({t.name in cell for cell in cells}) > 1}
     if len(varied) in (0, len(whole.toggles)):
         return whole

@@ -70,7 +70,7 @@ class Definition:
 
 @dataclass(frozen=True, kw_only=True)
 class CompilerPart:
-    """What is one compiler's own in a run. `setup` is None until the target has opened."""
+    """The part of a run's manifest that belongs to one compiler. `setup` is None until the target opens."""
 
     setup: Setup | None = None  # without its draws and warnings, which have places of their own
     prefix: str = ""  # before the names of its kernels, blocks and draws
@@ -94,7 +94,7 @@ class Manifest(CompilerPart):
     versions: Mapping[str, str]
     toggles: tuple[ToggleInfo, ...]
     held_on: tuple[str, ...]
-    workloads: Mapping[str, str]  # each one's fields
+    workloads: Mapping[str, str]  # by name, each workload's fields as text
     workload_fields: Mapping[str, Mapping[str, Level]] = field(default_factory=dict)
     definitions: tuple[Definition, ...] = ()
     variations: tuple[VariationInfo, ...] = ()

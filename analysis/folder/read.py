@@ -63,7 +63,7 @@ def _read_folder(folder: FolderOrZip, manifest: Manifest) -> list[Results]:
 
 
 def _not_yet_split(ends: Sequence[Results], split: Sequence[Results]) -> Iterator[Results]:
-    """A diff's two ends, on the workloads for which its changes have no times."""
+    """The times of a diff's old and new versions, for workloads whose cells in between have none yet."""
     for results in ends:
         done = {
             name for each in split if each.compiler == results.compiler for name in each.timings["workload"]

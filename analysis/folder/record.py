@@ -23,7 +23,7 @@ from analysis.folder.target import Setup
 from analysis.results import HOST_TIME, RESERVED_COLUMNS, Caution, KernelTime, Level, ToggleInfo
 
 FACT_COLUMNS = ("workload", "cell", "role", "kind", "name", "value", "unit")
-COMPILED = "compiled"  # the kind of a fact that needs neither a clock nor a constant
+COMPILED = "compiled"  # the kind of a fact that is known before timing: neither measured nor estimated
 
 Row = Sequence[str | float | None]
 Entries = Iterable[tuple[str, CellRecord]]  # each with its workload
@@ -36,7 +36,7 @@ def timing_columns(toggles: Sequence[str]) -> tuple[str, ...]:
 
 @dataclass
 class RawRecord:
-    """What one compiler has given so far, by workload."""
+    """The prepared cells and timed blocks that one compiler has so far, by workload."""
 
     part: CompilerPart
     prepared: dict[str, Sequence[Prepared]] = field(default_factory=dict)
@@ -163,7 +163,7 @@ def kernel_times(entries: Entries) -> dict[tuple[str, str], tuple[KernelTime, ..
 
 
 def _median(repeats: Sequence[KernelTime], counters: Mapping[str, float]) -> KernelTime:
-    """The fields that have no median are those of the block with the middle time."""
+    """One kernel's medians over the blocks. Its other fields are from the block with the middle time."""
     middle = sorted(repeats, key=lambda each: each.us)[len(repeats) // 2]
     return replace(
         middle,

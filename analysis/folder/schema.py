@@ -41,26 +41,26 @@ class CellRecord:
     facts: tuple[Fact, ...] = ()
     warnings: tuple[str, ...] = ()
     cautions: tuple[str, ...] = ()  # printed with the answer itself
-    unsure: bool = False  # no order that rests on its time is firm, for the reason in `cautions`
+    unsure: bool = False  # no ranking of factors that uses its time is firm; `cautions` says why
     tuned: Mapping[str, Level] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Prepared(CellRecord):
-    """After compiling and the gate. Only an `ok` one is timed."""
+    """A cell after compiling and the gate. Only an `ok` one is timed."""
 
     launch: LaunchRecord | None = None  # if the cell is one launch
     code_hash: str = ""
     gated_on: str = ""
-    # Or its source files, with their hashes. `Recorder.write` writes each, under the part's prefix.
+    # Otherwise its source files, with their hashes. `Recorder.write` writes each, under the part's prefix.
     sources: Mapping[str, str] = field(default_factory=dict)
-    choices: Mapping[str, str] = field(default_factory=dict)  # its autotuners', which a resumed run keeps
+    choices: Mapping[str, str] = field(default_factory=dict)  # what its autotuners chose, for a resumed run
     counters: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # facts, by kernel
 
 
 @dataclass(frozen=True)
 class Outcome(CellRecord):
-    """After one turn in one block."""
+    """One timing of a cell in one block."""
 
     samples_us: tuple[float, ...] = ()
     forced: Mapping[str, str] = field(default_factory=dict)

@@ -11,7 +11,7 @@ Neighbours = Literal["in-context", "back-to-back", "profiler"]
 
 @dataclass(frozen=True)
 class Setup:
-    """What an opened target is. The run records it, and a resumed run must find it the same."""
+    """A description of an opened target. The run records it, and a resumed run must find it the same."""
 
     target: str
     kind: Kind

@@ -58,7 +58,7 @@ def _with_what_format_1_implied(manifest: Manifest) -> Manifest:
 
 
 def _with_hashes_of_exports(manifest: Manifest, folder: FolderOrZip, version: int) -> Manifest:
-    """Older runs kept none, so they are the hashes of the tables that the run's release would write."""
+    """Older runs kept no hashes of their CSV files, so hash the tables that their release would write."""
     if not manifest.setup:
         return manifest
     recorded = {name: sha256 for name, sha256 in manifest.files.items() if name.endswith(".json")}
@@ -72,7 +72,7 @@ def _with_hashes_of_exports(manifest: Manifest, folder: FolderOrZip, version: in
 
 
 def lone_blocks_background(block: BlockFile) -> Background:
-    """A block of format 1 has none, and its tests' parameters are the toggles."""
+    """The background of a block read without its run. Format 1 has none: its parameters are the toggles."""
     first = block.benchmarks[0]
     background = block.background or Background(
         toggles=tuple(ToggleInfo(name) for name in first.params if name != "role")
@@ -83,5 +83,5 @@ def lone_blocks_background(block: BlockFile) -> Background:
 
 
 def lone_files_model(named: str, target: str) -> str:
-    """Before format 4, only the manifest named the model."""
+    """The model's version for a file read without its run. Before format 4, only the manifest named it."""
     return UNNAMED_MODEL if target == _MODEL_TARGET and not named else named

@@ -80,7 +80,7 @@ def refuse_if_taken(folder: Path) -> None:
 
 
 def empty_out(folder: Path) -> None:
-    """Undo `new_folder`'s run, which has recorded nothing of worth."""
+    """Deletes what a run wrote into its new folder, when none of it is worth resuming."""
     for path in _contents(folder):
         if path.is_dir():
             shutil.rmtree(path)

@@ -16,6 +16,7 @@ from analysis.results import Results
 
 __all__ = ["ImportOptions", "read_timings", "results_from_frame"]
 
+# The start of a JSON object or array. A header such as `[us],fuse` does not match.
 _JSON = re.compile(r'\s*(\{|\[\s*([\[{\]"]|\d+\s*[,\]]))')
 
 

@@ -41,9 +41,9 @@ def error_columns(fields: pd.DataFrame, columns: Columns) -> list[str]:
 def judge_errors(
     rows: pd.DataFrame, fields: pd.DataFrame, columns: Columns, is_baseline: pd.Series, allowed: float | None
 ) -> tuple[pd.DataFrame, list[str]]:
-    """The rows, where those past the allowed error are `wrong`, and a sentence on each column of errors.
+    """Marks rows past the allowed error as `wrong`. Returns the rows, and a sentence on each error column.
 
-    With no allowed error given, a row that is far beyond its baseline is refused.
+    If no error is allowed explicitly, it refuses a table with a row whose error is far beyond its baseline's.
     """
     headers = error_columns(fields, columns)
     if allowed is not None and not headers:

@@ -24,13 +24,13 @@ _MEASURED = frozenset({"measured", "measurement", "imported", "实测"})
 
 @dataclass(frozen=True)
 class ImportOptions:
-    """What settles a table that could be read in two ways."""
+    """The user's answers for a table that could be read in two ways."""
 
     time: str | None = None  # the column of times
     unit: str | None = None  # their unit, where the table states none
     by: Sequence[str] = ()  # columns that separate workloads; with `none` among them, no other does
     toggles: Sequence[str] = ()
-    max_error: float | None = None  # a row whose column of errors says more is wrong
+    max_error: float | None = None  # a row with a larger error counts as wrong
 
     def __post_init__(self) -> None:
         if self.max_error is not None and not (isinstance(self.max_error, Real) and self.max_error >= 0):
@@ -123,7 +123,7 @@ def _is_ladder(switches: pd.DataFrame) -> bool:
 
 
 def stated_kind(text: str) -> str:
-    """Nothing for a measurement, `estimated` for any word that means so, and otherwise the text itself."""
+    """Empty for a measurement, `estimated` for any word that means an estimate, and else the folded text."""
     folded = fold(text)
     return ESTIMATED if ESTIMATE.match(folded) else "" if folded in _MEASURED else folded
 
@@ -172,7 +172,11 @@ def _level(text: str) -> Level:
 
 
 def _keep_kinds_apart(rows: pd.DataFrame) -> pd.DataFrame:
-    """The kind goes into the target's name, which every output shows; without blocks there is no interval."""
+    """Marks the times that the file says are not measurements.
+
+    Their kind goes into the target's name, which every output shows. They lose their blocks, and so get no
+    confidence interval.
+    """
     stated = rows["stated_kind"] != ""
     labelled = (rows["target"] + " (" + rows["stated_kind"] + ")").where(
         rows["target"] != "", rows["stated_kind"] + " figures"
@@ -190,7 +194,7 @@ def _kind_warnings(rows: pd.DataFrame) -> list[str]:
 
 
 def _medians(rows: pd.DataFrame) -> pd.DataFrame:
-    """One failure among a block's rows is the block's: its other times are doubtful."""
+    """One row per cell and block. If any of its rows failed, it fails, since its other times are doubtful."""
     rows = rows.assign(block=rows.groupby(SERIES, sort=False)["block"].transform(_block_numbers))
     keys = [*SERIES, "cell", "role", "block"]
     rows["time_us"] = rows.groupby(keys, sort=False)["time_us"].transform("median")

@@ -26,7 +26,12 @@ _FULL_TALLY = re.compile(r"([1-9]\d*) ?(/|of) ?\1|100(\.0+)? ?%")  # `12/12`, `1
 
 
 def check_job(column: pd.Series, wide: bool) -> str | None:
-    """`status` says which rows passed, `failure` which did not, and `distance` how far off each was."""
+    """How a column reports failures, or None if it does not.
+
+    `status` says which rows passed, `failure` which did not, and `distance` how far off each was. `notes` is
+    text that may mention a failure, and `derived` is a number such as an error bar. `wide` says that the
+    table has a column of times for each cell.
+    """
     header, texts = key(str(column.name)), set(map(fold, column.unique())) - NO_VALUE
     numbers, switch = all(map(is_number, texts)), is_switch(column)
     if _DISTANCE.search(header) and is_number(column.iloc[0]) and _NOT_FINITE & {*map(fold, column.unique())}:
@@ -40,7 +45,7 @@ def check_job(column: pd.Series, wide: bool) -> str | None:
     if _FAULT.fullmatch(header):  # or else an error bar, or the distance from a reference
         counts = "0" in texts and all(text.lstrip("-").isdecimal() for text in texts)
         return "failure" if switch or counts or not numbers else "derived"
-    if switch:  # the baseline passes, and has its toggles off
+    if switch:  # in the first row, usually the baseline's, a check is on and a toggle is off
         first_on = wide or is_on(column.iloc[0])
         return "status" if _STATUS.fullmatch(header) or (_CHECK.search(header) and first_on) else None
     if numbers or has_cell_names(column):

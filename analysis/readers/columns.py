@@ -1,4 +1,7 @@
-"""The job of each column in a user's table, from the options, its header and its values."""
+"""The *job* of each column in a user's table, such as time, toggle, workload or block.
+
+It follows from the options, the column's header and its values.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +21,8 @@ NO_OTHERS = "none"
 
 @dataclass(frozen=True)
 class Columns:
-    times: dict[str, str]  # each with its cell's name if cells are columns; else several are repeats
+    # The headers of the times, each with its cell's name. If the names are empty, the columns are repeats.
+    times: dict[str, str]
     toggles: list[str]
     by: list[str]
     jobs: dict[str, list[str]]
@@ -95,7 +99,7 @@ def find_columns(fields: pd.DataFrame, options: ImportOptions) -> Columns:
 def _cell_column(fields: pd.DataFrame, candidates: list[str], toggles: list[str]) -> str | None:
     found = [header for header in candidates if has_cell_names(fields[header])]
     if varying := [header for header in toggles if fields[header].nunique() > 1]:
-        # Beside toggle columns, cell names either say the same or are the grid while those columns are not.
+        # Cell names either repeat what the on/off columns say, or define the grid in their place.
         names = set(map(fold, toggles))
         repeating = [header for header in found if set() < toggles_named(fields[header]) <= names]
         own_grid = [

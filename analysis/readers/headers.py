@@ -56,6 +56,7 @@ def words(header: str) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def key(header: str) -> str:
+    """A header's words in one spelling, for matching: `Time (ms)` and `time_ms` are both `time ms`."""
     return " ".join(words(header))
 
 
@@ -83,7 +84,7 @@ def is_rate(header: str) -> bool:
 
 
 def subject(header: str) -> str:
-    """What is left as it was written, once the unit and the words for time are gone: `fuse time (us)`."""
+    """The header without its unit and its words for time: `fuse` for `fuse time (us)`."""
     # The slash of `w/o fuse` separates nothing.
     pieces = re.split(rf"((?:[ _()\[\]\uff08\uff09]|(?<!\b[wW])/)+|\b-\b|{_CHINESE_WORDS})", header)
     kept = [piece for piece in pieces if not (words(piece) and set(words(piece)) <= _ABOUT_TIME)]

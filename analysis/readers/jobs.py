@@ -56,7 +56,10 @@ def cell_mentioned(header: str, times: dict[str, str]) -> str | None:
 
 
 def column_job(column: pd.Series, times: dict[str, str]) -> str | None:
-    """The header's job, if the values bear it out."""
+    """The column's job: the one that its header suggests, if its values agree.
+
+    A `derived` column, such as a spread or a rate, goes with the time and does not describe a workload.
+    """
     header, wide = str(column.name), any(times.values())
     job, texts = job_of(header), set(map(fold, column.unique())) - NO_VALUE
     if job == "kind" and not any(map(is_kind, texts)):

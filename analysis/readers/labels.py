@@ -33,7 +33,7 @@ def _are_numbered(targets: pd.Series) -> bool:
 
 
 def without_grouping(workloads: pd.DataFrame, mark: str | None) -> tuple[pd.DataFrame, list[str]]:
-    """`2.048` is 2048 where the times' decimal `mark` is a comma. Also sentences that say what was done."""
+    """Reads `2.048` as 2048 if the times' decimal `mark` is a comma. Also returns sentences that say so."""
     reading = []
     for header, column in workloads.items():
         texts = pd.Series(column.unique(), dtype=object)

@@ -19,13 +19,14 @@ FAILURE = re.compile(
     r"|失败|(?<!无)(错误|异常)|超差|[不未](通过|一致|正确|达标|合格)|^[❌✗✘❎🔴] ?\w|\d ?[❌✗✘❎🔴]"
 )
 NOT_RUN = re.compile(r"skip(ped)?|missing|not run|unsupported")
+# A number and its unit, then optionally a spread such as `± 0.2`, and a ratio such as `(1.5x)`.
 _NUMBER = re.compile(
     r"(?P<sign>[-+−]?)(?P<digits>[.,]?\d(?:[\d.,'’ ]*\d)?\.?)(?P<power>e[-+−]?\d{1,3})? ?(?P<unit>[^\W\d_]*)"
     r"(?: ?\(?(?:±|\+/?-) ?[\d.,]+(?:e[-+]?\d+)? ?(?:%|(?P<spread_unit>[^\W\d_]*))\)?)?"
     r"(?: ?\([-+−]?[\d.,]+ ?[x×%]\))?"
 )
 _PLAIN = re.compile(r"\d+(\.\d+)?")
-_EITHER_MARK = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_EITHER_MARK = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # `1,234` and `1.234` may be grouped or decimal
 _WITH_MARK = {
     ".": re.compile(r"(\d*|[1-9]\d{0,2}((,\d\d)*[,'’ ]\d{3})+)(\.\d*)?"),
     ",": re.compile(r"(\d*|[1-9]\d{0,2}([.'’ ]\d{3})+)(,\d+)?"),
@@ -127,7 +128,7 @@ def _column_mark(marks: dict[str, set[str]], delimiter: str) -> str | None:
     if shown := {min(possible) for possible in marks.values() if len(possible) == 1}:
         return shown.pop() if len(shown) == 1 else None
     used = {mark for digits in marks for mark in ".," if mark in digits}
-    # Grouping leaves small values bare and marks all large ones; a fixed number of decimals marks them all.
+    # Values under 1,000 with no mark suggest grouped digits: with fixed decimals, every value has a mark.
     could_be_grouped = 0 < max((len(digits) for digits in marks if digits.isdigit()), default=0) <= 3
     if used == {"."} and (delimiter == "," or not could_be_grouped):
         return "."

@@ -124,7 +124,10 @@ def generated_cells(names: list[str]) -> tuple[str, dict[str, str]]:
 
 
 def _without_suffixes(tails: dict[str, str]) -> dict[str, str]:
-    """The baseline shows what the profiler adds, so that a toggle named `unroll_4` keeps its number."""
+    """Removes the suffix that the profiler adds to each kernel's name.
+
+    The baseline's name shows what that suffix is, so that a toggle named `unroll_4` keeps its number.
+    """
     added = [tail.removeprefix(BASELINE) for tail in tails.values() if tail.startswith(BASELINE)]
     suffix = min(added, key=len, default="")
     numbered = all(map(_NUMBER_SUFFIX.search, tails.values()))

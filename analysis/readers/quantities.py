@@ -37,7 +37,7 @@ def holds_time(text: str) -> bool:
 
 
 def _numbers(text: str) -> list[str]:
-    """The numbers that the text is made of, each with its unit. None if it has anything else."""
+    """The numbers that the text is made of, each with its unit. Empty if it has anything else."""
     parts = [part for side in _ARROW.split(text) for part in _BETWEEN.split(side.rstrip(")]"))]
     parts = [part.strip(_ROUGHLY).rstrip(")]") for part in parts]
     return parts if all(is_number(part) or is_other_quantity(part) for part in parts) else []

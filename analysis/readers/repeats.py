@@ -25,6 +25,7 @@ def refuse_row(rows: pd.DataFrame, wrong: pd.Series, header: str | None, problem
 
 
 def series_numbers(rows: pd.DataFrame, workloads: pd.DataFrame) -> pd.Series:
+    """Numbers each row's *series*: its workload, target, cache policy and kind. Each series is one grid."""
     return rows.groupby([*SERIES, "stated_kind", *(workloads[name] for name in workloads)]).ngroup()
 
 
@@ -37,7 +38,10 @@ def workload_columns(labels: pd.DataFrame, columns: Columns, rows: pd.DataFrame,
 
 
 def _separating(labels: pd.DataFrame, columns: Columns, rows: pd.DataFrame) -> list[str]:
-    """Rows of one cell that differ in any other column are refused, unless they are marked as repeats."""
+    """The columns whose values separate workloads.
+
+    It refuses rows of one cell that differ in any other column, unless they are marked as repeats.
+    """
     series, cells = series_numbers(rows, labels[columns.by]), rows["cell"]
     marks = [name for job in ("block", "replicate", "sample", "draw") for name in columns.jobs.get(job, ())]
     block = _block_column(labels, columns)
@@ -85,7 +89,7 @@ def _differs(values: pd.Series, *groups: pd.Series) -> pd.Series:
 
 
 def _block_column(labels: pd.DataFrame, columns: Columns) -> str | None:
-    """Of several counters, the others may count within it, so the one with fewest values is the safe one."""
+    """The column that numbers the blocks. Of several, the one with fewest values: others may nest in it."""
     headers = columns.jobs.get("block") or columns.jobs.get("replicate", [])
     return min(headers, key=lambda name: (labels[name].nunique() < 2, labels[name].nunique()), default=None)
 
@@ -122,7 +126,7 @@ def find_blocks(labels: pd.DataFrame, columns: Columns, rows: pd.DataFrame) -> t
         advice = "For confidence intervals, add a 'block' column that numbers the passes."
         return no_blocks, "a cell's rows, which give one median", f"{NO_INTERVALS} {advice}"
     in_passes = (visits.groupby(series).diff().fillna(0) >= 0).all()
-    # Labels that no two cells share leave the repeats unpaired.
+    # If the rows are not in passes, each visit gets a label of its own, so that no repeats are paired.
     blocks = (visits if in_passes else arrivals.groupby(series).cumsum()).astype(str)
     doubt = f"Repeats whose rows stand apart are taken to be independent. {_IF_INDEPENDENT}"
     return blocks, "a cell's rows that stand apart", doubt

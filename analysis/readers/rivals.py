@@ -1,4 +1,4 @@
-"""What a table compares but never combines: alternatives to each other, and a rival beside a ladder."""
+"""Rows that a table compares but never combines: alternative toggles, and others' kernels beside a ladder."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -43,7 +43,8 @@ def alternatives(switches: pd.DataFrame) -> list[list[str]]:
 def beside_ladder(names: Sequence[str], asked: Collection[str]) -> list[str]:
     """The names that stand beside a ladder and are no part of it. `asked` holds the folded `--toggles`.
 
-    A name that is not plainly a rival's needs them: it could be the steps together, each added alone.
+    Without `--toggles`, it refuses a name that is not plainly somebody else's kernel. That name could be all
+    the steps together, in a table where each step was added to the baseline alone.
     """
     steps = list(filter(is_step, names))
     if not steps or names[0] == steps[0] or "" in names:

@@ -37,7 +37,7 @@ _SETTING = re.compile(r"([^\W\d]\w*)(?:=|: ?)([\d.]+(?![^\W_])|[\w.]+)")  # `fus
 
 
 def without_footers(sheet: Sheet) -> tuple[Sheet, list[str]]:
-    """The sheet without summaries, or titles and sentences that stand alone in a row, and their names."""
+    """Drops summary rows, and titles or sentences that stand alone in a row. Also returns their names."""
     fields = sheet.fields
     filled = (fields != "").sum(axis=1)
     first = pd.Series([next(filter(None, row), "") for row in fields.to_numpy()], fields.index, dtype=object)
@@ -76,7 +76,7 @@ def timed_rows(fields: pd.DataFrame, options: ImportOptions) -> tuple[pd.DataFra
 
 
 def _has_toggle_columns(fields: pd.DataFrame) -> bool:
-    """Beside them, a column with `+ fuse` in it only describes the rows."""
+    """If a table has on/off columns, a column with `+ fuse` in it only describes the rows."""
     return any(is_toggle(column, column_job(column, {})) for _, column in fields.items())
 
 
@@ -149,7 +149,7 @@ def _asked_cells(names: list[str], asked: set[str]) -> dict[str, str]:
 
 
 def _with_versions(fields: pd.DataFrame) -> pd.DataFrame:
-    """In a table that is no grid otherwise, `norm_before` and `norm_after` are a workload and its cells."""
+    """If the table is no grid otherwise, reads `norm_before` and `norm_after` as two cells of `norm`."""
     labels = [header for header in fields if not any(map(is_number, fields[header].unique()[:100]))]
     for header in labels:
         names = fields[header].unique()
@@ -166,7 +166,7 @@ def _with_versions(fields: pd.DataFrame) -> pd.DataFrame:
 
 
 def _with_settings(fields: pd.DataFrame, header: str) -> pd.DataFrame:
-    """A name such as `scale/fuse:1/n:64` is several columns."""
+    """Splits a column of names such as `scale/fuse:1/n:64` into a column for each setting."""
     found = {text: dict(_SETTING.findall(text)) for text in fields[header].unique()}
     settings = pd.DataFrame(list(map(found.get, fields[header])), fields.index, dtype=object).fillna("")
     if not any(is_switch(settings[name]) for name in settings) or settings.columns.isin(fields).any():

@@ -48,7 +48,7 @@ class Sheet:
 
 
 def read_sheets(texts: Mapping[str, str]) -> Sheet:
-    """Several sheets with the same columns are tables one below the other, each under its sheet's name."""
+    """Joins sheets that have the same columns into one, each under its name as a title."""
     sheets = {}
     for name, text in texts.items() if len(texts) > 1 else ():
         with suppress(_NoTable):
@@ -128,7 +128,7 @@ def table_names(sheet: Sheet) -> tuple[pd.Series, bool]:
 
 
 def _with_headers(fields: pd.DataFrame, header: list[str]) -> pd.DataFrame:
-    """Columns without a header are named as pandas names them. Only what is not read may share a header."""
+    """Names unnamed columns as pandas does. It refuses a repeated header on a time or on/off column."""
     names = [" ".join(name.split()) or f"Unnamed: {place}" for place, name in enumerate(header)]
     seen: dict[str, int] = {}
     for place, name in enumerate(names):
@@ -179,7 +179,7 @@ def _is_units(row: list[str]) -> bool:
 
 
 def _find_header(text: str) -> tuple[str, int]:
-    """The delimiter and the row that name a time and put a header over the most fields."""
+    """The delimiter and the header's row: preferably one that names a time, then the one over most fields."""
     scores, failure = {}, None
     for delimiter in (*_DELIMITERS, *_GAPS):
         sample: list[_Row] = []

@@ -45,7 +45,7 @@ _BOTH = re.compile(r" ?(?:[&,]| and ) ?")
 
 
 def _token(text: str) -> str:
-    """As typed, less what spreadsheets add: `1.00`, `1E+00`, `'+1`, `−1`."""
+    """The folded text, without what spreadsheets add: `1.00` and `1E+00` are `1`, and `'+1` is `+1`."""
     return re.sub(r"^([-+]?[01])([.,]0*)?(e[-+]?0+)?$", r"\1", re.sub("[−–—]", "-", fold(text).lstrip("'")))
 
 
@@ -58,7 +58,7 @@ def _states(column: pd.Series) -> dict[str, int | None]:
 
 
 def is_switch(column: pd.Series) -> bool:
-    """Whether the column is on/off, give or take slips that `read_switch` will name."""
+    """Whether the column is on/off. A few other values are allowed here, and `read_switch` reports them."""
     states = column[column != ""].map(_states(column))
     if states.notna().all():
         return not states.empty and set(map(_token, column.unique())) - {""} != {"-"}
@@ -135,7 +135,7 @@ def is_ladder(names: Sequence[str]) -> bool:
 
 
 def _added_steps(texts: list[str]) -> list[str]:
-    """Those that start with `+`. None beside `+a+b`, where `+a` and `+b` each add to the baseline."""
+    """The texts that start with `+`. Empty if a row such as `+a+b` shows that each adds to the baseline."""
     added = list(filter(is_step, texts))
     parts = [part for text in added for part in _BOTH.sub("+", text).split("+")[1:]]
     both = len(texts) == 4 and any(map(_TWO_ON.match, texts))

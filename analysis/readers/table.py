@@ -115,7 +115,7 @@ def _users_results(sheet: Sheet, options: ImportOptions) -> Results:
 
 
 def _check_flags(labels: pd.DataFrame, columns: Columns, rows: pd.DataFrame, by: list[str]) -> None:
-    """A column of two values that merely follows the others is a finding, and may mark failures."""
+    """Refuses a two-valued column that follows from the others: it may mark failures, and not a toggle."""
     pairs = [one for one in columns.others if one not in by and labels[one].nunique() == 2 < len(labels)]
     worded = [one for one in pairs if not labels[one].str.contains(r"\d").any()]
     flags = [*columns.toggles, *(one for one in columns.others if one in worded or is_switch(labels[one]))]
@@ -132,6 +132,7 @@ def _check_flags(labels: pd.DataFrame, columns: Columns, rows: pd.DataFrame, by:
 
 
 def _check_ladder(rows: pd.DataFrame, height: pd.Series, header: str, confirmed: bool) -> None:
+    """Refuses ladders that differ between workloads, and steps that seem to add to the baseline alone."""
     reached = height.groupby(rows["series"]).transform(lambda up: up.cummax().shift(fill_value=0))
     refuse_row(rows, height > reached + 1, header, "the ladders differ. Spell out each cell, as in 'a+b'.")
     times_us = rows["time_us"].groupby([rows["series"], height]).median().unstack()

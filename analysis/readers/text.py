@@ -64,10 +64,11 @@ def _sheets(data: bytes) -> dict[str, str]:
 
 
 def decoded(data: bytes) -> str:
-    """The library ranks encodings by how much the text looks like prose, and a table does not.
+    """The text, in the likeliest encoding.
 
-    So its threshold is set too high to rule any out. And valid UTF-8 is taken first, since the library's
-    own `best` reads a table with ✓ or ± as Windows-1252.
+    charset_normalizer ranks encodings by how much the text looks like prose, and a table does not. So its
+    threshold is set too high to rule any out. And valid UTF-8 is taken first, since the library's own `best`
+    reads a table with ✓ or ± as Windows-1252.
     """
     found = from_bytes(data, steps=1, threshold=10, cp_isolation=_ENCODINGS, preemptive_behaviour=False)
     best = max(found, key=lambda match: match.encoding == "utf_8" and match.chaos < 2, default=None)

@@ -12,7 +12,10 @@ _PUNCTUATION = " _-/:.,()[]"
 
 
 def versions_by_stem(names: Collection[str]) -> dict[str, dict[str, str]]:
-    """For each part that a baseline's name shares with others, those names, each with what is its own."""
+    """Groups names by the *stem* that they share with a baseline's name, and gives each name's version.
+
+    `norm_before` and `norm_after` give `{"norm": {"norm_before": "before", "norm_after": "after"}}`.
+    """
     found = {}
     for start, end in dict.fromkeys(around for name in names for around in _around_baseline(name)):
         shape = re.compile(rf"{re.escape(start)}(.+){re.escape(end)}", re.IGNORECASE)
