@@ -9,21 +9,24 @@ import numpy as np
 from scipy import sparse
 
 from analysis.formats import COMPILER_PROGRAM, distinct, listed
-from analysis.results import OLDER_MODEL_CAUTION, OLDER_MODELS, PublishedTime, Results
+from analysis.results import OLDER_MODEL_CAUTION, OLDER_MODELS, PublishedTime, Results, WithGist
 from analysis.stats.anchoring import anchor, between_anchors, why_not_anchored
 from analysis.stats.causes import with_causes
 from analysis.stats.contrasts import around
 from analysis.stats.dependence import dependences, smallest_enough
 from analysis.stats.factors import gain_on_top, ladder_steps, over_orders
 from analysis.stats.grids import split_grids
-from analysis.stats.host import gaining, host_grid, with_effects
+from analysis.stats.host import allow_effects, gaining, host_grid
 from analysis.stats.noise import judge, measure_noise, noise_warnings
 from analysis.stats.records import Attribution, CellResult, Effect, Noise, Orders, PublishedCell, Split
 from analysis.stats.shares import ratios
 from analysis.stats.timed_grid import TimedGrid
 
-# The count that ends a timing's warning, as in "(3 of 24 timings)". A measurement shows these as cautions.
+# A run folder stores a timing's warning only as text, which `timings_warnings` ends with a count such as
+# "(3 of 24 timings)". A measurement shows these warnings as cautions.
 _OF_SOME_TIMINGS = re.compile(r"\(\d+ of \d+ timings")
+# It needs no gist, as a caption's setting says the same.
+_PARTIAL_RUN = WithGist("This run is partial. Finish it with ablate run --resume.", gist="")
 MOST_INTERACTIONS_KEPT = 57  # all that six toggles have
 
 
@@ -40,11 +43,11 @@ def attribute(grid: TimedGrid) -> Attribution:
         return own
     if cause := why_not_anchored(grid):
         caution = f"There is no anchored split, as {cause}. Every speedup here is the model's alone."
-        return replace(own, not_anchored=cause, cautions=(caution, *own.cautions))
+        return replace(own, not_anchored=cause, cautions=(WithGist(caution, cause.gist), *own.cautions))
     narrowed = between_anchors(grid)
     unanchored = own if narrowed is grid else _attribute(narrowed)
     found = replace(_attribute(anchor(narrowed)), anchors=own.anchors, unanchored=unanchored)
-    found = with_causes(found, own.cells)  # the reasons are the model's own
+    found = with_causes(found, own.cells)  # reasons come from the unanchored estimate
     doubts = [each for each in found.warnings if each not in own.warnings]
     return replace(own, anchored=found, warnings=(*own.warnings, *doubts), cautions=(*own.cautions, *doubts))
 
@@ -53,7 +56,7 @@ def _attribute(grid: TimedGrid) -> Attribution:
     on_host = host_grid(grid)
     if host := _host_split(on_host) if on_host else None:
         # A toggle that may gain on the host must not be said to have "no effect".
-        grid = with_effects(grid, gaining(host))
+        grid = allow_effects(grid, gaining(host))
     samples, results = grid.samples, grid.results
     noise = measure_noise(grid)
     every_order = over_orders(grid, grid.cube, noise)
@@ -65,7 +68,7 @@ def _attribute(grid: TimedGrid) -> Attribution:
     if results.model_version in OLDER_MODELS:
         doubts.insert(0, OLDER_MODEL_CAUTION)
     if results.partial:
-        doubts.insert(0, "This run is partial. Finish it with ablate run --resume.")
+        doubts.insert(0, _PARTIAL_RUN)
     cells = _cells(grid, noise, on_host)
     found = Attribution(
         workload=grid.workload,
@@ -118,19 +121,19 @@ def _attribute(grid: TimedGrid) -> Attribution:
 
 
 def _host_split(grid: TimedGrid) -> Split:
-    cube = grid.passable_cube if grid.orders_lead else grid.cube
+    cube = grid.timed_cube if grid.shows_timed_orders else grid.cube
     return Split(**over_orders(grid, cube, measure_noise(grid)).split)
 
 
 def _timed_orders(grid: TimedGrid, every_order: Orders, noise: Noise) -> Orders:
     """The factors over only those orders of adding the toggles in which every cell has a time."""
-    cube = grid.passable_cube
+    cube = grid.timed_cube
     if not cube.count:
         lacking = tuple(grid.name(mask) for mask in cube.corners.tolist() if mask in cube.holes)
         return replace(every_order, count=0, lacking=lacking)
     if cube.end == grid.cube.end and grid.is_whole(cube):
         return every_order
-    return replace(over_orders(grid, cube, noise), leads=grid.orders_lead)
+    return replace(over_orders(grid, cube, noise), leads=grid.shows_timed_orders)
 
 
 def _complete(grid: TimedGrid) -> bool:
@@ -224,7 +227,7 @@ def _effects(grid: TimedGrid, noise: Noise) -> tuple[Effect, ...]:
     found = ratios(grid.samples, grid.cube.effects(terms))
     verdicts = [judge(effect, grid.samples, noise) for effect in found]
     if set(verdicts) <= {"unresolved", "no change"}:
-        variation = variation * nan  # shares of nothing but noise
+        variation = variation * nan  # all the variation is noise, so its shares mean nothing
     return tuple(
         Effect(
             **vars(effect),
