@@ -59,15 +59,16 @@ class TrackedInputs:
     def __init__(
         self, given: WorkTensors, launcher_call: LauncherCall, disturb: Callable[..., None] | None
     ) -> None:
-        self.given, self._calling, self._disturb = given, launcher_call, disturb
+        self.given, self._launcher_call, self._disturb = given, launcher_call, disturb
         self.touched: dict[str, None] = {}
         self.before: dict[str, int] = {}
-        self._appeared: list[str] = []
+        self._appeared: list[str] = []  # tensors first seen while the work ran
         self._to_put_back: dict[str, torch.Tensor] = {}
         self._note(list(given.tensors))
         self._views_before = {name: self._views(name) for name in given.tensors}
 
     def _note(self, names: Sequence[str], disturbed: bool = True) -> None:
+        """Saves the shared ones among these tensors, disturbs the inputs, and takes a checksum of each."""
         tensors, given = self.given.tensors, self.given
         self._to_put_back |= {name: as_bytes(tensors[name]).clone() for name in names if name in given.shared}
         if self._disturb and disturbed:
@@ -89,7 +90,7 @@ class TrackedInputs:
         Such a tensor is disturbed only if its storage is among `lasting`, those known from an earlier call.
         Any other may be a temporary.
         """
-        name = self.given.add(_OUTSIDE, tensor, self._calling.watch)
+        name = self.given.add(_OUTSIDE, tensor, self._launcher_call.watch)
         if name not in self.before:
             self._note([name], disturbed=storage_key(tensor) in lasting)
             self._appeared.append(name)
@@ -103,10 +104,10 @@ class TrackedInputs:
         found = []
         for name in self._appeared:
             del self.touched[name]
-            found.append((self.given.let_go(name), self.before.pop(name), self._to_put_back.pop(name, None)))
+            found.append((self.given.release(name), self.before.pop(name), self._to_put_back.pop(name, None)))
         for allocation, before, values in found:
             if (tensor := allocation.tensor()) is not None:
-                name = self.given.add(_OUTSIDE, tensor, self._calling.watch)
+                name = self.given.add(_OUTSIDE, tensor, self._launcher_call.watch)
                 self.before[name], self.touched[name] = before, None
                 if values is not None:
                     self._to_put_back[name] = values
@@ -123,7 +124,7 @@ class TrackedInputs:
         return [name for name in self.given.tensors if name in self.touched and name not in self.given.blank]
 
     def fed(self, changed: Collection[str]) -> str:
-        """The input that the kernel before this one would write: the first that is only read."""
+        """The input that the previous kernel in a network would write. We take the first read-only one."""
         return next((name for name in self.read if name not in changed), next(iter(self.read), ""))
 
     def moved_bytes(self, observed: Observation) -> int:

@@ -1,7 +1,7 @@
-"""`--stub auto`: steps in only where an error on import would otherwise end the run.
+"""`--stub auto`: stubs a missing module, or skips a failed statement, if the error would end the run.
 
-Its stubs are handed to the statement that asks, and never put in `sys.modules`. So an optional import, or a
-probe with `find_spec`, still finds the package missing.
+A stub goes only to the import statement that failed, and never into `sys.modules`. So an optional import, or
+a probe with `find_spec`, still finds the package missing.
 """
 
 from __future__ import annotations
@@ -29,11 +29,15 @@ from variants.origin import OUR_PACKAGES, is_users
 
 _IMPORT_STATEMENT = dis.opmap["IMPORT_NAME"]
 # What differs between processes in one error: the folders of an absolute path, and an object's address.
-_INCIDENTAL = re.compile(r"(?<![\w.])/[^\s'\":]*/| at 0x\w+")
+_VARIES_BY_PROCESS = re.compile(r"(?<![\w.])/[^\s'\":]*/| at 0x\w+")
 
 
 class AutoStubs:
-    """`withheld` has paths that another version of the code has and this one lacks. They get no stub."""
+    """Hooks Python's imports while `active`. `given` has the VALUE of each --stub NAME=VALUE, by NAME.
+
+    `withheld` has the paths that only another version of a diff has. They get no stub, so that a cell which
+    needs one of them fails.
+    """
 
     def __init__(self, given: Mapping[str, str], withheld: Collection[str] = ()) -> None:
         self._given = given
@@ -64,13 +68,13 @@ class AutoStubs:
             module = self._import(name, globals, locals, fromlist, level)
         except ModuleNotFoundError as error:
             whole = importlib.util.resolve_name("." * level + name, globals.get("__package__"))
-            if not (_is_a_statement() and self._stub_missing(whole, error)):
+            if not (_called_by_import_statement() and self._stub_missing(whole, error)):
                 raise
             module = self._module(whole)
             if not fromlist:
                 return self._module(whole.partition(".")[0])
         for each in fromlist or ():
-            self._provide(module, each, str(globals.get("__file__")))
+            self._stub_imported_name(module, each, str(globals.get("__file__")))
         return module
 
     def _import_by_name(self, name: str, package: str | None = None) -> ModuleType:
@@ -97,11 +101,11 @@ class AutoStubs:
         return getattr(package, last)
 
     def _stub_missing(self, wanted: str, error: ImportError) -> bool:
-        """Returns whether the module that the error misses now has a stub."""
+        """Stubs the module that the error names, if that is allowed. Returns whether it now has a stub."""
         missing = error.name or ""
         parent, _, last = missing.rpartition(".")
         package = sys.modules.get(parent)
-        if not f"{wanted}.".startswith(f"{missing}."):  # an import further in failed
+        if not f"{wanted}.".startswith(f"{missing}."):  # `wanted` exists, and an import in it failed
             return False
         can_exist = hasattr(package, "__path__") if parent else not is_needed(missing)
         if not can_exist:
@@ -112,15 +116,18 @@ class AutoStubs:
         if statements.would_be_caught(error, _stack()):
             return False
         if missing not in self._stubs:
-            # In the user's own package it may be a typo, so even a call must not pass in silence.
+            # In the user's own package the name may be a typo. With a cause, calling the stub is an error.
             cause = said(error) if package and _is_users_package(package) else ""
             self._stubs[missing] = make_stub(missing, self._given, cause)
         if package:
             setattr(package, last, self._stubs[missing])
         return True
 
-    def _provide(self, module: ModuleType, name: str, file: str) -> None:
-        """For `from module import name`, which looks the name up only after the import."""
+    def _stub_imported_name(self, module: ModuleType, name: str, file: str) -> None:
+        """Stubs `name` for `from module import name`, if it is missing and may be a submodule.
+
+        Python looks the name up only after `__import__` has returned, so that error would never reach us.
+        """
         whole = f"{getattr(module, '__name__', '')}.{name}"
         if name == "*" or whole in sys.modules:
             return
@@ -129,12 +136,12 @@ class AutoStubs:
                 setattr(module, name, given_or_stub(whole, self._given, module.__reason__))
         elif whole in self._stubs or (hasattr(module, "__path__") and not hasattr(module, name)):
             error = ImportError(f"cannot import name {name!r} from {module.__name__!r}", name=whole)
-            may_be_stubbed = _is_a_statement() and statements.may_be_a_module(name, file)
+            may_be_stubbed = _called_by_import_statement() and statements.may_be_a_module(name, file)
             if not (may_be_stubbed and self._stub_missing(whole, error)) and whole in self._stubs:
                 raise error
 
     def _run_module(self, loader: SourceFileLoader, module: ModuleType) -> None:
-        """After a statement that is skipped, the rest of the file runs."""
+        """Runs a module's code. If a statement fails and may be skipped, goes on with the next one."""
         rest = None
         while True:
             try:
@@ -147,9 +154,14 @@ class AutoStubs:
                 rest = _code_after(failed, loader.path)
 
     def _skip(self, module: ModuleType, statement: ast.stmt, error: Exception) -> None:
-        """Its names become stubs even if they had values, which it was to replace."""
+        """Notes a skipped statement, and stubs the names that it defines, since any old values are stale."""
         file = module.__name__.replace(".", "/") + ("/__init__.py" if hasattr(module, "__path__") else ".py")
-        skipped = Skipped(file, statement.lineno, _INCIDENTAL.sub("", said(error)), _lacks_something(error))
+        skipped = Skipped(
+            file,
+            statement.lineno,
+            _VARIES_BY_PROCESS.sub("", said(error)),
+            _caused_by_missing_dependency(error),
+        )
         self._skipped.append(skipped)
         cause = f"{file}:{statement.lineno} failed with {skipped.error}"
         for name in statements.names_defined(statement):
@@ -159,13 +171,13 @@ class AutoStubs:
 
 
 def _stack() -> Sequence[FrameType]:
-    """Without our own frames, the innermost first."""
+    """The call stack without our own frames, the innermost first."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     return [each for each in frames if str(each.f_globals.get("__name__")).split(".")[0] not in OUR_PACKAGES]
 
 
-def _is_a_statement() -> bool:
-    """Compiled code imports through the same function, and no source shows what it catches."""
+def _called_by_import_statement() -> bool:
+    """False if a compiled extension called `__import__`. No source shows which errors that would catch."""
     frame = _stack()[0]
     return frame.f_code.co_code[frame.f_lasti] == _IMPORT_STATEMENT
 
@@ -175,24 +187,32 @@ def _is_users_package(package: ModuleType) -> bool:
     return is_users(file) if file else not is_needed(package.__name__)
 
 
-def _lacks_something(error: Exception) -> bool:
+def _caused_by_missing_dependency(error: Exception) -> bool:
     """Whether a missing library or package caused it, rather than the code itself."""
     if isinstance(error, ImportError):
         return str(error.path).endswith(".so") and "cannot import name" not in str(error)
-    names_a_stub = re.search(r"\bstub[ ,]", str(error))  # in our words, or as a type in Python's
+    names_a_stub = re.search(r"\bstub[ ,]", str(error))  # our message, or a stub's type in Python's
     return isinstance(error, OSError) or bool(names_a_stub)
 
 
 def _is_a_mistake(error: Exception) -> bool:
-    """One that no card would cure. A circular import is none: the package's users may enter it elsewhere."""
+    """Whether the error is a bug, which the code would also have with a card and every package installed.
+
+    A circular import does not count, since it may work when the package's modules are imported in another
+    order.
+    """
     if isinstance(error, ImportError):
         is_circular = any(frame.f_globals.get("__name__") == error.name for frame in _stack())
-        return not (is_circular or _lacks_something(error))
+        return not (is_circular or _caused_by_missing_dependency(error))
     return isinstance(error, SyntaxError | NameError)
 
 
 def _statement_to_skip(module: ModuleType, error: Exception) -> ast.stmt | None:
-    """Any of an `__init__.py`. In another file, only a definition that fails for want of something."""
+    """The top-level statement that raised the error, if it may be skipped.
+
+    In an `__init__.py`, any statement may be. In another file, it must only define names, and have failed for
+    lack of a library or package.
+    """
     lines = [
         line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_globals is vars(module)
     ]
@@ -202,7 +222,9 @@ def _statement_to_skip(module: ModuleType, error: Exception) -> ast.stmt | None:
     failed = next((each for each in body if statements.last_line(each) >= lines[0]), None)
     if not failed or statements.would_be_caught(error, _stack()):
         return None
-    if hasattr(module, "__path__") or (_lacks_something(error) and statements.only_defines(failed)):
+    if hasattr(module, "__path__") or (
+        _caused_by_missing_dependency(error) and statements.only_defines(failed)
+    ):
         return failed
     return None
 

@@ -14,10 +14,11 @@ from variants.origin import is_users
 
 @contextlib.contextmanager
 def caching_in(folder: Path) -> Iterator[None]:
-    """Keeps what every process would otherwise compile again.
+    """Inside the block, bytecode that every process would otherwise compile again is cached in `folder`.
 
-    That is a module that an import hook rewrites, as pytest's does, or one installed without its bytecode,
-    as uv installs them. The user's own files are never kept, since they may change within a second.
+    That applies to a module that an import hook rewrites, as pytest's does, and to one installed without its
+    bytecode, as uv installs them. The user's own files are never cached, since Python's check of a file's
+    time would miss an edit within the same second.
     """
     usual, prefix = SourceFileLoader.get_code, sys.pycache_prefix
 

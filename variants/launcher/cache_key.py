@@ -1,7 +1,7 @@
 """Makes Triton's cache tell apart kernels whose text is the same, and whose constants are not.
 
-Its key leaves out a constant that is read as `config.TILE`, and in triton-ascend 3.2 any global. All cells
-share that cache on disk, so one would get another's binary.
+Triton's key leaves out a constant that is read as `config.TILE`, and in triton-ascend 3.2 any global. All
+cells share the cache on disk, so one cell would get another's binary.
 """
 
 import ast
@@ -13,20 +13,20 @@ from typing import Any
 from variants.launcher.source import closure_of, dotted_names, shown
 from variants.launcher.stubs import Stub
 
-_DONE = "_ablate_keyed"
+_KEYED_MARK = "_ablate_keyed"
 
 
 def add_values_to_key(kernel: Any) -> None:
-    """`kernel` is one of Triton's jitted functions. Its interpreter's have no key."""
-    if _DONE in vars(kernel) or not hasattr(kernel, "parse"):
+    """Adds the outside values that a jitted function reads to its key. An interpreted one has no key."""
+    if _KEYED_MARK in vars(kernel) or not hasattr(kernel, "parse"):
         return
-    setattr(kernel, _DONE, True)
+    setattr(kernel, _KEYED_MARK, True)
     if values := sorted(set(_values_read_by(kernel, set()))):
         kernel.hash = hashlib.sha256(repr((kernel.cache_key, values)).encode()).hexdigest()
 
 
 def _values_read_by(kernel: Any, visited: set[int]) -> Iterator[str]:
-    """From outside itself, also by the jitted functions that it calls."""
+    """NAME=VALUE for each global or closure variable that the kernel or its jitted helpers read."""
     visited.add(id(kernel))
     scope = {**kernel.fn.__globals__, **closure_of(kernel.fn)}
     for names in filter(None, map(dotted_names, ast.walk(kernel.parse()))):

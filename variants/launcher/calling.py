@@ -40,11 +40,11 @@ class WorkTensors:
     tensors: dict[str, torch.Tensor] = field(default_factory=dict)
     blank: set[str] = field(default_factory=set)  # from torch.empty, and not yet written
     shared: set[str] = field(default_factory=set)  # made outside this call, so every call has the same
-    views: dict[str, dict[str, torch.Tensor]] = field(default_factory=dict)  # each one's named views
+    views: dict[str, dict[str, torch.Tensor]] = field(default_factory=dict)  # by storage, then by name
     _names: dict[int, str] = field(default_factory=dict)
 
     def add(self, name: str, tensor: torch.Tensor, watch: TorchWatch) -> str:
-        """Returns the name that its memory has here."""
+        """Adds the tensor's storage if it is new, and returns the name that the storage has here."""
         if (key := storage_key(tensor)) not in self._names:
             if name in self.tensors:
                 name = f"{name} ({len(self.tensors) + 1})"
@@ -55,7 +55,7 @@ class WorkTensors:
                 self.blank.add(name)
         return self._names[key]
 
-    def let_go(self, name: str) -> Allocation:
+    def release(self, name: str) -> Allocation:
         """Drops the tensor, and returns a weak reference, which tells whether anybody else still holds it."""
         tensor = self.tensors.pop(name)
         del self._names[storage_key(tensor)]
@@ -73,7 +73,7 @@ class WorkTensors:
         return self._names.get(storage_key(tensor)) if is_plain(tensor) else None
 
     def name_of_view(self, tensor: torch.Tensor) -> str | None:
-        """Its own name, where several share its memory."""
+        """The name of the view that starts at the tensor's address, or else the name of its storage."""
         name = self.name_of(tensor)
         views = self.views.get(name or "", {})
         return next((own for own, each in views.items() if each.data_ptr() == tensor.data_ptr()), name)
@@ -96,7 +96,7 @@ class LauncherCall:
     ) -> None:
         self._device, self.draws = device, draws or RandomDraws()
         self.steps: list[tuple[str, int, Origin | None]] = []
-        note = functools.partial(_note, self.steps)  # no method, whose cycle would keep the tensors alive
+        note = functools.partial(_note_step, self.steps)  # a bound method's cycle would keep tensors alive
         self.watch = TorchWatch(device, draws=self.draws, max_bytes=max_bytes, fill=fill, on_step=note)
 
     def call(
@@ -109,7 +109,7 @@ class LauncherCall:
         around: Callable[[], AbstractContextManager[Any]] = nullcontext,
     ) -> None:
         seed_everything(seed)
-        _keep_compiling()
+        _raise_recompile_limit()
         with intercepting(handler, config), self.watch, around():
             self.result = call_with(function, values)
         if inspect.isfunction(self.result):
@@ -128,6 +128,7 @@ class LauncherCall:
         return given
 
     def mark_written(self, launch: Launch) -> None:
+        """Assumes that the launch writes each of its empty tensors, from the values of all its arguments."""
         tensors = list(filter(is_plain, launch.tensors().values()))
         for tensor in tensors:
             if (allocation := self.watch.holds(tensor)) and allocation.blank:
@@ -148,7 +149,7 @@ class LauncherCall:
         return [(name, each) for name, each in named_tensors(self.result, "") if is_plain(each)]
 
     def given_to_operation(self) -> WorkTensors:
-        """All that the launcher made and that is still alive, the oldest first; then what else is named."""
+        """The launcher's tensors that are still alive, oldest first, then others that the operation names."""
         given, names = WorkTensors(), {storage_key(each): (name, each) for name, each in reversed(self.named)}
         lines: Counter[int] = Counter()
         for key, allocation in list(self.watch.allocations.items()):
@@ -179,21 +180,21 @@ class LauncherCall:
         return self.result()
 
     def bare_operation(self) -> Callable[[], Any]:
-        """`operate`, at the least cost to the host."""
+        """A function that does what `operate` does, with as little of our own Python as possible."""
         return self.operate if self._leaves else self.result
 
     def gradients(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
-        """The leaves that the latest call gave a gradient, each with that."""
+        """Each leaf that got a gradient in the latest call, paired with that gradient."""
         return [(leaf, leaf.grad) for leaf in self._leaves if leaf.grad is not None]
 
 
-def _note(steps: list[tuple[str, int, Origin | None]], step: TorchStep) -> None:
-    """Drawing the inputs is not work that an operation would do."""
+def _note_step(steps: list[tuple[str, int, Origin | None]], step: TorchStep) -> None:
+    """Adds the step to `steps`, unless it writes nothing or only draws or loads an input."""
     if step.written and not step.name.startswith(("rand", "normal_", "uniform_", "lift_fresh", "load")):
         steps.append((step.name, step.written[0].numel(), step.where))
 
 
-def _keep_compiling() -> None:
+def _raise_recompile_limit() -> None:
     """Each call of a launcher may compile its function anew, and after a few torch would run it eagerly."""
     if compiler := sys.modules.get("torch._dynamo"):
         compiler.config.cache_size_limit = compiler.config.accumulated_cache_size_limit = _MOST_COMPILES

@@ -1,4 +1,8 @@
-"""A launcher's random draws: alike in every type, other ones on request, and traced to its tensors."""
+"""Controls a launcher's *draws*: its calls of random functions such as torch.randn.
+
+A draw gives the same values whatever the dtype, so that cells of different dtypes can be compared. It gives
+other values when the gate asks for them. Each tensor is traced to the draws that it was computed from.
+"""
 
 from __future__ import annotations
 
@@ -21,26 +25,32 @@ from variants.launcher.tensors import storage_key
 _REALS = {"randn", "rand", "randn_like", "rand_like"}
 _INTEGERS = {"randint", "randperm"}
 _IN_PLACE = {"normal_", "uniform_"}
-LARGER = 128  # how much larger large values are: exp of that overflows float32
+LARGER = 128  # the factor of the oddity `large`. exp(128) overflows float32.
 _CONSTANTS = {"ones", "ones_like", "new_ones", "full", "full_like", "new_full", "fill_"}
 _CONSTANTS |= {"zeros", "zeros_like", "new_zeros", "zero_"}
 _SCALABLE = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _FEWEST_IN_AN_ARRAY = 64
-_WORK = ("attention", "dropout", "rnn")  # these may draw, but make no input
+_RANDOM_COMPUTATIONS = ("attention", "dropout", "rnn")  # these use random numbers, but make no input
 # A larger tensor is drawn in its own type, since a wider copy might not fit.
-_LARGEST_DRAWN_ALIKE = 1 << 28
-_LOADING = torch.serialization._load.__code__  # not the old file format, whose values come afterwards
-_Load = tuple[torch.UntypedStorage | None, frozenset[int]]  # other values than those saved, and the draw
+_MOST_ELEMENTS_DRAWN_WIDE = 1 << 28
+# torch.load's reader. That of the old file format is left out, as it fills a tensor only after making it.
+_LOADING = torch.serialization._load.__code__
+# For a loaded storage: its replacement, if the values were changed, and its draw.
+_Load = tuple[torch.UntypedStorage | None, frozenset[int]]
 
 
 class RandomDraws:
-    """A draw is known by a checksum of its generator's state, which is the same in every cell.
+    """Makes the draws of one call of a launcher, and notes which tensors come from each.
 
-    With `held`, every other draw gives new values, even where the launcher seeds the generator itself. With
-    an `oddity` too, it gives its own values, but `large`, `negative` or, if integers, `repeated`. The oddity
-    `constants` changes what ones, zeros and full put into tensors of the given `shapes`.
+    A draw's number is a checksum of its generator's state, which is the same in every cell.
 
-    An array of floats from NumPy or `torch.load` counts as a draw too. Its new values are halved.
+    If `held` is a set, the draws in it keep their values. All others give new values, even where the launcher
+    seeds the generator itself. With an `oddity`, they give their usual values in an unusual form instead:
+    `large`, `negative` or, for integers, `repeated`. The oddity `constants` changes what ones, zeros and full
+    put into tensors of the given `shapes`.
+
+    An array of floats from NumPy or `torch.load` counts as a draw too. Its new values are the old ones,
+    halved.
     """
 
     def __init__(
@@ -61,7 +71,7 @@ class RandomDraws:
         return self
 
     def sources(self, tensors: Iterable[torch.Tensor]) -> frozenset[int]:
-        """The draws that their values came from."""
+        """The draws that these tensors' values came from."""
         return frozenset().union(*(self._sources.get(storage_key(each), ()) for each in tensors))
 
     def trace(self, sources: frozenset[int], written: Iterable[torch.Tensor]) -> None:
@@ -70,21 +80,23 @@ class RandomDraws:
     def run(
         self, func: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[Any, frozenset[int]]:
-        """The result of a torch operation, and its own draw if it is one."""
+        """Runs a torch operation. Returns its result, and a set with its number if it is a draw."""
         if name in _CONSTANTS:
             return self._constant(func(*args, **kwargs)), frozenset()
         if name == "load":
             return self._loaded(func(*args, **kwargs))
         if name == "lift_fresh":
             return self._array(func(*args, **kwargs))
-        if torch.Tag.nondeterministic_seeded not in func.tags or any(word in name for word in _WORK):
+        if torch.Tag.nondeterministic_seeded not in func.tags or any(
+            word in name for word in _RANDOM_COMPUTATIONS
+        ):
             return func(*args, **kwargs), frozenset()
         if name in _REALS | _INTEGERS | _IN_PLACE:
             self.shapes.append(shape_asked(args))
         if not (generator := _generator(args, kwargs)):
             return func(*args, **kwargs), frozenset()
         draw = self._number(generator.get_state().numpy().tobytes())
-        result = _alike(func, name, args, kwargs)
+        result = _draw_for_any_dtype(func, name, args, kwargs)
         self.is_integer[draw] = isinstance(result, torch.Tensor) and not result.is_floating_point()
         if name in ("rand", "rand_like") or (name == "uniform_" and min(args[1:2], default=0) >= 0):
             self.positive.add(draw)
@@ -93,7 +105,7 @@ class RandomDraws:
         if not self._oddity:
             after = generator.get_state()
             generator.manual_seed(draw)
-            result = _alike(func, name, args, kwargs)
+            result = _draw_for_any_dtype(func, name, args, kwargs)
             generator.set_state(after)
         elif isinstance(result, torch.Tensor) and result.numel() > 1:
             self._make_odd(result, draw)
@@ -103,7 +115,10 @@ class RandomDraws:
         return zlib.crc32(identity)
 
     def _array(self, tensor: torch.Tensor) -> tuple[torch.Tensor, frozenset[int]]:
-        """A few numbers are more likely a filter's taps than data, and whole ones a mask."""
+        """Treats an array from outside torch as a draw, if it looks like data.
+
+        A short array is more likely a filter's taps, and one of whole numbers a mask.
+        """
         if tensor.numel() < _FEWEST_IN_AN_ARRAY or tensor.dtype not in _SCALABLE or not tensor.frac().any():
             return tensor, frozenset()
         self._arrays[tensor.numel()] += 1
@@ -113,7 +128,11 @@ class RandomDraws:
         return tensor if factor == 1 else tensor * factor, frozenset({draw})
 
     def _loaded(self, tensor: torch.Tensor) -> tuple[torch.Tensor, frozenset[int]]:
-        """Views of one saved tensor stay so. A mapped file is never written."""
+        """Treats a tensor from `torch.load` as an array.
+
+        New values go into a new storage, since the old one may be a mapped file. Views of one saved storage
+        share the new one too.
+        """
         if tensor.dtype not in _SCALABLE or tensor.is_meta:  # torch moves it to a device as bytes
             return tensor, frozenset()
         if (storage := tensor.untyped_storage()) not in self._loads:
@@ -141,7 +160,10 @@ class RandomDraws:
 
 
 class DrawsOnImport(RandomDraws):
-    """A file is imported once, so its tensors cannot be drawn anew. They are scaled in place."""
+    """The draws that the user's files make on import.
+
+    A file is imported once, so its tensors cannot be drawn again. They are scaled in place instead.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -155,7 +177,7 @@ class DrawsOnImport(RandomDraws):
 
     @contextlib.contextmanager
     def changed(self, held: Set[int] | None, oddity: str) -> Iterator[None]:
-        """Meanwhile they have the values that `RandomDraws` would give an array."""
+        """Inside the block, the float tensors drawn on import are scaled as `RandomDraws` scales an array."""
         tensors = [
             torch.empty(0, dtype=dtype, device=storage.device).set_(storage)
             for key, (reference, dtype) in self._floats.items()
@@ -171,11 +193,11 @@ class DrawsOnImport(RandomDraws):
                 tensor.copy_(values)
 
     def _number(self, identity: bytes) -> int:
-        return -1 - zlib.crc32(identity)  # the launcher's draws begin from the same seed
+        return -1 - zlib.crc32(identity)  # negative, since the launcher's draws start from the same seed
 
 
 def operation_name(func: Any) -> str:
-    """`load` where `torch.load` makes a tensor, which torch has no operation for."""
+    """The operation's name, or `load` for the `set_` with which `torch.load` makes a tensor."""
     name: str = func.overloadpacket.__name__
     if name != "set_":
         return name
@@ -193,7 +215,7 @@ def shape_asked(args: Sequence[Any]) -> tuple[int, ...]:
 
 
 def _generator(args: Sequence[Any], kwargs: Mapping[str, Any]) -> torch.Generator | None:
-    """None where its state cannot be read."""
+    """The generator that the operation draws from, or None if its state cannot be read."""
     devices = (each.device for each in args if isinstance(each, torch.Tensor))
     device = torch.device(kwargs.get("device") or next(devices, "cpu"))
     if device.type == "meta" or (device.type == "cuda" and torch.cuda.is_current_stream_capturing()):
@@ -208,13 +230,13 @@ def default_generator(device: torch.device) -> torch.Generator:
     return module.default_generators[module.current_device() if device.index is None else device.index]
 
 
-def _alike(func: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """The values do not depend on the tensor's type."""
+def _draw_for_any_dtype(func: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Draws in float32 or int64 and then casts, so that the values do not depend on the dtype."""
     first = args[0] if args else None
     dtype = kwargs.get("dtype") or getattr(first, "dtype", torch.get_default_dtype())
     if name not in _REALS | _INTEGERS | _IN_PLACE or dtype.is_complex or "out" in kwargs:
         return func(*args, **kwargs)
-    if math.prod(shape_asked(args)) > _LARGEST_DRAWN_ALIKE:
+    if math.prod(shape_asked(args)) > _MOST_ELEMENTS_DRAWN_WIDE:
         return func(*args, **kwargs)
     if name in _IN_PLACE:
         wide = args[0].new_empty(args[0].shape, dtype=torch.float32)
@@ -231,7 +253,7 @@ def seed_everything(seed: int) -> None:
 
 
 class GeneratorStates:
-    """Where Python's, NumPy's and torch's generators are now."""
+    """A snapshot of the states of Python's, NumPy's and torch's random generators."""
 
     def __init__(self, device: torch.device) -> None:
         self._pythons, self._numpys = random.getstate(), np.random.get_state()

@@ -15,7 +15,7 @@ from variants.origin import is_users
 
 
 class FilesUsed:
-    """It sees what Python opens from now on, and not what a compiler or a library does."""
+    """Notes the files that Python opens to read from now on. It cannot see what native code opens."""
 
     def __init__(self) -> None:
         self._read: set[str] = set()
@@ -30,7 +30,7 @@ class FilesUsed:
 
 
 def opens_to_write(details: tuple[Any, ...]) -> bool:
-    """For the details of the audit event `open`: a path, a mode and flags."""
+    """`details` are the arguments of the audit event `open`: a path, a mode and flags."""
     return bool(details[2] & (os.O_WRONLY | os.O_RDWR))
 
 
@@ -41,7 +41,7 @@ def loaded_libraries() -> frozenset[Path]:
 
 @contextlib.contextmanager
 def traced_rows() -> Iterator[dict[Path, set[int]]]:
-    """The user's rows that run on this thread, by file. It is filled at the end."""
+    """The numbers of the user's lines that run on this thread, by file. Filled when the block ends."""
     rows: dict[str, set[int]] = defaultdict(set)
 
     def trace(frame: FrameType, event: str, _: Any) -> Any:
@@ -62,7 +62,7 @@ def traced_rows() -> Iterator[dict[Path, set[int]]]:
 
 @contextlib.contextmanager
 def untraced() -> Iterator[None]:
-    """For code that times something, since tracing makes Python several times slower."""
+    """Pauses `traced_rows` around a timing, since tracing makes Python several times slower."""
     previous = sys.gettrace()
     sys.settrace(None)
     try:

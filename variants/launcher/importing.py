@@ -54,7 +54,7 @@ class UserCode:
         return found
 
     def imported(self) -> set[Path]:
-        """Each Python file that has been imported since the start."""
+        """The Python files that have been imported since this object was made."""
         new = sys.modules.keys() - self._imported_before
         files = (str(getattr(sys.modules[name], "__dict__", {}).get("__file__")) for name in new)
         return {Path(file).resolve() for file in files if file.endswith(".py")}
@@ -63,7 +63,7 @@ class UserCode:
 def _import_or_explain(path: Path, stubs: Sequence[str]) -> ModuleType:
     launches: list[object] = []
     try:
-        with intercepting(launches.append):  # what a file launches by itself is not run
+        with intercepting(launches.append):  # launches made on import are not run
             return _import_file(path)
     except (Exception, SystemExit) as error:
         cause = error.__cause__ if isinstance(error, AblationError) else error
@@ -89,7 +89,7 @@ def import_advice(error: BaseException, stubs: Sequence[str]) -> str:
 
 
 def _import_file(path: Path) -> ModuleType:
-    """Its own imports are looked for above its package, in the current folder and beside it."""
+    """Imports the file. Its imports are looked for above its package, in the current folder and beside it."""
     home = path.resolve().parent
     packages = list(itertools.takewhile(lambda each: (each / "__init__.py").exists(), (home, *home.parents)))
     sys.path[:0] = [str(packages[-1].parent if packages else home), str(Path.cwd())]

@@ -1,4 +1,4 @@
-"""The stand-in's decorators. They nest as Triton's do, and a launch is only reported."""
+"""The stand-in's `triton.jit`, `autotune` and `heuristics`. A launch goes to a listener, and is not run."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-# While a launch is wanted, the last of these takes it.
+# One for each open `launches.intercepting` block. The innermost, which is the last, gets each launch.
 listeners: list[Callable[[Any, Any, Sequence[Any], dict[str, Any]], Any]] = []
 
 
@@ -45,7 +45,7 @@ class Heuristics(Jitted):
         self.values = values
 
     def run(self, /, *arguments: Any, **keywords: Any) -> None:
-        """An autotuner of the user's own may be next, and read the values."""
+        """Computes the values now, since the next decorator may be a user's autotuner that reads them."""
         self.fn.run(*arguments, **with_heuristics(self.values, self.signature, arguments, keywords))
 
 
@@ -75,7 +75,7 @@ class Autotuner(Jitted):
 
 
 def layers(kernel: Any) -> list[Any]:
-    """The decorators, outermost first, and then the jitted function: the stand-in's or Triton's."""
+    """A kernel's decorators, outermost first, and then its jitted function. Triton's own kernels work too."""
     return [kernel] if inspect.isfunction(kernel.fn) else [kernel, *layers(kernel.fn)]
 
 

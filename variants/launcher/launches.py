@@ -1,4 +1,4 @@
-"""Triton launches as they are made, on the user's own Triton or on the stand-in."""
+"""Intercepts Triton launches, on the user's own Triton or on the stand-in, and turns them into plans."""
 
 from __future__ import annotations
 
@@ -31,7 +31,11 @@ from variants.plan import ELEMENT_BYTES, Address, Plan, Scalar
 
 @dataclass(eq=False)
 class Launch:
-    """`config` is the number of the autotuner's config to use."""
+    """One `kernel[grid](...)`. `config` numbers the autotuner's config to use, from 1, or is TUNED.
+
+    `kernel` may be wrapped in decorators such as `triton.autotune`. The *innermost launch* is the one that
+    they finally make of the jitted function, with all that they add to its arguments.
+    """
 
     kernel: Any
     grid: Any
@@ -39,7 +43,7 @@ class Launch:
     keywords: Mapping[str, Any]
     callers: Sequence[Origin]  # the user's lines, the innermost first
     config: int = 1
-    within: list[Launch] = field(default_factory=list)  # the latest that it led to, through its decorators
+    within: list[Launch] = field(default_factory=list)  # after `run`: the last launch its decorators made
 
     @property
     def where(self) -> Origin:
@@ -62,8 +66,8 @@ class Launch:
         return inspect.signature(self._function)
 
     @property
-    def _makes_its_configs(self) -> bool:
-        """As triton-ascend's autotuner does when it is given none."""
+    def _generates_configs(self) -> bool:
+        """Whether an autotuner was given no configs. triton-ascend's then generates its own."""
         lists = (
             getattr(each, "user_configs", getattr(each, "configs", None)) for each in layers(self.kernel)
         )
@@ -82,7 +86,7 @@ class Launch:
         return found
 
     def tensors(self) -> dict[str, torch.Tensor]:
-        """By parameter, also from within tuples and descriptors."""
+        """The tensor arguments by parameter, including those inside tuples and tensor descriptors."""
         found = {}
         for name, value in {**self._positional, **self.keywords}.items():
             for place, tensor in enumerate(tensors_in(getattr(value, "base", value))):
@@ -91,10 +95,10 @@ class Launch:
 
     def offers(self) -> list[dict[str, Any]]:
         """What each config of its autotuner would add to the arguments."""
-        return self._completed(1)[1]
+        return self._apply_decorators(1)[1]
 
     def overridden(self) -> list[str]:
-        """What its autotuner's configs set, and the launch passes too. Triton would refuse to tune it."""
+        """The names that both a config and the launch itself set. Triton would refuse to tune with any."""
         passed = {*self._positional, *self.keywords}
         configs = (config for layer in layers(self.kernel) for config in getattr(layer, "configs", ()))
         return sorted({name for config in configs for name in passed.intersection(config.all_kwargs())})
@@ -104,11 +108,11 @@ class Launch:
         return bool(self.overridden() or (self.config != TUNED and self.offers()))
 
     def with_config(self, number: int) -> Launch:
-        """The jitted function's own launch, with nothing left to tune."""
-        keywords, _, hooks = self._completed(number)
+        """The innermost launch under this config, bypassing the autotuner. Runs the config's pre-hook."""
+        keywords, _, hooks = self._apply_decorators(number)
         needed = [name for name, each in self._signature.parameters.items() if each.default is each.empty]
         left = [name for name in needed if name not in self._positional and name not in keywords]
-        if left and self._makes_its_configs:
+        if left and self._generates_configs:
             raise DefinitionError(
                 f"{self.where}: {self.name} has configs=[], so triton-ascend would choose {', '.join(left)} "
                 f"on a card. The model cannot: pass {left[0]}=... at the launch and try values with --tune, "
@@ -118,8 +122,12 @@ class Launch:
             hook({**self._positional, **keywords})
         return dataclasses.replace(self, kernel=layers(self.kernel)[-1], keywords=keywords, within=[])
 
-    def _completed(self, number: int) -> tuple[dict[str, Any], list[dict[str, Any]], list[Any]]:
-        """The keywords, each config's offer, and the hooks. What the launcher passes wins over a config."""
+    def _apply_decorators(self, number: int) -> tuple[dict[str, Any], list[dict[str, Any]], list[Any]]:
+        """Works out what the heuristics and config `number` add, without launching.
+
+        Returns all the keyword arguments, what each config would add to them, and the chosen config's
+        pre-hooks. An argument that the launcher passes wins over a config's.
+        """
         keywords, positional, offers = dict(self.keywords), self._positional, []
         hooks: list[Any] = []
         for layer in layers(self.kernel):
@@ -142,9 +150,9 @@ class Launch:
         return keywords, offers, hooks
 
     def run(self) -> tuple[Launch, Any]:
-        """On the user's Triton. Returns the jitted function's own launch, and what Triton compiled."""
+        """Launches on the user's Triton. Returns the innermost launch, and what Triton compiled."""
         add_values_to_key(layers(self.kernel)[-1])
-        launch = self if self.config == TUNED or self._makes_its_configs else self.with_config(self.config)
+        launch = self if self.config == TUNED or self._generates_configs else self.with_config(self.config)
         _running.append(launch)
         try:
             compiled = launch.kernel.run(*launch.arguments, grid=launch.grid, warmup=False, **launch.keywords)
@@ -153,7 +161,7 @@ class Launch:
         return (launch.within or [launch])[-1], compiled
 
     def values(self) -> dict[str, Any]:
-        """Every argument and option of the jitted function's own launch, by name."""
+        """Every argument and option, by name. Call it on an innermost launch."""
         parameters = self._signature.parameters
         try:
             bound = self._signature.bind(
@@ -167,21 +175,22 @@ class Launch:
         return {**bound.arguments, **self.keywords}
 
     def plan(self) -> tuple[Plan, dict[str, torch.Tensor]]:
-        """The jitted function's own launch as plain data, and the memory of each of its buffers.
+        """An innermost launch as plain data, and the memory of each of its buffers.
 
-        Only the stand-in's kernels get a source that stands alone. The others' is there to be read.
+        For a kernel of the stand-in, the plan's source is a module that can be compiled. For one of Triton's,
+        it is only the function's text, for people to read.
         """
-        values, alone = self.values(), isinstance(self.kernel, Jitted)
+        values, on_stand_in = self.values(), isinstance(self.kernel, Jitted)
         tensors: dict[str, torch.Tensor] = {}
         parts: dict[str, Any] = {"scalars": {}, "constants": {}, "options": {}}
         bound = {}
         wrapped = {name for name, value in values.items() if unwrapped(value) is not value}
         for given, value in values.items():
             parameter, value = self._signature.parameters.get(given), plain(value)
-            name = parameter_name(self.kernel, given) if alone else given
+            name = parameter_name(self.kernel, given) if on_stand_in else given
             if isinstance(value, Stub):
                 raise DefinitionError(f"{self.where}: {no_value(value.__name__, value.__reason__)}.")
-            if alone and parameter and parameter.kind is parameter.VAR_POSITIONAL:
+            if on_stand_in and parameter and parameter.kind is parameter.VAR_POSITIONAL:
                 raise DefinitionError(
                     f"{self.where}: {self.name} takes *{given}, which the Triton of ascend-model cannot "
                     "compile. Give each argument a parameter of its own."
@@ -189,13 +198,13 @@ class Launch:
             if parameter is None:
                 if value is not None:
                     parts["options"][given] = value if isinstance(value, Scalar) else shown(value)
-            elif isinstance(value, torch.Tensor) and (not alone or type_name(value) in ELEMENT_BYTES):
+            elif isinstance(value, torch.Tensor) and (not on_stand_in or type_name(value) in ELEMENT_BYTES):
                 tensors[name] = value
             elif isinstance(value, int | float) and not (given in wrapped or _is_constexpr(parameter)):
                 parts["scalars"][name] = value
             elif isinstance(value, Scalar | None):
                 parts["constants"][name] = value
-            elif alone:
+            elif on_stand_in:
                 bound[name] = value
             else:
                 parts["constants"][name] = shown(value)
@@ -208,7 +217,7 @@ class Launch:
             )
             for name, tensor in tensors.items()
         }
-        source = self._module(bound, wrapped) if alone else inspect.getsource(self._function)
+        source = self._module(bound, wrapped) if on_stand_in else inspect.getsource(self._function)
         layouts = tuple(buffer for buffer, _ in buffers.values())
         plan = Plan(self.name, source, self._launch_grid(values), layouts, addresses=addresses, **parts)
         return plan, {buffer.name: memory for buffer, memory in buffers.values()}
@@ -236,7 +245,10 @@ class Launch:
 
 
 def tritons_variables() -> dict[str, str]:
-    """Those of the environment that may change a kernel. torch.compile moves the cache, which does not."""
+    """The TRITON_* environment variables, which may change a kernel.
+
+    TRITON_CACHE_DIR is left out: it changes no kernel, and torch.compile sets it.
+    """
     names = sorted(name for name in os.environ if name.startswith("TRITON_") and name != "TRITON_CACHE_DIR")
     return {name: os.environ[name] for name in names}
 
@@ -247,12 +259,12 @@ def _is_constexpr(parameter: inspect.Parameter) -> bool:
 
 Handler = Callable[[Launch], Any]
 _running: list[Launch] = []
-_hooked: dict[Any, Any] = {}  # each class's own `run`
+_hooked: dict[Any, Any] = {}  # the original `run` of each hooked class
 
 
 @contextlib.contextmanager
 def intercepting(handler: Handler, config: int = 1) -> Iterator[None]:
-    """Meanwhile each launch goes to the handler, in place of being run."""
+    """Inside the block, each launch goes to the handler instead of being run."""
 
     def take(kernel: Any, grid: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         with _disable_current_modes():  # the handler's own torch calls are not the user's
@@ -269,7 +281,7 @@ def intercepting(handler: Handler, config: int = 1) -> Iterator[None]:
 
 
 def _hook(kind: Any) -> None:
-    """Every class of kernel and decorator, whoever defined it."""
+    """Wraps `run` in this class and all its subclasses, the user's included, to intercept launches."""
     for subclass in kind.__subclasses__():
         _hook(subclass)
     usual = vars(kind).get("run")
@@ -293,7 +305,7 @@ def _hook(kind: Any) -> None:
 
 @contextlib.contextmanager
 def unhooked() -> Iterator[None]:
-    """Meanwhile a launch costs the host what it does in the user's own program."""
+    """Removes our hooks inside the block, so that a launch takes the host as long as it normally does."""
     with contextlib.ExitStack() as stack:
         for kind, usual in _hooked.items():
             stack.enter_context(mock.patch.object(kind, "run", usual))

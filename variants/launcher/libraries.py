@@ -1,7 +1,7 @@
-"""The installed libraries that the user's code imports, as far as they could be imported before it.
+"""Lists the installed libraries that the user's code imports, so that a fork server can import them first.
 
-That holds until the user's code changes what a later library would find: an environment variable, one of
-another library's functions, or a module that it puts in `sys.modules` itself.
+The list ends where importing early could change a library's behaviour. That is once the user's code sets an
+environment variable, replaces another library's function, or puts a module into `sys.modules` itself.
 """
 
 import contextlib
@@ -25,8 +25,8 @@ class Imported:
     seconds: float = field(default=0.0, compare=False)
 
 
-class _Surroundings:
-    """What a library would find, if it were imported now."""
+class _ImportState:
+    """A snapshot of what a library can see on import: the environment, the modules and their globals."""
 
     def __init__(self) -> None:
         self._variables = dict(os.environ)
@@ -61,22 +61,22 @@ def _was_imported_as(name: str, module: Any) -> bool:
 
 
 def _is_a_librarys_wrapper(function: Any, wrapped: Any) -> bool:
-    """As torch.compile puts around some of torch's functions, when it is first named."""
+    """Whether a library wrapped the function, as torch.compile does to some of torch's on first use."""
     code = getattr(function, "__code__", None)
     return bool(code and not is_users(code.co_filename) and getattr(function, "__wrapped__", None) is wrapped)
 
 
 @contextlib.contextmanager
 def noting_imports() -> Iterator[list[Imported]]:
-    """In their order, without those that a library makes for itself."""
+    """Lists the libraries that are imported in the block, in order, without those that a library imports."""
     noted: list[Imported] = []
-    usual, surroundings = SourceFileLoader.exec_module, _Surroundings()
+    usual, surroundings = SourceFileLoader.exec_module, _ImportState()
     in_library = ended = False
 
     def exec_module(loader: SourceFileLoader, module: ModuleType) -> None:
         nonlocal surroundings, in_library, ended
         if is_users(loader.path):
-            ended = ended or in_library  # a library that imports the user's code depends on its version
+            ended = ended or in_library  # this library imports the user's code, so it cannot go first
             return usual(loader, module)
         if not (ended or in_library):
             ended = surroundings.have_changed()
@@ -88,7 +88,7 @@ def noting_imports() -> Iterator[list[Imported]]:
             if not ended:
                 noted.append(Imported(loader.name, loader.path, time.monotonic() - started))
         finally:
-            in_library, surroundings = False, _Surroundings()
+            in_library, surroundings = False, _ImportState()
 
     with mock.patch.object(SourceFileLoader, "exec_module", exec_module):
         yield noted

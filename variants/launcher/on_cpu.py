@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from variants.launcher.stand_in import Symbol, standing_in
 
 # What a wrapper that was written for a GPU asks of `torch.cuda` around its launch.
-_HOUSEKEEPING = (
+_CUDA_FUNCTIONS = (
     "device",
     "current_device",
     "set_device",
@@ -25,7 +25,7 @@ _HOUSEKEEPING = (
 )
 
 
-class _CardsAreTheCpu(TorchFunctionMode):
+class _RedirectToCpu(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
@@ -50,7 +50,11 @@ def _on_cpu(device: Any) -> Any:
 def without_a_card(
     chip: str, cores: int, call_compiled: Callable[[Callable[[], Any]], Any] = lambda call: call()
 ) -> Iterator[None]:
-    """torch.compile leaves its function as it is, and has `call_compiled` make each call of it."""
+    """Inside the block, tensors meant for a card live on the CPU, and Triton is the stand-in.
+
+    torch.compile compiles nothing. Each call of a function that it was given goes through `call_compiled`, so
+    that the model can price that call as fused.
+    """
 
     def uncompiled(function: Any = None, backend: Any = "inductor", **_: Any) -> Any:
         if function is None:
@@ -68,10 +72,10 @@ def without_a_card(
         mock.patch.object(torch, "npu", importlib.import_module("torch_npu").npu, create=True) as npu,
         mock.patch.object(torch.Tensor, "npu", lambda tensor, *_, **__: tensor, create=True),
         mock.patch.object(torch.Tensor, "is_npu", True, create=True),
-        mock.patch.multiple(torch.cuda, **{name: getattr(npu, name) for name in _HOUSEKEEPING}),
+        mock.patch.multiple(torch.cuda, **{name: getattr(npu, name) for name in _CUDA_FUNCTIONS}),
         mock.patch.multiple(torch.ops, npu=Symbol("torch.ops.npu"), _C_ascend=Symbol("torch.ops._C_ascend")),
         mock.patch.object(torch.library, "wrap_triton", lambda kernel: kernel, create=True),
         mock.patch.object(torch, "compile", uncompiled),
-        _CardsAreTheCpu(),
+        _RedirectToCpu(),
     ):
         yield

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from variants.cells import MAX_CELLS, Grid, Levels
 from variants.plan import Scalar
 
-AUTOTUNE = "autotune"  # a parameter that every launcher has: the number of its kernel's config
+AUTOTUNE = "autotune"  # flags can set this for any launcher: the number of its kernel's config
 TUNED = 0  # its value where the autotuner chooses
 AUTO = "auto"  # for --stub: whatever is missing
 
@@ -36,7 +36,7 @@ class Skipped:
     """A statement that failed on import, and that `--stub auto` got past."""
 
     file: str
-    line: int = field(compare=False)  # versions of a file may differ in it
+    line: int = field(compare=False)  # it may move between versions of the file
     error: str
     excused: bool  # a missing library or package caused it
 
@@ -51,7 +51,7 @@ class Stubbed:
 
 @dataclass(frozen=True)
 class Arguments:
-    """A launcher's workload. `fields` shows all that does not vary, and `given` is what the user set."""
+    """A launcher's workload. `fields` has each parameter that does not vary, `given` those the user set."""
 
     fields: Mapping[str, Scalar]
     given: Mapping[str, Scalar]
@@ -59,7 +59,7 @@ class Arguments:
 
 @dataclass(frozen=True)
 class Choices:
-    """What the flags make of a launcher's parameters."""
+    """The grid, workloads and tuned values that the flags choose from a launcher's parameters."""
 
     name: str
     grid: Grid
@@ -81,5 +81,5 @@ class Call:
         return f"cell {self.cell}, workload {self.workload}"
 
     def cause_in(self, error: Exception) -> str:
-        """Its message, up to where that names this call and goes on to advice."""
+        """The error's message, cut off before it names this call and gives advice."""
         return str(error).partition(f" (in {self})")[0]

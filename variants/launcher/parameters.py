@@ -228,7 +228,7 @@ def _is_tritons(value: Any) -> bool:
 
 
 def _shown(value: Any) -> Scalar:
-    """The value as the user would type it. It has no address, so it is the same in every process."""
+    """The value as the user would type it. With no memory address, it is the same in every process."""
     if isinstance(value, enum.Enum):
         return value.name
     if isinstance(value, Scalar):

@@ -25,12 +25,12 @@ _DEEPEST = 12
 
 
 class Unreadable(Exception):
-    """Its arguments are the part's place in the result, and its type's name."""
+    """A part of a result cannot be read as tensors. The arguments are the part's keys and its type's name."""
 
 
 @dataclass(frozen=True)
 class Slot:
-    """Stands for one of the tensors. `kind` is what that was: tensor, complex, python or numpy."""
+    """Stands for `Returned.tensors[place]`. `kind` says what it was: tensor, complex, python or numpy."""
 
     place: int
     kind: str
@@ -55,7 +55,7 @@ def read_returned(value: Any) -> Returned:
 
 
 def rebuilt(layout: Any, tensors: Sequence[torch.Tensor]) -> Any:
-    """The value again, for the user's own check. An object has become a namespace with its fields."""
+    """Rebuilds the returned value for the user's --check. An object becomes a namespace with its fields."""
     if isinstance(layout, Slot):
         tensor = tensors[layout.place]
         if layout.kind == "complex" and not tensor.is_complex():
@@ -71,7 +71,7 @@ def rebuilt(layout: Any, tensors: Sequence[torch.Tensor]) -> Any:
         return {key: rebuilt(item, tensors) for key, item in layout.items()}
     if isinstance(layout, types.SimpleNamespace):
         return types.SimpleNamespace(**rebuilt(vars(layout), tensors))
-    if isinstance(layout, _Named):
+    if isinstance(layout, _NamedTupleFields):
         kind = collections.namedtuple("Result", list(layout.fields), rename=True)  # type: ignore[misc]
         return kind(*rebuilt(layout.fields, tensors).values())
     if isinstance(layout, tuple | list):
@@ -80,8 +80,8 @@ def rebuilt(layout: Any, tensors: Sequence[torch.Tensor]) -> Any:
 
 
 @dataclass(frozen=True)
-class _Named:
-    """A named tuple, whose own class may be the user's."""
+class _NamedTupleFields:
+    """The fields of a named tuple, without its class, which may be the user's."""
 
     fields: dict[str, Any]
 
@@ -120,7 +120,7 @@ class _Reader:
         if issubclass(kind, Mapping) and not _is_users(kind):
             return by_key(value.items())
         if issubclass(kind, tuple) and hasattr(kind, "_fields"):
-            return _Named(by_key(zip(kind._fields, tuple.__iter__(value), strict=True)))
+            return _NamedTupleFields(by_key(zip(kind._fields, tuple.__iter__(value), strict=True)))
         for base in (tuple, list, collections.deque):
             if issubclass(kind, base):
                 items = [self.read(item, keys, parents) for item in base.__iter__(value)]
@@ -135,7 +135,7 @@ class _Reader:
 
 
 def _as_tensor(value: Any) -> tuple[torch.Tensor, str] | None:
-    """With its kind, if the value is one array of numbers."""
+    """The value as a tensor, with its `Slot.kind`. None if it is not one array of numbers."""
     kind = type(value)
     if issubclass(kind, torch.Tensor):
         if not _runs_no_code(value) or value.is_nested or value.is_meta:
@@ -157,7 +157,10 @@ def _as_tensor(value: Any) -> tuple[torch.Tensor, str] | None:
 
 
 def _narrowest(numbers: torch.Tensor) -> torch.Tensor:
-    """A Python float does not say how finely it was computed, but its last bits do."""
+    """Casts floats to the narrowest type that holds them exactly.
+
+    A Python float does not say in which precision it was computed, so this is our best guess at that.
+    """
     for dtype in _FLOAT_TYPES if numbers.is_floating_point() else ():
         if torch.allclose(numbers.to(dtype).double(), numbers, rtol=0, atol=0, equal_nan=True):
             return numbers.to(dtype)
@@ -170,7 +173,7 @@ def _runs_no_code(tensor: torch.Tensor) -> bool:
 
 
 def _fields(value: Any) -> dict[str, Any]:
-    """What it stores. Properties are code, and are left out."""
+    """The object's stored attributes. Properties are left out, since reading one would run its code."""
     kind = type(value)
     if inspect.isroutine(value) or inspect.ismodule(value):
         return {}

@@ -32,7 +32,7 @@ _Edit = tuple[int, int, str]  # from and to which byte of a function's text, and
 
 
 class Unwritable(Exception):
-    """A value that has no spelling in a module."""
+    """A value that cannot be written as source code."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class _Function:
 
 
 def parameter_name(kernel: Jitted, name: str) -> str:
-    """What the written kernel calls this parameter."""
+    """The parameter's name in the written module. One that Triton's launch reserves gains an underscore."""
     while name in _LAUNCH_WORDS or (
         name[:-1] in _LAUNCH_WORDS and name in kernel.base_fn.__code__.co_varnames
     ):
@@ -55,8 +55,9 @@ def parameter_name(kernel: Jitted, name: str) -> str:
 def write_module(
     kernel: Jitted, bound: Mapping[str, Any] | None = None, constants: Collection[str] = ()
 ) -> str:
-    """Functions of the kernel's own file keep their line numbers, so a compiler's message names the user's.
+    """The source of a module that defines the kernel, and imports none of the user's code.
 
+    Functions of the kernel's own file keep their line numbers, so a compiler's message names the user's line.
     `bound` holds arguments that are not plain data, such as a type or a function; the module supplies them.
     `constants` are parameters to annotate as `tl.constexpr`.
     """
@@ -73,7 +74,9 @@ class _Module:
         self._locals: set[str] = set()
         launched = self._add_function(kernel.__name__, kernel, launched=True)
         if bound:
-            pairs = ", ".join(f"{name!r}: lambda _: {self._spelled(value)}" for name, value in bound.items())
+            pairs = ", ".join(
+                f"{name!r}: lambda _: {self._as_source(value)}" for name, value in bound.items()
+            )
             launched.decorators.insert(0, f"@{self._imported(_TRITON, _TRITON)}.heuristics({{{pairs}}})")
 
     def text(self) -> str:
@@ -112,7 +115,7 @@ class _Module:
         for begin, end, replacement in sorted(edits, reverse=True):
             text = text[:begin] + replacement.encode() + text[end:]
         settings = ", ".join(
-            f"{key}={self._spelled(value)}" for key, value in kernel.settings.items() if not callable(value)
+            f"{key}={self._as_source(value)}" for key, value in kernel.settings.items() if not callable(value)
         )
         decorator = (
             f"@{self._imported(_TRITON, _TRITON)}.{kernel.decorator}{f'({settings})' if settings else ''}"
@@ -124,6 +127,7 @@ class _Module:
     def _replacements(
         self, kernel: Jitted, tree: ast.FunctionDef, launched: bool, first_line: int
     ) -> Iterator[tuple[Any, str]]:
+        """Each node of the function that the module must write differently, with its new text."""
         own = {
             node.id
             for node in ast.walk(tree)
@@ -144,9 +148,10 @@ class _Module:
             root, *path = dotted_names(node) or [""]
             try:
                 if node in defaults and not isinstance(node, ast.Constant):
-                    # The scope in which it was computed may be gone, and a launch passes every argument.
+                    # Write the default's value, since the scope of its expression may be gone. The launched
+                    # kernel is passed every argument, so it needs no function as a default.
                     unused = launched and isinstance(defaults[node], Jitted)
-                    yield node, "None" if unused else self._spelled(defaults[node])
+                    yield node, "None" if unused else self._as_source(defaults[node])
                 elif isinstance(node, ast.Name) and root in renamed:
                     yield node, renamed[root]
                 elif root in renamed and path[0] in getattr(self._bound.get(renamed[root]), "_fields", ()):
@@ -176,7 +181,10 @@ class _Module:
                 ) from None
 
     def _reference(self, name: str, value: Any, path: list[str]) -> str:
-        """`ops.helper` or `Limits.TILE` becomes a name of its own, since the user's modules stay behind."""
+        """The module's text for a name from outside the function, which it imports or defines as needed.
+
+        The user's modules cannot be imported there, so `ops.helper` becomes `ops_helper`.
+        """
         while path and not _stands_alone(value) and hasattr(value, path[0]):
             name, value, path = f"{name}_{path[0]}", getattr(value, path[0]), path[1:]
         value = unwrapped(value)
@@ -185,20 +193,20 @@ class _Module:
         elif isinstance(value, Jitted):
             name = self._function(name, value)
         else:
-            spelled = self._spelled(value)
+            spelled = self._as_source(value)
             name, new = self._name(name, spelled)
             if new:
                 self._constants.append(f"{name} = {self._constexpr()}({spelled})")
         return ".".join([name, *path])
 
-    def _spelled(self, value: Any) -> str:
+    def _as_source(self, value: Any) -> str:
         value = plain(value)
         if isinstance(value, float) and not math.isfinite(value):
             return f"float('{value}')"
         if value is None or type(value) in (bool, int, float, str):
             return repr(value)
         if isinstance(value, tuple | list):
-            items = ", ".join(map(self._spelled, value))
+            items = ", ".join(map(self._as_source, value))
             if hasattr(value, "_fields"):
                 return f"{self._named_tuple(type(value))}({items})"
             if isinstance(value, list):
@@ -268,7 +276,7 @@ def plain(value: Any) -> Any:
 
 
 def shown(value: Any) -> str:
-    """The same in every process, so with no address."""
+    """The value as text that is the same in every process, so without a memory address."""
     value = plain(value)
     if isinstance(value, tuple | list):
         return f"({', '.join(map(shown, value))})"
@@ -290,7 +298,7 @@ def dotted_names(node: ast.AST) -> list[str]:
 
 
 def _is_foreign(annotation: ast.expr, scope: Mapping[str, Any]) -> bool:
-    """Such as `torch.Tensor`, which means nothing to Triton and is not worth an import."""
+    """Whether an annotation names something outside Triton, such as `torch.Tensor`. We import none."""
     names = [node.id for node in ast.walk(annotation) if isinstance(node, ast.Name) and node.id in scope]
     return any(not _import_path(scope[name]).startswith(_TRITON) for name in names)
 
@@ -310,7 +318,7 @@ def _import_path(value: Any) -> str:
         )
     defined = value.base_fn if isinstance(value, Jitted) else value
     home, name = getattr(defined, "__module__", None) or "", getattr(defined, "__name__", "")
-    if home.startswith(_LANGUAGE):  # a type is known there by another name than its own
+    if home.startswith(_LANGUAGE):  # find its public name, which a type's `__name__` may not be
         for public, member in vars(sys.modules[_LANGUAGE]).items():
             if member is value:
                 return f"{_LANGUAGE}.{public}"

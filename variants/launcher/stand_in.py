@@ -23,7 +23,7 @@ _TRITON_VERSION = "3.2.0"
 
 
 class Symbol(ModuleType):
-    """Any module, function or type of those packages. As a decorator, it leaves a kernel as it is."""
+    """Any module, function or type of Triton or torch_npu. As a decorator, it leaves a kernel as it is."""
 
     def __init__(self, name: str) -> None:
         super().__init__(name)

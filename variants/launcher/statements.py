@@ -11,7 +11,7 @@ from variants.origin import is_users
 
 @functools.cache
 def syntax_of(file: str) -> ast.Module:
-    """Empty where there is no source."""
+    """The file's syntax tree, which is empty if the file has no source that parses."""
     try:
         return ast.parse("".join(linecache.getlines(file)))
     except SyntaxError:
@@ -19,10 +19,13 @@ def syntax_of(file: str) -> ast.Module:
 
 
 def would_be_caught(error: BaseException, stack: Sequence[FrameType]) -> bool:
-    """Whether the code goes on after it, as after an optional import. The innermost frame is first."""
+    """Whether the stack's code would catch the error and go on, as around an optional import.
+
+    `stack` has the innermost frame first. Frames outside the user's outermost one do not count.
+    """
     kinds = {kind.__name__ for kind in type(error).__mro__}
     users = [place for place, frame in enumerate(stack) if is_users(frame.f_code.co_filename)]
-    if not users:  # the import is the study's own affair
+    if not users:  # none of the user's code led to this import, so leave its error alone
         return True
     for frame in stack[: users[-1] + 1]:
         for guard in _guards(frame):
@@ -38,8 +41,8 @@ def would_be_caught(error: BaseException, stack: Sequence[FrameType]) -> bool:
 
 
 def _guards(frame: FrameType) -> Iterator[ast.Try | ast.With]:
-    """The `try` and `with` statements of its own function whose bodies it is running."""
-    if getattr(frame.f_code, "co_exceptiontable", None) == b"":  # it has none, which saves parsing its file
+    """The `try` and `with` statements of the frame's function that enclose its current line."""
+    if getattr(frame.f_code, "co_exceptiontable", None) == b"":  # no handlers, so no need to parse the file
         return
     for guard in _every_guard(frame.f_code.co_filename):
         is_own = guard.lineno >= frame.f_code.co_firstlineno
@@ -68,7 +71,7 @@ def last_line(statement: ast.stmt) -> int:
 
 
 def may_be_a_module(name: str, file: str) -> bool:
-    """For a name that the file imports with `from`: whether it only ever takes attributes of it."""
+    """Whether the file uses a name from a `from` import only as `name.attribute`, as it would a module."""
     nodes = list(ast.walk(syntax_of(file)))
     own = {node.asname or name for node in nodes if isinstance(node, ast.alias) and node.name == name}
     owners = {node.value for node in nodes if isinstance(node, ast.Attribute)}
@@ -79,7 +82,7 @@ def may_be_a_module(name: str, file: str) -> bool:
 
 
 def names_defined(statement: ast.AST) -> Iterator[str]:
-    """By a statement at the top of a file."""
+    """The names that a top-level statement binds."""
     if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         yield statement.name
     elif isinstance(statement, ast.alias):
@@ -92,7 +95,7 @@ def names_defined(statement: ast.AST) -> Iterator[str]:
 
 
 def only_defines(statement: ast.stmt) -> bool:
-    """Whether leaving it out can only show in its names."""
+    """Whether the statement only binds names, and assigns to no attribute or item of another object."""
     if isinstance(statement, ast.If):
         return all(map(only_defines, (*statement.body, *statement.orelse)))
     if isinstance(statement, ast.Assign | ast.AnnAssign):

@@ -34,9 +34,11 @@ _OTHER_USES = "bool int float index round neg pos abs invert lt le gt ge len ite
 class Stub(ModuleType):
     """A module of a stubbed package, or anything that is taken from one. It has a name and no value."""
 
-    # These have Python's kind of name so that they cannot hide a name of the stubbed package.
+    # These have double underscores so that they cannot hide a name of the stubbed package.
     __given__: Mapping[str, str]  # VALUE by NAME, from each --stub NAME=VALUE
-    __reason__: str  # set if it stands for the user's own code, which failed. Then a call is an error.
+    __reason__: (
+        str  # the error, if the stub replaces code that failed. Calling the stub is then an error too.
+    )
 
     def __getattr__(self, name: str) -> Any:
         dotted = f"{self.__name__}.{name}"
@@ -81,7 +83,7 @@ class Stub(ModuleType):
         return make_stub(f"{self.__name__}[{index!r}]", self.__given__, self.__reason__)
 
     def __eq__(self, other: Any) -> bool:
-        is_module = type(other) is ModuleType  # Triton's interpreter compares a kernel's globals with those
+        is_module = type(other) is ModuleType  # Triton's interpreter compares a kernel's globals with modules
         return self is other if self is other or is_module or _is_annotation(other) else _refuse(self)
 
     def __mro_entries__(self, _: Any) -> tuple[()]:
@@ -178,7 +180,7 @@ def _ascend_operation(name: str) -> Any:
 
 
 def _libdevice(_: str) -> ModuleType:
-    """In triton-ascend 3.2.0 the usual module's functions are empty."""
+    """Ascend's libdevice if there is one, since in triton-ascend 3.2.0 the usual one has empty functions."""
     extra = importlib.import_module("triton.language.extra")
     return importlib.import_module(f"{getattr(extra, 'ascend', extra).__name__}.libdevice")
 

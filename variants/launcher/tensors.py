@@ -34,7 +34,10 @@ def storage_key(tensor: torch.Tensor) -> int:
 
 
 def whole(tensor: torch.Tensor) -> torch.Tensor:
-    """All of its memory, in its shape if it covers that. Autograd does not notice a write to this."""
+    """A view of the tensor's whole storage: in the tensor's shape if it fills the storage, and else flat.
+
+    Autograd does not notice a write to this view.
+    """
     storage = tensor.untyped_storage()
     alias = torch.empty(0, dtype=tensor.dtype, device=tensor.device).set_(storage)
     order = sorted(range(tensor.dim()), key=lambda axis: -tensor.stride()[axis])
@@ -44,7 +47,10 @@ def whole(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def buffers_of(tensors: Mapping[str, torch.Tensor]) -> dict[int, tuple[Buffer, torch.Tensor]]:
-    """A kernel may reach all the memory that an argument is a view of, so all of it is one buffer."""
+    """One buffer for each storage, with its memory, by storage key.
+
+    A buffer is the whole storage, since a kernel may reach beyond the view that it was given.
+    """
     sharing: dict[int, list[str]] = {}
     for name, tensor in tensors.items():
         sharing.setdefault(storage_key(tensor), []).append(name)
@@ -59,7 +65,7 @@ def buffers_of(tensors: Mapping[str, torch.Tensor]) -> dict[int, tuple[Buffer, t
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
-    """Those that a function returned, in any nesting."""
+    """The tensors in a value, through any nesting of tuples, lists, mappings and dataclasses."""
     return [tensor for _, tensor in named_tensors(value, "", functions=False)]
 
 
@@ -73,6 +79,10 @@ def named_tensors(value: Any, name: str, functions: bool = True) -> Iterator[tup
 
 
 def named_values(value: Any, name: str, functions: bool, depth: int = _DEEPEST) -> Iterator[tuple[str, Any]]:
+    """The value and all that it holds, each with a name such as `args[0]`.
+
+    With `functions`, it also looks into objects, torch modules and the variables that functions refer to.
+    """
     yield name, value
     if depth and not isinstance(value, torch.Tensor):
         for part, item in _parts(value, name, functions).items():
@@ -119,7 +129,7 @@ def _variables(function: Any) -> dict[str, Any]:
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         try:
             found[name] = cell.cell_contents
-        except ValueError:  # only another branch assigns it
+        except ValueError:  # the variable was never assigned
             continue
     return found | {name: scope[name] for name in code.co_names if name in scope}
 

@@ -18,20 +18,20 @@ from variants.launcher.tensors import is_plain, storage_key, tensors_in, whole
 from variants.origin import Origin, users_lines
 
 _EMPTY = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
-_TEMPLATES = {"lift_fresh", "load", *_EMPTY}
-_SIZED = {"empty", "zeros", "ones", "full", "randn", "rand", "randint"}
-_WAITS = {"_local_scalar_dense", "item", "is_nonzero", "equal", "allclose"}
+_READ_NO_VALUES = {"lift_fresh", "load", *_EMPTY}
+_ALLOCATE_BY_SHAPE = {"empty", "zeros", "ones", "full", "randn", "rand", "randint"}
+_HOST_READS = {"_local_scalar_dense", "item", "is_nonzero", "equal", "allclose"}
 _BRANCHING = {"cond", "while_loop", "scan", "map_impl", "invoke_subgraph"}
 TORCHS_GRAPHS = "torch._inductor.cudagraph_trees"
 
 
 class TooLarge(Exception):
-    """Its argument is the number of bytes."""
+    """The user's code asked for a tensor above the limit. The argument is its size in bytes."""
 
 
 @dataclass(frozen=True)
 class TorchStep:
-    """One torch operation that does work on the device. With nothing `written`, the host waits for it."""
+    """One torch operation that does work on the device. If nothing is `written`, the host reads a value."""
 
     name: str
     where: Origin | None
@@ -41,7 +41,7 @@ class TorchStep:
 
 @dataclass
 class Allocation:
-    """Memory that was taken while watching. This does not keep it alive."""
+    """A storage that was allocated under a `TorchWatch`. The reference is weak, so it can still be freed."""
 
     storage: weakref.ref[torch.UntypedStorage]
     dtype: torch.dtype
@@ -73,7 +73,7 @@ class Mode(TorchDispatchMode):
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
-        """Otherwise torch.compile would run its function uncompiled, from then on."""
+        """Without this, torch.compile would give up on a function that it meets under this mode, for good."""
         return True
 
     @classmethod
@@ -83,21 +83,25 @@ class Mode(TorchDispatchMode):
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        """torch would import its compiler for that, which takes seconds."""
+        """If true, torch would import its compiler to exempt this mode from it, which takes seconds."""
         return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         compiler = sys.modules.get("torch._dynamo")
-        importing_compiler = compiler and not hasattr(compiler, "disable")  # torch 2.7 runs operations then
+        importing_compiler = compiler and not hasattr(compiler, "disable")  # torch 2.7 dispatches meanwhile
         if importing_compiler or _within_torchs_graphs():
             return func(*args, **(kwargs or {}))
-        if compiler:  # or it would try to compile this very method
+        if compiler:  # without `disable`, torch.compile would try to compile `dispatch` itself
             return compiler.disable(self.dispatch)(func, args, kwargs or {})
         return self.dispatch(func, args, kwargs or {})
 
 
 class TorchWatch(Mode):
-    """`fill` gets each tensor that torch.empty made, and `touch` each one that is about to be used."""
+    """Records the allocations of torch operations on the device, and calls back as they run.
+
+    `fill` gets each tensor that torch.empty made, `touch` each tensor that is about to be used, and `on_step`
+    each operation that did work.
+    """
 
     def __init__(
         self,
@@ -116,6 +120,7 @@ class TorchWatch(Mode):
         self.types: set[torch.dtype] = set()  # of all that was allocated
 
     def holds(self, tensor: torch.Tensor) -> Allocation | None:
+        """The tensor's allocation, or None if it was not made under this watch."""
         found = self.allocations.get(storage_key(tensor))
         return found if found and found.storage() is not None else None
 
@@ -124,7 +129,7 @@ class TorchWatch(Mode):
         if isinstance(func, torch._ops.HigherOrderOperator) or (func.namespace != "aten" and given):
             return self._composite(func, args, kwargs, given)
         name = operation_name(func)
-        if _is_template(name):
+        if _reads_no_values(name):
             given = []
         if self._touch and not func.is_view:
             for tensor in given:
@@ -139,7 +144,7 @@ class TorchWatch(Mode):
             self._note(tensor, where, blank=name in _EMPTY)
         changed = self._on_device(mutated)
         self._mark_written(changed)
-        if self._on_step and name not in _EMPTY and (made or changed or (given and name in _WAITS)):
+        if self._on_step and name not in _EMPTY and (made or changed or (given and name in _HOST_READS)):
             self._on_step(TorchStep(name, where, given, [*changed, *made]))
         return result
 
@@ -156,7 +161,8 @@ class TorchWatch(Mode):
                 self._touch(tensor)
         mutated = []
         if isinstance(func, torch._ops.HigherOrderOperator):
-            name = func.name()  # it refuses to run under a mode, but the functions that it is given do not
+            # The operator refuses to run under a mode, so only the functions that it is given are watched.
+            name = func.name()
             result = func(*(map(self._watching, args) if name in _BRANCHING else args), **kwargs)
         else:
             name, mutated = func.overloadpacket.__name__, self._on_device(_mutated(func, args, kwargs))
@@ -192,14 +198,14 @@ class TorchWatch(Mode):
         kwargs: Mapping[str, Any],
         mutated: list[torch.Tensor],
     ) -> Any:
-        """Runs it, and notes the draws that its results come from, on any device."""
+        """Runs the operation, and notes the draws that its results come from, on any device."""
         assert self._draws
         read = _plain([args, kwargs])
         result, own = self._draws.run(func, name, args, kwargs)
-        sources = own if _is_template(name) else own | self._draws.sources(read)
+        sources = own if _reads_no_values(name) else own | self._draws.sources(read)
         if not func.is_view or name == "lift_fresh":
             self._draws.trace(sources, [*_plain(result), *mutated])
-        if name in _WAITS or (self._on_device(read) and _plain(result) and not self._on_device(result)):
+        if name in _HOST_READS or (self._on_device(read) and _plain(result) and not self._on_device(result)):
             self._draws.read_by_host |= sources
         return result
 
@@ -219,7 +225,7 @@ class TorchWatch(Mode):
             self._fill(whole(tensor))
 
     def _check_size(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        if name in _SIZED and str(kwargs.get("device")) != "meta":
+        if name in _ALLOCATE_BY_SHAPE and str(kwargs.get("device")) != "meta":
             size = math.prod(shape_asked(args)) * (kwargs.get("dtype") or torch.float32).itemsize
             if size > self._max_bytes:
                 raise TooLarge(size)
@@ -229,13 +235,16 @@ def _plain(value: Any) -> list[torch.Tensor]:
     return list(filter(is_plain, tensors_in(value)))
 
 
-def _is_template(name: str) -> bool:
-    """Whether the operation's tensor only gives a shape, or is the new tensor itself."""
-    return name in _TEMPLATES or name.endswith("_like") or name.startswith("new_")
+def _reads_no_values(name: str) -> bool:
+    """Whether the operation's tensor argument only gives a shape and type, or is itself the new tensor."""
+    return name in _READ_NO_VALUES or name.endswith("_like") or name.startswith("new_")
 
 
 def _within_torchs_graphs() -> bool:
-    """With mode="reduce-overhead", torch.compile refuses memory that anybody else takes or holds on to."""
+    """Whether torch.compile's code for CUDA graphs (mode="reduce-overhead") is on the stack.
+
+    We must not watch there, since that code refuses memory that anybody else allocates or holds on to.
+    """
     if TORCHS_GRAPHS not in sys.modules:
         return False
     frames = traceback.walk_stack(sys._getframe())

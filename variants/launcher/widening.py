@@ -11,18 +11,20 @@ from torch.utils._pytree import tree_map
 from variants.launcher.tensors import is_plain
 from variants.launcher.watching import Mode
 
-_HALVES = frozenset({torch.float16, torch.bfloat16})
+_16_BIT_FLOATS = frozenset({torch.float16, torch.bfloat16})
 _DOT_PRECISION = "TRITON_F32_DEFAULT"
 
 
 @contextmanager
 def widening(input_types: Set[torch.dtype], wait_for_device: Callable[[], None]) -> Iterator[None]:
-    """Meanwhile 16-bit floats become float32, or, if no input has 16 bits, all floats become float64.
+    """Inside the block, 16-bit floats become float32. If no input has 16 bits, all floats become float64.
 
     Float8 stays, since a cast to it is meant to lose bits.
     """
     narrow, wide = (
-        (_HALVES, torch.float32) if input_types & _HALVES else (_HALVES | {torch.float32}, torch.float64)
+        (_16_BIT_FLOATS, torch.float32)
+        if input_types & _16_BIT_FLOATS
+        else (_16_BIT_FLOATS | {torch.float32}, torch.float64)
     )
     before = os.environ.get(_DOT_PRECISION)
     wait_for_device()  # torch_npu runs queued work on another thread, which may read the environment
