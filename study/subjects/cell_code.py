@@ -35,7 +35,7 @@ from variants.launcher.tensors import is_plain, storage_key
 from variants.launcher.watching import TorchStep, TorchWatch
 from variants.launcher.widening import widening
 
-# In a kernel's source, or as the name of a torch step.
+# Each matches a call in a kernel's source, or the whole name of a torch operation.
 _RANDOM = re.compile(r"\btl\.rand\w*\(|^(rand\w*|\w*dropout\w*|bernoulli_?|multinomial|normal_?|uniform_)$")
 _MATRIX_PRODUCT = re.compile(r"\bdot(_scaled)?\(|^\w*(mm|attention|convolution)\w*$")
 
@@ -53,7 +53,7 @@ class CellCode:
     call: Call
     seed: int
     config: int
-    variables: Mapping[str, str]  # Triton's, before any of the user's code ran
+    variables: Mapping[str, str]  # the TRITON_* environment variables, before any of the user's code ran
     on_import: DrawsOnImport
     drawn: InputValues = OWN_VALUES  # which values its inputs get
     around: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext  # wraps each call
@@ -62,7 +62,7 @@ class CellCode:
     launched: Counter[str] = field(default_factory=Counter)  # by kernel
     _pinned: bool = False
     launch_error: Exception | None = None
-    _steps: list[tuple[str, str]] = field(default_factory=list)  # the operation's, with their sizes
+    _steps: list[tuple[str, str]] = field(default_factory=list)  # the operation's torch steps, with sizes
 
     def observe(
         self, disturbance: Disturbance, known: WatchedCall | None, recording: Recording
@@ -121,7 +121,8 @@ class CellCode:
         if disturbance == Disturbance() and self.drawn == OWN_VALUES:
             observation = self._with_rest_of_inputs(observation, returned, given, operation)
         if not operation and all(each.is_floating_point() for each in returned.values()):
-            # In floats a leftover shows at once, so a second pattern is needed only if the kernel read one.
+            # A leftover is obvious in a float result. So the gate needs a call with its second pattern of
+            # leftovers only if the kernel read one.
             observation = replace(observation, reads_leftovers=recording.launches[0].reads_leftovers)
         inputs.put_back()
         if earlier:
@@ -154,10 +155,10 @@ class CellCode:
         )
 
     def observe_widened(self, known: WatchedCall, input_types: Set[torch.dtype]) -> Observation:
-        """Runs it in a wider type, on exactly the input values that it has in its own types."""
+        """Runs the cell in a wider type, on exactly the input values that it has in its own types."""
         if self.drawn.second_call or self.drawn.halved:
             raise CellFailure("those values cannot be had in a wider type")
-        narrow = self._given_again(known.report.operation)
+        narrow = self._fresh_work_tensors(known.report.operation)
         originals = [each for name, each in narrow.tensors.items() if name not in narrow.blank]
         widened = functools.partial(widening, input_types, self.executor.finish)
         wide = replace(self, config=max(1, self.config), around=widened)  # tuning would only cost time
@@ -166,7 +167,7 @@ class CellCode:
             if [each.shape for each in tensors] == [each.shape for each in originals]:
                 for tensor, original in zip(tensors, originals, strict=True):
                     tensor.copy_(original)
-            originals.clear()  # any later ones are from outside the launcher
+            originals.clear()  # a further call is for a tensor from outside the launcher
 
         return wide.observe(Disturbance(inputs=take_values), known, Recording(races=False))[0]
 
@@ -212,7 +213,7 @@ class CellCode:
         parts = [name for name in views if sum(v.nbytes for v in views[name]) < given.tensors[name].nbytes]
         if not parts:
             return observed
-        before = self._given_again(operation).tensors
+        before = self._fresh_work_tensors(operation).tensors
         for name in before.keys() & parts:
             for view in views[name]:
                 same_view(view, as_bytes(before[name]).view(view.dtype)).copy_(view.detach())
@@ -253,9 +254,9 @@ class CellCode:
             returned, observed.changed, input_types=frozenset(launcher_call.watch.types), parts=observed.parts
         )
 
-    def kept_tensors(self, watched: WatchedCall) -> bool:
+    def cached_tensors_in(self, watched: WatchedCall) -> bool:
         """Whether the launcher cached tensors during the watched call, so that later calls differ from it."""
-        return not self._given_again(watched.report.operation).shared <= watched.shared.keys()
+        return not self._fresh_work_tensors(watched.report.operation).shared <= watched.shared.keys()
 
     def called(self, filled: bool = False) -> LauncherCall:
         """Calls the launcher, but not the operation that it returns. `filled` fills its empty tensors."""
@@ -275,7 +276,7 @@ class CellCode:
 
     def _call(self, launcher_call: LauncherCall, handler: Handler) -> None:
         launcher_call.call(self.function, self.values, self.seed, handler, self.config, self.around)
-        if self.drawn != OWN_VALUES and not self.drawn.oddity:  # what the operation draws is to be new too
+        if self.drawn != OWN_VALUES and not self.drawn.oddity:  # the operation's own draws must change too
             seed_everything(self.seed ^ 1)
 
     def launch(self, launch: Launch, recording: Recording | None = None) -> Any:
@@ -322,7 +323,7 @@ class CellCode:
             on_step=lambda step: self._steps.append((step.name, _sizes_in(step))),
         )
         self.working = True
-        if torch.backends.cudnn.benchmark and self.executor.device.type == "cuda":  # it may time its kernels
+        if torch.backends.cudnn.benchmark and self.executor.device.type == "cuda":  # cuDNN may time kernels
             self.executor.finish()
             sharing.device.switch(sharing.Access.ALONE)
         with intercepting(in_operation, self.config), watch, self.around():
@@ -333,7 +334,7 @@ class CellCode:
         inputs.forget_temporaries()
         return self.results(launcher_call, value), next(filter(None, configs), ())
 
-    def _given_again(self, operation: bool) -> WorkTensors:
+    def _fresh_work_tensors(self, operation: bool) -> WorkTensors:
         """The work's tensors from a fresh call of the launcher, before the work has run."""
         return self.called().given_to_operation() if operation else self.before_launch()[1]
 

@@ -20,7 +20,7 @@ from study.subjects import odd_inputs
 from study.subjects.inputs import digest_of
 from study.subjects.later_call import LaterCheck
 from study.subjects.messages import CellReport, LaterCalls, OddTrials, Shapes
-from study.subjects.new_values import NewValues, fitting_values, new_values_for
+from study.subjects.new_values import NewValues, new_values_for, writable_values
 from study.subjects.timed_work import timed_operation
 from study.subjects.users_functions import Launcher
 from study.subjects.watched_call import WatchedCall
@@ -40,8 +40,8 @@ class RightResults:
     baseline: Callable[[InputValues], Baseline]
     source: str
     reference: Callable[[InputValues], Observation] | None = None
-    drawn: Shapes = ()  # of the baseline's random tensors
-    later: LaterCalls | None = None  # what the baseline's gate found. None for the baseline itself.
+    drawn: Shapes = ()  # the shapes of the baseline's random tensors
+    later: LaterCalls | None = None  # how the baseline's later calls behave. None for the baseline itself.
 
 
 class CellRun:
@@ -66,9 +66,10 @@ class CellRun:
                 self._observe(Disturbance())
         self._unchecked_call = self._observe(Disturbance(), Recording(explain=explain))
         if not self.launcher.measures:
-            # On the model that was the first call. If it filled a cache, later calls do other work.
+            # The model makes no call to tune, so that was the very first. If it filled a cache, later
+            # calls do other work, so watch one of those instead.
             with self.launcher.code_of(self._call) as code:
-                if code.kept_tensors(self.watched):
+                if code.cached_tensors_in(self.watched):
                     self._unchecked_call = self._observe(Disturbance(), Recording(explain=explain))
         return self.watched.report
 
@@ -92,7 +93,7 @@ class CellRun:
                     f"{origin_of(self.launcher.function)}: the launcher makes other inputs in each call. "
                     "Give its generator a seed, as in np.random.default_rng(0)."
                 ) from None
-            raise WrongResult(f"{wrong}{self._other_draws(right.drawn)}") from None
+            raise WrongResult(f"{wrong}{self._hint_about_draws(right.drawn)}") from None
         report, errors = self.watched.report, checker.facts
         if is_baseline and self.watched.idle:
             raise DefinitionError(
@@ -138,7 +139,7 @@ class CellRun:
             return self._executor.memory_facts(operation)
 
     def time_on_host(self) -> None:
-        """Times the call as Python makes it. `time` adds the result to its own."""
+        """Takes the host's time: the wall clock of a call from Python. `time` reports it as facts."""
         self._unchecked_call = None
         with self._alone(), self._timed() as operation:
             self._on_host = self._executor.time_on_host(operation)
@@ -233,7 +234,7 @@ class CellRun:
             new_values_for(self.watched, self.launcher.options.constants), self.watched.sources
         )
         with self.launcher.code_of(self._call) as code:
-            new = fitting_values(code, self.watched, theirs.values)
+            new = writable_values(code, self.watched, theirs.values)
         own = dataclasses.replace(
             theirs, values=new.values, gated=False, first_results=first_results, passed=frozenset()
         )
@@ -259,7 +260,7 @@ class CellRun:
     def _observe(
         self, disturbance: Disturbance, recording: Recording | None = None, values: InputValues = OWN_VALUES
     ) -> Observation:
-        """Makes one watched call, or hands over the plain one that was made last and is still unchecked."""
+        """Makes one watched call. For an undisturbed one, it reuses the last if that is still unchecked."""
         undisturbed = disturbance == Disturbance() and values == OWN_VALUES
         waiting, self._unchecked_call = self._unchecked_call, None
         if waiting and undisturbed and not recording:
@@ -280,7 +281,7 @@ class CellRun:
     def _observe_in_order(self, order: int, disturbance: Disturbance) -> Observation:
         return self._observe(disturbance, Recording(order))
 
-    def _other_draws(self, baselines: Shapes) -> str:
+    def _hint_about_draws(self, baselines: Shapes) -> str:
         """A hint if the cell draws other shapes than the baseline, which makes a right kernel look wrong."""
         for own, theirs in zip(self.watched.report.drawn, baselines, strict=False):
             reshaped = len(own) != len(theirs) and math.prod(own) == math.prod(theirs)

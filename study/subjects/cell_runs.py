@@ -38,8 +38,9 @@ from variants.errors import AblationError, DefinitionError, InputError
 from variants.launcher.options import Call
 
 GateVerdict = CellReport | CellFailure
-# Parts of the baseline's results that a cell's gate may need. On a card the baseline saves them in advance,
-# for about as long as its process took to start. That is cheaper than restarting a cell that needs one.
+# Parts of the baseline's results (see `study.gate.baseline`) that a cell's gate may need. On a card the
+# baseline saves them in advance, which is cheaper than restarting a cell that needs one. It spends about as
+# long on this as its process took to start.
 _RECORDED_AHEAD = ("usual_moves", "series", "undefined", "most_moves")
 _LEAST_START_S = 1.0
 
@@ -66,7 +67,7 @@ class _BaselineSearch:
         self.found: Future[BaselineRun | None] = Future()
         self.started, self.first_ended = threading.Event(), threading.Event()
 
-    def awaited_by(self, process: CellProcess) -> BaselineRun:
+    def wait_for_baseline(self, process: CellProcess) -> BaselineRun:
         """Waits for the baseline. Raises `_NoBaselineYet` if the first candidate fails, or on a stop."""
         while not self.found.done():
             if self.first_ended.is_set() or process.stopping.is_set():
@@ -91,7 +92,7 @@ class CellRuns:
     def _run_cell(self, process: CellProcess, call: Call, search: _BaselineSearch) -> CellReport:
         """Calls and checks a cell that is not the baseline. On a card, later processes give its times."""
         process.ask("call")
-        baseline = search.awaited_by(process)
+        baseline = search.wait_for_baseline(process)
         report = process.ask("gate", self.expectation(call, baseline), False)
         report, trials = self._estimate_or_rehearse(process, report), baseline.report.odd_trials
         oddities = self._on_odd_inputs(process, "oddities", trials) if trials else None
@@ -211,7 +212,7 @@ class CellRuns:
 
         def job(process: CellProcess) -> None:
             process.ask("call")
-            if part == "precise":  # a compiler may print pages about a type that the user never chose
+            if part == "precise":  # it runs in a wider type, about which a compiler may print pages
                 process.run(print_to, Path(os.devnull), timeout_s=self._pool.target.timeout_s)
             process.ask("record", part, values, baseline.folder)
 
@@ -221,7 +222,7 @@ class CellRuns:
             except CellFailure:
                 if part != "precise":
                     raise
-                file.touch()  # in a type that it was not written for, it may crash
+                file.touch()  # the baseline may crash in a wider type. An empty file means no results.
 
         self.processes.once(file, run)
 
@@ -278,7 +279,7 @@ class CellRuns:
             except _NoBaselineYet:
                 wait([search.found])
             except AblationError as error:
-                search.found.result()  # a mistake that every cell shares is told as the baseline's
+                search.found.result()  # if the baseline fails too, its error is the one to report
                 raise _cell_failure_in_a_diff(error, call) from None
 
     def _run_with_recorded_parts(self, call: Call, job: Callable[[CellProcess], CellReport]) -> CellReport:
@@ -292,10 +293,10 @@ class CellRuns:
                 self.record(call, missing)
 
     def _reference(self, call: Call) -> Path:
-        """The folder with the reference's results for this cell's arguments."""
+        """The folder with the reference's results. Cells that give it the same arguments share one."""
         takes = self.processes.choices.reference_takes
         taken = tuple(each for each in call.levels if takes is None or each[0] in takes)
-        return self.processes.file_for("reference", taken)
+        return self.processes.scratch_path("reference", taken)
 
     def _record_reference(self, call: Call, every_values: Sequence[InputValues]) -> None:
         """Saves the reference's results on each of the values. For a diff, it runs in the old version."""

@@ -1,4 +1,4 @@
-"""A kernel family as a subject: each cell is planned, fitted to the chip, and held to the reference."""
+"""A kernel family as a subject: each cell is planned, given a tile that fits, and checked."""
 
 from __future__ import annotations
 
@@ -52,15 +52,15 @@ if TYPE_CHECKING:
     from study.gate.family import Expected
 
 MAX_TOGGLES_WITH_VARIATIONS = 5
-# Stands in for the device's count while definitions are checked.
+# Stands in for the device's number of cores while definitions are checked.
 _ANY_CORES = 48
-_CELL_FACTS = ("peak_bytes", "error", "rounding")  # the other facts are its kernel's
+_CELL_FACTS = ("peak_bytes", "error", "rounding")  # all other facts describe the compiled kernel
 
 _NOT_ANCHORED = "No kernel here is one whose time was published, so these estimates are the model's alone."
 
 
 class FamilySubject:
-    """It imports torch late, since a refusal should not wait for that."""
+    """This imports torch only when a cell is checked, so that bad flags are refused quickly."""
 
     def __init__(self, settings: Settings, files: UserFiles, targets: Targets) -> None:
         if stray := given_flags({"launcher", "diff"}, settings, files):
@@ -149,7 +149,7 @@ class FamilySubject:
         return [self._restored(target, workload, record) for _, record in recorded]
 
     def _restored(self, target: WatchedTarget, workload: str, record: Prepared) -> PreparedCell:
-        """The plan comes from today's definitions, never from the run's own kernel files."""
+        """Plans the cell again from the current definitions, never from the run folder's kernel files."""
         if record.launch is None:
             return PreparedCell(record)
         try:
@@ -177,7 +177,7 @@ class FamilySubject:
                     counting.call(
                         "count", self._recorded_plan(target, workload, record), self._inputs(workload), name
                     )
-                except AblationError as error:  # it has passed the gate, so this costs it only its counters
+                except AblationError as error:  # the cell keeps its time, and only lacks counters
                     failures[name] = CellFailure(str(error))
                 advance()
         return failures
@@ -209,7 +209,7 @@ class FamilySubject:
         ]
 
     def _has_kernel(self, time: Published) -> bool:
-        """Whether this run has the very kernel whose time was published. With a chosen tile it has not."""
+        """Whether this run has the kernel whose time was published. With --tile, it is another kernel."""
         tiled = self._settings.tile or self._grid.factors
         return not tiled and time.on in map(frozenset, self._grid.cells)
 

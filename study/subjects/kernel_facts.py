@@ -1,4 +1,4 @@
-"""Gives a timing's kernels what only Triton's compiler knows of them."""
+"""Adds what Triton's compiler knows about each kernel, such as its registers, to a timing."""
 
 import dataclasses
 import math
@@ -13,7 +13,7 @@ _IDENTIFYING = ("programs", "registers", "warps")  # the profiler has these too
 
 
 def with_compiled(timing: Timing, launches: Sequence[tuple[Plan, Compiled]]) -> Timing:
-    """Adds the compiler's facts to each kernel. A timing that lists none is that of its only launch."""
+    """Adds the compiler's facts to each kernel. If the timing lists none, a single launch counts as one."""
     kernels = timing.kernels
     if not kernels and len(launches) == 1:
         kernels = (KernelTime(launches[0][0].kernel, 1, statistics.median(timing.samples_us)),)
@@ -21,7 +21,7 @@ def with_compiled(timing: Timing, launches: Sequence[tuple[Plan, Compiled]]) -> 
 
 
 def _described(kernel: KernelTime, launches: Sequence[tuple[Plan, Compiled]]) -> KernelTime:
-    """Several binaries may share a name, so it takes the one that agrees with the profiler's facts."""
+    """The kernel with its launch's facts. Binaries may share a name, so the profiler's facts must match."""
     for plan, compiled in launches:
         facts = {
             "programs": math.prod(plan.launch_grid),

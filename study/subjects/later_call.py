@@ -1,6 +1,7 @@
-"""Checks the calls that are timed: their inputs get new values in place, and they must follow.
+"""Checks the calls that are timed: their inputs get new values in place, and the results must be right.
 
-That one test catches a cached answer, state that is left between calls, and work that a graph does not hold.
+That one test catches a cached answer, state that is left between calls, and work that is missing from a
+captured graph.
 """
 
 from __future__ import annotations
@@ -63,7 +64,11 @@ class LaterCheck:
         self.cautions = [_NO_NEW_VALUES] if not new.memory else []
 
     def __call__(self, work: Work, restorer: Restorer, again: Callable[[], object]) -> None:
-        """The first check is in the gate, and looks for the cause of a failure. The rest follow timings."""
+        """Checks the work on new values. `again` runs it once more, in the way that it was timed.
+
+        The first check is part of the gate, and also looks for the cause of a failure. Each further check
+        follows a timing.
+        """
         assert isinstance(work, OperationCopy)
         try:
             if self.found.gated:
@@ -130,27 +135,30 @@ class LaterCheck:
             return
         # If it reacts to every input, the difference comes from state, such as a running mean, not a cache.
         if ignored := self._ignored_inputs(work, wholly=True):
-            raise WrongResult(f"{_ignores(ignored)}. {fault}")
+            raise WrongResult(f"{_ignored_inputs_message(ignored)}. {fault}")
         self.found = replace(self.found, repeatable=False)
         self.cautions.append(_UNREPEATABLE)
 
     def _second_calls_fault(self) -> str:
         values = replace(self._new.values, second_call=True)
         observe = self._cell.observer(values)
-        return _refusal(self._cell.checker(values), observe(Disturbance()), observe)
+        return _why_wrong(self._cell.checker(values), observe(Disturbance()), observe)
 
     def _fault(self, observed: Observation, by_value: bool = True) -> str:
-        """How it differs from the right results on the new values. Empty if it does not."""
+        """How the call differs from the right results on the new values. Empty if it does not.
+
+        Without `by_value`, the only fault is a result that is bit for bit that of the old values.
+        """
         found, digest = self.found, digest_of(observed)
         by_value = by_value and found.repeatable
         if digest in found.passed:
             return ""
         is_stale = digest == found.first_results and found.follows_values and bool(self._new.memory)
-        if is_stale and (self._by_own_check or not by_value):  # a loose check may not notice
+        if is_stale and (self._by_own_check or not by_value):  # a loose --check may pass old results
             return "On new values, its results are the old ones, bit for bit"
         if not by_value:
             return ""
-        if fault := _refusal(
+        if fault := _why_wrong(
             self._cell.checker(self._new.values), observed, self._cell.observer(self._new.values)
         ):
             return f"On new values, {fault}"
@@ -158,19 +166,20 @@ class LaterCheck:
         return ""
 
     def _cause(self, work: OperationCopy) -> str:
+        """The likely reason why a later call was wrong, for the message."""
         if not self.found.follows_values:
             return "new values do not change the baseline's results, so that may be keeping an answer"
         if self._changes_by_itself(work):
             return "state is left between calls: on the same inputs, the second differs from the first"
         if ignored := self._ignored_inputs(work):
-            return _ignores(ignored)
+            return _ignored_inputs_message(ignored)
         return "it is right on the launcher's own values, but not on others"
 
     def _changes_by_itself(self, work: OperationCopy) -> bool:
         """Whether a second call differs from the first even on the same values."""
         same = InputValues(frozenset(work.watched.is_integer))
         observed = _second_call(work, same)
-        return bool(_refusal(self._cell.self_checker(same), observed, self._cell.observer(same)))
+        return bool(_why_wrong(self._cell.self_checker(same), observed, self._cell.observer(same)))
 
     def _ignored_inputs(self, work: OperationCopy, wholly: bool = False) -> list[str]:
         """Gives each input new values in turn, and lists those for which a later call is then wrong.
@@ -192,7 +201,7 @@ class LaterCheck:
             if wholly and not is_same:
                 return False
             return (is_same and not wholly) or bool(
-                _refusal(self._cell.self_checker(alone), observed, observe)
+                _why_wrong(self._cell.self_checker(alone), observed, observe)
             )
 
         tried = [name for name, draws in inputs.items() if draws][:_MOST_INPUTS_TRIED]
@@ -232,7 +241,10 @@ def _second_call(like: OperationCopy, values: InputValues) -> Observation:
 
 
 def _setup_steps(like: OperationCopy) -> Counter[str]:
-    """The steps that the work drops between its second and third call although the values stay the same."""
+    """The steps of the work's second call that its third leaves out, on unchanged values.
+
+    These are one-time setup, and do not show a cache of results.
+    """
     operation = timed_operation(like.code, like.watched)
     work = operation.make()
     assert isinstance(work, OperationCopy)
@@ -252,7 +264,7 @@ def _steps_of(work: OperationCopy) -> Counter[str]:
     return steps + (work.code.launched - before)
 
 
-def _refusal(checker: ResultChecker, observed: Observation, first_calls: Observe) -> str:
+def _why_wrong(checker: ResultChecker, observed: Observation, first_calls: Observe) -> str:
     """Why the checker refuses this call. Empty if it does not."""
     try:
         checker.check_later(observed, first_calls)
@@ -261,7 +273,7 @@ def _refusal(checker: ResultChecker, observed: Observation, first_calls: Observe
     return ""
 
 
-def _ignores(names: list[str]) -> str:
+def _ignored_inputs_message(names: list[str]) -> str:
     said = (
         f"a later call ignores the new values of {listed(names)}, and uses what it kept from an earlier one"
     )

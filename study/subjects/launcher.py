@@ -58,7 +58,7 @@ _MOST_LISTED = 8
 
 class LauncherSubject:
     trees: Trees | None = None  # only a diff has them: a copy of the checkout for each version
-    cautions: tuple[str, ...] = ()  # of the whole study
+    cautions: tuple[str, ...] = ()  # those that concern the whole study, not one cell
 
     def __init__(self, settings: Settings, files: UserFiles, targets: Targets) -> None:
         if find_target(str(settings.target)).kind == "estimated" and not settings.compiler:
@@ -98,7 +98,7 @@ class LauncherSubject:
         return self.imported()
 
     def imported(self) -> Choices:
-        """Imports the launcher in a process of its own, to see what the flags make of its parameters."""
+        """Imports the launcher in a process of its own, and reads the flags against its parameters."""
         return self.runs(self.target).processes.run(Call("", "", ()), lambda process: process.ask("choices"))
 
     def call(self, workload: str, cell: Cell, tuning: TunedValues) -> Call:
@@ -154,7 +154,7 @@ class LauncherSubject:
         for _, record in recorded:
             if record.launch or record.gated_on:
                 calls[record.on] = self._recorded_call(workload, record)
-                self.runs(target).processes.keep_choices(record.choices)
+                self.runs(target).processes.restore_autotuner_choices(record.choices)
         verdicts = dict(zip(calls, self.verdicts(target, list(calls.values())), strict=True)) if calls else {}
         return [
             self._restored(target, calls[record.on], verdicts[record.on], record)
@@ -172,7 +172,7 @@ class LauncherSubject:
             call = self._recorded_call(workload, cells[label])
             try:
                 processes.run(call, lambda process: process.ask("count", label), server)
-            except AblationError as error:  # it has passed the gate, so this costs it only its counters
+            except AblationError as error:  # the cell keeps its time, and only lacks counters
                 raise CellFailure(call.cause_in(error)) from None
 
         with stage(f"{workload}: counting", len(cells)) as advance:
@@ -341,7 +341,7 @@ def _options_of(settings: Settings, files: UserFiles) -> LauncherOptions:
         )
     if files.check and settings.tolerance is not None:
         raise InputError("--check replaces the comparison that --tolerance sets. Leave out one of the two.")
-    stubbing(settings.stub or ())  # refuses a bad one at once
+    stubbing(settings.stub or ())  # called only to refuse a bad --stub before any process starts
     return LauncherOptions(
         launcher=files.launcher,
         reference=files.reference,

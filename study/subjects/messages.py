@@ -24,17 +24,17 @@ class CellFolders:
 
     caches: Path  # this cell's own, for caches that go by name and not by content
     choices: Path  # where all cells keep what autotuners chose
-    bytecode: Path  # shared too
+    bytecode: Path  # Python's bytecode, also shared by all cells
     tree: Tree | None = None  # for a diff
 
     def variables(self) -> dict[str, str]:
-        """For the process's environment."""
+        """The environment variables that point the process to these folders."""
         unless_set = {
             "TORCHINDUCTOR_CACHE_DIR": str(self.caches / "torchinductor"),
             "TORCHINDUCTOR_COMPILE_THREADS": "1",  # the other cores are for other cells
         }
         return {
-            # Extensions are cached by their names, so another cell's may be another program.
+            # torch caches an extension by its name, which two cells may use for different code.
             "TORCH_EXTENSIONS_DIR": str(self.caches / "extensions"),
             **{name: os.environ.get(name, value) for name, value in unless_set.items()},
         }
@@ -47,7 +47,7 @@ class LaterCalls:
     The first group of fields is learnt from the baseline, and holds for all cells. The second is one cell's.
     """
 
-    values: InputValues  # a cell may have to hold more draws than the baseline does
+    values: InputValues  # the new values. A cell may have to keep more draws unchanged than the baseline.
     sources: Mapping[str, frozenset[int]]  # the draws of each of the baseline's inputs
     follows_values: bool = True  # the baseline's results change with the new values
     carries_state: bool = False  # it is right even if what it wrote is not restored before the next call
@@ -61,7 +61,10 @@ class LaterCalls:
 
 @dataclass(frozen=True)
 class OddTrial:
-    """The baseline on inputs that the launcher never makes. `noise` is how far a nudge moves each result."""
+    """The baseline's results on one kind of odd input, which `words` describes for messages.
+
+    `noise` is how far a nudge moves each result.
+    """
 
     values: InputValues
     words: str
@@ -81,9 +84,9 @@ class RightResultFiles:
 
     baseline: Path  # the folder of its recorded parts
     source: str  # what messages call it
-    drawn: Shapes = ()  # of the baseline's random tensors
+    drawn: Shapes = ()  # the shapes of the baseline's random tensors
     reference: Path | None = None  # the folder with the results of --reference
-    later: LaterCalls | None = None  # the baseline's
+    later: LaterCalls | None = None  # how the baseline's later calls behave
 
 
 @dataclass(frozen=True)
@@ -96,9 +99,9 @@ class CellReport:
     operation: bool
     launches: tuple[Ran, ...]
     tensor_bytes: int  # of its inputs and results, each once
-    fed_bytes: int  # of the input that a kernel before it would write
+    fed_bytes: int  # of the input that the previous kernel in a network would write
     drawn: Shapes  # of the launcher's random tensors, in order
-    inputs: str  # a digest of their values
+    inputs: str  # a digest of the inputs' values
     work: str  # a digest of its launches, their compiled code, and its torch operations
     untimed: tuple[UntimedStep, ...] = ()  # the torch operations of the launcher itself
     configs: tuple[str, ...] = ()  # of the first kernel whose autotuner was not left to choose
@@ -112,13 +115,13 @@ class CellReport:
     oddities: tuple[str, ...] = ()  # how it differs from the baseline on odd inputs
     odd_trials: OddTrials | None = None  # only the baseline has these
     later: LaterCalls | None = None
-    kernels: tuple[KernelTime, ...] = ()  # unless a timing has them
+    kernels: tuple[KernelTime, ...] = ()  # each kernel's time, unless the timing will list them
     timing: Timing | CellFailure | None = None  # on the model, the estimate or why there is none
 
 
 @dataclass(frozen=True)
 class ProcessUsage:
-    """What a process has used so far. Paths are as it saw them."""
+    """What a process has used so far. For a diff, paths are those in the cell's tree."""
 
     footprint: Footprint
     modules: frozenset[Path]  # the user's Python files that it imported
@@ -133,4 +136,4 @@ class VersionTrace:
     used: ProcessUsage
     rows: Mapping[Path, set[int]]  # those of the user's lines that the call ran
     installed: frozenset[Path]  # the modules that it imported from installed packages
-    libraries: frozenset[Path]  # the compiled ones that it loaded
+    libraries: frozenset[Path]  # the shared libraries (.so) that it loaded

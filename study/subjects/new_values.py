@@ -1,4 +1,4 @@
-"""New values for work that is already set up: those that its launcher makes from other draws."""
+"""New input values for work that is already set up. Its launcher makes them, from other random draws."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ from variants.errors import InputError
 from variants.launcher.calling import WorkTensors
 from variants.launcher.draws import GeneratorStates
 
-_MOST_TRIED_ALONE = 16  # draws, each with one call of the launcher
+_MOST_TRIED_ALONE = 16  # trying a draw takes a call of the launcher, so more are tried in two groups
 _MOST_LISTED = 12
-_MOST_BYTES_ON_DEVICE = 1 << 30  # the work's own inputs may fill it
+_MOST_BYTES_ON_DEVICE = 1 << 30  # more stay on the host, since the work's own inputs may fill the device
 
 
 class NewValues:
@@ -89,7 +89,7 @@ def root_name(name: str) -> str:
     return name.partition(".")[0].partition("[")[0]
 
 
-def fitting_values(code: CellCode, watched: WatchedCall, wanted: InputValues) -> NewValues:
+def writable_values(code: CellCode, watched: WatchedCall, wanted: InputValues) -> NewValues:
     """New values that can be written in place.
 
     A draw that decides a shape or a Python number must keep its values. Such draws are found by trying.

@@ -1,7 +1,7 @@
 """Tries inputs that the launcher never makes, such as large or negative ones.
 
-Nobody but the user knows whether those can occur. So a cell that differs there keeps its time, and the
-answer says so.
+Only the user knows whether such inputs can occur. So a cell that differs from the baseline on them keeps its
+time, and the report adds a caution.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from variants.errors import AblationError
 from variants.launcher.draws import LARGER
 
 _MOST_NAMED = 3
-_SAMPLE_STRIDE = 17  # of the gate's own samples
+_SAMPLE_STRIDE = 17  # a sketch keeps one in this many of a large sample's elements
 
 Observer = Callable[[InputValues], Observe]
 
@@ -61,7 +61,10 @@ def baselines_trials(
 
 
 def differences(observer: Observer, first: Observation, usual: Sketch, theirs: OddTrials) -> Iterator[str]:
-    """How a cell differs on odd inputs. `first` is the baseline's plain call, and `usual` the cell's."""
+    """Describes how a cell differs from the baseline on odd inputs.
+
+    `first` is the baseline's call on the usual inputs, and `usual` is the cell's sketch on those.
+    """
     allowed = usual.distances(theirs.usual)
     for trial in theirs.trials:
         if observed := _tried(observer, trial.values):
@@ -74,7 +77,10 @@ def differences(observer: Observer, first: Observation, usual: Sketch, theirs: O
 
 
 def _odd_values(watched: WatchedCall, held: frozenset[int]) -> Iterator[tuple[InputValues, str]]:
-    """Each kind of odd input, with its description. Draws that decide a size or an index are held."""
+    """Each kind of odd input, with its description.
+
+    The large and the negative values leave alone any draw that decides a size or an index.
+    """
     held |= watched.read_by_host | watched.integer_input_draws
 
     def named(names: Iterable[str]) -> str:

@@ -1,4 +1,4 @@
-"""The rules for a launcher that returns tensors, of which only the one Triton launch is timed."""
+"""Checks a launcher that returns tensors. Only its one Triton launch is timed, so that must do the work."""
 
 from __future__ import annotations
 

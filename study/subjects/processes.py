@@ -40,7 +40,7 @@ class SourceSnapshot:
         self._files: dict[Path, tuple[int, bytes]] = {}
 
     def check(self, path: Path, is_module: bool) -> None:
-        with contextlib.suppress(FileNotFoundError):  # a temporary one
+        with contextlib.suppress(FileNotFoundError):  # a temporary file may be gone by now
             changed_at = path.stat().st_mtime_ns
             if path not in self._files:
                 self._files[path] = changed_at, path.read_bytes()
@@ -102,13 +102,13 @@ class CellProcesses:
                 if process not in self._noted:
                     self.note(process)
             except CellFailure:
-                for lock in place.caches.glob("extensions/*/lock"):  # torch would wait for it for ever
+                for lock in place.caches.glob("extensions/*/lock"):  # torch would hang on a stale lock
                     lock.unlink(missing_ok=True)
                 raise
 
     @contextlib.contextmanager
     def naming_the_checkout(self, call: Call) -> Iterator[None]:
-        """Meanwhile errors name the files in the user's checkout, not their copies in a diff's tree."""
+        """Inside the block, errors name files in the user's checkout, not their copies in a diff's tree."""
         try:
             yield
         except AblationError as error:
@@ -124,7 +124,7 @@ class CellProcesses:
                 action()
                 self._done.add(key)
 
-    def keep_choices(self, choices: Mapping[str, str]) -> None:
+    def restore_autotuner_choices(self, choices: Mapping[str, str]) -> None:
         """Restores a resumed run's autotuner choices. Each name becomes a file, so it must be a digest."""
         for name, choice in choices.items():
             if name.isalnum():
@@ -133,20 +133,20 @@ class CellProcesses:
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._folder))
 
-    def file_for(self, *key: object) -> Path:
+    def scratch_path(self, *key: object) -> Path:
         return self._folder / short_digest(key)
 
     def place(self, call: Call) -> CellFolders:
-        """A cell has the same caches for every workload, since those never run side by side."""
+        """The cell's folders. Its caches serve every workload, since workloads never run side by side."""
         workloads = self.choices.workloads.values() if call.levels else ()
         sizes = {name for workload in workloads for name in workload.given}
         own = [(name, level) for name, level in call.levels if name not in sizes and level is not False]
         tree = self.trees.tree(call.version) if self.trees and call.version else None
-        caches = self.file_for("caches", call.version, own)
+        caches = self.scratch_path("caches", call.version, own)
         return CellFolders(caches, self.kept_choices, self._scratch / "bytecode", tree)
 
     def note(self, process: CellProcess) -> None:
-        """Records the memory and the files that the process has used. `opened` does so if nobody else has."""
+        """Records the memory and files that the process has used. By default, `opened` does so last."""
         used: ProcessUsage = process.ask("used")
         self._noted.add(process)
         self.pool.note(used.footprint)

@@ -60,19 +60,20 @@ class Outline:
     files: Mapping[str, bytes] = field(default_factory=dict)  # saved, and compared again on resuming
     shares_processes: bool = True  # whether one process may run several cells
     about_diff: AboutDiff = field(default_factory=AboutDiff)
-    # A diff starts with its two ends. This gives the whole outline, and keeps its trials in a run's folder.
+    # A diff's first outline has only the old and the new version. This divides the diff into changes, and
+    # returns the outline with all cells. It saves its trials in the run folder, if it is given one.
     divide: Callable[[Path | None], Outline] | None = None
     afterwards: Callable[[Recorder], None] | None = None  # adds files to the finished run
 
 
 @dataclass(frozen=True)
 class PreparedCell:
-    """A cell after the gate. `time` takes any process of the target, and only an `ok` cell has it."""
+    """A cell after the gate. Only an `ok` cell has `time`, which works on any process of the target."""
 
     record: Prepared
     files: Mapping[str, str] = field(default_factory=dict)  # the texts that the run folder keeps, by name
     time: Job | None = None
-    announce: Callable[[], None] = lambda: None  # called for each coming `time`, in their order
+    announce: Callable[[], None] = lambda: None  # queues a coming call of `time`, so its process starts early
 
 
 class Subject(Protocol):
@@ -81,12 +82,15 @@ class Subject(Protocol):
     def prepare(
         self, target: WatchedTarget, workload: str, wanted: Sequence[tuple[Cell, Role]], gate: bool = True
     ) -> list[PreparedCell]:
-        """Compile and check each. Without `gate`, compiling is enough. A needless variation is left out."""
+        """Compiles and checks each cell. Without `gate`, compiling is enough.
+
+        A variation is left out if it gives the same kernel as its cell, or if its cell failed.
+        """
 
     def restore(
         self, target: WatchedTarget, workload: str, recorded: Sequence[tuple[Cell, Prepared]]
     ) -> list[PreparedCell]:
-        """For a resumed run: each cell as today's definitions give it, with the choices in its record."""
+        """For a resumed run: each cell from the current definitions, with its recorded tile and tuning."""
 
     def count(
         self, target: WatchedTarget, server: ForkServer, workload: str, cells: Mapping[str, Prepared]

@@ -10,7 +10,7 @@ _MOST_FILES, _LONGEST_ERROR = 4, 160
 
 
 def stub_notes(cells: Sequence[Stubbed]) -> tuple[str, ...]:
-    """One note for them all, or none."""
+    """One note that covers all the cells, or none if nothing was stubbed or skipped."""
     modules = sorted({name for cell in cells for name in cell.modules})
     by_file = grouped(dict.fromkeys(each for cell in cells for each in cell.skipped), lambda each: each.file)
     parts = [f"stubbed {listed(modules, len(modules))}"] if modules else []

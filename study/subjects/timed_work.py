@@ -1,4 +1,4 @@
-"""A cell's work as a target times it: copies that nothing watches, each from one call of the launcher."""
+"""A cell's work as a target times it: unwatched copies, each made by one call of the launcher."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def timed_operation(code: CellCode, watched: WatchedCall) -> Operation:
         make,
         watched.changed,
         watched.fed,
-        most_copies=1 if watched.shared else _MOST_COPIES,  # copies would share those, in L2
+        most_copies=1 if watched.shared else _MOST_COPIES,  # copies would find shared tensors still in L2
         one_launch=not is_operation,
     )
 
@@ -102,5 +102,5 @@ def _whole_operation(code: CellCode, watched: WatchedCall, latest: list[Any]) ->
         given=given,
         latest=latest,
     )
-    # Where we pick an autotuner's config, the host's time would be mostly ours.
+    # If we choose the autotuner's config, the host's time would be mostly our own code's, so none is taken.
     return copy if watched.pinned else replace(copy, plain_call=launcher_call.bare_operation())

@@ -98,7 +98,7 @@ class TimingBatches:
         batches = math.ceil((len(cells) + 1) / self._pool.capacity)
         cells = [first, *cells][: math.ceil((len(cells) + 1) / batches)]
         started = self._pool.side_by_side(self._start_process, cells, threads=len(cells))
-        # The host's times need the other processes idle, and the slow warm-ups do not.
+        # Host times are taken one at a time, with the others idle. Warm-ups are slow, and can overlap.
         for request, threads in (("time_on_host", 1), ("warm_up", len(cells))):
             step = functools.partial(self._ask_if_ready, request)
             started = self._pool.side_by_side(step, list(zip(cells, started, strict=True)), threads=threads)

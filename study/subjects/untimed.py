@@ -7,7 +7,7 @@ from study.subjects.messages import CellReport
 
 
 def untimed_difference(report: CellReport, baseline: CellReport) -> str:
-    """What only one of the two does outside its launch, with the fix. Empty if there is nothing."""
+    """Describes untimed work that only the cell or only the baseline does, with the fix. Else empty."""
     if report.operation and baseline.operation:
         return ""
     if report.operation != baseline.operation:

@@ -37,7 +37,7 @@ _DEVICE_IS_FULL = "the device ran out of memory. Choose a smaller workload"
 
 
 class Launcher:
-    """The user's functions on a target. Nothing of theirs runs before it is asked for."""
+    """The user's launcher, reference and check on one target. Each is imported when it is first needed."""
 
     def __init__(
         self, target: Target, options: LauncherOptions, kept_choices: Path, withheld: Collection[str] = ()
@@ -54,7 +54,7 @@ class Launcher:
         self.auto_stubs = AutoStubs(given_values(options.stub), withheld)
         if AUTO in options.stub:
             self.surroundings.enter_context(self.auto_stubs.active())
-        sys.dont_write_bytecode = True  # beside the user's files
+        sys.dont_write_bytecode = True  # no __pycache__ beside the user's files
         self.code, self._variables = UserCode(options.stub), tritons_variables()
         self._drawn_on_import = DrawsOnImport()
 
@@ -71,7 +71,7 @@ class Launcher:
         return users_check(self._imported(self.options.check)) if self.options.check else None
 
     def choices(self) -> Choices:
-        self.own_check  # noqa: B018  (a mistake in it is told before any cell runs)
+        self.own_check  # noqa: B018  (imported now, to report a mistake in it before any cell runs)
         takes = names_taken_by(self._reference) if self.options.reference else None
         choices = Parameters(self.function, origin_of(self.function)).settle(self.options)
         return dataclasses.replace(choices, reference_takes=takes)

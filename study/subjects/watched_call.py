@@ -13,7 +13,7 @@ from variants.launcher.draws import RandomDraws
 
 @dataclass(frozen=True, kw_only=True)
 class WatchedCall:
-    """Tensors are given by their names, and draws by their numbers in `RandomDraws`."""
+    """Its fields refer to tensors by name, and to draws by their numbers in `RandomDraws`."""
 
     report: CellReport
     fingerprints: Mapping[str, int]  # a checksum of each tensor, before the work
@@ -21,16 +21,16 @@ class WatchedCall:
     written: frozenset[str]  # the tensors that it changed
     changed: frozenset[str]  # the written ones that held inputs, and so must be restored between calls
     undrawn_state: frozenset[str]  # the changed ones that began with no random values, as zeros do
-    fed: str  # the input that the kernel before it would write
+    fed: str  # the input that the previous kernel in a network would write
     shared: Mapping[str, torch.Tensor]  # the tensors that it used and the launcher did not make
-    idle: bool  # its one launch left all that the launcher returns as it was
+    idle: bool  # it is a single launch, which changed none of the tensors that the launcher returns
     pinned: bool  # we chose a config in place of an autotuner
     sources: Mapping[str, frozenset[int]]  # the draws that each named input came from
     is_integer: Mapping[int, bool]  # for each draw, whether it gave integers
     read_by_host: frozenset[int]  # the draws whose values reached Python or the host's memory
     integer_input_draws: frozenset[int]  # the draws that inputs of integers came from
     positive_draws: frozenset[int]  # those that give no negative values, as torch.rand's
-    constants: Mapping[str, tuple[int, ...]]  # the shape of each input that may hold one value
+    constants: Mapping[str, tuple[int, ...]]  # shapes of the inputs that may come from zeros, ones or full
     known_to_host: Mapping[str, object]  # shapes and Python values, which new inputs must not change
 
 

@@ -57,8 +57,8 @@ class Worker(CellRun):
         return noted
 
     def trace(self) -> VersionTrace:
-        """Like `call`, and it notes which lines and files the cell uses."""
-        self.choices()  # what runs on import is left out
+        """Like `call`, but also notes which lines and files the cell uses."""
+        self.choices()  # imports the launcher first, so that lines run on import are not traced
         with traced_rows() as rows, torch.autograd.set_multithreading_enabled(False):
             report = self.call()
         installed = frozenset(path for path in self.launcher.code.imported() if not is_users(str(path)))
@@ -77,7 +77,7 @@ class Worker(CellRun):
         self.trust_earlier_check(self._from_files(right, False), later)
 
     def record(self, part: str, values: InputValues, folder: Path) -> None:
-        """Saves, for other cells' gates, the reference's results or a part of this cell as the baseline."""
+        """Saves one part of this baseline's results, or the reference's results, for other cells' gates."""
         found = self.reference(values) if part == REFERENCE else getattr(self.as_baseline(values), part)
         save(found, folder / values.file_name(part))
 
