@@ -24,4 +24,4 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_benchmark_update_machine_info(machine_info: dict[str, Any]) -> None:
-    machine_info.pop("node", None)  # the host's name, and results get published
+    machine_info.pop("node", None)  # drops the host's name, since results get published

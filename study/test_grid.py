@@ -3,7 +3,7 @@
     pytest study/test_grid.py --benchmark-only --target cuda -k "not baseline"
     pytest --pyargs study.test_grid --benchmark-only --benchmark-json grid.json
 
-`ablate run` and `ablate peers` run this same module once for each block, with turns of their own.
+`ablate run` and `ablate peers` run this same module once for each block, and pass in their own schedule.
 """
 
 from collections.abc import Iterable, Iterator
@@ -18,7 +18,10 @@ from study.run.session import open_session
 
 
 class DeviceClock:
-    """Moves only by the target's times. It starts each round at zero, so a round lasts exactly its sample."""
+    """The timer that pytest-benchmark reads. Each round advances it by one time that the target gave.
+
+    It starts each round at zero, so that the round lasts exactly that time, with no rounding.
+    """
 
     def __init__(self) -> None:
         self.now_s = 0.0

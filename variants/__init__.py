@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from variants.plan import Buffer
 
 # Imported on first use, so that the command line starts without torch.
-_HOMES = {
+_MODULE_OF = {
     "causal_conv1d_update": "conv1d.api",
     "causal_conv1d_update_reference": "conv1d.reference",
     "Family": "family.definition",
@@ -35,7 +35,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
     return value

@@ -16,7 +16,10 @@ Cell = tuple[str, ...]  # the toggles that are on, in the family's order, then l
 
 @dataclass(frozen=True)
 class Levels:
-    """A factor's values. The first is the baseline's, and each other is on or off like a toggle."""
+    """The values of a parameter that varies, such as TILE.
+
+    The first is the baseline's. Each of the others is on or off in a cell, like a toggle.
+    """
 
     name: str
     levels: tuple[Scalar, ...]

@@ -6,7 +6,7 @@ class AblationError(Exception):
 
 
 class DefinitionError(AblationError):
-    """A mistake in a toggle, a family or a template."""
+    """A mistake in the user's code: a launcher, a toggle, a family or a template."""
 
 
 class InputError(AblationError, ValueError):

@@ -11,7 +11,7 @@ from variants.plan import Plan
 
 # Launches a plan again. It takes the addresses of the plan's buffers, in the plan's order.
 Repeat = Callable[..., None]
-# Triton 3.4 has the functions, but fails to compile a call of them.
+# Triton 3.4 has the functions for dependent launch, but fails to compile a call of them.
 _DEPENDENT_LAUNCH_FROM = (3, 5)
 # From this release on, a kernel can use tuples, and a compiled kernel's launch is also passed the constants.
 _TUPLES_FROM = (3, 3)

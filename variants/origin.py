@@ -30,7 +30,7 @@ class Origin:
         return f"{self.file}:{self.line}"
 
     def of_text(self, text: str) -> "Origin":
-        """Where this text starts as a string literal in the same file. If it is no literal, this origin."""
+        """Where this text starts as a string literal in the same file, or `self` if it is not found there."""
         try:
             tree = ast.parse(Path(self.file).read_bytes())
         except (OSError, SyntaxError, ValueError):

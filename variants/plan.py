@@ -8,7 +8,7 @@ from typing import Literal
 Dialect = Literal["ascend", "cuda"]
 Scalar = int | float | bool | str
 
-MAX_WORKLOAD_BYTES = 1 << 30  # where tensors are held on the host
+MAX_WORKLOAD_BYTES = 1 << 30  # the limit for tensors that are kept in the host's memory
 ELEMENT_BYTES = {
     "float64": 8,
     "float32": 4,

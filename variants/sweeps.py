@@ -18,7 +18,7 @@ Parser = Callable[[str, str, Any], Scalar]  # (name, text, default) -> value
 
 
 def sweep(text: str, defaults: Mapping[str, Any], parse: Parser) -> dict[str, dict[str, Scalar]]:
-    """Every combination of the listed values, by its label. A bare value continues the field before it."""
+    """Every combination of the listed values, by its label. In `batch=1,8`, the 8 belongs to `batch`."""
     listed: dict[str, list[Scalar]] = {}
     name = ""
     for item in filter(None, map(str.strip, text.split(","))):
@@ -64,7 +64,7 @@ def parse_literal(text: str) -> Any:
 
 
 def parse_value(name: str, text: str, default: Any) -> Scalar:
-    """A value of the default's type. If that is no scalar: the number that the text spells, or the text."""
+    """Reads the text as the default's type. If that is no scalar, reads a number or else keeps the text."""
     if not isinstance(default, Scalar):
         literal = parse_literal(text)
         return literal if isinstance(literal, int | float) else text

@@ -69,7 +69,7 @@ def main() -> None:
             app(prog_name="ablate")
         finally:
             if sys.stdout:
-                sys.stdout.flush()  # here, where a failure can still be told in words
+                sys.stdout.flush()  # now, so that a failure to write reaches the handlers below
     except (AblationError, AnalysisError) as error:
         _fail(str(error))
     except BrokenPipeError:  # the output's reader has closed the pipe, as `head` does

@@ -19,14 +19,15 @@ def option(metavar: str, text: str) -> Any:
 
 
 def variant(key: str, **changes: Any) -> Flag:
-    """The flag as one command takes it, as with other help."""
+    """A copy of a flag with changes for one command, such as another help text."""
     return dataclasses.replace(FLAGS[key], **changes)
 
 
 def taking(*flags: Flag | str) -> Callable[[Command], Command]:
-    """Typer sees these in place of the command's parameter `flags`, which gets all their values.
+    """Decorates a command so that it takes these flags, each given as a `Flag` or by its key.
 
-    Of two flags with one name, the later counts.
+    Typer sees them in place of the command's parameter `flags`, which gets all their values in a dictionary.
+    If two flags have one name, the later is used.
     """
     declared = (FLAGS[each] if isinstance(each, str) else each for each in flags)
     by_key = {flag.key: flag for flag in declared}
@@ -50,7 +51,7 @@ def taking(*flags: Flag | str) -> Callable[[Command], Command]:
 
 
 def _checked(flag: Flag, value: Any) -> Any:
-    """In a list if it repeats elsewhere, though this command takes it once."""
+    """Checks the value. If only this command takes the flag once, wraps it in the list that is expected."""
     flag.check(value)
     is_taken_once = FLAGS[flag.key].repeats and not flag.repeats
     return [value] if is_taken_once and value is not None else value

@@ -126,11 +126,13 @@ def report(
 
 
 def _anchored(runs: list[Results], anchors: tuple[str, ...]) -> list[Results]:
-    """Measured runs may stand beside an estimate. If there is no estimate, the analysis refuses."""
+    """Gives --anchor's times to the estimates, and leaves measured runs alone.
+
+    If there is no estimate, every run gets them, and the analysis then refuses.
+    """
     estimates = [run for run in runs if "estimated" in set(run.timings.get("kind", ()))]
-    estimates = [
-        run for run in estimates if not run.reconstructed
-    ] or estimates  # no card has such a compiler
+    # The user's times come from a real compiler, so prefer its estimates to a reconstructed compiler's.
+    estimates = [run for run in estimates if not run.reconstructed] or estimates
     if len({run.compiler for run in estimates}) > 1:
         raise AnalysisError(
             "--anchor gives times of one compiler. Run again with only the one that your card has."
@@ -145,7 +147,7 @@ def appearance(style: str, lang: str, label: list[str] | None) -> dict[str, Any]
 
     labels = {}
     for text in label or ():
-        old, _, new = (part.strip() for part in text.rpartition("="))  # names such as TILE=512 hold one too
+        old, _, new = (part.strip() for part in text.rpartition("="))  # OLD may hold a =, as TILE=512 does
         if not (old and new):
             raise AnalysisError(f'--label {text!r} needs the form OLD=NEW, as in --label "fuse=Fused loads".')
         labels[old] = new

@@ -16,7 +16,7 @@ _WIDTH = 100
 
 class _Toggles(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """A launcher stands where a subcommand would."""
+        """Sends `ablate toggles FILE.py:FUNCTION --since ...` to the hidden subcommand `of-diff`."""
         is_diff = any(".py:" in word or word.startswith("--since") for word in args)
         return super().parse_args(ctx, ["of-diff", *args] if is_diff else args)
 

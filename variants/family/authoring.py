@@ -90,11 +90,11 @@ def describe_pieces(family: Family, indent: str) -> str:
 
 
 def toggle_source(family: Family, name: str, flags: str) -> str:
-    """`flags` are those that load the file, for the commands in its docstring."""
+    """The text of a new toggle's file. `flags` load that file, in the commands of its docstring."""
     check_name(name, "ablate toggles new")
     if any(toggle.name.lower() == name.lower() for toggle in family.toggles):
         raise InputError(f"{family.name} already has a toggle {name!r}. Choose another name.")
-    claim, source = _first_macro(family)
+    claim, source = _starter_macro(family)
     buffer = next(iter(family.buffers(next(iter(family.workloads.values())))))
     return _FILE.format(
         name=name,
@@ -109,8 +109,11 @@ def toggle_source(family: Family, name: str, flags: str) -> str:
     )
 
 
-def _first_macro(family: Family) -> tuple[str, str]:
-    """A claim and a macro, for a piece that no toggle replaces: the template's example, if it gives one."""
+def _starter_macro(family: Family) -> tuple[str, str]:
+    """A claim and a macro for a new toggle's file.
+
+    The macro is for a piece that no toggle replaces. Its body is the template's example, if there is one.
+    """
     taken = {*ADDITIVE, *(name for toggle in family.toggles for name in public_pieces(toggle))}
     free = [piece for name, piece in public_pieces(family).items() if name not in taken]
     if not free:
@@ -123,6 +126,7 @@ def _first_macro(family: Family) -> tuple[str, str]:
 
 
 def _baseline_uses(family: Family, dialect: Dialect) -> dict[str, str]:
+    """For each piece, a sentence on the kernel's variables that it reads and sets in the baseline."""
     workload = next(iter(family.workloads.values()))
     try:
         plan = next(candidate_plans(family, workload, (), Machine(dialect, _ANY_CORES)))

@@ -39,7 +39,7 @@ class Family:
 
     `reference` returns what every buffer that the kernel writes should hold afterwards. Those named in
     `exact` must match bit for bit, the others within one unit in the last place plus `tolerance` times
-    their largest magnitude. `inputs` returns the buffers that random normal values will not do for.
+    their largest magnitude. `inputs` returns values for the buffers that must not be random normal.
     """
 
     name: str

@@ -29,7 +29,7 @@ _Renames = tuple[tuple[str, str], ...]
 
 # The template's text outside its macros. No macro can have this name.
 WHOLE_FILE = "the file"
-# Every family has these two, and each toggle's are added to the others' instead of replacing them.
+# Every family has these two pieces. A toggle's version is added to the others, instead of replacing them.
 ADDITIVE = ("imports", "helpers")
 # {# a comment #} on the line above a macro. The groups are the comment and the macro's name.
 _COMMENT_ABOVE = re.compile(r"\{#((?:(?!#\}).)*)#\}[ \t]*\n[ \t]*\{%-? *macro +(\w+)", re.DOTALL)
@@ -123,7 +123,11 @@ def ranked(part: str, offers: Sequence[tuple[Layer, _Value]]) -> list[_Value]:
 
 
 def beats(layer: Layer, other: Layer) -> bool:
-    """All beat the family. A variation beats only its own toggle, and toggles go by `wins_over`."""
+    """Whether `layer` wins where both offer the same part.
+
+    Any other layer beats the family. A variation beats its own toggle and loses to any other. Between
+    toggles, `wins_over` decides.
+    """
     if isinstance(layer, Family) or isinstance(other, Family):
         return isinstance(other, Family)
     if isinstance(layer, Variation):

@@ -35,7 +35,7 @@ def candidate_plans(
 ) -> Iterator[Plan]:
     """One plan per tile, best first; take the first that fits. Raises `UnsupportedInput` if there is none.
 
-    `tile` pins the tile. `buffers` are a caller's own, whose layout no toggle may change.
+    With `tile`, only that one is tried. `buffers` are a caller's own, whose layout no toggle may change.
     """
     check_dialect(family, cell, machine.dialect)
     toggles = [family.toggle(name) for name in cell]

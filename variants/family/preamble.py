@@ -20,7 +20,7 @@ class _Statement:
 class Preamble:
     """Collects the layers' statements. If two define one name, that of the winning layer is kept.
 
-    Where neither toggle wins, the later one's is renamed, so that each toggle keeps calling its own.
+    Where neither toggle wins, the later one's definition is renamed, so that each keeps calling its own.
     """
 
     def __init__(self) -> None:
@@ -41,7 +41,8 @@ class Preamble:
         for name in filter(self._definers.get, renames):
             first, rival = self._definers[name][0], self._definers[name][-1]
             if beats(layer, first) and beats(rival, first):
-                # Both mean to replace this helper, so renaming one is no cure. This raises the usual error.
+                # Both toggles mean to replace this helper, so renaming would be wrong. Given two different
+                # offers and no winner, `owner_of` raises the usual error.
                 owner_of(f"the helper {name}", [(rival, "theirs"), (layer, "ours")])
         for piece, text in texts.items():
             for statement in _statements(text, tuple(renames.items())):

@@ -40,7 +40,7 @@ def render(
     source = expansion.whole_file()
     pointers = tuple(buffer.parameter for buffer in context.buffers.values())
     try:
-        source, unknown, parameters = _finished(source, name, pointers, tuple(arguments))
+        source, unknown, parameters = _finish_source(source, name, pointers, tuple(arguments))
     except SyntaxError as error:
         line = (error.text or "").strip()
         raise DefinitionError(
@@ -112,7 +112,7 @@ class _Expansion:
         return any(assignment.search(text) for piece, text in self.written if piece.name not in ADDITIVE)
 
     def _split(self, piece: Callable[[], str], at: str) -> tuple[str, str]:
-        """The piece's code before it calls the piece `at`, and the rest. A block is never cut."""
+        """Splits the piece's code where it calls the piece `at`. A call in an indented block is ignored."""
         inner = self._variables[at]
         self._variables[at] = lambda *args, **kwargs: f"{_CUT}\n{inner(*args, **kwargs)}".strip()
         text = "\n" + piece()
@@ -140,7 +140,7 @@ class _Expansion:
         return Origin(piece.origin.file, piece.origin.line + (stripped.index(like[0]) if like else 0))
 
     def _expand(self, name: str, owners: Sequence[Layer], /, *args: Any, **kwargs: Any) -> str:
-        """Writes the first owner's piece. Its `inherited` writes that of the next."""
+        """Expands the first owner's piece. Inside it, `inherited` expands the next owner's."""
         owner, *replaced = owners
         inherited = functools.partial(self._expand, name, replaced) if replaced else None
         return self._write(owner, name, inherited, args, kwargs)
@@ -163,7 +163,7 @@ class _Expansion:
 
 # Parsing is most of the time of planning, and a cell's text seldom depends on the workload's sizes.
 @functools.lru_cache(maxsize=256)
-def _finished(
+def _finish_source(
     source: str, name: str, pointers: tuple[str, ...], arguments: tuple[str, ...]
 ) -> tuple[str, list[tuple[str, str]], list[ast.arg] | None]:
     """The final source, its undefined names, and the kernel's parameters if it has a kernel."""

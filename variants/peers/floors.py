@@ -1,4 +1,4 @@
-"""The *floors*, which no implementation can beat by much: a copy of its bytes, and an empty launch."""
+"""The *floors*, which no implementation can beat by much: a copy of as many bytes, and an empty launch."""
 
 import torch
 
