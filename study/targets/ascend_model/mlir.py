@@ -25,17 +25,17 @@ _SOURCE_LINE = re.compile(r'"kernel\.py":(\d+)')
 @dataclass(frozen=True)
 class Type:
     element: str  # the innermost type, such as "bf16"
-    shape: tuple[int, ...]  # -1 for what only the run knows
+    shape: tuple[int, ...]  # -1 for a size that is known only at run time
     text: str
 
     @property
     def is_pointer(self) -> bool:
-        """Whether it is a pointer, a tensor of pointers, or a window."""
+        """Whether it is a pointer, a tensor of pointers, a block pointer or a tensor descriptor."""
         return "!tt." in self.text
 
     @property
     def is_window(self) -> bool:
-        """A block pointer or a tensor descriptor. Its shape is the block's."""
+        """A *window* is a block pointer or a tensor descriptor. Its `shape` is that of the block."""
         return "<tensor<" in self.text
 
 
@@ -52,7 +52,7 @@ class BasicBlock:
 
 @dataclass(eq=False)
 class Statement:
-    """One operation."""
+    """One MLIR operation. Variables that hold one are called `step`."""
 
     name: str
     operands: Sequence[str]
@@ -60,9 +60,9 @@ class Statement:
     successors: Sequence[str]
     attributes: dict[str, Any] = field(default_factory=dict)
     regions: list[list[BasicBlock]] = field(default_factory=list)
-    takes: Sequence[Type] = ()
-    gives: Sequence[Type] = ()
-    line: int = 0  # the innermost in the user's source, if there is one
+    operand_types: Sequence[Type] = ()
+    result_types: Sequence[Type] = ()
+    line: int = 0  # in the user's source: the innermost line if calls were inlined, and 0 if none
 
     def walk(self) -> Iterator[Statement]:
         yield self
@@ -72,13 +72,13 @@ class Statement:
                     yield from step.walk()
 
     def segments(self, values: Sequence[Any]) -> list[list[Any]]:
-        """The operands' values in their groups, some of which may be empty."""
+        """Splits one value per operand into the groups of `operandSegmentSizes`. A group may be empty."""
         rest = iter(values)
         return [[next(rest) for _ in range(size)] for size in self.attributes["operandSegmentSizes"]]
 
 
 def read(text: str) -> Statement:
-    """The module. Raises `ValueError` for what it cannot read."""
+    """Returns the module's operation. Raises `ValueError` for text that it cannot read."""
     opened: list[tuple[Statement, str]] = []
     for line in map(str.strip, text.split("\n")):
         if line.startswith("^"):
@@ -114,9 +114,11 @@ def read(text: str) -> Statement:
 def _finish(step: Statement, rest: str) -> None:
     if not (found := _REST.fullmatch(rest)):
         raise ValueError(f"{step.name}{rest}")
-    properties, attributes, takes, gives, location = found.groups("")
+    properties, attributes, operand_types, result_types, location = found.groups("")
     step.attributes = _attributes(properties) | _attributes(attributes)
-    step.takes, step.gives = ([_type(each) for each in _split(types)] for types in (takes, gives))
+    step.operand_types, step.result_types = (
+        [_type(each) for each in _split(types)] for types in (operand_types, result_types)
+    )
     step.line = int(line[1]) if (line := _SOURCE_LINE.search(location)) else 0
 
 
@@ -126,7 +128,7 @@ def _listed(text: str) -> list[str]:
 
 @functools.cache
 def _split(text: str) -> list[str]:
-    """At the commas outside all brackets and quotes."""
+    """Splits at the commas outside all brackets and quotes."""
     depth, cuts = 0, [-1]
     for mark in _PUNCTUATION.finditer(text):
         depth += (mark[0] in "[({<") - (mark[0] in "])}>")
@@ -155,8 +157,10 @@ def _value(text: str) -> Any:
         return tuple(map(_value, _split(text[:-1].partition(":")[2])))
     if text.startswith("["):
         return tuple(map(_value, _split(text[1:-1])))
+    # A wrapper around text: "string", @symbol, #dialect.attribute<...> or affine_map<...>.
     if wrapped := re.fullmatch(r'"(.*)"|@"?([^"]*)"?|(?:#[\w.]+|affine_map)<(.*)>', text):
         return wrapped[wrapped.lastindex or 0]
+    # A literal with an optional type, as in `3 : i32` or `dense<1.0> : tensor<8xf32>`.
     if not (number := re.fullmatch(r"(?:dense<)?(true|false|-?\d[\w.+-]*)>?(?: : (.*))?", text)):
         return text
     digits, element = number[1], _type(number[2] or "i64").element

@@ -19,7 +19,7 @@ class NotModelled(CellFailure):
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A scalar, or a memref if it has a `space` ("gm" or "ub"). Whatever is dynamic is None."""
+    """A scalar, or a memref if it has a `space` ("gm" or "ub"). A dynamic size or stride is None."""
 
     bits: int
     is_float: bool
@@ -110,7 +110,11 @@ def _linked(
     values: dict[str, Value],
     outer: Mapping[Hashable, tuple[Value, ...]],
 ) -> Block:
-    """Repeated arithmetic is dropped, as the compiler's last stage would drop it."""
+    """Builds a block whose operands are `Value` objects in place of names.
+
+    Repeated arithmetic is dropped, as the compiler's last stage would drop it. `outer` has the results that
+    enclosing blocks have already computed.
+    """
     if len(region) > 1:
         raise NotModelled("the model does not know unstructured branches (cf.br, cf.cond_br)")
     block = region[0] if region else mlir.BasicBlock()
@@ -118,11 +122,13 @@ def _linked(
     values.update(arguments)
     operations, computed = [], dict(outer)
     for step in block.steps:
-        # What the compiler inserts has no line of its own: it serves the operation before it.
+        # An operation that the compiler inserted has no line, so it takes that of the one before it.
         line, operands = step.line or line, tuple(values[name] for name in step.operands)
-        results = made = tuple(Value(*_fields(kind)) for kind in step.gives)
+        results = made = tuple(Value(*_fields(kind)) for kind in step.result_types)
         if step.name.startswith(("arith.", "affine.")) and not step.regions:
-            results = computed.setdefault((step.name, operands, repr(step.attributes), *step.gives), made)
+            results = computed.setdefault(
+                (step.name, operands, repr(step.attributes), *step.result_types), made
+            )
         if results is made:
             blocks = tuple(_linked(inner, line, values, computed) for inner in step.regions)
             operations.append(IrOperation(step.name, operands, made, step.attributes, blocks, line))

@@ -10,14 +10,22 @@ import numpy as np
 
 from study.targets.ascend_model.mlir import BasicBlock, Statement
 from study.targets.ascend_model.ttir import arithmetic
-from study.targets.ascend_model.ttir.arithmetic import Array, KernelFault, along, as_held, as_numbers, spread
+from study.targets.ascend_model.ttir.arithmetic import (
+    Array,
+    KernelFault,
+    as_numbers,
+    as_raw,
+    expanded,
+    positions_along,
+)
 from study.targets.ascend_model.ttir.heap import Heap, MemoryAccess, leftovers
 from study.targets.ascend_model.ttir.syntax import Module
 from study.targets.protocol import WrongResult
 
 Values = Sequence[Array]
 
-# Work is counted in operations on one element. Calling numpy and reaching memory cost several of those.
+# Work is counted in operations on one element. These are the costs, in that unit, of interpreting one step
+# and of loading or storing one element.
 _WORK_OF_STEP = 3_000
 _WORK_OF_ACCESS = 8
 _WITHOUT_EFFECT = ("gpu.barrier", "tt.print", "tt.assert", "llvm.intr.assume")
@@ -39,7 +47,10 @@ class OverBudget(Exception):
 
 
 class Lanes(dict[str, Array]):
-    """The values of the programs that run together, by name. `programs` count from 1."""
+    """The values of the programs that run together, by name in the IR. `programs` count from 1.
+
+    A subset made by `only` fetches its rows of a value from the outer set when it first needs them.
+    """
 
     def __init__(self, programs: Array, outer: Lanes | None = None, rows: Array | None = None) -> None:
         self.programs, self._outer, self._rows = programs, outer, rows
@@ -59,11 +70,12 @@ class Lockstep:
         self._launch_grid = (*launch_grid, 1, 1)[:3]
         self._functions: dict[Statement, arithmetic.Function] = {}
         self._computed, self._limit = 0, math.inf
-        self.idle: frozenset[Statement] | None = None  # set to follow addresses only: the steps to leave out
+        # If not None, only addresses are computed: these steps are skipped, and stores write a marker.
+        self.skipped_steps: frozenset[Statement] | None = None
 
     @property
     def work(self) -> int:
-        return self._computed + _WORK_OF_ACCESS * self._heap.moved
+        return self._computed + _WORK_OF_ACCESS * self._heap.moved_elements
 
     def run(self, programs: Array, work_limit: float) -> None:
         """`programs` count from 0, with the launch grid's last axis moving fastest."""
@@ -80,7 +92,7 @@ class Lockstep:
         """Returns the operands of the block's last step."""
         lanes.update(zip(block.arguments, arguments, strict=True))
         for step in block.steps[:-1]:
-            if self.idle and step in self.idle:
+            if self.skipped_steps and step in self.skipped_steps:
                 lanes.update(dict.fromkeys(step.results, _NOT_COMPUTED))
                 self._computed += _WORK_OF_STEP // 10
                 continue
@@ -124,7 +136,7 @@ class Lockstep:
             passed = [some[name] for name in last.segments(last.operands)[1 + side]]
             return self._function(blocks, some, passed, last.successors[side])
 
-        return _either(values[0], lanes, follow)
+        return _branch(values[0], lanes, follow)
 
     def _call(self, step: Statement, lanes: Lanes, *values: Array) -> Values:
         return self._function(self._module.functions[step.attributes["callee"]], lanes, values)
@@ -133,7 +145,7 @@ class Lockstep:
         def follow(side: int, some: Lanes) -> Values:
             return self._block(step.regions[side][0], some, ()) if step.regions[side] else ()
 
-        return _either(condition, lanes, follow)
+        return _branch(condition, lanes, follow)
 
     def _for(
         self, step: Statement, lanes: Lanes, start: Array, _: Array, __: Array, *carried: Array
@@ -163,53 +175,53 @@ class Lockstep:
         return [np.array([self._launch_grid[step.attributes["axis"]]], np.int32)]
 
     def _load(self, step: Statement, lanes: Lanes, pointers: Array, *rest: Array) -> Values:
-        if step.takes[0].is_window:
+        if step.operand_types[0].is_window:
             padding = np.nan if step.attributes.get("padding") == _PAD_WITH_NAN else 0
-            other = as_held(np.array([padding]), step.gives[0].element)
+            other = as_raw(np.array([padding]), step.result_types[0].element)
             return [self._heap.load(_window_access(step, lanes, pointers, rest), other)]
         access = _access(step, lanes, pointers, rest[0] if rest else None)
-        # The front end supplies zeros itself, so a mask stands alone only with `care_padding=False`.
+        # The front end fills in `other=0` itself, so a mask lacks `other` only with `care_padding=False`.
         filling = rest[1] if len(rest) > 1 else leftovers(access) if rest else None
         return [self._heap.load(access, filling)]
 
     def _index_select(self, step: Statement, lanes: Lanes, *values: Array) -> Values:
         [base], [index], sizes, starts = step.segments(values)
-        shape, picked = step.gives[0].shape, step.attributes["dim"]
+        shape, picked = step.result_types[0].shape, step.attributes["dim"]
         offsets, mask = np.zeros(1, np.int64), np.ones(1, bool)
         for axis, (size, start) in enumerate(zip(sizes, starts, strict=True)):
-            positions, length = along(start, axis, shape), size.reshape(-1, *[1] * len(shape))
+            positions, length = positions_along(start, axis, shape), size.reshape(-1, *[1] * len(shape))
             if axis == picked:
-                positions = spread(index, [shape[axis]]).reshape(-1, *positions.shape[1:])
+                positions = expanded(index, [shape[axis]]).reshape(-1, *positions.shape[1:])
             else:
                 mask = mask & (positions < length)
             offsets = offsets * length + positions
         pointers = base.reshape(-1, *[1] * len(shape)) + offsets
-        access = MemoryAccess(pointers, mask, step.gives[0].element, shape, lanes.programs, step.line)
+        access = MemoryAccess(pointers, mask, step.result_types[0].element, shape, lanes.programs, step.line)
         return [self._heap.load(access, None)]
 
     def _write(self, step: Statement, lanes: Lanes, pointers: Array, values: Array, *rest: Array) -> Values:
-        if step.takes[0].is_window:
+        if step.operand_types[0].is_window:
             access = _window_access(step, lanes, pointers, rest)
         else:
             access = _access(
                 step, lanes, pointers, rest[0] if rest and step.name != "tt.atomic_cas" else None
             )
-        if self.idle is not None:
+        if self.skipped_steps is not None:
             self._heap.poison(access)
             return [_NOT_COMPUTED] * len(step.results)
         if step.name == "tt.atomic_cas":
-            return [self._heap.swap(access, values, *rest)]
+            return [self._heap.compare_and_swap(access, values, *rest)]
         if step.name == "tt.atomic_rmw":
             old_wanted = step.results[0] in self._module.used
-            return [self._heap.update(access, step.attributes["atomic_rmw_op"], values, old_wanted)]
+            return [self._heap.atomic_update(access, step.attributes["atomic_rmw_op"], values, old_wanted)]
         self._heap.store(access, values)
         return ()
 
     def _reduce(self, step: Statement, lanes: Lanes, *values: Array) -> Values:
         rows = self._rows(step, lanes, values)
         if fold := _plain_fold(step):
-            element = step.gives[0].element
-            return [as_held(fold.reduce(as_numbers(rows[0], element), axis=-1), element)]
+            element = step.result_types[0].element
+            return [as_raw(fold.reduce(as_numbers(rows[0], element), axis=-1), element)]
         while (length := rows[0].shape[-1]) > 1:
             even, odd = ([row[..., first : length // 2 * 2 : 2] for row in rows] for first in (0, 1))
             pairs = zip(self._combine(step, lanes, even, odd), rows, strict=True)
@@ -220,8 +232,8 @@ class Lockstep:
         direction = -1 if step.attributes["reverse"] else 1
         rows = [row[..., ::direction] for row in self._rows(step, lanes, values)]
         if fold := _plain_fold(step):
-            element = step.gives[0].element
-            rows = [as_held(fold.accumulate(as_numbers(rows[0], element), axis=-1), element)]
+            element = step.result_types[0].element
+            rows = [as_raw(fold.accumulate(as_numbers(rows[0], element), axis=-1), element)]
         else:
             for power in range((rows[0].shape[-1] - 1).bit_length()):
                 gap = 1 << power
@@ -232,7 +244,7 @@ class Lockstep:
 
     def _rows(self, step: Statement, lanes: Lanes, values: Values) -> Values:
         """The operands of a reduction or a scan, with its axis last."""
-        whole = [spread(value, step.takes[0].shape, len(lanes.programs)) for value in values]
+        whole = [expanded(value, step.operand_types[0].shape, len(lanes.programs)) for value in values]
         self._computed += whole[0].size
         return [np.moveaxis(value, step.attributes["axis"] + 1, -1) for value in whole]
 
@@ -241,7 +253,7 @@ class Lockstep:
         shape = left[0].shape
         each = lanes.only(np.repeat(np.arange(shape[0]), math.prod(shape[1:])))
         results = self._block(step.regions[0][0], each, [value.ravel() for value in (*left, *right)])
-        return [spread(value, (), left[0].size).reshape(shape) for value in results]
+        return [expanded(value, (), left[0].size).reshape(shape) for value in results]
 
 
 def _annotation(_: Lockstep, step: Statement, *__: object) -> Values:
@@ -254,7 +266,8 @@ def _annotation(_: Lockstep, step: Statement, *__: object) -> Values:
     return ()
 
 
-# Not kept in the object, whose cycle with its own methods would keep its buffers until a collection.
+# Not an attribute of `Lockstep`: bound methods would make a reference cycle, which would keep its buffers
+# alive until the next garbage collection.
 _HANDLERS: dict[str, Callable[..., Values]] = {
     "scf.for": Lockstep._for,
     "scf.if": Lockstep._if,
@@ -286,16 +299,18 @@ def _plain_fold(step: Statement) -> np.ufunc | None:
 
 
 def _access(step: Statement, lanes: Lanes, pointers: Array, mask: Array | None) -> MemoryAccess:
-    return MemoryAccess(pointers, mask, step.takes[0].element, step.takes[0].shape, lanes.programs, step.line)
+    return MemoryAccess(
+        pointers, mask, step.operand_types[0].element, step.operand_types[0].shape, lanes.programs, step.line
+    )
 
 
 def _window_access(step: Statement, lanes: Lanes, window: Array, offsets: Values) -> MemoryAccess:
-    shape = step.takes[0].shape
+    shape = step.operand_types[0].shape
     window = arithmetic.advanced(window, *offsets) if offsets else window
     column = window.T.reshape(-1, len(window), *[1] * len(shape))
     pointers, mask, rank = column[0], None, len(shape)
     for axis in range(rank):
-        positions = along(window[:, 1 + 2 * rank + axis], axis, shape)
+        positions = positions_along(window[:, 1 + 2 * rank + axis], axis, shape)
         pointers = pointers + positions * column[1 + rank + axis]
         if axis in step.attributes.get("boundaryCheck", range(rank)):
             inside = (positions >= 0) & (positions < column[1 + axis])
@@ -308,7 +323,7 @@ def _picked(values: Values, rows: Array) -> Values:
 
 
 def _joined(parts: Sequence[tuple[Array, Values]]) -> Values:
-    """The values of all lanes, from those of each set of rows."""
+    """Merges the values of disjoint subsets of the lanes. Each part is a subset's rows and its values."""
     if len(parts) == 1:
         return parts[0][1]
     lanes, joined = sum(len(rows) for rows, _ in parts), []
@@ -320,7 +335,7 @@ def _joined(parts: Sequence[tuple[Array, Values]]) -> Values:
     return joined
 
 
-def _either(condition: Array, lanes: Lanes, follow: Callable[[int, Lanes], Values]) -> Values:
+def _branch(condition: Array, lanes: Lanes, follow: Callable[[int, Lanes], Values]) -> Values:
     if condition.all() or not condition.any():
         return follow(int(not condition[0]), lanes)
     sides = np.flatnonzero(condition), np.flatnonzero(~condition)
@@ -333,7 +348,10 @@ def _loop(
     test: Callable[[Lanes, Values], Values],
     body: Callable[[Lanes, Values], Values],
 ) -> Values:
-    """`test` returns who goes on, then the state. Each program leaves with the state that it then has."""
+    """Runs a loop that each program may leave at a different trip, with the state that it then has.
+
+    `test` returns the condition for each lane, followed by the state.
+    """
     running, rows = lanes, np.arange(len(lanes.programs))
     ended: list[tuple[Array, Values]] = []
     while True:

@@ -14,17 +14,17 @@ import numpy as np
 import torch
 
 from study.gate.family import LaunchResult
-from study.targets.ascend_model.ttir.arithmetic import Array, NotInterpreted, as_held, held
-from study.targets.ascend_model.ttir.heap import Heap, Storage, Visitors
+from study.targets.ascend_model.ttir.arithmetic import Array, NotInterpreted, as_raw, raw_dtype
+from study.targets.ascend_model.ttir.heap import AccessRecord, Heap, Storage
 from study.targets.ascend_model.ttir.lockstep import Lockstep, OverBudget
 from study.targets.ascend_model.ttir.syntax import ATOMICS, READS, WRITES, Module
 from study.targets.memory import place, same_view
 from variants.plan import Plan
 
-# In operations on one element. After this much, programs are followed only as far as their addresses.
+# In operations on one element. Once it is spent, the remaining programs compute only their addresses.
 WORK_BUDGET = 20_000_000_000
-# A program cannot be judged by its first half, so one that has started may go past the budget.
-_OVERDRAFT = 2
+# Half a program cannot be checked, so one that has started may run on to this multiple of the budget.
+_HARD_LIMIT_FACTOR = 2
 _BATCH_ELEMENTS = 1 << 17
 
 Tensors = Mapping[str, torch.Tensor]
@@ -53,8 +53,9 @@ def launches(
         return InterpretedLaunch(module_of(text), parameters, plan, copies, math.inf if full else WORK_BUDGET)
 
     launch = fresh()
-    launch.watch()
+    launch.record_accesses()
     batches = launch.batches(np.arange(launch.programs))
+    # The budget may run out, so the first and last batches go first, and the rest in random order.
     if not launch.atomic and len(batches) > 2:
         first, *middle, last = batches
         batches = [first, last, *random.Random(0).sample(middle, len(middle))]
@@ -62,12 +63,12 @@ def launches(
     yield launch.outcome(computed, followed=launch.follow_addresses(batches[len(computed) :]))
 
     if races := launch.races():
-        groups = _apart(np.concatenate(computed), races)
-        one, other = map(launch.machine.name, races[0])
+        groups = _race_free_groups(np.concatenate(computed), races)
+        one, other = map(launch.lockstep.name, races[0])
         order = f"programs {one} and {other}, for example, share an element that one of them writes"
         for ordered in (groups, groups[::-1]):
             launch = fresh()
-            launch.watch(reads=False)
+            launch.record_accesses(reads=False)
             again = launch.compute([batch for group in ordered for batch in launch.batches(group)])
             yield launch.outcome(again, race=order)
 
@@ -89,11 +90,12 @@ class InterpretedLaunch:
         self._parameters = dict(zip(module.entry[0].arguments, parameters, strict=True))
         self._pointers = plan.pointers
         arguments = [self._argument(name, plan) for name in self._parameters]
-        self.machine = Lockstep(module, plan.launch_grid, self._heap, arguments)
+        self.lockstep = Lockstep(module, plan.launch_grid, self._heap, arguments)
 
         atomics = [step for step in module.steps if step.name in ATOMICS]
         self.atomic = bool(atomics)
-        # Programs that hold locks or draw tickets wait for each other, which a batch cannot.
+        # Programs that use an atomic's result, or spin on a lock, depend on each other's progress. In
+        # lockstep they could wait forever, so they run one at a time.
         self._one_by_one = self.atomic and (
             any(step.results[0] in module.used for step in atomics)
             or any(step.name == "scf.while" for step in module.steps)
@@ -104,21 +106,24 @@ class InterpretedLaunch:
         size = 1 if self._one_by_one else max(1, _BATCH_ELEMENTS // largest)
         return [programs[start : start + size] for start in range(0, len(programs), size)]
 
-    def watch(self, reads: bool = True) -> None:
+    def record_accesses(self, reads: bool = True) -> None:
         if self._one_by_one:
             return
         for storage in self._reached_by(WRITES):
-            storage.writers = Visitors(storage.elements, self.programs)
+            storage.writers = AccessRecord(storage.elements, self.programs)
         for storage in self._reached_by((*READS, *ATOMICS)) if reads else ():
-            storage.readers = storage.writers and Visitors(storage.elements, self.programs)
+            storage.readers = storage.writers and AccessRecord(storage.elements, self.programs)
 
     def compute(self, batches: Sequence[Array]) -> Sequence[Array]:
-        """Returns the batches that the budget allowed. A sum of atomics means nothing without all of them."""
+        """Runs batches until the budget is spent, and returns those that ran.
+
+        A kernel with atomics runs every batch or fails, since a partial sum cannot be checked.
+        """
         try:
             for done, batch in enumerate(batches):
-                if self.machine.work > self._budget and not self.atomic:
+                if self.lockstep.work > self._budget and not self.atomic:
                     return batches[:done]
-                self.machine.run(batch, _OVERDRAFT * self._budget)
+                self.lockstep.run(batch, _HARD_LIMIT_FACTOR * self._budget)
         except OverBudget:
             raise NotInterpreted(
                 "the gate could not check this launch: its programs do not end within the interpreter's "
@@ -127,13 +132,13 @@ class InterpretedLaunch:
         return batches
 
     def follow_addresses(self, batches: Sequence[Array]) -> bool:
-        """Mark where these programs store, without computing what. Returns whether all were followed."""
-        self.machine.idle = self._module.beside_addresses() if batches else frozenset()
-        if self.machine.idle is not None:
-            limit = self.machine.work + self._budget
+        """Marks where these programs store, without computing the values. Returns whether all were done."""
+        self.lockstep.skipped_steps = self._module.steps_unused_by_addresses() if batches else frozenset()
+        if self.lockstep.skipped_steps is not None:
+            limit = self.lockstep.work + self._budget
             with contextlib.suppress(OverBudget):
                 for batch in batches:
-                    self.machine.run(batch, limit)
+                    self.lockstep.run(batch, limit)
                 return True
         return False
 
@@ -173,16 +178,19 @@ class InterpretedLaunch:
     def _argument(self, name: str, plan: Plan) -> Array:
         parameter, kind = self._parameters[name], self._module.types[name]
         if not kind.is_pointer:
-            return as_held(np.array([{**plan.constants, **plan.scalars}[parameter]]), kind.element)
+            return as_raw(np.array([{**plan.constants, **plan.scalars}[parameter]]), kind.element)
         pointer = self._pointers[parameter]
         storage = self._storages[pointer.buffer]
         return np.array(
-            [(storage.address + storage.first + pointer.offset_bytes) // held(kind.element).itemsize]
+            [(storage.address + storage.first + pointer.offset_bytes) // raw_dtype(kind.element).itemsize]
         )
 
 
-def _apart(programs: Array, races: Iterable[tuple[int, int]]) -> list[Array]:
-    """Groups with no race inside. Run forwards and backwards, each program of a pair comes first once."""
+def _race_free_groups(programs: Array, races: Iterable[tuple[int, int]]) -> list[Array]:
+    """Splits the programs into groups, so that no two of one group race.
+
+    If the groups run in order and then in reverse, each program of a racing pair comes first once.
+    """
     earlier = defaultdict(list)
     for first, second in races:
         earlier[second].append(first)

@@ -1,4 +1,4 @@
-"""A kernel's Triton IR, and what depends on what in it."""
+"""A kernel's parsed Triton IR, and the dependencies between its values."""
 
 from __future__ import annotations
 
@@ -18,7 +18,8 @@ class Module:
         self.steps = list(root.walk())
         blocks = [block for step in self.steps for region in step.regions for block in region]
         self.types = {name: kind for block in blocks for name, kind in block.arguments.items()}
-        self.last_uses: dict[Statement, list[str]] = defaultdict(list)  # values that nothing needs after it
+        # For each step, the values that no later step needs.
+        self.last_uses: dict[Statement, list[str]] = defaultdict(list)
         functions = root.regions[0][0].steps
         self.functions = {each.attributes["sym_name"]: each.regions[0] for each in functions}
         [self.entry] = (
@@ -27,14 +28,14 @@ class Module:
         self.used = {name for step in self.steps for name in step.operands}
         self._sources: dict[str, list[str]] = defaultdict(list)
         for step in self.steps:
-            self.types.update(zip(step.results, step.gives, strict=True))
+            self.types.update(zip(step.results, step.result_types, strict=True))
             for names, sources in self._flows(step):
                 for name, source in zip(names, sources, strict=True):
                     self._sources[name].append(source)
             for region in step.regions:
                 self._mark_last_uses(region)
-            if step.name == "tt.annotation":  # the compiler hands it to the cast that made the value
-                self._maker(step).attributes.update(step.attributes)
+            if step.name == "tt.annotation":  # a hint such as overflow_mode applies to the value's producer
+                self._producer(step).attributes.update(step.attributes)
 
     def pointed_at(self, operations: Sequence[str]) -> set[str]:
         """The kernel's arguments through which operations of these kinds may reach memory."""
@@ -42,8 +43,11 @@ class Module:
         found = self._ancestors(pointers, addresses_only=True)
         return {name for name in self.entry[0].arguments if name in found and self.types[name].is_pointer}
 
-    def beside_addresses(self) -> frozenset[Statement] | None:
-        """The steps that have no bearing on where the kernel writes. None if what it writes has one."""
+    def steps_unused_by_addresses(self) -> frozenset[Statement] | None:
+        """The steps that can be skipped when only the addresses of writes are wanted.
+
+        None if those addresses, or the control flow, depend on a buffer that the kernel itself writes.
+        """
         roots: list[str] = []
         for step in self.steps:
             if step.name in WRITES:
@@ -52,18 +56,21 @@ class Module:
             elif step.name in ("scf.for", "scf.if", "scf.condition", "cf.cond_br"):
                 roots += step.operands[: 3 if step.name == "scf.for" else 1]
         needed = self._ancestors(roots)
-        idle = {
+        unused = {
             step
             for step in self.steps
             if step.results
             and needed.isdisjoint(step.results)
             and not any(inner.name in (*WRITES, "tt.call") for inner in step.walk())
         }
-        loaded = [step.operands[0] for step in self.steps if step.name in READS and step not in idle]
-        return None if self._ancestors(loaded, True) & self.pointed_at(WRITES) else frozenset(idle)
+        loaded = [step.operands[0] for step in self.steps if step.name in READS and step not in unused]
+        return None if self._ancestors(loaded, True) & self.pointed_at(WRITES) else frozenset(unused)
 
     def _ancestors(self, names: Iterable[str], addresses_only: bool = False) -> set[str]:
-        """With `addresses_only`, a pointer comes from pointers alone, unless it is made of an integer."""
+        """These values and all that they are computed from.
+
+        With `addresses_only`, a value that has pointers among its sources is traced through those alone.
+        """
         found, waiting = set(), list(names)
         while waiting:
             if (name := waiting.pop()) not in found:
@@ -74,7 +81,7 @@ class Module:
         return found
 
     def _flows(self, step: Statement) -> Iterator[tuple[Iterable[str], Iterable[str]]]:
-        """Lists of values, each with the list of those that they come from."""
+        """Pairs of equally long lists: each value in the first comes from its partner in the second."""
         bodies = [region[0] for region in step.regions if region]
         if step.name == "scf.for":
             index, *carried = bodies[0].arguments
@@ -100,7 +107,7 @@ class Module:
             sources = [name for inner in step.walk() for name in inner.operands]
             yield from (([name] * len(sources), sources) for name in step.results)
 
-    def _maker(self, annotation: Statement) -> Statement:
+    def _producer(self, annotation: Statement) -> Statement:
         earlier = reversed(self.steps[: self.steps.index(annotation)])
         return next((step for step in earlier if annotation.operands[0] in step.results), annotation)
 

@@ -5,9 +5,9 @@ import pytest
 from study.targets.ascend_model.mlir import read
 
 
-def only_step(attributes="", gives="()"):
-    results = "%0:4 = " if gives != "()" else ""
-    return read(f'{results}"a.b"() {{{attributes}}} : () -> {gives} loc(unknown)')
+def only_step(attributes="", result_types="()"):
+    results = "%0:4 = " if result_types != "()" else ""
+    return read(f'{results}"a.b"() {{{attributes}}} : () -> {result_types} loc(unknown)')
 
 
 @pytest.mark.parametrize(
@@ -33,8 +33,8 @@ def test_attributes_become_plain_values(text, value):
 
 def test_types_give_their_element_and_shape():
     spelled = "index, tensor<4x!tt.ptr<bf16>>, !tt.ptr<tensor<1x16xf32>>, memref<?x8xindex, strided<[8, 1]>>"
-    found = only_step(gives=f"({spelled})")
-    assert [(each.element, each.shape, each.is_pointer, each.is_window) for each in found.gives] == [
+    found = only_step(result_types=f"({spelled})")
+    assert [(each.element, each.shape, each.is_pointer, each.is_window) for each in found.result_types] == [
         ("index", (), False, False),
         ("bf16", (4,), True, False),
         ("f32", (1, 16), True, True),
