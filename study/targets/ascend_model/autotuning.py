@@ -32,7 +32,11 @@ class Choice:
 def fastest_config(
     plans: Mapping[int, Plan], estimate_us: Callable[[Sequence[int]], Mapping[int, float]]
 ) -> Choice:
-    """`plans` and `estimate_us` are keyed by a config's number. The latter omits those that cannot run."""
+    """Chooses among `plans`, which are keyed by config number.
+
+    `estimate_us` gives the times of some configs, and omits those that cannot run. Above `MOST_CONFIGS`
+    distinct configs, half of the tries are evenly spaced, and the rest are those most like the best of them.
+    """
     first_alike: dict[str, int] = {}
     for number, plan in plans.items():
         first_alike.setdefault(repr(dataclasses.replace(plan, options=_effective_options(plan))), number)
@@ -42,17 +46,17 @@ def fastest_config(
     if len(numbers) <= MOST_CONFIGS:
         return Choice(_fastest(numbers, estimate_us(numbers)))
 
-    spread = [numbers[round(place)] for place in np.linspace(0, len(numbers) - 1, MOST_CONFIGS // 2)]
-    times_us = estimate_us(spread)
-    best = _fastest(spread, times_us)
-    others = [number for number in numbers if number not in spread]
+    evenly_spaced = [numbers[round(place)] for place in np.linspace(0, len(numbers) - 1, MOST_CONFIGS // 2)]
+    times_us = estimate_us(evenly_spaced)
+    best = _fastest(evenly_spaced, times_us)
+    others = [number for number in numbers if number not in evenly_spaced]
     others.sort(key=lambda number: (_count_differences(plans[number], plans[best]), abs(number - best)))
-    nearest = others[: MOST_CONFIGS - len(spread)]
+    nearest = others[: MOST_CONFIGS - len(evenly_spaced)]
     caution = (
         f"The model tried {MOST_CONFIGS} of the {len(numbers)} distinct configs of {plans[best].kernel}, so "
         "a faster one may have been missed. List fewer to have them all tried."
     )
-    return Choice(_fastest([*spread, *nearest], {**times_us, **estimate_us(nearest)}), (caution,))
+    return Choice(_fastest([*evenly_spaced, *nearest], {**times_us, **estimate_us(nearest)}), (caution,))
 
 
 def _fastest(numbers: Sequence[int], times_us: Mapping[int, float]) -> int:

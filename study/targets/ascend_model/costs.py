@@ -13,10 +13,9 @@ from study.targets.ascend_model.model.prices import TimeCause
 from study.targets.protocol import Timing
 
 _SMALLEST_SHARE = 0.002  # of the time; a smaller cost is left out
-_SINGLE_ELEMENT_SHARE = (
-    1 / 3
-)  # a line with this share of its time in the causes below may go one element at a time
-_OF_SINGLE_ELEMENTS = (
+# A line is searched for one-element work if the causes below take at least this share of its time.
+_SINGLE_ELEMENT_SHARE = 1 / 3
+_SINGLE_ELEMENT_CAUSES = (
     TimeCause.SCALAR_WORK,
     TimeCause.SCALAR_UB,
     TimeCause.SCALAR_LOAD,
@@ -25,7 +24,7 @@ _OF_SINGLE_ELEMENTS = (
     TimeCause.LOAD_LATENCY,
     TimeCause.STORE_LATENCY,
 )
-# Short names. Causes that come together, and have one remedy, share theirs.
+# The causes' names in a report. Causes that occur together and have the same remedy share a name.
 _NAMES = {
     "program dispatch and start-up": (TimeCause.DISPATCH, TimeCause.PROGRAM_START),
     "scalar work": (TimeCause.SCALAR_WORK, TimeCause.SCALAR_UB),
@@ -46,12 +45,16 @@ def costs_of(
     source: str,
     operation_on: Callable[[int], str],
 ) -> tuple[Cost, ...]:
-    """`operation_on` names what a line does one element at a time, which is then the cause of its costs."""
+    """Turns shares of the time, by line and cause, into a report's costs.
+
+    `operation_on(line)` names the operation that a line does one element at a time, or returns "". If there
+    is one, all of that line's costs are reported as work on single elements.
+    """
     texts, costs = ["", *source.split("\n")], []
     large = [(line, cause, share) for (line, cause), share in shares.items() if share >= _SMALLEST_SHARE]
     for line, own in grouped(large, lambda each: each[0]).items():
-        stepwise = sum(share for _, cause, share in own if cause in _OF_SINGLE_ELEMENTS)
-        mostly = line and stepwise >= _SINGLE_ELEMENT_SHARE * sum(share for *_, share in own)
+        single_element_share = sum(share for _, cause, share in own if cause in _SINGLE_ELEMENT_CAUSES)
+        mostly = line and single_element_share >= _SINGLE_ELEMENT_SHARE * sum(share for *_, share in own)
         operation, code = operation_on(line) if mostly else "", "".join(texts[line : line + 1]).strip()
         for _, cause, share in own:
             words = "work on single elements" if operation else _NAME_OF.get(cause, cause.words)

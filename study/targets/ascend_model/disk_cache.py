@@ -17,7 +17,7 @@ MAX_BYTES = 256 << 20
 
 
 def cache_folder() -> Path:
-    """It holds this cache, and the installed compilers."""
+    """The folder that holds this cache and the installed compilers."""
     return platformdirs.user_cache_path("kernel-ablation")
 
 

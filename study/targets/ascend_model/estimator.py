@@ -70,7 +70,7 @@ class Estimate:
 
     @functools.cached_property
     def floor(self) -> tuple[int, float]:
-        """The bytes that the launch must read plus write, and the µs of a plain copy of as many."""
+        """The bytes that the launch must read and write, and the µs of a plain copy of that size."""
         sizes = count(self.kernel, self.trace).bursts_by_bytes
         payload = len(self.trace.programs) * sum(size * bursts for size, bursts in sizes.items())
         needed_bytes = round(min(payload, self.trace.traffic.needed_bytes))
@@ -78,7 +78,7 @@ class Estimate:
         return needed_bytes, fastest_copy(needed_bytes, chip, self.setup.cache).central_us
 
     def explanation(self, assumptions: Sequence[str] = (), details: bool = True) -> str:
-        """The time and its hottest lines. The details are the whole source with its shares, and the facts."""
+        """The time, its costliest lines and their remedies. `details` adds the annotated source and facts."""
         lines = self.plan.source, self.shares, lambda line: count(self.kernel, self.trace, line)
         notes = [f"Warning: {text}" for text in (*self.setup.warnings, *self.timing.warnings)]
         notes += [f"Assumed: {text}" for text in assumptions]
@@ -185,6 +185,7 @@ class AscendModel:
         kernel, traced = self._trace(plan, contents)
         final = self._compiler.compile(plan)
         given = [plan.scalars[name] for name in final.parameters if name in plan.scalars]
+        # The same code with the same launch grid and scalars gets the same own error in each draw.
         seed = zlib.crc32(repr((final.text_hash, tuple(plan.launch_grid), given)).encode())
         launch = PricedLaunch(traced, self._chip, self.setup.cache, seed)
         times_us, breakdown = launch.time_us(self._draws), launch.breakdown()
@@ -198,7 +199,7 @@ class AscendModel:
             Fact("unmeasured_share", breakdown.unmeasured, "share"),
             *count(kernel, traced).facts(),
         )
-        warnings, cautions = traced.doubts + final.warnings, launch.cautions
+        warnings, cautions = traced.warnings + final.warnings, launch.cautions
         timing = Timing(tuple(times_us.tolist()), facts, warnings, cautions=cautions, unsure=bool(cautions))
         return Estimate(plan, self.setup, kernel, traced, launch, timing)
 

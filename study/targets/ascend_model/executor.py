@@ -54,12 +54,13 @@ class _Estimates:
     watch: TorchWatch
     kernels: list[Timing] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list)
-    fusing: list[TorchStep] | None = None  # the steps so far, within a function that torch.compile was given
-    most_bytes: int = 0  # the most memory that the call has held at once
+    # Inside a torch.compile'd function, its torch operations so far. None outside one.
+    fused_steps: list[TorchStep] | None = None
+    peak_bytes: int = 0  # the most memory that the call has held at once
 
     def note_memory(self) -> None:
         storages = (each.storage() for each in self.watch.allocations.values())
-        self.most_bytes = max(self.most_bytes, sum(each.nbytes() for each in storages if each is not None))
+        self.peak_bytes = max(self.peak_bytes, sum(each.nbytes() for each in storages if each is not None))
 
 
 class OnModel:
@@ -69,10 +70,13 @@ class OnModel:
     max_bytes: float = MAX_WORKLOAD_BYTES
 
     def __init__(self, model: AscendModel, kept_choices: Path | None = None) -> None:
-        """The model's autotuner always chooses the same, so `kept_choices` serves only as a shared folder."""
+        """The model's autotuner is deterministic and keeps no choices on disk.
+
+        `kept_choices` only gives `CompileThreads` a folder that all the cells' processes share.
+        """
         torch.set_num_threads(1)  # the other cores are for the compiler, the other cells and the command
         self.choices: Mapping[str, str] = {}
-        self._model, self._shared = model, kept_choices or Path(tempfile.gettempdir())
+        self._model, self._shared_folder = model, kept_choices or Path(tempfile.gettempdir())
         self._estimates: _Estimates | None = None
         self._fastest: dict[str, Choice] = {}
 
@@ -149,7 +153,7 @@ class OnModel:
 
     def _times_us(self, launch: Launch, numbers: Sequence[int]) -> dict[int, float]:
         """The estimate of each of these configs that can run, by its number."""
-        with CompileThreads(self._shared) as pool:  # errors are ignored here, and come up again below
+        with CompileThreads(self._shared_folder) as pool:  # errors are ignored here, and come up again below
             for number in numbers:
                 pool.submit(self._model.compile, self._planned(launch, number)[0])
         times_us: dict[int, float] = {}
@@ -191,7 +195,9 @@ class OnModel:
         if not operation.one_launch:
             work.call()  # as on a card, what the first call sets up is not timed
             restorer.restore(work)
-        watch = TorchWatch(self.device, fill=lambda _: estimates.note_memory(), on_step=self._price)
+        watch = TorchWatch(
+            self.device, fill=lambda _: estimates.note_memory(), on_step=self._price_torch_step
+        )
         estimates = self._estimates = _Estimates(operation.one_launch, watch)
         try:
             with watch:
@@ -201,14 +207,14 @@ class OnModel:
                 operation.check(work, restorer, work.call)
         finally:
             self._estimates = None
-            restorer.restore(work)  # some tensors outlive a call of the launcher
-        peak = held_bytes(work.tensors.values()) + estimates.most_bytes
+            restorer.restore(work)  # the launcher's next call may reuse some of these tensors
+        peak = held_bytes(work.tensors.values()) + estimates.peak_bytes
         return _summed(estimates).with_facts([Fact("peak_bytes", peak, "bytes")])
 
     def copy_us(self, moved_bytes: int, fed_bytes: int) -> float:
         return float(np.median(self._model.copy_us(moved_bytes)))
 
-    def _price(self, step: TorchStep) -> None:
+    def _price_torch_step(self, step: TorchStep) -> None:
         assert self._estimates
         where = f"{Path(step.where.file).name}:{step.where.line}" if step.where else "the operation"
         if _NOT_BY_BYTES.search(step.name):
@@ -218,8 +224,8 @@ class OnModel:
             )
         if not step.written:
             self._estimates.cautions.append(f"The wait for the host at {where} is not in the estimate.")
-        elif self._estimates.fusing is not None:
-            self._estimates.fusing.append(step)
+        elif self._estimates.fused_steps is not None:
+            self._estimates.fused_steps.append(step)
         elif moved := moved_bytes(step):
             times_us = self._model.copy_us(moved)
             name = step.name if "." in step.name else f"aten.{step.name}"
@@ -230,20 +236,20 @@ class OnModel:
     def _call_compiled(self, call: Callable[[], Any]) -> Any:
         """Prices a torch.compile'd call as one launch, which reads its inputs and writes only its results."""
         estimates = self._estimates
-        if not estimates or estimates.fusing is not None:
+        if not estimates or estimates.fused_steps is not None:
             return call()
         steps: list[TorchStep] = []
-        estimates.fusing = steps
+        estimates.fused_steps = steps
         result = call()
-        estimates.fusing = None
+        estimates.fused_steps = None
         read: dict[int, torch.Tensor] = {}
         written: dict[int, torch.Tensor] = {}
         for step in steps:
             read |= {storage_key(each): each for each in step.read if storage_key(each) not in written}
             written |= {storage_key(each): each for each in step.written}
-        lasting = {*read, *map(storage_key, tensors_in(result))}
-        if results := [each for key, each in written.items() if key in lasting]:
-            self._price(TorchStep("torch.compile", None, list(read.values()), results))
+        outliving = {*read, *map(storage_key, tensors_in(result))}
+        if results := [each for key, each in written.items() if key in outliving]:
+            self._price_torch_step(TorchStep("torch.compile", None, list(read.values()), results))
             estimates.cautions.append(
                 "The model takes torch.compile to fuse all of its function into one launch."
             )
@@ -256,7 +262,7 @@ def moved_bytes(step: TorchStep) -> int:
     if _GATHER_OR_SCATTER.match(step.name) and len(read) > 1:
         if step.name.endswith("_"):
             return sum(read[1:]) + min(written, read[-1])
-        if not re.search("put|scatter|add|copy|fill", step.name):  # those copy all of it first
+        if not re.search("put|scatter|add|copy|fill", step.name):  # these copy the whole tensor first
             return min(read[0], written) + sum(read[1:]) + written
     return sum(read[1:] if step.name in _OVERWRITING else read) + written
 
@@ -267,7 +273,7 @@ def _summed(estimates: _Estimates) -> Timing:
         raise CellFailure("the operation does no work on the device")
     timings = estimates.kernels
     calls = grouped((kernel for timing in timings for kernel in timing.kernels), lambda k: (k.name, k.rough))
-    kernels = tuple(map(_all_calls, calls.values()))
+    kernels = tuple(map(_merge_calls, calls.values()))
     total_us = np.sum([timing.samples_us for timing in timings], axis=0)
     rough_us = sum(kernel.us for kernel in kernels if kernel.rough)
     cautions = [*estimates.cautions, *(text for each in timings for text in each.cautions)]
@@ -285,7 +291,7 @@ def _summed(estimates: _Estimates) -> Timing:
     )
 
 
-def _all_calls(calls: Sequence[KernelTime]) -> KernelTime:
+def _merge_calls(calls: Sequence[KernelTime]) -> KernelTime:
     costs = summed(cost for each in calls for cost in each.parts)
     longest = max(calls, key=lambda each: each.us)
     return replace(longest, calls=len(calls), us=sum(each.us for each in calls), parts=costs)

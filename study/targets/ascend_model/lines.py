@@ -1,14 +1,14 @@
-"""A line of a plan's source, as the user knows it."""
+"""Maps a line of a plan's generated source back to the user's file and line."""
 
 import re
 from collections.abc import Sequence
 
-# What stands above a function that was copied from another of the user's files.
+# The comment that the generated source has above a function from another of the user's files.
 _COPIED = re.compile(r"""# From (['"])(?P<file>.*)\1, line (?P<line>\d+)\.""")
 
 
 def name_lines(source: str, lines: Sequence[int]) -> str:
-    """As in "lines 9, 12". Only the kernel's own file keeps its numbers, so others give "utils.py:40"."""
+    """As in "lines 9, 12". A line from a file other than the kernel's own is given as "utils.py:40"."""
     places = [f"{file}:{n}" if file else str(n) for file, n in (users_place(source, line) for line in lines)]
     if len(places) == 1:
         return f"line {places[0]}" if places[0].isdigit() else places[0]
@@ -16,7 +16,7 @@ def name_lines(source: str, lines: Sequence[int]) -> str:
 
 
 def users_place(source: str, line: int) -> tuple[str, int]:
-    """Its file, unless that is the kernel's own, and its line there."""
+    """The user's file and line for a line of `source`. The file is "" if it is the kernel's own."""
     definition = line
     for number, text in reversed(list(enumerate(source.split("\n")[:line], 1))):
         if text.startswith("def "):

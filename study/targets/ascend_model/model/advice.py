@@ -19,7 +19,7 @@ _LONGER_ROWS = "Move longer contiguous rows, in multiples of 32 bytes, and rearr
 _FEWER_BYTES = "Move fewer bytes: read and write each tensor once, in a narrow type."
 _MORE_ROWS = "Work on several rows at once."
 # The remedy for each cause, used where no more exact one is found.
-_USUAL = {
+_DEFAULT_REMEDIES = {
     TimeCause.LAUNCH: "Fuse this kernel with the one before or after it.",
     TimeCause.DISPATCH: "Launch fewer programs, and no idle ones.",
     TimeCause.MASKS: "Drop the masks where the tile divides the size.",
@@ -44,7 +44,7 @@ _USUAL = {
     TimeCause.STORE_SHARING: "Give each program its own 512-byte lines to store to.",
     TimeCause.ATOMIC: "Accumulate in UB, and update global memory once for each program.",
 }
-# The time that going one element at a time can cause: anywhere, and in global memory.
+# The causes that one-element work can add to: the first always, the second only if it is in global memory.
 _ON_THE_CORE = (TimeCause.SCALAR_WORK, TimeCause.SCALAR_UB, TimeCause.FLAG)
 _IN_GLOBAL_MEMORY = (
     TimeCause.SCALAR_LOAD,
@@ -53,8 +53,8 @@ _IN_GLOBAL_MEMORY = (
     TimeCause.STORE_LATENCY,
 )
 _BANDWIDTH = (TimeCause.LOAD_BYTES, TimeCause.STORE_BYTES)
-_FREE_ARGUMENT_BYTES = 64  # what is handed out with a program at no further cost
-_WORTH_SPLITTING_US = 10  # handing a program to every core takes 2 to 4 µs
+_FREE_ARGUMENT_BYTES = 64  # launch arguments up to this size add nothing to a program's dispatch
+_WORTH_SPLITTING_US = 10  # below this, more cores gain little: starting them all takes 2 to 4 µs
 _LOCK_ROUTINES = ("sync_block", "free_lock")
 _LOCK = "The compiler takes a lock that all programs share, as it does for tl.atomic_cas and tl.atomic_xchg."
 
@@ -86,18 +86,18 @@ class Adviser:
         """One for each operation that goes one element at a time, or else one for the cause."""
         found = (each for each in self._findings(line) if self._explains(each, line, cause))
         named = [Advice(each.rewrite.value, each.operation) for each in found]
-        return named or [Advice(self._particular(line, cause) or _USUAL[cause])]
+        return named or [Advice(self._specific_remedy(line, cause) or _DEFAULT_REMEDIES[cause])]
 
     def _explains(self, finding: Finding, line: int, cause: TimeCause) -> bool:
         if cause.pipe == "vector":
             return bool(self._counts(line).one_element_loops_by_trips)
         return cause in _ON_THE_CORE or (cause in _IN_GLOBAL_MEMORY and finding.in_global_memory)
 
-    def _particular(self, line: int, cause: TimeCause) -> str:
+    def _specific_remedy(self, line: int, cause: TimeCause) -> str:
         trace = self._trace
         few_programs = trace.active_cores <= trace.cores / 2
         if cause is TimeCause.DISPATCH:
-            remedy = _USUAL[TimeCause.LAUNCH if few_programs else cause]
+            remedy = _DEFAULT_REMEDIES[TimeCause.LAUNCH if few_programs else cause]
             if trace.argument_bytes <= _FREE_ARGUMENT_BYTES:
                 return remedy
             return (
@@ -105,7 +105,7 @@ class Adviser:
                 "arguments: make sizes and strides constexpr."
             )
         if cause is TimeCause.PROGRAM_START and len(trace.programs) <= trace.cores:
-            return _USUAL[TimeCause.LAUNCH]
+            return _DEFAULT_REMEDIES[TimeCause.LAUNCH]
         if (
             cause in (TimeCause.VECTOR_WORK, *_BANDWIDTH)
             and few_programs
@@ -119,7 +119,7 @@ class Adviser:
         if cause is TimeCause.COPY and (
             routines := self._routines(line, lambda event: isinstance(event, Copy))
         ):
-            return f"Most of the copies are in the library's `{routines[0]}`. {_USUAL[cause]}"
+            return f"Most of the copies are in the library's `{routines[0]}`. {_DEFAULT_REMEDIES[cause]}"
         if cause is TimeCause.SCALAR_UB and (routines := self._routines(line, _is_ub_access)):
             return f"The library's `{routines[0]}` takes a few values singly in each call. {_MORE_ROWS}"
         if cause in (TimeCause.SCALAR_LOAD, TimeCause.SCALAR_STORE) and line in self._locking_lines:

@@ -24,6 +24,7 @@ else:
 DEFAULT_CHIP = "Ascend910_9392"
 DEFAULT_DRAWS, MIN_DRAWS, MAX_DRAWS = 1000, 200, 10_000
 ERROR = "error."  # starts the name of a draw's factor for one cause of time
+# By the name of a constant, an error factor or a weakness: its value in each draw.
 Draws = dict[str, np.ndarray]
 
 
@@ -33,9 +34,9 @@ class Constant:
     low: float
     high: float
     unit: str
-    mark: str
+    mark: str  # the kind of evidence; constants.toml lists the marks
     source: str
-    error: str | None  # the factor that scales it, if it is a cost or a bandwidth
+    error: str | None  # the name of the error factor that scales it, if it is a cost or a bandwidth
 
     @property
     def measured(self) -> bool:
@@ -78,6 +79,7 @@ def _error_of(name: str) -> str:
 
 
 def error_spreads() -> dict[str, float]:
+    """For each cause of time, the standard deviation of the logarithm of its error factor."""
     return {cause: entry["spread"] for cause, entry in data()["errors"].items()}
 
 
@@ -86,14 +88,17 @@ def own_spread() -> float:
 
 
 def own_errors(count: int, seed: int, spread: float) -> np.ndarray:
-    """One launch's own factor in each draw, in mirrored pairs as the constants are."""
+    """A launch's *own error* in each draw: a log-normal factor for what no cause of time explains.
+
+    As with the constants, the second half of the draws mirrors the first.
+    """
     stream = np.random.default_rng(seed)
     half = stream.permutation(_normal_scores(count)[: count // 2]) * stream.choice([-1, 1], count // 2)
     return np.exp(spread * np.concatenate([half, -half, np.zeros(count % 2)]))
 
 
 def weaknesses() -> dict[str, float]:
-    """By the name of its draws, the furthest that each weakness scales its cost."""
+    """The most extreme factor by which each weakness scales its cost, keyed by its name in `Draws`."""
     return {f"weakness.{name}": entry["reach"] for name, entry in data()["weaknesses"].items()}
 
 
@@ -118,13 +123,14 @@ def find_chip(name: str) -> Chip:
 
 
 def central(columns: int = 1) -> Draws:
+    """`columns` identical draws, with every constant at its median and every factor at 1."""
     medians = {name: np.full(columns, float(constant.value)) for name, constant in constants().items()}
     factors = [*(ERROR + cause for cause in error_spreads()), *weaknesses()]
     return medians | {name: np.ones(columns) for name in factors}
 
 
 def draw(count: int, seed: int, spreads: Mapping[str, float] | None = None) -> Draws:
-    """`count` values of each constant. `spreads` replaces those of the error factors, and nothing else."""
+    """`count` values of each constant and factor. `spreads` replaces `error_spreads()`, if given."""
     if not MIN_DRAWS <= count <= MAX_DRAWS:
         raise InputError(f"--draws must be from {MIN_DRAWS} to {MAX_DRAWS:,}, not {count:,}.")
     ranks = dict(zip(central(), _ranks(len(central()), count, seed), strict=True))
@@ -162,7 +168,10 @@ def _ranks(rows: int, count: int, seed: int) -> np.ndarray:
 
 
 def in_nanoseconds(draws: Draws, chip: Chip) -> Draws:
-    """Each constant with its error applied, though never past a peak rate or under one cycle."""
+    """The constants with their error factors applied, and with cycles turned into nanoseconds.
+
+    No error takes a bandwidth above its peak, or a cost below one cycle unless its range starts lower.
+    """
     found = {}
     for name, constant in constants().items():
         values, error = draws[name], draws[constant.error] if constant.error else 1

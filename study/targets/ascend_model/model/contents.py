@@ -1,4 +1,4 @@
-"""The values that steer a kernel: what global memory holds, and what the kernel has computed in UB.
+"""The contents of global memory and UB, as far as addresses and branches depend on them.
 
 Values are float64, and NaN stands for one that the model does not know.
 """
@@ -52,7 +52,8 @@ def _comparing(function: np.ufunc) -> Callable[[Any, Any], np.ndarray]:
 
 _COMPARISONS = {"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal}
 _COMPARISONS |= {"gt": np.greater, "ge": np.greater_equal}
-# By the start of the library's name for it: how many inputs come before the output, and their function.
+# By a pattern for the start of a library routine's name: its number of inputs, and what it computes. The
+# output is the operand after the inputs.
 _ELEMENTWISE: dict[str, tuple[int, Callable[..., Any]]] = {
     "load_gm|copy_ubuf|vcast|broadcast": (1, np.asarray),
     "vabs": (1, np.abs),

@@ -13,13 +13,14 @@ from study.targets.ascend_model.model import instructions
 from study.targets.ascend_model.model.events import LINE_BYTES, Event, Graph, ScalarKind, ScalarWork, Transfer
 from study.targets.ascend_model.model.ir import IrOperation
 from study.targets.ascend_model.model.library import Library
-from study.targets.ascend_model.model.traffic import Log, Pattern, line_runs
+from study.targets.ascend_model.model.traffic import Pattern, TransferLog, line_runs
 from study.targets.ascend_model.model.views import View
 
 CACHE_LINE_BYTES = 64
 _CACHE_LINES = 32 * 1024 // CACHE_LINE_BYTES
-# A call is recorded as if its data were near here, so one record serves every address that is aligned alike.
-_STAND_IN = 1 << 40
+# Each call is recorded as if its data were in the 512-byte line at this address. One recording then serves
+# every address with the same offset within a line.
+_PLACEHOLDER_ADDRESS = 1 << 40
 _STEPS_PER_CALL = 20
 _ACCESS_KINDS: dict[tuple[bool, bool], ScalarKind] = {
     (False, True): "gm_load_hit",
@@ -55,12 +56,13 @@ class Core:
         self.library = library
         self.graph = Graph()
         self.cache = ScalarCache()
-        self.logs: list[Log] = []
-        self.locked: Counter[int] = Counter()  # what ran under the lock that all programs share
+        self.logs: list[TransferLog] = []
+        # How often each node ran under the lock that all programs share.
+        self.locked: Counter[int] = Counter()
         self.calls: dict[IrOperation, Counter[Event]] = {}  # the most of each event that one call made
         self.program = 0
         self.transfers = 0  # calls with a transfer, in all programs so far
-        self.steps = 0  # a measure of the work of tracing
+        self.steps = 0  # our own work in tracing, which trace.py limits
 
     def start(self, program: int) -> None:
         self.program = program
@@ -72,11 +74,15 @@ class Core:
 
 @dataclass(frozen=True)
 class _Recording:
-    """A call with given arguments. None among the events is a scalar access that may find its line cached."""
+    """What a library call does with one set of arguments.
+
+    `events` are nodes of the graph. None stands for a scalar access to global memory, which may hit or miss
+    the cache. So `nodes` keeps the whole call's node for each sequence of hits and misses.
+    """
 
     events: list[int | None]
     cache_lines: list[int]  # one for each None, from the call's first 512-byte line
-    pattern: int | None
+    pattern: int | None  # an index into the log's `patterns`, or None if the call has no transfer
     nodes: dict[tuple[bool, ...], int] = field(default_factory=dict)
 
 
@@ -86,28 +92,34 @@ class CallSite:
     def __init__(self, core: Core, operation: IrOperation, preamble: Sequence[Event]) -> None:
         self._core, self._operation, self._preamble = core, operation, preamble
         spaces = [operand.space for operand in operation.operands]
-        self._global = spaces.index("gm") if "gm" in spaces else None
-        self.in_global_memory = None if self._global is None else operation.operands[self._global]
-        self._site, self.log = len(core.logs), Log(operation.line, is_store=bool(self._global))
+        self._global_operand = spaces.index("gm") if "gm" in spaces else None
+        self.in_global_memory = (
+            None if self._global_operand is None else operation.operands[self._global_operand]
+        )
+        # A call's source is its first operand, so global memory in a later one means a store.
+        self.log = TransferLog(operation.line, is_store=bool(self._global_operand))
+        self._site = len(core.logs)
         core.logs.append(self.log)
         self._recordings: dict[tuple[View | int, ...], _Recording] = {}
         self._by_log: dict[tuple[bytes, int], _Recording] = {}
 
     def call(self, arguments: list[View | int]) -> int:
         core, first_line = self._core, 0
-        if self._global is not None:
-            view = arguments[self._global]
+        if self._global_operand is not None:
+            view = arguments[self._global_operand]
             assert isinstance(view, View)
-            address = view.base + view.offset * self._operation.operands[self._global].bits // 8
+            address = view.base + view.offset * self._operation.operands[self._global_operand].bits // 8
             first_line, misalignment = divmod(address, LINE_BYTES)
-            arguments[self._global] = View(_STAND_IN + misalignment, 0, view.sizes, view.strides)
+            arguments[self._global_operand] = View(
+                _PLACEHOLDER_ADDRESS + misalignment, 0, view.sizes, view.strides
+            )
         key = tuple(arguments)
         recording = self._recordings.get(key)
         if recording is None:
             recording = self._recordings[key] = self._record(key)
         if recording.pattern is not None:
             core.transfers += 1
-            self.log.visits.extend((core.program, core.transfers, first_line, recording.pattern))
+            self.log.executions.extend((core.program, core.transfers, first_line, recording.pattern))
         origin = first_line * (LINE_BYTES // CACHE_LINE_BYTES)
         hits = tuple([core.cache.hits(origin + line) for line in recording.cache_lines])
         core.steps += len(hits) // 4
@@ -119,7 +131,7 @@ class CallSite:
         return recording.nodes[hits]
 
     def _record(self, arguments: Sequence[View | int]) -> _Recording:
-        """Calls that differ only in where they work in UB mostly leave the same log."""
+        """Runs the library. Calls that differ only in UB addresses mostly share one decoded recording."""
         largest = max((math.prod(view.sizes) for view in arguments if isinstance(view, View)), default=1)
         key = self._core.library.call(self._operation.attributes["callee"], arguments), largest
         self._core.steps += _STEPS_PER_CALL
@@ -135,7 +147,7 @@ class CallSite:
         starts, ends, moved_bytes = [], [], 0
         for record in self._core.library.instructions(function, log):
             if record.name in ("LOAD.GM", "STORE.GM"):
-                cache_line = (record.operands[0] - _STAND_IN) // CACHE_LINE_BYTES
+                cache_line = (record.operands[0] - _PLACEHOLDER_ADDRESS) // CACHE_LINE_BYTES
                 if cache_lines[-1:] == [cache_line]:
                     events.append(ScalarWork(line, _ACCESS_KINDS[self.log.is_store, True]))
                 else:
@@ -147,7 +159,7 @@ class CallSite:
                 if not event.bursts or not event.burst_bytes:
                     continue
                 addresses, size = instructions.bursts(record)
-                starts.append(addresses - _STAND_IN)
+                starts.append(addresses - _PLACEHOLDER_ADDRESS)
                 ends.append(starts[-1] + size)
                 moved_bytes += event.moved_bytes
             events.append(event)

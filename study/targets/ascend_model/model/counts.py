@@ -104,7 +104,10 @@ def _only_user(users: list[IrOperation]) -> IrOperation | None:
 
 
 def _ub_use(kernel: Kernel) -> tuple[int, float]:
-    """The compiler pads a buffer by allocating a larger one and using it only through one subview."""
+    """The end of the highest buffer in UB, in bytes, and the share of all buffers that is padding.
+
+    The compiler pads a buffer by allocating a larger one and using it only through one subview.
+    """
     operations = list(kernel.body.walk())
     addresses = {
         made.results[0]: made.attributes["value"] for made in operations if made.name == "arith.constant"

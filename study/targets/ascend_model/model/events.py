@@ -1,4 +1,7 @@
-"""What a program does on a core, and a graph that holds each distinct sequence of it once."""
+"""The events of a program on a core, and a graph that stores each distinct sequence of them once.
+
+An event's `line` is its line in the kernel's source.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +11,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-BLOCK_BYTES = 32
-REPEAT_BYTES = 256
-LINE_BYTES = 512
+BLOCK_BYTES = 32  # UB's unit of alignment
+REPEAT_BYTES = 256  # what a vector instruction works on in one step, which the vendor calls a repeat
+LINE_BYTES = 512  # a line of global memory
 
 Pipe = Literal["scalar", "vector", "load", "store"]
 ScalarKind = Literal[
@@ -28,7 +31,7 @@ class ScalarWork:
 @dataclass(frozen=True)
 class Vector:
     line: int
-    family: str  # names its cost per repeat
+    family: str  # selects its cost per repeat: the constant `repeat.<family>`
     repeats: int
     used_bytes: int  # of the `repeats` * 256 that it could have worked on
     ragged: bool = False  # a two-operand instruction whose element count is not whole repeats
@@ -85,7 +88,7 @@ class OneElementLoop:
 
 @dataclass(frozen=True)
 class NarrowTile:
-    """Marks a masked load of narrow rows. It takes time only in the draws that stretch for that weakness."""
+    """Marks a masked load of narrow rows. It takes time only in draws that apply `Weakness.NARROW_ROWS`."""
 
     line: int
     elements: int
@@ -101,7 +104,7 @@ class Graph:
 
     def __init__(self) -> None:
         self.nodes: list[Node] = [()]
-        self.links = 0
+        self.links = 0  # the total length of all sequences
         self._numbers: dict[Node, int] = {(): NOTHING}
 
     def add(self, node: Node) -> int:
@@ -116,7 +119,7 @@ class Graph:
         return nodes[0] if len(nodes) == 1 else self.add(tuple(nodes))
 
     def loop(self, nodes: Sequence[int]) -> int:
-        """A long sequence, paired up level by level: any pattern that repeats leaves few distinct nodes."""
+        """Adds a long sequence as a binary tree, so that a repeating pattern needs few distinct nodes."""
         while len(nodes) > 2:
             nodes = [self.sequence(nodes[start : start + 2]) for start in range(0, len(nodes), 2)]
         return self.sequence(nodes)

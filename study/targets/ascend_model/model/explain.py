@@ -20,12 +20,13 @@ from study.targets.protocol import Fact, Setup, Timing
 
 _SMALLEST_SHARE, _HOT_SHARE, _HOT_PARTS = 0.005, 0.02, 6
 Shares = Mapping[tuple[int, TimeCause], float]  # of the time, by line and cause
-# A remedy is given from this share on. One that names an operation is worth more, being exact.
+# The least share of the time for which a remedy is shown. It is lower for a remedy that names an operation,
+# since that advice is more exact.
 _MAIN_SHARE, _NAMED_SHARE = 0.1, 0.05
 
 
-class _Subject(NamedTuple):
-    """What a remedy is for."""
+class _AdvisedCost(NamedTuple):
+    """A share of the time that a remedy applies to."""
 
     line: int
     cause: TimeCause
@@ -68,28 +69,28 @@ def hottest(source: str, shares: Shares, counts: Callable[[int], Counts]) -> str
 
 
 def remedies(source: str, shares: Shares, advice: Callable[[int, TimeCause], Sequence[Advice]]) -> str:
-    """For whatever takes a good share of the time, and at least for the largest."""
-    by_remedy: dict[str, list[_Subject]] = defaultdict(list)
+    """The remedies for the large shares of the time. The one that covers most time is always given."""
+    by_remedy: dict[str, list[_AdvisedCost]] = defaultdict(list)
     for (line, cause), share in sorted(shares.items(), key=lambda pair: -pair[1]):
         pieces = advice(line, cause)
         for piece in pieces:
-            by_remedy[piece.remedy].append(_Subject(line, cause, piece.operation, share / len(pieces)))
-    totals = {remedy: sum(each.share for each in subjects) for remedy, subjects in by_remedy.items()}
+            by_remedy[piece.remedy].append(_AdvisedCost(line, cause, piece.operation, share / len(pieces)))
+    totals = {remedy: sum(each.share for each in costs) for remedy, costs in by_remedy.items()}
     rows: list[str] = []
     for remedy in sorted(totals, key=totals.__getitem__, reverse=True):
-        subjects = by_remedy[remedy]
-        if totals[remedy] >= (_NAMED_SHARE if subjects[0].operation else _MAIN_SHARE) or not rows:
-            shown = [each for each in subjects if each.share >= _SMALLEST_SHARE] or subjects
+        costs = by_remedy[remedy]
+        if totals[remedy] >= (_NAMED_SHARE if costs[0].operation else _MAIN_SHARE) or not rows:
+            shown = [each for each in costs if each.share >= _SMALLEST_SHARE] or costs
             rows += [*_headings(source, shown), f"    {remedy}"]
     return "\n".join(["What usually helps", *rows])
 
 
-def _headings(source: str, subjects: Sequence[_Subject]) -> Iterator[str]:
-    if not subjects[0].operation:
-        yield "  " + "; ".join(dict.fromkeys(each.cause.words for each in subjects))
+def _headings(source: str, costs: Sequence[_AdvisedCost]) -> Iterator[str]:
+    if not costs[0].operation:
+        yield "  " + "; ".join(dict.fromkeys(each.cause.words for each in costs))
         return
-    for operation in dict.fromkeys(each.operation for each in subjects):
-        lines = sorted({each.line for each in subjects if each.operation == operation})
+    for operation in dict.fromkeys(each.operation for each in costs):
+        lines = sorted({each.line for each in costs if each.operation == operation})
         yield f"  {name_lines(source, lines)}, one element at a time: {operation}"
 
 

@@ -1,4 +1,4 @@
-"""From recorded hardware instructions to events, unpacking operands as the library's wrappers pack them."""
+"""Turns recorded hardware instructions into events. Bit fields follow the vendor library's packing."""
 
 from __future__ import annotations
 
@@ -38,6 +38,8 @@ _REGISTER_ACCESSES = re.compile(
 
 @dataclass(frozen=True)
 class _Form:
+    """How to decode a vector instruction, and the family that prices it."""
+
     family: str
     configuration: int  # which operand holds the repeat count and the strides
     stride_fields: tuple[tuple[int, int], ...] = ()  # first bit and width of each block stride
@@ -73,7 +75,7 @@ _FORMS = {
 
 @dataclass(frozen=True)
 class Caller:
-    """Where a call stands in the kernel, and how many elements its largest operand has."""
+    """The library call that issued an instruction. `elements` is the size of its largest operand."""
 
     function: str
     line: int
@@ -83,7 +85,7 @@ class Caller:
 
 @functools.cache
 def scalar_kind(name: str) -> ScalarKind | None:
-    """For an instruction whose operands do not matter."""
+    """The kind of a scalar instruction whose cost does not depend on its operands, or else None."""
     if name in ("LOAD.UB", "STORE.UB"):
         return "ub_access"
     return "operation" if _REGISTER_ACCESSES.fullmatch(name) else None

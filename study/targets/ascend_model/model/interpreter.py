@@ -1,7 +1,8 @@
-"""Runs the final IR for one program after another, computing only the values that steer it.
+"""Runs the final IR for one program after another, computing only what addresses and branches depend on.
 
-The IR is first turned into steps. A stretch that stays clear of global memory depends on a few scalars at
-most, and is run once for each set of their values, however many programs and trips of a loop meet it.
+The IR is first turned into Python closures, called steps. A stretch of operations that does not touch global
+memory depends on a few scalars at most. It is run once for each set of their values, and that result is
+reused by every program and loop trip.
 """
 
 from __future__ import annotations
@@ -26,13 +27,13 @@ from study.targets.ascend_model.model.events import (
     ScalarWork,
 )
 from study.targets.ascend_model.model.ir import Block, IrOperation, Kernel, NotModelled, Value
-from study.targets.ascend_model.model.operations import is_pure, meaning
+from study.targets.ascend_model.model.operations import evaluator, is_pure
 from study.targets.ascend_model.model.relocation import RememberedLoop
 from study.targets.ascend_model.model.steering import SteeringValues, find_steering, touches_global_memory
 from study.targets.ascend_model.model.views import View, dense
 from study.targets.ascend_model.model.weaknesses import is_masked, narrow_tile_elements, uncast
 
-_STEPS_PER_READ = 8
+_STEPS_PER_READ = 8  # what reading a value from memory adds to `Core.steps`
 _PIPES: dict[str, Pipe] = {"PIPE_S": "scalar", "PIPE_V": "vector", "PIPE_MTE2": "load", "PIPE_MTE3": "store"}
 _NO_CODE = ("scf.yield", "scf.condition", "func.return", "annotation.mark", "llvm.intr.assume")
 _ONE_INSTRUCTION = ("hivm.hir.set_mask_norm", "hivm.hir.set_ffts_base_addr", "hivm.hir.set_ctrl")
@@ -54,7 +55,7 @@ class _Repeatable:
 
 @dataclass(frozen=True)
 class _Computation:
-    """Only computes a value, so it may go ahead of repeatable parts."""
+    """Computes a value and makes no event, so it may run before the `_Repeatable` parts that precede it."""
 
     step: TracingStep
 
@@ -71,7 +72,7 @@ class Interpreter:
         memory: Memory,
         watch: AccessListener | None = None,
     ) -> None:
-        """With `watch`, the run only reports its accesses, and its nodes mean nothing."""
+        """With `watch`, a run only reports accesses to global memory, and its result cannot be priced."""
         self._watch, self.steering_buffers = watch, memory.lines_reading
         self._core, self._graph, self._memory = core, core.graph, memory
         self._steering = find_steering(kernel.body)
@@ -81,7 +82,7 @@ class Interpreter:
         self._sites: dict[IrOperation, CallSite] = {}
         self._variables: set[Value] = set()
         self._lock_start = 0
-        self.guessed_lines: set[int] = set()
+        self.guessed_lines: set[int] = set()  # where the model may have an address or a branch wrong
         self.has_masks = False
         core.library.prepare(
             call.attributes["callee"] for call in kernel.body.walk() if call.name == "func.call"
@@ -101,9 +102,9 @@ class Interpreter:
             elif isinstance(part, _Computation):
                 steps.append(part.step)
             else:
-                steps += [self._remembered(stretch), part] if stretch else [part]
+                steps += [self._memoized(stretch), part] if stretch else [part]
                 stretch = []
-        steps.append(self._remembered(stretch))
+        steps.append(self._memoized(stretch))
         core, sequence = self._core, self._graph.sequence
 
         def run() -> int:
@@ -115,20 +116,20 @@ class Interpreter:
 
         return run
 
-    def _remembered(self, stretch: Sequence[_Repeatable]) -> TracingStep:
+    def _memoized(self, stretch: Sequence[_Repeatable]) -> TracingStep:
         roots, read = (
             self._values.roots(value for part in stretch for value in part.inputs),
             self._values.read,
         )
         seen: dict[tuple[Any, ...], int] = {}
 
-        def remembered(nodes: list[int]) -> None:
+        def memoized(nodes: list[int]) -> None:
             key = read(roots) if roots else ()
             if key not in seen:
                 seen[key] = self._graph.condensed([part.node() for part in stretch])
             nodes.append(seen[key])
 
-        return remembered
+        return memoized
 
     def _fixed(self, event: Event) -> _Repeatable:
         node = self._graph.add(event)
@@ -168,7 +169,7 @@ class Interpreter:
             parts.append(self._fixed(ScalarWork(operation.line, "operation")))
         if not self._steering.needs(operation) and operation.name != "arith.constant":
             return parts
-        function = meaning(operation)
+        function = evaluator(operation)
 
         def compute(_: list[int]) -> None:
             made = function(*[values[operand] for operand in operands])
@@ -177,9 +178,9 @@ class Interpreter:
             else:
                 values.update(zip(results, made, strict=True))
 
-        if values.settled.issuperset(operands):
+        if values.invariant.issuperset(operands):
             compute([])
-            values.settled.update(results)
+            values.invariant.update(results)
         elif results[0].space == "ub":
             values.defer(operation)
         else:
@@ -187,10 +188,10 @@ class Interpreter:
         return parts
 
     def _variable(self, memref: Value) -> list[_Part]:
-        """A few scalars of the kernel's own, which the last stage keeps in registers."""
+        """Allocates a `memref.alloca`: a few scalars, which the compiler's last stage keeps in registers."""
         self._variables.add(memref)
         self._values[memref] = dense(self._memory.reserve(memref), tuple(size or 0 for size in memref.shape))
-        self._values.settled.add(memref)
+        self._values.invariant.add(memref)
         return []
 
     def _flag(self, operation: IrOperation) -> _Repeatable:
@@ -209,7 +210,7 @@ class Interpreter:
         memref, *indices = operation.operands[is_store:]
         steers = not is_store and operation.results[0] in self._steering.values
         local = ScalarWork(line, "operation" if memref in self._variables else "ub_access")
-        if memref.space != "gm" and not steers and operation not in self._steering.followed:
+        if memref.space != "gm" and not steers and operation not in self._steering.ub_writers:
             return self._fixed(local)
         cached, on_chip = "disableDCache" not in operation.attributes, self._graph.add(local)
         miss, hit = (self._core.access(line, is_store, hit) for hit in (False, True))
@@ -241,11 +242,14 @@ class Interpreter:
         if function.startswith((_LOCK, *_UNLOCK)):
             return self._lock(operation)
         site = CallSite(self._core, operation, list(self._preamble(operation)))
-        is_global, follows_ub = touches_global_memory(operation), operation in self._steering.followed
+        is_global, writes_steering_ub = (
+            touches_global_memory(operation),
+            operation in self._steering.ub_writers,
+        )
         self._sites[operation] = site
         self.has_masks |= is_masked(operation, self._origins)
         integers = [value for value in operands if not value.is_float]
-        # Any other scalar is data, and is passed as 1.
+        # The operands that can change which instructions the call issues. Any other is passed as 1.
         shaping = {value for value in integers if value in self._constant or (is_global and value.bits == 64)}
         shaping.update(value for value in operands if value.space)
 
@@ -260,11 +264,11 @@ class Interpreter:
 
         def call(nodes: list[int]) -> None:
             nodes.append(node())
-            if follows_ub:
+            if writes_steering_ub:
                 self._memory.perform(function, operands, values.read(operands), operation.line)
-            self._core.steps += 10 * _STEPS_PER_READ if follows_ub else 3
+            self._core.steps += 10 * _STEPS_PER_READ if writes_steering_ub else 3
 
-        return call if is_global or follows_ub else _Repeatable(node, list(shaping))
+        return call if is_global or writes_steering_ub else _Repeatable(node, list(shaping))
 
     def _preamble(self, call: IrOperation) -> Iterator[Event]:
         """What a call costs besides the instructions that the library records."""
@@ -294,10 +298,10 @@ class Interpreter:
             return _CONTROL[operation.name](operation, self._values, self._graph, *regions)
 
         def unrepeatable(part: IrOperation) -> bool:
-            """It reads or writes values that steer, goes through the scalar cache, or takes the lock."""
+            """Whether it reads or writes steering values, uses the scalar cache, or takes the lock."""
             if part.name in ("memref.load", "memref.store"):
-                return steering.needs(part) or part in steering.followed or touches_global_memory(part)
-            return part in steering.followed or (part.name == "func.call" and part not in self._sites)
+                return steering.needs(part) or part in steering.ub_writers or touches_global_memory(part)
+            return part in steering.ub_writers or (part.name == "func.call" and part not in self._sites)
 
         if not any(map(unrepeatable, operation.walk())):
             if not touches_global_memory(operation) and not steering.needs(operation):

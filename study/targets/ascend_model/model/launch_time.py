@@ -31,7 +31,7 @@ from study.targets.ascend_model.model.trace import Trace
 from study.targets.ascend_model.model.weaknesses import Weakness, loads_ragged_rows
 from study.targets.protocol import Cache
 
-_NUDGE = 1e-6
+_NUDGE = 1e-6  # the relative step of a numerical derivative
 _UNSURE_CHANGE = 1.25
 _COLUMNS_AT_ONCE = 2000
 
@@ -45,15 +45,16 @@ class Breakdown:
     """Relative to the whole time, with every constant at its median."""
 
     pipes: dict[Pipe, float]  # each pipe's time with all other costs at zero
-    scenarios: dict[str, float]  # the time under each what-if
-    unmeasured: float
+    scenarios: dict[str, float]  # the time with all unpublished costs at one end of their ranges
+    unmeasured: float  # the share that rests on constants which nobody has measured on a chip
 
 
 class PricedLaunch:
-    """A trace on a chip. Programs go, in order, to the core that is free first at the median constants.
+    """A trace, priced for one chip.
 
-    Launches with the same `seed` share their own error, which is the part that no cause of time explains.
-    `medians` replace those of the constants that they name.
+    Programs are assigned once, with the median constants: each goes, in order, to the core that is free
+    first. Launches with the same `seed` share their own error, which is the part that no cause of time
+    explains. `medians` overrides the medians of the constants that it names.
     """
 
     def __init__(
@@ -69,20 +70,22 @@ class PricedLaunch:
         self._events = trace.graph.tally(Counter(trace.programs))
         prices = Prices(self._central(), chip, cache, trace, _unweighted)
         timeline = Timeline(trace.graph, prices)
+        # Programs with the same node are of one *kind*, and take equally long.
         self._kinds = {node: index for index, node in enumerate(dict.fromkeys(trace.programs))}
         durations = [(prices.program_start() + timeline.duration_ns(node)).item() for node in self._kinds]
-        self._queues = np.zeros((trace.active_cores, len(self._kinds)))
-        self._last = np.zeros(len(self._kinds))  # each kind's last program
+        self._programs_by_core = np.zeros((trace.active_cores, len(self._kinds)))
+        self._last_program = np.zeros(len(self._kinds))  # each kind's last program
         dispatch = prices.dispatch().item()
         free = [(0.0, core) for core in range(trace.active_cores)]
         for program, node in enumerate(trace.programs):
             (time, core), kind = free[0], self._kinds[node]
-            self._queues[core, kind] += 1
-            self._last[kind] = program
+            self._programs_by_core[core, kind] += 1
+            self._last_program[kind] = program
             heapq.heapreplace(free, (max(time, (program + 1) * dispatch) + durations[kind], core))
-        # Cores start in no fixed order. Of n, the last of the k busiest is expected (n + 1) k / (k + 1)th.
-        rank = 1 + (-self._queues @ durations).argsort(kind="stable").argsort()
-        self._places = (trace.active_cores + 1) * rank / (rank + 1)
+        # Cores start in random order. Among n cores, the last of the k busiest to start has the expected
+        # place (n + 1) k / (k + 1). The kth busiest core is given that place.
+        rank = 1 + (-self._programs_by_core @ durations).argsort(kind="stable").argsort()
+        self._start_places = (trace.active_cores + 1) * rank / (rank + 1)
 
     def with_constants(self, medians: Mapping[str, float]) -> PricedLaunch:
         return PricedLaunch(self._trace, self._chip, self._cache, self._seed, medians) if medians else self
@@ -91,19 +94,21 @@ class PricedLaunch:
         return central(columns) | {name: np.full(columns, value) for name, value in self._medians.items()}
 
     def time_us(self, draws: Draws, spread: float | None = None) -> np.ndarray:
-        """Each draw's time. Their median is the central time, and `spread` replaces its own error's."""
+        """The time in each draw, centred on `central_us`. `spread` replaces that of the own error."""
         priced = self.priced_us(without_weaknesses(draws))
         times = priced * own_errors(len(priced), self._seed, own_spread() if spread is None else spread)
-        # Sums and maxima of uncertain costs lean upward. The fastest draw keeps to the chip's peak rates.
+        # Sums and maxima of random costs are biased upward, so the draws are scaled to have the central time
+        # as their median. None may fall below the fastest priced draw, which respects the peak rates.
         times = np.maximum(times * self.central_us / np.median(times), priced.min())
         if not self.weaknesses:
             return times
-        # A weakness stretches only the tail that it points to.
+        # A weakness that slows the launch scales only the slow draws, and one that speeds it up only the fast
+        # ones. So the median stays where it is.
         stretch, (below, above) = self.priced_us(draws) / priced, np.percentile(times, [45, 55])
         return np.where(np.where(stretch > 1, times > above, times < below), times * stretch, times)
 
     def priced_us(self, draws: Draws) -> np.ndarray:
-        """Each draw's time by its prices alone."""
+        """The time in each draw, without the launch's own error and without centring."""
         starts = range(0, len(draws["launch.base"]), _COLUMNS_AT_ONCE)
         parts = (
             {name: row[start : start + _COLUMNS_AT_ONCE] for name, row in draws.items()} for start in starts
@@ -116,7 +121,7 @@ class PricedLaunch:
 
     @functools.cached_property
     def weaknesses(self) -> tuple[Weakness, ...]:
-        """Each one that, at its furthest, would change the time by a quarter."""
+        """The weaknesses that, at their most extreme, would change the time by over `_UNSURE_CHANGE`."""
         draws, reaches = self._central(len(Weakness)), weaknesses()
         for column, weakness in enumerate(Weakness):
             draws[weakness.draw][column] = reaches[weakness.draw]
@@ -134,7 +139,11 @@ class PricedLaunch:
         return tuple(weakness.caution(sorted(lines.get(weakness, ()))) for weakness in self.weaknesses)
 
     def breakdown(self) -> Breakdown:
-        """The unmeasured share is the fraction by which the time grows when those constants get dearer."""
+        """Prices all the cases in one pass, with a column for each.
+
+        Column 0 is the central time. In 1, the unmeasured costs are nudged up, and the time's relative growth
+        gives their share. In 2 and 3, the unpublished costs are low and high. The rest have one pipe each.
+        """
         pipes: tuple[Pipe, ...] = get_args(Pipe)
         draws = self._central(4 + len(pipes))
         for name, constant in constants().items():
@@ -178,18 +187,22 @@ class PricedLaunch:
         prices = Prices(draws, self._chip, self._cache, self._trace, weight)
         timeline, start = Timeline(self._trace.graph, prices), prices.program_start()
         dispatch = prices.dispatch()
-        # A core ends after its first program is handed out and all of its own have run. So does each program.
-        cores, handed_out = np.outer(self._places, dispatch), dispatch
+        # Two lower bounds on the end. A core waits for its first program's dispatch, and then runs all of its
+        # programs. And the last program of each kind runs only after its own dispatch.
+        cores, handed_out = np.outer(self._start_places, dispatch), dispatch
         for node, kind in self._kinds.items():
-            duration, running = start + timeline.duration_ns(node), self._queues[:, kind].nonzero()[0]
-            cores[running] += self._queues[running, kind, None] * duration
-            handed_out = np.maximum(handed_out, (self._last[kind] + 1) * dispatch + duration)
+            duration, running = (
+                start + timeline.duration_ns(node),
+                self._programs_by_core[:, kind].nonzero()[0],
+            )
+            cores[running] += self._programs_by_core[running, kind, None] * duration
+            handed_out = np.maximum(handed_out, (self._last_program[kind] + 1) * dispatch + duration)
         under_lock = sum(times * timeline.duration_ns(node) for node, times in self._trace.locked.items())
-        setback, busiest_line = prices.line_queues()
-        # Cores that start further apart than a turn on a line takes do not queue for it.
-        setback = np.maximum(setback - (len(cores) - 1) * dispatch, 0)
+        queue_delay, busiest_line = prices.line_queues()
+        # Dispatch already staggers the cores, which takes that much off their wait for a shared line.
+        queue_delay = np.maximum(queue_delay - (len(cores) - 1) * dispatch, 0)
         one_at_a_time = start + np.maximum(under_lock, busiest_line)
-        on_cores = np.max([cores.max(axis=0) + setback, handed_out, one_at_a_time], axis=0)
+        on_cores = np.max([cores.max(axis=0) + queue_delay, handed_out, one_at_a_time], axis=0)
         slowest = _soft_maximum(on_cores, prices.memory(self._events), draws["memory.knee"])
         return (prices.launch() + slowest) / 1000
 

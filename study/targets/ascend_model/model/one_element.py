@@ -17,8 +17,9 @@ from study.targets.ascend_model.model.weaknesses import uncast
 Calls = Mapping[IrOperation, Mapping[Event, int]]
 _ACCESSES = ("memref.load", "memref.store", "func.call")
 _FEWEST_ELEMENTS = 4  # fewer are single values, not a tile
-_MINOR_SHARE = 0.2
-_SLOW_ACCESS = 3  # a call or an access to global memory counts as this many to UB, to rank a line's loops
+_MINOR_SHARE = 0.2  # of the largest finding's accesses; a finding with fewer is left out
+# In ranking a line's loops, a call or an access to global memory counts as this many accesses to UB.
+_SLOW_ACCESS = 3
 _SYMBOLS = {"remsi": "`%`", "remui": "`%`", "divsi": "`//`", "divui": "`//`"}
 _CLAMPS = {"minsi", "minui", "maxsi", "maxui"}
 _SHIFTS = {"shli", "shrsi", "shrui"}
@@ -52,20 +53,23 @@ class Finding:
 
 
 def one_element_operation(kernel: Kernel, line: int, calls: Calls | None = None) -> str:
-    """Such as "integer `%`", or "" if there is none. A trace's `calls` add the loops inside the library."""
+    """The line's main one-element operation, such as "integer `%`", or "" if there is none.
+
+    With a trace's `calls`, loops inside the vendor's library are found too.
+    """
     return next((finding.operation for finding in findings(kernel, line, calls or {})), "")
 
 
 def findings(kernel: Kernel, line: int, calls: Calls) -> list[Finding]:
-    """Those that touch the most elements come first, and those that touch far fewer are left out."""
+    """The line's one-element operations, by falling number of accesses. Minor ones are left out."""
     origins = _origins(kernel)
     accesses: Counter[Finding] = Counter()
-    for loop in _compilers_loops(kernel.body, line):
-        if finding := _of_loop(loop, origins):
+    for loop in _compiler_made_loops(kernel.body, line):
+        if finding := _finding_for_loop(loop, origins):
             accesses[finding] += _accesses(loop, origins)
     for call, events in calls.items():
         if call.line == line and (made := _accesses_inside(call, events, origins)):
-            accesses[_of_routine(call, origins)] += made
+            accesses[_finding_for_routine(call, origins)] += made
     most = max(accesses.values(), default=0)
     return [finding for finding, made in accesses.most_common() if made >= most * _MINOR_SHARE]
 
@@ -75,15 +79,15 @@ def _origins(kernel: Kernel) -> dict[Value, IrOperation]:
     return {result: maker for maker in kernel.body.walk() for result in maker.results}
 
 
-def _compilers_loops(block: Block, line: int) -> Iterator[IrOperation]:
-    """A loop that the user wrote has its body on other lines."""
+def _compiler_made_loops(block: Block, line: int) -> Iterator[IrOperation]:
+    """The loops whose accesses all come from this line. A user's loop has its body on other lines."""
     for operation in block.operations:
         lines = {part.line for part in operation.walk() if part.name in (*_ACCESSES, "scf.for")}
         if operation.name == "scf.for" and lines == {line}:
             yield operation
         else:
             for region in operation.regions:
-                yield from _compilers_loops(region, line)
+                yield from _compiler_made_loops(region, line)
 
 
 def _accesses(operation: IrOperation, origins: Mapping[Value, IrOperation]) -> int:
@@ -101,7 +105,7 @@ def _constant(value: Value, origins: Mapping[Value, IrOperation]) -> int | None:
     return maker.attributes["value"] if maker and maker.name == "arith.constant" else None
 
 
-def _following(loop: IrOperation, starts: Iterable[Value]) -> list[IrOperation]:
+def _dependents(loop: IrOperation, starts: Iterable[Value]) -> list[IrOperation]:
     """The operations of a loop that depend on these values."""
     reached, found = set(starts), []
     for part in loop.walk():
@@ -120,22 +124,24 @@ def _tiles(call: IrOperation, origins: Mapping[Value, IrOperation]) -> list[Valu
     return [uncast(value, origins) for value in call.operands if value.space]
 
 
-def _of_loop(loop: IrOperation, origins: Mapping[Value, IrOperation]) -> Finding | None:
+def _finding_for_loop(loop: IrOperation, origins: Mapping[Value, IrOperation]) -> Finding | None:
     """What this loop does one element at a time. None if it works on whole rows."""
     parts = [part for part in loop.walk() if part.name in _ACCESSES]
     calls = [part for part in parts if part.name == "func.call"]
     by_rows = any(tile.elements != 1 for call in calls for tile in _tiles(call, origins)[:1])
     if access := next(filter(touches_global_memory, parts), None):
-        return None if by_rows else _of_address(loop, access, origins)
+        return None if by_rows else _finding_for_address(loop, access, origins)
     loads = [part for part in parts if part.name == "memref.load"]
     if loads and any(part.name == "memref.store" and part.operands[1].elements != 1 for part in parts):
-        return _of_arithmetic(loop, loads)
+        return _finding_for_arithmetic(loop, loads)
     if calls:
-        return None if by_rows else _of_routine(calls[-1], origins)
-    return _of_arithmetic(loop, loads) if loads else None
+        return None if by_rows else _finding_for_routine(calls[-1], origins)
+    return _finding_for_arithmetic(loop, loads) if loads else None
 
 
-def _of_address(loop: IrOperation, access: IrOperation, origins: Mapping[Value, IrOperation]) -> Finding:
+def _finding_for_address(
+    loop: IrOperation, access: IrOperation, origins: Mapping[Value, IrOperation]
+) -> Finding:
     """Names a slow access by what makes its address change from one element to the next."""
     loops = [each for each in loop.walk() if each.name == "scf.for" and access in each.walk()]
     steps = _address_steps(access, loops[-1:])
@@ -158,9 +164,9 @@ def _of_address(loop: IrOperation, access: IrOperation, origins: Mapping[Value, 
 
 
 def _address_steps(access: IrOperation, loops: list[IrOperation]) -> list[IrOperation]:
-    """The operations that lead from the counters of these nested loops to its address."""
+    """The operations that compute the access's address from the counters of these nested loops."""
     needed, steps = {value for value in access.operands if value.space == "gm"}, []
-    for part in reversed(_following(loops[0], (each.regions[0].arguments[0] for each in loops))):
+    for part in reversed(_dependents(loops[0], (each.regions[0].arguments[0] for each in loops))):
         if not needed.isdisjoint(part.results):
             needed.update(part.operands)
             steps.append(part)
@@ -180,8 +186,8 @@ def _subtracts_constant(step: IrOperation, origins: Mapping[Value, IrOperation])
     return sign * (_constant(step.operands[-1], origins) or 0) < 0
 
 
-def _of_arithmetic(loop: IrOperation, loads: list[IrOperation]) -> Finding:
-    work = _following(loop, (load.results[0] for load in loads))
+def _finding_for_arithmetic(loop: IrOperation, loads: list[IrOperation]) -> Finding:
+    work = _dependents(loop, (load.results[0] for load in loads))
     names = _arithmetic(work)
     stores = [part for part in work if part.name == "memref.store"]
     integer_bits = max((load.results[0].bits for load in loads if not load.results[0].is_float), default=0)
@@ -189,7 +195,9 @@ def _of_arithmetic(loop: IrOperation, loads: list[IrOperation]) -> Finding:
     # A place is a memref and its indices.
     read, written = {load.operands for load in loads}, {store.operands[1:] for store in stores}
     data = {value for part in (*loads, *work) for value in part.results}
+    # The places written whose indices do not depend on loaded data.
     stepping = [place for place in written if data.isdisjoint(place)]
+    # A scan reads one element of the buffer that it writes, and writes another.
     if any(at[0] is place[0] and at != place for at in read for place in stepping):
         # A combining function of the user's has lines of its own.
         if len(names) != 1 or names[0] not in _SCANS or any(part.line != loop.line for part in work):
@@ -197,6 +205,7 @@ def _of_arithmetic(loop: IrOperation, loads: list[IrOperation]) -> Finding:
         if integer_bits == 64:
             return Finding(f"{_SCANS[names[0]]} of 64-bit integers", Rewrite.WIDE_SCAN)
         return Finding(_SCANS[names[0]], Rewrite.SCAN)
+    # A reduction reads and writes the same place, which stays fixed over one of the loops.
     if totals := [place for place in stepping if place in read and not counters.issubset(place)]:
         if len(totals) == 2 and integer_bits and not any(load.results[0].is_float for load in loads):
             return Finding("`tl.argmax` or `tl.argmin` of integers", Rewrite.ARGMAX)
@@ -221,7 +230,10 @@ def _of_arithmetic(loop: IrOperation, loads: list[IrOperation]) -> Finding:
 def _accesses_inside(
     call: IrOperation, events: Mapping[Event, int], origins: Mapping[Value, IrOperation]
 ) -> int:
-    """0 for a routine that takes only a few of its elements singly, as a reduction takes its last ones."""
+    """The number of scalar accesses that a library call makes, if it has at least one for each element.
+
+    Otherwise 0: a routine may take just a few elements singly, as a reduction does with its last ones.
+    """
     scalars = [(event.kind, times) for event, times in events.items() if isinstance(event, ScalarWork)]
     made = sum(times for kind, times in scalars if kind.startswith(("ub", "gm")))
     tiles = [tile for tile in _tiles(call, origins)[:2] if tile.space == "ub"]
@@ -229,21 +241,21 @@ def _accesses_inside(
     return made if made >= max(elements, _FEWEST_ELEMENTS) else 0
 
 
-def _of_routine(call: IrOperation, origins: Mapping[Value, IrOperation]) -> Finding:
+def _finding_for_routine(call: IrOperation, origins: Mapping[Value, IrOperation]) -> Finding:
     routine, is_global = call.attributes["callee"], touches_global_memory(call)
     if routine.startswith("flip"):
         return Finding("`tl.flip`", Rewrite.FLIP)
     kind = next((words for start, words in _ROUTINES.items() if routine.startswith(start)), "")
     named = kind or f"the library's `{routine}`"
     tiles = [tile for tile in _tiles(call, origins) if tile.space == "ub"]
-    if any(_is_spread_out(tile, origins) for tile in tiles):
+    if any(_is_strided(tile, origins) for tile in tiles):
         return Finding(f"{named} on a strided tile", Rewrite.STRIDED, is_global)
     if not is_global and any(tile.bits == 64 and not tile.is_float for tile in tiles):
         return Finding(f"{named} on 64-bit integers", Rewrite.WIDE)
     return Finding(f"{kind} (`{routine}`)" if kind else named, in_global_memory=is_global)
 
 
-def _is_spread_out(tile: Value, origins: Mapping[Value, IrOperation]) -> bool:
+def _is_strided(tile: Value, origins: Mapping[Value, IrOperation]) -> bool:
     """Whether no two of its elements are neighbours in UB. A single element is judged by its whole tile."""
     while tile.elements == 1 and tile in origins and origins[tile].operands[0].space:
         tile = origins[tile].operands[0]

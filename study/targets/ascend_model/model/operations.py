@@ -90,7 +90,7 @@ def is_pure(operation: IrOperation) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def meaning(operation: IrOperation) -> Function:
+def evaluator(operation: IrOperation) -> Function:
     """A function from the operands to the result, or to a tuple if there are several results."""
     if operation.name in VIEWS:
         return VIEWS[operation.name](operation)

@@ -1,4 +1,4 @@
-"""A well-written copy as a trace, made without the compiler: the floor for any launch that moves as much."""
+"""The trace of an ideal copy, built without the compiler. It is the floor for a launch of as many bytes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What each event costs, in nanoseconds. A price is an array with one column for each set of constants."""
+"""What each event costs, in nanoseconds. A price is an array with one value for each draw."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ class TimeCause(Enum):
         self.words, self.pipe = words, pipe
 
 
-# Scales a cost by its line and cause, which is how the estimate is taken apart.
+# Gives a multiplier for the costs of one source line and cause. Varying it shows their share of the time.
 Weight = Callable[[int, TimeCause], np.ndarray | float]
 _SCALAR_CAUSES = {
     "ub": TimeCause.SCALAR_UB,
@@ -90,8 +90,10 @@ class Prices:
             "load": ns.get(f"{chip.memory}.core_load_bandwidth", core_rate),
             "store": core_rate,
         }
-        # A repeated launch last met its data one whole launch ago.
+        # A warm launch follows an identical one, so its whole footprint has passed through L2 since each byte
+        # was last used.
         absent = self._evicted((trace.traffic.footprint_bytes,)) if cache == "warm" else 1
+        # For each call site, the share of its bytes that come from main memory and not from L2.
         self._from_main = {
             number: site.first_touch * absent + (1 - site.first_touch) * self._evicted(site.reuse_bytes)
             for number, site in trace.traffic.sites.items()
@@ -106,7 +108,10 @@ class Prices:
         return weight
 
     def _evicted(self, since_bytes: tuple[float, ...]) -> np.ndarray:
-        """The share of data that has left L2, which starts to evict before it is full."""
+        """The share of data that has left L2, given quantiles of the traffic since its last use.
+
+        L2 starts to evict before it is full.
+        """
         safe = self._ns["memory.l2_safe_share"]
         filled = np.array(since_bytes)[:, None] / self._l2_bytes * self._draws[Weakness.NEARLY_FULL_L2.draw]
         return np.clip((filled - safe) / (1 - safe), 0, 1).mean(axis=0)
@@ -125,7 +130,7 @@ class Prices:
         return cost * self._weight(NO_LINE, TimeCause.DISPATCH)
 
     def memory(self, events: Mapping[Event, int]) -> np.ndarray:
-        """What all cores' transfers take of L2's or main memory's bandwidth, which loads and stores share."""
+        """The least time that the bandwidths of L2 and main memory allow for all cores' transfers."""
         through_l2 = np.zeros_like(self._main_rate)
         main = {"load": through_l2, "store": through_l2}
         for event, times in events.items():
@@ -142,14 +147,17 @@ class Prices:
         return self._ns["launch.program_start"] * self._weight(NO_LINE, TimeCause.PROGRAM_START)
 
     def line_queues(self) -> tuple[np.ndarray, np.ndarray]:
-        """How far taking turns on a line sets the last core back, and all the turns on the busiest line."""
-        setback = busiest = np.zeros_like(self._main_rate)
+        """Cores take turns on a shared 512-byte line.
+
+        Returns how long the last core waits for its turn, and the time of all turns on the busiest line.
+        """
+        queue_delay = busiest = np.zeros_like(self._main_rate)
         for site in self._trace.traffic.sites.values():
             cause = TimeCause.STORE_SHARING if site.is_store else TimeCause.LOAD_SHARING
             turn = self._ns["memory.line_turn"] * self._weight(site.line, cause)
-            setback = np.maximum(setback, turn * site.sharers)
+            queue_delay = np.maximum(queue_delay, turn * site.sharers)
             busiest = np.maximum(busiest, turn * site.turns)
-        return setback, busiest
+        return queue_delay, busiest
 
     def scalar(self, event: ScalarWork) -> np.ndarray:
         causes = (cause for prefix, cause in _SCALAR_CAUSES.items() if event.kind.startswith(prefix))
@@ -187,7 +195,7 @@ class Prices:
         streaming = self._charged_bytes(event) / self._core_rates[event.pipe]
         stretch = self._draws[Weakness.RAGGED_ROWS.draw] if loads_ragged_rows(event) else 1
         bursting = np.maximum(event.bursts * burst * stretch, ns["dma.instruction"])
-        # A single burst is no reason to speak of short ones.
+        # The cost of a transfer with one burst is reported as latency, not as short bursts.
         cause = "BURSTS" if event.bursts > 1 else "LATENCY"
         busy = np.maximum(
             bursting * self._transfer_weight(event, cause), streaming * self._transfer_weight(event, "BYTES")

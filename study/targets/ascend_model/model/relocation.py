@@ -1,4 +1,4 @@
-"""Loops that do the same work at another place in global memory are run once, and then only moved there."""
+"""Traces a loop once, and reuses that trace where the loop runs again at other addresses in global memory."""
 
 from __future__ import annotations
 
@@ -11,43 +11,46 @@ import numpy as np
 from study.targets.ascend_model.model.core import Core
 from study.targets.ascend_model.model.events import LINE_BYTES
 from study.targets.ascend_model.model.ir import IrOperation, Value
-from study.targets.ascend_model.model.operations import is_pure, meaning
+from study.targets.ascend_model.model.operations import evaluator, is_pure
 from study.targets.ascend_model.model.steering import Steering, SteeringValues
-from study.targets.ascend_model.model.traffic import Log
+from study.targets.ascend_model.model.traffic import TransferLog
 
 _SUMS = re.compile(r"arith\.(addi|subi|extsi|index_cast)")
 _SAME_START = re.compile(r"memref\.(cast|subview|collapse_shape|expand_shape)")
+# In an affine map: a remainder, a division, or a product with a symbol (s0) or a dimension (d0).
 _NOT_LINEAR = re.compile(r"mod|div|\* \(?[sd]")
-_VISITS_PER_STEP = 4
+_TRANSFERS_PER_STEP = 4
 
 
 class _Run(NamedTuple):
     node: int
     results: tuple[Any, ...]
     transfers: int
-    visits: list[np.ndarray]  # for each log, with serial numbers and lines counted from the run's own start
+    executions: list[np.ndarray]  # each log's new rows, relative to the run's program, serial and line
 
 
 class RememberedLoop:
-    """`run` runs the loop and gives its node. `logs` are those of its calls, by their view of global memory.
+    """A tracing step that caches the runs of a loop, and replays them at shifted addresses.
+
+    `run` runs the loop and returns its node. `logs` pairs each call's operand in global memory with its log.
 
     An input that is only ever added to addresses cannot change what the loop does, as long as each call's
-    address stays aligned alike. All other inputs must be the same.
+    address keeps its offset within a 512-byte line. All other inputs must be the same for a run to be reused.
     """
 
     def __init__(
         self,
         loop: IrOperation,
         run: Callable[[], int],
-        logs: Sequence[tuple[Value, Log]],
+        logs: Sequence[tuple[Value, TransferLog]],
         steering: Steering,
         values: SteeringValues,
         core: Core,
     ) -> None:
         self._loop, self._run, self._logs, self._values, self._core = loop, run, logs, values, core
         self._inside = [part for part in loop.walk() if not is_pure(part) or steering.needs(part)]
-        self._own = loop.defined() - values.settled
-        inputs = [value for value in loop.inputs() if value in steering.values - values.settled]
+        self._own = loop.defined() - values.invariant
+        inputs = [value for value in loop.inputs() if value in steering.values - values.invariant]
         shifts = [value for value in inputs if value.space != "ub" and self._shifted_by(value) is not None]
         shifted = {part for value in shifts for part in self._shifted_by(value) or ()}
         self._shifted = [part for part in self._inside if part in shifted]
@@ -63,21 +66,22 @@ class RememberedLoop:
         origins = [np.array([core.program, core.transfers, line, 0]) for line, _ in places]
         run = self._runs.get(key)
         if run is None:
-            lengths, transfers = [len(log.visits) for _, log in self._logs], core.transfers
+            lengths, transfers = [len(log.executions) for _, log in self._logs], core.transfers
             lookups, node = core.cache.lookups, self._run()
-            visits = [
-                np.array(log.visits[length:], np.int64).reshape(-1, 4) - origin
+            executions = [
+                np.array(log.executions[length:], np.int64).reshape(-1, 4) - origin
                 for (_, log), length, origin in zip(self._logs, lengths, origins, strict=True)
             ]
-            run = _Run(node, values.read(self._loop.results), core.transfers - transfers, visits)
-            if core.cache.lookups == lookups:  # the scalar cache would answer differently another time
+            run = _Run(node, values.read(self._loop.results), core.transfers - transfers, executions)
+            # A run that used the scalar cache is not kept, since its hits could differ next time.
+            if core.cache.lookups == lookups:
                 self._runs[key] = run
         else:
-            for (_, log), moved, origin in zip(self._logs, run.visits, origins, strict=True):
-                log.visits.frombytes((moved + origin).tobytes())
+            for (_, log), moved, origin in zip(self._logs, run.executions, origins, strict=True):
+                log.executions.frombytes((moved + origin).tobytes())
             values.update(zip(self._loop.results, run.results, strict=True))
             core.transfers += run.transfers
-            core.steps += run.transfers // _VISITS_PER_STEP
+            core.steps += run.transfers // _TRANSFERS_PER_STEP
         nodes.append(run.node)
 
     def _addresses(self) -> list[int]:
@@ -88,7 +92,7 @@ class RememberedLoop:
             return known.get(value, 0) if value in self._own else self._values[value]
 
         for part in self._shifted:
-            known[part.results[0]] = meaning(part)(*map(read, part.operands))
+            known[part.results[0]] = evaluator(part)(*map(read, part.operands))
         views = ((read(value), value.bits) for value, _ in self._logs)
         return [view.base + view.offset * bits // 8 if view else 0 for view, bits in views]
 
@@ -107,7 +111,7 @@ class RememberedLoop:
 
     def _only_adds(self, part: IrOperation, used: Mapping[int, Value]) -> bool:
         if part.name == "arith.muli":
-            return not self._values.settled.isdisjoint(part.operands)
+            return not self._values.invariant.isdisjoint(part.operands)
         if part.name == "affine.apply":
             return not _NOT_LINEAR.search(part.attributes["map"])
         if part.name == "memref.reinterpret_cast":

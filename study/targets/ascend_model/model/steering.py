@@ -1,4 +1,7 @@
-"""Which values decide what a kernel does. The rest is data, which costs the same whatever it holds."""
+"""Finds the values that *steer* a kernel: those on which an address, a branch or a loop's bounds depend.
+
+The rest is data, which costs the same whatever it holds, so the model never computes it.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ from typing import Any, TypeVar
 
 from study.targets.ascend_model.model.contents import written_operands
 from study.targets.ascend_model.model.ir import Block, IrOperation, Value
-from study.targets.ascend_model.model.operations import is_pure, meaning
+from study.targets.ascend_model.model.operations import evaluator, is_pure
 
 _Item = TypeVar("_Item")
 
@@ -18,22 +21,22 @@ _Item = TypeVar("_Item")
 class Steering:
     values: frozenset[Value]
     # Calls and stores that write a buffer in UB on which an address or a branch depends, as in a gather.
-    followed: frozenset[IrOperation]
+    ub_writers: frozenset[IrOperation]
 
     def needs(self, operation: IrOperation) -> bool:
         return not self.values.isdisjoint(operation.results)
 
 
 class SteeringValues(dict[Value, Any]):
-    """A value that steers nothing is never computed, and reads as None.
+    """The current values of the running program. One that steers nothing is not computed, and reads as None.
 
-    Views of UB are computed only when asked for. They come from a few scalars, such as which half of a double
-    buffer is in use, so work on them can be remembered by those scalars alone.
+    Views of UB are *deferred*: computed only when asked for. Each comes from a few scalars, its *roots*, such
+    as which half of a double buffer is in use. So work on a view can be cached by its roots alone.
     """
 
     def __init__(self, arguments: Mapping[Value, Any]) -> None:
         super().__init__(arguments)
-        self.settled = set(arguments)  # the same throughout the launch
+        self.invariant = set(arguments)  # the same throughout the launch
         self._deferred: dict[Value, tuple[IrOperation, tuple[Value, ...], dict[tuple[Any, ...], Any]]] = {}
 
     def defer(self, operation: IrOperation) -> None:
@@ -41,13 +44,13 @@ class SteeringValues(dict[Value, Any]):
             self._deferred[result] = operation, self.roots(operation.operands), {}
 
     def roots(self, values: Iterable[Value]) -> tuple[Value, ...]:
-        """What has to be the same for these values to be the same."""
+        """The values that determine these ones, less those that never change during the launch."""
         found = (
             root
             for value in values
             for root in (self._deferred[value][1] if value in self._deferred else [value])
         )
-        return tuple(root for root in dict.fromkeys(found) if root not in self.settled)
+        return tuple(root for root in dict.fromkeys(found) if root not in self.invariant)
 
     def read(self, values: Iterable[Value]) -> tuple[Any, ...]:
         return tuple([self[value] for value in values])
@@ -62,7 +65,7 @@ class SteeringValues(dict[Value, Any]):
         operation, roots, seen = self._deferred[value]
         key = self.read(roots)
         if key not in seen:
-            made = meaning(operation)(*self.read(operation.operands))
+            made = evaluator(operation)(*self.read(operation.operands))
             seen[key] = made if len(operation.results) == 1 else made[operation.results.index(value)]
         return seen[key]
 
@@ -98,10 +101,10 @@ def find_steering(body: Block) -> Steering:
             views = [loaded_from[needed]] if needed in loaded_from else []
         yield from (writer for view in views for buffer in buffers(view) for writer in writers[buffer])
 
-    decisive: list[Value | IrOperation] = [
-        value for operation in body.walk() for value in _decisive(operation)
+    steering_operands: list[Value | IrOperation] = [
+        value for operation in body.walk() for value in _steering_operands(operation)
     ]
-    found = _reach(decisive, depends_on)
+    found = _reach(steering_operands, depends_on)
     values = frozenset(each for each in found if isinstance(each, Value))
     return Steering(values, frozenset(each for each in found if isinstance(each, IrOperation)))
 
@@ -129,7 +132,7 @@ def _written(operation: IrOperation) -> list[Value]:
     return [operands[1]] if operation.name == "memref.store" and operands[1].space == "ub" else []
 
 
-def _decisive(operation: IrOperation) -> Sequence[Value]:
+def _steering_operands(operation: IrOperation) -> Sequence[Value]:
     operands = operation.operands
     match operation.name:
         case "scf.for":
@@ -139,7 +142,7 @@ def _decisive(operation: IrOperation) -> Sequence[Value]:
         case "memref.load" | "memref.store" if touches_global_memory(operation):
             return operands[operation.name == "memref.store" :]
         case "func.call":
-            # The one scalar that shapes a call at run time is a load's count of padding elements.
+            # Only one run-time scalar changes a call's instructions: a load's count of padding elements.
             is_global = touches_global_memory(operation)
             return [value for value in operands if value.space or (is_global and value.bits == 64)]
     return ()

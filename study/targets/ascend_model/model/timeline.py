@@ -24,15 +24,20 @@ from study.targets.ascend_model.model.events import (
 )
 from study.targets.ascend_model.model.prices import Prices
 
-# A moment is the latest of some clocks, as they stood at the start, each plus a delay.
+# A point in time, relative to the start of a sequence: the maximum over its keys of that clock's starting
+# value plus the delay.
 Moment = dict[Hashable, np.ndarray | float]
 _QUEUES: tuple[Pipe, ...] = ("vector", "load", "store")
-_NOW = "scalar"
-_KEPT_BYTES = 200 << 20
+_SCALAR = "scalar"
+_EFFECT_CACHE_BYTES = 200 << 20
 
 
 class _Clocks(dict[Hashable, Moment]):
-    """The scalar unit's time, when each pipe is ("free", pipe) and ("done", pipe), and when flags are set."""
+    """The clocks of a core.
+
+    "scalar" is the scalar unit's time. ("free", pipe) is when a pipe can start its next instruction, and
+    ("done", pipe) is when its results have arrived. (source, target, number) is when that flag is set.
+    """
 
     def __init__(self, initial: Callable[[Hashable], Moment]) -> None:
         self._initial = initial
@@ -56,23 +61,24 @@ def _after(moment: Moment, delay: np.ndarray | float) -> Moment:
 class Timeline:
     def __init__(self, graph: Graph, prices: Prices) -> None:
         self._graph, self._prices = graph, prices
-        self._met: set[int] = set()
+        self._seen: set[int] = set()
         self._effects: OrderedDict[int, _Clocks] = OrderedDict()
-        self._kept = _KEPT_BYTES // (32 * prices.launch().nbytes)
+        self._most_effects = _EFFECT_CACHE_BYTES // (32 * prices.launch().nbytes)
 
     def duration_ns(self, node: int) -> np.ndarray:
         """From an idle core until all its pipes have drained."""
         clocks = _Clocks(lambda _: {"start": 0.0})
         self._advance(clocks, node)
-        return np.asarray(_latest(clocks[_NOW], *(clocks["done", pipe] for pipe in _QUEUES))["start"])
+        return np.asarray(_latest(clocks[_SCALAR], *(clocks["done", pipe] for pipe in _QUEUES))["start"])
 
     def _advance(self, clocks: _Clocks, number: int) -> None:
         node = self._graph.nodes[number]
         if not isinstance(node, tuple):
             self._step(clocks, node)
-        elif number not in self._met:
-            # A matrix pays only for a sequence that comes again.
-            self._met.add(number)
+        elif number not in self._seen:
+            # Building a matrix is worthwhile only for a sequence that repeats, so the first time is run
+            # directly.
+            self._seen.add(number)
             for child in node:
                 self._advance(clocks, child)
         else:
@@ -84,13 +90,14 @@ class Timeline:
             clocks.update(moved)
 
     def _effect(self, number: int, children: tuple[int, ...]) -> _Clocks:
+        """The sequence's max-plus matrix: each clock after it, in terms of the clocks before it."""
         effect = self._effects.pop(number, None)
         if effect is None:
             effect = _Clocks(lambda clock: {clock: 0.0})
             for child in children:
                 self._advance(effect, child)
         self._effects[number] = effect
-        if len(self._effects) > self._kept:
+        if len(self._effects) > self._most_effects:
             self._effects.popitem(last=False)
         return effect
 
@@ -98,35 +105,37 @@ class Timeline:
         if isinstance(event, OneElementLoop):
             return
         if isinstance(event, ScalarWork):
-            clocks[_NOW] = _after(clocks[_NOW], self._prices.scalar(event))
+            clocks[_SCALAR] = _after(clocks[_SCALAR], self._prices.scalar(event))
         elif isinstance(event, NarrowTile):
-            clocks[_NOW] = _after(clocks[_NOW], self._prices.narrow_tile(event))
+            clocks[_SCALAR] = _after(clocks[_SCALAR], self._prices.narrow_tile(event))
         elif isinstance(event, Barrier | PipeFlag):
-            clocks[_NOW] = _after(clocks[_NOW], self._prices.scalar(ScalarWork(event.line, "operation")))
+            clocks[_SCALAR] = _after(
+                clocks[_SCALAR], self._prices.scalar(ScalarWork(event.line, "operation"))
+            )
             self._synchronize(clocks, event)
         else:
             work = self._prices.work(event)
-            clocks[_NOW] = _after(clocks[_NOW], self._prices.issue(event.line))
-            free = _after(_latest(clocks[_NOW], clocks["free", work.pipe]), work.busy)
+            clocks[_SCALAR] = _after(clocks[_SCALAR], self._prices.issue(event.line))
+            free = _after(_latest(clocks[_SCALAR], clocks["free", work.pipe]), work.busy)
             clocks["free", work.pipe] = free
             clocks["done", work.pipe] = _latest(clocks["done", work.pipe], _after(free, work.latency))
 
     def _synchronize(self, clocks: _Clocks, event: Barrier | PipeFlag) -> None:
         def drained(pipe: Pipe) -> Moment:
-            return {} if pipe == _NOW else _latest(clocks["done", pipe], clocks["free", pipe])
+            return {} if pipe == _SCALAR else _latest(clocks["done", pipe], clocks["free", pipe])
 
         if isinstance(event, Barrier):
             if event.pipe == "all":
-                clocks[_NOW] = _latest(clocks[_NOW], *map(drained, _QUEUES))
-            elif event.pipe != _NOW:
+                clocks[_SCALAR] = _latest(clocks[_SCALAR], *map(drained, _QUEUES))
+            elif event.pipe != _SCALAR:
                 clocks["free", event.pipe] = drained(event.pipe)
             return
         flag = (event.source, event.target, event.number)
         if event.action == "set":
-            clocks[flag] = _latest(clocks[_NOW], drained(event.source))
-            if _NOW in flag:
+            clocks[flag] = _latest(clocks[_SCALAR], drained(event.source))
+            if _SCALAR in flag:
                 clocks[flag] = _after(clocks[flag], self._prices.flag(event.line))
         else:
-            waiting = _NOW if event.target == _NOW else ("free", event.target)
+            waiting = _SCALAR if event.target == _SCALAR else ("free", event.target)
             clocks[waiting] = _latest(clocks[waiting], clocks[flag])
             clocks.pop(flag, None)

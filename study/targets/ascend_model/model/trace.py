@@ -1,4 +1,7 @@
-"""A whole launch as events: which sequence each program runs, and the traffic that they make together."""
+"""Traces a whole launch: the events of each program, and the memory traffic that they make together.
+
+A *wave* is a group of consecutive programs, one for each core.
+"""
 
 from __future__ import annotations
 
@@ -41,7 +44,7 @@ class Trace:
     cores: int
     argument_bytes: int
     steering_lines: Mapping[str, set[int]]  # by buffer: where its values decide an address or a branch
-    doubts: tuple[str, ...]
+    warnings: tuple[str, ...]
     has_masks: bool = False
     wide_integer_lines: frozenset[int] = frozenset()
     calls: Mapping[IrOperation, Mapping[Event, int]] = field(default_factory=dict)  # what the library did
@@ -83,20 +86,21 @@ def trace(
     interpreter = start(kernel, buffers, arguments, launch_grid, core)
     count = math.prod(launch_grid)
     traced: dict[int, int] = {}
-    for program in _order(count, cores):
-        # Whole waves show which lines are shared, so a wave is cut short only at twice the budget.
+    for program in _tracing_order(count, cores):
+        # Only a whole wave shows which memory lines the cores share. So tracing stops at the budget only
+        # between waves, and otherwise at twice the budget.
         spent = (core.steps + _STEPS_PER_LINK * core.graph.links) / _STEP_BUDGET
         if len(traced) > 2 and spent > (1 if program % cores == 0 and len(traced) > 2 * cores else 2):
             break
         traced[program] = interpreter.run(program)
     share = len(traced) / count
 
-    doubts = [
+    warnings = [
         f"Line {line} may steer an address or a branch with a value that the model does not know; it took 1."
         for line in sorted(interpreter.guessed_lines)
     ]
     if share < 1:
-        doubts.append(
+        warnings.append(
             f"Only {len(traced):,} of {count:,} programs were traced, the first and the last among them. "
             "Each of the others is taken to be like a traced one nearby."
         )
@@ -107,7 +111,7 @@ def trace(
     programs = _filled_in(traced, count, cores)
     launched = core.graph, programs, locked, traffic, cores, _argument_bytes(kernel)
     wide_lines = frozenset(wide_integer_lines(kernel))
-    found = interpreter.steering_buffers, tuple(doubts), interpreter.has_masks, wide_lines
+    found = interpreter.steering_buffers, tuple(warnings), interpreter.has_masks, wide_lines
     return Trace(*launched, *found, calls=core.calls)
 
 
@@ -120,7 +124,7 @@ def _argument_bytes(kernel: Kernel) -> int:
     return total
 
 
-def _order(count: int, cores: int) -> list[int]:
+def _tracing_order(count: int, cores: int) -> list[int]:
     """The last program, then wave by wave: the first, the last, and the others in a fixed random order."""
     starts = range(0, count, cores)
     middle = list(starts[1:-1])
@@ -130,10 +134,13 @@ def _order(count: int, cores: int) -> list[int]:
 
 
 def _filled_in(traced: Mapping[int, int], count: int, cores: int) -> list[int]:
-    """An untraced program is like that at its place in the nearest traced wave, but not like the last."""
-    models = sorted(traced)[:-1]
+    """Every program's node. An untraced program copies the one at its place in the nearest traced wave.
+
+    The launch's last program is never copied, since it often has a partial tile.
+    """
+    templates = sorted(traced)[:-1]
     by_place = [
-        [program for program in models if program % cores == place] or models for place in range(cores)
+        [program for program in templates if program % cores == place] or templates for place in range(cores)
     ]
 
     def nearest(program: int) -> int:

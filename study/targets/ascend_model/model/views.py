@@ -118,7 +118,11 @@ def _metadata(view: View) -> tuple[View | int, ...]:
 
 
 def _with_declared_strides(build: Callable[[IrOperation], Function]) -> Callable[[IrOperation], Function]:
-    """The stride of an axis of size 1 is arbitrary, yet the library branches on it: take the compiler's."""
+    """Makes a view use the strides that its type declares, where those are static.
+
+    The stride of an axis of size 1 is arbitrary, but the library branches on it, so it must be the
+    compiler's.
+    """
 
     def corrected(operation: IrOperation) -> Function:
         function, declared = build(operation), operation.results[0].strides

@@ -1,4 +1,7 @@
-"""Code whose price cards contradict. It is found by what the compiler emitted, never by the kernel's name."""
+"""The model's known weaknesses: kinds of code whose estimates disagree with times measured on cards.
+
+Each is recognized from what the compiler emitted, never from the kernel's name.
+"""
 
 from __future__ import annotations
 
@@ -10,13 +13,14 @@ from study.targets.ascend_model.model.events import BLOCK_BYTES, Event, Transfer
 from study.targets.ascend_model.model.ir import IrOperation, Kernel, Value
 from study.targets.ascend_model.model.steering import touches_global_memory
 
-# Bursts were measured up to 6 bytes, and the tile that contradicts us has rows of 16. These are nearer to it.
+# Short bursts were measured up to 6 bytes, and the kernel that we underestimate has rows of 16 bytes. From 10
+# bytes on, a row is nearer to the latter by ratio.
 _NARROW_ROW_BYTES = range(10, BLOCK_BYTES)
 _NO_ARITHMETIC = ("broadcast", "copy", "vcast")
 
 
 class Weakness(Enum):
-    """The caution for each. constants.toml says how far it stretches the range."""
+    """Each value is the text of a caution. constants.toml says how far the weakness stretches the range."""
 
     WIDE_INTEGERS = (
         "this compiler works on 64-bit integers one element at a time{where}, and cards contradict that "
@@ -50,7 +54,7 @@ class Weakness(Enum):
 
 
 def wide_integer_lines(kernel: Kernel) -> Iterator[int]:
-    """Lines with a loop or a library call over 64-bit integers in UB. Gathers and scatters are not meant."""
+    """Lines with a loop or a library call over 64-bit integers in UB, other than gathers and scatters."""
     for operation in kernel.body.walk():
         if operation.name not in ("scf.for", "func.call") or touches_global_memory(operation):
             continue
@@ -70,7 +74,7 @@ def loads_ragged_rows(event: Event) -> bool:
 
 
 def is_masked(call: IrOperation, origins: Mapping[Value, IrOperation]) -> bool:
-    """Whether it is a transfer whose length only the run knows."""
+    """Whether it is a transfer whose length is known only at run time."""
     return any(None in uncast(value, origins).shape for value in call.operands if value.space == "gm")
 
 

@@ -44,7 +44,7 @@ def test_a_variable_holds_its_value_and_is_no_access_to_ub():
     traced = trace(ir.parse(COUNTING), [], [], (1,), 48, open_library(Compiler("Ascend910B3").library))
     events = traced.graph.tally({traced.programs[0]: 1})
     assert events[ScalarWork(9, "operation")] == 1 + 2 + 3
-    assert {event.kind for event in events} == {"operation"} and not traced.doubts
+    assert {event.kind for event in events} == {"operation"} and not traced.warnings
 
 
 @pytest.mark.parametrize("masked", [False, True])
