@@ -13,9 +13,11 @@ RELEASED_VERSION, NEWEST_VERSION = "1.1.0", "1.2.0"  # of the back end, ascendnp
 
 @dataclass(frozen=True)
 class NamedCompiler:
-    name: str = ""  # in results; empty if the build differs between machines, and so must name itself
+    # The name in results. Empty if the build differs between machines, so that its version line is used.
+    name: str = ""
     back_end_version: str = RELEASED_VERSION
-    edits: tuple[str, ...] = ()  # of the IR, which rebuild the tutorial's compiler; see worker_tutorial.py
+    # The edits to the IR that reconstruct the tutorial's compiler. See worker_tutorial.py.
+    edits: tuple[str, ...] = ()
 
 
 COMPILERS = {
@@ -35,6 +37,10 @@ USUAL_COMPILER_HELP = f"{COMPILER_HELP} Default: tutorial for the workload note 
 
 
 def default_compiler(published: Iterable[Published] = (), workloads: Collection[str] = ()) -> str:
-    """ABLATE_TOOLCHAIN; else the compiler of the only workload's published times; else the released one."""
+    """The compiler to use if none is named.
+
+    ABLATE_TOOLCHAIN comes first. Otherwise, if there is just one workload and it has published times, it is
+    the compiler of those times. Otherwise it is the released one.
+    """
     own = (time.compiler for time in published if time.compiler and set(workloads) == {time.workload})
     return os.environ.get("ABLATE_TOOLCHAIN") or next(own, RELEASED)

@@ -31,10 +31,11 @@ from variants.errors import MissingRequirement
 from variants.plan import Buffer, Plan
 
 _VALIDATED_COMMIT = "428ab8fdab46"  # ascendnpu-ir 1.1.0, on x86-64 and aarch64 alike
-# That build tries a failed compile five times, to the same end. Later ones change flags between tries.
-_ONE_TRY = "--enable-tuning-mode=true"
+# That build tries a failing compile five times, always with the same result, so this flag stops it. Later
+# builds change their flags between tries, and are left to retry.
+_NO_RETRY_FLAG = "--enable-tuning-mode=true"
 # Warnings, by commit, for builds that are easily taken for another of the same version.
-_SAME_VERSION = {
+_WARNINGS_BY_COMMIT = {
     "8796a8ac1508": "This is x86-64's 1.2.0, of 2026-07-29. The 1.2.0 column in kernel-ablation's README is "
     "from a different compiler: aarch64's build of 2026-08-31."
 }
@@ -57,7 +58,8 @@ class FinalIR:
     generic: str  # the same in MLIR's generic form; a location "kernel.py":N is line N of the plan's source
     parameters: tuple[str, ...]  # the run-time arguments that remain, in the IR's order
     code_hash: str  # ignores the kernel's name, its line numbers and the order of its constants
-    text_hash: str  # like it, but the constants' order counts. It seeds the kernel's own error in each draw.
+    # Like `code_hash`, but the order of the constants counts. It seeds the launch's own error in the draws.
+    text_hash: str
     warnings: tuple[str, ...] = ()
 
 
@@ -76,9 +78,8 @@ class Compiler:
         self._workers = WorkerPool(toolchain, timeout_s)
         self._replies: dict[str, dict[str, Any]] = {}
         self._locks: dict[str, threading.Lock] = {}
-        self._similar_plans: dict[
-            str, list[tuple[Plan, dict[str, Any]]]
-        ] = {}  # keyed without the run-time scalars
+        # Compiled plans with their replies, under a key that ignores the run-time scalars.
+        self._similar_plans: dict[str, list[tuple[Plan, dict[str, Any]]]] = {}
 
     @property
     def versions(self) -> Mapping[str, str]:
@@ -92,7 +93,7 @@ class Compiler:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        warnings = [said for commit, said in _SAME_VERSION.items() if commit in self._version_line]
+        warnings = [said for commit, said in _WARNINGS_BY_COMMIT.items() if commit in self._version_line]
         if not self._validated:
             warnings.append(
                 f"The model was not validated with {self._version_line}. Builds can differ severalfold in "
@@ -127,7 +128,7 @@ class Compiler:
             raise NotCompiled(self._with_line(plan, str(failure))) from None
         text, generic, bare = (_LIBRARY_FOLDER.sub("", reply[form]) for form in ("text", "generic", "bare"))
         nameless = re.sub(rf"@{re.escape(plan.kernel)}(?=\(|_infer)", "@", bare)
-        code_hash = hashlib.sha256(_constants_in_place(nameless).encode()).hexdigest()
+        code_hash = hashlib.sha256(_inline_constants(nameless).encode()).hexdigest()
         text_hash = hashlib.sha256(nameless.encode()).hexdigest()
         parameters = tuple(reply["parameters"])
         return FinalIR(
@@ -137,8 +138,8 @@ class Compiler:
     def _overflow(self, plan: Plan) -> DoesNotFit:
         """The error for a plan that overflows UB, with a remedy that further compiles have confirmed.
 
-        A family's plan has a `tile`, and the next tile is tried anyway. So it is compiled again only if it
-        asked for multibuffering.
+        Only a family's plan has a `tile`. Its caller goes on to the next tile anyway, so we search for no
+        size that fits, and try `multibuffer=False` only if the plan asked for multibuffering.
         """
         request = self._request(plan, front_end_only=False)
         output, remedy = self._cached_reply(plan, request)["error"], ""
@@ -153,7 +154,7 @@ class Compiler:
         return DoesNotFit(f"{overflow(output, remedy)}{largest_buffers(dump.get('error', ''), plan.source)}")
 
     def _with_line(self, plan: Plan, reason: str) -> str:
-        """Adds the user's line to a failure. If the compiler names none, ever shorter kernels are tried."""
+        """Adds the user's line to a failure. If the compiler names none, it is found by bisection."""
         if named := re.match(r"line (\d+): ", reason):
             quoted = "" if "`" in reason else f", {_quoted(plan, int(named[1]))}"
             return f"{name_lines(plan.source, [int(named[1])])}{quoted}: {reason[named.end() :]}"
@@ -192,7 +193,7 @@ class Compiler:
                 for name, at in plan.pointers.items()
             },
             "options": dict(plan.options),
-            "flags": [_ONE_TRY] if self._validated else [],
+            "flags": [_NO_RETRY_FLAG] if self._validated else [],
             "front_end_only": front_end_only,
             "old_adapter": old and str(old.packages / "triton/backends/ascend/triton-adapter-opt"),
             "flat_loads": FLAT_LOAD in self._toolchain.edits,
@@ -259,7 +260,10 @@ def _dropped_feature_warnings(said: str) -> tuple[str, ...]:
 
 
 def _version_line(toolchain: Toolchain) -> str:
-    """A package's version may stand for different builds on different architectures."""
+    """The first line of `bishengir-compile --version`.
+
+    The package's version does not identify a build: it may be a different one on each architecture.
+    """
     variables = {**os.environ, "PATH": toolchain.search_path}
     try:
         done = subprocess.run(
@@ -289,7 +293,7 @@ def _fingerprint(toolchain: Toolchain, version_line: str) -> str:
     return hashlib.sha256(b"".join([version_line.encode(), *map(Path.read_bytes, files)])).hexdigest()
 
 
-def _constants_in_place(text: str) -> str:
+def _inline_constants(text: str) -> str:
     """Writes each constant's value where it is used, so that the order of their definitions is lost."""
     values: dict[str, str] = {}
     lines = []

@@ -15,7 +15,7 @@ from study.targets.ascend_model.lines import name_lines
 from variants.plan import Plan
 
 DUMP_FLAGS = ["--mlir-print-ir-after-failure", "--mlir-print-debuginfo", "--mlir-print-local-scope"]
-_LISTED = 4
+_BUFFERS_LISTED = 4
 _SIZES_TRIED, _HALVINGS_TRIED = 2, 3  # each try is a compile
 # As in BLOCK_M, TILE or BT. These are tried first, since a size like HEAD_DIM is seldom the user's to choose.
 _TILE_NAME = re.compile(r"BLOCK|TILE|^B[A-Z]$", re.IGNORECASE)
@@ -36,7 +36,10 @@ class _Buffer:
 
 
 def largest_buffers(dump: str, source: str) -> str:
-    """From the IR that did not fit in UB. A buffer belongs to the line that first uses it."""
+    """A sentence that lists the largest buffers in `dump`, the IR of a kernel that overflowed UB.
+
+    Each buffer is attributed to the source line that first uses it.
+    """
     buffers: list[_Buffer] = []
     by_name: dict[str, _Buffer] = {}
     for text in dump.splitlines():
@@ -45,7 +48,7 @@ def largest_buffers(dump: str, source: str) -> str:
         result, operation, operand = found.groups()
         types = _UB_TYPE.findall(text)
         if operation == "memref.alloc" and types:
-            buffers.append(_Buffer(*_described(*types[0]), users_line(text)))
+            buffers.append(_Buffer(*_size_and_kind(*types[0]), users_line(text)))
             by_name[result] = buffers[-1]
         elif operation.startswith("hivm.hir."):
             for name in re.findall(r"%\w+", text):
@@ -60,11 +63,13 @@ def largest_buffers(dump: str, source: str) -> str:
             by_name[result] = buffer
             # The compiler pads a buffer by allocating a larger one and taking a fixed part of it.
             if operation == "memref.subview" and len(types) == 2 and not buffer.written:
-                used_bytes, kind = _described(*types[1])
-                if (times := _described(*types[0])[0] / used_bytes) >= 1.5 and "padded" not in buffer.note:
+                used_bytes, kind = _size_and_kind(*types[1])
+                if (
+                    times := _size_and_kind(*types[0])[0] / used_bytes
+                ) >= 1.5 and "padded" not in buffer.note:
                     buffer.kind, buffer.note = kind, f"{buffer.note}, padded {times:.3g}-fold"
     alike = Counter((each.size_bytes, each.line, each.kind + each.note) for each in buffers)
-    ranked = sorted(alike.items(), key=lambda pair: -pair[0][0] * pair[1])[:_LISTED]
+    ranked = sorted(alike.items(), key=lambda pair: -pair[0][0] * pair[1])[:_BUFFERS_LISTED]
     listed = "; ".join(
         f"{name_lines(source, [line]) if line else 'no line'}: "
         f"{size_bytes * count:,} bytes ({count} of {kind})"
@@ -77,9 +82,12 @@ def largest_buffers(dump: str, source: str) -> str:
 
 
 def fitting_size(plan: Plan, factor: int, compiles: Callable[[Plan], bool]) -> str:
-    """Such as "TILE=8192": an argument that sizes a tile, divided by `factor` or more until it compiles."""
+    """Finds a smaller tile argument with which the plan compiles, such as "TILE=8192", or returns "".
+
+    It divides the argument by `factor`, and then halves it a few more times.
+    """
     given = {**plan.scalars, **plan.constants}
-    sizes = {name: size for name in _shaping_names(plan.source) if isinstance(size := given.get(name), int)}
+    sizes = {name: size for name in _tile_size_names(plan.source) if isinstance(size := given.get(name), int)}
     names = sorted(sizes, key=lambda name: (not _TILE_NAME.search(name), -sizes[name]))
     for name in names[:_SIZES_TRIED]:
         for halvings in range(_HALVINGS_TRIED):
@@ -89,7 +97,7 @@ def fitting_size(plan: Plan, factor: int, compiles: Callable[[Plan], bool]) -> s
     return ""
 
 
-def _shaping_names(source: str) -> list[str]:
+def _tile_size_names(source: str) -> list[str]:
     """The names in the length of a `tl.arange`, or in the shape of a block pointer."""
     shapes: list[ast.expr] = []
     for call in ast.walk(ast.parse(source)):
@@ -100,13 +108,13 @@ def _shaping_names(source: str) -> list[str]:
     return [node.id for shape in shapes for node in ast.walk(shape) if isinstance(node, ast.Name)]
 
 
-def _described(sizes: str, element: str, bits: str) -> tuple[int, str]:
+def _size_and_kind(sizes: str, element: str, bits: str) -> tuple[int, str]:
     shape = sizes.split("x")[:-1]
     return math.ceil(math.prod(map(int, shape)) * int(bits) / 8), f"{'×'.join(shape)} {element}"
 
 
 def first_failing_line(source: str, kernel: str, compiles: Callable[[str], bool]) -> int | None:
-    """The kernel compiles if it ends before this line, and not if it ends after it."""
+    """Finds by bisection the line such that the kernel compiles if cut off before it, but not after it."""
 
     def statements(module: ast.Module) -> list[ast.stmt]:
         named = [node for node in module.body if isinstance(node, ast.FunctionDef) and node.name == kernel]

@@ -61,7 +61,7 @@ _RELEASED = _Download(
 _OLD_FRONT_END = _Download(
     "the tutorial's front end", "a 55 MB download, 170 MB on disk", {FRONT_END: "3.2.0rc4"}
 )
-# Each runs behind the front end in `_RELEASED`.
+# Each of these is used with the front end from `_RELEASED`.
 _OTHER_BACK_ENDS = {
     NEWEST_VERSION: _Download(
         f"the Ascend back end {NEWEST_VERSION}",
@@ -72,7 +72,7 @@ _OTHER_BACK_ENDS = {
     )
 }
 _PYTHONS = ">=3.10,<3.12"
-_HOST_PYTHON_SERVES = sys.version_info < (3, 12)
+_HOST_PYTHON_IS_SUPPORTED = sys.version_info < (3, 12)
 _PR_SET_PDEATHSIG = 1
 
 
@@ -106,7 +106,7 @@ class Environment:
             if not record.is_file():
                 return f"{name} is not installed in it"
             for row in csv.reader(record.read_text(encoding="utf-8", errors="replace").splitlines()):
-                # pip writes a wheel's own .pyc files anew.
+                # A row is a path, a hash and a size. pip may rewrite .pyc files, so theirs are ignored.
                 if len(row) == 3 and row[2] and not row[0].startswith("..") and not row[0].endswith(".pyc"):
                     file = packages / row[0]
                     if not file.is_file() or str(file.stat().st_size) != row[2]:
@@ -133,7 +133,10 @@ class Toolchain(Environment):
 
     @property
     def search_path(self) -> str:
-        """The environment's `bin` may wrap the vendor's programs, to run them under an emulator."""
+        """The PATH for the compiler. Our stand-in for its last stage comes first.
+
+        The environment's `bin` precedes the vendor's, since it may hold wrappers that run an emulator.
+        """
         folders = (
             Path(__file__).with_name("stand_in"),
             self.back_end.folder / "bin",
@@ -147,7 +150,8 @@ def find_toolchain(compiler: str | None = None) -> Toolchain:
     compiler = default_compiler() if compiler is None else compiler
     if compiler in COMPILERS:
         return _named_toolchain(COMPILERS[compiler])
-    toolchain = Toolchain(Path(os.path.expanduser(compiler)).absolute())  # noqa: PTH111 (Path's raises)
+    # `Path.expanduser` would raise for an unknown user.
+    toolchain = Toolchain(Path(os.path.expanduser(compiler)).absolute())  # noqa: PTH111
     from_shell = compiler == os.environ.get("ABLATE_TOOLCHAIN")
     if not from_shell and not (compiler and toolchain.folder.is_dir()):
         raise InputError(
@@ -263,7 +267,7 @@ def _by_hand(needed: Sequence[_Download]) -> str:
 
 def _python() -> str:
     """An interpreter's path, or a range for uv to look for on PATH and else to fetch."""
-    if _HOST_PYTHON_SERVES:
+    if _HOST_PYTHON_IS_SUPPORTED:
         return sys.executable
     # uv sees only the versions of pyenv that are switched on.
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
@@ -283,7 +287,7 @@ def _pip_install(download: _Download, environment: Environment, staging: Path) -
 
 
 def _run(command: Sequence[str], staging: Path) -> str | None:
-    """Runs an installer that ends when we do. If it fails, returns the last lines that it printed."""
+    """Runs an installer, which is killed if this process dies. On failure, returns its last lines."""
     prctl = ctypes.CDLL(None).prctl
     # pip's rules for the user's own environment, such as a container's pinned numpy, are not for this one.
     overrides = {"PIP_CONSTRAINT": os.devnull, "PIP_REQUIRE_VIRTUALENV": "0", "TMPDIR": str(staging)}

@@ -149,7 +149,7 @@ def test_no_network_says_what_to_do_and_leaves_nothing(cache, monkeypatch):
 def test_a_newer_host_python_finds_an_older_one_or_says_what_to_do(cache, monkeypatch, tmp_path):
     monkeypatch.setenv("PYENV_ROOT", str(tmp_path))
     monkeypatch.setenv("UV_PYTHON_INSTALL_DIR", str(tmp_path / "none"))
-    monkeypatch.setattr(module, "_HOST_PYTHON_SERVES", False)
+    monkeypatch.setattr(module, "_HOST_PYTHON_IS_SUPPORTED", False)
     with monkeypatch.context() as bare:
         bare.setattr(module, "_PYTHONS", "==3.10.0")
         with pytest.raises(MissingRequirement, match=r"(?s)needs Python 3.10 or 3.11.*Install one"):
