@@ -1,1 +1,1 @@
-"""Estimating any kernel in a Python file, with no family around it and no data."""
+"""The code behind `ablate estimate`, and behind `ablate validate`, which tests the model."""

@@ -22,7 +22,10 @@ _TYPES |= {f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)}
 
 @dataclass(frozen=True)
 class DescribedBuffer(Buffer):
-    """A buffer of unknown size, under its parameter's own name. Element i holds i unless told otherwise."""
+    """A pointer argument from --arg. It has no size, and its contents are computed when they are read.
+
+    Element i holds i, unless `values` or `random_below` is set. `assumption` tells the user which it is.
+    """
 
     assumption: str = "element i holds i"
     values: tuple[float, ...] = ()  # repeated to fill the buffer

@@ -22,7 +22,7 @@ GOALS = {
     "least_inside": 0.8,
     "most_inside": 0.95,
 }
-DISTINCT = 1.1  # published times that differ less are not compared
+DISTINCT = 1.1  # the least ratio of two published times that counts as a speedup
 Entry = dict[str, Any]  # a part of the result, which is JSON
 
 

@@ -24,7 +24,10 @@ _STANDARD_NAMES = {"triton": "triton", "tl": "triton.language"}
 
 @dataclass(frozen=True)
 class Excerpt:
-    """`source` has the file's own line numbers. A parameter maps to its default's text, if it has one."""
+    """One kernel, as a module that stands alone.
+
+    `source` keeps the file's line numbers. `parameters` maps each name to its default's text, or to None.
+    """
 
     kernel: str
     source: str

@@ -1,4 +1,8 @@
-"""Estimates a source's timings as the model would have, had it taken no number from that source."""
+"""Leave-one-source-out validation: estimates a source's times with a model that took no number from it.
+
+A *source* is the repository that published a time, and a *row* is one such time. docs/model.md has the
+method.
+"""
 
 from __future__ import annotations
 
@@ -21,21 +25,21 @@ from study.targets.ascend_model.model.constants import (
 )
 from study.targets.ascend_model.model.launch_time import PricedLaunch
 
-_MOST_DISAGREEMENT = 1.1  # a row counts only if the two refits give it times within this factor
+_MOST_DISAGREEMENT = 1.1  # a row is set aside if its times under the two refits differ by more
 PairOfCases = tuple[str, str]
 
 
 @dataclass(frozen=True)
 class SourcedRow(PublishedLaunch):
     source: str
-    supplied: tuple[str, ...]  # constants and mechanisms that were taken from it
+    supplied: tuple[str, ...]  # the constants and mechanisms that the model took from this row
 
 
 @dataclass(frozen=True)
 class LeftOut:
     times_us: np.ndarray  # by draw
     unsure: bool
-    counts: bool  # False if the row rests on something that only its own source could supply
+    counts: bool  # False if the row is set aside, because its estimate still depends on its own source
 
 
 @dataclass(frozen=True)
@@ -52,14 +56,18 @@ def fit(
 ) -> FittedSpreads:
     """Fits the spreads to these rows. The constants named in `values` are fixed at those values."""
     launches = {name: row.launch.with_constants(values) for name, row in rows.items()}
-    # Known weaknesses are left out, so that their rows stand for those that are not yet known.
-    narrow = without_weaknesses(_draws(values, dict.fromkeys(error_spreads(), 0)))
-    misses = {name: _miss(row, launches[name], narrow) for name, row in rows.items()}
-    # The causes' spreads and a launch's own spread each depend on the other. The values in use have seen
-    # every source, so they cannot be the start: the own spread starts at 0, and the causes are fitted twice.
-    wide = _draws(values, fit_spreads(list(misses.values())))
+    # Known weaknesses are turned off, so that the errors of their rows stand in for unknown weaknesses.
+    without_errors = without_weaknesses(_draws(values, dict.fromkeys(error_spreads(), 0)))
+    misses = {name: _miss(row, launches[name], without_errors) for name, row in rows.items()}
+    # The causes' spreads and a launch's own spread each depend on the other. The values in constants.toml
+    # were fitted to every source, so they cannot be the starting point. Instead we fit the causes with an own
+    # spread of 0, then the own spread, then the causes again.
+    with_cause_errors = _draws(values, fit_spreads(list(misses.values())))
     pairs = [pair for pair in pairs if set(pair) <= rows.keys()]
-    times_us = {name: launches[name].time_us(wide, 0) for name in {name for pair in pairs for name in pair}}
+    times_us = {
+        name: launches[name].time_us(with_cause_errors, 0)
+        for name in {name for pair in pairs for name in pair}
+    }
     own = fit_own_spread(
         [_pair_miss(rows[one], rows[other], times_us[one] / times_us[other]) for one, other in pairs]
     )
@@ -86,19 +94,21 @@ def leave_out(
     for name, row in own.items():
         launch = row.launch.with_constants(values)
         unsure = any(weakness.draw not in supplied.weaknesses for weakness in launch.weaknesses)
-        estimates[name] = LeftOut(launch.time_us(draws, fitted.own_spread), unsure, _counts(row, cheap, dear))
+        estimates[name] = LeftOut(
+            launch.time_us(draws, fitted.own_spread), unsure, _is_independent_of_source(row, cheap, dear)
+        )
     return estimates, refitted
 
 
-def _counts(row: SourcedRow, *refits: Mapping[str, float]) -> bool:
+def _is_independent_of_source(row: SourcedRow, *refits: Mapping[str, float]) -> bool:
     if any(name not in constants() for name in row.supplied):
-        return False  # the model's code follows this row, and no fit can undo that
+        return False  # the row supplied a mechanism, which is code and cannot be refitted
     times_us = [row.launch.with_constants(values).central_us for values in refits]
     return max(times_us) <= _MOST_DISAGREEMENT * min(times_us)
 
 
 def _draws(values: Mapping[str, float], spreads: Mapping[str, float]) -> Draws:
-    """A constant that was fitted anew has no range of its own, since the source had a say in that too."""
+    """Draws with the constants in `values` fixed. Their ranges came partly from the left-out source too."""
     fixed = {name: np.full(DEFAULT_DRAWS, value) for name, value in values.items()}
     return draw(DEFAULT_DRAWS, 0, spreads) | fixed
 

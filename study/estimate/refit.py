@@ -1,7 +1,8 @@
-"""Fits constants anew to published times, so that the source that supplied them has no say in them.
+"""Fits constants to published times again, to remove the influence of the source that supplied them.
 
-A fit has to start somewhere, and the only place is the value in use. So it is made twice, from half that cost
-and from twice that cost. An estimate on which the two fits differ still rests on the source.
+The only starting point that we have is the value in use, which came from that source. So each fit is made
+twice, from half that cost and from twice that cost. If the two fits give different estimates for a launch,
+its estimate still depends on the source.
 """
 
 from __future__ import annotations
@@ -17,18 +18,18 @@ from study.targets.ascend_model.model.constants import central, constants
 from study.targets.ascend_model.model.launch_time import PricedLaunch
 
 # All in logarithms.
-_START = math.log(2)
-_START_SPREAD = 1.0  # a weak pull, which holds a constant that no time depends on
-_USUAL_MISS = 0.2  # a row that misses by much more counts for little
+_START = math.log(2)  # how far each fit starts from the value in use
+_PRIOR_SPREAD = 1.0  # a weak prior, which keeps a constant at its start if no time depends on it
+_USUAL_MISS = 0.2  # the scale of the Cauchy loss: a row with a much larger error counts for little
 _NUDGE = 0.05  # the step by which slopes are measured
-_LONGEST_STEPS = np.geomspace(0.5, 0.01, 12)  # they shrink, since a time is no smooth function of a price
+_LONGEST_STEPS = np.geomspace(0.5, 0.01, 12)  # shrinking, since time is not smooth in the constants
 
 
 @dataclass(frozen=True)
 class PublishedLaunch:
     launch: PricedLaunch
     published_us: float
-    problem: str  # all the rows of one problem count as one
+    problem: str  # shared by the forms of one kernel, whose rows together have a weight of 1
 
 
 def refit(names: Sequence[str], rows: Sequence[PublishedLaunch]) -> tuple[dict[str, float], dict[str, float]]:
@@ -61,7 +62,7 @@ def _misses_and_slopes(
     names: Sequence[str], logs: np.ndarray, rows: Sequence[PublishedLaunch]
 ) -> tuple[np.ndarray, np.ndarray]:
     """By fit and row, the log of estimated over published, and how it moves with each constant."""
-    # Downward, since a share may not pass the top of its range.
+    # The nudge is downward, since a constant that is a share may already be at the top of its range.
     points = logs[:, None] - _NUDGE * np.vstack([np.zeros(len(names)), np.eye(len(names))])
     values = np.exp(points.reshape(-1, len(names)))
     draws = central(len(values)) | dict(zip(names, values.T, strict=True))
@@ -73,5 +74,7 @@ def _misses_and_slopes(
 def _step(misses: np.ndarray, slopes: np.ndarray, weights: np.ndarray, moved: np.ndarray) -> np.ndarray:
     """One Gauss-Newton step, with a Cauchy loss so that outliers count for little."""
     weighted = slopes.T * (2 * weights / (_USUAL_MISS**2 + misses**2))
-    pull = 1 / _START_SPREAD**2
-    return -np.linalg.solve(weighted @ slopes + pull * np.eye(len(moved)), weighted @ misses + pull * moved)
+    prior_weight = 1 / _PRIOR_SPREAD**2
+    return -np.linalg.solve(
+        weighted @ slopes + prior_weight * np.eye(len(moved)), weighted @ misses + prior_weight * moved
+    )

@@ -13,7 +13,7 @@ from study.targets.ascend_model.model.constants import constants
 
 _Json = Mapping[str, Any]
 _WIDTH = 100
-_SPREAD_TOLERANCE = 0.011  # they are given to two decimals
+_SPREAD_TOLERANCE = 0.011  # spreads are rounded to two decimals, and may differ by one in the last
 _SIZES = ("median_error", "ninth_decile_error", "worst_error", "lean")
 _METHOD = (
     "An error is the larger of the estimated and the published figure over the smaller. The lean is the "
@@ -30,7 +30,7 @@ _METHOD = (
 def as_text(result: _Json) -> str:
     left_out, first_try = result["left_out"], result["first_try"]
     parts = [
-        _wrapped(" ".join(_lead(result))),
+        _wrapped(" ".join(_opening_sentences(result))),
         _errors(
             "estimated against published",
             {
@@ -57,7 +57,7 @@ def as_text(result: _Json) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def _lead(result: _Json) -> Iterator[str]:
+def _opening_sentences(result: _Json) -> Iterator[str]:
     yield (
         f"These are estimates, against {result['all']['rows']} times that others measured on Ascend cards, "
         f"from {plural(len(result['by_source']), 'source')}."
@@ -130,7 +130,7 @@ def _sources(result: _Json) -> str:
 
 
 def _refitted(by_source: _Json) -> str:
-    """A constant on which no other source's time depends stays where it was."""
+    """The table of each constant's value in use, and its value with a source left out."""
     rows = [
         [source, name, number(constants()[name].value), number(value)]
         for source, found in by_source.items()

@@ -21,7 +21,7 @@ def source_of(citation: str) -> str:
 
 
 def supplied_by(source: str, named_by_rows: Iterable[str]) -> Supplied:
-    """What the model took from a source: what its rows name, and all that cites it in constants.toml."""
+    """The constants and weaknesses that cite this source in constants.toml, and constants its rows name."""
     keys = {key for key, citation in data()["sources"].items() if source_of(citation) == source}
     named = set(named_by_rows)
 

@@ -1,4 +1,7 @@
-"""How far each cause of time must be spread for the ranges to hold published times."""
+"""Fits the sizes of the model's random errors, so that its ranges include the published times.
+
+A *spread* is the standard deviation of the logarithm of an error factor.
+"""
 
 from __future__ import annotations
 
@@ -12,18 +15,22 @@ from scipy.optimize import minimize
 
 from study.targets.ascend_model.model.constants import error_spreads, own_spread
 
-# A row that is further off ran other code than ours, which no range on prices should cover.
+# Larger errors are clipped to this. We take such a row to have run different compiled code from ours, which a
+# range over prices should not cover.
 _FURTHEST = math.log(2)
 _LEAST_SPREAD = 0.01
 
 
 @dataclass(frozen=True)
 class Miss:
-    """How far a published time or speedup is from draws that lack the errors to be fitted. In logarithms."""
+    """How far a published time or speedup is from its estimate, in logarithms.
 
-    kernel: str  # all the forms of one problem count as one
-    distance: float  # from the median
-    variance: float
+    The draws behind `distance` and `variance` leave out the error factors that are being fitted.
+    """
+
+    problem: str  # shared by the forms of one kernel, whose rows together have a weight of 1
+    distance: float  # published less the median of the draws
+    variance: float  # of the draws
     shares: Mapping[str, float]  # of the estimate, by cause
     supplied: Sequence[str] = ()  # constants that were taken from the row
 
@@ -63,10 +70,14 @@ def fit_own_spread(misses: Sequence[Miss]) -> float:
 
 
 def _weights(misses: Sequence[Miss]) -> np.ndarray:
-    """A kernel's rows weigh 1 together. A constant costs the kernels that supplied it a weight of 1."""
-    rows, suppliers = Counter(miss.kernel for miss in misses), defaultdict(set)
+    """Each row's weight in a fit. The rows of one problem together have a weight of 1.
+
+    A constant that was taken from some problems uses up one degree of freedom, so a weight of 1 is taken from
+    those problems, in equal parts.
+    """
+    rows, suppliers = Counter(miss.problem for miss in misses), defaultdict(set)
     for miss in misses:
         for constant in miss.supplied:
-            suppliers[constant].add(miss.kernel)
+            suppliers[constant].add(miss.problem)
     used_up = np.array([sum(1 / len(suppliers[constant]) for constant in miss.supplied) for miss in misses])
-    return np.maximum(1 - used_up, 0) / [rows[miss.kernel] for miss in misses]
+    return np.maximum(1 - used_up, 0) / [rows[miss.problem] for miss in misses]

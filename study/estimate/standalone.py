@@ -45,28 +45,33 @@ def _pointers(plan: Plan) -> dict[str, DescribedBuffer]:
 
 
 def estimate_alone(target: AscendModel, plan: Plan) -> Estimate:
-    """A kernel that overflows UB is estimated in the nearest form that fits, with a warning."""
+    """Estimates a plan from `make_plan`.
+
+    If it overflows UB, the first of `_forms_using_less_ub` that compiles is estimated, with a warning.
+    """
     contents = {name: pointer.contents() for name, pointer in _pointers(plan).items()}
     try:
         return target.estimate(plan, contents)
     except DoesNotFit as overflow:
-        for changes, leaner in _leaner_forms(plan):
+        for changes, smaller in _forms_using_less_ub(plan):
             with contextlib.suppress(NotCompiled):
-                found = target.estimate(leaner, contents)
+                found = target.estimate(smaller, contents)
                 said = f"Estimated {changes}. As it is, this compiler refuses the kernel: {overflow}."
                 return replace(found, timing=replace(found.timing, warnings=(said, *found.timing.warnings)))
         raise
 
 
-def _leaner_forms(plan: Plan) -> Iterator[tuple[str, Plan]]:
-    """Forms of the plan that need less UB, described. Other compilers choose them unasked."""
+def _forms_using_less_ub(plan: Plan) -> Iterator[tuple[str, Plan]]:
+    """Each form with a description for the warning. Other compilers make these changes by themselves."""
     single = {**plan.options, "multibuffer": False}
     one_copy = "with multibuffer=False, which keeps one copy of each buffer and not two"
-    no_test = "with propagate_nan=tl.PropagateNan.ALL in tl.maximum and tl.minimum, which needs fewer buffers"
+    no_nan_test = (
+        "with propagate_nan=tl.PropagateNan.ALL in tl.maximum and tl.minimum, which needs fewer buffers"
+    )
     yield one_copy, replace(plan, options=single)
     if (source := _propagating_nan(plan.source)) != plan.source:
-        yield no_test, replace(plan, source=source)
-        yield f"{no_test}, and {one_copy}", replace(plan, source=source, options=single)
+        yield no_nan_test, replace(plan, source=source)
+        yield f"{no_nan_test}, and {one_copy}", replace(plan, source=source, options=single)
 
 
 def _propagating_nan(source: str) -> str:

@@ -67,7 +67,8 @@ def validate(target: AscendModel, cases: Sequence[Case]) -> dict[str, Any]:
 
 
 def judge(setup: Setup, estimated: Mapping[str, tuple[Case, Estimate]]) -> dict[str, Any]:
-    published, listed = _published(estimated)
+    """Compares the estimates with the published times. Returns the JSON of `ablate validate`."""
+    published, listed = _rows_and_pairs(estimated)
     distinct_pairs = [pair for pair in listed if _speedup(published, pair) >= DISTINCT]
     in_use = fit(published, distinct_pairs, {})
     sources = sorted({row.source for row in published.values()})
@@ -78,6 +79,7 @@ def judge(setup: Setup, estimated: Mapping[str, tuple[Case, Estimate]]) -> dict[
         left_out |= estimates
     by_name = {name: _row(*estimated[name], in_use.misses[name], left_out[name]) for name in estimated}
     rows = list(by_name.values())
+    # The kernels that the model took something from. Their speedups are calibration, not validation.
     suppliers = {row["kernel"] for row in rows if row["supplied"]}
     every_pair = [
         _pair(by_name[slower], by_name[faster], suppliers)
@@ -85,7 +87,7 @@ def judge(setup: Setup, estimated: Mapping[str, tuple[Case, Estimate]]) -> dict[
         for slower, faster in listed
     ]
     pairs = [pair for pair in every_pair if pair["published"] >= DISTINCT]
-    ties = [pair for pair in every_pair if pair["published"] < DISTINCT]
+    level_pairs = [pair for pair in every_pair if pair["published"] < DISTINCT]
     return {
         "format": 1,
         "kind": "estimated",
@@ -100,12 +102,12 @@ def judge(setup: Setup, estimated: Mapping[str, tuple[Case, Estimate]]) -> dict[
             | {"refitted": refitted[source]}
             for source in sources
         },
-        "first_try": _errors_at_first(by_name, pairs),
+        "first_try": _errors_at_first_try(by_name, pairs),
         "speedups": {
             "validation": errors_of_pairs([pair for pair in pairs if not pair["calibration"]]),
             "calibration": errors_of_pairs([pair for pair in pairs if pair["calibration"]]),
             "all": errors_of_pairs(pairs),
-            "level": errors_of_pairs(ties),  # here an error is a gain that no card showed
+            "level": errors_of_pairs(level_pairs),  # pairs whose published times are about equal
         },
         "pairs": pairs,
         "rows": rows,
@@ -123,14 +125,14 @@ def judge(setup: Setup, estimated: Mapping[str, tuple[Case, Estimate]]) -> dict[
     }
 
 
-def _published(
+def _rows_and_pairs(
     estimated: Mapping[str, tuple[Case, Estimate]],
 ) -> tuple[dict[str, SourcedRow], list[PairOfCases]]:
     """The rows by name, and the pairs of their names, with the slower first."""
     kernels = {name: case["kernel"] for name, (case, _) in estimated.items()}
     every = [(pair["before"], pair["after"]) for pair in read_table("pairs.csv")]
     listed = [pair for pair in every if set(pair) <= kernels.keys()]
-    problems = relatives(kernels.values(), ((kernels[one], kernels[other]) for one, other in listed))
+    problems = problem_by_kernel(kernels.values(), ((kernels[one], kernels[other]) for one, other in listed))
     rows = {
         name: SourcedRow(
             estimate.launch,
@@ -148,8 +150,8 @@ def _speedup(rows: Mapping[str, SourcedRow], pair: PairOfCases) -> float:
     return rows[pair[0]].published_us / rows[pair[1]].published_us
 
 
-def relatives(kernels: Iterable[str], paired: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """One name for all the kernels that are forms of one problem. In a fit they count as one."""
+def problem_by_kernel(kernels: Iterable[str], paired: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Kernels that are paired, directly or through others, form one *problem*, named after one of them."""
     names = {kernel: kernel for kernel in kernels}
     for first, second in paired:
         old, new = names[second], names[first]
@@ -208,7 +210,7 @@ def _pair(slower: Entry, faster: Entry, suppliers: set[str]) -> Entry:
 
 
 def _ranges_of_pair(slower: Estimate, faster: Estimate, first: LeftOut, second: LeftOut) -> Entry:
-    """As a report gives them: with the model in use, and with their source left out."""
+    """A speedup's range, computed as in a report: with the model in use, and with its source left out."""
     one, other = slower.timing, faster.timing
     _, low, high = estimated_ratio(
         np.array(one.samples_us), np.array(other.samples_us), [one.unsure, other.unsure]
@@ -220,7 +222,11 @@ def _ranges_of_pair(slower: Estimate, faster: Estimate, first: LeftOut, second: 
 
 
 def _errors_left_out(rows: Sequence[Entry], pairs: Sequence[Entry]) -> Entry:
-    """Rows that do not count are set aside. Their errors are those of the model in use, which saw them."""
+    """The errors with each row's source left out.
+
+    Rows whose estimates still depend on their source go under `set_aside`, with the errors of the model in
+    use.
+    """
 
     def as_left_out(entry: Entry, key: str, left_out: str, published: str) -> Entry:
         figures = {key: entry[left_out], "low": entry["left_out_low"], "high": entry["left_out_high"]}
@@ -237,7 +243,7 @@ def _errors_left_out(rows: Sequence[Entry], pairs: Sequence[Entry]) -> Entry:
     }
 
 
-def _errors_at_first(rows: Mapping[str, Entry], pairs: Sequence[Entry]) -> Entry:
+def _errors_at_first_try(rows: Mapping[str, Entry], pairs: Sequence[Entry]) -> Entry:
     """The errors of the first estimate of each row, which was noted before the model was fitted to it."""
     first_us = {name: row["first_try_us"] for name, row in rows.items() if row["first_try_us"]}
     times = [error(us, rows[name]["published_us"]) for name, us in first_us.items()]

@@ -1,1 +1,1 @@
-"""The model beside published timings of Triton kernels on Ascend cards."""
+"""Timings that others measured on Ascend cards, with their kernels, for `ablate validate`."""

@@ -7,7 +7,7 @@ import pytest
 from study.estimate.scorecard import as_text
 from study.estimate.sources import source_of
 from study.estimate.spreads import Miss, fit_own_spread, fit_spreads
-from study.estimate.validation import plan_of, read_cases, read_table, relatives, validate
+from study.estimate.validation import plan_of, problem_by_kernel, read_cases, read_table, validate
 from study.targets.ascend_model.model.constants import constants
 from tests.study.targets.ascend_model.model.launches import model
 
@@ -80,7 +80,7 @@ def test_a_pair_is_two_forms_of_one_problem():
 
 
 def test_forms_of_one_problem_count_as_one():
-    names = relatives("abcde", [("a", "b"), ("c", "d"), ("b", "d")])
+    names = problem_by_kernel("abcde", [("a", "b"), ("c", "d"), ("b", "d")])
     assert len({names[kernel] for kernel in "abcd"}) == 1 and names["e"] != names["a"]
 
 
