@@ -23,7 +23,7 @@ from study.targets.ascend_model.model.views import View
 
 _ENTRY = "_mlir_ciface_"
 _OPERANDS = 5
-_WORDS = 4 + _OPERANDS
+_WORDS = 4 + _OPERANDS  # in a record: the instruction's number, CTRL, MASK0, MASK1 and the operands
 _PARAMETERS = 16
 _MAX_RECORDS = 1 << 22
 _SYMBOL = re.compile(r"@([\w.$]+)")
@@ -65,8 +65,8 @@ define float @__extendhfsf2(half %x) { ret float 0.0 }
 define half @__truncsfhf2(float %x) { ret half 0.0 }
 define half @__truncsfbf2(float %x) { ret half 0.0 }
 """
-# The few instructions whose real meaning the library relies on.
-_MEANINGS = {
+# The few instructions that are also performed, since the library relies on their effects.
+_EMULATED = {
     "GET.CTRL": "%r = load i64, ptr getelementptr (i64, ptr @state, i64 3) ret i64 %r",
     "SET.CTRL": "store i64 %a0, ptr getelementptr (i64, ptr @state, i64 3) ret void",
     "MOVEMASK": "%p = getelementptr i64, ptr getelementptr (i64, ptr @state, i64 4), i64 %a0 "
@@ -198,13 +198,17 @@ class _Build:
             elif kind == "i64":
                 words[index] = f"%a{index}"
         body.append(f"call void @record(i64 {self._names.index(name)}, i64 {', i64 '.join(words)})")
-        body.append(_MEANINGS.get(name, "ret void" if result == "void" else f"ret {result} zeroinitializer"))
+        body.append(_EMULATED.get(name, "ret void" if result == "void" else f"ret {result} zeroinitializer"))
         parameters = ", ".join(f"{kind} %a{index}" for index, kind in enumerate(types))
         return f"define internal {result} @{symbol}({parameters}) {{ {' '.join(body)} }}"
 
 
 def _caller(function: str, definition: str) -> str:
-    """An entry with one signature for all: word i is integer argument i, or where its memref starts."""
+    """LLVM IR for a wrapper that gives every library function the same signature: an array of words.
+
+    Word i is argument i if that is an integer. For a memref, it is where the descriptor starts, counted from
+    the end of the first `_PARAMETERS` words. Floats are passed as 1.0.
+    """
     body, arguments = [f"%memrefs = getelementptr i64, ptr %words, i64 {_PARAMETERS}"], []
     for index, kind in enumerate(_parameters(definition)):
         body.append(f"%p{index} = getelementptr i64, ptr %words, i64 {index}")

@@ -63,6 +63,7 @@ def answer(handle: Callable[[dict[str, Any]], dict[str, Any]], folder: Path) -> 
 def serve(handle: Callable[[dict[str, Any]], dict[str, Any]], replies: int) -> None:
     for line in sys.stdin.buffer:
         folder = Path(json.loads(line))
+        # The child holds `alive` open, so `ended` becomes readable when the child exits.
         ended, alive = os.pipe()
         child = os.fork()
         if child == 0:

@@ -30,17 +30,17 @@ class Pointer:
         self.data_ptr = lambda: address
 
 
-def add_other_homes() -> None:
-    """Kernels take Ascend's own operations from where later releases keep them, or through vLLM."""
-    handed_on = {**vars(tl), "triton": triton, "tl": tl, "tldevice": libdevice, "HAS_TRITON": True}
-    homes = {
+def add_module_aliases() -> None:
+    """Lets kernels import Ascend's operations by the module names of later releases, or of vLLM."""
+    reexported = {**vars(tl), "triton": triton, "tl": tl, "tldevice": libdevice, "HAS_TRITON": True}
+    aliases = {
         "triton.language.extra.cann.extension": vars(tl),
         "triton.language.extra.cann.libdevice": vars(libdevice),
-        "vllm_ascend.ops.triton.triton_utils": handed_on,
-        "vllm.triton_utils": handed_on,
+        "vllm_ascend.ops.triton.triton_utils": reexported,
+        "vllm.triton_utils": reexported,
     }
-    for home, names in homes.items():
-        path, *parts = home.split(".")
+    for alias, names in aliases.items():
+        path, *parts = alias.split(".")
         module = sys.modules.setdefault(path, ModuleType(path))
         for part in parts:
             path += f".{part}"
@@ -126,9 +126,10 @@ def _transform(program: str, text: str, *flags: str) -> str:
 
 
 def start() -> Callable[[dict[str, Any]], dict[str, Any]]:
-    # Each of these starts the compiler to read its help. The first only names a binary that is never made.
+    # Each of these checks starts the compiler to read its help text, so they are answered in advance. The
+    # first only decides the name of a binary that we never build.
     ascend._check_bishengir_api_change = lambda: True
     regbased = ascend._check_bishengir_is_regbased()
     ascend._check_bishengir_is_regbased = lambda: regbased
-    add_other_homes()
+    add_module_aliases()
     return compile_plan

@@ -1,4 +1,4 @@
-"""The two behaviours that the tutorial describes of its compiler, restored by editing IR between stages.
+"""Reconstructs the tutorial's compiler: two edits to the IR restore the two behaviours that it describes.
 
 Each edit inserts only operations that return their operand's values, so it cannot change a result.
 """
@@ -40,8 +40,8 @@ def lower_as_the_tutorial(ttir: str, adapter: Callable[..., str]) -> str:
 def hide_subtractions(ttir: str) -> str:
     """Make an access whose address holds a subtraction go element by element.
 
-    The next pass cannot see a stride through `max(d, d)`, as it once could not through the difference `d`.
-    It folds the maximum away when it is done.
+    The tutorial's compiler could not find a stride through a difference `d`. Replacing `d` by `max(d, d)`
+    hides the stride from the next pass in the same way. That pass folds the maximum away when it is done.
     """
     numbers = itertools.count()
 
