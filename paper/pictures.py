@@ -3,7 +3,7 @@
 import pandas as pd
 
 from analysis.report.figures.across import draw_compilers
-from analysis.report.figures.export import draw_longest_sweep, draw_story, saved
+from analysis.report.figures.export import draw_longest_sweep, draw_main_across_compilers, saved
 from analysis.report.figures.frame import Chart, figure_width, finish, log_axis, panels
 from analysis.report.figures.look import MUTED, Look, look_for, styled
 from analysis.report.figures.style import STYLES
@@ -16,7 +16,7 @@ def paper_pictures(recorded: Recorded) -> dict[str, Picture]:
     look = look_for(grids, STYLES["paper"])
     with styled(look):
         charts = {
-            "main": draw_story(grids, look),
+            "main": draw_main_across_compilers(grids, look),
             "compilers": draw_compilers(grids, look),
             "scaling": draw_longest_sweep(recorded.runs["ascend-batches"].grids, look),
             "validation": _draw_validation(recorded.validation, look),
@@ -28,7 +28,7 @@ def readme_picture(recorded: Recorded) -> bytes:
     grids = recorded.compilers
     look = look_for(grids, STYLES["default"])
     with styled(look):
-        chart = draw_story(grids, look)
+        chart = draw_main_across_compilers(grids, look)
         assert chart
         return saved("main", chart, look).files["png"]
 

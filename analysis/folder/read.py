@@ -23,9 +23,12 @@ from analysis.folder.record import (
 from analysis.folder.schema import CELL, VARIATION, cell_name
 from analysis.folder.upgrade import read_manifest, was_edited
 from analysis.formats import listed
-from analysis.results import Caution, Results
+from analysis.results import Caution, Results, WithGist
 
-_EDITED = f"{files.MANIFEST} has been edited since the run, so what it says of these times may be untrue."
+_EDITED = WithGist(
+    f"{files.MANIFEST} has been edited since the run, so what it says of these times may be untrue.",
+    gist="The run's record has been edited",
+)
 
 
 def read_run(path: str | os.PathLike[str]) -> list[Results]:

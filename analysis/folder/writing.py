@@ -79,7 +79,7 @@ def refuse_if_taken(folder: Path) -> None:
         raise CannotWrite(folder, error) from None
 
 
-def empty_out(folder: Path) -> None:
+def delete_contents(folder: Path) -> None:
     """Deletes what a run wrote into its new folder, when none of it is worth resuming."""
     for path in _contents(folder):
         if path.is_dir():

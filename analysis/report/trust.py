@@ -21,6 +21,7 @@ _MISS_WORTH_SAYING = 1.1
 # When you reword such a caution, keep its old phrase here for older runs. test_trust.py lists who makes each.
 _STORED_GISTS = {
     "": ("cells were timed", "--change"),  # of no weight in a caption
+    "A change may hold several ideas": ("fewer versions were run", "part of the next step", "steps, so some"),
     "The split depends on the reconstruction": ("we rebuilt", "reconstruction"),
     "Torch operations are priced roughly": ("by its bytes", "fuse all of its function"),
     "The model is unsure of these kernels": ("is unsure",),
@@ -29,7 +30,7 @@ _STORED_GISTS = {
     "Some cells differ on other inputs": ("no such inputs occur",),
     "The compiled code reads outside a tensor": ("A card can fault",),
     "Results were only weakly checked": ("The gate", "the gate"),
-    "The device was not quiet": ("other process", "throttled", "middle half"),
+    "The device was not quiet": ("other process", "throttled", "MHz of its rated", "middle half"),
     "Some changed code was not compared": (
         "seen to compile",
         "--build left",

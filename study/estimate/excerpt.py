@@ -15,7 +15,7 @@ from variants.errors import DefinitionError, InputError
 from variants.launcher.jitted import Jitted
 from variants.launcher.source import parameter_name, write_module
 from variants.launcher.stand_in import standing_in
-from variants.launcher.stubs import is_needed, stubbing
+from variants.launcher.stubs import is_never_stubbed, stubbing
 from variants.origin import Origin, blamed_on
 
 _MAX_BYTES = 2 << 20
@@ -84,7 +84,7 @@ def _load_kernel(
             return jitted, write_module(jitted)
     except DefinitionError as error:
         module = error.__cause__.name if isinstance(error.__cause__, ModuleNotFoundError) else None
-        if module and module not in missing and not is_needed(module):
+        if module and module not in missing and not is_never_stubbed(module):
             return _load_kernel(path, needed, kernel, (*missing, module))
         if missing and "--stub" in str(error):
             raise DefinitionError(

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from study.estimate.arguments import DescribedBuffer
+from study.targets.ascend_model.lines import name_lines
 from study.targets.protocol import DoesNotFit, NotCompiled, Timing
 from variants.plan import Plan
 
@@ -95,7 +96,7 @@ def _propagating_nan(source: str) -> str:
 def summarize(target: AscendModel, plan: Plan, details: bool = False) -> Summary:
     estimate, pointers = estimate_alone(target, plan), _pointers(plan)
     assumptions = [
-        f"{name} is read on line {', '.join(map(str, sorted(lines)))} and may steer an address or a branch: "
+        f"{name} is read on {name_lines(plan.source, sorted(lines))} and may steer an address or a branch: "
         f"{pointers[name].assumption}."
         for name, lines in estimate.trace.steering_lines.items()
     ] or ["No value read from memory steers an address or a branch."]

@@ -121,7 +121,9 @@ class LiveBaseline:
     def precise(self) -> ResultTensors:
         try:
             return results_of(
-                self._observe(Disturbance(wide_of=self.first_call.input_types or frozenset({torch.float32}))),
+                self._observe(
+                    Disturbance(wider_than=self.first_call.input_types or frozenset({torch.float32}))
+                ),
                 self._probe.results,
             )
         except AblationError:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 
 from study.gate.elements import gaps, in_rows, largest, numbers, same_bits
-from study.gate.family import described
+from study.gate.family import mismatch_message
 from study.gate.observation import like_leftovers
 
 
@@ -82,7 +82,9 @@ class Difference:
     def text(self, source: str) -> str:
         pair, way = self.pair, "larger" if self.bias > 0 else "smaller"
         if self.count:
-            return described(pair.name, self.count, self.first, pair.got, pair.want, f"differ from {source}")
+            return mismatch_message(
+                pair.name, self.count, self.first, pair.got, pair.want, f"differ from {source}"
+            )
         return (
             f"{pair.name}: its values are typically {100 * abs(self.bias):.2g}% {way} than those of {source}"
         )

@@ -84,7 +84,7 @@ def check(target: Target, plan: Plan, tensors: Tensors, expected: Expected, full
                 faults.append(
                     _message(name, _changed(before, after), after, before, "changed, but it is read-only")
                 )
-        if faults := list(filter(None, faults + [outside(*each) for each in launched.tensors.items()])):
+        if faults := list(filter(None, faults + [stray_writes(*each) for each in launched.tensors.items()])):
             if launched.race:
                 faults.append(f"the result depends on the order of the programs: {launched.race}")
             raise WrongResult("; ".join(faults))
@@ -133,10 +133,12 @@ def _changed(before: torch.Tensor, after: torch.Tensor) -> torch.Tensor:
 
 def _message(name: str, wrong: torch.Tensor, got: torch.Tensor, want: torch.Tensor, fault: str) -> str:
     count = np.count_nonzero(wrong.numpy())
-    return described(name, int(count), int(wrong.numpy().argmax()), got, want, fault) if count else ""
+    return mismatch_message(name, int(count), int(wrong.numpy().argmax()), got, want, fault) if count else ""
 
 
-def described(name: str, count: int, first: int, got: torch.Tensor, want: torch.Tensor, fault: str) -> str:
+def mismatch_message(
+    name: str, count: int, first: int, got: torch.Tensor, want: torch.Tensor, fault: str
+) -> str:
     """The message for `count` wrong elements. `first` is the first one's index in row-major order."""
     place = tuple(map(int, np.unravel_index(first, got.shape)))
     return (
@@ -158,7 +160,7 @@ def _checked_part(launched: LaunchResult) -> str:
     return launched.part and f"{launched.part} ({', '.join(values)})"
 
 
-def outside(name: str, view: torch.Tensor) -> str:
+def stray_writes(name: str, view: torch.Tensor) -> str:
     """A message about writes to a tensor's guard bands or to the gaps between its rows. Empty if none."""
     guard = torch.full((view.element_size(),), guard_byte(view.dtype), dtype=torch.uint8).view(view.dtype)
     strays = _changed(whole_storage(view), guard)

@@ -106,7 +106,7 @@ class ResultChecker:
         return replace(
             own,
             returned=observed.returned,
-            parts=observed.parts,
+            structure=observed.structure,
             changed=changed,
             input_types=observed.input_types,
         )
@@ -162,7 +162,7 @@ class ResultChecker:
 
     def _errors(self, observed: Observation) -> Iterator[RelativeError | None]:
         """The relative error of each result, for the report. None for one that is mostly noise."""
-        if self._own_check and observed.draws:  # it may draw other random numbers and still be right
+        if self._own_check and observed.is_random:  # it may draw other random numbers and still be right
             return
         for key, got in results_of(in_order_of(self._right, observed), self._wanted).items():
             want = self._wanted.get(key)
@@ -175,7 +175,7 @@ class ResultChecker:
             return ". Your check sees only what is returned, so return that too" if results else ""
         return (
             ". If it rightly draws other random numbers, add --check"
-            if observed.draws and self._right.draws
+            if observed.is_random and self._right.is_random
             else ""
         )
 
@@ -210,13 +210,13 @@ class ResultChecker:
 
         def value_of(each: Observation) -> Any:
             own = copied(each)  # the check may change what it is given
-            if right.parts.keys:
-                return rebuilt(own.parts.layout, list(own.returned.values()))
+            if right.structure.keys:
+                return rebuilt(own.structure.layout, list(own.returned.values()))
             names = (name for name in right.changed if name in self._wanted and name in own.changed)
             return {**own.returned, **{name: own.changed[name] for name in names}}
 
         own_check(value_of(observed), value_of(right))
-        return set(range(len(right.parts.keys))) if right.parts.keys else set(self._wanted)
+        return set(range(len(right.structure.keys))) if right.structure.keys else set(self._wanted)
 
     def _difference(
         self, observed: Observation, key: Key, got: torch.Tensor, probes: Probes, unfilled: bool
@@ -253,7 +253,7 @@ class ResultChecker:
             return is_noise_around_zero(key, got, probes.cell)
         noisy = may_be_noise(found.pair, moves := self._probe.moves.get(key))
         # In a wider type the baseline would draw other random numbers.
-        if self._right.draws or not (noisy or is_near(got, want)) or key not in self._baseline.precise:
+        if self._right.is_random or not (noisy or is_near(got, want)) or key not in self._baseline.precise:
             return False
         precise = self._baseline.precise[key].view(got.shape)
         if noisy and is_noise(found.pair, precise):

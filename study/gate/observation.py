@@ -24,22 +24,22 @@ class Disturbance:
     leftovers: int = 0  # which of the two patterns of `fill_leftovers` fills the empty tensors
     inputs: InputEdit | None = None  # edits the work's input tensors in place, just before it runs
     primed: bool = False  # launch on halved inputs first, so that the empty tensors hold what that left
-    wide_of: frozenset[torch.dtype] = frozenset()  # if given, run in a type wider than these input types
+    wider_than: frozenset[torch.dtype] = frozenset()  # if given, run in a type wider than these input types
 
 
 @dataclass(frozen=True)
 class Observation:
     """What one call of the work returned and changed."""
 
-    returned: Mapping[str, torch.Tensor]  # in the order of `parts`, and then any gradients
+    returned: Mapping[str, torch.Tensor]  # in the order of `structure`, and then any gradients
     changed: Mapping[str, torch.Tensor]  # the launcher's other tensors that the work changed, matched by name
-    kept: frozenset[str] = frozenset()  # the names of the launcher's tensors that it left alone
+    unchanged: frozenset[str] = frozenset()  # the names of the launcher's tensors that it left alone
     scratch: frozenset[str] = frozenset()  # those of `changed` that are results only if nothing is returned
     input_types: frozenset[torch.dtype] = frozenset()
     multiplies_matrices: bool = False
-    draws: bool = False  # the work itself draws random numbers
+    is_random: bool = False  # the work itself draws random numbers
     reads_leftovers: bool = True  # false only if the work is known to read no unwritten memory
-    parts: Returned = field(default_factory=Returned)  # the structure of what it returned, without tensors
+    structure: Returned = field(default_factory=Returned)  # of what it returned, without the tensors
     # For a name in `changed` whose storage has several views: the names of the views that changed.
     changed_views: Mapping[str, str] = field(default_factory=dict)
     inputs: Sequence[torch.Tensor] = ()  # the unchanged inputs, if a result may hold indices into them

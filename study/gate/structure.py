@@ -15,15 +15,17 @@ _MOST_NAMED = 4
 
 def in_order_of(right: Observation, observed: Observation) -> Observation:
     """`observed` with its results in the order of `right`'s, if both have the same keys or fields."""
-    ours, theirs = observed.parts.keys, right.parts.keys
+    ours, theirs = observed.structure.keys, right.structure.keys
     if ours == theirs or sorted(ours) != sorted(theirs):
         return observed
     unmatched = {key: [place for place, own in enumerate(ours) if own == key] for key in ours}
     order = [unmatched[key].pop(0) for key in theirs]
     items = list(observed.returned.items())
     returned = dict([*(items[place] for place in order), *items[len(order) :]])  # gradients come last
-    kinds = [observed.parts.kinds[place] for place in order]
-    return replace(observed, returned=returned, parts=replace(observed.parts, keys=theirs, kinds=kinds))
+    kinds = [observed.structure.kinds[place] for place in order]
+    return replace(
+        observed, returned=returned, structure=replace(observed.structure, keys=theirs, kinds=kinds)
+    )
 
 
 def returned_faults(
@@ -33,7 +35,7 @@ def returned_faults(
 
     `results` has only those of `observed` whose number of elements is right.
     """
-    ours, theirs = (set(filter(None, each.parts.keys)) for each in (observed, right))
+    ours, theirs = (set(filter(None, each.structure.keys)) for each in (observed, right))
     if ours and theirs and ours != theirs:
         yield f"it returns {_short_list(ours)}, and {source} returns {_short_list(theirs)}"
     elif len(observed.returned) != len(right.returned):
@@ -44,18 +46,18 @@ def returned_faults(
         ):
             if place not in results:
                 yield f"{name}: its shape is {list(got.shape)}, and that of {source} is {list(want.shape)}"
-    if sorted(observed.parts.labels) != sorted(right.parts.labels):
-        own, other = set(observed.parts.labels), set(right.parts.labels)
+    if sorted(observed.structure.labels) != sorted(right.structure.labels):
+        own, other = set(observed.structure.labels), set(right.structure.labels)
         ours, theirs = own - other or own, other - own or other
         yield f"its result holds {_short_list(ours)}, where that of {source} holds {_short_list(theirs)}"
 
 
 def input_faults(observed: Observation, right: Observation, wanted: ResultTensors) -> Iterator[str]:
     """Messages for the launcher's tensors that only one of the cell and the baseline changes."""
-    for name in sorted(right.kept & observed.changed.keys()):
+    for name in sorted(right.unchanged & observed.changed.keys()):
         fix = "Let all cells overwrite it, or none"
         yield f"{observed.shown(name)}: changed, but the baseline leaves it alone. {fix}"
-    for name in sorted(left := observed.kept & wanted.keys()):
+    for name in sorted(left := observed.unchanged & wanted.keys()):
         yield f"{right.shown(name)}: left alone, but the baseline changes it, which counts as a result"
     if wanted and not (
         wanted.keys() & observed.changed.keys() or observed.returned or right.returned or left
@@ -69,7 +71,7 @@ def other_forms(observed: Observation, baseline: Observation) -> Iterator[str]:
     numbers = {
         place
         for each in (observed, baseline)
-        for place, kind in enumerate(each.parts.kinds)
+        for place, kind in enumerate(each.structure.kinds)
         if kind == "python"
     }
     for place, (got, (name, want)) in enumerate(

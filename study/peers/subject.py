@@ -85,7 +85,7 @@ class PeersSubject:
     def count(
         self, target: WatchedTarget, server: ForkServer, workload: str, cells: Mapping[str, Prepared]
     ) -> Mapping[str, CellFailure]:
-        return dict.fromkeys(cells, CellFailure("a race reads no counters"))
+        return dict.fromkeys(cells, CellFailure("counters are not read for other implementations"))
 
     def user_files(self) -> Mapping[Path, bytes]:
         return {}

@@ -3,10 +3,7 @@
 import threading
 import time
 
-from study.targets.sharing import Access
-
-# For a moment after a process frees its device memory, kernels run up to a sixth slower.
-_SLOW_AFTER_FREE_S = 0.1
+from study.targets.sharing import SLOW_AFTER_FREE_S, Access
 
 
 class Turns:
@@ -42,7 +39,7 @@ class Turns:
         return holder in self._holders
 
     def memory_was_freed(self) -> None:
-        self._full_speed_at = time.monotonic() + _SLOW_AFTER_FREE_S
+        self._full_speed_at = time.monotonic() + SLOW_AFTER_FREE_S
 
     def _may_share(self) -> bool:
         return not self._waiting_to_be_alone and Access.ALONE not in self._holders.values()

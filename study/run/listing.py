@@ -18,6 +18,7 @@ from study.subjects.fitting import first_fit
 from study.subjects.launcher import LauncherSubject
 from study.subjects.protocol import UserFiles
 from study.targets.ascend_model.toolchain.choice import default_compiler
+from study.targets.ascend_output import without_locations
 from study.targets.known import TARGETS, find_target
 from variants.cells import Cell
 from variants.errors import InputError
@@ -146,7 +147,7 @@ def _plain(target: WatchedTarget, cells: Sequence[Sequence[Plan]], ir: bool) -> 
 
 def _comparable(ir: str) -> str:
     """The IR without source locations or SSA numbers. One added line would change them all in a diff."""
-    unplaced = re.sub(r"(?m)^#loc.*\n?| loc\((?:[^()]|\([^()]*\))*\)", "", ir)
+    unplaced = without_locations(ir)
     return re.sub(r"(?<=%)\d+\b", "_", re.sub(r"(%[A-Za-z]\w*)_\d+\b", r"\1", unplaced))
 
 

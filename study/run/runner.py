@@ -15,7 +15,7 @@ from analysis.folder import files
 from analysis.folder.manifest import Settings
 from analysis.folder.read import read_results
 from analysis.folder.recorder import Recorder
-from analysis.folder.writing import CannotWrite, empty_out, locked, new_folder, refuse_if_taken
+from analysis.folder.writing import CannotWrite, delete_contents, locked, new_folder, refuse_if_taken
 from analysis.results import Results
 from study.process.forking import ForkServer
 from study.process.parallel import Targets
@@ -81,7 +81,7 @@ def _record_new(
             begun = recorder.records[0].prepared or any((folder() / files.RAW).rglob("*.*"))
             begun = begun or (folder() / files.ENDS / files.TIMINGS).exists()
             if isinstance(error, CannotReplay) or not (stopped or begun):
-                empty_out(folder())
+                delete_contents(folder())
             _after_a_stop(folder(), user_files, settings)
             raise
     return recorder

@@ -22,7 +22,7 @@ from study.subjects.watched_call import WatchedCall, watched_call
 from study.targets import sharing
 from study.targets.memory import as_bytes, fingerprint, same_view
 from study.targets.operations import Executor
-from study.targets.protocol import CellFailure, Ran, Recording
+from study.targets.protocol import CellFailure, RecordedLaunch, Recording
 from variants.errors import DefinitionError
 from variants.launcher.calling import LauncherCall, StoppedAtLaunch, WorkTensors
 from variants.launcher.draws import DrawsOnImport, RandomDraws, seed_everything
@@ -116,7 +116,7 @@ class CellCode:
         observation = replace(
             observation,
             multiplies_matrices=any(map(_MATRIX_PRODUCT.search, used)),
-            draws=any(map(_RANDOM.search, used)),
+            is_random=any(map(_RANDOM.search, used)),
         )
         if disturbance == Disturbance() and self.drawn == OWN_VALUES:
             observation = self._with_rest_of_inputs(observation, returned, given, operation)
@@ -130,7 +130,7 @@ class CellCode:
             # Tensors that the first call created are the cell's private state, and are not compared.
             own = {name: each for name, each in observation.changed.items() if name in earlier.given.tensors}
             observation = replace(
-                observation, changed=own, kept=observation.kept.intersection(earlier.given.tensors)
+                observation, changed=own, unchanged=observation.unchanged.intersection(earlier.given.tensors)
             )
         observed = CellReport(
             operation,
@@ -219,7 +219,7 @@ class CellCode:
                 same_view(view, as_bytes(before[name]).view(view.dtype)).copy_(view.detach())
             rest = f"the rest of {name}"
             if fingerprint(before[name]) == fingerprint(given.tensors[name]):
-                observed = replace(observed, kept=observed.kept | {rest})
+                observed = replace(observed, unchanged=observed.unchanged | {rest})
             else:
                 observed = replace(
                     observed,
@@ -245,13 +245,18 @@ class CellCode:
             raise DefinitionError(
                 f"{origin_of(self.function)}: the reference returns no tensor. Return what the launcher does."
             )
-        on_host = {place for place, kind in enumerate(observed.parts.kinds) if kind in ("python", "numpy")}
+        on_host = {
+            place for place, kind in enumerate(observed.structure.kinds) if kind in ("python", "numpy")
+        }
         returned = {
             name: each if place in on_host else each.to(self.executor.device)
             for place, (name, each) in enumerate(observed.returned.items())
         }
         return Observation(
-            returned, observed.changed, input_types=frozenset(launcher_call.watch.types), parts=observed.parts
+            returned,
+            observed.changed,
+            input_types=frozenset(launcher_call.watch.types),
+            structure=observed.structure,
         )
 
     def cached_tensors_in(self, watched: WatchedCall) -> bool:
@@ -352,7 +357,7 @@ def _sizes_in(step: TorchStep) -> str:
     return repr([(each.dtype, each.shape, each.stride()) for each in (*step.read, *step.written)])
 
 
-def _digest_of_work(launches: Sequence[Ran], steps: Sequence[tuple[str, str]]) -> str:
+def _digest_of_work(launches: Sequence[RecordedLaunch], steps: Sequence[tuple[str, str]]) -> str:
     launched = [
         (code_hash or plan.source, plan.launch_grid, plan.scalars, plan.buffers, plan.addresses)
         for plan, code_hash in ((ran.plan, ran.compiled.code_hash) for ran in launches)

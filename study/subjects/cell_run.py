@@ -266,8 +266,8 @@ class CellRun:
         if waiting and undisturbed and not recording:
             return waiting
         with self.launcher.code_of(self._call, values) as code:
-            if disturbance.wide_of:
-                return code.observe_widened(self.watched, disturbance.wide_of)
+            if disturbance.wider_than:
+                return code.observe_widened(self.watched, disturbance.wider_than)
             known = getattr(self, "watched", None)
             observation, watched = code.observe(disturbance, known, recording or Recording(races=undisturbed))
         gc.collect(1)  # the call's tensors are held in cycles, and they may fill the device

@@ -143,12 +143,12 @@ class TrackedInputs:
         return Observation(
             {name: self._detached(each) for name, each in returned.items()},
             {name: self._detached(each) for name, each in others.items() if name in changed},
-            kept=frozenset(kept),
+            unchanged=frozenset(kept),
             scratch=frozenset(given.blank if operation else changed).intersection(changed, others),
             input_types=frozenset(
                 each.dtype for each in map(given.tensors.__getitem__, self.read) if each.is_floating_point()
             ),
-            parts=replace(outputs.returned, tensors=[]),
+            structure=replace(outputs.returned, tensors=[]),
             changed_views={name: text for name in changed if (text := self._changed_views(name))},
             inputs=[
                 self._detached(view)
@@ -193,4 +193,6 @@ def digest_of(observed: Observation) -> str:
     """A digest of a call's results, which is equal only if they are equal bit for bit."""
     results = wanted_results(observed)
     parts = [(key, each.dtype, each.shape, fingerprint(each.clone())) for key, each in results.items()]
-    return short_digest((parts, observed.parts.keys, observed.parts.labels, sorted(observed.kept)))
+    return short_digest(
+        (parts, observed.structure.keys, observed.structure.labels, sorted(observed.unchanged))
+    )

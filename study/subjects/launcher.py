@@ -42,7 +42,7 @@ from study.targets.known import find_target
 from study.targets.protocol import (
     CellFailure,
     Fact,
-    Ran,
+    RecordedLaunch,
     Setup,
     Timing,
 )
@@ -189,7 +189,9 @@ class LauncherSubject:
     def background(self, setup: Setup) -> tuple[Sequence[PublishedTime], Sequence[Caution]]:
         return (), ()
 
-    def launches(self, target: WatchedTarget, workload: str, cell: Cell, explain: bool) -> Sequence[Ran]:
+    def launches(
+        self, target: WatchedTarget, workload: str, cell: Cell, explain: bool
+    ) -> Sequence[RecordedLaunch]:
         """The cell's Triton launches, with its fastest values if any are tuned."""
         first, *others = self.tunings()
         call = (

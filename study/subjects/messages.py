@@ -9,7 +9,7 @@ from analysis.results import KernelTime
 from study.gate.sketch import Sketch
 from study.gate.values import InputValues
 from study.process.pool import Footprint
-from study.targets.protocol import CellFailure, Fact, Ran, Timing
+from study.targets.protocol import CellFailure, Fact, RecordedLaunch, Timing
 from variants.diff.redirect import Tree
 from variants.launcher.options import Stubbed
 from variants.origin import Origin
@@ -97,7 +97,7 @@ class CellReport:
     """
 
     operation: bool
-    launches: tuple[Ran, ...]
+    launches: tuple[RecordedLaunch, ...]
     tensor_bytes: int  # of its inputs and results, each once
     fed_bytes: int  # of the input that the previous kernel in a network would write
     drawn: Shapes  # of the launcher's random tensors, in order

@@ -33,6 +33,6 @@ def unshared_failure(cell: Stubbed, baseline: Stubbed) -> str:
     Half of a diff may break an `__init__.py`. Skipping that error would time code that nobody could run.
     """
     for each in cell.skipped:
-        if not each.excused and each not in baseline.skipped:
+        if not each.lacks_dependency and each not in baseline.skipped:
             return f"Unlike in the baseline, {each.file}:{each.line} fails on import, with {each.error}."
     return ""

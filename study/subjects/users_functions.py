@@ -26,7 +26,14 @@ from study.targets.protocol import CellFailure, OutOfMemory, Target, Unsupported
 from variants.errors import AblationError, DefinitionError, InputError
 from variants.launcher.auto_stubs import AutoStubs
 from variants.launcher.draws import DrawsOnImport, seed_everything
-from variants.launcher.importing import UserCode, deepest_line, import_advice, origin_of, raised_by_user, said
+from variants.launcher.importing import (
+    UserCode,
+    deepest_line,
+    error_line,
+    import_advice,
+    origin_of,
+    raised_by_user,
+)
 from variants.launcher.launches import tritons_variables
 from variants.launcher.options import AUTO, AUTOTUNE, TUNED, Call, Choices, LauncherOptions
 from variants.launcher.parameters import CORES, DEVICE, Parameters, names_taken_by
@@ -138,10 +145,10 @@ def _classifying_errors(code: CellCode, stubs: Sequence[str]) -> Iterator[None]:
             raise type(failure)(f"{line}: {failure}{code.doing}") from None
         advice = import_advice(error, stubs)
         if code.working or "CUDA error" in str(error):
-            told = f"{line}: {said(error)}{code.doing}"
+            told = f"{line}: {error_line(error)}{code.doing}"
             raise CellFailure(f"{told}. {advice}" if advice else told) from None
         fix = advice or "Mend that line; to skip a cell other than the baseline, raise NotImplementedError"
-        raise DefinitionError(f"{where}: {said(error)} (in {code.call}). {fix}.") from error
+        raise DefinitionError(f"{where}: {error_line(error)} (in {code.call}). {fix}.") from error
 
 
 def users_check(function: Callable[..., Any]) -> UsersCheck:
@@ -161,7 +168,7 @@ def users_check(function: Callable[..., Any]) -> UsersCheck:
             line = f"{Path(where.file).name}:{where.line}"
             if is_out_of_memory(error):  # that says nothing about the result
                 raise OutOfMemory(f"{line}: {_DEVICE_IS_FULL}") from None
-            raise WrongResult(f"the check fails at {line}: {said(error)}") from None
+            raise WrongResult(f"the check fails at {line}: {error_line(error)}") from None
         if verdict is not None and not torch.as_tensor(verdict).all():  # as torch.allclose answers
             raise WrongResult(f"the check, {function.__name__}, returned False")
 

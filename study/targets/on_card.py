@@ -14,7 +14,7 @@ from analysis.results import KernelTime
 from study.targets.host_loop import host_facts
 from study.targets.memory import held_bytes
 from study.targets.operations import Operation, Restorer, Work
-from study.targets.protocol import CellFailure, Compiled, Fact, Ran, Recording, Timing
+from study.targets.protocol import CellFailure, Compiled, Fact, RecordedLaunch, Recording, Timing
 from study.targets.tuning import ConfigTimer, Tuning
 from variants.errors import DefinitionError
 from variants.launcher.launches import Launch
@@ -88,7 +88,7 @@ class OnCard:
             untuned = f"{launch.name} takes its first config, as its launch passes what the configs set"
             with contextlib.suppress(DefinitionError):  # the launch ran; it just goes unrecorded
                 recording.launches.append(
-                    Ran(
+                    RecordedLaunch(
                         made.plan()[0],
                         self._card.described(kernel),
                         chosen if several and launch.config == TUNED else "",

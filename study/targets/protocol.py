@@ -103,7 +103,7 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class Ran:
+class RecordedLaunch:
     """One Triton launch that the user's code made."""
 
     plan: Plan
@@ -121,7 +121,7 @@ class Recording:
 
     order: int = 0  # for the interpreter: 0 is the usual order of programs; 1 and 2 reorder those that race
     explain: bool = False  # have the model say what each launch's time is spent on, or a GPU give its IR
-    launches: list[Ran] = field(default_factory=list)
+    launches: list[RecordedLaunch] = field(default_factory=list)
     races: bool = True  # whether to look for programs that share an element
 
 

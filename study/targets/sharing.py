@@ -4,6 +4,9 @@ import contextlib
 import enum
 from collections.abc import Callable, Iterator
 
+# For a moment after a process frees much device memory, kernels run up to a sixth slower.
+SLOW_AFTER_FREE_S = 0.1
+
 
 class Access(enum.Enum):
     NONE = enum.auto()  # the process does not use the device, as while it compiles

@@ -22,9 +22,9 @@ from typing import Any
 from unittest import mock
 
 from variants.launcher import statements
-from variants.launcher.importing import said
+from variants.launcher.importing import error_line
 from variants.launcher.options import Skipped, Stubbed
-from variants.launcher.stubs import Stub, given_or_stub, is_needed, make_stub
+from variants.launcher.stubs import Stub, given_or_stub, is_never_stubbed, make_stub
 from variants.origin import OUR_PACKAGES, is_users
 
 _IMPORT_STATEMENT = dis.opmap["IMPORT_NAME"]
@@ -62,7 +62,7 @@ class AutoStubs:
     def _import_statement(
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> Any:
-        if not globals or is_needed(str(globals.get("__name__"))):
+        if not globals or is_never_stubbed(str(globals.get("__name__"))):
             return self._import(name, globals, locals, fromlist, level)
         try:
             module = self._import(name, globals, locals, fromlist, level)
@@ -82,7 +82,7 @@ class AutoStubs:
             return self._import_module(name, package)
         except ModuleNotFoundError as error:
             whole = importlib.util.resolve_name(name, package)
-            if is_needed(str(sys._getframe(1).f_globals.get("__name__"))):
+            if is_never_stubbed(str(sys._getframe(1).f_globals.get("__name__"))):
                 raise
             if not self._stub_missing(whole, error):
                 raise
@@ -107,7 +107,7 @@ class AutoStubs:
         package = sys.modules.get(parent)
         if not f"{wanted}.".startswith(f"{missing}."):  # `wanted` exists, and an import in it failed
             return False
-        can_exist = hasattr(package, "__path__") if parent else not is_needed(missing)
+        can_exist = hasattr(package, "__path__") if parent else not is_never_stubbed(missing)
         if not can_exist:
             return False
         place = f".{missing}".replace(".", "/")
@@ -117,7 +117,7 @@ class AutoStubs:
             return False
         if missing not in self._stubs:
             # In the user's own package the name may be a typo. With a cause, calling the stub is an error.
-            cause = said(error) if package and _is_users_package(package) else ""
+            cause = error_line(error) if package and _is_users_package(package) else ""
             self._stubs[missing] = make_stub(missing, self._given, cause)
         if package:
             setattr(package, last, self._stubs[missing])
@@ -159,7 +159,7 @@ class AutoStubs:
         skipped = Skipped(
             file,
             statement.lineno,
-            _VARIES_BY_PROCESS.sub("", said(error)),
+            _VARIES_BY_PROCESS.sub("", error_line(error)),
             _caused_by_missing_dependency(error),
         )
         self._skipped.append(skipped)
@@ -184,7 +184,7 @@ def _called_by_import_statement() -> bool:
 
 def _is_users_package(package: ModuleType) -> bool:
     file = vars(package).get("__file__")
-    return is_users(file) if file else not is_needed(package.__name__)
+    return is_users(file) if file else not is_never_stubbed(package.__name__)
 
 
 def _caused_by_missing_dependency(error: Exception) -> bool:
@@ -216,7 +216,7 @@ def _statement_to_skip(module: ModuleType, error: Exception) -> ast.stmt | None:
     lines = [
         line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_globals is vars(module)
     ]
-    if _is_a_mistake(error) or not lines or is_needed(module.__name__):
+    if _is_a_mistake(error) or not lines or is_never_stubbed(module.__name__):
         return None
     body = statements.syntax_of(str(module.__file__)).body
     failed = next((each for each in body if statements.last_line(each) >= lines[0]), None)

@@ -19,7 +19,7 @@ from variants.launcher.draws import RandomDraws, seed_everything
 from variants.launcher.importing import origin_of
 from variants.launcher.launches import Handler, Launch, intercepting
 from variants.launcher.parameters import call_with
-from variants.launcher.tensors import is_plain, leaves_of, named_tensors, storage_key, whole
+from variants.launcher.tensors import is_plain, leaves_of, named_tensors, storage_key, storage_view
 from variants.launcher.watching import Allocation, TorchStep, TorchWatch
 from variants.origin import Origin
 
@@ -48,7 +48,7 @@ class WorkTensors:
         if (key := storage_key(tensor)) not in self._names:
             if name in self.tensors:
                 name = f"{name} ({len(self.tensors) + 1})"
-            self._names[key], self.tensors[name] = name, whole(tensor)
+            self._names[key], self.tensors[name] = name, storage_view(tensor)
             if not (allocation := watch.holds(tensor)):
                 self.shared.add(name)
             elif allocation.blank:

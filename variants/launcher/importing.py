@@ -73,7 +73,7 @@ def _import_or_explain(path: Path, stubs: Sequence[str]) -> ModuleType:
         if launches or isinstance(cause, TooLarge | SystemExit):
             fix = 'Put what the file runs by itself under `if __name__ == "__main__":`'
         where = deepest_line(cause, Origin(str(path), 1))
-        raise DefinitionError(f"{where}: {said(cause)}. {fix}.") from cause
+        raise DefinitionError(f"{where}: {error_line(cause)}. {fix}.") from cause
 
 
 def import_advice(error: BaseException, stubs: Sequence[str]) -> str:
@@ -150,7 +150,7 @@ def deepest_line(error: BaseException, otherwise: Origin) -> Origin:
     return Origin(frames[-1].filename, frames[-1].lineno or 1) if frames else otherwise
 
 
-def said(error: BaseException) -> str:
+def error_line(error: BaseException) -> str:
     """The error's type and message, on one line."""
     text = " ".join((error.msg if isinstance(error, SyntaxError) else str(error)).split())
     return f"{type(error).__name__}: {text[:500]}".rstrip(".: ")

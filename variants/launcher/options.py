@@ -38,7 +38,7 @@ class Skipped:
     file: str
     line: int = field(compare=False)  # it may move between versions of the file
     error: str
-    excused: bool  # a missing library or package caused it
+    lacks_dependency: bool  # a missing library or package caused it
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from typing import Any, Union
 
 from variants.errors import DefinitionError
 from variants.launcher.jitted import DECORATORS, Autotuner, Heuristics, Jitted
-from variants.launcher.stubs import holds_tensor, replacing, users_line
+from variants.launcher.stubs import calling_line, holds_tensor, replacing
 
 _PACKAGES = ("triton", "torch_npu")
 _OPERATOR_PREFIXES = ("torch_npu.npu_", "torch.ops.")  # how the names of compiled operators start
@@ -41,7 +41,7 @@ class Symbol(ModuleType):
             may_compute and holds_tensor([arguments, keywords])
         ):
             raise DefinitionError(
-                f"{users_line()}: {self.__name__} is a compiled operator, which the model can neither run "
+                f"{calling_line()}: {self.__name__} is a compiled operator, which the model can neither run "
                 "nor estimate. Write that step with torch or Triton, or measure with --target npu."
             )
         if self.__name__.endswith(".constexpr"):

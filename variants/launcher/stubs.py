@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from variants.errors import DefinitionError, InputError
 from variants.launcher.options import AUTO
-from variants.origin import Origin
+from variants.origin import OUR_PACKAGES, Origin
 from variants.sweeps import parse_literal
 
 _NEEDED_PACKAGES = {
@@ -22,8 +22,7 @@ _NEEDED_PACKAGES = {
     "triton",
     "triton.language",
     "numpy",
-    "variants",
-    "study",
+    *OUR_PACKAGES,
     *sys.stdlib_module_names,
 }
 # Special methods that need a value. On a stub, each raises an error that names it.
@@ -60,11 +59,11 @@ class Stub(ModuleType):
         if text := _given_text(self, dotted):
             return _parse_given(text)
         if self.__reason__:
-            raise DefinitionError(f"{users_line()}: {no_value(dotted, self.__reason__)}.")
+            raise DefinitionError(f"{calling_line()}: {no_value(dotted, self.__reason__)}.")
         if holds_tensor([arguments, keywords]):
             raise DefinitionError(
-                f"{users_line()}: {self.__name__} is a stub, so its work on these tensors would be left out. "
-                "Install its package and stub less, or do that work with torch or Triton."
+                f"{calling_line()}: {self.__name__} is a stub, so its work on these tensors would be left "
+                "out. Install its package and stub less, or do that work with torch or Triton."
             )
         if len(arguments) == 1 and callable(arguments[0]) and not isinstance(arguments[0], Stub):
             return arguments[0]  # as a decorator
@@ -100,11 +99,11 @@ class Stub(ModuleType):
 
     @classmethod
     def __torch_function__(cls, *_: Any, **__: Any) -> NoReturn:
-        raise DefinitionError(f"{users_line()}: {no_value(cls.__qualname__, cls.__reason__)}.")
+        raise DefinitionError(f"{calling_line()}: {no_value(cls.__qualname__, cls.__reason__)}.")
 
 
 def _refuse(stub: Stub, *_: Any, **__: Any) -> NoReturn:
-    raise DefinitionError(f"{users_line()}: {no_value(stub.__name__, stub.__reason__)}.")
+    raise DefinitionError(f"{calling_line()}: {no_value(stub.__name__, stub.__reason__)}.")
 
 
 for _use in [*_OTHER_USES.split(), *(side + name for name in _ARITHMETIC.split() for side in ("", "r"))]:
@@ -132,17 +131,17 @@ def no_value(name: str, cause: str) -> str:
     return f"{name} is a stub, and has no value. Give it one with --stub {option}, or install its package"
 
 
-def is_needed(module: str) -> bool:
+def is_never_stubbed(module: str) -> bool:
     """Whether the module is in a package that we need ourselves, and so must never be stubbed."""
     return module.partition(".")[0] in _NEEDED_PACKAGES
 
 
-def users_line() -> Origin:
+def calling_line() -> Origin:
     """The innermost line on the stack outside the packages that we need. It may be in any other package."""
     frames = (
         Origin(frame.f_code.co_filename, line)
         for frame, line in traceback.walk_stack(sys._getframe())
-        if not is_needed(frame.f_globals.get("__name__", ""))
+        if not is_never_stubbed(frame.f_globals.get("__name__", ""))
     )
     return next(frames, Origin("the launcher", 1))
 

@@ -33,7 +33,7 @@ def storage_key(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage()._cdata
 
 
-def whole(tensor: torch.Tensor) -> torch.Tensor:
+def storage_view(tensor: torch.Tensor) -> torch.Tensor:
     """A view of the tensor's whole storage: in the tensor's shape if it fills the storage, and else flat.
 
     Autograd does not notice a write to this view.
@@ -56,7 +56,7 @@ def buffers_of(tensors: Mapping[str, torch.Tensor]) -> dict[int, tuple[Buffer, t
         sharing.setdefault(storage_key(tensor), []).append(name)
     buffers = {}
     for key, (first, *others) in sharing.items():
-        name, memory = "+".join([first, *others]), whole(tensors[first])
+        name, memory = "+".join([first, *others]), storage_view(tensors[first])
         if not (memory.dim() and memory.numel()):
             memory = memory.reshape(1) if memory.numel() else memory.new_zeros(1)
         name = name if len(name) <= _LONGEST_NAME else f"{first}+others"

@@ -14,7 +14,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from variants.launcher.draws import RandomDraws, operation_name, shape_asked
-from variants.launcher.tensors import is_plain, storage_key, tensors_in, whole
+from variants.launcher.tensors import is_plain, storage_key, storage_view, tensors_in
 from variants.origin import Origin, users_lines
 
 _EMPTY = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
@@ -60,7 +60,7 @@ class Allocation:
         if (storage := self.storage()) is None or not storage.nbytes():
             return None
         alias = torch.empty(0, dtype=self.dtype, device=storage.device)
-        return whole(alias.set_(storage, 0, self.shape, self.strides))
+        return storage_view(alias.set_(storage, 0, self.shape, self.strides))
 
 
 class Mode(TorchDispatchMode):
@@ -222,7 +222,7 @@ class TorchWatch(Mode):
         self.allocations.pop(key, None)
         self.allocations[key] = Allocation.of(tensor, where, blank)
         if blank and self._fill and tensor.numel():
-            self._fill(whole(tensor))
+            self._fill(storage_view(tensor))
 
     def _check_size(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         if name in _ALLOCATE_BY_SHAPE and str(kwargs.get("device")) != "meta":

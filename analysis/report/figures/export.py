@@ -44,7 +44,7 @@ _FORMATS: dict[str, dict[str, Any]] = {
 }
 
 
-def draw_story(attributions: Sequence[Attribution], look: Look) -> Chart | None:
+def draw_main_across_compilers(attributions: Sequence[Attribution], look: Look) -> Chart | None:
     """The main figure of one workload under several compilers."""
     grids = by_compiler(attributions)
     return draw_main(grids[0], look, grids[1:]) if grids else None
@@ -55,7 +55,7 @@ def draw_longest_sweep(attributions: Sequence[Attribution], look: Look) -> Chart
 
 
 OVERVIEWS = {
-    "main": draw_story,
+    "main": draw_main_across_compilers,
     "compilers": draw_compilers,
     "scaling": draw_longest_sweep,
     "across": draw_across,

@@ -14,6 +14,7 @@ import numpy as np
 
 from analysis.results import MODEL_NUMBER, KernelTime
 from study.targets.ascend_model.costs import busy_cores, costs_of
+from study.targets.ascend_model.lines import failing_with_users_lines, with_users_lines
 from study.targets.ascend_model.model import constants, ir
 from study.targets.ascend_model.model.advice import Adviser
 from study.targets.ascend_model.model.contents import Contents
@@ -132,12 +133,16 @@ class AscendModel:
     def run(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> None:
         from study.targets.ascend_model.ttir import schedule  # imports torch, which takes seconds
 
-        schedule.interpret(*self._compiler.triton_ir(plan), plan, tensors)
+        with failing_with_users_lines(plan.source):
+            schedule.interpret(*self._compiler.triton_ir(plan), plan, tensors)
 
     def launches(self, plan: Plan, tensors: Mapping[str, torch.Tensor], full: bool) -> Iterator[LaunchResult]:
         from study.targets.ascend_model.ttir import schedule
 
-        return schedule.launches(*self._compiler.triton_ir(plan), plan, tensors, full)
+        with failing_with_users_lines(plan.source):
+            for each in schedule.launches(*self._compiler.triton_ir(plan), plan, tensors, full):
+                race = with_users_lines(plan.source, each.race)
+                yield replace(each, race=race, warnings=_for_the_user(plan, each.warnings))
 
     def time(self, plan: Plan, tensors: Mapping[str, torch.Tensor]) -> Timing:
         estimate = self.estimate(plan, tensor_contents(tensors))
@@ -159,9 +164,9 @@ class AscendModel:
             core = Core(open_library(self._compiler.library))
             return start(*self._launch(plan, contents), plan.launch_grid, core, watch)
 
-        return coverage.check(
-            plan, tensors, tensor_contents(tensors), self._compiler.triton_ir(plan), compiled
-        )
+        contents, triton_ir = tensor_contents(tensors), self._compiler.triton_ir(plan)
+        with failing_with_users_lines(plan.source):
+            return _for_the_user(plan, coverage.check(plan, tensors, contents, triton_ir, compiled))
 
     def copy_us(self, moved_bytes: int) -> np.ndarray:
         """For each draw, the time of one well-written launch that reads and writes this many bytes in all."""
@@ -199,7 +204,8 @@ class AscendModel:
             Fact("unmeasured_share", breakdown.unmeasured, "share"),
             *count(kernel, traced).facts(),
         )
-        warnings, cautions = traced.warnings + final.warnings, launch.cautions
+        warnings = _for_the_user(plan, traced.warnings + final.warnings)
+        cautions = _for_the_user(plan, launch.cautions)
         timing = Timing(tuple(times_us.tolist()), facts, warnings, cautions=cautions, unsure=bool(cautions))
         return Estimate(plan, self.setup, kernel, traced, launch, timing)
 
@@ -211,7 +217,8 @@ class AscendModel:
             )
         kernel, buffers, arguments = self._launch(plan, contents)
         library = open_library(self._compiler.library)
-        return kernel, trace(kernel, buffers, arguments, plan.launch_grid, self._chip.cores, library)
+        with failing_with_users_lines(plan.source):
+            return kernel, trace(kernel, buffers, arguments, plan.launch_grid, self._chip.cores, library)
 
     def _launch(
         self, plan: Plan, contents: Mapping[str, Contents]
@@ -231,6 +238,10 @@ class AscendModel:
 
 def open_target(request: Request) -> AscendModel:
     return AscendModel(request)
+
+
+def _for_the_user(plan: Plan, texts: Sequence[str]) -> tuple[str, ...]:
+    return tuple(with_users_lines(plan.source, text) for text in texts)
 
 
 def tensor_contents(tensors: Mapping[str, torch.Tensor]) -> dict[str, Contents]:

@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from analysis.formats import grouped
 from analysis.results import KernelTime
-from study.gate.family import LaunchResult, outside
+from study.gate.family import LaunchResult, stray_writes
 from study.gate.observation import has_leftovers
 from study.targets.ascend_model.autotuning import Choice, fastest_config
 from study.targets.ascend_model.costs import in_users_files, summed
@@ -27,7 +27,15 @@ from study.targets.ascend_model.ttir.schedule import loaded_buffers
 from study.targets.compile_threads import CompileThreads
 from study.targets.memory import held_bytes, place, span, whole_storage
 from study.targets.operations import Operation, Restorer, Tensors
-from study.targets.protocol import CellFailure, Fact, NotLaunchable, Ran, Recording, Timing, WrongResult
+from study.targets.protocol import (
+    CellFailure,
+    Fact,
+    NotLaunchable,
+    RecordedLaunch,
+    Recording,
+    Timing,
+    WrongResult,
+)
 from variants.launcher.launches import Launch
 from variants.launcher.on_cpu import without_a_card
 from variants.launcher.options import TUNED
@@ -109,7 +117,7 @@ class OnModel:
             offers = launch.offers() if launch.config == TUNED else []
             config = ", ".join(f"{k}={shown(v)}" for k, v in offers[number - 1].items()) if offers[1:] else ""
             recording.launches.append(
-                Ran(plan, compiled, config, warnings, race, explanation, reads_leftovers)
+                RecordedLaunch(plan, compiled, config, warnings, race, explanation, reads_leftovers)
             )
 
     def _planned(self, launch: Launch, number: int) -> tuple[Plan, Tensors]:
@@ -136,7 +144,7 @@ class OnModel:
             )
             self._model.run(plan, launched.tensors)
         for name, after in launched.tensors.items():
-            if strays := outside(name, after):
+            if strays := stray_writes(name, after):
                 raise WrongResult(strays)
             tensors[name].copy_(after)
         return launched.warnings, race

@@ -20,6 +20,7 @@ from study.targets.memory import as_bytes, span
 from study.targets.operations import MOST_COPIES, Check, Operation, Restorer, Work
 from study.targets.placement import scatter
 from study.targets.protocol import Cache, CellFailure, Neighbours, Timing
+from study.targets.sharing import SLOW_AFTER_FREE_S
 from variants.launcher.draws import default_generator
 
 GraphPart = Callable[[Work], object]
@@ -41,7 +42,6 @@ HEAD_START_CYCLES = 800_000
 # On an H100 with driver 580, each launch costs 0.36 µs more, for good, once a process has captured four
 # graphs on one stream and replayed them on another, which is how torch.cuda.graph is normally used.
 _SETTLING_GRAPHS, _SETTLING_CALLS = 8, 16
-_SLOW_AFTER_FREE_S = 0.1  # for a moment after much memory is freed, kernels run up to a sixth slower
 # All graphs allocate from one memory pool, which lives only as long as some graph does.
 _latest_graph: list[torch.cuda.CUDAGraph] = []
 
@@ -323,7 +323,7 @@ def make_room() -> None:
     if torch.cuda.memory_reserved() > torch.cuda.mem_get_info()[0]:
         _latest_graph.clear()
         torch.cuda.empty_cache()
-        time.sleep(_SLOW_AFTER_FREE_S)
+        time.sleep(SLOW_AFTER_FREE_S)
 
 
 def _enqueue_timed(graph: torch.cuda.CUDAGraph) -> tuple[torch.cuda.Event, torch.cuda.Event]:

@@ -14,7 +14,7 @@ import subprocess
 import threading
 from typing import Any
 
-from study.targets.ascend_failures import compile_failure
+from study.targets.ascend_output import compile_failure, without_locations
 from study.targets.npu.stack import cann_advice, without_path
 from study.targets.protocol import CellFailure, Compiled, NotLaunchable
 from variants.errors import MissingRequirement
@@ -100,8 +100,7 @@ class CardCompiler:
         """Hashes the last IR and the options. Not the binary, since it holds the kernel's name."""
         if not hasattr(kernel, "asm"):  # some autotuners do not return the compiled kernel
             return Compiled("")
-        # Source locations are lines that start with #loc, and suffixes such as loc(callsite(...)).
-        code = re.sub(r"^#loc.*\n?| loc\((?:[^()]|\([^()]*\))*\)", "", _last_ir(kernel), flags=re.MULTILINE)
+        code = without_locations(_last_ir(kernel))
         code = re.sub(rf"@{re.escape(kernel.src.name)}\b", "@", code)
         options = [getattr(kernel.metadata, name, None) for name in self._settable if name != "kernel_name"]
         return Compiled(hashlib.sha256(f"{code}{options}{_maps_blocks()}".encode()).hexdigest())

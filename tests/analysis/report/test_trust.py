@@ -21,9 +21,10 @@ MAKERS = {
     "analysis/folder/doubts.py": ["is unsure"],
     "study/gate/launcher.py": ["The gate"] * 2 + ["the gate"] * 3,
     "study/subjects/differences.py": ["not the same operation", "no such inputs occur"],
-    "study/subjects/diffs/by_hunks.py": ["seen to reach", "cells were timed"] + ["--change"] * 4,
+    "study/subjects/diffs/by_hunks.py": ["seen to reach", "cells were timed", "fewer versions were run"]
+    + ["--change"] * 4,
     "study/subjects/diffs/ends.py": ["gets no credit"],
-    "study/subjects/diffs/ladder.py": ["the gate"],
+    "study/subjects/diffs/ladder.py": ["part of the next step", "steps, so some"],
     "study/subjects/diffs/stale_code.py": ["--build left", "seen to compile"],
     "study/subjects/later_call.py": ["The gate", "the gate"],
     "study/targets/ascend_model/coverage.py": ["A card can fault"],
@@ -35,7 +36,7 @@ MAKERS = {
     "study/targets/ascend_model/model/weaknesses.py": ["is unsure"],
     "study/targets/cuda/nvml.py": ["other process", "throttled"],
     "study/targets/cuda/replay.py": ["middle half"],
-    "study/targets/npu/card.py": ["other process"] * 2,
+    "study/targets/npu/card.py": ["other process", "other process", "MHz of its rated"],
     "study/targets/npu/profile.py": ["middle half"],
     "variants/conv1d/recorded.txt": ["we rebuilt"],
 }

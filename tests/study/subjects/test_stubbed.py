@@ -48,12 +48,12 @@ def test_what_it_did_in_any_cell_is_one_note(tmp_path, monkeypatch):
 
 
 def test_a_cell_may_not_get_past_a_mistake_that_the_baseline_lacks():
-    def failing(line, excused=False):
-        return Stubbed(skipped=(Skipped("lib/__init__.py", line, "TypeError: no", excused),))
+    def failing(line, lacks_dependency=False):
+        return Stubbed(skipped=(Skipped("lib/__init__.py", line, "TypeError: no", lacks_dependency),))
 
     assert "lib/__init__.py:3 fails on import, with TypeError" in unshared_failure(failing(3), Stubbed())
     assert not unshared_failure(failing(3), failing(5))
-    assert not unshared_failure(failing(3, excused=True), Stubbed())
+    assert not unshared_failure(failing(3, lacks_dependency=True), Stubbed())
 
 
 def test_a_version_is_denied_the_diffs_files_and_folders_that_it_lacks(tmp_path):

@@ -95,7 +95,12 @@ def test_the_rest_of_an_init_runs_after_a_statement_that_fails(imported):
     init = f"from __future__ import annotations\n{NOT_BUILT}from .ops import N\nlater: Unknown = N + 1"
     names, auto = imported("from lib import later", {"lib/__init__.py": init, "lib/ops.py": "N = 3"})
     [skipped] = auto.so_far().skipped
-    assert (names["later"], skipped.file, skipped.line, skipped.excused) == (4, "lib/__init__.py", 3, True)
+    assert (names["later"], skipped.file, skipped.line, skipped.lacks_dependency) == (
+        4,
+        "lib/__init__.py",
+        3,
+        True,
+    )
     assert skipped.error.startswith("OSError: not_built.so")
 
 

@@ -77,6 +77,12 @@ def test_work_on_tensors_is_never_skipped(call):
         exec(f"import fast; fast.{call}", {"x": torch.ones(2)})
 
 
+@pytest.mark.parametrize("name", ["torch", "json", "variants", "study", "analysis"])
+def test_a_package_that_the_study_needs_is_not_stubbed(name):
+    with pytest.raises(InputError, match=f"the study itself needs {name}"), stubbing([name]):
+        pass
+
+
 def test_a_kernels_global_needs_a_value(tmp_path):
     text = "import triton\nfrom engine.slots import PAD\n@triton.jit\ndef kernel(x):\n    x + PAD\n"
     (tmp_path / "kernel.py").write_text(text)

@@ -6,6 +6,7 @@ import io
 import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -33,7 +34,7 @@ class Symbols:
 
 def cached_parts(key: bytes, make: Callable[[], Iterable[tuple[str, str | bytes]]]) -> zipfile.ZipFile:
     """The named parts that `make` gives, as an archive. It is called only if the disk cache lacks them."""
-    key += llvmlite.__version__.encode()
+    key += llvmlite.__version__.encode() + Path(__file__).read_bytes()
     packed = disk_cache.read(key)
     if not packed:
         packed = _zipped(make())

@@ -14,7 +14,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from study.targets.ascend_failures import compile_failure, overflow, shrink_factor
 from study.targets.ascend_model import disk_cache
 from study.targets.ascend_model.lines import name_lines
 from study.targets.ascend_model.toolchain.choice import FLAT_LOAD, RELEASED
@@ -26,6 +25,7 @@ from study.targets.ascend_model.toolchain.diagnosis import (
 )
 from study.targets.ascend_model.toolchain.install import BACK_END, FRONT_END, Toolchain, find_toolchain
 from study.targets.ascend_model.toolchain.pool import WorkerPool
+from study.targets.ascend_output import compile_failure, overflow, shrink_factor
 from study.targets.protocol import DoesNotFit, NotCompiled, UnknownOption
 from variants.errors import MissingRequirement
 from variants.plan import Buffer, Plan

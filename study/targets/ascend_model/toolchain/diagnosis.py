@@ -10,8 +10,8 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from study.targets.ascend_failures import users_line
 from study.targets.ascend_model.lines import name_lines
+from study.targets.ascend_output import users_line
 from variants.plan import Plan
 
 DUMP_FLAGS = ["--mlir-print-ir-after-failure", "--mlir-print-debuginfo", "--mlir-print-local-scope"]

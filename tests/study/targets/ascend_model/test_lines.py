@@ -1,5 +1,5 @@
 from study.estimate.excerpt import read_excerpt
-from study.targets.ascend_model.lines import name_lines
+from study.targets.ascend_model.lines import name_lines, with_users_lines
 
 HELPERS = """\
 import triton
@@ -37,3 +37,6 @@ def test_a_line_copied_from_another_file_is_named_by_its_place_there(tmp_path):
     assert name_lines(source, [own]) == "line 8"
     assert name_lines(source, [trebled]) == "far_helpers.py:12"
     assert name_lines(source, [own, doubled]) == "lines 8, far_helpers.py:6"
+    text = f"Line {own} is slow (lines {own}, {doubled}); line {trebled}, 12 bytes."
+    named = "Line 8 is slow (lines 8, far_helpers.py:6); far_helpers.py:12, 12 bytes."
+    assert with_users_lines(source, text) == with_users_lines(source, named) == named

@@ -78,6 +78,13 @@ def test_addresses_that_come_from_the_kernels_own_stores_are_not_guessed(target,
     assert "nothing of the others" in gate(target, *BUSY, *lines).part
 
 
+def test_a_fault_in_code_from_another_file_is_named_by_its_place_there(target):
+    source = plan_of("tl.store(dst_ptr + at + 1000000, x)", n=N, tile=TILE).source
+    copied = source.replace("@triton.jit", "# From 'far.py', line 100.\n@triton.jit")
+    with pytest.raises(WrongResult, match=r"^far\.py:1\d\d: program"):
+        gate(target, source=copied)
+
+
 @pytest.mark.parametrize(
     "lines", [("while n > 0:", f"    {STORE}"), (*BUSY, "tl.atomic_add(dst_ptr + at, x)")]
 )

@@ -1,4 +1,4 @@
-"""Turns the Ascend compiler's error output into a cell's failure, for both the card and the model."""
+"""Reads what the Ascend compiler prints, for the card and the model: its errors and its source locations."""
 
 import math
 import re
@@ -52,6 +52,11 @@ def _overflow_bits(output: str) -> tuple[int, int]:
     """The bits that are needed and those available. The second is 0 if the compiler does not say."""
     needed, available = _OVERFLOW.findall(output)[0]
     return int(needed), int(available or 0)
+
+
+def without_locations(ir: str) -> str:
+    """MLIR without its lines that start with #loc, and without suffixes such as loc(callsite(...))."""
+    return re.sub(r"^#loc.*\n?| loc\((?:[^()]|\([^()]*\))*\)", "", ir, flags=re.MULTILINE)
 
 
 def users_line(location: str) -> int | None:
