@@ -1,3 +1,3 @@
 """Running a grid on a target, and the command line."""
 
-__version__ = "0.4.0.dev0"
+__version__ = "0.4.0"
