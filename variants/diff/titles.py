@@ -13,7 +13,7 @@ from variants.diff.hunks import Hunk, LinePair
 from variants.diff.lines import FUNCTIONS, IMPORTS, Line
 from variants.diff.ties import Hunks
 
-MANY_LINES, _LINES_OF_A_REWRITE = 12, 20
+_LINES_OF_A_HELPER, MANY_LINES, _LINES_OF_A_REWRITE = 6, 12, 20
 _LONGEST_NAME, _LONGEST_CODE, _LONGEST_COMMENT = 28, 36, 72
 _TOKEN = re.compile(r"""\w[\w.]*|"[^"\n]*"|'[^'\n]*'|[-+*/%&|^<>=!]+|\S""")
 _PYTHON_COMMENT, _C_COMMENT = re.compile(r"(?:^|\s)#(.*)", re.MULTILINE), re.compile(r"//(.*)")
@@ -91,10 +91,12 @@ def _is_a_rewrite(hunks: Sequence[Hunk]) -> bool:
 
 
 def _is_the_point(hunk: Hunk) -> bool:
-    """False for an import, an assertion, or an argument that is only passed on: those support other hunks."""
+    """False for what only supports other hunks: an import, assertion, short helper or argument passed on."""
     pair, line = hunk.pairs[0], hunk.lines[0]
     is_passed_on = line.whole and len(pair.lines) == 1 and not re.search(r"=\s*[\d'\"]", line.text)
-    return not (line.is_a(*IMPORTS, ast.Assert) or is_passed_on)
+    is_a_function = line.is_a(*FUNCTIONS) and not line.whole and len(pair.lines) == 1
+    is_a_helper = is_a_function and len(hunk.pairs) <= _LINES_OF_A_HELPER
+    return not (line.is_a(*IMPORTS, ast.Assert) or is_passed_on or is_a_helper)
 
 
 def _new_comments(hunks: Sequence[Hunk], diff: Diff) -> Iterator[str]:

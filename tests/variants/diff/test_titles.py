@@ -79,6 +79,12 @@ def test_a_function_that_is_only_renamed_says_so():
     assert title(old, old.replace("by_rows", "all")) == "layer.py:1 renames a function to `scale_all`"
 
 
+def test_a_short_new_helper_is_shown_by_its_use():
+    helper = "def grid_for(n):\n    tasks = cdiv(n, 8)\n    return (min(tasks, 48),)\n"
+    old = "def f(n):\n    grid = cores\n    k[grid](n)\n"
+    assert title(old, helper + old.replace("cores", "grid_for(n)")) == "layer.py:5 `cores` → `grid_for(n)`"
+
+
 def test_replaced_lines_are_shown_by_the_longest():
     old = "@libentry()\n@autotune(configs=CONFIGS, key=['n'])\ndef k(x):\n    pass\n"
     said = title(old, "@heuristics({'TILE': widest})\ndef k(x):\n    pass\n")
