@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from analysis.folder.schema import CELL, CONTROL, OK, CellRecord, Outcome, Prepared, cell_name
@@ -12,6 +13,8 @@ from analysis.results import Caution
 _UNSURE = "The target is unsure of some of these times."
 _LINES = re.compile(r" \(lines? (\d+(?:, \d+)*)\)")  # " (line 3)" or " (lines 3, 7)"
 _SOME_LINES = " (lines)"
+# The lines in brackets, or the places after "at", as in " at ops.py:3, ops.py:7"
+_PLACES = re.compile(r"(?: \((?P<lines>lines? [^()]+)\)| at (?P<files>\S+:\d+(?:, \S+:\d+)*))")
 _NUMBER = re.compile(r"\b\d+([.,]\d+)*\b")  # 12, 0.5 or 1,024, but not the 1 in a name such as x1
 _MOST_NAMED = 4
 
@@ -64,6 +67,34 @@ def timings_warnings(outcomes: Mapping[str, Sequence[Outcome]]) -> Iterator[str]
         own = list(dict.fromkeys(workloads))
         where = f", in workload {listed(own, _MOST_NAMED)}" if len(own) < len(outcomes) else ""
         yield f"{warning} ({len(workloads)} of {len(timed)} timings{where})"
+
+
+def with_lines_of_the_ends(
+    entries: Sequence[tuple[str, CellRecord]], changes: Collection[str]
+) -> Iterator[tuple[str, CellRecord]]:
+    """The cells of a diff, with cautions that name only lines which the user can look up.
+
+    Each version numbers its lines differently. So a caution takes the new version's lines if that has it too,
+    or else the old version's, marked as old. One that only a version in between has names no line.
+    """
+    known: dict[tuple[str, str], dict[str, None]] = {}
+    for applied, marked in ((set(), _marked_as_old), (set(changes), str)):
+        of_this_end: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+        for workload, each in entries:
+            for text in each.cautions if applied == set(each.on).intersection(changes) else ():
+                of_this_end[workload, _PLACES.sub("", text)][marked(text)] = None
+        known |= of_this_end
+    for workload, each in entries:
+        bare = [_PLACES.sub("", text) for text in each.cautions]
+        texts = (text for own in bare for text in known.get((workload, own), [own]))
+        yield workload, replace(each, cautions=tuple(texts))
+
+
+def _marked_as_old(caution: str) -> str:
+    def marked(places: re.Match[str]) -> str:
+        return f" (the old {places['lines']})" if places["lines"] else f" at the old {places['files']}"
+
+    return _PLACES.sub(marked, caution)
 
 
 def cells_cautions(entries: Iterable[tuple[str, CellRecord]]) -> list[Caution]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from analysis.folder import files
-from analysis.folder.doubts import cells_cautions, cells_warnings, timings_warnings
+from analysis.folder.doubts import cells_cautions, cells_warnings, timings_warnings, with_lines_of_the_ends
 from analysis.folder.manifest import CompilerPart, Manifest
 from analysis.folder.schema import (
     CELL,
@@ -109,7 +109,9 @@ class RawRecord:
         yield from cells_warnings(self.prepared)
         yield from timings_warnings({workload: self.outcomes(workload) for workload in self.prepared})
 
-    def cautions(self) -> tuple[Caution, ...]:
+    def cautions(self, toggles: Sequence[ToggleInfo]) -> tuple[Caution, ...]:
+        if changes := [toggle.name for toggle in toggles if toggle.diff]:
+            return tuple(cells_cautions(with_lines_of_the_ends(list(self.entries()), changes)))
         return tuple(cells_cautions(self.entries()))
 
 

@@ -3,7 +3,7 @@
 No sentence claims more than is firm. Most numbers are left to the tables.
 """
 
-from math import isfinite, prod
+from math import isfinite, log, prod
 
 from analysis.formats import as_given, listed, times
 from analysis.report.answer_tables import comparable_published
@@ -262,9 +262,12 @@ def _no_gains(found: Attribution) -> str:
     told.update(gains_only_on_host(found))
     for each in found.dependences[:_MOST_DEPENDENCES]:
         told.update(each.toggles if each.kind == "together" else each.toggles[:1])
-    clauses = []
+    clauses, factors = [], found.factors
     for verdict, (one, several) in _NO_GAIN.items():
-        if names := [n for n, factor in found.factors.items() if factor.verdict == verdict and n not in told]:
+        names = [name for name in factors if factors[name].verdict == verdict and name not in told]
+        if len(names) > _MOST_NAMED:  # those that are left unnamed should be the smallest
+            names.sort(key=lambda name: -abs(log(factors[name].speedup)))
+        if names:
             clauses.append(f"{listed(names, _MOST_NAMED)} {several if len(names) > 1 else one}")
     said = [f"{'; '.join(clauses)}."] if clauses else []
     if on_top := [f"{name} {_gain(gain)}" for name, gain in found.gains.items()]:

@@ -67,7 +67,7 @@ def with_findings(design: Design, setup: Setup, raw: RawRecord) -> CompilerPart:
     ]
     warnings = (*map(without_user_paths, (*setup.warnings, *design.outline.notes)), *raw.warnings())
     gates = {name: gate_summary(kernels, setup.interpreted) for name, kernels in raw.prepared.items()}
-    cautions = (*dict.fromkeys(design.subject.background(setup)[1]), *raw.cautions())
+    cautions = (*dict.fromkeys(design.subject.background(setup)[1]), *raw.cautions(design.outline.toggles))
     return dataclasses.replace(
         raw.part, gates=gates, caveats=tuple(caveats), warnings=warnings, cautions=cautions
     )

@@ -80,7 +80,8 @@ def names_of(
         word, main = _telling_word(own), main_hunk(own)
         place = _word_for(main.place)
         placed = [f"{word}_in_{place}", f"{word}_line_{main.row}", f"line_{main.row}"]
-        plain = [_name_from_comment(authors_comment(own, diff)), word]
+        commented = authors_comment(own, diff)
+        plain = [_name_from_comment(commented[1]), word] if commented else [word]
         candidates = [*(each for each in plain if len(each) >= _SHORTEST_NAME), *placed]
         names.append(given or first_free(candidates, [*names, *named, *reserved]))
     return names

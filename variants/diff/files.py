@@ -43,6 +43,15 @@ class File:
         names = ([getattr(line.statement, "name", "") for line in lines] for lines in headers)
         return {old: new for old, new in names if new and old != new}
 
+    def place_removals(self) -> None:
+        """Gives the hunks their rows in the new version, for those that have no line there."""
+        next_row = 1
+        for pair in self.pairs:
+            for each in pair.pieces or [pair]:
+                if each.hunk and not each.new:
+                    each.hunk.row_of_gap = pair.new.rows.start if pair.new else next_row
+            next_row = pair.new.rows.stop if pair.new else next_row
+
     def path_with(self, on: Set[int]) -> str:
         return self.path if side(self.own, on) is self.own.new else self.old_path
 
@@ -80,6 +89,7 @@ class Diff:
         self.hunks: dict[int, Hunk] = {}
         for file in self.files:
             renames = file.renames()
+            file.place_removals()
             for pair in file.leaves():
                 if hunk := pair.hunk:
                     hunk.renames = renames

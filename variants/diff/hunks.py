@@ -16,6 +16,7 @@ from variants.diff.plain_text import WholeText
 
 _ALIKE = 0.6  # from this likeness on, one thing is taken for an edit of the other
 _MAX_COMPARISONS = 20_000
+_MOST_BLOCKS_CUT = 3
 _LAUNCH = "\0"  # starts the anchor of a kernel launch
 _LAUNCH_WEIGHT = 4  # in lining up two versions, a launch counts as this many equal lines
 
@@ -26,6 +27,7 @@ class Hunk:
     number: int = 0
     path: str = ""
     renames: Mapping[str, str] = field(default_factory=dict)  # the new names of its file's functions
+    row_of_gap: int = 1  # if it only removes, the row of the new version where its lines were
 
     @property
     def lines(self) -> list[Line]:
@@ -40,8 +42,10 @@ class Hunk:
 
     @property
     def row(self) -> int:
-        """Where it starts in the new version, or in the old if it only removes."""
-        line = next((pair.new for pair in self.pairs if pair.new), self.lines[0])
+        """Where it starts in the new version."""
+        line = next((pair.new for pair in self.pairs if pair.new), None)
+        if not line:
+            return self.row_of_gap
         return getattr(line.nodes[0], "lineno", line.rows.start) if line.nodes else line.rows.start
 
     @property
@@ -126,13 +130,44 @@ def _in_hunks(olds: list[Line], news: list[Line]) -> list[LinePair]:
     """Each edited line is a hunk, and so is each run of added or removed ones."""
     pairs = [LinePair(a, b) for a, b in _aligned(olds, news, _anchor, _line_likeness)]
     for one_sided, run in itertools.groupby(pairs, lambda pair: len(pair.lines) == 1):
-        shared = Hunk()
-        for pair in run:
-            if one_sided:
-                pair.hunk = shared
-            elif pair.differs:
+        if one_sided:
+            _cut_into_hunks(list(run))
+        else:
+            for pair in (pair for pair in run if pair.differs):
                 _edit(pair)
     return pairs
+
+
+def _cut_into_hunks(run: list[LinePair]) -> None:
+    """A run of added and removed lines is one hunk, except where another idea seems to begin."""
+    starts, hunk = {*_separate_blocks(run), *_guard_after_removals(run)}, Hunk()
+    for pair in run:
+        pair.hunk = hunk = Hunk() if pair.lines[0] in starts else hunk
+
+
+def _separate_blocks(run: list[LinePair]) -> list[Line]:
+    """The headers of whole blocks that follow one another, if all are added or all removed.
+
+    A long chain of blocks is more likely one idea, such as a table of sizes.
+    """
+    lines = dict.fromkeys(pair.lines[0] for pair in run)
+    if len({bool(pair.new) for pair in run}) > 1:
+        return []
+    outermost = [line for line in lines if line.parent not in lines]
+    headers = [
+        line
+        for above, line in itertools.pairwise(outermost)
+        if above.body and line.body and above.statement is not line.statement
+        if all(each in lines for each in line.walk())
+    ]
+    return headers if len(headers) < _MOST_BLOCKS_CUT else []
+
+
+def _guard_after_removals(run: list[LinePair]) -> list[Line]:
+    """A new `if` around lines that stay, when only plain statements were removed ahead of it."""
+    *removed, last = run
+    is_a_guard = last.new and last.new.body and last.new.is_a(ast.If)
+    return last.lines if is_a_guard and all(pair.old and not pair.old.body for pair in removed) else []
 
 
 def _anchor(line: Line) -> str:
@@ -170,7 +205,7 @@ def _statement(olds: list[Line], news: list[Line]) -> list[LinePair]:
 def _edit(pair: LinePair) -> None:
     """Separate ideas often edit the same signature or launch, so each argument there is a hunk of its own."""
     olds, news = (line.pieces() for line in pair.lines)
-    if olds and news:
+    if olds and news and not _calls_another_function(olds[0], news[0]):
         arguments = _aligned(olds[1:], news[1:], lambda line: line.meaning, _argument_likeness)
         pair.pieces = [LinePair(a, b) for a, b in [(olds[0], news[0]), *arguments]]
     for each in pair.pieces or [pair]:
@@ -180,6 +215,13 @@ def _edit(pair: LinePair) -> None:
     for each in pair.pieces:
         if each.hunk and len(each.lines) == 1 and (name := getattr(each.lines[0].nodes[0], "arg", None)):
             each.hunk = moved.setdefault(name, each.hunk)
+
+
+def _calls_another_function(old: Line, new: Line) -> bool:
+    """Its arguments then mean other things, as when `min(a, b)` becomes `max(1, min(a, b))`."""
+    callees = [getattr(getattr(line.nodes[0], "value", None), "func", None) for line in (old, new)]
+    names = {each.id for each in callees if isinstance(each, ast.Name)}
+    return len(names) > 1
 
 
 def _line_likeness(old: Line, new: Line) -> float:

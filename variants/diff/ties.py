@@ -13,6 +13,7 @@ from variants.diff.lines import FUNCTIONS, IMPORTS, Line
 Hunks = frozenset[int]
 Edge = tuple[int, int]  # a hunk, and one that it needs
 MAX_PARTS = 60
+_HUNKS_OF_A_REWRITE = 6
 _NONE = 0  # the hunk number of a line that did not change
 _OLD, _NEW = 0, 1
 _ANY_FILE = "launcher.py"
@@ -43,12 +44,14 @@ class Ties:
         ]
         self._find_units(edges)
         self.parts = len(self.units)  # before neighbours are joined
-        passages = [each for each in _passages(diff) if len(each) > 1]
+        passages = list(_passages(diff))
+        long = [each for each in passages if len(each) >= _HUNKS_OF_A_REWRITE]
         # An edit that two rewritten kernels happen to share must not make one change of both.
-        outside = [hunk for hunk in free if not any(hunk.number in each for each in passages)]
+        outside = [hunk for hunk in free if not any(hunk.number in each for each in long)]
         # While there are too many units, hunks are tied in ever larger groups.
         ever_larger = (
-            (MAX_TOGGLES, [*passages, *_repeated_edits(outside, within_functions=False)]),
+            (MAX_TOGGLES, [*long, *_repeated_edits(outside, within_functions=False)]),
+            (MAX_TOGGLES, passages),
             (MAX_PARTS, by_place(diff.hunks.values())),
             (MAX_PARTS, [frozenset(file.hunks) for file in diff.files]),
             (MAX_PARTS, [frozenset(diff.hunks)]),

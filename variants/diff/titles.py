@@ -33,9 +33,11 @@ def title_of(change: Hunks, diff: Diff) -> str:
         first = main.pairs[0]
         verb = "adds" if not first.old else "removes" if not first.new else "changes"
         return f"{verb} {file}" + (", and more" if hunks[1:] else "")
+    if commented := authors_comment(hunks, diff):
+        hunk, comment = commented
+        others = _other_edits(hunks, hunk)
+        return f"{file}:{hunk.row} {comment}" + (f", and {others} more" if others else "")
     where = f"{file}:{main.row}"
-    if comment := authors_comment(hunks, diff):
-        return f"{where} {comment}"
     if _is_a_rewrite(hunks):
         return f"{where} {_rewrite(hunks, main)}"
     edits = set(map(_edit, hunks))
@@ -44,19 +46,24 @@ def title_of(change: Hunks, diff: Diff) -> str:
     ]
     if 2 * len(moved) == len(edits):
         return f"{where} moves {moved[0]}" + (f", and {len(moved) - 1} more" if moved[1:] else "")
-    others = {_edit(hunk) for hunk in hunks if _is_the_point(hunk)} - {_edit(main)}
-    more = len(others) + len(_unshown(main))
+    more = _other_edits(hunks, main) + len(_unshown(main))
     return f"{where} {_edit(main)}" + (f", and {more} more" if more else "")
 
 
-def authors_comment(hunks: Sequence[Hunk], diff: Diff) -> str:
-    """The new comment that describes these hunks, if any. In a large rewrite, each covers only a part."""
+def authors_comment(hunks: Sequence[Hunk], diff: Diff) -> tuple[Hunk, str] | None:
+    """The new comment that describes these hunks, with the hunk that has it.
+
+    A comment over new definitions describes only those, unless more of the change follows at once. In a large
+    rewrite, each comment covers only a part.
+    """
     main = main_hunk(hunks)
     beside = [hunk for hunk in hunks if (hunk.path, hunk.place) == (main.path, main.place)]
-    comments = list(dict.fromkeys(_new_comments(beside, diff)))
-    if not comments or (_is_a_rewrite(hunks) and (len(comments) > 1 or len(beside) > MANY_LINES)):
-        return ""
-    return comments[0]
+    telling = [
+        hunk for hunk in beside if _is_the_point(hunk) and (hunk is main or not _only_defines(hunk, beside))
+    ]
+    found = [(hunk, comment) for hunk in telling for comment in _new_comments(hunk, diff)]
+    is_partial = len({comment for _, comment in found}) > 1 or len(beside) > MANY_LINES
+    return found[0] if found and not (_is_a_rewrite(hunks) and is_partial) else None
 
 
 def file_name(path: str) -> str:
@@ -76,7 +83,7 @@ def main_hunk(hunks: Sequence[Hunk]) -> Hunk:
 
     def weight(hunk: Hunk) -> tuple[int, bool, bool, bool, int]:
         has_loop = any(line.is_a(ast.For, ast.While) for line in hunk.lines)
-        is_edit = len(hunk.pairs[0].lines) == 2 and not hunk.lines[0].is_a(ast.Return)
+        is_edit = len(hunk.pairs[0].lines) == 2 and not (hunk.lines[0].is_a(ast.Return) or hunk.is_a_rename)
         return sizes[hunk.place], any(hunk.differing_words), has_loop, is_edit, len(hunk.pairs)
 
     return max(telling, key=weight)
@@ -84,6 +91,11 @@ def main_hunk(hunks: Sequence[Hunk]) -> Hunk:
 
 def is_large(hunks: Sequence[Hunk]) -> bool:
     return sum(len(hunk.pairs) for hunk in hunks if _is_the_point(hunk)) > _LINES_OF_A_REWRITE
+
+
+def _other_edits(hunks: Sequence[Hunk], shown: Hunk) -> int:
+    """How many different edits there are, beside the one that is shown."""
+    return len({_edit(hunk) for hunk in hunks if _is_the_point(hunk)} - {_edit(shown)})
 
 
 def _is_a_rewrite(hunks: Sequence[Hunk]) -> bool:
@@ -99,18 +111,23 @@ def _is_the_point(hunk: Hunk) -> bool:
     return not (line.is_a(*IMPORTS, ast.Assert) or is_passed_on or is_a_helper)
 
 
-def _new_comments(hunks: Sequence[Hunk], diff: Diff) -> Iterator[str]:
-    """The first sentence of each comment that is new and in prose, on a changed line or above it."""
-    for hunk in filter(_is_the_point, hunks):
-        old, pattern = diff.old.get(hunk.path, ""), _comment_pattern(hunk.path)
-        lines = [pair.new.whole or pair.new for pair in hunk.pairs if pair.new]
-        for rows in (pattern.findall(line.above + line.text) for line in lines):
-            rows = list(filter(None, (row.strip(" #/-=*") for row in rows)))
-            text = "\n".join([*rows, ""]).replace("`", "")
-            sentence = _END_OF_SENTENCE.split(_HEADING.sub(r"\1: ", text))[0]
-            is_prose = _PROSE.search(sentence) and " = " not in sentence and not _FOR_A_TOOL.search(sentence)
-            if is_prose and rows[0] not in old:
-                yield textwrap.shorten(sentence, _LONGEST_COMMENT, placeholder="…")
+def _only_defines(hunk: Hunk, beside: Sequence[Hunk]) -> bool:
+    """Whether it only adds assignments, and no other hunk starts on the row after them."""
+    only_assigns = all(not pair.old and pair.lines[0].is_a(ast.Assign, ast.AnnAssign) for pair in hunk.pairs)
+    return only_assigns and all(other.row != hunk.lines[-1].rows.stop for other in beside)
+
+
+def _new_comments(hunk: Hunk, diff: Diff) -> Iterator[str]:
+    """The first sentence of each comment that is new and in prose, above a changed line or on it."""
+    old, pattern = diff.old.get(hunk.path, ""), _comment_pattern(hunk.path)
+    lines = [pair.new.whole or pair.new for pair in hunk.pairs if pair.new]
+    for rows in (pattern.findall(text) for line in lines for text in (line.above, line.text)):
+        rows = list(filter(None, (row.strip(" #/-=*") for row in rows)))
+        text = "\n".join([*rows, ""]).replace("`", "")
+        sentence = _END_OF_SENTENCE.split(_HEADING.sub(r"\1: ", text))[0]
+        is_prose = _PROSE.search(sentence) and " = " not in sentence and not _FOR_A_TOOL.search(sentence)
+        if is_prose and rows[0] not in old:
+            yield textwrap.shorten(sentence, _LONGEST_COMMENT, placeholder="…")
 
 
 def _comment_pattern(path: str) -> re.Pattern[str]:

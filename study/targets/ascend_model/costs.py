@@ -1,5 +1,7 @@
 """What an estimated kernel spends its time on, by cause and line, for the reasons that a report gives."""
 
+import ast
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -50,16 +52,26 @@ def costs_of(
     `operation_on(line)` names the operation that a line does one element at a time, or returns "". If there
     is one, all of that line's costs are reported as work on single elements.
     """
-    texts, costs = ["", *source.split("\n")], []
+    texts, costs = _code_by_line(source), []
     large = [(line, cause, share) for (line, cause), share in shares.items() if share >= _SMALLEST_SHARE]
     for line, own in grouped(large, lambda each: each[0]).items():
         single_element_share = sum(share for _, cause, share in own if cause in _SINGLE_ELEMENT_CAUSES)
         mostly = line and single_element_share >= _SINGLE_ELEMENT_SHARE * sum(share for *_, share in own)
-        operation, code = operation_on(line) if mostly else "", "".join(texts[line : line + 1]).strip()
+        operation, code = operation_on(line) if mostly else "", texts.get(line, "")
         for _, cause, share in own:
             words = "work on single elements" if operation else _NAME_OF.get(cause, cause.words)
             costs.append(Cost(words, share * time_us, line, code, operation=operation))
     return summed(costs)
+
+
+@functools.lru_cache(16)
+def _code_by_line(source: str) -> Mapping[int, str]:
+    """Each line's text. The lines of a statement that spans several all get the whole statement."""
+    texts = {number: text.strip() for number, text in enumerate(source.split("\n"), 1)}
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Assign | ast.AugAssign | ast.Expr) and (node.end_lineno or 0) > node.lineno:
+            texts |= dict.fromkeys(range(node.lineno, (node.end_lineno or 0) + 1), ast.unparse(node))
+    return texts
 
 
 def in_users_files(timing: Timing, source: str, file: str) -> Timing:

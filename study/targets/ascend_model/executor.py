@@ -62,6 +62,7 @@ class _Estimates:
     watch: TorchWatch
     kernels: list[Timing] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list)
+    host_waits: list[str] = field(default_factory=list)  # where the call waits for the host
     # Inside a torch.compile'd function, its torch operations so far. None outside one.
     fused_steps: list[TorchStep] | None = None
     peak_bytes: int = 0  # the most memory that the call has held at once
@@ -231,7 +232,7 @@ class OnModel:
                 f"aten.{step.name}. Move it out of the operation, or measure on a card"
             )
         if not step.written:
-            self._estimates.cautions.append(f"The wait for the host at {where} is not in the estimate.")
+            self._estimates.host_waits.append(where)
         elif self._estimates.fused_steps is not None:
             self._estimates.fused_steps.append(step)
         elif moved := moved_bytes(step):
@@ -285,6 +286,8 @@ def _summed(estimates: _Estimates) -> Timing:
     total_us = np.sum([timing.samples_us for timing in timings], axis=0)
     rough_us = sum(kernel.us for kernel in kernels if kernel.rough)
     cautions = [*estimates.cautions, *(text for each in timings for text in each.cautions)]
+    if places := ", ".join(dict.fromkeys(estimates.host_waits)):
+        cautions.append(f"The wait for the host at {places} is not in the estimate.")
     if mostly_rough := rough_us > float(np.median(total_us)) / 2:
         cautions.append(
             "Most of a cell's time is torch's, which the model prices by its bytes alone. Measure on a card."

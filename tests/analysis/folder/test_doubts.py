@@ -2,7 +2,7 @@
 
 import pytest
 
-from analysis.folder.doubts import cells_cautions, cells_warnings, timings_warnings
+from analysis.folder.doubts import cells_cautions, cells_warnings, timings_warnings, with_lines_of_the_ends
 from analysis.folder.schema import CELL, Outcome, Prepared, cell_name
 from analysis.report.trust import gists
 from analysis.results import Caution
@@ -56,3 +56,18 @@ def test_cautions_that_differ_only_in_their_lines_are_one_and_have_a_gist(weakne
     assert caution == Caution("", weakness.caution([9, 10, 14]), ("baseline", "a"))
     found = attributed(exact("a", independent({"a": 2}), cautions=(caution,)))
     assert gists(found) == ["The model is unsure of these kernels", "There are no confidence intervals"]
+
+
+def test_a_diffs_cautions_name_the_new_versions_lines_or_say_that_they_are_old():
+    wait, slow, odd = "A wait at k.py:{}, k.py:{} is left out.", "Slow (line {}).", "Odd (lines {}, k.py:3)."
+    cautions = {
+        (): (wait.format(3, 4), slow.format(7)),
+        ("a",): (wait.format(13, 14), slow.format(17), odd.format(20)),
+        ("a", "b"): (wait.format(5, 6),),
+    }
+    entries = [("", Outcome(on, CELL, cautions=own, unsure=True)) for on, own in cautions.items()]
+    assert cells_cautions(with_lines_of_the_ends(entries, ["a", "b"])) == [
+        Caution("", "A wait at k.py:5, k.py:6 is left out.", ("baseline", "a", "a+b")),
+        Caution("", "Slow (the old line 7).", ("baseline", "a")),
+        Caution("", "Odd.", ("a",)),
+    ]

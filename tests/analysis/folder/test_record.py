@@ -50,7 +50,7 @@ def recorder(tmp_path_factory):
         turns = [Turn(each.on, each.role, lambda each=each: each) for each in block(number)]
         timed = run_block(turns, SETUP, "w", (FUSE,), number)
         record.blocks["w"][number] = timed.outcomes
-        record.part = dataclasses.replace(record.part, cautions=record.cautions())
+        record.part = dataclasses.replace(record.part, cautions=record.cautions(()))
         recorder.write(files.block_file("w", number), timed.json(manifest.background(record.part)))
     recorder.checkpoint()
     recorder.update(finished=True)

@@ -94,6 +94,26 @@ def test_an_else_is_not_taken_for_that_of_another_if():
     assert only_the_tile in texts_by_unit(diff_of(old, new))
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "hunks"),
+    [
+        ("g(x)", "g(x)\nif a:\n  h(x)\nelse:\n  k(x)\nif b:\n  m(x)", 2),
+        ("g(x)\nif a:\n  h(x)\nif b:\n  m(x)", "g(x)", 2),
+        ("g(x)", "g(x)\n" + "\n".join(f"if x > {n}:\n  return {n}" for n in range(6)), 1),
+        ("g(x)\nx += 1\nh(x)", "g(x)\nif a:\n  h(x)", 2),
+        ("g(x)\nat = pid\nh(at)", "g(x)\nfor at in mine:\n  h(at)", 1),
+        ("n = min(cores, tasks)", "n = max(1, min(cores, tasks))", 1),
+    ],
+)
+def test_neighbouring_lines_are_cut_only_where_another_idea_begins(old, new, hunks):
+    diff = diff_of(*(f"def f(x):\n{textwrap.indent(text, '  ')}\n" for text in (old, new)))
+    assert len(diff.hunks) == hunks
+
+
+def test_a_new_function_is_one_hunk_whatever_its_blocks():
+    assert len(diff_of("", "def f(x):\n  if x:\n    g(x)\n  if not x:\n    h(x)\n").hunks) == 1
+
+
 def test_two_rewritten_kernels_that_share_an_edit_are_two_changes():
     def kernels(first, each):
         body = "".join(f"    {row}\n" for row in (first, *(each.format(n=n) for n in range(7))))

@@ -57,6 +57,13 @@ def title(old, new, path="pkg/layer.py"):
         ("g(a=1, b=2, c=3)", "g(b=2, c=3, a=4)", "2 `a=1` → `4`"),
         ("a = 1\nh(x)\ng(x)", "h(x)\ng(x)\na = 1", "2 moves `a = 1`"),
         ("a = 1\ng(a)\nb = 1", "a = 2\ng(a)\nb = 3", "2 `a = 1` → `2`, and 1 more"),
+        (
+            "g(x)\ny = h(x / t)",
+            "# Hoist the division out.\nr = 1 / t\n\ng(x)\ny = h(x * r)",
+            "6 `x / t` → `x * r`, and 1 more",
+        ),
+        ("a()\nb()\nc()\nx = k(x)", "# One.\n# Two.\n# Three.\na()\nb()\nc()", "8 drops `x = k(x)`"),
+        ("g(x)", "# Load it only once\ng(z)  # as in the paper", "3 Load it only once"),
         ("g(x)", "g(x)\na = h(x)\nk(a)", "3 adds `a = h(x)`, and 1 more"),
         ("g(x)", "g(x)\nfor a in x:\n    k(a)", "3 adds `for a in x`"),
         ("g(x)", "\n".join(f"h{n}(x)" for n in range(25)), "2 rewrites `f`"),
@@ -68,10 +75,10 @@ def test_a_change_is_shown_as_its_place_and_its_edit_or_its_authors_comment(old,
 
 def test_a_renamed_function_is_one_place():
     kept = "".join(f"    h{n}(x)\n" for n in range(6))
-    old = f"def scale(x):\n{kept}    g(x)\n    y = load(x + a)\n"
-    new = f"def scale_opt(x):\n    # All the heads at once.\n    b = arange(8)\n{kept}    y = load(x + b)\n"
+    old = f"def scale(x):\n{kept}    y = load(x + a)\n"
+    new = f"def scale_opt(x):\n{kept}    # All the heads at once.\n    b = arange(8)\n    y = load(x + b)\n"
     assert {hunk.place for hunk in Diff({"k.py": old}, {"k.py": new}).hunks.values()} == {"scale_opt"}
-    assert title(old, new).endswith(" All the heads at once")
+    assert title(old, new) == "layer.py:9 All the heads at once, and 2 more"
 
 
 def test_a_function_that_is_only_renamed_says_so():
