@@ -133,6 +133,8 @@ def _telling_word(hunks: Sequence[Hunk]) -> str:
         candidates += [word for word in line.binds if len(word) >= _SHORTEST_NAME]
     candidates += [*_differing(main), *line.words, _word_for(main.place)]
     word = next((word.strip("._") for word in candidates if _is_name(word.strip("."))), "")
+    if len(word) < _SHORTEST_NAME and main.lines[0].is_a(ast.If):
+        return f"if_{word}"
     return _word_for(word) if len(word) > _LONGEST_PLACE else word
 
 

@@ -47,7 +47,9 @@ def title_of(change: Hunks, diff: Diff) -> str:
     if 2 * len(moved) == len(edits):
         return f"{where} moves {moved[0]}" + (f", and {len(moved) - 1} more" if moved[1:] else "")
     more = _other_edits(hunks, main) + len(_unshown(main))
-    return f"{where} {_edit(main)}" + (f", and {more} more" if more else "")
+    places = {(hunk.path, hunk.place) for hunk in hunks if _edit(hunk) == _edit(main)}
+    repeated = f" in {len(places)} functions" if len(places) > 1 and main.lines[0].function else ""
+    return f"{where} {_edit(main)}{repeated}" + (f", and {more} more" if more else "")
 
 
 def authors_comment(hunks: Sequence[Hunk], diff: Diff) -> tuple[Hunk, str] | None:

@@ -13,7 +13,7 @@ from analysis.report.notes import small_print
 from analysis.report.operations import end_kernels_table
 from analysis.report.sweeps import sweep_sentences
 from analysis.results import AboutDiff, Caution, KernelTime, ToggleInfo
-from tests.analysis.synthetic import attributed, exact, failing, independent, measured, only
+from tests.analysis.synthetic import attributed, estimated, exact, failing, independent, measured, only
 
 # A matrix product on an H100, in µs: t is a big tile, w eight warps and p a pipeline.
 PRODUCT_US = {
@@ -245,3 +245,12 @@ def test_a_total_that_stops_short_is_never_called_the_new_versions():
     found = said(failing(timed(CHAIN_US, CHAIN), "b == 1 and c == 0"))
     assert found[0] == "The new version's speedup is 12.0×: 10.0 µs against 120 µs."
     assert not any("The new version is" in each for each in found)
+
+
+def test_of_many_unclear_toggles_the_largest_are_named():
+    factors = {**dict.fromkeys("abcde", 1.01), "f": 9}
+    found = attributed(estimated("abcdef", independent(factors), draws=40))
+    vague = {name: replace(each, verdict="either way") for name, each in found.factors.items()}
+    assert re.search(
+        r"\bf, \w, \w, \w and 2 more could go", " ".join(sentences(replace(found, factors=vague)))
+    )

@@ -152,6 +152,7 @@ def test_names_come_from_the_code_and_are_free():
         ("tile = 4", "tile = 1  # 只加载一次 x", "tile"),
         ("w = g(flat % N)", "w = g(col)", "col"),
         ("for at in range(PAD):\n        g(at)", "for at in range(cols):\n        g(at)", "cols"),
+        ("g(x)", "if y > 1:\n        g(x)", "if_y"),
         ("g(x)", "for at in x:\n        g(x)", "loop"),
         ("g(x)", "g(copy_and_expand_dflash_and_dspark_inputs_kernel)", "copy_and_expand_inputs"),
     ],

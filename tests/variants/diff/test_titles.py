@@ -86,6 +86,11 @@ def test_a_function_that_is_only_renamed_says_so():
     assert title(old, old.replace("by_rows", "all")) == "layer.py:1 renames a function to `scale_all`"
 
 
+def test_an_edit_that_several_functions_share_says_so():
+    old = "def f(x):\n    at = g(x)\ndef h(x):\n    at = g(x)\n"
+    assert title(old, old.replace("g(x)", "k(x)")) == "layer.py:2 `g` → `k` in 2 functions"
+
+
 def test_a_short_new_helper_is_shown_by_its_use():
     helper = "def grid_for(n):\n    tasks = cdiv(n, 8)\n    return (min(tasks, 48),)\n"
     old = "def f(n):\n    grid = cores\n    k[grid](n)\n"
